@@ -1,0 +1,1 @@
+"""Records to meaning: graph, steps, loops, groups, worked examples and differences."""

@@ -1,0 +1,88 @@
+"""The Python interface. Each function imports what it needs, so that reading a trace never loads torch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    from os import PathLike
+
+    from shapetrace.result import Changes, Trace
+
+Model = TypeVar("Model")
+
+MAX_OPS = 250_000
+
+
+class Recording:
+    """What `record` yields. `trace` is there once the block has ended, however it ended."""
+
+    trace: Trace
+
+
+@contextmanager
+def record(
+    model: Callable[..., Any],
+    axes: Mapping[str, Any] | None = None,
+    values: bool = True,
+    *,
+    max_ops: int = MAX_OPS,
+) -> Iterator[Recording]:
+    """Observe the calls of `model` that the block makes, and change nothing about them."""
+    from shapetrace.capture.recorder import Recorder
+    from shapetrace.result import Trace
+
+    recorder = Recorder(model, axes, values, max_ops)
+    recording = Recording()
+    recording.trace = Trace(recorder.run)
+    with recorder:
+        yield recording
+
+
+def trace(
+    model: Callable[..., Any],
+    args: Any = (),
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    axes: Mapping[str, Any] | None = None,
+    values: bool = True,
+    max_ops: int = MAX_OPS,
+) -> Trace:
+    """Run `model(*args, **kwargs)` once, undo its side effects, and return what happened.
+
+    If the model raises, so does this, with the partial trace as the exception's `trace` attribute.
+    """
+    from shapetrace.capture.recorder import Recorder
+    from shapetrace.result import Trace
+
+    recorder = Recorder(model, axes, values, max_ops)
+    try:
+        recorder.run_and_undo(args if isinstance(args, tuple) else (args,), dict(kwargs or {}))
+    except BaseException as error:
+        if recorder.run.error:
+            error.__dict__["trace"] = Trace(recorder.run)
+        raise
+    return Trace(recorder.run)
+
+
+def build(factory: Callable[..., Model], /, **sizes: Any) -> Model:
+    """Return `factory(**sizes)`, built so that the axes of its weights are named after the sizes."""
+    from shapetrace.capture.axes.building import build_named
+
+    return build_named(factory, sizes)
+
+
+def load(path: str | PathLike[str]) -> Trace:
+    """Read a `trace.json`, or the one in a folder."""
+    from shapetrace.result import Trace
+
+    return Trace.load(path)
+
+
+def diff(before: Trace, after: Trace) -> Changes:
+    """Align two traces and list what differs."""
+    from shapetrace.result import Changes
+
+    return Changes(before, after)

@@ -1,0 +1,1 @@
+"""Torch to records: ops, calls, lines, aliases, values and axis names."""

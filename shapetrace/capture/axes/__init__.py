@@ -1,0 +1,1 @@
+"""Axis names, followed through the computation."""

@@ -1,0 +1,187 @@
+"""What is known about a code object without running it: whose it is, its source, and its positions."""
+
+import ast
+import dis
+import enum
+import inspect
+import linecache
+import os
+import sys
+import sysconfig
+from functools import cache, cached_property
+from pathlib import Path
+from types import CodeType, FrameType
+
+import torch
+
+from shapetrace import syntax
+from shapetrace.schema import Source, Span
+
+
+class Role(enum.Enum):
+    IGNORED = enum.auto()  # plumbing: torch, the standard library, shapetrace
+    OWN = enum.auto()  # the model's own function
+    STOCK = enum.auto()  # a function of torch's containers, read like the model's own
+    INLINE = enum.auto()  # a comprehension or lambda, which is part of the function around it
+    MODULE_CALL = enum.auto()  # Module._call_impl, around a module's hooks and forward
+    LAYER = enum.auto()  # a stock leaf layer's forward
+    EINOPS = enum.auto()  # recorded as one op
+    LAZY_INIT = enum.auto()  # not recorded, and not undone
+
+
+def _folder(file: str) -> str:
+    return os.path.dirname(file) + os.sep
+
+
+_TORCH = _folder(torch.__file__)
+_SHAPETRACE = _folder(os.path.dirname(__file__))
+_BUILT_IN_MODELS = os.path.join(_SHAPETRACE, "models", "")
+_STDLIB = sysconfig.get_path("stdlib") + os.sep
+_PLUMBING = {"numpy", "scipy", "sympy", "einops", "IPython", "ipykernel", "tqdm", "rich", "typing_extensions"}
+_EINOPS = {"rearrange", "reduce", "repeat", "einsum", "Rearrange.forward", "Reduce.forward"}
+_CONTAINERS = ("Sequential.forward", "Transformer", "MultiheadAttention.forward", "multi_head_attention_forward")
+_CONTAINERS += ("_in_projection",)
+_STORES = {"STORE_FAST", "STORE_DEREF", "DELETE_FAST", "STORE_FAST_STORE_FAST", "STORE_FAST_LOAD_FAST"}
+_STORE_OPCODES = {dis.opmap[name]: name for name in _STORES if name in dis.opmap}
+
+
+def _role(code: CodeType, module: str) -> Role:
+    file, name = code.co_filename, code.co_qualname
+    package = module.partition(".")[0]
+    if file.startswith(_TORCH):
+        if name == "Module._call_impl":
+            return Role.MODULE_CALL
+        if name == "LazyModuleMixin._infer_parameters":
+            return Role.LAZY_INIT
+        if name.startswith(_CONTAINERS) and module.startswith("torch.nn.") and "<" not in name:
+            return Role.STOCK
+        return Role.LAYER if code.co_name == "forward" and module.startswith("torch.nn.modules") else Role.IGNORED
+    if package == "einops" and name in _EINOPS:
+        return Role.EINOPS
+    if (
+        package in _PLUMBING
+        or file.startswith("<frozen")
+        or (file.startswith(_SHAPETRACE) and not file.startswith(_BUILT_IN_MODELS))
+        or (file.startswith(_STDLIB) and "-packages" not in file)
+        or code.co_name == "<module>"
+    ):
+        return Role.IGNORED
+    if code.co_name.startswith("<"):
+        return Role.INLINE
+    # A generator is entered once per item, so its work counts towards whoever asks for the items.
+    return Role.IGNORED if code.co_flags & (inspect.CO_GENERATOR | inspect.CO_COROUTINE) else Role.OWN
+
+
+@cache
+def _display_path(file: str, module: str) -> str:
+    """The file as its imports spell it, so that nothing of the machine's folders shows."""
+    path = Path(file)
+    if file.startswith("<") or path.parent.name.startswith("ipykernel_"):
+        return "<cell>" if "ipy" in file else f"<{path.name.strip('<>')}>"
+    depth = module.count(".") + 1 + (path.stem == "__init__")
+    parts = path.with_suffix("").parts[-depth:]
+    spelled = ".".join(parts).removesuffix(".__init__") == module
+    return "/".join(path.parts[-depth:]) if spelled else path.name
+
+
+class CodeInfo:
+    """Facts about one code object, each worked out at most once per process."""
+
+    def __init__(self, code: CodeType, module: str) -> None:
+        self.code = code
+        self.module = module
+        self.role = _role(code, module)
+        count = code.co_argcount + code.co_kwonlyargcount
+        count += bool(code.co_flags & inspect.CO_VARARGS) + bool(code.co_flags & inspect.CO_VARKEYWORDS)
+        self.parameters = code.co_varnames[:count]
+        self.receiver = code.co_varnames[0] if code.co_argcount else None
+        self.name = code.co_qualname.rpartition("<locals>.")[2]
+
+    @cached_property
+    def spans(self) -> list[Span | None]:
+        """The position of each instruction; index with `f_lasti // 2`."""
+        return [
+            (line, column or 0, end_line or line, end_column or 0) if line else None
+            for line, end_line, column, end_column in self.code.co_positions()
+        ]
+
+    @cached_property
+    def source(self) -> Source:
+        file = _display_path(self.code.co_filename, self.module)
+        return Source(file, self.code.co_firstlineno, self._read(), stock=self.role is Role.STOCK)
+
+    def _read(self) -> str | None:
+        code = self.code
+        linecache.checkcache(code.co_filename)
+        lines = linecache.getlines(code.co_filename, getattr(sys.modules.get(self.module), "__dict__", None))
+        first = code.co_firstlineno
+        last = max((span[2] for span in self.spans if span), default=first)
+        if last > len(lines):
+            return None
+        if self.role is not Role.INLINE:
+            # Lines that compile to nothing, such as code after a return, still belong to the function.
+            indent = len(lines[first - 1]) - len(lines[first - 1].lstrip())
+            for number in range(last, len(lines)):
+                if lines[number].strip():
+                    if not lines[number][: indent + 1].isspace():
+                        break
+                    last = number + 1
+        text = "".join(lines[first - 1 : last]).rstrip("\n")
+        if self.role is Role.INLINE:
+            return text
+        # A file edited since it was imported no longer describes this code.
+        function = syntax.parse_function(text, first)
+        return text if function and function.tree.name == code.co_name else None
+
+    @cached_property
+    def function(self) -> syntax.Function | None:
+        return syntax.parse_function(self.source.text, self.source.first_line)
+
+    @cached_property
+    def stores(self) -> dict[int, tuple[str, ...]]:
+        """Per line, the variables it assigns or deletes. From the bytecode, so it needs no source."""
+        code = self.code
+        variables = tuple(dict.fromkeys(code.co_varnames + code.co_cellvars + code.co_freevars))
+        stores: dict[int, dict[str, None]] = {}
+        bytecode, extension = code.co_code, 0
+        for index, opcode in enumerate(bytecode[::2]):
+            argument = extension | bytecode[2 * index + 1]
+            extension = argument << 8 if opcode == dis.EXTENDED_ARG else 0
+            if opcode in _STORE_OPCODES and (span := self.spans[index]):
+                slots = {
+                    "STORE_FAST_STORE_FAST": (argument >> 4, argument & 15),
+                    "STORE_FAST_LOAD_FAST": (argument >> 4,),
+                }.get(_STORE_OPCODES[opcode], (argument,))
+                stores.setdefault(span[0], {}).update(dict.fromkeys(variables[slot] for slot in slots))
+        return {line: tuple(names) for line, names in stores.items()}
+
+    @cached_property
+    def tests(self) -> dict[int, tuple[str, ...]]:
+        """Per line, the variables and attributes that a branch on that line looks at."""
+        tests: dict[int, tuple[str, ...]] = {}
+        for node in self.function.parents if self.function else ():
+            if isinstance(node, ast.If | ast.While):
+                tests[node.test.lineno] = tuple(dict.fromkeys(_operands(node.test)))
+        return tests
+
+
+def _operands(node: ast.AST) -> list[str]:
+    if name := syntax.dotted(node):
+        return [name]
+    parts = node.args if isinstance(node, ast.Call) else ast.iter_child_nodes(node)
+    return [name for part in parts for name in _operands(part)]
+
+
+# Keyed by id: hashing a code object reads all its constants, and equal ones may lie in different files.
+KNOWN_CODE: dict[int, CodeInfo] = {}
+
+
+def describe(code: CodeType, namespace: dict[str, object]) -> CodeInfo:
+    info = KNOWN_CODE.get(id(code))
+    if info is None:
+        info = KNOWN_CODE[id(code)] = CodeInfo(code, str(namespace.get("__name__", "")))
+    return info
+
+
+def describe_frame(frame: FrameType) -> CodeInfo:
+    return describe(frame.f_code, frame.f_globals)

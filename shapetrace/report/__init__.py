@@ -1,0 +1,1 @@
+"""Meaning to files: one view model, printed as HTML, Markdown, DOT, SVG and Mermaid."""

@@ -1,0 +1,1 @@
+"""What `run` and `watch` can start."""

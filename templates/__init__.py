@@ -1,0 +1,1 @@
+"""Jinja templates, styles, scripts and the wording catalogues."""
