@@ -21,8 +21,7 @@ class moving_avg(nn.Module):
         x = torch.cat([front, x, end], dim=1)
         # Pooling slides along the last axis, so time goes there and back.
         x = self.avg(x.permute(0, 2, 1))
-        x = x.permute(0, 2, 1)
-        return x
+        return x.permute(0, 2, 1)
 
 
 class series_decomp(nn.Module):

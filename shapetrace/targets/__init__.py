@@ -1,1 +1,64 @@
-"""What `run` and `watch` can start."""
+"""What `run` and `watch` can start. Importing this package does not load torch."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from shapetrace.errors import UsageError
+from shapetrace.targets.catalogue import BUILT_INS
+from shapetrace.targets.messages import did_you_mean
+from shapetrace.targets.request import Request
+from shapetrace.targets.settings import read_config
+from shapetrace.targets.specs import parse_spec
+
+if TYPE_CHECKING:
+    from shapetrace.targets.prepared import Prepared
+
+
+def prepare(
+    target: str,
+    toy: bool = False,
+    settings: Mapping[str, Any] | None = None,
+    *,
+    config: str | PathLike[str] | None = None,
+    inputs: Mapping[str, str] | None = None,
+    weights: str | PathLike[str] | None = None,
+    pretrained: bool = False,
+    train: bool = False,
+    device: str = "cpu",
+    seed: int = 0,
+) -> Prepared:
+    """Build the model that `target` names, and its inputs. The arguments are those of `shapetrace run`."""
+    request = Request(
+        target=target,
+        toy=toy,
+        settings=dict(settings or {}),
+        config=read_config(Path(config)) if config else {},
+        inputs={name: parse_spec(name, text) for name, text in (inputs or {}).items()},
+        weights=Path(weights) if weights else None,
+        pretrained=pretrained,
+        train=train,
+        device=device,
+        seed=seed,
+    )
+    if target.startswith("hf:"):
+        from shapetrace.targets.huggingface import prepare_huggingface
+
+        return prepare_huggingface(request)
+    if pretrained:
+        raise UsageError("--pretrained is for hf: targets. Load a checkpoint with --weights FILE.")
+    if target in BUILT_INS:
+        from shapetrace.targets.builtin import prepare_built_in
+
+        return prepare_built_in(request)
+    if not any(mark in target for mark in ".:/\\"):
+        raise UsageError(
+            f"Unknown target {target!r}.{did_you_mean(target, BUILT_INS)} "
+            f"Give one of {', '.join(BUILT_INS)}, or file.py:Name, package.module:Name or hf:ID."
+        )
+    from shapetrace.targets.own_model import prepare_own_model
+
+    return prepare_own_model(request)

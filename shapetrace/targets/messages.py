@@ -1,0 +1,37 @@
+"""Pieces that the messages about bad input share."""
+
+import sysconfig
+import traceback
+from collections.abc import Iterable
+from pathlib import Path
+
+_OWN_CODE = str(Path(__file__).parents[1])
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the nearest choice, with a space before it; empty if none is near."""
+    from difflib import get_close_matches
+
+    spellings = {choice.lower(): choice for choice in choices}
+    nearest = get_close_matches(word.lower(), spellings, n=1)
+    return f" Did you mean {spellings[nearest[0]]}?" if nearest else ""
+
+
+def some_of(names: Iterable[str], limit: int = 12) -> str:
+    listed = list(names)
+    rest = f" and {len(listed) - limit} more" if len(listed) > limit else ""
+    return ", ".join(listed[:limit]) + rest
+
+
+def one_line(text: object, limit: int = 300) -> str:
+    line = " ".join(str(text).split()).rstrip(".")
+    return line if len(line) <= limit else line[:limit] + "…"
+
+
+def describe(error: BaseException) -> str:
+    """An exception in one line, with the last place in the user's code that it passed through."""
+    libraries = (_OWN_CODE, "<", *(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")))
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(libraries)]
+    place = f" ({Path(frames[-1].filename).name}:{frames[-1].lineno})" if frames else ""
+    message = one_line(error) or (frames[-1].line if frames else "")  # a bare assert says nothing itself
+    return f"{type(error).__name__}: {message}{place}"

@@ -1,0 +1,143 @@
+"""A model with its inputs, ready to trace; and the steps that all targets share on the way there."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from shapetrace import api
+from shapetrace.capture.axes.building import naming_weights
+from shapetrace.errors import UsageError
+from shapetrace.schema import Notice
+from shapetrace.targets.configs import MissingSetting
+from shapetrace.targets.inputs import Inputs, make_inputs, model_name
+from shapetrace.targets.messages import one_line, some_of
+from shapetrace.targets.request import Request
+from shapetrace.targets.settings import Settings, plain
+from shapetrace.targets.specs import Spec
+from shapetrace.targets.tensor_files import load_weights
+
+if TYPE_CHECKING:
+    from shapetrace.result import Trace
+
+
+@dataclass
+class Prepared:
+    name: str
+    model: Any
+    inputs: Inputs
+    settings: Settings
+    request: Request
+    notices: list[Notice] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)  # for the terminal; `trace` may add some
+    annotations: Path | None = None
+    observing: Callable[[], AbstractContextManager[Any]] = (
+        nullcontext  # notes the settings that forward reads
+    )
+
+    @property
+    def args(self) -> tuple[Any, ...]:
+        return self.inputs.arrange(self.model)[0]
+
+    @property
+    def kwargs(self) -> dict[str, Any]:
+        return self.inputs.arrange(self.model)[1]
+
+    @property
+    def axes(self) -> dict[str, str]:
+        return self.inputs.axes
+
+    def trace(self, values: bool = True, max_ops: int = api.MAX_OPS) -> Trace:
+        """Run the model once. If it raises, the trace is returned all the same, with its `error` set."""
+        seed_everything(self.request.seed)
+        try:
+            with torch.set_grad_enabled(self.request.train), self.observing():
+                trace = api.trace(
+                    self.model, self.args, self.kwargs, axes=self.axes, values=values, max_ops=max_ops
+                )
+        except MissingSetting as error:
+            raise error.for_user(model_name(self.model), self.settings) from None
+        except (Exception, SystemExit) as error:
+            if "trace" not in vars(error):
+                raise
+            trace = vars(error)["trace"]
+        else:
+            # Only now is it certain that the model has read all that it will.
+            self.settings.reject_unknown(model_name(self.model), self.settings.defaults)
+        if unused := self.settings.unused():
+            self.warnings.append(f"{model_name(self.model)} did not read these settings: {some_of(unused)}.")
+
+        trace.run.name = self.name
+        trace.run.settings = {key: plain(value) for key, value in self.settings.read.items()}
+        trace.run.notices += self.notices
+        if self.annotations:
+            trace.annotate(self.annotations)
+        return trace
+
+
+def seed_everything(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    torch.manual_seed(seed)
+
+
+def check_device(request: Request) -> None:
+    try:
+        torch.empty(0, device=request.device)
+    except Exception as error:  # torch raises several types, by backend
+        reason = one_line(str(error).partition("\n")[0], 100)
+        raise UsageError(f"--device {request.device} is not available ({reason}). Use cpu or meta.") from None
+    if request.device == "meta" and (request.weights or request.pretrained):
+        raise UsageError(
+            "--device meta keeps no values, so weights cannot be loaded. Leave out one of the two."
+        )
+
+
+@contextmanager
+def constructing(request: Request) -> Iterator[Callable[[Any], None]]:
+    """Build a model in this block and pass it to the function yielded, which names its weights' axes.
+
+    Weights are drawn on the CPU whatever the device, so that one seed gives one model everywhere.
+    """
+    check_device(request)
+    seed_everything(request.seed)
+    with torch.device("meta") if request.device == "meta" else nullcontext(), naming_weights() as naming:
+        yield naming.adopt
+
+
+def assemble(
+    request: Request,
+    name: str,
+    model: Any,
+    settings: Settings,
+    usual_inputs: Mapping[str, Spec],
+    *,
+    fresh: bool,
+) -> Prepared:
+    """Give a built model its weights, mode, device and inputs. `fresh`: its weights are known to be random."""
+    inputs = make_inputs(model, usual_inputs, request.inputs, settings, request.seed, request.device)
+    prepared = Prepared(request.run_name(name), model, inputs, settings, request)
+    has_values = request.device != "meta"
+    if request.weights:
+        prepared.notices += load_weights(model, request.weights)
+        for notice in prepared.notices:
+            lists = "; ".join(f"{kind}: {keys}" for kind, keys in notice.details.items() if keys)
+            prepared.warnings.append(f"Some keys of {request.weights.name} do not fit the model ({lists}).")
+    elif fresh and has_values:
+        prepared.notices.append(Notice("random_weights", {"seed": str(request.seed)}))
+    if inputs.random and has_values:
+        prepared.notices.append(
+            Notice("random_inputs", {"seed": str(request.seed), "names": ", ".join(inputs.random)})
+        )
+    if isinstance(model, nn.Module):
+        model.train(request.train)
+        model.to(request.device)
+    return prepared

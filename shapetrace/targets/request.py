@@ -1,0 +1,44 @@
+"""What the user asked `run` for."""
+
+import json
+import re
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from shapetrace.files import without_paths
+from shapetrace.targets.specs import Spec
+
+_LONGEST_NAME = 100
+
+
+@dataclass(frozen=True)
+class Request:
+    target: str
+    toy: bool
+    settings: dict[str, Any]  # from --set: each must be used
+    config: dict[str, Any]  # from --config, which may hold settings for other things than the model
+    inputs: dict[str, Spec]
+    weights: Path | None
+    pretrained: bool
+    train: bool
+    device: str
+    seed: int
+
+    def run_name(self, model_name: str) -> str:
+        """The model's name and the --set values, fit to name a folder."""
+        parts = [model_name]
+        for key, value in self.settings.items():
+            text = value if isinstance(value, str) else json.dumps(value, default=str)
+            parts.append(f"{key}={without_paths(text)}")
+        return "-".join(map(folder_name, parts))[:_LONGEST_NAME] + _suffix_if_cut("-".join(parts))
+
+
+def folder_name(text: str) -> str:
+    return re.sub(r"[^\w.=+-]+", "_", text).replace("=_", "=").strip("_.") or "model"
+
+
+def _suffix_if_cut(name: str) -> str:
+    """Keeps apart two long names that differ only past the cut."""
+    return f"-{zlib.crc32(name.encode(errors='replace')):08x}" if len(name) > _LONGEST_NAME else ""

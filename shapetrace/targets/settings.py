@@ -1,0 +1,170 @@
+"""Settings: reading them from the command line and from files, and keeping track of which were used."""
+
+import ast
+import json
+import math
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from shapetrace.errors import UsageError
+from shapetrace.files import without_paths
+from shapetrace.targets.messages import did_you_mean, one_line, some_of
+
+_WORDS = {"true": True, "false": False, "none": None, "null": None}
+_KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text", list: "a list"}
+
+
+def split_assignments(option: str, texts: Iterable[str]) -> dict[str, str]:
+    """`["a=1"]` → `{"a": "1"}`."""
+    pairs = {}
+    for text in texts:
+        key, equals, value = text.partition("=")
+        if not (equals and re.fullmatch(r"\w[\w.]*", key.strip())):
+            example = "x=B,seq_len,7" if option == "--input" else "seq_len=96"
+            raise UsageError(f"{option} {text}: expected NAME=VALUE, as in {option} {example}.")
+        pairs[key.strip()] = value.strip()
+    return pairs
+
+
+def parse_value(text: str) -> Any:
+    """A number, true, false, none, a list or a mapping where the text is one; otherwise the text."""
+
+    def literal(node: ast.expr) -> Any:
+        if isinstance(node, ast.Name):
+            return _WORDS.get(node.id.lower(), node.id)
+        if isinstance(node, ast.List | ast.Tuple):
+            return [literal(item) for item in node.elts]
+        if isinstance(node, ast.Dict):
+            return {literal(key): literal(value) for key, value in zip(node.keys, node.values) if key}
+        return ast.literal_eval(node)
+
+    try:
+        return literal(ast.parse(text, mode="eval").body)
+    except (SyntaxError, ValueError, TypeError):
+        return text
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    import tomllib
+
+    parsers = {".yaml": _parse_yaml, ".yml": _parse_yaml, ".json": json.loads, ".toml": tomllib.loads}
+    parse: Any = parsers.get(path.suffix.lower())
+    if parse is None:
+        raise UsageError(f"--config {path}: expected a .yaml, .yml, .json or .toml file.")
+    try:
+        config = parse(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise UsageError(f"--config {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise UsageError(f"--config {path} is not UTF-8 text. Save it as UTF-8.") from None
+    except ValueError as error:
+        raise UsageError(f"--config {path} is malformed: {one_line(error)}.") from None
+    if config is None:
+        return {}
+    if not isinstance(config, dict):
+        raise UsageError(f"--config {path} must map names to values, as in `seq_len: 96`.")
+    return {str(key): value for key, value in config.items()}
+
+
+def _parse_yaml(text: str) -> Any:
+    import yaml
+
+    class Loader(yaml.SafeLoader):
+        """YAML 1.1 takes `1e-3` and `None` for text, which is never what a model's config means."""
+
+    exponent = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$")
+    Loader.add_implicit_resolver("tag:yaml.org,2002:float", exponent, list("-+.0123456789"))
+    Loader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile("None$"), ["N"])
+    try:
+        return yaml.load(text, Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f" (line {error.problem_mark.line + 1})" if error.problem_mark else ""
+        raise ValueError(f"{error.problem}{line}") from None
+    except yaml.YAMLError as error:
+        raise ValueError(error) from None
+
+
+def as_kind(key: str, value: Any, kind: type) -> Any:
+    """`value` as a setting of that type. Types that the command line cannot spell are not checked."""
+    number = type(value) in (int, float)
+    if kind not in _KINDS or type(value) is kind:
+        return value
+    if kind is bool and number and value in (0, 1):
+        return bool(value)
+    if kind is int and number and float(value).is_integer():
+        return int(value)
+    if kind is float and number:
+        return value
+    if kind is list and (number or type(value) is tuple):
+        return [value] if number else value
+    if kind is str and number:
+        return str(value)
+    raise UsageError(f"{key} must be {_KINDS[kind]}, not {value!r}. Correct it with --set {key}=VALUE.")
+
+
+def plain(value: Any) -> Any:
+    """A setting as a run stores it: JSON, with no named sizes and no paths of this machine."""
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, int):
+        return int.__add__(value, 0)
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else {"float": str(value)}
+    if isinstance(value, str | Path):
+        return without_paths(str(value))
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, Mapping):
+        return {"object": "dict", "fields": {str(key): plain(item) for key, item in value.items()}}
+    text = str(value)
+    return {"text": type(value).__name__ if " at 0x" in text else one_line(without_paths(text), 80)}
+
+
+class Settings:
+    """The values in force for one run: --set over --config over defaults."""
+
+    def __init__(self, assigned: Mapping[str, Any], config: Mapping[str, Any]) -> None:
+        self.assigned = list(assigned)
+        self.given = dict(config)
+        for key, value in assigned.items():
+            self.given = _with_value(self.given, key.split("."), value)
+        self.defaults: dict[str, Any] = {"B": 2}
+        self.read: dict[str, Any] = {}  # by the model; the report lists these
+        self.used: set[str] = set()  # in some other way, such as for the size of an input
+
+    @property
+    def values(self) -> dict[str, Any]:
+        return self.defaults | self.given
+
+    def require_kind(self, key: str, kind: type) -> None:
+        if key in self.given:
+            self.given[key] = as_kind(key, self.given[key], kind)
+
+    def require_at_least(self, key: str, lowest: int) -> None:
+        self.require_kind(key, int)
+        if self.given.get(key, lowest) < lowest:
+            raise UsageError(
+                f"{key} must be at least {lowest}, not {self.given[key]}. Correct it with --set {key}=N."
+            )
+
+    def unused(self) -> list[str]:
+        """The settings that the user gave and that had no effect."""
+        reached = {key.partition(".")[0] for key in (*self.read, *self.used)}
+        return [key for key in self.given if key not in reached]
+
+    def reject_unknown(self, model_name: str, known: Iterable[str]) -> None:
+        """Stop at a --set key that nothing used and that is not among `known`."""
+        choices = list(dict.fromkeys([*self.read, *known, *sorted(self.used)]))
+        unused = self.unused()
+        for key in (key.partition(".")[0] for key in self.assigned):
+            if key in unused and key not in choices:
+                hint = did_you_mean(key, choices) or f" Its settings are: {some_of(choices, 20) or 'none'}."
+                raise UsageError(f"--set {key}: {model_name} has no such setting.{hint}")
+
+
+def _with_value(section: Any, path: list[str], value: Any) -> dict[str, Any]:
+    section = section if isinstance(section, dict) else {}
+    key, *rest = path
+    return {**section, key: _with_value(section.get(key), rest, value) if rest else value}
