@@ -34,7 +34,9 @@ def header_of(statement: ast.stmt) -> list[ast.expr] | None:
         case ast.For() | ast.AsyncFor():
             return [statement.iter, statement.target]
         case ast.With() | ast.AsyncWith():
-            return [part for item in statement.items for part in (item.context_expr, item.optional_vars) if part]
+            return [
+                part for item in statement.items for part in (item.context_expr, item.optional_vars) if part
+            ]
         case ast.Match():
             return [statement.subject]
     return [] if hasattr(statement, "body") else None
@@ -94,7 +96,9 @@ class Function:
         return None
 
     def text_of(self, span: Span) -> str:
-        lines = [line.encode() for line in self.lines[span[0] - self.first_line : span[2] - self.first_line + 1]]
+        lines = [
+            line.encode() for line in self.lines[span[0] - self.first_line : span[2] - self.first_line + 1]
+        ]
         if not lines:
             return ""
         lines[-1] = lines[-1][: span[3]]

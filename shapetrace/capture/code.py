@@ -8,9 +8,11 @@ import linecache
 import os
 import sys
 import sysconfig
+from collections.abc import Mapping
 from functools import cache, cached_property
 from pathlib import Path
 from types import CodeType, FrameType
+from typing import Any
 
 import torch
 
@@ -39,8 +41,23 @@ _BUILT_IN_MODELS = os.path.join(_SHAPETRACE, "models", "")
 _STDLIB = sysconfig.get_path("stdlib") + os.sep
 _PLUMBING = {"numpy", "scipy", "sympy", "einops", "IPython", "ipykernel", "tqdm", "rich", "typing_extensions"}
 _EINOPS = {"rearrange", "reduce", "repeat", "einsum", "Rearrange.forward", "Reduce.forward"}
-_CONTAINERS = ("Sequential.forward", "Transformer", "MultiheadAttention.forward", "multi_head_attention_forward")
+_CONTAINERS = (
+    "Sequential.forward",
+    "Transformer",
+    "MultiheadAttention.forward",
+    "multi_head_attention_forward",
+)
 _CONTAINERS += ("_in_projection",)
+# Attribute and container plumbing runs very often and says nothing; any op inside counts towards the caller.
+_PROTOCOLS = {
+    "__getattribute__",
+    "__getattr__",
+    "__setattr__",
+    "__setitem__",
+    "__post_init__",
+    "__contains__",
+}
+_PROTOCOLS |= {"__len__", "__iter__", "__hash__", "__eq__", "__repr__", "__torch_function__", "<module>"}
 _STORES = {"STORE_FAST", "STORE_DEREF", "DELETE_FAST", "STORE_FAST_STORE_FAST", "STORE_FAST_LOAD_FAST"}
 _STORE_OPCODES = {dis.opmap[name]: name for name in _STORES if name in dis.opmap}
 
@@ -55,7 +72,11 @@ def _role(code: CodeType, module: str) -> Role:
             return Role.LAZY_INIT
         if name.startswith(_CONTAINERS) and module.startswith("torch.nn.") and "<" not in name:
             return Role.STOCK
-        return Role.LAYER if code.co_name == "forward" and module.startswith("torch.nn.modules") else Role.IGNORED
+        return (
+            Role.LAYER
+            if code.co_name == "forward" and module.startswith("torch.nn.modules")
+            else Role.IGNORED
+        )
     if package == "einops" and name in _EINOPS:
         return Role.EINOPS
     if (
@@ -63,7 +84,7 @@ def _role(code: CodeType, module: str) -> Role:
         or file.startswith("<frozen")
         or (file.startswith(_SHAPETRACE) and not file.startswith(_BUILT_IN_MODELS))
         or (file.startswith(_STDLIB) and "-packages" not in file)
-        or code.co_name == "<module>"
+        or code.co_name in _PROTOCOLS
     ):
         return Role.IGNORED
     if code.co_name.startswith("<"):
@@ -96,6 +117,17 @@ class CodeInfo:
         self.parameters = code.co_varnames[:count]
         self.receiver = code.co_varnames[0] if code.co_argcount else None
         self.name = code.co_qualname.rpartition("<locals>.")[2]
+
+    def arguments(self, variables: Mapping[str, Any]) -> dict[str, Any]:
+        """A new frame's arguments, less its receiver. Those gathered by **kwargs keep their own names."""
+        names = self.parameters[self.receiver in ("self", "cls", "ctx") :]
+        arguments = {name: variables[name] for name in names if name in variables}
+        if self.code.co_flags & inspect.CO_VARKEYWORDS:
+            arguments.update(arguments.pop(names[-1]))
+        return arguments
+
+    def is_part_of(self, outer: "CodeInfo") -> bool:
+        return any(constant is self.code for constant in outer.code.co_consts)
 
     @cached_property
     def spans(self) -> list[Span | None]:

@@ -14,7 +14,9 @@ def _is_cuda(value: object) -> bool:
     return isinstance(value, str) and value.startswith(("cuda", "torch.cuda."))
 
 
-def without_cuda(name: str, func: Callable[..., Any], args: tuple, kwargs: dict, home: str) -> Invocation | None:
+def without_cuda(
+    name: str, func: Callable[..., Any], args: tuple, kwargs: dict, home: str
+) -> Invocation | None:
     """The call to make instead of one that asks for a missing CUDA; None if the call can stand.
 
     `home` is the device for tensors that the call creates. On `meta` nothing moves to CUDA, present or not.

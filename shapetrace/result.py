@@ -1,0 +1,173 @@
+"""A run as users see it from Python: records linked to one another, and the ways to save and show them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from shapetrace import schema
+from shapetrace.analysis.places import expression_at, place_of
+from shapetrace.errors import UsageError
+from shapetrace.files import write_whole
+
+if TYPE_CHECKING:
+    import networkx as nx
+    import numpy as np
+
+    from shapetrace.report.output import Written
+
+
+class Tensor:
+    """One version of a tensor."""
+
+    def __init__(self, record: schema.Tensor) -> None:
+        self.record = record
+        self.id, self.shape, self.dtype, self.kind = record.id, record.shape, record.dtype, record.kind
+        self.axes, self.names, self.label = record.axes, record.names, record.label
+
+    @property
+    def values(self) -> np.ndarray | None:
+        """The whole array, if the tensor is small."""
+        return self.record.values.array() if self.record.values and self.record.is_whole else None
+
+    @property
+    def sample(self) -> np.ndarray | None:
+        """The leading corner, if the tensor is large."""
+        return self.record.values.array() if self.record.values and not self.record.is_whole else None
+
+    @property
+    def stats(self) -> schema.Stats | None:
+        return self.record.values.stats if self.record.values else None
+
+    def __repr__(self) -> str:
+        axes = ", ".join(axis or str(size) for axis, size in zip(self.axes, self.shape))
+        return f"<Tensor {self.id} {self.dtype} {self.shape}{f' = ({axes})' if any(self.axes) else ''}>"
+
+
+class _Placed:
+    """An op or a call: something that stands at an expression of the model's code."""
+
+    def __init__(self, trace: Trace, caller: int | None, span: schema.Span | None) -> None:
+        self._trace, self._caller, self._span = trace, caller, span
+
+    @property
+    def file(self) -> str | None:
+        return place_of(self._trace.run, self._caller, self._span).file
+
+    @property
+    def line(self) -> int | None:
+        return place_of(self._trace.run, self._caller, self._span).line
+
+    @property
+    def expression(self) -> str | None:
+        return expression_at(self._trace.run, place_of(self._trace.run, self._caller, self._span))
+
+
+class Op(_Placed):
+    def __init__(self, trace: Trace, record: schema.Op) -> None:
+        super().__init__(trace, record.call, record.span)
+        self.record, self.id, self.name, self.opaque = record, record.id, record.name, record.opaque
+        self.inputs = [trace.tensors[tensor] for tensor in record.inputs]
+        self.outputs = [trace.tensors[tensor] for tensor in record.outputs]
+
+    @property
+    def call(self) -> Call:
+        return self._trace.calls[self.record.call]
+
+    def __repr__(self) -> str:
+        return f"<Op {self.id} {self.name} → {', '.join(str(tensor.shape) for tensor in self.outputs)}>"
+
+
+class Call(_Placed):
+    def __init__(self, trace: Trace, record: schema.Call) -> None:
+        super().__init__(trace, record.parent, record.span)
+        self.record, self.id, self.name, self.path = record, record.id, record.name, record.path
+
+    @property
+    def parent(self) -> Call | None:
+        return None if self.record.parent is None else self._trace.calls[self.record.parent]
+
+    @property
+    def inputs(self) -> dict[str, list[Tensor]]:
+        found = {name: list(schema.tensors_in(value)) for name, value in self.record.arguments.items()}
+        return {name: [self._trace.tensors[tensor] for tensor in ids] for name, ids in found.items() if ids}
+
+    @property
+    def outputs(self) -> list[Tensor]:
+        return [self._trace.tensors[tensor] for tensor in schema.tensors_in(self.record.result)]
+
+    @property
+    def ops(self) -> list[Op]:
+        """Its own and its children's."""
+        return self._trace.ops[self.record.first_op : self.record.end_op]
+
+    def __repr__(self) -> str:
+        return f"<Call {self.id} {self.name} at {self.path!r}>"
+
+
+class Error(NamedTuple):
+    type: str
+    message: str
+    file: str | None
+    line: int | None
+
+
+class Trace:
+    """One recorded run. `run` holds the plain records, as they are stored."""
+
+    def __init__(self, run: schema.Run) -> None:
+        self.run = run
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> Trace:
+        file = Path(path) / "trace.json" if Path(path).is_dir() else Path(path)
+        try:
+            text = file.read_text(encoding="utf-8-sig")
+        except (OSError, UnicodeDecodeError) as error:
+            raise UsageError(f"Cannot read the trace {file}: {getattr(error, 'strerror', error)}") from None
+        return cls(schema.decode(text, str(file)))
+
+    def save(self, path: str | PathLike[str]) -> None:
+        write_whole(Path(path), schema.encode(self.run))
+
+    @cached_property
+    def tensors(self) -> list[Tensor]:
+        return [Tensor(record) for record in self.run.tensors]
+
+    @cached_property
+    def ops(self) -> list[Op]:
+        return [Op(self, record) for record in self.run.ops]
+
+    @cached_property
+    def calls(self) -> list[Call]:
+        return [Call(self, record) for record in self.run.calls]
+
+    @property
+    def inputs(self) -> dict[str, list[Tensor]]:
+        return {name: [self.tensors[tensor] for tensor in ids] for name, ids in self.run.inputs.items()}
+
+    @property
+    def outputs(self) -> list[Tensor]:
+        return [self.tensors[tensor] for tensor in self.run.outputs]
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The value of each name that axes use."""
+        return {name: size.value for name, size in self.run.sizes.items()}
+
+    @property
+    def error(self) -> Error | None:
+        failure = self.run.error
+        if failure is None:
+            return None
+        place = place_of(self.run, failure.call, failure.span)
+        return Error(failure.type, failure.message, place.file, place.line)
+
+    @cached_property
+    def graph(self) -> nx.DiGraph:
+        from shapetrace.analysis.graph import Dataflow
+
+        return Dataflow(self.run).to_networkx()
