@@ -1,5 +1,6 @@
 """The built-in targets and their settings, as plain data."""
 
+import textwrap
 from dataclasses import dataclass
 from typing import Any
 
@@ -63,3 +64,19 @@ BUILT_INS = {
         annotations="autoformer.yaml",
     ),
 }
+
+
+def describe_targets() -> str:
+    """What `shapetrace list` prints."""
+
+    def spelled(settings: dict[str, Any]) -> str:
+        text = " ".join(f"{key}={str(value).lower()}" for key, value in settings.items())
+        return "\n".join(textwrap.wrap(text, 88)).replace("\n", "\n" + " " * 12)
+
+    built_ins = [
+        f"{name}\n  {entry.summary}\n  settings: {spelled(entry.usual)}\n  --toy:    {spelled(entry.toy)}\n"
+        for name, entry in BUILT_INS.items()
+    ]
+    return "\n".join(
+        [*built_ins, "Your own model: path/file.py:Name, package.module:Name or hf:ID-OR-FOLDER"]
+    )

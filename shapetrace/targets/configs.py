@@ -2,7 +2,9 @@
 
 import argparse
 import copy
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from shapetrace.capture.axes.building import named
@@ -48,95 +50,122 @@ def _nested(prefix: str, value: Any) -> Any:
     return Section(prefix, {key: sized(key, item) for key, item in value.items()})
 
 
-class Configs(argparse.Namespace):
-    """Settings as attributes, like the result of an argument parser, and also by key."""
-
-    def __init__(self, values: dict[str, Any]) -> None:
-        vars(self).update({key: _nested(f"{key}.", value) for key, value in values.items()})
-
-    def __getattr__(self, key: str) -> Any:
-        raise MissingSetting(key)
-
-    def __getitem__(self, key: str) -> Any:
-        return getattr(self, key)
-
-    def __setitem__(self, key: str, value: Any) -> None:
-        setattr(self, key, value)
-
-    def keys(self) -> Any:
-        return vars(self).keys()
-
-    def items(self) -> Any:
-        return vars(self).items()
-
-
 def sized(key: object, value: Any) -> Any:
     """`value` as a named size, if it can be one."""
     return named(key, value) if type(value) is int and isinstance(key, str) and key.isidentifier() else value
 
 
-class Observed:
-    """Stands in for a settings object: notes each setting that is read, and hands out whole numbers as named sizes."""
+class Configs(argparse.Namespace):
+    """Settings as attributes, like the result of an argument parser, and also by key. Notes which are read."""
 
-    def __init__(self, subject: Any, read: dict[str, Any], used: set[str]) -> None:
-        object.__setattr__(self, "state", (subject, read, used, set()))
+    __slots__ = ("_settings", "_written")
+
+    def __init__(self, settings: Settings) -> None:
+        object.__setattr__(self, "_settings", settings)
+        object.__setattr__(self, "_written", set())
+        _contents(self).update(
+            {key: _nested(f"{key}.", sized(key, value)) for key, value in settings.values.items()}
+        )
 
     def __getattribute__(self, key: str) -> Any:
-        subject, read, used, written = _state(self)
-        if key in ("__deepcopy__", "__copy__", "__reduce_ex__"):
-            return object.__getattribute__(self, key)
-        if isinstance(subject, Configs) and key not in subject:
-            if key == "get":
-                return lambda key, default=None: getattr(self, key, default)
-            if key in ("__dict__", "items"):  # taken wholesale, so any of them may matter
-                used.update(vars(subject))
-        value = getattr(subject, key)
-        if key.startswith("_") or key in written or callable(value):
-            return value
-        read.setdefault(key, value)
-        return sized(key, value)
+        if key == "__dict__":  # taken wholesale, so all that the user gave may matter
+            self._settings.read |= self._settings.given
+        elif key in _contents(self) and key not in self._written:
+            self._settings.read[key] = self._settings.values[key]
+        return object.__getattribute__(self, key)
+
+    def __getattr__(self, key: str) -> Any:
+        raise MissingSetting(key)
 
     def __setattr__(self, key: str, value: Any) -> None:
-        subject, _, _, written = _state(self)
-        written.add(key)
-        setattr(subject, key, value)
-
-    def __delattr__(self, key: str) -> None:
-        delattr(_state(self)[0], key)
+        self._written.add(key)
+        object.__setattr__(self, key, value)
 
     def __getitem__(self, key: str) -> Any:
-        subject, read, _, written = _state(self)
-        value = subject[key]
-        if key not in written:
-            read.setdefault(key, value)
-        return sized(key, value)
+        return getattr(self, key)
 
-    def __setitem__(self, key: str, value: Any) -> None:
-        subject, _, _, written = _state(self)
-        written.add(key)
-        subject[key] = value
+    __setitem__ = __setattr__
 
-    def __contains__(self, key: str) -> bool:
-        return key in _state(self)[0]
-
-    def __iter__(self) -> Iterator[Any]:
-        subject = _state(self)[0]
-        return iter(vars(subject) if isinstance(subject, Configs) else subject)
+    def __contains__(self, key: object) -> bool:
+        return key in _contents(self)
 
     def __repr__(self) -> str:
-        return repr(_state(self)[0])
+        return repr(argparse.Namespace(**_contents(self)))
 
-    def __copy__(self) -> "Observed":
-        subject, read, used, _ = _state(self)
-        return Observed(copy.copy(subject), read, used)
+    def __copy__(self) -> "Configs":
+        twin = Configs(self._settings)
+        _contents(twin).update(_contents(self))
+        twin._written.update(self._written)
+        return twin
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Observed":
-        subject, read, used, _ = _state(self)
-        return Observed(copy.deepcopy(subject, memo), read, used)
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Configs":
+        twin = copy.copy(self)
+        _contents(twin).update(
+            {
+                key: copy.deepcopy(value, memo)
+                for key, value in _contents(self).items()
+                if not isinstance(value, int)
+            }
+        )
+        return twin
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return copy.copy, (_state(self)[0],)  # a pickle holds the real object
+    def __reduce__(self) -> Any:
+        return argparse.Namespace, (), _contents(self)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return getattr(self, key, default)
+
+    def keys(self) -> Any:
+        return _contents(self).keys()
+
+    def items(self) -> Any:
+        return vars(self).items()
 
 
-def _state(observed: Observed) -> tuple[Any, dict[str, Any], set[str], set[str]]:
-    return object.__getattribute__(observed, "state")
+def _contents(configs: Configs) -> dict[str, Any]:
+    return object.__getattribute__(configs, "__dict__")
+
+
+@contextmanager
+def observing(classes: Mapping[type, str], read: dict[str, Any], readers: str = "") -> Iterator[None]:
+    """Note what is read from other people's settings objects, and hand out their whole numbers as named sizes.
+
+    The objects stay as they are: their `classes`, each with a prefix for its keys, are patched for the block.
+    Only modules whose name starts with `readers` count.
+    """
+
+    def patch(kind: Any, prefix: str) -> None:
+        original = kind.__getattribute__
+
+        def __getattribute__(self: Any, key: str) -> Any:
+            value = original(self, key)
+            if key.startswith("_") or callable(value) or type(self) is not kind:
+                return value
+            reader = sys._getframe(1).f_globals.get("__name__", "")
+            if (
+                not reader.startswith(readers)
+                or reader.startswith("shapetrace.capture")
+                or type(value) in classes
+            ):
+                return value
+            name = prefix + getattr(kind, "attribute_map", {}).get(key, key)  # Hugging Face's synonyms
+            first = read.setdefault(name, value)
+            return (
+                sized(name.replace("_config.", "_"), value)
+                if type(value) is int and first == value
+                else value
+            )
+
+        kind.__getattribute__ = __getattribute__
+
+    own = {kind: vars(kind).get("__getattribute__") for kind in classes}
+    for kind, prefix in classes.items():
+        patch(kind, prefix)
+    try:
+        yield
+    finally:
+        for kind, method in own.items():
+            if method:
+                kind.__getattribute__ = method  # type: ignore[method-assign]
+            else:
+                del kind.__getattribute__

@@ -74,6 +74,10 @@ class Prepared:
             self.settings.reject_unknown(model_name(self.model), self.settings.defaults)
         if unused := self.settings.unused():
             self.warnings.append(f"{model_name(self.model)} did not read these settings: {some_of(unused)}.")
+        for notice in self.notices:
+            if notice.kind == "weights_mismatch":
+                lists = "; ".join(f"{kind}: {keys}" for kind, keys in notice.details.items() if keys)
+                self.warnings.append(f"Some keys of the weights do not fit the model ({lists}).")
 
         trace.run.name = self.name
         trace.run.settings = {key: plain(value) for key, value in self.settings.read.items()}
@@ -128,9 +132,6 @@ def assemble(
     has_values = request.device != "meta"
     if request.weights:
         prepared.notices += load_weights(model, request.weights)
-        for notice in prepared.notices:
-            lists = "; ".join(f"{kind}: {keys}" for kind, keys in notice.details.items() if keys)
-            prepared.warnings.append(f"Some keys of {request.weights.name} do not fit the model ({lists}).")
     elif fresh and has_values:
         prepared.notices.append(Notice("random_weights", {"seed": str(request.seed)}))
     if inputs.random and has_values:

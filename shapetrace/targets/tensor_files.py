@@ -82,13 +82,12 @@ def load_weights(model: Any, path: Path) -> list[Notice]:
     tied = model.state_dict(keep_vars=True)
     loaded = {id(tied[key]) for key in stored if key in tied}
     missing = [key for key in result.missing_keys if id(tied.get(key)) not in loaded]
-    if not (missing or result.unexpected_keys):
-        return []
-    return [
-        Notice(
-            "weights_mismatch", {"missing": some_of(missing), "unexpected": some_of(result.unexpected_keys)}
-        )
-    ]
+    return mismatch_notices(missing, result.unexpected_keys)
+
+
+def mismatch_notices(missing: list[str], unexpected: list[str]) -> list[Notice]:
+    details = {"missing": some_of(missing), "unexpected": some_of(unexpected)}
+    return [Notice("weights_mismatch", details)] if missing or unexpected else []
 
 
 def _best_state_dict(content: Any, own: Mapping[str, Any]) -> dict[str, Tensor]:

@@ -1,0 +1,5 @@
+import sys
+
+from shapetrace.cli import main
+
+sys.exit(main())
