@@ -197,7 +197,7 @@ def _warn(warnings: Sequence[str]) -> None:
 
 @contextmanager
 def _progress() -> Iterator[Callable[[str], object]]:
-    """Yields a function that announces a stage of the work: on a terminal with a spinner, elsewhere not at all."""
+    """Yields a function that announces a stage of the work, which only a terminal shows."""
     if not sys.stderr.isatty():
         yield lambda stage: None
         return

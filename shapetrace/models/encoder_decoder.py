@@ -1,5 +1,7 @@
 """The Autoformer's encoder and decoder (Wu et al., NeurIPS 2021)."""
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -7,7 +9,7 @@ from torch import Tensor, nn
 from shapetrace.models.autocorrelation import AutoCorrelationLayer
 from shapetrace.models.decomposition import series_decomp
 
-ACTIVATIONS = {"gelu": F.gelu, "relu": F.relu}
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"gelu": F.gelu, "relu": F.relu}
 
 
 class my_Layernorm(nn.Module):

@@ -56,7 +56,7 @@ def sized(key: object, value: Any) -> Any:
 
 
 class Configs(argparse.Namespace):
-    """Settings as attributes, like the result of an argument parser, and also by key. Notes which are read."""
+    """Settings as attributes, like an argument parser's result, and by key. Notes which are read."""
 
     __slots__ = ("_settings", "_written")
 
@@ -128,7 +128,7 @@ def _contents(configs: Configs) -> dict[str, Any]:
 
 @contextmanager
 def observing(classes: Mapping[type, str], read: dict[str, Any], readers: str = "") -> Iterator[None]:
-    """Note what is read from other people's settings objects, and hand out their whole numbers as named sizes.
+    """Note what is read from other people's settings objects, and hand out whole numbers as named sizes.
 
     The objects stay as they are: their `classes`, each with a prefix for its keys, are patched for the block.
     Only modules whose name starts with `readers` count.
@@ -150,11 +150,7 @@ def observing(classes: Mapping[type, str], read: dict[str, Any], readers: str = 
                 return value
             name = prefix + getattr(kind, "attribute_map", {}).get(key, key)  # Hugging Face's synonyms
             first = read.setdefault(name, value)
-            return (
-                sized(name.replace("_config.", "_"), value)
-                if type(value) is int and first == value
-                else value
-            )
+            return sized(name, value) if type(value) is int and first == value else value
 
         kind.__getattribute__ = __getattribute__
 

@@ -39,7 +39,7 @@ def _config_class(factory: Callable[..., Any], name: str) -> type | None:
 
 def own_defaults(factory: Callable[..., Any], settings: Settings) -> dict[str, Any]:
     """The defaults that the factory states. Checks the given settings against its annotations on the way."""
-    defaults = {}
+    defaults: dict[str, Any] = {}
     for name, parameter in parameters_of(factory).items():
         if config_class := _config_class(factory, name):
             defaults |= own_defaults(config_class, settings)

@@ -1,6 +1,7 @@
 """The conventions of forecasting libraries: their signature, their usual settings and their inputs."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -19,16 +20,16 @@ USUAL: dict[str, Any] = {
     "activation": "gelu", "distil": True, "output_attention": False, "use_norm": 1, "pos": 1,
     # Decomposition, patches and scales
     "moving_avg": 25, "decomp_method": "moving_avg", "top_k": 5, "num_kernels": 6,
-    "individual": False, "channel_independence": 1, "patch_len": 16, "stride": 8, "seg_len": 48, "win_size": 2,
+    "individual": False, "channel_independence": 1, "patch_len": 16, "stride": 8, "seg_len": 48,
     "down_sampling_layers": 3, "down_sampling_window": 2, "down_sampling_method": "avg",
-    "p_hidden_dims": [128, 128], "p_hidden_layers": 2, "conv_kernel": [12, 16],
+    "p_hidden_dims": [128, 128], "p_hidden_layers": 2, "conv_kernel": [12, 16], "win_size": 2,
     # State spaces and graphs
     "expand": 2, "d_conv": 4, "node_dim": 10, "gcn_depth": 2, "gcn_dropout": 0.3, "propalpha": 0.3,
     "conv_channel": 32, "skip_channel": 32, "alpha": 0.1, "top_p": 0.5,
 }  # fmt: skip
 
 # Other names for the same size. They follow it unless they are set.
-_SYNONYMS = {"dec_in": "enc_in", "c_out": "enc_in", "horizon": "pred_len", "batch_size": "B"}
+SYNONYMS = {"dec_in": "enc_in", "c_out": "enc_in", "horizon": "pred_len", "batch_size": "B"}
 _TIME_FEATURES = {"s": 6, "t": 5, "min": 5, "h": 4, "d": 3, "b": 3, "w": 2, "m": 1, "a": 1}
 
 # Toy sizes, smallest first. Within any choice of lengths and widths they differ, and so do
@@ -45,15 +46,25 @@ _TOY_WIDTHS = [
     {"enc_in": 3, "d_model": 80, "n_heads": 8, "d_ff": 56},
 ]
 _TOY_REST = {
-    "moving_avg": 9, "top_k": 2, "num_kernels": 3, "down_sampling_layers": 2, "dropout": 0.0,
+    "moving_avg": 9, "top_k": 2, "num_kernels": 3, "down_sampling_layers": 2,
     "p_hidden_dims": [14, 22], "node_dim": 6, "conv_channel": 11, "skip_channel": 13,
 }  # fmt: skip
 
 # Equalities that some models take for granted, tried when a model does not run without.
-_TIES = [{}, {"d_layers": "e_layers"}, {"label_len": "seq_len"}]
+_TIES: list[dict[str, str]] = [{}, {"d_layers": "e_layers"}, {"label_len": "seq_len"}]
 
-POSITIVE_SIZES = ("B", "seq_len", "enc_in", "dec_in", "c_out", "d_model", "n_heads", "d_ff", "time_features")
-SIZES = (*POSITIVE_SIZES, "label_len", "pred_len")
+SERIES_SIZES = ("seq_len", "label_len", "pred_len", "enc_in")
+_WIDTHS = ("d_model", "n_heads", "d_ff")
+
+
+@dataclass(frozen=True)
+class Choice:
+    sizes: dict[str, Any] = field(default_factory=dict)
+    ties: dict[str, str] = field(default_factory=dict)  # a setting → the one that it must equal
+
+
+# The usual lengths in a narrow model: a cheap way to learn which ties the full one needs.
+NARROW_CHOICES = [Choice({"d_model": 16, "d_ff": 16}, ties) for ties in _TIES]
 
 
 def input_roles(model: Any) -> dict[str, str]:
@@ -84,18 +95,12 @@ def usual_inputs(model: Any, values: Mapping[str, Any]) -> dict[str, Spec]:
 def complete(settings: Settings, ties: Mapping[str, str], device: str) -> None:
     """Add the defaults that depend on other settings."""
     defaults = settings.defaults
+    defaults["pred_len"] = settings.given.get("horizon", defaults["pred_len"])
     if defaults["label_len"] > settings.values["seq_len"]:
         defaults["label_len"] = settings.values["seq_len"] // 2
     for key, leader in ties.items():
         defaults[key] = settings.values[leader]
-    for key, leader in _SYNONYMS.items():
-        if (
-            key in settings.given
-            and leader not in settings.given
-            and key != "batch_size"
-            and leader != "enc_in"
-        ):
-            defaults[leader] = settings.given[key]
+    for key, leader in SYNONYMS.items():
         defaults[key] = settings.values[leader]
     frequency = str(settings.values["freq"]).lstrip("0123456789").lower()
     if settings.values["embed"] == "timeF":
@@ -105,26 +110,21 @@ def complete(settings: Settings, ties: Mapping[str, str], device: str) -> None:
     defaults["device"] = torch.device(device)
 
 
-def toy_candidates(given: Mapping[str, Any]) -> Iterator[tuple[dict[str, Any], dict[str, str]]]:
-    """Toy sizes and ties, in the order in which to try them."""
-
-    def misfit(sizes: dict[str, Any]) -> tuple[bool, int]:
-        values = sizes | dict(given)
-        clashes = sum(
-            sizes[key] == given[other]
-            for key in sizes
-            for other in given
-            if key not in given and key in SIZES and other in SIZES
-        )
-        return values["d_model"] % values["n_heads"] != 0, clashes
-
-    ladder = [lengths | widths | _TOY_REST for lengths in _TOY_LENGTHS for widths in _TOY_WIDTHS]
-    for ties in _TIES:
-        for sizes in sorted(ladder, key=misfit):
-            yield sizes, ties
+def check_settings(settings: Settings, exempt: Collection[str] = ()) -> None:
+    settings.require_like({key: value for key, value in USUAL.items() if key not in exempt})
+    for key in (*SERIES_SIZES, *_WIDTHS):
+        if key not in exempt or not isinstance(settings.given.get(key), list | None):
+            settings.require_at_least(key, 0 if key in ("label_len", "pred_len") else 1)
 
 
-def narrow_candidates() -> Iterator[tuple[dict[str, Any], dict[str, str]]]:
-    """The usual lengths in a narrow model: a cheap way to learn which ties the full one needs."""
-    for ties in _TIES:
-        yield {"d_model": 16, "d_ff": 16}, ties
+def toy_choices(values_at: Callable[[Choice], Mapping[str, Any]]) -> list[Choice]:
+    """The toy sizes in the order in which to try them. `values_at` gives the settings that a choice leads to."""
+
+    def misfit(choice: Choice) -> tuple[bool, int]:
+        values = values_at(choice)
+        sizes = {key: values[key] for key in ("B", *SERIES_SIZES, *_WIDTHS) if type(values.get(key)) is int}
+        return sizes.get("d_model", 0) % sizes.get("n_heads", 1) != 0, -len(set(sizes.values()))
+
+    ladder = [Choice(lengths | widths | _TOY_REST) for lengths in _TOY_LENGTHS for widths in _TOY_WIDTHS]
+    ladder.sort(key=misfit)
+    return [Choice(choice.sizes, ties) for ties in _TIES for choice in ladder]

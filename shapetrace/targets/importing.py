@@ -104,7 +104,7 @@ def _provides(folder: Path, module: str, importer: Path) -> bool:
     is_file = place.with_suffix(".py").is_file() and place.with_suffix(".py") != importer
     if not (is_file or any(place.glob("*.py"))) or top in sys.stdlib_module_names:
         return False
-    # A package's member, or a bare folder, that is named like an installed library is not what the import means.
+    # An import means the installed library, not a package's member or a bare folder of the same name.
     is_bare = not (is_file or (place / "__init__.py").exists())
     return not ((is_bare or (folder / "__init__.py").exists()) and _is_installed(top))
 
@@ -216,7 +216,8 @@ def _explaining(name: str) -> Iterator[dict[str, BaseException]]:
         raise
     except SystemExit:
         raise UsageError(
-            f"{name} exits while it is imported. If it is a script, use: shapetrace watch --class NAME -- {name}"
+            f"{name} exits while it is imported. "
+            f"If it is a script, use: shapetrace watch --class NAME -- {name}"
         ) from None
     except Exception as error:
         # A name that is missing from a forgiven package is explained by that package's own error.
@@ -229,10 +230,7 @@ def _explaining(name: str) -> Iterator[dict[str, BaseException]]:
 
 
 def explain_failure(error: BaseException) -> str:
-    if (
-        isinstance(error, ModuleNotFoundError)
-        and error.name
-        and error.name.partition(".")[0] not in sys.modules
-    ):
-        return f"{describe(error)}. Install the package that provides it, as in: pip install {error.name.partition('.')[0]}"
+    package = (error.name or "").partition(".")[0] if isinstance(error, ModuleNotFoundError) else ""
+    if package and package not in sys.modules:
+        return f"{describe(error)}. Install the package that provides it, as in: pip install {package}"
     return f"{describe(error)}."

@@ -91,7 +91,7 @@ def make_inputs(
                 spec = replace(spec, dims=names_that_hold(usual_dims or (), tuple(tensor.shape), sizes))
             elif spec.shape(sizes) != tensor.shape:
                 raise spec.error(f"the file holds {tuple(tensor.shape)}, not {spec.shape(sizes)}.")
-        elif spec.dims is None:
+        elif spec.is_none:
             inputs.values[name] = None
             continue
         else:

@@ -126,7 +126,7 @@ def assemble(
     *,
     fresh: bool,
 ) -> Prepared:
-    """Give a built model its weights, mode, device and inputs. `fresh`: its weights are known to be random."""
+    """Give a built model its weights, mode, device and inputs. `fresh`: it was newly initialised."""
     inputs = make_inputs(model, usual_inputs, request.inputs, settings, request.seed, request.device)
     prepared = Prepared(request.run_name(name), model, inputs, settings, request)
     has_values = request.device != "meta"

@@ -48,7 +48,7 @@ def _quietly() -> Iterator[None]:
 
 
 def try_out(attempt: Callable[[], object], device: str, train: bool) -> Place | None:
-    """None if `attempt` runs, or else where it failed. A failure that no other size can cure passes as None."""
+    """None if `attempt` runs, or else where it failed. A failure that no size can cure is None too."""
     try:
         with _quietly(), torch.set_grad_enabled(train), _Trial(device):
             attempt()

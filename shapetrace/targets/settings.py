@@ -46,25 +46,25 @@ def parse_value(text: str) -> Any:
         return text
 
 
-def read_config(path: Path) -> dict[str, Any]:
+def read_config(path: Path, option: str = "--config ") -> dict[str, Any]:
     import tomllib
 
     parsers = {".yaml": _parse_yaml, ".yml": _parse_yaml, ".json": json.loads, ".toml": tomllib.loads}
     parse: Any = parsers.get(path.suffix.lower())
     if parse is None:
-        raise UsageError(f"--config {path}: expected a .yaml, .yml, .json or .toml file.")
+        raise UsageError(f"{option}{path}: expected a .yaml, .yml, .json or .toml file.")
     try:
         config = parse(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
-        raise UsageError(f"--config {path}: {error.strerror}.") from None
+        raise UsageError(f"{option}{path}: {error.strerror}.") from None
     except UnicodeDecodeError:
-        raise UsageError(f"--config {path} is not UTF-8 text. Save it as UTF-8.") from None
+        raise UsageError(f"{option}{path} is not UTF-8 text. Save it as UTF-8.") from None
     except ValueError as error:
-        raise UsageError(f"--config {path} is malformed: {one_line(error)}.") from None
+        raise UsageError(f"{option}{path} is malformed: {one_line(error)}.") from None
     if config is None:
         return {}
     if not isinstance(config, dict):
-        raise UsageError(f"--config {path} must map names to values, as in `seq_len: 96`.")
+        raise UsageError(f"{option}{path} must map names to values, as in `seq_len: 96`.")
     return {str(key): value for key, value in config.items()}
 
 
@@ -148,6 +148,20 @@ class Settings:
             raise UsageError(
                 f"{key} must be at least {lowest}, not {self.given[key]}. Correct it with --set {key}=N."
             )
+
+    def require_like(self, defaults: Mapping[str, Any]) -> None:
+        """Catch a value that cannot be what its default is. Research code is loose about the rest."""
+        self.require_at_least("B", 1)
+        for key, default in defaults.items():
+            value = self.given.get(key)
+            if value is None:
+                continue
+            if isinstance(default, bool) and not isinstance(value, int):
+                self.require_kind(key, bool)
+            elif isinstance(default, int | float) and isinstance(value, str):
+                self.require_kind(key, type(default))
+            elif isinstance(default, list | tuple):
+                self.require_kind(key, list)
 
     def unused(self) -> list[str]:
         """The settings that the user gave and that had no effect."""

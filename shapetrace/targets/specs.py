@@ -36,7 +36,7 @@ _FILE = re.compile(r"(.+\.(?:npy|pt|pth))(?::([^:/\\]*))?", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class Spec:
-    """One input as the user described it. With neither `dims` nor `file`, the input is None."""
+    """One input as the user described it."""
 
     option: str  # as typed, for messages
     dims: tuple[str, ...] | None = None  # numbers, or expressions over size names
@@ -44,6 +44,10 @@ class Spec:
     bounds: tuple[str, str] | None = None
     file: Path | None = None
     sizes: dict[str, int] = field(default_factory=dict)  # defined in place, as in B,T=16
+
+    @property
+    def is_none(self) -> bool:
+        return self.dims is None and self.file is None
 
     def error(self, problem: str) -> UsageError:
         return UsageError(f"{self.option}: {problem}")

@@ -33,8 +33,8 @@ def _read(path: Path, option: str) -> Any:
         return torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError:
         raise UsageError(
-            f"{option}: the file is damaged or holds Python objects, which are not loaded because they can run "
-            "code. Save only tensors, as with torch.save(model.state_dict(), FILE)."
+            f"{option}: the file is damaged or holds Python objects, which could run code and are not "
+            "loaded. Save only tensors, as with torch.save(model.state_dict(), FILE)."
         ) from None
     except Exception as error:  # each reader has its own errors for a damaged file
         raise UsageError(
@@ -65,7 +65,8 @@ def load_weights(model: Any, path: Path) -> list[Notice]:
         )
     if not stored.keys() & own.keys():
         raise UsageError(
-            f"{option}: none of its keys fit this model. It has {some_of(stored, 3)}; the model has {some_of(own, 3)}."
+            f"{option}: none of its keys fit this model. "
+            f"It has {some_of(stored, 3)}; the model has {some_of(own, 3)}."
         )
     misfits = [
         f"{key} is {tuple(tensor.shape)} in the file and {tuple(own[key].shape)} in the model"

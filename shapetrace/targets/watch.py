@@ -111,7 +111,7 @@ def _print_traceback(error: BaseException) -> None:
     traceback.print_exception(type(error), error, start)
 
 
-def _module_classes(base: type = nn.Module) -> Iterator[type]:
+def _module_classes(base: type[nn.Module] = nn.Module) -> Iterator[type]:
     for kind in base.__subclasses__():
         yield kind
         yield from _module_classes(kind)
@@ -122,7 +122,7 @@ def _file_stem(kind: type) -> str:
 
 
 class _Watcher:
-    """Wraps `__init__` and `forward` of the classes that match, from their definition until the wanted call."""
+    """Wraps `__init__` and `forward` of each class that matches, until the wanted call."""
 
     def __init__(self, watch: Watch) -> None:
         self.watch = watch
@@ -138,7 +138,7 @@ class _Watcher:
     @contextmanager
     def waiting(self) -> Iterator[None]:
         def on_definition(kind: type, /, **options: Any) -> None:
-            super(nn.Module, kind).__init_subclass__(**options)  # type: ignore[arg-type]
+            super(nn.Module, kind).__init_subclass__(**options)  # type: ignore[misc]
             self._wrap(kind)
 
         def on_any_call(module: nn.Module, args: Any) -> None:
@@ -260,21 +260,20 @@ class _Watcher:
         )
 
     def what_was_called(self) -> str:
-        name = self.watch.class_name
+        name, wanted = self.watch.class_name, self.watch.call
         if self.calls:
-            return f"{name} was called only {self.calls} of {self.watch.call} times. Use --call {self.calls} or less."
-        own = [kind for kind in self._called if not kind.__module__.startswith("torch.")] or self._called
-        names = list(
-            dict.fromkeys(
-                f"{_file_stem(k)}.Model"
-                if k.__name__ == "Model" and k.__module__ != "__main__"
-                else k.__name__
-                for k in own
-            )
-        )
+            return f"{name} was called {self.calls} times, not {wanted}. Use --call {self.calls} or less."
+        own = [kind for kind in self._called if not kind.__module__.startswith("torch.")]
+        names = list(dict.fromkeys(map(_spelling, own or self._called)))
         if not names:
             return f"{name} was never called, nor was any other nn.Module."
-        return f"{name} was never called.{did_you_mean(name, names)} Give --class one of those that were: {some_of(names, 40)}."
+        hint = did_you_mean(name, names)
+        return f"{name} was never called.{hint} Give --class one of those that were: {some_of(names, 40)}."
+
+
+def _spelling(kind: type) -> str:
+    is_generic = kind.__name__ == "Model" and kind.__module__ != "__main__"
+    return f"{_file_stem(kind)}.Model" if is_generic else kind.__name__
 
 
 def _is_not_ours(function: Any) -> bool:
