@@ -1,12 +1,22 @@
 """The recorder's one door to axis naming."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from types import FrameType
 from typing import Any
 
 import torch
 
-from shapetrace.schema import Call, Op, Run, Tensor
+from shapetrace.capture.axes import built, polynomials
+from shapetrace.capture.axes.built import Axes, Settings
+from shapetrace.capture.axes.facts import Solver
+from shapetrace.capture.axes.following import Follower, Outcome, unknown_axes
+from shapetrace.capture.axes.inputs import InputNames
+from shapetrace.capture.axes.naming import Naming
+from shapetrace.capture.axes.polynomials import Expr, Symbol, unknown
+from shapetrace.capture.axes.reader import Reader
+from shapetrace.capture.axes.sizes import active, size_of
+from shapetrace.capture.axes.stock import stock_weight_axes
+from shapetrace.schema import Call, Op, Product, Run, Tensor
 
 
 class AxisTracker:
@@ -14,30 +24,138 @@ class AxisTracker:
 
     def __init__(self, run: Run, model: object) -> None:
         self.run = run
+        self.record_of: Callable[[torch.Tensor], Tensor | None] = lambda tensor: None
+        self._axes: dict[int, Axes] = {}
+        self._shapes: dict[Axes, torch.Size] = {}
+        self._settings = settings = Settings(of_run=True)
+        self._sources: dict[Settings, None] = {}
+        self._foreign: dict[Symbol, Expr] = {}
+        self._calls: dict[int, Call] = {}  # by the id of its frame, the last call to assign a number
+        if isinstance(model, torch.nn.Module):
+            for source in built.settings_behind(model.modules()):
+                self._include(source)
+        self._inputs = InputNames(settings)
+        self._reader = Reader(self._axes_of_tensor, settings.variables)
+        self._follower = Follower(self._reader, settings.equations)
+        self._outside = active.reader, built.naming.settings, built.naming.in_use
+        active.reader, built.naming.settings, built.naming.in_use = self._reader, settings, True
+
+    def _include(self, source: Settings) -> None:
+        if source not in self._sources:
+            self._sources[source] = None
+            for name, symbol in source.symbols.items():
+                self._settings.symbols.setdefault(name, symbol)
+            self._settings.equations.update(source.equations)
+            self._settings.variables.update(source.variables)
+
+    def _axes_of(self, record: Tensor) -> Axes:
+        axes = self._axes.get(record.id)
+        if axes is None:
+            axes = self._axes[record.id] = unknown_axes(record.shape)
+        return axes
+
+    def _axes_of_tensor(self, tensor: torch.Tensor) -> Axes | None:
+        record = self.record_of(tensor)
+        return self._axes_of(record) if record else None
 
     def name_inputs(self, axes: Mapping[str, Any], inputs: Mapping[str, list[Tensor]]) -> None:
         """At the start of a root call. `inputs` has every parameter, also those that hold no tensor."""
+        self._axes.update(self._inputs.resolve(axes, inputs))
 
     def adopt(self, record: Tensor, owner: torch.nn.Module | None, attribute: str | None) -> None:
         """A tensor that no op made: `owner.attribute`, or one of unknown origin."""
+        if owner is None or attribute is None:
+            return
+        axes = None
+        if notes := built.notes_on(owner):
+            self._include(notes.settings)
+            axes = notes.weights.get(attribute)
+        if axes is None or tuple([size.value for size in axes]) != record.shape:
+            axes = stock_weight_axes(owner, attribute, record.shape)
+        if axes is not None:
+            self._axes[record.id] = axes
 
     def inherit(self, record: Tensor, previous: int) -> None:
         """A new version or alias of tensor `previous`, with the same shape."""
+        self._axes[record.id] = self._axes_of(self.run.tensors[previous])
 
     def shape(self, record: Tensor) -> torch.Size:
         """What the model gets for `.shape` and `.size()`."""
-        return torch.Size(record.shape)
+        axes = self._axes.get(record.id) or self._axes_of(record)
+        shape = self._shapes.get(axes)
+        if shape is None:
+            shape = self._shapes[axes] = torch.Size([size_of(size) for size in axes])
+        return shape
 
-    def apply(self, op: Op, args: tuple, kwargs: dict, operands: list[torch.Tensor], frame: FrameType) -> None:
+    def apply(
+        self, op: Op, args: tuple, kwargs: dict, operands: list[torch.Tensor], frame: FrameType
+    ) -> None:
         """After every op, failed and opaque ones too. `operands` are the objects behind `op.inputs`.
 
         `frame` is the innermost Python frame, which may be torch's.
         """
+        outputs = op.outputs
+        if op.opaque or not (outputs or op.error is not None):
+            return
+        tensors, known = self.run.tensors, self._axes
+        inputs = [known.get(tensor) or self._axes_of(tensors[tensor]) for tensor in op.inputs]
+        shapes = [tensors[tensor].shape for tensor in outputs]
+        outcome = self._follower.follow(op.name, args, kwargs, operands, inputs, shapes, frame)
+        for tensor, axes in zip(outputs, outcome.axes):
+            known[tensor] = axes
+        op.action = outcome.action
+        if outcome.costs or outcome.clashes:
+            _refer(op, outcome)
 
     def see_variable(self, call: Call, name: str, value: int, frame: FrameType) -> None:
         """Inside the trace function, after a line of the model assigned an int to a variable."""
+        if self._calls.get(id(frame)) is not call:
+            self._calls[id(frame)] = call
+            self._reader.enter(frame)
+        self._reader.assigned(frame, call.lines[-1], name, value)
+
+    def _meaning(self, symbol: Symbol) -> Expr:
+        """A size that a cache kept from another model, or from an earlier run, has no name in this one."""
+        owner = symbol.owner
+        if not isinstance(owner, Settings):
+            return symbol.expr
+        is_own = owner is self._settings or owner in self._sources
+        if is_own or not (owner.of_run or owner.is_spent):
+            current = self._settings.symbols.setdefault(symbol.name, symbol)
+            if current.value == symbol.value:
+                return current.expr
+        if symbol not in self._foreign:
+            self._foreign[symbol] = unknown(symbol.value)
+        return self._foreign[symbol]
 
     def finish(self) -> None:
         """Fill in every tensor's `axes`, and the run's `sizes` and `abbreviations`."""
-        for tensor in self.run.tensors:
-            tensor.axes = (None,) * len(tensor.shape)
+        active.reader, built.naming.settings, built.naming.in_use = self._outside
+        run, settings = self.run, self._settings
+        names: dict[Axes, tuple[str | None, ...]] = {}
+        if settings.symbols:
+            solver = Solver(self._meaning)
+            solver.learn(settings.equations)
+            naming = Naming(solver, settings.variables, [*self._inputs.order, *settings.symbols])
+            distinct = dict.fromkeys(self._axes.values())
+            text = naming.texts(dict.fromkeys([size for axes in distinct for size in axes])).__getitem__
+            names = {axes: tuple(map(text, axes)) for axes in distinct}
+            run.sizes, run.abbreviations = naming.legend(self._inputs.given)
+        for tensor in run.tensors:
+            tensor.axes = names.get(self._axes.get(tensor.id, ())) or (None,) * len(tensor.shape)
+        # A cached size keeps its owner alive, which need not keep all that the run learned.
+        for learned in (settings.equations, settings.variables):
+            learned.clear()
+        polynomials.forget()
+
+
+def _refer(op: Op, outcome: Outcome) -> None:
+    """A rule counts operands by position; the records refer to tensors by id."""
+    ids = (*op.inputs, *op.outputs[:1])
+    op.multiply_adds = tuple(
+        [
+            Product(tuple([(ids[place], axis) for place, axis in places]), factor)
+            for places, factor in outcome.costs
+        ]
+    )
+    op.clashes = tuple(((ids[a[0]], a[1]), (ids[b[0]], b[1])) for a, b in outcome.clashes)

@@ -1,0 +1,70 @@
+"""What was learned while models were built. It is kept beside the modules, so that they stay as they are."""
+
+import threading
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import torch
+from torch.utils.weak import WeakIdKeyDictionary
+
+from shapetrace.capture.axes.facts import Equations
+from shapetrace.capture.axes.polynomials import Expr, Symbol, atoms_within
+from shapetrace.capture.axes.sizes import Size
+
+Axes = tuple[Expr, ...]
+Variables = dict[tuple[str, Expr], None]
+"""The source's own names for sizes, as an ordered set."""
+
+
+@dataclass(eq=False)
+class Settings:
+    """The sizes that were named for one construction, and what its constructors made of them."""
+
+    symbols: dict[str, Symbol] = field(default_factory=dict)
+    equations: Equations = field(default_factory=dict)
+    variables: Variables = field(default_factory=dict)
+    of_run: bool = False  # they last for one recording, and include the names of its inputs
+    is_spent: bool = False  # a model has been built from them
+
+
+@dataclass
+class ModuleNotes:
+    settings: Settings
+    weights: dict[str, Axes] = field(default_factory=dict)
+    numbers: dict[str, dict[int, Expr]] = field(default_factory=dict)  # per attribute, its plain ints
+    lengths: dict[str, Expr] = field(default_factory=dict)  # of attributes that are lists
+
+
+NOTES: WeakIdKeyDictionary = WeakIdKeyDictionary()
+
+
+def notes_on(module: object) -> ModuleNotes | None:
+    return NOTES.get(module) if isinstance(module, torch.nn.Module) else None
+
+
+class _Naming(threading.local):
+    """Per thread, the settings that `named` adds to."""
+
+    def __init__(self) -> None:
+        self.settings = Settings()
+        self.in_use = False  # a model is being built from them, or recorded
+
+
+naming = _Naming()
+
+
+def settings_behind(modules: Iterable[torch.nn.Module]) -> dict[Settings, None]:
+    """Whose names the modules may carry, outermost first. A copy has no notes, but still holds the sizes."""
+    found: dict[Settings, None] = {}
+    seen: set[Expr] = set()
+    for module in modules:
+        if notes := NOTES.get(module):
+            found[notes.settings] = None
+        for value in vars(module).values():
+            if type(value) is Size and value.expr not in seen:
+                seen.add(value.expr)
+                owners = (atom.owner for atom in atoms_within(value.expr) if isinstance(atom, Symbol))
+                found.update(
+                    {owner: None for owner in owners if isinstance(owner, Settings) and not owner.of_run}
+                )
+    return found

@@ -1,0 +1,142 @@
+"""How many items a list has, by the source that made it.
+
+`cat([x for _ in range(n)])` and `cat([x, x, x])` reach torch alike, but only one is three times as long as `x`
+at any `n`.
+"""
+
+import ast
+from collections.abc import Callable
+from types import FrameType
+
+import torch
+
+from shapetrace import syntax
+from shapetrace.capture.axes import callers, rounding, sites
+from shapetrace.capture.axes.built import Axes, notes_on
+from shapetrace.capture.axes.evaluation import Evaluator, Unreadable, is_one_of
+from shapetrace.capture.axes.polynomials import ONE, ZERO, Expr, product, total, unknown
+
+_SAME_LENGTH = (list, tuple, reversed, sorted, enumerate, torch.nn.ModuleList, torch.nn.ParameterList)
+_JUMPS = (ast.Break, ast.Continue, ast.Return)
+
+
+class Counting(Evaluator):
+    def __init__(self, axes_of: Callable[[torch.Tensor], Axes | None]) -> None:
+        super().__init__(axes_of)
+        self.following: set[tuple[ast.AST, str]] = (
+            set()
+        )  # names being followed, which may refer to themselves
+
+    def count(self, frame: FrameType, actual: int) -> Expr:
+        """The length of the list that the frame is passing to an op as its first argument."""
+        arguments = sites.arguments_of(sites.site_of(frame).node)
+        return self.checked_length(arguments[0], frame, actual) if arguments else unknown(actual)
+
+    def checked_length(self, node: ast.expr, frame: FrameType, actual: int) -> Expr:
+        try:
+            length = self.length(node, frame)
+        except (Unreadable, ArithmeticError):
+            return unknown(actual)
+        return length if length.value == actual else unknown(actual)
+
+    def length(self, node: ast.expr, frame: FrameType) -> Expr:
+        match node:
+            case ast.Tuple(elts=items) | ast.List(elts=items):
+                return total(
+                    self.length(n.value, frame) if isinstance(n, ast.Starred) else ONE for n in items
+                )
+            case ast.ListComp(generators=loops) | ast.GeneratorExp(generators=loops):
+                if not any(loop.ifs for loop in loops):
+                    return product(self.length(loop.iter, frame) for loop in loops)
+            case ast.BinOp(op=ast.Add()):
+                return self.length(node.left, frame) + self.length(node.right, frame)
+            case ast.BinOp(op=ast.Mult()):
+                items_first = not isinstance(node.right, ast.List | ast.Tuple)
+                sequence, times = (node.left, node.right) if items_first else (node.right, node.left)
+                return self.length(sequence, frame) * self.whole(times, frame)
+            case ast.Call():
+                return self._length_of_call(node, frame)
+            case ast.Name() | ast.Attribute() | ast.Subscript():
+                return self._length_of_held(node, frame)
+        raise Unreadable
+
+    def _length_of_call(self, node: ast.Call, frame: FrameType) -> Expr:
+        function = self.peek(node.func, frame)
+        if is_one_of(function, _SAME_LENGTH):
+            return self.length(node.args[0], frame) if node.args else ZERO
+        if function is zip and node.args:
+            length = self.length(node.args[0], frame)
+            for other in node.args[1:]:
+                length = rounding.minimum(length, self.length(other, frame))
+            return length
+        if function is range:
+            bounds = [self.whole(argument, frame) for argument in node.args]
+            start, stop, step = (ZERO, *bounds, ONE) if len(bounds) == 1 else (*bounds, ONE)[:3]
+            return rounding.ceil_divide(stop - start, step)
+        raise Unreadable
+
+    def _length_of_held(self, node: ast.Name | ast.Attribute | ast.Subscript, frame: FrameType) -> Expr:
+        held = self.peek(node, frame)
+        if isinstance(held, torch.Tensor):
+            if axes := self._axes_of(held):
+                return axes[0]
+            raise Unreadable
+        if type(held) not in (list, tuple, torch.nn.ModuleList, torch.nn.ParameterList, torch.nn.Sequential):
+            raise Unreadable
+        length = None
+        if isinstance(node, ast.Attribute) and (notes := notes_on(self.peek(node.value, frame))):
+            length = notes.lengths.get(node.attr)
+        if length is None and (isinstance(node, ast.Name) or frame.f_code.co_name == "__init__"):
+            length = self._length_as_written(node, frame)
+        if length is None or length.value != len(held):
+            raise Unreadable
+        return length
+
+    def _length_as_written(self, node: ast.expr, frame: FrameType) -> Expr | None:
+        function, name = sites.function_of(frame), syntax.dotted(node)
+        if function is None or name is None or (node, name) in self.following:
+            return None
+        self.following.add((node, name))
+        try:
+            return self._follow(function, node, name, frame)
+        finally:
+            self.following.remove((node, name))
+
+    def _follow(self, function: syntax.Function, node: ast.expr, name: str, frame: FrameType) -> Expr | None:
+        bindings, changes = sites.uses_of(function, node, name)
+        # `parts = torch.cat(parts)` comes after the list is complete.
+        around = set(sites.ancestors(function, node))
+        place = (node.lineno, node.col_offset)
+        made = [b for b in bindings if b.statement not in around and _start(b.statement) < place]
+        if isinstance(node, ast.Attribute) and not made:
+            made = bindings
+        if not made and not changes and callers.is_parameter(name, frame):
+            caller, nodes, certain = callers.arguments_for(name, frame)
+            return self.length(nodes[0], caller) if caller and certain and len(nodes) == 1 else None
+        if len(made) != 1 or not made[0].whole or made[0].value is None:
+            return None
+        outside = set(sites.ancestors(function, made[0].statement))
+        added = [self._appended(function, change, outside, around, frame) for change in changes]
+        return total([self.length(made[0].value, frame), *added])
+
+    def _appended(
+        self, function: syntax.Function, change: ast.Call, outside: set, around_use: set, frame: FrameType
+    ) -> Expr:
+        """How many items one `append` has added: one for each round of the loops that hold it alone."""
+        if not isinstance(change.func, ast.Attribute) or change.func.attr != "append":
+            raise Unreadable
+        rounds = ONE
+        for outer in sites.ancestors(function, change):
+            if outer in outside:
+                break
+            if isinstance(outer, ast.For) and outer not in around_use:
+                if any(isinstance(inner, _JUMPS) for inner in ast.walk(outer)):
+                    raise Unreadable
+                rounds *= self.length(outer.iter, frame)
+            elif not isinstance(outer, ast.Expr | ast.With):
+                raise Unreadable
+        return rounds
+
+
+def _start(node: ast.AST) -> tuple[int, int]:
+    return getattr(node, "lineno", 0), getattr(node, "col_offset", 0)

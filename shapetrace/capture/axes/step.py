@@ -1,0 +1,270 @@
+"""One op as its rule sees it, and what the rule says about it."""
+
+import enum
+from collections.abc import Callable, Sequence
+from types import FrameType
+from typing import Any
+
+import torch
+
+from shapetrace.capture.axes import sites
+from shapetrace.capture.axes.built import Axes
+from shapetrace.capture.axes.evaluation import Ratio, Unreadable, is_plain
+from shapetrace.capture.axes.facts import Equations
+from shapetrace.capture.axes.polynomials import ONE, Expr, constant, unknown
+from shapetrace.capture.axes.reader import Reader, plain_ints
+from shapetrace.capture.axes.sizes import Size
+from shapetrace.capture.code import Role, describe_frame
+from shapetrace.schema import Family
+
+Place = tuple[int, int]
+"""An operand's position among the op's tensors, and one of its axes."""
+Links = tuple[int | None, ...]
+Result = Sequence[Expr | None] | list[Axes] | None
+"""The axes of every output, or a list of them per output. None stands for a size that depends on the data."""
+
+SAME: list[Links] = [tuple(range(rank)) for rank in range(65)]
+"""By rank, the links of an operand whose axes all stay where they are."""
+
+
+class Step:
+    __slots__ = (
+        "_equations", "_frame", "_reader", "along", "args", "clashes", "costs", "family", "inputs", "kwargs",
+        "links", "name", "operands", "shapes",
+    )  # fmt: skip
+
+    def __init__(self, reader: Reader, equations: Equations) -> None:
+        self._reader = reader
+        self._equations = equations
+
+    def begin(
+        self,
+        name: str,
+        args: tuple,
+        kwargs: dict,
+        operands: list[torch.Tensor],
+        inputs: list[Axes],
+        shapes: list[tuple[int, ...]],
+        frame: FrameType,
+    ) -> None:
+        self.name = name
+        self.args = args
+        self.kwargs = kwargs
+        self.operands = operands
+        self.inputs = inputs
+        self.shapes = shapes  # of the outputs; empty if the op failed
+        self._frame = frame
+        self.links: list[Links | None] = [None] * len(inputs)
+        self.along: list[tuple[int, ...]] = [()] * len(inputs)
+        self.costs: tuple[tuple[tuple[Place, ...], int], ...] = ()  # a place of -1 is the first output
+        self.clashes: tuple[tuple[Place, Place], ...] = ()
+        self.family: Family
+
+    def end(self) -> None:
+        """Let go of the tensors."""
+        self.args = self.kwargs = self.operands = self._frame = None  # type: ignore[assignment]
+
+    def arg(self, position: int, name: str, default: Any = None) -> Any:
+        value = self.args[position] if position < len(self.args) else self.kwargs.get(name)
+        return default if value is None else value
+
+    def dim(self, position: int, default: Any = None) -> Any:
+        """The `dim` argument, which torch also takes as `axis`."""
+        value = self.arg(position, "dim")
+        return self.kwargs.get("axis", default) if value is None else value
+
+    def spread(self, position: int, *names: str) -> Sequence[Any]:
+        """Numbers that may be given one by one or as one sequence."""
+        values = self.args[position:] or [self.kwargs[name] for name in names if name in self.kwargs]
+        return values[0] if len(values) == 1 and isinstance(values[0], tuple | list) else values
+
+    def place(self, position: int, name: str) -> int | None:
+        """Where a tensor argument is among the operands."""
+        tensor = self.arg(position, name)
+        if not isinstance(tensor, torch.Tensor):
+            return None
+        operands = self.operands
+        if position < len(operands) and operands[position] is tensor:
+            return position
+        places = [place for place, operand in enumerate(operands) if operand is tensor]
+        return next((place for place in places if self.links[place] is None), places[-1])
+
+    def need(self, position: int, name: str) -> int:
+        place = self.place(position, name)
+        if place is None:
+            raise LookupError(name)
+        return place
+
+    def link(self, place: int, links: Sequence[int | None], along: Sequence[int] = ()) -> None:
+        self.links[place] = tuple(links)
+        self.along[place] = tuple(along)
+
+    def keep(self, along: Sequence[int] = (), place: int = 0) -> Axes:
+        """Say that an operand's axes stay in place, and return them."""
+        axes = self.inputs[place]
+        self.links[place] = SAME[len(axes)]
+        self.along[place] = tuple(along)
+        return axes
+
+    def cost(self, *places: Place, factor: int = 1) -> None:
+        self.costs += ((places, factor),)
+
+    def equate(self, left: Expr, right: Expr) -> None:
+        if left is not right and self.shapes and left.value == right.value:
+            self._equations[left, right] = None
+
+    def agree(self, first: Place, second: Place) -> Expr:
+        """Two axes that the op needs to be equal. Returns the one that makes the better name."""
+        left, right = self.inputs[first[0]][first[1]], self.inputs[second[0]][second[1]]
+        if left is right:
+            return left
+        if left.value != right.value:
+            self.clash(first, second)
+            return left
+        self.equate(left, right)
+        return better(left, right)
+
+    def clash(self, first: Place, second: Place) -> None:
+        pair = [(place, axis % len(self.inputs[place])) for place, axis in (first, second)]
+        self.clashes += ((pair[0], pair[1]),)
+
+    def meet(self, places: Sequence[Place]) -> Expr:
+        """The size of axes that are broadcast together."""
+        best, first = ONE, places[0]
+        for place in places:
+            size = self.inputs[place[0]][place[1]]
+            if size is best or size is ONE:
+                continue
+            if best is ONE or (best.value == 1 and size.value != 1):
+                best, first = size, place
+            elif size.value == best.value != 1:
+                self.equate(best, size)
+                best = better(best, size)
+            elif size.value != 1:
+                self.clash(first, place)
+            elif best.value == 1:
+                best = _either_one(best, size)
+        return best
+
+    def broadcast(self, places: Sequence[int], trailing: int = 0) -> Axes:
+        """The operands' axes broadcast together, leaving out the last `trailing` of each. Links them."""
+        ranks = [max(len(self.inputs[place]) - trailing, 0) for place in places]
+        rank = max(ranks)
+        for place, own in zip(places, ranks):
+            self.links[place] = SAME[rank][rank - own :]
+        return tuple(
+            self.meet([(place, axis - rank + own) for place, own in zip(places, ranks) if axis >= rank - own])
+            for axis in range(rank)
+        )
+
+    def size(self, value: Any, fixed: str | None = None) -> Expr:
+        """An argument that is a size. `fixed` names the attribute of a stock layer that it would come from."""
+        if type(value) is Size:
+            return value.expr
+        if not is_plain(value):
+            if isinstance(value, torch.Tensor) and value.is_meta:
+                raise LookupError("no value")
+            return unknown(int(value), computed=True)
+        value = int(value)
+        frame, in_layer = self._caller()
+        if in_layer:
+            if fixed:
+                return self._reader.attribute(frame.f_locals.get("self"), fixed, value, fixed=True)
+        elif (written := sites.site_of(frame).literals.get(value)) and written >= self._occurrences(value):
+            return constant(value)
+        # Torch's Python functions pass their defaults on as if the caller had given them.
+        return self._reader.argument(value, frame, default=frame is not self._frame and value in (0, 1))
+
+    def sizes(self, value: Any, count: int, fixed: str | None = None) -> list[Expr]:
+        """An argument that is one size for all of `count` axes, or one for each."""
+        values = value if isinstance(value, tuple | list) else (value,)
+        if len(values) == 1 or all(other is values[0] for other in values):
+            return [self.size(values[0], fixed)] * count
+        return [self.size(each, fixed) for each in values]
+
+    def option(self, position: int, name: str, count: int, default: int) -> list[Expr]:
+        """A window's stride, padding or the like."""
+        value = self.arg(position, name)
+        return [constant(default)] * count if value is None else self.sizes(value, count, name)
+
+    def scale(self, factor: Any) -> Ratio:
+        """An argument that may be a float, as a numerator and a denominator."""
+        if not isinstance(factor, float):
+            return self.size(factor), ONE
+        frame, in_layer = self._caller()
+        try:
+            return self._reader.scale(factor, frame, stock=in_layer)
+        except Unreadable:
+            above, below = factor.as_integer_ratio()
+            return unknown(above), constant(below)
+
+    def count(self, actual: int) -> Expr:
+        """How many tensors the first argument holds."""
+        return self._reader.count(self._caller()[0], actual)
+
+    def _caller(self) -> tuple[FrameType, bool]:
+        """The frame that chose the arguments, and whether it is that of a stock layer at work."""
+        frame = self._frame
+        while (part := _PARTS.get(id(frame.f_code)) or _part_of(frame)) is _Part.RELAY and frame.f_back:
+            frame = frame.f_back
+        return frame, part is _Part.LAYER
+
+    def _occurrences(self, value: int) -> int:
+        return (plain_ints(self.args) + plain_ints(list(self.kwargs.values()))).count(value)
+
+
+class _Part(enum.Enum):
+    AUTHOR = enum.auto()
+    LAYER = enum.auto()
+    RELAY = enum.auto()  # torch's and einops' functions only hand arguments on
+
+
+_PARTS: dict[int, _Part] = {}
+
+
+def _part_of(frame: FrameType) -> _Part:
+    info = describe_frame(frame)
+    module = info.module
+    if module.startswith(("torch.nn.modules.", "einops.layers.")):
+        part = _Part.AUTHOR if info.role is Role.STOCK or info.code.co_name == "__init__" else _Part.LAYER
+    else:
+        relays = (
+            module.startswith(("torch.", "einops.", "shapetrace.capture.")) and info.role is not Role.STOCK
+        )
+        part = _Part.RELAY if relays else _Part.AUTHOR
+    _PARTS[id(frame.f_code)] = part
+    return part
+
+
+def better(left: Expr, right: Expr) -> Expr:
+    """Of two equal sizes, the one that a reader would rather see; the first, if there is nothing in it."""
+    if left.has_unknown != right.has_unknown:
+        return right if left.has_unknown else left
+    if left.is_constant != right.is_constant:
+        return right if left.is_constant else left
+    return right if right.weight < left.weight else left
+
+
+def _either_one(left: Expr, right: Expr) -> Expr:
+    """Two axes that are both 1 now. At other sizes either may be the one that is broadcast."""
+    if left.has_unknown != right.has_unknown and min(left.weight, right.weight) == 1 == max(
+        left.weight, right.weight
+    ):
+        return better(left, right)
+    return unknown(1)
+
+
+def axes_from(dims: Any, rank: int) -> tuple[int, ...]:
+    """A `dim` argument as sorted axes. None and () mean all of them."""
+    if dims is None or (isinstance(dims, tuple | list) and not dims) or not rank:
+        return tuple(range(rank))
+    if isinstance(dims, tuple | list):
+        return tuple(sorted([int(dim) % rank for dim in dims]))
+    return (int(dims) % rank,)
+
+
+def replaced(axes: Axes, axis: int, *sizes: Any) -> Axes:
+    return (*axes[:axis], *sizes, *axes[axis + 1 :])
+
+
+Rule = Callable[[Step], Result]
