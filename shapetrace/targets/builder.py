@@ -26,7 +26,7 @@ class _Failure(NamedTuple):
 class Builder:
     def __init__(self, factory: Any, request: Request) -> None:
         self.factory, self.request = factory, request
-        self.stated = own_defaults(factory, Settings(request.settings, request.config))
+        self.stated = own_defaults(factory, request.new_settings())
         is_class = isinstance(factory, type)
         self._is_forecaster = is_class and bool(forecasting.input_roles(factory))
         # What a factory returns cannot be seen in advance, so it may turn out to be a forecaster.
@@ -34,7 +34,7 @@ class Builder:
 
     def settings(self, choice: Choice) -> Settings:
         """The usual defaults, under the factory's own, under the chosen sizes, under what the user gave."""
-        settings = Settings(self.request.settings, self.request.config)
+        settings = self.request.new_settings()
         settings.require_like(own_defaults(self.factory, settings))
         if not self._gets_usual_settings:
             settings.defaults |= self.stated
@@ -55,7 +55,7 @@ class Builder:
         return settings
 
     def _follows_a_leader(self, key: str) -> bool:
-        """Whether `key` is a synonym whose default says the same as its leader's, as c_out=7 and enc_in=7 do."""
+        """Whether `key` is a synonym with the same default as its leader, like c_out=7 beside enc_in=7."""
         leader = forecasting.SYNONYMS.get(key)
         return leader in self.stated and self.stated[leader] == self.stated[key]
 

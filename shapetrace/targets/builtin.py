@@ -21,7 +21,7 @@ from shapetrace.targets.specs import parse_spec
 
 def prepare_built_in(request: Request) -> Prepared:
     entry = BUILT_INS[request.target]
-    settings = Settings(request.settings, request.config)
+    settings = request.new_settings()
     settings.defaults = entry.usual | (entry.toy if request.toy else {})
     _check_settings(entry, settings)
 

@@ -51,8 +51,8 @@ def _nested(prefix: str, value: Any) -> Any:
 
 
 def sized(key: object, value: Any) -> Any:
-    """`value` as a named size, if it can be one."""
-    return named(key, value) if type(value) is int and isinstance(key, str) and key.isidentifier() else value
+    """`value` as a named size, or a list of them, if it can be. B is left for the inputs to settle."""
+    return named(key, value) if isinstance(key, str) and key != "B" else value
 
 
 class Configs(argparse.Namespace):
@@ -127,8 +127,10 @@ def _contents(configs: Configs) -> dict[str, Any]:
 
 
 @contextmanager
-def observing(classes: Mapping[type, str], read: dict[str, Any], readers: str = "") -> Iterator[None]:
-    """Note what is read from other people's settings objects, and hand out whole numbers as named sizes.
+def observing(
+    classes: Mapping[type, str], read: dict[str, Any], sizes: Mapping[str, Any], readers: str = ""
+) -> Iterator[None]:
+    """Note what is read from other people's settings objects, and hand out `sizes` for equal numbers.
 
     The objects stay as they are: their `classes`, each with a prefix for its keys, are patched for the block.
     Only modules whose name starts with `readers` count.
@@ -149,8 +151,8 @@ def observing(classes: Mapping[type, str], read: dict[str, Any], readers: str = 
             ):
                 return value
             name = prefix + getattr(kind, "attribute_map", {}).get(key, key)  # Hugging Face's synonyms
-            first = read.setdefault(name, value)
-            return sized(name, value) if type(value) is int and first == value else value
+            read.setdefault(name, value)
+            return sizes[name] if type(value) in (int, list, tuple) and sizes.get(name) == value else value
 
         kind.__getattribute__ = __getattribute__
 

@@ -82,7 +82,7 @@ def call_with_settings(factory: Callable[..., Any], settings: Settings) -> Any:
 
     takes_any = any(parameter.kind is Parameter.VAR_KEYWORD for parameter in parameters.values())
     if takes_any and not any(isinstance(value, Configs) for value in arguments.values()):
-        for name in [key for key in settings.given if key not in (*parameters, "B")]:
+        for name in [key for key in settings.given if key not in (*parameters, *settings.used, "B")]:
             settings.read[name] = values[name]
             arguments[name] = sized(name, values[name])
     positional = [

@@ -118,7 +118,7 @@ def check_settings(settings: Settings, exempt: Collection[str] = ()) -> None:
 
 
 def toy_choices(values_at: Callable[[Choice], Mapping[str, Any]]) -> list[Choice]:
-    """The toy sizes in the order in which to try them. `values_at` gives the settings that a choice leads to."""
+    """Toy sizes, in the order to try them. `values_at` gives the settings that a choice leads to."""
 
     def misfit(choice: Choice) -> tuple[bool, int]:
         values = values_at(choice)

@@ -12,7 +12,7 @@ import torch
 from shapetrace.errors import UsageError
 from shapetrace.schema import Notice
 from shapetrace.targets import hf_inputs
-from shapetrace.targets.configs import observing
+from shapetrace.targets.configs import observing, sized
 from shapetrace.targets.hf_config import given_entries, make_configuration, read_configuration, transformers
 from shapetrace.targets.hf_toy import resize, toy_candidates
 from shapetrace.targets.importing import explain_failure
@@ -21,7 +21,6 @@ from shapetrace.targets.messages import did_you_mean, one_line
 from shapetrace.targets.prepared import Prepared, assemble, check_device, constructing
 from shapetrace.targets.probing import try_out
 from shapetrace.targets.request import Request
-from shapetrace.targets.settings import Settings
 from shapetrace.targets.tensor_files import mismatch_notices
 
 _MODEL_CODE = "transformers.models."
@@ -67,7 +66,7 @@ def prepare_huggingface(request: Request) -> Prepared:
 def _choose_changes(stored: dict[str, Any], request: Request) -> dict[str, Any]:
     """For a toy, the boldest shrinking at which the model still runs, or else the boldest."""
     original = make_configuration(stored)
-    given = given_entries(original, Settings(request.settings, request.config))
+    given = given_entries(original, request.new_settings())
     if not request.toy:
         return resize(original.to_dict(), given)
     candidates = list(toy_candidates(original.to_dict(), given))
@@ -94,7 +93,7 @@ class _Plan:
 
     def __init__(self, stored: dict[str, Any], changes: dict[str, Any], request: Request) -> None:
         self.request = request
-        self.settings = settings = Settings(request.settings, request.config)
+        self.settings = settings = request.new_settings()
         settings.defaults |= _OPTIONS | (hf_inputs.TOY_SIZES if request.toy else hf_inputs.SIZES)
         settings.used.update(_OPTIONS)
         for key in ("B", *hf_inputs.SIZES):
@@ -108,14 +107,17 @@ class _Plan:
         # One pass needs no cache, and its bookkeeping would fill the pages.
         self.config = make_configuration(stored, changes, {"use_cache": False}, given)
         self.config._attn_implementation = attention
-        self.config._experts_implementation = "eager"
+        # The plain loop over experts asks which of them were chosen, and `meta` has no values to tell.
+        self.config._experts_implementation = "batched_mm" if request.device == "meta" else "eager"
 
         self._prefixes = {type(self.config): ""}
-        settings.defaults |= _entries(self.config, "")
+        self._entries = _entries(self.config, "")
+        self._sizes: dict[str, Any] = {}
         for key, part in vars(self.config).items():
             if isinstance(part, transformers.PretrainedConfig):
                 prefix = self._prefixes.setdefault(type(part), key.removesuffix("_config") + "_")
-                settings.defaults |= _entries(part, prefix)
+                self._entries |= _entries(part, prefix)
+        settings.defaults |= self._entries
         self._model_class = self._choose_class()
 
     def _choose_class(self) -> Any:
@@ -139,10 +141,11 @@ class _Plan:
         return is_model and getattr(found, "config_class", None) is type(self.config)
 
     def observing(self) -> AbstractContextManager[None]:
-        return observing(self._prefixes, self.settings.read, _MODEL_CODE)
+        return observing(self._prefixes, self.settings.read, self._sizes, _MODEL_CODE)
 
     def build(self) -> Any:
         with constructing(self.request) as adopt, self.observing():
+            self._sizes.update({key: sized(key, value) for key, value in self._entries.items()})
             model = self._model_class(self.config)
             adopt(model)
         return model
@@ -165,7 +168,8 @@ class _Plan:
 
 
 def _entries(config: Any, prefix: str) -> dict[str, Any]:
-    return {prefix + key: value for key, value in vars(config).items() if not key.startswith("_")}
+    entries = vars(config) | {"num_labels": config.num_labels}
+    return {prefix + key: value for key, value in entries.items() if not key.startswith("_")}
 
 
 def _load_pretrained(model: Any, source: str) -> list[Notice]:

@@ -99,7 +99,8 @@ def make_inputs(
             generator = torch.Generator().manual_seed(seed + zlib.crc32(name.encode()))
             dtype = getattr(torch, spec.dtype) if spec.dtype else float_dtype
             tensor = _random_tensor(spec, sizes, dtype, generator, device, lambda: _index_limit(model))
-            inputs.random.append(name)
+            if not spec.bounds or spec.bounds[0] != spec.bounds[1]:
+                inputs.random.append(name)
         inputs.values[name] = tensor.to(device)
         inputs.axes[name] = axis_names(spec.dims or ())
         inputs.sizes |= {size: sizes[size] for dim in spec.dims or () for size in names_in(dim)}
@@ -131,28 +132,16 @@ def _add_plain_arguments(model: Any, inputs: Inputs, settings: Settings) -> None
 def _sizes_in_force(
     usual: Mapping[str, Spec], given: Mapping[str, Spec], loaded: Mapping[str, Tensor], settings: Settings
 ) -> dict[str, Any]:
-    """The settings, and the sizes that the given inputs define where no setting has fixed them."""
-    fixed = {
-        key: value for key, value in settings.values.items() if key in settings.given or key in settings.read
-    }
+    """The settings, and the sizes that only a given input can tell: new names, and the batch size."""
+    found: dict[str, int] = {}
     for name, spec in given.items():
-        for size_name, size in spec.sizes.items():
-            if fixed.setdefault(size_name, size) != size:
-                raise spec.error(
-                    f"{size_name} is already {fixed[size_name]}. Change it with --set {size_name}={size}."
-                )
-        if name in loaded and spec.dims is not None:
-            fixed = {
-                dim: size for dim, size in zip(spec.dims, loaded[name].shape) if dim.isidentifier()
-            } | fixed
-    # The usual inputs follow a given one, above all in its batch size.
-    for name, spec in given.items():
-        usual_dims = (usual[name].dims if name in usual else None) or ()
-        dims = tuple(map(str, loaded[name].shape)) if name in loaded else spec.dims or ()
-        if len(dims) == len(usual_dims):
-            pairs = zip(usual_dims, dims)
-            fixed = {old: int(new) for old, new in pairs if old.isidentifier() and new.isdecimal()} | fixed
-    return settings.values | fixed
+        shape = tuple(map(str, loaded[name].shape)) if name in loaded else spec.dims or ()
+        if name in loaded and spec.dims:
+            found |= {dim: int(size) for dim, size in zip(spec.dims, shape) if dim.isidentifier()}
+        elif name in usual and len(shape) == len(usual[name].dims or ()) and shape[0].isdecimal():
+            found["B"] = int(shape[0])
+    batch = {"B": found["B"]} if "B" in found else {}
+    return found | settings.defaults | batch | settings.given
 
 
 def _random_tensor(

@@ -16,7 +16,6 @@ from shapetrace.targets.importing import explain_failure
 from shapetrace.targets.inputs import model_name
 from shapetrace.targets.prepared import Prepared, assemble, seed_everything
 from shapetrace.targets.request import Request
-from shapetrace.targets.settings import Settings
 
 
 def prepare_own_model(request: Request) -> Prepared:
@@ -42,10 +41,10 @@ def prepare_own_model(request: Request) -> Prepared:
         raise UsageError(f"Cannot build {model_name(target)}: {explain_failure(error)}{advice}") from None
 
     usual_inputs = forecasting.usual_inputs(model, settings.values)
-    if not (usual_inputs or request.toy):
-        # A factory was offered the forecasting defaults before its model's signature could be seen.
-        if borrowed := [key for key in settings.read if key not in (*settings.given, *builder.stated, "B")]:
-            raise missing_settings(model_name(target), borrowed, settings)
+    # A factory is offered the forecasting defaults before its model's signature can be seen.
+    borrowed = [key for key in settings.read if key not in (*settings.given, *builder.stated, "B")]
+    if borrowed and not (usual_inputs or request.toy):
+        raise missing_settings(model_name(target), borrowed, settings)
     prepared = assemble(request, name, model, settings, usual_inputs, fresh=isinstance(target, type))
     for key, leader in choice.ties.items():
         prepared.warnings.append(f"{key} is set equal to {leader}, because the model does not run otherwise.")
@@ -62,7 +61,7 @@ def _is_model_itself(target: Any, request: Request) -> bool:
 
 
 def _prepare_instance(model: Any, name: str, request: Request) -> Prepared:
-    settings = Settings(request.settings, request.config)
+    settings = request.new_settings()
     settings.require_at_least("B", 1)
     if forecasting.input_roles(model):
         forecasting.check_settings(settings)

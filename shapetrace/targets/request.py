@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from shapetrace.files import without_paths
+from shapetrace.targets.settings import Settings
 from shapetrace.targets.specs import Spec
 
 _LONGEST_NAME = 100
@@ -25,6 +26,17 @@ class Request:
     train: bool
     device: str
     seed: int
+
+    def new_settings(self) -> Settings:
+        """What the user gave, with no defaults yet. A size defined within an input counts as set."""
+        settings = Settings(self.settings, self.config)
+        for spec in self.inputs.values():
+            for name, size in spec.sizes.items():
+                if name in (*self.settings, *settings.used) and settings.given[name] != size:
+                    raise spec.error(f"{name} is already {settings.given[name]}. Give it one size only.")
+                settings.given[name] = size
+                settings.used.add(name)
+        return settings
 
     def run_name(self, model_name: str) -> str:
         """The model's name and the --set values, fit to name a folder."""

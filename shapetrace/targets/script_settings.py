@@ -18,6 +18,7 @@ _SIMPLE = bool | int | float | str
 class ScriptSettings:
     def __init__(self) -> None:
         self.read: dict[str, Any] = {}
+        self._sizes: dict[str, Any] = {}
         self._objects: list[Any] = []
         self._tables: list[dict[str, Any]] = []  # dicts and built-in namespaces, whose reads cannot be seen
 
@@ -33,6 +34,8 @@ class ScriptSettings:
                 bound.arguments[name] = {key: self._follow(key, item) for key, item in value.items()}
             elif bound.signature.parameters[name].kind is not inspect.Parameter.VAR_POSITIONAL:
                 bound.arguments[name] = self._follow(name, value)
+        numbers = {key: value for key, value in self.values().items() if type(value) is int}
+        self._sizes = {key: sized(key, value) for key, value in numbers.items()}
         return bound.args[1:], bound.kwargs
 
     def _follow(self, name: str, value: Any) -> Any:
@@ -46,7 +49,8 @@ class ScriptSettings:
                 self._tables.append(value)
             elif hasattr(value, "__dict__") and not isinstance(value, type | nn.Module | Tensor):
                 self._objects.append(value)
-        return sized(name, value)
+        # A list stays the script's own object, which the constructor may change.
+        return sized(name, value) if type(value) in (int, tuple) else value
 
     @contextmanager
     def observing(self) -> Iterator[None]:
@@ -54,13 +58,12 @@ class ScriptSettings:
         swaps = []
         for table in self._tables:
             self.read |= {key: value for key, value in table.items() if isinstance(value, _SIMPLE)}
-            swaps += [
-                (table, key, value, sized(key, value)) for key, value in table.items() if type(value) is int
-            ]
+            numbers = [key for key in table if type(table[key]) is int and table[key] == self._sizes.get(key)]
+            swaps += [(table, key, table[key], self._sizes[key]) for key in numbers]
         for table, key, _, size in swaps:
             table[key] = size
         try:
-            with observing({type(settings): "" for settings in self._objects}, self.read):
+            with observing({type(settings): "" for settings in self._objects}, self.read, self._sizes):
                 yield
         finally:
             for table, key, value, size in swaps:
@@ -70,8 +73,4 @@ class ScriptSettings:
     def values(self) -> dict[str, Any]:
         """All settings, read or not."""
         tables = [*map(vars, self._objects), *self._tables, self.read]
-        return {
-            key: int(value) if isinstance(value, int) else value
-            for table in tables
-            for key, value in table.items()
-        }
+        return {key: value for table in tables for key, value in table.items()}
