@@ -2,14 +2,17 @@
 
 import argparse
 import copy
+import linecache
+import re
 import sys
+import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 from shapetrace.capture.axes.building import named
 from shapetrace.errors import UsageError
-from shapetrace.targets.messages import did_you_mean
+from shapetrace.targets.messages import did_you_mean, some_of
 from shapetrace.targets.settings import Settings
 
 
@@ -17,7 +20,18 @@ class MissingSetting(AttributeError, KeyError):
     """Both of these, so that `getattr(configs, key, default)` and `except KeyError` work as usual."""
 
     def for_user(self, model_name: str, settings: Settings) -> UsageError:
-        return missing_settings(model_name, [self.args[0]], settings)
+        error = missing_settings(model_name, [self.args[0]], settings)
+        others = [key for key in self._read_alike() if key not in (self.args[0], *settings.values)]
+        return UsageError(f"{error} It may also need: {some_of(others, 20)}.") if others else error
+
+    def _read_alike(self) -> list[str]:
+        """The attributes that the same file reads from the same variable, to spare one run for each."""
+        frames = [frame for frame in traceback.extract_tb(self.__traceback__) if frame.filename != __file__]
+        holder = re.search(rf"(\w+)\.{re.escape(self.args[0])}\b", frames[-1].line or "") if frames else None
+        if holder is None:
+            return []
+        source = "".join(line.partition("#")[0] + "\n" for line in linecache.getlines(frames[-1].filename))
+        return list(dict.fromkeys(re.findall(rf"\b{holder[1]}\.(\w+)\b(?!\(| *=[^=])", source)))
 
 
 def missing_settings(model_name: str, keys: list[str], settings: Settings) -> UsageError:

@@ -42,7 +42,7 @@ def usual_inputs(model: Any, values: Mapping[str, Any], given: Mapping[str, Spec
     chosen = {name: texts[name] for name in wanted if name in texts and name in parameters}
     if not (chosen or given):
         raise UsageError(f"{type(model).__name__} needs the input {wanted[0]}. Add --input {wanted[0]}=DIMS.")
-    # A tokenizer gives a mask too. Without one, models read the ids' values to guess it, which `meta` cannot.
+    # A tokenizer gives a mask too.
     text_dims = given["input_ids"].dims if "input_ids" in given else ("B", "seq_len")
     if "input_ids" in chosen and "attention_mask" in parameters and text_dims:
         chosen["attention_mask"] = f"{','.join(text_dims)}:int64:1..1"

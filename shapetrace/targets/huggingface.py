@@ -3,7 +3,7 @@
 import copy
 import os
 from contextlib import AbstractContextManager
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +50,8 @@ def prepare_huggingface(request: Request) -> Prepared:
     settings = plan.settings
     name = "hf-" + (Path(source).resolve().name if Path(source).exists() else source.replace("/", "-"))
     usual = hf_inputs.usual_inputs(model, settings.values, request.inputs)
+    if "attention_mask" in usual and not _takes_a_mask(stored, request):
+        del usual["attention_mask"]
     prepared = assemble(request, name, model, settings, usual, fresh=not request.pretrained)
     if "input_ids" not in request.inputs:
         hf_inputs.end_sentences(prepared.inputs, plan.config)
@@ -70,22 +72,31 @@ def _choose_changes(stored: dict[str, Any], request: Request) -> dict[str, Any]:
     if not request.toy:
         return resize(original.to_dict(), given)
     candidates = list(toy_candidates(original.to_dict(), given))
+    on_cpu = replace(request, device="cpu")
+    return next((changes for changes in candidates if _runs(stored, changes, on_cpu)), candidates[0])
 
-    def run(changes: dict[str, Any]) -> None:
+
+def _takes_a_mask(stored: dict[str, Any], request: Request) -> bool:
+    """On `meta`, some models fail by reading a mask's values, and others by looking for a substitute."""
+    if request.device != "meta":
+        return True
+    shallow = resize(make_configuration(stored).to_dict(), {}, ["depths"])
+    return _runs(stored, shallow, replace(request, settings={}, config={}, inputs={}))
+
+
+def _runs(stored: dict[str, Any], changes: dict[str, Any], request: Request) -> bool:
+    def run() -> None:
         plan = _Plan(stored, changes, request)
-        if plan.count_parameters() > _LARGEST_TOY:
+        if request.device != "meta" and plan.count_parameters() > _LARGEST_TOY:
             raise MemoryError
-        model = plan.build().train(request.train).to(request.device)
+        model = plan.build().train(request.train)
         usual = hf_inputs.usual_inputs(model, plan.settings.values, request.inputs)
         inputs = make_inputs(model, usual, request.inputs, plan.settings, request.seed, request.device)
         hf_inputs.end_sentences(inputs, plan.config)
         args, kwargs = inputs.arrange(model)
         model(*args, **kwargs)
 
-    working = (
-        changes for changes in candidates if not try_out(partial(run, changes), request.device, request.train)
-    )
-    return next(working, candidates[0])
+    return try_out(run, request.device, request.train) is None
 
 
 class _Plan:

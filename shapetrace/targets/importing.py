@@ -5,6 +5,7 @@ import importlib
 import importlib.util
 import stat
 import sys
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
@@ -211,7 +212,9 @@ def _explaining(name: str) -> Iterator[dict[str, BaseException]]:
     failed: dict[str, BaseException] = {}
     arguments, sys.argv = sys.argv, [name]  # some files parse the command line as they are imported
     try:
-        yield failed
+        # A package compiles files that have nothing to do with the model.
+        with warnings.catch_warnings(action="ignore", category=SyntaxWarning):
+            yield failed
     except UsageError:
         raise
     except SystemExit:

@@ -30,8 +30,11 @@ def one_line(text: object, limit: int = 300) -> str:
 
 def describe(error: BaseException) -> str:
     """An exception in one line, with the last place in the user's code that it passed through."""
-    libraries = (_OWN_CODE, "<", *(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")))
-    frames = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(libraries)]
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_users(frame.filename)]
     place = f" ({Path(frames[-1].filename).name}:{frames[-1].lineno})" if frames else ""
     message = one_line(error) or (frames[-1].line if frames else "")  # a bare assert says nothing itself
     return f"{type(error).__name__}: {message}{place}"
+
+
+def _is_users(file: str) -> bool:
+    return "-packages" not in file and not file.startswith((_OWN_CODE, "<", sysconfig.get_path("stdlib")))
