@@ -24,19 +24,15 @@ class _Failure(NamedTuple):
 
 
 class Builder:
-    def __init__(self, factory: Any, request: Request) -> None:
-        self.factory, self.request = factory, request
+    def __init__(self, factory: Any, request: Request, is_forecaster: bool) -> None:
+        self.factory, self.request, self._is_forecaster = factory, request, is_forecaster
         self.stated = own_defaults(factory, request.new_settings())
-        is_class = isinstance(factory, type)
-        self._is_forecaster = is_class and bool(forecasting.input_roles(factory))
-        # What a factory returns cannot be seen in advance, so it may turn out to be a forecaster.
-        self._gets_usual_settings = self._is_forecaster or request.toy or not is_class
 
     def settings(self, choice: Choice) -> Settings:
         """The usual defaults, under the factory's own, under the chosen sizes, under what the user gave."""
         settings = self.request.new_settings()
         settings.require_like(own_defaults(self.factory, settings))
-        if not self._gets_usual_settings:
+        if not (self._is_forecaster or self.request.toy):
             settings.defaults |= self.stated
             return settings
 
@@ -67,6 +63,8 @@ class Builder:
                     f"{model_name(self.factory)} returned a {type(model).__name__}, not a model."
                 )
             adopt(model)
+        if forecasting.input_roles(model) and not settings.is_handed_over:
+            forecasting.take_sizes_from(model, settings)
         return model
 
     def choose(self) -> Choice:

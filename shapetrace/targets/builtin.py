@@ -13,6 +13,7 @@ from shapetrace.errors import UsageError
 from shapetrace.schema import Notice
 from shapetrace.targets.catalogue import BUILT_INS, BuiltIn
 from shapetrace.targets.configs import sized
+from shapetrace.targets.messages import one_line
 from shapetrace.targets.prepared import Prepared, assemble, constructing
 from shapetrace.targets.request import Request
 from shapetrace.targets.settings import Settings
@@ -37,10 +38,11 @@ def prepare_built_in(request: Request) -> Prepared:
         raise
     except ValueError as error:
         raise UsageError(f"{error}. Correct it with --set.") from None
+    except (RuntimeError, TypeError) as error:  # torch's answers to sizes beyond any memory
+        raise UsageError(f"Cannot build {request.target} at these sizes: {one_line(error, 160)}.") from None
 
     usual_inputs = {name: parse_spec(name, text) for name, text in entry.inputs.items()}
     prepared = assemble(request, request.target, model, settings, usual_inputs, fresh=True)
-    settings.reject_unknown(request.target, entry.usual)
     settings.read["B"] = prepared.inputs.sizes.get("B", settings.read["B"])  # it follows a given input
     if request.toy and entry.by_hand and request.device != "meta":
         _make_checkable_by_hand(prepared)
@@ -55,6 +57,15 @@ def _check_settings(entry: BuiltIn, settings: Settings) -> None:
             settings.require_at_least(key, 1)
         else:
             settings.require_kind(key, float if key == "factor" else type(default))
+
+    if "label_len" in entry.usual:
+        if settings.defaults["label_len"] > settings.values["seq_len"]:
+            settings.defaults["label_len"] = max(settings.values["seq_len"] // 2, 1)
+        # Scripts for the published models repeat the number of channels under these names.
+        for key in {"dec_in", "c_out"} & settings.given.keys():
+            settings.used.add(key)
+            if settings.given[key] != settings.values["enc_in"]:
+                raise UsageError(f"{key} must equal enc_in in this model. Change both with --set enc_in=N.")
 
     values = settings.values
     if "factor" not in entry.usual:

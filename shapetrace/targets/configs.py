@@ -27,11 +27,14 @@ class MissingSetting(AttributeError, KeyError):
     def _read_alike(self) -> list[str]:
         """The attributes that the same file reads from the same variable, to spare one run for each."""
         frames = [frame for frame in traceback.extract_tb(self.__traceback__) if frame.filename != __file__]
-        holder = re.search(rf"(\w+)\.{re.escape(self.args[0])}\b", frames[-1].line or "") if frames else None
-        if holder is None:
+        line = (frames[-1].line or "") if frames else ""
+        holders = [
+            name for name in re.findall(rf"(\w+)\.{re.escape(self.args[0])}\b", line) if name != "self"
+        ]
+        if not holders:
             return []
         source = "".join(line.partition("#")[0] + "\n" for line in linecache.getlines(frames[-1].filename))
-        return list(dict.fromkeys(re.findall(rf"\b{holder[1]}\.(\w+)\b(?!\(| *=[^=])", source)))
+        return list(dict.fromkeys(re.findall(rf"\b{holders[-1]}\.(\w+)\b(?!\(| *=[^=])", source)))
 
 
 def missing_settings(model_name: str, keys: list[str], settings: Settings) -> UsageError:
@@ -134,6 +137,26 @@ class Configs(argparse.Namespace):
 
     def items(self) -> Any:
         return vars(self).items()
+
+
+class ConfigsDict(Section):
+    """The same for a model that asks for a dict."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__("", {key: sized(key, value) for key, value in settings.values.items()})
+        self.__dict__["_settings"] = settings
+
+    def __getitem__(self, key: str) -> Any:
+        settings = self.__dict__["_settings"]
+        if key in settings.values:
+            settings.read[key] = settings.values[key]
+        return super().__getitem__(key)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self[key] if key in self else default  # noqa: SIM401
+
+    def __iter__(self) -> Iterator[str]:
+        return super().__iter__()  # overriding it makes `**config` read through __getitem__
 
 
 def _contents(configs: Configs) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from torch import nn
 
-from shapetrace.targets.configs import Configs, MissingSetting, missing_settings, sized
+from shapetrace.targets.configs import Configs, ConfigsDict, MissingSetting, missing_settings, sized
 from shapetrace.targets.inputs import VARIADIC, Parameter, model_name
 from shapetrace.targets.settings import Settings
 
@@ -27,21 +27,11 @@ def parameters_of(factory: Callable[..., Any]) -> dict[str, Parameter]:
         return {}
 
 
-def _config_class(factory: Callable[..., Any], name: str) -> type | None:
-    """The dataclass with which a parameter is annotated, if any."""
-    try:
-        hint = typing.get_type_hints(factory.__init__ if isinstance(factory, type) else factory).get(name)  # type: ignore[misc]
-    except Exception:  # annotations may name things that exist only for type checkers
-        return None
-    options = [hint, *typing.get_args(hint)]
-    return next((kind for kind in options if isinstance(kind, type) and dataclasses.is_dataclass(kind)), None)
-
-
 def own_defaults(factory: Callable[..., Any], settings: Settings) -> dict[str, Any]:
     """The defaults that the factory states. Checks the given settings against its annotations on the way."""
     defaults: dict[str, Any] = {}
     for name, parameter in parameters_of(factory).items():
-        if config_class := _config_class(factory, name):
+        if config_class := _config_class(factory, parameter):
             defaults |= own_defaults(config_class, settings)
         elif isinstance(parameter.default, bool | int | float | str | list | tuple):
             defaults[name] = parameter.default
@@ -53,60 +43,83 @@ def own_defaults(factory: Callable[..., Any], settings: Settings) -> dict[str, A
 
 def call_with_settings(factory: Callable[..., Any], settings: Settings) -> Any:
     parameters = parameters_of(factory)
-    values = settings.values
-    arguments: dict[str, Any] = {}
-    missing = []
-    for name, parameter in parameters.items():
-        required = parameter.default is Parameter.empty
-        if parameter.kind in VARIADIC:
-            continue
-        if name not in values and (config_class := _config_class(factory, name)):
-            arguments[name] = call_with_settings(config_class, settings)
-        elif (
-            CONFIGS_NAME.fullmatch(name)
-            and isinstance(values.get(name, {}), dict)
-            and (
-                required
-                or name in values
-                or (parameter.default is None and values.keys() - parameters.keys() - {"B"})
-            )
-        ):
-            arguments[name] = _configs_object(name, settings)
-        elif name in values:
-            settings.read[name] = values[name]
-            arguments[name] = sized(name, copy.copy(values[name]))
-        elif required:
-            missing.append(name)
-    if missing:
-        raise missing_settings(model_name(factory), missing, settings)
-
+    arguments = _arguments(factory, settings)
     takes_any = any(parameter.kind is Parameter.VAR_KEYWORD for parameter in parameters.values())
-    if takes_any and not any(isinstance(value, Configs) for value in arguments.values()):
+    if takes_any and not settings.is_handed_over:
         for name in [key for key in settings.given if key not in (*parameters, *settings.used, "B")]:
-            settings.read[name] = values[name]
-            arguments[name] = sized(name, values[name])
+            arguments[name] = _argument(name, settings)
     positional = [
-        name
-        for name in arguments
-        if name in parameters and parameters[name].kind is Parameter.POSITIONAL_ONLY
+        key for key in arguments if key in parameters and parameters[key].kind is Parameter.POSITIONAL_ONLY
     ]
     try:
         return factory(*[arguments.pop(name) for name in positional], **arguments)
     except MissingSetting as error:
         raise error.for_user(model_name(factory), settings) from None
     except KeyError as error:
-        if (
-            takes_any
-            and error.args
-            and str(error.args[0]).isidentifier()
-            and error.args[0] not in values.values()
-        ):
-            raise missing_settings(model_name(factory), [error.args[0]], settings) from None
+        key = str(error.args[0]) if error.args else ""
+        if takes_any and key.isidentifier() and key not in settings.given.values():
+            raise missing_settings(model_name(factory), [key], settings) from None
         raise
 
 
-def _configs_object(name: str, settings: Settings) -> Configs:
-    """All the settings, or the section of a config file that is named after the parameter."""
-    section = settings.given.pop(name, {})
-    settings.given = section | settings.given
-    return Configs(settings)
+def _arguments(factory: Callable[..., Any], settings: Settings) -> dict[str, Any]:
+    arguments, missing = {}, []
+    for name, parameter in parameters_of(factory).items():
+        if parameter.kind in VARIADIC:
+            continue
+        config_class = _config_class(factory, parameter)
+        if config_class or _takes_all_settings(factory, parameter, settings):
+            # A config file may keep the model's settings in a section named after the parameter.
+            if isinstance(settings.given.get(name), dict):
+                settings.given = settings.given.pop(name) | settings.given
+            if config_class:
+                arguments[name] = call_with_settings(config_class, settings)
+            else:
+                is_dict = re.search(r"\b(dict|Dict|Mapping)\b", str(parameter.annotation))
+                arguments[name] = ConfigsDict(settings) if is_dict else Configs(settings)
+                settings.is_handed_over = True
+        elif name in settings.values:
+            arguments[name] = _argument(name, settings)
+        elif parameter.default is Parameter.empty:
+            missing.append(name)
+    if missing:
+        raise missing_settings(model_name(factory), missing, settings)
+    return arguments
+
+
+def _argument(name: str, settings: Settings) -> Any:
+    settings.read[name] = settings.values[name]
+    return sized(name, copy.copy(settings.values[name]))
+
+
+def _constructor(factory: Any) -> Any:
+    return factory.__init__ if inspect.isclass(factory) else factory
+
+
+def _config_class(factory: Callable[..., Any], parameter: Parameter) -> type | None:
+    """The dataclass of settings with which a parameter is annotated, if any."""
+    is_optional_part = parameter.default is not Parameter.empty and not CONFIGS_NAME.fullmatch(parameter.name)
+    if is_optional_part or parameter.annotation is Parameter.empty:
+        return None
+    try:
+        hint = typing.get_type_hints(_constructor(factory)).get(parameter.name)
+    except Exception:  # annotations may name things that exist only for type checkers
+        return None
+    options = [hint, *typing.get_args(hint)]
+    return next((kind for kind in options if isinstance(kind, type) and dataclasses.is_dataclass(kind)), None)
+
+
+def _takes_all_settings(factory: Callable[..., Any], parameter: Parameter, settings: Settings) -> bool:
+    """Whether the parameter is a `configs` object, by its name or by the settings that are read from it."""
+    name, values = parameter.name, settings.values
+    is_required = parameter.default is Parameter.empty
+    if name in values:
+        return isinstance(values[name], dict) and bool(CONFIGS_NAME.fullmatch(name)) and is_required
+    if CONFIGS_NAME.fullmatch(name):
+        has_more_to_give = bool(values.keys() - parameters_of(factory).keys() - {"B"})
+        return is_required or (parameter.default is None and has_more_to_give)
+    try:
+        source = inspect.getsource(_constructor(factory))
+    except (OSError, TypeError):
+        return False
+    return is_required and any(key in values for key in re.findall(rf"\b{name}\.(\w+)", source))

@@ -110,6 +110,14 @@ def complete(settings: Settings, ties: Mapping[str, str], device: str) -> None:
     defaults["device"] = torch.device(device)
 
 
+def take_sizes_from(model: Any, settings: Settings) -> None:
+    """A model's inputs must fit the sizes it was built with, which it may have kept as attributes."""
+    open_keys = [key for key in (*SERIES_SIZES, "freq", "embed") if key not in settings.read]
+    for holder in (*vars(model).values(), model):
+        kept = getattr(holder, "__dict__", {})
+        settings.defaults |= {key: kept[key] for key in open_keys if type(kept.get(key)) in (int, str)}
+
+
 def check_settings(settings: Settings, exempt: Collection[str] = ()) -> None:
     settings.require_like({key: value for key, value in USUAL.items() if key not in exempt})
     for key in (*SERIES_SIZES, *_WIDTHS):

@@ -15,9 +15,8 @@ from shapetrace.targets import hf_inputs
 from shapetrace.targets.configs import observing, sized
 from shapetrace.targets.hf_config import given_entries, make_configuration, read_configuration, transformers
 from shapetrace.targets.hf_toy import resize, toy_candidates
-from shapetrace.targets.importing import explain_failure
 from shapetrace.targets.inputs import make_inputs
-from shapetrace.targets.messages import did_you_mean, one_line
+from shapetrace.targets.messages import cannot_build, did_you_mean, one_line
 from shapetrace.targets.prepared import Prepared, assemble, check_device, constructing
 from shapetrace.targets.probing import try_out
 from shapetrace.targets.request import Request
@@ -44,8 +43,7 @@ def prepare_huggingface(request: Request) -> Prepared:
     except UsageError:
         raise
     except Exception as error:
-        reason = explain_failure(error)
-        raise UsageError(f"Cannot build {request.target}: {reason} Check its settings (--set).") from None
+        raise cannot_build(request.target, error) from None
 
     settings = plan.settings
     name = "hf-" + (Path(source).resolve().name if Path(source).exists() else source.replace("/", "-"))

@@ -14,7 +14,7 @@ from types import ModuleType
 from typing import Any
 
 from shapetrace.errors import UsageError
-from shapetrace.targets.messages import describe, did_you_mean
+from shapetrace.targets.messages import did_you_mean, explain_failure
 
 _PROJECT_MARKS = (".git", "pyproject.toml", "setup.py", "setup.cfg")
 _STAND_IN_PACKAGE = "_project"
@@ -230,10 +230,3 @@ def _explaining(name: str) -> Iterator[dict[str, BaseException]]:
         ) from None
     finally:
         sys.argv = arguments
-
-
-def explain_failure(error: BaseException) -> str:
-    package = (error.name or "").partition(".")[0] if isinstance(error, ModuleNotFoundError) else ""
-    if package and package not in sys.modules:
-        return f"{describe(error)}. Install the package that provides it, as in: pip install {package}"
-    return f"{describe(error)}."

@@ -1,9 +1,12 @@
 """Pieces that the messages about bad input share."""
 
+import sys
 import sysconfig
 import traceback
 from collections.abc import Iterable
 from pathlib import Path
+
+from shapetrace.errors import UsageError
 
 _OWN_CODE = str(Path(__file__).parents[1])
 
@@ -34,6 +37,18 @@ def describe(error: BaseException) -> str:
     place = f" ({Path(frames[-1].filename).name}:{frames[-1].lineno})" if frames else ""
     message = one_line(error) or (frames[-1].line if frames else "")  # a bare assert says nothing itself
     return f"{type(error).__name__}: {message}{place}"
+
+
+def explain_failure(error: BaseException) -> str:
+    package = (error.name or "").partition(".")[0] if isinstance(error, ModuleNotFoundError) else ""
+    if package and package not in sys.modules:
+        return f"{describe(error)}. Install the package that provides it, as in: pip install {package}"
+    return f"{describe(error)}."
+
+
+def cannot_build(name: str, error: BaseException) -> UsageError:
+    advice = "" if isinstance(error, ImportError) else " Check its settings (--set, --config)."
+    return UsageError(f"Cannot build {name}: {explain_failure(error)}{advice}")
 
 
 def _is_users(file: str) -> bool:

@@ -1,6 +1,7 @@
 """Preparing the user's own model: a class, a factory or an instance."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from torch import nn
@@ -9,11 +10,11 @@ from shapetrace.errors import UsageError
 from shapetrace.schema import Notice
 from shapetrace.targets import forecasting
 from shapetrace.targets.builder import Builder
-from shapetrace.targets.configs import missing_settings
 from shapetrace.targets.factories import parameters_of
 from shapetrace.targets.finding import find_target
-from shapetrace.targets.importing import explain_failure
+from shapetrace.targets.forecasting import Choice
 from shapetrace.targets.inputs import model_name
+from shapetrace.targets.messages import cannot_build
 from shapetrace.targets.prepared import Prepared, assemble, seed_everything
 from shapetrace.targets.request import Request
 
@@ -29,28 +30,42 @@ def prepare_own_model(request: Request) -> Prepared:
             "or run its script under shapetrace watch."
         )
 
-    builder = Builder(target, request)
-    choice = builder.choose()
-    settings = builder.settings(choice)
-    try:
-        model = builder.build(settings)
-    except UsageError:
-        raise
-    except (Exception, SystemExit) as error:
-        advice = "" if isinstance(error, ImportError) else " Check its settings (--set, --config)."
-        raise UsageError(f"Cannot build {model_name(target)}: {explain_failure(error)}{advice}") from None
-
+    model, settings, choice = _build(target, request)
     usual_inputs = forecasting.usual_inputs(model, settings.values)
-    # A factory is offered the forecasting defaults before its model's signature can be seen.
-    borrowed = [key for key in settings.read if key not in (*settings.given, *builder.stated, "B")]
-    if borrowed and not (usual_inputs or request.toy):
-        raise missing_settings(model_name(target), borrowed, settings)
     prepared = assemble(request, name, model, settings, usual_inputs, fresh=isinstance(target, type))
     for key, leader in choice.ties.items():
         prepared.warnings.append(f"{key} is set equal to {leader}, because the model does not run otherwise.")
     if request.toy:
         _note_toy_sizes(prepared, choice.sizes)
     return prepared
+
+
+def _build(factory: Any, request: Request) -> tuple[Any, Settings, Choice]:
+    if isinstance(factory, type) or request.toy:
+        return _build_as(factory, request, bool(forecasting.input_roles(factory)))
+
+    # Only a forecaster gets the usual settings, and only a call can tell what a function returns.
+    try:
+        built = _build_as(factory, request, is_forecaster=False)
+    except UsageError as error:
+        with suppress(UsageError):
+            built = _build_as(factory, request, is_forecaster=True)
+            if forecasting.input_roles(built[0]):
+                return built
+        raise error from None
+    return _build_as(factory, request, is_forecaster=True) if forecasting.input_roles(built[0]) else built
+
+
+def _build_as(factory: Any, request: Request, is_forecaster: bool) -> tuple[Any, Settings, Choice]:
+    builder = Builder(factory, request, is_forecaster)
+    choice = builder.choose()
+    settings = builder.settings(choice)
+    try:
+        return builder.build(settings), settings, choice
+    except UsageError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise cannot_build(model_name(factory), error) from None
 
 
 def _is_model_itself(target: Any, request: Request) -> bool:
@@ -68,12 +83,7 @@ def _prepare_instance(model: Any, name: str, request: Request) -> Prepared:
         settings.defaults |= {
             key: forecasting.USUAL[key] for key in (*forecasting.SERIES_SIZES, "freq", "embed")
         }
-        # Its inputs must fit the sizes it was built with, which it may have kept.
-        for holder in (*vars(model).values(), model):
-            kept = getattr(holder, "__dict__", {})
-            settings.defaults |= {
-                key: kept[key] for key in settings.defaults if type(kept.get(key)) in (int, str)
-            }
+        forecasting.take_sizes_from(model, settings)
         forecasting.complete(settings, {}, request.device)
     usual_inputs = forecasting.usual_inputs(model, settings.values)
     prepared = assemble(request, name, model, settings, usual_inputs, fresh=False)

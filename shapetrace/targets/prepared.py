@@ -18,7 +18,7 @@ from shapetrace.capture.axes.building import naming_weights
 from shapetrace.errors import UsageError
 from shapetrace.schema import Notice
 from shapetrace.targets.configs import MissingSetting
-from shapetrace.targets.inputs import Inputs, make_inputs, model_name
+from shapetrace.targets.inputs import VARIADIC, Inputs, forward_parameters, make_inputs, model_name
 from shapetrace.targets.messages import one_line, some_of
 from shapetrace.targets.request import Request
 from shapetrace.targets.settings import Settings, plain
@@ -52,8 +52,14 @@ class Prepared:
         return self.inputs.arrange(self.model)[1]
 
     @property
-    def axes(self) -> dict[str, str]:
-        return self.inputs.axes
+    def axes(self) -> dict[str, Any]:
+        parameters = forward_parameters(self.model)
+        axes: dict[str, Any] = {name: names for name, names in self.inputs.axes.items() if name in parameters}
+        for name, parameter in parameters.items():
+            # The inputs with other names go into *args, or else into **kwargs.
+            if parameter.kind in VARIADIC and len(axes) < len(self.inputs.axes):
+                return axes | {name: [names for key, names in self.inputs.axes.items() if key not in axes]}
+        return axes
 
     def trace(self, values: bool = True, max_ops: int = api.MAX_OPS) -> Trace:
         """Run the model once. If it raises, the trace is returned all the same, with its `error` set."""
@@ -128,6 +134,8 @@ def assemble(
 ) -> Prepared:
     """Give a built model its weights, mode, device and inputs. `fresh`: it was newly initialised."""
     inputs = make_inputs(model, usual_inputs, request.inputs, settings, request.seed, request.device)
+    if not settings.is_handed_over:
+        settings.reject_unknown(model_name(model), settings.defaults)
     prepared = Prepared(request.run_name(name), model, inputs, settings, request)
     has_values = request.device != "meta"
     if request.weights:

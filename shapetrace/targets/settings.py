@@ -62,7 +62,7 @@ def read_config(path: Path, option: str = "--config ") -> dict[str, Any]:
     except ValueError as error:
         raise UsageError(f"{option}{path} is malformed: {one_line(error)}.") from None
     if config is None:
-        return {}
+        raise UsageError(f"{option}{path} is empty.")
     if not isinstance(config, dict):
         raise UsageError(f"{option}{path} must map names to values, as in `seq_len: 96`.")
     return {str(key): value for key, value in config.items()}
@@ -88,6 +88,8 @@ def _parse_yaml(text: str) -> Any:
 
 def as_kind(key: str, value: Any, kind: type) -> Any:
     """`value` as a setting of that type. Types that the command line cannot spell are not checked."""
+    if type(value) is str and kind is not str and parse_value(value) is not None:
+        value = parse_value(value)  # a number in quotes
     number = type(value) in (int, float)
     if kind not in _KINDS or type(value) is kind:
         return value
@@ -132,6 +134,7 @@ class Settings:
             self.given = _with_value(self.given, key.split("."), value)
         self.defaults: dict[str, Any] = {"B": 2}
         self.read: dict[str, Any] = {}  # by the model; the report lists these
+        self.is_handed_over = False  # as one object, from which the model may yet read any
         self.used: set[str] = set()  # in some other way, such as for the size of an input
 
     @property
@@ -160,6 +163,8 @@ class Settings:
                 self.require_kind(key, bool)
             elif isinstance(default, int | float) and isinstance(value, str):
                 self.require_kind(key, type(default))
+            elif type(default) is int and type(value) is float and value.is_integer():
+                self.require_kind(key, int)
             elif isinstance(default, list | tuple):
                 self.require_kind(key, list)
 
