@@ -17,6 +17,7 @@ from shapetrace.targets.inputs import model_name
 from shapetrace.targets.messages import cannot_build
 from shapetrace.targets.prepared import Prepared, assemble, seed_everything
 from shapetrace.targets.request import Request
+from shapetrace.targets.settings import Settings
 
 
 def prepare_own_model(request: Request) -> Prepared:
