@@ -2,9 +2,10 @@
 const ShapeValues = (() => {
   "use strict";
 
-  const SEQUENCE_NAME = /len|seq|time|steps|tokens|frames|^[TLS]$/;
+  const SEQUENCE_NAME = /len(gth)?\b|seq|steps|tokens|frames|^time$|^[TLS]\b/;
   const SHORTEST_PLOT = 2;
   const SERIES_COLOURS = 6;
+  const EDGE = 48; // px
 
   const product = (sizes) => sizes.reduce((all, size) => all * size, 1);
   const range = (length) => Array.from({ length }, (_, index) => index);
@@ -41,10 +42,13 @@ const ShapeValues = (() => {
     if (table) return table[key] === -1 ? [] : [table[key]].flat();
     key = Math.floor(key / divisor);
     const start = (modulus ? key % modulus : key) * scale + offset;
-    return range(length).map((tap) => start + tap * step).filter((index) => index >= 0 && index < size);
+    return range(length)
+      .map((tap) => start + tap * step)
+      .filter((index) => index >= 0 && index < size);
   }
 
-  const cellsOf = (box) => box.reduce((cells, indices) => cells.flatMap((cell) => indices.map((index) => [...cell, index])), [[]]);
+  const cellsOf = (box) =>
+    box.reduce((cells, indices) => cells.flatMap((cell) => indices.map((index) => [...cell, index])), [[]]);
 
   // A map from tensor id to the boxes (a list of indices per axis) that `cell` of tensor `start` came from.
   function sourcesOf(data, ends, start, cell) {
@@ -65,7 +69,10 @@ const ShapeValues = (() => {
           if (next.every((indices) => indices.length)) reach(operand, next);
         }
       }
-    })(start, cell.map((index) => [index]));
+    })(
+      start,
+      cell.map((index) => [index]),
+    );
     return found;
   }
 
@@ -96,7 +103,6 @@ const ShapeValues = (() => {
       this.held = tensor.held || tensor.shape;
       this.at = this.held.map(() => 0); // the slice shown, and the current cell within it
       this.others = range(this.held.length).filter((axis) => !tensor.plane.includes(axis));
-      this.peak = range(product(this.held)).reduce((peak, place) => Math.max(peak, Math.abs(this.level(place)) || 0), 0);
       this.cells = [];
       this.selectors = new Map();
       if (panel.spec.worked?.[0] === id && this.holds(panel.spec.worked[1])) this.at = [...panel.spec.worked[1]];
@@ -112,6 +118,7 @@ const ShapeValues = (() => {
       this.scroller = add(figure, "div", "values-scroll");
       this.addTable();
       this.addNotes(figure);
+      this.fadeCutEdge();
       this.paint();
     }
 
@@ -153,7 +160,10 @@ const ShapeValues = (() => {
         const field = add(slice, "label", "", name ? `${name}=` : "");
         if (size === 1) return field.append("0");
         const selector = add(field, "select");
-        selector.setAttribute("aria-label", this.panel.say("index_of", { axis: this.axisName(axis), label: this.label }));
+        selector.setAttribute(
+          "aria-label",
+          this.panel.say("index_of", { axis: this.axisName(axis), label: this.label }),
+        );
         for (const index of range(size)) add(selector, "option", "", index);
         selector.addEventListener("change", () => this.panel.choose(this, axis, selector.selectedIndex));
         this.selectors.set(axis, selector);
@@ -170,7 +180,7 @@ const ShapeValues = (() => {
         const names = plane.map((axis) => `${this.axisName(axis)} ${axis === columnAxis ? "→" : "↓"}`);
         this.scroller.before(add(this.scroller, "div", "values-axes", names.join("  ")));
         const header = add(add(table, "thead"), "tr");
-        if (plane.length === 2) add(header, "th");
+        if (plane.length === 2) add(header, "th", "values-corner");
         for (const column of range(columns)) add(header, "th", "", column).scope = "col";
       }
       const body = add(table, "tbody");
@@ -188,7 +198,8 @@ const ShapeValues = (() => {
       const { tensor } = this;
       const say = this.panel.say;
       const notes = [];
-      if (tensor.held) notes.push(say(tensor.sample ? "sample" : "cut", { held: tuple(this.held), shape: tuple(tensor.shape) }));
+      if (tensor.held)
+        notes.push(say(tensor.sample ? "sample" : "cut", { held: tuple(this.held), shape: tuple(tensor.shape) }));
       if (tensor.stats?.mean) {
         const stats = say("stats", tensor.stats);
         notes.push(tensor.kind === "c" ? say("magnitudes", { stats }) : stats);
@@ -198,6 +209,16 @@ const ShapeValues = (() => {
       if (tensor.noise) notes.push(say("noise", { peak: tensor.noise }));
       figure.classList.toggle("values-sample", Boolean(tensor.sample));
       for (const note of notes) add(figure, "p", "values-note", note);
+    }
+
+    fadeCutEdge() {
+      const view = this.scroller;
+      const update = () => {
+        view.classList.toggle("values-scrolled", view.scrollLeft > 2);
+        view.classList.toggle("values-continues", view.scrollLeft + view.clientWidth < view.scrollWidth - 2);
+      };
+      view.addEventListener("scroll", update);
+      new ResizeObserver(update).observe(view);
     }
 
     listen(table) {
@@ -249,12 +270,14 @@ const ShapeValues = (() => {
     paint() {
       const worked = this.panel.spec.worked;
       const marked = worked?.[0] === this.id && this.holds(worked[1]) ? this.placeOf(worked[1]) : -1;
+      const places = this.cells.map((_, position) => this.placeOf(this.cellAt(position)));
+      const peak = Math.max(...places.map((place) => Math.abs(this.level(place)) || 0));
       this.cells.forEach((node, position) => {
-        const place = this.placeOf(this.cellAt(position));
+        const place = places[position];
         const level = this.level(place);
         node.textContent = this.text(place);
         node.className = `cell${level < 0 ? " negative" : ""}${Number.isNaN(level) && !/\d$/.test(node.textContent) ? " not-finite" : ""}`;
-        node.style.setProperty("--level", (Math.abs(level) / this.peak || 0).toFixed(2));
+        node.style.setProperty("--level", (Math.abs(level) / peak || 0).toFixed(2));
         node.classList.toggle("worked", place === marked);
         node.title = place === marked ? this.panel.say("worked") : "";
       });
@@ -267,7 +290,9 @@ const ShapeValues = (() => {
 
     // Turn to a slice that holds some of the boxes' cells, unless this one does.
     turnTo(boxes) {
-      const held = boxes.map((box) => box.map((indices, axis) => indices.filter((index) => index < this.held[axis]))).filter(sizeOf);
+      const held = boxes
+        .map((box) => box.map((indices, axis) => indices.filter((index) => index < this.held[axis])))
+        .filter(sizeOf);
       const box = held.find((box) => this.inSlice(box)) || held[0];
       if (!box) return;
       const turns = !this.inSlice(box);
@@ -281,19 +306,25 @@ const ShapeValues = (() => {
       const lit = new Set();
       for (const box of boxes.filter((box) => this.inSlice(box))) {
         const visible = plane.map((axis) => box[axis].filter((index) => index < this.held[axis]));
-        for (const cell of cellsOf(visible)) lit.add(this.cells[cell.reduce((row, column) => row * this.columns + column, 0)]);
+        for (const cell of cellsOf(visible))
+          lit.add(this.cells[cell.reduce((row, column) => row * this.columns + column, 0)]);
       }
       for (const node of lit) node.classList.add("source");
-      this.scroller.classList.add("values-following");
       if (lit.size) this.reveal(lit.values().next().value);
 
       const parts = disjoint(boxes);
       if (!parts) return this.label;
       const say = this.panel.say;
       const total = parts.reduce((sum, box) => sum + sizeOf(box), 0);
-      const held = parts.reduce((sum, box) => sum + sizeOf(box.map((indices, axis) => indices.filter((index) => index < this.held[axis]))), 0);
+      const held = parts.reduce(
+        (sum, box) => sum + sizeOf(box.map((indices, axis) => indices.filter((index) => index < this.held[axis]))),
+        0,
+      );
       const hull = shape.map((_, axis) => [...new Set(parts.flatMap((box) => box[axis]))].sort((a, b) => a - b));
-      const name = sizeOf(hull) === total ? this.nameOf(hull.map((indices, axis) => subscriptOf(indices, shape[axis]))) : say("cells", { count: total, label: this.label });
+      const name =
+        sizeOf(hull) === total
+          ? this.nameOf(hull.map((indices, axis) => subscriptOf(indices, shape[axis])))
+          : say("cells", { count: total, label: this.label });
       const elsewhere = [
         held > lit.size && say("other_slices", { count: held - lit.size }),
         total > held && say("not_shown", { count: total - held }),
@@ -304,8 +335,10 @@ const ShapeValues = (() => {
     // Scrolls the grid alone: `scrollIntoView` would move the page under the pointer.
     reveal(node) {
       const [cell, view] = [node.getBoundingClientRect(), this.scroller.getBoundingClientRect()];
-      if (cell.top < view.top + cell.height - 2 && this.scroller.scrollTop || cell.bottom > view.bottom) this.scroller.scrollTop += cell.top - view.top - 2 * cell.height;
-      if (cell.left < view.left || cell.right > view.right) this.scroller.scrollLeft += cell.left - view.left - cell.width;
+      // The margins keep the cell clear of the headers and of the faded edges.
+      const [down, across] = [cell.top - view.top - cell.height, cell.left - view.left - EDGE];
+      if (down < 0 || cell.bottom > view.bottom) this.scroller.scrollTop += down;
+      if (across < 0 || cell.right > view.right - EDGE) this.scroller.scrollLeft += across;
     }
 
     darken() {
@@ -318,16 +351,22 @@ const ShapeValues = (() => {
 
   class Plots {
     constructor(panel, parent) {
-      this.grids = panel.grids.filter((grid) => grid.role !== "weight" && grid.cells.length && "fiu".includes(grid.tensor.kind));
-      const names = this.grids.flatMap((grid) => range(grid.held.length).filter((axis) => grid.held[axis] > 2).map((axis) => grid.axisName(axis)));
+      this.grids = panel.grids.filter(
+        (grid) => grid.role !== "weight" && grid.cells.length && "fiu".includes(grid.tensor.kind),
+      );
+      const names = this.grids.flatMap((grid) =>
+        range(grid.held.length)
+          .filter((axis) => grid.held[axis] > 2)
+          .map((axis) => grid.axisName(axis)),
+      );
       if (!names.length) return;
       const field = add(panel.footer, "label", "values-plot-axis", `${panel.say("plot")} `);
       this.selector = add(field, "select");
       add(this.selector, "option", "", panel.say("no_plot")).value = "";
       for (const name of new Set(names)) add(this.selector, "option", "", name).value = name;
-      // Rearranging leaves a sequence as it was, and a sample is too short to show one.
-      const worthwhile = !panel.spec.rearranges && this.grids.every((grid) => !grid.tensor.sample);
-      this.selector.value = (worthwhile && names.find((name) => SEQUENCE_NAME.test(name))) || "";
+      // A sample is too short to show a sequence.
+      const changed = this.grids.some((grid) => grid.tensor.sample) ? [] : (panel.spec.along ?? names);
+      this.selector.value = names.find((name) => changed.includes(name) && SEQUENCE_NAME.test(name)) ?? "";
       this.selector.addEventListener("change", () => this.draw());
       this.area = add(parent, "div", "values-plots");
     }
@@ -337,17 +376,23 @@ const ShapeValues = (() => {
       const chosen = this.selector.value;
       const axes = range(grid.held.length).filter((axis) => grid.held[axis] >= SHORTEST_PLOT);
       const exact = axes.find((axis) => grid.axisName(axis) === chosen);
-      return exact ?? axes.find((axis) => SEQUENCE_NAME.test(chosen) && SEQUENCE_NAME.test(grid.tensor.axes[axis] || ""));
+      return (
+        exact ?? axes.find((axis) => SEQUENCE_NAME.test(chosen) && SEQUENCE_NAME.test(grid.tensor.axes[axis] || ""))
+      );
     }
 
     lineOf(grid, colour) {
       const axis = this.axisOf(grid);
       if (axis === undefined) return [];
-      const levels = range(grid.held[axis]).map((index) => grid.level(grid.placeOf(grid.at.map((at, other) => (other === axis ? index : at)))));
+      const levels = range(grid.held[axis]).map((index) =>
+        grid.level(grid.placeOf(grid.at.map((at, other) => (other === axis ? index : at)))),
+      );
       const finite = levels.filter(Number.isFinite);
       const end = levels.length < grid.tensor.shape[axis] ? levels.length : "";
       const name = grid.nameOf(grid.at.map((at, other) => (other === axis ? `:${end}` : at)));
-      return finite.length ? [{ name, levels, colour, axis: grid.axisName(axis), low: Math.min(...finite), high: Math.max(...finite) }] : [];
+      return finite.length
+        ? [{ name, levels, colour, axis: grid.axisName(axis), low: Math.min(...finite), high: Math.max(...finite) }]
+        : [];
     }
 
     draw() {
@@ -358,8 +403,10 @@ const ShapeValues = (() => {
       for (const line of this.grids.flatMap((grid, place) => this.lineOf(grid, place % SERIES_COLOURS))) {
         // Lines share a chart only where neither would be squeezed flat by the other's range.
         const fits = ([first]) =>
-          first.axis === line.axis && first.levels.length === line.levels.length &&
-          Math.max(first.high, line.high) - Math.min(first.low, line.low) <= 4 * Math.min(first.high - first.low, line.high - line.low);
+          first.axis === line.axis &&
+          first.levels.length === line.levels.length &&
+          Math.max(first.high, line.high) - Math.min(first.low, line.low) <=
+            4 * Math.min(first.high - first.low, line.high - line.low);
         const chart = charts.find(fits);
         if (chart) chart.push(line);
         else charts.push([line]);
@@ -387,7 +434,14 @@ const ShapeValues = (() => {
         const points = levels.map((level, index) => (Number.isFinite(level) ? `${x(index)} ${y(level)}` : null));
         const d = points.map((point, index) => (point ? `${points[index - 1] ? "L" : "M"}${point}` : "")).join("");
         addShape(svg, "path", { class: `values-series-${colour}`, d });
-        if (length <= 24) addShape(svg, "path", { class: `values-dots values-series-${colour}`, d: points.filter(Boolean).map((point) => `M${point}h0`).join("") });
+        if (length <= 24)
+          addShape(svg, "path", {
+            class: `values-dots values-series-${colour}`,
+            d: points
+              .filter(Boolean)
+              .map((point) => `M${point}h0`)
+              .join(""),
+          });
         add(legend, "span", `values-key values-series-${colour}`, name);
       }
     }
@@ -434,14 +488,23 @@ const ShapeValues = (() => {
         return occurrence(grid, axis) === occurrence(other, otherAxis);
       }
       const carries = (output, outputAxis, input, inputAxis) =>
-        this.data.routes[output.id]?.some(([id, rules]) => id === input.id && this.data.rules[rules[inputAxis]].slice(1).join() === `${outputAxis},1,0,1,0,1,0,1,1,`);
-      const bothLead = !axis && !otherAxis && !name && !other.tensor.axes[0] && ![grid.role, other.role].includes("weight");
+        this.data.routes[output.id]?.some(
+          ([id, rules]) =>
+            id === input.id && this.data.rules[rules[inputAxis]].slice(1).join() === `${outputAxis},1,0,1,0,1,0,1,1,`,
+        );
+      const bothLead =
+        !axis && !otherAxis && !name && !other.tensor.axes[0] && ![grid.role, other.role].includes("weight");
       return bothLead || carries(grid, axis, other, otherAxis) || carries(other, otherAxis, grid, axis);
     }
 
     spread(grid, axis) {
       for (const other of this.grids) {
-        const otherAxis = other === grid ? -1 : other.held.findIndex((size, candidate) => grid.at[axis] < size && this.linked(grid, axis, other, candidate));
+        const otherAxis =
+          other === grid
+            ? -1
+            : other.held.findIndex(
+                (size, candidate) => grid.at[axis] < size && this.linked(grid, axis, other, candidate),
+              );
         if (otherAxis < 0 || other.at[otherAxis] === grid.at[axis]) continue;
         other.at[otherAxis] = grid.at[axis];
         if (other.others.includes(otherAxis)) other.paint();
@@ -467,6 +530,7 @@ const ShapeValues = (() => {
       if (grid.role === "after" && this.spec.follow?.includes(grid.id)) {
         const found = sourcesOf(this.data, this.spec.ends, grid.id, cell);
         const inputs = this.grids.filter((input) => input.role !== "after" && found.has(input.id));
+        for (const each of this.grids) each.scroller?.classList.toggle("values-following", each.role !== "after");
         if (turn) for (const input of inputs) input.turnTo(found.get(input.id));
         const sources = inputs.map((input) => input.light(found.get(input.id))).join(", ");
         text = this.say(sources ? "from" : "from_nothing", { cell: text, sources });

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from itertools import product
 
 from shapetrace.analysis import follow_computed, follow_indexing, follow_moves
-from shapetrace.analysis.links import Link, aligned, every, link, same
+from shapetrace.analysis.links import Link, Rule, aligned, every, link, same
 from shapetrace.analysis.operands import UNREADABLE, Operands, Unknown
 from shapetrace.schema import Op, Run
 
@@ -16,6 +16,8 @@ _BY_NAME: dict[str, Callable[[Operands], list[Link]]] = {
 }
 _CELL_BY_CELL = frozenset({"elementwise", "activation", "dropout", "copy", "permute"})
 _WHOLE_AXES = frozenset({"reduce", "softmax", "fft"})
+# In those families, but they read other cells than their axes suggest.
+_IRREGULAR = frozenset({"einops.reduce", "trace", "nll_loss", "renorm", "grad"})
 
 
 def follow(run: Run, op: Op, output: int = 0) -> list[Link] | None:
@@ -50,7 +52,7 @@ def _from_action(call: Operands) -> list[Link]:
     if untouched is not None and tensors[untouched].shape == call.output.shape:
         return [link(tensors[untouched], aligned(call.output.shape))]
     action = op.action
-    if action is None or len(action.links) != len(op.inputs):
+    if action is None or call.name in _IRREGULAR or len(action.links) != len(op.inputs):
         raise Unknown
     mixes = action.family in _WHOLE_AXES
     if not (mixes or action.family in _CELL_BY_CELL) or tensors[op.outputs[0]].shape != call.output.shape:
@@ -66,8 +68,18 @@ def _from_action(call: Operands) -> list[Link]:
             if target is not None and axis not in mixed and size in (1, call.output.shape[target]):
                 rules.append(same(size, target))
             elif size == 1 or (mixes and place == 0 and (target is None or axis in mixed)):
-                rules.append(every(size))
+                rules.append(_transformed(call, size) if action.family == "fft" else every(size))
             else:
                 raise Unknown
         links.append(link(tensors[id], rules))
     return links
+
+
+def _transformed(call: Operands, size: int) -> Rule:
+    """A Fourier transform of a given length ignores the input beyond it."""
+    length = call.get(1, "n s")
+    if length is None:
+        return every(size)
+    if type(length) is not int:
+        raise Unknown
+    return Rule(size, length=length // 2 + 1 if call.name in ("fft_irfft", "fft_hfft") else length)

@@ -231,7 +231,7 @@ WORKERS: dict[str, Callable[[Element], Working]] = {
     "prod cumprod": _prod,
     "max min amax amin argmax argmin": _extreme,
     "var std var_mean std_mean": _spread,
-    "norm linalg_vector_norm linalg_norm": _length,
+    "norm linalg_vector_norm": _length,
     "normalize": _unit_length,
     "softmax log_softmax special_softmax special_log_softmax logsumexp": _softmax,
 }

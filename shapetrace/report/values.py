@@ -19,7 +19,7 @@ GENEROUS_CELLS, THRIFTY_CELLS = 4096, 384
 
 _BYTES_PER_CELL, _BYTES_PER_ENTRY = 6.5, 110
 _STORED = ("parameter", "buffer", "constant")
-_REARRANGING = ("permute", "reshape", "copy", "dropout")
+_KEEP_THE_CURVE = ("permute", "reshape", "unfold", "index", "split", "repeat", "assign", "stack")
 _LARGEST_EXACT_IN_JAVASCRIPT = 2**53
 
 Labelled = Sequence[tuple[str, int]]
@@ -66,8 +66,8 @@ class ValueBook:
             ends = starts | {id for _, id in before} | set(op.inputs if op else ())
             panel["follow"] = [id for _, id in panel["after"] if self._add_route(id, ends)]
             panel["ends"] = sorted(ends)
-        if op and op.action and op.action.family in _REARRANGING:
-            panel["rearranges"] = True
+        if op and op.name.rstrip("_") not in ("add", "sub"):
+            panel["along"] = self._axes_worked_along(op)
         if op and (worked := self.worked(op)):
             panel["worked"] = [op.outputs[0], worked.index]
         self._spent += _BYTES_PER_ENTRY + 4 * len(panel.get("ends", ()))
@@ -105,6 +105,17 @@ class ValueBook:
             if tensor.kind in _STORED and tensor.label and tensor.values is not None
         ][:MAX_GRIDS]
 
+    def _axes_worked_along(self, op: Op) -> list[str]:
+        """A plot is drawn unasked only along these, or where sequences are added to one another."""
+        if op.action is None or op.action.family in _KEEP_THE_CURVE:
+            return []
+        inputs = [self._axis_names(self._run.tensors[id]) for id in op.inputs]
+        names = (names[axis] for names, axes in zip(inputs, op.action.along) if names for axis in axes)
+        return list(dict.fromkeys(filter(None, names)))
+
+    def _axis_names(self, tensor: Tensor) -> list[str | None]:
+        return [name and self._run.abbreviations.get(name, name) for name in tensor.axes]
+
     def _add_tensor(self, tensor: Tensor) -> None:
         if str(tensor.id) in self._tensors or tensor.values is None:
             return
@@ -117,10 +128,9 @@ class ValueBook:
             cells = [cell if isfinite(cell) else numeral(cell) for cell in cells]
         elif array.dtype.kind in "iu" and shown.peak >= _LARGEST_EXACT_IN_JAVASCRIPT:
             cells = [numeral(cell) for cell in cells]
-        abbreviations = self._run.abbreviations
         entry: dict[str, Any] = {
             "shape": tensor.shape,
-            "axes": [name and abbreviations.get(name, name) for name in tensor.axes],
+            "axes": self._axis_names(tensor),
             "plane": axes,
             "kind": array.dtype.kind,
             "cells": cells,

@@ -1,0 +1,65 @@
+"""The built-in toy models, end to end."""
+
+import json
+
+import numpy as np
+import pytest
+from torch.utils.flop_counter import FlopCounterMode
+from value_cases import Words
+
+from shapetrace.analysis.costs import cost_of, parameter_totals
+from shapetrace.analysis.follow import follow, source_cells
+from shapetrace.analysis.worked import work_out
+from shapetrace.report.values import ValueBook
+from shapetrace.targets.builtin import prepare_built_in
+from shapetrace.targets.request import Request
+
+MOVING = {"permute", "reshape", "index", "assign", "cat", "repeat", "pad", "roll", "gather"}
+COMPUTING = {"linear", "conv", "pool", "reduce", "norm", "softmax", "elementwise", "activation"}
+TOYS = [("dlinear", {}), ("dlinear", {"individual": True}), ("autoformer", {"distil": True})]
+
+
+def toy(target, settings):
+    prepared = prepare_built_in(Request(target, True, settings, {}, {}, None, False, False, "cpu", 0))
+    prepared.annotations = None
+    return prepared
+
+
+@pytest.mark.parametrize(("target", "settings"), TOYS)
+def test_every_op_is_followed_and_every_computation_worked_out(target, settings):
+    run = toy(target, settings).trace().run
+    for op in (op for op in run.ops if op.outputs and op.reads):
+        links = follow(run, op)
+        assert links, op.name
+        if op.action.family in COMPUTING:
+            assert work_out(run, op), op.name
+        if op.action.family in MOVING:
+            result = run.tensors[op.outputs[0]].values.array()
+            for cell in list(np.ndindex(result.shape))[::7]:
+                id, [source] = next(iter(source_cells(links, cell).items()))
+                assert run.tensors[id].values.array()[source] == result[cell], op.name
+
+
+@pytest.mark.parametrize(("target", "settings"), TOYS)
+def test_costs_agree_with_torch(target, settings):
+    prepared = toy(target, settings)
+    run = prepared.trace().run
+    with FlopCounterMode(display=False) as counter:
+        prepared.model(*prepared.args, **prepared.kwargs)
+    cost = cost_of(run, run.ops)
+    assert 2 * cost.multiply_adds.number == counter.get_total_flops()
+    count = sum(parameter.numel() for parameter in prepared.model.parameters())
+    assert cost.weights.number + cost.biases.number == parameter_totals(run).total == count
+
+
+def test_dlinear_has_the_numbers_that_one_gets_on_paper():
+    run = toy("dlinear", {}).trace().run
+    seasonal = next(op for op in run.ops if op.name == "linear")
+    book = ValueBook(run, Words())
+    book.panel([("x", seasonal.inputs[0])], [("y", seasonal.outputs[0])], seasonal)
+    assert book.worked(seasonal).text == "0.167×(−0.333) + 0.167×0 + … + 0.167×0.333 + 0 = 0.000"
+    assert "-0.333, 0.0, 0.0, 0.0, 0.0, 0.333" in json.dumps(book.data())
+    assert book.grid(seasonal.outputs[0]).cells == (("0", "0"),) * 3
+    grid = book.grid(run.outputs[0])
+    assert (grid.row_axis, grid.column_axis) == ("pred_len", "enc_in")
+    assert grid.cells == (("3.5", "13.5", "23.5"),) * 2

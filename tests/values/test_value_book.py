@@ -1,0 +1,116 @@
+import json
+import string
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from value_cases import Function, Words, random_operands, record
+
+import shapetrace
+from shapetrace.report.values import ValueBook
+
+
+def add_panel(book, op):
+    return book.panel([("x", op.inputs[0])], [("y", op.outputs[0])], op)
+
+
+def shown(tensor):
+    """The page's entry for `tensor`, and its Markdown grid."""
+    run, op = record(torch.clone, tensor)
+    book = ValueBook(run, Words())
+    add_panel(book, op)
+    data = json.loads(json.dumps(book.data(), allow_nan=False))
+    return data["tensors"][str(op.outputs[0])], book.grid(op.outputs[0])
+
+
+@pytest.mark.parametrize(
+    ("tensor", "cells", "row"),
+    [
+        (torch.tensor([-1 / 3, -1e-7, 113.3333]), [-0.333, 0, 113.3], ("−0.333", "0", "113.3")),
+        (torch.tensor([1.234e-7, -5e-8]), [1.23e-7, -5e-8], ("1.23e−7", "−5e−8")),
+        (torch.tensor([1.234e-30]), [1.23e-30], ("1.23e−30",)),
+        (torch.tensor([torch.nan, -torch.inf, 1]), ["NaN", "−∞", 1], ("NaN", "−∞", "1")),
+        (torch.tensor([1 - 2j, 0.5j]), [1, -2, 0, 0.5], ("1−2i", "0+0.5i")),
+        (torch.tensor([True, False]), [True, False], ("True", "False")),
+        (torch.tensor([2**53 + 1]), ["9007199254740993"], ("9007199254740993",)),
+        (torch.tensor(2.5, dtype=torch.bfloat16), [2.5], ("2.5",)),
+        (torch.tensor(2 + 1j), [2, 1], ("2+1i",)),
+    ],
+)
+def test_cells_are_rounded_to_what_is_displayed(tensor, cells, row):
+    entry, grid = shown(tensor)
+    assert entry["cells"] == cells
+    assert grid.cells == (row,)
+
+
+def test_what_is_left_of_a_cancelling_sum_is_zero_and_said_to_be_noise():
+    run, op = record(lambda x: (x - (x + 1e-7)).T, torch.ones(2, 2))
+    book = ValueBook(run, Words())
+    add_panel(book, op)
+    entry = book.data()["tensors"][str(op.outputs[0])]
+    assert (entry["cells"], entry["noise"]) == ([0, 0, 0, 0], "1.19e−7")
+
+
+def test_a_grid_is_the_first_slice_cut_to_fit():
+    _, grid = shown(torch.arange(2 * 10 * 3.0).view(2, 10, 3))
+    assert (grid.caption, grid.rows, grid.columns) == ("[0, :8, :]", tuple(range(8)), (0, 1, 2))
+    assert (grid.cells[7], grid.cut, grid.sample) == (("21", "22", "23"), True, False)
+    assert grid.stats == {"min": "0", "max": "59", "mean": "29.5"}
+
+
+def test_a_large_tensor_is_marked_as_a_sample_with_statistics_of_the_whole():
+    entry, grid = shown(torch.arange(10_001.0))
+    assert entry["sample"]
+    assert grid.sample
+    assert entry["stats"] == grid.stats == {"min": "0", "max": "10000", "mean": "5000"}
+
+
+def test_an_empty_tensor_has_no_grid():
+    entry, grid = shown(torch.ones(0, 3))
+    assert (entry["cells"], grid) == ([], None)
+
+
+def test_a_layers_panel_gains_its_weights():
+    run = shapetrace.trace(nn.Linear(3, 2), torch.ones(4, 3)).run
+    book = ValueBook(run, Words())
+    number = add_panel(book, run.ops[0])
+    panel = book.data()["panels"][number]
+    assert [label for label, _ in panel["weights"]] == ["weight", "bias"]
+    assert panel["worked"][1] == book.worked(run.ops[0]).index
+
+
+def test_there_is_no_panel_without_values():
+    run = shapetrace.trace(Function(F.relu), ([torch.ones(3)],), values=False).run
+    assert add_panel(ValueBook(run, Words()), run.ops[0]) is None
+
+
+def test_the_budget_holds_and_identical_ops_share_their_rules():
+    def chain(x):
+        for _ in range(200):
+            x = x.roll(1, 0)
+        return x
+
+    run, _ = record(chain, *random_operands([(40, 50)]))
+    book = ValueBook(run, Words(), budget=100_000)
+    numbers = [add_panel(book, op) for op in run.ops]
+    kept = numbers.index(None)
+    assert kept > 20
+    assert numbers == [*range(kept), *[None] * (200 - kept)]
+    assert len(json.dumps(book.data(), separators=(",", ":"))) < 110_000
+    assert len(book.data()["rules"]) == 2
+
+
+def test_a_step_is_not_followed_if_one_of_its_ops_cannot_be():
+    run, op = record(lambda x: x + torch.linalg.inv(x), *random_operands([(3, 3)]))
+    book = ValueBook(run, Words())
+    number = book.panel([("x", run.inputs["operands"][0])], [("y", op.outputs[0])], None)
+    assert book.data()["panels"][number]["follow"] == []
+
+
+def test_both_languages_have_the_same_entries_and_fields():
+    def fields(language):
+        words = Words(language).table("values")
+        return {key: {part[1] for part in string.Formatter().parse(words[key])} - {None} for key in words}
+
+    assert fields("en") == fields("zh")

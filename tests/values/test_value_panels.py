@@ -1,0 +1,158 @@
+"""The panels in a browser, on a page that holds nothing else."""
+
+import json
+from importlib.resources import files
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from value_cases import COMPUTED, MOVES, Function, Words, random_operands, record
+
+import shapetrace
+from shapetrace.analysis.follow import follow, source_cells
+from shapetrace.report.values import ValueBook
+
+pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
+
+SERIES = (1 + torch.arange(6.0)[:, None] + 10 * torch.arange(3.0)) + 100 * torch.arange(2.0)[:, None, None]
+
+
+@pytest.fixture
+def show(open_report, tmp_path):
+    """Open a page with the first panel of each book."""
+
+    def show(*books):
+        templates = files("shapetrace.templates")
+        style, script = ((templates / name).read_text("utf-8") for name in ("values.css", "values.js"))
+        data = json.dumps([book.data() for book in books]).replace("<", "\\u003c")
+        path = tmp_path / "index.html"
+        path.write_text(
+            f"<!doctype html><meta charset=utf-8><style>{style}</style>"
+            f"<body><script>{script} for (const data of {data})"
+            "ShapeValues.mount(document.body.appendChild(document.createElement('div')), data, 0)</script>",
+            "utf-8",
+        )
+        return open_report(path)
+
+    return show
+
+
+def step(function, *operands, label="x", axes=None):
+    """A book whose one panel leads from the function's operands to its results."""
+    run = shapetrace.trace(Function(function), (list(operands),)).run
+    for id in run.inputs["operands"] + run.outputs if axes else ():
+        run.tensors[id].axes = axes
+    book = ValueBook(run, Words())
+    before, after = [(label, id) for id in run.inputs["operands"]], [("y", id) for id in run.outputs]
+    book.panel(before, after, run.ops[0] if len(run.ops) == 1 else None)
+    return book
+
+
+def moving_average(x):
+    padded = torch.cat([x[:, :1], x, x[:, -1:]], dim=1)
+    return F.avg_pool1d(padded.permute(0, 2, 1), 3, 1).permute(0, 2, 1)
+
+
+def lit(page):
+    return page.locator(".values-before .cell.source").all_inner_texts()
+
+
+def test_the_browser_lights_the_cells_that_python_follows(show):
+    books, expected = [], []
+    for function, *shapes in (MOVES | COMPUTED).values():
+        run, op = record(function, *random_operands(shapes))
+        output = run.tensors[run.outputs[0]]
+        links = follow(run, op, op.outputs.index(output.id))
+        inputs = list(dict.fromkeys(op.reads))
+        book = ValueBook(run, Words())
+        book.panel([("x", id) for id in inputs], [("y", output.id)], op)
+        for entry in (book.data()["tensors"][str(id)] for id in inputs):  # each cell shows its own position
+            entry["cells"] = list(range(len(entry["cells"])))
+        books.append(book)
+        expected.append((run, inputs, links))
+
+    seen = show(*books).evaluate("""() => [...document.querySelectorAll(".values-panel")].map((panel) => {
+        for (const selector of panel.querySelectorAll(".values-after select")) {
+            selector.selectedIndex = selector.length - 1;
+            selector.dispatchEvent(new Event("change"));
+        }
+        return [...panel.querySelectorAll(".values-after .cell")].map((cell) => {
+            cell.dispatchEvent(new MouseEvent("mouseover", { bubbles: true }));
+            const grids = [...panel.querySelectorAll(".values-before-grid")];
+            const lit = grids.map((grid) => [...grid.querySelectorAll(".source")].map((td) => +td.innerHTML));
+            return [panel.querySelector(".values-readout").textContent, lit];
+        });
+    })""")
+
+    for name, (run, inputs, links), pointed in zip(MOVES | COMPUTED, expected, seen, strict=True):
+        for readout, grids in pointed:
+            sources = source_cells(links, json.loads(readout.split(" = ")[0][1:] or "[]"))
+            for id, shown in zip(inputs, grids, strict=True):
+                shape = run.tensors[id].shape
+                places = {int(np.ravel_multi_index(at, shape)) if at else 0 for at in sources.get(id, ())}
+                assert set(shown) <= places, (name, readout)
+                assert bool(shown) == bool(places), (name, readout)
+                assert set(shown) == places or "in other slices" in readout, (name, readout)
+
+
+def test_a_cell_is_followed_through_a_step_of_several_ops(show):
+    page = show(step(moving_average, SERIES))
+    page.locator(".values-after .cell").nth(7).hover()
+    assert lit(page) == ["12", "13", "14"]
+    assert page.inner_text(".values-readout") == "y[0, 2, 1] = 13 ← x[0, 1:4, 1]"
+    page.locator(".values-after .cell").first.hover()
+    assert lit(page) == ["1", "2"]
+    page.mouse.move(0, 0)
+    assert lit(page) == []
+
+
+def test_the_keyboard_follows_cells_and_selectors_keep_in_step(show):
+    page = show(step(lambda x: x.permute(0, 2, 1), SERIES))
+    page.select_option(".values-after select", "1")
+    assert page.input_value(".values-before select") == "1"
+    page.locator(".values-after .cell").first.focus()
+    for key in ("ArrowDown", "ArrowRight", "ArrowRight"):
+        page.keyboard.press(key)
+    assert lit(page) == ["113"]
+    page.keyboard.press("Escape")
+    assert lit(page) == []
+
+
+def test_following_turns_an_input_to_the_right_slice_or_says_what_lies_elsewhere(show):
+    page = show(step(lambda x: x.flip(0), SERIES), step(lambda x: x.sum(0), SERIES))
+    flipped, summed = page.locator(".values-panel").all()
+    flipped.locator(".values-after .cell").first.hover()
+    assert lit(page) == ["101"]
+    summed.locator(".values-after .cell").first.click()
+    assert summed.locator(".values-readout").inner_text() == "y[0, 0] = 102 ← x[:, 0, 0] (1 in other slices)"
+    summed.locator(".values-before select").select_option("1")
+    assert lit(page) == ["101"]
+
+
+def test_a_sequence_is_plotted_with_its_parts(show):
+    def decompose(x):
+        trend = moving_average(x)
+        return x - trend, trend
+
+    page = show(step(decompose, SERIES, axes=("B", "seq_len", "enc_in")))
+    assert page.input_value(".values-plot-axis select") == "seq_len"
+    # The series and its trend share a scale; the seasonal part would be flat on it.
+    assert [plot.locator(".values-key").count() for plot in page.locator(".values-plot").all()] == [2, 1]
+    page.select_option(".values-plot-axis select", "")
+    assert page.locator(".values-plot").count() == 0
+
+
+def test_odd_values_and_labels_stay_text_and_nothing_widens_a_narrow_page(show):
+    label = "</script><b>x</b>" * 5
+    page = show(
+        step(torch.log, torch.tensor([-1.0, 0.0, 1.0]), label=label),
+        step(F.gelu, *random_operands([(2, 64, 64)])),
+        step(F.relu, torch.ones(0, 3)),
+    )
+    page.set_viewport_size({"width": 390, "height": 800})
+    assert page.locator(".values-label").first.inner_text() == label
+    assert page.locator(".cell.not-finite").all_inner_texts() == ["NaN", "−∞"]
+    assert page.locator(".values-sample .values-note").first.inner_text().startswith("Sample")
+    assert page.locator(".cell.worked").count() >= 1
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
