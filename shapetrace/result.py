@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from shapetrace import schema
 from shapetrace.analysis.places import expression_at, place_of
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     import numpy as np
 
     from shapetrace.report.output import Written
+    from shapetrace.report.view import Report
 
 
 class Tensor:
@@ -171,3 +172,41 @@ class Trace:
         from shapetrace.analysis.graph import Dataflow
 
         return Dataflow(self.run).to_networkx()
+
+    def annotate(self, path: str | PathLike[str]) -> None:
+        """Use an annotations file in this trace's reports. It is saved with the trace."""
+        from shapetrace.analysis import annotations
+
+        self.run.annotations = annotations.read(path)
+
+    def _report(self, lang: str, focus: str | None) -> Report:
+        from shapetrace.report.view import Report
+
+        return Report(self.run, lang, focus)
+
+    def write(
+        self,
+        folder: str | PathLike[str],
+        formats: Iterable[str] = ("html",),
+        lang: str = "en",
+        *,
+        focus: str | None = None,
+        wikilinks: bool = False,
+        mermaid: bool = False,
+    ) -> Written:
+        """Write `trace.json`, `index.html` and `diagrams/`, and whatever `formats` adds to those."""
+        from shapetrace.report.output import write_report
+
+        return write_report(self._report(lang, focus), Path(folder), formats)
+
+    def summary(self, lang: str = "en", focus: str | None = None) -> str:
+        """The call tree with shapes, and what went wrong if the model raised."""
+        from shapetrace.report.terminal import summary
+
+        return summary(self._report(lang, focus))
+
+    def __str__(self) -> str:
+        return self.summary()
+
+    def __repr__(self) -> str:
+        return f"<Trace of {self.run.name}: {len(self.run.ops)} ops in {len(self.run.calls)} calls>"

@@ -1,0 +1,373 @@
+"""What an op does to which axis, as a title and as a sentence. Both are read off its axis rule."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import prod
+
+from shapetrace.analysis.phrases import Code, Phrase, axis_name, axis_of, phrase, size_of, sizes_of
+from shapetrace.schema import Action, Op, Run
+
+MOVES = frozenset(
+    {
+        "permute",
+        "reshape",
+        "unfold",
+        "index",
+        "assign",
+        "split",
+        "cat",
+        "stack",
+        "repeat",
+        "pad",
+        "roll",
+        "flip",
+        "copy",
+    }
+)
+_ARITHMETIC = {"add": "add", "radd": "add", "sub": "subtract", "rsub": "subtract", "subtract": "subtract"}
+_ARITHMETIC |= {
+    "mul": "multiply",
+    "multiply": "multiply",
+    "div": "divide",
+    "true_divide": "divide",
+    "rdiv": "divide",
+}
+_ARITHMETIC |= {"masked_fill": "mask", "where": "choose"} | dict.fromkeys(
+    ("gt", "lt", "ge", "le", "eq", "ne"), "compare"
+)
+_STATISTICS = {"mean": "mean", "sum": "sum", "max": "max", "amax": "max", "min": "min", "amin": "min"}
+_STATISTICS |= {
+    "var": "var",
+    "std": "std",
+    "norm": "norm",
+    "linalg_norm": "norm",
+    "linalg_vector_norm": "norm",
+}
+
+
+@dataclass(frozen=True)
+class Meaning:
+    family: str
+    title: Phrase
+    sentence: Phrase
+
+
+def arithmetic_of(op: Op) -> str | None:
+    return _ARITHMETIC.get(op.name.rstrip("_"))
+
+
+def statistic_of(op: Op) -> Phrase | Code:
+    return phrase(f"statistic.{_STATISTICS[op.name]}") if op.name in _STATISTICS else Code(op.name)
+
+
+class Reading:
+    """An op's first operand and first result, with the axes that its rule links between them."""
+
+    def __init__(self, run: Run, op: Op, action: Action) -> None:
+        self.run, self.op, self.action = run, op, action
+        self.output = op.outputs[0]
+        self.input = op.inputs[0] if op.inputs else self.output
+        self.before, self.after = run.tensors[self.input].shape, run.tensors[self.output].shape
+        self.links = action.links[0] if action.links else ()
+        self.along = list(action.along[0]) if action.along else []
+        linked = {axis for links in action.links for axis in links}
+        self.created = [axis for axis in range(len(self.after)) if axis not in linked]
+        self.removed = [axis for axis, link in enumerate(self.links) if link is None]
+        self.kept = [
+            axis for axis, link in enumerate(self.links) if link is not None and axis not in self.along
+        ]
+
+    def axis(self, axis: int) -> Code | Phrase:
+        """An input axis, under the plainer of its names before and after."""
+        link = self.links[axis]
+        before = axis_name(self.run, self.input, axis)
+        after = None if link is None else axis_name(self.run, self.output, link)
+        if after and (not before or (after in before and self.action.family != "index")):
+            return Code(after)
+        return axis_of(self.run, self.input, axis)
+
+    def axes(self, axes: list[int]) -> tuple[Code | Phrase, ...]:
+        return tuple(map(self.axis, axes))
+
+    def old(self, axes: list[int] | range) -> Code:
+        return Code(sizes_of(self.run, self.input, axes, " × "))
+
+    def new(self, axes: list[int] | range) -> Code:
+        return Code(sizes_of(self.run, self.output, axes, " × "))
+
+    def shape(self, tensor: int) -> Code:
+        return Code(f"({sizes_of(self.run, tensor)})")
+
+    def resized(self) -> list[int]:
+        return [
+            a for a, link in enumerate(self.links) if link is not None and self.after[link] != self.before[a]
+        ]
+
+    def linked(self, axes: list[int]) -> list[int]:
+        return [link for axis in axes if (link := self.links[axis]) is not None]
+
+    def say(self, key: str, apart: bool = False, **fields: object) -> tuple[Phrase, Phrase]:
+        """The title and sentence under one key. With `apart`, the sentence adds which axes stay separate."""
+        sentence = phrase(f"sentence.{key}", **fields)
+        if apart and (kept := [axis for axis in self.kept if self.before[axis] > 1]):
+            sentence = phrase("sentence.apart", sentence=sentence, axes=self.axes(kept))
+        return phrase(f"title.{key}", **fields), sentence
+
+
+Said = tuple[Phrase, Phrase] | None
+
+
+def _linear(r: Reading) -> Said:
+    weights = [
+        tensor for tensor in r.op.inputs if len(r.run.tensors[tensor].shape) == 2 and tensor != r.input
+    ]
+    if r.op.name != "linear" or not weights or not r.before:
+        return _product(r)
+    rows = range(len(r.before) - 1)
+    count = prod(r.before[:-1])
+    spelled = r.old(rows).text if rows else "1"
+    return r.say(
+        "linear", old=r.old([len(rows)]), new=r.new([len(r.after) - 1]), weight=r.shape(weights[0]),
+        rows=Code(spelled if spelled == str(count) else f"{spelled} = {count}"),
+    )  # fmt: skip
+
+
+def _product(r: Reading) -> Said:
+    run, op = r.run, r.op
+    places = [place for place, along in enumerate(r.action.along) if along]
+    if not places:
+        return None
+    first, last = places[0], places[-1]
+    summed = tuple(axis_of(run, op.inputs[first], axis) for axis in r.action.along[first])
+    weight = run.tensors[op.inputs[last]]
+    if weight.kind == "parameter" and len(weight.shape) == 2 and len(summed) == 1 and r.after:
+        old = size_of(run, op.inputs[first], r.action.along[first][0])
+        fields = {"old": old, "new": r.new([len(r.after) - 1]), "weight": r.shape(weight.id)}
+        return phrase("title.linear", **fields), phrase("sentence.weights", **fields)
+    return r.say("matmul", axes=summed, result=r.shape(r.output))
+
+
+def _conv(r: Reading) -> Said:
+    kernel = r.run.tensors[r.op.inputs[1]].shape[2:]
+    channel = len(r.before) - len(kernel) - 1
+    fields = {"old": r.old([channel]), "new": r.new([channel])}
+    spatial = list(range(channel + 1, len(r.before)))
+    if prod(kernel) == 1 and r.before[channel + 1 :] == r.after[channel + 1 :]:
+        return r.say("pointwise", axes=r.axes(spatial), **fields)
+    window = Code(" × ".join(map(str, kernel)))
+    return r.say(
+        "conv", axes=r.axes(spatial), window=window, before=r.old(spatial), after=r.new(spatial), **fields
+    )
+
+
+def _resizing(key: str) -> Callable[[Reading], Said]:
+    def describe(r: Reading) -> Said:
+        axes = [axis for axis in r.along or r.resized() if r.links[axis] is not None]
+        name = key if key != "pool" else "max_pool" if "max" in r.op.name else "average"
+        return (
+            r.say(name, True, axes=r.axes(axes), old=r.old(axes), new=r.new(r.linked(axes))) if axes else None
+        )
+
+    return describe
+
+
+def _along(key: str) -> Callable[[Reading], Said]:
+    def describe(r: Reading) -> Said:
+        axes = r.along or r.removed
+        return (
+            r.say(key, True, axes=r.axes(axes), name=Code(r.op.name), statistic=statistic_of(r.op))
+            if axes
+            else None
+        )
+
+    return describe
+
+
+def _norm(r: Reading) -> Said:
+    if r.along:
+        return r.say("norm", True, axes=r.axes(r.along))
+    return r.say("stored_norm", axes=r.axes([1])) if len(r.before) > 1 else None
+
+
+def _fft(r: Reading) -> Said:
+    return _resizing("inverse_fft" if r.op.name.startswith("fft_i") else "fft")(r)
+
+
+def _attention(r: Reading) -> Said:
+    if len(r.op.inputs) < 2 or len(r.before) < 2 or r.op.name != "scaled_dot_product_attention":
+        return None
+    keys = r.op.inputs[1]
+    last = len(r.before) - 1
+    return r.say(
+        "attention",
+        keys=axis_of(r.run, keys, len(r.run.tensors[keys].shape) - 2),
+        queries=r.axis(last - 1),
+        features=r.axis(last),
+    )
+
+
+def _permute(r: Reading) -> Said:
+    moved = [axis for axis, link in enumerate(r.links) if link != axis]
+    fields = {"old": r.shape(r.input), "new": r.shape(r.output)}
+    sentence = phrase("sentence.permute", **fields)
+    if not moved or None in r.links:
+        return None
+    last = len(r.after) - 1
+    others = [link for link in r.links if link != last]
+    if r.links[last] != last and others == sorted(others):  # type: ignore[type-var]
+        return phrase("title.move_last", axis=r.axis(r.links.index(last))), sentence
+    if len(moved) == 2:
+        return phrase("title.swap", axes=r.axes(moved)), sentence
+    return phrase("title.reorder", **fields), sentence
+
+
+def _regrouped(before: tuple[int, ...], after: tuple[int, ...]) -> list[tuple[list[int], list[int]]]:
+    """The stretches of axes that a reshape turns into one another, leaving out axes of size 1."""
+    old = [axis for axis, size in enumerate(before) if size != 1]
+    new = [axis for axis, size in enumerate(after) if size != 1]
+    stretches = []
+    while old and new:
+        left, right = [old.pop(0)], [new.pop(0)]
+        while (gap := prod(before[a] for a in left) - prod(after[a] for a in right)) and (
+            new if gap > 0 else old
+        ):
+            (right if gap > 0 else left).append((new if gap > 0 else old).pop(0))
+        stretches.append((left, right))
+    return [(left, right) for left, right in stretches if len(left) + len(right) > 2]
+
+
+def _reshape(r: Reading) -> Said:
+    fields = {"old": r.shape(r.input), "new": r.shape(r.output)}
+    if r.before == r.after:
+        return r.say("unchanged", **fields)
+    stretches = _regrouped(r.before, r.after)
+    if not stretches:
+        return r.say(
+            "add_axis"
+            if len(r.after) > len(r.before)
+            else "drop_axis"
+            if len(r.after) < len(r.before)
+            else "reshape",
+            **fields,
+        )
+    (left, right), *more = stretches
+    if more or (len(left) > 1 and len(right) > 1):
+        return r.say("reshape", **fields)
+    return r.say("split_axis" if len(left) == 1 else "merge_axes", old=r.old(left), new=r.new(right))
+
+
+def _index(r: Reading) -> Said:
+    cut = r.resized()
+    if len(r.op.inputs) > 1:
+        return _along("gather")(r)
+    if cut and not r.removed:
+        return r.say("cut", axes=r.axes(cut), old=r.old(cut), new=r.new(r.linked(cut)))
+    if r.removed:
+        return r.say("pick", axes=r.axes(r.removed))
+    if len(r.after) > len(r.before):
+        return r.say("add_axis", new=r.shape(r.output))
+    sliced = r.along
+    return (
+        r.say("cut_all", axes=r.axes(sliced), new=r.new(r.linked(sliced)))
+        if sliced
+        else r.say("unchanged", new=r.shape(r.output))
+    )
+
+
+def _cat(r: Reading) -> Said:
+    axes = r.along or r.resized()
+    if len(axes) != 1 or any(len(r.run.tensors[tensor].shape) != len(r.after) for tensor in r.op.inputs):
+        return None
+    parts = [size_of(r.run, tensor, axes[0]).text for tensor in r.op.inputs[:6]] + ["…"] * (
+        len(r.op.inputs) > 6
+    )
+    name = min(
+        (axis_name(r.run, t, axes[0]) or "" for t in [*r.op.inputs[:6], r.output]),
+        key=lambda n: (not n, len(n)),
+    )
+    axis = Code(name) if name else phrase("axis.position", position=axes[0])
+    return r.say("cat", axes=axis, count=len(r.op.inputs), parts=Code(" + ".join(parts)), new=r.new(axes))
+
+
+def _repeat(r: Reading) -> Said:
+    grown = sorted(r.linked(r.resized()) + r.created)
+    return r.say("repeat", new=r.new(grown)) if grown else r.say("unchanged", new=r.shape(r.output))
+
+
+def _split(r: Reading) -> Said:
+    axes = r.along or r.removed
+    return (
+        r.say("split", axes=tuple(axis_of(r.run, r.input, axis) for axis in axes), count=len(r.op.outputs))
+        if axes
+        else None
+    )
+
+
+def _elementwise(r: Reading) -> Said:
+    kind = arithmetic_of(r.op)
+    title = phrase(f"title.{kind}") if kind else phrase("title.apply", name=Code(r.op.name.rstrip("_")))
+    spread = {
+        axis
+        for tensor, links in zip(r.op.inputs, r.action.links)
+        for axis, size in enumerate(r.after)
+        if size > 1 and links and (axis not in links or r.run.tensors[tensor].shape[links.index(axis)] == 1)
+    }
+    if spread:
+        return title, phrase(
+            "sentence.broadcast", axes=tuple(axis_of(r.run, r.output, axis) for axis in sorted(spread))
+        )
+    return title, phrase("sentence.elementwise")
+
+
+def _untouched(r: Reading) -> Said:
+    before, after = r.run.tensors[r.input], r.run.tensors[r.output]
+    if r.action.family == "dropout":
+        return r.say("dropout_off" if after.same_as is not None else "dropout")
+    if before.dtype != after.dtype:
+        return r.say("convert", old=Code(before.dtype), new=Code(after.dtype))
+    return r.say("unchanged", new=r.shape(r.output))
+
+
+_DESCRIBERS: dict[str, Callable[[Reading], Said]] = {
+    "linear": _linear, "matmul": _product, "conv": _conv, "attention": _attention, "norm": _norm, "fft": _fft,
+    "permute": _permute, "reshape": _reshape, "index": _index, "cat": _cat, "repeat": _repeat, "split": _split,
+    "elementwise": _elementwise, "activation": _elementwise, "copy": _untouched, "dropout": _untouched,
+    "stack": lambda r: r.say("stack", count=len(r.op.inputs), new=r.shape(r.output)),
+    "factory": lambda r: r.say("factory", new=r.shape(r.output), name=Code(r.op.name)),
+    "assign": lambda r: r.say("assign", new=r.shape(r.output)),
+    "embedding": lambda r: r.say("embedding", new=r.new([len(r.after) - 1])),
+    **{family: _resizing(family) for family in ("pool", "pad", "interpolate", "topk", "unfold")},
+    **{family: _along(family) for family in ("reduce", "softmax", "cumulative", "sort", "roll", "flip", "gather", "scatter", "recurrent")},
+}  # fmt: skip
+
+
+def meaning_of(run: Run, op: Op) -> Meaning:
+    name = Code(op.name)
+    family = op.action.family if op.action else "other"
+    if op.error is not None:
+        return Meaning(family, phrase("title.failed", name=name), phrase("sentence.failed"))
+    if op.opaque or op.escapes:
+        key = "escape" if op.escapes else op.name if op.name in ("untraced", "unseen_write") else "opaque"
+        return Meaning(
+            "escape" if op.escapes else "opaque", phrase(f"title.{key}"), phrase(f"sentence.{key}")
+        )
+    if not op.action or not op.outputs:
+        return Meaning(family, phrase("title.apply", name=name), phrase("sentence.unknown", name=name))
+    reading = Reading(run, op, op.action)
+    describe = (
+        _DESCRIBERS.get(family)
+        if len(reading.links) == len(reading.before) or not op.inputs or family == "factory"
+        else None
+    )
+    said = describe(reading) if describe else None
+    if said is None and reading.along:
+        said = reading.say("mixes", True, name=name, axes=reading.axes(reading.along))
+    return Meaning(
+        family,
+        *(
+            said
+            or reading.say(
+                "turns", name=name, old=reading.shape(reading.input), new=reading.shape(reading.output)
+            )
+        ),
+    )

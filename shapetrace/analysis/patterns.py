@@ -1,0 +1,90 @@
+"""Stretches of steps that have a name of their own: residual blocks, centring, and padding by hand."""
+
+from collections.abc import Iterator
+
+from shapetrace.analysis.loops import Node
+from shapetrace.analysis.meanings import MOVES, Meaning, Reading, arithmetic_of, statistic_of
+from shapetrace.analysis.phrases import Phrase, axis_of, phrase
+from shapetrace.analysis.purposes import block_purpose, main_op
+from shapetrace.analysis.wiring import Wire, Wiring
+from shapetrace.schema import Op
+
+Found = tuple[list[Node], Phrase]
+_MAX_BRANCH = 80
+
+
+def _branch(wiring: Wiring, skip: Wire, joined: Wire) -> list[Node]:
+    """The nodes on the paths that leave the tensor of `skip` and arrive by `joined`."""
+    if not isinstance(joined.source, Node):
+        return []
+    floor = skip.source.number if isinstance(skip.source, Node) else 0
+    ancestors = [joined.source] if joined.source.number > floor else []
+    for node in ancestors:
+        ancestors += [
+            n for n in dict.fromkeys(wiring.producers(node)) if n.number > floor and n not in ancestors
+        ]
+        if len(ancestors) > _MAX_BRANCH:
+            return []
+    inside: list[Node] = []
+    for node in sorted(ancestors, key=lambda node: node.number):
+        wires = [wire for wire in wiring.into[node] if wire.kind == "values"]
+        if any(
+            wire.source in inside or (wire.source is skip.source and wire.slot == skip.slot) for wire in wires
+        ):
+            inside.append(node)
+    return inside
+
+
+def _rejoining(wiring: Wiring, meanings: dict[Node, Meaning], join: Node, op: Op) -> Found | None:
+    wires = [wire for wire in wiring.into[join] if wire.kind == "values"]
+    kind = arithmetic_of(op)
+    for skip, joined in (wires, wires[::-1]) if len(wires) == 2 and kind else ():
+        branch = _branch(wiring, skip, joined)
+        if not branch:
+            continue
+        work = [node for node in branch if meanings[node].family not in MOVES]
+        families = [meanings[node].family for node in work]
+        if families.count("reduce") == 1 and set(families) <= {"reduce", "elementwise"}:
+            reduce = main_op(wiring.tree, work[families.index("reduce")].step.item)
+            if reduce and reduce.action and reduce.outputs:
+                reading = Reading(wiring.run, reduce, reduce.action)
+                axes = reading.axes(reading.along or reading.removed)
+                if op.name.rstrip("_") == "sub" and len(work) == 1 and skip is wires[0]:
+                    return [*branch, join], phrase("title.centre", statistic=statistic_of(reduce), axes=axes)
+                if kind in ("multiply", "divide"):
+                    return [*branch, join], phrase("title.rescale", axes=axes)
+        if kind == "add" and (purpose := block_purpose(wiring.tree, [node.step.item for node in branch])):
+            return [*branch, join], phrase("title.residual", purpose=purpose)
+    return None
+
+
+def _padding(wiring: Wiring, meanings: dict[Node, Meaning], join: Node, op: Op) -> Found | None:
+    """A tensor joined with pieces that are cut from itself."""
+    wires = {wire.tensor: wire for wire in wiring.into[join]}
+    if (
+        not 2 <= len(op.inputs) <= 3
+        or set(op.inputs) != set(wires)
+        or not op.action
+        or len(op.action.along[0]) != 1
+    ):
+        return None
+    for place, middle in enumerate(op.inputs):
+        pieces = [_branch(wiring, wires[middle], wires[other]) for other in op.inputs if other != middle]
+        nodes = list(dict.fromkeys(node for piece in pieces for node in piece))
+        families = {meanings[node].family for node in nodes}
+        if pieces and all(pieces) and "index" in families and families <= MOVES:
+            side = "end" if place == 0 else "start" if place == len(op.inputs) - 1 else "both"
+            return [*nodes, join], phrase(
+                f"title.pad_{side}", axes=axis_of(wiring.run, middle, op.action.along[0][0])
+            )
+    return None
+
+
+def find_patterns(wiring: Wiring, meanings: dict[Node, Meaning]) -> Iterator[Found]:
+    """In the order that they end, so an inner one comes before the one around it."""
+    for node in wiring.nodes:
+        op = node.step.item
+        if isinstance(op, Op) and op.outputs:
+            find = {"elementwise": _rejoining, "cat": _padding}.get(meanings[node].family)
+            if find and (found := find(wiring, meanings, node, op)):
+                yield found

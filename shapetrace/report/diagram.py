@@ -1,0 +1,125 @@
+"""A diagram apart from any format, and the size of its text.
+
+Text is measured here, as a monospaced font, and never by Graphviz. The layout is therefore the same on every
+machine, and Chinese labels fit their boxes whether or not a Chinese font is installed.
+"""
+
+import re
+import unicodedata
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+LineStyle = Literal["main", "title", "note", "shape", "axes"]
+ArrowStyle = Literal["values", "shape", "python", "carried", "stub"]
+
+FONT = "ui-monospace, SFMono-Regular, Menlo, Consolas, 'DejaVu Sans Mono', 'Liberation Mono', monospace"
+FONT_SIZES: dict[LineStyle, int] = {"main": 13, "title": 14, "note": 12, "shape": 12, "axes": 12}
+INKS: dict[LineStyle, str] = {
+    "main": "#1c2330",
+    "title": "#1c2330",
+    "note": "#525c6b",
+    "shape": "#1c2330",
+    "axes": "#1f5fbf",
+}
+LINE_INK, PAPER = "#7a8594", "#ffffff"
+PAD_X, PAD_Y = 10, 5
+
+KINDS = {
+    "call": ("#e9e3fb", "#7a5cd6"),
+    "weights": ("#fde8cf", "#d17d14"),
+    "compute": ("#d9f2e0", "#2f9457"),
+    "reshape": ("#ddebfb", "#3b7fd0"),
+    "other": ("#eceef1", "#7a8594"),
+    "failed": ("#fddede", "#d23b3b"),
+    "end": ("#ffffff", "#525c6b"),
+    "stub": ("#f7f8f9", "#a5adb8"),
+}
+"""Fill and outline of each kind of box."""
+
+
+class Line(NamedTuple):
+    text: str
+    style: LineStyle = "main"
+
+
+@dataclass
+class Box:
+    id: str  # synthetic, so that no format reads it as syntax
+    kind: str
+    lines: list[Line]
+    badge: str = ""  # the number before its first line
+    step: int | None = None  # the step of its page that it stands for
+    group: int | None = None  # or the group
+    page: str | None = None  # the page that it leads to
+    mark: str = ""  # for a comparison: "added", "removed" or "changed"
+
+
+@dataclass
+class Arrow:
+    source: str
+    target: str
+    lines: list[Line] = field(default_factory=list)
+    style: ArrowStyle = "values"
+
+
+@dataclass
+class Frame:
+    id: str
+    label: str
+    boxes: list[str]
+    frames: "list[Frame]"
+
+
+@dataclass
+class Diagram:
+    name: str  # its file's stem
+    title: str
+    boxes: list[Box] = field(default_factory=list)
+    arrows: list[Arrow] = field(default_factory=list)
+    frames: list[Frame] = field(default_factory=list)
+    legend: dict[str, str] = field(default_factory=dict)  # a kind of box or style of arrow → its meaning
+    order: list[tuple[str, str]] = field(default_factory=list)  # pairs of boxes, the first above the second
+    horizontal: bool = False
+
+
+def _columns(text: str) -> float:
+    if text.isascii():
+        return len(text)
+    return sum(
+        1.67 if unicodedata.east_asian_width(character) in "WF" else 1 if character < "\u2000" else 1.3
+        for character in text
+    )
+
+
+def width_of(line: Line) -> float:
+    return _columns(line.text) * FONT_SIZES[line.style] * 0.605
+
+
+def height_of(line: Line) -> int:
+    return FONT_SIZES[line.style] + 4
+
+
+def text_size(lines: list[Line]) -> tuple[int, int]:
+    return int(max(map(width_of, lines), default=0)) + 1, sum(map(height_of, lines))
+
+
+def badge_width(box: Box) -> int:
+    return int(width_of(Line(box.badge, "shape"))) + 16 if box.badge else 0
+
+
+def box_size(box: Box) -> tuple[int, int]:
+    width, height = text_size(box.lines)
+    return width + badge_width(box) + 2 * PAD_X, height + 2 * PAD_Y
+
+
+def wrapped(text: str, style: LineStyle = "main", columns: int = 40, most: int = 3) -> list[Line]:
+    """Break after spaces, commas, brackets or Chinese characters, and cut what does not fit in `most` lines."""
+    text = "".join(character if character.isprintable() else " " for character in text[: columns * most * 2])
+    lines = [""]
+    for word in re.findall(rf"[^\s,(\[\u2e80-\uffef]{{1,{columns - 1}}}[,(\[]?\s*|.[，。：、）]?\s*", text):
+        if lines[-1] and _columns((lines[-1] + word).rstrip()) > columns:
+            lines.append("")
+        lines[-1] += word
+    if len(lines) > most:
+        lines[most - 1 :] = [lines[most - 1].rstrip() + " …"]
+    return [Line(line.rstrip(), style) for line in lines]

@@ -1,0 +1,91 @@
+"""The report as one offline HTML file."""
+
+from functools import cache, lru_cache
+from importlib.resources import files
+from typing import Any
+
+import msgspec
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
+from pygments.lexers.python import PythonLexer
+from pygments.token import Comment, Keyword, Name, Number, Operator, String
+
+from shapetrace.report.mermaid import to_mermaid
+from shapetrace.report.stepper import Stepper, choices
+from shapetrace.report.view import Report
+from shapetrace.report.wording import Text
+
+_TOKEN_CLASSES = (
+    (Comment, "c"),
+    (String, "s"),
+    (Number, "n"),
+    (Keyword, "k"),
+    (Operator.Word, "k"),
+    (Name.Function, "f"),
+)
+
+
+def rich(text: Text) -> Markup:
+    return Markup(
+        "".join([escape(p) if isinstance(p, str) else f"<code>{escape(p.text)}</code>" for p in text.pieces])
+    )
+
+
+@cache
+def _token_class(token: Any) -> str | None:
+    return next((name for kind, name in _TOKEN_CLASSES if token in kind), None)
+
+
+@lru_cache(maxsize=512)
+def highlighted(code: str) -> list[Markup]:
+    """One piece of HTML per line."""
+    lines = [""]
+    for _, token, text in PythonLexer().get_tokens_unprocessed(code + "\n"):
+        name = _token_class(token)
+        for place, part in enumerate(text.split("\n")):
+            if place:
+                lines.append("")
+            part = part.replace("&", "&amp;").replace("<", "&lt;")
+            lines[-1] += f'<i class="{name}">{part}</i>' if name and part else part
+    return [Markup(line) for line in lines]
+
+
+def script_data(data: object) -> Markup:
+    """JSON that cannot end its script element."""
+    return Markup(msgspec.json.encode(data).decode().replace("<", "\\u003c"))
+
+
+def asset(name: str) -> Markup:
+    return Markup(files("shapetrace.templates").joinpath(name).read_text(encoding="utf-8"))
+
+
+@cache
+def environment() -> Environment:
+    loader = PackageLoader("shapetrace.templates", "")
+    env = Environment(
+        loader=loader,
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    env.filters |= {
+        "rich": rich,
+        "highlighted": highlighted,
+        "script_data": script_data,
+        "mermaid": to_mermaid,
+    }
+    env.globals |= {"asset": asset, "choices": choices}
+    return env
+
+
+def to_html(report: Report) -> str:
+    stepper = Stepper(report.study, report.pages)
+    data = {"moments": stepper.moments, "values": stepper.book.data(), "words": report.say.table("ui")}
+    words = {name: report.say.table(name) for name in ("ui", "section", "column")}
+    return (
+        environment()
+        .get_template("report.html.j2")
+        .render(report=report, say=report.say, moments=stepper.moments, data=data, **words)
+    )

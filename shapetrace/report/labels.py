@@ -1,0 +1,64 @@
+"""Shapes and recorded Python values as short text."""
+
+from typing import NamedTuple
+
+from shapetrace.analysis.phrases import MAX_AXIS_LABEL, axis_name
+from shapetrace.schema import Run, Value
+
+_FULL_AXIS_LABEL = 80
+_MAX_ITEMS = 8
+
+
+class Shape(NamedTuple):
+    numbers: str  # "(2, 6, 3)"
+    axes: str  # "(B, seq_len, enc_in)"; empty if no axis has a name
+
+    def __str__(self) -> str:
+        return f"{self.numbers} = {self.axes}" if self.axes else self.numbers
+
+
+def _tuple(items: list[str]) -> str:
+    return f"({', '.join(items)}{',' * (len(items) == 1)})"
+
+
+def shape_of(run: Run, tensor: int, brief: bool = False) -> Shape:
+    """An axis with no name shows its number. So does one with a long formula, if `brief`."""
+    numbers = [str(size) for size in run.tensors[tensor].shape]
+    limit = MAX_AXIS_LABEL if brief else _FULL_AXIS_LABEL
+    names = [axis_name(run, tensor, axis, limit) or number for axis, number in enumerate(numbers)]
+    return Shape(_tuple(numbers), _tuple(names) if names != numbers else "")
+
+
+def value_text(run: Run, value: Value) -> str:
+    if isinstance(value, list):
+        items = [value_text(run, item) for item in value[:_MAX_ITEMS]] + ["…"] * (len(value) > _MAX_ITEMS)
+        return f"[{', '.join(items)}]"
+    if not isinstance(value, dict):
+        return f"{value:.6g}" if isinstance(value, float) and not value.is_integer() else repr(value)
+    if "tensor" in value:
+        return f"Tensor{shape_of(run, value['tensor']).numbers}"
+    if "slice" in value:
+        return ":".join(
+            "" if bound is None else value_text(run, bound) for bound in value["slice"]
+        ).removesuffix(":")
+    return value.get("object") or value.get("float") or value["text"]
+
+
+def leaves(name: str, value: Value) -> list[tuple[str, Value]]:
+    """A value taken apart down to its tensors, each part under the expression that would select it."""
+    if isinstance(value, list) and any(isinstance(item, list | dict) for item in value):
+        return [leaf for place, item in enumerate(value) for leaf in leaves(f"{name}[{place}]", item)]
+    if isinstance(value, dict) and value.get("fields"):
+        form = "{}[{!r}]" if value["object"].endswith(("dict", "Dict")) else "{}.{}"
+        return [
+            leaf for key, item in value["fields"].items() for leaf in leaves(form.format(name, key), item)
+        ]
+    return [(name, value)]
+
+
+def tensor_in(value: Value) -> int | None:
+    return value.get("tensor") if isinstance(value, dict) else None
+
+
+def shortened(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"

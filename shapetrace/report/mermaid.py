@@ -1,0 +1,47 @@
+"""A diagram as a Mermaid flowchart."""
+
+import re
+from collections.abc import Iterator
+
+from shapetrace.report.diagram import INKS, KINDS, Diagram, Frame, Line
+
+# What Mermaid, or the Markdown and HTML inside its labels, would read as syntax. The rest is left as typed,
+# because people edit these blocks.
+_UNSAFE = re.compile(
+    r"""["#&<>`\\$~|%{}*;@]|(?<![^\W_])_|_(?![^\W_])|(?<=\])[(\[:]|!(?=\[)|^[-+=]|(?<=^\d)[.)]|(?<=direction) |:(?=\S)|(?<=www)\."""
+)
+_ARROWS = {"values": "-->", "shape": "-.->", "python": "-.->", "carried": "-.->", "stub": "-.-"}
+
+
+def _label(lines: list[Line], badge: str = "") -> str:
+    texts = [f"{badge} {line.text}" if badge and not place else line.text for place, line in enumerate(lines)]
+    return (
+        '"'
+        + ("<br>".join(_UNSAFE.sub(lambda match: f"#{ord(match[0])};", text) for text in texts) or " ")
+        + '"'
+    )
+
+
+def _frame(frame: Frame, indent: str) -> Iterator[str]:
+    yield f"{indent}subgraph {frame.id}[{_label([Line(frame.label)])}]"
+    yield from (f"{indent}  {box}" for box in frame.boxes)
+    for inner in frame.frames:
+        yield from _frame(inner, indent + "  ")
+    yield f"{indent}end"
+
+
+def to_mermaid(diagram: Diagram) -> str:
+    lines = [f"flowchart {'LR' if diagram.horizontal else 'TB'}"]
+    for box in diagram.boxes:
+        label = _label(box.lines, box.badge)
+        lines.append(f"  {box.id}{f'([{label}])' if box.kind == 'end' else f'[{label}]'}:::is_{box.kind}")
+    for frame in diagram.frames:
+        lines += _frame(frame, "  ")
+    for arrow in diagram.arrows:
+        label = f"|{_label(arrow.lines)}|" if arrow.lines else ""
+        lines.append(f"  {arrow.source} {_ARROWS[arrow.style]}{label} {arrow.target}")
+    for kind in dict.fromkeys(box.kind for box in diagram.boxes):
+        lines.append(
+            f"  classDef is_{kind} fill:{KINDS[kind][0]},stroke:{KINDS[kind][1]},color:{INKS['main']}"
+        )
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,55 @@
+"""Writing a report's folder."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from shapetrace import schema
+from shapetrace.errors import UsageError
+from shapetrace.files import write_whole
+from shapetrace.report.diagram import Diagram
+from shapetrace.report.dot import run_graphviz, to_dot
+from shapetrace.report.html import to_html
+from shapetrace.report.mermaid import to_mermaid
+from shapetrace.report.view import Report
+
+FORMATS = ("html", "md", "svg", "png", "dot", "mermaid")
+
+
+@dataclass
+class Written:
+    report: Path
+    warnings: list[str] = field(default_factory=list)
+
+
+def checked_formats(formats: Iterable[str] | str) -> set[str]:
+    chosen = set(formats.split(",") if isinstance(formats, str) else formats)
+    if unknown := chosen.difference(FORMATS):
+        raise UsageError(f"Unknown format {min(unknown)!r}. Choose from {', '.join(FORMATS)}.")
+    return chosen
+
+
+def diagram_files(diagram: Diagram, svg: str, formats: set[str]) -> dict[str, str | bytes]:
+    dot = to_dot(diagram)
+    files: dict[str, str | bytes] = {"svg": svg + "\n", "dot": dot}
+    if "mermaid" in formats:
+        files["mmd"] = to_mermaid(diagram)
+    if "png" in formats:
+        files["png"] = run_graphviz(dot, "png", "-Gdpi=144")
+    return {f"diagrams/{diagram.name}.{suffix}": content for suffix, content in files.items()}
+
+
+def write_report(report: Report, folder: Path, formats: Iterable[str]) -> Written:
+    chosen = checked_formats(formats)
+    written = Written(folder / "index.html")
+    # The trace goes first: whatever happens to the rendering, the run is not lost.
+    write_whole(folder / "trace.json", schema.encode(report.run))
+    write_whole(written.report, to_html(report))
+    for diagram in report.diagrams:
+        for name, content in diagram_files(diagram, report.svg(diagram), chosen).items():
+            write_whole(folder / name, content)
+    if not report.study.annotations.partial:
+        written.warnings += [
+            report.say("terminal.unmatched", entry=entry) for entry in report.study.unmatched_annotations()
+        ]
+    return written

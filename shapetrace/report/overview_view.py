@@ -1,0 +1,176 @@
+"""The overview as plain data: settings, axes, the main path, costs and findings."""
+
+from dataclasses import dataclass
+
+from shapetrace.analysis import findings
+from shapetrace.analysis.costs import cost_of, parameter_totals
+from shapetrace.analysis.phrases import Code
+from shapetrace.analysis.places import place_of
+from shapetrace.analysis.steps import outputs_of
+from shapetrace.report.call_tree import index_diagram
+from shapetrace.report.diagram import Diagram
+from shapetrace.report.failure_view import located, origin_of
+from shapetrace.report.labels import shape_of, shortened, value_text
+from shapetrace.report.page_view import SizeRow, cost_lines, size_rows, summary_of
+from shapetrace.report.study import Study
+from shapetrace.report.wording import Text
+from shapetrace.schema import Call, Op, Tensor
+
+_MAX_LISTED = 8
+
+
+@dataclass
+class Stop:
+    """One change of shape on the way from input to output."""
+
+    where: str
+    page: str | None
+    expression: str
+    shape: str
+
+
+@dataclass
+class Finding:
+    text: Text
+    page: str | None = None
+
+
+@dataclass
+class OverviewView:
+    name: str
+    summary: Text
+    facts: Text
+    notices: list[Text]
+    settings: list[tuple[str, str]]
+    sizes: list[SizeRow]
+    index: Diagram
+    journey: list[Stop]
+    parameters: Text
+    cost: list[Text]
+    findings: list[Finding]
+
+
+def notices_of(study: Study) -> list[Text]:
+    say = study.say
+    return [
+        say.text(
+            f"notice.{notice.kind}", **{key: Code(value or "–") for key, value in notice.details.items()}
+        )
+        for notice in study.run.notices
+        if say.has(f"notice.{notice.kind}")
+    ]
+
+
+def _page_of(study: Study, step: Op | Call) -> str | None:
+    shown = study.outline.shown_at(step)
+    return shown[0].id if shown else None
+
+
+def _where(study: Study, step: Op | Call) -> tuple[str, str]:
+    caller = step.call if isinstance(step, Op) else step.parent
+    place, expression = located(study.run, place_of(study.run, caller, step.span, stock=True))
+    return place, expression or step.name
+
+
+def _journey(study: Study) -> list[Stop]:
+    stops = []
+    for root in study.outline.roots[:1]:
+        for step, tensor in findings.journey(study.outline, root):
+            shape = str(shape_of(study.run, tensor))
+            if step is None:
+                page = study.outline.pages[0]
+                stops.append(
+                    Stop(root.name, page.id, study.of(page).wiring.steps.names.get(tensor, ""), shape)
+                )
+            elif shown := study.outline.shown_at(step):
+                page, call, item = shown
+                own = study.of(page).wiring
+                node = own.node_of[own.steps.all[study.tree.steps[call.id].index(item)]]
+                is_in_loop = (
+                    isinstance(item, Call)
+                    and item.path
+                    and own.steps.function
+                    and len(own.nodes) != len({n.step.node for n in own.nodes})
+                )
+                text = own.texts[node] if "#" not in own.texts[node] else _where(study, item)[1]
+                text = f"{text}  # {item.path}" if isinstance(item, Call) and is_in_loop else text
+                stops.append(Stop(call.name, page.id, shortened(text, 90), shape))
+    return stops
+
+
+def _some(study: Study, names: list[str]) -> Text:
+    listed: list[object] = [Code(name) for name in names[:_MAX_LISTED]]
+    more = [study.say.text("page.more", count=len(names) - _MAX_LISTED)] * (len(names) > _MAX_LISTED)
+    return study.say.of(listed + more)
+
+
+def _not_finite(study: Study, key: str, tensor: Tensor) -> Finding:
+    name = tensor.label or (tensor.names[0] if tensor.names else "")
+    described = Code(f"{name} {shape_of(study.run, tensor.id).numbers}".strip())
+    text = study.say.text(key, tensor=described, origin=origin_of(study, tensor))
+    return Finding(text, None if tensor.op is None else _page_of(study, study.run.ops[tensor.op]))
+
+
+def findings_of(study: Study) -> list[Finding]:
+    run, say = study.run, study.say
+    found = []
+    if not study.focus:
+        if unused := findings.unused_inputs(study.flow):
+            found.append(
+                Finding(say.text("finding.unused_inputs", names=_some(study, unused), count=len(unused)))
+            )
+        if unused := findings.unused_parameters(run):
+            found.append(
+                Finding(say.text("finding.unused_parameters", names=_some(study, unused), count=len(unused)))
+            )
+    dropped = findings.dropped_results(study.flow, study.outline)
+    for each in dropped[:_MAX_LISTED]:
+        place, expression = _where(study, each.step)
+        record, outputs = run.tensors[each.tensor], outputs_of(each.step)
+        name = next((name for name in record.names if name != "_"), None) if len(outputs) > 1 else None
+        result = Code(f"{name or ''} {shape_of(run, each.tensor).numbers}".strip())
+        text = say.text(
+            "finding.dropped", result=result, expression=Code(expression), place=Code(place), count=each.times
+        )
+        found.append(Finding(text, _page_of(study, each.step)))
+    if len(dropped) > _MAX_LISTED:
+        found.append(Finding(say.text("finding.more_dropped", count=len(dropped) - _MAX_LISTED)))
+    nan, inf = findings.first_not_finite(run)
+    found += [
+        _not_finite(study, key, tensor)
+        for key, tensor in (("finding.nan", nan), ("finding.inf", inf))
+        if tensor
+    ]
+    if opaque := [op for op in run.ops if op.opaque]:
+        place, expression = _where(study, opaque[0])
+        text = say.text("finding.opaque", count=len(opaque), expression=Code(expression), place=Code(place))
+        found.append(Finding(text, _page_of(study, opaque[0])))
+    return found
+
+
+def overview_view(study: Study) -> OverviewView:
+    run, say, outline = study.run, study.say, study.outline
+    ops = [op for root in outline.roots for op in study.tree.ops_of(root)]
+    totals = parameter_totals(run)
+    facts = [
+        say.text("overview.train" if run.training else "overview.eval"),
+        say.text("overview.device", device=Code(run.device)),
+        say.text("overview.ops", count=len(ops)),
+        say.text("overview.pages", count=len(outline.pages)),
+        *([say.text("overview.focus", path=Code(study.focus))] if study.focus else []),
+    ]
+    return OverviewView(
+        name=run.name,
+        summary=summary_of(study.of(outline.pages[0])) if outline.pages else say.text("overview.nothing_ran"),
+        facts=say.joined(facts, "list.dot"),
+        notices=notices_of(study),
+        settings=[(name, shortened(value_text(run, value), 80)) for name, value in run.settings.items()],
+        sizes=size_rows(study, list(run.sizes)[:64]),
+        index=index_diagram(study),
+        journey=_journey(study),
+        parameters=say.text(
+            "overview.parameters", total=totals.total, weights=totals.weights, biases=totals.biases
+        ),
+        cost=cost_lines(say, cost_of(run, ops)),
+        findings=findings_of(study),
+    )

@@ -1,0 +1,59 @@
+"""A run in a few lines of plain text."""
+
+from collections.abc import Iterator
+
+from shapetrace.report.call_tree import Branch
+from shapetrace.report.view import Report
+
+_MAX_LINES = 24
+_MAX_NAME_COLUMN = 56
+
+
+def _rows(
+    report: Report, branches: list[Branch], depth: int, indent: str | None = None
+) -> Iterator[tuple[str, str]]:
+    for branch in branches:
+        is_last = branch is branches[-1]
+        name = branch.name + (f" ×{branch.times}" if branch.times > 1 else "")
+        before, after = branch.before, branch.after
+        if branch.passes_on:
+            shapes = report.say("ui.passes_on")
+        elif branch.failed:
+            shapes = f"{before or ''} → {report.say('failure.raised')}".strip()
+        elif before and after and before != after:
+            shapes = f"{before if indent is None else before.numbers} → {after}"
+        else:
+            shapes = str(after or before or "")
+        yield ("" if indent is None else indent + ("└─ " if is_last else "├─ ")) + name, shapes
+        if depth:
+            deeper = "" if indent is None else indent + ("   " if is_last else "│  ")
+            yield from _rows(report, branch.children, depth - 1, deeper)
+
+
+def _tree(report: Report) -> list[str]:
+    rows = everything = list(_rows(report, report.tree, 64))
+    for depth in range(8, 0, -1):
+        if len(rows) > _MAX_LINES:
+            rows = list(_rows(report, report.tree, depth))
+    rows = rows[:_MAX_LINES]
+    width = min(max((len(name) for name, _ in rows), default=0), _MAX_NAME_COLUMN)
+    lines = [f"{name:{width}}  {shapes}".rstrip() for name, shapes in rows]
+    if len(rows) < len(everything):
+        lines.append(report.say("terminal.more_calls", count=len(everything) - len(rows)))
+    return lines or [report.say("overview.nothing_ran")]
+
+
+def _failure(report: Report) -> list[str]:
+    failure = report.failure
+    if failure is None:
+        return []
+    lines = ["", *f"{failure.type}: {failure.message}".splitlines()[:6]]
+    if failure.place:
+        lines.append(f"  {failure.place}  {failure.expression}")
+    lines += [f"    {operand.name} {operand.shape}: {operand.origin}" for operand in failure.operands]
+    return lines + [f"  {clash}" for clash in failure.clashes]
+
+
+def summary(report: Report) -> str:
+    lines = _tree(report) + _failure(report)
+    return "\n".join("".join(c if c.isprintable() else " " for c in line) for line in lines)

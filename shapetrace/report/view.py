@@ -1,0 +1,45 @@
+"""The whole report as one view model, with its diagrams laid out at most once."""
+
+from functools import cached_property
+
+from shapetrace.report.call_tree import Branch, call_tree
+from shapetrace.report.diagram import Diagram
+from shapetrace.report.failure_view import FailureView, failure_view
+from shapetrace.report.overview_view import OverviewView, overview_view
+from shapetrace.report.page_view import PageView, page_view
+from shapetrace.report.study import Study
+from shapetrace.report.svg import to_svg
+from shapetrace.schema import Run
+
+
+class Report:
+    def __init__(self, run: Run, lang: str = "en", focus: str | None = None) -> None:
+        self.run = run
+        self.study = Study(run, lang, focus)
+        self.say = self.study.say
+        self._svgs: dict[str, str] = {}
+
+    @cached_property
+    def overview(self) -> OverviewView:
+        return overview_view(self.study)
+
+    @cached_property
+    def tree(self) -> list[Branch]:
+        return call_tree(self.study)
+
+    @cached_property
+    def failure(self) -> FailureView | None:
+        return failure_view(self.study)
+
+    @cached_property
+    def pages(self) -> list[PageView]:
+        return [page_view(self.study.of(page)) for page in self.study.outline.pages]
+
+    @property
+    def diagrams(self) -> list[Diagram]:
+        return [self.overview.index, *(diagram for page in self.pages for diagram in page.diagrams)]
+
+    def svg(self, diagram: Diagram) -> str:
+        if diagram.name not in self._svgs:
+            self._svgs[diagram.name] = to_svg(diagram)
+        return self._svgs[diagram.name]

@@ -1,0 +1,109 @@
+"""Phrases in one language. In a catalogue, `backticks` mark code and {braces} mark fields."""
+
+import re
+import tomllib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+
+from shapetrace.analysis.phrases import Code, Phrase
+from shapetrace.errors import UsageError
+
+LANGUAGES = ("en", "zh")
+_MARKS = re.compile(r"(`[^`]*`|\{\w+\})")
+
+
+@dataclass(frozen=True)
+class Text:
+    """Prose with pieces of code in it. It holds no markup: each format escapes the pieces its own way."""
+
+    pieces: tuple[str | Code, ...] = ()
+
+    def __str__(self) -> str:
+        return "".join([piece if isinstance(piece, str) else piece.text for piece in self.pieces])
+
+    def __bool__(self) -> bool:
+        return bool(self.pieces)
+
+
+def from_author(text: str) -> Text:
+    """A docstring, comment or annotation, in which `backticks` mark code and nothing else is markup."""
+    parts = re.split(r"`+([^`]+)`+", " ".join(text.split()))
+    return Text(tuple(Code(part) if place % 2 else part for place, part in enumerate(parts) if part))
+
+
+def paragraphs(text: str) -> list[Text]:
+    return [from_author(part) for part in re.split(r"\n\s*\n", text) if part.strip()]
+
+
+@cache
+def catalogue(lang: str) -> dict[str, dict[str, str]]:
+    if lang not in LANGUAGES:
+        raise UsageError(f"Unknown language {lang!r}. Choose one of {', '.join(LANGUAGES)}.")
+    tables: dict[str, dict[str, str]] = {}
+    for file in sorted(files("shapetrace.templates").joinpath("lang").iterdir(), key=lambda file: file.name):
+        if file.name.startswith(f"{lang}."):
+            tables |= tomllib.loads(file.read_text(encoding="utf-8"))
+    return tables
+
+
+@cache
+def _parts(template: str) -> list[str]:
+    return [part for part in _MARKS.split(template) if part]
+
+
+class Wording:
+    def __init__(self, lang: str) -> None:
+        self.lang = lang
+        self._tables = catalogue(lang)
+
+    def table(self, name: str) -> Mapping[str, str]:
+        return self._tables[name]
+
+    def has(self, key: str) -> bool:
+        table, _, entry = key.partition(".")
+        return entry in self._tables.get(table, ())
+
+    def _template(self, key: str) -> str:
+        table, _, entry = key.partition(".")
+        return self._tables[table][entry]
+
+    def __call__(self, key: str, /, **fields: object) -> str:
+        return str(self.text(key, **fields))
+
+    def text(self, key: str, /, **fields: object) -> Text:
+        """An entry `key_one` is used instead where the field `count` is 1."""
+        if fields.get("count") == 1 and self.has(f"{key}_one"):
+            key = f"{key}_one"
+        pieces: list[str | Code] = []
+        for part in _parts(self._template(key)):
+            if part[0] == "`":
+                pieces.append(
+                    Code(part[1:-1].format(**{name: self.of(value) for name, value in fields.items()}))
+                )
+            elif part[0] == "{":
+                pieces += self.of(fields[part[1:-1]]).pieces
+            else:
+                pieces.append(part)
+        return Text(tuple(pieces))
+
+    def of(self, value: object) -> Text:
+        if isinstance(value, Text):
+            return value
+        if isinstance(value, Phrase):
+            return self.text(value.key, **dict(value.fields))
+        if isinstance(value, tuple | list):
+            return self.joined(value, "list.comma", "list.last")
+        return Text(
+            (value if isinstance(value, Code) else f"{value:,}" if type(value) is int else str(value),)
+        )
+
+    def joined(self, values: Iterable[object], joint: str, last: str | None = None) -> Text:
+        items = list(values)
+        pieces: list[str | Code] = []
+        for place, item in enumerate(items):
+            if place:
+                pieces.append(self._template(last if last and place == len(items) - 1 else joint))
+            pieces += self.of(item).pieces
+        return Text(tuple(pieces))

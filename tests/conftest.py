@@ -1,0 +1,46 @@
+import os
+import shutil
+
+import pytest
+
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+
+
+def require(available, reason):
+    """Skip for want of a tool, except in CI, which installs them all."""
+    if not available:
+        (pytest.fail if os.environ.get("SHAPETRACE_REQUIRE_TOOLS") else pytest.skip)(reason)
+
+
+@pytest.fixture(scope="session")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    chromium = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
+    require(chromium, "Chromium is not on PATH, and CHROMIUM is not set")
+    with sync_playwright() as playwright:
+        launched = playwright.chromium.launch(executable_path=chromium, args=QUIET)
+        yield launched
+        launched.close()
+
+
+@pytest.fixture
+def open_report(browser):
+    """Opens an HTML file, and fails the test on any console error or request."""
+    problems, contexts = [], []
+
+    def open_file(path, anchor="", width=1280, **options):
+        contexts.append(browser.new_context(viewport={"width": width, "height": 900}, **options))
+        page = contexts[-1].new_page()
+        page.set_default_timeout(15_000)
+        address = (path / "index.html" if path.is_dir() else path).resolve().as_uri()
+        page.on("pageerror", lambda error: problems.append(str(error)))
+        page.on("console", lambda message: message.type == "error" and problems.append(message.text))
+        page.on("request", lambda sent: sent.url.startswith((address, "blob:")) or problems.append(sent.url))
+        page.goto(f"{address}#{anchor}" if anchor else address)
+        return page
+
+    yield open_file
+    for context in contexts:
+        context.close()
+    assert not problems
