@@ -1,0 +1,129 @@
+"""Recording a call inside a running script."""
+
+import json
+from pathlib import Path
+
+import pytest
+from torch import nn
+
+import shapetrace
+
+PROJECT = {
+    "models/Tiny.py": """
+        from torch import nn
+
+        class Head(nn.Module):
+            def __init__(self, steps, horizon):
+                super().__init__()
+                self.linear = nn.Linear(steps, horizon)
+
+            def forward(self, x):
+                return self.linear(x.transpose(1, 2)).transpose(1, 2)
+
+        class Model(nn.Module):
+            def __init__(self, configs):
+                super().__init__()
+                self.head = Head(configs.seq_len, configs.pred_len)
+
+            def forward(self, x_enc, x_mark_enc, x_dec, x_mark_dec):
+                return self.head(x_enc)
+    """,
+    "train.py": """
+        import argparse, importlib, json, os, pathlib, types
+        import torch
+
+        parser = argparse.ArgumentParser()
+        defaults = dict(seq_len=6, pred_len=4, enc_in=3, steps=3, width=6, exit=0, simple=0)
+        for name, default in defaults.items():
+            parser.add_argument(f"--{name}", type=int, default=default)
+
+        if __name__ == "__main__":
+            args = parser.parse_args()
+            args = types.SimpleNamespace(**vars(args)) if args.simple else args
+            result = pathlib.Path("result.json").resolve()
+            os.chdir("models")
+            torch.manual_seed(0)
+            model = importlib.import_module("models.Tiny").Model(args)
+            optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+            for step in range(args.steps):
+                batch = torch.full((5, args.width, 3), step + 1.0)
+                model(batch, None, None, None).square().sum().backward()
+                optimizer.step()
+            weights = [weight.tolist() for weight in model.parameters()]
+            result.write_text(json.dumps([weights, torch.rand(1).item(), type(args.seq_len).__name__]))
+            raise SystemExit(args.exit)
+    """,
+}
+
+
+@pytest.fixture(autouse=True)
+def script(project):
+    project(PROJECT)
+    yield
+    assert "__init_subclass__" not in vars(nn.Module)
+    assert not nn.modules.module._global_forward_pre_hooks
+
+
+@pytest.mark.parametrize("name", ["Tiny", "Model", "Tiny.Model", "models/Tiny.py:Model"])
+def test_the_first_call_is_recorded_and_the_script_stopped(traced, name):
+    trace = traced(f"watch --class {name} -- train.py --pred_len 2")
+    assert trace.calls[0].name == "Model.forward"
+    assert (trace.inputs["x_enc"][0].values == 1).all()
+    assert (trace.outputs[0].shape, trace.outputs[0].axes) == ((5, 2, 3), ("B", "pred_len", "enc_in"))
+    assert trace.run.settings == {"seq_len": 6, "pred_len": 2}
+    assert not Path("result.json").exists()
+    assert not list(Path().rglob("__pycache__"))
+
+
+def test_a_later_call_of_an_inner_class_with_named_inputs(traced):
+    trace = traced("watch --class Head --call 3 --input x=batch,steps,3 -- train.py")
+    assert (trace.inputs["x"][0].values == 3).all()
+    assert trace.outputs[0].axes == ("batch", "horizon", None)
+
+
+@pytest.mark.parametrize("simple", [0, 1])
+def test_a_script_that_goes_on_computes_what_it_would_unwatched(command, simple):
+    assert command(f"watch --class Absent -- train.py --simple {simple}").status == 2
+    unwatched = json.loads(Path("result.json").read_text())
+    Path("result.json").unlink()
+    assert command(f"watch --class Tiny --keep-going -- train.py --simple {simple}").status == 0
+    assert json.loads(Path("result.json").read_text()) == unwatched
+    assert shapetrace.load("reports/Tiny").outputs[0].axes[1] == "pred_len"
+
+
+def test_the_status_of_a_script_that_goes_on_is_passed_on(command):
+    assert command("watch --class Tiny --keep-going -- train.py --exit 7").status == 7
+
+
+def test_a_crash_in_the_call_gives_a_report(command):
+    outcome = command("watch --class Tiny -- train.py --width 7")
+    assert outcome.status == 1
+    assert "Traceback" not in outcome.err
+    assert shapetrace.load("reports/Tiny").error.file.endswith("Tiny.py")
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        (
+            "--class Haed -- train.py",
+            "Did you mean Head? Give --class one of those that were: Tiny.Model, Head.",
+        ),
+        ("--class Tiny --call 9 -- train.py", "called 3 times"),
+        ("--class Tiny --input x_ecn=B,L,C -- train.py", "Did you mean x_enc?"),
+        ("--class Tiny --input x_enc=B,L -- train.py", "x_enc"),
+        ("--class Tiny --input x_enc=x.npy -- train.py", "script's own data"),
+        ("--class Tiny -- trian.py", "trian.py"),
+        ("--class Tiny", "needs a script"),
+    ],
+)
+def test_bad_input(refused, line, words):
+    assert words in refused(f"watch {line}")
+
+
+def test_a_script_that_fails_first_shows_its_own_traceback(project, command):
+    project({"broken.py": "import not_installed"})
+    outcome = command("watch --class Tiny -- broken.py")
+    assert outcome.status == 2
+    assert 'broken.py", line 1' in outcome.err
+    assert "runpy" not in outcome.err
