@@ -278,7 +278,7 @@ const ShapeValues = (() => {
         node.textContent = this.text(place);
         node.className = `cell${level < 0 ? " negative" : ""}${Number.isNaN(level) && !/\d$/.test(node.textContent) ? " not-finite" : ""}`;
         node.style.setProperty("--level", (Math.abs(level) / peak || 0).toFixed(2));
-        node.classList.toggle("worked", place === marked);
+        node.classList.toggle("values-worked", place === marked);
         node.title = place === marked ? this.panel.say("worked") : "";
       });
       for (const [axis, selector] of this.selectors) selector.selectedIndex = this.at[axis];
@@ -343,7 +343,7 @@ const ShapeValues = (() => {
 
     darken() {
       this.scroller?.classList.remove("values-following");
-      for (const node of this.cells) node.classList.remove("source", "target");
+      for (const node of this.cells) node.classList.remove("source", "values-target");
     }
   }
 
@@ -402,11 +402,13 @@ const ShapeValues = (() => {
       const charts = [];
       for (const line of this.grids.flatMap((grid, place) => this.lineOf(grid, place % SERIES_COLOURS))) {
         // Lines share a chart only where neither would be squeezed flat by the other's range.
-        const fits = ([first]) =>
-          first.axis === line.axis &&
-          first.levels.length === line.levels.length &&
-          Math.max(first.high, line.high) - Math.min(first.low, line.low) <=
-            4 * Math.min(first.high - first.low, line.high - line.low);
+        const fits = ([first]) => {
+          const spans = [first.high - first.low, line.high - line.low];
+          const both = Math.max(first.high, line.high) - Math.min(first.low, line.low);
+          const squeeze = spans.includes(both) ? 20 : 4; // a smoothed line inside its series belongs with it
+          const alike = first.axis === line.axis && first.levels.length === line.levels.length;
+          return alike && both <= squeeze * Math.min(...spans);
+        };
         const chart = charts.find(fits);
         if (chart) chart.push(line);
         else charts.push([line]);
@@ -535,7 +537,7 @@ const ShapeValues = (() => {
         const sources = inputs.map((input) => input.light(found.get(input.id))).join(", ");
         text = this.say(sources ? "from" : "from_nothing", { cell: text, sources });
       }
-      grid.cells[position].classList.add("target");
+      grid.cells[position].classList.add("values-target");
       this.readout.textContent = text;
       this.readout.classList.add("values-active");
       this.plots.draw();

@@ -46,7 +46,10 @@ class ValueBook:
         self._worked: dict[int, Worked | None] = {}
 
     def panel(self, before: Labelled, after: Labelled, op: Op | None = None) -> int | None:
-        """Register a panel of (label, tensor id) pairs. None if it has no values, or no room is left."""
+        """Register a panel of (label, tensor id) pairs. None if it has no values, or no room is left.
+
+        `op` is the step's only op, or the one that makes its result after some preparation such as padding.
+        """
         key = (tuple(before), tuple(after), op and op.id)
         if key in self._numbers or self._spent >= self._budget:
             return self._numbers.get(key)
@@ -63,7 +66,9 @@ class ValueBook:
             self._add_tensor(self._run.tensors[id])
 
         if starts:
-            ends = starts | {id for _, id in before} | set(op.inputs if op else ())
+            ends = starts | {id for _, id in before}
+            if op and any(id in op.inputs for _, id in before):
+                ends.update(op.inputs)
             panel["follow"] = [id for _, id in panel["after"] if self._add_route(id, ends)]
             panel["ends"] = sorted(ends)
         if op and op.name.rstrip("_") not in ("add", "sub"):

@@ -5,12 +5,12 @@ import json
 import numpy as np
 import pytest
 from torch.utils.flop_counter import FlopCounterMode
-from value_cases import Words
 
 from shapetrace.analysis.costs import cost_of, parameter_totals
 from shapetrace.analysis.follow import follow, source_cells
 from shapetrace.analysis.worked import work_out
 from shapetrace.report.values import ValueBook
+from shapetrace.report.wording import Wording
 from shapetrace.targets.builtin import prepare_built_in
 from shapetrace.targets.request import Request
 
@@ -55,7 +55,7 @@ def test_costs_agree_with_torch(target, settings):
 def test_dlinear_has_the_numbers_that_one_gets_on_paper():
     run = toy("dlinear", {}).trace().run
     seasonal = next(op for op in run.ops if op.name == "linear")
-    book = ValueBook(run, Words())
+    book = ValueBook(run, Wording("en"))
     book.panel([("x", seasonal.inputs[0])], [("y", seasonal.outputs[0])], seasonal)
     assert book.worked(seasonal).text == "0.167×(−0.333) + 0.167×0 + … + 0.167×0.333 + 0 = 0.000"
     assert "-0.333, 0.0, 0.0, 0.0, 0.0, 0.333" in json.dumps(book.data())
@@ -63,3 +63,15 @@ def test_dlinear_has_the_numbers_that_one_gets_on_paper():
     grid = book.grid(run.outputs[0])
     assert (grid.row_axis, grid.column_axis) == ("pred_len", "enc_in")
     assert grid.cells == (("3.5", "13.5", "23.5"),) * 2
+
+
+def test_a_number_is_followed_in_the_report(open_report, tmp_path):
+    toy("dlinear", {}).trace().write(tmp_path)
+    page = open_report(tmp_path / "index.html")
+    page.evaluate("location.hash = 'moving_avg.forward'")
+    step = page.locator(".step:visible", has_text="self.avg")
+    step.first.scroll_into_view_if_needed()
+    marked = page.locator(".values-after .values-worked:visible")
+    marked.hover()
+    assert marked.inner_text() == "2"
+    assert page.locator(".values-before .cell.source").all_inner_texts() == ["1", "2", "3"]

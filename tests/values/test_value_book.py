@@ -5,10 +5,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
-from value_cases import Function, Words, random_operands, record
+from value_cases import Function, random_operands, record
 
 import shapetrace
 from shapetrace.report.values import ValueBook
+from shapetrace.report.wording import Wording
 
 
 def add_panel(book, op):
@@ -18,7 +19,7 @@ def add_panel(book, op):
 def shown(tensor):
     """The page's entry for `tensor`, and its Markdown grid."""
     run, op = record(torch.clone, tensor)
-    book = ValueBook(run, Words())
+    book = ValueBook(run, Wording("en"))
     add_panel(book, op)
     data = json.loads(json.dumps(book.data(), allow_nan=False))
     return data["tensors"][str(op.outputs[0])], book.grid(op.outputs[0])
@@ -46,7 +47,7 @@ def test_cells_are_rounded_to_what_is_displayed(tensor, cells, row):
 
 def test_what_is_left_of_a_cancelling_sum_is_zero_and_said_to_be_noise():
     run, op = record(lambda x: (x - (x + 1e-7)).T, torch.ones(2, 2))
-    book = ValueBook(run, Words())
+    book = ValueBook(run, Wording("en"))
     add_panel(book, op)
     entry = book.data()["tensors"][str(op.outputs[0])]
     assert (entry["cells"], entry["noise"]) == ([0, 0, 0, 0], "1.19e−7")
@@ -73,16 +74,25 @@ def test_an_empty_tensor_has_no_grid():
 
 def test_a_layers_panel_gains_its_weights():
     run = shapetrace.trace(nn.Linear(3, 2), torch.ones(4, 3)).run
-    book = ValueBook(run, Words())
+    book = ValueBook(run, Wording("en"))
     number = add_panel(book, run.ops[0])
     panel = book.data()["panels"][number]
     assert [label for label, _ in panel["weights"]] == ["weight", "bias"]
     assert panel["worked"][1] == book.worked(run.ops[0]).index
 
 
+def test_a_layer_that_pads_first_is_followed_back_to_its_input():
+    run = shapetrace.trace(nn.Conv1d(2, 2, 3, padding=1, padding_mode="circular"), torch.ones(1, 2, 5)).run
+    pad, conv = run.ops
+    book = ValueBook(run, Wording("en"))
+    number = book.panel([("x", pad.inputs[0])], [("y", conv.outputs[0])], conv)
+    assert book.data()["panels"][number]["follow"] == [conv.outputs[0]]
+    assert set(book.data()["routes"]) == {str(pad.outputs[0]), str(conv.outputs[0])}
+
+
 def test_there_is_no_panel_without_values():
     run = shapetrace.trace(Function(F.relu), ([torch.ones(3)],), values=False).run
-    assert add_panel(ValueBook(run, Words()), run.ops[0]) is None
+    assert add_panel(ValueBook(run, Wording("en")), run.ops[0]) is None
 
 
 def test_the_budget_holds_and_identical_ops_share_their_rules():
@@ -92,7 +102,7 @@ def test_the_budget_holds_and_identical_ops_share_their_rules():
         return x
 
     run, _ = record(chain, *random_operands([(40, 50)]))
-    book = ValueBook(run, Words(), budget=100_000)
+    book = ValueBook(run, Wording("en"), budget=100_000)
     numbers = [add_panel(book, op) for op in run.ops]
     kept = numbers.index(None)
     assert kept > 20
@@ -103,14 +113,14 @@ def test_the_budget_holds_and_identical_ops_share_their_rules():
 
 def test_a_step_is_not_followed_if_one_of_its_ops_cannot_be():
     run, op = record(lambda x: x + torch.linalg.inv(x), *random_operands([(3, 3)]))
-    book = ValueBook(run, Words())
+    book = ValueBook(run, Wording("en"))
     number = book.panel([("x", run.inputs["operands"][0])], [("y", op.outputs[0])], None)
     assert book.data()["panels"][number]["follow"] == []
 
 
 def test_both_languages_have_the_same_entries_and_fields():
     def fields(language):
-        words = Words(language).table("values")
+        words = Wording(language).table("values")
         return {key: {part[1] for part in string.Formatter().parse(words[key])} - {None} for key in words}
 
     assert fields("en") == fields("zh")

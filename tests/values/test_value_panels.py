@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from value_cases import COMPUTED, MOVES, Function, Words, random_operands, record
+from value_cases import COMPUTED, MOVES, Function, random_operands, record
 
 import shapetrace
 from shapetrace.analysis.follow import follow, source_cells
 from shapetrace.report.values import ValueBook
+from shapetrace.report.wording import Wording
 
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
 
@@ -43,7 +44,7 @@ def step(function, *operands, label="x", axes=None):
     run = shapetrace.trace(Function(function), (list(operands),)).run
     for id in run.inputs["operands"] + run.outputs if axes else ():
         run.tensors[id].axes = axes
-    book = ValueBook(run, Words())
+    book = ValueBook(run, Wording("en"))
     before, after = [(label, id) for id in run.inputs["operands"]], [("y", id) for id in run.outputs]
     book.panel(before, after, run.ops[0] if len(run.ops) == 1 else None)
     return book
@@ -65,7 +66,7 @@ def test_the_browser_lights_the_cells_that_python_follows(show):
         output = run.tensors[run.outputs[0]]
         links = follow(run, op, op.outputs.index(output.id))
         inputs = list(dict.fromkeys(op.reads))
-        book = ValueBook(run, Words())
+        book = ValueBook(run, Wording("en"))
         book.panel([("x", id) for id in inputs], [("y", output.id)], op)
         for entry in (book.data()["tensors"][str(id)] for id in inputs):  # each cell shows its own position
             entry["cells"] = list(range(len(entry["cells"])))
@@ -154,5 +155,5 @@ def test_odd_values_and_labels_stay_text_and_nothing_widens_a_narrow_page(show):
     assert page.locator(".values-label").first.inner_text() == label
     assert page.locator(".cell.not-finite").all_inner_texts() == ["NaN", "−∞"]
     assert page.locator(".values-sample .values-note").first.inner_text().startswith("Sample")
-    assert page.locator(".cell.worked").count() >= 1
+    assert page.locator(".cell.values-worked").count() >= 1
     assert page.evaluate("document.documentElement.scrollWidth") <= 390

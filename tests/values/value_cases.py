@@ -1,8 +1,6 @@
 """One-op functions with the shapes of their operands, and a way to record them."""
 
-import tomllib
 from collections.abc import Callable, Sequence
-from importlib.resources import files
 
 import torch
 import torch.nn.functional as F
@@ -33,17 +31,6 @@ def record(function: Callable, *operands: torch.Tensor) -> tuple[Run, Op]:
 def random_operands(shapes: Sequence[tuple[int, ...]], dtype=torch.float64) -> list[torch.Tensor]:
     generator = torch.Generator().manual_seed(0)
     return [torch.randn(shape, generator=generator).to(dtype) for shape in shapes]
-
-
-class Words:
-    """The `[values]` table of one language, as a report's wording offers it."""
-
-    def __init__(self, language: str = "en") -> None:
-        folder = files("shapetrace.templates") / "lang"
-        self.words = tomllib.loads((folder / f"{language}.values.toml").read_text("utf-8"))
-
-    def table(self, name: str) -> dict[str, str]:
-        return self.words[name]
 
 
 def assign(index):
