@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import atexit
+import gc
 import io
 import os
 import sys
@@ -59,6 +61,8 @@ def _run(options: argparse.Namespace) -> int:
     settings = {key: parse_value(text) for key, text in split_assignments("--set", options.set).items()}
     inputs = split_assignments("--input", options.input)
     _check_output_options(options)
+    if "torch" not in sys.modules:
+        _collect_garbage_rarely()
     with _progress() as announce:
         announce("Building the model")
         prepared = prepare(
@@ -78,6 +82,12 @@ def _run(options: argparse.Namespace) -> int:
     _warn(prepared.warnings)
     _report(trace, options)
     return MODEL_RAISED if trace.error else DONE
+
+
+def _collect_garbage_rarely() -> None:
+    """Importing torch makes many lasting objects, and scanning them takes as long as a small report."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
 
 
 def _watch(options: argparse.Namespace) -> int:
