@@ -1,0 +1,131 @@
+"""The comments that tell a note's generated blocks from its reader's words.
+
+Files keep these markers for years, so every later release must read them. docs/notes.md gives the format.
+"""
+
+import re
+from dataclasses import dataclass, field
+from hashlib import sha256
+
+_HEAD = re.compile(
+    r"(?:^|(?<=\A\ufeff))<!-- shapetrace 1 (?P<key>\S+) (?P<name>\S+) (?P<outline>[0-9a-f]{8}) -->(?P<eol>\r?\n)",
+    re.MULTILINE,
+)
+_BLOCK = re.compile(
+    r"^<!-- shapetrace (?P<key>\S+) (?P<checksum>[0-9a-f]{8}) -->\r?\n"
+    r"(?P<body>.*?)^<!-- /shapetrace -->(?:\r?\n|\Z)",
+    re.MULTILINE | re.DOTALL,
+)
+_LIKE_A_MARKER = re.compile(r"^(?=<!-- /?shapetrace )", re.MULTILINE)
+_SEAL = re.compile(r"<!-- shapetrace 1 ([0-9a-f]{8}) -->\s*\Z")
+
+
+@dataclass
+class Note:
+    """A generated file. Neither keys nor name may hold white space."""
+
+    key: str  # what it is about, which outlasts a change of number or language
+    name: str  # of its file, without ".md"
+    blocks: dict[str, str]  # Markdown, under keys that are as lasting
+
+    def __post_init__(self) -> None:
+        self.blocks = {key: _LIKE_A_MARKER.sub(" ", body.strip()) for key, body in self.blocks.items()}
+
+
+@dataclass
+class StoredBlock:
+    key: str
+    checksum: str
+    body: str
+    after: str  # the reader's, up to the next block
+
+
+@dataclass
+class StoredNote:
+    """A file that has our first marker, taken apart."""
+
+    key: str
+    name: str  # as it was when the file was written
+    outline: str
+    eol: str
+    above: str  # the reader's, above the first marker: a BOM, front matter
+    lead: str  # the reader's, between that marker and the first block
+    blocks: list[StoredBlock] = field(default_factory=list)
+
+    @property
+    def words(self) -> str:
+        """All that stands outside the blocks."""
+        return "".join([self.above, self.lead, *(block.after for block in self.blocks)]).strip("\ufeff\r\n")
+
+    def edits(self, new: Note | None = None) -> list[str]:
+        """The blocks that the reader changed. One that they emptied, or took from `new`, holds nothing of theirs."""
+        fresh = new.blocks if new else {}
+        return [
+            block.key
+            for block in self.blocks
+            if checksum(block.body) not in (block.checksum, checksum(""), checksum(fresh.get(block.key, "")))
+        ]
+
+    def is_in_order(self, new: Note | None = None) -> bool:
+        """Whether no block was removed, moved or repeated."""
+        keys = [block.key for block in self.blocks]
+        return checksum(" ".join(keys)) == self.outline or (new is not None and keys == list(new.blocks))
+
+
+def checksum(text: str) -> str:
+    """Blind to line endings, which editors and git change unasked."""
+    plain = text.replace("\r\n", "\n").strip("\n")
+    return sha256(plain.encode(errors="surrogateescape")).hexdigest()[:8]
+
+
+def parse(text: str) -> StoredNote | None:
+    head = _HEAD.search(text)
+    if head is None:
+        return None
+    lead, *parts = _BLOCK.split(text[head.end() :])
+    blocks = [StoredBlock(*parts[start : start + 4]) for start in range(0, len(parts), 4)]
+    return StoredNote(
+        head["key"], head["name"], head["outline"], head["eol"], text[: head.start()], lead, blocks
+    )
+
+
+def _words_after(note: Note, old: StoredNote) -> dict[str, str]:
+    """Words follow their block. Where that is gone, they go before the next block that is still there."""
+    keys = list(note.blocks)
+    after = {block.key: block.after for block in old.blocks if block.key in note.blocks}
+    strays: list[str] = []
+    for block in [*old.blocks, None]:
+        if block and block.key not in note.blocks:
+            strays += [block.after] if block.after.strip("\r\n") else []
+        elif strays:
+            host = keys[max(keys.index(block.key) - 1, 0) if block else -1]
+            after[host] = old.eol.join(
+                filter(lambda words: words.strip("\r\n"), [after.get(host, ""), *strays])
+            )
+            strays = []
+    return after
+
+
+def compose(note: Note, old: StoredNote | None = None) -> str:
+    """The text of a note, with every word that stood outside the blocks of `old`."""
+    old = old or StoredNote(note.key, note.name, "", "\n", "", "")
+    after, last = _words_after(note, old), list(note.blocks)[-1]
+    head = f"<!-- shapetrace 1 {note.key} {note.name} {checksum(' '.join(note.blocks))} -->"
+    parts = [old.above, head, old.eol, old.lead]
+    for key, body in note.blocks.items():
+        block = f"<!-- shapetrace {key} {checksum(body)} -->\n{body}\n\n<!-- /shapetrace -->\n"
+        words = after.get(key, "")
+        if key != last and not words.endswith("\n") and (words or key not in after):
+            words += old.eol
+        parts += [block.replace("\n", old.eol), words]
+    return "".join(parts)
+
+
+def sealed(svg: str) -> str:
+    """A diagram with a checksum, by which a later run knows that nobody has edited it."""
+    return f"{svg}\n<!-- shapetrace 1 {checksum(svg)} -->\n"
+
+
+def is_sealed(text: str) -> bool:
+    seal = _SEAL.search(text)
+    return seal is not None and checksum(text[: seal.start()]) == seal[1]
