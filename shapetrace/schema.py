@@ -35,8 +35,8 @@ alias: another object over a known tensor's memory (`as_subclass`, vmap's wrappe
 
 Family = Literal[
     "elementwise", "activation", "dropout", "copy", "factory",
-    "permute", "reshape", "unfold", "index", "assign", "split", "cat", "stack", "repeat", "pad", "roll", "flip",
-    "gather", "scatter", "embedding", "topk", "sort", "reduce", "cumulative", "softmax", "norm",
+    "permute", "reshape", "unfold", "index", "assign", "split", "cat", "stack", "repeat", "pad", "roll",
+    "flip", "gather", "scatter", "embedding", "topk", "sort", "reduce", "cumulative", "softmax", "norm",
     "linear", "matmul", "attention", "conv", "pool", "interpolate", "fft", "recurrent", "other",
 ]  # fmt: skip
 
@@ -84,25 +84,26 @@ class Tensor(Record):
     sources: tuple[int, ...] = ()  # tensors whose elements it holds, other than through `op`
     writes: tuple[int, ...] = ()  # ops that wrote some of its elements, other than `op`
     same_as: int | None = None  # `op` handed back this operand untouched
+    is_view: bool = False  # `op` made it over an operand's memory
 
     @property
     def is_whole(self) -> bool:
         return self.values is not None and self.values.shape == self.shape
 
 
-class Product(Record, frozen=True):
+class Product(Struct, omit_defaults=True, gc=False, frozen=True):
     """A count: `factor` times the sizes of `axes`."""
 
     axes: tuple[AxisRef, ...]
     factor: int = 1
 
 
-class Action(Record, frozen=True):
+class Action(Struct, omit_defaults=True, gc=False, frozen=True):
     """What an op does to axes, as its axis rule states it. `links` and `along` have one entry per op input.
 
-    An input axis is *kept* if it has a link and is not in `along`: element i stays element i (or is broadcast,
-    if its size is 1). It is *mixed*, resized or reordered if it is in `along`, and *removed* if it has no
-    link. An output axis that nothing links to is *created*.
+    An input axis is *kept* if it has a link and is not in `along`: element i stays element i (or is
+    broadcast, if its size is 1). It is *mixed*, resized or reordered if it is in `along`, and *removed* if
+    it has no link. An output axis that nothing links to is *created*.
     """
 
     family: Family
@@ -128,6 +129,9 @@ class Op(Record):
     in_place: bool = False
     escapes: bool = False  # its result is a Python or NumPy value, which is `result`
     result: Value = None
+    later_writes: tuple[
+        int, ...
+    ] = ()  # if that array shares a tensor's memory: the ops that then wrote to it
     opaque: bool = False  # stands for code that cannot be seen inside
     error: str | None = None  # it raised, and has no outputs
     clashes: tuple[tuple[AxisRef, AxisRef], ...] = ()  # if it raised: axes that had to agree and did not
@@ -171,6 +175,7 @@ class Call(Record):
     bindings: list[tuple[int, str, Value]] = []  # visit, a variable that the line assigned, its new value
     conditions: list[tuple[int, str, Value]] = []  # visit, a name or attribute that the line tests, its value
     raised: bool = False
+    quiet_calls: list["Call"] = []  # children that ran no op and so have no id; kept once a value has escaped
 
 
 class Parameter(Record):

@@ -14,5 +14,5 @@ def reaching(trace):
 
 
 def unexplained(trace):
-    """The tensors that are neither given to the model, nor held by it, nor made by a recorded op."""
-    return [tensor for op in trace.ops if op.name in ("untraced", "unseen_write") for tensor in op.outputs or [op]]
+    """The ops that stand for a tensor, or a write, whose maker is not known."""
+    return [op for op in trace.ops if op.name in ("untraced", "unseen_write")]

@@ -16,7 +16,7 @@ Node = int
 
 
 class Dataflow:
-    """Edges are read from the records on demand, so a report on a large run need not build the whole graph."""
+    """Edges are read from the records on demand, so a large run's report need not build the whole graph."""
 
     def __init__(self, run: Run) -> None:
         self.run = run
@@ -70,7 +70,7 @@ class Dataflow:
         yield from ((op, output, True) for op, output in self._output_choices)
 
     def to_networkx(self) -> "nx.DiGraph":
-        """Tensors are nodes by their id, and ops by "op" and their id. Edges through Python have `python=True`."""
+        """A tensor's node is its id, an op's "op" and its id. Edges through Python have `python=True`."""
         import networkx as nx
 
         def name(node: Node) -> int | str:

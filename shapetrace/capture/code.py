@@ -8,11 +8,13 @@ import linecache
 import os
 import sys
 import sysconfig
+from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 from types import CodeType, FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -29,6 +31,8 @@ class Role(enum.Enum):
     LAYER = enum.auto()  # a stock leaf layer's forward
     EINOPS = enum.auto()  # recorded as one op
     LAZY_INIT = enum.auto()  # not recorded, and not undone
+    IMPORT = enum.auto()  # not recorded, since it happens only in a process's first run
+    AUTOGRAD_FUNCTION = enum.auto()  # Function.apply, which counts a write to a dirty tensor once more
 
 
 def _folder(file: str) -> str:
@@ -42,22 +46,15 @@ _STDLIB = sysconfig.get_path("stdlib") + os.sep
 _PLUMBING = {"numpy", "scipy", "sympy", "einops", "IPython", "ipykernel", "tqdm", "rich", "typing_extensions"}
 _EINOPS = {"rearrange", "reduce", "repeat", "einsum", "Rearrange.forward", "Reduce.forward"}
 _CONTAINERS = (
-    "Sequential.forward",
-    "Transformer",
-    "MultiheadAttention.forward",
-    "multi_head_attention_forward",
+    *("Sequential.forward", "Transformer", "MultiheadAttention.forward"),
+    *("multi_head_attention_forward", "_in_projection"),
 )
-_CONTAINERS += ("_in_projection",)
 # Attribute and container plumbing runs very often and says nothing; any op inside counts towards the caller.
 _PROTOCOLS = {
-    "__getattribute__",
-    "__getattr__",
-    "__setattr__",
-    "__setitem__",
-    "__post_init__",
-    "__contains__",
+    *("__getattribute__", "__getattr__", "__setattr__", "__setitem__", "__post_init__", "__contains__"),
+    *("__len__", "__iter__", "__hash__", "__eq__", "__repr__", "__del__", "__torch_function__", "<module>"),
 }
-_PROTOCOLS |= {"__len__", "__iter__", "__hash__", "__eq__", "__repr__", "__torch_function__", "<module>"}
+_VARIADIC = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 _STORES = {"STORE_FAST", "STORE_DEREF", "DELETE_FAST", "STORE_FAST_STORE_FAST", "STORE_FAST_LOAD_FAST"}
 _STORE_OPCODES = {dis.opmap[name]: name for name in _STORES if name in dis.opmap}
 
@@ -70,6 +67,8 @@ def _role(code: CodeType, module: str) -> Role:
             return Role.MODULE_CALL
         if name == "LazyModuleMixin._infer_parameters":
             return Role.LAZY_INIT
+        if name == "Function.apply":
+            return Role.AUTOGRAD_FUNCTION
         if name.startswith(_CONTAINERS) and module.startswith("torch.nn.") and "<" not in name:
             return Role.STOCK
         return (
@@ -77,6 +76,8 @@ def _role(code: CodeType, module: str) -> Role:
             if code.co_name == "forward" and module.startswith("torch.nn.modules")
             else Role.IGNORED
         )
+    if name == "_find_and_load" and "importlib" in file:
+        return Role.IMPORT
     if package == "einops" and name in _EINOPS:
         return Role.EINOPS
     if (
@@ -97,12 +98,33 @@ def _role(code: CodeType, module: str) -> Role:
 def _display_path(file: str, module: str) -> str:
     """The file as its imports spell it, so that nothing of the machine's folders shows."""
     path = Path(file)
+    if file.startswith("<eval_with_key>"):  # numbered in the order that fx made them
+        return "<fx>"
     if file.startswith("<") or path.parent.name.startswith("ipykernel_"):
         return "<cell>" if "ipy" in file else f"<{path.name.strip('<>')}>"
     depth = module.count(".") + 1 + (path.stem == "__init__")
     parts = path.with_suffix("").parts[-depth:]
     spelled = ".".join(parts).removesuffix(".__init__") == module
     return "/".join(path.parts[-depth:]) if spelled else path.name
+
+
+class Change(NamedTuple):
+    """A statement that puts a call's result into an object: `self.cache = f(x)`, `parts.append(f(x))`."""
+
+    owner: tuple[str, ...]
+    key: object  # an attribute's name, an index or a key; or, as a path, the variable that holds it
+    first_line: int
+    last_line: int
+
+    def continues_at(self, line: int) -> bool:
+        return self.first_line < self.last_line and self.first_line <= line <= self.last_line
+
+
+@dataclass(slots=True)
+class LineFacts:
+    stores: tuple[str, ...] = ()  # the variables that it assigns or deletes
+    change: Change | None = None
+    tests: tuple[tuple[str, tuple[str, ...]], ...] = ()  # what a branch looks at, as text and as a path
 
 
 class CodeInfo:
@@ -117,17 +139,38 @@ class CodeInfo:
         self.parameters = code.co_varnames[:count]
         self.receiver = code.co_varnames[0] if code.co_argcount else None
         self.name = code.co_qualname.rpartition("<locals>.")[2]
+        self.is_variadic = bool(code.co_flags & _VARIADIC)
+        self.swaps_memory = "set_" in code.co_names
+        # A decorator's wrapper, or an overridden __call__, is no step of its own.
+        self.hands_on = (
+            code.co_flags & _VARIADIC == _VARIADIC
+            and count <= 3
+            and (code.co_name == "__call__" or not {"__class__"}.issuperset(code.co_freevars))
+            and code.co_name != "forward"
+        )
+        self._named = self.parameters[self.receiver in ("self", "cls", "ctx") :]
 
     def arguments(self, variables: Mapping[str, Any]) -> dict[str, Any]:
         """A new frame's arguments, less its receiver. Those gathered by **kwargs keep their own names."""
-        names = self.parameters[self.receiver in ("self", "cls", "ctx") :]
-        arguments = {name: variables[name] for name in names if name in variables}
+        arguments = {name: variables[name] for name in self._named if name in variables}
         if self.code.co_flags & inspect.CO_VARKEYWORDS:
-            arguments.update(arguments.pop(names[-1]))
+            arguments.update(arguments.pop(self._named[-1]))
         return arguments
 
+    def gathered(self, variables: Mapping[str, Any]) -> tuple[tuple, dict[str, Any]]:
+        """The *args and **kwargs of a function that has both."""
+        return variables[self.parameters[-2]], variables[self.parameters[-1]]
+
     def is_part_of(self, outer: "CodeInfo") -> bool:
-        return any(constant is self.code for constant in outer.code.co_consts)
+        return id(self.code) in outer.inline_code
+
+    @cached_property
+    def inline_code(self) -> frozenset[int]:
+        """The ids of its lambdas and comprehensions, however deeply nested."""
+        found = [self.code]
+        for code in found:
+            found += [c for c in code.co_consts if isinstance(c, CodeType) and c.co_name.startswith("<")]
+        return frozenset(map(id, found[1:]))
 
     @cached_property
     def spans(self) -> list[Span | None]:
@@ -170,6 +213,20 @@ class CodeInfo:
         return syntax.parse_function(self.source.text, self.source.first_line)
 
     @cached_property
+    def lines(self) -> dict[int, LineFacts]:
+        """Only for the lines that have any."""
+        facts: defaultdict[int, LineFacts] = defaultdict(LineFacts)
+        for line, names in self.stores.items():
+            facts[line].stores = names
+        for line, statement in self.function.statements.items() if self.function else ():
+            if isinstance(statement, ast.If | ast.While) and line == statement.test.lineno:
+                texts = dict.fromkeys(_operands(statement.test))
+                facts[line].tests = tuple((text, tuple(text.split("."))) for text in texts)
+            elif change := _change_by(statement):
+                facts[line].change = change
+        return dict(facts)
+
+    @cached_property
     def stores(self) -> dict[int, tuple[str, ...]]:
         """Per line, the variables it assigns or deletes. From the bytecode, so it needs no source."""
         code = self.code
@@ -187,14 +244,24 @@ class CodeInfo:
                 stores.setdefault(span[0], {}).update(dict.fromkeys(variables[slot] for slot in slots))
         return {line: tuple(names) for line, names in stores.items()}
 
-    @cached_property
-    def tests(self) -> dict[int, tuple[str, ...]]:
-        """Per line, the variables and attributes that a branch on that line looks at."""
-        tests: dict[int, tuple[str, ...]] = {}
-        for node in self.function.parents if self.function else ():
-            if isinstance(node, ast.If | ast.While):
-                tests[node.test.lineno] = tuple(dict.fromkeys(_operands(node.test)))
-        return tests
+
+def _change_by(statement: ast.stmt) -> Change | None:
+    key: object
+    match statement:
+        case ast.Expr(ast.Call(ast.Attribute(owner, "append"), [value])):
+            key = -1
+        case ast.Assign([ast.Attribute(owner, key)], value) | ast.Assign(
+            [ast.Subscript(owner, ast.Constant(key))], value
+        ):
+            pass
+        case ast.Assign([ast.Subscript(owner, ast.Name(variable))], value):
+            key = (variable,)
+        case _:
+            return None
+    path = syntax.dotted(owner)
+    if path is None or not any(isinstance(node, ast.Call) for node in ast.walk(value)):
+        return None
+    return Change(tuple(path.split(".")), key, statement.lineno, statement.end_lineno or statement.lineno)
 
 
 def _operands(node: ast.AST) -> list[str]:

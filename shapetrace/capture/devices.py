@@ -11,7 +11,14 @@ Invocation = tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]
 def _is_cuda(value: object) -> bool:
     if isinstance(value, torch.device):
         return value.type == "cuda"
+    if isinstance(value, type):  # torch.cuda.FloatTensor
+        return value.__module__ == "torch.cuda"
     return isinstance(value, str) and value.startswith(("cuda", "torch.cuda."))
+
+
+def _dtype_of(tensor_type: Any) -> torch.dtype:
+    name = tensor_type if isinstance(tensor_type, str) else tensor_type.__name__
+    return getattr(torch, name.rpartition(".")[2]).dtype
 
 
 def without_cuda(
@@ -26,7 +33,7 @@ def without_cuda(
     if name == "cuda":
         replacement: Invocation = (torch.Tensor.to, (args[0], args[0].device), {})
     elif moves and (_is_cuda(args[1]) or type(args[1]) is int):
-        place = args[1].replace(".cuda", "") if name == "type" else args[0].device
+        place = _dtype_of(args[1]) if name == "type" else args[0].device
         replacement = (func, (args[0], place, *args[2:]), kwargs)
     elif _is_cuda(device) or type(device) is int:
         replacement = (func, args, {**kwargs, "device": args[0].device if name == "to" else home})

@@ -1,42 +1,70 @@
 """Python objects as the schema's plain values, with every tensor inside them found."""
 
+import enum
 import math
 import types
-from collections import deque
-from collections.abc import Callable, Mapping
+from collections import UserDict, deque
+from collections.abc import Callable
+from concurrent.futures import Future
 from typing import Any
 
 import numpy as np
 import torch
 
+from shapetrace.capture.peeking import all_attributes, members_of, own_attributes
 from shapetrace.files import without_paths
 from shapetrace.schema import Value
 
 WHOLE = 16  # a depth that reaches everything, for a root's arguments and for operands
 GLANCE = 3  # enough for a tuple of tuples, or for an object's own tensors
+LAZY = (torch.nn.UninitializedParameter, torch.nn.UninitializedBuffer)
 _OBJECT_DEPTH = 3
 _MAX_ITEMS = 64
 _MAX_TEXT = 200
 _PRINTED = (torch.dtype, torch.device, torch.layout, torch.memory_format, complex, range)
 _CLOSED = (
-    torch.nn.Module,
     type,
     types.ModuleType,
     types.FunctionType,
     types.MethodType,
     types.BuiltinFunctionType,
 )
+_RUNTIME = (types.FrameType, types.TracebackType, types.GeneratorType, BaseException, Future)
+_TENSOR, _NAMED, _OBJECT = object(), object(), object()
+_BASES = (
+    ((*LAZY, torch.nn.Module), _NAMED),
+    (torch.Tensor, _TENSOR),
+    (int, int),
+    (float, float),
+    (slice, slice),
+    (str, str),
+    ((tuple, list, deque), list),
+)
+_KINDS: dict[type, object] = {}
+_MAX_KINDS = 4096
 
 
-def _attributes(value: object) -> dict[str, Any]:
-    slots = (
-        name
-        for cls in type(value).__mro__
-        for name, slot in vars(cls).items()
-        if type(slot) is types.MemberDescriptorType
+def _kind_of(cls: type) -> object:
+    kind = next((kind for bases, kind in _BASES if issubclass(cls, bases)), _OBJECT)
+    if len(_KINDS) >= _MAX_KINDS:
+        _KINDS.clear()
+    _KINDS[cls] = _OBJECT if kind is list and hasattr(cls, "_fields") else kind
+    return _KINDS[cls]
+
+
+def _text(value: str) -> str:
+    return without_paths(value[:_MAX_TEXT].encode(errors="replace").decode())
+
+
+def tensors_among(value: Any) -> list[torch.Tensor]:
+    """In an op's result, or in one of its arguments."""
+    if isinstance(value, torch.Tensor):
+        return [value]
+    if isinstance(value, dict):
+        value = list(value.values())
+    return (
+        [found for item in value for found in tensors_among(item)] if isinstance(value, tuple | list) else []
     )
-    found = {name: getattr(value, name, None) for name in slots if not name.startswith("__")}
-    return found | getattr(value, "__dict__", {})
 
 
 class Encoder:
@@ -54,22 +82,25 @@ class Encoder:
         cls = type(value)
         if value is None or cls is int or cls is bool:
             return value
-        if isinstance(value, torch.Tensor):
-            if torch.nn.parameter.is_lazy(value):
-                return {"text": cls.__name__}
+        # By class, since isinstance would ask a proxy object for its __class__.
+        kind = _KINDS.get(cls) or _kind_of(cls)
+        if kind is _TENSOR:
             self._tensors_seen += 1
             return {"tensor": self._identify(value)}
-        if isinstance(value, int):
+        if kind is int:
             return int.__add__(value, 0)
-        if isinstance(value, float):
+        if kind is list:
+            return self._sequence(value, depth)
+        if kind is float:
             number = float.__mul__(value, 1.0)
             return number if math.isfinite(number) else {"float": str(number)}
-        if cls is slice:
-            return {"slice": [self.encode(bound, depth) for bound in (value.start, value.stop, value.step)]}
-        if isinstance(value, str):
-            return without_paths(value[:_MAX_TEXT].encode(errors="replace").decode())
-        if isinstance(value, tuple | list | deque) and not hasattr(value, "_fields"):
-            return self._sequence(value, depth)
+        if kind is slice:
+            bounds = value.start, value.stop, value.step
+            return {"slice": [bound if bound is None else self.encode(bound, depth) for bound in bounds]}
+        if kind is str:
+            return _text(value)
+        if kind is _NAMED:
+            return {"text": (getattr(cls, "cls_to_become", None) or cls).__name__}  # a lazy one's later class
         return self._other(value, depth)
 
     def _sequence(self, items: Any, depth: int) -> Value:
@@ -84,18 +115,20 @@ class Encoder:
         return {"text": f"{type(items).__name__}[{len(items)}]"}
 
     def _other(self, value: Any, depth: int) -> Value:
-        name = type(value).__name__
+        cls = type(value)
+        name = cls.__name__
         if value is Ellipsis:
             return {"text": "..."}
-        if isinstance(value, _PRINTED):
+        if issubclass(cls, _PRINTED):
             return {"text": str(value)}
-        if isinstance(value, np.generic):
-            return self.encode(value.item(), depth)
-        if isinstance(value, np.ndarray):
+        if issubclass(cls, np.generic):
+            plain = value.item()
+            return {"text": name} if isinstance(plain, np.generic) else self.encode(plain, depth)
+        if issubclass(cls, np.ndarray):
             return {"text": f"ndarray{value.shape}"}
-        if isinstance(value, _CLOSED):
-            return {"text": name if isinstance(value, torch.nn.Module) else value.__name__}
-        if depth <= 0 or id(value) in self._open:
+        if issubclass(cls, _CLOSED):
+            return {"text": getattr(value, "__name__", name)}
+        if depth <= 0 or id(value) in self._open or issubclass(cls, _RUNTIME):
             return {"text": name}
         self._open.add(id(value))
         try:
@@ -105,24 +138,27 @@ class Encoder:
         return {"text": name} if fields is None else {"object": name, "fields": fields}
 
     def _fields(self, value: Any, depth: int) -> dict[str, Value] | None:
+        cls = type(value)
         if self._visit:
-            self._visit(value if isinstance(value, dict) else getattr(value, "__dict__", None))
-        if isinstance(value, tuple):
-            return {name: self.encode(item, depth - 1) for name, item in zip(value._fields, value)}  # type: ignore[attr-defined]
-        if isinstance(value, Mapping | set | frozenset):
+            self._visit(value if issubclass(cls, dict | set) else own_attributes(value))
+        if issubclass(cls, tuple):
+            return {name: self.encode(item, depth - 1) for name, item in zip(value._fields, value)}
+        # Any other Mapping is read as an object: its own methods might load or compute its items.
+        if issubclass(cls, dict | types.MappingProxyType | set | frozenset):
             if len(value) > _MAX_ITEMS and depth <= GLANCE:
                 return None
-            pairs = value.items() if isinstance(value, Mapping) else enumerate(value)
-            return {
-                without_paths(str(key)) if isinstance(key, str | int | tuple) else f"#{place}": self.encode(
-                    item, depth - 1
-                )
-                for place, (key, item) in enumerate(pairs)
-            }
+            pairs = enumerate(value) if issubclass(cls, set | frozenset) else members_of(value)
+            entries: dict[str, Value] = {}
+            for place, (key, item) in enumerate(list(pairs)):
+                name = _text(str(key)) if isinstance(key, str | int | enum.Enum) else ""
+                entries[name if name and name not in entries else f"#{place}"] = self.encode(item, depth - 1)
+            return entries
+        if issubclass(cls, UserDict):
+            return self._fields(value.data, depth)
         # Of any other object only the tensors are kept: the rest may be anything, secrets included.
         fields = {}
-        for name, item in _attributes(value).items():
-            if item is not None and not isinstance(item, int | float | str):
+        for name, item in all_attributes(value).items():
+            if item is not None and not issubclass(type(item), int | float | str):
                 before = self._tensors_seen
                 encoded = self.encode(item, depth - _OBJECT_DEPTH)
                 if self._tensors_seen > before:

@@ -1,416 +1,271 @@
-"""The frame tracer: calls, executed lines, variables and results of the model's own code.
+"""The trace function: which frames begin and end a call of the model.
 
 Module boundaries come from the frames of `Module._call_impl`. They give what forward hooks give, and also the
 result after a user's own hooks, for this thread only, with nothing to install in the model or remove from it.
 """
 
 import dis
-import inspect
 from collections.abc import Callable
 from types import FrameType
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from torch import nn
-from torch._C import DisableTorchFunction
 
-from shapetrace.capture.axes.tracker import AxisTracker
 from shapetrace.capture.code import KNOWN_CODE, CodeInfo, Role, describe_frame
-from shapetrace.capture.encoding import GLANCE, WHOLE, Encoder
-from shapetrace.capture.modules import Forward, ModuleIndex, code_of
-from shapetrace.capture.tensors import Entry, TensorTable
-from shapetrace.schema import Call, Op, Run, Span, Tensor, Value, tensors_in
+from shapetrace.capture.compiler import EagerStance
+from shapetrace.capture.encoding import GLANCE, WHOLE
+from shapetrace.capture.lines import LineTracer
+from shapetrace.capture.modules import ModuleIndex, bind_arguments
+from shapetrace.capture.roots import RootCalls
+from shapetrace.capture.sealed import SealedCalls
+from shapetrace.capture.stack import CallStack, Scope
+from shapetrace.capture.tensors import TensorTable
 
 Tracer = Callable[[FrameType, str, Any], Any]
+Finish = Callable[[Any, BaseException | None], None]
 
 _RETURNS = {dis.opmap[name] for name in ("RETURN_VALUE", "RETURN_CONST") if name in dis.opmap}
-_MISSING = object()
-
-
-class Listener(Protocol):
-    """The recorder's part in a call."""
-
-    def root_begins(self, arguments: dict[str, Any]) -> None: ...
-    def root_ends(self, call: Call, result: Any) -> None: ...
-    def module_begins(self, module: nn.Module, call: Call) -> None: ...
-    def opaque_ends(self, module: nn.Module, call: Call, result: Any) -> None: ...
-    def einops_begins(
-        self, frame: FrameType, info: CodeInfo
-    ) -> Callable[[Any, BaseException | None], None]: ...
-    def too_long(self) -> None: ...
-
-
-class Scope:
-    """An open call."""
-
-    __slots__ = ("call", "forward", "frame", "info", "module", "rebound", "steps", "stores", "tests")
-
-    def __init__(self, call: Call, module: nn.Module | None, forward: Forward | None = None) -> None:
-        self.call = call
-        self.module = module
-        self.forward = forward  # until that frame begins
-        self.frame: FrameType | None = None  # the one whose position says where the call stands
-        self.info: CodeInfo | None = None
-        self.stores: dict[int, tuple[str, ...]] = {}
-        self.tests: dict[int, tuple[str, ...]] = {}
-        self.steps: list[Op | Call] = []
-        self.rebound: list[tuple[Entry, Tensor]] = []  # objects that an op handed back untouched
-
-    def position(self) -> tuple[int, Span | None]:
-        call = self.call
-        if self.frame is not None:
-            return len(call.lines) - 1, self.info.spans[self.frame.f_lasti >> 1]  # type: ignore[union-attr]
-        return (len(call.lines) - 1, None) if call.kind == "code" else (call.visit, call.span)
-
-
-def _peek(variables: Any, path: str) -> Any:
-    """The value of `a.b.c`, if it can be read without running any of the model's code."""
-    first, *rest = path.split(".")
-    value = variables.get(first, _MISSING)
-    for name in rest:
-        try:
-            attributes = object.__getattribute__(value, "__dict__")
-        except AttributeError:
-            return _MISSING
-        tables = (
-            attributes,
-            *(attributes.get(table, ()) for table in ("_modules", "_parameters", "_buffers")),
-        )
-        value = next((table[name] for table in tables if name in table), _MISSING)
-    return value
-
-
-def bind_arguments(function: Any, args: tuple, kwargs: dict) -> dict[str, Any]:
-    """Arguments by parameter name. Those gathered by **kwargs keep their own names."""
-    if schema := getattr(function, "schema", None):
-        return (
-            dict(zip((argument.name for argument in schema.arguments if argument.name != "self"), args))
-            | kwargs
-        )
-    try:
-        bound = inspect.signature(function).bind(*args, **kwargs)
-    except (TypeError, ValueError):
-        return {"args": args, **kwargs}
-    bound.apply_defaults()
-    gathered = [name for name, p in bound.signature.parameters.items() if p.kind is p.VAR_KEYWORD]
-    extra = bound.arguments.pop(gathered[0]) if gathered else {}
-    return bound.arguments | extra
-
-
-class CallStack:
-    def __init__(
-        self,
-        run: Run,
-        target: Any,
-        index: ModuleIndex,
-        table: TensorTable,
-        axes: AxisTracker,
-        listener: Listener,
-        max_lines: int,
-    ) -> None:
-        self.scopes: list[Scope] = []
-        self.paused = False  # while an op runs, or anything else that is not recorded step by step
-        self.raised: tuple[BaseException, int, Span | None] | None = None  # where it was first seen
-        self.target_code = None if isinstance(target, nn.Module) else code_of(target)[0]
-        self._run = run
-        self._index = index
-        self._table = table
-        self._axes = axes
-        self._listener = listener
-        self._encode = Encoder(table.identify).encode
-        self._sources: dict[CodeInfo, int] = {}
-        self._classes: dict[type, tuple[int | None, str]] = {}
-        self._lines_left = max_lines
-        self._line_tracer = self._on_line
-
-    def on_call(self, frame: FrameType, event: str, argument: Any) -> Tracer | None:
-        if self.paused:
-            return None
-        info = KNOWN_CODE.get(id(frame.f_code)) or describe_frame(frame)
-        if info.role is Role.IGNORED:
-            return None
-        with DisableTorchFunction():
-            return self._enter(frame, info)
-
-    def _enter(self, frame: FrameType, info: CodeInfo) -> Tracer | None:
-        role = info.role
-        scope = self.scopes[-1] if self.scopes else None
-        if scope and scope.forward:
-            if info is scope.forward.info:
-                scope.forward = None
-                if scope.call.kind == "code":
-                    return self._watch_lines(frame, info, scope, self._line_tracer)
-                if role is Role.LAYER:
-                    return None
-            elif id(info.code) in scope.forward.decorators:
-                return None
-        if role is Role.MODULE_CALL:
-            variables = frame.f_locals
-            return self._enter_module(frame, variables["self"], variables["args"], variables["kwargs"])
-        if role is Role.LAZY_INIT:
-            return self._pause_until_return(frame, None)
-        if role is Role.EINOPS:
-            return (
-                self._pause_until_return(frame, self._listener.einops_begins(frame, info)) if scope else None
-            )
-        if scope and scope.info and role is Role.INLINE and info.is_part_of(scope.info):
-            return self._enter_inline(frame, info, scope)
-        if (
-            info.name == "multi_head_attention_forward"
-            and frame.f_back.f_code.co_name != "__torch_function__"
-        ):  # type: ignore[union-attr]
-            return None  # this frame only hands the call to the torch function mode
-        return self._enter_function(frame, info, scope)
-
-    def _open(
-        self, name: str, kind: Any, path: str, module: nn.Module | None, forward: Forward | None = None
-    ) -> Scope:
-        run = self._run
-        parent = self.scopes[-1] if self.scopes else None
-        visit, span = parent.position() if parent else (-1, None)
-        call = Call(
-            len(run.calls), name, kind, parent.call.id if parent else None, path, visit, span, len(run.ops)
-        )
-        run.calls.append(call)
-        scope = Scope(call, module, forward)
-        self.scopes.append(scope)
-        return scope
-
-    def open_plain_root(self, name: str, arguments: dict[str, Any]) -> None:
-        """For a target that has no Python frame of its own, such as a scripted function."""
-        self._listener.root_begins(arguments)
-        self._open(name, "layer", "", None).call.arguments = self._encode_arguments(arguments)
-
-    def _path_of(self, module: nn.Module) -> str:
-        path = self._index.paths.get(id(module))
-        if path is None:
-            caller = self.scopes[-1]
-            path = self._index.path(module, caller.module, caller.call.path)
-        return path
-
-    def _enter_module(self, frame: FrameType, module: nn.Module, args: tuple, kwargs: dict) -> Tracer | None:
-        forward = self._index.forward(module)
-        if forward.kind == "wrapper" or not (self.scopes or id(module) in self._index.paths):
-            return None
-        arguments = None
-        if not self.scopes or forward.info is None:
-            arguments = bind_arguments(module.forward, args, kwargs)
-        elif forward.kind == "layer":
-            arguments = dict(zip(forward.info.parameters[1:], args), **kwargs)
-        if not self.scopes and arguments is not None:
-            self._listener.root_begins(arguments)
-        encoded = self._encode_arguments(arguments) if arguments else {}
-        name = getattr(module, "original_name", "") if forward.kind == "opaque" else type(module).__name__
-        call = self._open(f"{name}.forward", forward.kind, self._path_of(module), module, forward).call
-        call.module, call.arguments = name, encoded
-        self._listener.module_begins(module, call)
-        frame.f_trace_lines = False
-        return self._on_boundary
-
-    def _enter_function(self, frame: FrameType, info: CodeInfo, caller: Scope | None) -> Tracer | None:
-        variables = frame.f_locals
-        receiver = variables.get(info.receiver) if info.receiver == "self" else None
-        module = receiver if isinstance(receiver, nn.Module) else None
-        if info.code.co_name == "__init__" and (module is not None or caller is None):
-            return None
-        if caller is None:
-            if info is not self.target_code and id(module) not in self._index.paths:
-                return None
-            self._listener.root_begins(info.arguments(variables))
-        is_forward = module is not None and info.code.co_name == "forward"
-        if info.role is Role.LAYER and caller and caller.module is module and caller.call.kind != "code":
-            return None
-        # super().forward() keeps the name of the class that defines it.
-        is_inherited = (
-            caller is not None and caller.module is module and caller.call.name.endswith(info.code.co_name)
-        )
-        name = (
-            f"{type(module).__name__}.{info.code.co_name}"
-            if module is not None and not is_inherited
-            else info.name
-        )
-        path = self._path_of(module) if module is not None else caller.call.path if caller else ""
-        kind = "layer" if info.role is Role.LAYER else "code"
-        encoded = self._encode_arguments(info.arguments(variables))
-        scope = self._open(name, kind, path, module if module is not None else caller and caller.module)  # type: ignore[arg-type]
-        scope.call.arguments = encoded
-        if module is not None:
-            if is_forward:
-                scope.call.module = name.rpartition(".")[0]
-                self._listener.module_begins(module, scope.call)
-            if kind == "code":
-                scope.call.constructor = self._describe_class(type(module))[0]
-        if kind == "layer":
-            frame.f_trace_lines = False
-            return self._on_boundary
-        return self._watch_lines(frame, info, scope, self._on_own_frame, bound=True)
-
-    def _watch_lines(
-        self, frame: FrameType, info: CodeInfo, scope: Scope, tracer: Tracer, bound: bool = False
-    ) -> Tracer:
-        call = scope.call
-        if not bound:
-            call.arguments = self._encode_arguments(info.arguments(frame.f_locals))
-            call.constructor, call.doc = self._describe_class(type(scope.module))
-        scope.frame, scope.info, scope.stores, scope.tests = frame, info, info.stores, info.tests
-        return tracer
-
-    def _source_id(self, info: CodeInfo) -> int:
-        if info not in self._sources:
-            self._sources[info] = len(self._run.sources)
-            self._run.sources.append(info.source)
-        return self._sources[info]
-
-    def _describe_class(self, cls: type) -> tuple[int | None, str]:
-        if cls not in self._classes:
-            info = code_of(cls.__init__)[0]  # type: ignore[misc]
-            constructor = self._source_id(info) if info and info.role is Role.OWN else None
-            self._classes[cls] = constructor, inspect.cleandoc(cls.__doc__ or "").partition("\n\n")[0]
-        return self._classes[cls]
-
-    def _encode_arguments(self, arguments: dict[str, Any]) -> dict[str, Value]:
-        depth = GLANCE if self.scopes else WHOLE
-        return {name: self._encode_variable(name, value, depth) for name, value in arguments.items()}
-
-    def _encode_variable(self, name: str, value: Any, depth: int = GLANCE) -> Value:
-        encoded = self._encode(value, depth)
-        if type(encoded) is dict and "tensor" in encoded:
-            record = self._run.tensors[encoded["tensor"]]
-            if name not in record.names:
-                record.names += (name,)
-        return encoded
-
-    def _enter_inline(self, frame: FrameType, info: CodeInfo, scope: Scope) -> Tracer:
-        outer = scope.frame, scope.info
-
-        def leave(frame: FrameType, event: str, argument: Any) -> Tracer:
-            if event == "return":
-                scope.frame, scope.info = outer
-            elif event == "exception":
-                self._note_exception(argument[1])
-            return leave
-
-        scope.frame, scope.info = frame, info
-        frame.f_trace_lines = False
-        return leave
-
-    def _pause_until_return(
-        self, frame: FrameType, finish: Callable[[Any, BaseException | None], None] | None
-    ) -> Tracer:
-        error: BaseException | None = None
-
-        def leave(frame: FrameType, event: str, argument: Any) -> Tracer:
-            nonlocal error
-            if event == "exception":
-                error = argument[1]
-            elif event == "return":
-                self.paused = False
-                if finish:
-                    with DisableTorchFunction():
-                        finish(argument, error if _is_unwinding(frame) else None)
-            return leave
-
-        self.paused = True
-        frame.f_trace_lines = False
-        return leave
-
-    def _on_line(self, frame: FrameType, event: str, argument: Any) -> Tracer | None:
-        """The tracer of a frame whose lines are recorded. Returning None leaves it in place."""
-        scope = self.scopes[-1]
-        if event == "exception":
-            self._note_exception(argument[1])
-            return None
-        call = scope.call
-        lines = call.lines
-        if lines and (names := scope.stores.get(lines[-1])):
-            self._note_bindings(frame, call, names)
-        if event == "line":
-            line = frame.f_lineno
-            lines.append(line)
-            if line in scope.tests:
-                self._note_conditions(frame, call, scope.tests[line])
-            self._lines_left -= 1
-            if self._lines_left < 0:
-                self._listener.too_long()
-        else:
-            scope.frame = None
-        return None
-
-    def _on_own_frame(self, frame: FrameType, event: str, argument: Any) -> Tracer | None:
-        self._on_line(frame, event, argument)
-        return self._on_boundary(frame, event, argument) if event == "return" else None
-
-    def _on_boundary(self, frame: FrameType, event: str, argument: Any) -> Tracer | None:
-        if event == "return":
-            with DisableTorchFunction():
-                self.close(argument, argument is None and _is_unwinding(frame))
-        elif event == "exception":
-            self._note_exception(argument[1])
-        return None
-
-    def _note_bindings(self, frame: FrameType, call: Call, names: tuple[str, ...]) -> None:
-        variables, visit = frame.f_locals, len(call.lines) - 1
-        with DisableTorchFunction():
-            # Encoded before any is noted: an untraced result is explained from the variables as they were.
-            bindings = [
-                (visit, name, self._encode_variable(name, variables[name]))
-                for name in names
-                if name in variables
-            ]
-            for _, name, encoded in bindings:
-                if type(encoded) is int:
-                    self._axes.see_variable(call, name, variables[name], frame)
-        call.bindings += bindings
-
-    def _note_conditions(self, frame: FrameType, call: Call, paths: tuple[str, ...]) -> None:
-        variables, visit = frame.f_locals, len(call.lines) - 1
-        with DisableTorchFunction():
-            for path in paths:
-                value = _peek(variables, path)
-                if isinstance(value, torch.Tensor):
-                    call.conditions.append((visit, path, {"text": "Tensor"}))
-                elif value is not _MISSING:
-                    call.conditions.append((visit, path, self._encode(value, 0)))
-
-    def _note_exception(self, error: BaseException) -> None:
-        if self.raised is None or self.raised[0] is not error:
-            scope = self.scopes[-1]
-            self.raised = error, scope.call.id, scope.position()[1]
-
-    def close(self, result: Any, raised: bool) -> None:
-        run, scope = self._run, self.scopes[-1]
-        call = scope.call
-        call.raised = raised
-        is_root = len(self.scopes) == 1
-        if call.kind == "opaque" and scope.module is not None:
-            self._listener.opaque_ends(scope.module, call, result)
-        if not raised:
-            call.result = self._encode(result, WHOLE if is_root else GLANCE)
-        call.end_op = len(run.ops)
-        self.scopes.pop()
-        did_nothing = call.end_op == call.first_op and call is run.calls[-1]
-        if did_nothing and not (is_root or raised or call.module):
-            run.calls.pop()
-            return
-        if scope.info:
-            call.source = self._source_id(scope.info)
-        elif call.kind == "code":  # it raised before its first line
-            call.kind = "layer"
-        if is_root:
-            self._listener.root_ends(call, result)
-            self.raised = None
-            return
-        parent = self.scopes[-1]
-        parent.steps.append(call)
-        if scope.rebound:
-            # To the caller, a tensor that only passed through a no-op in here is still the one it gave.
-            returned = set(tensors_in(call.result))
-            for entry, previous in reversed(scope.rebound):
-                live = self._table.entries.get(id(entry.ref()))
-                if live and live.record.same_as == previous.id and live.record.id not in returned:
-                    live.record = previous
-            parent.rebound += [pair for pair in scope.rebound if returned and pair[0].ref() is not None]
+# Looking up an enum's member takes longer than all else that is done for a frame of no interest.
+_IGNORED, _MODULE_CALL, _LAYER = Role.IGNORED, Role.MODULE_CALL, Role.LAYER
 
 
 def _is_unwinding(frame: FrameType) -> bool:
     return frame.f_code.co_code[frame.f_lasti] not in _RETURNS
+
+
+class FrameTracer:
+    def __init__(
+        self,
+        stack: CallStack,
+        index: ModuleIndex,
+        table: TensorTable,
+        lines: LineTracer,
+        roots: RootCalls,
+        sealed: SealedCalls,
+        stance: EagerStance,
+    ) -> None:
+        self._stack, self._scopes, self._index, self._table = stack, stack.scopes, index, table
+        self._roots, self._sealed, self._stance = roots, sealed, stance
+        self._on_line = lines.on_event
+        self._unobserved = torch._C.DisableTorchFunction()
+
+    def on_call(self, frame: FrameType, event: str, argument: Any) -> Tracer | None:
+        info = KNOWN_CODE.get(id(frame.f_code))
+        if (info is not None and info.role is _IGNORED) or self._stack.paused:
+            return None
+        try:
+            info = info or describe_frame(frame)
+            scope = self._scopes[-1] if self._scopes else None
+            if scope is not None and (forward := scope.forward) is not None:
+                if info is forward.info:
+                    scope.forward = None
+                    if scope.call.kind == "code":
+                        with self._unobserved:
+                            return self._enter_forward(frame, info, scope)
+                    if info.role is _LAYER:
+                        return None
+                elif id(info.code) in forward.decorators:
+                    return None
+            with self._unobserved:
+                if info.role is _MODULE_CALL:
+                    return self._enter_module(frame)
+                return self._enter_other(frame, info, scope)
+        except Exception as fault:
+            self._stack.abandon(fault)
+            return None
+
+    def _enter_other(self, frame: FrameType, info: CodeInfo, scope: Scope | None) -> Tracer | None:
+        match info.role:
+            case Role.OWN if info.hands_on:
+                return None if scope else self._enter_decorated_root(frame, info)
+            case Role.INLINE if scope and scope.info and info.is_part_of(scope.info):
+                return self._enter_inline(frame, info, scope)
+            case Role.STOCK if info.name == "multi_head_attention_forward":
+                # Torch's own frame only hands the call to the mode, which then runs its twin.
+                is_twin = frame.f_globals is not vars(torch.nn.functional)
+                return self._enter_function(frame, info, scope) if is_twin else None
+            case Role.OWN | Role.INLINE | Role.STOCK | Role.LAYER:
+                return self._enter_function(frame, info, scope)
+            case Role.EINOPS if scope:
+                return self._until_return(frame, self._sealed.einops_begins(frame, info), pause=True)
+            case Role.LAZY_INIT:
+                module = frame.f_locals["self"]
+                return self._until_return(frame, lambda *_: self._sealed.initialised(module), pause=True)
+            case Role.IMPORT:
+                return self._until_return(frame, lambda *_: self._stance.hold(), pause=True)
+            case Role.AUTOGRAD_FUNCTION if scope:
+                return self._until_return(frame, lambda result, _: self._table.accept_versions(result))
+        return None
+
+    def _path_of(self, module: nn.Module) -> str:
+        path = self._index.paths.get(id(module))
+        if path is None:
+            caller = self._scopes[-1] if self._scopes else None
+            path = self._index.path(module, caller and caller.module, caller.call.path if caller else "")  # type: ignore[arg-type]
+        return path
+
+    def _enter_module(self, frame: FrameType) -> Tracer | None:
+        stack, variables = self._stack, frame.f_locals
+        module, args, kwargs = variables["self"], variables["args"], variables["kwargs"]
+        forward = self._index.forward(module)
+        kind = forward.kind
+        if not self._scopes:
+            if not self._index.is_in_model(module) or (kind == "wrapper" and module is not self._index.model):
+                return None
+            arguments = bind_arguments(module.forward, args, kwargs)
+            self._roots.begin(arguments, is_target=module is self._index.model)
+            encoded = stack.encode_arguments(arguments, WHOLE)
+        elif kind == "wrapper":
+            return None
+        elif kind == "code":
+            # Its frame will give the arguments, but only the caller's line can explain an unknown one.
+            for value in (*args, *kwargs.values()):
+                if value is not None:
+                    stack.encode(value, GLANCE)
+            encoded = {}
+        elif forward.info is None or forward.info.is_variadic:
+            encoded = stack.encode_arguments(bind_arguments(module.forward, args, kwargs))
+        else:
+            encoded = stack.encode_arguments(dict(zip(forward.info.parameters[1:], args), **kwargs))
+        name = getattr(module, "original_name", "Scripted") if kind == "opaque" else type(module).__name__
+        kind = "layer" if kind == "wrapper" else kind
+        call = stack.open(f"{name}.forward", kind, self._path_of(module), module, forward).call
+        call.module, call.arguments = name, encoded
+        self._sealed.module_begins(module, call)
+        frame.f_trace_lines = False
+        return self._on_boundary
+
+    def _enter_decorated_root(self, frame: FrameType, info: CodeInfo) -> Tracer | None:
+        """What a decorator does around the target is part of the target's call."""
+        index, variables = self._index, frame.f_locals
+        forward = index.decorated_by(info, [variables.get(name) for name in info.code.co_freevars])
+        if forward is None or forward.info is None:
+            return self._enter_function(frame, info, None)
+        args, kwargs = info.gathered(variables)
+        is_bound = bool(args) and args[0] is getattr(index.entry, "__self__", ())
+        arguments = bind_arguments(index.entry, args[is_bound:], kwargs)
+        self._roots.begin(arguments, is_target=True)
+        module, function = (
+            index.model if isinstance(index.model, nn.Module) else None,
+            forward.info.code.co_name,
+        )
+        name = forward.info.name if module is None else f"{type(module).__name__}.{function}"
+        call = self._stack.open(name, "code", "", module, forward).call
+        call.module = type(module).__name__ if module is not None and function == "forward" else None
+        frame.f_trace_lines = False
+        return self._on_boundary
+
+    def _enter_forward(self, frame: FrameType, info: CodeInfo, scope: Scope) -> Tracer:
+        call = scope.call
+        depth = WHOLE if call.parent is None else GLANCE
+        call.arguments = self._stack.encode_arguments(info.arguments(frame.f_locals), depth)
+        if scope.module is not None:
+            call.constructor, call.doc = self._stack.describe_class(type(scope.module))
+        self._watch(frame, info, scope)
+        return self._on_forward
+
+    def _watch(self, frame: FrameType, info: CodeInfo, scope: Scope) -> None:
+        scope.frame, scope.info, scope.spans = frame, info, info.spans
+        if info.swaps_memory:
+            self._roots.keep_layouts()
+
+    def _enter_function(self, frame: FrameType, info: CodeInfo, caller: Scope | None) -> Tracer | None:
+        stack, variables, function = self._stack, frame.f_locals, info.code.co_name
+        receiver = variables.get("self") if info.receiver == "self" else None
+        module = receiver if issubclass(type(receiver), nn.Module) else None
+        if function == "__init__" and (module is not None or caller is None):
+            return None
+        is_same_module = caller is not None and caller.module is module
+        if info.role is _LAYER and caller and is_same_module and caller.call.kind != "code":
+            return None
+        arguments = info.arguments(variables)
+        if caller is None:
+            is_target = info is self._index.target_code
+            if not (is_target or self._index.is_in_model(module)):
+                return None
+            if module is not None and info.hands_on and function == "__call__":
+                arguments = bind_arguments(module.forward, *info.gathered(variables))
+            is_entry = module is self._index.model and function in ("forward", "__call__")
+            self._roots.begin(arguments, is_target or is_entry)
+        # super().forward() keeps the name of the class that defines it.
+        is_inherited = caller is not None and is_same_module and caller.call.name.endswith(f".{function}")
+        name = info.name if module is None or is_inherited else f"{type(module).__name__}.{function}"
+        path = self._path_of(module) if module is not None else caller.call.path if caller else ""
+        encoded = stack.encode_arguments(arguments, GLANCE if caller else WHOLE)
+        owner = caller.module if module is None and caller else module
+        scope = stack.open(name, "layer" if info.role is _LAYER else "code", path, owner)
+        call = scope.call
+        call.arguments = encoded
+        if module is not None and function == "forward":
+            call.module = name.rpartition(".")[0]
+            self._sealed.module_begins(module, call)
+        if call.kind == "layer":
+            frame.f_trace_lines = False
+            return self._on_boundary
+        if module is not None:
+            call.constructor = stack.describe_class(type(module))[0]
+        self._watch(frame, info, scope)
+        return self._on_function
+
+    def _enter_inline(self, frame: FrameType, info: CodeInfo, scope: Scope) -> Tracer:
+        outer = scope.frame, scope.spans
+
+        def leave(frame: FrameType, event: str, argument: Any) -> None:
+            if event == "return":
+                scope.frame, scope.spans = outer
+            elif event == "exception":
+                self._stack.note_exception(argument[1])
+
+        scope.frame, scope.spans = frame, info.spans
+        frame.f_trace_lines = False
+        return leave
+
+    def _until_return(self, frame: FrameType, finish: Finish, pause: bool = False) -> Tracer:
+        error: BaseException | None = None
+
+        def leave(frame: FrameType, event: str, argument: Any) -> None:
+            nonlocal error
+            if event == "exception":
+                error = argument[1]
+            elif event == "return":
+                self._stack.paused = False
+                try:
+                    with self._unobserved:
+                        finish(argument, error if _is_unwinding(frame) else None)
+                except Exception as fault:
+                    self._stack.abandon(fault)
+
+        self._stack.paused = pause
+        frame.f_trace_lines = False
+        return leave
+
+    def _on_forward(self, frame: FrameType, event: str, argument: Any) -> None:
+        """A module's forward. Its call stays open for the hooks that follow."""
+        self._on_line(frame, event, argument)
+        if event == "return" and not self._stack.paused:
+            try:
+                # As with arguments: an unknown result is met while the line that made it is current.
+                if argument is not None and not self._table.known(argument):
+                    with self._unobserved:
+                        self._stack.encode(argument, GLANCE)
+                self._scopes[-1].frame = None
+            except Exception as fault:
+                self._stack.abandon(fault)
+
+    def _on_function(self, frame: FrameType, event: str, argument: Any) -> None:
+        self._on_line(frame, event, argument)
+        if event == "return" and not self._stack.paused:
+            self._on_boundary(frame, event, argument)
+
+    def _on_boundary(self, frame: FrameType, event: str, argument: Any) -> None:
+        try:
+            if event == "return":
+                with self._unobserved:
+                    if self._scopes[-1].call.kind == "opaque":
+                        self._sealed.scripted_ends(argument)
+                    self._stack.close(argument, argument is None and _is_unwinding(frame))
+            elif event == "exception":
+                self._stack.note_exception(argument[1])
+        except Exception as fault:
+            self._stack.abandon(fault)

@@ -1,19 +1,28 @@
-"""Which op last wrote each element of a block of memory, so that overlapping views can be told from disjoint ones."""
+"""Which op last wrote each element of a block of memory, to tell overlapping views from disjoint ones."""
 
 import math
 import weakref
 from collections import Counter
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.lib.stride_tricks import as_strided
 
+from shapetrace.schema import Op
+
 _MAX_CELLS = 1 << 24
+
+
+def _keeps_own_data(tensor: torch.Tensor) -> bool:
+    """A subclass that handles its own ops has only a dummy for a storage."""
+    return type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
 
 
 def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
     try:
-        return tensor.untyped_storage()
+        return tensor.untyped_storage() if type(tensor) is torch.Tensor or _keeps_own_data(tensor) else None
     except RuntimeError:
         inner = unwrapped(tensor)
         return None if inner is None else storage_of(inner)
@@ -26,11 +35,54 @@ def unwrapped(tensor: torch.Tensor) -> torch.Tensor | None:
 
 
 def bytes_of(storage: torch.UntypedStorage) -> torch.Tensor:
-    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+    with torch._C._DisableFuncTorch():
+        return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
 
 
-def _has_layout(tensor: torch.Tensor) -> bool:
-    return tensor.layout is torch.strided and not tensor.is_nested and unwrapped(tensor) is None
+def is_dense(tensor: torch.Tensor) -> bool:
+    """Whether its elements lie in its storage where its strides say."""
+    is_strided = tensor.layout is torch.strided and not tensor.is_nested
+    return is_strided and _keeps_own_data(tensor) and unwrapped(tensor) is None
+
+
+def addresses_of(tensor: torch.Tensor) -> range:
+    """Of its whole storage."""
+    if not (is_dense(tensor) and tensor.is_cpu):
+        return range(0)
+    storage = tensor.untyped_storage()
+    return range(storage.data_ptr(), storage.data_ptr() + storage.nbytes())
+
+
+def overlap(first: range, second: range) -> bool:
+    return max(first.start, second.start) < min(first.stop, second.stop)
+
+
+def share_cells(first: torch.Tensor, second: torch.Tensor) -> bool:
+    """For two tensors in one storage. True where that is too hard to decide."""
+    if not (is_dense(first) and is_dense(second)):
+        return True
+
+    def layout(tensor: torch.Tensor) -> np.ndarray:
+        """An array at a made-up address, which is never read."""
+        item = tensor.element_size()
+        interface = {
+            "data": (4096 + int(tensor.storage_offset()) * item, True),
+            "shape": tuple(tensor.shape),
+            "strides": tuple(stride * item for stride in tensor.stride()),
+            "typestr": f"|V{item}",
+            "version": 3,
+        }
+        return np.asarray(SimpleNamespace(__array_interface__=interface))
+
+    return bool(np.may_share_memory(layout(first), layout(second), max_work=1000))  # type: ignore[arg-type]
+
+
+def _distinct(cells: np.ndarray) -> tuple[list[int], list[int]]:
+    """The epochs in `cells`, and how often each occurs."""
+    if cells.size and (low := int(cells.min())) == cells.max():
+        return [low], [cells.size]
+    epochs, counts = np.unique(cells, return_counts=True)
+    return epochs.tolist(), counts.tolist()
 
 
 def _covers_storage(tensor: torch.Tensor) -> bool:
@@ -48,18 +100,8 @@ class Memory:
     """One storage and its writes. An *epoch* is the number of writes so far; epoch 0 is the first content."""
 
     __slots__ = (
-        *(
-            "blank",
-            "cell_bytes",
-            "cell_counts",
-            "epoch",
-            "erased",
-            "floor",
-            "origins",
-            "owners",
-            "preexisting",
-        ),
-        *("shared_copy", "storage", "unplaced", "writers"),
+        *("blank", "cell_bytes", "cell_counts", "epoch", "erased", "escapes", "floor", "origins", "owners"),
+        *("preexisting", "shared_copy", "storage", "unplaced", "writers"),
     )
 
     def __init__(self, storage: torch.UntypedStorage | None, origin: int, preexisting: bool) -> None:
@@ -70,6 +112,7 @@ class Memory:
         self.epoch = 0
         self.owners: np.ndarray | None = None  # per cell, the epoch of its last write; 0 stands for `floor`
         self.shared_copy: torch.Tensor | None = None  # its bytes when last seen, once NumPy shares it
+        self.escapes: tuple[Op, ...] = ()  # the ops that handed it to NumPy
 
     def _next_epoch(self, op: int | None) -> None:
         if not self.epoch:
@@ -84,24 +127,35 @@ class Memory:
         """A change of layout, which moves torch's version counter and no element."""
         self._next_epoch(None)
 
-    def write(self, op: int, region: torch.Tensor | None, replaces: bool) -> None:
-        """`op` wrote `region`, or unknown cells if that is None. Unless it `replaces`, it read them too."""
+    def write(self, op: int, tensor: torch.Tensor | None, replaces: bool, index: Any = ...) -> None:
+        """`op` wrote `tensor[index]`, or unknown cells of None. Unless it `replaces`, it read them too."""
         self._next_epoch(op)
-        placed = region is not None and _has_layout(region)
-        if region is not None and placed and _covers_storage(region):
-            self.owners, self.unplaced, self.blank = None, [], False
-            self.floor = self.erased = self.epoch
-            return
-        cells = self._cells(region) if region is not None and placed else None
+        for escape in self.escapes:
+            escape.later_writes += (op,)
+        cells = None
+        if tensor is not None and is_dense(tensor):
+            parts = index if isinstance(index, tuple) else (index,)
+            if index is not ... and not any(isinstance(part, list) for part in parts):
+                tensor, parts = tensor.detach()[index], (...,)
+            if parts == (...,) and _covers_storage(tensor):
+                self.owners, self.unplaced, self.blank = None, [], False
+                self.floor = self.erased = self.epoch
+                return
+            cells = self._cells(tensor)
         if cells is None:
             self.unplaced.append(self.epoch)
             return
-        for epoch, count in zip(*map(np.ndarray.tolist, np.unique(cells, return_counts=True))):
+        if parts != (...,):  # a list may name a cell twice
+            chosen = np.zeros(cells.shape[:-1], bool)
+            chosen[parts] = True
+        where = ... if parts == (...,) else chosen
+        written = cells[where]
+        for epoch, count in zip(*_distinct(written)):
             self.cell_counts[epoch] -= count
             if replaces and self.cell_counts[epoch] <= 0:
                 self.erased = self.epoch
-        cells[...] = self.epoch
-        self.cell_counts[self.epoch] = cells.size
+        cells[where] = self.epoch
+        self.cell_counts[self.epoch] = written.size
         self.blank = self.blank and self.cell_counts[0] > 0
 
     def _cells(self, tensor: torch.Tensor) -> np.ndarray | None:
@@ -130,8 +184,8 @@ class Memory:
     def _epochs_under(self, tensor: torch.Tensor) -> list[int]:
         if self.owners is None:
             return [self.floor, *self.unplaced]
-        cells = self._cells(tensor) if _has_layout(tensor) else None
-        present = np.unique(self.owners if cells is None else cells).tolist()
+        cells = self._cells(tensor) if is_dense(tensor) else None
+        present = _distinct(self.owners if cells is None else cells)[0]
         return [epoch or self.floor for epoch in present] + self.unplaced
 
     def content(
@@ -146,9 +200,9 @@ class Memory:
     def changes(
         self, tensor: torch.Tensor, since: int, previous: int, first: tuple[int, ...]
     ) -> tuple[tuple[int, ...], tuple[int, ...]] | None:
-        """As `content`, for a tensor whose version at epoch `since` was `previous`. None if it is unchanged."""
+        """As `content`, for a tensor whose version at epoch `since` was `previous`. None if unchanged."""
         # Building on the previous version keeps a loop of n writes linear rather than quadratic.
-        if self.erased <= since and _has_layout(tensor) and _covers_storage(tensor):
+        if self.erased <= since and is_dense(tensor) and _covers_storage(tensor):
             ops = self._ops(range(since + 1, self.epoch + 1))
             return ((previous,), ops) if ops else None
         epochs = self._epochs_under(tensor)

@@ -5,6 +5,7 @@ import math
 
 import torch
 
+from shapetrace.capture.memory import storage_of
 from shapetrace.schema import Stats, Values
 
 WHOLE_ELEMENTS = 4096
@@ -25,7 +26,7 @@ def _copy(tensor: torch.Tensor, shape: tuple[int, ...], stats: Stats | None = No
         tensor = tensor.detach().resolve_conj().resolve_neg().cpu().contiguous()
     # Not .numpy(): that would forbid the model to resize the tensor afterwards.
     address, size = tensor.data_ptr(), tensor.nbytes
-    if size and tensor.untyped_storage().nbytes() < size or (size and not address):
+    if size and (not address or tensor.untyped_storage().nbytes() < size):
         raise RuntimeError("the tensor has no memory of its own")
     return Values(ctypes.string_at(address, size), _NUMPY_NAMES[tensor.dtype], shape, stats)
 
@@ -71,9 +72,20 @@ class Sampler:
     def exhausted(self) -> bool:
         return self.spent >= BUDGET_BYTES
 
+    def reuse(self, values: Values) -> Values | None:
+        """The same values for another record. They take no more memory, but as much room in a file."""
+        self.spent += len(values.data)
+        return None if self.exhausted else values
+
     def read(self, tensor: torch.Tensor, shape: tuple[int, ...], stats: Stats | bool = True) -> Values | None:
         """`stats` says whether to measure a large tensor, or is the result if that is already known."""
-        if self.spent >= BUDGET_BYTES or tensor.is_meta:
+        if self.spent >= BUDGET_BYTES or tensor.is_meta or tensor.is_nested:
+            return None
+        if (
+            type(tensor) is not torch.Tensor
+            and type(tensor) is not torch.nn.Parameter
+            and storage_of(tensor) is None
+        ):
             return None
         count = math.prod(shape)
         try:

@@ -2,17 +2,20 @@
 
 import math
 import weakref
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, Protocol
 
 import torch
 
 from shapetrace.capture.axes.tracker import AxisTracker
-from shapetrace.capture.memory import Memory, bytes_of, storage_of, unwrapped
+from shapetrace.capture.encoding import tensors_among
+from shapetrace.capture.memory import Memory, bytes_of, is_dense, share_cells, storage_of, unwrapped
 from shapetrace.capture.modules import Holder, ModuleIndex
 from shapetrace.capture.samples import Sampler
 from shapetrace.capture.undo import Undo
 from shapetrace.schema import Op, Run, Stats, Tensor, TensorKind
+
+_MAX_LISTED_WRITES = 256
 
 
 class _DtypeNames(dict[torch.dtype, str]):
@@ -26,61 +29,119 @@ _DTYPE_NAMES = _DtypeNames()
 
 def _nested_shape(tensor: torch.Tensor) -> tuple[int, ...]:
     """A ragged axis is given its longest length."""
-    parts = [part.shape for part in tensor.unbind()]
-    return len(parts), *map(max, zip(*parts))
+    if tensor.layout is torch.strided:
+        parts = [part.shape for part in tensor.detach().unbind()]
+        return len(parts), *map(max, zip(*parts))
+    jagged: Any = tensor
+    lengths = jagged._offsets.diff() if jagged._lengths is None else jagged._lengths
+    longest = 0 if lengths.is_meta or not lengths.numel() else int(lengths.max())
+    return tuple(size if isinstance(size, int) else longest for size in jagged._size)
 
 
 class Entry:
     """What is known of one live tensor object."""
 
-    __slots__ = ("epoch", "first", "memory", "record", "ref", "version")
+    __slots__ = ("epoch", "first", "is_movable", "memory", "record", "ref", "version")
 
-    def __init__(self, tensor: torch.Tensor, record: Tensor, memory: Memory, first: tuple[int, ...]) -> None:
+    def __init__(
+        self,
+        tensor: torch.Tensor,
+        record: Tensor,
+        memory: Memory,
+        first: tuple[int, ...],
+        is_movable: bool = False,
+    ) -> None:
         self.ref = weakref.ref(tensor)
         self.record = record
         self.memory = memory
         self.first = first  # the tensors that brought the cells which no write has touched
+        self.is_movable = is_movable  # a view whose place was chosen by a tensor's value
         self.epoch = memory.epoch
         self.version = None if tensor.is_inference() else tensor._version
 
+    def size(self) -> int:
+        return math.prod(self.record.shape)
+
+
+class Explainer(Protocol):
+    def holder_of(self, tensor: torch.Tensor) -> Holder | None: ...
+    def maker_of(self, tensor: torch.Tensor) -> tuple[Op, bool]: ...
+    def writer_of(self, tensor: torch.Tensor, entry: Entry, is_certain: bool = True) -> Op | None: ...
+
 
 class TensorTable:
-    # The recorder knows where the run stands, and so it supplies these two.
-    find_holder: Callable[[torch.Tensor], Holder | None]
-    unseen_op: Callable[[str], Op]
+    origins: Explainer
 
     def __init__(
         self, run: Run, index: ModuleIndex, axes: AxisTracker, values: bool, undo: Undo | None
     ) -> None:
-        self.records = run.tensors
         self.sampler = Sampler() if values else None
-        self.entries: dict[int, Entry] = {}
+        self._records = run.tensors
+        self._entries: dict[int, Entry] = {}
         self._memories: dict[int, Memory] = {}
-        self._index = index
-        self._axes = axes
-        self._undo = undo
+        self._shared: dict[int, weakref.ref[torch.Tensor]] = {}
+        self._index, self._axes, self._undo = index, axes, undo
 
     def forget(self) -> None:
-        self.entries.clear()
-        self._memories.clear()
+        for known in (self._entries, self._memories, self._shared):
+            known.clear()
+
+    def known(self, tensor: object) -> Entry | None:
+        entry = self._entries.get(id(tensor))
+        return entry if entry is not None and entry.ref() is tensor else None
+
+    def record_of(self, tensor: torch.Tensor) -> Tensor | None:
+        entry = self.known(tensor)
+        return entry.record if entry else None
+
+    def live(self, records: set[int]) -> list[torch.Tensor]:
+        """The objects that have these records now, in the records' order."""
+        entries = sorted(
+            (e for e in self._entries.values() if e.record.id in records), key=lambda e: e.record.id
+        )
+        return [tensor for entry in entries if (tensor := entry.ref()) is not None]
+
+    def entry(self, tensor: torch.Tensor) -> Entry:
+        """The tensor's entry, with the record of its present values."""
+        entry = self._entries.get(id(tensor))
+        if entry is None or entry.ref() is not tensor:
+            return self._meet(tensor)
+        memory = entry.memory
+        if entry.epoch == memory.epoch and entry.version is not None and entry.version != tensor._version:
+            if self._known_memory(storage_of(tensor)) is not memory and memory.storage is not None:
+                return self._meet(tensor, has_moved=True)  # by set_
+            self._note_unseen_write(tensor, entry)
+        elif memory.shared_copy is not None:
+            if self._has_changed_unseen(tensor, memory):
+                self._note_unseen_write(tensor, entry)
+        elif memory.blank and not memory.epoch:
+            # A kernel of the model's own fills an empty tensor through its address, which nothing counts.
+            self._note_unseen_write(tensor, entry, is_certain=False)
+        return entry if entry.epoch == memory.epoch else self.caught_up(tensor, entry)
+
+    def identify(self, tensor: torch.Tensor) -> int:
+        return self.entry(tensor).record.id
+
+    def identify_input(self, tensor: torch.Tensor) -> int:
+        return (self.known(tensor) or self._add_existing(tensor, "input")).record.id
 
     def _new_record(self, tensor: torch.Tensor, kind: TensorKind, op: int | None = None) -> Tensor:
         shape = _nested_shape(tensor) if tensor.is_nested else tuple(tensor.shape)
-        record = Tensor(len(self.records), shape, _DTYPE_NAMES[tensor.dtype], kind, op)
-        self.records.append(record)
+        record = Tensor(len(self._records), shape, _DTYPE_NAMES[tensor.dtype], kind, op)
+        self._records.append(record)
         return record
 
     def _known_memory(self, storage: Any) -> Memory | None:
         memory = None if storage is None else self._memories.get(storage._cdata)
-        return memory if memory and memory.storage and memory.storage() is storage else None
+        return memory if memory is not None and memory.storage() is storage else None  # type: ignore[misc]
 
     def _memory(self, tensor: torch.Tensor, record: Tensor, preexisting: bool) -> Memory:
         storage = storage_of(tensor)
-        memory = self._known_memory(storage)
-        if memory is None:
-            memory = Memory(storage, record.id, preexisting)
-            if storage is not None:
-                self._memories[storage._cdata] = memory
+        if storage is None:
+            return Memory(None, record.id, preexisting)
+        memory = self._memories.get(storage._cdata)
+        if memory is None or memory.storage() is not storage:  # type: ignore[misc]
+            memory = self._memories[storage._cdata] = Memory(storage, record.id, preexisting)
         return memory
 
     def _read_values(
@@ -89,62 +150,57 @@ class TensorTable:
         if self.sampler and not (memory.blank and (record.sources or not record.writes)):
             record.values = self.sampler.read(tensor, record.shape, stats)
 
-    def known(self, tensor: torch.Tensor) -> Entry | None:
-        entry = self.entries.get(id(tensor))
-        return entry if entry and entry.ref() is tensor else None
-
-    def entry(self, tensor: torch.Tensor) -> Entry:
-        """The tensor's entry, with the record of its present values."""
-        entry = self.entries.get(id(tensor))
-        if entry is None or entry.ref() is not tensor:
-            return self._meet(tensor)
-        memory = entry.memory
-        if entry.epoch == memory.epoch and entry.version is not None and entry.version != tensor._version:
-            memory.write(self.unseen_op("unseen_write").id, None, replaces=False)
-        elif memory.shared_copy is not None:
-            self._check_shared(tensor, memory)
-        if entry.epoch != memory.epoch:
-            entry = self._catch_up(tensor, entry)
-        return entry
-
-    def identify(self, tensor: torch.Tensor) -> int:
-        return self.entry(tensor).record.id
-
-    def identify_input(self, tensor: torch.Tensor) -> int:
-        return (self.known(tensor) or self._add_existing(tensor, "input")).record.id
-
     def _add_existing(self, tensor: torch.Tensor, kind: TensorKind, holder: Holder | None = None) -> Entry:
         record = self._new_record(tensor, kind)
         memory = self._memory(tensor, record, preexisting=True)
-        if record.id not in memory.origins:
+        if memory.origins[0] != record.id:
             memory.origins += (record.id,)
             record.writes = memory.content(tensor, ())[1]
-        # Measuring every weight would take longer than the forward pass.
-        self._read_values(tensor, record, memory, stats=kind != "parameter")
+        if self.sampler:
+            # Measuring every weight would take longer than the forward pass.
+            self._read_values(tensor, record, memory, stats=kind != "parameter")
         if holder:
             record.label = holder.label
-        self._axes.adopt(record, holder and holder.module, holder and holder.attribute)  # type: ignore[arg-type]
-        entry = self.entries[id(tensor)] = Entry(tensor, record, memory, (record.id,))
+            self._axes.adopt(record, holder.module, holder.attribute)
+        entry = self._entries[id(tensor)] = Entry(tensor, record, memory, (record.id,))
         return entry
 
-    def _meet(self, tensor: torch.Tensor) -> Entry:
+    def _meet(self, tensor: torch.Tensor, has_moved: bool = False) -> Entry:
         """A tensor that no recorded op returned."""
-        if holder := self._index.holders.get(id(tensor)):
+        if not has_moved and (holder := self._index.holders.get(id(tensor))):
             return self._add_existing(tensor, holder.kind, holder)
-        inner = unwrapped(tensor)
-        if inner is not None:
+        if (inner := unwrapped(tensor)) is not None:
             source = self.entry(inner)
             return self._add_alias(tensor, source.memory, source.first, (source.record.id,), ())
         memory = self._known_memory(storage_of(tensor))
-        if (memory is None or memory.preexisting) and (holder := self.find_holder(tensor)):
+        may_be_held = not has_moved and (memory is None or memory.preexisting)
+        if may_be_held and (holder := self.origins.holder_of(tensor)):
             return self._add_existing(tensor, holder.kind, holder)
         if memory:
-            return self._add_alias(tensor, memory, memory.origins, *memory.content(tensor, memory.origins))
-        op = self.unseen_op("untraced")
-        entry = self.add_result(tensor, op, [])
+            return self._meet_alias(tensor, memory)
+        op, blank = self.origins.maker_of(tensor)
+        entry = self.add_result(tensor, op, [], blank)
         entry.memory.preexisting = True  # for all that is known
         op.outputs = (entry.record.id,)
-        self._axes.adopt(entry.record, None, None)
+        self.watch_if_foreign(tensor, entry)
+        return entry
+
+    def _meet_alias(self, tensor: torch.Tensor, memory: Memory) -> Entry:
+        entries = [entry for entry in self._entries.values() if entry.memory is memory]
+        live = [
+            (other, entry) for entry in entries if (other := entry.ref()) is not None and other is not tensor
+        ]
+        # Several inputs or weights may lie in one storage, side by side.
+        apart = {entry.record.id for other, entry in live if not share_cells(tensor, other)}
+        first = tuple(origin for origin in memory.origins if origin not in apart) or memory.origins
+        twins = [
+            pair for pair in live if is_dense(tensor) and is_dense(pair[0]) and _is_twin(tensor, pair[0])
+        ]
+        if not twins:
+            return self._add_alias(tensor, memory, first, *memory.content(tensor, first))
+        twin = self.caught_up(*max(twins, key=lambda pair: pair[1].record.id))
+        entry = self._add_alias(tensor, memory, twin.first, (twin.record.id,), ())
+        self._axes.inherit(entry.record, twin.record.id)
         return entry
 
     def _add_alias(
@@ -158,58 +214,74 @@ class TensorTable:
         record = self._new_record(tensor, "alias")
         record.sources, record.writes = sources, writes
         self._read_values(tensor, record, memory)
-        self._axes.adopt(record, None, None)
-        entry = self.entries[id(tensor)] = Entry(tensor, record, memory, first)
+        entry = self._entries[id(tensor)] = Entry(tensor, record, memory, first)
         return entry
 
-    def _catch_up(self, tensor: torch.Tensor, old: Entry) -> Entry:
+    def caught_up(self, tensor: torch.Tensor, old: Entry) -> Entry:
         """Give a tensor a new version if writes through other objects have reached its cells."""
         record, memory = old.record, old.memory
+        if old.epoch == memory.epoch:
+            return old
         if changes := memory.changes(tensor, old.epoch, record.id, old.first):
             record = self._new_record(tensor, "updated")
             record.sources, record.writes = changes
+            if old.is_movable and old.record.id not in record.sources:
+                record.sources += (old.record.id,)
             record.names, record.label = old.record.names, old.record.label
             self._read_values(tensor, record, memory)
             if record.shape == old.record.shape:
                 self._axes.inherit(record, old.record.id)
-            else:
-                self._axes.adopt(record, None, None)
-        entry = self.entries[id(tensor)] = Entry(tensor, record, memory, old.first)
+        entry = self._entries[id(tensor)] = Entry(tensor, record, memory, old.first, old.is_movable)
         return entry
 
     def add_result(self, tensor: torch.Tensor, op: Op, operands: list[Entry], blank: bool = False) -> Entry:
         record = self._new_record(tensor, "result", op.id)
-        memory = self._memory(tensor, record, preexisting=False)
-        first: tuple[int, ...] = (record.id,)
-        stats: Stats | bool = True
-        if memory.origins[0] == record.id:
-            memory.blank = blank
-        else:
-            place = next((place for place, operand in enumerate(operands) if operand.memory is memory), None)
-            if place is None or "as_strided" in op.name:  # it can reach any cell of the storage
-                first = memory.origins
-                record.sources, record.writes = memory.content(tensor, first)
-            else:
-                first, stats = operands[place].first, self._view(tensor, record, op, place, operands[place])
-        self._read_values(tensor, record, memory, stats)
-        entry = self.entries[id(tensor)] = Entry(tensor, record, memory, first)
+        memory = self._memory(tensor, record, False)
+        if memory.origins[0] != record.id:
+            return self._add_view(tensor, record, memory, op, operands)
+        if blank:
+            memory.blank = True
+        elif self.sampler:
+            record.values = self.sampler.read(tensor, record.shape)
+        entry = self._entries[id(tensor)] = Entry(tensor, record, memory, memory.origins)
         return entry
 
-    def _view(self, tensor: torch.Tensor, record: Tensor, op: Op, place: int, base: Entry) -> Stats | bool:
-        """Tie a view to the writes under it alone, and return its statistics if they are the base's."""
-        memory, whole = base.memory, base.record
+    def _add_view(
+        self, tensor: torch.Tensor, record: Tensor, memory: Memory, op: Op, operands: list[Entry]
+    ) -> Entry:
+        place = len(operands) - 1 if op.name == "set_data" else 0
+        while place < len(operands) and operands[place].memory is not memory:
+            place += 1
+        if place == len(operands) or "as_strided" in op.name:  # it can reach any cell of the storage
+            record.sources, record.writes = memory.content(tensor, memory.origins)
+            if place < len(operands) and memory.owners is not None and not op.in_place:
+                record.is_view, op.unread = True, (place,)
+            self._read_values(tensor, record, memory)
+            entry = self._entries[id(tensor)] = Entry(tensor, record, memory, memory.origins)
+            return entry
+        base = operands[place]
+        whole = base.record
+        is_movable = base.is_movable or (len(operands) > 1 and op.name in ("getitem", "narrow", "select"))
         if base.ref() is tensor and record.shape == whole.shape and not op.in_place:
             record.same_as = whole.id
-        elif memory.owners is not None:
-            record.sources, record.writes = memory.content(tensor, base.first)
-            op.unread = tuple(sorted({*op.unread, place}))
-        if whole.values and whole.values.shape != whole.shape:
-            if whole.values.stats is None:
-                return False
-            rearranged = op.name not in ("unfold", "imag", "real") and record.dtype == whole.dtype
-            if rearranged and math.prod(record.shape) == math.prod(whole.shape):
-                return whole.values.stats
-        return True
+            if self.sampler and whole.values:
+                record.values = self.sampler.reuse(whole.values)
+        else:
+            record.is_view = True
+            if memory.owners is not None and not is_movable and math.prod(record.shape) < base.size():
+                self._tie_to_writes(tensor, record, op, place, base)
+            if self.sampler:
+                self._read_values(tensor, record, memory, _known_stats(record, op, whole))
+        entry = self._entries[id(tensor)] = Entry(tensor, record, memory, base.first, is_movable)
+        return entry
+
+    def _tie_to_writes(self, tensor: torch.Tensor, record: Tensor, op: Op, place: int, base: Entry) -> None:
+        """A part of a tensor that was written piece by piece depends on the writes under it alone."""
+        sources, writes = base.memory.content(tensor, base.first)
+        if len(writes) > _MAX_LISTED_WRITES:  # or a loop that reads all it has written would be quadratic
+            sources, writes = (base.record.id,), ()
+        record.sources, record.writes = sources, writes
+        op.unread = tuple(sorted({*op.unread, place}))
 
     def before_write(self, tensor: torch.Tensor, entry: Entry, layout_only: bool = False) -> None:
         if self._undo and entry.memory.preexisting:
@@ -218,34 +290,80 @@ class TensorTable:
                 self._undo.keep_values(tensor)
 
     def add_written(
-        self, tensor: torch.Tensor, old: Entry, op: Op, region: torch.Tensor | None, replaces: bool
+        self, tensor: torch.Tensor, old: Entry, op: Op, replaces: bool, index: Any = ...
     ) -> Entry:
-        """The version of `tensor` after `op` wrote `region` of it."""
+        """The version of `tensor` after `op` wrote `tensor[index]`."""
         record = self._new_record(tensor, "result", op.id)
         record.names, record.label = old.record.names, old.record.label
         memory = old.memory
-        memory.write(op.id, region, replaces)
-        if region is not tensor:
+        memory.write(op.id, tensor, replaces, index)
+        if index is not ...:
             changes = memory.changes(tensor, old.epoch, old.record.id, old.first) or ((old.record.id,), ())
             record.sources, record.writes = changes[0], tuple(other for other in changes[1] if other != op.id)
-        if self.sampler and not (memory.blank and region is not tensor):
+        if self.sampler and not (memory.blank and (index is not ... or not replaces)):
             record.values = self.sampler.read(tensor, record.shape)
         if memory.shared_copy is not None:
-            self.share(tensor, old)
-        entry = self.entries[id(tensor)] = Entry(tensor, record, memory, old.first)
+            self._has_changed_unseen(tensor, memory)
+        entry = self._entries[id(tensor)] = Entry(tensor, record, memory, old.first, old.is_movable)
         return entry
 
-    def share(self, tensor: torch.Tensor, entry: Entry) -> None:
-        """From now on NumPy can write to this tensor's memory unseen."""
+    def accept_versions(self, result: Any) -> None:
+        """Torch has counted a write to these tensors that is already on record."""
+        for tensor in tensors_among(result):
+            entry = self.known(tensor)
+            if entry and entry.version is not None and entry.version + 1 == tensor._version and entry.epoch:
+                entry.memory.touch()
+
+    def _note_unseen_write(self, tensor: torch.Tensor, entry: Entry, is_certain: bool = True) -> None:
+        if op := self.origins.writer_of(tensor, entry, is_certain):
+            entry.memory.write(op.id, None if is_certain else tensor, replaces=not is_certain)
+
+    def share(self, tensor: torch.Tensor, entry: Entry, escape: Op | None = None) -> None:
+        """From now on NumPy can write to this tensor's memory unseen, and sees what torch writes to it."""
         storage = storage_of(tensor)
-        if storage is not None:
+        if storage is not None and tensor.is_cpu:
             self.before_write(tensor, entry)
             entry.memory.shared_copy = bytes_of(storage).clone()
+            entry.memory.escapes += (escape,) if escape else ()
+            self._shared[id(tensor)] = entry.ref
 
-    def _check_shared(self, tensor: torch.Tensor, memory: Memory) -> None:
+    def watch_if_foreign(self, tensor: torch.Tensor, entry: Entry) -> None:
+        if is_dense(tensor) and tensor.is_cpu and not tensor.untyped_storage().resizable():
+            entry.memory.preexisting = True
+            self.share(tensor, entry)
+
+    def shared(self) -> Iterator[tuple[torch.Tensor, Entry]]:
+        for key, ref in list(self._shared.items()):
+            tensor = ref()
+            if tensor is not None and (entry := self.known(tensor)):
+                yield tensor, entry
+            else:
+                del self._shared[key]
+
+    def _has_changed_unseen(self, tensor: torch.Tensor, memory: Memory) -> bool:
         storage = storage_of(tensor)
-        if storage is not None and memory.shared_copy is not None:
-            present = bytes_of(storage)
-            if not torch.equal(present, memory.shared_copy):
-                memory.shared_copy = present.clone()
-                memory.write(self.unseen_op("unseen_write").id, None, replaces=False)
+        if (
+            storage is None
+            or memory.shared_copy is None
+            or torch.equal(bytes_of(storage), memory.shared_copy)
+        ):
+            return False
+        memory.shared_copy = bytes_of(storage).clone()
+        return True
+
+
+def _is_twin(tensor: torch.Tensor, other: torch.Tensor) -> bool:
+    def layout(t: torch.Tensor) -> tuple:
+        return t.dtype, t.storage_offset(), t.shape, t.stride()
+
+    return layout(tensor) == layout(other)
+
+
+def _known_stats(view: Tensor, op: Op, whole: Tensor) -> Stats | bool:
+    """A view's statistics if they are its base's, or else whether to measure it."""
+    if not whole.values or whole.is_whole:
+        return True
+    if whole.values.stats is None:  # a weight
+        return False
+    is_rearranged = op.name != "unfold" and view.dtype == whole.dtype
+    return whole.values.stats if is_rearranged and math.prod(view.shape) == math.prod(whole.shape) else True

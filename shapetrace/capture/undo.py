@@ -1,33 +1,53 @@
 """Putting back what a run changed: values, layouts, attributes, gradients and random state."""
 
+import dataclasses
+import operator
 import random
+import re
 from collections import deque
 from collections.abc import Callable
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
+from torch import nn
 
-from shapetrace.capture.memory import bytes_of, storage_of
+from shapetrace.capture.encoding import LAZY
+from shapetrace.capture.memory import bytes_of, is_dense, storage_of
+from shapetrace.capture.peeking import own_attributes
 
 _MUTABLE = (dict, list, set, deque)
-_HOOK_TABLES = frozenset(name for name in vars(torch.nn.Module()) if "hook" in name)
+_SETTLED = frozenset((type(None), bool, int, float, str, tuple))
+_BASE_ATTRIBUTES = frozenset(vars(nn.Module()))
+_TABLES = operator.itemgetter(
+    "_parameters",
+    "_buffers",
+    "_modules",
+    "_non_persistent_buffers_set",
+    "_forward_hooks",
+    "_forward_pre_hooks",
+)
+_STATE_DEPTH = 3
+_MAX_NESTED_ITEMS = 256
 
 
-def _refill(container: Any, saved: list) -> None:
-    items = list(container.items() if isinstance(container, dict) else container)
-    if isinstance(container, dict):
-        unchanged = all(key is old_key and value is old for (key, value), (old_key, old) in zip(items, saved))
+def _refill(container: Any, saved: Any) -> None:
+    """`saved` is a dict for a dict, and a list for any other container."""
+    is_dict = type(saved) is dict
+    if (
+        len(container) == len(saved)
+        and all(map(operator.is_, container, saved))
+        and (not is_dict or all(map(operator.is_, container.values(), saved.values())))
+    ):
+        return
+    container.clear()
+    if is_dict:
+        for key, value in saved.items():  # a subclass may refuse update()
+            container[key] = value
     else:
-        unchanged = all(item is old for item, old in zip(items, saved))
-    if not unchanged or len(items) != len(saved):
-        container.clear()
-        if isinstance(container, dict):
-            for key, value in saved:
-                container[key] = value
-        else:
-            (container.update if isinstance(container, set) else container.extend)(saved)
+        (container.update if isinstance(container, set) else container.extend)(saved)
 
 
 def _restore_bytes(storage: torch.UntypedStorage, saved: torch.Tensor) -> None:
@@ -39,74 +59,138 @@ def _restore_bytes(storage: torch.UntypedStorage, saved: torch.Tensor) -> None:
 def _restore_layout(tensor: torch.Tensor, data: torch.Tensor, was_leaf: bool, required_grad: bool) -> None:
     if was_leaf and not tensor.is_leaf and not tensor._is_view():
         tensor.detach_()
+    if is_dense(tensor) and not (tensor.dtype == data.dtype and tensor.is_set_to(data)):
+        tensor.data = data
     if tensor.is_leaf and tensor.requires_grad != required_grad:
         tensor.requires_grad_(required_grad)
-    if tensor.layout is not torch.strided or not (tensor.dtype == data.dtype and tensor.is_set_to(data)):
-        tensor.data = data
+
+
+def _reseed_cuda() -> None:
+    """The run was the first to use CUDA, so its generators had been seeded and no more."""
+    if torch.cuda.is_initialized():
+        for generator in torch.cuda.default_generators:
+            generator.manual_seed(generator.initial_seed())
+
+
+def _package_of(value: object) -> str:
+    return type(value).__module__.partition(".")[0]
 
 
 class Undo:
     """A log of steps that restore the state before a run. Values are copied only just before a write."""
 
     def __init__(self) -> None:
-        self._seen: set[object] = set()
-        self._containers: list[tuple[Any, list]] = []
+        self._seen: dict[object, object] = {}  # holds each object, so that its id is not reused
+        self._containers: list[tuple[Any, Any]] = []
+        self._empty: list[Any] = []
+        self._grad_mode = torch.is_grad_enabled()
         self._steps: list[Callable[[], object]] = [
             partial(torch.set_rng_state, torch.get_rng_state()),
             partial(random.setstate, random.getstate()),
-            partial(np.random.set_state, np.random.get_state()),
+            partial(np.random.set_state, np.random.get_state(legacy=False)),
+            partial(torch.cuda.set_rng_state_all, torch.cuda.get_rng_state_all())
+            if torch.cuda.is_initialized()
+            else _reseed_cuda,
         ]
-        if torch.cuda.is_initialized():
-            self._steps.append(partial(torch.cuda.set_rng_state_all, torch.cuda.get_rng_state_all()))
 
-    def _is_new(self, key: object) -> bool:
-        return key not in self._seen and not self._seen.add(key)  # type: ignore[func-returns-value]
+    def _is_new(self, key: object, holder: object) -> bool:
+        if key in self._seen:
+            return False
+        self._seen[key] = holder
+        return True
 
     def keep_container(self, container: Any) -> None:
-        if isinstance(container, _MUTABLE) and self._is_new(id(container)):
+        if isinstance(container, _MUTABLE) and self._is_new(id(container), container):
             self._containers.append(
-                (container, list(container.items() if isinstance(container, dict) else container))
+                (container, dict(container) if isinstance(container, dict) else list(container))
             )
 
-    def keep_module(self, module: torch.nn.Module) -> None:
-        """Its mode, its attributes, and which tensors and children it holds."""
-        attributes = vars(module)
-        if "_initialize_hook" in attributes:  # a lazy module stays initialised
+    def keep_module(self, module: nn.Module, attributes: dict[str, Any]) -> None:
+        """Its mode, its hooks, which tensors and children it holds, and its other `attributes`, a copy."""
+        if "_initialize_hook" in attributes or isinstance(module, torch.jit.ScriptModule):
+            return  # a lazy module stays initialised, and a scripted one keeps its state elsewhere
+        self._containers.append((vars(module), attributes))
+        for table in _TABLES(attributes):
+            if not table:
+                self._empty.append(table)
+            else:
+                self._containers.append((table, list(table) if type(table) is set else dict(table)))
+        for name in attributes.keys() - _BASE_ATTRIBUTES:
+            if type(attributes[name]) not in _SETTLED:
+                self._keep_state(attributes[name], _package_of(module), _STATE_DEPTH)
+
+    def _keep_state(self, value: Any, package: str, depth: int) -> None:
+        """Containers, generators and the model's own helper objects. A logger or a pool is left alone."""
+        if id(value) in self._seen or isinstance(value, torch.Tensor | nn.Module | int):
             return
-        self.keep_container(attributes)
-        for name, value in attributes.items():
-            if name not in _HOOK_TABLES and isinstance(value, _MUTABLE):
-                self.keep_container(value)
+        if isinstance(value, torch.Generator | random.Random | np.random.RandomState | np.random.Generator):
+            self.keep_generator(value)
+            return
+        if not isinstance(value, _MUTABLE):
+            is_plain = isinstance(value, SimpleNamespace) or dataclasses.is_dataclass(type(value))
+            if not (is_plain or _package_of(value) == package) or not self._is_new(id(value), value):
+                return
+            value = own_attributes(value)
+        self.keep_container(value)
+        if depth > 1 and len(value) <= _MAX_NESTED_ITEMS:
+            for item in dict.values(value) if isinstance(value, dict) else value:
+                if type(item) not in _SETTLED:
+                    self._keep_state(item, package, depth - 1)
+
+    def keep_scripted_state(self, module: nn.Module) -> None:
+        """Scripted code assigns its buffers and attributes inside torch."""
+        for part in module.modules():
+            if isinstance(part, torch.jit.ScriptModule) and self._is_new(id(part), part):
+                state = part._c
+                for name in re.findall(r'prim::SetAttr\[name="(\w+)"\]', _script_of(state)):
+                    if state.hasattr(name):
+                        self._steps.append(partial(state.setattr, name, state.getattr(name)))
 
     def keep_values(self, tensor: torch.Tensor) -> None:
         if tensor.is_meta:
             return
         storage = storage_of(tensor)
         if storage is None:
-            if self._is_new(("values", id(tensor))):
+            if self._is_new(("values", id(tensor)), tensor):
                 self._steps.append(partial(tensor.copy_, tensor.detach().clone()))
-        elif self._is_new(("storage", storage._cdata)):
-            self._steps.append(partial(_restore_bytes, storage, bytes_of(storage).clone()))
+        elif self._is_new(("storage", storage._cdata), storage):
+            with torch._C._DisableFuncTorch():
+                self._steps.append(partial(_restore_bytes, storage, bytes_of(storage).clone()))
 
     def keep_layout(self, tensor: torch.Tensor) -> None:
-        if not tensor.is_meta and self._is_new(("layout", id(tensor))):
-            self._steps.append(
-                partial(_restore_layout, tensor, tensor.detach(), tensor.is_leaf, tensor.requires_grad)
-            )
+        if not (isinstance(tensor, LAZY) or tensor.is_meta) and self._is_new(("layout", id(tensor)), tensor):
+            with torch._C._DisableFuncTorch():
+                state = tensor.detach(), tensor.is_leaf, tensor.requires_grad
+            self._steps.append(partial(_restore_layout, tensor, *state))
 
     def keep_gradient(self, tensor: torch.Tensor) -> None:
-        if tensor.is_leaf and self._is_new(("gradient", id(tensor))):
+        if tensor.is_leaf and self._is_new(("gradient", id(tensor)), tensor):
             self._steps.append(partial(setattr, tensor, "grad", tensor.grad))
             if tensor.grad is not None:
                 self.keep_values(tensor.grad)
 
-    def keep_generator(self, generator: torch.Generator) -> None:
-        if self._is_new(id(generator)):
+    def keep_generator(self, generator: Any) -> None:
+        if not self._is_new(id(generator), generator) or isinstance(generator, random.SystemRandom):
+            return
+        if isinstance(generator, random.Random):
+            self._steps.append(partial(generator.setstate, generator.getstate()))
+        elif isinstance(generator, np.random.Generator):
+            self._steps.append(
+                partial(setattr, generator.bit_generator, "state", generator.bit_generator.state)
+            )
+        else:
             self._steps.append(partial(generator.set_state, generator.get_state()))
 
     def restore(self) -> None:
+        for table in filter(None, self._empty):
+            table.clear()
         for container, saved in self._containers:
             _refill(container, saved)
         with torch.no_grad(), torch._C.DisableTorchFunction():
             for step in reversed(self._steps):
                 step()
+        torch.set_grad_enabled(self._grad_mode)
+
+
+def _script_of(state: Any) -> str:
+    return "".join(str(state._get_method(name).graph) for name in state._method_names())

@@ -1,0 +1,384 @@
+"""One call's executed statements, run again with taints in place of values."""
+
+import ast
+from collections import defaultdict
+from collections.abc import Mapping
+from itertools import groupby
+from typing import TYPE_CHECKING
+
+from shapetrace import syntax
+from shapetrace.analysis.taint import (
+    CHANGING_METHODS,
+    CLEAN,
+    Bundle,
+    Taint,
+    as_choice,
+    bundle,
+    changed_by,
+    changed_in,
+    escapes_in,
+    in_lambdas,
+    joined,
+    jumps,
+    local_names,
+    only_choices,
+    order_of,
+    part_of,
+)
+from shapetrace.schema import Call, Op, Value
+
+if TYPE_CHECKING:
+    from shapetrace.analysis.influence import Influence
+
+_SIZES = {"shape", "dtype", "device", "ndim"}
+_DEFERRED = ({"text": "<lambda>"}, {"text": "generator"})
+_SELECTORS = {"get", "pop", "getattr", "max", "min", "sorted", "filter", "compress", "islice", "choice"}
+
+
+class Replay:
+    def __init__(
+        self,
+        influence: "Influence",
+        call: Call,
+        function: syntax.Function,
+        arguments: dict[str, Taint],
+        control: Taint,
+    ) -> None:
+        self.influence, self.call, self.function = influence, call, function
+        self.arguments, self.control = arguments, as_choice(control)
+        unmatched = arguments.get("*", CLEAN)
+        self.variables = {name: joined(arguments.get(name, CLEAN), unmatched) for name in call.arguments}
+        self.values: dict[str, Value] = dict(call.arguments)  # as recorded, to tell tensors from numbers
+        self.enclosing = next((outer for outer in reversed(influence.replays) if outer._encloses(self)), None)
+        self.guards: dict[ast.AST, Taint] = {}  # a block → what decided that it runs
+        self.result = CLEAN
+        self.pending: dict[ast.AST | None, list[Op | Call]] = {}
+        self.strays: list[Op | Call] = []  # run by this statement, but written in a lambda or generator
+
+    def _encloses(self, inner: "Replay") -> bool:
+        sources, outer, nested = self.influence.tree.run.sources, self.function, inner.function
+        is_inside = outer.first_line < nested.first_line < outer.first_line + len(outer.lines)
+        return is_inside and sources[self.call.source or 0].file == sources[inner.call.source or 0].file
+
+    def run(self) -> Taint:
+        influence, function = self.influence, self.function
+        influence.replays.append(self)
+        steps, bindings = defaultdict(list), defaultdict(list)
+        for step in influence.steps_of(self.call):
+            steps[step.visit].append(step)
+        for visit, name, value in self.call.bindings:
+            bindings[visit].append((name, value))
+        for step in steps[-1]:
+            influence.step(step, {}, self.control)
+        lines = enumerate(self.call.lines)
+        for statement, group in groupby(lines, lambda visit: function.statements.get(visit[1])):
+            visits = [visit for visit, _ in group]
+            self._run_statement(statement, [step for visit in visits for step in steps.get(visit, ())])
+            self.values.update(pair for visit in visits for pair in bindings.get(visit, ()))
+        influence.replays.pop()
+        return self.result
+
+    def _run_statement(self, statement: ast.stmt | None, steps: list[Op | Call]) -> None:
+        self.pending, self.strays = defaultdict(list), []
+        for step in steps:
+            node = self.function.node_at(step.span)
+            is_elsewhere = (
+                statement and step.span and not syntax.encloses(syntax.span_of(statement), step.span)
+            )
+            (self.strays if is_elsewhere or node in in_lambdas(self.function) else self.pending[node]).append(
+                step
+            )
+        control = self._control_at(statement)
+        carried = self._execute(statement, control) if statement else CLEAN
+        for step in [*self.strays, *(step for steps in self.pending.values() for step in steps)]:
+            self.influence.step(step, {}, control | (carried if step.span else CLEAN))
+
+    def _control_at(self, node: ast.AST | None) -> Taint:
+        control = self.control
+        while self.guards and node is not None:
+            node = self.function.parents.get(node)
+            control |= self.guards.get(node, CLEAN) if node else CLEAN
+        return control
+
+    def _execute(self, statement: ast.stmt, control: Taint) -> Taint:
+        match statement:
+            case ast.If(test=test) | ast.While(test=test) | ast.Match(subject=test):
+                return self._branch(statement, self._test(test, statement, control))
+            case ast.For():
+                # Its items come from the first visit; a generator's steps come with each later one.
+                taint = self._test(statement.iter, statement, control) | self.guards.get(
+                    statement.iter, CLEAN
+                )
+                self.guards[statement.iter] = taint = self._latest(taint)
+                self._assign(statement.target, taint, control)
+                return self._branch(statement, taint) if self._counts_by(statement.iter, taint) else taint
+            case ast.Assign(value=value) | ast.AnnAssign(value=value) | ast.AugAssign(value=value) if value:
+                targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
+                taint = self._evaluate(value, control)
+                if isinstance(statement, ast.AugAssign):
+                    taint = self._apply(statement, taint | self._evaluate(statement.target, control), control)
+                for target in targets:
+                    self._assign(target, taint, control)
+                return taint
+            case ast.Return(value=value):
+                taint = self._evaluate(value, control) if value else CLEAN
+                # A result computed here already depends on the condition; one handed on unchanged does not.
+                self.result = joined(taint, CLEAN if self._computed(value) else control - self.control)
+                return taint
+            case ast.FunctionDef():
+                return CLEAN
+        header = syntax.header_of(statement)
+        parts = ast.iter_child_nodes(statement) if header is None else header
+        return CLEAN.union(*(self._evaluate(part, control) for part in parts))
+
+    def _counts_by(self, iterable: ast.expr, taint: Taint) -> bool:
+        """Whether a taint may decide how often a loop runs, and is not just in the items of a list."""
+        is_listed = isinstance(self._recorded(iterable), list) or isinstance(iterable, ast.Tuple | ast.List)
+        return bool(only_choices(taint) if is_listed else taint)
+
+    def _latest(self, taint: Taint) -> Taint:
+        """Without the escapes that another of them depends on, so that a long loop does not pile them up."""
+        if len(taint) < 8:
+            return taint
+        implied = self.influence.on_ops.get(max(escapes_in(taint)), CLEAN)
+        return frozenset(op for op in taint if max(op, ~op) not in implied)
+
+    def _computed(self, value: ast.expr | None) -> bool:
+        steps = self.influence.steps_of(self.call)
+        last = steps[-1] if steps else None
+        return isinstance(last, Op) and bool(last.outputs) and self.function.node_at(last.span) is value
+
+    def _test(self, test: ast.expr, owner: ast.AST, control: Taint) -> Taint:
+        """Python asks a tensor for its truth at the test's position or at the whole statement's."""
+        return self._apply(owner, self._evaluate(test, control), control)
+
+    def _branch(self, statement: ast.stmt, taint: Taint) -> Taint:
+        self.guards[statement] = choice = as_choice(taint)
+        if choice:
+            # A variable that the other branch would have changed depends on the condition as well.
+            for name in changed_in(ast.iter_child_nodes(statement)):
+                self._change(name, choice)
+            if jumps(statement, (ast.Return,)):
+                tree = self.function.tree
+                self.guards[tree] = self._latest(self.guards.get(tree, CLEAN) | choice)
+            elif isinstance(statement, ast.If) and jumps(statement, (ast.Break, ast.Continue)):
+                loop: ast.AST = statement
+                while not isinstance(loop, ast.For | ast.While):
+                    loop = self.function.parents[loop]
+                self._branch(loop, choice)
+        return taint
+
+    def _owner_of(self, variable: str) -> "Replay | None":
+        """The call whose local variable it is; None for a global."""
+        replay: Replay | None = self
+        while replay and variable not in local_names(replay.function):
+            replay = replay.enclosing
+        return replay
+
+    def _load(self, name: str) -> Taint:
+        variable, *attributes = name.split(".")
+        owner, shared = self._owner_of(variable), self.influence.shared
+        taint = owner.variables.get(variable, CLEAN) if owner else shared.get(variable, CLEAN)
+        for attribute in attributes:
+            taint = joined(part_of(taint, attribute), shared.get(f".{attribute}", CLEAN))
+        return taint
+
+    def _store(self, name: str, taint: Taint) -> None:
+        if "." not in name and (owner := self._owner_of(name)):
+            owner.variables[name] = taint
+        elif taint:
+            # By its last name only, since another call may know the same object by another.
+            self.influence.shared[f".{name.rpartition('.')[2]}" if "." in name else name] = taint
+
+    def _change(self, name: str, taint: Taint, key: object = None) -> None:
+        """Put something into an object, under `key` if that is known."""
+        before = self._load(name)
+        if isinstance(key, str) and (isinstance(before, Bundle) or not before):
+            parts: Mapping[object, Taint] = before.parts if isinstance(before, Bundle) else {...: CLEAN}
+            self._store(name, bundle({**parts, key: taint}))
+        elif taint:
+            self._store(name, self._latest(before | taint))
+        if taint and isinstance(self.call.arguments.get(name), list | dict) and not self._is_tensor(name):
+            self.arguments[name] = self._load(name)
+
+    def _is_tensor(self, name: str) -> bool:
+        return _is_tensor(self.values.get(name))
+
+    def _assign(self, target: ast.expr, taint: Taint, control: Taint) -> None:
+        if isinstance(target, ast.Tuple | ast.List):
+            is_paired = not any(isinstance(part, ast.Starred) for part in target.elts)
+            for position, part in enumerate(target.elts):
+                self._assign(part, part_of(taint, position) if is_paired else frozenset(taint), control)
+        elif isinstance(target, ast.Subscript):
+            place = as_choice(self._evaluate(target.slice, control))
+            self._evaluate(target.value, control)
+            is_tensor = any(isinstance(step, Op) for step in self.pending.get(target, ()))
+            self._apply(target, taint | place, control)
+            if name := changed_by(target):
+                key = _key(target.slice) if syntax.dotted(target.value) else None
+                # Where a write lands matters also to the cells that it missed.
+                self._change(
+                    name, place if is_tensor else taint | place | control, None if is_tensor else key
+                )
+        elif name := changed_by(target):
+            self._store(name, joined(taint, control))
+
+    def _recorded(self, node: ast.AST) -> Value:
+        """What a variable, or a part of one, held when it was assigned. None if that is not known."""
+        if isinstance(node, ast.Name):
+            return self.values.get(node.id)
+        if not isinstance(node, ast.Attribute | ast.Subscript):
+            return None
+        whole = self._recorded(node.value)
+        key = node.attr if isinstance(node, ast.Attribute) else _key(node.slice)
+        if isinstance(whole, list):
+            return whole[key] if isinstance(key, int) and -len(whole) <= key < len(whole) else None
+        return whole.get("fields", {}).get(str(key)) if isinstance(whole, dict) else None
+
+    def _evaluate(self, node: ast.AST, control: Taint) -> Taint:
+        match node:
+            case ast.Attribute(value=value, attr=attribute) if attribute in _SIZES:
+                self._evaluate(value, control)
+                return self._apply(node, CLEAN, control)
+            case ast.Name() | ast.Attribute() if name := syntax.dotted(node):
+                if isinstance(node, ast.Attribute):
+                    self._evaluate(node.value, control)
+                taint = self._load(name)
+            case ast.Subscript(value=value, slice=index):
+                whole, key = self._evaluate(value, control), _key(index)
+                taint = frozenset(whole) if key is None else part_of(whole, key)
+                if isinstance(whole, Bundle) and ... in whole.parts and key not in (None, *whole.parts):
+                    taint = CLEAN
+                taint = joined(taint, as_choice(self._evaluate(index, control)))
+            case ast.Call():
+                return self._call(node, control)
+            case ast.Tuple(elts=items) | ast.List(elts=items) if not _is_spread(items):
+                taint = bundle({place: self._evaluate(item, control) for place, item in enumerate(items)})
+            case ast.Dict(keys=keys, values=items) if all(key and _key(key) is not None for key in keys):
+                taint = bundle(
+                    {_key(key): self._evaluate(item, control) for key, item in zip(keys, items) if key}
+                )
+            case ast.IfExp():
+                choice = as_choice(self._test(node.test, node, control))
+                options = (self._evaluate(option, control | choice) for option in (node.body, node.orelse))
+                return choice.union(*options)
+            case ast.BoolOp():
+                taint = CLEAN
+                for part in node.values:
+                    taint |= as_choice(self._test(part, node, control | taint))
+                return taint
+            case ast.ListComp() | ast.SetComp() | ast.GeneratorExp() | ast.DictComp():
+                taint = self._comprehension(node, control)
+            case _:
+                taint = CLEAN.union(*(self._evaluate(child, control) for child in ast.iter_child_nodes(node)))
+                if isinstance(node, ast.NamedExpr):
+                    self._assign(node.target, taint, control)
+        if taint and _is_tensor(self._recorded(node)):
+            taint = only_choices(taint)
+        return self._apply(node, taint, control)
+
+    def _comprehension(
+        self, node: ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp, control: Taint
+    ) -> Taint:
+        choice = CLEAN
+        for loop in node.generators:
+            items = self._evaluate(loop.iter, control | choice)
+            self._assign(loop.target, frozenset(items), CLEAN)
+            choice |= as_choice(items) if self._counts_by(loop.iter, items) else CLEAN
+            choice = choice.union(*(as_choice(self._test(test, node, control | choice)) for test in loop.ifs))
+        parts = [node.key, node.value] if isinstance(node, ast.DictComp) else [node.elt]
+        return choice.union(*(self._evaluate(part, control | choice) for part in parts))
+
+    def _call(self, node: ast.Call, control: Taint) -> Taint:
+        callee = self._evaluate(node.func, control)
+        positional = [self._evaluate(argument, control) for argument in node.args]
+        named = {keyword.arg or "*": self._evaluate(keyword.value, control) for keyword in node.keywords}
+        given = CLEAN.union(*positional, *named.values())
+        steps = self.pending.get(node, ())
+        if len(steps) == 1 and isinstance(child := steps[0], Call) and not _only_builds(child):
+            del self.pending[node]
+            return self._call_child(node, child, callee, positional, named, control)
+        taint = callee | given
+        if self.strays and self._may_run_strays(node):
+            return self._call_with_strays(node, taint, control)
+        if all(isinstance(step, Call) and _only_builds(step) for step in steps):
+            name = getattr(node.func, "attr", None) or getattr(node.func, "id", None)
+            owner = changed_by(node.func.value) if isinstance(node.func, ast.Attribute) else None
+            # values.append(x) leaves x in values. `self` and imported modules hold nothing in this way.
+            is_object = owner and (name in CHANGING_METHODS or self._owner_of(owner.partition(".")[0]))
+            if is_object and owner and owner != "self" and isinstance(self.function.parents[node], ast.Expr):
+                self._change(owner, given | control)
+            if name in _SELECTORS:
+                return self._apply(node, taint | as_choice(taint), control)
+            if name == "dict" and not (positional or "*" in named):
+                return bundle(dict(named.items()))
+        return self._apply(node, taint, control)
+
+    def _may_run_strays(self, node: ast.Call) -> bool:
+        parts = [node.func, *node.args, *(keyword.value for keyword in node.keywords)]
+        return not isinstance(node.func, ast.Name | ast.Attribute) or any(
+            isinstance(part, ast.Lambda) or self._recorded(part) in _DEFERRED for part in parts
+        )
+
+    def _call_with_strays(self, node: ast.Call, taint: Taint, control: Taint) -> Taint:
+        """Which of the statement's strays this call ran is not known, so it stands for them all."""
+        steps = [*self.pending.pop(node, ()), *self.strays]
+        for step in sorted(steps, key=order_of):
+            taint |= self.influence.step(step, {"*": taint}, control)
+        return taint | as_choice(taint) if getattr(node.func, "id", None) in _SELECTORS else taint
+
+    def _call_child(
+        self,
+        node: ast.Call,
+        child: Call,
+        callee: Taint,
+        positional: list[Taint],
+        named: dict[str, Taint],
+        control: Taint,
+    ) -> Taint:
+        names = list(child.arguments)
+        if _is_spread(node.args) or len(positional) > len(names) or not set(named) <= set(names):
+            arguments = {"*": CLEAN.union(*positional, *named.values())}
+        else:
+            arguments = dict(zip(names, positional)) | named
+        before = dict(arguments)
+        # A number that an object holds does not concern its methods unless they read it.
+        result = self.influence.follow(child, arguments, control | only_choices(callee))
+        passed = [*zip(names, node.args), *((keyword.arg or "*", keyword.value) for keyword in node.keywords)]
+        for parameter, argument in passed:
+            if arguments.get(parameter) is not before.get(parameter) and (name := syntax.dotted(argument)):
+                self._store(name, arguments[parameter])
+        return joined(result, callee) if child.end_op == child.first_op else result
+
+    def _apply(self, node: ast.AST, taint: Taint, control: Taint) -> Taint:
+        """Run the steps recorded at `node`. A tensor result takes the taint into the graph with it."""
+        steps = self.pending.pop(node, ())
+        result = CLEAN if any(isinstance(step, Op) and step.outputs for step in steps) else taint
+        for step in steps:
+            escaped = self.influence.step(step, {"*": taint}, control)
+            result = joined(result, escaped)
+            taint |= escaped if isinstance(step, Op) else CLEAN  # a slice's bound leaves just before its use
+        return result
+
+
+def _key(index: ast.expr) -> object:
+    """The key or position that an index spells out; None if it does not."""
+    match index:
+        case ast.Constant(str() | int() as key):
+            return key
+        case ast.UnaryOp(ast.USub(), ast.Constant(int() as position)):
+            return -position
+    return None
+
+
+def _is_spread(items: list[ast.expr]) -> bool:
+    return any(isinstance(item, ast.Starred) for item in items)
+
+
+def _is_tensor(value: Value) -> bool:
+    return isinstance(value, dict) and "tensor" in value
+
+
+def _only_builds(call: Call) -> bool:
+    """A constructor that ran no op: the new object holds what it was given."""
+    return call.end_op == call.first_op and call.name.endswith(("__init__", "<lambda>", "__new__"))

@@ -1,0 +1,247 @@
+"""The record of an op: what it reads, what it returns and what it writes."""
+
+from collections.abc import Callable
+from types import FrameType, FunctionType
+from typing import Any
+
+import torch
+
+from shapetrace.capture import functions
+from shapetrace.capture.axes.tracker import AxisTracker
+from shapetrace.capture.data_sizes import DataSizes
+from shapetrace.capture.encoding import GLANCE, WHOLE, Encoder, tensors_among
+from shapetrace.capture.functions import Behaviour, Write
+from shapetrace.capture.memory import is_dense
+from shapetrace.capture.peeking import captured_by
+from shapetrace.capture.stack import CallStack, Runaway
+from shapetrace.capture.tensors import Entry, TensorTable
+from shapetrace.capture.undo import Undo
+from shapetrace.files import without_paths
+from shapetrace.schema import Op, Run, Tensor
+
+_FUNCTION_APPLY = torch.autograd.Function.apply.__code__
+_PLAIN_TENSORS = frozenset((torch.Tensor, torch.nn.Parameter))
+
+
+class Pending:
+    """An op between its operands being read and its result arriving."""
+
+    __slots__ = ("args", "behaviour", "entries", "frame", "kwargs", "op", "operands", "targets", "write")
+
+    op: Op
+    behaviour: Behaviour
+    args: tuple
+    kwargs: dict
+    frame: FrameType
+    operands: list[torch.Tensor]
+    entries: list[Entry]
+    write: Write | None
+    targets: range | list[int] | None  # positions among the operands of those that it writes
+
+
+class OpWriter:
+    before_backward: Callable[[], None]
+
+    def __init__(
+        self,
+        run: Run,
+        stack: CallStack,
+        table: TensorTable,
+        axes: AxisTracker,
+        undo: Undo | None,
+        max_ops: int,
+    ) -> None:
+        self.failed: tuple[BaseException, int, bool] | None = None  # with its op, and if that needed values
+        self.data_sizes = DataSizes(run)
+        self._run, self._stack, self._table, self._axes, self._undo = run, stack, table, axes, undo
+        self._max_ops = max_ops
+        self._backward_passes: tuple[int, ...] = ()
+        self._operands: list[torch.Tensor] = []
+        self._entries: list[Entry] = []
+        self._encode = Encoder(self._collect).encode
+
+    def _collect(self, tensor: torch.Tensor) -> int:
+        entry = self._table.entry(tensor)
+        self._operands.append(tensor)
+        self._entries.append(entry)
+        return entry.record.id
+
+    def begin(
+        self, behaviour: Behaviour, args: tuple, kwargs: dict, frame: FrameType, func: Any = None
+    ) -> Pending:
+        if len(self._run.ops) >= self._max_ops:
+            raise Runaway(self._max_ops, "ops")
+        if frame.f_code is _FUNCTION_APPLY:
+            self._table.accept_versions(args)
+        pending = Pending()
+        pending.behaviour, pending.args, pending.kwargs, pending.frame = behaviour, args, kwargs, frame
+        pending.write = pending.targets = None
+        pending.operands, pending.entries = self._operands, self._entries
+        encode, encoded_args, encoded_kwargs = self._encode, [], {}
+        for value in args:
+            is_plain = type(value) in _PLAIN_TENSORS
+            encoded_args.append({"tensor": self._collect(value)} if is_plain else encode(value, WHOLE))
+        for key, value in kwargs.items():
+            start = len(self._entries)
+            encoded_kwargs[key] = encode(value, WHOLE)
+            if key == "out" and value is not None:
+                pending.write, pending.targets = Write.REPLACE, range(start, len(self._entries))
+        if behaviour.runs_functions:
+            encoded_kwargs["captured"] = self._encode_captured([*args, *kwargs.values()])
+        self._operands, self._entries = [], []
+        scope = self._stack.scopes[-1]
+        visit, span = scope.position()
+        inputs = tuple([entry.record.id for entry in pending.entries])
+        pending.op = Op(
+            len(self._run.ops),
+            behaviour.name,
+            scope.call.id,
+            visit,
+            span,
+            inputs,
+            encoded_args,
+            encoded_kwargs,
+        )
+        if behaviour.has_effects or kwargs:
+            self._prepare(pending, func)
+        return pending
+
+    def _encode_captured(self, arguments: list[Any]) -> list[Any]:
+        """`torch.cond` and its kind also read the tensors that their functions bring along."""
+        found, seen = [], set()
+        for value in arguments:
+            if type(value) is FunctionType and id(value) not in seen:
+                seen.add(id(value))
+                if not value.__module__.startswith("torch."):
+                    arguments += captured_by(value).values()
+            elif isinstance(value, torch.nn.Module):
+                arguments += [*value.parameters(), *value.buffers()]
+            elif isinstance(value, torch.Tensor):
+                found.append(self._encode(value, 0))
+        return found
+
+    def _prepare(self, pending: Pending, func: Any) -> None:
+        args, kwargs, op, operands = pending.args, pending.kwargs, pending.op, pending.operands
+        behaviour, undo = pending.behaviour, self._undo
+        if undo and kwargs.get("generator") is not None:
+            undo.keep_generator(kwargs["generator"])
+        if op.name == "backward":
+            self.before_backward()
+        elif pending.targets is not None:
+            op.unread = tuple(pending.targets)
+        elif operands and (behaviour.write or functions.is_asked_in_place(op.name, kwargs)):
+            pending.write = behaviour.write or Write.UPDATE
+            pending.targets = range(len(tensors_among(args[0])) if args else 1)
+        elif behaviour.writes_aside and (written := functions.written_aside(op.name, func, args, kwargs)):
+            identities = set(map(id, written))
+            pending.targets = [place for place, tensor in enumerate(operands) if id(tensor) in identities]
+            if functions.keeps_running_statistics(op.name):
+                op.unread = tuple(pending.targets)  # while they are updated, the batch's own are used
+        for place in pending.targets or ():
+            self._table.before_write(operands[place], pending.entries[place], pending.write is Write.LAYOUT)
+        if undo and op.name == "set_grad":
+            undo.keep_gradient(operands[0])
+
+    def _add(self, pending: Pending) -> None:
+        op = pending.op
+        self._run.ops.append(op)
+        self._stack.scopes[-1].steps.append(op)
+        self._axes.apply(op, pending.args, pending.kwargs, pending.operands, pending.frame)
+
+    def fail(self, pending: Pending, error: BaseException) -> None:
+        op, behaviour = pending.op, pending.behaviour
+        op.error = without_paths(str(error))
+        needs_values = behaviour.escapes or behaviour.sized_by_values or "meta tensor" in op.error.lower()
+        self.failed = error, op.id, needs_values and (op.name != "getitem" or len(op.inputs) > 1)
+        self._add(pending)
+
+    def end(self, pending: Pending, result: Any) -> None:
+        op, behaviour, entries = pending.op, pending.behaviour, pending.entries
+        if behaviour.unread:
+            op.unread += tuple(place for place in behaviour.unread if place < len(entries))
+        if pending.write:
+            if op.name in ("set_grad", "set_requires_grad"):
+                return
+            op.in_place = True
+            outputs = [self._after_write(pending, place) for place in pending.targets or ()]
+        elif type(result) is torch.Tensor and not (behaviour.has_effects or pending.targets):
+            outputs = [self._table.add_result(result, op, entries)]
+        elif (outputs := self._after_read(pending, result)) is None:  # type: ignore[assignment]
+            return
+        ids = []
+        for entry in outputs:
+            record = entry.record
+            ids.append(record.id)
+            if record.same_as is not None:
+                self._stack.scopes[-1].note_untouched(entry, self._run.tensors[record.same_as])
+        op.outputs = tuple(ids)
+        self._add(pending)
+        if self.data_sizes.deciders or (
+            behaviour.sized_by_values and (len(entries) > 1 or op.name != "getitem")
+        ):
+            self.data_sizes.follow(op, behaviour, pending.operands)
+
+    def _after_read(self, pending: Pending, result: Any) -> list[Entry] | None:
+        """The entries of an op's results, or None if the op is not worth a record."""
+        op, behaviour, entries = pending.op, pending.behaviour, pending.entries
+        blank = functions.is_uninitialised(op)
+        outputs = [self._table.add_result(tensor, op, entries, blank) for tensor in tensors_among(result)]
+        for place in pending.targets or ():
+            entries[place].memory.write(op.id, None, replaces=False)
+        op.opaque = behaviour.runs_functions
+        if not outputs:
+            if behaviour.escapes:
+                self._escape(op, result)
+                if op.name in functions.SHARING:
+                    self._table.share(pending.operands[0], entries[0], op)
+            elif op.name == "backward":
+                self._backward_passes += (op.id,)
+            elif not pending.targets:
+                return None
+        elif behaviour.pairwise and len(outputs) > 1 and len(entries) % len(outputs) == 0:
+            op.unread = tuple(range(len(entries)))
+            for place, output in enumerate(outputs):
+                output.record.sources, output.record.writes = op.inputs[place :: len(outputs)], ()
+        elif op.name == "grad" and behaviour.is_property:
+            outputs[0].record.writes += self._backward_passes
+            outputs[0].memory.preexisting = True
+        elif op.name in functions.SHARING_FROM_NUMPY and not entries:
+            self._table.watch_if_foreign(result, outputs[0])
+        return outputs
+
+    def _escape(self, op: Op, result: Any) -> None:
+        op.escapes, op.result = True, self._stack.encode(result, GLANCE)
+        self._stack.has_escapes = True
+
+    def add_size_reading(self, name: str, record: Tensor, axis: object, result: Any) -> None:
+        """A size that values decided, such as the length of `x[mask]`, is one more way for them to leave."""
+        axes, deciders = self.data_sizes.deciders[record.id]
+        if isinstance(axis, int) and axis % len(record.shape) not in axes:
+            return
+        scope = self._stack.scopes[-1]
+        kwargs = {"decided_by": [{"tensor": tensor} for tensor in deciders], "axes": list(axes)}
+        place = scope.call.id, *scope.position()
+        op = Op(len(self._run.ops), name, *place, (record.id, *deciders), [{"tensor": record.id}], kwargs)
+        op.unread = (0,)
+        self._escape(op, result)
+        self._run.ops.append(op)
+        scope.steps.append(op)
+
+    def _after_write(self, pending: Pending, place: int) -> Entry:
+        op, tensor, old = pending.op, pending.operands[place], pending.entries[place]
+        table = self._table
+        if pending.write is Write.LAYOUT:
+            old.memory.touch()
+            old.memory.blank |= op.name.startswith("resize") and tensor.numel() > old.size()
+            entry = table.add_result(tensor, op, pending.entries)
+            entry.record.names, entry.record.label = old.record.names, old.record.label
+            return entry
+        if old.is_movable:  # a tensor chose these cells, and only the view's record leads back to it
+            op.unread = tuple(other for other in op.unread if other != place)
+        elif pending.write is Write.ASSIGN and is_dense(tensor):
+            index = pending.args[1]
+            if functions.is_fixed_index(index):
+                op.unread = (0,)
+                return table.add_written(tensor, old, op, True, index)
+        # Which cells a tensor index writes depends on its values, so the whole target counts as updated.
+        return table.add_written(tensor, old, op, pending.write is Write.REPLACE)

@@ -1,0 +1,144 @@
+"""Every hard model: the right dataflow, nothing disturbed, and the same bytes each time."""
+
+import random
+import sys
+from contextlib import contextmanager
+
+import flow_cases
+import hard_models
+import module_cases
+import networkx as nx
+import numpy as np
+import pytest
+import torch
+from dataflow_checks import reaching
+from torch import nn
+
+import shapetrace
+from shapetrace import schema
+from shapetrace.capture.encoding import WHOLE, Encoder
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+FUNCTIONS = {name: lambda f=function: module_cases.case_for(f) for name, function in flow_cases.CASES.items()}
+CASES = hard_models.CASES | module_cases.CASES | FUNCTIONS
+every_case = pytest.mark.parametrize("name", CASES)
+
+
+def fresh(name):
+    random.seed(0)
+    np.random.seed(0)
+    torch.manual_seed(0)
+    return CASES[name]()
+
+
+def tensors_of(value):
+    found = []
+    Encoder(lambda tensor: found.append(tensor) or 0).encode(value, WHOLE)
+    return found
+
+
+def contents(tensors):
+    """Comparable bit for bit, NaN included."""
+    dense = (tensor.detach().to_dense().resolve_conj().contiguous() for tensor in tensors)
+    return [(t.shape, t.dtype, t.reshape(-1).view(torch.uint8).tolist()) for t in dense]
+
+
+def weights_of(model):
+    model = getattr(model, "__self__", model)
+    if not isinstance(model, nn.Module):
+        return {}
+    return dict(model.named_parameters()) | dict(model.named_buffers())
+
+
+def state_of(case):
+    weights = {name: w for name, w in weights_of(case.model).items() if not nn.parameter.is_lazy(w)}
+    modules = list(case.model.modules()) if isinstance(case.model, nn.Module) else []
+    return {
+        "inputs": contents(tensors_of([case.args, case.kwargs])),
+        "modes": [(m.training, len(m._forward_hooks)) for m in modules],
+        "random": (torch.get_rng_state().tolist(), random.getstate(), np.random.get_state()[1:3][1]),
+        "observers": (sys.gettrace(), torch._C._len_torch_function_stack()),
+    } | {name: (id(w), contents([w]), w.requires_grad, w.grad is None) for name, w in weights.items()}
+
+
+@contextmanager
+def unfused_attention():
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(True)
+
+
+def outputs_and_gradients(case, result):
+    outputs = tensors_of(result)
+    losses = [output.sum() for output in outputs if output.requires_grad and output.is_floating_point()]
+    weights = [weight for weight in weights_of(case.model).values() if weight.requires_grad]
+    if losses and weights:
+        sum(losses).backward()
+    gradients = [weight.grad for weight in weights if weight.grad is not None]
+    return contents([*outputs, *gradients, *weights_of(case.model).values()])
+
+
+@every_case
+def test_exactly_the_right_inputs_reach_the_output(name):
+    case = fresh(name)
+    trace = shapetrace.trace(case.model, case.args, case.kwargs)
+    assert set(trace.inputs) == case.reaches | case.ignores
+    assert reaching(trace) == case.reaches
+    assert nx.is_directed_acyclic_graph(trace.graph)
+
+
+@every_case
+def test_recording_changes_no_output_gradient_or_weight(name):
+    case = fresh(name)
+    with unfused_attention():
+        expected = outputs_and_gradients(case, case.model(*case.args, **case.kwargs))
+    case = fresh(name)
+    with shapetrace.record(case.model):
+        result = case.model(*case.args, **case.kwargs)
+    assert outputs_and_gradients(case, result) == expected
+
+
+@every_case
+def test_tracing_leaves_the_state_and_repeats_exactly(name, tmp_path):
+    case = fresh(name)
+    before = state_of(case)
+    first = shapetrace.trace(case.model, case.args, case.kwargs)
+    after = state_of(case)
+    assert {key: after[key] for key in before} == before
+    assert after.keys() == before.keys() or "lazy" in name
+    second = shapetrace.trace(case.model, case.args, case.kwargs)
+    assert schema.encode(second.run) == schema.encode(first.run)
+
+    first.save(tmp_path / "trace.json")
+    assert shapetrace.load(tmp_path).run == first.run
+
+
+@every_case
+def test_recorded_outputs_are_the_real_ones(name):
+    case = fresh(name)
+    trace = shapetrace.trace(case.model, case.args, case.kwargs)
+    case = fresh(name)
+    with unfused_attention():
+        outputs = tensors_of(case.model(*case.args, **case.kwargs))
+    assert [output.shape for output in trace.outputs] == [tuple(output.shape) for output in outputs]
+    for recorded, output in zip(trace.outputs, outputs):
+        if recorded.sample is None:
+            plain = output.float() if output.dtype is torch.bfloat16 else output
+            np.testing.assert_array_equal(recorded.values, plain.numpy(force=True))
+
+
+@every_case
+def test_a_report_renders(name, tmp_path):
+    case = fresh(name)
+    shapetrace.trace(case.model, case.args, case.kwargs).write(tmp_path)
+    assert "<svg" in (tmp_path / "index.html").read_text(encoding="utf-8")
+
+
+def test_tied_weights_are_counted_once():
+    case = fresh("tied_weights")
+    trace = shapetrace.trace(case.model, case.args)
+    assert trace.run.parameters == [schema.Parameter(("embed.weight", "head.weight"), (7, 4))]
+    assert sum(tensor.kind == "parameter" for tensor in trace.tensors) == 1
