@@ -12,8 +12,8 @@ from shapetrace.capture.axes.polynomials import Expr, Symbol, atoms_within
 from shapetrace.capture.axes.sizes import Size
 
 Axes = tuple[Expr, ...]
-Variables = dict[tuple[str, Expr], None]
-"""The source's own names for sizes, as an ordered set."""
+Variables = dict[tuple[str, Expr], tuple[int, int]]
+"""The source's own names for sizes, in order, each with the code's id and the line that assigned it."""
 
 
 @dataclass(eq=False)

@@ -14,10 +14,11 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torch.overrides import TorchFunctionMode
 
 from shapetrace.capture.axes import sites
+from shapetrace.capture.axes.arguments import plain_ints
 from shapetrace.capture.axes.built import NOTES, Axes, ModuleNotes, Settings
 from shapetrace.capture.axes.evaluation import Unreadable, is_one_of, is_plain
 from shapetrace.capture.axes.following import Follower, unknown_axes
-from shapetrace.capture.axes.reader import Reader, plain_ints
+from shapetrace.capture.axes.reader import Reader
 from shapetrace.capture.axes.sizes import Size, active, size_of
 from shapetrace.capture.code import KNOWN_CODE, Role, describe_frame
 from shapetrace.capture.devices import without_cuda
@@ -167,8 +168,7 @@ class Construction(TorchFunctionMode):
                 self._reader.assigned(frame, line, name, value)  # type: ignore[arg-type]
         module = variables.get("self")
         if issubclass(type(module), nn.Module) and info.function:
-            statement = info.function.statements.get(line)
-            for target, binding in sites.bindings_in(statement).items() if statement else ():
+            for target, binding in sites.bindings_at(frame, line).items():
                 owner, _, attribute = target.partition(".")
                 if owner == "self" and attribute:
                     self._note_attribute(module, attribute, binding, frame)  # type: ignore[arg-type]
@@ -179,15 +179,17 @@ class Construction(TorchFunctionMode):
         held = vars(module)
         value = held.get(name, held.get("_parameters", {}).get(name))
         if type(value) is Size:
-            self._settings.variables[name, value.expr] = None
+            expr = self._reader.reconsider(binding.value if binding.whole else None, frame, value)
+            held[name] = size_of(expr)
+            self._reader.note(name, expr, frame)
         elif isinstance(value, torch.Tensor):
             if binding.value and self._axes_of(value) is None:
                 self._read_legacy_constructor(value, binding.value, frame)
         elif numbers := plain_ints(value):
             stored = {number: self._reader.stored(binding, name, frame, number) for number in set(numbers)}
             self._notes(module).numbers[name] = stored
-            if is_plain(value) and not stored[numbers[0]].is_constant:
-                self._settings.variables[name, stored[numbers[0]]] = None
+            if is_plain(value):
+                self._reader.note(name, stored[numbers[0]], frame)
 
     def _read_legacy_constructor(self, tensor: torch.Tensor, node: ast.expr, frame: FrameType) -> None:
         """No mode sees `nn.Parameter(torch.Tensor(a, b))`, so its sizes are read from the source."""

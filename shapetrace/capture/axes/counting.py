@@ -116,25 +116,35 @@ class Counting(Evaluator):
         if len(made) != 1 or not made[0].whole or made[0].value is None:
             return None
         outside = set(sites.ancestors(function, made[0].statement))
-        added = [self._appended(function, change, outside, around, frame) for change in changes]
-        return total([self.length(made[0].value, frame), *added])
+        length = self.length(made[0].value, frame)
+        optional = 0
+        for change in changes:
+            rounds = self._appended(function, change, outside, around, frame)
+            length, optional = (length, optional + 1) if rounds is None else (length + rounds, optional)
+        # Whether an `append` under an `if` ran is a matter of the path taken, and shows in the real length.
+        extra = len(self.peek(node, frame)) - length.value
+        return length + extra if 0 < extra <= optional else length
 
     def _appended(
         self, function: syntax.Function, change: ast.Call, outside: set, around_use: set, frame: FrameType
-    ) -> Expr:
-        """How many items one `append` has added: one for each round of the loops that hold it alone."""
+    ) -> Expr | None:
+        """How many items one `append` has added: one per round of its loops. None for one or none."""
         if not isinstance(change.func, ast.Attribute) or change.func.attr != "append":
             raise Unreadable
+        blocks = [
+            outer
+            for outer in sites.ancestors(function, change)
+            if outer not in outside and not isinstance(outer, ast.Expr | ast.With)
+        ]
+        if blocks and all(isinstance(block, ast.If) for block in blocks):
+            return None
         rounds = ONE
-        for outer in sites.ancestors(function, change):
-            if outer in outside:
-                break
-            if isinstance(outer, ast.For) and outer not in around_use:
-                if any(isinstance(inner, _JUMPS) for inner in ast.walk(outer)):
-                    raise Unreadable
-                rounds *= self.length(outer.iter, frame)
-            elif not isinstance(outer, ast.Expr | ast.With):
+        for block in blocks:
+            if not isinstance(block, ast.For) or block in around_use:
                 raise Unreadable
+            if any(isinstance(inner, _JUMPS) for inner in ast.walk(block)):
+                raise Unreadable
+            rounds *= self.length(block.iter, frame)
         return rounds
 
 

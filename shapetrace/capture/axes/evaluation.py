@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from fractions import Fraction
 from functools import reduce
-from types import FrameType, ModuleType
+from types import FrameType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -64,6 +64,15 @@ def _attribute(owner: object, name: str) -> Any:
     return shared if isinstance(shared, int | float | tuple) else MISSING
 
 
+def _read(owner: object, name: str, missing: object) -> Any:
+    return getattr(owner, name, missing)
+
+
+def _observed(settings: object, name: str, frame: FrameType) -> Any:
+    """A setting that is given its name as it is read, which happens only when the model's own code asks."""
+    return FunctionType(_read.__code__, frame.f_globals)(settings, name, MISSING)
+
+
 class Evaluator(ABC):
     """Arithmetic that Python does on plain numbers, such as `int((L - p) / s)`, redone on expressions."""
 
@@ -91,6 +100,8 @@ class Evaluator(ABC):
             owner = self.peek(node.value, frame)
             if isinstance(owner, torch.Tensor):
                 return self._shape(owner) if node.attr == "shape" else MISSING
+            if getattr(type(owner).__getattribute__, "__module__", "").startswith("shapetrace."):
+                return _observed(owner, node.attr, frame)
             return MISSING if owner is MISSING else _attribute(owner, node.attr)
         if isinstance(node, ast.Constant):
             return node.value

@@ -70,8 +70,9 @@ class Solver:
                 return True
             first, second = _lone_atom(left), _lone_atom(right)
             if type(first) is Unknown and type(second) is Unknown:
-                older, newer = (first, second) if first.serial < second.serial else (second, first)
-                return self._define(newer, older.expr)
+                # The one that may yet take a variable's name stays, or else the older.
+                kept, gone = sorted((first, second), key=lambda atom: (not atom.computed, atom.serial))
+                return self._define(gone, kept.expr)
             for atom, other in ((first, right), (second, left)):
                 if type(atom) is Unknown and not other.has_unknown:
                     return self._define(atom, other)
@@ -96,7 +97,7 @@ class Solver:
         return False
 
     def _solve_rounding(self, zero: Expr) -> bool:
-        roundings = [atom for atom in zero.atoms if atom.parts]
+        roundings = [atom for atom in zero.atoms if type(atom) in (Floor, Least)]
         if not roundings:
             return not zero.has_unknown
         for atom in sorted(

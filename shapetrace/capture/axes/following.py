@@ -81,19 +81,19 @@ def _checked(result: Result, shapes: list[Shape]) -> list[Axes] | None:
     """None if the rule is wrong about any size, since it may then be wrong about any name."""
     if result is None:
         return None
-    answers = result if type(result) is list else [result] * len(shapes)
+    answers: list[Any] = result if isinstance(result, list) else [result] * len(shapes)
     checked = []
     for position, shape in enumerate(shapes):
         axes = answers[position] if position < len(answers) else unknown_axes(shape)
-        if len(axes) != len(shape):  # type: ignore[arg-type]
+        if len(axes) != len(shape):
             return None
-        for size, actual in zip(axes, shape):  # type: ignore[arg-type]
+        for size, actual in zip(axes, shape):
             if size is None or size.weight > MAX_WEIGHT:
-                axes = tuple(map(_within_reason, axes, shape))  # type: ignore[arg-type]
+                axes = tuple(map(_within_reason, axes, shape))
             elif size.value != actual:
                 return None
         checked.append(axes)
-    return checked  # type: ignore[return-value]
+    return checked
 
 
 def _within_reason(size: Expr | None, actual: int) -> Expr:

@@ -18,10 +18,10 @@ _MAX_ALIASES = 32
 class Naming:
     def __init__(self, solver: Solver, variables: Variables, order: Iterable[str]) -> None:
         self._solver = solver
-        self._variables = [(name, expr) for name, expr in variables if name.strip("_")]
+        self._variables = {key: site for key, site in variables.items() if key[0].strip("_")}
         self._ranks = {name: rank for rank, name in enumerate(dict.fromkeys(order))}
         self._printer = Printer(self._ranks)
-        self._computed: dict[tuple[str, int], Symbol] = {}
+        self._computed: dict[tuple[str, int, tuple[int, int]], Symbol] = {}
         self._shown: dict[Expr, str] = {}
 
     def texts(self, sizes: Iterable[Expr]) -> dict[Expr, str | None]:
@@ -45,15 +45,13 @@ class Naming:
 
     def _name_computed(self) -> None:
         """A size that came from floats or data takes the name of the first variable that held it."""
-        for name, size in self._variables:
+        for (name, size), site in self._variables.items():
             expr = self._resolve(size)
             unknowns = (
                 [atom for atom in atoms_within(expr) if type(atom) is Unknown] if expr.has_unknown else []
             )
             if unknowns and all(atom.computed for atom in unknowns):
-                if (name, expr.value) not in self._computed:
-                    self._computed[name, expr.value] = Symbol(name, expr.value, None)
-                symbol = self._computed[name, expr.value]
+                symbol = self._computed.setdefault((name, expr.value, site), Symbol(name, expr.value, None))
                 self._solver.solve_for(
                     expr - symbol.expr, [atom for atom in expr.atoms if atom.expr.has_unknown]
                 )
@@ -61,7 +59,7 @@ class Naming:
     def _make_unique(self, used: Mapping[Atom, None]) -> None:
         """One name has one value, so a variable that had several is `period`, `period_2` and so on."""
         counts: dict[str, int] = {}
-        for (name, _), symbol in self._computed.items():
+        for (name, *_), symbol in self._computed.items():
             if symbol in used:
                 while symbol.name in self._ranks:
                     counts[name] = counts.get(name, 1) + 1

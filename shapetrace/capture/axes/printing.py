@@ -20,10 +20,10 @@ from shapetrace.capture.axes.polynomials import (
     polynomial,
     quotient,
 )
-from shapetrace.capture.axes.rounding import Floor
+from shapetrace.capture.axes.rounding import Floor, Power
 
 # How tightly a text binds, which decides where it needs brackets.
-_SUM, _QUOTIENT, _PRODUCT, _ATOM = range(4)
+_SUM, _QUOTIENT, _PRODUCT, _POWER, _ATOM = range(5)
 _Text = tuple[str, int]
 
 
@@ -58,18 +58,20 @@ class Printer:
             return atom.name, _ATOM if atom.name.isidentifier() else _SUM
         if type(atom) is Floor:
             return self._division(atom.parts[0], "//", atom.parts[1])
+        if type(atom) is Power:
+            return "**".join(_bracket(self._write(part), _ATOM) for part in atom.parts), _POWER
         parts = sorted(atom.parts, key=lambda part: (part.is_constant, self.text(part)))
         return f"min({', '.join(map(self.text, parts))})", _ATOM
 
     def _division(self, above: Expr, sign: str, below: Expr) -> _Text:
         return (
-            f"{_bracket(self._write(above), _PRODUCT)}{sign}{_bracket(self._write(below), _ATOM)}",
+            f"{_bracket(self._write(above), _PRODUCT)}{sign}{_bracket(self._write(below), _POWER)}",
             _QUOTIENT,
         )
 
     def _factors(self, monomial: Monomial) -> list[_Text]:
         return [
-            self._atom(atom) if power == 1 else (f"{_bracket(self._atom(atom), _ATOM)}**{power}", _PRODUCT)
+            self._atom(atom) if power == 1 else (f"{_bracket(self._atom(atom), _ATOM)}**{power}", _POWER)
             for atom, power in sorted(monomial, key=lambda entry: self._rank(entry[0]))
         ]
 
@@ -92,14 +94,17 @@ class Printer:
                 parts = self._factors(monomial)
                 if (merged := self._floor_with(monomial, Fraction(terms.get((), 0), factor))) is not None:
                     parts, terms[()] = [merged], 0
-                signed.append((factor < 0, self._product(abs(factor), parts)))
+                signed.append((factor < 0, self._product(max(factor, -factor), parts)))
         if fractional is not ZERO:
             negative = all(factor < 0 for factor in fractional.terms.values())
             above, below = as_fraction(-fractional if negative else fractional)
             signed.insert(len(signed) - bool(terms.get(())), (negative, self._division(above, "/", below)))
         if len(signed) == 1 and not signed[0][0]:
             return signed[0][1]
-        signed.sort(key=lambda entry: entry[0])
+        # The first term should be positive; after that, the number comes last.
+        signed.sort(key=lambda entry: (entry[1][0].isdecimal(), entry[0]))
+        if signed and signed[0][0] and not signed[-1][0]:
+            signed.insert(0, signed.pop())
         text = "".join(
             "-" + _bracket(part, _QUOTIENT if place else _PRODUCT) if negative else "+" + part[0]
             for place, (negative, part) in enumerate(signed)

@@ -16,29 +16,26 @@ from torch.nn.modules import utils as layer_utils
 
 from shapetrace import syntax
 from shapetrace.capture.axes import callers, rounding, sites
+from shapetrace.capture.axes.arguments import plain_ints
 from shapetrace.capture.axes.built import Axes, Variables, notes_on
 from shapetrace.capture.axes.counting import Counting
 from shapetrace.capture.axes.evaluation import MISSING, Ratio, Unreadable, exact, is_one_of, is_plain
-from shapetrace.capture.axes.polynomials import ONE, ZERO, Expr, constant, unknown
-from shapetrace.capture.axes.sizes import LITERAL_OPERANDS, Size
+from shapetrace.capture.axes.polynomials import ONE, ZERO, Expr, Unknown, atoms_within, constant, unknown
+from shapetrace.capture.axes.sizes import LITERAL_OPERANDS, Size, size_of
 
 Origins = list[Expr | None]
 """Everything that a number may have come from. None stands for a computation that cannot be read."""
 
-_REPACKING = (tuple, list, reversed, sorted, torch.Size, layer_utils._single, layer_utils._pair)
-_REPACKING += (layer_utils._triple, layer_utils._quadruple)  # type: ignore[assignment]
+_REPACKING: tuple[Any, ...] = (tuple, list, dict, slice, torch.Size)
+_REPACKING += (layer_utils._single, layer_utils._pair, layer_utils._triple, layer_utils._quadruple)
 _MAX_DEPTH = 24
 
 
-def plain_ints(value: Any) -> list[int]:
-    """The plain ints in a number, a slice, or nested tuples and lists of them."""
-    if is_plain(value):
-        return [int(value)]
-    if type(value) is slice:
-        value = value.start, value.stop, value.step
-    if isinstance(value, tuple | list) and len(value) <= 64:
-        return [number for item in value for number in plain_ints(item)]
-    return []
+def _rounds_data(expr: Expr) -> bool:
+    """Such a size is better shown by its own variable's name: `length`, not `period*(L//period+1)`."""
+    unknowns = [atom for atom in atoms_within(expr) if type(atom) is Unknown] if expr.has_unknown else []
+    rounds = any(type(atom) is rounding.Floor and atom.expr.has_unknown for atom in expr.atoms)
+    return rounds and all(atom.computed for atom in unknowns) and (expr.weight > 6 or len(expr.terms) > 1)
 
 
 def _settle(origins: Origins, value: int) -> Expr:
@@ -47,10 +44,18 @@ def _settle(origins: Origins, value: int) -> Expr:
     return unknown(value, computed=None in origins)
 
 
+def _agreed(origins: Origins, value: int) -> Expr | None:
+    return (
+        None
+        if None in origins or (type(value) is float and len(set(origins)) != 1)
+        else _settle(origins, value)
+    )
+
+
 class Reader(Counting):
     def __init__(self, axes_of: Callable[[torch.Tensor], Axes | None], variables: Variables) -> None:
         super().__init__(axes_of)
-        self.variables = variables
+        self._variables = variables
         self._locals: dict[tuple[int, int], dict[str, Expr]] = {}
         self._stored: dict[tuple[int, str, int], Expr] = {}
         self._rebinding: tuple[FrameType, str] | None = None
@@ -62,20 +67,32 @@ class Reader(Counting):
 
     def assigned(self, frame: FrameType, line: int, name: str, value: int) -> None:
         """Note what a variable holds, now, while the names on its right-hand side still mean the same."""
+        binding = sites.bindings_at(frame, line).get(name)
+        self._rebinding = frame, name
         if type(value) is Size:
-            expr = value.expr
+            expr = self.reconsider(binding.value, frame, value) if binding and binding.whole else value.expr
+            if expr is not value.expr:
+                callers.rebind(frame, name, size_of(expr))
         else:
-            function = sites.function_of(frame)
-            statement = function.statements.get(line) if function else None
-            binding = sites.bindings_in(statement).get(name) if statement else None
-            self._rebinding = frame, name
-            try:
-                expr = self.stored(binding, name, frame, int(value))
-            finally:
-                self._rebinding = None
+            expr = self.stored(binding, name, frame, int(value))
+            if _rounds_data(expr):
+                expr = unknown(expr.value, computed=True)
+        self._rebinding = None
         self._locals.setdefault((id(frame), id(frame.f_code)), {})[name] = expr
+        self.note(name, expr, frame, line)
+
+    def note(self, name: str, expr: Expr, frame: FrameType, line: int = 0) -> None:
+        """The source has a name of its own for a size."""
         if not expr.is_constant:
-            self.variables[name, expr] = None
+            self._variables.setdefault((name, expr), (id(frame.f_code), line))
+
+    def reconsider(self, node: ast.expr | None, frame: FrameType, size: Size) -> Expr:
+        """`min(k, L)` hands back `k` itself, name and all, although at other sizes it would be `L`."""
+        if node is not None and sites.chooses(node):
+            with contextlib.suppress(Exception):
+                if (expr := rounding.bounded(self.whole(node, frame))).value == size:
+                    return expr
+        return size.expr
 
     def bound(self, binding: sites.Binding | None, name: str, frame: FrameType, value: int) -> Origins:
         if binding is None or binding.value is None:
@@ -95,16 +112,15 @@ class Reader(Counting):
         self, loop: ast.For | ast.comprehension, name: str, frame: FrameType, value: int
     ) -> Origins:
         """The third round of a loop is the third at any sizes, so a count of rounds is a constant."""
-        source = loop.iter
-        function = self.peek(source.func, frame) if isinstance(source, ast.Call) else None
+        source, function = loop.iter, self._callee(loop.iter, frame)
         if isinstance(source, ast.Call) and function is range:
-            try:
-                start = self.whole(source.args[0], frame) if len(source.args) > 1 else ZERO
-                step = self.whole(source.args[2], frame) if len(source.args) > 2 else ONE
-            except Unreadable:
-                return [None]
-            rounds, rest = divmod(value - start.value, step.value or 1)
-            return [None] if rest or not step.value else [start + step * rounds]
+            return [self._in_range(source, frame, value, backwards=False)]
+        if (
+            isinstance(source, ast.Call)
+            and function is reversed
+            and self._callee(source.args[0], frame) is range
+        ):
+            return [self._in_range(source.args[0], frame, value, backwards=True)]  # type: ignore[arg-type]
         if isinstance(source, ast.Call) and is_one_of(function, (enumerate, zip)):
             targets = sites.members_of(loop.target) or [loop.target]
             if function is enumerate and syntax.dotted(targets[0]) == name:
@@ -114,12 +130,28 @@ class Reader(Counting):
             return self._among(source.args, frame, value)
         return self.origins(source, frame, value)
 
+    def _callee(self, node: ast.expr, frame: FrameType) -> Any:
+        return self.peek(node.func, frame) if isinstance(node, ast.Call) else None
+
+    def _in_range(self, call: ast.Call, frame: FrameType, value: int, backwards: bool) -> Expr | None:
+        try:
+            first = self.whole(call.args[0], frame) if len(call.args) > 1 else ZERO
+            step = self.whole(call.args[2], frame) if len(call.args) > 2 else ONE
+            if backwards:
+                first += (self.length(call, frame) - 1) * step
+            rounds, rest = divmod(value - first.value, step.value)
+        except (Unreadable, ArithmeticError):
+            return None
+        return None if rest else first + step * rounds
+
     def operand(self, value: int, frame: FrameType, on_left: bool) -> Expr:
         """The plain int that the frame is combining with a named size."""
         node = sites.site_of(frame).node
         if not isinstance(node, ast.BinOp | ast.AugAssign):
             # `sum` starts from 0 and `math.prod` from 1.
-            return constant(value) if on_left and value in (0, 1) else self.argument(value, frame)
+            if on_left and value in (0, 1):
+                return constant(value)
+            return self.argument(value, frame, sites.arguments_of(node))
         left, right = (node.left, node.right) if isinstance(node, ast.BinOp) else (node.target, node.value)
         side = left if on_left else right
         if sites.literal(side) == value:
@@ -127,31 +159,36 @@ class Reader(Counting):
         return _settle(self.origins(side, frame, value), value)
 
     def insists_on_zero(self, frame: FrameType) -> bool:
-        node, function, _ = sites.site_of(frame)
+        node, function, *_ = sites.site_of(frame)
         return bool(node and function and sites.demands_zero(function, node))
 
-    def argument(self, value: int, frame: FrameType, default: bool = False) -> Expr:
-        """A plain int among the arguments of the call that the frame is making, or maybe a `default`."""
-        node = sites.site_of(frame).node
-        if node is None:
+    def argument(
+        self,
+        value: int,
+        frame: FrameType,
+        nodes: list[ast.expr],
+        turn: tuple[int, int] = (0, 0),
+        default: bool = False,
+    ) -> Expr:
+        """A plain int that the frame passes in a call by one of `nodes`, unless it is the callee's `default`."""
+        if sites.site_of(frame).node is None:
             return constant(value) if value in (0, 1) and value in frame.f_code.co_consts else unknown(value)
-        origins = self._among(sites.arguments_of(node), frame, value)
-        if default:
+        origins = self._among(nodes, frame, value)
+        if 1 < len(origins) == turn[1]:
+            origins = [origins[turn[0]]]
+        elif default:
             origins = [constant(value), *filter(None, origins)]
         return _settle(origins, value)
 
     def scale(self, value: float, frame: FrameType, stock: bool) -> Ratio:
         """A float among the arguments of the call that the frame is making. A `stock` layer's is fixed."""
+        if stock and value % 1 == 0:
+            return self.attribute(frame.f_locals.get("self"), "scale_factor", int(value), fixed=True), ONE
         if stock:
-            owner = frame.f_locals.get("self")
-            return (
-                (self.attribute(owner, "scale_factor", int(value), True), ONE)
-                if value % 1 == 0
-                else exact(value)
-            )
-        nodes = sites.arguments_of(sites.site_of(frame).node)
+            return exact(value)
+        arguments = sites.arguments_of(sites.site_of(frame).node)
         found = set()
-        for node in (member for node in nodes for member in sites.members_of(node) or [node]):
+        for node in (member for whole in arguments for member in sites.members_of(whole) or [whole]):
             with contextlib.suppress(Unreadable):
                 above, below = self.ratio(node, frame)
                 if above.value == value * below.value:
@@ -166,14 +203,23 @@ class Reader(Counting):
             raise Unreadable
         return _settle(origins, value)
 
-    def ratio(self, node: ast.expr, frame: FrameType) -> tuple[Expr, Expr]:
-        if self._rebinding and isinstance(node, ast.Name) and self._rebinding == (frame, node.id):
-            # In `n = n // 2` the frame already holds the new n.
-            before = self._locals.get((id(frame), id(frame.f_code)), {}).get(node.id)
-            if before is None:
-                raise Unreadable
+    def ratio(self, node: ast.expr, frame: FrameType) -> Ratio:
+        if not isinstance(node, ast.Name):
+            return super().ratio(node, frame)
+        # In `n = n // 2` or `n = (n, n)` the frame already holds the new n.
+        if self._rebinding != (frame, node.id) and not isinstance(
+            self.peek(node, frame), tuple | list | slice
+        ):
+            return super().ratio(node, frame)
+        if before := self._locals.get((id(frame), id(frame.f_code)), {}).get(node.id):
             return before, ONE
-        return super().ratio(node, frame)
+        if callers.is_parameter(node.id, frame):
+            caller, nodes, certain = callers.arguments_for(node.id, frame)
+            if caller and certain and len(nodes) == 1:
+                return self.ratio(nodes[0], caller)
+            if caller and not nodes and len(written := callers.default_of(node.id, frame)) == 1:
+                return exact(written[0])
+        raise Unreadable
 
     def _among(self, nodes: Iterable[ast.expr], frame: FrameType, value: int) -> Origins:
         return [origin for node in nodes for origin in self.origins(node, frame, value)]
@@ -199,7 +245,7 @@ class Reader(Counting):
                 held = list(held.values())
             holds = held == value if type(held) is float else value in plain_ints(held)
             return self._held(node, frame, value) if holds else []
-        if isinstance(node, ast.Compare | ast.JoinedStr | ast.Lambda):
+        if isinstance(node, ast.Compare | ast.JoinedStr | ast.Lambda) or self._kind(node, frame) is Size:
             return []
         try:
             expr = rounding.bounded(self.whole(node, frame))
@@ -207,13 +253,22 @@ class Reader(Counting):
             return [None]
         return [expr] if expr.value == value else []
 
+    def _kind(self, node: ast.expr, frame: FrameType) -> type | None:
+        """The type that arithmetic on ints comes out as, where its operands can be seen."""
+        if not isinstance(node, ast.BinOp):
+            return type(self.peek(node, frame))
+        kinds = {self._kind(node.left, frame), self._kind(node.right, frame)}
+        if not kinds <= {int, Size} or not isinstance(node.op, ast.Add | ast.Sub | ast.Mult | ast.FloorDiv):
+            return None
+        return Size if Size in kinds else int
+
     def _repacked(self, node: ast.expr, frame: FrameType) -> list[ast.expr] | None:
         """The parts of an expression that passes numbers on without computing with them."""
         if isinstance(node, ast.IfExp):
             return [node.body, node.orelse]
         if isinstance(node, ast.BoolOp):
             return node.values
-        if isinstance(node, ast.Call) and is_one_of(self.peek(node.func, frame), (*_REPACKING, slice, dict)):
+        if is_one_of(self._callee(node, frame), _REPACKING):
             return sites.arguments_of(node)
         if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Mult):
             sequences = [side for side in (node.left, node.right) if self._is_sequence(side, frame)]
@@ -231,7 +286,9 @@ class Reader(Counting):
             return self._variable(node, frame, value)
         if isinstance(node, ast.Attribute) and type(value) is not float:
             return [self.attribute(self.peek(node.value, frame), node.attr, value)]
-        return self._held(node.value, frame, value) if isinstance(node, ast.Subscript) else [None]
+        if isinstance(node, ast.Subscript):
+            return [_agreed(self._held(node.value, frame, value), value)]
+        return [None]
 
     def attribute(self, owner: object, name: str, value: int, fixed: bool = False) -> Expr:
         """A plain int in `owner.name`. Where the constructor was not seen, it is unknown unless `fixed`."""
@@ -263,7 +320,7 @@ class Reader(Counting):
         if callers.is_parameter(name, frame):
             origins += self._parameter(name, frame, value)
         # Numbers are noted when they are assigned, so only collections and floats are looked up in the source.
-        if not is_plain(self.peek(node, frame)):
+        if not is_plain(self.peek(node, frame)) or all(sites.is_literal(b.value) for b in bindings):
             for binding in bindings:
                 if (key := (binding.statement, name)) not in self.following:
                     self.following.add(key)
@@ -271,18 +328,18 @@ class Reader(Counting):
                         origins += self.origins(binding.value, frame, value) if binding.value else [None]
                     finally:
                         self.following.remove(key)
-        elif bindings and not callers.is_parameter(name, frame):
+        elif not callers.is_parameter(name, frame):
             origins.append(None)
         return origins
 
     def _parameter(self, name: str, frame: FrameType, value: int) -> Origins:
         caller, nodes, passed = callers.arguments_for(name, frame)
         origins = self._among(nodes, caller, value) if caller else []
-        if not passed and value in _default(name, frame):
+        if not passed and value in callers.default_of(name, frame):
             origins.append(_number(value))
         if None in origins and type(value) is int and value == frame.f_locals.get(name):
             expr = unknown(value, computed=True)
-            self.variables[name, expr] = None
+            self.note(name, expr, frame)
             return [expr]
         return origins or [unknown(int(value))]
 
@@ -290,20 +347,3 @@ class Reader(Counting):
 def _number(value: float) -> Expr:
     # A float is only ever asked whether it is a constant.
     return constant(value) if type(value) is int else ONE
-
-
-def _default(name: str, frame: FrameType) -> list[float]:
-    """The numbers that are written as a parameter's default."""
-    function = sites.function_of(frame)
-    node = sites.site_of(frame).node
-    scope = function and (sites.scope_of(function, node) if node else function.tree)
-    if not isinstance(scope, ast.FunctionDef | ast.Lambda):
-        return []
-    signature = scope.args
-    defaults = [
-        *zip(reversed(signature.posonlyargs + signature.args), reversed(signature.defaults)),
-        *zip(signature.kwonlyargs, signature.kw_defaults),
-    ]
-    default = next((default for parameter, default in defaults if parameter.arg == name), None)
-    written = map(sites.literal, sites.members_of(default) or [default]) if default else ()
-    return [number for number in written if number is not None]

@@ -1,4 +1,4 @@
-"""What polynomials lack: floor division and the smaller of two sizes, each kept in one simplest form."""
+"""What polynomials lack: floor division, the smaller of two sizes and powers, each kept in one simplest form."""
 
 from collections.abc import Callable
 from weakref import WeakValueDictionary
@@ -8,6 +8,8 @@ from shapetrace.capture.axes.polynomials import (
     ZERO,
     Atom,
     Expr,
+    Number,
+    Terms,
     as_fraction,
     constant,
     content,
@@ -33,7 +35,7 @@ class Compound(Atom):
 
     def __init__(self, value: int, left: Expr, right: Expr) -> None:
         super().__init__(value, left.weight + right.weight + 1, left.has_unknown or right.has_unknown)
-        self.parts = (left, right)  # type: ignore[misc]
+        self.parts = (left, right)
 
 
 class Floor(Compound):
@@ -44,6 +46,12 @@ class Floor(Compound):
 
 class Least(Compound):
     """`min(*parts)`, where the first is the smaller in this run."""
+
+    __slots__ = ()
+
+
+class Power(Compound):
+    """`parts[0] ** parts[1]`"""
 
     __slots__ = ()
 
@@ -105,7 +113,7 @@ def _floor_divide(above: Expr, below: Expr) -> Expr:
 def _whole_part(above: Expr, term: Expr) -> Expr:
     """The terms of `above / term` that are integers at any sizes."""
     [(divisor, scale)] = term.terms.items()
-    whole = {}
+    whole: Terms = {}
     for monomial, factor in above.terms.items():
         share = times(monomial, divisor, -1)
         if all(power > 0 for _, power in share) and (factor % scale == 0 or not (monomial or divisor)):
@@ -133,7 +141,9 @@ def power(base: Expr, exponent: Expr) -> Expr:
         return product([base] * exponent.value)
     if exponent.value < 0:
         raise ArithmeticError("not an integer")
-    return unknown(base.value**exponent.value, computed=not (base.has_unknown or exponent.has_unknown))
+    if base.is_constant and exponent.is_constant:
+        return constant(base.value**exponent.value)
+    return _compound(Power, base.value**exponent.value, base, exponent)
 
 
 @remembered
@@ -155,7 +165,7 @@ _signs: dict[Expr, bool] = new_memo()
 
 
 def never_negative(expr: Expr) -> bool:
-    """Whether that is certain at any sizes, given that a size which is not 0 now is at least 1."""
+    """Whether that is certain at any sizes, given that a name which is not 0 now is at least 1."""
     if expr.is_constant or expr.value < 0:
         return expr.value >= 0
     if expr not in _signs:
@@ -172,7 +182,7 @@ def _never_negative(expr: Expr) -> bool:
             shifted = substitute(expr, lambda atom: atom.expr + min(atom.value, 1))
             return all(factor > 0 for factor in shifted.terms.values())
     for atom in expr.atoms:
-        line = linear_in(expr, atom) if atom.parts else None
+        line = linear_in(expr, atom) if type(atom) in (Floor, Least) else None
         if line is None:
             continue
         slope, rest = line
@@ -186,8 +196,13 @@ def _never_negative(expr: Expr) -> bool:
     return False
 
 
-def _at_smallest(expr: Expr) -> float:
-    return sum(factor for monomial, factor in expr.terms.items() if all(atom.value for atom, _ in monomial))
+def _at_smallest(expr: Expr) -> Number:
+    certain = [factor for monomial, factor in expr.terms.items() if all(map(_at_least_one, monomial))]
+    return sum(certain)
+
+
+def _at_least_one(entry: tuple[Atom, int]) -> bool:
+    return entry[0].value > 0 and type(entry[0]) not in (Floor, Least)
 
 
 def substitute(expr: Expr, replace: Callable[[Atom], Expr]) -> Expr:
@@ -212,4 +227,4 @@ def rebuild(atom: Atom, rewrite: Callable[[Expr], Expr]) -> Expr:
     if not atom.parts:
         return atom.expr
     first, second = map(rewrite, atom.parts)
-    return floor_divide(first, second) if type(atom) is Floor else minimum(first, second)
+    return (floor_divide if type(atom) is Floor else minimum if type(atom) is Least else power)(first, second)

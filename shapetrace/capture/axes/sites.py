@@ -20,6 +20,7 @@ class Site(NamedTuple):
     node: ast.AST | None
     function: syntax.Function | None
     literals: dict[int, int]  # how often each int is written out among the arguments
+    choices: list[ast.expr]  # the arguments that involve `min` or `max`
 
 
 _SITES: dict[tuple[int, int], Site] = {}
@@ -31,8 +32,9 @@ def site_of(frame: FrameType) -> Site:
     if site is None:
         function = function_of(frame)
         node = function.node_at(describe_frame(frame).spans[frame.f_lasti // 2]) if function else None
-        written = (literal(leaf) for part in arguments_of(node) for leaf in _leaves(part))
-        site = _SITES[key] = Site(node, function, Counter(n for n in written if type(n) is int))
+        leaves = [leaf for part in arguments_of(node) for leaf in _leaves(part)]
+        written = Counter(number for number in map(literal, leaves) if type(number) is int)
+        site = _SITES[key] = Site(node, function, written, list(filter(chooses, leaves)))
     return site
 
 
@@ -87,6 +89,11 @@ def _leaves(node: ast.expr) -> Iterator[ast.expr]:
         yield from _leaves(member)
 
 
+@cache
+def chooses(node: ast.AST) -> bool:
+    return any(isinstance(n, ast.Call) and syntax.dotted(n.func) in ("min", "max") for n in ast.walk(node))
+
+
 def ancestors(function: syntax.Function, node: ast.AST) -> Iterator[ast.AST]:
     while (node := function.parents.get(node)) is not None:  # type: ignore[assignment]
         yield node
@@ -133,6 +140,32 @@ def bindings_in(statement: ast.AST) -> dict[str, Binding]:
     elif isinstance(statement, ast.Delete):
         found = [entry for target in statement.targets for entry in _bind(target, None)]
     return {name: Binding(value, whole, statement) for name, value, whole in found}
+
+
+_LINES: dict[tuple[int, int], dict[str, Binding]] = {}
+
+
+def bindings_at(frame: FrameType, line: int) -> dict[str, Binding]:
+    """What a line of the frame's function assigns."""
+    found = _LINES.get((id(frame.f_code), line))
+    if found is None:
+        function = function_of(frame)
+        first = function.statements.get(line) if function else None
+        # Several statements may share the line.
+        on_line = (
+            [n for n in function.parents if isinstance(n, ast.stmt) and n.lineno == line] if function else []
+        )
+        statements = [first, *on_line] if first else []
+        found = {name: binding for each in statements for name, binding in bindings_in(each).items()}
+        _LINES[id(frame.f_code), line] = found
+    return found
+
+
+def is_literal(node: ast.expr | None) -> bool:
+    """Whether an expression only chooses among numbers that are written out."""
+    if isinstance(node, ast.IfExp):
+        return is_literal(node.body) and is_literal(node.orelse)
+    return node is not None and literal(node) is not None
 
 
 class Uses(NamedTuple):

@@ -1,6 +1,5 @@
 """One op as its rule sees it, and what the rule says about it."""
 
-import enum
 from collections.abc import Callable, Sequence
 from types import FrameType
 from typing import Any
@@ -8,19 +7,20 @@ from typing import Any
 import torch
 
 from shapetrace.capture.axes import sites
+from shapetrace.capture.axes.arguments import plain_ints, written_for
 from shapetrace.capture.axes.built import Axes
+from shapetrace.capture.axes.callers import Part, part_of
 from shapetrace.capture.axes.evaluation import Ratio, Unreadable, is_plain
 from shapetrace.capture.axes.facts import Equations
 from shapetrace.capture.axes.polynomials import ONE, Expr, constant, unknown
-from shapetrace.capture.axes.reader import Reader, plain_ints
+from shapetrace.capture.axes.reader import Reader
 from shapetrace.capture.axes.sizes import Size
-from shapetrace.capture.code import Role, describe_frame
 from shapetrace.schema import Family
 
 Place = tuple[int, int]
 """An operand's position among the op's tensors, and one of its axes."""
 Links = tuple[int | None, ...]
-Result = Sequence[Expr | None] | list[Axes] | None
+Result = tuple[Expr | None, ...] | list[Any] | None
 """The axes of every output, or a list of them per output. None stands for a size that depends on the data."""
 
 SAME: list[Links] = [tuple(range(rank)) for rank in range(65)]
@@ -29,8 +29,8 @@ SAME: list[Links] = [tuple(range(rank)) for rank in range(65)]
 
 class Step:
     __slots__ = (
-        "_equations", "_frame", "_reader", "along", "args", "clashes", "costs", "family", "inputs", "kwargs",
-        "links", "name", "operands", "shapes",
+        "_equations", "_frame", "_is_method", "_reader", "_source", "along", "args", "clashes", "costs",
+        "family", "inputs", "kwargs", "links", "name", "operands", "shapes",
     )  # fmt: skip
 
     def __init__(self, reader: Reader, equations: Equations) -> None:
@@ -54,6 +54,7 @@ class Step:
         self.inputs = inputs
         self.shapes = shapes  # of the outputs; empty if the op failed
         self._frame = frame
+        self._source: tuple[FrameType, sites.Site | None] | None = None
         self.links: list[Links | None] = [None] * len(inputs)
         self.along: list[tuple[int, ...]] = [()] * len(inputs)
         self.costs: tuple[tuple[tuple[Place, ...], int], ...] = ()  # a place of -1 is the first output
@@ -62,7 +63,7 @@ class Step:
 
     def end(self) -> None:
         """Let go of the tensors."""
-        self.args = self.kwargs = self.operands = self._frame = None  # type: ignore[assignment]
+        self.args = self.kwargs = self.operands = self._frame = self._source = None  # type: ignore[assignment]
 
     def arg(self, position: int, name: str, default: Any = None) -> Any:
         value = self.args[position] if position < len(self.args) else self.kwargs.get(name)
@@ -157,83 +158,96 @@ class Step:
             for axis in range(rank)
         )
 
-    def size(self, value: Any, fixed: str | None = None) -> Expr:
-        """An argument that is a size. `fixed` names the attribute of a stock layer that it would come from."""
+    def size(self, value: Any, fixed: str | None = None, turn: tuple[int, int] = (0, 0)) -> Expr:
+        """An argument that is a size.
+
+        `fixed` names the attribute that a stock layer would take it from. `turn` tells equal ints apart: which
+        one this is, and of how many.
+        """
+        frame, site = self._source or self._find_source()
         if type(value) is Size:
+            for node in site.choices if site else ():
+                if (expr := self._reader.reconsider(node, frame, value)) is not value.expr:
+                    return expr
             return value.expr
-        if not is_plain(value):
-            if isinstance(value, torch.Tensor) and value.is_meta:
-                raise LookupError("no value")
+        if type(value) is not int and not is_plain(value):
             return unknown(int(value), computed=True)
         value = int(value)
-        frame, in_layer = self._caller()
-        if in_layer:
-            if fixed:
-                return self._reader.attribute(frame.f_locals.get("self"), fixed, value, fixed=True)
-        elif (written := sites.site_of(frame).literals.get(value)) and written >= self._occurrences(value):
+        if site is None and fixed:
+            return self._reader.attribute(frame.f_locals.get("self"), fixed, value, fixed=True)
+        if site and value in site.literals and site.literals[value] >= self._occurrences(value):
             return constant(value)
-        # Torch's Python functions pass their defaults on as if the caller had given them.
-        return self._reader.argument(value, frame, default=frame is not self._frame and value in (0, 1))
+        if frame is self._frame:
+            nodes = written_for(value, sites.site_of(frame).node, self.args, self.kwargs)
+            if 1 < len(set(nodes)) == len(nodes) == turn[1]:
+                return self._reader.argument(value, frame, [nodes[turn[0]]])
+            return self._reader.argument(value, frame, list(dict.fromkeys(nodes)), turn)
+        # Torch's Python functions rearrange the arguments, and pass defaults on as if they had been given.
+        nodes = sites.arguments_of(sites.site_of(frame).node)[not self._is_method :]
+        return self._reader.argument(value, frame, nodes, turn, default=value in (0, 1) and not turn[1])
+
+    def number(self, position: int, name: str, fixed: str | None = None) -> Expr:
+        """The argument at that position, or of that name, as a size."""
+        value = self.arg(position, name)
+        if type(value) is not int or (self._source or self._find_source())[0] is not self._frame:
+            return self.size(value, fixed)
+        earlier = self.args[:position]
+        if position >= len(self.args):
+            earlier += tuple(self.kwargs.values())[: list(self.kwargs).index(name)]
+        return self.size(value, fixed, (plain_ints(earlier).count(value), self._occurrences(value)))
+
+    def each(self, values: Sequence[Any], fixed: str | None = None) -> Axes:
+        """An argument that lists sizes."""
+        plain = [value if type(value) is int else None for value in values]
+        return tuple(
+            [
+                self.size(value, fixed, (plain[:place].count(value), plain.count(value)))
+                if type(value) is int
+                else self.size(value, fixed)
+                for place, value in enumerate(values)
+            ]
+        )
 
     def sizes(self, value: Any, count: int, fixed: str | None = None) -> list[Expr]:
         """An argument that is one size for all of `count` axes, or one for each."""
         values = value if isinstance(value, tuple | list) else (value,)
-        if len(values) == 1 or all(other is values[0] for other in values):
+        if len(values) == 1 or (len(values) == count == 2 and values[0] is values[1]):
             return [self.size(values[0], fixed)] * count
         return [self.size(each, fixed) for each in values]
 
     def option(self, position: int, name: str, count: int, default: int) -> list[Expr]:
         """A window's stride, padding or the like."""
         value = self.arg(position, name)
-        return [constant(default)] * count if value is None else self.sizes(value, count, name)
+        if isinstance(value, tuple | list):
+            return self.sizes(value, count, name)
+        return [constant(default) if value is None else self.number(position, name, name)] * count
 
     def scale(self, factor: Any) -> Ratio:
         """An argument that may be a float, as a numerator and a denominator."""
         if not isinstance(factor, float):
             return self.size(factor), ONE
-        frame, in_layer = self._caller()
+        frame, site = self._source or self._find_source()
         try:
-            return self._reader.scale(factor, frame, stock=in_layer)
+            return self._reader.scale(factor, frame, stock=site is None)
         except Unreadable:
             above, below = factor.as_integer_ratio()
             return unknown(above), constant(below)
 
     def count(self, actual: int) -> Expr:
         """How many tensors the first argument holds."""
-        return self._reader.count(self._caller()[0], actual)
+        return self._reader.count(self._find_source()[0], actual)
 
-    def _caller(self) -> tuple[FrameType, bool]:
-        """The frame that chose the arguments, and whether it is that of a stock layer at work."""
+    def _find_source(self) -> tuple[FrameType, sites.Site | None]:
+        """The frame that chose the arguments, and its place in the source, unless it is a stock layer's."""
         frame = self._frame
-        while (part := _PARTS.get(id(frame.f_code)) or _part_of(frame)) is _Part.RELAY and frame.f_back:
+        while (part := part_of(frame)) is Part.RELAY and frame.f_back:
+            self._is_method = frame.f_code.co_varnames[:1] == ("self",)
             frame = frame.f_back
-        return frame, part is _Part.LAYER
+        self._source = frame, None if part is Part.LAYER else sites.site_of(frame)
+        return self._source
 
     def _occurrences(self, value: int) -> int:
         return (plain_ints(self.args) + plain_ints(list(self.kwargs.values()))).count(value)
-
-
-class _Part(enum.Enum):
-    AUTHOR = enum.auto()
-    LAYER = enum.auto()
-    RELAY = enum.auto()  # torch's and einops' functions only hand arguments on
-
-
-_PARTS: dict[int, _Part] = {}
-
-
-def _part_of(frame: FrameType) -> _Part:
-    info = describe_frame(frame)
-    module = info.module
-    if module.startswith(("torch.nn.modules.", "einops.layers.")):
-        part = _Part.AUTHOR if info.role is Role.STOCK or info.code.co_name == "__init__" else _Part.LAYER
-    else:
-        relays = (
-            module.startswith(("torch.", "einops.", "shapetrace.capture.")) and info.role is not Role.STOCK
-        )
-        part = _Part.RELAY if relays else _Part.AUTHOR
-    _PARTS[id(frame.f_code)] = part
-    return part
 
 
 def better(left: Expr, right: Expr) -> Expr:

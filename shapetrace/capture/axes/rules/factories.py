@@ -14,24 +14,24 @@ def filled(step: Step) -> Result:
     if step.name == "rand" and step.args and isinstance(step.args[0], torch.Tensor) and step.args[0].ndim:
         step.family = "elementwise"  # `other & tensor`, whose `__rand__` loses its underscores
         return elementwise(step)
-    return tuple(map(step.size, step.spread(step.name.startswith("new"), "size")))
+    return step.each(step.spread(step.name.startswith("new"), "size"))
 
 
 @rule("factory", "full new_full empty_strided new_empty_strided")
 def full(step: Step) -> Result:
-    return tuple(map(step.size, step.arg(step.name.startswith("new"), "size")))
+    return step.each(step.arg(step.name.startswith("new"), "size"))
 
 
 @rule("factory", "new")
 def legacy_new(step: Step) -> Result:
     sizes = step.args[1] if len(step.args) == 2 and isinstance(step.args[1], torch.Size) else step.args[1:]
-    return tuple(map(step.size, sizes)) if all(isinstance(size, int) for size in sizes) else None
+    return step.each(sizes) if all(isinstance(size, int) for size in sizes) else None
 
 
 @rule("factory", "randint normal")
 def sampled(step: Step) -> Result:
     sizes = step.kwargs.get("size") or next((arg for arg in step.args if isinstance(arg, tuple | list)), None)
-    return elementwise(step) if sizes is None else tuple(map(step.size, sizes))
+    return elementwise(step) if sizes is None else step.each(sizes)
 
 
 @rule("factory", "arange")
@@ -50,7 +50,7 @@ def arange(step: Step) -> Result:
 
 @rule("factory", "linspace logspace")
 def linspace(step: Step) -> Result:
-    return (step.size(step.arg(2, "steps")),)
+    return (step.number(2, "steps"),)
 
 
 @rule(
@@ -62,13 +62,13 @@ def vector(step: Step) -> Result:
 
 @rule("factory", "fft_rfftfreq")
 def frequencies(step: Step) -> Result:
-    return (half_spectrum(step.size(step.arg(0, "n"))),)
+    return (half_spectrum(step.number(0, "n")),)
 
 
 @rule("factory", "eye")
 def eye(step: Step) -> Result:
-    rows = step.size(step.arg(0, "n"))
-    return rows, rows if step.arg(1, "m") is None else step.size(step.arg(1, "m"))
+    rows = step.number(0, "n")
+    return rows, rows if step.arg(1, "m") is None else step.number(1, "m")
 
 
 @rule("factory", "tensor as_tensor asarray new_tensor scalar_tensor")

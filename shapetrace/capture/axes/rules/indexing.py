@@ -13,16 +13,20 @@ from shapetrace.capture.axes.rules.registry import rule
 from shapetrace.capture.axes.step import Result, Step, axes_from, replaced
 
 
+def _at_most(count: Expr, size: Expr) -> Expr:
+    return ONE if count is ONE and size.value else minimum(count, size)
+
+
 def slice_length(step: Step, size: Expr, part: slice) -> Expr:
     """A slice that has elements is taken to have some at any sizes, which leaves two ways to be clamped."""
     start, stop = ZERO, size
     if part.start is not None:
         start = step.size(part.start)
         if start.value < 0:
-            start = size - minimum(-start, size)
+            start = size - _at_most(-start, size)
     if part.stop is not None:
         stop = step.size(part.stop)
-        stop = size + stop if stop.value < 0 else minimum(stop, size)
+        stop = size + stop if stop.value < 0 else _at_most(stop, size)
     length = stop if start is ZERO else stop - start
     if length.value < 0:
         return unknown(0)
@@ -157,7 +161,7 @@ def _resize(step: Step, dim: int, size: Expr | None) -> Axes:
 
 @rule("index", "narrow")
 def narrow(step: Step) -> Result:
-    return _resize(step, step.dim(1), step.size(step.arg(3, "length")))
+    return _resize(step, step.dim(1), step.number(3, "length"))
 
 
 @rule("gather", "index_select")
@@ -235,12 +239,12 @@ def put(step: Step) -> Result:
 
 @rule("topk", "topk")
 def topk(step: Step) -> Result:
-    return _resize(step, step.dim(2, -1), step.size(step.arg(1, "k")))
+    return _resize(step, step.dim(2, -1), step.number(1, "k"))
 
 
 @rule("other", "multinomial")
 def multinomial(step: Step) -> Result:
-    return _resize(step, -1, step.size(step.arg(1, "num_samples")))
+    return _resize(step, -1, step.number(1, "num_samples"))
 
 
 @rule("embedding", "embedding")

@@ -78,7 +78,7 @@ def split(step: Step) -> Result:
     given = step.args[1] if len(step.args) > 1 else next(step.kwargs[n] for n in names if n in step.kwargs)
     if isinstance(given, list | tuple):
         # Their sum proves nothing: the list may be longer at other sizes.
-        return _pieces(step, axis, [step.size(size) for size in given])
+        return _pieces(step, axis, list(step.each(given)))
     size, before = step.size(given), len(step.shapes) - 1
     return _pieces(step, axis, [size] * before + [minimum(size, length - size * before)])
 
@@ -86,7 +86,7 @@ def split(step: Step) -> Result:
 @rule("split", "chunk unsafe_chunk")
 def chunk(step: Step) -> Result:
     axis = step.dim(2, 0) % len(step.inputs[0])
-    length, chunks = step.inputs[0][axis], step.size(step.arg(1, "chunks"))
+    length, chunks = step.inputs[0][axis], step.number(1, "chunks")
     size, before = ceil_divide(length, chunks), len(step.shapes) - 1
     rest = length - size * before
     is_last = chunks.is_constant and chunks.value == len(step.shapes)

@@ -41,7 +41,7 @@ def recurrent_cell(step: Step) -> Result:
 
 @rule("attention", "multi_head_attention_forward")
 def multi_head_attention(step: Step) -> Result:
-    query, key, value = step.inputs[:3]
+    query, key = step.inputs[:2]
     last = len(query) - 1
     step.agree((1, 0), (2, 0))
     out = step.need(11, "out_proj_weight")
@@ -63,11 +63,11 @@ def multi_head_attention(step: Step) -> Result:
 def pack(step: Step) -> Result:
     axes = step.inputs[0]
     step.link(0, (0, 0, *range(1, len(axes) - 1)), (0, 1))
-    return [(None, *axes[2:]), (None,)]  # type: ignore[list-item]
+    return [(None, *axes[2:]), (None,)]
 
 
 @rule("other", "_pad_packed_sequence")
 def unpack(step: Step) -> Result:
     axes = step.inputs[0]
     step.link(0, (0, *range(2, len(axes) + 1)), (0,))
-    return [(None, None, *axes[1:]), (None,)]  # type: ignore[list-item]
+    return [(None, None, *axes[1:]), (None,)]

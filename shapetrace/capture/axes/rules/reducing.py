@@ -80,7 +80,7 @@ def compare(step: Step) -> Result:
 @rule("other", "diff")
 def diff(step: Step) -> Result:
     [axis] = axes_from(step.dim(2, -1), len(step.inputs[0]))
-    length = -step.size(step.arg(1, "n")) if step.arg(1, "n") is not None else -ONE
+    length = -step.number(1, "n") if step.arg(1, "n") is not None else -ONE
     for place in range(len(step.inputs)):
         length += step.keep((axis,), place)[axis]
     return replaced(step.inputs[0], axis, length)

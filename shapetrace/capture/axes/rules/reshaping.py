@@ -103,7 +103,8 @@ def unflatten(step: Step) -> Result:
 
 
 def _requested(step: Step, sizes: Sequence[int]) -> list[Expr | None]:
-    return [None if isinstance(size, int) and size == -1 else step.size(size) for size in sizes]
+    given = iter(step.each([size for size in sizes if not (isinstance(size, int) and size == -1)]))
+    return [None if isinstance(size, int) and size == -1 else next(given) for size in sizes]
 
 
 @rule("reshape", "view reshape")
@@ -175,6 +176,7 @@ def exactly(step: Step, above: Expr, below: Expr) -> Expr:
     top, bottom = as_fraction(result)
     if bottom is not ONE:
         step.equate(floor_divide(top, bottom), result)
+    step.equate(result * below, above)
     return result
 
 
@@ -252,7 +254,7 @@ def _expand(step: Step, sizes: Sequence[Expr | None]) -> Axes:
 
 @rule("repeat", "repeat tile")
 def repeat(step: Step) -> Result:
-    counts = [step.size(count) for count in step.spread(1, "repeats", "dims")]
+    counts = list(step.each(step.spread(1, "repeats", "dims")))
     rank = len(step.inputs[0])
     counts = [ONE] * (rank - len(counts)) + counts
     own = counts[len(counts) - rank :]
@@ -269,19 +271,19 @@ def repeat_interleave(step: Step) -> Result:
     else:
         step.keep((dim % len(axes),))
     by_data = counts is None or isinstance(counts, torch.Tensor)
-    return replaced(axes, dim % len(axes), None if by_data else axes[dim] * step.size(counts))
+    return replaced(axes, dim % len(axes), None if by_data else axes[dim] * step.number(1, "repeats"))
 
 
 @rule("unfold", "as_strided")
 def as_strided(step: Step) -> Result:
     step.link(0, [None] * len(step.inputs[0]), range(len(step.inputs[0])))
-    return tuple(map(step.size, step.arg(1, "size")))
+    return step.each(step.arg(1, "size"))
 
 
 @rule("reshape", "resize")
 def resize(step: Step) -> Result:
     step.link(0, [None] * len(step.inputs[0]), range(len(step.inputs[0])))
-    return tuple(map(step.size, step.spread(1, "size")))
+    return step.each(step.spread(1, "size"))
 
 
 @rule("reshape", "pixel_shuffle pixel_unshuffle")
@@ -307,7 +309,7 @@ def diagonal(step: Step) -> Result:
     kept = [axis for axis in range(len(axes)) if axis not in (first, second)]
     links = [kept.index(axis) if axis in kept else len(kept) for axis in range(len(axes))]
     step.link(0, links, sorted((first, second)))
-    offset = step.size(step.arg(1, "offset")) if step.arg(1, "offset") is not None else constant(0)
+    offset = step.number(1, "offset") if step.arg(1, "offset") is not None else constant(0)
     rows, columns = axes[first], axes[second]
     length = minimum(rows, columns - offset) if offset.value >= 0 else minimum(rows + offset, columns)
     return (*(axes[axis] for axis in kept), length)

@@ -40,7 +40,8 @@ def _convolve(step: Step, transposed: bool) -> tuple[Axes, Axes, Expr]:
         step.equate(axes[channel], filters[1] * groups)
     step.link(0, (*SAME[channel], None, *SAME[rank][channel + 1 :]), range(channel, rank))
     links = [channel if axis == outward else None for axis in range(len(filters))]
-    step.link(weight, links, [axis for axis, link in enumerate(links) if link is None])
+    regrouped = transposed and groups.value != 1
+    step.link(weight, links, [axis for axis, link in enumerate(links) if link is None or regrouped])
     channels = filters[1] * groups if transposed else filters[0]
     if bias is not None:
         step.link(bias, (channel,))
@@ -142,10 +143,9 @@ def unpool(step: Step) -> Result:
 
 @rule("pad", "pad constant_pad_nd")
 def pad(step: Step) -> Result:
-    axes, amounts = list(step.inputs[0]), step.arg(1, "pad")
+    axes, amounts = list(step.inputs[0]), step.each(step.arg(1, "pad"), "padding")
     along = []
-    for back, pair in enumerate(zip(amounts[::2], amounts[1::2]), 1):
-        before, after = step.sizes(pair, 2, "padding")
+    for back, (before, after) in enumerate(zip(amounts[::2], amounts[1::2]), 1):
         if before is not ZERO or after is not ZERO:
             axes[-back] += before + after
             along.append(len(axes) - back)
@@ -184,8 +184,8 @@ def unfold(step: Step) -> Result:
     if "dilation" in step.kwargs:
         return _image_to_columns(step)
     axis = step.arg(1, "dimension") % len(step.inputs[0])
-    axes, size = step.keep((axis,)), step.size(step.arg(2, "size"))
-    return (*replaced(axes, axis, positions(axes[axis], size, step.size(step.arg(3, "step")))), size)
+    axes, size = step.keep((axis,)), step.number(2, "size")
+    return (*replaced(axes, axis, positions(axes[axis], size, step.number(3, "step"))), size)
 
 
 def _image_to_columns(step: Step) -> Axes:
@@ -212,7 +212,7 @@ def fold(step: Step) -> Result:
 def stft(step: Step) -> Result:
     *batch, length = step.inputs[0]
     step.link(0, (*SAME[len(batch)], len(batch) + 1), (len(batch),))
-    size = step.size(step.arg(1, "n_fft"))
+    size = step.number(1, "n_fft")
     hop = step.arg(2, "hop_length")
     padding = floor_divide(size, ONE * 2) if step.arg(5, "center", True) else ZERO
     frames = positions(length, size, floor_divide(size, ONE * 4) if hop is None else step.size(hop), padding)
