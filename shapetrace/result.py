@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     import networkx as nx
     import numpy as np
 
+    from shapetrace.report.notebook import Embedded, Picture
     from shapetrace.report.output import Written
     from shapetrace.report.view import Report
 
@@ -197,7 +198,33 @@ class Trace:
         """Write `trace.json`, `index.html` and `diagrams/`, and whatever `formats` adds to those."""
         from shapetrace.report.output import write_report
 
-        return write_report(self._report(lang, focus), Path(folder), formats)
+        return write_report(self._report(lang, focus), Path(folder), formats, wikilinks, mermaid)
+
+    def show(
+        self, page: str | None = None, form: str = "mermaid", *, groups: bool = False, lang: str = "en"
+    ) -> str:
+        """One page's diagram as `mermaid`, `dot` or `svg`, or its shapes as a Markdown `table`.
+
+        `page` is a page's id, a call's name or a module's path. It defaults to the top call.
+        """
+        from shapetrace.report.excerpt import excerpt
+
+        return excerpt(self._report(lang, None), page, form, groups)
+
+    def diagram(self, page: str | None = None, groups: bool = False, lang: str = "en") -> Picture:
+        """One page's sequence diagram or semantic groups, for a notebook to display."""
+        from shapetrace.report.notebook import Picture
+
+        return Picture(self.show(page, "svg", groups=groups, lang=lang))
+
+    def report(self, lang: str = "en", focus: str | None = None, height: int = 720) -> Embedded:
+        """The report for a notebook to display, as the trace itself does with these defaults."""
+        from shapetrace.report.notebook import Embedded
+
+        return Embedded(self._report(lang, focus), height)
+
+    def _repr_html_(self) -> str:
+        return self.report()._repr_html_()
 
     def summary(self, lang: str = "en", focus: str | None = None) -> str:
         """The call tree with shapes, and what went wrong if the model raised."""

@@ -18,7 +18,7 @@ from shapetrace.report.note_markers import Note, StoredNote, compose, is_sealed,
 from shapetrace.report.wording import Wording
 
 DIAGRAMS = "diagrams"
-_BESIDE = re.compile(r"\.new(-\d+)?$")
+_BESIDE = re.compile(r"\.new(-\d+)?(?=\.md$)")
 _MAX_LISTED = 6
 
 
@@ -57,7 +57,7 @@ class _Folder:
         self.spare = {
             file.path
             for file in self.files
-            if file.is_untouched and file.path.with_stem(_BESIDE.sub("", file.path.stem)) == self._home(file)
+            if file.is_untouched and Path(_BESIDE.sub("", str(file.path))) == self._home(file)
         }
 
     def _texts(self) -> dict[Path, str]:
@@ -130,7 +130,9 @@ class _Folder:
     def _write_note(self, note: Note, holders: list[_File]) -> None:
         path = self._path(note.name)
         merged = self._merge(note, holders)
-        place = path if merged else self._put_at_or_beside(path, compose(note))
+        # An untouched file has no words to keep, but it has its line endings.
+        bare = next((file.stored for file in self.files if file.path == path and path in self.spare), None)
+        place = path if merged else self._put_at_or_beside(path, compose(note, bare))
         for file in holders:
             if file is merged:
                 continue

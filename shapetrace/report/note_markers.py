@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from hashlib import sha256
 
 _HEAD = re.compile(
-    r"(?:^|(?<=\A\ufeff))<!-- shapetrace 1 (?P<key>\S+) (?P<name>\S+) (?P<outline>[0-9a-f]{8}) -->(?P<eol>\r?\n)",
+    r"(?:^|(?<=\A\ufeff))"
+    r"<!-- shapetrace 1 (?P<key>\S+) (?P<name>\S+) (?P<outline>[0-9a-f]{8}) -->(?P<eol>\r?\n)",
     re.MULTILINE,
 )
 _BLOCK = re.compile(
@@ -58,7 +59,7 @@ class StoredNote:
         return "".join([self.above, self.lead, *(block.after for block in self.blocks)]).strip("\ufeff\r\n")
 
     def edits(self, new: Note | None = None) -> list[str]:
-        """The blocks that the reader changed. One that they emptied, or took from `new`, holds nothing of theirs."""
+        """The blocks that the reader changed, other than by emptying them or copying them from `new`."""
         fresh = new.blocks if new else {}
         return [
             block.key

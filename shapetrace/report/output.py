@@ -8,9 +8,12 @@ from shapetrace import schema
 from shapetrace.errors import UsageError
 from shapetrace.files import write_whole
 from shapetrace.report.diagram import Diagram
-from shapetrace.report.dot import run_graphviz, to_dot
+from shapetrace.report.dot import to_dot
 from shapetrace.report.html import to_html
 from shapetrace.report.mermaid import to_mermaid
+from shapetrace.report.note_folder import write_notes
+from shapetrace.report.notes import Notes
+from shapetrace.report.png import lacks_chinese_font, to_png
 from shapetrace.report.view import Report
 
 FORMATS = ("html", "md", "svg", "png", "dot", "mermaid")
@@ -30,16 +33,17 @@ def checked_formats(formats: Iterable[str] | str) -> set[str]:
 
 
 def diagram_files(diagram: Diagram, svg: str, formats: set[str]) -> dict[str, str | bytes]:
-    dot = to_dot(diagram)
-    files: dict[str, str | bytes] = {"svg": svg + "\n", "dot": dot}
+    files: dict[str, str | bytes] = {"svg": svg + "\n", "dot": to_dot(diagram)}
     if "mermaid" in formats:
         files["mmd"] = to_mermaid(diagram)
     if "png" in formats:
-        files["png"] = run_graphviz(dot, "png", "-Gdpi=144")
+        files["png"] = to_png(diagram)
     return {f"diagrams/{diagram.name}.{suffix}": content for suffix, content in files.items()}
 
 
-def write_report(report: Report, folder: Path, formats: Iterable[str]) -> Written:
+def write_report(
+    report: Report, folder: Path, formats: Iterable[str], wikilinks: bool = False, mermaid: bool = False
+) -> Written:
     chosen = checked_formats(formats)
     written = Written(folder / "index.html")
     # The trace goes first: whatever happens to the rendering, the run is not lost.
@@ -48,6 +52,11 @@ def write_report(report: Report, folder: Path, formats: Iterable[str]) -> Writte
     for diagram in report.diagrams:
         for name, content in diagram_files(diagram, report.svg(diagram), chosen).items():
             write_whole(folder / name, content)
+    if "png" in chosen and lacks_chinese_font(report.diagrams):
+        written.warnings.append(report.say("notes.no_font"))
+    if "md" in chosen:
+        notes = Notes(report, wikilinks, mermaid)
+        written.warnings += write_notes(folder / "notes", notes.all(), notes.images, report.say)
     if not report.study.annotations.partial:
         written.warnings += [
             report.say("terminal.unmatched", entry=entry) for entry in report.study.unmatched_annotations()

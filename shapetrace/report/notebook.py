@@ -1,0 +1,33 @@
+"""Objects that Jupyter displays."""
+
+from dataclasses import dataclass, field
+from html import escape
+
+from shapetrace.report.html import to_html
+from shapetrace.report.view import Report
+
+
+@dataclass(frozen=True)
+class Picture:
+    """One diagram. Its SVG has no ids or style sheet, so that several can share a notebook."""
+
+    svg: str = field(repr=False)
+
+    def _repr_svg_(self) -> str:
+        return self.svg
+
+
+@dataclass(frozen=True)
+class Embedded:
+    """The report in a frame, which keeps its styles, scripts and keys apart from the notebook's."""
+
+    report: Report = field(repr=False)
+    height: int
+
+    def _repr_html_(self) -> str:
+        return (
+            f'<iframe title="{escape(self.report.run.name or "shapetrace")}" '
+            'sandbox="allow-scripts allow-downloads" allow="clipboard-write *" '
+            f'style="width:100%;height:{self.height}px;border:1px solid #8884;box-sizing:border-box" '
+            f'srcdoc="{escape(to_html(self.report))}"></iframe>'
+        )

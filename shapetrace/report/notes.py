@@ -1,0 +1,87 @@
+"""The report as Markdown notes: an overview and one note per page, each a series of blocks."""
+
+from collections import Counter
+from typing import Any
+
+from shapetrace.analysis.outline import slug
+from shapetrace.report import markdown
+from shapetrace.report.diagram import Diagram
+from shapetrace.report.mermaid import to_mermaid
+from shapetrace.report.note_folder import DIAGRAMS
+from shapetrace.report.note_markers import Note, checksum
+from shapetrace.report.page_view import PageView
+from shapetrace.report.plain_text import StepValues, commented_source
+from shapetrace.report.stepper import choices
+from shapetrace.report.values import ValueBook
+from shapetrace.report.view import Report
+
+_OVERVIEW = "overview"
+_OVERVIEW_BLOCKS = ("title", "settings", "axes", "calls", "journey", "costs", "findings")
+_BEFORE_GROUPS = ("title", "position", "io", "sequence", "groups", "source", "paper")
+_AFTER_GROUPS = ("children", "links")
+
+
+def _file_name(page: PageView, digits: int) -> str:
+    """The same in every language: `02-Layer1-encoder`. A module's `forward` goes by its class."""
+    owner, _, function = page.name.rpartition(".")
+    subject = owner if owner and function in ("forward", "__call__") else function
+    variant = f"-{page.variant}" * (page.variant > 1)
+    return f"{page.number:0{digits}}-Layer{page.layer}-{slug(subject)}{variant}"
+
+
+def _group_keys(page: PageView) -> list[str]:
+    """A group is known by the code of its first step, which outlasts its number and its title."""
+    seen: Counter[str] = Counter()
+    keys = []
+    for group in page.groups:
+        first = group.steps[0].text
+        seen[first] += 1
+        keys.append(f"group-{checksum(f'{first} {seen[first]}')[:6]}")
+    return keys
+
+
+class Notes:
+    def __init__(self, report: Report, wikilinks: bool = False, mermaid: bool = False) -> None:
+        self._report, self._wikilinks, self._mermaid = report, wikilinks, mermaid
+        digits = max(len(str(len(report.pages))), 2)
+        self._names = {_OVERVIEW: f"{0:0{digits}}-Overview"}
+        self._names |= {page.id: _file_name(page, digits) for page in report.pages}
+        self._book = ValueBook(report.run, report.say)
+        self.images = {} if mermaid else {diagram.name: report.svg(diagram) for diagram in report.diagrams}
+
+    def _link(self, page: str, label: str = "") -> str:
+        name = self._names[page]
+        return f"[[{name}]]" if self._wikilinks else f"[{markdown.prose(label or name)}]({name}.md)"
+
+    def _figure(self, diagram: Diagram) -> str:
+        if self._mermaid:
+            return markdown.fenced(to_mermaid(diagram), "mermaid")
+        return f"![{diagram.name}]({DIAGRAMS}/{diagram.name}.svg)"
+
+    def _macros(self, template: str) -> Any:
+        report, say = self._report, self._report.say
+        shared = {
+            "report": report,
+            "say": say,
+            "link": self._link,
+            "figure": self._figure,
+            "choices": choices,
+        }
+        shared |= {name: say.table(name) for name in ("ui", "section", "column")}
+        shared["commented"] = lambda listing: markdown.fenced(commented_source(listing, say), "python")
+        return markdown.environment().get_template(template).make_module(shared)
+
+    def _note(self, key: str, blocks: dict[str, str]) -> Note:
+        return Note(key, self._names[key], {name: body for name, body in blocks.items() if body.strip()})
+
+    def _page(self, page: PageView, macros: Any) -> Note:
+        values = StepValues(self._book, self._report.say)
+        blocks = {key: getattr(macros, key)(page) for key in _BEFORE_GROUPS}
+        blocks |= {key: macros.group(group, values) for key, group in zip(_group_keys(page), page.groups)}
+        blocks |= {key: getattr(macros, key)(page) for key in _AFTER_GROUPS}
+        return self._note(page.id, blocks)
+
+    def all(self) -> list[Note]:
+        overview, pages = self._macros("overview.md.j2"), self._macros("page.md.j2")
+        blocks = {key: getattr(overview, key)(self._report.overview) for key in _OVERVIEW_BLOCKS}
+        return [self._note(_OVERVIEW, blocks), *(self._page(page, pages) for page in self._report.pages)]

@@ -1,0 +1,128 @@
+"""What a note shows in its fenced blocks: source with shapes as comments, and a step's values."""
+
+import re
+from itertools import zip_longest
+
+from rich.cells import cell_len
+
+from shapetrace.report.listing import Listing, SourceLine
+from shapetrace.report.page_view import Operand, StepView
+from shapetrace.report.stepper import worked_lines
+from shapetrace.report.value_grids import Grid
+from shapetrace.report.values import ValueBook
+from shapetrace.report.wording import Wording
+
+_COLUMNS = 78  # what a code block holds in VitePress and Obsidian without scrolling
+_GAP = "    "
+_CORNER_ROWS, _CORNER_COLUMNS = 3, 4  # of a tensor that cannot be shown whole anyway
+_MAX_GRIDS = 2  # on either side of a step
+
+
+def _comments(line: SourceLine) -> list[str]:
+    shapes = [
+        f"[{note.step}] {note.label}: {note.shape}" + f" ×{note.times}" * (note.times > 1)
+        for note in line.notes
+    ]
+    return [*shapes, *map(str, line.remarks)]
+
+
+def commented_source(listing: Listing, say: Wording) -> str:
+    """The source as it was written. Its own comments start with `#` and ours with `#>`."""
+    lines = [f"# {listing.place}"]
+    waiting: list[str] = []
+    for line in listing.lines:
+        waiting += _comments(line) + [say("failure.raised")] * line.failed
+        indent = line.text[: len(line.text) - len(line.text.lstrip())]
+        text, is_code = line.text.rstrip(), line.text.strip()[:1] not in ("", "#")
+        if text.endswith("\\"):  # no comment may follow
+            lines.append(text)
+            continue
+        if line.skipped and is_code and not waiting:
+            text += f"  #> {say('notes.not_run')}"
+        elif len(waiting) == 1 and cell_len(f"{text}  #> {waiting[0]}") <= _COLUMNS:
+            text += f"  #> {waiting.pop()}"
+        indent += "    " * text.endswith(":")
+        lines += [text, *(f"{indent}#> {comment}" for comment in waiting)]
+        waiting = []
+    return "\n".join(lines)
+
+
+def _padded(text: str, width: int) -> str:
+    return text + " " * (width - cell_len(text))
+
+
+def _caption(grid: Grid, rows: int, columns: int) -> str:
+    """The grid's own subscripts, narrowed to the corner that is printed."""
+    limits = [(rows, grid.rows)] * bool(grid.rows) + [(columns, grid.columns)]
+
+    def subscript(found: re.Match[str]) -> str:
+        limit, indices = limits.pop(0)
+        return f":{limit}" if limit < len(indices) else found[0]
+
+    return re.sub(r":\d*", subscript, grid.caption)
+
+
+def _grid_lines(book: ValueBook, operand: Operand) -> list[str]:
+    grid = book.grid(operand.tensor)
+    if grid is None:
+        return []
+    if not grid.columns:
+        return [f"{operand.label} = {grid.cells[0][0]}"]
+    rows, columns = (_CORNER_ROWS, _CORNER_COLUMNS) if grid.cut else (len(grid.cells), len(grid.columns))
+    table = [
+        ["", *map(str, grid.columns[:columns])],
+        *([str(label), *cells[:columns]] for label, cells in zip(grid.rows[:rows] or [""], grid.cells)),
+    ]
+    widths = [max(map(len, column)) for column in zip(*table)]
+    arrows = {"↓": grid.row_axis, "→": grid.column_axis}
+    axes = "  ".join(f"{arrow} {axis}" for arrow, axis in arrows.items() if axis)
+    lines = ["  ".join(map(str.rjust, cells, widths)) for cells in table]
+    return [operand.label + _caption(grid, rows, columns), *[axes] * bool(axes), *lines]
+
+
+def _side_by_side(grids: list[list[str]]) -> list[list[str]]:
+    """As many abreast as fit."""
+    shelves: list[list[str]] = []
+    for grid in filter(None, grids):
+        width = max(map(cell_len, shelves[-1])) if shelves else _COLUMNS
+        if width + len(_GAP) + max(map(cell_len, grid)) > _COLUMNS:
+            shelves.append(grid)
+        else:
+            pairs = zip_longest(shelves[-1], grid, fillvalue="")
+            shelves[-1] = [_padded(left, width) + _GAP + right for left, right in pairs]
+    return shelves
+
+
+class StepValues:
+    """The text below each step of one page."""
+
+    def __init__(self, book: ValueBook, say: Wording) -> None:
+        self._book, self._say = book, say
+        self._shown: set[int] = set()
+
+    def _shapes(self, step: StepView) -> list[str]:
+        sides = {self._say("column.input"): step.inputs, self._say("column.output"): step.outputs}
+        rows = [(side, operand) for side, operands in sides.items() for operand in operands]
+        side_width = max(map(cell_len, sides))
+        label_width = max((cell_len(operand.label) for _, operand in rows), default=0)
+        return [
+            f"{_padded(side, side_width)}  {_padded(operand.label, label_width)}  {operand.shape}"
+            for side, operand in rows
+        ]
+
+    def _grids(self, step: StepView) -> list[list[str]]:
+        """An input that the page has shown already is repeated only where that takes no more lines."""
+        operands = step.inputs[:_MAX_GRIDS] + step.outputs[:_MAX_GRIDS]
+        grids = {operand.tensor: _grid_lines(self._book, operand) for operand in operands}
+        new = _side_by_side([grid for tensor, grid in grids.items() if tensor not in self._shown])
+        every = _side_by_side(list(grids.values()))
+        self._shown.update(grids)
+        return every if len(every) == len(new) else new
+
+    def __call__(self, step: StepView) -> str:
+        result = step.outputs[0] if step.outputs else None
+        is_its_own = result and step.op and result.tensor in step.op.outputs
+        worked = worked_lines(self._book, step.op, result.label) if result and is_its_own else []
+        return "\n\n".join(
+            "\n".join(lines) for lines in [self._shapes(step), *self._grids(step), worked] if lines
+        )
