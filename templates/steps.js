@@ -17,7 +17,7 @@ const Steps = (() => {
     const values = step.querySelector(".values");
     if (moment.panel !== undefined) ShapeValues.mount(values, DATA.values, moment.panel);
     else if (momentsOf(step)[0][0].panel !== undefined) values.replaceChildren(make("p", { className: "muted" }, words.no_values));
-    step.querySelector(".worked").replaceChildren(...(moment.worked ?? []).map((line) => make("code", {}, line)));
+    step.querySelector(".working").replaceChildren(...(moment.worked ?? []).map((line) => make("code", {}, line)));
     step.querySelectorAll(".operands .axes").forEach((shape, place) => {
       if (moment.shapes) shape.textContent = moment.shapes[place] ?? "";
     });

@@ -8,13 +8,17 @@ class CallTree:
         self.run = run
         self.roots = [call for call in run.calls if call.parent is None]
         self.steps: list[list[Op | Call]] = [[] for _ in run.calls]
+        failed = run.error.call if run.error else None
+        to_failure = {call.id for call in self.ancestry(run.calls[failed])} if failed is not None else set()
         ops = iter(run.ops)
         op = next(ops, None)
         for call in run.calls:
             while op and op.id < call.first_op:
                 self.steps[op.call].append(op)
                 op = next(ops, None)
-            if call.parent is not None:
+            # A helper that ran no op, such as a lookup whose KeyError was caught, is no step.
+            matters = call.end_op > call.first_op or call.module or call.id in to_failure
+            if call.parent is not None and matters:
                 self.steps[call.parent].append(call)
         while op:
             self.steps[op.call].append(op)
@@ -23,6 +27,14 @@ class CallTree:
     def ops_of(self, step: Op | Call) -> list[Op]:
         """The op itself, or all that ran inside a call."""
         return [step] if isinstance(step, Op) else self.run.ops[step.first_op : step.end_op]
+
+    def undecorated(self, call: Call) -> Call:
+        """The function inside a decorator's wrapper, which is known by taking `*args` and making one call."""
+        while call.module is None and "args" in call.arguments and len(steps := self.steps[call.id]) == 1:
+            if not isinstance(steps[0], Call) or steps[0].kind != "code":
+                break
+            call = steps[0]
+        return call
 
     def ancestry(self, call: Call) -> list[Call]:
         """From the root down to `call`."""

@@ -1,16 +1,13 @@
-"""What a reader should know about the run as a whole: its main path, waste, and numbers gone wrong."""
+"""What a reader should know about the run as a whole: waste, and numbers gone wrong."""
 
 from dataclasses import dataclass
-from math import prod
 
 import numpy as np
 
 from shapetrace.analysis.graph import Dataflow
 from shapetrace.analysis.outline import Outline
-from shapetrace.analysis.steps import STORED, outputs_of
+from shapetrace.analysis.steps import outputs_of
 from shapetrace.schema import Call, Op, Run, Tensor, tensors_in
-
-_MAX_JOURNEY = 22
 
 
 def unused_inputs(flow: Dataflow) -> list[str]:
@@ -83,74 +80,3 @@ def first_not_finite(run: Run) -> tuple[Tensor | None, Tensor | None]:
         if nan:
             break
     return nan, inf
-
-
-def _main_path(run: Run, root: Call) -> list[int]:
-    """The tensors from an input to the first output along the most matrix products, by the shortest way."""
-    score: dict[int, tuple[int, int]] = dict.fromkeys(tensors_in(list(root.arguments.values())), (0, 0))
-    previous: dict[int, int] = {}
-
-    def reach(tensor: int, depth: int = 4) -> int | None:
-        sources = run.tensors[tensor].sources
-        if tensor in score or not sources or not depth:
-            return tensor if tensor in score else None
-        writes = [out for op in run.tensors[tensor].writes[-1:] for out in run.ops[op].outputs]
-        found = [near for other in (*writes, *sources[:4]) if (near := reach(other, depth - 1)) is not None]
-        return max(found, key=score.__getitem__, default=None)
-
-    last = None
-    for op in run.ops[root.first_op : root.end_op]:
-        operands = op.inputs if op.action and op.action.family == "index" else op.reads
-        reached = [
-            near for t in operands if run.tensors[t].kind not in STORED and (near := reach(t)) is not None
-        ]
-        if reached:
-            best = max(
-                reached,
-                key=lambda tensor: (score[tensor][0], prod(run.tensors[tensor].shape), score[tensor][1]),
-            )
-            for tensor in op.outputs:
-                score[tensor], previous[tensor] = (
-                    (score[best][0] + bool(op.multiply_adds), score[best][1] - 1),
-                    best,
-                )
-                last = tensor
-    ends = [near for tensor in tensors_in(root.result) if (near := reach(tensor)) is not None]
-    path = [ends[0]] if ends else [] if last is None else [last]
-    while path and path[-1] in previous:
-        path.append(previous[path[-1]])
-    return path[::-1]
-
-
-def journey(outline: Outline, root: Call) -> list[tuple[Op | Call | None, int]]:
-    """Each change of shape on the main path, with the step that made it; as deep into calls as fits one table."""
-    run, tree = outline.run, outline.tree
-    path = _main_path(run, root)
-    if not path:
-        return []
-    depth_of_root = len(tree.ancestry(root))
-    chains: dict[int, list[Call]] = {}
-    rows: list[tuple[Op | Call | None, int]] = []
-    for limit in range(min(max(page.layer for page in outline.pages), 12), -1, -1):
-        stops: list[tuple[Op | Call | None, int]] = [(None, path[0])]
-        for tensor in path[1:]:
-            op = run.ops[run.tensors[tensor].op]  # type: ignore[index]
-            if op.call not in chains:
-                chains[op.call] = tree.ancestry(run.calls[op.call])[depth_of_root:]
-            step = next((call for call in chains[op.call] if _is_closed(outline, call, limit)), op)
-            if stops[-1][0] is step:
-                stops.pop()
-            stops.append((step, tensor))
-        shapes = [(run.tensors[tensor].shape, run.tensors[tensor].axes) for _, tensor in stops]
-        rows = [stop for place, stop in enumerate(stops) if not place or shapes[place] != shapes[place - 1]]
-        if len(rows) <= _MAX_JOURNEY:
-            break
-    return rows
-
-
-def _is_closed(outline: Outline, call: Call, limit: int) -> bool:
-    """Whether a call counts as one step: a layer, one too deep, or a repeat of one already opened."""
-    page = outline.own_page(call)
-    if page is None:
-        return not outline.passes_on(call)
-    return page.layer > limit or page.call is not call

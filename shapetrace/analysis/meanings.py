@@ -80,11 +80,18 @@ class Reading:
     def axis(self, axis: int) -> Code | Phrase:
         """An input axis, under the plainer of its names before and after."""
         link = self.links[axis]
-        before = axis_name(self.run, self.input, axis)
+        before = axis_name(self.run, self._unpadded(), axis)
         after = None if link is None else axis_name(self.run, self.output, link)
         if after and (not before or (after in before and self.action.family != "index")):
             return Code(after)
-        return axis_of(self.run, self.input, axis)
+        return axis_of(self.run, self._unpadded(), axis)
+
+    def _unpadded(self) -> int:
+        """The input as its layer got it: a convolution with circular padding pads in an op of its own."""
+        maker = self.run.tensors[self.input].op
+        padding = None if maker is None else self.run.ops[maker]
+        is_own = padding and padding.call == self.op.call and self.run.calls[padding.call].kind == "layer"
+        return padding.inputs[0] if padding and is_own and padding.name == "pad" else self.input
 
     def axes(self, axes: list[int]) -> tuple[Code | Phrase, ...]:
         return tuple(map(self.axis, axes))
@@ -156,7 +163,12 @@ def _conv(r: Reading) -> Said:
         return r.say("pointwise", axes=r.axes(spatial), **fields)
     window = Code(" × ".join(map(str, kernel)))
     return r.say(
-        "conv", axes=r.axes(spatial), window=window, before=r.old(spatial), after=r.new(spatial), **fields
+        "conv" if fields["old"] != fields["new"] else "conv_same",
+        axes=r.axes(spatial),
+        window=window,
+        before=r.old(spatial),
+        after=r.new(spatial),
+        **fields,
     )
 
 
@@ -256,12 +268,30 @@ def _reshape(r: Reading) -> Said:
     return r.say("split_axis" if len(left) == 1 else "merge_axes", old=r.old(left), new=r.new(right))
 
 
+def _end_kept(op: Op) -> str:
+    index = op.args[1] if op.name == "getitem" else []
+    parts = [
+        part["slice"]
+        for part in (index if isinstance(index, list) else [index])
+        if isinstance(part, dict) and "slice" in part
+    ]
+    bounds = [part for part in parts if part != [None, None, None]]
+    if len(bounds) != 1 or bounds[0][2] not in (None, 1):
+        return "cut"
+    return "cut_first" if not bounds[0][0] else "cut_last" if bounds[0][1] is None else "cut"
+
+
 def _index(r: Reading) -> Said:
     cut = r.resized()
     if len(r.op.inputs) > 1:
         return _along("gather")(r)
     if cut and not r.removed:
-        return r.say("cut", axes=r.axes(cut), old=r.old(cut), new=r.new(r.linked(cut)))
+        return r.say(
+            _end_kept(r.op) if len(cut) == 1 else "cut",
+            axes=r.axes(cut),
+            old=r.old(cut),
+            new=r.new(r.linked(cut)),
+        )
     if r.removed:
         return r.say("pick", axes=r.axes(r.removed))
     if len(r.after) > len(r.before):
@@ -286,7 +316,8 @@ def _cat(r: Reading) -> Said:
         key=lambda n: (not n, len(n)),
     )
     axis = Code(name) if name else phrase("axis.position", position=axes[0])
-    return r.say("cat", axes=axis, count=len(r.op.inputs), parts=Code(" + ".join(parts)), new=r.new(axes))
+    key = "cat_parts" if len(parts) <= 3 and name and len(set(parts)) > 1 else "cat"
+    return r.say(key, axes=axis, count=len(r.op.inputs), parts=Code(" + ".join(parts)), new=r.new(axes))
 
 
 def _repeat(r: Reading) -> Said:

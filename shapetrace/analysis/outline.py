@@ -87,6 +87,8 @@ class Outline:
             return False
         if child.kind != "code" or not self.tree.steps[child.id] or call.raised != child.raised:
             return False
+        if self.tree.undecorated(call) is not call:
+            return True
         given = set(tensors_in(list(call.arguments.values())))
         passed = set(tensors_in(list(child.arguments.values())))
         return passed <= given and list(tensors_in(call.result)) == list(tensors_in(child.result))
@@ -106,7 +108,7 @@ class Outline:
                 call.kind == "code" and (steps or call.raised) and not self.passes_on(call)
             ):
                 key = ~call.id if call.id in to_failure else self._call_keys[call.id]
-                page, name = by_key.get(key), slug(call.name)
+                page, name = by_key.get(key), slug(call.name.replace(".__init__", ".init"))
                 if page is None:
                     if variants[name.lower()] >= MAX_VARIANTS and call.id not in to_failure:
                         continue

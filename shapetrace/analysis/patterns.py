@@ -1,13 +1,14 @@
 """Stretches of steps that have a name of their own: residual blocks, centring, and padding by hand."""
 
+import re
 from collections.abc import Iterator
 
 from shapetrace.analysis.loops import Node
 from shapetrace.analysis.meanings import MOVES, Meaning, Reading, arithmetic_of, statistic_of
 from shapetrace.analysis.phrases import Phrase, axis_of, phrase
-from shapetrace.analysis.purposes import block_purpose, main_op
+from shapetrace.analysis.purposes import attribute_of, block_purpose, main_op
 from shapetrace.analysis.wiring import Wire, Wiring
-from shapetrace.schema import Op
+from shapetrace.schema import Call, Op
 
 Found = tuple[list[Node], Phrase]
 _MAX_BRANCH = 80
@@ -35,11 +36,22 @@ def _branch(wiring: Wiring, skip: Wire, joined: Wire) -> list[Node]:
     return inside
 
 
+def _shortcut(wiring: Wiring, meanings: dict[Node, Meaning], skip: Wire) -> list[Node]:
+    """The module on a skip connection: one that changes nothing, or that its author calls a shortcut."""
+    node = skip.source
+    if not isinstance(node, Node) or not isinstance(call := node.step.item, Call):
+        return []
+    is_between = len(wiring.into[node]) == len(wiring.out_of[node]) == 1
+    is_named = re.search("shortcut|skip|downsample", attribute_of(call).lower())
+    return [node] if is_between and (is_named or meanings[node].family == "copy") else []
+
+
 def _rejoining(wiring: Wiring, meanings: dict[Node, Meaning], join: Node, op: Op) -> Found | None:
     wires = [wire for wire in wiring.into[join] if wire.kind == "values"]
     kind = arithmetic_of(op)
     for skip, joined in (wires, wires[::-1]) if len(wires) == 2 and kind else ():
-        branch = _branch(wiring, skip, joined)
+        shortcut = _shortcut(wiring, meanings, skip) if kind == "add" else []
+        branch = _branch(wiring, wiring.into[shortcut[0]][0] if shortcut else skip, joined)
         if not branch:
             continue
         work = [node for node in branch if meanings[node].family not in MOVES]
@@ -54,7 +66,9 @@ def _rejoining(wiring: Wiring, meanings: dict[Node, Meaning], join: Node, op: Op
                 if kind in ("multiply", "divide"):
                     return [*branch, join], phrase("title.rescale", axes=axes)
         if kind == "add" and (purpose := block_purpose(wiring.tree, [node.step.item for node in branch])):
-            return [*branch, join], phrase("title.residual", purpose=purpose)
+            is_plain = all(meanings[node].family == "copy" for node in shortcut)
+            key = "title.residual" if is_plain else "title.residual_projected"
+            return [*shortcut, *branch, join], phrase(key, purpose=purpose)
     return None
 
 

@@ -1,6 +1,7 @@
 """What to say, apart from the language to say it in; and the names of axes as a reader sees them."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from shapetrace.schema import Run
 
@@ -17,7 +18,10 @@ class Phrase:
     """A catalogue key with its fields: text, code, numbers, other phrases, or tuples of those to be listed."""
 
     key: str
-    fields: tuple[tuple[str, object], ...] = ()
+    fields: tuple[tuple[str, Any], ...] = ()
+
+    def __getitem__(self, name: str) -> Any:
+        return dict(self.fields)[name]
 
 
 def phrase(key: str, /, **fields: object) -> Phrase:

@@ -28,7 +28,9 @@ def main_op(tree: CallTree, item: Op | Call) -> Op | None:
 
 
 def callee_name(call: Call) -> str:
-    return call.module or call.name.rpartition(".")[2]
+    """A module's class, a function's own name, or the class that a constructor builds."""
+    owner, _, function = call.name.rpartition(".")
+    return call.module or (owner if owner and function.startswith("__") else function)
 
 
 def decomposes(run: Run, call: Call) -> bool:
@@ -43,19 +45,21 @@ def decomposes(run: Run, call: Call) -> bool:
     )
 
 
-def shape_change(run: Run, before: int, after: int) -> Phrase | None:
-    """`seq_len → pred_len` where few axes differ, and both shapes where many do."""
+def _shape_change(run: Run, before: int, after: int) -> tuple[Phrase | None, bool]:
+    """`seq_len → pred_len` where one axis differs, and else both shapes; with whether it is the brief form."""
     old, new = run.tensors[before].shape, run.tensors[after].shape
-    if old == new:
-        return None
     changed = [axis for axis in range(len(old)) if len(old) == len(new) and old[axis] != new[axis]]
     if len(changed) == 1:
-        return phrase(
-            "change.sizes", old=size_of(run, before, changed[0]), new=size_of(run, after, changed[0])
-        )
-    return phrase(
-        "change.sizes", old=Code(f"({sizes_of(run, before)})"), new=Code(f"({sizes_of(run, after)})")
-    )
+        ends = [size_of(run, tensor, changed[0]) for tensor in (before, after)]
+    else:
+        ends = [Code(f"({sizes_of(run, tensor)})") for tensor in (before, after)]
+    return (phrase("change.sizes", old=ends[0], new=ends[1]) if old != new else None), len(changed) == 1
+
+
+def _sole_op(ops: list[Op]) -> Op | None:
+    """The one op of a small call that does more than tidy up."""
+    working = [op for op in ops[:16] if family_of(op) not in MOVES | {"dropout", "factory"}]
+    return (working or ops)[0] if len(ops) <= 16 and len(working or ops) == 1 else None
 
 
 def step_meaning(tree: CallTree, item: Op | Call) -> Meaning:
@@ -63,21 +67,22 @@ def step_meaning(tree: CallTree, item: Op | Call) -> Meaning:
     if op := main_op(tree, item):
         return meaning_of(run, op)
     assert isinstance(item, Call)
-    name = Code(callee_name(item))
+    name = Code(callee_name(tree.undecorated(item)))
+    title = phrase("title.call", name=name)
     inputs, outputs = inputs_of(run, item), outputs_of(item)
     if item.raised:
         return Meaning("call", phrase("title.failed", name=name), phrase("sentence.failed"))
     if item.first_op == item.end_op and outputs and outputs[0] in inputs:
-        return Meaning("copy", phrase("title.call", name=name), phrase("sentence.identity", name=name))
+        return Meaning("copy", title, phrase("sentence.identity", name=name))
     if decomposes(run, item):
         return Meaning("call", phrase("title.decompose"), phrase("sentence.decompose", name=name))
-    if inputs and outputs and (change := shape_change(run, inputs[0], outputs[0])):
-        fields = {"name": name, "change": change}
-        is_brief = "(" not in dict(change.fields)["old"].text[:1]  # type: ignore[attr-defined]
-        title = phrase("title.call_change", **fields) if is_brief else phrase("title.call", name=name)
-        return Meaning("call", title, phrase("sentence.call_change", **fields))
-    key = "sentence.call_same" if inputs and outputs else "sentence.call"
-    return Meaning("call", phrase("title.call", name=name), phrase(key, name=name))
+    change, is_brief = _shape_change(run, inputs[0], outputs[0]) if inputs and outputs else (None, False)
+    if op := _sole_op(tree.ops_of(item)):
+        title = phrase("title.call_change", name=name, change=meaning_of(run, op).title)
+    elif is_brief:
+        title = phrase("title.call_change", name=name, change=change)
+    key = "call_change" if change else "call_same" if inputs and outputs else "call"
+    return Meaning("call", title, phrase(f"sentence.{key}", name=name, change=change))
 
 
 def _is_projection(run: Run, op: Op) -> bool:
@@ -88,37 +93,42 @@ def _is_projection(run: Run, op: Op) -> bool:
     return family_of(op) in ("linear", "matmul") and any(len(weight.shape) == 2 for weight in weights)
 
 
+def _is_feed_forward(run: Run, ops: list[Op]) -> bool:
+    families = [family_of(op) for op in ops]
+    mixing = [
+        op for op, family in zip(ops, families) if op.multiply_adds or family in ("fft", "pool", "softmax")
+    ]
+    bends = any(
+        family == "activation" or (family == "elementwise" and not arithmetic_of(op))
+        for op, family in zip(ops, families)
+    )
+    return bends and len(mixing) >= 2 and all(_is_projection(run, op) for op in mixing)
+
+
 def block_purpose(tree: CallTree, items: list[Op | Call]) -> Phrase | Code | None:
     """A name for the branch of a residual block, or None if it computes too little to be one."""
-    run = tree.run
     ops = [op for item in items for op in tree.ops_of(item)]
+    if _is_feed_forward(tree.run, ops):
+        return phrase("purpose.feed_forward")
     families = Counter(family_of(op) for op in ops)
-    projections = sum(_is_projection(run, op) for op in ops)
-    mixing = sum(
-        families[name] for name in ("linear", "matmul", "conv", "attention", "recurrent", "fft", "pool")
-    )
-    calls = [item for item in items if isinstance(item, Call)]
+    calls = [tree.undecorated(item) for item in items if isinstance(item, Call)]
     largest = max(calls, key=lambda call: call.end_op - call.first_op, default=None)
-    name = (
-        "" if largest is None else next((p for p in reversed(largest.path.split(".")) if not p.isdigit()), "")
-    )
-    if largest and largest.module is None:
-        name = callee_name(largest)
-    if projections == mixing >= 2 and (
-        families["activation"] or any(not arithmetic_of(op) for op in ops if family_of(op) == "elementwise")
-    ):
-        if not families["softmax"]:
-            return phrase("purpose.feed_forward")
+    words = (attribute_of(largest) if largest.module else largest.name).lower() if largest else ""
     if (
         families["attention"]
         or (families["softmax"] and families["matmul"] >= 2)
-        or re.search("att(n|ention)", name.lower())
+        or re.search("att(n|ention)", words)
     ):
-        kind = "cross_" if "cross" in name.lower() else "self_" if "self" in name.lower() else ""
+        kind = "cross_" if "cross" in words else "self_" if "self" in words else ""
         return phrase(f"purpose.{kind}attention")
-    if largest and largest.kind == "code":
+    if largest and largest.source is not None and not tree.run.sources[largest.source].stock:
         return Code(callee_name(largest))
     main = next((op for op in ops if op.multiply_adds), None)
     if main is None:
         return None
-    return phrase("purpose.convolution") if family_of(main) == "conv" else meaning_of(run, main).title
+    return phrase("purpose.convolution") if family_of(main) == "conv" else meaning_of(tree.run, main).title
+
+
+def attribute_of(call: Call) -> str:
+    """The name under which a module's parent holds it."""
+    return next((part for part in reversed(call.path.split(".")) if not part.isdigit()), "")

@@ -76,7 +76,8 @@ class Steps:
                     self.names[tensor] = name
         for _, name, value in call.bindings:
             if type(value) is dict and "tensor" in value:
-                self.names.setdefault(value["tensor"], name)
+                own = self.run.tensors[value["tensor"]].names
+                self.names.setdefault(value["tensor"], own[0] if name == "_" and own else name)
         self.all: list[Step] = []
         self._first_ops: list[int] = []
         self._latest: dict[int, Step] = {}

@@ -1,118 +1,129 @@
 """The calls as an outline for the sidebar and the terminal, and the pages as an index diagram."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import groupby
 
 from shapetrace.analysis.outline import Page
 from shapetrace.analysis.steps import inputs_of, outputs_of
 from shapetrace.report.diagram import Arrow, Box, Diagram, Line, wrapped
-from shapetrace.report.labels import Shape, shape_of
+from shapetrace.report.labels import Shape, shape_of, shortened
 from shapetrace.report.page_diagrams import MAX_NODES
 from shapetrace.report.study import Study
 from shapetrace.schema import Call
 
 
-@dataclass
+@dataclass(eq=False)
 class Branch:
     name: str
+    short_name: str
     path: str
-    page: str | None
-    layer: int | None
-    times: int  # calls of this page by the same parent
-    passes_on: bool
-    repeats: bool  # the page stands earlier in the tree, with its children
     failed: bool
     before: Shape | None
     after: Shape | None
+    page: str | None = None
+    layer: int | None = None
+    times: int = 1  # calls of this page by the same parent
+    repeats: bool = False  # the page stands earlier in the tree, with its children
     children: "list[Branch]" = field(default_factory=list)
 
+    @property
+    def passes_on(self) -> bool:
+        return self.page is None
 
-def _shapes(study: Study, call: Call) -> tuple[Shape | None, ...]:
+    def shapes(self, room: int) -> str:
+        """Its first input and output, with as many of their axes' names as there is room for."""
+        before, after = self.before, self.after
+        if not (before and after) or before == after:
+            only = after or before
+            return "" if only is None else str(only) if len(str(only)) <= room else only.numbers
+        forms = (f"{before} → {after}", f"{before.numbers} → {after}")
+        return next((form for form in forms if len(form) <= room), f"{before.numbers} → {after.numbers}")
+
+
+def _shapes(study: Study, call: Call) -> tuple[Shape | None, Shape | None]:
     ends = inputs_of(study.run, call), outputs_of(call)
-    return tuple(shape_of(study.run, tensors[0], brief=True) if tensors else None for tensors in ends)
+    before, after = (shape_of(study.run, tensors[0], brief=True) if tensors else None for tensors in ends)
+    return before, after
+
+
+def _short_name(call: Call, caller: Call | None) -> str:
+    """A module goes by its class, and a method of the caller's own class by its name alone."""
+    owner, _, method = call.name.rpartition(".")
+    if caller is None or not owner:
+        return call.name
+    return owner if method == "forward" else method if caller.name.startswith(f"{owner}.") else call.name
 
 
 def call_tree(study: Study) -> list[Branch]:
-    outline, seen = study.outline, set()
+    outline = study.outline
+    opened: set[Page] = set()
 
     def inside(call: Call) -> list[Call]:
         calls = [step for step in study.tree.steps[call.id] if isinstance(step, Call)]
         return [found for child in calls for found in ([child] if child.kind == "code" else inside(child))]
 
-    def branches(calls: list[Call]) -> list[Branch]:
+    def branch_of(call: Call, caller: Call | None) -> Branch:
+        page = outline.own_page(call)
+        branch = Branch(call.name, _short_name(call, caller), call.path, call.raised, *_shapes(study, call))
+        if page:
+            branch.page, branch.layer, branch.repeats = page.id, page.layer, page in opened
+            opened.add(page)
+        if not branch.repeats:
+            branch.children = branches(inside(call), call)
+        return branch
+
+    def branches(calls: list[Call], caller: Call | None) -> list[Branch]:
         found: dict[Page, Branch] = {}
-        for call in calls:
-            page = outline.page_below(call)
-            if page is None:
-                continue
-            if page in found:
+        for call in map(study.tree.undecorated, calls) if caller else calls:
+            if (page := outline.page_below(call)) in found:
                 found[page].times += 1
-                continue
-            own = outline.own_page(call)
-            before, after = _shapes(study, call)
-            branch = Branch(
-                call.name,
-                call.path,
-                own and own.id,
-                own and own.layer,
-                1,
-                own is None,
-                own in seen,
-                call.raised,
-                before,
-                after,
-            )
-            found[page] = branch
-            if own not in seen:
-                seen.update([own] if own else [])
-                branch.children = branches(inside(call))
+            elif page:
+                found[page] = branch_of(call, caller)
         return list(found.values())
 
-    return branches(outline.roots)
+    return branches(outline.roots, None)
 
 
-def _same_function(page: Page) -> str:
-    return page.call.name
+def rows_of(
+    branches: list[Branch], depth: int, parent: Branch | None = None
+) -> Iterator[tuple[Branch, Branch | None]]:
+    """Each branch with its parent, in reading order, down to `depth`."""
+    for branch in branches:
+        yield branch, parent
+        if depth:
+            yield from rows_of(branch.children, depth - 1, branch)
 
 
-def index_diagram(study: Study) -> Diagram:
-    """One box per page. Where they are too many, one per function, and then only the upper layers."""
-    say, pages = study.say, study.outline.pages
-    sets = [[page] for page in pages]
-    if len(sets) > MAX_NODES:
-        sets = [list(same) for _, same in groupby(sorted(pages, key=_same_function), _same_function)]
-    sets = sorted(
-        sorted(sets, key=lambda same: (same[0].layer, same[0].number))[:MAX_NODES],
-        key=lambda same: same[0].number,
-    )
-    ids = {page: f"p{same[0].number}" for same in sets for page in same}
-    diagram = Diagram("overview.calls", f"{study.run.name}: {say('overview.calls')}")
-    for first, *others in sets:
-        before, after = _shapes(study, first.call)
-        lines = wrapped(
-            first.call.name.removesuffix(".forward") if first.layer else first.call.name, "main", 26, 3
-        )
-        if others:
-            lines.append(Line(say("diagram.variants", count=len(others) + 1), "note"))
-        elif after:
-            shapes = (
-                [after.numbers]
-                if before is None or before == after
-                else [before.numbers, f"→ {after.numbers}"]
+def deepest_within(tree: list[Branch], most: int) -> int:
+    """The greatest depth at which the tree has no more than `most` rows."""
+    depth, count, level = 0, len(tree), tree
+    while level := [child for branch in level for child in branch.children]:
+        count += len(level)
+        if count > most and depth:
+            break
+        depth += 1
+    return depth
+
+
+def index_diagram(study: Study, tree: list[Branch]) -> Diagram:
+    """The tree as deep as fits one diagram."""
+    say = study.say
+    diagram = Diagram("overview.calls", f"{study.run.name}: {say('overview.calls')}", is_outline=True)
+    rows = list(rows_of(tree, deepest_within(tree, MAX_NODES)))[:MAX_NODES]
+    ids = {branch: f"p{place}" for place, (branch, _) in enumerate(rows)}
+    for branch, parent in rows:
+        name = shortened(branch.short_name, 44) + (f" ×{branch.times}" if branch.times > 1 else "")
+        if branch.passes_on:
+            box = Box(
+                ids[branch], "stub", wrapped(name, "note", 60, 1), aside=[Line(say("ui.passes_on"), "note")]
             )
-            lines += [line for shape in shapes for line in wrapped(shape, "axes", 28, 1)]
-        kind = "failed" if first.call.raised else "call"
-        diagram.boxes.append(Box(ids[first], kind, lines, f"L{first.layer}", page=first.id))
-    arrows: dict[tuple[str, str], Arrow] = {}
-    for page in pages:
-        callees = [step for step in study.tree.steps[page.call.id] if isinstance(step, Call)]
-        below = [study.outline.page_below(call) for call in callees]
-        for call, child in [*zip(callees, below), *((c.call, c) for c in pages if c.parent is page)]:
-            if child in ids and page in ids and (ids[page], ids[child]) not in arrows:
-                notes = [f"×{below.count(child)}"] * (below.count(child) > 1)
-                if study.outline.own_page(call) is None:
-                    notes.append(say("diagram.by_way_of", name=call.name.rpartition(".")[2]))
-                lines = wrapped(" ".join(notes), "note", 24, 2) if notes else []
-                arrows[ids[page], ids[child]] = Arrow(ids[page], ids[child], lines)
-    diagram.arrows = list(arrows.values())
+        else:
+            kind = "failed" if branch.failed else "call"
+            box = Box(ids[branch], kind, wrapped(name, "main", 60, 1), f"L{branch.layer}", page=branch.page)
+            box.aside = wrapped(branch.shapes(64), "axes", 80, 1)
+        if branch.children and branch.children[0] not in ids:
+            box.lines = [Line(f"{box.lines[0].text} …", box.lines[0].style)]
+        diagram.boxes.append(box)
+        if parent:
+            diagram.arrows.append(Arrow(ids[parent], box.id))
     return diagram

@@ -36,6 +36,10 @@ KINDS = {
 }
 """Fill and outline of each kind of box."""
 
+MARKS = {"added": "#1a8a43", "removed": "#d23b3b", "changed": "#c76a00"}
+
+_WORDS = re.compile(r"(?:[^\s\u2e80-\uffef]+|.)[，。：、）]?\s*")
+
 
 class Line(NamedTuple):
     text: str
@@ -51,6 +55,7 @@ class Box:
     step: int | None = None  # the step of its page that it stands for
     group: int | None = None  # or the group
     page: str | None = None  # the page that it leads to
+    aside: list[Line] = field(default_factory=list)  # in an outline, to its right
     mark: str = ""  # for a comparison: "added", "removed" or "changed"
 
 
@@ -79,7 +84,12 @@ class Diagram:
     frames: list[Frame] = field(default_factory=list)
     legend: dict[str, str] = field(default_factory=dict)  # a kind of box or style of arrow → its meaning
     order: list[tuple[str, str]] = field(default_factory=list)  # pairs of boxes, the first above the second
-    horizontal: bool = False
+    narrower: list[list[tuple[str, str]]] = field(default_factory=list)  # orders to try if it is too wide
+    is_outline: bool = False  # a tree, with its boxes in reading order
+
+    @property
+    def horizontal(self) -> bool:
+        return self.is_outline
 
 
 def _columns(text: str) -> float:
@@ -112,14 +122,25 @@ def box_size(box: Box) -> tuple[int, int]:
     return width + badge_width(box) + 2 * PAD_X, height + 2 * PAD_Y
 
 
+def _pieces(word: str, columns: int) -> list[str]:
+    """A word that is too long for one line, split at its brackets, dots and underscores, or else anywhere."""
+    if _columns(word.rstrip()) <= columns:
+        return [word]
+    return re.findall(rf"[^(\[._]{{1,{columns // 2}}}[(\[._]*|.", word)
+
+
 def wrapped(text: str, style: LineStyle = "main", columns: int = 40, most: int = 3) -> list[Line]:
-    """Break after spaces, commas, brackets or Chinese characters, and cut what does not fit in `most` lines."""
-    text = "".join(character if character.isprintable() else " " for character in text[: columns * most * 2])
+    """Break after spaces or Chinese characters, and cut what does not fit in `most` lines."""
+    if not text.isprintable():
+        text = "".join(character if character.isprintable() else " " for character in text)
+    if _columns(text) <= columns:
+        return [Line(text, style)]
     lines = [""]
-    for word in re.findall(rf"[^\s,(\[\u2e80-\uffef]{{1,{columns - 1}}}[,(\[]?\s*|.[，。：、）]?\s*", text):
-        if lines[-1] and _columns((lines[-1] + word).rstrip()) > columns:
-            lines.append("")
-        lines[-1] += word
+    for word in _WORDS.findall(text[: 2 * columns * most]):
+        for piece in _pieces(word, columns):
+            if lines[-1] and _columns((lines[-1] + piece).rstrip()) > columns:
+                lines.append("")
+            lines[-1] += piece
     if len(lines) > most:
         lines[most - 1 :] = [lines[most - 1].rstrip() + " …"]
     return [Line(line.rstrip(), style) for line in lines]

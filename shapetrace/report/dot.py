@@ -11,7 +11,7 @@ _ARROWS = {
     "shape": "style=dotted arrowhead=onormal",
     "python": "style=dashed",
     "carried": "style=dashed constraint=false arrowhead=vee",
-    "stub": "style=dotted arrowhead=none",
+    "stub": "penwidth=0.5 arrowhead=none",
 }
 
 
@@ -44,11 +44,14 @@ class _Printer:
             return f"{box.id} [{size}]"
         fill, outline = d.KINDS[box.kind]
         style = ' style="rounded,filled,dashed"' if box.kind == "stub" else ""
-        return f'{box.id} [{size} fillcolor="{fill}" color="{outline}"{style} label={self.label(box.lines, box.badge, 0)}]'
+        return f'{box.id} [{size} fillcolor="{fill}" color="{outline}"{style} label={self.label(box.lines + box.aside, box.badge, 0)}]'
 
     def arrow(self, number: int, arrow: Arrow) -> str:
         label = f" label={self.label(arrow.lines, margin=12)}" if arrow.lines else ""
-        return f"{arrow.source} -> {arrow.target} [id=e{number} {_ARROWS[arrow.style]}{label}]"
+        style = _ARROWS[arrow.style]
+        if not self.diagram.narrower and (arrow.source, arrow.target) in self.diagram.order:
+            style += " weight=20"
+        return f"{arrow.source} -> {arrow.target} [id=e{number} {style}{label}]"
 
     def frame(self, frame: Frame, indent: str) -> Iterator[str]:
         yield f"{indent}subgraph cluster_{frame.id} {{"
@@ -71,9 +74,10 @@ class _Printer:
         for frame in diagram.frames:
             yield from self.frame(frame, "  ")
         yield from (f"  {self.arrow(number, arrow)}" for number, arrow in enumerate(diagram.arrows))
-        yield from (
-            f"  {upper} -> {lower} [id=order style=invis weight=20]" for upper, lower in diagram.order
-        )
+        pull = 0 if diagram.narrower else 20  # an order that only saves width leaves the paths straight
+        drawn = {(arrow.source, arrow.target) for arrow in diagram.arrows}
+        for upper, lower in (pair for pair in diagram.order if pair not in drawn):
+            yield f"  {upper} -> {lower} [id=order style=invis weight={pull}]"
         yield "}\n"
 
 

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 from shapetrace.analysis import findings
 from shapetrace.analysis.costs import cost_of, parameter_totals
+from shapetrace.analysis.journey import MAX_STOPS, journey
 from shapetrace.analysis.phrases import Code
 from shapetrace.analysis.places import place_of
 from shapetrace.analysis.steps import outputs_of
-from shapetrace.report.call_tree import index_diagram
+from shapetrace.report.call_tree import Branch, index_diagram
 from shapetrace.report.diagram import Diagram
 from shapetrace.report.failure_view import located, origin_of
 from shapetrace.report.labels import shape_of, shortened, value_text
@@ -72,30 +73,29 @@ def _where(study: Study, step: Op | Call) -> tuple[str, str]:
     return place, expression or step.name
 
 
+def _stop(study: Study, root: Call, step: Op | Call | None, tensor: int) -> Stop:
+    shape = str(shape_of(study.run, tensor))
+    if step is None or (shown := study.outline.shown_at(step)) is None:
+        page = study.outline.pages[0]
+        return Stop(root.name, page.id, study.of(page).wiring.steps.names.get(tensor, ""), shape)
+    page, call, item = shown
+    expression = shortened(_where(study, item)[1], 90)
+    # In `layer(x)` the variable does not say which module ran.
+    if isinstance(item, Call) and item.module and "." not in expression.partition("(")[0]:
+        expression = f"{expression}  # {item.path}"
+    return Stop(call.name, page.id, expression, shape)
+
+
 def _journey(study: Study) -> list[Stop]:
-    stops = []
-    for root in study.outline.roots[:1]:
-        for step, tensor in findings.journey(study.outline, root):
-            shape = str(shape_of(study.run, tensor))
-            if step is None:
-                page = study.outline.pages[0]
-                stops.append(
-                    Stop(root.name, page.id, study.of(page).wiring.steps.names.get(tensor, ""), shape)
-                )
-            elif shown := study.outline.shown_at(step):
-                page, call, item = shown
-                own = study.of(page).wiring
-                node = own.node_of[own.steps.all[study.tree.steps[call.id].index(item)]]
-                is_in_loop = (
-                    isinstance(item, Call)
-                    and item.path
-                    and own.steps.function
-                    and len(own.nodes) != len({n.step.node for n in own.nodes})
-                )
-                text = own.texts[node] if "#" not in own.texts[node] else _where(study, item)[1]
-                text = f"{text}  # {item.path}" if isinstance(item, Call) and is_in_loop else text
-                stops.append(Stop(call.name, page.id, shortened(text, 90), shape))
-    return stops
+    if not study.outline.roots:
+        return []
+    root = study.outline.roots[0]
+    stops = journey(study.outline, root)
+    rows = [_stop(study, root, *stop) for stop in stops[: 2 * MAX_STOPS]]
+    if len(stops) > len(rows):
+        skipped = study.say("diagram.more_steps", count=len(stops) - len(rows))
+        rows[-1:] = [Stop(root.name, rows[0].page, skipped, "…"), _stop(study, root, *stops[-1])]
+    return rows
 
 
 def _some(study: Study, names: list[str]) -> Text:
@@ -148,7 +148,7 @@ def findings_of(study: Study) -> list[Finding]:
     return found
 
 
-def overview_view(study: Study) -> OverviewView:
+def overview_view(study: Study, tree: list[Branch]) -> OverviewView:
     run, say, outline = study.run, study.say, study.outline
     ops = [op for root in outline.roots for op in study.tree.ops_of(root)]
     totals = parameter_totals(run)
@@ -166,7 +166,7 @@ def overview_view(study: Study) -> OverviewView:
         notices=notices_of(study),
         settings=[(name, shortened(value_text(run, value), 80)) for name, value in run.settings.items()],
         sizes=size_rows(study, list(run.sizes)[:64]),
-        index=index_diagram(study),
+        index=index_diagram(study, tree),
         journey=_journey(study),
         parameters=say.text(
             "overview.parameters", total=totals.total, weights=totals.weights, biases=totals.biases

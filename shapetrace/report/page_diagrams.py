@@ -1,6 +1,8 @@
 """A page's two diagrams: what ran, in order, and what it is for."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable
+from itertools import groupby, pairwise
 
 from shapetrace.analysis.groups import Group
 from shapetrace.analysis.loops import Block, Loop, Node
@@ -13,6 +15,7 @@ from shapetrace.report.study import PageStudy
 from shapetrace.schema import Call
 
 MAX_NODES = 30
+_PLACEMENT = re.compile(r"(?:, (?:dtype|device)=[\w.]+)+(?=\))")  # says nothing about shapes
 _MAX_STUBS = 4
 _MAX_INPUTS = 6
 _MAX_LISTED = 5
@@ -24,10 +27,24 @@ def _numbers(nodes: list[Node]) -> str:
     return str(first) if first == last else f"{first}–{last}"
 
 
+def _loose_ends(nodes: list[Node], neighbours: Callable[[Node], list[Node]]) -> list[Node]:
+    """A few of the nodes that have no such neighbour among the others."""
+    members = set(nodes)
+    return [node for node in nodes if members.isdisjoint(neighbours(node))][:3]
+
+
 class PageDiagrams:
     def __init__(self, page: PageStudy) -> None:
         self.page, self.wiring, self.run, self.say = page, page.wiring, page.run, page.say
         self.inputs = [given for given in self.wiring.steps.given.values() if self.wiring.out_of[given]]
+        # A tensor made from nothing is shown like an input, in its box, and its arrows stay bare.
+        self.origins = {
+            node
+            for node in self.wiring.nodes
+            if page.meanings[node].family == "factory"
+            and len(node.step.outputs) == 1
+            and self.wiring.out_of[node]
+        }
         self.folded = self._groups_to_fold()
 
     def _groups_to_fold(self) -> list[Group]:
@@ -43,14 +60,16 @@ class PageDiagrams:
         shape = shape_of(self.run, tensor, brief=True)
         name = shortened(self.wiring.steps.names.get(tensor, "") if name is None else name, 28)
         first = wrapped(f"{name} {shape.numbers}".strip(), "shape", 48, 1)
-        return first + (wrapped(shape.axes, "axes", 36, 2) if shape.axes else [])
+        return first + (wrapped(shape.axes, "axes", 30, 3) if shape.axes else [])
 
     def _subtitle(self, node: Node) -> str:
         item = node.step.item
         if not isinstance(item, Call):
             return self.say("diagram.opaque") if item.opaque else ""
         if below := self.page.page_below(node):
-            return self.say("diagram.leads_to", name=callee_name(item), layer=below.layer)
+            return self.say(
+                "diagram.leads_to", name=callee_name(self.wiring.tree.undecorated(item)), layer=below.layer
+            )
         op = main_op(self.wiring.tree, item)
         if op and op.opaque:
             return f"{callee_name(item)} · {self.say('diagram.opaque')}"
@@ -65,9 +84,11 @@ class PageDiagrams:
         return callee_name(item)
 
     def _step_box(self, node: Node) -> Box:
-        lines = wrapped(self.wiring.texts[node])
+        lines = wrapped(_PLACEMENT.sub(", …", self.wiring.texts[node]), columns=38)
         for note in (self._subtitle(node), self.say("diagram.varies") if node.varies else ""):
             lines += wrapped(note, "note", 44, 2) if note else []
+        if node in self.origins:
+            lines += self._tensor_lines(node.step.outputs[0])
         below = self.page.page_below(node)
         return Box(
             f"s{node.number}",
@@ -138,6 +159,11 @@ class PageDiagrams:
             ids[None] = "result"
             diagram.boxes.append(Box("result", "end", [Line("return")]))
 
+    def _is_idle(self, wire: Wire) -> bool:
+        """A tensor that is handed to a call which ignores it, and that the diagram shows in use elsewhere."""
+        to_call = wire.kind == "shape" and wire.target is not None and isinstance(wire.target.step.item, Call)
+        return to_call and any(other.kind == "values" for other in self.wiring.out_of[wire.source])
+
     def _connect(
         self,
         diagram: Diagram,
@@ -147,26 +173,27 @@ class PageDiagrams:
     ) -> None:
         arrows: dict[tuple[str, str, str], list[Wire]] = {}
         for wire in wires:
-            if wire.source in ids and wire.target in ids:
+            if wire.source in ids and wire.target in ids and not self._is_idle(wire):
                 source, target = ids[wire.source], ids[wire.target]
                 if source != target or (wire.is_carried and source[0] == "s"):
                     arrows.setdefault(
                         (source, target, "carried" if wire.is_carried else wire.kind), []
                     ).append(wire)
-        labelled: set[tuple[str, int | None]] = set()
+        labelled: set[tuple[str, int]] = set()
         for (source, target, style), bundle in arrows.items():
             if style != "values" and (source, target, "values") in arrows:
                 continue
             lines: list[Line] = []
             tensors = list(dict.fromkeys(wire.tensor for wire in bundle if wire.tensor is not None))
             names = [name for tensor in tensors if (name := self.wiring.steps.names.get(tensor))]
-            if style == "carried" or not source.startswith(("s", "g")):
-                pass
+            is_in_box = source.startswith("in") or (source[0] == "s" and bundle[0].source in self.origins)
+            if style == "carried" or is_in_box:
+                names = []
             elif shapes and style == "values" and any((source, tensor) not in labelled for tensor in tensors):
                 lines = [line for tensor in tensors[:2] for line in self._tensor_lines(tensor)]
                 lines += [Line("…", "shape")] * (len(tensors) > 2)
                 labelled.update((source, tensor) for tensor in tensors)
-            elif names:
+            if names and not lines:
                 lines = wrapped(", ".join(dict.fromkeys(names)), "shape", 32, 2)
             diagram.arrows.append(Arrow(source, target, lines, style))  # type: ignore[arg-type]
 
@@ -187,19 +214,23 @@ class PageDiagrams:
 
     def _stubs(self, diagram: Diagram, ids: dict[Node | Given | None, str]) -> None:
         """What did not happen: branches not taken, results and inputs not used."""
-        room = max(MAX_NODES + 2 - len(diagram.boxes), 0)
-        branches = sorted(
-            (b for b in self.page.branches if b.computes), key=lambda branch: -len(branch.lines)
-        )
-        for place, branch in enumerate(sorted(branches[: min(_MAX_STUBS, room)], key=lambda b: b.test_line)):
+        longest = sorted((b for b in self.page.branches if b.computes), key=lambda branch: -len(branch.lines))
+        after: dict[str | None, list[Line]] = {}
+        for branch in sorted(longest[:_MAX_STUBS], key=lambda branch: branch.test_line):
+            earlier = [node for node in self.wiring.nodes if node.step.item.visit < branch.visit]
+            anchor = ids[earlier[-1]] if earlier else ids[self.inputs[0]] if self.inputs else None
             condition = self.say(
                 "diagram.else_of" if branch.is_else else "diagram.if", condition=branch.condition
             )
-            lines = [*wrapped(condition, "note", 30, 3), Line(self.say("diagram.not_taken"), "note")]
-            diagram.boxes.append(Box(f"branch{place}", "stub", lines))
-            earlier = [node for node in self.wiring.nodes if node.step.item.visit < branch.visit]
-            if anchors := earlier[-1:] or self.inputs[:1]:
-                diagram.arrows.append(Arrow(ids[anchors[0]], f"branch{place}", style="stub"))
+            after.setdefault(anchor, []).extend(wrapped(condition, "note", 32, 2))
+        for place, (anchor, lines) in enumerate(
+            list(after.items())[: max(MAX_NODES + 2 - len(diagram.boxes), 0)]
+        ):
+            diagram.boxes.append(
+                Box(f"branch{place}", "stub", [*lines, Line(self.say("diagram.not_taken"), "shape")])
+            )
+            if anchor:
+                diagram.arrows.append(Arrow(anchor, f"branch{place}", style="stub"))
         for node in self.wiring.nodes:
             dropped = self.wiring.dropped(node) if ids[node][0] == "s" else []
             if dropped and len(diagram.boxes) < MAX_NODES + 2:
@@ -208,6 +239,22 @@ class PageDiagrams:
                     Box(f"drop{node.number}", "stub", [*lines, Line(self.say("diagram.not_used"), "note")])
                 )
                 diagram.arrows.append(Arrow(ids[node], f"drop{node.number}", style="stub"))
+
+    def _narrower(self, diagram: Diagram, ids: dict[Node, str]) -> list[list[tuple[str, str]]]:
+        """Two ways to trade width for height: one group below the other, and then one step below the other."""
+        group_of = {node: group for group in self.page.groups for node in group.nodes}
+        stages = [list(stage) for _, stage in groupby(ids, lambda node: (group_of[node], len(node.steps)))]
+        staged = [
+            (ids[last], ids[first])
+            for upper, lower in pairwise(stages)
+            for last in _loose_ends(upper, self.wiring.consumers)
+            for first in _loose_ends(lower, self.wiring.producers)
+            if ids[last] != ids[first]
+        ]
+        inputs = [box.id for box in diagram.boxes if box.id.startswith("in")]
+        steps = list(dict.fromkeys(ids.values()))
+        on_top = [(box, steps[0]) for box in inputs if steps] + list(zip(inputs, inputs[3:]))
+        return [staged + on_top, list(pairwise(steps)) + on_top]
 
     def _finished(self, diagram: Diagram) -> Diagram:
         used = {box.kind for box in diagram.boxes} | {arrow.style for arrow in diagram.arrows}
@@ -232,6 +279,7 @@ class PageDiagrams:
         self._connect(diagram, ids, self.wiring.wires)
         diagram.frames = self._frames(self.wiring.block, ids)
         self._stubs(diagram, ids)
+        diagram.narrower = self._narrower(diagram, {node: ids[node] for node in self.wiring.nodes})
         if not diagram.boxes:
             diagram.boxes.append(Box("none", "stub", [Line(self.say("diagram.no_steps"), "note")]))
         return self._finished(diagram)
@@ -263,6 +311,7 @@ class PageDiagrams:
                 diagram.boxes.append(Box("onward", "end", [Line(self.say("diagram.onward"), "note")]))
             self._connect(diagram, ids, wires + leaving)
             diagram.frames = self._frames(self.wiring.block, ids)
+            diagram.narrower = self._narrower(diagram, {node: ids[node] for node in nodes})
             diagrams.append(self._finished(diagram))
         return diagrams
 
@@ -281,7 +330,7 @@ class PageDiagrams:
         )
         # An index reads from top to bottom, and wide boxes side by side would not fit a page.
         boxes = [box.id for box in diagram.boxes if box.group]
-        diagram.order = list(zip(boxes, boxes[1:]))
+        diagram.order = list(pairwise(boxes))
         linked = {end for arrow in diagram.arrows for end in (arrow.source, arrow.target)}
         diagram.boxes = [box for box in diagram.boxes if box.group or box.id in linked]
         if not diagram.boxes:

@@ -373,7 +373,7 @@ class _Builder:
                     )
                     expression = shortened(self.wiring.texts[node], 80)
                     children[node, below] = Child(
-                        callee_name(item),
+                        callee_name(self.study.tree.undecorated(item)),
                         expression,
                         does,
                         inputs,

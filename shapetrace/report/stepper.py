@@ -68,9 +68,7 @@ class Stepper:
         if op and after and after[0][1] not in op.outputs:
             op = None
         moment: dict[str, Any] = {}
-        if (
-            panel := self.book.panel(before, after, op if op and len(tree.ops_of(item)) == 1 else None)
-        ) is not None:
+        if (panel := self.book.panel(before, after, op)) is not None:
             moment["panel"] = panel
             if after and (worked := worked_lines(self.book, op, after[0][0])):
                 moment["worked"] = worked

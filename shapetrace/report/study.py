@@ -6,10 +6,11 @@ from shapetrace.analysis import annotations
 from shapetrace.analysis.annotations import PageNotes, Words
 from shapetrace.analysis.branches import Untaken, untaken_branches
 from shapetrace.analysis.graph import Dataflow
-from shapetrace.analysis.groups import Group, Grouper
+from shapetrace.analysis.groups import Group, find_groups
 from shapetrace.analysis.loops import Node
-from shapetrace.analysis.meanings import MOVES, Meaning
+from shapetrace.analysis.meanings import MOVES
 from shapetrace.analysis.outline import Outline, Page
+from shapetrace.analysis.titles import Titler
 from shapetrace.analysis.wiring import Wiring
 from shapetrace.report.wording import Text, Wording, from_author
 from shapetrace.schema import Call, Run
@@ -77,12 +78,12 @@ class PageStudy:
         self.wiring = Wiring(study.flow, study.outline, page.call)
         self.function = self.wiring.steps.function
         self.notes = study.annotations.pages.get(page.call.name) or PageNotes()
-        self._grouper = Grouper(self.wiring)
-        self.meanings: dict[Node, Meaning] = self._grouper.meanings
+        self._titler = Titler(self.wiring)
+        self.meanings = self._titler.meanings
 
     @cached_property
     def groups(self) -> list[Group]:
-        return self._grouper.groups()
+        return find_groups(self.wiring, self._titler)
 
     @cached_property
     def branches(self) -> list[Untaken]:

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from shapetrace.report.call_tree import Branch
+from shapetrace.report.call_tree import Branch, deepest_within, rows_of
 from shapetrace.report.view import Report
 
-_MAX_LINES = 24
+_MAX_LINES = 30
+_MAX_SHAPES = 72
 _MAX_NAME_COLUMN = 56
 
 
@@ -15,15 +16,9 @@ def _rows(
     for branch in branches:
         is_last = branch is branches[-1]
         name = branch.name + (f" ×{branch.times}" if branch.times > 1 else "")
-        before, after = branch.before, branch.after
-        if branch.passes_on:
-            shapes = report.say("ui.passes_on")
-        elif branch.failed:
-            shapes = f"{before or ''} → {report.say('failure.raised')}".strip()
-        elif before and after and before != after:
-            shapes = f"{before if indent is None else before.numbers} → {after}"
-        else:
-            shapes = str(after or before or "")
+        shapes = report.say("ui.passes_on") if branch.passes_on else branch.shapes(_MAX_SHAPES)
+        if branch.failed and not branch.passes_on:
+            shapes = f"{shapes} → {report.say('failure.raised')}".strip()
         yield ("" if indent is None else indent + ("└─ " if is_last else "├─ ")) + name, shapes
         if depth:
             deeper = "" if indent is None else indent + ("   " if is_last else "│  ")
@@ -31,15 +26,11 @@ def _rows(
 
 
 def _tree(report: Report) -> list[str]:
-    rows = everything = list(_rows(report, report.tree, 64))
-    for depth in range(8, 0, -1):
-        if len(rows) > _MAX_LINES:
-            rows = list(_rows(report, report.tree, depth))
-    rows = rows[:_MAX_LINES]
+    rows = list(_rows(report, report.tree, deepest_within(report.tree, _MAX_LINES)))[:_MAX_LINES]
     width = min(max((len(name) for name, _ in rows), default=0), _MAX_NAME_COLUMN)
     lines = [f"{name:{width}}  {shapes}".rstrip() for name, shapes in rows]
-    if len(rows) < len(everything):
-        lines.append(report.say("terminal.more_calls", count=len(everything) - len(rows)))
+    if left_out := sum(1 for _ in rows_of(report.tree, -1)) - len(rows):
+        lines.append(report.say("terminal.more_calls", count=left_out))
     return lines or [report.say("overview.nothing_ran")]
 
 

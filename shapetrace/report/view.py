@@ -21,7 +21,7 @@ class Report:
 
     @cached_property
     def overview(self) -> OverviewView:
-        return overview_view(self.study)
+        return overview_view(self.study, self.tree)
 
     @cached_property
     def tree(self) -> list[Branch]:
