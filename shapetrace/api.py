@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 if TYPE_CHECKING:
     from os import PathLike
 
-    from shapetrace.result import Changes, Trace
+    from shapetrace.changes import Changes
+    from shapetrace.result import Trace
 
 Model = TypeVar("Model")
 
@@ -81,8 +82,8 @@ def load(path: str | PathLike[str]) -> Trace:
     return Trace.load(path)
 
 
-def diff(before: Trace, after: Trace) -> Changes:
-    """Align two traces and list what differs."""
-    from shapetrace.result import Changes
+def diff(before: Trace, after: Trace, *, focus: str | None = None) -> Changes:
+    """Align two traces and list what differs, in the whole model or inside the module at `focus`."""
+    from shapetrace.changes import Changes
 
-    return Changes(before, after)
+    return Changes(before, after, focus=focus)

@@ -32,7 +32,7 @@ class Role(enum.Enum):
     EINOPS = enum.auto()  # recorded as one op
     LAZY_INIT = enum.auto()  # not recorded, and not undone
     IMPORT = enum.auto()  # not recorded, since it happens only in a process's first run
-    AUTOGRAD_FUNCTION = enum.auto()  # Function.apply, which counts a write to a dirty tensor once more
+    MARK_DIRTY = enum.auto()  # in a custom autograd function; torch then counts its write once more
 
 
 def _folder(file: str) -> str:
@@ -67,8 +67,8 @@ def _role(code: CodeType, module: str) -> Role:
             return Role.MODULE_CALL
         if name == "LazyModuleMixin._infer_parameters":
             return Role.LAZY_INIT
-        if name == "Function.apply":
-            return Role.AUTOGRAD_FUNCTION
+        if name == "FunctionCtx.mark_dirty":
+            return Role.MARK_DIRTY
         if name.startswith(_CONTAINERS) and module.startswith("torch.nn.") and "<" not in name:
             return Role.STOCK
         return (

@@ -13,10 +13,15 @@ class EagerStance(contextlib.ExitStack):
 
     def hold(self) -> None:
         # Importing the compiler doubles start-up, and where it is not loaded nothing is compiled.
-        if self._is_held or "torch._dynamo" not in sys.modules:
+        if self._is_held or "torch._dynamo.eval_frame" not in sys.modules:
             return
         self._is_held = True
         if hasattr(torch.compiler, "set_stance"):
             self.enter_context(torch.compiler.set_stance("force_eager"))
-        else:
-            self.enter_context(torch._dynamo.config.patch(disable=True))
+            return
+        # Before torch 2.6 the only switch, config.disable, also stops the same code from compiling later.
+        frames = sys.modules["torch._dynamo.eval_frame"]
+        for name in ("set_eval_frame", "_maybe_set_eval_frame"):
+            if hasattr(frames, name):
+                self.callback(setattr, frames, name, getattr(frames, name))
+                setattr(frames, name, lambda callback: None)

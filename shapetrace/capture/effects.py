@@ -19,7 +19,6 @@ from shapetrace.capture.undo import Undo
 from shapetrace.files import without_paths
 from shapetrace.schema import Op, Run, Tensor
 
-_FUNCTION_APPLY = torch.autograd.Function.apply.__code__
 _PLAIN_TENSORS = frozenset((torch.Tensor, torch.nn.Parameter))
 
 
@@ -71,8 +70,6 @@ class OpWriter:
     ) -> Pending:
         if len(self._run.ops) >= self._max_ops:
             raise Runaway(self._max_ops, "ops")
-        if frame.f_code is _FUNCTION_APPLY:
-            self._table.accept_versions(args)
         pending = Pending()
         pending.behaviour, pending.args, pending.kwargs, pending.frame = behaviour, args, kwargs, frame
         pending.write = pending.targets = None

@@ -88,14 +88,14 @@ class FrameTracer:
             case Role.OWN | Role.INLINE | Role.STOCK | Role.LAYER:
                 return self._enter_function(frame, info, scope)
             case Role.EINOPS if scope:
-                return self._until_return(frame, self._sealed.einops_begins(frame, info), pause=True)
+                return self._pause_until_return(frame, self._sealed.einops_begins(frame, info))
             case Role.LAZY_INIT:
                 module = frame.f_locals["self"]
-                return self._until_return(frame, lambda *_: self._sealed.initialised(module), pause=True)
+                return self._pause_until_return(frame, lambda *_: self._sealed.initialised(module))
             case Role.IMPORT:
-                return self._until_return(frame, lambda *_: self._stance.hold(), pause=True)
-            case Role.AUTOGRAD_FUNCTION if scope:
-                return self._until_return(frame, lambda result, _: self._table.accept_versions(result))
+                return self._pause_until_return(frame, lambda *_: self._stance.hold())
+            case Role.MARK_DIRTY if scope:
+                self._table.mark_dirty(frame.f_locals["args"], since=scope.call.first_op)
         return None
 
     def _path_of(self, module: nn.Module) -> str:
@@ -221,7 +221,7 @@ class FrameTracer:
         frame.f_trace_lines = False
         return leave
 
-    def _until_return(self, frame: FrameType, finish: Finish, pause: bool = False) -> Tracer:
+    def _pause_until_return(self, frame: FrameType, finish: Finish) -> Tracer:
         error: BaseException | None = None
 
         def leave(frame: FrameType, event: str, argument: Any) -> None:
@@ -236,7 +236,7 @@ class FrameTracer:
                 except Exception as fault:
                     self._stack.abandon(fault)
 
-        self._stack.paused = pause
+        self._stack.paused = True
         frame.f_trace_lines = False
         return leave
 

@@ -123,6 +123,9 @@ class Memory:
         self.writers.append(op)
         self.epoch += 1
 
+    def is_written_since(self, op: int) -> bool:
+        return self.epoch > 0 and (last := self.writers[-1]) is not None and last >= op
+
     def touch(self) -> None:
         """A change of layout, which moves torch's version counter and no element."""
         self._next_epoch(None)

@@ -110,7 +110,7 @@ class Origins:
         return found
 
     def _sharing_memory_with(self, tensor: torch.Tensor) -> list[int]:
-        """Written tensors that reach the same addresses through NumPy, under a storage object of their own."""
+        """Written tensors that reach the same addresses through NumPy, under another storage object."""
         extent, own = addresses_of(tensor), self._table.known(tensor)
         return [
             self._table.caught_up(other, entry).record.id

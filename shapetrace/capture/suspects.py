@@ -189,7 +189,7 @@ class History:
         return Makers(calls, tensors, syntax.span_of(whole) if isinstance(whole, ast.expr) else None)
 
     def writers(self, is_over_it: Callable[[str], bool], is_certain: bool) -> list[int] | None:
-        """What was given to the unseen code that was also given the tensor. None if there was no such code."""
+        """What was given to the unseen code that was also given the tensor. None if there was none."""
         statements = list(islice(self._statements(), _MAX_STATEMENTS))
         found: list[int] | None = None
         for place, statement in enumerate(statements):

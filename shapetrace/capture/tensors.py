@@ -8,7 +8,6 @@ from typing import Any, Protocol
 import torch
 
 from shapetrace.capture.axes.tracker import AxisTracker
-from shapetrace.capture.encoding import tensors_among
 from shapetrace.capture.memory import Memory, bytes_of, is_dense, share_cells, storage_of, unwrapped
 from shapetrace.capture.modules import Holder, ModuleIndex
 from shapetrace.capture.samples import Sampler
@@ -80,6 +79,7 @@ class TensorTable:
         self._entries: dict[int, Entry] = {}
         self._memories: dict[int, Memory] = {}
         self._shared: dict[int, weakref.ref[torch.Tensor]] = {}
+        self._dirty: dict[Memory, int] = {}
         self._index, self._axes, self._undo = index, axes, undo
 
     def forget(self) -> None:
@@ -110,7 +110,10 @@ class TensorTable:
         if entry.epoch == memory.epoch and entry.version is not None and entry.version != tensor._version:
             if self._known_memory(storage_of(tensor)) is not memory and memory.storage is not None:
                 return self._meet(tensor, has_moved=True)  # by set_
-            self._note_unseen_write(tensor, entry)
+            if memory in self._dirty and memory.is_written_since(self._dirty.pop(memory)):
+                memory.touch()
+            else:
+                self._note_unseen_write(tensor, entry)
         elif memory.shared_copy is not None:
             if self._has_changed_unseen(tensor, memory):
                 self._note_unseen_write(tensor, entry)
@@ -307,12 +310,9 @@ class TensorTable:
         entry = self._entries[id(tensor)] = Entry(tensor, record, memory, old.first, old.is_movable)
         return entry
 
-    def accept_versions(self, result: Any) -> None:
-        """Torch has counted a write to these tensors that is already on record."""
-        for tensor in tensors_among(result):
-            entry = self.known(tensor)
-            if entry and entry.version is not None and entry.version + 1 == tensor._version and entry.epoch:
-                entry.memory.touch()
+    def mark_dirty(self, tensors: tuple[Any, ...], since: int) -> None:
+        """Torch will count one more write to each, which is on record if an op from `since` on makes it."""
+        self._dirty.update((entry.memory, since) for tensor in tensors if (entry := self.known(tensor)))
 
     def _note_unseen_write(self, tensor: torch.Tensor, entry: Entry, is_certain: bool = True) -> None:
         if op := self.origins.writer_of(tensor, entry, is_certain):
