@@ -36,13 +36,7 @@ class Headings:
                 elif _is_prose(text):
                     self._mark(number, text)
                     indent = depth
-            elif (
-                text
-                and depth < indent
-                and number in function.statements
-                or text == "else:"
-                and depth < indent
-            ):
+            elif depth < indent and (text == "else:" or (text and number in function.statements)):
                 self._mark(number, None)
                 indent = 0
             previous = line.strip()

@@ -24,7 +24,7 @@ class _Way(NamedTuple):
 
 
 def _main_path(run: Run, root: Call) -> list[int]:
-    """From the first input that reaches the first output, along the most matrix products, by the fewest ops."""
+    """From the first input that reaches the first output, by the most matrix products and fewest ops."""
     inputs = dict.fromkeys(tensors_in(list(root.arguments.values())))
     ways = {tensor: _Way(-place, 0, 0, 0, tensor) for place, tensor in enumerate(inputs)}
     previous: dict[int, int] = {}
@@ -67,7 +67,7 @@ def journey(outline: Outline, root: Call) -> list[Stop]:
     """Each change of shape on the main path, as deep into the calls as fits one table."""
     run, tree = outline.run, outline.tree
     path = _main_path(run, root)
-    made = [(run.ops[op], tensor) for tensor in path[1:] if (op := run.tensors[tensor].op) is not None]
+    made = [(run.ops[maker], tensor) for tensor in path[1:] if (maker := run.tensors[tensor].op) is not None]
     above = len(tree.ancestry(root))
     chains = {call: tree.ancestry(run.calls[call])[above:] for call in {op.call for op, _ in made}}
     changes: list[Stop] = []

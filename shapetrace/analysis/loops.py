@@ -54,11 +54,12 @@ def _loose_key(item: Op | Call) -> object:
 
 
 def _signature(block: Block, key: Key) -> tuple:
-    exact = key is not _loose_key
-    return tuple([
-        key(part.step.item) if isinstance(part, Node) else (part.header, exact and part.count, _signature(part.body, key))
-        for part in block
-    ])  # fmt: skip
+    def of(part: Node | Loop) -> object:
+        if isinstance(part, Node):
+            return key(part.step.item)
+        return part.header, None if key is _loose_key else part.count, _signature(part.body, key)
+
+    return tuple(map(of, block))
 
 
 def _absorb(first: Block, later: Block) -> None:
@@ -136,12 +137,11 @@ class _Folder:
             return [
                 list(group) for _, group in groupby(steps, lambda step: bisect_right(starts, step.item.visit))
             ]
-        opening = _loose_key(steps[0].item)[0]  # type: ignore[index]
+        # A comprehension comes round when its first step does.
+        first = steps[0].item
         iterations: list[list[Step]] = []
         for step in steps:
-            if step.item.span == opening and (
-                not iterations or step.item.name == iterations[-1][0].item.name or isinstance(step.item, Call)
-            ):
+            if step.item.span == first.span and (step.item.name == first.name or isinstance(step.item, Call)):
                 iterations.append([])
             iterations[-1].append(step)
         return iterations

@@ -4,26 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from math import prod
 
-from shapetrace.analysis.phrases import Code, Phrase, axis_name, axis_of, phrase, size_of, sizes_of
-from shapetrace.schema import Action, Op, Run
+from shapetrace.analysis.phrases import Code, Phrase, axis_name, axis_of, phrase, size_of
+from shapetrace.analysis.reading import Reading
+from shapetrace.schema import Op, Run
 
-MOVES = frozenset(
-    {
-        "permute",
-        "reshape",
-        "unfold",
-        "index",
-        "assign",
-        "split",
-        "cat",
-        "stack",
-        "repeat",
-        "pad",
-        "roll",
-        "flip",
-        "copy",
-    }
-)
+MOVES = frozenset({
+    "permute", "reshape", "unfold", "index", "assign", "split", "cat", "stack", "repeat", "pad", "roll",
+    "flip", "copy",
+})  # fmt: skip
 _ARITHMETIC = {"add": "add", "radd": "add", "sub": "subtract", "rsub": "subtract", "subtract": "subtract"}
 _ARITHMETIC |= {
     "mul": "multiply",
@@ -58,67 +46,6 @@ def arithmetic_of(op: Op) -> str | None:
 
 def statistic_of(op: Op) -> Phrase | Code:
     return phrase(f"statistic.{_STATISTICS[op.name]}") if op.name in _STATISTICS else Code(op.name)
-
-
-class Reading:
-    """An op's first operand and first result, with the axes that its rule links between them."""
-
-    def __init__(self, run: Run, op: Op, action: Action) -> None:
-        self.run, self.op, self.action = run, op, action
-        self.output = op.outputs[0]
-        self.input = op.inputs[0] if op.inputs else self.output
-        self.before, self.after = run.tensors[self.input].shape, run.tensors[self.output].shape
-        self.links = action.links[0] if action.links else ()
-        self.along = list(action.along[0]) if action.along else []
-        linked = {axis for links in action.links for axis in links}
-        self.created = [axis for axis in range(len(self.after)) if axis not in linked]
-        self.removed = [axis for axis, link in enumerate(self.links) if link is None]
-        self.kept = [
-            axis for axis, link in enumerate(self.links) if link is not None and axis not in self.along
-        ]
-
-    def axis(self, axis: int) -> Code | Phrase:
-        """An input axis, under the plainer of its names before and after."""
-        link = self.links[axis]
-        before = axis_name(self.run, self._unpadded(), axis)
-        after = None if link is None else axis_name(self.run, self.output, link)
-        if after and (not before or (after in before and self.action.family != "index")):
-            return Code(after)
-        return axis_of(self.run, self._unpadded(), axis)
-
-    def _unpadded(self) -> int:
-        """The input as its layer got it: a convolution with circular padding pads in an op of its own."""
-        maker = self.run.tensors[self.input].op
-        padding = None if maker is None else self.run.ops[maker]
-        is_own = padding and padding.call == self.op.call and self.run.calls[padding.call].kind == "layer"
-        return padding.inputs[0] if padding and is_own and padding.name == "pad" else self.input
-
-    def axes(self, axes: list[int]) -> tuple[Code | Phrase, ...]:
-        return tuple(map(self.axis, axes))
-
-    def old(self, axes: list[int] | range) -> Code:
-        return Code(sizes_of(self.run, self.input, axes, " × "))
-
-    def new(self, axes: list[int] | range) -> Code:
-        return Code(sizes_of(self.run, self.output, axes, " × "))
-
-    def shape(self, tensor: int) -> Code:
-        return Code(f"({sizes_of(self.run, tensor)})")
-
-    def resized(self) -> list[int]:
-        return [
-            a for a, link in enumerate(self.links) if link is not None and self.after[link] != self.before[a]
-        ]
-
-    def linked(self, axes: list[int]) -> list[int]:
-        return [link for axis in axes if (link := self.links[axis]) is not None]
-
-    def say(self, key: str, apart: bool = False, **fields: object) -> tuple[Phrase, Phrase]:
-        """The title and sentence under one key. With `apart`, the sentence adds which axes stay separate."""
-        sentence = phrase(f"sentence.{key}", **fields)
-        if apart and (kept := [axis for axis in self.kept if self.before[axis] > 1]):
-            sentence = phrase("sentence.apart", sentence=sentence, axes=self.axes(kept))
-        return phrase(f"title.{key}", **fields), sentence
 
 
 Said = tuple[Phrase, Phrase] | None
@@ -177,7 +104,9 @@ def _resizing(key: str) -> Callable[[Reading], Said]:
         axes = [axis for axis in r.along or r.resized() if r.links[axis] is not None]
         name = key if key != "pool" else "max_pool" if "max" in r.op.name else "average"
         return (
-            r.say(name, True, axes=r.axes(axes), old=r.old(axes), new=r.new(r.linked(axes))) if axes else None
+            r.say_with_kept(name, axes=r.axes(axes), old=r.old(axes), new=r.new(r.linked(axes)))
+            if axes
+            else None
         )
 
     return describe
@@ -187,7 +116,7 @@ def _along(key: str) -> Callable[[Reading], Said]:
     def describe(r: Reading) -> Said:
         axes = r.along or r.removed
         return (
-            r.say(key, True, axes=r.axes(axes), name=Code(r.op.name), statistic=statistic_of(r.op))
+            r.say_with_kept(key, axes=r.axes(axes), name=Code(r.op.name), statistic=statistic_of(r.op))
             if axes
             else None
         )
@@ -197,7 +126,7 @@ def _along(key: str) -> Callable[[Reading], Said]:
 
 def _norm(r: Reading) -> Said:
     if r.along:
-        return r.say("norm", True, axes=r.axes(r.along))
+        return r.say_with_kept("norm", axes=r.axes(r.along))
     return r.say("stored_norm", axes=r.axes([1])) if len(r.before) > 1 else None
 
 
@@ -359,16 +288,19 @@ def _untouched(r: Reading) -> Said:
     return r.say("unchanged", new=r.shape(r.output))
 
 
+_RESIZING = ("pool", "pad", "interpolate", "topk", "unfold")
+_ALONG = ("reduce", "softmax", "cumulative", "sort", "roll", "flip", "gather", "scatter", "recurrent")
 _DESCRIBERS: dict[str, Callable[[Reading], Said]] = {
-    "linear": _linear, "matmul": _product, "conv": _conv, "attention": _attention, "norm": _norm, "fft": _fft,
-    "permute": _permute, "reshape": _reshape, "index": _index, "cat": _cat, "repeat": _repeat, "split": _split,
-    "elementwise": _elementwise, "activation": _elementwise, "copy": _untouched, "dropout": _untouched,
+    "linear": _linear, "matmul": _product, "conv": _conv, "attention": _attention, "norm": _norm,
+    "fft": _fft, "permute": _permute, "reshape": _reshape, "index": _index, "cat": _cat, "repeat": _repeat,
+    "split": _split, "elementwise": _elementwise, "activation": _elementwise, "copy": _untouched,
+    "dropout": _untouched,
     "stack": lambda r: r.say("stack", count=len(r.op.inputs), new=r.shape(r.output)),
     "factory": lambda r: r.say("factory", new=r.shape(r.output), name=Code(r.op.name)),
     "assign": lambda r: r.say("assign", new=r.shape(r.output)),
     "embedding": lambda r: r.say("embedding", new=r.new([len(r.after) - 1])),
-    **{family: _resizing(family) for family in ("pool", "pad", "interpolate", "topk", "unfold")},
-    **{family: _along(family) for family in ("reduce", "softmax", "cumulative", "sort", "roll", "flip", "gather", "scatter", "recurrent")},
+    **{family: _resizing(family) for family in _RESIZING},
+    **{family: _along(family) for family in _ALONG},
 }  # fmt: skip
 
 
@@ -392,7 +324,7 @@ def meaning_of(run: Run, op: Op) -> Meaning:
     )
     said = describe(reading) if describe else None
     if said is None and reading.along:
-        said = reading.say("mixes", True, name=name, axes=reading.axes(reading.along))
+        said = reading.say_with_kept("mixes", name=name, axes=reading.axes(reading.along))
     return Meaning(
         family,
         *(

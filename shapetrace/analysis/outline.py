@@ -28,6 +28,10 @@ class Page:
         return self.calls[0]
 
 
+def id_of(page: Page | None) -> str | None:
+    return page.id if page else None
+
+
 def slug(name: str) -> str:
     return re.sub(r"[^\w.-]+", "_", name).strip("._-")[:80] or "page"
 

@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterator
 
 from shapetrace.analysis.loops import Node
-from shapetrace.analysis.meanings import MOVES, Meaning, Reading, arithmetic_of, statistic_of
+from shapetrace.analysis.meanings import MOVES, Meaning, arithmetic_of, statistic_of
 from shapetrace.analysis.phrases import Phrase, axis_of, phrase
 from shapetrace.analysis.purposes import attribute_of, block_purpose, main_op
+from shapetrace.analysis.reading import Reading
 from shapetrace.analysis.wiring import Wire, Wiring
 from shapetrace.schema import Call, Op
 

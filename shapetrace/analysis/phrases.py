@@ -15,7 +15,7 @@ class Code:
 
 @dataclass(frozen=True)
 class Phrase:
-    """A catalogue key with its fields: text, code, numbers, other phrases, or tuples of those to be listed."""
+    """A catalogue key with its fields: text, code, numbers, phrases, or tuples of those to be listed."""
 
     key: str
     fields: tuple[tuple[str, Any], ...] = ()

@@ -46,7 +46,7 @@ def decomposes(run: Run, call: Call) -> bool:
 
 
 def _shape_change(run: Run, before: int, after: int) -> tuple[Phrase | None, bool]:
-    """`seq_len → pred_len` where one axis differs, and else both shapes; with whether it is the brief form."""
+    """`seq_len → pred_len` where one axis differs, else both shapes; and whether it is the brief form."""
     old, new = run.tensors[before].shape, run.tensors[after].shape
     changed = [axis for axis in range(len(old)) if len(old) == len(new) and old[axis] != new[axis]]
     if len(changed) == 1:

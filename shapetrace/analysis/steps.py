@@ -159,7 +159,7 @@ class Steps:
         return [self.given.setdefault(tensor, Given(name, tensor))]
 
     def _before_no_op(self, maker: Step, tensor: int, user: ast.AST | None) -> list[Step | Given]:
-        """After `y = dropout(x)` in eval mode x and y are one object, and only the source tells which is meant."""
+        """After `y = dropout(x)` in eval mode x and y are one object; the source tells which is meant."""
         original = self.run.tensors[tensor].same_as
         handed_back = [
             link for link in maker.links if link.tensor in (tensor, original) and link.tensor is not None
@@ -179,7 +179,7 @@ class Steps:
         return {step.node for step in self.all if step.node}
 
     def text(self, step: Step, numbers: dict[ast.AST, int]) -> str:
-        """The step's expression, in which each inner step stands as its number, and a chain as its last link."""
+        """The step's expression, with each inner step as its number, and a chain as its last link."""
         item, node, function = step.item, step.node, self.function
         if function is None or node is None:
             return item.name if isinstance(item, Op) else (item.path or item.name)

@@ -93,7 +93,7 @@ class Titler:
         return phrase("title.factory" if self.family(nodes[0]) == "factory" else "title.arrange", new=shape)
 
     def _with_operands(self, node: Node) -> Phrase | None:
-        """Arithmetic touches no axis, so its title names its operands, if the source has short names for them."""
+        """Arithmetic touches no axis, so its title names its operands if they have short names."""
         op, expression = node.step.item, node.step.node
         kind = arithmetic_of(op) if isinstance(op, Op) else None
         if kind not in ("add", "subtract", "multiply", "divide"):

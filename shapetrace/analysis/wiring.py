@@ -38,9 +38,8 @@ class Wiring:
         self.node_of: dict[Step, Node] = {step: node for node in self.nodes for step in node.steps}
         self._wires: dict[tuple, Wire] = {}
         self.into: dict[Node | None, list[Wire]] = {node: [] for node in [*self.nodes, None]}
-        self.out_of: dict[Node | Given, list[Wire]] = {
-            node: [] for node in [*self.nodes, *steps.given.values()]
-        }
+        sources: list[Node | Given] = [*self.nodes, *steps.given.values()]
+        self.out_of: dict[Node | Given, list[Wire]] = {source: [] for source in sources}
         for step in steps.all:
             for link in step.links:
                 self._connect(link, self.node_of[step])

@@ -44,7 +44,8 @@ class _Printer:
             return f"{box.id} [{size}]"
         fill, outline = d.KINDS[box.kind]
         style = ' style="rounded,filled,dashed"' if box.kind == "stub" else ""
-        return f'{box.id} [{size} fillcolor="{fill}" color="{outline}"{style} label={self.label(box.lines + box.aside, box.badge, 0)}]'
+        label = self.label(box.lines + box.aside, box.badge, 0)
+        return f'{box.id} [{size} fillcolor="{fill}" color="{outline}"{style} label={label}]'
 
     def arrow(self, number: int, arrow: Arrow) -> str:
         label = f" label={self.label(arrow.lines, margin=12)}" if arrow.lines else ""
@@ -56,7 +57,8 @@ class _Printer:
     def frame(self, frame: Frame, indent: str) -> Iterator[str]:
         yield f"{indent}subgraph cluster_{frame.id} {{"
         label = self.label([Line(frame.label, "note")])
-        yield f'{indent}  graph [style="rounded,dashed" color="{d.LINE_INK}" labeljust=l margin=12 label={label}]'
+        outline = f'style="rounded,dashed" color="{d.LINE_INK}"'
+        yield f"{indent}  graph [{outline} labeljust=l margin=12 label={label}]"
         yield from (f"{indent}  {box}" for box in frame.boxes)
         for inner in frame.frames:
             yield from self.frame(inner, indent + "  ")
@@ -64,17 +66,19 @@ class _Printer:
 
     def lines(self) -> Iterator[str]:
         diagram = self.diagram
-        spacing = "rankdir=LR ranksep=0.45 nodesep=0.14" if diagram.horizontal else "ranksep=0.26 nodesep=0.3"
+        spacing = (
+            "rankdir=LR ranksep=0.45 nodesep=0.14" if diagram.is_outline else "ranksep=0.26 nodesep=0.22"
+        )
         boxes = 'style="rounded,filled" margin="0.1,0.04"' if self.words else 'fixedsize=true label=""'
         yield "digraph {"
-        yield f"  graph [{spacing} pad=0.15 fontname=monospace]"
+        yield f"  graph [{spacing} newrank=true pad=0.15 fontname=monospace]"
         yield f"  node [shape=box fontname=monospace {boxes}]"
         yield f'  edge [color="{d.LINE_INK}" arrowsize=0.7 fontname=monospace]'
         yield from (f"  {self.box(box)}" for box in diagram.boxes)
         for frame in diagram.frames:
             yield from self.frame(frame, "  ")
         yield from (f"  {self.arrow(number, arrow)}" for number, arrow in enumerate(diagram.arrows))
-        pull = 0 if diagram.narrower else 20  # an order that only saves width leaves the paths straight
+        pull = 3 if diagram.narrower else 20  # an order that only saves width gives way to the arrows
         drawn = {(arrow.source, arrow.target) for arrow in diagram.arrows}
         for upper, lower in (pair for pair in diagram.order if pair not in drawn):
             yield f"  {upper} -> {lower} [id=order style=invis weight={pull}]"

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from shapetrace.analysis.outline import id_of
 from shapetrace.analysis.phrases import Code, axis_name
 from shapetrace.analysis.places import Place, expression_at, place_of
 from shapetrace.report.labels import shape_of, shortened
@@ -111,7 +112,7 @@ def failure_view(study: Study) -> FailureView | None:
         shortened(failure.message, 2000),
         where,
         expression,
-        page and page.id,
+        id_of(page),
         step,
         [
             FailedOperand(

@@ -80,7 +80,7 @@ def _as_outline(diagram: Diagram) -> Layout:
 
 
 def lay_out(diagram: Diagram) -> Layout:
-    """Parallel paths stand side by side if that fits a page, and otherwise more and more below one another."""
+    """Parallel paths stand side by side if that fits a page, and otherwise below one another."""
     if diagram.is_outline:
         return _as_outline(diagram)
     best = _by_graphviz(diagram)

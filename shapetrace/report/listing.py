@@ -102,9 +102,9 @@ def _plain_values(page: PageStudy, lines: dict[int, SourceLine]) -> None:
             isinstance(value, list) and value and all(type(item) is int for item in value)
         )
         # A statement over several lines is visited before it has assigned anything.
-        if statement and is_plain and name != "_" and following is not statement:
-            if not isinstance(getattr(statement, "value", None), ast.Constant):
-                latest[statement, name].append(value_text(page.run, value))
+        is_literal = isinstance(getattr(statement, "value", None), ast.Constant)
+        if statement and is_plain and not is_literal and name != "_" and following is not statement:
+            latest[statement, name].append(value_text(page.run, value))
     by_line: dict[int, list[str]] = defaultdict(list)
     for (statement, name), values in latest.items():
         values = list(dict.fromkeys(values))

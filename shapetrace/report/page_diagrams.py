@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable
 from itertools import groupby, pairwise
 
 from shapetrace.analysis.groups import Group
-from shapetrace.analysis.loops import Block, Loop, Node
+from shapetrace.analysis.loops import Block, Loop, Node, nodes_in
+from shapetrace.analysis.outline import id_of
 from shapetrace.analysis.purposes import callee_name, main_op
 from shapetrace.analysis.steps import Given
 from shapetrace.analysis.wiring import Wire
@@ -84,9 +85,11 @@ class PageDiagrams:
         return callee_name(item)
 
     def _step_box(self, node: Node) -> Box:
-        lines = wrapped(_PLACEMENT.sub(", …", self.wiring.texts[node]), columns=38)
-        for note in (self._subtitle(node), self.say("diagram.varies") if node.varies else ""):
-            lines += wrapped(note, "note", 44, 2) if note else []
+        lines = wrapped(
+            _PLACEMENT.sub(", …", self.wiring.texts[node]), columns=26 if node in self.origins else 38
+        )
+        if subtitle := self._subtitle(node):
+            lines += wrapped(subtitle, "note", 44, 2)
         if node in self.origins:
             lines += self._tensor_lines(node.step.outputs[0])
         below = self.page.page_below(node)
@@ -96,7 +99,7 @@ class PageDiagrams:
             lines,
             str(node.number),
             node.number,
-            page=below and below.id,
+            page=id_of(below),
         )
 
     def _group_box(self, group: Group, detailed: bool) -> Box:
@@ -208,7 +211,9 @@ class PageDiagrams:
                 ]
                 inner = self._frames(loop.body, ids, f"{prefix}{place}_")
                 if boxes or inner:
-                    label = wrapped(f"×{loop.count}  {shortened(loop.header, 56)}", "note", 80, 1)[0].text
+                    label = wrapped(f"×{loop.count}  {shortened(loop.header, 48)}", "note", 80, 1)[0].text
+                    if any(node.varies for node in nodes_in(loop.body)):
+                        label += f" · {self.say('diagram.varies')}"
                     frames.append(Frame(f"{prefix}{place}", label, boxes, inner))
         return frames
 
@@ -241,7 +246,7 @@ class PageDiagrams:
                 diagram.arrows.append(Arrow(ids[node], f"drop{node.number}", style="stub"))
 
     def _narrower(self, diagram: Diagram, ids: dict[Node, str]) -> list[list[tuple[str, str]]]:
-        """Two ways to trade width for height: one group below the other, and then one step below the other."""
+        """Two ways to trade width for height: each group below the last, and then each step."""
         group_of = {node: group for group in self.page.groups for node in group.nodes}
         stages = [list(stage) for _, stage in groupby(ids, lambda node: (group_of[node], len(node.steps)))]
         staged = [

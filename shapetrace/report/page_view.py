@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from shapetrace.analysis.costs import Cost, Count, cost_of
 from shapetrace.analysis.groups import Group
 from shapetrace.analysis.loops import Node
-from shapetrace.analysis.outline import Page
+from shapetrace.analysis.outline import Page, id_of
 from shapetrace.analysis.phrases import Code, axis_name
 from shapetrace.analysis.places import expression_at, place_of
 from shapetrace.analysis.purposes import callee_name, main_op
@@ -213,9 +213,7 @@ class _Builder:
 
     def _crumb(self, call: Call) -> Crumb:
         page = self.study.outline.own_page(call)
-        return Crumb(
-            call.name, call.path, page and page.id, page is None and self.study.outline.passes_on(call)
-        )
+        return Crumb(call.name, call.path, id_of(page), page is None and self.study.outline.passes_on(call))
 
     def _called_as(self) -> Text:
         place = place_of(self.run, self.call.parent, self.call.span, stock=True)
@@ -330,7 +328,7 @@ class _Builder:
             outputs=operands(node.step.outputs),
             cost=cost_lines(self.say, cost_of(run, ops), with_uncounted=False),
             op=main_op(tree, item),
-            page=below and below.id,
+            page=id_of(below),
             times=len(node.steps),
         )
 
@@ -378,8 +376,8 @@ class _Builder:
                         does,
                         inputs,
                         outputs,
-                        below and below.id,
-                        below and below.layer,
+                        id_of(below),
+                        below.layer if below else None,
                         1,
                     )
         return list(children.values())
