@@ -109,15 +109,3 @@ def _evaluate(text: str, sizes: Mapping[str, int]) -> float:
         return eval(text, {"__builtins__": {"min": min}}, sizes)
     except ZeroDivisionError:
         return math.nan
-
-
-def same_lines(first: Run, second: Run) -> bool:
-    """Whether the model's Python took the same branches in both runs."""
-
-    def lines(run: Run) -> set[tuple[str, str, int]]:
-        return {
-            (call.path, call.name, line) for call in run.calls for line in call.lines if call.path in paths
-        }
-
-    paths = {call.path for call in first.calls} & {call.path for call in second.calls}
-    return lines(first) == lines(second)

@@ -13,23 +13,35 @@ import tempfile
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from types import FrameType
 from typing import Any, NamedTuple
+from unittest import mock
 
+import torch
 import yaml
-from axis_scoring import Score, same_lines, score
+from axis_scoring import Score, score
 
+from shapetrace.capture.axes.construction import Construction
 from shapetrace.errors import UsageError
 from shapetrace.schema import Run
 from shapetrace.targets import prepare
 
 Sizes = dict[str, Any]
+COLUMNS = (
+    "Runs",
+    "With other branches",
+    "Changing axes",
+    "Named",
+    "By a variable",
+    "Wrong",
+    "Wrong by branch",
+)
 
 
 class Case(NamedTuple):
     name: str
     target: str
-    firsts: list[Sizes]  # names come from the first of these at which the model runs
-    seconds: list[Sizes]  # and are tested at all of these at which it runs
+    sizes: list[Sizes]  # names come from the first, and are tested at all the others at which the model runs
     train: bool = False
 
 
@@ -37,13 +49,14 @@ class Measured(NamedTuple):
     run: Run
     sizes: dict[str, int]  # the value of every name that it was given
     model: Any
+    built_by: set[tuple[str, int]]  # the lines of its constructors that ran
 
 
 def table(keys: str, *rows: tuple) -> list[Sizes]:
     return [dict(zip(keys.split(), row, strict=True)) for row in rows]
 
 
-# Many of the first sizes coincide, so that matching by size would go wrong. The second ones are all different.
+# Many of the first sizes coincide, so that matching by size would go wrong. The others include odd lengths.
 BUILT_IN = table(
     "B seq_len label_len pred_len enc_in d_model n_heads d_ff moving_avg factor e_layers",
     (2, 12, 6, 4, 5, 8, 4, 16, 3, 1, 2),
@@ -77,7 +90,8 @@ TRANSFORMERS = {
     "BertForMaskedLM": table(BERT_KEYS, *TEXT_ROWS),
     "LlamaForCausalLM": table(BERT_KEYS + " num_key_value_heads head_dim", *LLAMA_ROWS),
     "ViTModel": table(
-        "B image_size patch_size num_channels hidden_size num_attention_heads intermediate_size pooler_output_size",
+        "B image_size patch_size num_channels hidden_size num_attention_heads intermediate_size "
+        "pooler_output_size",
         (2, 16, 4, 2, 16, 4, 16, 16),
         (3, 42, 6, 1, 30, 5, 44, 11),
         (5, 37, 7, 4, 36, 3, 26, 13),
@@ -96,32 +110,49 @@ def built_in_cases() -> Iterator[Case]:
     variants += [("autoformer-encoder", {}), ("autoformer-encoder", {"distil": True})]
     for target, options in variants:
         for train in (False, True) if target != "dlinear" else (False,):
-            first, *seconds = (sizes | options for sizes in BUILT_IN)
-            yield Case(" ".join([target, *options, *["train"] * train]), target, [first], seconds, train)
+            choices = [sizes | options for sizes in BUILT_IN]
+            yield Case(" ".join([target, *options, *["train"] * train]), target, choices, train)
 
 
 def library_cases(folder: Path) -> Iterator[Case]:
     for file in sorted((folder / "models").glob("[!_]*.py")):
-        first, *seconds = (sizes | NEEDS.get(file.stem, dict)(sizes) for sizes in FORECASTING)
-        yield Case(file.stem, f"{file}:Model", [first], seconds)
+        choices = [sizes | NEEDS.get(file.stem, dict)(sizes) for sizes in FORECASTING]
+        yield Case(file.stem, f"{file}:Model", choices)
 
 
 def transformers_cases(folder: Path) -> Iterator[Case]:
     import transformers
 
-    for name, (first, *seconds) in TRANSFORMERS.items():
+    for name, choices in TRANSFORMERS.items():
         config = getattr(transformers, name).config_class().to_dict() | {"architectures": [name]}
         config |= {key: 2 for key in ("n_layer", "num_hidden_layers") if key in config}
         (folder / name).mkdir()
         (folder / name / "config.json").write_text(json.dumps(config))
-        yield Case(name, f"hf:{folder / name}", [first], seconds)
+        yield Case(name, f"hf:{folder / name}", choices)
+
+
+@contextlib.contextmanager
+def constructor_lines() -> Iterator[set[tuple[str, int]]]:
+    """The lines that models' own constructors run. There can be one tracer, so this listens in on that."""
+    lines = set()
+    after_line = Construction._after_line
+
+    def listen(self: Construction, frame: FrameType, line: int, returning: bool) -> None:
+        is_own = not frame.f_globals.get("__name__", "").startswith("torch.")
+        if is_own and isinstance(frame.f_locals.get("self"), torch.nn.Module):
+            lines.add((frame.f_code.co_qualname, line))
+        after_line(self, frame, line, returning)
+
+    with mock.patch.object(Construction, "_after_line", listen):
+        yield lines
 
 
 def run_at(case: Case, sizes: Sizes, folder: Path) -> Measured:
     config = folder / "sizes.yaml"
     config.write_text(yaml.safe_dump(sizes))
     with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
-        prepared = prepare(case.target, config=config, train=case.train)
+        with constructor_lines() as built_by:
+            prepared = prepare(case.target, config=config, train=case.train)
         run = prepared.trace(values=False).run
     if run.error:
         raise UsageError(run.error.message)
@@ -129,55 +160,69 @@ def run_at(case: Case, sizes: Sizes, folder: Path) -> Measured:
     for key, value in list(given.items()):
         if isinstance(value, list | tuple):
             given |= {f"{key}_{place}": item for place, item in enumerate(value)}
-    return Measured(run, {k: int(v) for k, v in given.items() if isinstance(v, int)}, prepared.model)
+    return Measured(
+        run, {k: int(v) for k, v in given.items() if isinstance(v, int)}, prepared.model, built_by
+    )
 
 
-def runs_at(case: Case, choices: list[Sizes], folder: Path, verbose: bool) -> Iterator[Measured]:
-    for sizes in choices:
+def same_path(first: Measured, second: Measured) -> bool:
+    """Whether the model's Python took the same branches, in its constructors and in its forward pass."""
+
+    def lines(measured: Measured, other: Measured) -> set[tuple[str, str, int]]:
+        paths = {call.path for call in other.run.calls}  # a setting may add layers
+        calls = (call for call in measured.run.calls if call.path in paths)
+        return {(call.path, call.name, line) for call in calls for line in call.lines}
+
+    return lines(first, second) == lines(second, first) and first.built_by == second.built_by
+
+
+def measure(case: Case, folder: Path, verbose: bool) -> list[tuple[Score, bool]]:
+    """Per set of other sizes at which the model runs: the score, and whether it took the same branches."""
+    runs = []
+    for sizes in case.sizes:
         try:
-            yield run_at(case, sizes, folder)
+            runs.append(run_at(case, sizes, folder))
         except UsageError as error:
             if verbose:
                 print(f"    {case.name} does not run at seq_len={sizes.get('seq_len')}: {str(error)[:120]}")
+            if not runs:
+                return []
+    first, *others = runs
+    return [
+        (score(first.run, other.run, other.sizes, other.model), same_path(first, other)) for other in others
+    ]
 
 
-def measure(case: Case, folder: Path, verbose: bool) -> tuple[Score, int] | None:
-    """The score over all the second sizes at which the model runs, and how many those were."""
-    first = next(runs_at(case, case.firsts, folder, verbose), None)
-    total, count = Score(), 0
-    for second in runs_at(case, case.seconds, folder, verbose) if first else ():
-        result = score(first.run, *second)
-        if not same_lines(first.run, second.run):
-            result.wrong = type(result.wrong)({f"{k} (other branch)": n for k, n in result.wrong.items()})
+def row(name: str, runs: list[tuple[Score, bool]]) -> str:
+    total = Score()
+    for result, _ in runs:
         total.add(result)
-        count += 1
-    return (total, count) if count else None
-
-
-def row(name: str, result: Score, runs: object) -> str:
-    share, variables = (100 * part / max(result.changing, 1) for part in (result.named, result.by_variable))
-    return f"| {name} | {runs} | {result.changing:,} | {share:.1f}% | {variables:.1f}% | {result.wrong.total()} |"
+    shares = (f"{100 * part / max(total.changing, 1):.1f}%" for part in (total.named, total.by_variable))
+    wrong = (sum(result.wrong.total() for result, same in runs if same == kind) for kind in (True, False))
+    cells = name, len(runs), sum(not same for _, same in runs), f"{total.changing:,}", *shares, *wrong
+    return f"| {' | '.join(map(str, cells))} |"
 
 
 def report(title: str, cases: Iterator[Case], folder: Path, options: argparse.Namespace) -> None:
-    print(f"\n| {title} | Runs | Changing axes | Named | By a variable | Wrong |\n|---|--:|--:|--:|--:|--:|")
-    total, skipped, notes = Score(), [], []
+    print(f"\n| {title} | {' | '.join(COLUMNS)} |\n|---|{'--:|' * len(COLUMNS)}")
+    everything, skipped, notes = [], [], []
     for case in cases:
         if options.only and case.name not in options.only:
             continue
-        measured = measure(case, folder, options.verbose)
-        if measured is None:
+        runs = measure(case, folder, options.verbose)
+        if not runs:
             skipped.append(case.name)
             continue
-        result, runs = measured
-        total.add(result)
-        print(row(case.name, result, runs), flush=True)
-        notes += [f"{case.name}: wrong ×{n} {place}" for place, n in result.wrong.items()]
-        if options.verbose:
-            notes += [f"{case.name}: unnamed ×{n} {place}" for place, n in result.unnamed.most_common()]
-    print(row("**All**", total, ""), f"\n{total.checked:,} names checked.", *notes, sep="\n")
+        everything += runs
+        print(row(case.name, runs), flush=True)
+        for result, same in runs:
+            for place, count in result.wrong.items() if same or options.verbose else ():
+                notes.append(f"{case.name}: wrong ×{count} {place}")
+            for place, count in result.unnamed.most_common() if options.verbose else ():
+                notes.append(f"{case.name}: unnamed ×{count} {place}")
+    print(row("**All**", everything), *notes, sep="\n")
     if skipped:
-        print(f"Did not run: {', '.join(skipped)}.")
+        print(f"\nDid not run: {', '.join(skipped)}.")
 
 
 def main() -> None:

@@ -25,7 +25,7 @@ def test_names_are_followed_where_sizes_tie_and_hold_at_other_sizes(tmp_path, co
 
 
 def assert_links_fit(run):
-    for op in run.ops:
+    for op in (op for op in run.ops if op.outputs):
         assert op.action, op.name
         output = run.tensors[op.outputs[0]].shape
         for tensor, links, along in zip(op.inputs, op.action.links, op.action.along, strict=True):

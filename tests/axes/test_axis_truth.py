@@ -53,7 +53,7 @@ def measure(seed, folder, first, build):
         second, built = run_at(sizes)
         total.add(score(named, second, sizes, built))
     assert not total.wrong, f"{list(total.wrong)}\n{source}"
-    assert all(op.action for op in named.ops), source
+    assert all(op.action for op in named.ops if op.outputs), source
     return total
 
 

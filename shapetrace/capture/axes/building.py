@@ -5,6 +5,7 @@ import enum
 import keyword
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from types import MemberDescriptorType
 from typing import Any, TypeVar
 
 import torch
@@ -18,10 +19,11 @@ from shapetrace.capture.axes.sizes import Size, size_of
 Model = TypeVar("Model")
 
 _MAX_NESTING = 4
+_NOT_SETTINGS = ("torch", "numpy", "random", "logging", "pathlib", "builtins")
 
 
 def named(name: str, value: Any) -> Any:
-    """An int as a size with that name, for the model that is built next. The items of a list are `name_0`, ..."""
+    """An int as a size with that name, for the model built next. A list's items are `name_0` and so on."""
     if type(value) in (list, tuple) and value and all(type(item) in (int, Size) for item in value):
         return type(value)(named(f"{name}_{place}", item) for place, item in enumerate(value))
     if type(value) not in (int, Size) or not name.isidentifier() or keyword.iskeyword(name):
@@ -64,7 +66,7 @@ def build_named(factory: Callable[..., Model], sizes: Mapping[str, Any]) -> Mode
 
 
 def _with_names(name: str, value: Any, depth: int) -> Any:
-    """`value` with its ints named. An object that holds settings is copied, so the caller's stays as it is."""
+    """`value` with its ints named. An object that holds settings is copied, to leave the caller's alone."""
     if isinstance(value, int | list | tuple) and not hasattr(value, "_fields"):
         return named(name, value)
     if depth > _MAX_NESTING or callable(value) or isinstance(value, torch.Tensor):
@@ -92,18 +94,9 @@ def _with_names(name: str, value: Any, depth: int) -> Any:
 
 
 def _attributes(value: object) -> dict[str, Any]:
-    """The fields of a settings object. Library objects such as generators and loggers are not settings."""
-    is_settings = hasattr(value, "__dataclass_fields__") or type(value).__module__.partition(".")[0] not in (
-        "torch", "numpy", "random", "logging", "enum", "pathlib", "builtins",
-    )  # fmt: skip
-    if not is_settings or isinstance(value, enum.Enum):
+    """The fields of a settings object, with those that it takes from its class."""
+    if type(value).__module__.partition(".")[0] in _NOT_SETTINGS or isinstance(value, enum.Enum):
         return {}
-    declared = getattr(value, "__dataclass_fields__", None) or vars(type(value))
-    shared = {
-        key: getattr(value, key)
-        for key in declared
-        if type(getattr(type(value), key, 0)) is not property
-        and not key.startswith("_")
-        and hasattr(value, key)
-    }
-    return shared | getattr(value, "__dict__", {})
+    declared = [key for cls in type(value).__mro__ for key in vars(cls) if not key.startswith("_")]
+    stored = (key for key in declared if isinstance(getattr(type(value), key), int | MemberDescriptorType))
+    return {key: getattr(value, key, None) for key in stored} | getattr(value, "__dict__", {})

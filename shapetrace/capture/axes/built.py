@@ -1,11 +1,11 @@
 """What was learned while models were built. It is kept beside the modules, so that they stay as they are."""
 
 import threading
+import weakref
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import torch
-from torch.utils.weak import WeakIdKeyDictionary
 
 from shapetrace.capture.axes.facts import Equations
 from shapetrace.capture.axes.polynomials import Expr, Symbol, atoms_within
@@ -33,13 +33,21 @@ class ModuleNotes:
     weights: dict[str, Axes] = field(default_factory=dict)
     numbers: dict[str, dict[int, Expr]] = field(default_factory=dict)  # per attribute, its plain ints
     lengths: dict[str, Expr] = field(default_factory=dict)  # of attributes that are lists
+    fingerprint: tuple = ()  # the `numbers` that are not constants, as a key
 
 
-NOTES: WeakIdKeyDictionary = WeakIdKeyDictionary()
+_NOTES: dict[int, ModuleNotes] = {}
 
 
 def notes_on(module: object) -> ModuleNotes | None:
-    return NOTES.get(module) if isinstance(module, torch.nn.Module) else None
+    return _NOTES.get(id(module))
+
+
+def start_notes(module: torch.nn.Module, settings: Settings) -> ModuleNotes:
+    if id(module) not in _NOTES:
+        _NOTES[id(module)] = ModuleNotes(settings)
+        weakref.finalize(module, _NOTES.pop, id(module)).atexit = False
+    return _NOTES[id(module)]
 
 
 class _Naming(threading.local):
@@ -58,9 +66,10 @@ def settings_behind(modules: Iterable[torch.nn.Module]) -> dict[Settings, None]:
     found: dict[Settings, None] = {}
     seen: set[Expr] = set()
     for module in modules:
-        if notes := NOTES.get(module):
+        if notes := _NOTES.get(id(module)):
             found[notes.settings] = None
-        for value in vars(module).values():
+        values = vars(module).values()
+        for value in values if Size in map(type, values) else ():
             if type(value) is Size and value.expr not in seen:
                 seen.add(value.expr)
                 owners = (atom.owner for atom in atoms_within(value.expr) if isinstance(atom, Symbol))

@@ -15,16 +15,25 @@ from torch.overrides import TorchFunctionMode
 
 from shapetrace.capture.axes import sites
 from shapetrace.capture.axes.arguments import plain_ints
-from shapetrace.capture.axes.built import NOTES, Axes, ModuleNotes, Settings
+from shapetrace.capture.axes.built import Axes, ModuleNotes, Settings, start_notes
 from shapetrace.capture.axes.evaluation import Unreadable, is_one_of, is_plain
 from shapetrace.capture.axes.following import Follower, unknown_axes
 from shapetrace.capture.axes.reader import Reader
 from shapetrace.capture.axes.sizes import Size, active, size_of
-from shapetrace.capture.code import KNOWN_CODE, Role, describe_frame
+from shapetrace.capture.code import KNOWN_CODE, CodeInfo, Role, describe_frame
 from shapetrace.capture.devices import without_cuda
 from shapetrace.capture.functions import BEHAVIOURS, Use, Write
 
 _LEGACY_CONSTRUCTORS = (torch.Tensor, torch.FloatTensor, torch.DoubleTensor, torch.LongTensor)
+
+
+_WATCHED: dict[int, bool] = {}
+
+
+def _is_watched(info: CodeInfo) -> bool:
+    """The model's own functions, and the constructors of stock layers."""
+    is_layer = info.module.startswith("torch.nn.modules.") and info.module != "torch.nn.modules.module"
+    return info.role is Role.OWN or (is_layer and info.code.co_name == "__init__")
 
 
 def _tensors(value: Any) -> list[torch.Tensor]:
@@ -76,9 +85,7 @@ class Construction(TorchFunctionMode):
             sys.settrace(tracer)
 
     def _notes(self, module: nn.Module) -> ModuleNotes:
-        if module not in NOTES:
-            NOTES[module] = ModuleNotes(self._settings)
-        return NOTES[module]
+        return start_notes(module, self._settings)
 
     def _note_weights(self, module: nn.Module) -> None:
         notes, held = self._notes(module), vars(module)
@@ -144,12 +151,10 @@ class Construction(TorchFunctionMode):
                     self._remember(tensor, axes)
 
     def _on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
-        info = KNOWN_CODE.get(id(frame.f_code)) or describe_frame(frame)
-        if info.role is not Role.OWN and not (
-            frame.f_code.co_name == "__init__"
-            and info.module.startswith("torch.nn.modules.")
-            and info.module != "torch.nn.modules.module"
-        ):
+        watched = _WATCHED.get(id(frame.f_code))
+        if watched is None:
+            watched = _WATCHED[id(frame.f_code)] = _is_watched(describe_frame(frame))
+        if not watched:
             return None
         self._reader.enter(frame)
         self._lines[id(frame)] = 0
@@ -159,6 +164,12 @@ class Construction(TorchFunctionMode):
         if event == "exception":
             return
         line, self._lines[id(frame)] = self._lines.get(id(frame)), frame.f_lineno
+        try:
+            self._after_line(frame, line, returning=event == "return")
+        except Exception:
+            return  # source that cannot be read costs a name, never the model
+
+    def _after_line(self, frame: FrameType, line: int | None, returning: bool) -> None:
         info = KNOWN_CODE[id(frame.f_code)]
         if not line or not (line in info.stores or info.receiver == "self"):
             return
@@ -172,8 +183,18 @@ class Construction(TorchFunctionMode):
                 owner, _, attribute = target.partition(".")
                 if owner == "self" and attribute:
                     self._note_attribute(module, attribute, binding, frame)  # type: ignore[arg-type]
-            if event == "return" and frame.f_code.co_name == "__init__":
+            for comparison in sites.demanded_equalities(info.function).get(line, ()):
+                self._note_equality(comparison, frame)
+            if returning and frame.f_code.co_name == "__init__":
                 self._note_constructed(module, info.function.tree, frame)  # type: ignore[arg-type]
+
+    def _note_equality(self, comparison: ast.Compare, frame: FrameType) -> None:
+        """`if head_dim * heads != width: raise` proves that a division was exact."""
+        with contextlib.suppress(Unreadable):
+            left, right = (
+                self._reader.whole(side, frame) for side in (comparison.left, *comparison.comparators)
+            )
+            self._settings.equations[left, right] = None
 
     def _note_attribute(self, module: nn.Module, name: str, binding: sites.Binding, frame: FrameType) -> None:
         held = vars(module)
@@ -187,7 +208,9 @@ class Construction(TorchFunctionMode):
                 self._read_legacy_constructor(value, binding.value, frame)
         elif numbers := plain_ints(value):
             stored = {number: self._reader.stored(binding, name, frame, number) for number in set(numbers)}
-            self._notes(module).numbers[name] = stored
+            notes = self._notes(module)
+            notes.numbers[name] = stored
+            notes.fingerprint += tuple((name, expr) for expr in stored.values() if not expr.is_constant)
             if is_plain(value):
                 self._reader.note(name, stored[numbers[0]], frame)
 

@@ -1,7 +1,7 @@
 """How many items a list has, by the source that made it.
 
-`cat([x for _ in range(n)])` and `cat([x, x, x])` reach torch alike, but only one is three times as long as `x`
-at any `n`.
+`cat([x for _ in range(n)])` and `cat([x, x, x])` reach torch alike, but only one is three times as long
+as `x` at any `n`.
 """
 
 import ast

@@ -1,5 +1,6 @@
 """What a run proves about sizes: two axes that an op needs to be equal are equal at any sizes it accepts."""
 
+import contextlib
 from collections.abc import Callable, Iterable
 
 from shapetrace.capture.axes.polynomials import (
@@ -19,7 +20,7 @@ from shapetrace.capture.axes.rounding import MAX_WEIGHT, Floor, Least, bounded, 
 Equations = dict[tuple[Expr, Expr], None]
 """An ordered set of pairs that are equal."""
 
-_ROUNDS = 3
+_ROUNDS = 4
 
 
 class Solver:
@@ -54,17 +55,30 @@ class Solver:
         return new if new is atom.expr else self.rewrite(new)
 
     def learn(self, equations: Iterable[tuple[Expr, Expr]]) -> None:
-        pending = list(equations)
+        # Two single names or unknowns are the quickest to settle, and simplify the rest.
+        pending = sorted(equations, key=lambda pair: pair[0].weight + pair[1].weight > 2)
         for _ in range(_ROUNDS):
             before = len(self._solutions)
+            pending += self._outdated()
             # Unknowns first: a rounding is easier to settle once the sizes inside it have names.
             for solve in (self._solve_unknown, self._solve_rounding):
                 pending = [pair for pair in pending if not self._settles(solve, *pair)]
             if len(self._solutions) == before:
                 break
 
+    def _outdated(self) -> list[tuple[Expr, Expr]]:
+        """What is known of `min(u, L)` must be said again once `u` has a name."""
+        equations = []
+        for atom, solution in list(self._solutions.items()):
+            with contextlib.suppress(ArithmeticError, RecursionError):
+                if atom.parts and (new := rebuild(atom, self.rewrite)) is not atom.expr:
+                    equations.append((new, solution))
+        return equations
+
     def _settles(self, solve: Callable[[Expr], bool], left: Expr, right: Expr) -> bool:
         try:
+            if left.weight + right.weight > 2 and not self._leads_anywhere(left, right):
+                return False
             left, right = self.rewrite(left), self.rewrite(right)
             if left is right or left.value != right.value:
                 return True
@@ -80,6 +94,15 @@ class Solver:
             return solve(over_term(difference, content(difference)))
         except (ArithmeticError, RecursionError):
             return True
+
+    def _leads_anywhere(self, *sides: Expr) -> bool:
+        """An equation among sizes that will never have a name is not worth solving."""
+        for atom in atoms_within(*sides):
+            if not atom.parts:
+                meaning = _lone_atom(self.rewrite(atom.expr))
+                if type(meaning) is not Unknown or meaning.computed:
+                    return True
+        return False
 
     def _define(self, atom: Atom, solution: Expr) -> bool:
         self._solutions[atom] = solution

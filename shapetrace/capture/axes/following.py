@@ -1,16 +1,17 @@
 """Running an op's rule, and holding its answer against the real sizes."""
 
 from types import FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
 from shapetrace.capture.axes.built import Axes
 from shapetrace.capture.axes.facts import Equations
-from shapetrace.capture.axes.polynomials import Expr, unknown
+from shapetrace.capture.axes.polynomials import LATEST_UNKNOWN, Expr, unknown
 from shapetrace.capture.axes.reader import Reader
 from shapetrace.capture.axes.rounding import MAX_WEIGHT
 from shapetrace.capture.axes.rules import rule_for
+from shapetrace.capture.axes.sizes import Size
 from shapetrace.capture.axes.step import Place, Result, Step
 from shapetrace.schema import Action
 
@@ -18,7 +19,6 @@ Shape = tuple[int, ...]
 
 
 class Outcome(NamedTuple):
-    shapes: list[Shape]
     axes: list[Axes]  # of each output
     action: Action | None = None
     costs: tuple[tuple[tuple[Place, ...], int], ...] = ()
@@ -29,9 +29,48 @@ def unknown_axes(shape: Shape) -> Axes:
     return tuple([unknown(size) for size in shape])
 
 
+_PLAIN = {
+    int,
+    float,
+    bool,
+    str,
+    type(None),
+    type(...),
+    torch.dtype,
+    torch.device,
+    torch.layout,
+    torch.memory_format,
+}
+
+
+_LONGEST_KEY = 256
+
+
+def _signature(values: Any) -> tuple:
+    """Arguments as a key, in which equal sizes with different names differ."""
+    key: list[Any] = []
+    for value in values:
+        kind = type(value)
+        if kind in _PLAIN:
+            key.append(value)
+        elif kind is Size:
+            key.append(value.expr)
+        elif kind is slice:
+            key.append(_signature(("slice", value.start, value.stop, value.step)))
+        elif isinstance(value, torch.Tensor) and (value.ndim or value.dtype.is_floating_point):
+            key.append(value.dtype)
+        elif isinstance(value, tuple | list) and len(value) <= _LONGEST_KEY:
+            key.append(_signature(value))
+        else:
+            key.append(object())  # it may be a number in disguise, so it matches nothing
+    return tuple(key)
+
+
 class Follower:
+    """Layers repeat, so most ops have been seen before, at the same place and with the same axes."""
+
     def __init__(self, reader: Reader, equations: Equations) -> None:
-        self._step = Step(reader, equations)
+        self.step = Step(reader, equations)
         self._outcomes: dict[tuple, Outcome] = {}
 
     def follow(
@@ -45,16 +84,16 @@ class Follower:
         frame: FrameType,
     ) -> Outcome:
         """`shapes` are those of the op's outputs, and empty if it failed."""
-        entry = rule_for(name)
+        entry, step = rule_for(name), self.step
         if entry is None:
-            return Outcome(shapes, [unknown_axes(shape) for shape in shapes])
-        key = None
-        if entry.by_axes and "out" not in kwargs:
-            key = (name, *inputs)
-            outcome = self._outcomes.get(key)
-            if outcome is not None and outcome.shapes == shapes:
-                return outcome
-        step = self._step
+            return Outcome([unknown_axes(shape) for shape in shapes])
+        key: tuple = (name, *inputs, *shapes, *kwargs)
+        if not entry.by_axes:
+            key += (step.context(frame), _signature((*args, *kwargs.values()) if kwargs else args))
+        outcome = self._outcomes.get(key)
+        if outcome is not None:
+            return outcome
+        latest_unknown = LATEST_UNKNOWN[0]
         step.begin(name, args, kwargs, operands, inputs, shapes, frame)
         step.family = entry.family
         try:
@@ -64,15 +103,15 @@ class Follower:
         finally:
             step.end()
         if axes is None and shapes:
-            return Outcome(shapes, [unknown_axes(shape) for shape in shapes])
+            return Outcome([unknown_axes(shape) for shape in shapes])
         links = step.links
         if None in links:
             links = [(None,) * len(own) if link is None else link for link, own in zip(links, inputs)]
         action = Action(step.family, tuple(links), tuple(step.along))  # type: ignore[arg-type]
         if not shapes:
-            return Outcome(shapes, [], action, (), step.clashes)
-        outcome = Outcome(shapes, axes or [], action, step.costs)
-        if key is not None:
+            return Outcome([], action, (), step.clashes)
+        outcome = Outcome(axes or [], action, step.costs)
+        if step.is_repeatable and latest_unknown == LATEST_UNKNOWN[0]:
             self._outcomes[key] = outcome
         return outcome
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from shapetrace.capture.axes.built import Variables
 from shapetrace.capture.axes.facts import Solver, isolate
-from shapetrace.capture.axes.polynomials import Atom, Expr, Symbol, Unknown, atoms_within
+from shapetrace.capture.axes.polynomials import Atom, Expr, Symbol, Unknown, atoms_within, has_denominator
 from shapetrace.capture.axes.printing import Printer
 from shapetrace.capture.axes.rounding import Least, rebuild, substitute
 from shapetrace.schema import SizeName
@@ -28,6 +28,7 @@ class Naming:
         sizes = list(sizes)
         if self._ranks and _has_computed(map(self._resolve, sizes)):
             self._name_computed()
+            self._solver.learn(())
         resolved = {size: self._resolve(size) for size in sizes}
         worth_showing = [expr for expr in dict.fromkeys(resolved.values()) if _is_worth_showing(expr)]
         self._make_unique(atoms_within(*worth_showing))
@@ -67,7 +68,7 @@ class Naming:
                 self._ranks[symbol.name] = len(self._ranks)
 
     def legend(self, given: Iterable[str]) -> tuple[dict[str, SizeName], dict[str, str]]:
-        """The names in use, of which those `given` came with the inputs, and the short forms of long texts."""
+        """The names in use, and the short forms of long texts. The names `given` came with the inputs."""
         given = set(given)
         long = [expr for expr, text in self._shown.items() if len(text) > LONG]
         aliases = self._aliases() if long else {}
@@ -134,10 +135,21 @@ def _abbreviate(expr: Expr, aliases: Mapping[Symbol, Expr]) -> Expr:
                 if atom in inner and (solution := isolate(meaning - alias.expr, atom)) is not None:
                     with contextlib.suppress(ArithmeticError):
                         forms.append(_with(expr, atom, solution))
+        # `width-seq_len` may be shorter than what it stands for, but it is no clearer.
+        forms = [form for form in forms if _is_as_plain(form, expr)]
         shortest = min(forms, key=lambda form: form.weight)
         if shortest is expr:
             return expr
         expr = shortest
+
+
+def _is_as_plain(form: Expr, expr: Expr) -> bool:
+    def losses(expr: Expr) -> int:
+        return sum(factor < 0 for monomial, factor in expr.terms.items() if monomial) + has_denominator(expr)
+
+    own = atoms_within(expr)
+    is_new = (isinstance(atom, Symbol) and atom.owner and atom not in own for atom in atoms_within(form))
+    return losses(form) <= losses(expr) and not any(is_new)
 
 
 def _with(expr: Expr, old: Atom, new: Expr) -> Expr:

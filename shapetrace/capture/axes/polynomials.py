@@ -8,7 +8,6 @@ import math
 from collections.abc import Callable, Iterable
 from fractions import Fraction
 from typing import Any
-from weakref import WeakValueDictionary
 
 Number = int | Fraction
 Monomial = tuple[tuple["Atom", int], ...]
@@ -19,7 +18,7 @@ _serials = itertools.count()
 
 
 class Expr:
-    __slots__ = ("__weakref__", "divisors", "has_unknown", "size", "terms", "value", "weight")
+    __slots__ = ("divisors", "has_unknown", "size", "terms", "value", "weight")
 
     def __init__(self, terms: Terms, value: Any, weight: int, has_unknown: bool) -> None:
         self.terms = terms
@@ -53,13 +52,15 @@ class Expr:
 class Atom:
     """What a polynomial cannot take apart."""
 
-    __slots__ = ("__weakref__", "expr", "serial", "value")
+    __slots__ = ("expr", "interned", "serial", "value")
     parts: tuple[Expr, ...] = ()
 
     def __init__(self, value: int, weight: int = 1, has_unknown: bool = False) -> None:
         self.value = value
         self.serial = next(_serials)
         self.expr = Expr({((self, 1),): 1}, value, weight, has_unknown)
+        # Expressions are interned on their newest atom, and so are freed with its run or model.
+        self.interned: dict[Any, Expr] = {}
 
 
 class Symbol(Atom):
@@ -74,20 +75,24 @@ class Symbol(Atom):
 
 
 class Unknown(Atom):
-    """A size that cannot be followed. If it was `computed`, it may take the name of a variable that holds it."""
+    """A size that cannot be followed. If it was `computed`, it may take the name of a variable."""
 
     __slots__ = ("computed",)
 
     def __init__(self, value: int, computed: bool = False) -> None:
         Atom.__init__(self, value, 1, True)
         self.computed = computed
+        LATEST_UNKNOWN[0] = self.serial
+
+
+LATEST_UNKNOWN = [0]
+"""Changes whenever an unknown is made. An answer that involves a new one cannot be used twice."""
 
 
 def unknown(value: int, computed: bool = False) -> Expr:
     return Unknown(value, computed).expr
 
 
-_interned: WeakValueDictionary[frozenset, Expr] = WeakValueDictionary()
 _memos: list[dict] = []
 
 
@@ -116,13 +121,22 @@ def _value_of(terms: Terms) -> Number:
 
 
 def polynomial(terms: Terms, value: Number | None = None) -> Expr:
-    terms = {monomial: _tidy(factor) for monomial, factor in terms.items() if factor}
-    if len(terms) == 1:
-        [(monomial, factor)] = terms.items()
-        if factor == 1 and len(monomial) == 1 and monomial[0][1] == 1:
-            return monomial[0][0].expr
+    """The one expression with these terms, of which it takes ownership."""
+    newest = None
+    for monomial, factor in list(terms.items()):
+        if not factor:
+            del terms[monomial]
+            continue
+        if type(factor) is not int:
+            terms[monomial] = _tidy(factor)
+        if monomial and (newest is None or monomial[-1][0].serial > newest.serial):
+            newest = monomial[-1][0]
+    if newest is None:
+        return constant(terms.get((), 0))
+    if terms == newest.expr.terms:
+        return newest.expr
     key = frozenset(terms.items())
-    expr = _interned.get(key)
+    expr = newest.interned.get(key)
     if expr is None:
         weight, has_unknown = 0, False
         for monomial, factor in terms.items():
@@ -131,20 +145,18 @@ def polynomial(terms: Terms, value: Number | None = None) -> Expr:
                 weight += atom.expr.weight
                 has_unknown |= atom.expr.has_unknown
         value = _tidy(_value_of(terms) if value is None else value)
-        expr = _interned[key] = Expr(terms, value, weight, has_unknown)
+        expr = newest.interned[key] = Expr(terms, value, weight, has_unknown)
     return expr
 
 
-_constants: dict[Number, Expr] = new_memo()
+class _Constants(dict[Number, Expr]):
+    def __missing__(self, value: Number) -> Expr:
+        value = _tidy(value) if isinstance(value, Fraction) else int(value)
+        expr = self[value] = Expr({(): value} if value else {}, value, int(value != 0), False)
+        return expr
 
 
-def constant(value: Number) -> Expr:
-    expr = _constants.get(value)
-    if expr is None:
-        expr = _constants[value] = polynomial({(): int(value) if isinstance(value, int) else value})
-    return expr
-
-
+constant: Callable[[Number], Expr] = _Constants().__getitem__
 ZERO, ONE = constant(0), constant(1)
 
 
@@ -185,6 +197,8 @@ def times(left: Monomial, right: Monomial, sign: int = 1) -> Monomial:
     """The product of two monomials, or with `sign` -1 their quotient."""
     if not right:
         return left
+    if sign == 1 and (not left or left[-1][0].serial < right[0][0].serial):
+        return left + right
     powers = dict(left)
     for atom, power in right:
         powers[atom] = powers.get(atom, 0) + sign * power
@@ -193,6 +207,8 @@ def times(left: Monomial, right: Monomial, sign: int = 1) -> Monomial:
 
 @remembered
 def multiply(left: Expr, right: Expr) -> Expr:
+    if left is ONE or right is ONE:
+        return right if left is ONE else left
     terms: Terms = {}
     for first, first_factor in left.terms.items():
         for second, second_factor in right.terms.items():
@@ -221,6 +237,8 @@ def content(*exprs: Expr) -> Expr:
     terms = [term for expr in exprs for term in expr.terms.items()]
     if not terms:
         return ONE
+    if len(terms) == 1 and terms[0][1] > 0 and exprs[0].value:
+        return exprs[0]
     powers = [dict(monomial) for monomial, _ in terms]
     atoms = dict.fromkeys(atom for monomial in powers for atom in monomial if atom.value)
     lowest = [(atom, min(monomial.get(atom, 0) for monomial in powers)) for atom in atoms]
@@ -251,6 +269,8 @@ def _ratio(above: Number, below: Number) -> Number:
 
 @remembered
 def over_term(expr: Expr, term: Expr) -> Expr:
+    if term is ONE:
+        return expr
     [(divisor, scale)] = term.terms.items()
     terms = {times(monomial, divisor, -1): _ratio(factor, scale) for monomial, factor in expr.terms.items()}
     return polynomial(terms, _ratio(expr.value, term.value))

@@ -1,7 +1,7 @@
 """Where a plain int came from.
 
-`int()`, `len()` and NumPy strip a size of its name, and the result looks like any literal. So a plain int is a
-constant only if the source shows that it is. The reader follows it back through variables, parameters and
+`int()`, `len()` and NumPy strip a size of its name, and the result looks like any literal. So a plain int is
+a constant only if the source shows that it is. The reader follows it back through variables, parameters and
 attributes; where the trail ends, the size is an unknown.
 """
 
@@ -44,6 +44,13 @@ def _settle(origins: Origins, value: int) -> Expr:
     return unknown(value, computed=None in origins)
 
 
+def _is_class_constant(owner: object, name: str) -> bool:
+    """As `expansion = 4` in the body of a module's class."""
+    if isinstance(owner, type):
+        return issubclass(owner, torch.nn.Module)
+    return isinstance(owner, torch.nn.Module) and name not in vars(owner)
+
+
 def _agreed(origins: Origins, value: int) -> Expr | None:
     return (
         None
@@ -58,6 +65,7 @@ class Reader(Counting):
         self._variables = variables
         self._locals: dict[tuple[int, int], dict[str, Expr]] = {}
         self._stored: dict[tuple[int, str, int], Expr] = {}
+        self._holders: dict[Expr, tuple[int, str]] = {}
         self._rebinding: tuple[FrameType, str] | None = None
         self._depth = 0
 
@@ -102,7 +110,7 @@ class Reader(Counting):
         return self.origins(binding.value, frame, value) or [None]
 
     def stored(self, binding: sites.Binding | None, name: str, frame: FrameType, value: int) -> Expr:
-        """The plain int that a statement has just assigned. This runs in a trace function, so it must not raise."""
+        """The plain int that a statement has just assigned. In a trace function, this must not raise."""
         try:
             return _settle(self.bound(binding, name, frame, value), value)
         except Exception:
@@ -160,7 +168,7 @@ class Reader(Counting):
 
     def insists_on_zero(self, frame: FrameType) -> bool:
         node, function, *_ = sites.site_of(frame)
-        return bool(node and function and sites.demands_zero(function, node))
+        return bool(node and function and sites.demands(function, node, truth=False))
 
     def argument(
         self,
@@ -170,7 +178,7 @@ class Reader(Counting):
         turn: tuple[int, int] = (0, 0),
         default: bool = False,
     ) -> Expr:
-        """A plain int that the frame passes in a call by one of `nodes`, unless it is the callee's `default`."""
+        """A plain int that the frame passes on by one of `nodes`, unless it is the callee's `default`."""
         if sites.site_of(frame).node is None:
             return constant(value) if value in (0, 1) and value in frame.f_code.co_consts else unknown(value)
         origins = self._among(nodes, frame, value)
@@ -240,6 +248,9 @@ class Reader(Counting):
         if (parts := self._repacked(node, frame)) is not None:
             return self._among(parts, frame, value)
         held = self.peek(node, frame)
+        if held is MISSING and isinstance(node, ast.Subscript):
+            held = self.peek(node.value, frame)  # whichever item it is, it is one of these
+            held = held if type(held) in (list, tuple) else MISSING
         if held is not MISSING:
             if type(held) is dict:
                 held = list(held.values())
@@ -295,14 +306,25 @@ class Reader(Counting):
         notes = notes_on(owner)
         if notes and (expr := notes.numbers.get(name, {}).get(value)):
             return expr
-        if fixed:
+        if fixed or _is_class_constant(owner, name):
             return constant(value)
         if not isinstance(owner, torch.nn.Module):
             return unknown(value)
         key = id(owner), name, value
         if key not in self._stored:
             self._stored[key] = unknown(value)
+            self._holders[self._stored[key]] = id(owner), name
         return self._stored[key]
+
+    def own_name(self, frame: FrameType, expr: Expr) -> str | None:
+        """The attribute of the frame's `self` that an unknown stands for."""
+        owner, name = self._holders.get(expr, (None, None))
+        return name if owner and owner == id(frame.f_locals.get("self")) else None
+
+    def own(self, frame: FrameType, name: str, value: int) -> Expr | None:
+        owner = frame.f_locals.get("self")
+        held = getattr(owner, "__dict__", {}).get(name)
+        return self.attribute(owner, name, value) if type(held) is int and held == value else None
 
     def _variable(self, node: ast.Name, frame: FrameType, value: int) -> Origins:
         name, function = node.id, sites.function_of(frame)
@@ -319,7 +341,7 @@ class Reader(Counting):
         origins: Origins = [None] if changes else []
         if callers.is_parameter(name, frame):
             origins += self._parameter(name, frame, value)
-        # Numbers are noted when they are assigned, so only collections and floats are looked up in the source.
+        # Ints are noted when they are assigned. Collections and floats are looked up in the source.
         if not is_plain(self.peek(node, frame)) or all(sites.is_literal(b.value) for b in bindings):
             for binding in bindings:
                 if (key := (binding.statement, name)) not in self.following:

@@ -1,7 +1,6 @@
-"""What polynomials lack: floor division, the smaller of two sizes and powers, each kept in one simplest form."""
+"""What polynomials lack: floor division, the smaller of two sizes, and powers, in their simplest forms."""
 
 from collections.abc import Callable
-from weakref import WeakValueDictionary
 
 from shapetrace.capture.axes.polynomials import (
     ONE,
@@ -56,16 +55,11 @@ class Power(Compound):
     __slots__ = ()
 
 
-_compounds: WeakValueDictionary[tuple, Compound] = WeakValueDictionary()
-
-
 def _compound(kind: type[Compound], value: int, left: Expr, right: Expr) -> Expr:
-    # By id: an atom keeps its parts alive, and a key that held them would keep the atom's owner alive too.
-    key = kind, id(left), id(right)
-    atom = _compounds.get(key)
-    if atom is None:
-        atom = _compounds[key] = kind(value, left, right)
-    return atom.expr
+    interned = max(left.atoms + right.atoms, key=lambda atom: atom.serial).interned
+    if (kind, left, right) not in interned:
+        interned[kind, left, right] = kind(value, left, right).expr
+    return interned[kind, left, right]
 
 
 def bounded(expr: Expr) -> Expr:
@@ -75,11 +69,16 @@ def bounded(expr: Expr) -> Expr:
 def floor_divide(above: Expr, below: Expr) -> Expr:
     if below is ONE and type(above.value) is int:
         return above
-    return divide(above, below) if below in above.divisors else _floor_divide(above, below)
+    for divisor in above.divisors:
+        if (share := quotient(divisor, below)) is not None and not has_denominator(share):
+            return divide(above, below)
+    return _floor_divide(above, below)
 
 
 @remembered
 def _floor_divide(above: Expr, below: Expr) -> Expr:
+    if above.is_constant and below.is_constant:
+        return constant(above.value // below.value)
     if below.value < 0:
         above, below = -above, -below
     common = content(above, below)
@@ -150,7 +149,7 @@ def power(base: Expr, exponent: Expr) -> Expr:
 def minimum(left: Expr, right: Expr) -> Expr:
     if right.value < left.value:
         left, right = right, left
-    if never_negative(right - left):
+    if left is right or never_negative(right - left):
         return left
     if left.value == right.value and never_negative(left - right):
         return right
@@ -179,6 +178,9 @@ def _never_negative(expr: Expr) -> bool:
             if _at_smallest(expr) >= 0:
                 return True
         elif not any(atom.parts for atom in expr.atoms):
+            gains = {atom for monomial, factor in expr.terms.items() if factor > 0 for atom, _ in monomial}
+            if len(gains) < len(expr.atoms):
+                return False
             shifted = substitute(expr, lambda atom: atom.expr + min(atom.value, 1))
             return all(factor > 0 for factor in shifted.terms.values())
     for atom in expr.atoms:

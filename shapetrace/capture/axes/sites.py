@@ -21,6 +21,7 @@ class Site(NamedTuple):
     function: syntax.Function | None
     literals: dict[int, int]  # how often each int is written out among the arguments
     choices: list[ast.expr]  # the arguments that involve `min` or `max`
+    listed: int | None  # the length of the first argument, if it is a list that is written out
 
 
 _SITES: dict[tuple[int, int], Site] = {}
@@ -34,8 +35,17 @@ def site_of(frame: FrameType) -> Site:
         node = function.node_at(describe_frame(frame).spans[frame.f_lasti // 2]) if function else None
         leaves = [leaf for part in arguments_of(node) for leaf in _leaves(part)]
         written = Counter(number for number in map(literal, leaves) if type(number) is int)
-        site = _SITES[key] = Site(node, function, written, list(filter(chooses, leaves)))
+        site = _SITES[key] = Site(node, function, written, list(filter(chooses, leaves)), _listed(node))
     return site
+
+
+def _listed(node: ast.AST | None) -> int | None:
+    first = next(iter(arguments_of(node)), None)
+    if not isinstance(first, ast.List | ast.Tuple) or any(
+        isinstance(item, ast.Starred) for item in first.elts
+    ):
+        return None
+    return len(first.elts)
 
 
 def function_of(frame: FrameType) -> syntax.Function | None:
@@ -204,9 +214,8 @@ def comprehension_binding(function: syntax.Function, node: ast.Name) -> Binding 
     return None
 
 
-def demands_zero(function: syntax.Function, node: ast.AST) -> bool:
-    """Whether the function raises unless this expression is 0."""
-    truth = False  # what the expression so far must be for the function to go on
+def demands(function: syntax.Function, node: ast.AST, truth: bool) -> bool:
+    """Whether the function raises unless this expression has that truth value."""
     for outer in ancestors(function, node):
         if isinstance(outer, ast.Compare) and len(outer.ops) == 1 and literal(outer.comparators[0]) == 0:
             if not isinstance(outer.ops[0], ast.Eq | ast.NotEq | ast.Gt):
@@ -221,6 +230,17 @@ def demands_zero(function: syntax.Function, node: ast.AST) -> bool:
         elif not (isinstance(outer, ast.BoolOp) and isinstance(outer.op, ast.And) == truth):
             return False
     return False
+
+
+@cache
+def demanded_equalities(function: syntax.Function) -> dict[int, list[ast.Compare]]:
+    """Per line, the comparisons whose two sides must be equal for the function to go on."""
+    found: dict[int, list[ast.Compare]] = {}
+    for node in function.parents:
+        operator = node.ops[0] if isinstance(node, ast.Compare) and len(node.ops) == 1 else None
+        if isinstance(operator, ast.Eq | ast.NotEq) and demands(function, node, isinstance(operator, ast.Eq)):
+            found.setdefault(node.lineno, []).append(node)  # type: ignore[attr-defined, arg-type]
+    return found
 
 
 @cache

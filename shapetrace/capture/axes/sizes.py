@@ -25,7 +25,7 @@ active = _Active()
 """Holds the reader of plain ints while this thread builds or records a model."""
 
 LITERAL_OPERANDS: dict[tuple[int, int, bool], int] = {}
-"""The number written at a code's id, an instruction and a side. Filled by the reader, to spare it the call."""
+"""By a code's id, an instruction and a side, the number written there. Filled by the reader."""
 
 
 def size_of(expr: Expr) -> "Size":
@@ -50,7 +50,8 @@ def _arithmetic(
             plain(int(other), own.value, *modulus) if reflected else plain(own.value, int(other), *modulus)
         )
         reader = active.reader
-        if type(value) is not int or modulus or (kind is not Size and (reader is None or kind is not int)):
+        # Outside a construction or a recording, names would only pile up.
+        if reader is None or type(value) is not int or modulus or (kind is not Size and kind is not int):
             return value
         try:
             if kind is Size:
@@ -60,17 +61,12 @@ def _arithmetic(
                 if LITERAL_OPERANDS.get((id(frame.f_code), frame.f_lasti, reflected)) == other:
                     operand = other
                 else:
-                    operand = reader.operand(other, frame, reflected)  # type: ignore[union-attr]
+                    operand = reader.operand(other, frame, reflected)
             result = memo.get((own, operand))
             if result is None:
                 expr = constant(operand) if type(operand) is int else operand
                 left, right = (expr, own) if reflected else (own, expr)
-                if (
-                    plain is operator.mod
-                    and not value
-                    and reader
-                    and reader.insists_on_zero(sys._getframe(1))
-                ):
+                if plain is operator.mod and not value and reader.insists_on_zero(sys._getframe(1)):
                     left.divisors += (right,) * (right not in left.divisors and not left.is_constant)
                     return size_of(ZERO)
                 result = size_of(rounding.bounded(symbolic(left, right)))

@@ -1,6 +1,6 @@
 """One op as its rule sees it, and what the rule says about it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from types import FrameType
 from typing import Any
 
@@ -8,7 +8,7 @@ import torch
 
 from shapetrace.capture.axes import sites
 from shapetrace.capture.axes.arguments import plain_ints, written_for
-from shapetrace.capture.axes.built import Axes
+from shapetrace.capture.axes.built import Axes, notes_on
 from shapetrace.capture.axes.callers import Part, part_of
 from shapetrace.capture.axes.evaluation import Ratio, Unreadable, is_plain
 from shapetrace.capture.axes.facts import Equations
@@ -29,13 +29,32 @@ SAME: list[Links] = [tuple(range(rank)) for rank in range(65)]
 
 class Step:
     __slots__ = (
-        "_equations", "_frame", "_is_method", "_reader", "_source", "along", "args", "clashes", "costs",
-        "family", "inputs", "kwargs", "links", "name", "operands", "shapes",
+        "_all_fixed", "_attributes", "_equations",
+        "_frame",
+        "_is_method",
+        "_reader",
+        "_source",
+        "along",
+        "args",
+        "clashes",
+        "costs",
+        "family",
+        "inputs",
+        "is_repeatable",
+        "kwargs",
+        "links",
+        "name",
+        "nameless",
+        "operands",
+        "shapes",
     )  # fmt: skip
 
     def __init__(self, reader: Reader, equations: Equations) -> None:
         self._reader = reader
         self._equations = equations
+        self._all_fixed = False  # every plain int among the arguments is a constant
+        self._attributes: dict[tuple, str | None] = {}
+        self.nameless = False  # nothing in this run has a name, so all sizes may pass for constants
 
     def begin(
         self,
@@ -48,6 +67,7 @@ class Step:
         frame: FrameType,
     ) -> None:
         self.name = name
+        self.is_repeatable = True  # the answer rests on nothing but the arguments and their `context`
         self.args = args
         self.kwargs = kwargs
         self.operands = operands
@@ -60,6 +80,17 @@ class Step:
         self.costs: tuple[tuple[tuple[Place, ...], int], ...] = ()  # a place of -1 is the first output
         self.clashes: tuple[tuple[Place, Place], ...] = ()
         self.family: Family
+
+    def context(self, frame: FrameType) -> Hashable:
+        """What decides the meaning of the plain ints that a frame passes to an op."""
+        self._all_fixed = self.nameless
+        if self.nameless:
+            return None
+        while (part := part_of(frame)) is Part.RELAY and frame.f_back:
+            frame = frame.f_back
+        notes = notes_on(frame.f_locals.get("self")) if part is Part.LAYER else None
+        self._all_fixed = part is Part.LAYER and not (notes and notes.fingerprint)
+        return id(frame.f_code), frame.f_lasti, notes and notes.fingerprint
 
     def end(self) -> None:
         """Let go of the tensors."""
@@ -153,20 +184,23 @@ class Step:
         rank = max(ranks)
         for place, own in zip(places, ranks):
             self.links[place] = SAME[rank][rank - own :]
-        return tuple(
-            self.meet([(place, axis - rank + own) for place, own in zip(places, ranks) if axis >= rank - own])
-            for axis in range(rank)
-        )
+        sizes = []
+        for back in range(rank, 0, -1):
+            sizes.append(self.meet([(place, own - back) for place, own in zip(places, ranks) if own >= back]))
+        return tuple(sizes)
 
     def size(self, value: Any, fixed: str | None = None, turn: tuple[int, int] = (0, 0)) -> Expr:
         """An argument that is a size.
 
-        `fixed` names the attribute that a stock layer would take it from. `turn` tells equal ints apart: which
-        one this is, and of how many.
+        `fixed` names the attribute that a stock layer would take it from. `turn` tells equal ints apart:
+        which one this is, and of how many.
         """
+        if self.nameless:
+            return constant(int(value))
         frame, site = self._source or self._find_source()
         if type(value) is Size:
             for node in site.choices if site else ():
+                self.is_repeatable = False
                 if (expr := self._reader.reconsider(node, frame, value)) is not value.expr:
                     return expr
             return value.expr
@@ -177,6 +211,17 @@ class Step:
             return self._reader.attribute(frame.f_locals.get("self"), fixed, value, fixed=True)
         if site and value in site.literals and site.literals[value] >= self._occurrences(value):
             return constant(value)
+        self.is_repeatable = False
+        # Layers of one class differ in their attributes, but read them at the same places.
+        place = id(frame.f_code), frame.f_lasti, value, turn
+        if (name := self._attributes.get(place)) and (own := self._reader.own(frame, name, value)):
+            return own
+        expr = self._read(value, frame, turn)
+        if turn[1] == 1:
+            self._attributes[place] = self._reader.own_name(frame, expr)
+        return expr
+
+    def _read(self, value: int, frame: FrameType, turn: tuple[int, int]) -> Expr:
         if frame is self._frame:
             nodes = written_for(value, sites.site_of(frame).node, self.args, self.kwargs)
             if 1 < len(set(nodes)) == len(nodes) == turn[1]:
@@ -198,15 +243,15 @@ class Step:
 
     def each(self, values: Sequence[Any], fixed: str | None = None) -> Axes:
         """An argument that lists sizes."""
-        plain = [value if type(value) is int else None for value in values]
-        return tuple(
-            [
-                self.size(value, fixed, (plain[:place].count(value), plain.count(value)))
-                if type(value) is int
-                else self.size(value, fixed)
-                for place, value in enumerate(values)
-            ]
-        )
+        plain = [value for value in values if type(value) is int]
+        sizes, seen = [], 0
+        for value in values:
+            if type(value) is int:
+                sizes.append(self.size(value, fixed, (plain[:seen].count(value), plain.count(value))))
+                seen += 1
+            else:
+                sizes.append(self.size(value, fixed))
+        return tuple(sizes)
 
     def sizes(self, value: Any, count: int, fixed: str | None = None) -> list[Expr]:
         """An argument that is one size for all of `count` axes, or one for each."""
@@ -218,6 +263,10 @@ class Step:
     def option(self, position: int, name: str, count: int, default: int) -> list[Expr]:
         """A window's stride, padding or the like."""
         value = self.arg(position, name)
+        if self._all_fixed and value is not None:
+            values = value if isinstance(value, tuple | list) else (value,)
+            sizes = [each.expr if type(each) is Size else constant(each) for each in values]
+            return sizes * count if len(sizes) == 1 else sizes
         if isinstance(value, tuple | list):
             return self.sizes(value, count, name)
         return [constant(default) if value is None else self.number(position, name, name)] * count
@@ -227,6 +276,7 @@ class Step:
         if not isinstance(factor, float):
             return self.size(factor), ONE
         frame, site = self._source or self._find_source()
+        self.is_repeatable = False
         try:
             return self._reader.scale(factor, frame, stock=site is None)
         except Unreadable:
@@ -235,7 +285,11 @@ class Step:
 
     def count(self, actual: int) -> Expr:
         """How many tensors the first argument holds."""
-        return self._reader.count(self._find_source()[0], actual)
+        frame, site = self._find_source()
+        if self.nameless or (site and site.listed == actual):
+            return constant(actual)
+        self.is_repeatable = False
+        return self._reader.count(frame, actual)
 
     def _find_source(self) -> tuple[FrameType, sites.Site | None]:
         """The frame that chose the arguments, and its place in the source, unless it is a stock layer's."""

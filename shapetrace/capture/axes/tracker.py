@@ -9,10 +9,10 @@ import torch
 from shapetrace.capture.axes import built, polynomials
 from shapetrace.capture.axes.built import Axes, Settings
 from shapetrace.capture.axes.facts import Solver
-from shapetrace.capture.axes.following import Follower, Outcome, unknown_axes
+from shapetrace.capture.axes.following import Follower, Outcome
 from shapetrace.capture.axes.inputs import InputNames
 from shapetrace.capture.axes.naming import Naming
-from shapetrace.capture.axes.polynomials import Expr, Symbol, unknown
+from shapetrace.capture.axes.polynomials import Expr, Symbol, constant, unknown
 from shapetrace.capture.axes.reader import Reader
 from shapetrace.capture.axes.sizes import active, size_of
 from shapetrace.capture.axes.stock import stock_weight_axes
@@ -31,6 +31,7 @@ class AxisTracker:
         self._sources: dict[Settings, None] = {}
         self._foreign: dict[Symbol, Expr] = {}
         self._calls: dict[int, Call] = {}  # by the id of its frame, the last call to assign a number
+        self._is_module, self._nameless = isinstance(model, torch.nn.Module), False
         if isinstance(model, torch.nn.Module):
             for source in built.settings_behind(model.modules()):
                 self._include(source)
@@ -51,7 +52,7 @@ class AxisTracker:
     def _axes_of(self, record: Tensor) -> Axes:
         axes = self._axes.get(record.id)
         if axes is None:
-            axes = self._axes[record.id] = unknown_axes(record.shape)
+            axes = self._axes[record.id] = tuple(map(constant if self._nameless else unknown, record.shape))
         return axes
 
     def _axes_of_tensor(self, tensor: torch.Tensor) -> Axes | None:
@@ -61,10 +62,14 @@ class AxisTracker:
     def name_inputs(self, axes: Mapping[str, Any], inputs: Mapping[str, list[Tensor]]) -> None:
         """At the start of a root call. `inputs` has every parameter, also those that hold no tensor."""
         self._axes.update(self._inputs.resolve(axes, inputs))
+        # A function may reach a built model yet, but all of a module's names are known by now.
+        if self._is_module and not self._settings.symbols and not self.run.ops:
+            self._follower.step.nameless = self._nameless = True
+            active.reader = None
 
     def adopt(self, record: Tensor, owner: torch.nn.Module | None, attribute: str | None) -> None:
         """A tensor that no op made: `owner.attribute`, or one of unknown origin."""
-        if owner is None or attribute is None:
+        if owner is None or attribute is None or self._nameless:
             return
         axes = None
         if notes := built.notes_on(owner):
@@ -81,6 +86,8 @@ class AxisTracker:
 
     def shape(self, record: Tensor) -> torch.Size:
         """What the model gets for `.shape` and `.size()`."""
+        if self._nameless:
+            return torch.Size(record.shape)
         axes = self._axes.get(record.id) or self._axes_of(record)
         shape = self._shapes.get(axes)
         if shape is None:
@@ -109,6 +116,8 @@ class AxisTracker:
 
     def see_variable(self, call: Call, name: str, value: int, frame: FrameType) -> None:
         """Inside the trace function, after a line of the model assigned an int to a variable."""
+        if self._nameless:
+            return
         if self._calls.get(id(frame)) is not call:
             self._calls[id(frame)] = call
             self._reader.enter(frame)
@@ -133,7 +142,7 @@ class AxisTracker:
         active.reader, built.naming.settings, built.naming.in_use = self._outside
         run, settings = self.run, self._settings
         names: dict[Axes, tuple[str | None, ...]] = {}
-        if settings.symbols:
+        if settings.symbols and not self._nameless:
             solver = Solver(self._meaning)
             solver.learn(settings.equations)
             naming = Naming(solver, settings.variables, [*self._inputs.order, *settings.symbols])
@@ -153,9 +162,7 @@ def _refer(op: Op, outcome: Outcome) -> None:
     """A rule counts operands by position; the records refer to tensors by id."""
     ids = (*op.inputs, *op.outputs[:1])
     op.multiply_adds = tuple(
-        [
-            Product(tuple([(ids[place], axis) for place, axis in places]), factor)
-            for places, factor in outcome.costs
-        ]
+        [Product(tuple([(ids[at], axis) for at, axis in places]), factor) for places, factor in outcome.costs]
     )
-    op.clashes = tuple(((ids[a[0]], a[1]), (ids[b[0]], b[1])) for a, b in outcome.clashes)
+    if outcome.clashes:
+        op.clashes = tuple(((ids[a[0]], a[1]), (ids[b[0]], b[1])) for a, b in outcome.clashes)

@@ -7,12 +7,15 @@ from shapetrace.capture.axes.step import SAME, Result, Step, axes_from, replaced
 
 TWO = constant(2)
 
-_ARITHMETIC = """add sub mul div pow neg abs sqrt rsqrt exp log sin cos square clamp radd rsub rmul rdiv rtruediv rpow
-rmod rfloordiv truediv floordiv mod iadd isub imul idiv itruediv ifloordiv imod ipow and or xor ror rxor iand
-ior ixor invert pos lshift rshift rlshift rrshift ilshift irshift eq ne lt le gt ge subtract multiply divide negative
-absolute true_divide floor_divide greater greater_equal less less_equal not_equal masked_fill maximum minimum
-complex polar isclose isfinite isreal clip fix arccos arcsin arctan arctan2 arccosh arcsinh arctanh heaviside
-ndtr expit gammaln psi multigammaln log_ndtr real imag conj angle fake_quantize_per_tensor_affine"""
+_ARITHMETIC = """
+    add sub mul div pow neg abs sqrt rsqrt exp log sin cos square clamp radd rsub rmul rdiv rtruediv
+    rpow rmod rfloordiv truediv floordiv mod iadd isub imul idiv itruediv ifloordiv imod ipow and or xor
+    ror rxor iand ior ixor invert pos lshift rshift rlshift rrshift ilshift irshift eq ne lt le gt ge
+    subtract multiply divide negative absolute true_divide floor_divide greater greater_equal less
+    less_equal not_equal masked_fill maximum minimum complex polar isclose isfinite isreal clip fix
+    arccos arcsin arctan arctan2 arccosh arcsinh arctanh heaviside ndtr expit gammaln psi multigammaln
+    log_ndtr real imag conj angle fake_quantize_per_tensor_affine
+"""
 
 
 @rule("elementwise", _ARITHMETIC, by_axes=True)
@@ -23,6 +26,10 @@ def elementwise(step: Step) -> Result:
     if step.inputs.count(first) == len(step.inputs):
         step.links[:count] = [SAME[len(first)]] * count
         return first
+    if count == 2 and len(first) == len(step.inputs[1]):
+        step.links[:2] = [SAME[len(first)]] * 2
+        pairs = enumerate(zip(first, step.inputs[1]))
+        return tuple([a if a is b else step.meet(((0, axis), (1, axis))) for axis, (a, b) in pairs])
     return step.broadcast(range(count))
 
 
@@ -35,35 +42,28 @@ def where(step: Step) -> Result:
     return (unknown(step.shapes[0][0], computed=True),)
 
 
-@rule(
-    "activation",
-    """relu relu6 gelu silu mish elu selu celu leaky_relu rrelu sigmoid logsigmoid log_sigmoid hardsigmoid tanh
-    hardtanh hardswish softplus softsign softshrink hardshrink tanhshrink threshold _threshold""",
-    by_axes=True,
-)
-@rule(
-    "dropout",
-    "dropout dropout1d dropout2d dropout3d alpha_dropout feature_dropout feature_alpha_dropout native_dropout",
-    by_axes=True,
-)
-@rule(
-    "copy",
-    """clone contiguous detach data to type type_as cpu cuda float double half bfloat16 int long short char byte
+_ACTIVATIONS = """
+    relu relu6 gelu silu mish elu selu celu leaky_relu rrelu sigmoid logsigmoid log_sigmoid hardsigmoid tanh
+    hardtanh hardswish softplus softsign softshrink hardshrink tanhshrink threshold _threshold
+"""
+_DROPOUTS = "dropout dropout1d dropout2d dropout3d alpha_dropout feature_dropout feature_alpha_dropout"
+_COPIES = """
+    clone contiguous detach data to type type_as cpu cuda float double half bfloat16 int long short char byte
     bool cfloat cdouble requires_grad pin_memory share_memory resolve_conj resolve_neg as_subclass to_dense
-    to_sparse to_sparse_csr to_sparse_coo coalesce dequantize alias deepcopy grad""",
-    by_axes=True,
-)
-@rule(
-    "elementwise",
-    "tril triu bucketize isin bernoulli poisson quantize_per_tensor fill_diagonal renorm",
-    by_axes=True,
-)
-@rule(
-    "factory",
-    """zeros_like ones_like empty_like full_like rand_like randn_like randint_like zero fill uniform normal_ random
-    exponential geometric cauchy log_normal constant kaiming_uniform kaiming_normal trunc_normal""",
-    by_axes=True,
-)
+    to_sparse to_sparse_csr to_sparse_coo coalesce dequantize alias deepcopy grad
+"""
+_FILLS = """
+    zeros_like ones_like empty_like full_like rand_like randn_like randint_like zero fill uniform normal_
+    random exponential geometric cauchy log_normal constant kaiming_uniform kaiming_normal trunc_normal
+"""
+
+
+@rule("activation", _ACTIVATIONS, by_axes=True)
+@rule("dropout", _DROPOUTS, by_axes=True)
+@rule("copy", _COPIES, by_axes=True)
+@rule("factory", _FILLS, by_axes=True)
+@rule("elementwise", "tril triu bucketize isin bernoulli poisson quantize_per_tensor", by_axes=True)
+@rule("other", "fill_diagonal", by_axes=True)
 def same_axes(step: Step) -> Result:
     return step.keep()
 
@@ -93,7 +93,7 @@ def copy(step: Step) -> Result:
 def write_into(
     step: Step, region: tuple[Expr, ...], place: int, sources: list[tuple[int, int] | None]
 ) -> None:
-    """An operand is broadcast into `region`, whose axes lie along those axes of the target that `sources` gives."""
+    """An operand is broadcast into `region`. `sources` are the axes of the target that its axes lie along."""
     value = step.inputs[place]
     links: list[int | None] = [None] * len(value)
     for back in range(1, min(len(value), len(region)) + 1):

@@ -7,7 +7,7 @@ import torch
 
 from shapetrace.capture.axes.built import Axes
 from shapetrace.capture.axes.polynomials import ONE, ZERO, Expr, product, unknown
-from shapetrace.capture.axes.rounding import ceil_divide, minimum
+from shapetrace.capture.axes.rounding import ceil_divide, minimum, never_negative
 from shapetrace.capture.axes.rules.elementwise import write_into
 from shapetrace.capture.axes.rules.registry import rule
 from shapetrace.capture.axes.step import Result, Step, axes_from, replaced
@@ -17,15 +17,21 @@ def _at_most(count: Expr, size: Expr) -> Expr:
     return ONE if count is ONE and size.value else minimum(count, size)
 
 
+def _bound(step: Step, value: Any) -> Expr:
+    bound = step.size(value)
+    # `x[-k:]` is everything while k is 0, and then suddenly k elements.
+    return unknown(0) if not bound.value and not bound.is_constant and never_negative(-bound) else bound
+
+
 def slice_length(step: Step, size: Expr, part: slice) -> Expr:
     """A slice that has elements is taken to have some at any sizes, which leaves two ways to be clamped."""
     start, stop = ZERO, size
     if part.start is not None:
-        start = step.size(part.start)
+        start = _bound(step, part.start)
         if start.value < 0:
             start = size - _at_most(-start, size)
     if part.stop is not None:
-        stop = step.size(part.stop)
+        stop = _bound(step, part.stop)
         stop = size + stop if stop.value < 0 else _at_most(stop, size)
     length = stop if start is ZERO else stop - start
     if length.value < 0:

@@ -1,4 +1,4 @@
-"""einops calls, named from their patterns: its own reshapes come from a cache that knows sizes only by value."""
+"""einops calls, named from their patterns: its reshapes come from a cache that knows sizes by value."""
 
 import re
 from functools import lru_cache

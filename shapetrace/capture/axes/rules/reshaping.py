@@ -5,7 +5,16 @@ from collections.abc import Sequence
 import torch
 
 from shapetrace.capture.axes.built import Axes
-from shapetrace.capture.axes.polynomials import ONE, Expr, as_fraction, constant, product, unknown
+from shapetrace.capture.axes.polynomials import (
+    ONE,
+    Expr,
+    as_fraction,
+    constant,
+    has_denominator,
+    product,
+    quotient,
+    unknown,
+)
 from shapetrace.capture.axes.rounding import divide, floor_divide, minimum
 from shapetrace.capture.axes.rules.registry import rule
 from shapetrace.capture.axes.step import SAME, Links, Result, Step, axes_from, better, replaced
@@ -161,10 +170,10 @@ def conserve(step: Step, before: Sequence[Expr], after: list[Expr | None]) -> Ax
 
 def _may_be_equal(left: Expr, right: Expr) -> bool:
     """Whether they differ by more than one name standing for another."""
-    difference = left - right
     return (
-        difference.has_unknown
-        or any(atom.parts for atom in difference.atoms)
+        left.has_unknown
+        or right.has_unknown
+        or any(atom.parts for atom in (left - right).atoms)
         or set(left.atoms) <= set(right.atoms)
         or set(right.atoms) <= set(left.atoms)
     )
@@ -172,11 +181,12 @@ def _may_be_equal(left: Expr, right: Expr) -> bool:
 
 def exactly(step: Step, above: Expr, below: Expr) -> Expr:
     """A quotient that the op could only take because it is whole, which settles the same `//` elsewhere."""
-    result = divide(above, below)
-    top, bottom = as_fraction(result)
-    if bottom is not ONE:
-        step.equate(floor_divide(top, bottom), result)
-    step.equate(result * below, above)
+    result = quotient(above, below)
+    if result is None:
+        result = floor_divide(above, below)
+        step.equate(result * below, above)
+    elif not result.has_unknown and has_denominator(result):
+        step.equate(floor_divide(*as_fraction(result)), result)
     return result
 
 

@@ -58,11 +58,8 @@ def convolution(step: Step) -> Result:
         return (*axes[: -count - 1], channels, *axes[-count:])
     paddings = [ZERO] * count if padding == "valid" else step.option(4, "padding", count, 0)
     strides, dilations = step.option(3, "stride", count, 1), step.option(5, "dilation", count, 1)
-    return (
-        *axes[: -count - 1],
-        channels,
-        *map(positions, axes[-count:], kernel, strides, paddings, dilations),
-    )
+    lengths = map(positions, axes[-count:], kernel, strides, paddings, dilations)
+    return (*axes[: -count - 1], channels, *lengths)
 
 
 @rule("conv", _ranks("conv_transpose"))
