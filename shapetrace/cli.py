@@ -138,9 +138,11 @@ def _diff(options: argparse.Namespace) -> int:
     _check_output_options(options)
     before, after = api.load(options.a), api.load(options.b)
     folder = options.output or Path("reports", f"{_folder_name(before)}-vs-{_folder_name(after)}")
+    for trace in (before, after) if options.annotations else ():
+        trace.annotate(options.annotations)
     with _progress() as announce:
         announce("Comparing")
-        changes = api.diff(before, after)
+        changes = api.diff(before, after, focus=options.focus)
         written = changes.write(folder, options.formats, options.lang)
     _conclude(changes.summary(options.lang), written, options)
     return RUNS_DIFFER if options.check and changes.structure_differs else DONE
@@ -372,13 +374,9 @@ def _add_output_options(parser: argparse.ArgumentParser, one_run: bool = True) -
         help=f"add any of {','.join(FORMATS)}",
     )
     add("--lang", choices=LANGUAGES, default="en", help="default: en")
+    add("--focus", metavar="MODULE.PATH", help="limit the report to one part, such as encoder.attn_layers.0")
+    add("--annotations", type=Path, metavar="FILE", help="your own words for axes, variables and calls")
     if one_run:
-        add(
-            "--focus",
-            metavar="MODULE.PATH",
-            help="limit the report to one part, such as encoder.attn_layers.0",
-        )
-        add("--annotations", type=Path, metavar="FILE", help="your own words for axes, variables and calls")
         add("--wikilinks", action="store_true", help="with md: link the notes as [[page]]")
         add("--mermaid-blocks", action="store_true", help="with md: Mermaid blocks in place of SVG images")
     add("--open", action="store_true", help="open the report in a browser")

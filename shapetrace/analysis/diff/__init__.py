@@ -1,0 +1,1 @@
+"""Two runs aligned op by op, and what differs between them."""

@@ -1,0 +1,158 @@
+"""Two runs with their ops and calls paired, and the questions that every kind of difference asks of them."""
+
+from collections.abc import Iterator
+from itertools import accumulate
+
+from shapetrace.analysis.diff.call_pairs import paired_calls
+from shapetrace.analysis.diff.op_pairs import pair_ops
+from shapetrace.analysis.diff.records import Form, Site
+from shapetrace.analysis.diff.sides import NONE, Side, inputs_by_name, sides_of
+from shapetrace.analysis.outline import Outline
+from shapetrace.analysis.places import place_of
+from shapetrace.analysis.purposes import callee_name
+from shapetrace.errors import UsageError
+from shapetrace.schema import Call, Op, Run
+
+_LITTLE = 0.35
+
+
+def ops_in(step: Op | Call) -> range:
+    return range(step.id, step.id + 1) if isinstance(step, Op) else range(step.first_op, step.end_op)
+
+
+def name_of(step: Op | Call) -> str:
+    return step.name if isinstance(step, Op) else callee_name(step)
+
+
+def site_of(side: Side, call: Call, step: Op | Call) -> Site:
+    place = place_of(side.run, call.id, step.span)
+    fallback = step.path if isinstance(step, Call) and step.module and step.path else name_of(step)
+    expression = side.expression(call, step) or fallback
+    first_op = ops_in(step).start
+    return Site(call.name, call.path, place.file, place.line, expression, name_of(step), call.id, first_op)
+
+
+def form_of(side: Side, tensor: int) -> Form:
+    return Form(*side.form(tensor), tensor)
+
+
+def tensor_name(side: Side, tensor: int) -> str:
+    """A weight's path, an input's name, or the expression that made a tensor."""
+    tensor = side.originals[tensor]
+    record = side.run.tensors[tensor]
+    if record.kind == "input":
+        return next((name for name, given in inputs_by_name(side.run).items() if given == tensor), "")
+    if makers := side.makers(tensor):
+        expression = site_of(side, *side.step_of(makers[-1])).expression
+        return expression + f"[{side.slots[tensor]}]" * (len(side.run.ops[makers[-1]].outputs) > 1)
+    return record.label or next(iter(record.names), record.kind)
+
+
+def _focused(sides: tuple[Side, Side], focus: str | None) -> dict[Side, list[Call]]:
+    """A module may have run in only one of the two."""
+    roots, refusals = {}, []
+    for side in sides:
+        try:
+            roots[side] = Outline(side.flow.tree, focus).roots if focus else side.flow.tree.roots
+        except UsageError as refusal:
+            roots[side] = []
+            refusals.append(refusal)
+    if len(refusals) == len(sides):
+        raise refusals[0]
+    return roots
+
+
+class Alignment:
+    def __init__(self, before: Run, after: Run, focus: str | None = None) -> None:
+        self.sides = self.before, self.after = sides_of(before, after)
+        self.focus, self.roots = focus, _focused(self.sides, focus)
+        pair_ops(*self.sides)
+        calls = paired_calls(*self.sides)
+        self.calls = {self.before: calls, self.after: {new: old for old, new in calls.items()}}
+        self.ops = {side: [op for root in self.roots[side] for op in ops_in(root)] for side in self.sides}
+        self.pairs = [(old, new) for new in self.ops[self.after] if (old := self.after.partners[new]) != NONE]
+        """The paired ops within the focus, in the order of the later run."""
+        self._paired_up_to = {
+            side: [0, *accumulate(partner != NONE for partner in side.partners)] for side in self.sides
+        }
+        self.reached = {side: self._reached(side) for side in self.sides}
+        """A run's ops from this one on have no partner because the other run had raised by then."""
+
+    def other(self, side: Side) -> Side:
+        return self.after if side is self.before else self.before
+
+    def _reached(self, side: Side) -> int:
+        other = self.other(side)
+        return len(side.own) if other.run.error is None else max(other.partners, default=NONE) + 1
+
+    def has_partners(self, side: Side, step: Op | Call) -> bool:
+        ops, paired = ops_in(step), self._paired_up_to[side]
+        return paired[ops.stop] > paired[ops.start]
+
+    def call_pairs(self) -> Iterator[tuple[Call, Call]]:
+        """The paired calls within the focus."""
+        inside = {root.id for root in self.roots[self.after]}
+        for call in self.after.run.calls:
+            if call.id in inside or call.parent in inside:
+                inside.add(call.id)
+                if (partner := self.calls[self.after].get(call.id)) is not None:
+                    yield self.before.run.calls[partner], call
+
+    def calls_around(self, old: Site | None, new: Site | None) -> tuple[int | None, int | None]:
+        """The call of each run in which a change is to be seen."""
+        return (
+            old.call_id if old else self._nearest_partner(self.after, new),
+            new.call_id if new else self._nearest_partner(self.before, old),
+        )
+
+    def _nearest_partner(self, side: Side, site: Site | None) -> int | None:
+        call = site.call_id if site else None
+        while call is not None and call not in self.calls[side]:
+            call = side.run.calls[call].parent
+        return None if call is None else self.calls[side][call]
+
+    def sites(self, old: int, new: int) -> tuple[Site, Site]:
+        return site_of(self.before, *self.before.step_of(old)), site_of(self.after, *self.after.step_of(new))
+
+    def same_tensor(self, old: int, new: int) -> bool:
+        before, after = self.sides
+        return any(
+            before.origin(left, before.partners) == after.origin(right, after.own)
+            for left, right in ((before.originals[old], after.originals[new]), (old, new))
+        )
+
+    def is_rewired(self, old: int, new: int) -> bool:
+        """Reading the result of an added step, or no longer that of a removed one, is part of that change."""
+        return not self.same_tensor(old, new) and all(
+            side.partners[maker] != NONE
+            for side, tensor in zip(self.sides, (old, new))
+            for maker in side.makers(side.originals[tensor])
+        )
+
+    def operand_pairs(self, old: int, new: int) -> list[tuple[int, int]]:
+        left, right = self.before.operands[old], self.after.operands[new]
+        pairs = list(zip(left, right))
+        if old in self.before.commuting and new in self.after.commuting:
+            crossed = list(zip(left, right[::-1]))
+            return max(pairs, crossed, key=lambda choice: sum(self.same_tensor(*pair) for pair in choice))
+        return pairs
+
+    def little_aligned(self) -> bool:
+        """Counted in places of the code, so that the number of layers plays no part."""
+        if self.focus or any(side.run.error for side in self.sides):
+            return False
+        texts, shares = [], []
+        for side in self.sides:
+            run = side.run
+            root = run.calls[0].source if run.calls else None
+            texts.append(None if root is None or run.sources[root].stock else run.sources[root].text)
+            places: dict[object, bool] = {}
+            for op, partner in zip(run.ops, side.partners):
+                call, step = side.step_of(op.id)
+                place = call.source, step.span, op.name
+                is_paired = partner != NONE and self.other(side).run.ops[partner].name == op.name
+                places[place] = places.get(place, False) or is_paired
+            shares.append((sum(places.values()), len(places)))
+        is_same_code = texts[0] is not None and texts[0] == texts[1]
+        paired, everything = map(sum, zip(*shares))
+        return not is_same_code and paired < _LITTLE * everything

@@ -1,0 +1,126 @@
+"""Paired ops that do not do the same: another op, other arguments, operands or weights."""
+
+from collections.abc import Hashable, Iterator
+
+from shapetrace.analysis.diff.alignment import Alignment, tensor_name
+from shapetrace.analysis.diff.arguments import frozen, is_axis, plain_arguments, written_arguments
+from shapetrace.analysis.diff.records import Setting, ShapeChange, StepChange
+from shapetrace.analysis.diff.sides import NONE
+from shapetrace.schema import Op, Value
+
+
+def _differing_leaves(old: Value, new: Value) -> Iterator[tuple[Value, Value]]:
+    if type(old) is type(new) is dict and "slice" in old and "slice" in new:
+        old, new = old["slice"], new["slice"]
+    if type(old) is type(new) is list and len(old) == len(new):
+        for pair in zip(old, new):
+            yield from _differing_leaves(*pair)
+    elif frozen(old) != frozen(new):
+        yield old, new
+
+
+def _magnitudes(old: Value, new: Value) -> tuple[float, float] | None:
+    return (abs(old), abs(new)) if type(old) in (int, float) and type(new) in (int, float) else None
+
+
+class Edits:
+    """`changes` lists each edit once, and `affected` holds the later run's ops that any edit touches."""
+
+    def __init__(self, alignment: Alignment, shapes: list[ShapeChange]) -> None:
+        self.alignment = alignment
+        self.before, self.after = alignment.sides
+        self._sizes = {(s.before.shape[s.axis], s.after.shape[s.axis]) for s in shapes if s.axis is not None}
+        self._weights: tuple[dict[str, str], dict[str, str]] = {}, {}
+        self._found: dict[Hashable, StepChange] = {}
+        self.affected: set[int] = set()
+        for old, new in alignment.pairs:
+            self._check(self.before.run.ops[old], self.after.run.ops[new])
+        self.changes = list(self._found.values())
+
+    def _check(self, old: Op, new: Op) -> None:
+        if (old.error is None) != (new.error is None):
+            self._add("raised", old, new, [Setting("raised", old.error is not None, new.error is not None)])
+        if old.name != new.name:
+            self._add("op", old, new, [Setting("op", old.name, new.name)])
+            return
+        if self.before.signatures[old.id] != self.after.signatures[new.id] and (
+            arguments := self._arguments(old, new)
+        ):
+            self.affected.add(new.id)
+            if not self._follow_sizes(old, new, arguments):
+                self._add("arguments", old, new, arguments)
+        if len(old.inputs) != len(new.inputs):
+            self.affected.add(new.id)
+            if self.before.signatures[old.id] == self.after.signatures[new.id]:
+                self._add("arguments", old, new, [Setting("inputs", len(old.inputs), len(new.inputs))])
+            return
+        rewired: dict[str, list[tuple[int, int, int]]] = {"operands": [], "weights": []}
+        for place, (left, right) in enumerate(self.alignment.operand_pairs(old.id, new.id), 1):
+            are_stored = self.before.is_stored(left) and self.after.is_stored(right)
+            if self.alignment.is_rewired(left, right) or (
+                are_stored and self._is_shared_otherwise(left, right)
+            ):
+                rewired["weights" if are_stored else "operands"].append((place, left, right))
+        for kind, operands in rewired.items():
+            if operands:
+                names = [
+                    Setting(str(place), tensor_name(self.before, left), tensor_name(self.after, right))
+                    for place, left, right in operands[:4]
+                ]
+                self._add(kind, old, new, names)
+
+    def _is_shared_otherwise(self, left: int, right: int) -> bool:
+        """Whether one run uses a single parameter where the other uses two."""
+        old, new = self.before.run.tensors[left], self.after.run.tensors[right]
+        if not (old.kind == new.kind == "parameter" and old.label and new.label):
+            return False
+        forward, backward = self._weights
+        partners = forward.setdefault(old.label, new.label), backward.setdefault(new.label, old.label)
+        return partners != (new.label, old.label)
+
+    def _arguments(self, old: Op, new: Op) -> list[Setting]:
+        left, right = written_arguments(old), written_arguments(new)
+        plain_left = plain_arguments(self.before.run, old, left)
+        plain_right = plain_arguments(self.after.run, new, right)
+        return [
+            Setting.between(name, left, right)
+            for name in left | right
+            if plain_left.get(name) != plain_right.get(name)
+            and frozen(left.get(name)) != frozen(right.get(name))
+            and not self._is_computed(old, new, left.get(name), right.get(name))
+        ]
+
+    def _is_computed(self, old: Op, new: Op, left: Value, right: Value) -> bool:
+        """Whether the numbers were read from tensors, as in `roll(x, -int(lag))`, and so are values."""
+        read = set()
+        deciders = self.after.flow.influence.on_ops.get(new.id, ())
+        for escape in self.before.flow.influence.on_ops.get(old.id, ()) if deciders else ():
+            if (partner := self.before.partners[escape]) != NONE and partner in deciders:
+                results = self.before.run.ops[escape].result, self.after.run.ops[partner].result
+                read |= {_magnitudes(*pair) for pair in _differing_leaves(*results)}
+        read = {pair for pair in read if pair and pair[0] != pair[1]}
+        return all(_magnitudes(*pair) in read for pair in _differing_leaves(left, right))
+
+    def _follow_sizes(self, old: Op, new: Op, arguments: list[Setting]) -> bool:
+        """Whether the same expression, such as `% L`, merely holds a size whose change is reported anyway."""
+        is_direct = isinstance(self.after.step_of(new.id)[1], Op)  # a layer's arguments are its settings
+        return (is_direct and self.before.spelling(old.id) == self.after.spelling(new.id)) and all(
+            not is_axis(argument.name) and _magnitudes(*pair) in self._sizes
+            for argument in arguments
+            for pair in _differing_leaves(argument.before, argument.after)
+        )
+
+    def _add(self, kind: str, old: Op, new: Op, details: list[Setting]) -> None:
+        self.affected.add(new.id)
+        call, step = self.after.step_of(new.id)
+        # Operands are named after their own layer or iteration, which must not keep repeats apart.
+        what = [
+            (d.name, frozen(d.before), frozen(d.after)) if kind in ("op", "arguments") else d.name
+            for d in details
+        ]
+        key = kind, call.source, step.span, step.name, new.name, *what
+        if key in self._found:
+            self._found[key].count += 1
+        else:
+            sites = self.alignment.sites(old.id, new.id)
+            self._found[key] = StepChange(kind, *sites, details=tuple(details))  # type: ignore[arg-type]

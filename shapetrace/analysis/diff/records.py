@@ -1,0 +1,150 @@
+"""What a comparison finds, as plain data. `before` and `after` are None where a run has no counterpart."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from shapetrace.schema import Value
+
+
+@dataclass(frozen=True)
+class Site:
+    """A step of one run."""
+
+    call: str  # "DLinear.encoder"
+    path: str  # that call's module
+    file: str | None
+    line: int | None
+    expression: str  # as in the source; without one, the op's name or the layer's path
+    name: str  # the op's, or that of the class or function called
+    call_id: int
+    op_id: int  # its first op
+
+
+@dataclass(frozen=True)
+class Setting:
+    name: str
+    before: Value
+    after: Value
+    only_in: Literal["before", "after"] | None = None  # tells a missing setting from one that is None
+
+    @classmethod
+    def between(cls, name: str, before: dict[str, Value], after: dict[str, Value]) -> "Setting":
+        if name in before and name in after:
+            return cls(name, before[name], after[name])
+        return cls(name, before.get(name), after.get(name), "before" if name in before else "after")
+
+
+@dataclass
+class StepChange:
+    """One change, at the first place where it occurred.
+
+    added, removed: a step that only one run has.  call: another function ran in its place.
+    op: another op.  arguments: the same op with other arguments.  operands: it reads other tensors.
+    weights: it reads other weights.  raised: it raised in one run only.
+    """
+
+    kind: Literal["added", "removed", "call", "op", "arguments", "operands", "weights", "raised"]
+    before: Site | None
+    after: Site | None
+    count: int = 1
+    details: tuple[Setting, ...] = ()  # each argument, operand or name that differs
+    runs: int = 0  # if only some runs of the step were added or removed: how many there are in all
+    steps: int = 1  # several steps of one loop are reported together, at the loop
+
+
+@dataclass(frozen=True)
+class Outcome:
+    site: Site
+    taken: bool | None  # None: both ways, in a loop
+    reasons: tuple[tuple[str, Value], ...]  # what the names in the condition held
+
+
+@dataclass
+class BranchChange:
+    condition: str
+    before: Outcome
+    after: Outcome
+    count: int = 1
+
+
+@dataclass(frozen=True)
+class Form:
+    shape: tuple[int, ...]
+    dtype: str
+    tensor: int  # its id
+
+
+@dataclass
+class ShapeChange:
+    """One change of size, rank or dtype, with the first tensor that shows it."""
+
+    axis: int | None  # None if the rank or the dtype differs
+    before: Form
+    after: Form
+    sites: tuple[Site, Site]
+    weight: str | None  # its path, if the tensor is a weight
+    starts_here: bool  # the step's operands agree in shape
+    count: int = 1  # ops that show it
+
+
+Verdict = Literal["identical", "close", "different", "unknown"]
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """How the values of two tensors compare."""
+
+    verdict: Verdict
+    extent: Literal["whole", "sample", "none"]  # what was compared
+    largest: float = 0.0  # among the finite differences
+    example: tuple[tuple[int, ...], complex, complex] | None = None  # index, before, after; if different
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output of the model."""
+
+    name: str
+    before: Form | None
+    after: Form | None
+    values: Agreement | None  # None if the shapes differ
+    rewired: bool = False  # another tensor is returned in this place
+
+    @property
+    def differs(self) -> bool:
+        old, new = self.before, self.after
+        return not old or not new or self.rewired or (old.shape, old.dtype) != (new.shape, new.dtype)
+
+
+@dataclass(frozen=True)
+class FirstDifference:
+    before: Site
+    after: Site
+    values: Agreement
+    # What else differs at this step: an input or a weight that it reads, the step, or the steps that feed it.
+    cause: Literal["input", "weight", "step", "upstream", "rounding", "unknown"]
+    name: str = ""  # of that input or weight
+
+
+@dataclass
+class Tally:
+    """Pairs of tensors, by what was compared and by what came of it."""
+
+    whole: int = 0
+    sample: int = 0
+    unrecorded: int = 0
+    other_shape: int = 0
+    close: int = 0  # not identical, but within rounding
+    different: int = 0
+
+    @property
+    def compared(self) -> int:
+        return self.whole + self.sample
+
+
+@dataclass
+class ValueChanges:
+    results: Tally  # of paired ops
+    weights: Tally  # parameters, buffers and constants that paired ops read
+    first: FirstDifference | None = None
+    first_weight: str | None = None
