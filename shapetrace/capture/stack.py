@@ -59,6 +59,22 @@ class Scope:
         self.rebound.append((entry, previous))
 
 
+def _is_data(value: Value) -> bool:
+    if isinstance(value, dict):
+        text = value.get("text", "")
+        return (
+            "float" in value or text.startswith("ndarray") or _is_data(list(value.get("fields", {}).values()))
+        )
+    return any(map(_is_data, value)) if isinstance(value, list) else isinstance(value, int | float)
+
+
+def _may_carry_a_value(call: Call, info: CodeInfo) -> bool:
+    if info.function is None:
+        return False
+    is_closure = not {"__class__"}.issuperset(info.code.co_freevars)
+    return is_closure or bool([*tensors_in(call.result)]) or _is_data([call.result, *call.arguments.values()])
+
+
 class CallStack:
     root_ends: Callable[[Call], None]
 
@@ -165,7 +181,7 @@ class CallStack:
         if is_quiet and scopes:
             run.calls.pop()
             # It has no place in the report, but a value that left a tensor may pass through it.
-            if self.has_escapes and scope.info:
+            if self.has_escapes and scope.info and _may_carry_a_value(call, scope.info):
                 call.source = self._source_id(scope.info)
                 scopes[-1].call.quiet_calls.append(call)
             return

@@ -145,9 +145,7 @@ class History:
                 if value is None or _is_opaque(value):
                     tensors += self._held_by(name) or (self._held_by(variable) if variable != "self" else [])
                 tensors += tensors_in(value)
-                if _is_opaque(value) or (
-                    through_python and value is not None and not any(tensors_in([value]))
-                ):
+                if _is_opaque(value) or (through_python and value is not None and not [*tensors_in(value)]):
                     names.add(variable)
                 elif variable == "self":
                     names.add(name)

@@ -1,0 +1,1 @@
+"""Measurements of shapetrace and its peers. Run `python -m benchmarks --help` in the repository root."""

@@ -1,0 +1,73 @@
+"""What all benchmarks share: fresh single-threaded processes, clocks, and Markdown tables."""
+
+import gc
+import importlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parent.parent
+ENVIRONMENT = os.environ | {
+    "OMP_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "HF_HUB_OFFLINE": "1",
+    "PYTHONPATH": str(ROOT),
+}
+CLOCKS = {"wall": time.perf_counter, "cpu": time.process_time}
+
+
+class MeasurementError(Exception):
+    """A measuring process failed. The message is the last line of its error output."""
+
+
+def in_own_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a module-level function in a new process, in an empty folder. JSON goes in and comes back."""
+    with tempfile.TemporaryDirectory() as folder:
+        request = json.dumps([function.__module__, function.__name__, arguments])
+        command = [sys.executable, "-m", "benchmarks.measuring", request]
+        done = subprocess.run(command, cwd=folder, env=ENVIRONMENT, capture_output=True, text=True)
+        if done.returncode:
+            raise MeasurementError(done.stderr.strip().rpartition("\n")[2])
+        return json.loads(Path(folder, "answer.json").read_text())
+
+
+def seconds(action: Callable[[], object], clock: str = "wall") -> float:
+    """One call, which pays for no earlier garbage and not for freeing its own result."""
+    gc.collect()
+    start = CLOCKS[clock]()
+    result = action()
+    elapsed = CLOCKS[clock]() - start
+    del result
+    return elapsed
+
+
+def resident_bytes(peak: bool = False) -> int:
+    """Linux only. The peak counts from the start of the process, or from `reset_peak`."""
+    fields = dict(line.split(":") for line in Path("/proc/self/status").read_text().splitlines())
+    return int(fields["VmHWM" if peak else "VmRSS"].split()[0]) * 1024
+
+
+def reset_peak() -> None:
+    Path("/proc/self/clear_refs").write_text("5")
+
+
+def against(value: float, limit: float, digits: int = 2) -> str:
+    """A figure, marked if it is above its target."""
+    return f"{value:.{digits}f}" + ("" if value <= limit else " (misses)")
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [header, ["---", *["--:"] * (len(header) - 1)], *rows]
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+
+
+if __name__ == "__main__":
+    module, name, given = json.loads(sys.argv[1])
+    Path("answer.json").write_text(json.dumps(getattr(importlib.import_module(module), name)(*given)))

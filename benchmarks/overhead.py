@@ -1,0 +1,145 @@
+"""What each tool adds to the time of a forward pass."""
+
+import shutil
+import statistics
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from benchmarks.measuring import MeasurementError, against, in_own_process, seconds, table
+
+if TYPE_CHECKING:
+    from benchmarks.workloads import Workload
+
+
+def _trace(workload: "Workload", values: bool = True) -> Any:
+    import shapetrace
+
+    return shapetrace.trace(workload.model, workload.args, axes=workload.axes, values=values)
+
+
+def _report(workload: "Workload") -> Any:
+    return _trace(workload).write(f"report-{time.monotonic_ns()}")
+
+
+def _torchview(workload: "Workload") -> Any:
+    from torchview import draw_graph
+
+    return draw_graph(workload.model, input_data=workload.args, depth=99, hide_module_functions=False)
+
+
+def _torchvista(workload: "Workload") -> Any:
+    from torchvista import trace_model
+
+    depths = {"collapse_modules_after_depth": 99, "forced_module_tracing_depth": 99}
+    return trace_model(workload.model, workload.args, export_format="html", export_path="v.html", **depths)
+
+
+def _torchlens_record(workload: "Workload") -> Any:
+    import torchlens
+
+    return torchlens.record(workload.model, workload.args, default_op=True)
+
+
+def _torchlens_trace(workload: "Workload") -> Any:
+    import torchlens
+    from torchlens.options import CaptureOptions
+
+    return torchlens.trace(workload.model, workload.args, capture=CaptureOptions(inference_only=True))
+
+
+def _torchlens_svg(workload: "Workload") -> Any:
+    return _torchlens_trace(workload).draw(vis_fileformat="svg", vis_save_only=True, vis_outpath="graph")
+
+
+class Tool(NamedTuple):
+    run: Callable[["Workload"], Any]
+    runs: int
+    leaves_wrappers: bool = False  # in torch, so that the bare pass must be timed before its first use
+
+
+TOOLS = {
+    "trace": Tool(_trace, 15),
+    "values=False": Tool(partial(_trace, values=False), 15),
+    "HTML report": Tool(_report, 5),
+    "torchview": Tool(_torchview, 9),
+    "torchvista": Tool(_torchvista, 9),
+    "torchlens record": Tool(_torchlens_record, 5, leaves_wrappers=True),
+    "torchlens trace": Tool(_torchlens_trace, 3, leaves_wrappers=True),
+    "torchlens trace + SVG": Tool(_torchlens_svg, 3, leaves_wrappers=True),
+}
+
+
+def time_tool(name: str, only: str, clock: str) -> dict[str, dict[str, float]]:
+    """Per workload, the medians of the bare pass, of the tool and of their difference, in milliseconds."""
+    import gc
+
+    import torch
+
+    from benchmarks.workloads import WORKLOADS
+
+    tool = TOOLS[name]
+    torch.manual_seed(0)
+    workloads = {label: build() for label, build in WORKLOADS.items() if only.lower() in label.lower()}
+    torch.set_grad_enabled(False)
+    gc.freeze()  # or the collection before each timing would take longer than the timing
+
+    def bare(workload: "Workload") -> float:
+        return 1000 * seconds(lambda: workload.model(*workload.args), clock)
+
+    early = {
+        label: [bare(w) for _ in range(1 + tool.runs * tool.leaves_wrappers)]
+        for label, w in workloads.items()
+    }
+    medians = {}
+    for label, workload in workloads.items():
+        first = 1000 * seconds(partial(tool.run, workload), clock)
+        pairs = [
+            (
+                early[label][1 + run] if tool.leaves_wrappers else bare(workload),
+                1000 * seconds(partial(tool.run, workload), clock),
+            )
+            for run in range(tool.runs)
+        ]
+        medians[label] = {
+            "first": first,
+            "bare": statistics.median(plain for plain, _ in pairs),
+            "time": statistics.median(traced for _, traced in pairs),
+            "overhead": statistics.median(traced - plain for plain, traced in pairs),
+        }
+    return medians
+
+
+def measure(only: str, clock: str) -> str:
+    if not shutil.which("dot"):
+        raise MeasurementError("torchlens needs Graphviz for its SVG. Put `dot` on PATH for this section.")
+    results = {name: in_own_process(time_tool, name, only, clock) for name in TOOLS}
+    overheads, ratios = [], []
+    for label, own in results["trace"].items():
+        overhead = {name: results[name][label]["overhead"] for name in TOOLS}
+        report, drawing = (results[name][label]["time"] for name in ("HTML report", "torchlens trace + SVG"))
+        overheads.append([label, *(f"{figure:.0f}" for figure in (own["bare"], *overhead.values()))])
+        ratios.append(
+            [
+                label,
+                against(overhead["trace"] / overhead["torchlens record"], 1 / 4),
+                against(overhead["trace"] / overhead["torchlens trace"], 1 / 10, digits=3),
+                against(overhead["values=False"] / min(overhead["torchview"], overhead["torchvista"]), 1 / 2),
+                against(report / drawing, 1 / 3),
+            ]
+        )
+    targets = [
+        "trace ÷ torchlens record (≤ 0.25)",
+        "trace ÷ torchlens trace (≤ 0.1)",
+        "values=False ÷ faster of torchview, torchvista (≤ 0.5)",
+        "report ÷ torchlens trace + SVG (≤ 0.33)",
+    ]
+    return "\n\n".join(
+        [
+            "Milliseconds: the bare forward pass, then what each tool adds to it.",
+            table(["Workload", "bare", *TOOLS], overheads),
+            "Ratios of those overheads, and for the report of whole times, with their targets.",
+            table(["Workload", *targets], ratios),
+        ]
+    )
