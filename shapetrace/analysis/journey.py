@@ -26,7 +26,7 @@ class _Way(NamedTuple):
 def _main_path(run: Run, root: Call) -> list[int]:
     """From the first input that reaches the first output, by the most matrix products and fewest ops."""
     inputs = dict.fromkeys(tensors_in(list(root.arguments.values())))
-    ways = {tensor: _Way(-place, 0, 0, 0, tensor) for place, tensor in enumerate(inputs)}
+    ways = {t: _Way(-place, 0, prod(run.tensors[t].shape), 0, t) for place, t in enumerate(inputs)}
     previous: dict[int, int] = {}
 
     def way_to(tensor: int, depth: int = 4) -> _Way | None:

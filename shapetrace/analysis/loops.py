@@ -4,7 +4,7 @@ import ast
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from shapetrace import syntax
 from shapetrace.analysis.outline import Outline
@@ -121,19 +121,23 @@ class _Folder:
             self._loops[step.node] = loops[::-1]
         return self._loops[step.node]
 
+    def _first_visits(self, function: syntax.Function, loop: ast.For | ast.While) -> list[int]:
+        """The visit with which each iteration begins."""
+        if loop not in self._starts:
+            # `while True:` runs no code of its own when it comes round.
+            is_endless = isinstance(loop, ast.While) and isinstance(loop.test, ast.Constant)
+            head = loop.body[0] if is_endless else loop
+            self._starts[loop] = [
+                visit
+                for visit, (before, line) in enumerate(pairwise([0, *self.steps.call.lines]))
+                if function.statements.get(line) is head
+                and (before == line or function.statements.get(before) is not head)
+            ]
+        return self._starts[loop]
+
     def _iterations(self, loop: ast.AST, steps: list[Step]) -> list[list[Step]]:
         if self.function and isinstance(loop, ast.For | ast.While):
-            if loop not in self._starts:
-                # `while True:` runs no code of its own when it comes round.
-                is_endless = isinstance(loop, ast.While) and isinstance(loop.test, ast.Constant)
-                head = loop.body[0] if is_endless else loop
-                owners = [self.function.statements.get(line) for line in self.steps.call.lines]
-                self._starts[loop] = [
-                    visit
-                    for visit, owner in enumerate(owners)
-                    if owner is head and owners[visit - 1] is not head
-                ] or [0]
-            starts = self._starts[loop]
+            starts = self._first_visits(self.function, loop)
             return [
                 list(group) for _, group in groupby(steps, lambda step: bisect_right(starts, step.item.visit))
             ]

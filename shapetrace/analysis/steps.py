@@ -4,7 +4,6 @@ import ast
 import re
 from bisect import bisect_right
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Literal
 
 from shapetrace import syntax
@@ -174,15 +173,16 @@ class Steps:
         means_original = self.names.get(original if original is not None else tensor) in mentioned
         return [handed_back[0].source] if means_original and not assigned & mentioned else [maker]
 
-    @cached_property
-    def step_nodes(self) -> set[ast.AST]:
-        return {step.node for step in self.all if step.node}
-
     def text(self, step: Step, numbers: dict[ast.AST, int]) -> str:
         """The step's expression, with each inner step as its number, and a chain as its last link."""
         item, node, function = step.item, step.node, self.function
         if function is None or node is None:
             return item.name if isinstance(item, Op) else (item.path or item.name)
+        # Several ops can stand at one expression, as a comparison and the test of its truth do.
+        before = self.all[step.index - 1] if step.index else None
+        follows = before and before.node is node and before.item.visit == item.visit and node in numbers
+        if follows and isinstance(item, Op) and before and before.item.name != item.name:
+            return f"{item.name}(#{numbers[node]})" if set(before.outputs) & set(item.inputs) else item.name
         if isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store):
             node = function.statements.get(node.lineno, node)
         elif header := syntax.header_of(node) if isinstance(node, ast.stmt) else None:

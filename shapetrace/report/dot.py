@@ -16,7 +16,7 @@ _ARROWS = {
 
 
 def _cell(line: Line, prefix: str, align: str) -> str:
-    text = html.escape(prefix + line.text).replace("\\", "&#92;") or " "
+    text = html.escape(prefix + line.text).replace("\\", "\\\\") or " "
     font = f'<font point-size="{d.FONT_SIZES[line.style] - 1}" color="{d.INKS[line.style]}">{text}</font>'
     return f'<tr><td align="{align}">{font}</td></tr>'
 

@@ -10,6 +10,7 @@ from markupsafe import Markup, escape
 from pygments.lexers.python import PythonLexer
 from pygments.token import Comment, Keyword, Name, Number, Operator, String
 
+from shapetrace.collector import collector_paused
 from shapetrace.report.mermaid import to_mermaid
 from shapetrace.report.stepper import Stepper, choices
 from shapetrace.report.view import Report
@@ -80,6 +81,7 @@ def environment() -> Environment:
     return env
 
 
+@collector_paused()
 def to_html(report: Report) -> str:
     stepper = Stepper(report.study, report.pages)
     data = {"moments": stepper.moments, "values": stepper.book.data(), "words": report.say.table("ui")}

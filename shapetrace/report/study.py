@@ -12,11 +12,13 @@ from shapetrace.analysis.meanings import MOVES
 from shapetrace.analysis.outline import Outline, Page
 from shapetrace.analysis.titles import Titler
 from shapetrace.analysis.wiring import Wiring
+from shapetrace.collector import collector_paused
 from shapetrace.report.wording import Text, Wording, from_author
 from shapetrace.schema import Call, Run
 
 
 class Study:
+    @collector_paused()
     def __init__(self, run: Run, lang: str = "en", focus: str | None = None) -> None:
         self.run, self.focus = run, focus
         self.say = Wording(lang)

@@ -1,0 +1,243 @@
+"""Pages of models that the report knows nothing about."""
+
+import pytest
+import torch
+from report_cases import arrows, page_of, report_of, steps, stubs, titles, words
+from torch import nn
+
+from shapetrace.report.dot import run_graphviz, to_dot
+from shapetrace.report.html import to_html
+
+X = torch.randn(2, 5, 4)
+AXES = {"x": "B T D"}
+
+
+class Stack(nn.Module):
+    def __init__(self, *widths):
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Linear(a, b) for a, b in zip(widths, widths[1:]))
+
+    def forward(self, x):
+        for layer in self.layers:
+            x = layer(x)
+        return x
+
+
+def loop_labels(report):
+    return [frame.label.split()[0] for frame in report.pages[0].sequence.frames]
+
+
+def test_only_iterations_that_did_the_same_fold():
+    report = report_of(Stack(4, 8, 8, 8, 8, 2), X)
+    assert [step.times for step in steps(report.pages[0])] == [1, 3, 1]
+    assert loop_labels(report) == ["×3"]
+
+
+def test_many_iterations_fold_although_shapes_vary_and_say_so():
+    page = report_of(Stack(*range(4, 40)), X).pages[0]
+    assert [step.times for step in steps(page)] == [35]
+    assert "shapes vary" in page.sequence.frames[0].label
+    (leaving,) = [arrow for arrow in page.sequence.arrows if arrow.target == "result"]
+    assert "(2, 5, 39)" in words(leaving)
+
+
+def test_alternating_layers_fold_in_pairs():
+    layers = [layer for _ in range(4) for layer in (nn.Linear(4, 4), nn.ReLU())]
+    report = report_of(nn.Sequential(*layers), X)
+    assert loop_labels(report) == ["×4"]
+    assert [step.layer.partition("(")[0] for step in steps(report.pages[0])] == ["Linear", "ReLU"]
+
+
+def by_while(x):
+    count = 0
+    while count < 3:
+        x, count = x.sin(), count + 1
+    return x
+
+
+def by_break(x):
+    count = 0
+    while True:
+        x = x.sin()
+        count += 1
+        if count == 3:
+            return x
+
+
+def by_comprehension(x):
+    return [x.sin() for _ in range(3)]
+
+
+def on_one_line(x):
+    for _ in range(3): x = x.sin()  # noqa: E701  # fmt: skip
+    return x
+
+
+def without_source():
+    namespace = {}
+    exec("def f(x):\n    for _ in range(3):\n        x = x.sin()\n    return x", namespace)
+    return namespace["f"]
+
+
+@pytest.mark.parametrize("function", [by_while, by_break, by_comprehension, on_one_line, without_source()])
+def test_every_kind_of_loop_is_drawn_once(function):
+    report = report_of(function, X)
+    assert loop_labels(report) == ["×3"]
+    assert [step.times for step in steps(report.pages[0])] == [3]
+
+
+def test_nested_loops_nest_their_frames():
+    def nested(x):
+        for _ in range(2):
+            for _ in range(3):
+                x = x.sin()
+            x = x * 2
+        return x
+
+    (outer,) = report_of(nested, X).pages[0].sequence.frames
+    assert (outer.label[:2], outer.boxes) == ("×2", ["s2"])
+    assert (outer.frames[0].label[:2], outer.frames[0].boxes) == ("×3", ["s1"])
+
+
+@pytest.mark.parametrize("middle", [nn.Dropout().eval(), nn.Identity()])
+def test_a_step_that_returns_its_input_takes_over_only_its_own_arrow(middle):
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.middle = middle
+
+        def forward(self, x):
+            y = self.middle(x)
+            z = y.sin()
+            return x + z
+
+    expected = {("in0", "s1"), ("s1", "s2"), ("s2", "s3"), ("in0", "s3"), ("s3", "result")}
+    assert arrows(report_of(Net(), X).pages[0].sequence) == expected
+
+
+def test_influence_through_python_is_dashed_and_shape_only_use_dotted():
+    def gated(x, gate, mould):
+        if gate.sum() > 0:
+            x = x + torch.ones_like(mould)
+        else:
+            x = x.cos()
+        return x
+
+    page = report_of(gated, X, torch.ones(1), X.clone()).pages[0]
+    assert [step.text for step in steps(page)][:3] == ["gate.sum()", "#1 > 0", "bool(#2)"]
+    assert arrows(page.sequence, "python") == {("s3", "s4")}
+    assert arrows(page.sequence, "shape") == {("in2", "s4")}
+    assert stubs(page.sequence) == ["else branch of if gate.sum() > 0 not taken"]
+
+
+def test_a_write_through_a_view_reaches_the_next_use_of_its_base():
+    def patched(x, patch):
+        base = x.clone()
+        base[0].add_(patch)
+        return base * 2
+
+    assert {("s3", "s4"), ("in1", "s3")} <= arrows(report_of(patched, X, torch.ones(4)).pages[0].sequence)
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm, self.up, self.down = nn.LayerNorm(4), nn.Linear(4, 8), nn.Linear(8, 4)
+
+    def forward(self, x):
+        x = x - x.mean(1, keepdim=True)
+        x = x / (x.std(1, keepdim=True) + 1e-5)
+        x = torch.cat([x, x[:, -1:].expand(-1, 2, -1)], 1)
+        x = x + self.down(self.up(self.norm(x)).relu())
+        return x.softmax(-1)
+
+
+def test_groups_come_from_structure():
+    assert titles(report_of(Block(), X, axes=AXES).pages[0]) == [
+        "subtract the mean over T",
+        "rescale over T",
+        "pad the end of T",
+        "residual feed-forward",
+        "softmax over D",
+    ]
+
+
+def test_unnamed_axes_are_called_by_position():
+    assert titles(report_of(Block(), X).pages[0])[0] == "subtract the mean over axis 1"
+
+
+def test_a_comment_titles_the_steps_that_had_to_be_merged_under_it():
+    def commented(x):
+        # Squash the values
+        x = x.sin()
+        x = x.cos()
+        x = x.exp()
+        x = x.log()
+        # B, T, D
+        x = x.erf()
+        # Then work on the axes
+        x = x.softmax(1)
+        x = x.cumsum(2)
+        x = x.softmax(2)
+        x = x.cumsum(1)
+        x = x.softmax(0)
+        return x.mean(1)
+
+    page = report_of(commented, X, axes=AXES).pages[0]
+    assert titles(page)[:2] == ["Squash the values", "softmax over T"]
+    assert str(page.groups[1].comment) == "Then work on the axes"
+
+
+def test_a_long_function_folds_by_group_and_unfolds_in_its_sections():
+    namespace = {}
+    exec("def long(x):\n" + "    x = x.softmax(1)\n    x = x.sin()\n" * 50 + "    return x", namespace)
+    report = report_of(namespace["long"], X)
+    page = report.pages[0]
+    assert max(len(diagram.boxes) for diagram in report.diagrams) <= 32
+    drawn = [box.step for diagram in page.diagrams for box in diagram.boxes if box.step]
+    assert sorted(drawn) == list(range(1, 101))
+
+
+def test_stock_containers_open_and_stock_layers_do_not():
+    layer = nn.TransformerEncoderLayer(4, 2, 8, batch_first=True).eval()
+    names = {page.name for page in report_of(nn.Sequential(layer, nn.Linear(4, 2)), X).pages}
+    assert {"Sequential.forward", "TransformerEncoderLayer.forward", "MultiheadAttention.forward"} <= names
+    assert "Linear.forward" not in names
+
+
+def test_findings_name_the_first_nan_and_unused_parameters():
+    class Faulty(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.spare = nn.Linear(1, 1, bias=False)
+
+        def forward(self, x):
+            root = (-x.abs() - 1).sqrt()
+            return root + 1
+
+    found = [str(finding.text) for finding in report_of(Faulty(), X).overview.findings]
+    assert found[0] == "The parameter spare.weight took no part in this run."
+    assert found[1].startswith("The first NaN is in root (2, 5, 4): made by (-x.abs() - 1).sqrt() at")
+
+
+def test_arguments_and_results_are_listed_none_too():
+    def plain(batch, mask=None):
+        return {"sum": batch["a"] + 1, "extra": None}
+
+    rows = page_of(report_of(plain, {"a": X}), "plain").io
+    assert [(row.name, row.value) for row in rows] == [
+        ("batch['a']", "(2, 5, 4)"),
+        ("mask", "None"),
+        ("return['sum']", "(2, 5, 4)"),
+        ("return['extra']", "None"),
+    ]
+
+
+def test_markup_in_source_stays_text_in_dot():
+    def awkward(x):
+        return (x < 0) * len('<b>&"\\N|{')
+
+    report = report_of(awkward, X)
+    drawn = run_graphviz(to_dot(report.pages[0].sequence), "svg").decode()
+    assert "x &lt; 0" in drawn and "&lt;b&gt;&amp;&quot;\\\\N|{" in drawn
+    assert "<b>&" not in to_html(report)
