@@ -8,18 +8,30 @@ from shapetrace.report.diagram import INKS, KINDS, Diagram, Frame, Line
 # What Mermaid, or the Markdown and HTML inside its labels, would read as syntax. The rest is left as typed,
 # because people edit these blocks.
 _UNSAFE = re.compile(
-    r"""["#&<>`\\$~|%{}*;@]|(?<![^\W_])_|_(?![^\W_])|(?<=\])[(\[:]|!(?=\[)|^[-+=]|(?<=^\d)[.)]|(?<=direction) |:(?=\S)|(?<=www)\."""
+    r"""
+    ["&<>`\\$~|%{};@] | :(?!\ )
+    | (?<!\ )\* | \*(?!\ ) | (?<![^\W_])_ | _(?![^\W_])  # emphasis
+    | (?<=\])[(\[:] | !(?=\[) | (?<=www)\.               # links
+    | ^[-+=\#] | ^\d+(?=[.)])                            # blocks
+    | (?<=direction)\s
+    """,
+    re.VERBOSE,
 )
+_NO_WRAPPING = '  %%{init: {"flowchart": {"wrappingWidth": 640}}}%%'  # the labels are wrapped already
 _ARROWS = {"values": "-->", "shape": "-.->", "python": "-.->", "carried": "-.->", "stub": "-.-"}
+
+
+def _escaped(text: str) -> str:
+    return _UNSAFE.sub(lambda found: "".join(f"#{ord(character)};" for character in found[0]), text)
 
 
 def _label(lines: list[Line], badge: str = "") -> str:
     texts = [f"{badge} {line.text}" if badge and not place else line.text for place, line in enumerate(lines)]
-    return (
-        '"'
-        + ("<br>".join(_UNSAFE.sub(lambda match: f"#{ord(match[0])};", text) for text in texts) or " ")
-        + '"'
-    )
+    texts = [text.strip() for text in texts if text.strip()]
+    escaped = [_escaped(text) for text in texts]
+    # Mermaid undoes the escapes too early in a label that holds a tag, so there a newline replaces <br>.
+    joint = "<br>" if escaped == texts else "\n    "
+    return f'"{joint.join(escaped) or " "}"'
 
 
 def _frame(frame: Frame, indent: str) -> Iterator[str]:
@@ -40,8 +52,10 @@ def to_mermaid(diagram: Diagram) -> str:
     for arrow in diagram.arrows:
         label = f"|{_label(arrow.lines)}|" if arrow.lines else ""
         lines.append(f"  {arrow.source} {_ARROWS[arrow.style]}{label} {arrow.target}")
+    joined = {(arrow.source, arrow.target) for arrow in diagram.arrows}
+    lines += [f"  {upper} ~~~ {lower}" for upper, lower in diagram.order if (upper, lower) not in joined]
     for kind in dict.fromkeys(box.kind for box in diagram.boxes):
         lines.append(
             f"  classDef is_{kind} fill:{KINDS[kind][0]},stroke:{KINDS[kind][1]},color:{INKS['main']}"
         )
-    return "\n".join(lines) + "\n"
+    return "\n".join([*lines, _NO_WRAPPING, ""])

@@ -14,7 +14,7 @@ from urllib.parse import unquote
 
 from shapetrace.files import write_whole
 from shapetrace.report.markdown import prose
-from shapetrace.report.note_markers import Note, StoredNote, compose, is_sealed, parse, sealed
+from shapetrace.report.note_markers import Note, StoredNote, checksum, compose, is_sealed, parse, sealed
 from shapetrace.report.wording import Wording
 
 DIAGRAMS = "diagrams"
@@ -53,12 +53,25 @@ class _Folder:
             for path, text in self._texts().items()
             if (stored := parse(text)) and stored.key.startswith(f"{series}/")
         ]
+        self._undo_relinking()
         # What may be replaced or removed. Even a bare copy or a new name is the reader's doing.
         self.spare = {
             file.path
             for file in self.files
             if file.is_untouched and Path(_BESIDE.sub("", str(file.path))) == self._home(file)
         }
+
+    def _undo_relinking(self) -> None:
+        """Obsidian updates the links to a file that is renamed, in our blocks too. That alone is no edit."""
+        renamed = [file for file in self.files if file.path != self._home(file)]
+        for block in (block for file in self.files for block in file.stored.blocks) if renamed else ():
+            body = block.body
+            for file in renamed:
+                new, old = file.path.stem, file.stored.name
+                body = body.replace(f"({new.replace(' ', '%20')}.md)", f"({old}.md)")
+                body = body.replace(f"[[{new}]]", f"[[{old}]]")
+            if checksum(body) == block.checksum:
+                block.body = body
 
     def _texts(self) -> dict[Path, str]:
         return {path: _read(path) for path in sorted(self.folder.rglob("*.md")) if path.is_file()}

@@ -27,10 +27,11 @@ class Note:
 
     key: str  # what it is about, which outlasts a change of number or language
     name: str  # of its file, without ".md"
-    blocks: dict[str, str]  # Markdown, under keys that are as lasting
+    blocks: dict[str, str]  # Markdown, under keys that are as lasting; an empty one is left out
 
     def __post_init__(self) -> None:
-        self.blocks = {key: _LIKE_A_MARKER.sub(" ", body.strip()) for key, body in self.blocks.items()}
+        bodies = {key: body.strip() for key, body in self.blocks.items()}
+        self.blocks = {key: _LIKE_A_MARKER.sub(" ", body) for key, body in bodies.items() if body}
 
 
 @dataclass

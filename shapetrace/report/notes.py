@@ -1,6 +1,5 @@
 """The report as Markdown notes: an overview and one note per page, each a series of blocks."""
 
-from collections import Counter
 from typing import Any
 
 from shapetrace.analysis.outline import slug
@@ -29,15 +28,24 @@ def _file_name(page: PageView, digits: int) -> str:
     return f"{page.number:0{digits}}-Layer{page.layer}-{slug(subject)}{variant}"
 
 
+def _distinct(keys: list[str]) -> list[str]:
+    return [
+        f"{key}-{repeats + 1}" if (repeats := keys[:place].count(key)) else key
+        for place, key in enumerate(keys)
+    ]
+
+
+def _page_keys(pages: list[PageView]) -> list[str]:
+    """Variants come and go with the sizes, so a later one is known by its module's path, not its number."""
+    keys = [
+        page.id if page.variant == 1 else f"{slug(page.name)}@{checksum(page.paths[0])[:6]}" for page in pages
+    ]
+    return _distinct(keys)
+
+
 def _group_keys(page: PageView) -> list[str]:
     """A group is known by the code of its first step, which outlasts its number and its title."""
-    seen: Counter[str] = Counter()
-    keys = []
-    for group in page.groups:
-        first = group.steps[0].text
-        seen[first] += 1
-        keys.append(f"group-{checksum(f'{first} {seen[first]}')[:6]}")
-    return keys
+    return _distinct([f"group-{checksum(group.steps[0].text)[:6]}" for group in page.groups])
 
 
 class Notes:
@@ -71,17 +79,17 @@ class Notes:
         shared["commented"] = lambda listing: markdown.fenced(commented_source(listing, say), "python")
         return markdown.environment().get_template(template).make_module(shared)
 
-    def _note(self, key: str, blocks: dict[str, str]) -> Note:
-        return Note(key, self._names[key], {name: body for name, body in blocks.items() if body.strip()})
-
-    def _page(self, page: PageView, macros: Any) -> Note:
+    def _page_blocks(self, page: PageView, macros: Any) -> dict[str, str]:
         values = StepValues(self._book, self._report.say)
         blocks = {key: getattr(macros, key)(page) for key in _BEFORE_GROUPS}
         blocks |= {key: macros.group(group, values) for key, group in zip(_group_keys(page), page.groups)}
-        blocks |= {key: getattr(macros, key)(page) for key in _AFTER_GROUPS}
-        return self._note(page.id, blocks)
+        return blocks | {key: getattr(macros, key)(page) for key in _AFTER_GROUPS}
 
     def all(self) -> list[Note]:
-        overview, pages = self._macros("overview.md.j2"), self._macros("page.md.j2")
-        blocks = {key: getattr(overview, key)(self._report.overview) for key in _OVERVIEW_BLOCKS}
-        return [self._note(_OVERVIEW, blocks), *(self._page(page, pages) for page in self._report.pages)]
+        report, macros = self._report, self._macros("overview.md.j2")
+        blocks = {key: getattr(macros, key)(report.overview) for key in _OVERVIEW_BLOCKS}
+        notes = [Note(_OVERVIEW, self._names[_OVERVIEW], blocks)]
+        macros = self._macros("page.md.j2")
+        for key, page in zip(_page_keys(report.pages), report.pages):
+            notes.append(Note(key, self._names[page.id], self._page_blocks(page, macros)))
+        return notes

@@ -83,7 +83,9 @@ def _grid_lines(book: ValueBook, operand: Operand) -> list[str]:
 def _side_by_side(grids: list[list[str]]) -> list[list[str]]:
     """As many abreast as fit."""
     shelves: list[list[str]] = []
-    for grid in filter(None, grids):
+    for place, grid in enumerate(grids):
+        if not grid or grid in grids[:place]:
+            continue
         width = max(map(cell_len, shelves[-1])) if shelves else _COLUMNS
         if width + len(_GAP) + max(map(cell_len, grid)) > _COLUMNS:
             shelves.append(grid)

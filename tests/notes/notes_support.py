@@ -1,0 +1,42 @@
+"""Traces and tools that the tests of the notes share."""
+
+import runpy
+import shutil
+from functools import cache
+from pathlib import Path
+
+import awkward
+import pytest
+import torch
+
+import shapetrace
+from shapetrace.targets import prepare
+
+NODE_MODULES = Path(__file__).parent / "node_modules"
+# By path, because `import conftest` gives whichever folder's was loaded last.
+require = runpy.run_path(str(Path(__file__).parents[1] / "conftest.py"))["require"]
+
+
+def npm_package(name):
+    require(shutil.which("node"), "Node is not on PATH")
+    require((NODE_MODULES / name).is_dir(), f"{name} is missing: run `npm ci --prefix tests/notes`")
+    return NODE_MODULES / name
+
+
+@cache
+def toy(target, **settings):
+    return prepare(target, True, settings).trace()
+
+
+@cache
+def awkward_trace():
+    torch.manual_seed(0)
+    inputs = (torch.randn(2, 6, 4), {"k": "{{ v }} | <w>"})
+    return shapetrace.trace(awkward.__Awkward__(), inputs, axes={"__x__": "B _T_ 通道"})
+
+
+@cache
+def broken_trace():
+    with pytest.raises(ValueError, match="not a heading") as raised:
+        shapetrace.trace(awkward.Broken(), torch.ones(2))
+    return raised.value.trace
