@@ -78,8 +78,10 @@ def score(first: Run, second: Run, sizes: Mapping[str, int], model: Any) -> Scor
     predictions: dict[str, tuple[set[float], bool]] = {}
 
     def predict(text: str) -> tuple[set[float], bool]:
-        names = {node.id for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Name)} - {"min"}
-        variables = sorted(name for name in names if first.sizes[name].origin == "variable")
+        names = {node.id for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Name)}
+        variables = [
+            name for name, size in first.sizes.items() if name in names and size.origin == "variable"
+        ]
         choices = itertools.product(*(held[name] | held[_stem(name)] for name in variables))
         return {_evaluate(text, {**sizes, **dict(zip(variables, c))}) for c in choices}, bool(variables)
 

@@ -11,6 +11,7 @@ import os
 import sys
 import tempfile
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import FrameType
@@ -168,12 +169,18 @@ def run_at(case: Case, sizes: Sizes, folder: Path) -> Measured:
 def same_path(first: Measured, second: Measured) -> bool:
     """Whether the model's Python took the same branches, in its constructors and in its forward pass."""
 
-    def lines(measured: Measured, other: Measured) -> set[tuple[str, str, int]]:
-        paths = {call.path for call in other.run.calls}  # a setting may add layers
-        calls = (call for call in measured.run.calls if call.path in paths)
-        return {(call.path, call.name, line) for call in calls for line in call.lines}
+    def turns(run: Run) -> dict[tuple[str, str, int], list[int]]:
+        taken = defaultdict(list)  # per condition, the line that came next each time
+        for call in run.calls:
+            for visit in dict.fromkeys(visit for visit, _, _ in call.conditions):
+                taken[call.path, call.name, call.lines[visit]] += call.lines[visit + 1 : visit + 2]
+        return taken
 
-    return lines(first, second) == lines(second, first) and first.built_by == second.built_by
+    before, after = turns(first.run), turns(second.run)
+    agree = (a == b for place in before.keys() & after.keys() for a, b in zip(before[place], after[place]))
+    # A call that ran no op is not recorded, so a helper that pads only when it must shows by being there.
+    helpers = [{call.name for call in measured.run.calls} for measured in (first, second)]
+    return all(agree) and helpers[0] == helpers[1] and first.built_by == second.built_by
 
 
 def measure(case: Case, folder: Path, verbose: bool) -> list[tuple[Score, bool]]:

@@ -56,6 +56,8 @@ STEPS = [
     "x = torch.stack([x[0] for _ in range({size})], {a})",
     "parts{i} = []\nfor i in range({size}):\n    parts{i}.append(x)\nx = torch.cat(parts{i}, {a})",
     "x = torch.cat((x, x.new_zeros(x.shape[0], {size}, x.shape[2])), 1)",
+    "x = torch.stack([row * 2 for row in x.transpose(0, {a})], {b})",
+    "rows{i} = []\nfor row in x.unbind({a}):\n    rows{i}.append(row[None])\nx = torch.cat(rows{i}, {b})",
     "x = x.chunk(2, {a})[0]",
     "x = x.tensor_split(2, {a})[1]",
     "x = x.topk(min({size}, x.shape[{a}]), {a}).values",

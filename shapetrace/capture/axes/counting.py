@@ -23,9 +23,17 @@ _JUMPS = (ast.Break, ast.Continue, ast.Return)
 class Counting(Evaluator):
     def __init__(self, axes_of: Callable[[torch.Tensor], Axes | None]) -> None:
         super().__init__(axes_of)
+        self._pieces: dict[ast.AST | None, Expr] = {}
         self.following: set[tuple[ast.AST, str]] = (
             set()
         )  # names being followed, which may refer to themselves
+
+    def cut(self, frame: FrameType, pieces: Expr) -> None:
+        """The frame has cut a tensor into pieces, by a call or by looping over it."""
+        node = sites.site_of(frame).node
+        if isinstance(node, ast.ListComp | ast.GeneratorExp):
+            node = node.generators[0].iter
+        self._pieces[node.iter if isinstance(node, ast.For) else node] = pieces
 
     def count(self, frame: FrameType, actual: int) -> Expr:
         """The length of the list that the frame is passing to an op as its first argument."""
@@ -40,6 +48,8 @@ class Counting(Evaluator):
         return length if length.value == actual else unknown(actual)
 
     def length(self, node: ast.expr, frame: FrameType) -> Expr:
+        if node in self._pieces:
+            return self._pieces[node]
         match node:
             case ast.Tuple(elts=items) | ast.List(elts=items):
                 return total(

@@ -48,14 +48,9 @@ class Naming:
         """A size that came from floats or data takes the name of the first variable that held it."""
         for (name, size), site in self._variables.items():
             expr = self._resolve(size)
-            unknowns = (
-                [atom for atom in atoms_within(expr) if type(atom) is Unknown] if expr.has_unknown else []
-            )
-            if unknowns and all(atom.computed for atom in unknowns):
+            if sought := [atom for atom in expr.atoms if _has_computed([atom.expr])]:
                 symbol = self._computed.setdefault((name, expr.value, site), Symbol(name, expr.value, None))
-                self._solver.solve_for(
-                    expr - symbol.expr, [atom for atom in expr.atoms if atom.expr.has_unknown]
-                )
+                self._solver.solve_for(expr - symbol.expr, sought)
 
     def _make_unique(self, used: Mapping[Atom, None]) -> None:
         """One name has one value, so a variable that had several is `period`, `period_2` and so on."""

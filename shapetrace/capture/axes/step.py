@@ -291,6 +291,12 @@ class Step:
         self.is_repeatable = False
         return self._reader.count(frame, actual)
 
+    def cut_into(self, pieces: Expr) -> None:
+        """How many tensors the op returns."""
+        if not self.nameless:
+            self.is_repeatable = False
+            self._reader.cut(self._find_source()[0], pieces)
+
     def _find_source(self) -> tuple[FrameType, sites.Site | None]:
         """The frame that chose the arguments, and its place in the source, unless it is a stock layer's."""
         frame = self._frame

@@ -78,6 +78,5 @@ def from_data(step: Step) -> Result:
     if isinstance(data, torch.Tensor):
         step.family = "copy"
         return step.keep(place=own)
-    if isinstance(data, list | tuple | range):
-        return (step.count(len(data)), *map(unknown, step.shapes[0][1:]))
-    return tuple(map(unknown, step.shapes[0]))
+    axes = tuple(map(unknown, step.shapes[0]))
+    return (step.count(len(data)), *axes[1:]) if isinstance(data, list | tuple | range) else axes

@@ -62,6 +62,7 @@ def _stack(step: Step, axis: int) -> Axes:
 
 @rule("split", "unbind iter")
 def unbind(step: Step) -> Result:
+    step.cut_into(step.inputs[0][step.dim(1, 0)])
     return remove_axis(step, step.dim(1, 0))
 
 
@@ -80,6 +81,7 @@ def split(step: Step) -> Result:
         # Their sum proves nothing: the list may be longer at other sizes.
         return _pieces(step, axis, list(step.each(given)))
     size, before = step.size(given), len(step.shapes) - 1
+    step.cut_into(unknown(len(step.shapes)) if length.has_unknown else ceil_divide(length, size))
     return _pieces(step, axis, [size] * before + [minimum(size, length - size * before)])
 
 
@@ -89,6 +91,7 @@ def chunk(step: Step) -> Result:
     length, chunks = step.inputs[0][axis], step.number(1, "chunks")
     size, before = ceil_divide(length, chunks), len(step.shapes) - 1
     rest = length - size * before
+    step.cut_into(chunks if chunks.value == len(step.shapes) else unknown(len(step.shapes)))
     is_last = chunks.is_constant and chunks.value == len(step.shapes)
     return _pieces(step, axis, [size] * before + [rest if is_last else minimum(size, rest)])
 
