@@ -9,8 +9,9 @@ function make(tag, properties = {}, ...children) {
 
 const Diagrams = (() => {
   const words = DATA.words;
-  // The smallest text in a diagram is 12 px, and must not open below 11.
-  const SMALLEST_OPENING_SCALE = 0.92;
+  // The smallest text in a diagram is 12 px, and does not open below 11. A phone shows the whole diagram
+  // instead, since a slice of one says nothing.
+  const SMALLEST_OPENING_SCALE = innerWidth > 860 ? 0.92 : 0;
 
   function save(name, markup) {
     const href = URL.createObjectURL(new Blob([markup], { type: "image/svg+xml" }));

@@ -14,6 +14,7 @@ from shapetrace.schema import Call, Op
 from shapetrace.syntax import encloses, span_of
 
 MAX_CHOICES = 16
+_NO_CHANGE = ("sentence.unchanged", "sentence.dropout_off", "sentence.identity")
 
 
 def choices(count: int) -> list[int]:
@@ -68,7 +69,9 @@ class Stepper:
         if op and after and after[0][1] not in op.outputs:
             op = None
         moment: dict[str, Any] = {}
-        if (panel := self.book.panel(before, after, op)) is not None:
+        # Two grids of the same numbers would only lengthen the page.
+        changes_nothing = page.meanings[step.node].sentence.key in _NO_CHANGE
+        if not changes_nothing and (panel := self.book.panel(before, after, op)) is not None:
             moment["panel"] = panel
             if after and (worked := worked_lines(self.book, op, after[0][0])):
                 moment["worked"] = worked

@@ -154,7 +154,8 @@ def test_no_link_is_dead(open_report, reports, name):
         return targets.filter((target) => {
             const [id, anchor] = target.slice(1).split("/");
             const page = document.querySelector(`.page[data-id="${id}"]`);
-            return !page || (anchor && !page.querySelector(`[data-anchor="${anchor}"], [data-line="${anchor.slice(5)}"]`));
+            const part = anchor && `[data-anchor="${anchor}"], [data-line="${anchor.slice(5)}"]`;
+            return !page || (part && !page.querySelector(part));
         });
     }""")
     assert dead == []
@@ -166,7 +167,7 @@ def test_no_page_has_layout_faults(open_report, reports, name, width):
     page = open_report(reports / name, width=width)
     faults = {}
     for _ in range(page.locator(".page").count()):
-        faults[shown(page)] = page.evaluate(LAYOUT_FAULTS, 11)
+        faults[shown(page)] = page.evaluate(LAYOUT_FAULTS, 11 if width == 1280 else 0)
         page.keyboard.press("]")
     assert len(faults) > 4 and not {name: found for name, found in faults.items() if found}
 

@@ -1,5 +1,7 @@
 """Pages of models that the report knows nothing about."""
 
+from itertools import pairwise
+
 import pytest
 import torch
 from report_cases import arrows, page_of, report_of, steps, stubs, titles, words
@@ -15,7 +17,7 @@ AXES = {"x": "B T D"}
 class Stack(nn.Module):
     def __init__(self, *widths):
         super().__init__()
-        self.layers = nn.ModuleList(nn.Linear(a, b) for a, b in zip(widths, widths[1:]))
+        self.layers = nn.ModuleList(nn.Linear(a, b) for a, b in pairwise(widths))
 
     def forward(self, x):
         for layer in self.layers:
@@ -117,7 +119,7 @@ def test_a_step_that_returns_its_input_takes_over_only_its_own_arrow(middle):
 
 def test_influence_through_python_is_dashed_and_shape_only_use_dotted():
     def gated(x, gate, mould):
-        if gate.sum() > 0:
+        if gate.sum() > 0:  # noqa: SIM108
             x = x + torch.ones_like(mould)
         else:
             x = x.cos()

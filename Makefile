@@ -1,0 +1,48 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
+EXAMPLES := reports/examples
+
+.PHONY: demo test lint wheel-check node-tools bench examples
+
+demo: .venv/base.stamp
+	$(BIN)/shapetrace run dlinear --toy
+
+test: .venv/dev.stamp
+	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadfile
+
+lint: .venv/dev.stamp
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+wheel-check: .venv/dev.stamp
+	bash .ci/check-wheel $(BIN)/python
+
+# VitePress and Mermaid, for the tests of the notes. Without them those tests are skipped.
+node-tools:
+	npm ci --prefix tests/notes --no-audit --no-fund
+
+bench: .venv/bench.stamp
+	$(BIN)/python -m benchmarks
+
+examples: .venv/base.stamp
+	rm -rf $(EXAMPLES)
+	$(BIN)/shapetrace run dlinear --toy --format md -o $(EXAMPLES)/dlinear
+	$(BIN)/shapetrace run dlinear --toy --set individual=true -o $(EXAMPLES)/dlinear-individual
+	$(BIN)/shapetrace run autoformer-encoder --toy -o $(EXAMPLES)/autoformer-encoder
+	$(BIN)/shapetrace run autoformer --toy -o $(EXAMPLES)/autoformer
+	$(BIN)/shapetrace render $(EXAMPLES)/dlinear --lang zh --format md -o $(EXAMPLES)/dlinear-zh
+	$(BIN)/shapetrace diff $(EXAMPLES)/dlinear $(EXAMPLES)/dlinear-individual -o $(EXAMPLES)/dlinear-vs-individual
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/base.stamp: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable .
+	touch $@
+
+.venv/%.stamp: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable '.[$*]'
+	touch $@
