@@ -1,31 +1,31 @@
 """The record of an op: what it reads, what it returns and what it writes."""
 
 from collections.abc import Callable
+from operator import attrgetter
 from types import FrameType, FunctionType
 from typing import Any
 
 import torch
+from msgspec import Struct
 
 from shapetrace.capture import functions
 from shapetrace.capture.axes.tracker import AxisTracker
 from shapetrace.capture.data_sizes import DataSizes
-from shapetrace.capture.encoding import GLANCE, WHOLE, Encoder, tensors_among
+from shapetrace.capture.encoding import AS_THEY_ARE, GLANCE, WHOLE, Encoder, tensors_among
 from shapetrace.capture.functions import Behaviour, Write
-from shapetrace.capture.memory import is_dense
+from shapetrace.capture.memory import PLAIN_TENSORS, is_dense
 from shapetrace.capture.peeking import captured_by
 from shapetrace.capture.stack import CallStack, Runaway
 from shapetrace.capture.tensors import Entry, TensorTable
 from shapetrace.capture.undo import Undo
 from shapetrace.files import without_paths
-from shapetrace.schema import Op, Run, Tensor
+from shapetrace.schema import Op, Run, Tensor, Value
 
-_PLAIN_TENSORS = frozenset((torch.Tensor, torch.nn.Parameter))
+_RECORD_ID = attrgetter("record.id")
 
 
-class Pending:
+class Pending(Struct):
     """An op between its operands being read and its result arriving."""
-
-    __slots__ = ("args", "behaviour", "entries", "frame", "kwargs", "op", "operands", "targets", "write")
 
     op: Op
     behaviour: Behaviour
@@ -34,8 +34,8 @@ class Pending:
     frame: FrameType
     operands: list[torch.Tensor]
     entries: list[Entry]
-    write: Write | None
-    targets: range | list[int] | None  # positions among the operands of those that it writes
+    targets: range | list[int] | None = None  # positions among the operands of those that it writes
+    write: Write | None = None
 
 
 class OpWriter:
@@ -68,38 +68,35 @@ class OpWriter:
     def begin(
         self, behaviour: Behaviour, args: tuple, kwargs: dict, frame: FrameType, func: Any = None
     ) -> Pending:
-        if len(self._run.ops) >= self._max_ops:
+        ops, encode, table = self._run.ops, self._encode, self._table
+        if len(ops) >= self._max_ops:
             raise Runaway(self._max_ops, "ops")
-        pending = Pending()
-        pending.behaviour, pending.args, pending.kwargs, pending.frame = behaviour, args, kwargs, frame
-        pending.write = pending.targets = None
-        pending.operands, pending.entries = self._operands, self._entries
-        encode, encoded_args, encoded_kwargs = self._encode, [], {}
+        operands, entries = self._operands, self._entries
+        encoded_args: list[Value] = []
         for value in args:
-            is_plain = type(value) in _PLAIN_TENSORS
-            encoded_args.append({"tensor": self._collect(value)} if is_plain else encode(value, WHOLE))
+            cls = type(value)
+            if cls in PLAIN_TENSORS:  # as `_collect` does, without the three calls on the way there
+                entry = table.entry(value)
+                operands.append(value)
+                entries.append(entry)
+                encoded_args.append({"tensor": entry.record.id})
+            else:
+                encoded_args.append(value if cls in AS_THEY_ARE else encode(value, WHOLE))
+        encoded_kwargs, out = {}, None
         for key, value in kwargs.items():
-            start = len(self._entries)
-            encoded_kwargs[key] = encode(value, WHOLE)
+            start = len(entries)
+            encoded_kwargs[key] = value if type(value) in AS_THEY_ARE else encode(value, WHOLE)
             if key == "out" and value is not None:
-                pending.write, pending.targets = Write.REPLACE, range(start, len(self._entries))
+                out = range(start, len(entries))
         if behaviour.runs_functions:
             encoded_kwargs["captured"] = self._encode_captured([*args, *kwargs.values()])
         self._operands, self._entries = [], []
         scope = self._stack.scopes[-1]
         visit, span = scope.position()
-        inputs = tuple([entry.record.id for entry in pending.entries])
-        pending.op = Op(
-            len(self._run.ops),
-            behaviour.name,
-            scope.call.id,
-            visit,
-            span,
-            inputs,
-            encoded_args,
-            encoded_kwargs,
-        )
-        if behaviour.has_effects or kwargs:
+        inputs = tuple(map(_RECORD_ID, entries))
+        op = Op(len(ops), behaviour.name, scope.call.id, visit, span, inputs, encoded_args, encoded_kwargs)
+        pending = Pending(op, behaviour, args, kwargs, frame, operands, entries, out)
+        if behaviour.has_effects or (kwargs and (out or kwargs.get("inplace") or "generator" in kwargs)):
             self._prepare(pending, func)
         return pending
 
@@ -125,7 +122,7 @@ class OpWriter:
         if op.name == "backward":
             self.before_backward()
         elif pending.targets is not None:
-            op.unread = tuple(pending.targets)
+            pending.write, op.unread = Write.REPLACE, tuple(pending.targets)
         elif operands and (behaviour.write or functions.is_asked_in_place(op.name, kwargs)):
             pending.write = behaviour.write or Write.UPDATE
             pending.targets = range(len(tensors_among(args[0])) if args else 1)
@@ -139,44 +136,41 @@ class OpWriter:
         if undo and op.name == "set_grad":
             undo.keep_gradient(operands[0])
 
-    def _add(self, pending: Pending) -> None:
-        op = pending.op
-        self._run.ops.append(op)
-        self._stack.scopes[-1].steps.append(op)
-        self._axes.apply(op, pending.args, pending.kwargs, pending.operands, pending.frame)
-
     def fail(self, pending: Pending, error: BaseException) -> None:
         op, behaviour = pending.op, pending.behaviour
         op.error = without_paths(str(error))
         needs_values = behaviour.escapes or behaviour.sized_by_values or "meta tensor" in op.error.lower()
         self.failed = error, op.id, needs_values and (op.name != "getitem" or len(op.inputs) > 1)
-        self._add(pending)
+        self._stack.add(op)
+        self._axes.apply(op, pending.args, pending.kwargs, pending.operands, pending.frame)
 
     def end(self, pending: Pending, result: Any) -> None:
         op, behaviour, entries = pending.op, pending.behaviour, pending.entries
         if behaviour.unread:
             op.unread += tuple(place for place in behaviour.unread if place < len(entries))
-        if pending.write:
-            if op.name in ("set_grad", "set_requires_grad"):
+        if type(result) is torch.Tensor and not (pending.targets or behaviour.has_odd_results):
+            entry = self._table.add_result(result, op, entries)
+            outputs = [entry]
+            op.outputs = (entry.record.id,)
+        else:
+            found = self._after_writes(pending) if pending.write else self._after_read(pending, result)
+            if found is None:
                 return
-            op.in_place = True
-            outputs = [self._after_write(pending, place) for place in pending.targets or ()]
-        elif type(result) is torch.Tensor and not (behaviour.has_effects or pending.targets):
-            outputs = [self._table.add_result(result, op, entries)]
-        elif (outputs := self._after_read(pending, result)) is None:  # type: ignore[assignment]
-            return
-        ids = []
+            outputs, op.outputs = found, tuple(map(_RECORD_ID, found))
         for entry in outputs:
-            record = entry.record
-            ids.append(record.id)
-            if record.same_as is not None:
-                self._stack.scopes[-1].note_untouched(entry, self._run.tensors[record.same_as])
-        op.outputs = tuple(ids)
-        self._add(pending)
-        if self.data_sizes.deciders or (
-            behaviour.sized_by_values and (len(entries) > 1 or op.name != "getitem")
-        ):
+            if entry.record.same_as is not None:
+                self._stack.scopes[-1].rebound.append((entry, self._run.tensors[entry.record.same_as]))
+        self._stack.add(op)
+        self._axes.apply(op, pending.args, pending.kwargs, pending.operands, pending.frame)
+        is_decided = behaviour.sized_by_values and (len(entries) > 1 or op.name != "getitem")
+        if is_decided or self.data_sizes.deciders:
             self.data_sizes.follow(op, behaviour, pending.operands)
+
+    def _after_writes(self, pending: Pending) -> list[Entry] | None:
+        if pending.op.name in ("set_grad", "set_requires_grad"):
+            return None
+        pending.op.in_place = True
+        return [self._after_write(pending, place) for place in pending.targets or ()]
 
     def _after_read(self, pending: Pending, result: Any) -> list[Entry] | None:
         """The entries of an op's results, or None if the op is not worth a record."""
@@ -221,8 +215,7 @@ class OpWriter:
         op = Op(len(self._run.ops), name, *place, (record.id, *deciders), [{"tensor": record.id}], kwargs)
         op.unread = (0,)
         self._escape(op, result)
-        self._run.ops.append(op)
-        scope.steps.append(op)
+        self._stack.add(op)
 
     def _after_write(self, pending: Pending, place: int) -> Entry:
         op, tensor, old = pending.op, pending.operands[place], pending.entries[place]

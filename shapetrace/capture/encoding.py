@@ -17,7 +17,8 @@ from shapetrace.schema import Value
 
 WHOLE = 16  # a depth that reaches everything, for a root's arguments and for operands
 GLANCE = 3  # enough for a tuple of tuples, or for an object's own tensors
-LAZY = (torch.nn.UninitializedParameter, torch.nn.UninitializedBuffer)
+AS_THEY_ARE = frozenset((type(None), int, bool))
+_LAZY = (torch.nn.UninitializedParameter, torch.nn.UninitializedBuffer)
 _OBJECT_DEPTH = 3
 _MAX_ITEMS = 64
 _MAX_TEXT = 200
@@ -32,7 +33,7 @@ _CLOSED = (
 _RUNTIME = (types.FrameType, types.TracebackType, types.GeneratorType, BaseException, Future)
 _TENSOR, _NAMED, _OBJECT = object(), object(), object()
 _BASES = (
-    ((*LAZY, torch.nn.Module), _NAMED),
+    ((*_LAZY, torch.nn.Module), _NAMED),
     (torch.Tensor, _TENSOR),
     (int, int),
     (float, float),
@@ -42,6 +43,10 @@ _BASES = (
 )
 _KINDS: dict[type, object] = {}
 _MAX_KINDS = 4096
+
+
+def is_lazy(tensor: torch.Tensor) -> bool:
+    return issubclass(type(tensor), _LAZY)  # isinstance would run Parameter's own, slow check
 
 
 def _kind_of(cls: type) -> object:
@@ -80,7 +85,7 @@ class Encoder:
 
     def encode(self, value: Any, depth: int) -> Value:
         cls = type(value)
-        if value is None or cls is int or cls is bool:
+        if cls in AS_THEY_ARE:
             return value
         # By class, since isinstance would ask a proxy object for its __class__.
         kind = _KINDS.get(cls) or _kind_of(cls)
@@ -95,8 +100,10 @@ class Encoder:
             number = float.__mul__(value, 1.0)
             return number if math.isfinite(number) else {"float": str(number)}
         if kind is slice:
-            bounds = value.start, value.stop, value.step
-            return {"slice": [bound if bound is None else self.encode(bound, depth) for bound in bounds]}
+            bounds = [value.start, value.stop, value.step]
+            return {
+                "slice": bounds if AS_THEY_ARE.issuperset(map(type, bounds)) else self._sequence(bounds, 1)
+            }
         if kind is str:
             return _text(value)
         if kind is _NAMED:
@@ -108,8 +115,9 @@ class Encoder:
         if depth > 0 and not (is_long and depth <= GLANCE):
             if self._visit:
                 self._visit(items)
-            before = self._tensors_seen
-            encoded = [self.encode(item, depth - 1) for item in items]
+            before, encoded = self._tensors_seen, []
+            for item in items:
+                encoded.append(item if type(item) in AS_THEY_ARE else self.encode(item, depth - 1))
             if not is_long or self._tensors_seen > before:
                 return encoded
         return {"text": f"{type(items).__name__}[{len(items)}]"}

@@ -4,7 +4,6 @@ Module boundaries come from the frames of `Module._call_impl`. They give what fo
 result after a user's own hooks, for this thread only, with nothing to install in the model or remove from it.
 """
 
-import dis
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
@@ -15,7 +14,7 @@ from torch import nn
 from shapetrace.capture.code import KNOWN_CODE, CodeInfo, Role, describe_frame
 from shapetrace.capture.compiler import EagerStance
 from shapetrace.capture.encoding import GLANCE, WHOLE
-from shapetrace.capture.lines import LineTracer
+from shapetrace.capture.lines import LineTracer, is_unwinding
 from shapetrace.capture.modules import ModuleIndex, bind_arguments
 from shapetrace.capture.roots import RootCalls
 from shapetrace.capture.sealed import SealedCalls
@@ -25,13 +24,8 @@ from shapetrace.capture.tensors import TensorTable
 Tracer = Callable[[FrameType, str, Any], Any]
 Finish = Callable[[Any, BaseException | None], None]
 
-_RETURNS = {dis.opmap[name] for name in ("RETURN_VALUE", "RETURN_CONST") if name in dis.opmap}
 # Looking up an enum's member takes longer than all else that is done for a frame of no interest.
 _IGNORED, _MODULE_CALL, _LAYER = Role.IGNORED, Role.MODULE_CALL, Role.LAYER
-
-
-def _is_unwinding(frame: FrameType) -> bool:
-    return frame.f_code.co_code[frame.f_lasti] not in _RETURNS
 
 
 class FrameTracer:
@@ -119,10 +113,7 @@ class FrameTracer:
         elif kind == "wrapper":
             return None
         elif kind == "code":
-            # Its frame will give the arguments, but only the caller's line can explain an unknown one.
-            for value in (*args, *kwargs.values()):
-                if value is not None:
-                    stack.encode(value, GLANCE)
+            stack.meet((*args, *kwargs.values()) if kwargs else args)  # its own frame will name them
             encoded = {}
         elif forward.info is None or forward.info.is_variadic:
             encoded = stack.encode_arguments(bind_arguments(module.forward, args, kwargs))
@@ -130,7 +121,8 @@ class FrameTracer:
             encoded = stack.encode_arguments(dict(zip(forward.info.parameters[1:], args), **kwargs))
         name = getattr(module, "original_name", "Scripted") if kind == "opaque" else type(module).__name__
         kind = "layer" if kind == "wrapper" else kind
-        call = stack.open(f"{name}.forward", kind, self._path_of(module), module, forward).call
+        path = self._index.paths.get(id(module)) or self._path_of(module)
+        call = stack.open(f"{name}.forward", kind, path, module, forward).call
         call.module, call.arguments = name, encoded
         self._sealed.module_begins(module, call)
         frame.f_trace_lines = False
@@ -163,7 +155,7 @@ class FrameTracer:
         if scope.module is not None:
             call.constructor, call.doc = self._stack.describe_class(type(scope.module))
         self._watch(frame, info, scope)
-        return self._on_forward
+        return self._on_line
 
     def _watch(self, frame: FrameType, info: CodeInfo, scope: Scope) -> None:
         scope.frame, scope.info, scope.spans = frame, info, info.spans
@@ -206,7 +198,8 @@ class FrameTracer:
         if module is not None:
             call.constructor = stack.describe_class(type(module))[0]
         self._watch(frame, info, scope)
-        return self._on_function
+        scope.ends_with_frame = True
+        return self._on_line
 
     def _enter_inline(self, frame: FrameType, info: CodeInfo, scope: Scope) -> Tracer:
         outer = scope.frame, scope.spans
@@ -232,7 +225,7 @@ class FrameTracer:
                 self._stack.paused = False
                 try:
                     with self._unobserved:
-                        finish(argument, error if _is_unwinding(frame) else None)
+                        finish(argument, error if is_unwinding(frame) else None)
                 except Exception as fault:
                     self._stack.abandon(fault)
 
@@ -240,31 +233,13 @@ class FrameTracer:
         frame.f_trace_lines = False
         return leave
 
-    def _on_forward(self, frame: FrameType, event: str, argument: Any) -> None:
-        """A module's forward. Its call stays open for the hooks that follow."""
-        self._on_line(frame, event, argument)
-        if event == "return" and not self._stack.paused:
-            try:
-                # As with arguments: an unknown result is met while the line that made it is current.
-                if argument is not None and not self._table.known(argument):
-                    with self._unobserved:
-                        self._stack.encode(argument, GLANCE)
-                self._scopes[-1].frame = None
-            except Exception as fault:
-                self._stack.abandon(fault)
-
-    def _on_function(self, frame: FrameType, event: str, argument: Any) -> None:
-        self._on_line(frame, event, argument)
-        if event == "return" and not self._stack.paused:
-            self._on_boundary(frame, event, argument)
-
     def _on_boundary(self, frame: FrameType, event: str, argument: Any) -> None:
         try:
             if event == "return":
                 with self._unobserved:
                     if self._scopes[-1].call.kind == "opaque":
                         self._sealed.scripted_ends(argument)
-                    self._stack.close(argument, argument is None and _is_unwinding(frame))
+                    self._stack.close(argument, argument is None and is_unwinding(frame))
             elif event == "exception":
                 self._stack.note_exception(argument[1])
         except Exception as fault:

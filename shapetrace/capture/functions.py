@@ -76,7 +76,8 @@ class Behaviour:
     pairwise: bool = False  # each output comes from the operands at its own position
     sized_by_values: bool = False  # in some of its forms at least
     runs_functions: bool = False  # torch.cond and its kind
-    has_effects: bool = False  # there is more to record than operands and fresh results
+    has_effects: bool = False  # it may change something that existed before
+    has_odd_results: bool = False  # there is more to say of them than that it computed them
 
 
 def _write_of(name: str, is_operator: bool) -> Write | None:
@@ -100,7 +101,7 @@ def _classify(func: Any) -> Behaviour:
     if raw == "__get__":
         name = getattr(func.__self__, "__name__", "")
         use = Use.SIZE if name == "shape" else Use.OP if name in _TENSOR_PROPERTIES else Use.PASSIVE
-        return Behaviour(name, use, is_property=True, has_effects=name == "grad")
+        return Behaviour(name, use, is_property=True, has_odd_results=name == "grad")
     if raw == "__set__":
         raw = "set_" + func.__self__.__name__
     is_operator = raw.startswith("__")
@@ -116,7 +117,7 @@ def _classify(func: Any) -> Behaviour:
     lends_first = name.endswith("_like") or name.startswith("new_") or name in ("new", "fill", "set_data")
     writes_aside = not write and (name in _SIDE_WRITERS or getattr(_schema_of(func), "is_mutable", False))
     runs_functions = isinstance(func, torch._ops.HigherOrderOperator)
-    is_special = name in _UNINITIALISED or name in SHARING_FROM_NUMPY or name in ("new", "backward")
+    is_special = name in _UNINITIALISED or name in SHARING_FROM_NUMPY or name == "new"
     return Behaviour(
         name,
         write=write,
@@ -129,7 +130,8 @@ def _classify(func: Any) -> Behaviour:
         pairwise=name in _PAIRWISE or name.startswith("_foreach_"),
         sized_by_values=name in _SIZED_BY_VALUES,
         runs_functions=runs_functions,
-        has_effects=bool(write) or writes_aside or runs_functions or is_special,
+        has_effects=bool(write) or writes_aside or name == "backward",
+        has_odd_results=runs_functions or is_special,
     )
 
 

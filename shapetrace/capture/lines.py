@@ -1,5 +1,6 @@
 """Inside a frame of the model's own code: the lines it runs, what they assign and what they test."""
 
+import dis
 from types import FrameType
 from typing import Any
 
@@ -13,6 +14,13 @@ from shapetrace.capture.origins import Origins
 from shapetrace.capture.peeking import MISSING, item_of, peek
 from shapetrace.capture.stack import CallStack, Runaway
 from shapetrace.schema import Call
+
+_RETURNS = {dis.opmap[name] for name in ("RETURN_VALUE", "RETURN_CONST") if name in dis.opmap}
+
+
+def is_unwinding(frame: FrameType) -> bool:
+    """At a frame's "return" event: whether an exception is what ends it."""
+    return frame.f_code.co_code[frame.f_lasti] not in _RETURNS
 
 
 class LineTracer:
@@ -44,6 +52,13 @@ class LineTracer:
                 self._lines_left -= 1
                 if self._lines_left < 0:
                     raise Runaway(self._max_lines, "lines of Python")
+            elif event == "return":
+                with self._unobserved:
+                    if scope.ends_with_frame:
+                        self._stack.close(argument, argument is None and is_unwinding(frame))
+                    else:
+                        self._stack.meet((argument,))
+                        scope.frame = None
         except Exception as fault:
             self._stack.abandon(fault)
 

@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 import torch
+from msgspec import Struct
 from numpy.lib.stride_tricks import as_strided
 
 from shapetrace.schema import Op
 
+PLAIN_TENSORS = frozenset((torch.Tensor, torch.nn.Parameter))
 _MAX_CELLS = 1 << 24
 
 
@@ -22,7 +24,7 @@ def _keeps_own_data(tensor: torch.Tensor) -> bool:
 
 def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
     try:
-        return tensor.untyped_storage() if type(tensor) is torch.Tensor or _keeps_own_data(tensor) else None
+        return tensor.untyped_storage() if type(tensor) in PLAIN_TENSORS or _keeps_own_data(tensor) else None
     except RuntimeError:
         inner = unwrapped(tensor)
         return None if inner is None else storage_of(inner)
@@ -96,30 +98,28 @@ def _covers_storage(tensor: torch.Tensor) -> bool:
     )
 
 
-class Memory:
+class Memory(Struct, gc=False, eq=False):
     """One storage and its writes. An *epoch* is the number of writes so far; epoch 0 is the first content."""
 
-    __slots__ = (
-        *("blank", "cell_bytes", "cell_counts", "epoch", "erased", "escapes", "floor", "origins", "owners"),
-        *("preexisting", "shared_copy", "storage", "unplaced", "writers"),
-    )
-
-    def __init__(self, storage: torch.UntypedStorage | None, origin: int, preexisting: bool) -> None:
-        self.storage = None if storage is None else weakref.ref(storage)
-        self.origins: tuple[int, ...] = (origin,)  # the tensors that brought its first content
-        self.preexisting = preexisting
-        self.blank = False  # allocated without values
-        self.epoch = 0
-        self.owners: np.ndarray | None = None  # per cell, the epoch of its last write; 0 stands for `floor`
-        self.shared_copy: torch.Tensor | None = None  # its bytes when last seen, once NumPy shares it
-        self.escapes: tuple[Op, ...] = ()  # the ops that handed it to NumPy
+    storage: weakref.ref[torch.UntypedStorage] | None
+    origins: tuple[int, ...]  # the tensors that brought its first content
+    preexisting: bool
+    blank: bool = False  # allocated without values
+    epoch: int = 0
+    shared_copy: torch.Tensor | None = None  # its bytes when last seen, once NumPy shares it
+    escapes: tuple[Op, ...] = ()  # the ops that handed it to NumPy
+    # Most memory is never written, so the containers below are made at the first write.
+    writers: Any = None  # per epoch, an op or None
+    unplaced: Any = None  # the epochs of writes that may have touched any cell
+    floor: int = 0  # the last write that covered everything
+    erased: int = 0  # the last write that left nothing of an earlier one
+    owners: np.ndarray | None = None  # per cell, the epoch of its last write; 0 stands for `floor`
+    cell_bytes: int = 0
+    cell_counts: Any = None  # per epoch, how many cells it owns
 
     def _next_epoch(self, op: int | None) -> None:
         if not self.epoch:
-            self.writers: list[int | None] = [None]
-            self.floor = 0  # the last write that covered everything
-            self.erased = 0  # the last write that left nothing of an earlier one
-            self.unplaced: list[int] = []  # writes that may have touched any cell
+            self.writers, self.unplaced = [None], []
         self.writers.append(op)
         self.epoch += 1
 

@@ -3,13 +3,14 @@
 import functools
 import inspect
 from collections.abc import Iterator
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import torch
+from msgspec import Struct
 from torch import nn
 
 from shapetrace.capture.code import CodeInfo, Role, describe
-from shapetrace.capture.encoding import LAZY
+from shapetrace.capture.encoding import is_lazy
 from shapetrace.capture.peeking import members_of
 from shapetrace.capture.undo import Undo
 from shapetrace.schema import Parameter, TensorKind
@@ -17,7 +18,7 @@ from shapetrace.schema import Parameter, TensorKind
 _READABLE = (Role.OWN, Role.STOCK, Role.INLINE)
 
 
-class Holder(NamedTuple):
+class Holder(Struct, gc=False):
     tensor: torch.Tensor
     kind: TensorKind
     label: str
@@ -25,7 +26,7 @@ class Holder(NamedTuple):
     attribute: str | None
 
 
-class Forward(NamedTuple):
+class Forward(Struct):
     kind: Literal["code", "layer", "opaque", "wrapper"]
     info: CodeInfo | None
     decorators: frozenset[int]  # ids of the code objects wrapped around it
@@ -197,5 +198,5 @@ class ModuleIndex:
         return [
             Parameter(tuple(dict.fromkeys(names)), tuple(tensor.shape))
             for tensor, names in tensors
-            if not isinstance(tensor, LAZY)
+            if not is_lazy(tensor)
         ]

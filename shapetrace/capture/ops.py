@@ -12,7 +12,7 @@ from shapetrace.capture import functions
 from shapetrace.capture.axes.tracker import AxisTracker
 from shapetrace.capture.devices import without_cuda
 from shapetrace.capture.effects import OpWriter
-from shapetrace.capture.encoding import LAZY
+from shapetrace.capture.encoding import is_lazy
 from shapetrace.capture.functions import BEHAVIOURS, Behaviour, Use
 from shapetrace.capture.stack import CallStack
 from shapetrace.capture.stand_ins import stand_in_for
@@ -104,7 +104,7 @@ class OpMode(TorchFunctionMode):
         axis = args[1] if len(args) > 1 else kwargs.get("dim")
         try:
             with self._unobserved:
-                if not args or args[0].is_nested or isinstance(args[0], LAZY):
+                if not args or args[0].is_nested or is_lazy(args[0]):
                     return plain
                 record = self._table.entry(args[0]).record
                 if record.id in self._ops.data_sizes.deciders:

@@ -1,15 +1,18 @@
 """The calls that are open, and what each is given and hands back."""
 
+import ast
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from types import FrameType
 from typing import Any, Literal
 
+from msgspec import Struct
 from torch import nn
 
 from shapetrace.capture.code import CodeInfo, LineFacts, Role
-from shapetrace.capture.encoding import GLANCE, WHOLE, Encoder
+from shapetrace.capture.encoding import AS_THEY_ARE, GLANCE, WHOLE, Encoder
+from shapetrace.capture.memory import PLAIN_TENSORS
 from shapetrace.capture.modules import Forward, code_of
 from shapetrace.capture.tensors import Entry, TensorTable
 from shapetrace.errors import UsageError
@@ -30,33 +33,25 @@ class Abandoned(BaseException):
     """Stops a run whose writes can no longer be logged, and so could not be undone."""
 
 
-class Scope:
+class Scope(Struct, gc=False, eq=False):
     """An open call."""
 
-    __slots__ = ("call", "forward", "frame", "info", "line", "module", "rebound", "spans", "steps")
-
-    def __init__(self, call: Call, module: nn.Module | None, forward: Forward | None) -> None:
-        self.call = call
-        self.module = module
-        self.forward = forward  # until that frame begins
-        self.info: CodeInfo | None = None
-        self.frame: FrameType | None = None  # says where the call stands: its own, or a lambda's inside it
-        self.spans: list[Span | None]  # of that frame's code
-        self.line: LineFacts | None = None  # of the line that is running
-        self.steps: list[Op | Call] = []
-        self.rebound: tuple[tuple[Entry, Tensor], ...] | list[tuple[Entry, Tensor]] = ()
+    call: Call
+    module: nn.Module | None
+    forward: Forward | None  # until that frame begins
+    steps: list[Op | Call]
+    rebound: list[tuple[Entry, Tensor]]  # objects that an op handed back untouched, with their former records
+    info: CodeInfo | None = None
+    frame: FrameType | None = None  # says where the call stands: its own, or a lambda's inside it
+    spans: Sequence[Span | None] = ()  # of that frame's code
+    line: LineFacts | None = None  # of the line that is running
+    ends_with_frame: bool = False  # a module's call stays open after its forward, for the hooks
 
     def position(self) -> tuple[int, Span | None]:
         call = self.call
         if self.frame is not None:
             return len(call.lines) - 1, self.spans[self.frame.f_lasti >> 1]
         return (len(call.lines) - 1, None) if call.kind == "code" else (call.visit, call.span)
-
-    def note_untouched(self, entry: Entry, previous: Tensor) -> None:
-        """An op handed back its operand, so that one object now has the op's record instead of `previous`."""
-        if isinstance(self.rebound, tuple):
-            self.rebound = []
-        self.rebound.append((entry, previous))
 
 
 def _is_data(value: Value) -> bool:
@@ -69,7 +64,10 @@ def _is_data(value: Value) -> bool:
 
 
 def _may_carry_a_value(call: Call, info: CodeInfo) -> bool:
-    if info.function is None:
+    # A cached function runs only in a process's first run, and its result follows from its arguments.
+    if info.function is None or any(
+        "cache" in ast.unparse(node) for node in info.function.tree.decorator_list
+    ):
         return False
     is_closure = not {"__class__"}.issuperset(info.code.co_freevars)
     return is_closure or bool([*tensors_in(call.result)]) or _is_data([call.result, *call.arguments.values()])
@@ -117,7 +115,7 @@ class CallStack:
         else:
             call = Call(len(run.calls), name, kind, None, path, -1, None, len(run.ops))
         run.calls.append(call)
-        scope = Scope(call, module, forward)
+        scope = Scope(call, module, forward, [], [])
         scopes.append(scope)
         return scope
 
@@ -127,22 +125,30 @@ class CallStack:
         arguments = [{"tensor": tensor} for tensor in inputs]
         place = scope.call.id, scope.position()[0], span
         op = Op(len(self._run.ops), name, *place, tuple(inputs), arguments, {}, opaque=True)
-        self._run.ops.append(op)
-        scope.steps.append(op)
+        self.add(op)
         return op
 
+    def add(self, op: Op) -> None:
+        self._run.ops.append(op)
+        self.scopes[-1].steps.append(op)
+
     def encode_variable(self, name: str, value: Any, depth: int = GLANCE) -> Value:
-        encoded = self.encode(value, depth)
-        if type(encoded) is dict and "tensor" in encoded:
+        if type(value) in PLAIN_TENSORS:
+            record = self._table.entry(value).record
+            encoded: Value = {"tensor": record.id}
+        else:
+            encoded = self.encode(value, depth)
+            if type(encoded) is not dict or "tensor" not in encoded:
+                return encoded
             record = self._run.tensors[encoded["tensor"]]
-            if name not in record.names:
-                record.names += (name,)
+        if name not in record.names:
+            record.names += (name,)
         return encoded
 
     def encode_arguments(self, arguments: dict[str, Any], depth: int = GLANCE) -> dict[str, Value]:
         encoded = {}
         for name, value in arguments.items():
-            encoded[name] = None if value is None else self.encode_variable(name, value, depth)
+            encoded[name] = value if type(value) in AS_THEY_ARE else self.encode_variable(name, value, depth)
         return encoded
 
     def describe_class(self, cls: type) -> tuple[int | None, str]:
@@ -167,12 +173,20 @@ class CallStack:
             scope = self.scopes[-1]
             self.raised = error, scope.call.id, scope.position()[1]
 
+    def meet(self, values: Iterable[Any]) -> None:
+        """Explain any unknown tensor among these now, while the line that made it is the current one."""
+        for value in values:
+            if type(value) not in AS_THEY_ARE and not self._table.known(value):
+                self.encode(value, GLANCE)
+
     def close(self, result: Any, raised: bool) -> None:
         run, scopes = self._run, self.scopes
         scope = scopes[-1]
         call = scope.call
         if raised:
             call.raised = True
+        elif type(result) in PLAIN_TENSORS:
+            call.result = {"tensor": self._table.entry(result).record.id}
         elif result is not None:
             call.result = self.encode(result, GLANCE if len(scopes) > 1 else WHOLE)
         call.end_op = len(run.ops)
@@ -207,5 +221,4 @@ class CallStack:
                 kept.append((entry, previous))
             elif live and live.record.same_as == previous.id:
                 live.record = previous
-        for entry, previous in reversed(kept):
-            parent.note_untouched(entry, previous)
+        parent.rebound += reversed(kept)

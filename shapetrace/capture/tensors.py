@@ -1,11 +1,12 @@
 """From tensor objects to their records, through aliases and writes, keeping none of them alive."""
 
 import math
-import weakref
 from collections.abc import Iterator
 from typing import Any, Protocol
+from weakref import ReferenceType, ref
 
 import torch
+from msgspec import Struct
 
 from shapetrace.capture.axes.tracker import AxisTracker
 from shapetrace.capture.memory import Memory, bytes_of, is_dense, share_cells, storage_of, unwrapped
@@ -37,26 +38,16 @@ def _nested_shape(tensor: torch.Tensor) -> tuple[int, ...]:
     return tuple(size if isinstance(size, int) else longest for size in jagged._size)
 
 
-class Entry:
+class Entry(Struct, gc=False, eq=False):
     """What is known of one live tensor object."""
 
-    __slots__ = ("epoch", "first", "is_movable", "memory", "record", "ref", "version")
-
-    def __init__(
-        self,
-        tensor: torch.Tensor,
-        record: Tensor,
-        memory: Memory,
-        first: tuple[int, ...],
-        is_movable: bool = False,
-    ) -> None:
-        self.ref = weakref.ref(tensor)
-        self.record = record
-        self.memory = memory
-        self.first = first  # the tensors that brought the cells which no write has touched
-        self.is_movable = is_movable  # a view whose place was chosen by a tensor's value
-        self.epoch = memory.epoch
-        self.version = None if tensor.is_inference() else tensor._version
+    ref: ReferenceType[torch.Tensor]
+    record: Tensor
+    memory: Memory
+    epoch: int
+    version: int | None  # inference tensors have none
+    first: tuple[int, ...]  # the tensors that brought the cells which no write has touched
+    is_movable: bool = False  # a view whose place was chosen by a tensor's value
 
     def size(self) -> int:
         return math.prod(self.record.shape)
@@ -78,7 +69,7 @@ class TensorTable:
         self._records = run.tensors
         self._entries: dict[int, Entry] = {}
         self._memories: dict[int, Memory] = {}
-        self._shared: dict[int, weakref.ref[torch.Tensor]] = {}
+        self._shared: dict[int, ReferenceType[torch.Tensor]] = {}
         self._dirty: dict[Memory, int] = {}
         self._index, self._axes, self._undo = index, axes, undo
 
@@ -105,7 +96,8 @@ class TensorTable:
         """The tensor's entry, with the record of its present values."""
         entry = self._entries.get(id(tensor))
         if entry is None or entry.ref() is not tensor:
-            return self._meet(tensor)
+            holder = self._index.holders.get(id(tensor))
+            return self._add_existing(tensor, holder.kind, holder) if holder else self._meet(tensor)
         memory = entry.memory
         if entry.epoch == memory.epoch and entry.version is not None and entry.version != tensor._version:
             if self._known_memory(storage_of(tensor)) is not memory and memory.storage is not None:
@@ -128,50 +120,61 @@ class TensorTable:
     def identify_input(self, tensor: torch.Tensor) -> int:
         return (self.known(tensor) or self._add_existing(tensor, "input")).record.id
 
-    def _new_record(self, tensor: torch.Tensor, kind: TensorKind, op: int | None = None) -> Tensor:
+    def _add(
+        self, tensor: torch.Tensor, kind: TensorKind, op: int | None = None, memory: Memory | None = None
+    ) -> Entry:
+        """A new record and entry, in the tensor's own memory unless one is given."""
+        number = len(self._records)
         shape = _nested_shape(tensor) if tensor.is_nested else tuple(tensor.shape)
-        record = Tensor(len(self._records), shape, _DTYPE_NAMES[tensor.dtype], kind, op)
+        record = Tensor(number, shape, _DTYPE_NAMES[tensor.dtype], kind, op)
         self._records.append(record)
-        return record
+        first = (number,)
+        if memory is None:
+            storage = storage_of(tensor)
+            if storage is None:
+                memory = Memory(None, first, op is None)
+            else:
+                address = storage._cdata
+                memory = self._memories.get(address)
+                if memory is None or memory.storage() is not storage:  # type: ignore[misc]
+                    memory = self._memories[address] = Memory(ref(storage), first, op is None)
+        version = None if tensor.is_inference() else tensor._version
+        entry = self._entries[id(tensor)] = Entry(ref(tensor), record, memory, memory.epoch, version, first)
+        return entry
+
+    def _add_version(
+        self, tensor: torch.Tensor, old: Entry, kind: TensorKind, op: int | None = None
+    ) -> Entry:
+        entry = self._add(tensor, kind, op, old.memory)
+        entry.first, entry.is_movable = old.first, old.is_movable
+        entry.record.names, entry.record.label = old.record.names, old.record.label
+        return entry
 
     def _known_memory(self, storage: Any) -> Memory | None:
         memory = None if storage is None else self._memories.get(storage._cdata)
         return memory if memory is not None and memory.storage() is storage else None  # type: ignore[misc]
 
-    def _memory(self, tensor: torch.Tensor, record: Tensor, preexisting: bool) -> Memory:
-        storage = storage_of(tensor)
-        if storage is None:
-            return Memory(None, record.id, preexisting)
-        memory = self._memories.get(storage._cdata)
-        if memory is None or memory.storage() is not storage:  # type: ignore[misc]
-            memory = self._memories[storage._cdata] = Memory(storage, record.id, preexisting)
-        return memory
-
-    def _read_values(
-        self, tensor: torch.Tensor, record: Tensor, memory: Memory, stats: Stats | bool = True
-    ) -> None:
-        if self.sampler and not (memory.blank and (record.sources or not record.writes)):
+    def _read_values(self, tensor: torch.Tensor, entry: Entry, stats: Stats | bool = True) -> None:
+        record = entry.record
+        if self.sampler and not (entry.memory.blank and (record.sources or not record.writes)):
             record.values = self.sampler.read(tensor, record.shape, stats)
 
     def _add_existing(self, tensor: torch.Tensor, kind: TensorKind, holder: Holder | None = None) -> Entry:
-        record = self._new_record(tensor, kind)
-        memory = self._memory(tensor, record, preexisting=True)
-        if memory.origins[0] != record.id:
-            memory.origins += (record.id,)
+        entry = self._add(tensor, kind)
+        record, memory = entry.record, entry.memory
+        if memory.origins is not entry.first:
+            memory.origins += entry.first
             record.writes = memory.content(tensor, ())[1]
         if self.sampler:
             # Measuring every weight would take longer than the forward pass.
-            self._read_values(tensor, record, memory, stats=kind != "parameter")
+            self._read_values(tensor, entry, stats=kind != "parameter")
         if holder:
             record.label = holder.label
             self._axes.adopt(record, holder.module, holder.attribute)
-        entry = self._entries[id(tensor)] = Entry(tensor, record, memory, (record.id,))
         return entry
 
     def _meet(self, tensor: torch.Tensor, has_moved: bool = False) -> Entry:
-        """A tensor that no recorded op returned."""
-        if not has_moved and (holder := self._index.holders.get(id(tensor))):
-            return self._add_existing(tensor, holder.kind, holder)
+        """A tensor that no recorded op returned, and that is no registered weight."""
         if (inner := unwrapped(tensor)) is not None:
             source = self.entry(inner)
             return self._add_alias(tensor, source.memory, source.first, (source.record.id,), ())
@@ -214,69 +217,66 @@ class TensorTable:
         sources: tuple[int, ...],
         writes: tuple[int, ...],
     ) -> Entry:
-        record = self._new_record(tensor, "alias")
-        record.sources, record.writes = sources, writes
-        self._read_values(tensor, record, memory)
-        entry = self._entries[id(tensor)] = Entry(tensor, record, memory, first)
+        entry = self._add(tensor, "alias", None, memory)
+        entry.first, entry.record.sources, entry.record.writes = first, sources, writes
+        self._read_values(tensor, entry)
         return entry
 
     def caught_up(self, tensor: torch.Tensor, old: Entry) -> Entry:
         """Give a tensor a new version if writes through other objects have reached its cells."""
-        record, memory = old.record, old.memory
+        previous, memory = old.record, old.memory
         if old.epoch == memory.epoch:
             return old
-        if changes := memory.changes(tensor, old.epoch, record.id, old.first):
-            record = self._new_record(tensor, "updated")
-            record.sources, record.writes = changes
-            if old.is_movable and old.record.id not in record.sources:
-                record.sources += (old.record.id,)
-            record.names, record.label = old.record.names, old.record.label
-            self._read_values(tensor, record, memory)
-            if record.shape == old.record.shape:
-                self._axes.inherit(record, old.record.id)
-        entry = self._entries[id(tensor)] = Entry(tensor, record, memory, old.first, old.is_movable)
+        changes = memory.changes(tensor, old.epoch, previous.id, old.first)
+        if changes is None:
+            old.epoch, old.version = memory.epoch, None if old.version is None else tensor._version
+            return old
+        entry = self._add_version(tensor, old, "updated")
+        record = entry.record
+        record.sources, record.writes = changes
+        if old.is_movable and previous.id not in record.sources:
+            record.sources += (previous.id,)
+        self._read_values(tensor, entry)
+        if record.shape == previous.shape:
+            self._axes.inherit(record, previous.id)
         return entry
 
     def add_result(self, tensor: torch.Tensor, op: Op, operands: list[Entry], blank: bool = False) -> Entry:
-        record = self._new_record(tensor, "result", op.id)
-        memory = self._memory(tensor, record, False)
-        if memory.origins[0] != record.id:
-            return self._add_view(tensor, record, memory, op, operands)
-        if blank:
-            memory.blank = True
+        entry = self._add(tensor, "result", op.id)
+        if entry.memory.origins is not entry.first:
+            self._describe_view(tensor, entry, op, operands)
+        elif blank:
+            entry.memory.blank = True
         elif self.sampler:
-            record.values = self.sampler.read(tensor, record.shape)
-        entry = self._entries[id(tensor)] = Entry(tensor, record, memory, memory.origins)
+            entry.record.values = self.sampler.read(tensor, entry.record.shape)
         return entry
 
-    def _add_view(
-        self, tensor: torch.Tensor, record: Tensor, memory: Memory, op: Op, operands: list[Entry]
-    ) -> Entry:
+    def _describe_view(self, tensor: torch.Tensor, entry: Entry, op: Op, operands: list[Entry]) -> None:
+        record, memory = entry.record, entry.memory
         place = len(operands) - 1 if op.name == "set_data" else 0
         while place < len(operands) and operands[place].memory is not memory:
             place += 1
         if place == len(operands) or "as_strided" in op.name:  # it can reach any cell of the storage
+            entry.first = memory.origins
             record.sources, record.writes = memory.content(tensor, memory.origins)
             if place < len(operands) and memory.owners is not None and not op.in_place:
                 record.is_view, op.unread = True, (place,)
-            self._read_values(tensor, record, memory)
-            entry = self._entries[id(tensor)] = Entry(tensor, record, memory, memory.origins)
-            return entry
+            self._read_values(tensor, entry)
+            return
         base = operands[place]
-        whole = base.record
-        is_movable = base.is_movable or (len(operands) > 1 and op.name in ("getitem", "narrow", "select"))
+        whole, entry.first = base.record, base.first
+        if base.is_movable or (len(operands) > 1 and op.name in ("getitem", "narrow", "select")):
+            entry.is_movable = True
         if base.ref() is tensor and record.shape == whole.shape and not op.in_place:
             record.same_as = whole.id
             if self.sampler and whole.values:
                 record.values = self.sampler.reuse(whole.values)
-        else:
-            record.is_view = True
-            if memory.owners is not None and not is_movable and math.prod(record.shape) < base.size():
-                self._tie_to_writes(tensor, record, op, place, base)
-            if self.sampler:
-                self._read_values(tensor, record, memory, _known_stats(record, op, whole))
-        entry = self._entries[id(tensor)] = Entry(tensor, record, memory, base.first, is_movable)
-        return entry
+            return
+        record.is_view = True
+        if memory.owners is not None and not entry.is_movable and entry.size() < base.size():
+            self._tie_to_writes(tensor, record, op, place, base)
+        if self.sampler:
+            self._read_values(tensor, entry, _known_stats(record, op, whole))
 
     def _tie_to_writes(self, tensor: torch.Tensor, record: Tensor, op: Op, place: int, base: Entry) -> None:
         """A part of a tensor that was written piece by piece depends on the writes under it alone."""
@@ -296,10 +296,10 @@ class TensorTable:
         self, tensor: torch.Tensor, old: Entry, op: Op, replaces: bool, index: Any = ...
     ) -> Entry:
         """The version of `tensor` after `op` wrote `tensor[index]`."""
-        record = self._new_record(tensor, "result", op.id)
-        record.names, record.label = old.record.names, old.record.label
         memory = old.memory
         memory.write(op.id, tensor, replaces, index)
+        entry = self._add_version(tensor, old, "result", op.id)
+        record = entry.record
         if index is not ...:
             changes = memory.changes(tensor, old.epoch, old.record.id, old.first) or ((old.record.id,), ())
             record.sources, record.writes = changes[0], tuple(other for other in changes[1] if other != op.id)
@@ -307,7 +307,6 @@ class TensorTable:
             record.values = self.sampler.read(tensor, record.shape)
         if memory.shared_copy is not None:
             self._has_changed_unseen(tensor, memory)
-        entry = self._entries[id(tensor)] = Entry(tensor, record, memory, old.first, old.is_movable)
         return entry
 
     def mark_dirty(self, tensors: tuple[Any, ...], since: int) -> None:
@@ -333,8 +332,8 @@ class TensorTable:
             self.share(tensor, entry)
 
     def shared(self) -> Iterator[tuple[torch.Tensor, Entry]]:
-        for key, ref in list(self._shared.items()):
-            tensor = ref()
+        for key, reference in list(self._shared.items()):
+            tensor = reference()
             if tensor is not None and (entry := self.known(tensor)):
                 yield tensor, entry
             else:

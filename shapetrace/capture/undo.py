@@ -7,6 +7,7 @@ import re
 from collections import deque
 from collections.abc import Callable
 from functools import partial
+from itertools import chain
 from types import SimpleNamespace
 from typing import Any
 
@@ -14,21 +15,15 @@ import numpy as np
 import torch
 from torch import nn
 
-from shapetrace.capture.encoding import LAZY
+from shapetrace.capture.encoding import is_lazy
 from shapetrace.capture.memory import bytes_of, is_dense, storage_of
 from shapetrace.capture.peeking import own_attributes
 
 _MUTABLE = (dict, list, set, deque)
 _SETTLED = frozenset((type(None), bool, int, float, str, tuple))
 _BASE_ATTRIBUTES = frozenset(vars(nn.Module()))
-_TABLES = operator.itemgetter(
-    "_parameters",
-    "_buffers",
-    "_modules",
-    "_non_persistent_buffers_set",
-    "_forward_hooks",
-    "_forward_pre_hooks",
-)
+_TABLES = operator.itemgetter("_parameters", "_buffers", "_modules", "_forward_hooks", "_forward_pre_hooks")
+_HELD_ELSEWHERE = (torch.Tensor, nn.Module, int)
 _STATE_DEPTH = 3
 _MAX_NESTED_ITEMS = 256
 
@@ -48,6 +43,15 @@ def _refill(container: Any, saved: Any) -> None:
             container[key] = value
     else:
         (container.update if isinstance(container, set) else container.extend)(saved)
+
+
+def _hold_the_same(tables: list[dict], saved: list[dict]) -> bool:
+    flat = chain.from_iterable
+    return (
+        list(map(len, tables)) == list(map(len, saved))
+        and all(map(operator.is_, flat(tables), flat(saved)))
+        and all(map(operator.is_, flat(map(dict.values, tables)), flat(map(dict.values, saved))))
+    )
 
 
 def _restore_bytes(storage: torch.UntypedStorage, saved: torch.Tensor) -> None:
@@ -82,7 +86,8 @@ class Undo:
     def __init__(self) -> None:
         self._seen: dict[object, object] = {}  # holds each object, so that its id is not reused
         self._containers: list[tuple[Any, Any]] = []
-        self._empty: list[Any] = []
+        self._tables: list[dict] = []  # of modules; there are many, and they are compared all at once
+        self._saved_tables: list[dict] = []
         self._grad_mode = torch.is_grad_enabled()
         self._steps: list[Callable[[], object]] = [
             partial(torch.set_rng_state, torch.get_rng_state()),
@@ -109,19 +114,18 @@ class Undo:
         """Its mode, its hooks, which tensors and children it holds, and its other `attributes`, a copy."""
         if "_initialize_hook" in attributes or isinstance(module, torch.jit.ScriptModule):
             return  # a lazy module stays initialised, and a scripted one keeps its state elsewhere
-        self._containers.append((vars(module), attributes))
-        for table in _TABLES(attributes):
-            if not table:
-                self._empty.append(table)
-            else:
-                self._containers.append((table, list(table) if type(table) is set else dict(table)))
+        tables = _TABLES(attributes)
+        self._tables += (vars(module), *tables)
+        self._saved_tables += (attributes, *map(dict, tables))
+        if attributes["_non_persistent_buffers_set"]:
+            self.keep_container(attributes["_non_persistent_buffers_set"])
         for name in attributes.keys() - _BASE_ATTRIBUTES:
             if type(attributes[name]) not in _SETTLED:
                 self._keep_state(attributes[name], _package_of(module), _STATE_DEPTH)
 
     def _keep_state(self, value: Any, package: str, depth: int) -> None:
         """Containers, generators and the model's own helper objects. A logger or a pool is left alone."""
-        if id(value) in self._seen or isinstance(value, torch.Tensor | nn.Module | int):
+        if id(value) in self._seen or issubclass(type(value), _HELD_ELSEWHERE):
             return
         if isinstance(value, torch.Generator | random.Random | np.random.RandomState | np.random.Generator):
             self.keep_generator(value)
@@ -158,7 +162,7 @@ class Undo:
                 self._steps.append(partial(_restore_bytes, storage, bytes_of(storage).clone()))
 
     def keep_layout(self, tensor: torch.Tensor) -> None:
-        if not (isinstance(tensor, LAZY) or tensor.is_meta) and self._is_new(("layout", id(tensor)), tensor):
+        if not (is_lazy(tensor) or tensor.is_meta) and self._is_new(("layout", id(tensor)), tensor):
             with torch._C._DisableFuncTorch():
                 state = tensor.detach(), tensor.is_leaf, tensor.requires_grad
             self._steps.append(partial(_restore_layout, tensor, *state))
@@ -182,8 +186,8 @@ class Undo:
             self._steps.append(partial(generator.set_state, generator.get_state()))
 
     def restore(self) -> None:
-        for table in filter(None, self._empty):
-            table.clear()
+        if not _hold_the_same(self._tables, self._saved_tables):
+            self._containers += zip(self._tables, self._saved_tables)
         for container, saved in self._containers:
             _refill(container, saved)
         with torch.no_grad(), torch._C.DisableTorchFunction():
