@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from shapetrace.report.diagram import INKS, KINDS, Diagram, Frame, Line
+from shapetrace.report.diagram import INKS, KINDS, MARKS, Diagram, Frame, Line
 
 # What Mermaid, or the Markdown and HTML inside its labels, would read as syntax. The rest is left as typed,
 # because people edit these blocks.
@@ -45,7 +45,7 @@ def _frame(frame: Frame, indent: str) -> Iterator[str]:
 def to_mermaid(diagram: Diagram) -> str:
     lines = [f"flowchart {'LR' if diagram.horizontal else 'TB'}"]
     for box in diagram.boxes:
-        label = _label(box.lines, box.badge)
+        label = _label(box.lines + box.aside, box.badge)
         lines.append(f"  {box.id}{f'([{label}])' if box.kind == 'end' else f'[{label}]'}:::is_{box.kind}")
     for frame in diagram.frames:
         lines += _frame(frame, "  ")
@@ -54,6 +54,9 @@ def to_mermaid(diagram: Diagram) -> str:
         lines.append(f"  {arrow.source} {_ARROWS[arrow.style]}{label} {arrow.target}")
     joined = {(arrow.source, arrow.target) for arrow in diagram.arrows}
     lines += [f"  {upper} ~~~ {lower}" for upper, lower in diagram.order if (upper, lower) not in joined]
+    lines += [
+        f"  style {box.id} stroke:{MARKS[box.mark]},stroke-width:4px" for box in diagram.boxes if box.mark
+    ]
     for kind in dict.fromkeys(box.kind for box in diagram.boxes):
         lines.append(
             f"  classDef is_{kind} fill:{KINDS[kind][0]},stroke:{KINDS[kind][1]},color:{INKS['main']}"

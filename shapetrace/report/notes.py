@@ -1,5 +1,6 @@
 """The report as Markdown notes: an overview and one note per page, each a series of blocks."""
 
+import re
 from typing import Any
 
 from shapetrace.analysis.outline import slug
@@ -11,7 +12,6 @@ from shapetrace.report.note_markers import Note, checksum
 from shapetrace.report.page_view import PageView
 from shapetrace.report.plain_text import StepValues, commented_source
 from shapetrace.report.stepper import choices
-from shapetrace.report.values import ValueBook
 from shapetrace.report.view import Report
 
 _OVERVIEW = "overview"
@@ -45,7 +45,8 @@ def _page_keys(pages: list[PageView]) -> list[str]:
 
 def _group_keys(page: PageView) -> list[str]:
     """A group is known by the code of its first step, which outlasts its number and its title."""
-    return _distinct([f"group-{checksum(group.steps[0].text)[:6]}" for group in page.groups])
+    codes = [re.sub(r"#\d+", "#", group.steps[0].text) for group in page.groups]  # steps are renumbered too
+    return _distinct([f"group-{checksum(code)[:6]}" for code in codes])
 
 
 class Notes:
@@ -54,7 +55,6 @@ class Notes:
         digits = max(len(str(len(report.pages))), 2)
         self._names = {_OVERVIEW: f"{0:0{digits}}-Overview"}
         self._names |= {page.id: _file_name(page, digits) for page in report.pages}
-        self._book = ValueBook(report.run, report.say)
         self.images = {} if mermaid else {diagram.name: report.svg(diagram) for diagram in report.diagrams}
 
     def _link(self, page: str, label: str = "") -> str:
@@ -80,7 +80,7 @@ class Notes:
         return markdown.environment().get_template(template).make_module(shared)
 
     def _page_blocks(self, page: PageView, macros: Any) -> dict[str, str]:
-        values = StepValues(self._book, self._report.say)
+        values = StepValues(self._report.run, self._report.say)
         blocks = {key: getattr(macros, key)(page) for key in _BEFORE_GROUPS}
         blocks |= {key: macros.group(group, values) for key, group in zip(_group_keys(page), page.groups)}
         return blocks | {key: getattr(macros, key)(page) for key in _AFTER_GROUPS}

@@ -2,6 +2,7 @@
 
 import re
 from itertools import zip_longest
+from textwrap import fill
 
 from rich.cells import cell_len
 
@@ -11,6 +12,7 @@ from shapetrace.report.stepper import worked_lines
 from shapetrace.report.value_grids import Grid
 from shapetrace.report.values import ValueBook
 from shapetrace.report.wording import Wording
+from shapetrace.schema import Run
 
 _COLUMNS = 78  # what a code block holds in VitePress and Obsidian without scrolling
 _GAP = "    "
@@ -98,8 +100,8 @@ def _side_by_side(grids: list[list[str]]) -> list[list[str]]:
 class StepValues:
     """The text below each step of one page."""
 
-    def __init__(self, book: ValueBook, say: Wording) -> None:
-        self._book, self._say = book, say
+    def __init__(self, run: Run, say: Wording) -> None:
+        self._run, self._say, self._book = run, say, ValueBook(run, say)
         self._shown: set[int] = set()
 
     def _shapes(self, step: StepView) -> list[str]:
@@ -114,6 +116,8 @@ class StepValues:
 
     def _grids(self, step: StepView) -> list[list[str]]:
         """An input that the page has shown already is repeated only where that takes no more lines."""
+        if step.outputs and all(self._run.tensors[each.tensor].same_as is not None for each in step.outputs):
+            return []
         operands = step.inputs[:_MAX_GRIDS] + step.outputs[:_MAX_GRIDS]
         grids = {operand.tensor: _grid_lines(self._book, operand) for operand in operands}
         new = _side_by_side([grid for tensor, grid in grids.items() if tensor not in self._shown])
@@ -125,6 +129,7 @@ class StepValues:
         result = step.outputs[0] if step.outputs else None
         is_its_own = result and step.op and result.tensor in step.op.outputs
         worked = worked_lines(self._book, step.op, result.label) if result and is_its_own else []
+        worked = [fill(line, _COLUMNS, subsequent_indent=_GAP, break_long_words=False) for line in worked]
         return "\n\n".join(
             "\n".join(lines) for lines in [self._shapes(step), *self._grids(step), worked] if lines
         )

@@ -32,7 +32,7 @@ def frame_labels(frames):
 
 
 def labels_of(diagram):
-    boxes = [" ".join([box.badge, *(line.text for line in box.lines)]) for box in diagram.boxes]
+    boxes = [" ".join([box.badge, *(line.text for line in box.lines + box.aside)]) for box in diagram.boxes]
     arrows = [" ".join(line.text for line in arrow.lines) for arrow in diagram.arrows]
     return plain(boxes + arrows + frame_labels(diagram.frames))
 
@@ -59,7 +59,7 @@ def test_awkward_text_survives_in_boxes_arrows_and_frames(labels_drawn):
         diagram = Diagram("awkward", "")
         for number, text in enumerate(texts[start : start + 20]):
             diagram.boxes += [
-                Box(f"a{number}", "call", [Line(text)]),
+                Box(f"a{number}", "call", [Line(text)], mark="changed"),
                 Box(f"b{number}", "end", [Line(text), Line(text)]),
             ]
             diagram.arrows.append(Arrow(f"a{number}", f"b{number}", [Line(text)]))
