@@ -22,7 +22,7 @@ wheel-check: .venv/dev.stamp
 
 # VitePress and Mermaid, for the tests of the notes. Without them those tests are skipped.
 node-tools:
-	npm ci --prefix tests/notes --no-audit --no-fund
+	npm ci --prefix tests/notes --ignore-scripts --no-audit --no-fund
 
 bench: .venv/bench.stamp
 	$(BIN)/python -m benchmarks

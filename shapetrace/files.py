@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from pathlib import Path
 
 _ABSOLUTE_PATH = re.compile(r"""(?<![\w.:/)\]>…])(?:[A-Za-z]:[\\/]|~?/)(?:[^\s'"\\/:*?<>|()]+[\\/]+)+""")
@@ -13,6 +14,8 @@ def write_whole(path: Path, content: str | bytes) -> None:
     draft = path.with_name(f".{os.getpid()}.draft")
     try:
         draft.write_bytes(content.encode() if isinstance(content, str) else content)
+        if path.exists():
+            shutil.copymode(path, draft)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

@@ -96,14 +96,16 @@ class Function:
         return None
 
     def text_of(self, span: Span) -> str:
-        lines = [
-            line.encode() for line in self.lines[span[0] - self.first_line : span[2] - self.first_line + 1]
-        ]
-        if not lines:
-            return ""
-        lines[-1] = lines[-1][: span[3]]
-        lines[0] = lines[0][span[1] :]
-        return b"\n".join(lines).decode(errors="replace")
+        return text_at(self.lines, self.first_line, span)
+
+
+def text_at(source_lines: list[str], first_line: int, span: Span) -> str:
+    lines = [line.encode() for line in source_lines[span[0] - first_line : span[2] - first_line + 1]]
+    if not lines:
+        return ""
+    lines[-1] = lines[-1][: span[3]]
+    lines[0] = lines[0][span[1] :]
+    return b"\n".join(lines).decode(errors="replace")
 
 
 @lru_cache(maxsize=1024)

@@ -2,14 +2,9 @@ import os
 import shutil
 
 import pytest
+from tools import require
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-
-
-def require(available, reason):
-    """Skip for want of a tool, except in CI, which installs them all."""
-    if not available:
-        (pytest.fail if os.environ.get("SHAPETRACE_REQUIRE_TOOLS") else pytest.skip)(reason)
 
 
 @pytest.fixture(scope="session")

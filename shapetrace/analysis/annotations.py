@@ -77,6 +77,9 @@ def read(path: str | PathLike[str]) -> dict[str, Any]:
         raise UsageError(f"Cannot read the annotations {file}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise UsageError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise UsageError(f"{file}{line}: {error.problem}.") from None
     except (yaml.YAMLError, msgspec.ValidationError) as error:
         raise UsageError(f"{file} is not a valid annotations file: {error}") from None
 

@@ -1,7 +1,8 @@
 """How an output cell's index gives the indices of its source cells.
 
 The sources in one operand are always a box: a list of indices per axis, in every combination. One `Rule`
-yields one such list. It is plain data, which `templates/values.js` evaluates as `Rule.indices` does.
+yields one such list. It is plain data, which `templates/values/follow.js` evaluates as
+`Rule.indices` does.
 """
 
 from collections.abc import Iterable, Sequence

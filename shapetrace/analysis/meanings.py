@@ -12,6 +12,7 @@ MOVES = frozenset({
     "permute", "reshape", "unfold", "index", "assign", "split", "cat", "stack", "repeat", "pad", "roll",
     "flip", "copy",
 })  # fmt: skip
+NO_CHANGE = ("sentence.unchanged", "sentence.dropout_off", "sentence.identity", "sentence.cut_all")
 _ARITHMETIC = {"add": "add", "radd": "add", "sub": "subtract", "rsub": "subtract", "subtract": "subtract"}
 _ARITHMETIC |= {
     "mul": "multiply",
@@ -74,21 +75,27 @@ def _product(r: Reading) -> Said:
     first, last = places[0], places[-1]
     summed = tuple(axis_of(run, op.inputs[first], axis) for axis in r.action.along[first])
     weight = run.tensors[op.inputs[last]]
-    if weight.kind == "parameter" and len(weight.shape) == 2 and len(summed) == 1 and r.after:
+    made = [link for link in r.action.links[last] if link is not None and link not in r.action.links[first]]
+    if weight.kind == "parameter" and len(weight.shape) == 2 and len(summed) == len(made) == 1:
         old = size_of(run, op.inputs[first], r.action.along[first][0])
-        fields = {"old": old, "new": r.new([len(r.after) - 1]), "weight": r.shape(weight.id)}
+        fields = {"old": old, "new": r.new(made), "weight": r.shape(weight.id)}
         return phrase("title.linear", **fields), phrase("sentence.weights", **fields)
     return r.say("matmul", axes=summed, result=r.shape(r.output))
 
 
 def _conv(r: Reading) -> Said:
-    kernel = r.run.tensors[r.op.inputs[1]].shape[2:]
+    weight = r.run.tensors[r.op.inputs[1]].shape
+    kernel = weight[2:]
+    window = Code(" × ".join(map(str, kernel)))
     channel = len(r.before) - len(kernel) - 1
     fields = {"old": r.old([channel]), "new": r.new([channel])}
     spatial = list(range(channel + 1, len(r.before)))
+    if "transpose" in r.op.name:
+        return r.say("conv_transpose", before=r.old(spatial), after=r.new(spatial), **fields)
+    if (groups := r.before[channel] // weight[1]) > 1:
+        return r.say("conv_grouped", axes=r.axes(spatial), window=window, count=groups, **fields)
     if prod(kernel) == 1 and r.before[channel + 1 :] == r.after[channel + 1 :]:
         return r.say("pointwise", axes=r.axes(spatial), **fields)
-    window = Code(" × ".join(map(str, kernel)))
     return r.say(
         "conv" if fields["old"] != fields["new"] else "conv_same",
         axes=r.axes(spatial),
@@ -145,6 +152,15 @@ def _attention(r: Reading) -> Said:
         queries=r.axis(last - 1),
         features=r.axis(last),
     )
+
+
+def _recurrent(r: Reading) -> Said:
+    features = len(r.before) - 1
+    fields = {"old": r.old([features]), "new": r.new([len(r.after) - 1])}
+    if r.op.name.endswith("_cell"):
+        return r.say_with_kept("cell", **fields)
+    steps = [axis for axis in r.along if axis != features]
+    return r.say_with_kept("recurrent", axes=r.axes(steps), **fields) if steps else None
 
 
 def _permute(r: Reading) -> Said:
@@ -250,7 +266,7 @@ def _cat(r: Reading) -> Said:
 
 
 def _repeat(r: Reading) -> Said:
-    grown = sorted(r.linked(r.resized()) + r.created)
+    grown = sorted({*r.linked(r.resized()), *r.created})
     return r.say("repeat", new=r.new(grown)) if grown else r.say("unchanged", new=r.shape(r.output))
 
 
@@ -270,7 +286,10 @@ def _elementwise(r: Reading) -> Said:
         axis
         for tensor, links in zip(r.op.inputs, r.action.links)
         for axis, size in enumerate(r.after)
-        if size > 1 and links and (axis not in links or r.run.tensors[tensor].shape[links.index(axis)] == 1)
+        if size > 1
+        and tensor in r.op.reads
+        and links
+        and (axis not in links or r.run.tensors[tensor].shape[links.index(axis)] == 1)
     }
     if spread:
         return title, phrase(
@@ -289,12 +308,12 @@ def _untouched(r: Reading) -> Said:
 
 
 _RESIZING = ("pool", "pad", "interpolate", "topk", "unfold")
-_ALONG = ("reduce", "softmax", "cumulative", "sort", "roll", "flip", "gather", "scatter", "recurrent")
+_ALONG = ("reduce", "softmax", "cumulative", "sort", "roll", "flip", "gather", "scatter")
 _DESCRIBERS: dict[str, Callable[[Reading], Said]] = {
     "linear": _linear, "matmul": _product, "conv": _conv, "attention": _attention, "norm": _norm,
     "fft": _fft, "permute": _permute, "reshape": _reshape, "index": _index, "cat": _cat, "repeat": _repeat,
     "split": _split, "elementwise": _elementwise, "activation": _elementwise, "copy": _untouched,
-    "dropout": _untouched,
+    "dropout": _untouched, "recurrent": _recurrent,
     "stack": lambda r: r.say("stack", count=len(r.op.inputs), new=r.shape(r.output)),
     "factory": lambda r: r.say("factory", new=r.shape(r.output), name=Code(r.op.name)),
     "assign": lambda r: r.say("assign", new=r.shape(r.output)),
@@ -302,6 +321,38 @@ _DESCRIBERS: dict[str, Callable[[Reading], Said]] = {
     **{family: _resizing(family) for family in _RESIZING},
     **{family: _along(family) for family in _ALONG},
 }  # fmt: skip
+
+
+# These share a family's axis rule, but its sentence would be untrue of them.
+_UNLIKE_THEIR_FAMILY = (
+    "alpha_dropout", "feature_alpha", "as_strided", "bincount", "channel_shuffle", "native_channel", "diagonal",
+    "embedding_bag", "fft_hfft", "fft_ihfft", "fold", "glu", "grid_sample", "histc", "lp_pool", "masked_select",
+    "max_unpool", "norm_except_dim", "one_hot", "pixel_", "resize", "stft", "unique", "view_as_complex",
+    "view_as_real", "_weight_norm", "tril", "triu", "isin", "bucketize", "einops.re", "copy_", "meshgrid",
+    "broadcast_tensors", "argsort", "rot90", "bilinear",
+)  # fmt: skip
+
+
+def _changes_values(reading: Reading) -> bool:
+    before, after = (reading.run.tensors[tensor] for tensor in (reading.input, reading.output))
+    if before.values and after.values and before.values.shape == after.values.shape:
+        return before.values.data != after.values.data
+    return before.dtype != after.dtype
+
+
+def _described(reading: Reading) -> tuple[Phrase, Phrase]:
+    op, family = reading.op, reading.action.family
+    is_linked = len(reading.links) == len(reading.before) or family == "factory"
+    describe = _DESCRIBERS.get(family) if is_linked else None
+    if op.name.startswith(_UNLIKE_THEIR_FAMILY) and family != "permute":
+        describe = None
+    said = describe(reading) if describe else None
+    if said and not (said[1].key in NO_CHANGE and _changes_values(reading)):
+        return said
+    name, old, new = Code(op.name), reading.shape(reading.input), reading.shape(reading.output)
+    if reading.along and family not in MOVES:
+        return reading.say_with_kept("mixes", name=name, axes=reading.axes(reading.along))
+    return reading.say("turns", name=name, old=old, new=new)
 
 
 def meaning_of(run: Run, op: Op) -> Meaning:
@@ -316,21 +367,4 @@ def meaning_of(run: Run, op: Op) -> Meaning:
         )
     if not op.action or not op.outputs:
         return Meaning(family, phrase("title.apply", name=name), phrase("sentence.unknown", name=name))
-    reading = Reading(run, op, op.action)
-    describe = (
-        _DESCRIBERS.get(family)
-        if len(reading.links) == len(reading.before) or not op.inputs or family == "factory"
-        else None
-    )
-    said = describe(reading) if describe else None
-    if said is None and reading.along:
-        said = reading.say_with_kept("mixes", name=name, axes=reading.axes(reading.along))
-    return Meaning(
-        family,
-        *(
-            said
-            or reading.say(
-                "turns", name=name, old=reading.shape(reading.input), new=reading.shape(reading.output)
-            )
-        ),
-    )
+    return Meaning(family, *_described(Reading(run, op, op.action)))

@@ -173,11 +173,18 @@ class Steps:
         means_original = self.names.get(original if original is not None else tensor) in mentioned
         return [handed_back[0].source] if means_original and not assigned & mentioned else [maker]
 
+    def _unparsed(self, item: Op | Call) -> str | None:
+        """A lambda has source lines but no tree, since they are part of some larger statement."""
+        source = None if self.call.source is None else self.run.sources[self.call.source]
+        if self.function or not (source and source.text and item.span):
+            return None
+        return _one_line(syntax.text_at(source.text.split("\n"), source.first_line, item.span))
+
     def text(self, step: Step, numbers: dict[ast.AST, int]) -> str:
         """The step's expression, with each inner step as its number, and a chain as its last link."""
         item, node, function = step.item, step.node, self.function
         if function is None or node is None:
-            return item.name if isinstance(item, Op) else (item.path or item.name)
+            return self._unparsed(item) or (item.name if isinstance(item, Op) else item.path or item.name)
         # Several ops can stand at one expression, as a comparison and the test of its truth do.
         before = self.all[step.index - 1] if step.index else None
         follows = before and before.node is node and before.item.visit == item.visit and node in numbers

@@ -7,6 +7,7 @@ axes:
   pred_len: {en: Future time steps to forecast, zh: 要预测的未来时间步数}
   label_len: {en: Known steps that a decoder would start from; DLinear has none, zh: 解码器起始用的已知步数；DLinear 没有解码器}
   enc_in: {en: "Channels: the variables measured at each step", zh: 通道数，即每个时间步的变量个数}
+  time_features: {en: Calendar features of each step; not used, zh: 每个时间步的时间特征数，未使用}
   moving_avg: {en: Width of the moving average's window, zh: 滑动平均的窗口宽度}
 
 pages:

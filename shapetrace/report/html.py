@@ -1,5 +1,6 @@
 """The report as one offline HTML file."""
 
+import re
 from functools import cache, lru_cache
 from importlib.resources import files
 from typing import Any
@@ -32,6 +33,11 @@ def rich(text: Text) -> Markup:
     )
 
 
+def breakable(name: str) -> Markup:
+    """A long identifier that may wrap after its underscores and before its capitals."""
+    return Markup("<wbr>").join(re.split(r"(?<=[_.])(?=[^_])|(?<=[a-z])(?=[A-Z])", name))
+
+
 @cache
 def _token_class(token: Any) -> str | None:
     return next((name for kind, name in _TOKEN_CLASSES if token in kind), None)
@@ -57,7 +63,10 @@ def script_data(data: object) -> Markup:
 
 
 def asset(name: str) -> Markup:
-    return Markup(files("shapetrace.templates").joinpath(name).read_text(encoding="utf-8"))
+    """A script or style sheet, or all those of a folder."""
+    found = files("shapetrace.templates").joinpath(name)
+    parts = sorted(found.iterdir(), key=lambda part: part.name) if found.is_dir() else [found]
+    return Markup("\n".join(part.read_text(encoding="utf-8") for part in parts))
 
 
 @cache
@@ -73,6 +82,7 @@ def environment() -> Environment:
     )
     env.filters |= {
         "rich": rich,
+        "breakable": breakable,
         "highlighted": highlighted,
         "script_data": script_data,
         "mermaid": to_mermaid,

@@ -41,7 +41,9 @@ def value_text(run: Run, value: Value) -> str:
         return ":".join(
             "" if bound is None else value_text(run, bound) for bound in value["slice"]
         ).removesuffix(":")
-    return value.get("object") or value.get("float") or value["text"]
+    text = value.get("object") or value.get("float") or value["text"]
+    # Of most objects only the class is recorded, which must not read as their value.
+    return f"<{text}>" if "float" not in value and text.partition("[")[0].isidentifier() else text
 
 
 def leaves(name: str, value: Value) -> list[tuple[str, Value]]:

@@ -49,6 +49,7 @@ class OverviewView:
     parameters: Text
     cost: list[Text]
     findings: list[Finding]
+    is_sound: bool  # the whole model ran to its outputs, so that finding nothing means something
 
 
 def notices_of(study: Study) -> list[Text]:
@@ -173,4 +174,5 @@ def overview_view(study: Study, tree: list[Branch]) -> OverviewView:
         ),
         cost=cost_lines(say, cost_of(run, ops)),
         findings=findings_of(study),
+        is_sound=bool(run.outputs) and not (run.error or study.focus),
     )

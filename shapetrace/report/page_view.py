@@ -11,7 +11,7 @@ from shapetrace.analysis.outline import Page, id_of
 from shapetrace.analysis.phrases import Code, axis_name
 from shapetrace.analysis.places import expression_at, place_of
 from shapetrace.analysis.purposes import callee_name, main_op
-from shapetrace.analysis.steps import inputs_of, outputs_of
+from shapetrace.analysis.steps import Given, inputs_of, outputs_of
 from shapetrace.report.diagram import Diagram
 from shapetrace.report.labels import leaves, shape_of, shortened, tensor_in, value_text
 from shapetrace.report.listing import Listing, annotated_listing, place_of_source, plain_listing
@@ -269,8 +269,8 @@ class _Builder:
                 )
         return rows
 
-    def _is_read(self, given: object) -> bool:
-        return any(wire.kind == "values" for wire in self.wiring.out_of[given])  # type: ignore[index]
+    def _is_read(self, given: Given) -> bool:
+        return any(wire.kind == "values" for wire in self.wiring.out_of[given])
 
     def _sizes(self) -> list[SizeRow]:
         run = self.run
@@ -297,12 +297,17 @@ class _Builder:
         )
 
     def _label(self, tensor: int, node: Node) -> str:
-        names = self.wiring.steps.names
+        """Its variable; or else `return`, or the number of the step that made it."""
+        steps = self.wiring.steps
         link = next((link for link in node.step.links if link.tensor == tensor), None)
-        source = self.wiring.node_of.get(link.source) if link else node  # type: ignore[arg-type]
-        return names.get(tensor) or (
-            f"#{source.number}" if source else getattr(link and link.source, "name", "")
-        )
+        origin = link.source if link else node.step
+        if tensor in steps.names or isinstance(origin, Given):
+            return steps.names.get(tensor) or getattr(origin, "name", "")
+        if link is None and tensor_in(self.call.result) == tensor:
+            return "return"
+        is_one_of_several = len(origin.outputs) > 1 and tensor in origin.outputs
+        slot = f"[{origin.outputs.index(tensor)}]" if is_one_of_several else ""
+        return f"#{self.wiring.node_of[origin].number}{slot}"
 
     def _step(self, node: Node) -> StepView:
         item, run, tree = node.step.item, self.run, self.study.tree

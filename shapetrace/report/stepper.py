@@ -4,6 +4,7 @@ import ast
 from bisect import bisect_left
 from typing import Any
 
+from shapetrace.analysis.meanings import NO_CHANGE
 from shapetrace.analysis.purposes import main_op
 from shapetrace.analysis.steps import inputs_of, outputs_of
 from shapetrace.report.labels import shape_of
@@ -14,7 +15,6 @@ from shapetrace.schema import Call, Op
 from shapetrace.syntax import encloses, span_of
 
 MAX_CHOICES = 16
-_NO_CHANGE = ("sentence.unchanged", "sentence.dropout_off", "sentence.identity")
 
 
 def choices(count: int) -> list[int]:
@@ -70,7 +70,7 @@ class Stepper:
             op = None
         moment: dict[str, Any] = {}
         # Two grids of the same numbers would only lengthen the page.
-        changes_nothing = page.meanings[step.node].sentence.key in _NO_CHANGE
+        changes_nothing = page.meanings[step.node].sentence.key in NO_CHANGE
         if not changes_nothing and (panel := self.book.panel(before, after, op)) is not None:
             moment["panel"] = panel
             if after and (worked := worked_lines(self.book, op, after[0][0])):

@@ -1,4 +1,4 @@
-"""The before-and-after panels of a report, as the data that `templates/values.js` draws."""
+"""The before-and-after panels of a report, as the data that `templates/values/` draws."""
 
 from collections.abc import Mapping, Sequence
 from math import isfinite

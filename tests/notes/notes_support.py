@@ -1,6 +1,5 @@
 """Traces and tools that the tests of the notes share."""
 
-import runpy
 import shutil
 from functools import cache
 from pathlib import Path
@@ -8,18 +7,17 @@ from pathlib import Path
 import awkward
 import pytest
 import torch
+from tools import require
 
 import shapetrace
 from shapetrace.targets import prepare
 
 NODE_MODULES = Path(__file__).parent / "node_modules"
-# By path, because `import conftest` gives whichever folder's was loaded last.
-require = runpy.run_path(str(Path(__file__).parents[1] / "conftest.py"))["require"]
 
 
 def npm_package(name):
     require(shutil.which("node"), "Node is not on PATH")
-    require((NODE_MODULES / name).is_dir(), f"{name} is missing: run `npm ci --prefix tests/notes`")
+    require((NODE_MODULES / name).is_dir(), f"{name} is missing: run `make node-tools`")
     return NODE_MODULES / name
 
 

@@ -1,7 +1,6 @@
 """The panels in a browser, on a page that holds nothing else."""
 
 import json
-from importlib.resources import files
 
 import numpy as np
 import pytest
@@ -11,6 +10,7 @@ from value_cases import COMPUTED, MOVES, Function, random_operands, record
 
 import shapetrace
 from shapetrace.analysis.follow import follow, source_cells
+from shapetrace.report.html import asset
 from shapetrace.report.values import ValueBook
 from shapetrace.report.wording import Wording
 
@@ -24,8 +24,7 @@ def show(open_report, tmp_path):
     """Open a page with the first panel of each book."""
 
     def show(*books):
-        templates = files("shapetrace.templates")
-        style, script = ((templates / name).read_text("utf-8") for name in ("values.css", "values.js"))
+        style, script = asset("values.css"), asset("values")
         data = json.dumps([book.data() for book in books]).replace("<", "\\u003c")
         path = tmp_path / "index.html"
         path.write_text(

@@ -1,0 +1,51 @@
+"""What the report says that an op does."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import shapetrace
+from shapetrace.analysis.meanings import meaning_of
+from shapetrace.report.wording import Wording
+
+
+class Net(nn.Module):
+    def __init__(self, action, C, D):
+        super().__init__()
+        self.action = action
+        self.w = nn.Parameter(torch.randn(D, C))
+        self.rnn = nn.GRU(C, D, batch_first=True)
+        self.depthwise = nn.Conv1d(C, C, 1, groups=C)
+
+    def forward(self, x):
+        return self.action(self, x)
+
+
+@pytest.mark.parametrize(
+    ("action", "title", "sentence"),
+    [
+        (lambda m, x: x.permute(0, 2, 1), "move L last", "from (B, L, C) to (B, C, L)"),
+        (lambda m, x: x.transpose(0, 1), "swap B and L", "to (L, B, C)"),
+        (lambda m, x: x.flatten(0, 1), "merge B × L", "into one axis, B*L"),
+        (lambda m, x: x[:, 1:], "keep the last L-1 of L", "the last L-1"),
+        (lambda m, x: x.mean(1), "mean over L", "Positions along B and C stay separate"),
+        (lambda m, x: x + m.w[0], "add", "reused along B and L"),
+        (lambda m, x: torch.add(x, 1, out=torch.empty(0)), "add", "No axis is mixed"),
+        (lambda m, x: torch.einsum("blc,dc->bdl", x, m.w), "linear C → D", "takes C to D"),
+        (lambda m, x: x @ x.mT, "matrix product over C", "leaves (B, L, L)"),
+        (lambda m, x: m.rnn(x), "run recurrently along L", "from C to D"),
+        (lambda m, x: m.depthwise(x.mT), "convolve along L in 4 groups of channels", "do not mix"),
+        (lambda m, x: F.dropout(x, training=False), "dropout (off)", "unchanged"),
+        # A family's usual sentence would be false for these.
+        (lambda m, x: F.lp_pool1d(x, 2, 2), "lp_pool1d along C", "works along C"),
+        (lambda m, x: F.pixel_shuffle(x.transpose(0, 2), 2), "pixel_shuffle to", "gives"),
+        (lambda m, x: x.view(torch.int32), "convert to int32", "float32 to int32"),
+    ],
+)
+def test_title_and_sentence(action, title, sentence):
+    model = shapetrace.build(Net, action=action, C=4, D=6)
+    run = shapetrace.trace(model, torch.randn(2, 4, 4), axes={"x": "B L C"}).run
+    meaning, say = meaning_of(run, run.ops[-1]), Wording("en")
+    assert str(say.of(meaning.title)).startswith(title)
+    assert sentence in str(say.of(meaning.sentence))
