@@ -58,6 +58,7 @@ STEPS = [
     "x = torch.cat((x, x.new_zeros(x.shape[0], {size}, x.shape[2])), 1)",
     "x = torch.stack([row * 2 for row in x.transpose(0, {a})], {b})",
     "rows{i} = []\nfor row in x.unbind({a}):\n    rows{i}.append(row[None])\nx = torch.cat(rows{i}, {b})",
+    "part = x\nfor _ in range({size}):\n    x = torch.cat([x, part], {a})",
     "x = x.chunk(2, {a})[0]",
     "x = x.tensor_split(2, {a})[1]",
     "x = x.topk(min({size}, x.shape[{a}]), {a}).values",

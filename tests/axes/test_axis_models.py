@@ -156,6 +156,23 @@ def test_a_class_constant_is_a_constant_and_minus_zero_is_no_count():
     assert output_axes(shapetrace.build(Block, width=3, keep=0)) == ("B", None, "4*width")
 
 
+class Autoregressive(nn.Module):
+    def __init__(self, horizon):
+        super().__init__()
+        self.horizon = horizon
+
+    def forward(self, x):
+        for _ in range(self.horizon):
+            x = torch.cat([x, x[:, -1:] * 2], dim=1)
+        return x + 1
+
+
+def test_what_a_loop_joins_up_is_named_after_its_number_of_rounds():
+    trace = shapetrace.trace(shapetrace.build(Autoregressive, horizon=3), torch.ones(2, 5), axes={"x": "B L"})
+    assert [op.outputs[0].axes[1] for op in trace.ops if op.name == "cat"] == ["L+1", "L+2", None]
+    assert trace.outputs[0].axes == ("B", "L+horizon")
+
+
 class Remembering(nn.Module):
     length = None
 

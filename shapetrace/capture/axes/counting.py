@@ -5,6 +5,7 @@ as `x` at any `n`.
 """
 
 import ast
+import contextlib
 from collections.abc import Callable
 from types import FrameType
 
@@ -23,7 +24,8 @@ _JUMPS = (ast.Break, ast.Continue, ast.Return)
 class Counting(Evaluator):
     def __init__(self, axes_of: Callable[[torch.Tensor], Axes | None]) -> None:
         super().__init__(axes_of)
-        self._pieces: dict[ast.AST | None, Expr] = {}
+        self._lengths: dict[ast.AST | None, Expr] = {}  # of expressions that were seen to run
+        self._last_values: dict[ast.AST, int] = {}
         self.following: set[tuple[ast.AST, str]] = (
             set()
         )  # names being followed, which may refer to themselves
@@ -33,12 +35,30 @@ class Counting(Evaluator):
         node = sites.site_of(frame).node
         if isinstance(node, ast.ListComp | ast.GeneratorExp):
             node = node.generators[0].iter
-        self._pieces[node.iter if isinstance(node, ast.For) else node] = pieces
+        self._lengths[node.iter if isinstance(node, ast.For) else node] = pieces
 
     def count(self, frame: FrameType, actual: int) -> Expr:
         """The length of the list that the frame is passing to an op as its first argument."""
         arguments = sites.arguments_of(sites.site_of(frame).node)
         return self.checked_length(arguments[0], frame, actual) if arguments else unknown(actual)
+
+    def loop_begins(self, call: ast.Call, frame: FrameType) -> None:
+        """Note a `range` in its first round, since the loop's body may change what it was made from."""
+        self._lengths.pop(call, None)
+        self._last_values.pop(call, None)
+        with contextlib.suppress(Unreadable, ArithmeticError, IndexError, ValueError):
+            self._lengths[call] = self.length(call, frame)
+            self._last_values[call] = range(*(self.whole(bound, frame).value for bound in call.args))[-1]
+
+    def rounds_if_last(self, loop: ast.For, frame: FrameType) -> Expr | None:
+        """How many rounds a loop has, if the frame is in the last of them."""
+        item, items = self.peek(loop.target, frame), self.peek(loop.iter, frame)
+        try:
+            rounds = self.length(loop.iter, frame)
+            is_last = item == self._last_values[loop.iter] if type(item) is int else item is items[-1]
+        except (Unreadable, ArithmeticError, LookupError, TypeError):
+            return None
+        return rounds if is_last else None
 
     def checked_length(self, node: ast.expr, frame: FrameType, actual: int) -> Expr:
         try:
@@ -48,8 +68,8 @@ class Counting(Evaluator):
         return length if length.value == actual else unknown(actual)
 
     def length(self, node: ast.expr, frame: FrameType) -> Expr:
-        if node in self._pieces:
-            return self._pieces[node]
+        if node in self._lengths:
+            return self._lengths[node]
         match node:
             case ast.Tuple(elts=items) | ast.List(elts=items):
                 return total(

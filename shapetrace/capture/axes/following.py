@@ -23,6 +23,7 @@ class Outcome(NamedTuple):
     action: Action | None = None
     costs: tuple[tuple[tuple[Place, ...], int], ...] = ()
     clashes: tuple[tuple[Place, Place], ...] = ()
+    unsure: int | None = None
 
 
 def unknown_axes(shape: Shape) -> Axes:
@@ -110,7 +111,7 @@ class Follower:
         action = Action(step.family, tuple(links), tuple(step.along))  # type: ignore[arg-type]
         if not shapes:
             return Outcome([], action, (), step.clashes)
-        outcome = Outcome(axes or [], action, step.costs)
+        outcome = Outcome(axes or [], action, step.costs, (), step.unsure)
         if step.is_repeatable and latest_unknown == LATEST_UNKNOWN[0]:
             self._outcomes[key] = outcome
         return outcome

@@ -122,7 +122,10 @@ class Reader(Counting):
         """The third round of a loop is the third at any sizes, so a count of rounds is a constant."""
         source, function = loop.iter, self._callee(loop.iter, frame)
         if isinstance(source, ast.Call) and function is range:
-            return [self._in_range(source, frame, value, backwards=False)]
+            number = self._in_range(source, frame, value, backwards=False)
+            if isinstance(loop, ast.For) and (number is None or self._starts_at(source, frame, value)):
+                self.loop_begins(source, frame)
+            return [number]
         if (
             isinstance(source, ast.Call)
             and function is reversed
@@ -140,6 +143,9 @@ class Reader(Counting):
 
     def _callee(self, node: ast.expr, frame: FrameType) -> Any:
         return self.peek(node.func, frame) if isinstance(node, ast.Call) else None
+
+    def _starts_at(self, call: ast.Call, frame: FrameType, value: int) -> bool:
+        return value == (self.whole(call.args[0], frame).value if len(call.args) > 1 else 0)
 
     def _in_range(self, call: ast.Call, frame: FrameType, value: int, backwards: bool) -> Expr | None:
         try:

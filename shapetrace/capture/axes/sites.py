@@ -214,6 +214,17 @@ def comprehension_binding(function: syntax.Function, node: ast.Name) -> Binding 
     return None
 
 
+@cache
+def accumulation(function: syntax.Function, call: ast.AST) -> tuple[ast.For, int] | None:
+    """For `out = cat([out, new])` in a loop: the loop, and the position of `out` in the list."""
+    parts = [syntax.dotted(part) for first in arguments_of(call)[:1] for part in members_of(first) or ()]
+    statement = next((outer for outer in ancestors(function, call) if isinstance(outer, ast.stmt)), None)
+    loop = next((outer for outer in ancestors(function, call) if isinstance(outer, ast.For)), None)
+    assigned = bindings_in(statement) if statement else {}
+    position = next((position for position, name in enumerate(parts) if name in assigned), None)
+    return None if loop is None or position is None else (loop, position)
+
+
 def demands(function: syntax.Function, node: ast.AST, truth: bool) -> bool:
     """Whether the function raises unless this expression has that truth value."""
     for outer in ancestors(function, node):

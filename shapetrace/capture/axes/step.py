@@ -46,7 +46,7 @@ class Step:
         "name",
         "nameless",
         "operands",
-        "shapes",
+        "shapes", "unsure",
     )  # fmt: skip
 
     def __init__(self, reader: Reader, equations: Equations) -> None:
@@ -79,6 +79,7 @@ class Step:
         self.along: list[tuple[int, ...]] = [()] * len(inputs)
         self.costs: tuple[tuple[tuple[Place, ...], int], ...] = ()  # a place of -1 is the first output
         self.clashes: tuple[tuple[Place, Place], ...] = ()
+        self.unsure: int | None = None  # an output axis whose name holds only for the ops that follow
         self.family: Family
 
     def context(self, frame: FrameType) -> Hashable:
@@ -290,6 +291,16 @@ class Step:
             return constant(actual)
         self.is_repeatable = False
         return self._reader.count(frame, actual)
+
+    def last_round(self) -> tuple[Expr, int] | None:
+        """If a loop joins tensors to one, and this is its last round: the rounds, and which operand grows."""
+        frame, site = self._find_source()
+        growth = site and site.function and site.node and sites.accumulation(site.function, site.node)
+        if self.nameless or not growth:
+            return None
+        self.is_repeatable = False
+        rounds = self._reader.rounds_if_last(growth[0], frame)
+        return None if rounds is None or rounds.is_constant else (rounds, growth[1])
 
     def cut_into(self, pieces: Expr) -> None:
         """How many tensors the op returns."""

@@ -16,7 +16,7 @@ from shapetrace.capture.axes.polynomials import Expr, Symbol, constant, unknown
 from shapetrace.capture.axes.reader import Reader
 from shapetrace.capture.axes.sizes import active, size_of
 from shapetrace.capture.axes.stock import stock_weight_axes
-from shapetrace.schema import Call, Op, Product, Run, Tensor
+from shapetrace.schema import AxisRef, Call, Op, Product, Run, Tensor
 
 
 class AxisTracker:
@@ -26,6 +26,7 @@ class AxisTracker:
         self.run = run
         self.record_of: Callable[[torch.Tensor], Tensor | None] = lambda tensor: None
         self._axes: dict[int, Axes] = {}
+        self._unsure: list[AxisRef] = []
         self._shapes: dict[Axes, torch.Size] = {}
         self._settings = settings = Settings(of_run=True)
         self._sources: dict[Settings, None] = {}
@@ -111,6 +112,8 @@ class AxisTracker:
         for tensor, axes in zip(outputs, outcome.axes):
             known[tensor] = axes
         op.action = outcome.action
+        if outcome.unsure is not None:
+            self._unsure.append((outputs[0], outcome.unsure))
         if outcome.costs or outcome.clashes:
             _refer(op, outcome)
 
@@ -152,6 +155,9 @@ class AxisTracker:
             run.sizes, run.abbreviations = naming.legend(self._inputs.given)
         for tensor in run.tensors:
             tensor.axes = names.get(self._axes.get(tensor.id, ())) or (None,) * len(tensor.shape)
+        for id_, axis in self._unsure:
+            tensor = run.tensors[id_]
+            tensor.axes = (*tensor.axes[:axis], None, *tensor.axes[axis + 1 :])
         # A cached size keeps its owner alive, which need not keep all that the run learned.
         for learned in (settings.equations, settings.variables):
             learned.clear()

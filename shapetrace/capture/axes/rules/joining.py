@@ -44,6 +44,12 @@ def cat(step: Step) -> Result:
         step.keep((axis,), place)
     others = [_common(step, places, other) for other in range(rank) if other != axis]
     joined = _joined(step, [step.inputs[place][axis] for place in places], count)
+    if len(places) == count and (last := step.last_round()):
+        # What a loop has joined up has a part per round, and so depends on how many rounds there are. At
+        # other sizes this round is not the last, which makes the name true only of what comes after it.
+        rounds, grown = last
+        joined += (rounds - rounds.value) * (joined - step.inputs[grown][axis])
+        step.unsure = axis
     return (*others[:axis], joined, *others[axis:])
 
 
