@@ -8,7 +8,7 @@ from shapetrace.report.diagram import Diagram, Line, wrapped
 from shapetrace.report.layout import Layout, lay_out
 
 ROW_WIDTH = 1328  # what a 1280 px window shows of two diagrams, with no text under 11 px
-_NARROW_COLUMNS = 26
+_NARROW, _NARROWEST = 31, 24  # columns of text
 
 
 def _with_shapes_in_boxes(diagram: Diagram) -> Diagram:
@@ -30,9 +30,9 @@ def _with_shapes_in_boxes(diagram: Diagram) -> Diagram:
     )
 
 
-def _rewrapped(diagram: Diagram) -> Diagram:
+def _rewrapped(diagram: Diagram, columns: int) -> Diagram:
     def narrow(lines: list[Line]) -> list[Line]:
-        return [part for line in lines for part in wrapped(line.text, line.style, _NARROW_COLUMNS)]
+        return [part for line in lines for part in wrapped(line.text, line.style, columns)]
 
     return replace(
         diagram,
@@ -44,18 +44,21 @@ def _rewrapped(diagram: Diagram) -> Diagram:
 def _forms(diagram: Diagram) -> Iterator[Diagram]:
     """Ever narrower, by and large."""
     compact = _with_shapes_in_boxes(diagram)
-    for order in ([], *diagram.narrower):
-        for form in (compact, _rewrapped(compact)):
+    for forms in ([compact, _rewrapped(compact, _NARROW)], [_rewrapped(compact, _NARROWEST)]):
+        for order, form in product([[], *diagram.narrower], forms):
             yield replace(form, order=order, narrower=[order])
 
 
 def side_by_side(diagrams: list[Diagram]) -> list[Diagram]:
     """Narrowed no more than it takes. If they cannot share a row, they stay as they are."""
+    # Diagrams that are much alike are drawn alike, so that the eye finds what is not.
+    are_alike = len({(len(diagram.boxes), len(diagram.narrower)) for diagram in diagrams}) == 1
     tried: list[list[tuple[Diagram, Layout]]] = [[] for _ in diagrams]
     for forms in zip_longest(*map(_forms, diagrams)):
         for earlier, form in zip(tried, forms):
             earlier += [(form, lay_out(form))] if form else []
-        fitting = [row for row in product(*tried) if sum(layout.width for _, layout in row) <= ROW_WIDTH]
+        rows = zip(*tried) if are_alike else product(*tried)
+        fitting = [row for row in rows if sum(layout.width for _, layout in row) <= ROW_WIDTH]
         if fitting:
             return [form for form, _ in min(fitting, key=lambda row: sum(layout.height for _, layout in row))]
     return diagrams

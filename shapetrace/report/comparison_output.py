@@ -9,6 +9,7 @@ from shapetrace.report.comparison_view import ComparisonView
 from shapetrace.report.note_folder import DIAGRAMS, write_notes
 from shapetrace.report.note_markers import Note
 from shapetrace.report.output import Written, checked_formats, diagram_files
+from shapetrace.report.png import lacks_chinese_font
 
 
 def to_html(view: ComparisonView) -> str:
@@ -31,6 +32,8 @@ def write_comparison(view: ComparisonView, folder: Path, formats: Iterable[str])
     for diagram in view.diagrams:
         for name, content in diagram_files(diagram, view.svg(diagram), chosen).items():
             write_whole(folder / name, content)
+    if "png" in chosen and lacks_chinese_font(view.diagrams):
+        warnings.append(view.say("notes.no_font"))
     if "md" in chosen:
         svgs = {diagram.name: view.svg(diagram) for diagram in view.diagrams}
         warnings += write_notes(folder / "notes", [to_note(view)], svgs, view.say, series="diff")

@@ -111,15 +111,18 @@ class ComparisonView:
     def _row(self, *cells: object, mark: str = "") -> Row:
         return Row([self.say.of(cell) for cell in cells], mark)
 
-    def _table(self, titles: Iterable[str], rows: list[Row]) -> Table | None:
-        """A title is a letter or a key of the catalogue."""
-        left_out = len(rows) - MAX_ROWS
+    def _table(self, titles: Iterable[str], rows: list[Row], total: int = 0) -> Table | None:
+        """A title is a letter or a key of the catalogue. `total` counts rows that were never made, too."""
+        left_out = max(len(rows), total) - MAX_ROWS
         more = self.say.text("diff.more_rows", count=left_out) if left_out > 0 else Text()
         names = [self.say(f"diff_column.{title}") if title not in LETTERS else title for title in titles]
         return Table(names, rows[:MAX_ROWS], more) if rows else None
 
     def _summary(self) -> Section:
-        return Section("summary", self.say.of(self.title), 1, self.words.verdict())
+        lines, outputs = self.words.verdict(), self.comparison.outputs
+        if outputs and all(port.values for port in outputs):
+            lines.append(self.words.ports("outputs", outputs))
+        return Section("summary", self.say.of(self.title), 1, lines)
 
     def _shape(self, run: Run, form: Form | None, with_dtype: bool) -> Code | str:
         if form is None:
@@ -263,10 +266,21 @@ class ComparisonView:
             found[old, new] = []
         return dict(sorted(found.items(), key=lambda entry: entry[0][1] or 0))
 
+    def _lone_calls(self) -> dict[CallPair, list[StepChange]]:
+        """The calls with code that only one run makes, to be drawn by themselves."""
+        found: dict[CallPair, list[StepChange]] = {}
+        for change in self.comparison.steps:
+            if change.kind == "added" and change.after and not change.runs:
+                found[None, change.after.callee_id] = []
+            elif change.kind == "removed" and change.before and not change.runs:
+                found[change.before.callee_id, None] = []
+        found.pop((None, None), None)
+        return found
+
     def _step_row(self, change: StepChange, marked: list[MarkedCall | None]) -> Row:
         def cell(call: MarkedCall | None, site: Site | None) -> object:
             if site is None:
-                return MISSING
+                return ""
             number = call.number_of(site) if call and site.name else None
             step = self.words.step(site)
             return self.say.text("diff.numbered", number=number, step=step) if number else step
@@ -276,26 +290,31 @@ class ComparisonView:
 
     def _call_section(self, pair: CallPair, changes: list[StepChange], key: str) -> Section:
         marked: list[MarkedCall | None] = []
-        figures, names = [], []
+        figures, names, paths = [], [], []
         for letter, side, study, number in zip(LETTERS, self.alignment.sides, self._studies, pair):
             call = None if number is None else side.run.calls[number]
             drawn = MarkedCall(self.comparison, side, study, call) if call else None
             marked.append(drawn)
             if call and drawn:
                 names.append(call.name)
-                name = Code(f"{call.name} ({call.path})" if call.path else call.name)
-                caption = self.say.text("diff.caption", run=letter, name=name)
+                paths += [call.path] if call.path else []
+                caption = self.say.text("diff.caption", run=letter, name=Code(call.name))
                 figures.append(Figure(caption, drawn.diagrams(f"{key}.{letter}")))
         for figure, sequence in zip(figures, side_by_side([figure.diagrams[0] for figure in figures])):
             figure.diagrams[0] = sequence
         in_order = sorted(changes, key=lambda c: (c.kind != "removed", (c.after or c.before).op_id))  # type: ignore[union-attr]
-        table = self._table((*LETTERS, "change"), [self._step_row(change, marked) for change in in_order])
+        rows = [self._step_row(change, marked) for change in in_order[:MAX_ROWS]]
+        table = self._table((*LETTERS, "change"), rows, len(changes))
         title = self.say.joined(map(Code, dict.fromkeys(names)), "diff.against")
-        return Section(key, title, 3, table=table, figures=figures)
+        where = self.say.text("diff.drawn_at", paths=[Code(path) for path in dict.fromkeys(paths)])
+        return Section(key, title, 3, [where] if paths else [], table, figures)
 
     def _calls(self) -> list[Section]:
-        by_call = list(self._changes_by_call().items())
-        sections = [self._section("steps", paragraphs=[self.say.text("diff.how_to_read")])]
+        if not self.comparison.anything_differs:
+            return []
+        by_call = [*self._changes_by_call().items(), *self._lone_calls().items()]
+        key = "diff.how_to_read" if self.comparison.steps or self.comparison.shapes else "diff.no_marks"
+        sections = [self._section("steps", paragraphs=[self.say.text(key)])]
         taken: set[str] = set()
         for pair, changes in by_call[:MAX_DRAWN_CALLS]:
             names = [run.calls[call].name for run, call in zip(self.runs, pair) if call is not None]

@@ -158,9 +158,13 @@ class ComparisonWords:
             is_rank = len(before.shape) != len(after.shape)
             old, new = (str(form.shape) if is_rank else form.dtype for form in (before, after))
             return self.say.text("change.sizes", old=Code(old), new=Code(new))
-        name = axis_name(self.runs[0], before.tensor, axis) or axis_name(self.runs[1], after.tensor, axis)
-        label = Code(name) if name else self.say.text("axis.position", position=axis)
-        return self.say.text("diff.size", axis=label, before=before.shape[axis], after=after.shape[axis])
+        names = [axis_name(run, form.tensor, axis) for run, form in zip(self.runs, (before, after))]
+        sizes = before.shape[axis], after.shape[axis]
+        if names[0] != names[1]:
+            sides = [Code(f"{name} = {size}" if name else str(size)) for name, size in zip(names, sizes)]
+            return self.say.text("change.sizes", old=sides[0], new=sides[1])
+        label = Code(names[0]) if names[0] else self.say.text("axis.position", position=axis)
+        return self.say.text("diff.size", axis=label, before=sizes[0], after=sizes[1])
 
     def _how_far(self, agreement: Agreement) -> Text:
         if agreement.example is None:
@@ -173,7 +177,7 @@ class ComparisonWords:
             after=Code(_number(after)),
         )
 
-    def _ports(self, kind: str, ports: list[Port]) -> Text | None:
+    def ports(self, kind: str, ports: list[Port]) -> Text:
         """One sentence for each way in which some of them compare."""
         groups: dict[str, list[Port]] = {}
         for port in ports:
@@ -227,7 +231,7 @@ class ComparisonWords:
             return list(
                 filter(
                     None,
-                    [self._ports("inputs", comparison.inputs), self._ports("outputs", comparison.outputs)],
+                    [self.ports("inputs", comparison.inputs), self.ports("outputs", comparison.outputs)],
                 )
             )
         without = [
@@ -238,13 +242,13 @@ class ComparisonWords:
         values = comparison.values
         first_weight = say.text("diff_values.first_weight", name=Code(values.first_weight or ""))
         lines = [
-            self._ports("inputs", comparison.inputs),
+            self.ports("inputs", comparison.inputs),
             self._sentences(
                 self._tally("weights", values.weights), first_weight if values.first_weight else None
             ),
             self._tally("results", values.results),
             self._first_difference(),
-            self._ports("outputs", comparison.outputs),
+            self.ports("outputs", comparison.outputs),
             *self._nans(),
         ]
         return list(filter(None, lines))

@@ -13,7 +13,7 @@ from shapetrace.analysis.purposes import callee_name
 from shapetrace.errors import UsageError
 from shapetrace.schema import Call, Op, Run
 
-_LITTLE = 0.35
+_LITTLE = 0.4
 
 
 def ops_in(step: Op | Call) -> range:
@@ -28,8 +28,8 @@ def site_of(side: Side, call: Call, step: Op | Call) -> Site:
     place = place_of(side.run, call.id, step.span)
     fallback = step.path if isinstance(step, Call) and step.module and step.path else name_of(step)
     expression = side.expression(call, step) or fallback
-    first_op = ops_in(step).start
-    return Site(call.name, call.path, place.file, place.line, expression, name_of(step), call.id, first_op)
+    ids = call.id, ops_in(step).start, step.id if isinstance(step, Call) and step.kind == "code" else None
+    return Site(call.name, call.path, place.file, place.line, expression, name_of(step), *ids)
 
 
 def form_of(side: Side, tensor: int) -> Form:
@@ -60,6 +60,14 @@ def _focused(sides: tuple[Side, Side], focus: str | None) -> dict[Side, list[Cal
     if len(refusals) == len(sides):
         raise refusals[0]
     return roots
+
+
+def _own_code(run: Run) -> list[str | None]:
+    """The model's `forward` and constructor. The first alone may be a whole library's boilerplate."""
+    ids = [
+        source for call in run.calls[:1] for source in (call.source, call.constructor) if source is not None
+    ]
+    return [run.sources[id].text for id in ids if run.sources[id].text and not run.sources[id].stock]
 
 
 class Alignment:
@@ -137,22 +145,26 @@ class Alignment:
             return max(pairs, crossed, key=lambda choice: sum(self.same_tensor(*pair) for pair in choice))
         return pairs
 
+    def _is_firm(self, old: int, new: int) -> bool:
+        """Any two models have a `relu` or an `add`. A shared operand or wording is more than chance."""
+        before, after = self.sides
+        return before.run.ops[old].name == after.run.ops[new].name and (
+            "" != before.spelling(old) == after.spelling(new)
+            or before.operands[old] == after.operands[new] == ()
+            or any(self.same_tensor(*pair) for pair in self.operand_pairs(old, new)[:1])
+        )
+
     def little_aligned(self) -> bool:
         """Counted in places of the code, so that the number of layers plays no part."""
         if self.focus or any(side.run.error for side in self.sides):
             return False
-        texts, shares = [], []
+        if (code := _own_code(self.before.run)) and code == _own_code(self.after.run):
+            return False
+        places: dict[object, bool] = {}
         for side in self.sides:
-            run = side.run
-            root = run.calls[0].source if run.calls else None
-            texts.append(None if root is None or run.sources[root].stock else run.sources[root].text)
-            places: dict[object, bool] = {}
-            for op, partner in zip(run.ops, side.partners):
+            for op, partner in zip(side.run.ops, side.partners):
                 call, step = side.step_of(op.id)
-                place = call.source, step.span, op.name
-                is_paired = partner != NONE and self.other(side).run.ops[partner].name == op.name
-                places[place] = places.get(place, False) or is_paired
-            shares.append((sum(places.values()), len(places)))
-        is_same_code = texts[0] is not None and texts[0] == texts[1]
-        paired, everything = map(sum, zip(*shares))
-        return not is_same_code and paired < _LITTLE * everything
+                place = side, call.source, step.span, op.name
+                pair = (op.id, partner) if side is self.before else (partner, op.id)
+                places[place] = places.get(place) or (partner != NONE and self._is_firm(*pair))
+        return sum(places.values()) < _LITTLE * len(places)

@@ -88,11 +88,11 @@ class Comparison:
         )
 
     def _replaced_calls(self) -> list[StepChange]:
-        """A function that was only renamed is no change."""
+        """Methods and functions that ran in place of others. One that was only renamed is no change."""
         before, after = self.alignment.sides
         found: dict[Hashable, StepChange] = {}
         for old, new in self.alignment.call_pairs():
-            if old.parent is None or new.parent is None or name_of(old) == name_of(new):
+            if old.parent is None or new.parent is None or new.module or name_of(old) == name_of(new):
                 continue
             key = old.name, new.name, new.span
             if self.differs(after, new) and key in found:

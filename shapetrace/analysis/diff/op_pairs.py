@@ -11,7 +11,6 @@ from itertools import islice
 from shapetrace.analysis.diff.call_pairs import shared_scopes
 from shapetrace.analysis.diff.sequences import align
 from shapetrace.analysis.diff.sides import NONE, Side
-from shapetrace.schema import Call
 
 _LOOKAHEAD = 3
 _MAX_CANDIDATES = 8
@@ -42,12 +41,23 @@ def _fingerprints(side: Side) -> list[int]:
     return fingerprints
 
 
-def _outlooks(side: Side) -> list[int]:
+def _kinds(side: Side) -> list[int]:
+    """Signatures, less the arguments of an op such as `roll(x, int(lag))`, which vary with the data."""
+    kinds, ops = list(side.signatures), side.run.ops
+    for op, escapes in side.flow.influence.on_ops.items():
+        read = {abs(result) for escape in escapes if type(result := ops[escape].result) in (int, float)}
+        given = (*ops[op].args, *ops[op].kwargs.values())
+        if any(type(value) in (int, float) and abs(value) in read for value in given):
+            kinds[op] = side.numbers[ops[op].name]
+    return kinds
+
+
+def _outlooks(side: Side, kinds: list[int]) -> list[int]:
     """Equal for ops whose results are used alike for the next few steps."""
     outlooks = [0] * len(side.own)
     for _ in range(_LOOKAHEAD):
         outlooks = [
-            side.numbers[frozenset([(side.signatures[reader], outlooks[reader]) for reader in readers])]
+            side.numbers[frozenset([(kinds[reader], outlooks[reader]) for reader in readers])]
             for readers in side.readers
         ]
     return outlooks
@@ -55,12 +65,7 @@ def _outlooks(side: Side) -> list[int]:
 
 def _wordings(side: Side) -> list[int]:
     """Equal for ops of one name that are written alike, in layers of the same settings."""
-    wordings = []
-    for op in side.run.ops:
-        step = side.step_of(op.id)[1]
-        settings = step.settings if isinstance(step, Call) else ""
-        wordings.append(side.numbers[op.name, side.spelling(op.id), settings])
-    return wordings
+    return [side.numbers[op.name, side.spelling(op.id)] for op in side.run.ops]
 
 
 class _Pairing:
@@ -97,14 +102,15 @@ class _EditedPairing(_Pairing):
         super().__init__(before, after)
         self.scopes = dict(zip((before, after), shared_scopes(before, after)))
         self.wordings = {side: _wordings(side) for side in (before, after)}
-        self.outlooks = {side: _outlooks(side) for side in (before, after)}
+        self.kinds = {side: _kinds(side) for side in (before, after)}
+        self.outlooks = {side: _outlooks(side, self.kinds[side]) for side in (before, after)}
         self.in_order = self._aligned_in_order()
         self.expected = set(self.in_order.values())
 
     def _aligned_in_order(self) -> dict[int, int]:
         def keys(side: Side) -> Callable[[int], tuple]:
-            wordings, signatures, ops = self.wordings[side], side.signatures, side.run.ops
-            return lambda op: ((wordings[op], signatures[op]), wordings[op], signatures[op], ops[op].name)
+            wordings, kinds, ops = self.wordings[side], self.kinds[side], side.run.ops
+            return lambda op: ((wordings[op], kinds[op]), wordings[op], kinds[op], ops[op].name)
 
         pools: dict[int, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
         for which, scopes in enumerate(self.scopes.values()):
@@ -114,7 +120,7 @@ class _EditedPairing(_Pairing):
         return {op: partner for left, right in pools.values() for op, partner in align(left, right, old, new)}
 
     def _same_work(self, side: Side, op: int, ops: Sequence[int]) -> Hashable:
-        return self.scopes[side][op], side.signatures[op], side.wiring(op, ops)
+        return self.scopes[side][op], self.kinds[side][op], side.wiring(op, ops)
 
     def _agree(self, descriptions: dict[Side, list[int]], op: int, partner: int) -> bool:
         return descriptions[self.before][op] == descriptions[self.after][partner]
@@ -122,7 +128,7 @@ class _EditedPairing(_Pairing):
     def _is_plausible(self, op: int, partner: int) -> bool:
         """Two ops that share only a name and a place in the order may have nothing to do with each other."""
         before, after = self.before, self.after
-        if before.signatures[op] == after.signatures[partner] or self._agree(self.wordings, op, partner):
+        if self._agree(self.kinds, op, partner) or self._agree(self.wordings, op, partner):
             return True
         old = [before.origin(before.originals[tensor], before.partners) for tensor in before.operands[op][:1]]
         return old == [after.origin(after.originals[t], after.own) for t in after.operands[partner][:1]]

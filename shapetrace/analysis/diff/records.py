@@ -18,6 +18,7 @@ class Site:
     name: str  # the op's, or that of the class or function called
     call_id: int
     op_id: int  # its first op
+    callee_id: int | None = None  # the call that it is, if that has code
 
 
 @dataclass(frozen=True)

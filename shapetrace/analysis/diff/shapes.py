@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterator
 
 from shapetrace.analysis.diff.alignment import Alignment, form_of
 from shapetrace.analysis.diff.records import ShapeChange
+from shapetrace.analysis.phrases import axis_name
 
 
 def _causes(alignment: Alignment, old: int, new: int) -> Iterator[tuple[int | None, Hashable]]:
@@ -12,8 +13,11 @@ def _causes(alignment: Alignment, old: int, new: int) -> Iterator[tuple[int | No
         yield None, (left_type, right_type)
     if len(left) != len(right):
         yield None, (left, right)
-    else:
-        yield from ((axis, sizes) for axis, sizes in enumerate(zip(left, right)) if sizes[0] != sizes[1])
+        return
+    for axis, sizes in enumerate(zip(left, right)):
+        if sizes[0] != sizes[1]:
+            names = axis_name(alignment.before.run, old, axis), axis_name(alignment.after.run, new, axis)
+            yield axis, (*sizes, *names)
 
 
 def shape_changes(alignment: Alignment) -> tuple[list[ShapeChange], set[int]]:

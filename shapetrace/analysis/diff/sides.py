@@ -113,12 +113,18 @@ class Side:
             function = function_of(self.run, call) if is_own else None
             node = function.node_at(step.span) if function else None
             text = function.text_of(span_of(node)) if function and node else ""
-            self._expressions[key] = ast.unparse(node).partition("\n")[0] if node and "\n" in text else text
+            if node and "\n" in text:
+                text = ast.unparse(node).partition("\n")[0]
+            is_target = isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store)
+            self._expressions[key] = text + " = …" * (is_target and step.name == "setitem")
         return self._expressions[key]
 
     def spelling(self, op: int) -> str:
-        """Its step's expression, apart from how it is formatted."""
-        return self.expression(*self.step_of(op)).replace(" ", "")
+        """Its step's expression, apart from how that is formatted, with a stock layer's settings."""
+        call, step = self.step_of(op)
+        return self.expression(call, step).replace(" ", "") + (
+            step.settings if isinstance(step, Call) else ""
+        )
 
 
 def inputs_by_name(run: Run) -> dict[str, int]:
