@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import msgspec
 from msgspec import Struct
 
+from shapetrace.collector import collector_paused
 from shapetrace.errors import UsageError
 
 if TYPE_CHECKING:
@@ -129,9 +130,7 @@ class Op(Record):
     in_place: bool = False
     escapes: bool = False  # its result is a Python or NumPy value, which is `result`
     result: Value = None
-    later_writes: tuple[
-        int, ...
-    ] = ()  # if that array shares a tensor's memory: the ops that then wrote to it
+    later_writes: tuple[int, ...] = ()  # for an array over a tensor's memory, the ops that then wrote it
     opaque: bool = False  # stands for code that cannot be seen inside
     error: str | None = None  # it raised, and has no outputs
     clashes: tuple[tuple[AxisRef, AxisRef], ...] = ()  # if it raised: axes that had to agree and did not
@@ -263,6 +262,7 @@ def decode(data: bytes | str, origin: str) -> Run:
                 f"{origin} has format version {version}, and this shapetrace reads version {FORMAT_VERSION}. "
                 "Upgrade shapetrace."
             )
-        return msgspec.json.decode(data, type=Run)
+        with collector_paused():
+            return msgspec.json.decode(data, type=Run)
     except msgspec.DecodeError as error:
         raise UsageError(f"{origin} is not a shapetrace trace: {error}") from None

@@ -9,8 +9,19 @@ from itertools import accumulate
 from shapetrace.analysis.calls import CallTree
 from shapetrace.analysis.places import function_of
 from shapetrace.analysis.replay import Replay
-from shapetrace.analysis.taint import CLEAN, Taint, as_choice, bundle, escapes_in, only_choices, order_of
+from shapetrace.analysis.taint import (
+    CLEAN,
+    Bundle,
+    Taint,
+    as_choice,
+    bundle,
+    escapes_in,
+    only_choices,
+    order_of,
+)
 from shapetrace.schema import Call, Op
+
+_FEW = 4
 
 
 class Influence:
@@ -23,6 +34,8 @@ class Influence:
         self.shared: dict[str, Taint] = {}  # globals, and attributes as ".name": any call may read them
         self.replays: list[Replay] = []  # of the calls that are open
         self._placed_by: dict[int, Taint] = {}  # a view → the escapes that said where it lies
+        self._marked_before: dict[int, int] = {}  # a tensor → the last op before it that is in `on_ops`
+        self._ops_passed = 0
         self._escapes = list(accumulate((op.escapes for op in tree.run.ops), initial=0))
         if self._escapes[-1]:
             for root in tree.roots:
@@ -55,6 +68,21 @@ class Influence:
                 {axis: own if axis in op.kwargs["axes"] else CLEAN for axis in range(len(op.result))}
             )
         return own
+
+    def pruned(self, taint: Taint) -> Taint:
+        """Without the escapes that the latest one depends on, so that a long loop does not pile them up."""
+        if len(taint) < _FEW or isinstance(taint, Bundle):
+            return taint
+        latest, ops = max(max(taint), ~min(taint)), self.tree.run.ops
+        for op in ops[self._ops_passed : latest]:
+            marked = op.id if op.id in self.on_ops else self._last_marked(op)
+            self._marked_before.update(dict.fromkeys(op.outputs, marked))
+        self._ops_passed = max(self._ops_passed, latest)
+        implied = self.on_ops.get(latest, CLEAN) | self.on_ops.get(self._last_marked(ops[latest]), CLEAN)
+        return taint - implied - (as_choice(implied) if ~latest in taint else CLEAN)
+
+    def _last_marked(self, op: Op) -> int:
+        return max((self._marked_before.get(tensor, -1) for tensor in op.reads), default=-1)
 
     def follow(self, call: Call, arguments: dict[str, Taint], control: Taint) -> Taint:
         """Replay one call, and return what its result carries outside the tensor graph.

@@ -16,7 +16,6 @@ from shapetrace.analysis.taint import (
     bundle,
     changed_by,
     changed_in,
-    escapes_in,
     in_lambdas,
     joined,
     jumps,
@@ -24,6 +23,7 @@ from shapetrace.analysis.taint import (
     only_choices,
     order_of,
     part_of,
+    sharing_lines,
 )
 from shapetrace.schema import Call, Op, Value
 
@@ -52,6 +52,7 @@ class Replay:
         self.enclosing = next((outer for outer in reversed(influence.replays) if outer._encloses(self)), None)
         self.guards: dict[ast.AST, Taint] = {}  # a block → what decided that it runs
         self.result = CLEAN
+        self.is_unsure = False  # whether the statement ran: the `b` of a one-line `if a: b` has no visit
         self.pending: dict[ast.AST | None, list[Op | Call]] = {}
         self.strays: list[Op | Call] = []  # run by this statement, but written in a lambda or generator
 
@@ -82,14 +83,15 @@ class Replay:
         self.pending, self.strays = defaultdict(list), []
         for step in steps:
             node = self.function.node_at(step.span)
-            is_elsewhere = (
-                statement and step.span and not syntax.encloses(syntax.span_of(statement), step.span)
-            )
-            (self.strays if is_elsewhere or node in in_lambdas(self.function) else self.pending[node]).append(
-                step
-            )
+            is_elsewhere = step.span and self.function.statements.get(step.span[0]) is not statement
+            is_stray = is_elsewhere or node in in_lambdas(self.function)
+            (self.strays if is_stray else self.pending[node]).append(step)
         control = self._control_at(statement)
         carried = self._execute(statement, control) if statement else CLEAN
+        self.is_unsure = True
+        for neighbour in sharing_lines(self.function).get(statement, ()):
+            self._execute(neighbour, self._control_at(neighbour))
+        self.is_unsure = False
         for step in [*self.strays, *(step for steps in self.pending.values() for step in steps)]:
             self.influence.step(step, {}, control | (carried if step.span else CLEAN))
 
@@ -109,7 +111,7 @@ class Replay:
                 taint = self._test(statement.iter, statement, control) | self.guards.get(
                     statement.iter, CLEAN
                 )
-                self.guards[statement.iter] = taint = self._latest(taint)
+                self.guards[statement.iter] = taint = self.influence.pruned(taint)
                 self._assign(statement.target, taint, control)
                 return self._branch(statement, taint) if self._counts_by(statement.iter, taint) else taint
             case ast.Assign(value=value) | ast.AnnAssign(value=value) | ast.AugAssign(value=value) if value:
@@ -136,13 +138,6 @@ class Replay:
         is_listed = isinstance(self._recorded(iterable), list) or isinstance(iterable, ast.Tuple | ast.List)
         return bool(only_choices(taint) if is_listed else taint)
 
-    def _latest(self, taint: Taint) -> Taint:
-        """Without the escapes that another of them depends on, so that a long loop does not pile them up."""
-        if len(taint) < 8:
-            return taint
-        implied = self.influence.on_ops.get(max(escapes_in(taint)), CLEAN)
-        return frozenset(op for op in taint if max(op, ~op) not in implied)
-
     def _computed(self, value: ast.expr | None) -> bool:
         steps = self.influence.steps_of(self.call)
         last = steps[-1] if steps else None
@@ -156,11 +151,11 @@ class Replay:
         self.guards[statement] = choice = as_choice(taint)
         if choice:
             # A variable that the other branch would have changed depends on the condition as well.
-            for name in changed_in(ast.iter_child_nodes(statement)):
+            for name in changed_in(statement):
                 self._change(name, choice)
             if jumps(statement, (ast.Return,)):
                 tree = self.function.tree
-                self.guards[tree] = self._latest(self.guards.get(tree, CLEAN) | choice)
+                self.guards[tree] = self.influence.pruned(self.guards.get(tree, CLEAN) | choice)
             elif isinstance(statement, ast.If) and jumps(statement, (ast.Break, ast.Continue)):
                 loop: ast.AST = statement
                 while not isinstance(loop, ast.For | ast.While):
@@ -185,7 +180,8 @@ class Replay:
 
     def _store(self, name: str, taint: Taint) -> None:
         if "." not in name and (owner := self._owner_of(name)):
-            owner.variables[name] = taint
+            kept = owner.variables.get(name, CLEAN) if self.is_unsure else CLEAN
+            owner.variables[name] = self.influence.pruned(joined(taint, kept))
         elif taint:
             # By its last name only, since another call may know the same object by another.
             self.influence.shared[f".{name.rpartition('.')[2]}" if "." in name else name] = taint
@@ -197,7 +193,7 @@ class Replay:
             parts: Mapping[object, Taint] = before.parts if isinstance(before, Bundle) else {...: CLEAN}
             self._store(name, bundle({**parts, key: taint}))
         elif taint:
-            self._store(name, self._latest(before | taint))
+            self._store(name, before | taint)
         if taint and isinstance(self.call.arguments.get(name), list | dict) and not self._is_tensor(name):
             self.arguments[name] = self._load(name)
 
@@ -354,10 +350,11 @@ class Replay:
         """Run the steps recorded at `node`. A tensor result takes the taint into the graph with it."""
         steps = self.pending.pop(node, ())
         result = CLEAN if any(isinstance(step, Op) and step.outputs for step in steps) else taint
+        bounds = CLEAN  # a slice's bounds leave their tensors just before they are used
         for step in steps:
-            escaped = self.influence.step(step, {"*": taint}, control)
-            result = joined(result, escaped)
-            taint |= escaped if isinstance(step, Op) else CLEAN  # a slice's bound leaves just before its use
+            is_escape = isinstance(step, Op) and step.escapes
+            escaped = self.influence.step(step, {"*": taint if is_escape else joined(taint, bounds)}, control)
+            result, bounds = joined(result, escaped), bounds | escaped if is_escape else CLEAN
         return result
 
 

@@ -1,7 +1,7 @@
 """What a Python value owes to the tensors whose values escaped, and what a block of code may change."""
 
 import ast
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import lru_cache
 
 from shapetrace import syntax
@@ -73,9 +73,10 @@ def changed_by(target: ast.AST) -> str | None:
     return syntax.dotted(target)
 
 
-def changed_in(block: Iterable[ast.AST]) -> set[str]:
+@lru_cache(maxsize=4096)
+def changed_in(block: ast.AST) -> tuple[str, ...]:
     names = set()
-    for node in (node for part in block for node in ast.walk(part)):
+    for node in ast.walk(block):
         if isinstance(getattr(node, "ctx", None), ast.Store):
             names.add(changed_by(node))
         elif isinstance(node, ast.keyword) and node.arg == "out":
@@ -84,9 +85,10 @@ def changed_in(block: Iterable[ast.AST]) -> set[str]:
             is_in_place = method.attr.endswith("_") and not method.attr.endswith("__")
             if is_in_place or method.attr in CHANGING_METHODS:
                 names.add(changed_by(method.value))
-    return {name.removesuffix(".data") for name in names if name and name != "torch"}
+    return tuple(sorted(name.removesuffix(".data") for name in names if name and name != "torch"))
 
 
+@lru_cache(maxsize=4096)
 def jumps(branch: ast.AST, kinds: tuple[type, ...]) -> bool:
     """Whether a branch can leave early. Raising does not count: it changes no result."""
     for child in ast.iter_child_nodes(branch):
@@ -117,6 +119,16 @@ def in_lambdas(function: syntax.Function) -> frozenset[ast.AST]:
     """The nodes that run when a lambda is called, and not where they stand."""
     lambdas = (node for node in function.parents if isinstance(node, ast.Lambda))
     return frozenset(inner for node in lambdas for inner in ast.walk(node.body))
+
+
+@lru_cache(maxsize=1024)
+def sharing_lines(function: syntax.Function) -> dict[ast.stmt | None, list[ast.stmt]]:
+    """Per statement, those that follow it on its own line, after a colon or a semicolon."""
+    others: dict[ast.stmt | None, list[ast.stmt]] = {}
+    for node in sorted((n for n in function.parents if isinstance(n, ast.stmt)), key=syntax.span_of):
+        if (owner := function.statements.get(node.lineno)) is not node:
+            others.setdefault(owner, []).append(node)
+    return others
 
 
 def order_of(step: Op | Call) -> int:

@@ -33,6 +33,7 @@ class Origins:
         self.changing: object = None  # the object whose new item is being met
         self._run, self._stack, self._index, self._table = run, stack, index, table
         self._constants = Constants(index, table)
+        self._histories: dict[int, History] = {}  # of the latest call at each depth
 
     def holder_of(self, tensor: torch.Tensor) -> Holder | None:
         modules = [scope.module for scope in reversed(self._stack.scopes) if scope.module is not None]
@@ -84,12 +85,15 @@ class Origins:
     def _history(self, scope: Scope) -> History | None:
         if not (scope.info and scope.info.function and scope.frame and scope.call.lines):
             return None
-        return History(
-            scope.call,
-            scope.steps,
-            scope.info.function,
-            lambda name: self._tensors_within(self._peek(scope, name)),
-        )
+        depth = len(self._stack.scopes)
+        if depth not in self._histories or self._histories[depth].call is not scope.call:
+            self._histories[depth] = History(
+                scope.call,
+                scope.steps,
+                scope.info.function,
+                lambda name: self._tensors_within(self._peek(self._stack.scopes[-1], name)),
+            )
+        return self._histories[depth]
 
     def _peek(self, scope: Scope, name: str) -> Any:
         frame = scope.frame

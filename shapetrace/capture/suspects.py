@@ -1,9 +1,11 @@
 """What the source says about code that was not seen: which call it was, and which tensors that was given."""
 
 import ast
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
+from operator import itemgetter
 
 from shapetrace import syntax
 from shapetrace.schema import Call, Op, Span, Value, tensors_in
@@ -97,11 +99,16 @@ class History:
         function: syntax.Function,
         held_by: Callable[[str], list[int]],
     ) -> None:
-        self._call, self._steps, self._function, self._held_by = call, steps, function, held_by
+        self.call, self._steps, self._function, self._held_by = call, steps, function, held_by
+        self._bindings: dict[str, list[tuple[int, str, Value]]] = {}
+        self._bindings_read = 0
 
     def _statements(self) -> Iterator[Statement]:
         """From the present one backwards."""
-        lines, owners, steps = self._call.lines, self._function.statements, reversed(self._steps)
+        for binding in self.call.bindings[self._bindings_read :]:
+            self._bindings.setdefault(binding[1], []).append(binding)
+        self._bindings_read = len(self.call.bindings)
+        lines, owners, steps = self.call.lines, self._function.statements, reversed(self._steps)
         step, visit = next(steps, None), len(lines) - 1
         while visit >= 0:
             node = owners.get(lines[visit])
@@ -117,10 +124,9 @@ class History:
             visit -= 1
 
     def _value_before(self, name: str, visit: int) -> Value:
-        for when, variable, value in reversed(self._call.bindings):
-            if variable == name and when < visit:
-                return value
-        return self._call.arguments.get(name)
+        values = self._bindings.get(name, ())
+        place = bisect_left(values, visit, key=itemgetter(0))
+        return values[place - 1][2] if place else self.call.arguments.get(name)
 
     def _given(
         self, nodes: Iterable[ast.AST], statement: Statement, through_python: bool

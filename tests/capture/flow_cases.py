@@ -421,6 +421,26 @@ def item_through_an_argument(a, b):
     return a * results["mean"]
 
 
+# fmt: off
+@case
+def item_on_crowded_lines(a, b, c, d, no):
+    gain = 1; shift = b.sum().item(); seen = no.sum().item()  # noqa: E702, F841
+    if a.dim() == 2: gain = c.sum().item()  # noqa: E701
+    for x in d: shift += x.sum().item()  # noqa: E701
+    return a * gain + shift
+# fmt: on
+
+
+@case
+def items_piled_up(a, b, c, no):
+    total, log = b.sum().item(), []
+    for step in range(12):
+        total += (c if step == 5 else a).sum().item()
+        log.append(no.sum().item())
+        a = a / 2 + total / 100
+    return a * total
+
+
 @case
 def item_through_python_maths(a, b, c, d):
     return a * math.exp(b[0, 0]) + sorted(c.flatten().tolist())[0] + float(f"{d.sum():.3f}")

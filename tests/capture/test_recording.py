@@ -412,3 +412,30 @@ def test_influence_through_python_is_marked(x):
         if python
     ]
     assert sorted(marked) == [("item", "mul"), ("numpy", "from_numpy")]
+
+
+@pytest.mark.parametrize("model", ["running_total", "early_exit", "branching"])
+def test_the_graph_of_a_long_loop_on_values_grows_in_proportion(model, x):
+    def running_total(x, steps):
+        total = 0
+        for _ in range(steps):
+            total += x.sum().item()
+            x = x / 2 + total / 1000
+        return x
+
+    def early_exit(x, steps):
+        for _ in range(steps):
+            if x.isnan().any():
+                return None
+            x = x / 2
+        return x
+
+    def branching(x, steps):
+        for _ in range(steps):
+            if x.sum() > 99:
+                x = x / 2
+        return x
+
+    function = locals()[model]
+    short, long = (shapetrace.trace(function, (x, steps)).graph.number_of_edges() for steps in (50, 200))
+    assert long < 4.5 * short
