@@ -9,39 +9,26 @@ from shapetrace.capture.axes.polynomials import Expr, constant, unknown
 from shapetrace.capture.axes.sizes import Size
 
 
-def stock_weight_axes(layer: nn.Module, attribute: str, shape: tuple[int, ...]) -> Axes | None:
+def stock_weights(layer: nn.Module) -> dict[str, Axes]:
     """A copy of a built layer still holds its named sizes. In any convolution, the kernel is a fixed fact."""
-    held = vars(layer)
-    sizes: tuple[object, ...]
-    kernel: tuple[int, ...] = ()
-    if attribute not in ("weight", "bias", "running_mean", "running_var"):
-        return None
     if isinstance(layer, nn.Linear):
-        sizes = held.get("out_features"), held.get("in_features")
-    elif isinstance(layer, _ConvNd):
-        kernel = layer.kernel_size
-        sizes = layer.out_channels, layer.in_channels if layer.groups == 1 else None, *kernel
-        if layer.transposed and attribute == "weight":
-            sizes = layer.in_channels, layer.out_channels if layer.groups == 1 else None, *kernel
-    elif isinstance(layer, nn.Embedding):
-        sizes = layer.num_embeddings, layer.embedding_dim
-    elif isinstance(layer, _NormBase):
-        sizes = (layer.num_features,)
-    elif isinstance(layer, nn.LayerNorm):
-        sizes = layer.normalized_shape
-    else:
-        return None
-    if len(sizes) < len(shape):
-        return None
-    return tuple(
-        [
-            _axis(size, actual, bool(kernel) and axis > 1)
-            for axis, (size, actual) in enumerate(zip(sizes, shape))
-        ]
-    )
+        outward = _axis(layer.out_features)
+        return {"weight": (outward, _axis(layer.in_features)), "bias": (outward,)}
+    if isinstance(layer, _NormBase):
+        return dict.fromkeys(("weight", "bias", "running_mean", "running_var"), (_axis(layer.num_features),))
+    if isinstance(layer, nn.LayerNorm):
+        return dict.fromkeys(("weight", "bias"), tuple(map(_axis, layer.normalized_shape)))
+    if isinstance(layer, nn.Embedding):
+        return {"weight": (_axis(layer.num_embeddings), _axis(layer.embedding_dim))}
+    if not isinstance(layer, _ConvNd):
+        return {}
+    outward, inward = _axis(layer.out_channels), _axis(layer.in_channels)
+    whole, grouped = (inward, outward) if layer.transposed else (outward, inward)
+    if layer.groups != 1:
+        grouped = unknown(grouped.value // int(layer.groups))
+    kernel = [size.expr if isinstance(size, Size) else constant(size) for size in layer.kernel_size]
+    return {"weight": (whole, grouped, *kernel), "bias": (outward,)}
 
 
-def _axis(size: object, actual: int, fixed: bool) -> Expr:
-    if type(size) is Size and size == actual:
-        return size.expr
-    return constant(actual) if fixed else unknown(actual)
+def _axis(size: int) -> Expr:
+    return size.expr if type(size) is Size else unknown(int(size))

@@ -15,7 +15,7 @@ from shapetrace.capture.axes.naming import Naming
 from shapetrace.capture.axes.polynomials import Expr, Symbol, constant, unknown
 from shapetrace.capture.axes.reader import Reader
 from shapetrace.capture.axes.sizes import active, size_of
-from shapetrace.capture.axes.stock import stock_weight_axes
+from shapetrace.capture.axes.stock import stock_weights
 from shapetrace.schema import AxisRef, Call, Op, Product, Run, Tensor
 
 
@@ -26,6 +26,8 @@ class AxisTracker:
         self.run = run
         self.record_of: Callable[[torch.Tensor], Tensor | None] = lambda tensor: None
         self._axes: dict[int, Axes] = {}
+        self._weights: dict[int, dict[str, Axes]] = {}  # by the id of a module
+        self._modules: list[torch.nn.Module] = []  # held, so that those ids stay theirs
         self._unsure: list[AxisRef] = []
         self._shapes: dict[Axes, torch.Size] = {}
         self._settings = settings = Settings(of_run=True)
@@ -72,14 +74,24 @@ class AxisTracker:
         """A tensor that no op made: `owner.attribute`, or one of unknown origin."""
         if owner is None or attribute is None or self._nameless:
             return
-        axes = None
-        if notes := built.notes_on(owner):
-            self._include(notes.settings)
-            axes = notes.weights.get(attribute)
-        if axes is None or tuple([size.value for size in axes]) != record.shape:
-            axes = stock_weight_axes(owner, attribute, record.shape)
-        if axes is not None:
+        weights = self._weights.get(id(owner))
+        if weights is None:
+            weights = self._weights[id(owner)] = self._weights_of(owner)
+        axes = weights.get(attribute, ())
+        if tuple([size.value for size in axes]) == record.shape:
             self._axes[record.id] = axes
+
+    def _weights_of(self, module: torch.nn.Module) -> dict[str, Axes]:
+        self._modules.append(module)
+        notes = built.notes_on(module)
+        if notes:
+            self._include(notes.settings)
+        if notes and notes.weights:
+            return notes.weights
+        try:
+            return stock_weights(module)
+        except (AttributeError, TypeError):  # a subclass that keeps its sizes in a way of its own
+            return {}
 
     def inherit(self, record: Tensor, previous: int) -> None:
         """A new version or alias of tensor `previous`, with the same shape."""
@@ -159,7 +171,7 @@ class AxisTracker:
             tensor = run.tensors[id_]
             tensor.axes = (*tensor.axes[:axis], None, *tensor.axes[axis + 1 :])
         # A cached size keeps its owner alive, which need not keep all that the run learned.
-        for learned in (settings.equations, settings.variables):
+        for learned in (settings.equations, settings.variables, self._modules):
             learned.clear()
         polynomials.forget()
 
