@@ -64,6 +64,7 @@ def spelled(tensor):
 CASES = {
     # Elementwise
     "x[:, :, None] - x[:, None]": "B L L C",
+    "x * torch.div(L, 2)": "B L C",
     "2 / x ** 2": "B L C",
     "torch.max(x, w[0])": "B L C",
     "(x > 0) & (x < 1)": "B L C",

@@ -21,7 +21,7 @@ _ARITHMETIC = """
 @rule("elementwise", _ARITHMETIC, by_axes=True)
 @rule("repeat", "broadcast_tensors", by_axes=True)
 def elementwise(step: Step) -> Result:
-    first = step.inputs[0]
+    first = step.inputs[0] if step.inputs else ()  # `torch.div(7, 2)` has no tensor among its operands
     count = len(step.inputs) - ("out" in step.kwargs and step.kwargs["out"] is not None)
     if step.inputs.count(first) == len(step.inputs):
         step.links[:count] = [SAME[len(first)]] * count
