@@ -1,5 +1,6 @@
 """The dataflow of a run: a path means that one tensor's values can influence another's."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -41,12 +42,25 @@ class Dataflow:
 
     @cached_property
     def _output_choices(self) -> list[tuple[Node, Node]]:
-        """Edges from a condition to the outputs that it selected, unless it was computed from them."""
-        edges = []
-        for op in sorted(self.influence.on_outputs):
-            before = self._ancestors([~op])
-            edges += [(~op, output) for output in self.run.outputs if output not in before]
-        return edges
+        """Edges from a condition to the outputs that it selected.
+
+        Where it was itself computed from an output, they start at what else it read, so that no cycle arises.
+        """
+        choosers, outputs = sorted(self.influence.on_outputs), list(dict.fromkeys(self.run.outputs))
+        before = self._ancestors(~op for op in choosers)
+        children = defaultdict(list)
+        for node in before:
+            for parent in self._direct(node) + self._through_python(node):
+                children[parent].append(node)
+        downstream = set(queue := [output for output in outputs if output in before])
+        for node in queue:
+            queue += [child for child in children[node] if child not in downstream]
+            downstream.update(children[node])
+        starts = {~op for op in choosers}
+        computed = downstream.difference(outputs)
+        starts.update(node for node in before if not computed.isdisjoint(children[node]))
+        edges = [(start, output) for start in sorted(starts - downstream) for output in outputs]
+        return [(start, output) for start, output in edges if start not in self._direct(output)]
 
     def _ancestors(self, nodes: Iterable[Node]) -> set[Node]:
         found = set(nodes)

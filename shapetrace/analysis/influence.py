@@ -16,6 +16,7 @@ from shapetrace.analysis.taint import (
     as_choice,
     bundle,
     escapes_in,
+    holds_only_tensors,
     only_choices,
     order_of,
 )
@@ -44,7 +45,8 @@ class Influence:
     def mark(self, op: Op, taint: Taint) -> Taint:
         """Note what an op depends on, and return what its Python result then carries."""
         run = self.tree.run
-        escapes = escapes_in(taint)
+        takes_data = op.opaque or not holds_only_tensors([*op.args, *op.kwargs.values()])
+        escapes = escapes_in(taint if takes_data else only_choices(taint))
         for escape in escapes:
             if writes := run.ops[escape].later_writes:
                 escapes |= {write for write in writes if write < op.id}
@@ -60,7 +62,7 @@ class Influence:
                     self._placed_by[tensor] = placing if op.in_place else escapes | placing
         if not op.escapes:
             return CLEAN
-        own = frozenset((op.id,))
+        own = frozenset((op.id, ~op.id) if op.name == "index" else (op.id,))  # xs[tensor]
         if "decided_by" in op.kwargs and isinstance(
             op.result, list
         ):  # a shape, of which only some axes count

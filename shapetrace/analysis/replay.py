@@ -16,9 +16,12 @@ from shapetrace.analysis.taint import (
     bundle,
     changed_by,
     changed_in,
+    holds_only_tensors,
     in_lambdas,
+    is_spread,
     joined,
     jumps,
+    key_of,
     local_names,
     only_choices,
     order_of,
@@ -211,13 +214,16 @@ class Replay:
             is_tensor = any(isinstance(step, Op) for step in self.pending.get(target, ()))
             self._apply(target, taint | place, control)
             if name := changed_by(target):
-                key = _key(target.slice) if syntax.dotted(target.value) else None
+                key = key_of(target.slice) if syntax.dotted(target.value) else None
                 # Where a write lands matters also to the cells that it missed.
                 self._change(
                     name, place if is_tensor else taint | place | control, None if is_tensor else key
                 )
         elif name := changed_by(target):
             self._store(name, joined(taint, control))
+            owner, _, attribute = name.rpartition(".")
+            if taint and owner not in ("", "self"):  # it may be a stock layer, whose reading is not recorded
+                self._change(owner, taint, attribute)
 
     def _recorded(self, node: ast.AST) -> Value:
         """What a variable, or a part of one, held when it was assigned. None if that is not known."""
@@ -226,7 +232,7 @@ class Replay:
         if not isinstance(node, ast.Attribute | ast.Subscript):
             return None
         whole = self._recorded(node.value)
-        key = node.attr if isinstance(node, ast.Attribute) else _key(node.slice)
+        key = node.attr if isinstance(node, ast.Attribute) else key_of(node.slice)
         if isinstance(whole, list):
             return whole[key] if isinstance(key, int) and -len(whole) <= key < len(whole) else None
         return whole.get("fields", {}).get(str(key)) if isinstance(whole, dict) else None
@@ -241,19 +247,22 @@ class Replay:
                     self._evaluate(node.value, control)
                 taint = self._load(name)
             case ast.Subscript(value=value, slice=index):
-                whole, key = self._evaluate(value, control), _key(index)
+                whole, key = self._evaluate(value, control), key_of(index)
                 taint = frozenset(whole) if key is None else part_of(whole, key)
-                if isinstance(whole, Bundle) and ... in whole.parts and key not in (None, *whole.parts):
-                    taint = CLEAN
                 taint = joined(taint, as_choice(self._evaluate(index, control)))
             case ast.Call():
                 return self._call(node, control)
-            case ast.Tuple(elts=items) | ast.List(elts=items) if not _is_spread(items):
+            case ast.Tuple(elts=items) | ast.List(elts=items) if not is_spread(items):
                 taint = bundle({place: self._evaluate(item, control) for place, item in enumerate(items)})
-            case ast.Dict(keys=keys, values=items) if all(key and _key(key) is not None for key in keys):
+            case ast.Dict(keys=keys, values=items) if all(key and key_of(key) is not None for key in keys):
                 taint = bundle(
-                    {_key(key): self._evaluate(item, control) for key, item in zip(keys, items) if key}
+                    {key_of(key): self._evaluate(item, control) for key, item in zip(keys, items) if key}
                 )
+            case ast.BinOp(ast.List() | ast.Tuple() as repeated, ast.Mult(), count):
+                return self._evaluate(repeated, control) | as_choice(self._evaluate(count, control))
+            case ast.BinOp(operand, _, ast.Constant()) | ast.BinOp(ast.Constant(), _, operand):
+                taint = self._evaluate(operand, control)
+                taint = only_choices(taint) if node in self.pending else frozenset(taint)
             case ast.IfExp():
                 choice = as_choice(self._test(node.test, node, control))
                 options = (self._evaluate(option, control | choice) for option in (node.body, node.orelse))
@@ -294,6 +303,12 @@ class Replay:
         if len(steps) == 1 and isinstance(child := steps[0], Call) and not _only_builds(child):
             del self.pending[node]
             return self._call_child(node, child, callee, positional, named, control)
+        if any(isinstance(step, Op) and not step.opaque for step in steps):
+            # Whichever is the op's first operand, a tensor carries no number.
+            is_function = not (callee or self._owner_of((changed_by(node.func) or "self").partition(".")[0]))
+            if is_function and positional and all(map(_starts_with_tensors, steps)):
+                given = only_choices(positional[0]).union(*positional[1:], *named.values())
+            callee = only_choices(callee) if isinstance(node.func, ast.Attribute) else callee
         taint = callee | given
         if self.strays and self._may_run_strays(node):
             return self._call_with_strays(node, taint, control)
@@ -304,6 +319,8 @@ class Replay:
             is_object = owner and (name in CHANGING_METHODS or self._owner_of(owner.partition(".")[0]))
             if is_object and owner and owner != "self" and isinstance(self.function.parents[node], ast.Expr):
                 self._change(owner, given | control)
+            if name == "setattr" and len(node.args) == 3 and isinstance(key := key_of(node.args[1]), str):
+                self._store(f"object.{key}", positional[2] | control)
             if name in _SELECTORS:
                 return self._apply(node, taint | as_choice(taint), control)
             if name == "dict" and not (positional or "*" in named):
@@ -333,13 +350,16 @@ class Replay:
         control: Taint,
     ) -> Taint:
         names = list(child.arguments)
-        if _is_spread(node.args) or len(positional) > len(names) or not set(named) <= set(names):
+        if is_spread(node.args) or len(positional) > len(names) or not set(named) <= set(names):
             arguments = {"*": CLEAN.union(*positional, *named.values())}
         else:
             arguments = dict(zip(names, positional)) | named
         before = dict(arguments)
-        # A number that an object holds does not concern its methods unless they read it.
-        result = self.influence.follow(child, arguments, control | only_choices(callee))
+        # A number put into an object's attribute does not concern its methods unless they read it.
+        is_apart = isinstance(callee, Bundle) and child.kind == "code"
+        result = self.influence.follow(
+            child, arguments, control | (only_choices(callee) if is_apart else callee)
+        )
         passed = [*zip(names, node.args), *((keyword.arg or "*", keyword.value) for keyword in node.keywords)]
         for parameter, argument in passed:
             if arguments.get(parameter) is not before.get(parameter) and (name := syntax.dotted(argument)):
@@ -358,22 +378,12 @@ class Replay:
         return result
 
 
-def _key(index: ast.expr) -> object:
-    """The key or position that an index spells out; None if it does not."""
-    match index:
-        case ast.Constant(str() | int() as key):
-            return key
-        case ast.UnaryOp(ast.USub(), ast.Constant(int() as position)):
-            return -position
-    return None
-
-
-def _is_spread(items: list[ast.expr]) -> bool:
-    return any(isinstance(item, ast.Starred) for item in items)
-
-
 def _is_tensor(value: Value) -> bool:
     return isinstance(value, dict) and "tensor" in value
+
+
+def _starts_with_tensors(step: Op | Call) -> bool:
+    return isinstance(step, Op) and bool(step.args) and holds_only_tensors(step.args[0])
 
 
 def _only_builds(call: Call) -> bool:

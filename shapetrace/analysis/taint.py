@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 
 from shapetrace import syntax
-from shapetrace.schema import Call, Op
+from shapetrace.schema import Call, Op, Value
 
 Taint = frozenset[int]
 """The id of each escaping op that a value was *computed* from, and `~id` of each that *chose* it.
@@ -31,7 +31,7 @@ CHANGING_METHODS = {
 class Bundle(frozenset[int]):
     """The taint of a tuple, dict or object whose parts are known one by one. Set operations forget them."""
 
-    parts: Mapping[object, Taint]
+    parts: Mapping[object, Taint]  # under `...`, that of any part which is not listed
 
 
 def bundle(parts: Mapping[object, Taint]) -> Taint:
@@ -45,7 +45,7 @@ def part_of(whole: Taint, key: object) -> Taint:
         return whole
     if isinstance(key, int) and key < 0:
         key += len(whole.parts)
-    return whole.parts.get(key, frozenset(whole))
+    return whole.parts.get(key, whole.parts.get(..., frozenset(whole)))
 
 
 def joined(first: Taint, second: Taint) -> Taint:
@@ -64,6 +64,26 @@ def only_choices(taint: Taint) -> Taint:
 
 def escapes_in(taint: Taint) -> Taint:
     return frozenset(max(op, ~op) for op in taint) if taint else CLEAN
+
+
+def holds_only_tensors(value: Value) -> bool:
+    if isinstance(value, list):
+        return all(map(holds_only_tensors, value))
+    return value is None or (isinstance(value, dict) and "tensor" in value)
+
+
+def key_of(index: ast.expr) -> object:
+    """The key or position that an index spells out; None if it does not."""
+    match index:
+        case ast.Constant(str() | int() as key):
+            return key
+        case ast.UnaryOp(ast.USub(), ast.Constant(int() as position)):
+            return -position
+    return None
+
+
+def is_spread(items: list[ast.expr]) -> bool:
+    return any(isinstance(item, ast.Starred) for item in items)
 
 
 def changed_by(target: ast.AST) -> str | None:

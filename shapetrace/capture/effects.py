@@ -91,6 +91,9 @@ class OpWriter:
         if behaviour.runs_functions:
             encoded_kwargs["captured"] = self._encode_captured([*args, *kwargs.values()])
         self._operands, self._entries = [], []
+        if behaviour.name == "unbind" and entries[0].record.id in self.data_sizes.deciders:  # for row in x
+            axis = args[1] if len(args) > 1 else kwargs.get("dim", 0)
+            self.add_size_reading("len", entries[0].record, axis, entries[0].record.shape[axis])
         scope = self._stack.scopes[-1]
         visit, span = scope.position()
         inputs = tuple(map(_RECORD_ID, entries))

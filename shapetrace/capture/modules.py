@@ -114,14 +114,15 @@ class ModuleIndex:
         layers = list(_layers_of(target))
         owners = [layer.__self__ if inspect.ismethod(layer) else layer for layer in layers]
         module = next((owner for owner in owners if isinstance(owner, nn.Module)), None)
-        self.model: Any = owners[0] if module is None else self._unwrap(module)
-        self.entry = self.model.forward if isinstance(layers[-1], nn.Module) else target
+        model: Any = owners[0] if module is None else self._unwrap(module)
+        self.model = model
+        self.entry = model.forward if isinstance(layers[-1], nn.Module) else target
         self.target_code = code = code_of(target)[0]
         is_readable = code is not None and code.role in (*_READABLE, Role.LAYER)
         is_call = code is None or code.module.startswith("torch.nn.")
         self.announces_itself = is_readable or (module is not None and is_call)
         if module is not None:
-            self._add(self.model, "")
+            self._add(model, "")
             self.name = getattr(self.model, "original_name", None) or type(self.model).__name__
         else:
             self.name = str(getattr(layers[-1], "name", None) or getattr(layers[-1], "__name__", "function"))

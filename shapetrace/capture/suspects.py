@@ -43,6 +43,12 @@ class Statement:
             else:
                 yield from self.unrecorded_calls(ast.iter_child_nodes(node))
 
+    def escaping_calls(self, nodes: Iterable[ast.AST]) -> Iterator[ast.expr]:
+        for node in (inner for outer in nodes for inner in ast.walk(outer)):
+            steps = self.steps.get(node)
+            if isinstance(node, ast.Call) and steps and all(isinstance(s, Op) and s.escapes for s in steps):
+                yield node
+
 
 @dataclass
 class Makers:
@@ -185,6 +191,8 @@ class History:
         calls = list(statement.unrecorded_calls(roots))
         if not calls and isinstance(node, ast.expr):  # a comprehension's or lambda's variable
             calls = [call for call in statement.unrecorded_calls(statement.parts) if call is not node]
+        if not calls:  # from_dlpack(x) and Tensor([x]) show only as the escapes inside them
+            calls = list(islice(statement.escaping_calls(roots), 1))
         tensors, names = self._given(calls or roots, statement, through_python=False)
         tensors += self._chase(names, statements, through_python=False)
         if len(calls) == 1:

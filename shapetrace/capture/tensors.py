@@ -273,7 +273,7 @@ class TensorTable:
                 record.values = self.sampler.reuse(whole.values)
             return
         record.is_view = True
-        if memory.owners is not None and not entry.is_movable and entry.size() < base.size():
+        if memory.owners is not None and not entry.is_movable and entry.size() != base.size():
             self._tie_to_writes(tensor, record, op, place, base)
         if self.sampler:
             self._read_values(tensor, entry, _known_stats(record, op, whole))
@@ -321,9 +321,10 @@ class TensorTable:
         """From now on NumPy can write to this tensor's memory unseen, and sees what torch writes to it."""
         storage = storage_of(tensor)
         if storage is not None and tensor.is_cpu:
-            self.before_write(tensor, entry)
+            if escape:
+                self.before_write(tensor, entry)
+                entry.memory.escapes += (escape,)
             entry.memory.shared_copy = bytes_of(storage).clone()
-            entry.memory.escapes += (escape,) if escape else ()
             self._shared[id(tensor)] = entry.ref
 
     def watch_if_foreign(self, tensor: torch.Tensor, entry: Entry) -> None:

@@ -16,7 +16,7 @@ import torch
 from torch import nn
 
 from shapetrace.capture.encoding import is_lazy
-from shapetrace.capture.memory import bytes_of, is_dense, storage_of
+from shapetrace.capture.memory import bytes_of, is_dense, storage_of, unwrapped
 from shapetrace.capture.peeking import own_attributes
 
 _MUTABLE = (dict, list, set, deque)
@@ -162,7 +162,8 @@ class Undo:
                 self._steps.append(partial(_restore_bytes, storage, bytes_of(storage).clone()))
 
     def keep_layout(self, tensor: torch.Tensor) -> None:
-        if not (is_lazy(tensor) or tensor.is_meta) and self._is_new(("layout", id(tensor)), tensor):
+        is_real = not (is_lazy(tensor) or tensor.is_meta) and unwrapped(tensor) is None
+        if is_real and self._is_new(("layout", id(tensor)), tensor):
             with torch._C._DisableFuncTorch():
                 state = tensor.detach(), tensor.is_leaf, tensor.requires_grad
             self._steps.append(partial(_restore_layout, tensor, *state))

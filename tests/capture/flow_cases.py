@@ -467,6 +467,11 @@ def loop_counts(a, b, c):
 
 
 @case
+def list_repeated(a, b):
+    return torch.cat([a] * (int(b.argmax()) + 1))
+
+
+@case
 def loop_that_never_runs(a, b):
     for _ in range(int(b.abs().sum() < 0)):
         a = a * 2
@@ -500,6 +505,41 @@ def tensor_chosen(a, b, c, d, no):
 
 
 @case
+def tensor_indexes_a_list(a, b, no):
+    return [a, no][(b.abs().sum() < 0).long()]
+
+
+@case
+def result_chosen_by_comparing_it(a, b):
+    first, second = a + 1, a + 2
+    return max([first, second], key=lambda option: (option * b).sum().item()), first
+
+
+@case
+def items_kept_among_tensors(a, no):
+    steps = []
+    for _ in range(2):
+        a = a * 2
+        steps.append((a, no.sum().item()))
+    return torch.cat([y for y, _ in steps], dim=1) + steps[0][0].sum(0)[0] + (steps[1][0] + 1).sum()
+
+
+@case
+def item_configures_a_layer(a, b, c, d):
+    layer, options = nn.LeakyReLU(), SimpleNamespace()
+    layer.negative_slope = b.sum().item()
+    setattr(options, "gain", c.sum().item())  # noqa: B010
+    return nn.ELU(d.sum().item())(layer(a)) * options.gain
+
+
+@case
+def loop_over_selected_rows(a, b):
+    for _ in b[b > 0]:
+        a = a + 1
+    return a
+
+
+@case
 def function_chosen(a, b):
     return (torch.sin, torch.cos)[int(b.sum() > 0)](a)
 
@@ -527,6 +567,12 @@ def numpy_ways_back(a, b, c, d):
     doubled = np.asarray(a) * 2
     parts = [torch.from_numpy(np.tanh(b.numpy())), torch.as_tensor(doubled), torch.tensor(c.numpy())]
     return sum(parts) + np.sin(d)
+
+
+@case
+def through_dlpack(a, no):
+    no.cos()
+    return torch.from_dlpack(a * 2) + 1
 
 
 @case
@@ -753,6 +799,11 @@ def jacobian(a, b):
 @case
 def forward_mode(a, b):
     return torch.func.jvp(torch.sin, (a,), (b,))[1]
+
+
+@case
+def gradient_per_sample(a, b):
+    return torch.vmap(torch.func.grad(lambda x, y: (x * x * y).sum()))(a, b)
 
 
 @case
