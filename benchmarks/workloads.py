@@ -55,9 +55,31 @@ def resnet50(batch: int = 1) -> Workload:
     return Workload(model.eval(), (torch.randn(batch, 3, 224, 224),), {"pixel_values": "B C H W"})
 
 
+def vit() -> Workload:
+    from transformers import ViTConfig, ViTModel
+
+    return Workload(ViTModel(ViTConfig()).eval(), (torch.randn(1, 3, 224, 224),), {"pixel_values": "B C H W"})
+
+
+def llama() -> Workload:
+    from transformers import LlamaConfig, LlamaModel
+
+    sizes = {
+        "hidden_size": 512,
+        "intermediate_size": 1376,
+        "num_attention_heads": 8,
+        "num_key_value_heads": 2,
+    }
+    model = LlamaModel(LlamaConfig(**sizes, num_hidden_layers=8, use_cache=False))
+    return Workload(model.eval(), (torch.randint(32_000, (1, 64)),), {"input_ids": "B T"})
+
+
 WORKLOADS: dict[str, Callable[[], Workload]] = {
     "Autoformer, toy": lambda: _autoformer(toy=True),
     "Autoformer, d_model 512, B 8": lambda: _autoformer(toy=False, d_model=512, B=8),
     "GPT-2, 32 tokens": gpt2,
     "ResNet-50, one image": resnet50,
+    # These two played no part in tuning.
+    "ViT-B/16, one image": vit,
+    "Llama, 8 layers, 64 tokens": llama,
 }

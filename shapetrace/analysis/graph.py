@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from shapetrace.analysis.calls import CallTree
 from shapetrace.analysis.influence import Influence
+from shapetrace.collector import collector_paused
 from shapetrace.schema import Run
 
 if TYPE_CHECKING:
@@ -83,6 +84,7 @@ class Dataflow:
             yield from ((parent, node, True) for parent in self._through_python(node))
         yield from ((op, output, True) for op, output in self._output_choices)
 
+    @collector_paused()
     def to_networkx(self) -> "nx.DiGraph":
         """A tensor's node is its id, an op's "op" and its id. Edges through Python have `python=True`."""
         import networkx as nx

@@ -2,10 +2,10 @@
 
 import enum
 import math
+import sys
 import types
 from collections import UserDict, deque
 from collections.abc import Callable
-from concurrent.futures import Future
 from typing import Any
 
 import numpy as np
@@ -30,7 +30,7 @@ _CLOSED = (
     types.MethodType,
     types.BuiltinFunctionType,
 )
-_RUNTIME = (types.FrameType, types.TracebackType, types.GeneratorType, BaseException, Future)
+_RUNTIME = (types.FrameType, types.TracebackType, types.GeneratorType, BaseException)
 _TENSOR, _NAMED, _OBJECT = object(), object(), object()
 _BASES = (
     ((*_LAZY, torch.nn.Module), _NAMED),
@@ -43,6 +43,7 @@ _BASES = (
 )
 _KINDS: dict[type, object] = {}
 _MAX_KINDS = 4096
+_DATA_PACKAGES = {"builtins", "types", "collections", "argparse", "functools", "abc", "__main__"}
 
 
 def is_lazy(tensor: torch.Tensor) -> bool:
@@ -51,6 +52,9 @@ def is_lazy(tensor: torch.Tensor) -> bool:
 
 def _kind_of(cls: type) -> object:
     kind = next((kind for bases, kind in _BASES if issubclass(cls, bases)), _OBJECT)
+    package = str(cls.__module__).partition(".")[0]
+    if kind is _OBJECT and package in sys.stdlib_module_names and package not in _DATA_PACKAGES:
+        kind = _NAMED  # a logger, a thread, a future
     if len(_KINDS) >= _MAX_KINDS:
         _KINDS.clear()
     _KINDS[cls] = _OBJECT if kind is list and hasattr(cls, "_fields") else kind

@@ -104,9 +104,10 @@ class OpMode(TorchFunctionMode):
         axis = args[1] if len(args) > 1 else kwargs.get("dim")
         try:
             with self._unobserved:
-                if not args or args[0].is_nested or is_lazy(args[0]):
+                tensor = args[0] if args else kwargs["input"]
+                if tensor.is_nested or (type(tensor) is not torch.Tensor and is_lazy(tensor)):
                     return plain
-                record = self._table.entry(args[0]).record
+                record = self._table.entry(tensor).record
                 if record.id in self._ops.data_sizes.deciders:
                     self._ops.add_size_reading(name, record, 0 if name == "len" else axis, plain)
                 if name == "len":

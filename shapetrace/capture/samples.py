@@ -1,11 +1,12 @@
 """Copies of tensors' values: small ones whole, large ones as a corner with statistics."""
 
 import ctypes
+import functools
 import math
 
 import torch
 
-from shapetrace.capture.memory import storage_of
+from shapetrace.capture.memory import PLAIN_TENSORS, storage_of
 from shapetrace.schema import Stats, Values
 
 WHOLE_ELEMENTS = 4096
@@ -20,41 +21,47 @@ _NUMPY_NAMES = {
 
 
 def _copy(tensor: torch.Tensor, shape: tuple[int, ...], stats: Stats | None = None) -> Values:
-    if tensor.dtype not in _NUMPY_NAMES:
-        tensor = tensor.detach().to(torch.complex64 if tensor.is_complex() else torch.float32)
-    if not (tensor.is_cpu and tensor.is_contiguous()) or tensor.is_conj() or tensor.is_neg():
-        tensor = tensor.detach().resolve_conj().resolve_neg().cpu().contiguous()
+    dtype = _NUMPY_NAMES.get(tensor.dtype)
+    if dtype is None:
+        return _copy(tensor.to(torch.complex64 if tensor.is_complex() else torch.float32), shape, stats)
+    if not tensor.is_cpu or tensor.is_conj() or tensor.is_neg():
+        tensor = tensor.resolve_conj().resolve_neg().cpu()
     # Not .numpy(): that would forbid the model to resize the tensor afterwards.
+    tensor = tensor.contiguous()
     address, size = tensor.data_ptr(), tensor.nbytes
-    if size and (not address or tensor.untyped_storage().nbytes() < size):
+    if size and not address:
         raise RuntimeError("the tensor has no memory of its own")
-    return Values(ctypes.string_at(address, size), _NUMPY_NAMES[tensor.dtype], shape, stats)
+    return Values(ctypes.string_at(address, size), dtype, shape, stats)
 
 
+@functools.lru_cache(maxsize=1024)
 def _corner(shape: tuple[int, ...]) -> tuple[int, ...]:
     limits = (_CORNER_ELEMENTS,) if len(shape) == 1 else (1,) * len(shape) + (2, _CORNER_SIDE, _CORNER_SIDE)
     return tuple(map(min, shape, limits[-len(shape) :]))
 
 
-def _measure(tensor: torch.Tensor) -> Stats:
-    strides = tensor.stride()
-    if not tensor.is_contiguous():
-        # In memory order, and without broadcast copies, the passes below need no copy of their own.
-        order = sorted(
-            (axis for axis, stride in enumerate(strides) if stride), key=lambda axis: -strides[axis]
-        )
-        tensor = tensor.as_strided([tensor.shape[axis] for axis in order], [strides[axis] for axis in order])
-    if tensor.is_complex():
-        tensor = tensor.abs()
-    elif tensor.dtype not in _NUMPY_NAMES and tensor.dtype != torch.bfloat16:
-        tensor = tensor.float()
-    low, high = map(
-        float, torch.aminmax(tensor) if tensor.is_contiguous() else (tensor.amin(), tensor.amax())
+def _in_memory_order(tensor: torch.Tensor) -> torch.Tensor:
+    """Without broadcast copies, too, so that a pass over it needs no copy of its own."""
+    steps = sorted(
+        ((stride, size) for stride, size in zip(tensor.stride(), tensor.shape) if stride), reverse=True
     )
+    return tensor.as_strided([size for _, size in steps], [stride for stride, _ in steps])
+
+
+def _measure(tensor: torch.Tensor) -> Stats:
+    is_float32 = tensor.dtype is torch.float32
+    if not tensor.is_contiguous():
+        tensor = _in_memory_order(tensor)
+    if not is_float32 and tensor.is_complex():
+        tensor = tensor.abs()
+    elif not is_float32 and tensor.dtype not in _NUMPY_NAMES and tensor.dtype is not torch.bfloat16:
+        tensor = tensor.float()
+    least, most = torch.aminmax(tensor) if tensor.is_contiguous() else (tensor.amin(), tensor.amax())
+    low, high = float(least.item()), float(most.item())
     if math.isfinite(low) and math.isfinite(high):
-        total = float(tensor.sum(dtype=None if tensor.dtype == torch.float32 else torch.float64))
+        total = tensor.sum().item() if is_float32 else math.inf
         if not math.isfinite(total):
-            total = float(tensor.sum(dtype=torch.float64))
+            total = tensor.sum(dtype=torch.float64).item()
         return Stats(low, high, total / tensor.numel() if math.isfinite(total) else None)
     finite = tensor[tensor.isfinite()]
     stats = _measure(finite) if finite.numel() else Stats(None, None, None)
@@ -81,22 +88,22 @@ class Sampler:
         """`stats` says whether to measure a large tensor, or is the result if that is already known."""
         if self.spent >= BUDGET_BYTES or tensor.is_meta or tensor.is_nested:
             return None
-        if (
-            type(tensor) is not torch.Tensor
-            and type(tensor) is not torch.nn.Parameter
-            and storage_of(tensor) is None
-        ):
+        if type(tensor) not in PLAIN_TENSORS and storage_of(tensor) is None:
             return None
         count = math.prod(shape)
         try:
+            if tensor.requires_grad:
+                tensor = tensor.detach()
             if tensor.layout is not torch.strided or tensor.is_quantized:
                 if count > WHOLE_ELEMENTS:
                     return None
-                tensor = tensor.dequantize() if tensor.is_quantized else tensor.detach().to_dense()
+                tensor = tensor.dequantize() if tensor.is_quantized else tensor.to_dense()
+            elif count and not tensor.untyped_storage().nbytes():  # freed, as sharded weights are
+                return None
             if count <= (WHOLE_ELEMENTS if self.spent < BUDGET_BYTES // 2 else _CORNER_ELEMENTS):
                 values = _copy(tensor, shape)
             else:
-                tensor, corner = tensor.detach(), _corner(shape)
+                corner = _corner(shape)
                 measured = _measure(tensor) if stats is True else stats or None
                 values = _copy(tensor.as_strided(corner, tensor.stride()), corner, measured)
         except (RuntimeError, TypeError):
