@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from html import escape
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -102,9 +101,7 @@ class Changes:
 
     def _repr_html_(self) -> str:
         from shapetrace.report.comparison_output import to_html
+        from shapetrace.report.notebook import framed
 
         view = self._view("en")
-        return (
-            f'<iframe sandbox="allow-scripts allow-downloads" title="{escape(view.title)}" '
-            f'style="width:100%;height:720px;border:0" srcdoc="{escape(to_html(view))}"></iframe>'
-        )
+        return framed(view.title, to_html(view))

@@ -2,6 +2,7 @@
 
 import ast
 import warnings
+from collections.abc import Sequence
 from functools import cached_property, lru_cache
 
 from shapetrace.schema import Span
@@ -40,6 +41,12 @@ def header_of(statement: ast.stmt) -> list[ast.expr] | None:
         case ast.Match():
             return [statement.subject]
     return [] if hasattr(statement, "body") else None
+
+
+def own_parts(statement: ast.stmt) -> Sequence[ast.AST]:
+    """A simple statement itself, or a compound one's header."""
+    header = header_of(statement)
+    return [statement] if header is None else header
 
 
 class Function:

@@ -4,23 +4,39 @@ const Steps = (() => {
   const words = DATA.words;
   const bar = document.getElementById("selection");
   const shown = new WeakSet();
+  const printed = new WeakMap();
   let selected = null;
 
   const momentsOf = (step) => DATA.moments[step.closest(".page").dataset.id][step.dataset.step];
 
+  const prose = (pieces) => pieces.map((piece) => (Array.isArray(piece) ? make("code", {}, piece[0]) : piece));
+
+  // A moment holds only the words that differ from those printed in the page.
+  function reword(step, moment) {
+    const parts = ["header", ".operands", ".sentence", ".cost"].map((part) => step.querySelector(part));
+    if (!printed.has(step)) printed.set(step, parts.map((part) => part.cloneNode(true)));
+    else parts.forEach((part, place) => part.replaceChildren(...printed.get(step)[place].cloneNode(true).childNodes));
+    const [header, operands, sentence, cost] = parts;
+    moment.operands?.forEach(([label, shape], place) => {
+      operands.querySelectorAll("code")[place]?.replaceChildren(`${label} `, make("span", { className: "axes" }, shape));
+    });
+    if (moment.sentence) sentence.replaceChildren(...prose(moment.sentence));
+    if (moment.cost) cost.replaceChildren(...moment.cost.map((line) => make("span", {}, ...prose(line))));
+    if (moment.layer) header.querySelector("code.muted")?.replaceChildren(moment.layer);
+    if (moment.page) header.querySelector("a")?.replaceWith(make("a", { href: `#${moment.page}` }, `→ ${moment.page}`));
+    if (moment.omitted) sentence.replaceChildren(words.omitted);
+    operands.hidden = cost.hidden = Boolean(moment.omitted);
+  }
+
   function draw(step) {
     const call = step.closest(".page").querySelector(".calls select")?.selectedIndex ?? 0;
-    const select = step.querySelector(".stepper select");
-    const iterations = momentsOf(step)[call];
-    iterations.forEach((each, place) => { if (select) select.options[place].textContent = each.label; });
-    const moment = iterations[select?.selectedIndex ?? 0];
+    const moments = momentsOf(step);
+    const moment = moments[call][step.querySelector(".stepper select")?.selectedIndex ?? 0];
     const values = step.querySelector(".values");
     if (moment.panel !== undefined) ShapeValues.mount(values, DATA.values, moment.panel);
-    else if (momentsOf(step)[0][0].panel !== undefined) values.replaceChildren(make("p", { className: "muted" }, words.no_values));
+    else if (moments[0][0].panel !== undefined) values.replaceChildren(make("p", { className: "muted" }, words.no_values));
     step.querySelector(".working").replaceChildren(...(moment.worked ?? []).map((line) => make("code", {}, line)));
-    step.querySelectorAll(".operands .axes").forEach((shape, place) => {
-      if (moment.shapes) shape.textContent = moment.shapes[place] ?? "";
-    });
+    if (moment !== moments[0][0] || printed.has(step)) reword(step, moment);
     shown.add(step);
   }
 

@@ -36,14 +36,16 @@ def untaken_branches(call: Call, function: syntax.Function) -> list[Untaken]:
         if not isinstance(node, ast.If) or node.test.lineno not in executed:
             continue
         line = node.test.lineno
-        if node.body[0].lineno <= syntax.span_of(node.test)[2]:  # on one line with its test, nothing tells
+        # A branch on the line of its test shows that it was skipped only if it would have left the call.
+        is_inline = node.body[0].lineno <= syntax.span_of(node.test)[2]
+        if is_inline and (call.lines[-1] == line or not isinstance(node.body[-1], ast.Return | ast.Raise)):
             continue
         if call.raised and function.statements.get(call.lines[-1]) is node:
             continue
         first = call.lines.index(line)
         reasons = tuple((name, value) for visit, name, value in call.conditions if visit == first)
         for block, is_else in ((node.body, False), (node.orelse, True)):
-            if block and not _ran(block, executed):
+            if block and ((is_inline and not is_else) or not _ran(block, executed)):
                 lines = range(block[0].lineno, syntax.span_of(block[-1])[2] + 1)
                 branches.append(
                     Untaken(line, ast.unparse(node.test), is_else, lines, first, reasons, _computes(block))

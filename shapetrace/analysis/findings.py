@@ -1,11 +1,13 @@
 """What a reader should know about the run as a whole: waste, and numbers gone wrong."""
 
+import ast
 from dataclasses import dataclass
 
 import numpy as np
 
 from shapetrace.analysis.graph import Dataflow
 from shapetrace.analysis.outline import Outline
+from shapetrace.analysis.places import function_of
 from shapetrace.analysis.steps import outputs_of
 from shapetrace.schema import Call, Op, Run, Tensor, tensors_in
 
@@ -26,7 +28,7 @@ def unused_parameters(run: Run) -> list[str]:
 class Dropped:
     step: Op | Call
     tensor: int
-    times: int = 1
+    times: int = 0
 
 
 def dropped_results(flow: Dataflow, outline: Outline) -> list[Dropped]:
@@ -46,20 +48,23 @@ def dropped_results(flow: Dataflow, outline: Outline) -> list[Dropped]:
         for call in page.calls:
             returned = set(tensors_in(call.result))
             for step in flow.tree.steps[call.id]:
-                is_op = isinstance(step, Op)
                 first, end = (step.id, step.id + 1) if isinstance(step, Op) else (step.first_op, step.end_op)
-                if is_op and step.in_place:  # type: ignore[union-attr]
+                if isinstance(step, Op) and step.in_place:
                     continue
-                for slot, tensor in enumerate(outputs_of(step)):
+                for tensor in outputs_of(step):
                     if last_use.get(tensor, -1) < end and tensor not in returned:
                         record = run.tensors[tensor]
                         if record.op is not None and record.op >= first and record.same_as is None:
-                            key = call.source, step.span, min(slot, 8)
-                            if key in found:
-                                found[key].times += 1
-                            else:
-                                found[key] = Dropped(step, tensor)
-    return list(found.values())
+                            found.setdefault((call.source, step.span), Dropped(step, tensor)).times += 1
+                            break
+    return [each for each in found.values() if not _is_stored(run, each.step)]
+
+
+def _is_stored(run: Run, step: Op | Call) -> bool:
+    """Whether the statement keeps the result in an attribute, for use after the run."""
+    function = function_of(run, run.calls[step.call if isinstance(step, Op) else step.parent or 0])
+    statement = function.statements.get(step.span[0]) if function and step.span else None
+    return any(isinstance(target, ast.Attribute) for target in getattr(statement, "targets", ()))
 
 
 def first_not_finite(run: Run) -> tuple[Tensor | None, Tensor | None]:

@@ -14,7 +14,7 @@ from shapetrace.analysis.wiring import Wiring
 
 MAX_GROUPS = 7
 _MAX_CAREFUL = 400  # with more parts than this, neighbours are first merged blindly
-_MAX_COMMENT_TITLE = 90
+_COMMENT_TITLE_LENGTHS = range(6, 91)
 _FOLLOWERS = frozenset({"activation", "dropout", "escape"})
 _LIGHT = MOVES | _FOLLOWERS | {"factory"}
 _STANDS_ALONE = ("cat", "stack", "unfold")
@@ -53,8 +53,7 @@ class _Grouper:
             if node not in self._owner and self.family(node) not in _LIGHT:
                 self._claim([node], closed=self.family(node) == "call")
         self._attach_light_steps()
-        # By where each ends, so that a group comes after all that it needs.
-        groups = self._merge_formulas(sorted(set(self._owner.values()), key=lambda g: g.nodes[-1].number))
+        groups = self._merge_formulas(self._ordered())
         for group in groups:
             if not group.closed:
                 group.title = self.titler.of_stretch(group.nodes)
@@ -83,12 +82,15 @@ class _Grouper:
         for part in self.wiring.block:
             if isinstance(part, Loop):
                 members = list(nodes_in(part.body))
-                self._claim(members, True, self.titler.of_loop(members, part.count), 3.0)
+                self._claim(members, True, self.titler.of_loop(members), 3.0)
         for members, title in find_patterns(self.wiring, self.titler.meanings):
+            if any(node in self._owner for node in members):
+                continue
             # A block that is the whole page is better told by its parts.
-            is_whole_page = 3 < len(members) == len(self.wiring.nodes)
-            if not is_whole_page and not any(node in self._owner for node in members):
+            if not 3 < len(members) == len(self.wiring.nodes):
                 self._claim(members, True, title, 2.0)
+            elif title.key.startswith("title.residual"):
+                self._claim(members[-1:], True, phrase("title.add_back"))
 
     def _claim_twin_moves(self) -> None:
         """The same rearrangement of several tensors, one after the other, is a stage of its own."""
@@ -148,6 +150,22 @@ class _Grouper:
                 leftovers.add(node)
         for group in set(self._owner.values()):
             group.nodes = _in_order(group.nodes)
+
+    def _ordered(self) -> list[Group]:
+        """As their main steps ran, except that a group comes after all that it needs."""
+        place = {group: self.titler.main(group.nodes).number for group in set(self._owner.values())}
+        ordered: dict[Group, None] = {}
+        entered: set[Group] = set()
+        waiting = sorted(place, key=place.__getitem__, reverse=True)
+        while waiting:
+            group = waiting[-1]
+            if group in entered:
+                ordered[waiting.pop()] = None
+                continue
+            entered.add(group)
+            needs = {self._owner[source] for node in group.nodes for source in self.wiring.producers(node)}
+            waiting += sorted(needs - entered, key=place.__getitem__, reverse=True)
+        return list(ordered)
 
     def _feeds(self, first: Group, second: Group) -> bool:
         members = set(first.nodes)
@@ -226,7 +244,7 @@ class _Grouper:
                 self._heading(node) == heading for node in others
             )
             is_vague = group.parts or group.title.key.endswith("formula")
-            if is_exact and is_vague and len(heading[1]) <= _MAX_COMMENT_TITLE:
+            if is_exact and is_vague and len(heading[1]) in _COMMENT_TITLE_LENGTHS:
                 group.title = phrase("title.comment", text=heading[1].rstrip(".:。："))
             else:
                 group.comment = heading[1]

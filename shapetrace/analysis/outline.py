@@ -57,7 +57,14 @@ class Outline:
         if isinstance(step, Call):
             return step.span, self._call_keys[step.id]
         keys = self._tensor_keys
-        return step.span, step.name, *[keys[t] for t in step.inputs], None, *[keys[t] for t in step.outputs]
+        return (
+            step.span,
+            step.name,
+            step.action,
+            *[keys[t] for t in step.inputs],
+            None,
+            *[keys[t] for t in step.outputs],
+        )
 
     def _call_key(self, call: Call) -> int:
         given = [

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 
 from shapetrace.analysis.loops import Node
-from shapetrace.analysis.meanings import MOVES, Meaning, arithmetic_of, statistic_of
+from shapetrace.analysis.meanings import MOVES, Meaning
+from shapetrace.analysis.meanings_computed import arithmetic_of, statistic_of
 from shapetrace.analysis.phrases import Phrase, axis_of, phrase
 from shapetrace.analysis.purposes import attribute_of, block_purpose, main_op
 from shapetrace.analysis.reading import Reading
@@ -61,12 +62,21 @@ def _rejoining(wiring: Wiring, meanings: dict[Node, Meaning], join: Node, op: Op
             reduce = main_op(wiring.tree, work[families.index("reduce")].step.item)
             if reduce and reduce.action and reduce.outputs:
                 reading = Reading(wiring.run, reduce, reduce.action)
-                axes = reading.axes(reading.along or reading.removed)
+                along = reading.along or reading.removed
+                axes = reading.axes(along)
                 if op.name.rstrip("_") == "sub" and len(work) == 1 and skip is wires[0]:
-                    return [*branch, join], phrase("title.centre", statistic=statistic_of(reduce), axes=axes)
+                    return [*branch, join], phrase(
+                        "title.centre", statistic=statistic_of(reduce), axes=axes, along=tuple(along)
+                    )
                 if kind in ("multiply", "divide"):
                     return [*branch, join], phrase("title.rescale", axes=axes)
-        if kind == "add" and (purpose := block_purpose(wiring.tree, [node.step.item for node in branch])):
+        shapes = [wiring.run.tensors[tensor].shape for tensor in (*op.inputs, *op.outputs)]
+        items = [node.step.item for node in branch]
+        if (
+            kind == "add"
+            and len(set(shapes)) == 1
+            and (purpose := block_purpose(wiring.tree, items, op.outputs[0]))
+        ):
             is_plain = all(meanings[node].family == "copy" for node in shortcut)
             key = "title.residual" if is_plain else "title.residual_projected"
             return [*shortcut, *branch, join], phrase(key, purpose=purpose)

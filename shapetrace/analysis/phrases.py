@@ -1,5 +1,7 @@
 """What to say, apart from the language to say it in; and the names of axes as a reader sees them."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,11 +44,28 @@ def size_of(run: Run, tensor: int, axis: int) -> Code:
 
 
 def axis_of(run: Run, tensor: int, axis: int) -> Code | Phrase:
-    """An axis as a direction: its name, or else its position."""
-    name = axis_name(run, tensor, axis)
-    return Code(name) if name else phrase("axis.unnamed", position=axis, size=run.tensors[tensor].shape[axis])
+    """An axis as a direction: its name, with its position if that is needed to tell which."""
+    name, axes = axis_name(run, tensor, axis), run.tensors[tensor].axes
+    if name is None:
+        return phrase("axis.unnamed", position=axis)
+    return (
+        Code(name) if axes.count(axes[axis]) == 1 else phrase("axis.one_of", name=Code(name), position=axis)
+    )
 
 
-def sizes_of(run: Run, tensor: int, axes: range | list[int] | None = None, joint: str = ", ") -> str:
-    chosen = range(len(run.tensors[tensor].shape)) if axes is None else axes
-    return joint.join(size_of(run, tensor, axis).text for axis in chosen)
+def bracketed(size: str) -> str:
+    """Safe to use as a factor or a term."""
+    return f"({size})" if re.search(r"[-+]|//", re.sub(r"\(.*\)", "", size)) else size
+
+
+def product_of(run: Run, tensor: int, axes: Sequence[int]) -> Code:
+    sizes = [size_of(run, tensor, axis).text for axis in axes]
+    return Code(" × ".join(map(bracketed, sizes) if len(sizes) > 1 else sizes))
+
+
+def as_tuple(items: Sequence[str]) -> str:
+    return f"({', '.join(items)}{',' * (len(items) == 1)})"
+
+
+def shape_in_names(run: Run, tensor: int) -> Code:
+    return Code(as_tuple([size_of(run, tensor, axis).text for axis in range(len(run.tensors[tensor].shape))]))

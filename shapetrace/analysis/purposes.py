@@ -5,16 +5,13 @@ from collections import Counter
 from math import prod
 
 from shapetrace.analysis.calls import CallTree
-from shapetrace.analysis.meanings import MOVES, Meaning, arithmetic_of, meaning_of
-from shapetrace.analysis.phrases import Code, Phrase, phrase, size_of, sizes_of
+from shapetrace.analysis.meanings import MOVES, Meaning, family_of, meaning_of
+from shapetrace.analysis.meanings_computed import arithmetic_of
+from shapetrace.analysis.phrases import Code, Phrase, phrase, shape_in_names, size_of
 from shapetrace.analysis.steps import inputs_of, outputs_of
 from shapetrace.schema import Call, Op, Run
 
 _INCIDENTAL = MOVES | {"dropout", "factory", "elementwise", "other"}
-
-
-def family_of(op: Op) -> str:
-    return op.action.family if op.action else "other"
 
 
 def main_op(tree: CallTree, item: Op | Call) -> Op | None:
@@ -22,8 +19,12 @@ def main_op(tree: CallTree, item: Op | Call) -> Op | None:
     if isinstance(item, Op):
         return item
     ops = [step for step in tree.steps[item.id] if isinstance(step, Op)] if item.kind != "code" else []
+    if item.raised:
+        return next((op for op in ops if op.error is not None), None)
+    if item.module is None and len(ops) > 1:  # one of torch's helper functions, which its name tells best
+        return None
     return max(
-        reversed(ops), key=lambda op: (op.error is not None, family_of(op) not in _INCIDENTAL), default=None
+        reversed(ops), key=lambda op: (bool(op.multiply_adds), family_of(op) not in _INCIDENTAL), default=None
     )
 
 
@@ -52,7 +53,7 @@ def _shape_change(run: Run, before: int, after: int) -> tuple[Phrase | None, boo
     if len(changed) == 1:
         ends = [size_of(run, tensor, changed[0]) for tensor in (before, after)]
     else:
-        ends = [Code(f"({sizes_of(run, tensor)})") for tensor in (before, after)]
+        ends = [shape_in_names(run, tensor) for tensor in (before, after)]
     return (phrase("change.sizes", old=ends[0], new=ends[1]) if old != new else None), len(changed) == 1
 
 
@@ -71,7 +72,7 @@ def step_meaning(tree: CallTree, item: Op | Call) -> Meaning:
     title = phrase("title.call", name=name)
     inputs, outputs = inputs_of(run, item), outputs_of(item)
     if item.raised:
-        return Meaning("call", phrase("title.failed", name=name), phrase("sentence.failed"))
+        return Meaning("failed", phrase("title.failed", name=name), phrase("sentence.failed"))
     if item.first_op == item.end_op and outputs and outputs[0] in inputs:
         return Meaning("copy", title, phrase("sentence.identity", name=name))
     if decomposes(run, item):
@@ -105,28 +106,44 @@ def _is_feed_forward(run: Run, ops: list[Op]) -> bool:
     return bends and len(mixing) >= 2 and all(_is_projection(run, op) for op in mixing)
 
 
-def block_purpose(tree: CallTree, items: list[Op | Call]) -> Phrase | Code | None:
-    """A name for the branch of a residual block, or None if it computes too little to be one."""
-    ops = [op for item in items for op in tree.ops_of(item)]
-    if _is_feed_forward(tree.run, ops):
+def _feed_forward(run: Run, ops: list[Op], result: int) -> Phrase:
+    """One that works on another axis than the last, as a mixer's does, says so."""
+    first = next(op for op in ops if op.multiply_adds)
+    assert first.action
+    place = next((place for place, along in enumerate(first.action.along) if along), 0)
+    source, block = run.tensors[first.inputs[place]], run.tensors[result]
+    axis = 1 if family_of(first) == "conv" else -1
+    is_last = (source.shape[axis], source.axes[axis]) == (block.shape[-1], block.axes[-1])
+    if is_last or not (source.axes[axis] or source.shape[axis] != block.shape[-1]):
         return phrase("purpose.feed_forward")
+    return phrase("purpose.feed_forward_along", size=size_of(run, source.id, axis))
+
+
+def block_purpose(tree: CallTree, items: list[Op | Call], result: int) -> Phrase | Code | None:
+    """A name for the branch of a residual block, or None if it computes too little to be one."""
+    run = tree.run
+    ops = [op for item in items for op in tree.ops_of(item)]
+    if _is_feed_forward(run, ops):
+        return _feed_forward(run, ops, result)
     families = Counter(family_of(op) for op in ops)
+    products = [op for op in ops if op.multiply_adds]
     calls = [tree.undecorated(item) for item in items if isinstance(item, Call)]
     largest = max(calls, key=lambda call: call.end_op - call.first_op, default=None)
+    is_own = largest is not None and largest.source is not None and not run.sources[largest.source].stock
     words = (attribute_of(largest) if largest.module else largest.name).lower() if largest else ""
-    if (
-        families["attention"]
-        or (families["softmax"] and families["matmul"] >= 2)
-        or re.search("att(n|ention)", words)
-    ):
+    is_named = is_own and products and re.search("att(n|ention)", words)
+    if families["attention"] or (families["softmax"] and families["matmul"] >= 2) or is_named:
         kind = "cross_" if "cross" in words else "self_" if "self" in words else ""
         return phrase(f"purpose.{kind}attention")
-    if largest and largest.source is not None and not tree.run.sources[largest.source].stock:
+    if largest and is_own:
         return Code(callee_name(largest))
-    main = next((op for op in ops if op.multiply_adds), None)
-    if main is None:
+    if not products:
         return None
-    return phrase("purpose.convolution") if family_of(main) == "conv" else meaning_of(tree.run, main).title
+    work = {family for family in families if family not in _INCIDENTAL | {"activation", "norm"}}
+    if work == {"conv"}:
+        return phrase("purpose.convolution")
+    is_single = len(products) == len(work) == 1
+    return meaning_of(run, products[0]).title if is_single else phrase("purpose.block")
 
 
 def attribute_of(call: Call) -> str:

@@ -1,7 +1,14 @@
 """An op's axes as its rule relates them, under the names that a reader knows them by."""
 
-from shapetrace.analysis.phrases import Code, Phrase, axis_name, axis_of, phrase, sizes_of
-from shapetrace.schema import Action, Op, Run
+from collections.abc import Callable
+
+from shapetrace.analysis.phrases import Code, Phrase, axis_name, axis_of, phrase, product_of, shape_in_names
+from shapetrace.schema import Action, Op, Run, Value
+
+Said = tuple[Phrase, Phrase] | None
+"""A title and a sentence; None where the op is not the usual kind of its family."""
+
+Describer = Callable[["Reading"], Said]
 
 
 class Reading:
@@ -26,7 +33,7 @@ class Reading:
         link = self.links[axis]
         before = axis_name(self.run, self._unpadded(), axis)
         after = None if link is None else axis_name(self.run, self.output, link)
-        if after and (not before or (after in before and self.action.family != "index")):
+        if after and (not before or (after in before and after != before and self.action.family != "index")):
             return Code(after)
         return axis_of(self.run, self._unpadded(), axis)
 
@@ -41,13 +48,13 @@ class Reading:
         return tuple(map(self.axis, axes))
 
     def old(self, axes: list[int] | range) -> Code:
-        return Code(sizes_of(self.run, self.input, axes, " × "))
+        return product_of(self.run, self.input, axes)
 
     def new(self, axes: list[int] | range) -> Code:
-        return Code(sizes_of(self.run, self.output, axes, " × "))
+        return product_of(self.run, self.output, axes)
 
     def shape(self, tensor: int) -> Code:
-        return Code(f"({sizes_of(self.run, tensor)})")
+        return shape_in_names(self.run, tensor)
 
     def resized(self) -> list[int]:
         return [
@@ -56,6 +63,9 @@ class Reading:
 
     def linked(self, axes: list[int]) -> list[int]:
         return [link for axis in axes if (link := self.links[axis]) is not None]
+
+    def argument(self, position: int, name: str, default: Value = None) -> Value:
+        return self.op.args[position] if position < len(self.op.args) else self.op.kwargs.get(name, default)
 
     def say(self, key: str, /, **fields: object) -> tuple[Phrase, Phrase]:
         """The title and the sentence under one key."""
@@ -66,3 +76,18 @@ class Reading:
         title, sentence = self.say(key, **fields)
         kept = [axis for axis in self.kept if self.before[axis] > 1]
         return title, phrase("sentence.apart", sentence=sentence, axes=self.axes(kept)) if kept else sentence
+
+    def resizing(self, key: str) -> Said:
+        """For an op that keeps its axes and changes the size of some."""
+        axes = [axis for axis in self.along or self.resized() if self.links[axis] is not None]
+        if not axes:
+            return None
+        return self.say_with_kept(
+            key, axes=self.axes(axes), old=self.old(axes), new=self.new(self.linked(axes))
+        )
+
+    def working_along(self, key: str, **fields: object) -> Said:
+        axes = self.along or self.removed
+        return (
+            self.say_with_kept(key, axes=self.axes(axes), name=Code(self.op.name), **fields) if axes else None
+        )

@@ -9,6 +9,7 @@ from typing import Literal
 from shapetrace import syntax
 from shapetrace.analysis.graph import Dataflow
 from shapetrace.analysis.places import function_of
+from shapetrace.analysis.variables import Variables, operand_names
 from shapetrace.schema import Call, Op, Run, tensors_in
 
 STORED = ("parameter", "buffer", "constant")
@@ -37,6 +38,10 @@ class Step:
     node: ast.expr | ast.stmt | None
     outputs: list[int]
     links: list[Link] = field(default_factory=list)
+    operands: dict[int, str] = field(
+        default_factory=dict
+    )  # the variables by which its expression takes tensors
+    results: dict[int, str] = field(default_factory=dict)  # the variables that its results go to
 
 
 def inputs_of(run: Run, item: Op | Call) -> list[int]:
@@ -56,7 +61,9 @@ def _names_in(node: ast.AST | None) -> set[str]:
 def _one_line(text: str) -> str:
     if "\n" not in text:
         return text
-    text = " ".join(re.sub(r"\s+#[^'\"]*$", "", line).strip(" \t\\") for line in text.split("\n"))
+    text = " ".join(
+        re.sub(r"\s+#(?!\d+\b(?! [A-Za-z]{3}))[^'\"]*$", "", line).strip(" \t\\") for line in text.split("\n")
+    )
     return re.sub(r"(?<=[(\[]) |,? (?=[)\]])| (?=\.\w)", "", text)
 
 
@@ -74,9 +81,9 @@ class Steps:
                     self.given[tensor] = Given(name, tensor)
                     self.names[tensor] = name
         for _, name, value in call.bindings:
-            if type(value) is dict and "tensor" in value:
-                own = self.run.tensors[value["tensor"]].names
-                self.names.setdefault(value["tensor"], own[0] if name == "_" and own else name)
+            if type(value) is dict and "tensor" in value and name != "_":
+                self.names.setdefault(value["tensor"], name)
+        self._variables = Variables(call)
         self.all: list[Step] = []
         self._first_ops: list[int] = []
         self._latest: dict[int, Step] = {}
@@ -101,15 +108,33 @@ class Steps:
         self._first_ops.append(item.id if isinstance(item, Op) else item.first_op)
         for tensor in step.outputs:
             self._latest[tensor] = step
-        if isinstance(item, Op) and item.in_place and item.inputs[0] in self.names and item.outputs:
-            self.names.setdefault(item.outputs[0], self.names[item.inputs[0]])
+        self._name_tensors(step)
+
+    def _name_tensors(self, step: Step) -> None:
+        item, tensors = step.item, self.run.tensors
+        held = self._variables.before(item.visit)
+        written = {held.get(name): name for name in reversed(operand_names(step.node) if step.node else ())}
+        written.pop(None, None)
+        for link in step.links:
+            if (tensor := link.tensor) is None:
+                continue
+            source, record = link.source, tensors[tensor]
+            made = source.results.get(tensor) if isinstance(source, Step) else source.name
+            changed = self.names.get(tensor) if record.op is None else None  # by a write through a view
+            if name := written.get(tensor) or written.get(record.same_as) or made or changed:
+                step.operands[tensor] = name
+        for tensor, name in self._variables.receiving(step.outputs[:8]).items():
+            step.results[tensor] = tensors[tensor].names[0] if name == "_" and tensors[tensor].names else name
+        if isinstance(item, Op) and item.in_place and item.outputs and item.inputs[0] in step.operands:
+            step.results.setdefault(item.outputs[0], step.operands[item.inputs[0]])
+            self.names.setdefault(item.outputs[0], step.operands[item.inputs[0]])
 
     def _operands(self, item: Op | Call) -> dict[int, Literal["values", "shape"]]:
         tensors = self.run.tensors
         if isinstance(item, Op):
             # A write or a view leaves an operand unread where its cells carry over by themselves.
             carries = item.unread and any(tensors[t].sources or tensors[t].writes for t in item.outputs)
-            reads = item.inputs if carries else item.reads
+            reads = set(item.inputs if carries else item.reads)
             return {tensor: "values" if tensor in reads else "shape" for tensor in item.inputs}
         used = set(tensors_in(item.result))
         for op in self.flow.tree.ops_of(item):
@@ -185,6 +210,9 @@ class Steps:
         item, node, function = step.item, step.node, self.function
         if function is None or node is None:
             return self._unparsed(item) or (item.name if isinstance(item, Op) else item.path or item.name)
+        if isinstance(item, Call) and self.call.name == "Sequential.forward" and item.path != self.call.path:
+            member = item.path.rpartition(".")[2]  # `module(input)` would read the same for every layer
+            return f"self[{member}](input)" if member.isdigit() else f"self.{member}(input)"
         # Several ops can stand at one expression, as a comparison and the test of its truth do.
         before = self.all[step.index - 1] if step.index else None
         follows = before and before.node is node and before.item.visit == item.visit and node in numbers

@@ -1,17 +1,19 @@
 """A title for a few steps of one page, which says what happens to which axis."""
 
 import ast
+from dataclasses import replace
 
 from shapetrace.analysis.loops import Node
-from shapetrace.analysis.meanings import MOVES, Meaning, arithmetic_of
-from shapetrace.analysis.phrases import Code, Phrase, phrase, sizes_of
+from shapetrace.analysis.meanings import MOVES, Meaning
+from shapetrace.analysis.meanings_computed import arithmetic_of
+from shapetrace.analysis.phrases import Code, Phrase, phrase, shape_in_names
 from shapetrace.analysis.purposes import main_op, step_meaning
 from shapetrace.analysis.wiring import Wiring
 from shapetrace.schema import Op
 
 # How much a step says about the group that it is in. Families that are not listed count 2.
 _WEIGHTS = {
-    "attention": 3.5, "recurrent": 3.5, "call": 3.0, "linear": 2.5, "conv": 2.5, "matmul": 2.5,
+    "failed": 9.0, "attention": 3.5, "recurrent": 3.5, "call": 3.0, "linear": 2.5, "conv": 2.5, "matmul": 2.5,
     "reduce": 1.2, "norm": 1.2, "unfold": 0.9, "roll": 0.9, "other": 0.8, "elementwise": 0.6,
     "activation": 0.5, "flip": 0.5, "cat": 0.45, "stack": 0.45, "split": 0.45, "pad": 0.45, "assign": 0.4,
     "repeat": 0.3, "reshape": 0.3, "index": 0.28, "permute": 0.25, "factory": 0.15, "escape": 0.1,
@@ -37,9 +39,20 @@ def summary(parts: list[Part]) -> Phrase:
 class Titler:
     def __init__(self, wiring: Wiring) -> None:
         self.wiring = wiring
-        self.meanings: dict[Node, Meaning] = {
-            node: step_meaning(wiring.tree, node.step.item) for node in wiring.nodes
-        }
+        self.meanings = {node: self._meaning(node) for node in wiring.nodes}
+
+    def _meaning(self, node: Node) -> Meaning:
+        """The first time's sentence, under a title that holds for every time round a loop."""
+        first, *others = (
+            step_meaning(self.wiring.tree, step.item) for step in node.steps[:2] + node.steps[2:][-1:]
+        )
+        titles = [meaning.title for meaning in (first, *others)]
+        if len(set(titles)) == 1:
+            return first
+        if first.title.key.startswith(("title.cut", "title.pick")) and not node.varies:
+            general = "title.cut" if first.title.key.startswith("title.cut") else "title.pick"
+            return replace(first, title=replace(first.title, key=general))
+        return replace(first, title=phrase("title.varying", title=first.title))
 
     def family(self, node: Node) -> str:
         return self.meanings[node].family
@@ -51,9 +64,20 @@ class Titler:
     def main(self, nodes: list[Node]) -> Node:
         return max(nodes, key=self.weight)
 
-    def of_loop(self, nodes: list[Node], count: int) -> Phrase:
-        parts = [(node.number, self.weight(node), self.meanings[node].title) for node in nodes]
-        return phrase("title.loop", body=summary(parts), count=count)
+    def of_loop(self, nodes: list[Node]) -> Phrase:
+        """Its weightiest steps, how often they ran, and the axis that it walks along if it does."""
+        count = len(self.main(nodes).steps)
+        parts = [(n.number, self.weight(n), self.meanings[n].title) for n in nodes if len(n.steps) == count]
+        title = phrase("title.loop", body=summary(parts), count=count)
+        for node in nodes:
+            picked, op = self.meanings[node].title, node.step.item
+            if picked.key == "title.pick" and isinstance(op, Op) and op.action and len(node.steps) == count:
+                sizes = self.wiring.run.tensors[op.inputs[0]].shape
+                walked = [size for size, link in zip(sizes, op.action.links[0]) if link is None]
+                indices = {repr(step.item.args[1:]) for step in node.steps if isinstance(step.item, Op)}
+                if walked == [count] == [len(indices)] and isinstance(picked["axes"][0], Code):
+                    return phrase("title.for_each", axis=picked["axes"][0], loop=title)
+        return title
 
     def of_stretch(self, nodes: list[Node]) -> Phrase:
         """One computation, or one formula, with the light steps around it."""
@@ -79,17 +103,21 @@ class Titler:
             return title
         name = self._result_name(nodes[-1]) if len(nodes) > 2 else None
         is_made_here = name and self.family(nodes[0]) == "factory"
-        return phrase("title.formula", name=name) if is_made_here else self._with_operands(main) or title
+        if is_made_here:
+            return phrase("title.formula", name=name)
+        if named := self._with_operands(main):
+            return named
+        name = self._result_name(nodes[-1])
+        return phrase("title.giving", title=title, name=name) if name else title
 
     def _result_name(self, node: Node) -> Code | None:
-        names = (self.wiring.steps.names.get(tensor) for tensor in node.step.outputs)
-        return next((Code(name) for name in names if name), None)
+        return next(map(Code, node.step.results.values()), None)
 
     def _of_arrangement(self, nodes: list[Node]) -> Phrase | None:
         telling = [node for node in nodes if self.weight(node) >= _WEIGHTS["factory"]]
         if not nodes[-1].step.outputs or (len(telling) == 1 and self.family(telling[0]) in MOVES):
             return None
-        shape = Code(f"({sizes_of(self.wiring.run, nodes[-1].step.outputs[0])})")
+        shape = shape_in_names(self.wiring.run, nodes[-1].step.outputs[0])
         return phrase("title.factory" if self.family(nodes[0]) == "factory" else "title.arrange", new=shape)
 
     def _with_operands(self, node: Node) -> Phrase | None:
@@ -109,13 +137,15 @@ class Titler:
 
     def _operand_name(self, operand: ast.expr) -> Code | None:
         """The expression if it is short; otherwise the variable or layer that it starts from."""
+        is_callee = False
         while len(text := ast.unparse(operand).removeprefix("self.")) > _MAX_OPERAND:
             if not isinstance(operand, ast.Call | ast.Attribute | ast.Subscript):
                 return None
+            is_callee = isinstance(operand, ast.Call)
             operand = operand.func if isinstance(operand, ast.Call) else operand.value
         if isinstance(operand, ast.Attribute) and not ast.unparse(operand).startswith("self."):
-            text = text.partition(".")[0]
-        return None if text.startswith(("torch", "self")) or text == "F" else Code(text)
+            text, is_callee = text.partition(".")[0], False
+        return None if text.startswith(("torch", "self")) or text == "F" else Code(text + "(…)" * is_callee)
 
     def _undoes_a_move(self, node: Node) -> bool:
         def order(move: Node) -> tuple[int | None, ...]:

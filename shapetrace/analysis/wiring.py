@@ -17,6 +17,7 @@ class Wire:
     target: Node | None  # None is the call's result
     tensor: int | None  # as it was the first time
     kind: Literal["values", "shape", "python"]
+    name: str  # the variable by which its target takes it, if any
     slot: int | None  # which of its source's results it carries
 
     @property
@@ -42,18 +43,20 @@ class Wiring:
         self.out_of: dict[Node | Given, list[Wire]] = {source: [] for source in sources}
         for step in steps.all:
             for link in step.links:
-                self._connect(link, self.node_of[step])
+                self._connect(link, self.node_of[step], step.operands)
         for link in steps.returned:
-            self._connect(link, None)
+            self._connect(link, None, link.source.results if isinstance(link.source, Step) else {})
         self.wires = list(self._wires.values())
         self.texts: dict[Node, str] = {}
         numbers: dict[ast.AST, int] = {}
         for node in self.nodes:
             self.texts[node] = steps.text(node.step, numbers)
+            if len(node.steps) > 1 and call.name == "Sequential.forward":
+                self.texts[node] = "self[i](input)"
             if node.step.node:
                 numbers[node.step.node] = node.number
 
-    def _connect(self, link: Link, target: Node | None) -> None:
+    def _connect(self, link: Link, target: Node | None, names: dict[int, str]) -> None:
         origin = link.source
         source = self.node_of[origin] if isinstance(origin, Step) else origin
         slot = (
@@ -70,7 +73,8 @@ class Wiring:
             for wire in self.into[target]
         ):
             return
-        wire = self._wires[key] = Wire(source, target, link.tensor, link.kind, slot)
+        name = "" if link.tensor is None else names.get(link.tensor, "")
+        wire = self._wires[key] = Wire(source, target, link.tensor, link.kind, name, slot)
         self.into[target].append(wire)
         self.out_of[source].append(wire)
 

@@ -40,8 +40,8 @@ pages:
           zh: "`nn.Linear` 只混合最后一维。如果不换轴，最后一维是 `enc_in`，被混合的就是变量而不是时间。"
       - at: self.Linear_Seasonal(seasonal_init)
         why:
-          en: Every channel of every sample is one row, and all rows train the same matrix. It learns what a past looks like before a given future, whichever variable it belongs to.
-          zh: 每个样本的每个变量都是一行，所有行共同训练同一个矩阵。它学到的是各变量共有的“历史到未来”的规律。
+          en: Every channel of every sample is one row, and all rows train the same matrix. It learns what a past looks like before a given future, whichever variable it belongs to. `--set individual=true` traces the other branch, and `shapetrace diff` compares the two.
+          zh: 每个样本的每个变量都是一行，所有行共同训练同一个矩阵。它学到的是各变量共有的“历史到未来”的规律。加上 `--set individual=true` 可追踪另一个分支，再用 `shapetrace diff` 对比两者。
       - at: self.Linear_Seasonal[i]
         why:
           en: Each channel trains a matrix of its own. That suits variables that behave differently, and takes `enc_in` times the parameters.

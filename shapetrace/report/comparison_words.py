@@ -163,7 +163,7 @@ class ComparisonWords:
         if names[0] != names[1]:
             sides = [Code(f"{name} = {size}" if name else str(size)) for name, size in zip(names, sizes)]
             return self.say.text("change.sizes", old=sides[0], new=sides[1])
-        label = Code(names[0]) if names[0] else self.say.text("axis.position", position=axis)
+        label = Code(names[0]) if names[0] else self.say.text("axis.unnamed", position=axis)
         return self.say.text("diff.size", axis=label, before=sizes[0], after=sizes[1])
 
     def _how_far(self, agreement: Agreement) -> Text:

@@ -22,6 +22,7 @@ INKS: dict[LineStyle, str] = {
     "axes": "#1f5fbf",
 }
 LINE_INK, PAPER = "#7a8594", "#ffffff"
+ARROW_INKS = {"python": "#c2479b", "carried": "#d17d14"}
 PAD_X, PAD_Y = 10, 5
 
 KINDS = {
@@ -86,10 +87,6 @@ class Diagram:
     order: list[tuple[str, str]] = field(default_factory=list)  # pairs of boxes, the first above the second
     narrower: list[list[tuple[str, str]]] = field(default_factory=list)  # orders to try if it is too wide
     is_outline: bool = False  # a tree, with its boxes in reading order
-
-    @property
-    def horizontal(self) -> bool:
-        return self.is_outline
 
 
 def _columns(text: str) -> float:

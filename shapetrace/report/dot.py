@@ -9,8 +9,8 @@ from shapetrace.report.diagram import Arrow, Box, Diagram, Frame, Line
 _ARROWS = {
     "values": "weight=4",
     "shape": "style=dotted arrowhead=onormal",
-    "python": "style=dashed",
-    "carried": "style=dashed constraint=false arrowhead=vee",
+    "python": f'style=dashed color="{d.ARROW_INKS["python"]}"',
+    "carried": f'style=dashed color="{d.ARROW_INKS["carried"]}" constraint=false',
     "stub": "penwidth=0.5 arrowhead=none",
 }
 
@@ -44,6 +44,7 @@ class _Printer:
             return f"{box.id} [{size}]"
         fill, outline = d.KINDS[box.kind]
         style = ' style="rounded,filled,dashed"' if box.kind == "stub" else ""
+        outline, style = (d.MARKS[box.mark], f"{style} penwidth=3") if box.mark else (outline, style)
         label = self.label(box.lines + box.aside, box.badge, 0)
         return f'{box.id} [{size} fillcolor="{fill}" color="{outline}"{style} label={label}]'
 

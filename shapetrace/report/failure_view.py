@@ -1,14 +1,17 @@
 """A crash as a result: the failing expression, its operands, and the axes that disagree."""
 
+import ast
 from dataclasses import dataclass
 
 from shapetrace.analysis.outline import id_of
 from shapetrace.analysis.phrases import Code, axis_name
-from shapetrace.analysis.places import Place, expression_at, place_of
+from shapetrace.analysis.places import Place, expression_at, function_of, place_of
+from shapetrace.analysis.variables import Variables
 from shapetrace.report.labels import shape_of, shortened
 from shapetrace.report.study import Study
 from shapetrace.report.wording import Text
-from shapetrace.schema import AxisRef, Op, Run, Tensor, tensors_in
+from shapetrace.schema import AxisRef, Call, Op, Run, Tensor, tensors_in
+from shapetrace.syntax import own_parts
 
 
 @dataclass
@@ -54,10 +57,6 @@ def origin_of(study: Study, tensor: Tensor) -> Text:
     )
 
 
-def name_of(study: Study, tensor: Tensor) -> str:
-    return tensor.label or (tensor.names[0] if tensor.names else "")
-
-
 class _Operands:
     def __init__(self, study: Study, place: Place, op: Op | None) -> None:
         self.study, self.op = study, op
@@ -86,6 +85,22 @@ class _Operands:
         )
 
 
+def _mentioned(run: Run, call: Call) -> list[int]:
+    """The tensors in the statement that raised, or a layer's arguments."""
+    function = function_of(run, call)
+    statement = function.statements.get(call.lines[-1]) if function and call.lines else None
+    if statement is None:
+        return list(tensors_in(list(call.arguments.values())))
+    if isinstance(statement, ast.Raise) and isinstance(
+        guard := function and function.parents[statement], ast.If
+    ):
+        statement = guard
+    held = Variables(call).before(len(call.lines) - 1)
+    parts = (node for part in own_parts(statement) for node in ast.walk(part))
+    names = [node.id for node in parts if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)]
+    return [tensor for name in names if (tensor := held.get(name)) is not None]
+
+
 def failure_view(study: Study) -> FailureView | None:
     run, failure = study.run, study.run.error
     if failure is None:
@@ -96,7 +111,7 @@ def failure_view(study: Study) -> FailureView | None:
     where, expression = located(run, place)
     tensors = list(op.inputs) if op else []
     if op is None and failure.call is not None:
-        tensors = list(tensors_in(list(run.calls[failure.call].arguments.values())))
+        tensors = _mentioned(run, run.calls[failure.call])
     page, step = None, None
     if failure.call is not None:
         call = run.calls[failure.call]

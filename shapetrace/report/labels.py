@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from shapetrace.analysis.phrases import MAX_AXIS_LABEL, axis_name
+from shapetrace.analysis.phrases import MAX_AXIS_LABEL, as_tuple, axis_name
 from shapetrace.schema import Run, Value
 
 _FULL_AXIS_LABEL = 80
@@ -17,16 +17,12 @@ class Shape(NamedTuple):
         return f"{self.numbers} = {self.axes}" if self.axes else self.numbers
 
 
-def _tuple(items: list[str]) -> str:
-    return f"({', '.join(items)}{',' * (len(items) == 1)})"
-
-
 def shape_of(run: Run, tensor: int, brief: bool = False) -> Shape:
     """An axis with no name shows its number. So does one with a long formula, if `brief`."""
     numbers = [str(size) for size in run.tensors[tensor].shape]
     limit = MAX_AXIS_LABEL if brief else _FULL_AXIS_LABEL
     names = [axis_name(run, tensor, axis, limit) or number for axis, number in enumerate(numbers)]
-    return Shape(_tuple(numbers), _tuple(names) if names != numbers else "")
+    return Shape(as_tuple(numbers), as_tuple(names) if names != numbers else "")
 
 
 def value_text(run: Run, value: Value) -> str:

@@ -81,7 +81,7 @@ def _step_notes(page: PageStudy, lines: dict[int, SourceLine]) -> None:
             "forward", getattr(item, "module", None) or ""
         )
         results = [
-            (wiring.steps.names.get(t, link), str(shape_of(page.run, t))) for t in node.step.outputs[:3]
+            (node.step.results.get(t, link), str(shape_of(page.run, t))) for t in node.step.outputs[:3]
         ]
         if getattr(item, "escapes", False):
             results = [(link, shortened(value_text(page.run, item.result), 40))]

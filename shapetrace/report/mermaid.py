@@ -43,7 +43,7 @@ def _frame(frame: Frame, indent: str) -> Iterator[str]:
 
 
 def to_mermaid(diagram: Diagram) -> str:
-    lines = [f"flowchart {'LR' if diagram.horizontal else 'TB'}"]
+    lines = [f"flowchart {'LR' if diagram.is_outline else 'TB'}"]
     for box in diagram.boxes:
         label = _label(box.lines + box.aside, box.badge)
         lines.append(f"  {box.id}{f'([{label}])' if box.kind == 'end' else f'[{label}]'}:::is_{box.kind}")

@@ -7,6 +7,15 @@ from shapetrace.report.html import to_html
 from shapetrace.report.view import Report
 
 
+def framed(title: str, page: str, height: int = 720) -> str:
+    """A page in a frame, which keeps its styles, scripts and keys apart from the notebook's."""
+    return (
+        f'<iframe title="{escape(title)}" sandbox="allow-scripts allow-downloads" allow="clipboard-write *" '
+        f'style="width:100%;height:{height}px;border:1px solid #8884;box-sizing:border-box" '
+        f'srcdoc="{escape(page)}"></iframe>'
+    )
+
+
 @dataclass(frozen=True)
 class Picture:
     """One diagram. Its SVG has no ids or style sheet, so that several can share a notebook."""
@@ -19,15 +28,10 @@ class Picture:
 
 @dataclass(frozen=True)
 class Embedded:
-    """The report in a frame, which keeps its styles, scripts and keys apart from the notebook's."""
+    """The report."""
 
     report: Report = field(repr=False)
     height: int
 
     def _repr_html_(self) -> str:
-        return (
-            f'<iframe title="{escape(self.report.run.name or "shapetrace")}" '
-            'sandbox="allow-scripts allow-downloads" allow="clipboard-write *" '
-            f'style="width:100%;height:{self.height}px;border:1px solid #8884;box-sizing:border-box" '
-            f'srcdoc="{escape(to_html(self.report))}"></iframe>'
-        )
+        return framed(self.report.run.name or "shapetrace", to_html(self.report), self.height)

@@ -11,8 +11,6 @@ from shapetrace.report.diagram import Diagram
 from shapetrace.report.dot import to_dot
 from shapetrace.report.html import to_html
 from shapetrace.report.mermaid import to_mermaid
-from shapetrace.report.note_folder import write_notes
-from shapetrace.report.notes import Notes
 from shapetrace.report.png import lacks_chinese_font, to_png
 from shapetrace.report.view import Report
 
@@ -55,6 +53,9 @@ def write_report(
     if "png" in chosen and lacks_chinese_font(report.diagrams):
         written.warnings.append(report.say("notes.no_font"))
     if "md" in chosen:
+        from shapetrace.report.note_folder import write_notes
+        from shapetrace.report.notes import Notes
+
         notes = Notes(report, wikilinks, mermaid)
         written.warnings += write_notes(folder / "notes", notes.all(), notes.images, report.say)
     if not report.study.annotations.partial:

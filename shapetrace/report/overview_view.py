@@ -12,7 +12,8 @@ from shapetrace.report.call_tree import Branch, index_diagram
 from shapetrace.report.diagram import Diagram
 from shapetrace.report.failure_view import located, origin_of
 from shapetrace.report.labels import shape_of, shortened, value_text
-from shapetrace.report.page_view import SizeRow, cost_lines, size_rows, summary_of
+from shapetrace.report.page_view import SizeRow, size_rows
+from shapetrace.report.step_view import cost_lines
 from shapetrace.report.study import Study
 from shapetrace.report.wording import Text
 from shapetrace.schema import Call, Op, Tensor
@@ -129,7 +130,8 @@ def findings_of(study: Study) -> list[Finding]:
         place, expression = _where(study, each.step)
         record, outputs = run.tensors[each.tensor], outputs_of(each.step)
         name = next((name for name in record.names if name != "_"), None) if len(outputs) > 1 else None
-        result = Code(f"{name or ''} {shape_of(run, each.tensor).numbers}".strip())
+        name = name or (f"[{outputs.index(each.tensor)}]" if len(outputs) > 1 else "")
+        result = Code(f"{name} {shape_of(run, each.tensor).numbers}".strip())
         text = say.text(
             "finding.dropped", result=result, expression=Code(expression), place=Code(place), count=each.times
         )
@@ -162,7 +164,7 @@ def overview_view(study: Study, tree: list[Branch]) -> OverviewView:
     ]
     return OverviewView(
         name=run.name,
-        summary=summary_of(study.of(outline.pages[0])) if outline.pages else say.text("overview.nothing_ran"),
+        summary=study.of(outline.pages[0]).summary() if outline.pages else say.text("overview.nothing_ran"),
         facts=say.joined(facts, "list.dot"),
         notices=notices_of(study),
         settings=[(name, shortened(value_text(run, value), 80)) for name, value in run.settings.items()],

@@ -57,11 +57,13 @@ class PageDiagrams:
                 count -= len(group.nodes) - 1
         return folded
 
-    def _tensor_lines(self, tensor: int, name: str | None = None) -> list[Line]:
+    def _tensor_lines(self, tensor: int, name: str) -> list[Line]:
         shape = shape_of(self.run, tensor, brief=True)
-        name = shortened(self.wiring.steps.names.get(tensor, "") if name is None else name, 28)
-        first = wrapped(f"{name} {shape.numbers}".strip(), "shape", 48, 1)
+        first = wrapped(f"{shortened(name, 28)} {shape.numbers}".strip(), "shape", 48, 1)
         return first + (wrapped(shape.axes, "axes", 30, 3) if shape.axes else [])
+
+    def _result_lines(self, node: Node, tensors: list[int]) -> list[Line]:
+        return [line for t in tensors[:2] for line in self._tensor_lines(t, node.step.results.get(t, ""))]
 
     def _subtitle(self, node: Node) -> str:
         item = node.step.item
@@ -91,7 +93,7 @@ class PageDiagrams:
         if subtitle := self._subtitle(node):
             lines += wrapped(subtitle, "note", 44, 2)
         if node in self.origins:
-            lines += self._tensor_lines(node.step.outputs[0])
+            lines += self._result_lines(node, node.step.outputs)
         below = self.page.page_below(node)
         return Box(
             f"s{node.number}",
@@ -187,13 +189,13 @@ class PageDiagrams:
             if style != "values" and (source, target, "values") in arrows:
                 continue
             lines: list[Line] = []
-            tensors = list(dict.fromkeys(wire.tensor for wire in bundle if wire.tensor is not None))
-            names = [name for tensor in tensors if (name := self.wiring.steps.names.get(tensor))]
+            named = {wire.tensor: wire.name for wire in bundle if wire.tensor is not None}
+            tensors, names = list(named), list(filter(None, named.values()))
             is_in_box = source.startswith("in") or (source[0] == "s" and bundle[0].source in self.origins)
             if style == "carried" or is_in_box:
                 names = []
             elif shapes and style == "values" and any((source, tensor) not in labelled for tensor in tensors):
-                lines = [line for tensor in tensors[:2] for line in self._tensor_lines(tensor)]
+                lines = [line for tensor in tensors[:2] for line in self._tensor_lines(tensor, named[tensor])]
                 lines += [Line("…", "shape")] * (len(tensors) > 2)
                 labelled.update((source, tensor) for tensor in tensors)
             if names and not lines:
@@ -227,7 +229,8 @@ class PageDiagrams:
             condition = self.say(
                 "diagram.else_of" if branch.is_else else "diagram.if", condition=branch.condition
             )
-            after.setdefault(anchor, []).extend(wrapped(condition, "note", 32, 2))
+            first, *rest = wrapped(condition, "note", 32, 2)
+            after.setdefault(anchor, []).extend([first, *(Line(f"… {line.text}", "note") for line in rest)])
         for place, (anchor, lines) in enumerate(
             list(after.items())[: max(MAX_NODES + 2 - len(diagram.boxes), 0)]
         ):
@@ -239,7 +242,7 @@ class PageDiagrams:
         for node in self.wiring.nodes:
             dropped = self.wiring.dropped(node) if ids[node][0] == "s" else []
             if dropped and len(diagram.boxes) < MAX_NODES + 2:
-                lines = [line for tensor in dropped[:2] for line in self._tensor_lines(tensor)]
+                lines = self._result_lines(node, dropped)
                 diagram.boxes.append(
                     Box(f"drop{node.number}", "stub", [*lines, Line(self.say("diagram.not_used"), "note")])
                 )

@@ -4,21 +4,22 @@ import ast
 import re
 from dataclasses import dataclass, field
 
-from shapetrace.analysis.costs import Cost, Count, cost_of
+from shapetrace.analysis.costs import cost_of
 from shapetrace.analysis.groups import Group
 from shapetrace.analysis.loops import Node
 from shapetrace.analysis.outline import Page, id_of
 from shapetrace.analysis.phrases import Code, axis_name
 from shapetrace.analysis.places import expression_at, place_of
-from shapetrace.analysis.purposes import callee_name, main_op
+from shapetrace.analysis.purposes import callee_name
 from shapetrace.analysis.steps import Given, inputs_of, outputs_of
 from shapetrace.report.diagram import Diagram
 from shapetrace.report.labels import leaves, shape_of, shortened, tensor_in, value_text
 from shapetrace.report.listing import Listing, annotated_listing, place_of_source, plain_listing
 from shapetrace.report.page_diagrams import PageDiagrams
+from shapetrace.report.step_view import StepView, centring_check, cost_lines, step_view
 from shapetrace.report.study import PageStudy, Study, lines_matching
-from shapetrace.report.wording import Text, Wording, from_author, paragraphs
-from shapetrace.schema import Call, Op
+from shapetrace.report.wording import Text, from_author, paragraphs
+from shapetrace.schema import Call
 
 MAX_STEPS_IN_GROUP = 96
 _MAX_ROWS = 24
@@ -40,30 +41,6 @@ class IoRow:
     value: str  # a shape with its axes, or a Python value
     dtype: str
     meaning: Text
-
-
-@dataclass
-class Operand:
-    label: str
-    tensor: int
-    shape: str
-
-
-@dataclass
-class StepView:
-    node: Node
-    number: int
-    text: str
-    line: int | None
-    kind: str
-    layer: str  # "Linear(in_features=6, out_features=2)", for a stock layer
-    sentence: Text
-    inputs: list[Operand]
-    outputs: list[Operand]
-    cost: list[Text]
-    op: Op | None  # the one op that it stands for
-    page: str | None
-    times: int
 
 
 @dataclass
@@ -132,19 +109,6 @@ class PageView:
     diagrams: list[Diagram] = field(default_factory=list)
 
 
-def _count(count: Count) -> Code:
-    number = f"{count.number:,}"
-    return Code(f"{count.formula} = {number}" if count.formula else number)
-
-
-def cost_lines(say: Wording, cost: Cost, with_uncounted: bool = True) -> list[Text]:
-    counts = {"weights": cost.weights, "biases": cost.biases, "multiply_adds": cost.multiply_adds}
-    lines = [say.text(f"cost.{key}", amount=_count(count)) for key, count in counts.items() if count.number]
-    if with_uncounted and cost.uncounted:
-        lines.append(say.text("cost.uncounted", names=say.joined(map(Code, cost.uncounted), "list.comma")))
-    return lines
-
-
 def size_rows(study: Study, names: list[str]) -> list[SizeRow]:
     sizes, meanings = study.run.sizes, study.annotations.axes
     return [
@@ -156,19 +120,6 @@ def size_rows(study: Study, names: list[str]) -> list[SizeRow]:
         )
         for name in names
     ]
-
-
-def summary_of(page: PageStudy, or_groups: bool = False) -> Text:
-    """What a page's call does: in the annotations' words, the author's, or failing those its groups'."""
-    if page.notes.summary:
-        return from_author(page.study.words(page.notes.summary))
-    own = (ast.get_docstring(page.function.tree) or "") if page.function else ""
-    for doc in (page.call.doc, own) if page.call.module else (own,):
-        opening = re.split(r"\n\s*\n|\n\s*(?::param|Args:|Parameters)", doc.strip())[0]
-        # Many docstrings open with a list of arguments or shapes, which is no summary.
-        if len(opening) > 12 and not re.match(r"[:\-]|[\w ,]{1,20}\s*[:(\[]", opening):
-            return from_author(shortened(" ".join(opening.split()), 280))
-    return page.say.joined(map(page.title_of, page.groups), "list.dot") if or_groups else Text()
 
 
 class _Builder:
@@ -188,7 +139,7 @@ class _Builder:
             variant=page.variant,
             place=place_of_source(source) if source else "",
             paths=[each.path for each in page.calls],
-            summary=summary_of(self.page),
+            summary=self.page.summary(),
             why=paragraphs(self.study.words(self.page.notes.why)),
             chain=[self._crumb(each) for each in self.study.tree.ancestry(call)],
             called_as=self._called_as(),
@@ -290,51 +241,11 @@ class _Builder:
         why = [
             text for note in self.page.group_notes[group] for text in paragraphs(self.study.words(note.why))
         ]
-        steps = [self._step(node) for node in group.nodes[:MAX_STEPS_IN_GROUP]]
+        why += centring_check(self.page, group)
+        steps = [step_view(self.page, node) for node in group.nodes[:MAX_STEPS_IN_GROUP]]
         title, comment = self.page.title_of(group), from_author(shortened(group.comment or "", 400))
         return GroupView(
             number, title, comment, why, steps, len(group.nodes) - len(steps), self.diagrams.unfolded(group)
-        )
-
-    def _label(self, tensor: int, node: Node) -> str:
-        """Its variable; or else `return`, or the number of the step that made it."""
-        steps = self.wiring.steps
-        link = next((link for link in node.step.links if link.tensor == tensor), None)
-        origin = link.source if link else node.step
-        if tensor in steps.names or isinstance(origin, Given):
-            return steps.names.get(tensor) or getattr(origin, "name", "")
-        if link is None and tensor_in(self.call.result) == tensor:
-            return "return"
-        is_one_of_several = len(origin.outputs) > 1 and tensor in origin.outputs
-        slot = f"[{origin.outputs.index(tensor)}]" if is_one_of_several else ""
-        return f"#{self.wiring.node_of[origin].number}{slot}"
-
-    def _step(self, node: Node) -> StepView:
-        item, run, tree = node.step.item, self.run, self.study.tree
-        below = self.page.page_below(node)
-        ops = tree.ops_of(item)
-
-        def operands(tensors: list[int]) -> list[Operand]:
-            return [
-                Operand(self._label(t, node), t, str(shape_of(run, t)))
-                for t in list(dict.fromkeys(tensors))[:6]
-            ]
-
-        is_layer = isinstance(item, Call) and item.kind == "layer"
-        return StepView(
-            node=node,
-            number=node.number,
-            text=shortened(self.wiring.texts[node], 200),
-            line=item.span[0] if item.span and self.call.kind == "code" else None,
-            kind=self.page.kind_of(node),
-            layer=f"{item.module}({item.settings})" if isinstance(item, Call) and is_layer else "",
-            sentence=self.say.of(self.page.meanings[node].sentence),
-            inputs=operands(inputs_of(run, item)),
-            outputs=operands(node.step.outputs),
-            cost=cost_lines(self.say, cost_of(run, ops), with_uncounted=False),
-            op=main_op(tree, item),
-            page=id_of(below),
-            times=len(node.steps),
         )
 
     def _paper(self) -> list[PaperView]:
@@ -370,7 +281,7 @@ class _Builder:
                         for tensors in (inputs_of(self.run, item), outputs_of(item))
                     )
                     does = (
-                        summary_of(self.study.of(below), or_groups=True)
+                        self.study.of(below).summary(or_groups=True)
                         if below
                         else self.say.text("page.no_page")
                     )

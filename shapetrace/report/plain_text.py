@@ -7,7 +7,7 @@ from textwrap import fill
 from rich.cells import cell_len
 
 from shapetrace.report.listing import Listing, SourceLine
-from shapetrace.report.page_view import Operand, StepView
+from shapetrace.report.step_view import Operand, StepView
 from shapetrace.report.stepper import worked_lines
 from shapetrace.report.value_grids import Grid
 from shapetrace.report.values import ValueBook

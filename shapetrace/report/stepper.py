@@ -5,16 +5,19 @@ from bisect import bisect_left
 from typing import Any
 
 from shapetrace.analysis.meanings import NO_CHANGE
-from shapetrace.analysis.purposes import main_op
-from shapetrace.analysis.steps import inputs_of, outputs_of
-from shapetrace.report.labels import shape_of
-from shapetrace.report.page_view import PageView, StepView
+from shapetrace.report.page_view import PageView
+from shapetrace.report.step_view import StepView, step_view
 from shapetrace.report.study import PageStudy, Study
 from shapetrace.report.values import ValueBook
+from shapetrace.report.wording import Text
 from shapetrace.schema import Call, Op
 from shapetrace.syntax import encloses, span_of
 
 MAX_CHOICES = 16
+_MAX_LATER_MOMENTS = 4000  # in a whole report; a model with more can be read part by part with --focus
+_RECENT_BINDINGS = 64
+
+Moment = dict[str, Any]
 
 
 def choices(count: int) -> list[int]:
@@ -31,71 +34,91 @@ def worked_lines(book: ValueBook, op: Op | None, label: str) -> list[str]:
     return [worked.formula, f"{label}{index} = {worked.text}"]
 
 
+def _pieces(text: Text) -> list[Any]:
+    """Prose as strings, and code as lists of one string."""
+    return [piece if isinstance(piece, str) else [piece.text] for piece in text.pieces]
+
+
+def _words(step: StepView) -> Moment:
+    return {
+        "operands": [[operand.label, operand.shape] for operand in step.inputs + step.outputs],
+        "sentence": _pieces(step.sentence),
+        "cost": [_pieces(line) for line in step.cost],
+        "layer": step.layer,
+        "page": step.page,
+    }
+
+
+def _iteration_label(page: PageStudy, step: StepView, iteration: int) -> str:
+    """The module that ran, if it differs from one iteration to the next; otherwise the loop's counter."""
+    label, call = f"{iteration + 1} / {step.times}", page.call
+    item, first, second = (step.node.steps[place].item for place in (iteration, 0, 1))
+    if isinstance(item, Call) and getattr(first, "path", None) != getattr(second, "path", None):
+        return f"{label} · {item.path.removeprefix(call.path).lstrip('.')}"
+    statements = page.function.statements if page.function else {}
+    end = bisect_left(call.bindings, item.visit, key=lambda binding: binding[0])
+    for visit, name, value in reversed(call.bindings[max(end - _RECENT_BINDINGS, 0) : end]):
+        loop = statements.get(call.lines[visit])
+        if (
+            type(value) is int
+            and isinstance(loop, ast.For)
+            and item.span
+            and encloses(span_of(loop), item.span)
+        ):
+            return f"{label} · {name} = {value}"
+    return label
+
+
 class Stepper:
-    """`moments[page][step][call][iteration]` is what the page shows of a step at that choice."""
+    """`moments[page][step][call][iteration]` is what a step shows at that choice, beyond what is printed."""
 
     def __init__(self, study: Study, pages: list[PageView]) -> None:
-        self._study = study
         self.book = ValueBook(study.run, study.say)
-        self.moments: dict[str, dict[int, list[list[dict[str, Any]]]]] = {page.id: {} for page in pages}
+        self.moments: dict[str, dict[int, list[list[Moment]]]] = {page.id: {} for page in pages}
+        self._room = _MAX_LATER_MOMENTS
         steps = [
             (study.of(page), step)
             for page, view in zip(study.outline.pages, pages)
             for group in view.groups
             for step in group.steps
         ]
-        # The book has a budget, so what pages open with comes first.
+        # The book has a budget, so what pages open with comes first, and other calls come last.
         for page, step in steps:
-            self.moments[page.page.id][step.number] = [[self._moment(page, step, page.call, 0)]]
+            self.moments[page.page.id][step.number] = [[self._values(page, step)]]
         for page, step in steps:
-            self.moments[page.page.id][step.number][0] += [
-                self._moment(page, step, page.call, n) for n in choices(step.times)[1:]
+            (iterations,) = self.moments[page.page.id][step.number]
+            iterations += [
+                self._later(page, step, iteration, page.call) for iteration in choices(step.times)[1:]
             ]
+            for moment, iteration in zip(iterations, choices(step.times)) if step.times > 1 else ():
+                moment["label"] = _iteration_label(page, step, iteration)
         for page, step in steps:
             self.moments[page.page.id][step.number] += [
-                [self._moment(page, step, page.page.calls[call], n) for n in choices(step.times)]
+                [
+                    self._later(page, step, iteration, page.page.calls[call])
+                    for iteration in choices(step.times)
+                ]
                 for call in choices(len(page.page.calls))[1:]
             ]
 
-    def _moment(self, page: PageStudy, step: StepView, call: Call, iteration: int) -> dict[str, Any]:
-        run, tree = self._study.run, self._study.tree
-        item = tree.steps[call.id][step.node.steps[iteration].index]
-        ends = list(dict.fromkeys(inputs_of(run, item))), list(dict.fromkeys(outputs_of(item)))
-        before, after = (
-            [(operand.label, tensor) for operand, tensor in zip(operands, tensors)]
-            for operands, tensors in zip((step.inputs, step.outputs), ends)
-        )
-        op = main_op(tree, item)
-        if op and after and after[0][1] not in op.outputs:
-            op = None
-        moment: dict[str, Any] = {}
-        # Two grids of the same numbers would only lengthen the page.
-        changes_nothing = page.meanings[step.node].sentence.key in NO_CHANGE
-        if not changes_nothing and (panel := self.book.panel(before, after, op)) is not None:
-            moment["panel"] = panel
-            if after and (worked := worked_lines(self.book, op, after[0][0])):
-                moment["worked"] = worked
-        if step.times > 1:
-            moment["label"] = self._iteration_label(page, call, item, iteration, step.times)
-        if step.node.varies:
-            moment["shapes"] = [str(shape_of(run, tensor)) for _, tensor in before + after]
-        return moment
+    def _later(self, page: PageStudy, first: StepView, iteration: int, call: Call) -> Moment:
+        self._room -= 1
+        if self._room < 0:
+            return {"omitted": True}
+        step = step_view(page, first.node, iteration, call)
+        printed = _words(first)
+        return self._values(page, step) | {
+            key: new for key, new in _words(step).items() if new != printed[key]
+        }
 
-    def _iteration_label(
-        self, page: PageStudy, call: Call, item: Op | Call, iteration: int, times: int
-    ) -> str:
-        label = f"{iteration + 1} / {times}"
-        if isinstance(item, Call) and item.path != call.path:
-            return f"{label} · {item.path.removeprefix(call.path).lstrip('.')}"
-        statements = page.function.statements if page.function else {}
-        end = bisect_left(call.bindings, item.visit, key=lambda binding: binding[0])
-        for visit, name, value in reversed(call.bindings[max(end - 64, 0) : end]):
-            loop = statements.get(call.lines[visit])
-            if (
-                type(value) is int
-                and isinstance(loop, ast.For)
-                and item.span
-                and encloses(span_of(loop), item.span)
-            ):
-                return f"{label} · {name} = {value}"
-        return label
+    def _values(self, page: PageStudy, step: StepView) -> Moment:
+        # Two grids of the same numbers would only lengthen the page.
+        if page.meanings[step.node].sentence.key in NO_CHANGE and not step.node.varies:
+            return {}
+        before, after = ([(each.label, each.tensor) for each in end] for end in (step.inputs, step.outputs))
+        op = step.op if step.op and after and after[0][1] in step.op.outputs else None
+        panel = self.book.panel(before, after, op)
+        if panel is None:
+            return {}
+        worked = worked_lines(self.book, op, after[0][0]) if after else []
+        return {"panel": panel, "worked": worked} if worked else {"panel": panel}

@@ -1,5 +1,7 @@
 """One run with everything that has been worked out about it, shared by all the views of a report."""
 
+import ast
+import re
 from functools import cached_property
 
 from shapetrace.analysis import annotations
@@ -13,6 +15,7 @@ from shapetrace.analysis.outline import Outline, Page
 from shapetrace.analysis.titles import Titler
 from shapetrace.analysis.wiring import Wiring
 from shapetrace.collector import collector_paused
+from shapetrace.report.labels import shortened
 from shapetrace.report.wording import Text, Wording, from_author
 from shapetrace.schema import Call, Run
 
@@ -103,6 +106,19 @@ class PageStudy:
                     break
         return found
 
+    def summary(self, or_groups: bool = False) -> Text:
+        """What the call does: in the annotations' words, the author's, or failing those its groups'."""
+        if self.notes.summary:
+            return from_author(self.study.words(self.notes.summary))
+        is_stock = self.call.source is not None and self.run.sources[self.call.source].stock
+        own = (ast.get_docstring(self.function.tree) or "") if self.function else ""
+        for doc in () if is_stock else (self.call.doc, own) if self.call.module else (own,):
+            opening = re.split(r"\n\s*\n|\n\s*(?::param|Args:|Parameters)", doc.strip())[0]
+            # Many docstrings open with a list of arguments or shapes, which is no summary.
+            if len(opening) > 12 and not re.match(r"[:\-]|[\w ,]{1,20}\s*[:(\[]", opening):
+                return from_author(shortened(" ".join(opening.split()), 280))
+        return self.say.joined(map(self.title_of, self.groups), "list.dot") if or_groups else Text()
+
     def title_of(self, group: Group) -> Text:
         given = next((note.title for note in self.group_notes[group] if note.title), None)
         return from_author(self.study.words(given)) if given else self.say.of(group.title)
@@ -110,10 +126,8 @@ class PageStudy:
     def kind_of(self, node: Node) -> str:
         """Which colour a step has."""
         item, family = node.step.item, self.meanings[node].family
-        if item.raised if isinstance(item, Call) else item.error is not None:
-            return "failed"
-        if family == "call":
-            return "call"
+        if family == "failed" or (isinstance(item, Call) and family == "call" and item.kind == "code"):
+            return family
         ops = self.study.tree.ops_of(item)
         if any(self.run.tensors[tensor].kind == "parameter" for op in ops for tensor in op.reads):
             return "weights"

@@ -11,7 +11,7 @@ from shapetrace.report import diagram as d
 from shapetrace.report.diagram import Arrow, Box, Diagram, Frame, Line
 from shapetrace.report.layout import MARGIN, Point, Route, lay_out
 
-_DASHES = {"shape": "2 3", "python": "6 4", "carried": "3 3"}
+_DASHES = {"shape": "2 3", "python": "6 4", "carried": "3 3", "frame": "6 4"}
 _LEGEND_ROW = 20
 _LEGEND_WIDTH = 480  # a narrow diagram grows this far, so that its legend takes few rows
 
@@ -44,15 +44,19 @@ def _covered_text(lines: list[Line], left: float, top: float) -> str:
     return cover + _text(lines, left, top)
 
 
+def _ink(style: str) -> str:
+    return d.ARROW_INKS.get(style, d.LINE_INK)
+
+
 def _stroke(style: str) -> str:
     dashes = f' stroke-dasharray="{_DASHES[style]}"' if style in _DASHES else ""
-    return f'fill="none" stroke="{d.LINE_INK}" stroke-width="{0.5 if style == "stub" else 1.3}"{dashes}'
+    return f'fill="none" stroke="{_ink(style)}" stroke-width="{0.5 if style == "stub" else 1.3}"{dashes}'
 
 
 def _frame(frame: Frame, corners: tuple[Point, Point]) -> tuple[str, str]:
     """Its outline and its label."""
     (left, top), (right, bottom) = corners
-    outline = f'<rect {_area(left, top, right - left, bottom - top)} rx="8" {_stroke("python")}/>'
+    outline = f'<rect {_area(left, top, right - left, bottom - top)} rx="8" {_stroke("frame")}/>'
     return outline, _covered_text([Line(frame.label, "shape")], left + 10, top + 5)
 
 
@@ -65,7 +69,7 @@ def _arrow(arrow: Arrow, route: Route) -> tuple[str, str]:
         scale = 3.2 / (math.hypot(tip_x - x, tip_y - y) or 1)
         dx, dy = (tip_y - y) * scale, (x - tip_x) * scale
         corners = f"{tip_x:.1f} {tip_y:.1f} {x + dx:.1f} {y + dy:.1f} {x - dx:.1f} {y - dy:.1f}"
-        drawn += f'<path d="M{corners}z" fill="{d.LINE_INK}"/>'
+        drawn += f'<path d="M{corners}z" fill="{_ink(arrow.style)}"/>'
     if not arrow.lines or route.label is None:
         return drawn, ""
     (x, y), (width, height) = route.label, d.text_size(arrow.lines)

@@ -41,11 +41,9 @@ def paragraphs(text: str) -> list[Text]:
 def catalogue(lang: str) -> dict[str, dict[str, str]]:
     if lang not in LANGUAGES:
         raise UsageError(f"Unknown language {lang!r}. Choose one of {', '.join(LANGUAGES)}.")
-    tables: dict[str, dict[str, str]] = {}
-    for file in sorted(files("shapetrace.templates").joinpath("lang").iterdir(), key=lambda file: file.name):
-        if file.name.startswith(f"{lang}."):
-            tables |= tomllib.loads(file.read_text(encoding="utf-8"))
-    return tables
+    return tomllib.loads(
+        files("shapetrace.templates").joinpath(f"lang/{lang}.toml").read_text(encoding="utf-8")
+    )
 
 
 @cache

@@ -43,7 +43,8 @@ class Plots {
     );
     const finite = levels.filter(Number.isFinite);
     const end = levels.length < grid.tensor.shape[axis] ? levels.length : "";
-    const name = grid.nameOf(grid.at.map((at, other) => (other === axis ? `:${end}` : at)));
+    const isTwin = grid.role === "after" && this.grids.some((other) => other.role !== "after" && other.label === grid.label);
+    const name = (isTwin ? "→ " : "") + grid.nameOf(grid.at.map((at, other) => (other === axis ? `:${end}` : at)));
     return finite.length
       ? [{ name, levels, colour, axis: grid.axisName(axis), low: Math.min(...finite), high: Math.max(...finite) }]
       : [];

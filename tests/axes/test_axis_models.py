@@ -16,6 +16,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import shapetrace
+from shapetrace.models.dlinear import DLinear
 from shapetrace.schema import SizeName
 from shapetrace.targets import prepare
 
@@ -290,3 +291,10 @@ def test_a_transformers_model_is_named_from_its_configuration():
     trace = shapetrace.trace(model, torch.zeros(2, 8, dtype=torch.long), axes={"input_ids": "B L"})
     assert trace.outputs[0].axes == ("B", "L", "vocab_size")
     assert ("B", "n_head", "L", "n_embd/n_head") in {tensor.axes for tensor in trace.tensors}
+
+
+def test_a_plain_attribute_is_not_taken_for_a_constant_because_the_run_fixes_its_value():
+    trace = shapetrace.trace(DLinear(6, 2, 3, 3), torch.ones(2, 6, 3), axes={"x_enc": "B seq_len enc_in"})
+    results = {op.name: op.outputs[0].axes for op in trace.ops}
+    assert results["cat"] == ("B", None, "enc_in")
+    assert results["avg_pool1d"] == ("B", "enc_in", "seq_len")

@@ -1,7 +1,9 @@
 import re
+from pathlib import Path
 
 import pytest
 
+import shapetrace
 from shapetrace.report.wording import LANGUAGES, catalogue
 
 
@@ -23,3 +25,17 @@ def test_no_chinese_sentence_was_left_in_english():
         return re.search(r"[a-z]{2,} [a-z]{2,} [a-z]{2,}", re.sub(r"`[^`]*`|\{\w+\}", "_", words))
 
     assert not [key for key, words in entries("zh").items() if has_phrase(words)]
+
+
+def test_every_key_that_the_code_spells_out_has_an_entry():
+    known = entries("en")
+    package = Path(shapetrace.__file__).parent
+    sources = [*package.rglob("*.py"), *(package.parent / "templates").glob("*.j2")]
+    spelled = {
+        key
+        for source in sources
+        for key in re.findall(
+            r"""(?:say|say\.text|phrase)\(\s*["'](\w+\.\w+)["']""", source.read_text("utf-8")
+        )
+    }
+    assert len(spelled) > 100 and not spelled - known.keys()

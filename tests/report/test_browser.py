@@ -109,6 +109,21 @@ def test_steppers_show_each_iteration_and_each_call(open_report, reports):
     assert len(sums) == 2
 
 
+def test_the_words_of_a_step_follow_its_stepper(open_report, tmp_path):
+    def sliding(x):
+        for i in range(3):
+            x = x + x[:, i : i + 1]
+        return x
+
+    shapetrace.trace(sliding, torch.ones(2, 3)).write(tmp_path)
+    step = open_report(tmp_path, "sliding/step-1").locator(".step.selected")
+    told = []
+    for _ in range(4):
+        told.append(step.locator(".sentence").inner_text().removesuffix(" 1 of the 3 positions."))
+        step.get_by_label("Next").click()
+    assert told == ["Keeps the first", "Keeps", "Keeps", "Keeps the first"]
+
+
 def test_keyboard_search_and_theme(open_report, reports):
     page = open_report(reports / "autoformer", color_scheme="dark")
     assert page.locator("html").get_attribute("data-theme") == "dark"

@@ -37,6 +37,13 @@ class Net(nn.Module):
         (lambda m, x: m.rnn(x), "run recurrently along L", "from C to D"),
         (lambda m, x: m.depthwise(x.mT), "convolve along L in 4 groups of channels", "do not mix"),
         (lambda m, x: F.dropout(x, training=False), "dropout (off)", "unchanged"),
+        (lambda m, x: x[:, [3, 0]], "pick by index along L", "positions that the index holds"),
+        (lambda m, x: x[0, :3], "take the first position of B", "Keeps the first"),
+        (lambda m, x: (x @ x.mT).softmax(2), "softmax over L (axis 2)", "B and L (axis 1) stay separate"),
+        (lambda m, x: F.linear(x[:, 1:], m.w), "linear C → D", "B × (L-1) = 6 rows"),
+        (lambda m, x: x.topk(2, 1, largest=False), "keep the smallest 2 along L", "smallest"),
+        (lambda m, x: F.pad(x, (0, -1)), "crop C", "C → C-1"),
+        (lambda m, x: F.dropout1d(x), "dropout of whole channels", "whole channels"),
         # A family's usual sentence would be false for these.
         (lambda m, x: F.lp_pool1d(x, 2, 2), "lp_pool1d along C", "works along C"),
         (lambda m, x: F.pixel_shuffle(x.transpose(0, 2), 2), "pixel_shuffle to", "gives"),

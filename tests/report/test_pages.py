@@ -9,6 +9,8 @@ from torch import nn
 
 from shapetrace.report.dot import run_graphviz, to_dot
 from shapetrace.report.html import to_html
+from shapetrace.report.stepper import Stepper
+from shapetrace.report.view import Report
 
 X = torch.randn(2, 5, 4)
 AXES = {"x": "B T D"}
@@ -130,6 +132,73 @@ def test_influence_through_python_is_dashed_and_shape_only_use_dotted():
     assert arrows(page.sequence, "python") == {("s3", "s4")}
     assert arrows(page.sequence, "shape") == {("in2", "s4")}
     assert stubs(page.sequence) == ["else branch of if gate.sum() > 0 not taken"]
+
+
+def test_operands_go_by_the_names_in_their_expression():
+    def swapped(x):
+        a, b = x.sin(), x.cos()
+        a, b = b, a
+        skip = a
+        a = a * 2
+        return torch.cat([  # a comment
+            a - b,
+            skip.exp(),
+        ])  # fmt: skip
+
+    *_, subtract, exp, cat = steps(report_of(swapped, X).pages[0])
+    assert [operand.label for operand in subtract.inputs + exp.inputs] == ["a", "b", "skip"]
+    assert cat.text == "torch.cat([#4, #5])"
+
+
+def test_a_folded_step_is_told_anew_for_each_iteration():
+    def sliding(x):
+        for i in range(3):
+            x = x + x[:, i : i + 1]
+        for axis in (1, 2):
+            x = x.softmax(axis)
+        return x
+
+    report = report_of(sliding, X, axes=AXES)
+    assert titles(report.pages[0]) == ["cut T to 1, then add ×3", "softmax over T", "softmax over D"]
+    (iterations,) = Stepper(report.study, report.pages).moments["sliding"][1]
+    assert "first" in str(steps(report.pages[0])[0].sentence)
+    assert iterations[1]["sentence"] == ["Keeps ", ["1"], " of the ", ["T"], " positions."]
+
+
+def test_a_loop_along_an_axis_says_so_and_counts_its_inner_rounds():
+    def walking(x):
+        state = x.new_zeros(x.shape[0], x.shape[2])
+        for t in range(x.shape[1]):
+            state = x[:, t].softmax(-1) + state
+        for _ in range(2):
+            for _ in range(3):
+                state = state.cumsum(1)
+        return state
+
+    first, second = titles(report_of(walking, X, axes=AXES).pages[0])
+    assert first.startswith("for each of T: softmax over D") and second == "accumulate along D ×6"
+
+
+def test_a_group_comes_after_those_that_it_needs():
+    def heads(x):
+        q, k, v = x.softmax(1).repeat(1, 1, 3).chunk(3, -1)
+        scores = (q @ k.mT).softmax(-1)
+        return scores @ v.flip(1)
+
+    page = report_of(heads, X, axes=AXES).pages[0]
+    assert all(source < target for source, target in arrows(page.group_diagram) if source[0] == target[0])
+
+
+def test_a_failing_statement_lists_its_own_tensors():
+    def unpacking(x):
+        h = x.flatten(1)
+        _, t, c = h.shape
+        return h * t * c
+
+    with pytest.raises(ValueError) as caught:
+        report_of(unpacking, X, axes=AXES)
+    (operand,) = Report(caught.value.trace.run).failure.operands
+    assert (operand.name, operand.shape) == ("h", "(2, 20) = (B, T*D)")
 
 
 def test_a_write_through_a_view_reaches_the_next_use_of_its_base():

@@ -33,13 +33,14 @@ class Solver:
         self._current = current  # what a name means in this run
         self._solutions: dict[Atom, Expr] = {}
         self._rewritten: dict[Expr, Expr] = {}
+        self._equals: dict[Expr, Expr] = {}  # whole expressions, whose unknowns stay unknown
 
     def rewrite(self, expr: Expr) -> Expr:
         result = self._rewritten.get(expr)
         if result is None:
             atom = _lone_atom(expr)
             result = self._replace(atom) if atom else substitute(expr, self._rewrite_atom)
-            self._rewritten[expr] = result
+            result = self._rewritten[expr] = self._equals.get(result, result)
         return result
 
     def _rewrite_atom(self, atom: Atom) -> Expr:
@@ -91,6 +92,11 @@ class Solver:
                 if type(atom) is Unknown and not other.has_unknown:
                     return self._define(atom, other)
             difference = left - right
+            if left.has_unknown != right.has_unknown and _fixes_an_unknown(difference):
+                vague, named = (left, right) if left.has_unknown else (right, left)
+                self._equals[vague] = named
+                self._rewritten = {}
+                return True
             return solve(over_term(difference, content(difference)))
         except (ArithmeticError, RecursionError):
             return True
@@ -141,6 +147,14 @@ class Solver:
             if solution.value == atom.value and atom not in atoms_within(solution):
                 self._define(atom, solution)
         return True
+
+
+def _fixes_an_unknown(zero: Expr) -> bool:
+    """Whether an equation only restates an unknown's present value, which would pass it off as a constant.
+
+    `L + 2*padding - 2 == L` after a pool of width 3 names the pooled axis, and says nothing of the padded one.
+    """
+    return not any(type(atom) is Symbol for atom in atoms_within(zero))
 
 
 def _lone_atom(expr: Expr) -> Atom | None:

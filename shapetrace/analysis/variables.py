@@ -1,0 +1,59 @@
+"""Which variable held which tensor at each point of a call."""
+
+import ast
+from bisect import bisect_left
+from collections.abc import Iterator
+from functools import lru_cache
+
+from shapetrace.schema import Call, Value
+
+_LOOKAHEAD = 24  # bindings; those of one statement come well within this
+
+
+def _tensor(value: Value) -> int | None:
+    return value.get("tensor") if type(value) is dict else None
+
+
+@lru_cache(maxsize=4096)
+def operand_names(node: ast.AST) -> tuple[str, ...]:
+    """The variables that an expression takes directly, and not by way of a computation of their own."""
+
+    def names(part: ast.AST) -> Iterator[str]:
+        if isinstance(part, ast.Name):
+            yield part.id
+        elif part is node or part is getattr(node, "func", None) or not isinstance(part, _COMPUTATIONS):
+            for child in ast.iter_child_nodes(part):
+                yield from names(child)
+
+    return tuple(names(node))
+
+
+_COMPUTATIONS = (ast.Call, ast.BinOp, ast.UnaryOp, ast.Compare, ast.Subscript, ast.Attribute, ast.stmt)
+
+
+class Variables:
+    """Ask in the order run."""
+
+    def __init__(self, call: Call) -> None:
+        self._bindings = call.bindings
+        self._applied = 0
+        self._held = {name: _tensor(value) for name, value in call.arguments.items()}
+
+    def before(self, visit: int) -> dict[str, int | None]:
+        """What each variable held when a line began."""
+        end = bisect_left(self._bindings, visit, self._applied, key=lambda binding: binding[0])
+        self._held.update((name, _tensor(value)) for _, name, value in self._bindings[self._applied : end])
+        self._applied = end
+        return self._held
+
+    def receiving(self, tensors: list[int]) -> dict[int, str]:
+        """The variables that the running line, or one soon after, assigns these tensors to."""
+        names: dict[int, str] = {}
+        for _, name, value in self._bindings[self._applied : self._applied + _LOOKAHEAD]:
+            if (
+                (tensor := _tensor(value)) in tensors
+                and tensor is not None
+                and self._held.get(name) != tensor
+            ):
+                names.setdefault(tensor, name)
+        return names
