@@ -20,7 +20,7 @@ from shapetrace.analysis.diff.records import (
 from shapetrace.result import Trace
 
 if TYPE_CHECKING:
-    from shapetrace.report.comparison_view import ComparisonView
+    from shapetrace.report.comparison.view import ComparisonView
     from shapetrace.report.output import Written
 
 
@@ -67,13 +67,13 @@ class Changes:
         self.structure_differs, self.values_differ = found.structure_differs, found.values_differ
 
     def _view(self, lang: str) -> ComparisonView:
-        from shapetrace.report.comparison_view import ComparisonView
+        from shapetrace.report.comparison.view import ComparisonView
 
         return ComparisonView(self._comparison, lang)
 
     def summary(self, lang: str = "en") -> str:
         """A few lines of plain text."""
-        from shapetrace.report.comparison_terminal import summary
+        from shapetrace.report.comparison.terminal import summary
 
         return summary(self._view(lang))
 
@@ -84,7 +84,7 @@ class Changes:
 
         If `folder` holds a run's own report, they go to `comparison/` inside it.
         """
-        from shapetrace.report.comparison_output import write_comparison
+        from shapetrace.report.comparison.output import write_comparison
 
         return write_comparison(self._view(lang), Path(folder), formats)
 
@@ -100,7 +100,7 @@ class Changes:
         return f"<Changes {listed}, values_differ={self.values_differ}>"
 
     def _repr_html_(self) -> str:
-        from shapetrace.report.comparison_output import to_html
+        from shapetrace.report.comparison.output import to_html
         from shapetrace.report.notebook import framed
 
         view = self._view("en")

@@ -7,8 +7,8 @@ import numpy as np
 
 from shapetrace.analysis.graph import Dataflow
 from shapetrace.analysis.outline import Outline
+from shapetrace.analysis.page.steps import outputs_of
 from shapetrace.analysis.places import function_of
-from shapetrace.analysis.steps import outputs_of
 from shapetrace.schema import Call, Op, Run, Tensor, tensors_in
 
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from shapetrace.analysis.outline import Page
-from shapetrace.analysis.steps import inputs_of, outputs_of
-from shapetrace.report.diagram import Arrow, Box, Diagram, Line, wrapped
+from shapetrace.analysis.page.steps import inputs_of, outputs_of
+from shapetrace.report.diagrams.diagram import Arrow, Box, Diagram, Line, wrapped
+from shapetrace.report.diagrams.page_diagrams import MAX_NODES
 from shapetrace.report.labels import Shape, shape_of, shortened
-from shapetrace.report.page_diagrams import MAX_NODES
 from shapetrace.report.study import Study
 from shapetrace.schema import Call
 

@@ -4,11 +4,11 @@ import re
 
 from shapetrace.analysis.outline import Outline, Page
 from shapetrace.errors import UsageError
-from shapetrace.report import markdown
-from shapetrace.report.dot import to_dot
-from shapetrace.report.mermaid import to_mermaid
+from shapetrace.report.diagrams.dot import to_dot
+from shapetrace.report.diagrams.mermaid import to_mermaid
+from shapetrace.report.diagrams.svg import to_svg
+from shapetrace.report.notes import markdown
 from shapetrace.report.page_view import page_view
-from shapetrace.report.svg import to_svg
 from shapetrace.report.view import Report
 
 _PRINTERS = {"mermaid": to_mermaid, "dot": to_dot, "svg": to_svg}

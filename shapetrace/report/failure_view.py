@@ -4,9 +4,9 @@ import ast
 from dataclasses import dataclass
 
 from shapetrace.analysis.outline import id_of
+from shapetrace.analysis.page.variables import Variables
 from shapetrace.analysis.phrases import Code, axis_name
 from shapetrace.analysis.places import Place, expression_at, function_of, place_of
-from shapetrace.analysis.variables import Variables
 from shapetrace.report.labels import shape_of, shortened
 from shapetrace.report.study import Study
 from shapetrace.report.wording import Text

@@ -12,7 +12,7 @@ from pygments.lexers.python import PythonLexer
 from pygments.token import Comment, Keyword, Name, Number, Operator, String
 
 from shapetrace.collector import collector_paused
-from shapetrace.report.mermaid import to_mermaid
+from shapetrace.report.diagrams.mermaid import to_mermaid
 from shapetrace.report.stepper import Stepper, choices
 from shapetrace.report.view import Report
 from shapetrace.report.wording import Text

@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from shapetrace import syntax
-from shapetrace.analysis.branches import Untaken, lines_not_run
+from shapetrace.analysis.page.branches import Untaken, lines_not_run
 from shapetrace.analysis.phrases import Code
 from shapetrace.report.labels import shape_of, shortened, value_text
 from shapetrace.report.study import PageStudy

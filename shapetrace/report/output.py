@@ -7,11 +7,11 @@ from pathlib import Path
 from shapetrace import schema
 from shapetrace.errors import UsageError
 from shapetrace.files import write_whole
-from shapetrace.report.diagram import Diagram
-from shapetrace.report.dot import to_dot
+from shapetrace.report.diagrams.diagram import Diagram
+from shapetrace.report.diagrams.dot import to_dot
+from shapetrace.report.diagrams.mermaid import to_mermaid
+from shapetrace.report.diagrams.png import lacks_chinese_font, to_png
 from shapetrace.report.html import to_html
-from shapetrace.report.mermaid import to_mermaid
-from shapetrace.report.png import lacks_chinese_font, to_png
 from shapetrace.report.view import Report
 
 FORMATS = ("html", "md", "svg", "png", "dot", "mermaid")
@@ -53,8 +53,8 @@ def write_report(
     if "png" in chosen and lacks_chinese_font(report.diagrams):
         written.warnings.append(report.say("notes.no_font"))
     if "md" in chosen:
-        from shapetrace.report.note_folder import write_notes
-        from shapetrace.report.notes import Notes
+        from shapetrace.report.notes.folder import write_notes
+        from shapetrace.report.notes.pages import Notes
 
         notes = Notes(report, wikilinks, mermaid)
         written.warnings += write_notes(folder / "notes", notes.all(), notes.images, report.say)

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from shapetrace.analysis import findings
 from shapetrace.analysis.costs import cost_of, parameter_totals
 from shapetrace.analysis.journey import MAX_STOPS, journey
+from shapetrace.analysis.page.steps import outputs_of
 from shapetrace.analysis.phrases import Code
 from shapetrace.analysis.places import place_of
-from shapetrace.analysis.steps import outputs_of
 from shapetrace.report.call_tree import Branch, index_diagram
-from shapetrace.report.diagram import Diagram
+from shapetrace.report.diagrams.diagram import Diagram
 from shapetrace.report.failure_view import located, origin_of
 from shapetrace.report.labels import shape_of, shortened, value_text
 from shapetrace.report.page_view import SizeRow, size_rows

@@ -5,17 +5,17 @@ import re
 from dataclasses import dataclass, field
 
 from shapetrace.analysis.costs import cost_of
-from shapetrace.analysis.groups import Group
-from shapetrace.analysis.loops import Node
+from shapetrace.analysis.meaning.groups import Group
+from shapetrace.analysis.meaning.purposes import callee_name
 from shapetrace.analysis.outline import Page, id_of
+from shapetrace.analysis.page.loops import Node
+from shapetrace.analysis.page.steps import Given, inputs_of, outputs_of
 from shapetrace.analysis.phrases import Code, axis_name
 from shapetrace.analysis.places import expression_at, place_of
-from shapetrace.analysis.purposes import callee_name
-from shapetrace.analysis.steps import Given, inputs_of, outputs_of
-from shapetrace.report.diagram import Diagram
+from shapetrace.report.diagrams.diagram import Diagram
+from shapetrace.report.diagrams.page_diagrams import PageDiagrams
 from shapetrace.report.labels import leaves, shape_of, shortened, tensor_in, value_text
 from shapetrace.report.listing import Listing, annotated_listing, place_of_source, plain_listing
-from shapetrace.report.page_diagrams import PageDiagrams
 from shapetrace.report.step_view import StepView, centring_check, cost_lines, step_view
 from shapetrace.report.study import PageStudy, Study, lines_matching
 from shapetrace.report.wording import Text, from_author, paragraphs

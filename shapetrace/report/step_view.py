@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from shapetrace.analysis.costs import Cost, Count, cost_of
-from shapetrace.analysis.groups import Group
-from shapetrace.analysis.loops import Node
+from shapetrace.analysis.meaning.groups import Group
+from shapetrace.analysis.meaning.purposes import main_op, step_meaning
 from shapetrace.analysis.outline import id_of
+from shapetrace.analysis.page.loops import Node
+from shapetrace.analysis.page.steps import Step, inputs_of, outputs_of
 from shapetrace.analysis.phrases import Code, phrase
-from shapetrace.analysis.purposes import main_op, step_meaning
-from shapetrace.analysis.steps import Step, inputs_of, outputs_of
 from shapetrace.report.labels import shape_of, shortened, tensor_in
 from shapetrace.report.study import PageStudy
 from shapetrace.report.wording import Text, Wording

@@ -4,7 +4,7 @@ import ast
 from bisect import bisect_left
 from typing import Any
 
-from shapetrace.analysis.meanings import NO_CHANGE
+from shapetrace.analysis.meaning.meanings import NO_CHANGE
 from shapetrace.report.page_view import PageView
 from shapetrace.report.step_view import StepView, step_view
 from shapetrace.report.study import PageStudy, Study

@@ -6,14 +6,14 @@ from functools import cached_property
 
 from shapetrace.analysis import annotations
 from shapetrace.analysis.annotations import PageNotes, Words
-from shapetrace.analysis.branches import Untaken, untaken_branches
 from shapetrace.analysis.graph import Dataflow
-from shapetrace.analysis.groups import Group, find_groups
-from shapetrace.analysis.loops import Node
-from shapetrace.analysis.meanings import MOVES
+from shapetrace.analysis.meaning.groups import Group, find_groups
+from shapetrace.analysis.meaning.meanings import MOVES
+from shapetrace.analysis.meaning.titles import Titler
 from shapetrace.analysis.outline import Outline, Page
-from shapetrace.analysis.titles import Titler
-from shapetrace.analysis.wiring import Wiring
+from shapetrace.analysis.page.branches import Untaken, untaken_branches
+from shapetrace.analysis.page.loops import Node
+from shapetrace.analysis.page.wiring import Wiring
 from shapetrace.collector import collector_paused
 from shapetrace.report.labels import shortened
 from shapetrace.report.wording import Text, Wording, from_author

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from shapetrace.analysis.numerals import NOISE, numeral
+from shapetrace.analysis.cells.numerals import NOISE, numeral
 from shapetrace.schema import Run, Stats, Tensor
 
 MAX_ROWS, MAX_COLUMNS = 8, 12

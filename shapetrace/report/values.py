@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from math import isfinite
 from typing import Any, Protocol
 
-from shapetrace.analysis.follow import follow
-from shapetrace.analysis.links import Link, Rule
-from shapetrace.analysis.numerals import numeral
-from shapetrace.analysis.worked import Worked, work_out
+from shapetrace.analysis.cells.follow import follow
+from shapetrace.analysis.cells.links import Link, Rule
+from shapetrace.analysis.cells.numerals import numeral
+from shapetrace.analysis.cells.worked import Worked, work_out
 from shapetrace.report.value_grids import Grid, cropped, grid_of, plane, rounded, stats_text
 from shapetrace.schema import Op, Run, Tensor
 

@@ -3,12 +3,12 @@
 from functools import cached_property
 
 from shapetrace.report.call_tree import Branch, call_tree
-from shapetrace.report.diagram import Diagram
+from shapetrace.report.diagrams.diagram import Diagram
+from shapetrace.report.diagrams.svg import to_svg
 from shapetrace.report.failure_view import FailureView, failure_view
 from shapetrace.report.overview_view import OverviewView, overview_view
 from shapetrace.report.page_view import PageView, page_view
 from shapetrace.report.study import Study
-from shapetrace.report.svg import to_svg
 from shapetrace.schema import Run
 
 

@@ -1,6 +1,6 @@
 // Which input cells an output cell came from, looked up in the rules that Python wrote.
 
-// The twin of `Rule.indices` in shapetrace/analysis/links.py.
+// The twin of `Rule.indices` in shapetrace/analysis/cells/links.py.
 function indicesBy([size, terms, shift, divisor, modulus, scale, offset, length, step, table], cell) {
   let key = terms.reduce((sum, [axis, weight]) => sum + cell[axis] * weight, shift);
   if (table) return table[key] === -1 ? [] : [table[key]].flat();

@@ -2,9 +2,7 @@ import os
 import re
 import subprocess
 import sys
-import tomllib
 from html import unescape
-from importlib.resources import files
 from itertools import product
 
 import diff_models as m
@@ -32,17 +30,6 @@ def saved(folder, **traces):
 
 def contents(folder):
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
-def test_both_languages_have_the_same_keys_and_fields():
-    def fields(lang):
-        text = files("shapetrace.templates").joinpath(f"lang/{lang}.diff.toml").read_text(encoding="utf-8")
-        tables = tomllib.loads(text).items()
-        return {
-            (name, key): set(re.findall(r"{\w+}", t)) for name, table in tables for key, t in table.items()
-        }
-
-    assert fields("en") == fields("zh")
 
 
 def test_the_summary_gives_the_numbers():

@@ -2,8 +2,8 @@ import awkward
 import pytest
 from notes_support import awkward_trace, broken_trace, npm_package, toy
 
-from shapetrace.report.diagram import Arrow, Box, Diagram, Frame, Line
-from shapetrace.report.mermaid import to_mermaid
+from shapetrace.report.diagrams.diagram import Arrow, Box, Diagram, Frame, Line
+from shapetrace.report.diagrams.mermaid import to_mermaid
 from shapetrace.report.view import Report
 
 RENDER = """async (source) => {

@@ -13,8 +13,8 @@ from notes_support import toy
 from torch import nn
 
 import shapetrace
-from shapetrace.report.note_folder import write_notes
-from shapetrace.report.note_markers import Note
+from shapetrace.report.notes.folder import write_notes
+from shapetrace.report.notes.markers import Note
 from shapetrace.report.wording import Wording
 
 END = b"<!-- /shapetrace -->\n"

@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 from notes_support import NODE_MODULES, awkward_trace, broken_trace, npm_package, toy
 
 from shapetrace.analysis.phrases import Code
-from shapetrace.report import markdown
+from shapetrace.report.notes import markdown
 from shapetrace.report.wording import Text
 
 TEXTS = awkward.TEXTS + awkward.scrambled(400)

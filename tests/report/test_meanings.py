@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import shapetrace
-from shapetrace.analysis.meanings import meaning_of
+from shapetrace.analysis.meaning.meanings import meaning_of
 from shapetrace.report.wording import Wording
 
 

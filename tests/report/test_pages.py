@@ -7,7 +7,7 @@ import torch
 from report_cases import arrows, page_of, report_of, steps, stubs, titles, words
 from torch import nn
 
-from shapetrace.report.dot import run_graphviz, to_dot
+from shapetrace.report.diagrams.dot import run_graphviz, to_dot
 from shapetrace.report.html import to_html
 from shapetrace.report.stepper import Stepper
 from shapetrace.report.view import Report

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from einops import reduce
 from value_cases import COMPUTED, MOVES, SELECTING, random_operands, record
 
-from shapetrace.analysis.follow import follow, source_cells
+from shapetrace.analysis.cells.follow import follow, source_cells
 
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from torch.utils.flop_counter import FlopCounterMode
 
+from shapetrace.analysis.cells.follow import follow, source_cells
+from shapetrace.analysis.cells.worked import work_out
 from shapetrace.analysis.costs import cost_of, parameter_totals
-from shapetrace.analysis.follow import follow, source_cells
-from shapetrace.analysis.worked import work_out
 from shapetrace.report.values import ValueBook
 from shapetrace.report.wording import Wording
 from shapetrace.targets.builtin import prepare_built_in

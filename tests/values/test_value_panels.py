@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from value_cases import COMPUTED, MOVES, Function, random_operands, record
 
 import shapetrace
-from shapetrace.analysis.follow import follow, source_cells
+from shapetrace.analysis.cells.follow import follow, source_cells
 from shapetrace.report.html import asset
 from shapetrace.report.values import ValueBook
 from shapetrace.report.wording import Wording

@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from value_cases import COMPUTED, SELECTING, Function, random_operands, record
 
 import shapetrace
-from shapetrace.analysis.numerals import numeral
-from shapetrace.analysis.worked import work_out
+from shapetrace.analysis.cells.numerals import numeral
+from shapetrace.analysis.cells.worked import work_out
 
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
 

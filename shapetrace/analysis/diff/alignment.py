@@ -7,9 +7,9 @@ from shapetrace.analysis.diff.call_pairs import paired_calls
 from shapetrace.analysis.diff.op_pairs import pair_ops
 from shapetrace.analysis.diff.records import Form, Site
 from shapetrace.analysis.diff.sides import NONE, Side, inputs_by_name, sides_of
+from shapetrace.analysis.meaning.purposes import callee_name
 from shapetrace.analysis.outline import Outline
 from shapetrace.analysis.places import place_of
-from shapetrace.analysis.purposes import callee_name
 from shapetrace.errors import UsageError
 from shapetrace.schema import Call, Op, Run
 

@@ -4,10 +4,10 @@ import ast
 from collections import Counter
 from collections.abc import Hashable
 
-from shapetrace.analysis.branches import untaken_branches
 from shapetrace.analysis.diff.alignment import Alignment
 from shapetrace.analysis.diff.records import BranchChange, Outcome, Site
 from shapetrace.analysis.diff.sides import Side
+from shapetrace.analysis.page.branches import untaken_branches
 from shapetrace.analysis.places import function_of
 from shapetrace.schema import Call
 

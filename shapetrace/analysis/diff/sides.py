@@ -6,8 +6,8 @@ from functools import cached_property
 
 from shapetrace.analysis.diff.arguments import commutes, plain_arguments, written_arguments
 from shapetrace.analysis.graph import Dataflow
+from shapetrace.analysis.page.steps import STORED
 from shapetrace.analysis.places import function_of
-from shapetrace.analysis.steps import STORED
 from shapetrace.schema import Call, Op, Run, tensors_in
 from shapetrace.syntax import span_of
 

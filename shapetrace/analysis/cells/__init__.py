@@ -1,0 +1,1 @@
+"""Single elements: where each came from, and one worked out."""

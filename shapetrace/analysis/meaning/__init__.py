@@ -1,0 +1,1 @@
+"""What ops do and what steps are for: sentences, titles and semantic groups."""

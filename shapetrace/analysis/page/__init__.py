@@ -1,0 +1,1 @@
+"""One call as its page shows it: steps, variables, loops and branches."""

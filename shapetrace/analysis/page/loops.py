@@ -1,0 +1,199 @@
+"""Loops folded: iterations that did the same are drawn once."""
+
+import ast
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import groupby, pairwise
+
+from shapetrace import syntax
+from shapetrace.analysis.outline import Outline
+from shapetrace.analysis.page.steps import Step, Steps
+from shapetrace.schema import Call, Op
+
+_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_MAX_PERIOD = 4
+_MAX_UNROLLED = 12  # beyond this many nodes, iterations fold although their shapes differ
+_NO_SOURCE = ast.Pass()
+
+
+@dataclass(eq=False)
+class Node:
+    """One step of the folded call, with each time it ran."""
+
+    steps: list[Step]
+    number: int = 0
+    varies: bool = False  # in shape, from one time to the next
+
+    @property
+    def step(self) -> Step:
+        return self.steps[0]
+
+
+@dataclass(eq=False)
+class Loop:
+    header: str
+    count: int
+    body: "list[Node | Loop]"
+
+
+Block = list[Node | Loop]
+Key = Callable[[Op | Call], object]
+
+
+def nodes_in(block: Block) -> Iterator[Node]:
+    for part in block:
+        if isinstance(part, Loop):
+            yield from nodes_in(part.body)
+        else:
+            yield part
+
+
+def _loose_key(item: Op | Call) -> object:
+    return item.span, item.name
+
+
+def _signature(block: Block, key: Key) -> tuple:
+    def of(part: Node | Loop) -> object:
+        if isinstance(part, Node):
+            return key(part.step.item)
+        return part.header, None if key is _loose_key else part.count, _signature(part.body, key)
+
+    return tuple(map(of, block))
+
+
+def _absorb(first: Block, later: Block) -> None:
+    for node, again in zip(nodes_in(first), nodes_in(later)):
+        node.steps += again.steps
+
+
+def _runs(signatures: list[int]) -> list[tuple[int, int, int]]:
+    """Start, period and number of repeats of each stretch."""
+    runs, start = [], 0
+    while start < len(signatures):
+        best = 1, 1
+        for period in range(1, _MAX_PERIOD + 1):
+            end = start + period
+            while end < len(signatures) and signatures[end] == signatures[end - period]:
+                end += 1
+            repeats = (end - start) // period
+            if repeats > 1 and repeats * period > best[0] * best[1]:
+                best = period, repeats
+        runs.append((start, *best))
+        start += best[0] * best[1]
+    return runs
+
+
+class _Folder:
+    def __init__(self, steps: Steps, outline: Outline) -> None:
+        self.steps, self.function, self.key = steps, steps.function, outline.key
+        self._loops: dict[ast.AST | None, list[ast.AST]] = {}
+        self._starts: dict[ast.AST, list[int]] = {}
+        self._sourceless = range(0) if self.function else self._repeating_stretch()
+
+    def _repeating_stretch(self) -> range:
+        """Without source, a loop shows only in positions that come round again."""
+        if self.steps.call.kind != "code":
+            return range(0)
+        first: dict[object, Step] = {}
+        again = []
+        for step in self.steps.all:
+            earlier = first.setdefault(_loose_key(step.item), step)
+            if earlier.item.visit != step.item.visit:
+                again.append((earlier.index, step.index))
+        return range(min(again)[0], again[-1][1] + 1) if again else range(0)
+
+    def _loops_around(self, step: Step) -> list[ast.AST]:
+        if not self.function:
+            return [_NO_SOURCE] if step.index in self._sourceless else []
+        if step.node not in self._loops:
+            loops: list[ast.AST] = []
+            inner: ast.AST | None = step.node
+            once: ast.AST | None = None  # a comprehension's first iterable runs before its loop
+            while inner is not None and (outer := self.function.parents.get(inner)) is not None:
+                if isinstance(outer, ast.comprehension) and inner is outer.iter:
+                    once = outer
+                is_body = isinstance(outer, ast.For) and inner in outer.body
+                is_element = isinstance(outer, _COMPREHENSIONS) and outer.generators[0] is not once
+                if is_body or is_element or (isinstance(outer, ast.While) and inner not in outer.orelse):
+                    loops.append(outer)
+                inner = outer
+            self._loops[step.node] = loops[::-1]
+        return self._loops[step.node]
+
+    def _first_visits(self, function: syntax.Function, loop: ast.For | ast.While) -> list[int]:
+        """The visit with which each iteration begins."""
+        if loop not in self._starts:
+            # `while True:` runs no code of its own when it comes round.
+            is_endless = isinstance(loop, ast.While) and isinstance(loop.test, ast.Constant)
+            head = loop.body[0] if is_endless else loop
+            self._starts[loop] = [
+                visit
+                for visit, (before, line) in enumerate(pairwise([0, *self.steps.call.lines]))
+                if function.statements.get(line) is head
+                and (before == line or function.statements.get(before) is not head)
+            ]
+        return self._starts[loop]
+
+    def _iterations(self, loop: ast.AST, steps: list[Step]) -> list[list[Step]]:
+        if self.function and isinstance(loop, ast.For | ast.While):
+            starts = self._first_visits(self.function, loop)
+            return [
+                list(group) for _, group in groupby(steps, lambda step: bisect_right(starts, step.item.visit))
+            ]
+        # A comprehension comes round when its first step does.
+        first = steps[0].item
+        iterations: list[list[Step]] = []
+        for step in steps:
+            if step.item.span == first.span and (step.item.name == first.name or isinstance(step.item, Call)):
+                iterations.append([])
+            iterations[-1].append(step)
+        return iterations
+
+    def _header(self, loop: ast.AST) -> str:
+        if isinstance(loop, ast.While):
+            return f"while {ast.unparse(loop.test)}"
+        head = loop.generators[0] if isinstance(loop, _COMPREHENSIONS) else loop
+        if not isinstance(head, ast.For | ast.comprehension) or not self.function:
+            return ""
+        return f"for {self.function.text_of(syntax.span_of(head.target))} in {ast.unparse(head.iter)}"
+
+    def fold(self, steps: list[Step], depth: int) -> Block:
+        def loop_at_depth(step: Step) -> ast.AST | None:
+            loops = self._loops_around(step)
+            return loops[depth] if depth < len(loops) else None
+
+        block: Block = []
+        for loop, stretch in groupby(steps, loop_at_depth):
+            if loop is None:
+                block += [Node([step]) for step in stretch]
+            else:
+                iterations = [self.fold(part, depth + 1) for part in self._iterations(loop, list(stretch))]
+                block += self._merge(loop, iterations)
+        return block
+
+    def _merge(self, loop: ast.AST, iterations: list[Block]) -> Block:
+        for key in (self.key, _loose_key):
+            numbers: dict[tuple, int] = {}
+            runs = _runs([numbers.setdefault(_signature(body, key), len(numbers)) for body in iterations])
+            drawn = [body for start, period, _ in runs for body in iterations[start : start + period]]
+            if len(drawn) == 1 or sum(1 for body in drawn for _ in nodes_in(body)) <= _MAX_UNROLLED:
+                break
+        block: Block = []
+        header = self._header(loop) if len(drawn) < len(iterations) else ""
+        for start, period, repeats in runs:
+            for offset in range(period, period * repeats):
+                _absorb(iterations[start + offset % period], iterations[start + offset])
+            body = [part for iteration in iterations[start : start + period] for part in iteration]
+            block += [Loop(header, repeats, body)] if repeats > 1 else body
+        return block
+
+
+def fold_loops(steps: Steps, outline: Outline) -> Block:
+    """The call's steps as numbered nodes, some inside loops."""
+    block = _Folder(steps, outline).fold(steps.all, 0)
+    for number, node in enumerate(nodes_in(block), 1):
+        node.number = number
+        first = outline.key(node.step.item)
+        node.varies = any(outline.key(step.item) != first for step in node.steps[1:])
+    return block

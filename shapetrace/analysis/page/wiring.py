@@ -1,0 +1,103 @@
+"""The folded steps of a call as a small graph: what both diagrams and the groups are drawn from."""
+
+import ast
+from dataclasses import dataclass
+from typing import Literal
+
+from shapetrace.analysis.graph import Dataflow
+from shapetrace.analysis.outline import Outline
+from shapetrace.analysis.page.loops import Node, fold_loops, nodes_in
+from shapetrace.analysis.page.steps import Given, Link, Step, Steps
+from shapetrace.schema import Call
+
+
+@dataclass(eq=False, slots=True)
+class Wire:
+    source: Node | Given
+    target: Node | None  # None is the call's result
+    tensor: int | None  # as it was the first time
+    kind: Literal["values", "shape", "python"]
+    name: str  # the variable by which its target takes it, if any
+    slot: int | None  # which of its source's results it carries
+
+    @property
+    def is_carried(self) -> bool:
+        """Whether it leads from one iteration of a loop to the next."""
+        return (
+            isinstance(self.source, Node)
+            and self.target is not None
+            and self.source.number >= self.target.number
+        )
+
+
+class Wiring:
+    def __init__(self, flow: Dataflow, outline: Outline, call: Call) -> None:
+        self.run, self.tree, self.call = flow.run, flow.tree, call
+        self.steps = steps = Steps(flow, call)
+        self.block = fold_loops(steps, outline)
+        self.nodes = list(nodes_in(self.block))
+        self.node_of: dict[Step, Node] = {step: node for node in self.nodes for step in node.steps}
+        self._wires: dict[tuple, Wire] = {}
+        self.into: dict[Node | None, list[Wire]] = {node: [] for node in [*self.nodes, None]}
+        sources: list[Node | Given] = [*self.nodes, *steps.given.values()]
+        self.out_of: dict[Node | Given, list[Wire]] = {source: [] for source in sources}
+        for step in steps.all:
+            for link in step.links:
+                self._connect(link, self.node_of[step], step.operands)
+        for link in steps.returned:
+            self._connect(link, None, link.source.results if isinstance(link.source, Step) else {})
+        self.wires = list(self._wires.values())
+        self.texts: dict[Node, str] = {}
+        numbers: dict[ast.AST, int] = {}
+        for node in self.nodes:
+            self.texts[node] = steps.text(node.step, numbers)
+            if len(node.steps) > 1 and call.name == "Sequential.forward":
+                self.texts[node] = "self[i](input)"
+            if node.step.node:
+                numbers[node.step.node] = node.number
+
+    def _connect(self, link: Link, target: Node | None, names: dict[int, str]) -> None:
+        origin = link.source
+        source = self.node_of[origin] if isinstance(origin, Step) else origin
+        slot = (
+            origin.outputs.index(link.tensor)
+            if isinstance(origin, Step) and link.tensor in origin.outputs[:8]
+            else None
+        )
+        key = source, target, slot, link.kind
+        if key in self._wires:
+            return
+        # A condition governs all that follows it; one arrow to where that starts says so.
+        if link.kind == "python" and any(
+            isinstance(wire.source, Node) and any(other.source is origin for other in wire.source.step.links)
+            for wire in self.into[target]
+        ):
+            return
+        name = "" if link.tensor is None else names.get(link.tensor, "")
+        wire = self._wires[key] = Wire(source, target, link.tensor, link.kind, name, slot)
+        self.into[target].append(wire)
+        self.out_of[source].append(wire)
+
+    def dropped(self, node: Node) -> list[int]:
+        """The node's results that nothing in this call uses."""
+        item, outputs = node.step.item, node.step.outputs
+        if getattr(item, "in_place", False) or self.call.raised:
+            return []
+        used = {wire.slot for wire in self.out_of[node]}
+        return (
+            []
+            if None in used
+            else [
+                tensor
+                for place, tensor in enumerate(outputs[:8])
+                if place not in used and outputs.index(tensor) == place
+            ]
+        )
+
+    def producers(self, node: Node) -> list[Node]:
+        """The earlier nodes whose values it reads."""
+        wires = (wire for wire in self.into[node] if wire.kind != "shape" and not wire.is_carried)
+        return [wire.source for wire in wires if isinstance(wire.source, Node)]
+
+    def consumers(self, node: Node) -> list[Node]:
+        return [wire.target for wire in self.out_of[node] if wire.target and not wire.is_carried]

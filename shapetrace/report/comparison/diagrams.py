@@ -1,0 +1,75 @@
+"""One call's sequence diagram, with what differs from the other run marked."""
+
+from dataclasses import replace
+
+from shapetrace.analysis.diff.alignment import ops_in
+from shapetrace.analysis.diff.comparison import Comparison
+from shapetrace.analysis.diff.records import Site
+from shapetrace.analysis.diff.sides import Side
+from shapetrace.analysis.outline import Page, slug
+from shapetrace.analysis.page.loops import Node
+from shapetrace.report.diagrams.diagram import Box, Diagram, Line
+from shapetrace.report.diagrams.page_diagrams import PageDiagrams
+from shapetrace.report.study import PageStudy, Study
+from shapetrace.schema import Call
+
+SIGNS = {"added": "+", "removed": "−", "changed": "Δ"}
+_MAX_UNFOLDED = 2
+
+
+class MarkedCall:
+    def __init__(self, comparison: Comparison, side: Side, study: Study, call: Call) -> None:
+        self.comparison, self.side, self.say = comparison, side, study.say
+        # Calls that share a page in a report need not differ alike from the other run.
+        page = study.outline.own_page(call) or Page(slug(call.name), 0, 0, 1, None)
+        self.page = PageStudy(study, replace(page, calls=[call]))
+        self.nodes = self.page.wiring.nodes
+        self._numbers = {
+            ops[0]: node.number for node in self.nodes for step in node.steps if (ops := ops_in(step.item))
+        }
+
+    def number_of(self, site: Site | None) -> int | None:
+        """The number that a step has in the diagram."""
+        return self._numbers.get(site.op_id) if site and site.call_id == self.page.call.id else None
+
+    def _mark(self, nodes: list[Node]) -> str:
+        alignment = self.comparison.alignment
+        steps = [step.item for node in nodes for step in node.steps]
+        if not any(self.comparison.differs(self.side, step) for step in steps):
+            return ""
+        if any(alignment.has_partners(self.side, step) for step in steps):
+            return "changed"
+        return "removed" if self.side is alignment.before else "added"
+
+    def _nodes_of(self, box: Box) -> list[Node]:
+        if box.step:
+            return [self.nodes[box.step - 1]]
+        return self.page.groups[box.group - 1].nodes if box.group else []
+
+    def _marked(self, diagram: Diagram, name: str) -> Diagram:
+        for box in diagram.boxes:
+            nodes = self._nodes_of(box)
+            if mark := self._mark(nodes):
+                box.mark, box.badge = mark, f"{SIGNS[mark]}{box.badge}"
+            if box.group:  # its last line refers to a section of the run's own report
+                box.lines[-1] = Line(self.say("diff.folded", count=len(nodes)), "note")
+            box.step = box.group = box.page = None
+        used = {box.mark for box in diagram.boxes}
+        legend = {mark: f"{sign} {self.say(f'diff.{mark}')}" for mark, sign in SIGNS.items() if mark in used}
+        diagram.name, diagram.legend = name, legend | diagram.legend
+        return diagram
+
+    def diagrams(self, name: str) -> list[Diagram]:
+        """The sequence, and then the first stretches of it that are folded there and hold a difference."""
+        drawer = PageDiagrams(self.page)
+        folded = [group for group in self.page.groups if group in drawer.folded and self._mark(group.nodes)]
+        parts = [
+            part
+            for group in folded[:_MAX_UNFOLDED]
+            for part in drawer.unfolded(group)
+            if any(self._mark(self._nodes_of(box)) for box in part.boxes)
+        ]
+        return [
+            self._marked(drawer.sequence(), name),
+            *(self._marked(part, f"{name}.{part.name.rpartition('.')[2]}") for part in parts[:_MAX_UNFOLDED]),
+        ]

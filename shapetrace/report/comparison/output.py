@@ -1,0 +1,41 @@
+"""A comparison as HTML and Markdown, and its folder."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from shapetrace.files import write_whole
+from shapetrace.report import html
+from shapetrace.report.comparison.view import ComparisonView
+from shapetrace.report.diagrams.png import lacks_chinese_font
+from shapetrace.report.notes import markdown
+from shapetrace.report.notes.folder import DIAGRAMS, write_notes
+from shapetrace.report.notes.markers import Note
+from shapetrace.report.output import Written, checked_formats, diagram_files
+
+
+def to_html(view: ComparisonView) -> str:
+    template = html.environment().get_template("comparison.html.j2")
+    return template.render(view=view, say=view.say, data={"words": view.say.table("ui")})
+
+
+def to_note(view: ComparisonView) -> Note:
+    template = markdown.environment().get_template("comparison.md.j2")
+    blocks = {part.key: template.render(section=part, folder=DIAGRAMS) for part in view.sections}
+    return Note("comparison", "comparison", blocks)
+
+
+def write_comparison(view: ComparisonView, folder: Path, formats: Iterable[str]) -> Written:
+    chosen, warnings = checked_formats(formats), []
+    while (folder / "trace.json").exists():  # then index.html and diagrams/ are that run's own
+        folder /= "comparison"
+        warnings = [view.say("diff.beside_report", folder=folder)]
+    write_whole(folder / "index.html", to_html(view))
+    for diagram in view.diagrams:
+        for name, content in diagram_files(diagram, view.svg(diagram), chosen).items():
+            write_whole(folder / name, content)
+    if "png" in chosen and lacks_chinese_font(view.diagrams):
+        warnings.append(view.say("notes.no_font"))
+    if "md" in chosen:
+        svgs = {diagram.name: view.svg(diagram) for diagram in view.diagrams}
+        warnings += write_notes(folder / "notes", [to_note(view)], svgs, view.say, series="diff")
+    return Written(folder / "index.html", warnings)

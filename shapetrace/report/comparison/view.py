@@ -1,0 +1,340 @@
+"""A comparison as sections of text, tables and diagrams, which HTML and Markdown print alike."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from shapetrace.analysis.costs import Count, parameter_totals
+from shapetrace.analysis.diff.comparison import Comparison
+from shapetrace.analysis.diff.records import Form, Port, Site, StepChange
+from shapetrace.analysis.outline import slug
+from shapetrace.analysis.phrases import Code
+from shapetrace.report.call_tree import call_tree, index_diagram
+from shapetrace.report.comparison.diagrams import SIGNS, MarkedCall
+from shapetrace.report.comparison.layout import side_by_side
+from shapetrace.report.comparison.words import LETTERS, MISSING, ComparisonWords, call_label, expression_of
+from shapetrace.report.diagrams.diagram import Diagram
+from shapetrace.report.diagrams.svg import to_svg
+from shapetrace.report.labels import shape_of
+from shapetrace.report.overview_view import notices_of
+from shapetrace.report.study import Study
+from shapetrace.report.wording import Text, Wording, from_author
+from shapetrace.schema import Run
+
+MAX_DRAWN_CALLS = 12
+MAX_ROWS = 40
+_MAX_PORTS = 8
+
+CallPair = tuple[int | None, int | None]
+
+
+@dataclass
+class Row:
+    cells: list[Text]
+    mark: str = ""  # "added", "removed" or "changed"
+
+    @property
+    def sign(self) -> str:
+        return SIGNS.get(self.mark, "")
+
+
+@dataclass
+class Table:
+    titles: list[str]
+    rows: list[Row]
+    more: Text  # about the rows left out
+
+    @property
+    def has_marks(self) -> bool:
+        return any(row.mark for row in self.rows)
+
+
+@dataclass
+class Figure:
+    caption: Text
+    diagrams: list[Diagram]
+
+
+@dataclass
+class Section:
+    key: str
+    title: Text
+    level: int = 2
+    paragraphs: list[Text] = field(default_factory=list)
+    table: Table | None = None
+    figures: list[Figure] = field(default_factory=list)  # side by side
+
+
+def mark_of(change: StepChange) -> str:
+    return change.kind if change.kind in SIGNS else "changed"
+
+
+class ComparisonView:
+    def __init__(self, comparison: Comparison, lang: str = "en") -> None:
+        self.comparison, self.alignment = comparison, comparison.alignment
+        self.say = Wording(lang)
+        self.words = ComparisonWords(comparison, self.say)
+        self.runs = self.words.runs
+        self.names = [run.name or (run.calls[0].name if run.calls else MISSING) for run in self.runs]
+        if self.names[0] == self.names[1] and self.runs[0].training != self.runs[1].training:
+            modes = (self.say("overview.train" if run.training else "overview.eval") for run in self.runs)
+            self.names = [self.say("diff.aside", text=self.names[0], aside=mode) for mode in modes]
+        self.title = self.say("diff.title", before=self.names[0], after=self.names[1])
+        self._svgs: dict[str, str] = {}
+
+    @cached_property
+    def _studies(self) -> list[Study]:
+        return [Study(run, self.say.lang) for run in self.runs]
+
+    def svg(self, diagram: Diagram) -> str:
+        if diagram.name not in self._svgs:
+            self._svgs[diagram.name] = to_svg(diagram)
+        return self._svgs[diagram.name]
+
+    @property
+    def diagrams(self) -> list[Diagram]:
+        return [diagram for part in self.sections for figure in part.figures for diagram in figure.diagrams]
+
+    @cached_property
+    def sections(self) -> list[Section]:
+        values = self._section("values", paragraphs=self.words.values())
+        if self.comparison.little_aligned:
+            parts = [self._summary(), self._overview(), self._settings(), self._call_trees(), values]
+        else:
+            parts = [self._summary(), self._overview(), self._settings(), self._branches()]
+            parts += [*self._calls(), self._shapes(), values]
+        return [part for part in parts if part and (part.paragraphs or part.table or part.figures)]
+
+    def _section(self, key: str, **contents: object) -> Section:
+        return Section(key, self.say.text(f"diff_section.{key}"), **contents)  # type: ignore[arg-type]
+
+    def _row(self, *cells: object, mark: str = "") -> Row:
+        return Row([self.say.of(cell) for cell in cells], mark)
+
+    def _table(self, titles: Iterable[str], rows: list[Row], total: int = 0) -> Table | None:
+        """A title is a letter or a key of the catalogue. `total` counts rows that were never made, too."""
+        left_out = max(len(rows), total) - MAX_ROWS
+        more = self.say.text("diff.more_rows", count=left_out) if left_out > 0 else Text()
+        names = [self.say(f"diff_column.{title}") if title not in LETTERS else title for title in titles]
+        return Table(names, rows[:MAX_ROWS], more) if rows else None
+
+    def _summary(self) -> Section:
+        lines, outputs = self.words.verdict(), self.comparison.outputs
+        if outputs and all(port.values for port in outputs):
+            lines.append(self.words.ports("outputs", outputs))
+        return Section("summary", self.say.of(self.title), 1, lines)
+
+    def _shape(self, run: Run, form: Form | None, with_dtype: bool) -> Code | str:
+        if form is None:
+            return MISSING
+        return Code(f"{shape_of(run, form.tensor, brief=True)}{f' {form.dtype}' * with_dtype}")
+
+    def shapes_of(self, before: Form | None, after: Form | None) -> list[Code | str]:
+        with_dtype = bool(before and after and before.dtype != after.dtype)
+        return [self._shape(run, form, with_dtype) for run, form in zip(self.runs, (before, after))]
+
+    def _port_rows(self, key: str, ports: list[Port]) -> list[Row]:
+        shown = ports if len(ports) <= _MAX_PORTS else sorted(ports, key=lambda port: not port.differs)
+        rows = [
+            self._row(
+                self.say.text(key, name=Code(port.name)),
+                *self.shapes_of(port.before, port.after),
+                mark="changed" * port.differs,
+            )
+            for port in shown[:_MAX_PORTS]
+        ]
+        more = self.say.text("page.more", count=len(ports) - _MAX_PORTS)
+        return rows + [self._row(more, "", "")] * (len(ports) > _MAX_PORTS)
+
+    def counts(self) -> dict[str, list[Count]]:
+        """What both runs cost, under the catalogue's keys."""
+        costs = self.comparison.costs
+        counts = {
+            "ops": [Count(len(ops)) for ops in self.alignment.ops.values()],
+            "matrices": [Count(cost.matrices) for cost in costs],
+            "weights": [cost.weights for cost in costs],
+            "biases": [cost.biases for cost in costs],
+            "parameters": [Count(parameter_totals(run).total) for run in self.runs],
+            "multiply_adds": [cost.multiply_adds for cost in costs],
+        }
+        if self.alignment.focus:
+            del counts["parameters"]
+        return counts
+
+    def _count(self, count: Count) -> object:
+        if not count.formula:
+            return count.number
+        return self.say.text("diff.formula", number=count.number, formula=Code(count.formula))
+
+    def _overview(self) -> Section:
+        say = self.say
+        rows = [
+            self._row(say("diff_row.run"), *map(Code, self.names)),
+            *self._port_rows("diff_row.input", self.comparison.inputs),
+            *self._port_rows("diff_row.output", self.comparison.outputs),
+        ]
+        for key, (old, new) in self.counts().items():
+            mark = "changed" * (old.number != new.number)
+            rows.append(self._row(say(f"diff_row.{key}"), self._count(old), self._count(new), mark=mark))
+        notices = [notices_of(study) for study in self._studies]
+        paragraphs = [
+            say.text("diff.notices", run=letter, text=say.joined(texts, "diff.space"))
+            for letter, texts in (
+                zip(LETTERS, notices) if notices[0] != notices[1] else [(list(LETTERS), notices[0])]
+            )
+            if texts
+        ]
+        return self._section("overview", paragraphs=paragraphs, table=self._table(("blank", *LETTERS), rows))
+
+    def _settings(self) -> Section:
+        settings = self.comparison.settings
+        meanings = [
+            next(
+                (
+                    study.words(study.annotations.axes.get(s.name))
+                    for study in self._studies
+                    if s.name in study.annotations.axes
+                ),
+                "",
+            )
+            for s in settings
+        ]
+        rows = [
+            self._row(
+                Code(setting.name),
+                *map(Code, self.words.setting_values(setting)),
+                *[from_author(meaning)] * any(meanings),
+            )
+            for setting, meaning in zip(settings, meanings)
+        ]
+        return self._section(
+            "settings", table=self._table(["setting", *LETTERS] + ["meaning"] * any(meanings), rows)
+        )
+
+    def _branches(self) -> Section:
+        rows = [
+            self._row(
+                self.say.text("diff.times", text=expression_of(change.after.site), count=change.count),
+                Code(change.after.site.call),
+                *map(self.words.outcome, self.runs, (change.before, change.after)),
+            )
+            for change in self.comparison.branches
+        ]
+        return self._section("branches", table=self._table(("condition", "call", *LETTERS), rows))
+
+    def _shapes(self) -> Section:
+        rows = [
+            self._row(
+                self.words.shape_change(change),
+                self.say.text(
+                    "diff.located",
+                    step=Code(change.weight) if change.weight else expression_of(change.sites[1]),
+                    call=Code(change.sites[1].call),
+                ),
+                *self.shapes_of(change.before, change.after),
+                change.count,
+            )
+            for change in self.comparison.shapes
+        ]
+        return self._section("shapes", table=self._table(("change", "first_seen", *LETTERS, "ops"), rows))
+
+    def _call_trees(self) -> Section:
+        figures = []
+        for letter, name, study in zip(LETTERS, self.names, self._studies):
+            diagram = index_diagram(study, call_tree(study))
+            diagram.name = f"calls.{letter}"
+            for box in diagram.boxes:
+                box.page = None
+            figures.append(Figure(self.say.text("diff.caption", run=letter, name=Code(name)), [diagram]))
+        return Section("trees", self.say.text("overview.calls"), figures=figures)
+
+    def _changes_by_call(self) -> dict[CallPair, list[StepChange]]:
+        """The pairs of calls that are worth drawing, outermost first."""
+        comparison, around = self.comparison, self.alignment.calls_around
+        found: dict[CallPair, list[StepChange]] = {}
+        for branch in comparison.branches:
+            found[around(branch.before.site, branch.after.site)] = []
+        for shape in comparison.shapes:
+            if shape.starts_here:
+                found[around(*shape.sites)] = []
+        for change in comparison.steps:
+            found.setdefault(around(change.before, change.after), []).append(change)
+        if not found and (first := comparison.values.first):
+            found[around(first.before, first.after)] = []
+        if not found:
+            old, new = (roots[0].id if roots else None for roots in self.alignment.roots.values())
+            found[old, new] = []
+        return dict(sorted(found.items(), key=lambda entry: entry[0][1] or 0))
+
+    def _lone_calls(self) -> dict[CallPair, list[StepChange]]:
+        """The calls with code that only one run makes, to be drawn by themselves."""
+        found: dict[CallPair, list[StepChange]] = {}
+        for change in self.comparison.steps:
+            if change.kind == "added" and change.after and not change.runs:
+                found[None, change.after.callee_id] = []
+            elif change.kind == "removed" and change.before and not change.runs:
+                found[change.before.callee_id, None] = []
+        found.pop((None, None), None)
+        return found
+
+    def _step_row(self, change: StepChange, marked: list[MarkedCall | None]) -> Row:
+        def cell(call: MarkedCall | None, site: Site | None) -> object:
+            if site is None:
+                return ""
+            number = call.number_of(site) if call and site.name else None
+            step = self.words.step(site)
+            return self.say.text("diff.numbered", number=number, step=step) if number else step
+
+        cells = map(cell, marked, (change.before, change.after))
+        return self._row(*cells, self.words.step_change(change), mark=mark_of(change))
+
+    def _call_section(self, pair: CallPair, changes: list[StepChange], key: str) -> Section:
+        marked: list[MarkedCall | None] = []
+        figures, names, paths = [], [], []
+        for letter, side, study, number in zip(LETTERS, self.alignment.sides, self._studies, pair):
+            call = None if number is None else side.run.calls[number]
+            drawn = MarkedCall(self.comparison, side, study, call) if call else None
+            marked.append(drawn)
+            if call and drawn:
+                names.append(call.name)
+                paths += [call.path] if call.path else []
+                caption = self.say.text("diff.caption", run=letter, name=Code(call.name))
+                figures.append(Figure(caption, drawn.diagrams(f"{key}.{letter}")))
+        for figure, sequence in zip(figures, side_by_side([figure.diagrams[0] for figure in figures])):
+            figure.diagrams[0] = sequence
+        in_order = sorted(changes, key=lambda c: (c.kind != "removed", (c.after or c.before).op_id))  # type: ignore[union-attr]
+        rows = [self._step_row(change, marked) for change in in_order[:MAX_ROWS]]
+        table = self._table((*LETTERS, "change"), rows, len(changes))
+        title = self.say.joined(map(Code, dict.fromkeys(names)), "diff.against")
+        where = self.say.text("diff.drawn_at", paths=[Code(path) for path in dict.fromkeys(paths)])
+        return Section(key, title, 3, [where] if paths else [], table, figures)
+
+    def _calls(self) -> list[Section]:
+        if not self.comparison.anything_differs:
+            return []
+        by_call = [*self._changes_by_call().items(), *self._lone_calls().items()]
+        key = "diff.how_to_read" if self.comparison.steps or self.comparison.shapes else "diff.no_marks"
+        sections = [self._section("steps", paragraphs=[self.say.text(key)])]
+        taken: set[str] = set()
+        for pair, changes in by_call[:MAX_DRAWN_CALLS]:
+            names = [run.calls[call].name for run, call in zip(self.runs, pair) if call is not None]
+            if names:
+                keys = (f"call-{slug(names[-1])}{f'-{n}' * (n > 1)}" for n in range(1, MAX_DRAWN_CALLS + 1))
+                key = next(key for key in keys if key.lower() not in taken)
+                taken.add(key.lower())
+                sections.append(self._call_section(pair, changes, key))
+        rows = [
+            self._row(
+                Code(call_label(site)),
+                self.words.step(site),
+                self.words.step_change(change),
+                mark=mark_of(change),
+            )
+            for _, changes in by_call[MAX_DRAWN_CALLS:]
+            for change in changes
+            if (site := change.after or change.before)
+        ]
+        return [
+            *sections,
+            self._section("other_calls", level=3, table=self._table(("call", "step", "change"), rows)),
+        ]

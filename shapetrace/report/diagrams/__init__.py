@@ -1,0 +1,1 @@
+"""Diagrams: their model, their layout, and each format."""

@@ -1,0 +1,1 @@
+"""Markdown notes, and keeping the reader's own words in them."""

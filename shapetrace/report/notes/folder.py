@@ -1,0 +1,222 @@
+"""Writing notes into a folder that their reader writes in too.
+
+A file is replaced or removed only when its checksums show that it holds nothing of the reader's, or when all
+that it holds is carried over. Each step is one atomic write or rename, so a run may stop between any two.
+"""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+from pathlib import Path
+from urllib.parse import unquote
+
+from shapetrace.files import write_whole
+from shapetrace.report.notes.markdown import prose
+from shapetrace.report.notes.markers import Note, StoredNote, checksum, compose, is_sealed, parse, sealed
+from shapetrace.report.wording import Wording
+
+DIAGRAMS = "diagrams"
+_BESIDE = re.compile(r"\.new(-\d+)?(?=\.md$)")
+_MAX_LISTED = 6
+
+
+def _read(path: Path) -> str:
+    """Bytes that are not UTF-8 come back unchanged from `_write`."""
+    return path.read_bytes().decode(errors="surrogateescape")
+
+
+def _write(path: Path, text: str) -> None:
+    if not (path.is_file() and _read(path) == text):
+        write_whole(path.resolve(), text.encode(errors="surrogateescape"))
+
+
+@dataclass(eq=False)
+class _File:
+    path: Path
+    stored: StoredNote
+
+    @property
+    def is_untouched(self) -> bool:
+        return not self.stored.words and not self.stored.edits() and self.stored.is_in_order()
+
+
+class _Folder:
+    def __init__(self, folder: Path, notes: Sequence[Note], say: Wording, series: str) -> None:
+        self.folder, self.say = folder, say
+        self.notes = [replace(note, key=f"{series}/{note.key}") for note in notes]
+        self.warnings: list[str] = []
+        self.written: set[Path] = set()
+        self.files = [
+            _File(path, stored)
+            for path, text in self._texts().items()
+            if (stored := parse(text)) and stored.key.startswith(f"{series}/")
+        ]
+        self._undo_relinking()
+        # What may be replaced or removed. Even a bare copy or a new name is the reader's doing.
+        self.spare = {
+            file.path
+            for file in self.files
+            if file.is_untouched and Path(_BESIDE.sub("", str(file.path))) == self._home(file)
+        }
+
+    def _undo_relinking(self) -> None:
+        """Obsidian updates the links to a file that is renamed, in our blocks too. That alone is no edit."""
+        renamed = [file for file in self.files if file.path != self._home(file)]
+        for block in (block for file in self.files for block in file.stored.blocks) if renamed else ():
+            body = block.body
+            for file in renamed:
+                new, old = file.path.stem, file.stored.name
+                body = body.replace(f"({new.replace(' ', '%20')}.md)", f"({old}.md)")
+                body = body.replace(f"[[{new}]]", f"[[{old}]]")
+            if checksum(body) == block.checksum:
+                block.body = body
+
+    def _texts(self) -> dict[Path, str]:
+        return {path: _read(path) for path in sorted(self.folder.rglob("*.md")) if path.is_file()}
+
+    def _path(self, name: str) -> Path:
+        return self.folder / f"{name}.md"
+
+    def _home(self, file: _File) -> Path:
+        return self._path(file.stored.name)
+
+    def _shown(self, path: Path) -> str:
+        return path.relative_to(self.folder.parent).as_posix()
+
+    def _warn(self, key: str, file: Path, new: Path | None = None, **fields: object) -> None:
+        fields |= {"file": self._shown(file), "new": new and self._shown(new)}
+        self.warnings.append(self.say(f"merge.{key}", **fields))
+
+    def _is_free(self, path: Path) -> bool:
+        return path in self.spare or not os.path.lexists(path)
+
+    def _put(self, path: Path, text: str) -> None:
+        _write(path, text)
+        self.spare.discard(path)
+        self.written.add(path)
+
+    def _put_at_or_beside(self, path: Path, text: str) -> Path:
+        names = (f"{path.stem}.new{f'-{number}' if number > 1 else ''}" for number in count(1))
+        place = path if self._is_free(path) else next(filter(self._is_free, map(path.with_stem, names)))
+        self._put(place, text)
+        return place
+
+    def write_diagrams(self, diagrams: Mapping[str, str]) -> None:
+        self.spare |= {path for path in self.folder.glob(f"{DIAGRAMS}/*.svg") if is_sealed(_read(path))}
+        for name, svg in diagrams.items():
+            path = self.folder / DIAGRAMS / f"{name}.svg"
+            if (place := self._put_at_or_beside(path, sealed(svg))) != path:
+                self._warn("diagram_edited", path, place)
+
+    def _holders(self, note: Note) -> list[_File]:
+        """The files of a page that the reader has written in, and has not renamed."""
+        return [
+            file
+            for file in self.files
+            if file.stored.key == note.key
+            and file.path not in self.spare
+            and file.path in (self._home(file), self._path(note.name))
+        ]
+
+    def _merge(self, note: Note, holders: list[_File]) -> _File | None:
+        """Bring the reader's file up to date, if it is certain which one that is and what in it is theirs."""
+        path = self._path(note.name)
+        chosen = [file for file in holders if file.path == path] or holders
+        if len(chosen) != 1:
+            return None
+        file, stored = chosen[0], chosen[0].stored
+        if (
+            stored.edits(note)
+            or not stored.is_in_order(note)
+            or not (file.path == path or self._is_free(path))
+        ):
+            return None
+        # Renaming first means that the reader's words are in exactly one file at every moment.
+        file.path.replace(path)
+        self._put(path, compose(note, stored))
+        if any(block.after.strip() for block in stored.blocks if block.key not in note.blocks):
+            self._warn("section_gone", path)
+        return file
+
+    def _write_note(self, note: Note, holders: list[_File]) -> None:
+        path = self._path(note.name)
+        merged = self._merge(note, holders)
+        # An untouched file has no words to keep, but it has its line endings.
+        bare = next((file.stored for file in self.files if file.path == path and path in self.spare), None)
+        place = path if merged else self._put_at_or_beside(path, compose(note, bare))
+        for file in holders:
+            if file is merged:
+                continue
+            if edits := file.stored.edits(note):
+                self._warn("edited", file.path, place, blocks=self.say.joined(edits, "list.comma"))
+            else:
+                self._warn("unmerged" if file.stored.is_in_order(note) else "markers", file.path, place)
+        if place != path and all(file.path != path for file in holders):
+            self._warn("in_the_way", path, place)
+        others = [file for file in self.files if file.stored.key == note.key]
+        if not holders and all(file.path != self._home(file) for file in others):
+            for file in others:
+                if file.path not in self.spare and file.path not in self.written:
+                    self._warn("renamed", file.path, place)
+
+    def write_notes(self) -> None:
+        waiting = [(note, self._holders(note)) for note in self.notes]
+        while waiting:
+            # A page that takes over the name of another waits until that one has moved on.
+            held = {file.path: note for note, holders in waiting for file in holders}
+            ready = [pair for pair in waiting if held.get(self._path(pair[0].name), pair[0]) is pair[0]]
+            for pair in ready or waiting[:1]:
+                self._write_note(*pair)
+                waiting.remove(pair)
+
+    def _readers_text(self) -> str:
+        """Everything whose links this run cannot bring up to date."""
+        texts = []
+        for path, text in self._texts().items():
+            if path not in self.spare:
+                stored = parse(text) if path in self.written else None
+                texts.append(stored.words if stored else text)
+        return unquote("\n".join(texts))
+
+    def _signpost(self, old: StoredNote, successor: Note | None) -> Note:
+        name = (successor or self.notes[0]).name
+        words = self.say.text("merge.signpost_moved" if successor else "merge.signpost_gone")
+        return Note(old.key, old.name, {"signpost": f"{prose(words)} [{prose(name)}]({name}.md)"})
+
+    def retire(self) -> None:
+        """Deal with what the new notes no longer need. A name that the reader links to keeps a signpost."""
+        linked, successors = self._readers_text(), {note.key: note for note in self.notes}
+        vacated = []
+        for file in self.files:
+            successor, is_home = successors.get(file.stored.key), file.path == self._home(file)
+            if file.path in self.written or not is_home:
+                continue
+            if not self._is_free(file.path):
+                if successor is None:
+                    self._warn("page_gone", file.path)
+            elif file.stored.name in linked:
+                self._put(file.path, compose(self._signpost(file.stored, successor)))
+            else:
+                vacated.append(file.stored.name + (f" → {successor.name}" if successor else ""))
+        for path in self.spare:
+            if path.name not in linked and f"[[{path.stem}" not in linked:
+                path.unlink()
+        if vacated:
+            names = vacated[:_MAX_LISTED] + ["…"] * (len(vacated) > _MAX_LISTED)
+            self._warn("vacated", self.folder, names=self.say.joined(names, "list.comma"))
+
+
+def write_notes(
+    folder: Path, notes: Sequence[Note], diagrams: Mapping[str, str], say: Wording, series: str = "run"
+) -> list[str]:
+    """Write `notes`, the first being their index, and each SVG as `diagrams/<name>.svg`. Returns warnings.
+
+    Earlier notes of the same `series` are superseded. Those of another one are left alone.
+    """
+    writer = _Folder(folder, notes, say, series)
+    writer.write_diagrams(diagrams)
+    writer.write_notes()
+    writer.retire()
+    return writer.warnings
