@@ -47,7 +47,7 @@ class Annotations(Entry):
 
 def in_language(words: Words | None, lang: str) -> str:
     if isinstance(words, dict):
-        words = words.get(lang) or next(iter(words.values()), "")  # type: ignore[call-overload]
+        words = max(words.items(), key=lambda entry: entry[0] == lang, default=("", ""))[1]
     return (words or "").strip()
 
 

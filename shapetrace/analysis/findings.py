@@ -1,6 +1,7 @@
 """What a reader should know about the run as a whole: waste, and numbers gone wrong."""
 
 import ast
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,11 +32,8 @@ class Dropped:
     times: int = 0
 
 
-def dropped_results(flow: Dataflow, outline: Outline) -> list[Dropped]:
-    """Results that nothing uses afterwards, once for each place in the source."""
-    run = flow.run
-    if run.error:
-        return []
+def _last_uses(run: Run) -> dict[int, int]:
+    """Per tensor, the last op that takes it; an output counts as taken after them all."""
     last_use = dict.fromkeys(run.outputs, len(run.ops))
     for op in reversed(run.ops):
         for tensor in op.inputs:
@@ -43,20 +41,32 @@ def dropped_results(flow: Dataflow, outline: Outline) -> list[Dropped]:
     for record in reversed(run.tensors):  # an alias, or a no-op's result, stands in for its source
         for source in (*record.sources, *(() if record.same_as is None else (record.same_as,))):
             last_use[source] = max(last_use.get(source, -1), last_use.get(record.id, -1))
+    return last_use
+
+
+def _unused_results(run: Run, step: Op | Call, last_use: dict[int, int]) -> Iterator[int]:
+    if isinstance(step, Op) and step.in_place:
+        return
+    first, end = (step.id, step.id + 1) if isinstance(step, Op) else (step.first_op, step.end_op)
+    for tensor in outputs_of(step):
+        record = run.tensors[tensor]
+        is_new = record.op is not None and record.op >= first and record.same_as is None
+        if is_new and last_use.get(tensor, -1) < end:
+            yield tensor
+
+
+def dropped_results(flow: Dataflow, outline: Outline) -> list[Dropped]:
+    """Results that nothing uses afterwards, once for each place in the source that lets go of them."""
+    run = flow.run
+    last_use = _last_uses(run)
     found: dict[tuple, Dropped] = {}
-    for page in outline.pages:
-        for call in page.calls:
-            returned = set(tensors_in(call.result))
-            for step in flow.tree.steps[call.id]:
-                first, end = (step.id, step.id + 1) if isinstance(step, Op) else (step.first_op, step.end_op)
-                if isinstance(step, Op) and step.in_place:
-                    continue
-                for tensor in outputs_of(step):
-                    if last_use.get(tensor, -1) < end and tensor not in returned:
-                        record = run.tensors[tensor]
-                        if record.op is not None and record.op >= first and record.same_as is None:
-                            found.setdefault((call.source, step.span), Dropped(step, tensor)).times += 1
-                            break
+    for call in () if run.error else (call for page in outline.pages for call in page.calls):
+        returned = set(tensors_in(call.result))
+        for step in flow.tree.steps[call.id]:
+            if dropped := [
+                tensor for tensor in _unused_results(run, step, last_use) if tensor not in returned
+            ]:
+                found.setdefault((call.source, step.span), Dropped(step, dropped[0])).times += 1
     return [each for each in found.values() if not _is_stored(run, each.step)]
 
 

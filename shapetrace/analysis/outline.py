@@ -52,7 +52,7 @@ class Outline:
     def _number(self, key: object) -> int:
         return self._numbers.setdefault(key, len(self._numbers))
 
-    def key(self, step: Op | Call) -> object:
+    def key(self, step: Op | Call) -> tuple[object, ...]:
         """Equal for steps that did the same to tensors of the same shapes."""
         if isinstance(step, Call):
             return step.span, self._call_keys[step.id]
@@ -73,7 +73,7 @@ class Outline:
         arguments = tuple([(self._tensor_keys[tensor], given.index(tensor)) for tensor in given])
         steps = self.tree.steps[call.id]
         # A layer's steps stand at its caller's position, which is no part of what the layer does.
-        keys = tuple([self.key(step) if call.kind == "code" else self.key(step)[1:] for step in steps])  # type: ignore[index]
+        keys = tuple([self.key(step) if call.kind == "code" else self.key(step)[1:] for step in steps])
         path = frozenset(call.lines)
         return self._number((call.name, call.source, call.settings, call.raised, path, arguments, keys))
 
@@ -139,7 +139,7 @@ class Outline:
     def page_below(self, call: Call) -> Page | None:
         """The page that shows what a call does: its own, or that of the call it passes on to."""
         while call.id not in self._page_of and self.passes_on(call):
-            call = self.tree.steps[call.id][0]  # type: ignore[assignment]
+            call = self.run.calls[self.tree.steps[call.id][0].id]
         return self._page_of.get(call.id)
 
     def shown_at(self, step: Op | Call) -> tuple[Page, Call, Op | Call] | None:

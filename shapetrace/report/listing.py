@@ -5,12 +5,14 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from shapetrace import syntax
+from shapetrace.analysis.meaning.purposes import callee_name
 from shapetrace.analysis.page.branches import Untaken, lines_not_run
+from shapetrace.analysis.page.steps import Step
 from shapetrace.analysis.phrases import Code
 from shapetrace.report.labels import shape_of, shortened, value_text
 from shapetrace.report.study import PageStudy
 from shapetrace.report.wording import Text
-from shapetrace.schema import Source
+from shapetrace.schema import Call, Op, Source
 
 _MAX_NOTES = 8
 _FOLD_OVER = 10  # lines of docstring, or of code that did not run
@@ -68,22 +70,24 @@ def reason_for(page: PageStudy, branch: Untaken) -> Text:
     return page.say.text(f"{key}_because", values=values) if values else page.say.text(key)
 
 
+def _last_link(step: Step) -> str:
+    """What a result with no variable goes by: the method or layer that made it."""
+    callee = step.node.func if isinstance(step.node, ast.Call) else step.node
+    if isinstance(callee, ast.Attribute):
+        return callee.attr
+    return callee_name(step.item) if isinstance(step.item, Call) else step.item.name
+
+
 def _step_notes(page: PageStudy, lines: dict[int, SourceLine]) -> None:
-    wiring = page.wiring
-    for node in wiring.nodes:
-        item = node.step.item
+    for node in page.wiring.nodes:
+        step, item = node.step, node.step.item
         line = lines.get(item.span[2]) if item.span else None
         if line is None:
             continue
         line.failed = line.failed or (page.call.raised and page.kind_of(node) == "failed")
-        fallback = getattr(node.step.node, "func", node.step.node)
-        link = getattr(fallback, "attr", None) or item.name.rpartition(".")[2].replace(
-            "forward", getattr(item, "module", None) or ""
-        )
-        results = [
-            (node.step.results.get(t, link), str(shape_of(page.run, t))) for t in node.step.outputs[:3]
-        ]
-        if getattr(item, "escapes", False):
+        link = _last_link(step)
+        results = [(step.results.get(t, link), str(shape_of(page.run, t))) for t in step.outputs[:3]]
+        if isinstance(item, Op) and item.escapes:
             results = [(link, shortened(value_text(page.run, item.result), 40))]
         for label, shape in results[: max(_MAX_NOTES - len(line.notes), 0)]:
             line.notes.append(Note(node.number, label, shape, len(node.steps)))
@@ -101,8 +105,8 @@ def _plain_values(page: PageStudy, lines: dict[int, SourceLine]) -> None:
         is_plain = isinstance(value, int | float) or (
             isinstance(value, list) and value and all(type(item) is int for item in value)
         )
-        # A statement over several lines is visited before it has assigned anything.
         is_literal = isinstance(getattr(statement, "value", None), ast.Constant)
+        # A statement over several lines is visited before it has assigned anything.
         if statement and is_plain and not is_literal and name != "_" and following is not statement:
             latest[statement, name].append(value_text(page.run, value))
     by_line: dict[int, list[str]] = defaultdict(list)

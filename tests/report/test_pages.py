@@ -112,11 +112,22 @@ def test_a_step_that_returns_its_input_takes_over_only_its_own_arrow(middle):
 
         def forward(self, x):
             y = self.middle(x)
-            z = y.sin()
-            return x + z
+            y = y.sin()
+            return x + y
 
     expected = {("in0", "s1"), ("s1", "s2"), ("s2", "s3"), ("in0", "s3"), ("s3", "result")}
     assert arrows(report_of(Net(), X).pages[0].sequence) == expected
+
+
+def test_a_no_op_and_its_input_both_reach_a_step_that_takes_both():
+    def both(x):
+        y = x.contiguous()
+        return x + y, x * x.contiguous()
+
+    drawn = arrows(report_of(both, X).pages[0].sequence)
+    assert {(source, target) for source, target in drawn if target != "result"} == {
+        ("in0", "s1"), ("in0", "s2"), ("s1", "s2"), ("in0", "s3"), ("in0", "s4"), ("s3", "s4"),
+    }  # fmt: skip
 
 
 def test_influence_through_python_is_dashed_and_shape_only_use_dotted():

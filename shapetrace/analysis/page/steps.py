@@ -1,12 +1,10 @@
-"""The steps of one call in the words of its source, and the tensors that pass between them."""
+"""The steps of one call, and the tensors that pass between them."""
 
 import ast
-import re
 from bisect import bisect_right
 from dataclasses import dataclass, field
 from typing import Literal
 
-from shapetrace import syntax
 from shapetrace.analysis.graph import Dataflow
 from shapetrace.analysis.page.variables import Variables, operand_names
 from shapetrace.analysis.places import function_of
@@ -54,19 +52,6 @@ def outputs_of(item: Op | Call) -> list[int]:
     return list(item.outputs if isinstance(item, Op) else tensors_in(item.result))
 
 
-def _names_in(node: ast.AST | None) -> set[str]:
-    return {part.id for part in ast.walk(node) if isinstance(part, ast.Name)} if node else set()
-
-
-def _one_line(text: str) -> str:
-    if "\n" not in text:
-        return text
-    text = " ".join(
-        re.sub(r"\s+#(?!\d+\b(?! [A-Za-z]{3}))[^'\"]*$", "", line).strip(" \t\\") for line in text.split("\n")
-    )
-    return re.sub(r"(?<=[(\[]) |,? (?=[)\]])| (?=\.\w)", "", text)
-
-
 class Steps:
     """`all` holds a step per op or child call; `returned` links the call's result to where it came from."""
 
@@ -84,6 +69,7 @@ class Steps:
             if type(value) is dict and "tensor" in value and name != "_":
                 self.names.setdefault(value["tensor"], name)
         self._variables = Variables(call)
+        self._held = self._variables.before(0)
         self.all: list[Step] = []
         self._first_ops: list[int] = []
         self._latest: dict[int, Step] = {}
@@ -94,10 +80,12 @@ class Steps:
             self._add(Step(len(self.all), item, nodes[item.span], outputs_of(item)))
         results = dict.fromkeys(tensors_in(call.result))
         last = self.function.statements.get(call.lines[-1]) if self.function and call.lines else None
+        self._held = self._variables.before(len(call.lines))
         self.returned = [Link(source, tensor) for tensor in results for source in self._sources(tensor, last)]
 
     def _add(self, step: Step) -> None:
         item = step.item
+        self._held = self._variables.before(item.visit)
         for tensor, kind in self._operands(item).items():
             step.links += [Link(source, tensor, kind) for source in self._sources(tensor, step.node)]
         if on_ops := self.flow.influence.on_ops:
@@ -112,16 +100,18 @@ class Steps:
 
     def _name_tensors(self, step: Step) -> None:
         item, tensors = step.item, self.run.tensors
-        held = self._variables.before(item.visit)
-        written = {held.get(name): name for name in reversed(operand_names(step.node) if step.node else ())}
+        written = {
+            self._held.get(name): name for name in reversed(operand_names(step.node) if step.node else ())
+        }
         written.pop(None, None)
         for link in step.links:
             if (tensor := link.tensor) is None:
                 continue
             source, record = link.source, tensors[tensor]
             made = source.results.get(tensor) if isinstance(source, Step) else source.name
+            twins = filter(None, map(written.get, self._same_objects(tensor)))
             changed = self.names.get(tensor) if record.op is None else None  # by a write through a view
-            if name := written.get(tensor) or written.get(record.same_as) or made or changed:
+            if name := written.get(tensor) or next(twins, None) or made or changed:
                 step.operands[tensor] = name
         for tensor, name in self._variables.receiving(step.outputs[:8]).items():
             step.results[tensor] = tensors[tensor].names[0] if name == "_" and tensors[tensor].names else name
@@ -163,7 +153,7 @@ class Steps:
         record = self.run.tensors[tensor]
         maker = self._latest.get(tensor)
         if maker:
-            return self._before_no_op(maker, tensor, user)
+            return self._past_no_op(maker, tensor, user)
         if tensor in self.given:
             return [self.given[tensor]]
         if record.op is not None and (maker := self._step_of(record.op)):
@@ -182,73 +172,26 @@ class Steps:
         name = self.names.get(tensor) or (record.names[-1] if record.names else "")
         return [self.given.setdefault(tensor, Given(name, tensor))]
 
-    def _before_no_op(self, maker: Step, tensor: int, user: ast.AST | None) -> list[Step | Given]:
+    def _same_objects(self, tensor: int) -> list[int]:
+        """The records that a tensor's object had before ops handed it back untouched."""
+        earlier: list[int] = []
+        while len(earlier) < _ALIAS_DEPTH and (original := self.run.tensors[tensor].same_as) is not None:
+            earlier.append(tensor := original)
+        return earlier
+
+    def _past_no_op(self, maker: Step, tensor: int, user: ast.AST | None) -> list[Step | Given]:
         """After `y = dropout(x)` in eval mode x and y are one object; the source tells which is meant."""
-        original = self.run.tensors[tensor].same_as
-        handed_back = [
-            link for link in maker.links if link.tensor in (tensor, original) and link.tensor is not None
-        ]
-        if not handed_back or not self.function or maker.node is None or user is None:
-            return [maker]
-        if syntax.encloses(syntax.span_of(user), syntax.span_of(maker.node)):  # type: ignore[arg-type]
+        earlier = self._same_objects(tensor)
+        # A module such as Identity runs no op, and so returns the very record that it was given.
+        passed = [link.source for link in maker.links if link.tensor == tensor]
+        if not (earlier or passed) or not self.function or maker.node is None or user is None:
             return [maker]
         statement = self.function.statements.get(maker.node.lineno)
-        assigned = {name for target in getattr(statement, "targets", ()) for name in _names_in(target)}
-        mentioned = _names_in(user)
-        means_original = self.names.get(original if original is not None else tensor) in mentioned
-        return [handed_back[0].source] if means_original and not assigned & mentioned else [maker]
-
-    def _unparsed(self, item: Op | Call) -> str | None:
-        """A lambda has source lines but no tree, since they are part of some larger statement."""
-        source = None if self.call.source is None else self.run.sources[self.call.source]
-        if self.function or not (source and source.text and item.span):
-            return None
-        return _one_line(syntax.text_at(source.text.split("\n"), source.first_line, item.span))
-
-    def text(self, step: Step, numbers: dict[ast.AST, int]) -> str:
-        """The step's expression, with each inner step as its number, and a chain as its last link."""
-        item, node, function = step.item, step.node, self.function
-        if function is None or node is None:
-            return self._unparsed(item) or (item.name if isinstance(item, Op) else item.path or item.name)
-        if isinstance(item, Call) and self.call.name == "Sequential.forward" and item.path != self.call.path:
-            member = item.path.rpartition(".")[2]  # `module(input)` would read the same for every layer
-            return f"self[{member}](input)" if member.isdigit() else f"self.{member}(input)"
-        # Several ops can stand at one expression, as a comparison and the test of its truth do.
-        before = self.all[step.index - 1] if step.index else None
-        follows = before and before.node is node and before.item.visit == item.visit and node in numbers
-        if follows and isinstance(item, Op) and before and before.item.name != item.name:
-            return f"{item.name}(#{numbers[node]})" if set(before.outputs) & set(item.inputs) else item.name
-        if isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store):
-            node = function.statements.get(node.lineno, node)
-        elif header := syntax.header_of(node) if isinstance(node, ast.stmt) else None:
-            if isinstance(node, ast.If | ast.While):
-                return f"{type(node).__name__.lower()} {self._spelled(header[0], numbers, itself=True)}"
-            node = header[0]
-        return self._spelled(node, numbers, skip=step.node)
-
-    def _spelled(
-        self,
-        node: ast.expr | ast.stmt,
-        numbers: dict[ast.AST, int],
-        skip: ast.AST | None = None,
-        itself: bool = False,
-    ) -> str:
-        assert self.function
-        if itself and node in numbers:
-            return f"#{numbers[node]}"
-        inner: list[ast.expr] = []
-        waiting = list(ast.iter_child_nodes(node))
-        while waiting:
-            part = waiting.pop()
-            if part in numbers and part is not skip and isinstance(part, ast.expr):
-                inner.append(part)
-            else:
-                waiting += ast.iter_child_nodes(part)
-        span = syntax.span_of(node)
-        pieces, start = [], span[:2]
-        for part in sorted(inner, key=syntax.span_of):
-            pieces += [self.function.text_of((*start, part.lineno, part.col_offset)), f"#{numbers[part]}"]
-            start = syntax.span_of(part)[2:]
-        text = _one_line("".join([*pieces, self.function.text_of((*start, *span[2:]))]))
-        text = re.sub(r"(?<![\w\])])\((#\d+)\)", r"\1", text)
-        return re.sub(r"^#\d+(?=\.\w)", "", text)
+        assigned = {name for target in getattr(statement, "targets", ()) for name in operand_names(target)}
+        sources: list[Step | Given] = [maker] * any(part is maker.node for part in ast.walk(user))
+        for name in operand_names(user):
+            if (held := self._held.get(name)) == tensor:
+                sources += [maker] if name in assigned or not passed else passed
+            elif held is not None and held in earlier:
+                sources += self._sources(held, None)
+        return list(dict.fromkeys(sources)) or [maker]

@@ -1,12 +1,12 @@
 """The folded steps of a call as a small graph: what both diagrams and the groups are drawn from."""
 
-import ast
 from dataclasses import dataclass
 from typing import Literal
 
 from shapetrace.analysis.graph import Dataflow
 from shapetrace.analysis.outline import Outline
 from shapetrace.analysis.page.loops import Node, fold_loops, nodes_in
+from shapetrace.analysis.page.spelling import Speller
 from shapetrace.analysis.page.steps import Given, Link, Step, Steps
 from shapetrace.schema import Call
 
@@ -47,14 +47,8 @@ class Wiring:
         for link in steps.returned:
             self._connect(link, None, link.source.results if isinstance(link.source, Step) else {})
         self.wires = list(self._wires.values())
-        self.texts: dict[Node, str] = {}
-        numbers: dict[ast.AST, int] = {}
-        for node in self.nodes:
-            self.texts[node] = steps.text(node.step, numbers)
-            if len(node.steps) > 1 and call.name == "Sequential.forward":
-                self.texts[node] = "self[i](input)"
-            if node.step.node:
-                numbers[node.step.node] = node.number
+        speller = Speller(steps)
+        self.texts = {node: speller.text(node) for node in self.nodes}
 
     def _connect(self, link: Link, target: Node | None, names: dict[int, str]) -> None:
         origin = link.source

@@ -1,0 +1,118 @@
+"""One diagram of a page while it is put together: which box stands for what, and the arrows between them."""
+
+from collections.abc import Callable, Iterable
+from itertools import groupby, pairwise
+
+from shapetrace.analysis.page.loops import Block, Loop, Node, nodes_in
+from shapetrace.analysis.page.steps import Given
+from shapetrace.analysis.page.wiring import Wire
+from shapetrace.report.diagrams.boxes import shows_its_result, tensor_lines
+from shapetrace.report.diagrams.diagram import Arrow, ArrowStyle, Box, Diagram, Frame, Line, wrapped
+from shapetrace.report.labels import shortened
+from shapetrace.report.study import PageStudy
+from shapetrace.schema import Call
+
+End = Node | Given | None
+"""What a wire starts or ends at; None is the call's result."""
+
+
+def _loose_ends(nodes: list[Node], neighbours: Callable[[Node], list[Node]]) -> list[Node]:
+    """A few of the nodes that have no such neighbour among the others."""
+    members = set(nodes)
+    return [node for node in nodes if members.isdisjoint(neighbours(node))][:3]
+
+
+class Sketch:
+    def __init__(self, page: PageStudy, suffix: str, heading: str) -> None:
+        self.page, self.wiring, self.say = page, page.wiring, page.say
+        self.diagram = Diagram(f"{page.page.id}.{suffix}", f"{page.call.name}: {page.say(heading)}")
+        self.box_of: dict[End, Box] = {}
+        self.inputs: list[Box] = []
+        self._labelled: set[tuple[str, int]] = set()
+
+    def add(self, box: Box, stands_for: Iterable[End] = ()) -> None:
+        self.diagram.boxes.append(box)
+        self.box_of.update(dict.fromkeys(stands_for, box))
+
+    def add_input(self, lines: list[Line], stands_for: Iterable[End]) -> None:
+        self.inputs.append(Box(f"in{len(self.inputs)}", "end", lines))
+        self.add(self.inputs[-1], stands_for)
+
+    def add_stub(self, name: str, lines: list[Line], beside: Box | None) -> None:
+        self.add(Box(name, "stub", lines))
+        if beside:
+            self.diagram.arrows.append(Arrow(beside.id, name, style="stub"))
+
+    def _is_idle(self, wire: Wire) -> bool:
+        """A tensor that is handed to a call which ignores it, and that the diagram shows in use elsewhere."""
+        to_call = wire.kind == "shape" and wire.target is not None and isinstance(wire.target.step.item, Call)
+        return to_call and any(other.kind == "values" for other in self.wiring.out_of[wire.source])
+
+    def _label(self, bundle: list[Wire], with_shapes: bool) -> list[Line]:
+        """A tensor's shape stands on its first arrow, and only its variable on the others."""
+        source = bundle[0].source
+        box = self.box_of[source]
+        if box.kind == "end" or (
+            box.step and isinstance(source, Node) and shows_its_result(self.page, source)
+        ):
+            return []
+        names = {wire.tensor: wire.name for wire in bundle if wire.tensor is not None}
+        fresh = {(box.id, tensor) for tensor in names} - self._labelled
+        if with_shapes and fresh:
+            self._labelled |= fresh
+            lines = [
+                line for named in list(names.items())[:2] for line in tensor_lines(self.page.run, *named)
+            ]
+            return lines + [Line("…", "shape")] * (len(names) > 2)
+        variables = ", ".join(dict.fromkeys(filter(None, names.values())))
+        return wrapped(variables, "shape", 32, 2) if variables else []
+
+    def connect(self, wires: Iterable[Wire], with_shapes: bool = True) -> None:
+        bundles: dict[tuple[str, str, ArrowStyle], list[Wire]] = {}
+        for wire in wires:
+            source, target = self.box_of.get(wire.source), self.box_of.get(wire.target)
+            # Within one box, only a step that feeds its own next iteration has an arrow.
+            if source and target and (source is not target or source.step) and not self._is_idle(wire):
+                style: ArrowStyle = "carried" if wire.is_carried else wire.kind
+                bundles.setdefault((source.id, target.id, style), []).append(wire)
+        for (start, end, style), bundle in bundles.items():
+            if style == "values" or (start, end, "values") not in bundles:
+                lines = [] if style == "carried" else self._label(bundle, with_shapes and style == "values")
+                self.diagram.arrows.append(Arrow(start, end, lines, style))
+
+    def _frames(self, block: Block, prefix: str) -> list[Frame]:
+        frames = []
+        for place, loop in enumerate(block):
+            if isinstance(loop, Loop):
+                drawn = (self.box_of.get(node) for node in loop.body if isinstance(node, Node))
+                boxes = [box.id for box in drawn if box and box.step]
+                inner = self._frames(loop.body, f"{prefix}{place}_")
+                label = wrapped(f"×{loop.count}  {shortened(loop.header, 48)}", "note", 80, 1)[0].text
+                if any(node.varies for node in nodes_in(loop.body)):
+                    label += f" · {self.say('diagram.varies')}"
+                frames += [Frame(f"{prefix}{place}", label, boxes, inner)] if boxes or inner else []
+        return frames
+
+    def arrange(self, nodes: list[Node]) -> None:
+        """Frame the loops, and offer two ways to save width: each group below the last, then each step."""
+        self.diagram.frames = self._frames(self.wiring.block, "loop")
+        group_of = {node: group for group in self.page.groups for node in group.nodes}
+        stages = [list(stage) for _, stage in groupby(nodes, lambda node: (group_of[node], len(node.steps)))]
+        staged = dict.fromkeys(
+            (self.box_of[last].id, self.box_of[first].id)
+            for upper, lower in pairwise(stages)
+            for last in _loose_ends(upper, self.wiring.consumers)
+            for first in _loose_ends(lower, self.wiring.producers)
+            if self.box_of[last] is not self.box_of[first]
+        )
+        inputs, steps = [box.id for box in self.inputs], list(dict.fromkeys(self.box_of[n].id for n in nodes))
+        on_top = [(box, steps[0]) for box in inputs if steps] + list(zip(inputs, inputs[3:]))
+        self.diagram.narrower = [[*staged, *on_top], [*pairwise(steps), *on_top]]
+
+    def finished(self) -> Diagram:
+        diagram = self.diagram
+        if not diagram.boxes:
+            self.add_stub("none", [Line(self.say("diagram.no_steps"), "note")], None)
+        used = {box.kind for box in diagram.boxes} | {arrow.style for arrow in diagram.arrows}
+        diagram.legend = {kind: words for kind, words in self.say.table("legend").items() if kind in used}
+        return diagram
