@@ -26,6 +26,7 @@ from shapetrace.analysis.taint import (
     only_choices,
     order_of,
     part_of,
+    rest_of_loop,
     sharing_lines,
 )
 from shapetrace.schema import Call, Op, Value
@@ -54,6 +55,7 @@ class Replay:
         self.values: dict[str, Value] = dict(call.arguments)  # as recorded, to tell tensors from numbers
         self.enclosing = next((outer for outer in reversed(influence.replays) if outer._encloses(self)), None)
         self.guards: dict[ast.AST, Taint] = {}  # a block → what decided that it runs
+        self.exits: dict[ast.AST, Taint] = {}  # a loop → what decided against a `break`
         self.result = CLEAN
         self.is_unsure = False  # whether the statement ran: the `b` of a one-line `if a: b` has no visit
         self.pending: dict[ast.AST | None, list[Op | Call]] = {}
@@ -116,7 +118,8 @@ class Replay:
                 )
                 self.guards[statement.iter] = taint = self.influence.pruned(taint)
                 self._assign(statement.target, taint, control)
-                return self._branch(statement, taint) if self._counts_by(statement.iter, taint) else taint
+                self._branch(statement, taint if self._counts_by(statement.iter, taint) else CLEAN)
+                return taint
             case ast.Assign(value=value) | ast.AnnAssign(value=value) | ast.AugAssign(value=value) if value:
                 targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
                 taint = self._evaluate(value, control)
@@ -151,20 +154,26 @@ class Replay:
         return self._apply(owner, self._evaluate(test, control), control)
 
     def _branch(self, statement: ast.stmt, taint: Taint) -> Taint:
-        self.guards[statement] = choice = as_choice(taint)
-        if choice:
-            # A variable that the other branch would have changed depends on the condition as well.
-            for name in changed_in(statement):
-                self._change(name, choice)
-            if jumps(statement, (ast.Return,)):
-                tree = self.function.tree
-                self.guards[tree] = self.influence.pruned(self.guards.get(tree, CLEAN) | choice)
-            elif isinstance(statement, ast.If) and jumps(statement, (ast.Break, ast.Continue)):
-                loop: ast.AST = statement
-                while not isinstance(loop, ast.For | ast.While):
-                    loop = self.function.parents[loop]
-                self._branch(loop, choice)
+        choice = as_choice(taint)
+        self.guards[statement] = choice | self.exits.get(statement, CLEAN)
+        if not choice:
+            return taint
+        # A variable that the other branch would have changed depends on the condition as well.
+        skipped: list[ast.AST] = [statement]
+        if jumps(statement, (ast.Return,)):
+            self._govern(self.function.tree, choice)
+        elif not isinstance(statement, ast.For | ast.While) and jumps(statement, (ast.Break, ast.Continue)):
+            loop, rest = rest_of_loop(self.function, statement)
+            self._govern(loop, choice)  # until its header runs again
+            if jumps(statement, (ast.Break,)):
+                self.exits[loop], rest = self.guards[loop], [loop]
+            skipped += rest
+        for name in (name for block in skipped for name in changed_in(block)):
+            self._change(name, choice)
         return taint
+
+    def _govern(self, block: ast.AST, choice: Taint) -> None:
+        self.guards[block] = self.influence.pruned(self.guards.get(block, CLEAN) | choice)
 
     def _owner_of(self, variable: str) -> "Replay | None":
         """The call whose local variable it is; None for a global."""
@@ -364,6 +373,8 @@ class Replay:
         for parameter, argument in passed:
             if arguments.get(parameter) is not before.get(parameter) and (name := syntax.dotted(argument)):
                 self._store(name, arguments[parameter])
+        if child.kind == "layer" and child.name.endswith("__init__"):  # the new object may keep a number
+            return CLEAN.union(*before.values())
         return joined(result, callee) if child.end_op == child.first_op else result
 
     def _apply(self, node: ast.AST, taint: Taint, control: Taint) -> Taint:

@@ -151,5 +151,17 @@ def sharing_lines(function: syntax.Function) -> dict[ast.stmt | None, list[ast.s
     return others
 
 
+@lru_cache(maxsize=4096)
+def rest_of_loop(function: syntax.Function, statement: ast.stmt) -> tuple[ast.AST, list[ast.AST]]:
+    """The loop around a statement, and what a `continue` there skips."""
+    loop: ast.AST = statement
+    while not isinstance(loop, ast.For | ast.While):
+        loop = function.parents[loop]
+    end = syntax.span_of(statement)[2:]
+    return loop, [
+        node for node in ast.walk(loop) if isinstance(node, ast.stmt) and syntax.span_of(node) >= end
+    ]
+
+
 def order_of(step: Op | Call) -> int:
     return step.id if isinstance(step, Op) else step.first_op

@@ -28,7 +28,7 @@ class Role(enum.Enum):
     STOCK = enum.auto()  # a function of torch's containers, read like the model's own
     INLINE = enum.auto()  # a comprehension or lambda, which is part of the function around it
     MODULE_CALL = enum.auto()  # Module._call_impl, around a module's hooks and forward
-    LAYER = enum.auto()  # a stock leaf layer's forward
+    LAYER = enum.auto()  # a stock leaf layer's forward, or a helper of torch's that issues many ops
     EINOPS = enum.auto()  # recorded as one op
     LAZY_INIT = enum.auto()  # not recorded, and not undone
     IMPORT = enum.auto()  # not recorded, since it happens only in a process's first run
@@ -49,6 +49,7 @@ _CONTAINERS = (
     *("Sequential.forward", "Transformer", "MultiheadAttention.forward"),
     *("multi_head_attention_forward", "_in_projection"),
 )
+_HELPERS = ("torch.nn.utils.rnn", "torch.nn.utils.clip_grad", "torch.distributions.")
 # Attribute and container plumbing runs very often and says nothing; any op inside counts towards the caller.
 _PROTOCOLS = {
     *("__getattribute__", "__getattr__", "__setattr__", "__setitem__", "__post_init__", "__contains__"),
@@ -69,6 +70,8 @@ def _role(code: CodeType, module: str) -> Role:
             return Role.LAZY_INIT
         if name == "FunctionCtx.mark_dirty":
             return Role.MARK_DIRTY
+        if module.startswith(_HELPERS) and "<" not in name and (code.co_name[0] != "_" or "__init__" in name):
+            return Role.IGNORED if code.co_flags & inspect.CO_GENERATOR else Role.LAYER
         if name.startswith(_CONTAINERS) and module.startswith("torch.nn.") and "<" not in name:
             return Role.STOCK
         return (

@@ -169,7 +169,12 @@ class FrameTracer:
         if function == "__init__" and (module is not None or caller is None):
             return None
         is_same_module = caller is not None and caller.module is module
-        if info.role is _LAYER and caller and is_same_module and caller.call.kind != "code":
+        if (
+            info.role is _LAYER
+            and caller
+            and caller.call.kind != "code"
+            and (is_same_module or module is None)
+        ):
             return None
         arguments = info.arguments(variables)
         if caller is None:

@@ -488,6 +488,36 @@ def loop_left_early(a, b):
 
 
 @case
+def iteration_skipped(a, b):
+    for gate in b:
+        if gate.abs().sum() > 0:
+            continue
+        a = a * 2
+    return a
+
+
+@case
+def later_iteration_is_not_governed_by_a_continue(a, no):
+    for gate in (no, None):
+        y = a * 2
+        if gate is not None and gate.abs().sum() < 0:
+            continue
+        y.cos()
+    return y
+
+
+@case
+def later_iteration_is_governed_by_a_break(a, b):
+    rounds = [b, None]
+    while rounds:
+        y = a * len(rounds)
+        gate = rounds.pop(0)
+        if gate is not None and gate.abs().sum() < 0:
+            break
+    return y
+
+
+@case
 def branch_not_taken(a, b, c):
     y = a.clone()
     if b.abs().sum() < 0:

@@ -325,6 +325,19 @@ def test_stock_containers_are_opened(x):
     assert "scaled_dot_product_attention" in names(trace) and "fused_attention" in notices(trace)
 
 
+def test_a_helper_of_torch_is_one_step(x):
+    def model(x):
+        packed = nn.utils.rnn.pack_padded_sequence(x[..., None], [3, 1, 2, 2], enforce_sorted=False)
+        return torch.distributions.Normal(packed.data, 1).rsample()
+
+    trace = shapetrace.trace(model, x)
+    steps = [(call.name, call.record.kind) for call in trace.calls[1:]]
+    assert steps == [
+        (name, "layer") for name in ("pack_padded_sequence", "Normal.__init__", "Normal.rsample")
+    ]
+    assert [op.name for op in trace.ops if op.call.parent is None] == ["getitem"]
+
+
 SOURCE = """\
 def helper(x):
     return x.sin()
