@@ -216,6 +216,11 @@ class CodeInfo:
         return syntax.parse_function(self.source.text, self.source.first_line)
 
     @cached_property
+    def is_cached(self) -> bool:
+        decorators = self.function.tree.decorator_list if self.function else []
+        return any("cache" in ast.unparse(decorator) for decorator in decorators)
+
+    @cached_property
     def lines(self) -> dict[int, LineFacts]:
         """Only for the lines that have any."""
         facts: defaultdict[int, LineFacts] = defaultdict(LineFacts)

@@ -56,8 +56,7 @@ def _measure(tensor: torch.Tensor) -> Stats:
         tensor = tensor.abs()
     elif not is_float32 and tensor.dtype not in _NUMPY_NAMES and tensor.dtype is not torch.bfloat16:
         tensor = tensor.float()
-    least, most = torch.aminmax(tensor) if tensor.is_contiguous() else (tensor.amin(), tensor.amax())
-    low, high = float(least.item()), float(most.item())
+    low, high = float(tensor.amin().item()), float(tensor.amax().item())  # faster than one aminmax
     if math.isfinite(low) and math.isfinite(high):
         total = tensor.sum().item() if is_float32 else math.inf
         if not math.isfinite(total):

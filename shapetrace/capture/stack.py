@@ -1,6 +1,5 @@
 """The calls that are open, and what each is given and hands back."""
 
-import ast
 import inspect
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -41,6 +40,7 @@ class Scope(Struct, gc=False, eq=False):
     forward: Forward | None  # until that frame begins
     steps: list[Op | Call]
     rebound: list[tuple[Entry, Tensor]]  # objects that an op handed back untouched, with their former records
+    quiet: list[tuple[Call, CodeInfo]]  # their sources are listed only once this call is sure to be
     info: CodeInfo | None = None
     frame: FrameType | None = None  # says where the call stands: its own, or a lambda's inside it
     spans: Sequence[Span | None] = ()  # of that frame's code
@@ -65,9 +65,7 @@ def _is_data(value: Value) -> bool:
 
 def _may_carry_a_value(call: Call, info: CodeInfo) -> bool:
     # A cached function runs only in a process's first run, and its result follows from its arguments.
-    if info.function is None or any(
-        "cache" in ast.unparse(node) for node in info.function.tree.decorator_list
-    ):
+    if info.function is None or info.is_cached:
         return False
     is_closure = not {"__class__"}.issuperset(info.code.co_freevars)
     return is_closure or bool([*tensors_in(call.result)]) or _is_data([call.result, *call.arguments.values()])
@@ -115,7 +113,7 @@ class CallStack:
         else:
             call = Call(len(run.calls), name, kind, None, path, -1, None, len(run.ops))
         run.calls.append(call)
-        scope = Scope(call, module, forward, [], [])
+        scope = Scope(call, module, forward, [], [], [])
         scopes.append(scope)
         return scope
 
@@ -196,9 +194,11 @@ class CallStack:
             run.calls.pop()
             # It has no place in the report, but a value that left a tensor may pass through it.
             if self.has_escapes and scope.info and _may_carry_a_value(call, scope.info):
-                call.source = self._source_id(scope.info)
                 scopes[-1].call.quiet_calls.append(call)
+                scopes[-1].quiet.extend([*scope.quiet, (call, scope.info)])
             return
+        for quiet, info in scope.quiet:
+            quiet.source = self._source_id(info)
         if scope.info:
             call.source = self._source_id(scope.info)
         elif call.kind == "code":  # it raised before its first line
