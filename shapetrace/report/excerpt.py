@@ -8,11 +8,11 @@ from shapetrace.report.diagrams.dot import to_dot
 from shapetrace.report.diagrams.mermaid import to_mermaid
 from shapetrace.report.diagrams.svg import to_svg
 from shapetrace.report.notes import markdown
+from shapetrace.report.options import EXCERPT_FORMS
 from shapetrace.report.page_view import page_view
 from shapetrace.report.view import Report
 
 _PRINTERS = {"mermaid": to_mermaid, "dot": to_dot, "svg": to_svg}
-FORMS = (*_PRINTERS, "table")
 
 
 def find_page(outline: Outline, wanted: str | None) -> Page:
@@ -41,8 +41,8 @@ def find_page(outline: Outline, wanted: str | None) -> Page:
 
 
 def excerpt(report: Report, wanted: str | None, form: str, groups: bool) -> str:
-    if form not in FORMS:
-        raise UsageError(f"Unknown form {form!r}. Choose from {', '.join(FORMS)}.")
+    if form not in EXCERPT_FORMS:
+        raise UsageError(f"Unknown form {form!r}. Choose from {', '.join(EXCERPT_FORMS)}.")
     view = page_view(report.study.of(find_page(report.study.outline, wanted)))
     if form == "table":
         template = markdown.environment().get_template("shapes.md.j2")

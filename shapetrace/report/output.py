@@ -1,6 +1,6 @@
 """Writing a report's folder."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,9 +12,9 @@ from shapetrace.report.diagrams.dot import to_dot
 from shapetrace.report.diagrams.mermaid import to_mermaid
 from shapetrace.report.diagrams.png import lacks_chinese_font, to_png
 from shapetrace.report.html import to_html
+from shapetrace.report.options import FORMATS
 from shapetrace.report.view import Report
-
-FORMATS = ("html", "md", "svg", "png", "dot", "mermaid")
+from shapetrace.report.wording import Wording
 
 
 @dataclass
@@ -30,13 +30,19 @@ def checked_formats(formats: Iterable[str] | str) -> set[str]:
     return chosen
 
 
-def diagram_files(diagram: Diagram, svg: str, formats: set[str]) -> dict[str, str | bytes]:
-    files: dict[str, str | bytes] = {"svg": svg + "\n", "dot": to_dot(diagram)}
-    if "mermaid" in formats:
-        files["mmd"] = to_mermaid(diagram)
-    if "png" in formats:
-        files["png"] = to_png(diagram)
-    return {f"diagrams/{diagram.name}.{suffix}": content for suffix, content in files.items()}
+def write_diagrams(
+    folder: Path, diagrams: list[Diagram], svg: Callable[[Diagram], str], formats: set[str], say: Wording
+) -> list[str]:
+    """Write `diagrams/` inside `folder`. Returns warnings."""
+    for diagram in diagrams:
+        files: dict[str, str | bytes] = {"svg": svg(diagram) + "\n", "dot": to_dot(diagram)}
+        if "mermaid" in formats:
+            files["mmd"] = to_mermaid(diagram)
+        if "png" in formats:
+            files["png"] = to_png(diagram)
+        for suffix, content in files.items():
+            write_whole(folder / "diagrams" / f"{diagram.name}.{suffix}", content)
+    return [say("notes.no_font")] if "png" in formats and lacks_chinese_font(diagrams) else []
 
 
 def write_report(
@@ -47,11 +53,7 @@ def write_report(
     # The trace goes first: whatever happens to the rendering, the run is not lost.
     write_whole(folder / "trace.json", schema.encode(report.run))
     write_whole(written.report, to_html(report))
-    for diagram in report.diagrams:
-        for name, content in diagram_files(diagram, report.svg(diagram), chosen).items():
-            write_whole(folder / name, content)
-    if "png" in chosen and lacks_chinese_font(report.diagrams):
-        written.warnings.append(report.say("notes.no_font"))
+    written.warnings += write_diagrams(folder, report.diagrams, report.svg, chosen, report.say)
     if "md" in chosen:
         from shapetrace.report.notes.folder import write_notes
         from shapetrace.report.notes.pages import Notes

@@ -6,11 +6,10 @@ from pathlib import Path
 from shapetrace.files import write_whole
 from shapetrace.report import html
 from shapetrace.report.comparison.view import ComparisonView
-from shapetrace.report.diagrams.png import lacks_chinese_font
 from shapetrace.report.notes import markdown
 from shapetrace.report.notes.folder import DIAGRAMS, write_notes
 from shapetrace.report.notes.markers import Note
-from shapetrace.report.output import Written, checked_formats, diagram_files
+from shapetrace.report.output import Written, checked_formats, write_diagrams
 
 
 def to_html(view: ComparisonView) -> str:
@@ -30,11 +29,7 @@ def write_comparison(view: ComparisonView, folder: Path, formats: Iterable[str])
         folder /= "comparison"
         warnings = [view.say("diff.beside_report", folder=folder)]
     write_whole(folder / "index.html", to_html(view))
-    for diagram in view.diagrams:
-        for name, content in diagram_files(diagram, view.svg(diagram), chosen).items():
-            write_whole(folder / name, content)
-    if "png" in chosen and lacks_chinese_font(view.diagrams):
-        warnings.append(view.say("notes.no_font"))
+    warnings += write_diagrams(folder, view.diagrams, view.svg, chosen, view.say)
     if "md" in chosen:
         svgs = {diagram.name: view.svg(diagram) for diagram in view.diagrams}
         warnings += write_notes(folder / "notes", [to_note(view)], svgs, view.say, series="diff")
