@@ -78,7 +78,7 @@ def _check_settings(entry: BuiltIn, settings: Settings) -> None:
         raise UsageError(
             "int(factor * ln(seq_len)) must be at least 1, or no lag is kept. Raise one with --set."
         )
-    if values.get("label_len", 0) > values["seq_len"] and "label_len" in entry.usual:
+    if "label_len" in entry.usual and values["label_len"] > values["seq_len"]:
         raise UsageError(
             f"label_len ({values['label_len']}) cannot exceed seq_len ({values['seq_len']}). "
             "Lower it with --set label_len=N."

@@ -1,6 +1,6 @@
 """Resizing a Hugging Face configuration, by the names that configurations commonly use."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 _DEPTHS = (
@@ -38,19 +38,18 @@ _CEILINGS = {
         "embedding_size": 12, "projection_dim": 22, "projection_size": 48,
     },
 }  # fmt: skip
+# The groups of sizes that each attempt leaves as they are.
+_SPARED = ((), ("extents",), ("heads",), ("depths",), ("widths", "heads"), ("widths", "heads", "extents"))
 
 
-def toy_candidates(config: Mapping[str, Any], given: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+def toy_candidates(config: Mapping[str, Any], given: Mapping[str, Any]) -> list[dict[str, Any]]:
     """Changes to try, boldest first: an architecture may tie its sizes in ways that no table knows."""
-    for spared in (
-        (),
-        ("extents",),
-        ("heads",),
-        ("depths",),
-        ("widths", "heads"),
-        ("widths", "heads", "extents"),
-    ):
-        yield resize(config, given, [group for group in _CEILINGS if group not in spared])
+    candidates = []
+    for spared in _SPARED:
+        changes = resize(config, given, [group for group in _CEILINGS if group not in spared])
+        if changes not in candidates:
+            candidates.append(changes)
+    return candidates
 
 
 def resize(
@@ -61,6 +60,8 @@ def resize(
     changes: dict[str, Any] = {}
     for group in groups:
         changes |= {key: ceiling for key, ceiling in _CEILINGS[group].items() if sizes.get(key, 0) > ceiling}
+    if sizes.keys().isdisjoint(_MODEL_WIDTHS):
+        changes.pop("hidden_dim", None)  # then it is no inner width, but one that other sizes determine
     if "widths" in groups:
         changes |= _attention_sizes(sizes, given, narrow_heads="heads" in groups)
     if (

@@ -4,6 +4,7 @@ import copy
 import os
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,9 @@ from shapetrace.targets.tensor_files import mismatch_notices
 
 _MODEL_CODE = "transformers.models."
 _OPTIONS = {"architecture": None, "attn_implementation": "eager"}  # shapetrace's, not the configuration's
-_LARGEST_TOY = 200_000_000  # parameters
+# In parameters. A limit in seconds would make the chosen sizes depend on the machine.
+_LARGE_TOY, _LARGEST_TOY = 10_000_000, 200_000_000
+_TRIAL_BUDGET = 100_000_000  # over all the trials that fail
 
 
 def prepare_huggingface(request: Request) -> Prepared:
@@ -35,7 +38,7 @@ def prepare_huggingface(request: Request) -> Prepared:
     source = os.path.expanduser(request.target.removeprefix("hf:"))
     stored = read_configuration(source)
     try:
-        changes = _choose_changes(stored, request)
+        changes, warnings = _choose_changes(stored, request)
         plan = _Plan(stored, changes, request)
         plan.check_memory()
         model = plan.build()
@@ -54,24 +57,56 @@ def prepare_huggingface(request: Request) -> Prepared:
     if "input_ids" not in request.inputs:
         hf_inputs.end_sentences(prepared.inputs, plan.config)
     prepared.notices += mismatches
+    prepared.warnings += warnings
     prepared.observing = plan.observing
     if request.toy:
         shrunk = [key for key in changes if key in settings.read and key not in settings.given]
         prepared.notices.append(
             Notice("toy_sizes", {"sizes": ", ".join(f"{key}={changes[key]}" for key in shrunk)})
         )
+        if (count := sum(weight.numel() for weight in model.parameters())) > _LARGE_TOY:
+            prepared.warnings.append(
+                f"--toy could not make this model small: it still has {count:,} parameters. "
+                "Shrink it with --set, or use --device meta without --toy."
+            )
     return prepared
 
 
-def _choose_changes(stored: dict[str, Any], request: Request) -> dict[str, Any]:
-    """For a toy, the boldest shrinking at which the model still runs, or else the boldest."""
+def _choose_changes(stored: dict[str, Any], request: Request) -> tuple[dict[str, Any], list[str]]:
+    """For a toy, the boldest shrinking at which the model still runs, or else the boldest and a warning."""
     original = make_configuration(stored)
     given = given_entries(original, request.new_settings())
     if not request.toy:
-        return resize(original.to_dict(), given)
-    candidates = list(toy_candidates(original.to_dict(), given))
-    on_cpu = replace(request, device="cpu")
-    return next((changes for changes in candidates if _runs(stored, changes, on_cpu)), candidates[0])
+        return resize(original.to_dict(), given), []
+    candidates = toy_candidates(original.to_dict(), given)
+    changes = _first_that_runs(stored, candidates, replace(request, device="cpu"))
+    if changes is not None:
+        return changes, []
+    return candidates[0], [
+        "--toy gave up: the model ran at none of the sizes tried, and is shown at the smallest. "
+        "Choose sizes with --set, or use --device meta without --toy."
+    ]
+
+
+def _first_that_runs(
+    stored: dict[str, Any], candidates: list[dict[str, Any]], request: Request
+) -> dict[str, Any] | None:
+    spent = 0
+
+    def attempt(changes: dict[str, Any]) -> None:
+        nonlocal spent
+        plan = _Plan(stored, changes, request)
+        if (count := plan.count_parameters()) > _LARGEST_TOY:
+            raise MemoryError
+        spent += count
+        plan.run()
+
+    for changes in candidates:
+        if try_out(partial(attempt, changes), request.device, request.train) is None:
+            return changes
+        if spent > _TRIAL_BUDGET:
+            break
+    return None
 
 
 def _takes_a_mask(stored: dict[str, Any], request: Request) -> bool:
@@ -79,22 +114,8 @@ def _takes_a_mask(stored: dict[str, Any], request: Request) -> bool:
     if request.device != "meta":
         return True
     shallow = resize(make_configuration(stored).to_dict(), {}, ["depths"])
-    return _runs(stored, shallow, replace(request, settings={}, config={}, inputs={}))
-
-
-def _runs(stored: dict[str, Any], changes: dict[str, Any], request: Request) -> bool:
-    def run() -> None:
-        plan = _Plan(stored, changes, request)
-        if request.device != "meta" and plan.count_parameters() > _LARGEST_TOY:
-            raise MemoryError
-        model = plan.build().train(request.train)
-        usual = hf_inputs.usual_inputs(model, plan.settings.values, request.inputs)
-        inputs = make_inputs(model, usual, request.inputs, plan.settings, request.seed, request.device)
-        hf_inputs.end_sentences(inputs, plan.config)
-        args, kwargs = inputs.arrange(model)
-        model(*args, **kwargs)
-
-    return try_out(run, request.device, request.train) is None
+    bare = replace(request, settings={}, config={}, inputs={})
+    return try_out(lambda: _Plan(stored, shallow, bare).run(), request.device, request.train) is None
 
 
 class _Plan:
@@ -158,6 +179,16 @@ class _Plan:
             model = self._model_class(self.config)
             adopt(model)
         return model
+
+    def run(self) -> None:
+        """Build the model and call it, unrecorded."""
+        request = self.request
+        model = self.build().train(request.train)
+        usual = hf_inputs.usual_inputs(model, self.settings.values, request.inputs)
+        inputs = make_inputs(model, usual, request.inputs, self.settings, request.seed, request.device)
+        hf_inputs.end_sentences(inputs, self.config)
+        args, kwargs = inputs.arrange(model)
+        model(*args, **kwargs)
 
     def count_parameters(self) -> int:
         with torch.device("meta"):

@@ -79,9 +79,8 @@ def _project_folders(file: Path) -> list[Path]:
     """The folders above `file` that may belong to its project, nearest first."""
     folders = [file.parent]
     for folder in file.parents[1:]:
-        is_shared = (
-            folder in (Path.home(), folder.parent) or folder.stat().st_mode & stat.S_ISVTX
-        )  # as /tmp is
+        # The sticky bit marks a folder such as /tmp.
+        is_shared = folder in (Path.home(), folder.parent) or folder.stat().st_mode & stat.S_ISVTX
         if is_shared or _is_project_top(folders[-1]):
             break
         folders.append(folder)

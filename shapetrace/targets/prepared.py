@@ -39,9 +39,7 @@ class Prepared:
     notices: list[Notice] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)  # for the terminal; `trace` may add some
     annotations: Path | None = None
-    observing: Callable[[], AbstractContextManager[Any]] = (
-        nullcontext  # notes the settings that forward reads
-    )
+    observing: Callable[[], AbstractContextManager[Any]] = nullcontext  # notes what forward reads
 
     @property
     def args(self) -> tuple[Any, ...]:
@@ -77,7 +75,7 @@ class Prepared:
             trace = vars(error)["trace"]
         else:
             # Only now is it certain that the model has read all that it will.
-            self.settings.reject_unknown(model_name(self.model), self.settings.defaults)
+            self.settings.reject_unknown(model_name(self.model))
         if unused := self.settings.unused():
             self.warnings.append(f"{model_name(self.model)} did not read these settings: {some_of(unused)}.")
         for notice in self.notices:
@@ -135,7 +133,7 @@ def assemble(
     """Give a built model its weights, mode, device and inputs. `fresh`: it was newly initialised."""
     inputs = make_inputs(model, usual_inputs, request.inputs, settings, request.seed, request.device)
     if not settings.is_handed_over:
-        settings.reject_unknown(model_name(model), settings.defaults)
+        settings.reject_unknown(model_name(model))
     prepared = Prepared(request.run_name(name), model, inputs, settings, request)
     has_values = request.device != "meta"
     if request.weights:

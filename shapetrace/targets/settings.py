@@ -111,7 +111,7 @@ def plain(value: Any) -> Any:
     if value is None or isinstance(value, bool):
         return value
     if isinstance(value, int):
-        return int.__add__(value, 0)
+        return int(value)
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else {"float": str(value)}
     if isinstance(value, str | Path):
@@ -173,9 +173,9 @@ class Settings:
         reached = {key.partition(".")[0] for key in (*self.read, *self.used)}
         return [key for key in self.given if key not in reached]
 
-    def reject_unknown(self, model_name: str, known: Iterable[str]) -> None:
-        """Stop at a --set key that nothing used and that is not among `known`."""
-        choices = list(dict.fromkeys([*self.read, *known, *sorted(self.used)]))
+    def reject_unknown(self, model_name: str) -> None:
+        """Stop at a --set key that nothing used and that has no default."""
+        choices = list(dict.fromkeys([*self.read, *self.defaults, *sorted(self.used)]))
         unused = self.unused()
         for key in (key.partition(".")[0] for key in self.assigned):
             if key in unused and key not in choices:

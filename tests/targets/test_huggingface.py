@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from shapetrace.targets import prepare
+from shapetrace.targets import prepare, probing
 
 transformers = pytest.importorskip("transformers")
 
@@ -47,6 +47,36 @@ def test_a_toy_fits_itself_around_what_is_set(folder, traced):
     assert trace.outputs[0].shape == (2, 70, 32)
     assert sum(call.name == "GPT2Block.forward" for call in trace.calls) == 3
     assert "summary_type" not in trace.run.settings
+
+
+@pytest.fixture
+def trials(monkeypatch):
+    """How each trial run ended: None, or the place where it failed."""
+    outcomes = []
+
+    def try_out(*args):
+        outcomes.append(probing.try_out(*args))
+        return outcomes[-1]
+
+    monkeypatch.setattr("shapetrace.targets.huggingface.try_out", try_out)
+    return outcomes
+
+
+def test_a_toy_that_stays_large_is_tried_once_and_says_so(folder, trials, monkeypatch):
+    monkeypatch.setattr("shapetrace.targets.huggingface._LARGE_TOY", 100_000)
+    sizes = {"image_size": 32, "width_coefficient": 0.25, "depth_coefficient": 0.25, "hidden_dim": 320}
+    prepared = prepare(folder(model_type="efficientnet", **sizes), toy=True)
+    assert trials == [None]
+    assert "could not make this model small" in prepared.warnings[0]
+
+
+@pytest.mark.parametrize(("budget", "count"), [(0, 1), (10**9, 2)])
+def test_a_toy_gives_up_within_its_budget_and_says_so(folder, trials, command, monkeypatch, budget, count):
+    monkeypatch.setattr("shapetrace.targets.huggingface._TRIAL_BUDGET", budget)
+    target = folder(model_type="gpt2", n_embd=8, n_head=2, n_layer=3, vocab_size=20, n_positions=4)
+    outcome = command(f"run {target} --toy")
+    assert (outcome.status, len(trials)) == (1, count)
+    assert "--toy gave up" in outcome.err
 
 
 def test_meta_keeps_a_large_model_whole(folder):
