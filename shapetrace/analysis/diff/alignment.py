@@ -80,6 +80,11 @@ class Alignment:
         self.ops = {side: [op for root in self.roots[side] for op in ops_in(root)] for side in self.sides}
         self.pairs = [(old, new) for new in self.ops[self.after] if (old := self.after.partners[new]) != NONE]
         """The paired ops within the focus, in the order of the later run."""
+        self._crossed = {
+            new
+            for new in self.after.commuting
+            if (old := self.after.partners[new]) in self.before.commuting and self._is_crossed(old, new)
+        }
         self._paired_up_to = {
             side: [0, *accumulate(partner != NONE for partner in side.partners)] for side in self.sides
         }
@@ -137,13 +142,16 @@ class Alignment:
             for maker in side.makers(side.originals[tensor])
         )
 
-    def operand_pairs(self, old: int, new: int) -> list[tuple[int, int]]:
+    def _is_crossed(self, old: int, new: int) -> bool:
+        """Whether `a + b` has become `b + a`."""
         left, right = self.before.operands[old], self.after.operands[new]
-        pairs = list(zip(left, right))
-        if old in self.before.commuting and new in self.after.commuting:
-            crossed = list(zip(left, right[::-1]))
-            return max(pairs, crossed, key=lambda choice: sum(self.same_tensor(*pair) for pair in choice))
-        return pairs
+        straight = sum(map(self.same_tensor, left, right))
+        return straight < 2 and sum(map(self.same_tensor, left, right[::-1])) > straight
+
+    def operand_pairs(self, old: int, new: int) -> list[tuple[int, int]]:
+        """Of two paired ops."""
+        left, right = self.before.operands[old], self.after.operands[new]
+        return list(zip(left, right[::-1] if new in self._crossed else right))
 
     def _is_firm(self, old: int, new: int) -> bool:
         """Any two models have a `relu` or an `add`. A shared operand or wording is more than chance."""

@@ -80,9 +80,10 @@ def written_arguments(op: Op) -> dict[str, Value]:
         key = argument[0]
         return int(key) if key.isdecimal() else known.index(key) + 1 if key in known else inf, key
 
+    in_order = sorted(named.items(), key=position) if op.kwargs else named.items()
     return {
         key: value
-        for key, value in sorted(named.items(), key=position)
+        for key, value in in_order
         if value is not None and key not in _IGNORED and value != _DEFAULTS.get(key)
         if not is_settled or (type(value) is dict and "tensor" in value)
     }

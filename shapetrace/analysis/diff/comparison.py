@@ -13,6 +13,7 @@ from shapetrace.analysis.diff.shapes import shape_changes
 from shapetrace.analysis.diff.sides import NONE, Side, inputs_by_name, paired_inputs
 from shapetrace.analysis.diff.unpaired import unpaired_steps
 from shapetrace.analysis.diff.values import compare, value_changes
+from shapetrace.collector import collector_paused
 from shapetrace.schema import Call, Op, Run, Value
 
 
@@ -35,6 +36,7 @@ def _parameters_only_in(run: Run, other: Run) -> list[str]:
 
 
 class Comparison:
+    @collector_paused()
     def __init__(self, before: Run, after: Run, focus: str | None = None) -> None:
         self.alignment = alignment = Alignment(before, after, focus)
         old, new = _settings(before), _settings(after)
@@ -65,10 +67,8 @@ class Comparison:
         return cost_of(side.run, (side.run.ops[op] for op in self.alignment.ops[side]))
 
     def _count_differing(self, side: Side) -> list[int]:
-        later, reached = (
-            side.own if side is self.alignment.after else side.partners,
-            self.alignment.reached[side],
-        )
+        later = side.own if side is self.alignment.after else side.partners
+        reached = self.alignment.reached[side]
         differing = (
             op < reached if partner == NONE else later[op] in self._edited or later[op] in self._reshaped
             for op, partner in enumerate(side.partners)
@@ -94,10 +94,12 @@ class Comparison:
         for old, new in self.alignment.call_pairs():
             if old.parent is None or new.parent is None or new.module or name_of(old) == name_of(new):
                 continue
+            if not self.differs(after, new):
+                continue
             key = old.name, new.name, new.span
-            if self.differs(after, new) and key in found:
+            if key in found:
                 found[key].count += 1
-            elif self.differs(after, new):
+            else:
                 found[key] = StepChange(
                     "call",
                     site_of(before, before.run.calls[old.parent], old),
