@@ -25,10 +25,6 @@ class Grid:
     columns: tuple[int, ...]  # empty for a scalar
     cells: tuple[tuple[str, ...], ...]
     cut: bool  # the slice has more rows or columns than these
-    sample: bool  # only a corner of the tensor was recorded
-    stats: dict[str, str]  # "min", "max" and "mean" of the whole tensor, where known
-    has_nan: bool
-    has_inf: bool
 
 
 def plane(shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -55,7 +51,7 @@ def _peak(tensor: Tensor) -> float:
     """The largest finite magnitude among the recorded cells."""
     if tensor.values is None:
         return 0.0
-    sizes = np.abs(tensor.values.array(), dtype=None)
+    sizes = np.abs(tensor.values.array())
     peak = float(sizes.max(initial=0))
     return peak if isfinite(peak) else float(np.max(sizes, where=np.isfinite(sizes), initial=0))
 
@@ -109,30 +105,11 @@ def rounded(run: Run, tensor: Tensor, array: np.ndarray) -> Rounded:
     return Rounded(np.rint(array * scale) / scale + 0.0, peak, finite, noise)  # adding 0 turns −0 into 0
 
 
-def stats_of(tensor: Tensor) -> Stats | None:
-    """Of the whole tensor: recorded beside a sample, computed where all cells are there."""
-    if tensor.values is None or not tensor.is_whole:
-        return tensor.values.stats if tensor.values else None
-    array = tensor.values.array()
-    finite = array[np.isfinite(array)]
-    finite = (np.abs(finite) if array.dtype.kind == "c" else finite).astype(np.float64)
-    has_nan, has_inf = bool(np.isnan(array).any()), bool(np.isinf(array).any())
-    if not finite.size:
-        return Stats(None, None, None, has_nan, has_inf)
-    return Stats(
-        float(finite.min()), float(finite.max()), float((finite / finite.size).sum()), has_nan, has_inf
-    )
-
-
-def stats_text(stats: Stats | None, noise: bool = False) -> dict[str, str]:
-    if stats is None or stats.min is None or stats.max is None or stats.mean is None:
+def stats_text(stats: Stats) -> dict[str, str]:
+    if stats.min is None or stats.max is None or stats.mean is None:
         return {}
-    floor = NOISE if noise else 1e-6 * min(max(-stats.min, stats.max), 1.0)
-    return {
-        "min": numeral(stats.min, floor * noise),
-        "max": numeral(stats.max, floor * noise),
-        "mean": numeral(stats.mean, floor),
-    }
+    cancelled = 1e-6 * min(max(-stats.min, stats.max), 1.0)  # a mean below this is rounding noise
+    return {"min": numeral(stats.min), "max": numeral(stats.max), "mean": numeral(stats.mean, cancelled)}
 
 
 def grid_of(run: Run, tensor: Tensor) -> Grid | None:
@@ -147,7 +124,6 @@ def grid_of(run: Run, tensor: Tensor) -> Grid | None:
     if array.dtype.kind == "c":
         cells = np.ascontiguousarray(cells).view(np.complex128)[..., 0]
     sizes = dict(zip(axes, cells.shape))
-    stats = stats_of(tensor)
 
     def subscript(axis: int) -> str:
         return "0" if axis not in axes else ":" if sizes[axis] == tensor.shape[axis] else f":{sizes[axis]}"
@@ -162,8 +138,4 @@ def grid_of(run: Run, tensor: Tensor) -> Grid | None:
         columns=tuple(range(cells.shape[-1])) if axes else (),
         cells=tuple(tuple(map(numeral, row)) for row in np.atleast_2d(cells).tolist()),
         cut=any(size < tensor.shape[axis] for axis, size in sizes.items()),
-        sample=not tensor.is_whole,
-        stats=stats_text(stats, shown.noise),
-        has_nan=bool(stats and stats.has_nan),
-        has_inf=bool(stats and stats.has_inf),
     )

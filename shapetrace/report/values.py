@@ -1,14 +1,16 @@
 """The before-and-after panels of a report, as the data that `templates/values/` draws."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from math import isfinite
-from typing import Any, Protocol
+from typing import Any
 
 from shapetrace.analysis.cells.follow import follow
 from shapetrace.analysis.cells.links import Link, Rule
 from shapetrace.analysis.cells.numerals import numeral
 from shapetrace.analysis.cells.worked import Worked, work_out
+from shapetrace.analysis.page.steps import STORED
 from shapetrace.report.value_grids import Grid, cropped, grid_of, plane, rounded, stats_text
+from shapetrace.report.wording import Wording
 from shapetrace.schema import Op, Run, Tensor
 
 BUDGET = 2_000_000  # bytes of JSON, by estimate
@@ -18,15 +20,10 @@ MAX_ROUTE = 12  # tensors that a cell is followed through, in a step of several 
 GENEROUS_CELLS, THRIFTY_CELLS = 4096, 384
 
 _BYTES_PER_CELL, _BYTES_PER_ENTRY = 6.5, 110
-_STORED = ("parameter", "buffer", "constant")
 _KEEP_THE_CURVE = ("permute", "reshape", "unfold", "index", "split", "repeat", "assign", "stack")
 _LARGEST_EXACT_IN_JAVASCRIPT = 2**53
 
 Labelled = Sequence[tuple[str, int]]
-
-
-class Wording(Protocol):
-    def table(self, name: str) -> Mapping[str, str]: ...
 
 
 class ValueBook:
@@ -107,7 +104,7 @@ class ValueBook:
         return [
             (tensor.label.rpartition(".")[2], tensor.id)
             for tensor in tensors
-            if tensor.kind in _STORED and tensor.label and tensor.values is not None
+            if tensor.kind in STORED and tensor.label and tensor.values is not None
         ][:MAX_GRIDS]
 
     def _axes_worked_along(self, op: Op) -> list[str]:
@@ -173,7 +170,7 @@ class ValueBook:
 
     def _has_no_sources(self, tensor: Tensor) -> bool:
         if tensor.op is None:
-            return tensor.kind in _STORED or tensor.kind == "input"
+            return tensor.kind in STORED or tensor.kind == "input"
         op = self._run.ops[tensor.op]
         return not op.reads and not op.opaque
 

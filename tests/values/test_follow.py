@@ -5,9 +5,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 from einops import reduce
-from value_cases import COMPUTED, MOVES, SELECTING, random_operands, record
+from value_cases import COMPUTED, MOVES, SELECTING, random_operands, record, source_cells
 
-from shapetrace.analysis.cells.follow import follow, source_cells
+from shapetrace.analysis.cells.follow import follow
 
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
 

@@ -5,14 +5,14 @@ import json
 import numpy as np
 import pytest
 from torch.utils.flop_counter import FlopCounterMode
+from value_cases import source_cells
 
-from shapetrace.analysis.cells.follow import follow, source_cells
+from shapetrace.analysis.cells.follow import follow
 from shapetrace.analysis.cells.worked import work_out
 from shapetrace.analysis.costs import cost_of, parameter_totals
 from shapetrace.report.values import ValueBook
 from shapetrace.report.wording import Wording
-from shapetrace.targets.builtin import prepare_built_in
-from shapetrace.targets.request import Request
+from shapetrace.targets import prepare
 
 MOVING = {"permute", "reshape", "index", "assign", "cat", "repeat", "pad", "roll", "gather"}
 COMPUTING = {"linear", "conv", "pool", "reduce", "norm", "softmax", "elementwise", "activation"}
@@ -20,7 +20,7 @@ TOYS = [("dlinear", {}), ("dlinear", {"individual": True}), ("autoformer", {"dis
 
 
 def toy(target, settings):
-    prepared = prepare_built_in(Request(target, True, settings, {}, {}, None, False, False, "cpu", 0))
+    prepared = prepare(target, True, settings)
     prepared.annotations = None
     return prepared
 

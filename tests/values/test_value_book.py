@@ -56,15 +56,14 @@ def test_what_is_left_of_a_cancelling_sum_is_zero_and_said_to_be_noise():
 def test_a_grid_is_the_first_slice_cut_to_fit():
     _, grid = shown(torch.arange(2 * 10 * 3.0).view(2, 10, 3))
     assert (grid.caption, grid.rows, grid.columns) == ("[0, :8, :]", tuple(range(8)), (0, 1, 2))
-    assert (grid.cells[7], grid.cut, grid.sample) == (("21", "22", "23"), True, False)
-    assert grid.stats == {"min": "0", "max": "59", "mean": "29.5"}
+    assert (grid.cells[7], grid.cut) == (("21", "22", "23"), True)
 
 
 def test_a_large_tensor_is_marked_as_a_sample_with_statistics_of_the_whole():
     entry, grid = shown(torch.arange(10_001.0))
     assert entry["sample"]
-    assert grid.sample
-    assert entry["stats"] == grid.stats == {"min": "0", "max": "10000", "mean": "5000"}
+    assert grid.cut
+    assert entry["stats"] == {"min": "0", "max": "10000", "mean": "5000"}
 
 
 def test_an_empty_tensor_has_no_grid():

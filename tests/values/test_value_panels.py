@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from value_cases import COMPUTED, MOVES, Function, random_operands, record
+from value_cases import COMPUTED, MOVES, Function, random_operands, record, source_cells
 
 import shapetrace
-from shapetrace.analysis.cells.follow import follow, source_cells
+from shapetrace.analysis.cells.follow import follow
 from shapetrace.report.html import asset
 from shapetrace.report.values import ValueBook
 from shapetrace.report.wording import Wording

@@ -1,5 +1,6 @@
 """One-op functions with the shapes of their operands, and a way to record them."""
 
+import itertools
 from collections.abc import Callable, Sequence
 
 import torch
@@ -20,6 +21,15 @@ class Function(nn.Module):
 
     def forward(self, operands):
         return self.function(*operands)
+
+
+def source_cells(links, cell):
+    """Per tensor id, the cells that `cell` came from."""
+    found = {}
+    for item in links:
+        if (box := item.box(cell)) is not None:
+            found.setdefault(item.tensor, set()).update(itertools.product(*box))
+    return found
 
 
 def record(function: Callable, *operands: torch.Tensor) -> tuple[Run, Op]:

@@ -1,7 +1,6 @@
 """Which input cells each cell of an op's output came from."""
 
-from collections.abc import Callable, Sequence
-from itertools import product
+from collections.abc import Callable
 
 from shapetrace.analysis.cells import follow_computed, follow_indexing, follow_moves
 from shapetrace.analysis.cells.links import Link, Rule, aligned, every, link, same
@@ -34,15 +33,6 @@ def follow(run: Run, op: Op, output: int = 0) -> list[Link] | None:
         return _BY_NAME.get(call.name, _from_action)(call)
     except UNREADABLE:
         return None
-
-
-def source_cells(links: Sequence[Link], cell: Sequence[int]) -> dict[int, set[tuple[int, ...]]]:
-    """Per tensor id, the cells that `cell` came from."""
-    found: dict[int, set[tuple[int, ...]]] = {}
-    for item in links:
-        if (box := item.box(cell)) is not None:
-            found.setdefault(item.tensor, set()).update(product(*box))
-    return found
 
 
 def _from_action(call: Operands) -> list[Link]:
