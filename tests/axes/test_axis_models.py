@@ -1,14 +1,15 @@
 """Names on whole models: built or not, cached, copied, and read from awkward source."""
 
 import argparse
+import cProfile
 import dataclasses
 import functools
 import itertools
 import math
 import os
+import pstats
 import subprocess
 import sys
-import time
 
 import pytest
 import torch
@@ -263,13 +264,13 @@ def test_expressions_do_not_grow_without_bound():
             x = x[..., -(length // 2 + 9) :]
         return x
 
-    def seconds(rounds):
-        start = time.process_time()
-        trace = shapetrace.trace(model, (torch.ones(2, 40), rounds), axes={"x": "B L"}, values=False)
+    def calls_made(rounds):
+        with cProfile.Profile() as profile:
+            trace = shapetrace.trace(model, (torch.ones(2, 40), rounds), axes={"x": "B L"}, values=False)
         assert max(len(axis or "") for tensor in trace.tensors for axis in tensor.axes) < 300
-        return time.process_time() - start
+        return pstats.Stats(profile).total_calls
 
-    assert seconds(400) < 30 * seconds(40)
+    assert calls_made(400) < 30 * calls_made(40)
 
 
 def test_names_do_not_depend_on_hash_order():

@@ -108,11 +108,8 @@ class Construction(TorchFunctionMode):
         behaviour = BEHAVIOURS[func]
         if behaviour.may_move or "device" in kwargs:
             home = torch.get_default_device().type
-            func, args, kwargs = without_cuda(behaviour.name, func, args, kwargs, home) or (
-                func,
-                args,
-                kwargs,
-            )
+            if redirected := without_cuda(behaviour.name, func, args, kwargs, home):
+                func, args, kwargs = redirected
         result = func(*args, **kwargs)
         if behaviour.use is Use.PASSIVE or behaviour.write not in (None, Write.LAYOUT):
             return result
@@ -121,10 +118,8 @@ class Construction(TorchFunctionMode):
         try:
             if behaviour.use is Use.SIZE:
                 return self._named_size(behaviour.name, result, args, kwargs)
-            with (
-                DisableTorchFunction(),
-                contextlib.suppress(RuntimeError, ValueError),
-            ):  # lazy and nested tensors
+            # Lazy and nested tensors raise when asked for their shape.
+            with DisableTorchFunction(), contextlib.suppress(RuntimeError, ValueError):
                 self._follow(behaviour.name, args, kwargs, _tensors(result), sys._getframe(1))
             return result
         finally:

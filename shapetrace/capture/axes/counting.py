@@ -26,9 +26,7 @@ class Counting(Evaluator):
         super().__init__(axes_of)
         self._lengths: dict[ast.AST | None, Expr] = {}  # of expressions that were seen to run
         self._last_values: dict[ast.AST, int] = {}
-        self.following: set[tuple[ast.AST, str]] = (
-            set()
-        )  # names being followed, which may refer to themselves
+        self.following: set[tuple[ast.AST, str]] = set()  # names under way, which may refer to themselves
 
     def cut(self, frame: FrameType, pieces: Expr) -> None:
         """The frame has cut a tensor into pieces, by a call or by looping over it."""

@@ -152,7 +152,7 @@ class Solver:
 def _fixes_an_unknown(zero: Expr) -> bool:
     """Whether an equation only restates an unknown's present value, which would pass it off as a constant.
 
-    `L + 2*padding - 2 == L` after a pool of width 3 names the pooled axis, and says nothing of the padded one.
+    `L + 2*padding - 2 == L` after a pool of width 3 names the pooled axis, and not the padded one.
     """
     return not any(type(atom) is Symbol for atom in atoms_within(zero))
 

@@ -52,11 +52,9 @@ def _is_class_constant(owner: object, name: str) -> bool:
 
 
 def _agreed(origins: Origins, value: int) -> Expr | None:
-    return (
-        None
-        if None in origins or (type(value) is float and len(set(origins)) != 1)
-        else _settle(origins, value)
-    )
+    if None in origins or (type(value) is float and len(set(origins)) != 1):
+        return None
+    return _settle(origins, value)
 
 
 class Reader(Counting):

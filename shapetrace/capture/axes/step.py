@@ -29,24 +29,9 @@ SAME: list[Links] = [tuple(range(rank)) for rank in range(65)]
 
 class Step:
     __slots__ = (
-        "_all_fixed", "_attributes", "_equations",
-        "_frame",
-        "_is_method",
-        "_reader",
-        "_source",
-        "along",
-        "args",
-        "clashes",
-        "costs",
-        "family",
-        "inputs",
-        "is_repeatable",
-        "kwargs",
-        "links",
-        "name",
-        "nameless",
-        "operands",
-        "shapes", "unsure",
+        "_all_fixed", "_attributes", "_equations", "_frame", "_is_method", "_reader", "_source",
+        "along", "args", "clashes", "costs", "family", "inputs", "is_repeatable", "kwargs", "links",
+        "name", "nameless", "operands", "shapes", "unsure",
     )  # fmt: skip
 
     def __init__(self, reader: Reader, equations: Equations) -> None:
@@ -138,6 +123,11 @@ class Step:
         self.links[place] = SAME[len(axes)]
         self.along[place] = tuple(along)
         return axes
+
+    def consume(self, place: int = 0) -> None:
+        """Say that all of an operand's axes are mixed, and that none becomes an axis of the output."""
+        rank = len(self.inputs[place])
+        self.link(place, [None] * rank, range(rank))
 
     def cost(self, *places: Place, factor: int = 1) -> None:
         self.costs += ((places, factor),)
@@ -332,9 +322,7 @@ def better(left: Expr, right: Expr) -> Expr:
 
 def _either_one(left: Expr, right: Expr) -> Expr:
     """Two axes that are both 1 now. At other sizes either may be the one that is broadcast."""
-    if left.has_unknown != right.has_unknown and min(left.weight, right.weight) == 1 == max(
-        left.weight, right.weight
-    ):
+    if left.has_unknown != right.has_unknown and left.weight == right.weight == 1:
         return better(left, right)
     return unknown(1)
 

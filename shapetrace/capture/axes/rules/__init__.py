@@ -16,6 +16,6 @@ from shapetrace.capture.axes.rules import (  # noqa: F401  (importing a module r
     reshaping,
     windows,
 )
-from shapetrace.capture.axes.rules.registry import Entry, rule_for
+from shapetrace.capture.axes.rules.registry import rule_for
 
-__all__ = ["Entry", "rule_for"]
+__all__ = ["rule_for"]

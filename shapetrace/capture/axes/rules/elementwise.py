@@ -38,7 +38,7 @@ def where(step: Step) -> Result:
     if len(step.args) + len(step.kwargs) > 1:
         return elementwise(step)
     step.family = "other"
-    step.link(0, [None] * len(step.inputs[0]), range(len(step.inputs[0])))
+    step.consume()
     return (unknown(step.shapes[0][0], computed=True),)
 
 

@@ -198,7 +198,7 @@ def take_along_dim(step: Step) -> Result:
 
 @rule("gather", "take", by_axes=True)
 def take(step: Step) -> Result:
-    step.link(0, [None] * len(step.inputs[0]), range(len(step.inputs[0])))
+    step.consume()
     return step.keep(place=1)
 
 
@@ -208,7 +208,7 @@ def by_data(step: Step) -> Result:
     dim = step.kwargs.get("dim")
     if dim is not None:
         return [_resize(step, dim, None)]
-    step.link(0, [None] * len(axes), range(len(axes)))
+    step.consume()
     count = unknown(step.shapes[0][0], computed=True)
     inverse = step.kwargs.get("return_inverse", False)
     return [axes if inverse and position == 1 else (count,) for position in range(len(step.shapes))]
@@ -217,7 +217,7 @@ def by_data(step: Step) -> Result:
 @rule("other", "nonzero argwhere")
 def nonzero(step: Step) -> Result:
     rank = len(step.inputs[0])
-    step.link(0, [None] * rank, range(rank))
+    step.consume()
     count = unknown(step.shapes[0][0], computed=True)
     return (count,) if len(step.shapes[0]) == 1 else (count, ONE * rank)
 

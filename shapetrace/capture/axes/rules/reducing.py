@@ -97,8 +97,7 @@ def pointwise_loss(step: Step) -> Result:
         step.family = "elementwise"
         return axes
     for place in (0, 1):
-        rank = len(step.inputs[place])
-        step.link(place, [None] * rank, range(rank))
+        step.consume(place)
     return ()
 
 

@@ -286,13 +286,13 @@ def repeat_interleave(step: Step) -> Result:
 
 @rule("unfold", "as_strided")
 def as_strided(step: Step) -> Result:
-    step.link(0, [None] * len(step.inputs[0]), range(len(step.inputs[0])))
+    step.consume()
     return step.each(step.arg(1, "size"))
 
 
 @rule("reshape", "resize")
 def resize(step: Step) -> Result:
-    step.link(0, [None] * len(step.inputs[0]), range(len(step.inputs[0])))
+    step.consume()
     return step.each(step.spread(1, "size"))
 
 
