@@ -1,18 +1,10 @@
 """Small models and edits of them, for comparing."""
 
-import functools
-
 import torch
 import torch.nn.functional as F
 from torch import nn
 
 import shapetrace
-from shapetrace.targets import prepare
-
-
-@functools.cache
-def toy(name, train=False, seed=0, **settings):
-    return prepare(name, True, settings, train=train, seed=seed).trace(True, 10_000)
 
 
 def sample(*shape, seed=0):

@@ -4,8 +4,9 @@ from functools import partial
 import diff_models as m
 import pytest
 import torch
-from diff_models import compared, of, toy, traced
+from diff_models import compared, of, traced
 from torch import nn
+from toys import toy
 
 import shapetrace
 from shapetrace.analysis.diff.sequences import align

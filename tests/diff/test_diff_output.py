@@ -8,7 +8,8 @@ from itertools import product
 import diff_models as m
 import pytest
 import torch
-from diff_models import compared, toy, traced
+from diff_models import compared, traced
+from toys import toy
 
 import shapetrace
 from shapetrace.cli import main

@@ -10,7 +10,6 @@ import torch
 from tools import require
 
 import shapetrace
-from shapetrace.targets import prepare
 
 NODE_MODULES = Path(__file__).parent / "node_modules"
 
@@ -19,11 +18,6 @@ def npm_package(name):
     require(shutil.which("node"), "Node is not on PATH")
     require((NODE_MODULES / name).is_dir(), f"{name} is missing: run `make node-tools`")
     return NODE_MODULES / name
-
-
-@cache
-def toy(target, **settings):
-    return prepare(target, True, settings).trace()
 
 
 @cache

@@ -1,6 +1,7 @@
 import awkward
 import pytest
-from notes_support import awkward_trace, broken_trace, npm_package, toy
+from notes_support import awkward_trace, broken_trace, npm_package
+from toys import toy
 
 from shapetrace.report.diagrams.diagram import Arrow, Box, Diagram, Frame, Line
 from shapetrace.report.diagrams.mermaid import to_mermaid

@@ -7,8 +7,9 @@ import xml.etree.ElementTree as ET
 import pytest
 import torch
 from markdown_it import MarkdownIt
-from notes_support import awkward_trace, broken_trace, toy
+from notes_support import awkward_trace, broken_trace
 from PIL import Image
+from toys import toy
 
 import shapetrace
 from shapetrace import cli

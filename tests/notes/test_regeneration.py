@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 import torch
-from notes_support import toy
 from torch import nn
+from toys import toy
 
 import shapetrace
 from shapetrace.report.notes.folder import write_notes

@@ -7,7 +7,8 @@ from urllib.parse import unquote, urlsplit
 import awkward
 import pytest
 from markdown_it import MarkdownIt
-from notes_support import NODE_MODULES, awkward_trace, broken_trace, npm_package, toy
+from notes_support import NODE_MODULES, awkward_trace, broken_trace, npm_package
+from toys import toy
 
 from shapetrace.analysis.phrases import Code
 from shapetrace.report.notes import markdown
