@@ -212,6 +212,7 @@ class Notice(Record):
 class Run(Struct):
     """Everything that was recorded."""
 
+    format: Literal["shapetrace"] = "shapetrace"  # first, so that a file's opening tells whose it is
     version: int = FORMAT_VERSION
     name: str = ""
     training: bool = False
@@ -246,6 +247,7 @@ def tensors_in(value: Value) -> Iterator[int]:
 
 
 class _Header(Struct):
+    format: Literal["shapetrace"]
     version: int
 
 

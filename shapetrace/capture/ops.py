@@ -1,8 +1,10 @@
 """The torch function mode: every call of a torch function passes through it."""
 
+import contextlib
 import math
 import sys
-from types import FrameType
+from traceback import walk_tb
+from types import FrameType, TracebackType
 from typing import Any
 
 import torch
@@ -35,8 +37,14 @@ class OpMode(TorchFunctionMode):
         self._run, self._stack, self._table, self._ops, self._axes = run, stack, table, ops, axes
         self._unobserved = torch._C.DisableTorchFunction()
 
-    def remove(self) -> None:
+    def remove(self, traceback: TracebackType | None) -> None:
         """Leave torch's stack of modes, wherever an interruption or the model has left this one in it."""
+        # Torch lifts the mode off in a generator. One that Ctrl-C left suspended would put it back later.
+        for frame, _ in walk_tb(traceback):
+            if frame.f_globals is vars(contextlib):
+                generator = getattr(frame.f_locals.get("self"), "gen", None)
+                if generator is not None and generator.__name__ == "_pop_mode_temporarily":
+                    generator.close()
         modes = [torch._C._pop_torch_function_stack() for _ in range(torch._C._len_torch_function_stack())]
         for mode in reversed(modes):
             if mode is not self:

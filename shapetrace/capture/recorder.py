@@ -89,8 +89,19 @@ class Recorder:
                 else:
                     self._call_without_frame(args, kwargs)
         finally:
+            try:
+                self._put_back()
+            except KeyboardInterrupt:  # both steps can be repeated, and neither may be left half done
+                self._put_back()
+                raise
+            finally:
+                self._undo = None
+
+    def _put_back(self) -> None:
+        if hasattr(self, "_observers"):  # an interruption has cut __exit__ short
+            self._stop(None)
+        if self._undo:
             self._undo.restore()
-            self._undo = None
 
     def _call_without_frame(self, args: tuple, kwargs: dict[str, Any]) -> None:
         """For a target that runs none of its own Python, such as `torch.relu` or a scripted function."""
@@ -124,22 +135,22 @@ class Recorder:
             observers.mode.__enter__()
             sys.settrace(observers.tracer)
         except BaseException:
-            self._stop()
+            self._stop(None)
             observers.axes.finish()
             raise
         return self
 
-    def _stop(self) -> None:
+    def _stop(self, traceback: TracebackType | None) -> None:
         sys.settrace(self._previous_tracer)
         _this_thread.recording = False
-        self._observers.mode.remove()
+        self._observers.mode.remove(traceback)
         self._observers.stance.close()
 
     def __exit__(
         self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         was_tracing = sys.gettrace() is not None
-        self._stop()
+        self._stop(traceback)
         observers, stack = self._observers, self._observers.stack
         is_cut_short = bool(stack.scopes) and error is None
         try:
