@@ -113,12 +113,16 @@ def _watch(options: argparse.Namespace) -> int:
 
 def _render(options: argparse.Namespace) -> int:
     _check_output_options(options)
-    _report(api.load(options.trace), options)
+    with _blaming(options.trace):
+        _report(api.load(options.trace), options)
     return DONE
 
 
 def _show(options: argparse.Namespace) -> int:
-    text = api.load(options.trace).show(options.page, options.form, groups=options.groups, lang=options.lang)
+    with _blaming(options.trace):
+        text = api.load(options.trace).show(
+            options.page, options.form, groups=options.groups, lang=options.lang
+        )
     print(text.rstrip("\n"))
     return DONE
 
@@ -129,7 +133,7 @@ def _diff(options: argparse.Namespace) -> int:
     folder = options.output or Path("reports", f"{_folder_name(before)}-vs-{_folder_name(after)}")
     for trace in (before, after) if options.annotations else ():
         trace.annotate(options.annotations)
-    with _progress() as announce:
+    with _blaming(f"{options.a} or {options.b}"), _progress() as announce:
         announce("Comparing")
         changes = api.diff(before, after, focus=options.focus)
         written = changes.write(folder, options.formats, options.lang)
@@ -147,6 +151,19 @@ def _list(options: argparse.Namespace) -> int:
 _COMMANDS = {"run": _run, "watch": _watch, "render": _render, "show": _show, "diff": _diff, "list": _list}
 
 
+@contextmanager
+def _blaming(file: str) -> Iterator[None]:
+    """Loading checks that the records refer to one another, but not that each op's are plausible."""
+    try:
+        yield
+    except UsageError:
+        raise
+    except (LookupError, TypeError, ValueError) as error:
+        raise UsageError(
+            f"Cannot draw {file}: it is damaged, or shapetrace has a fault ({error!r})."
+        ) from None
+
+
 def _check_output_options(options: argparse.Namespace) -> None:
     """Find what would make the report fail before the long work, not after it."""
     folder = options.output or Path("reports")
@@ -156,6 +173,10 @@ def _check_output_options(options: argparse.Namespace) -> None:
         raise UsageError(
             f"Cannot write to {folder}: {existing} {problem}. Choose another folder with -o DIR."
         )
+    if options.output and options.command != "diff":
+        from shapetrace.ownership import require_own_report
+
+        require_own_report(options.output)
     if options.annotations:
         from shapetrace.analysis.annotations import read
 

@@ -12,6 +12,8 @@ from shapetrace import schema
 from shapetrace.analysis.places import expression_at, place_of
 from shapetrace.errors import UsageError
 from shapetrace.files import write_whole
+from shapetrace.integrity import first_fault
+from shapetrace.ownership import require_replaceable
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -130,9 +132,13 @@ class Trace:
             text = file.read_text(encoding="utf-8-sig")
         except (OSError, UnicodeDecodeError) as error:
             raise UsageError(f"Cannot read the trace {file}: {getattr(error, 'strerror', error)}") from None
-        return cls(schema.decode(text, str(file)))
+        run = schema.decode(text, str(file))
+        if fault := first_fault(run):
+            raise UsageError(f"The trace {file} is damaged: {fault}.")
+        return cls(run)
 
     def save(self, path: str | PathLike[str]) -> None:
+        require_replaceable(Path(path), ".json")
         write_whole(Path(path), schema.encode(self.run))
 
     @cached_property

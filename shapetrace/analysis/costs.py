@@ -9,6 +9,7 @@ from fractions import Fraction
 from functools import lru_cache
 from math import prod
 
+from shapetrace.analysis.phrases import abbreviated
 from shapetrace.schema import Op, Run
 
 MAX_TERMS = 4
@@ -113,7 +114,7 @@ def _count(run: Run, products: Counter[Axes]) -> Count:
 def _formula(run: Run, products: Counter[Axes]) -> str | None:
     terms: dict[frozenset[tuple[str, int]], tuple[Fraction | int, Powers]] = {}
     for axes, times in products.items():
-        named = tuple([(name and run.abbreviations.get(name, name), size) for name, size in axes])
+        named = tuple([(abbreviated(run, name), size) for name, size in axes])
         coefficient, powers = _monomial(named)
         so_far, first_order = terms.get(frozenset(powers), (0, powers))
         terms[frozenset(powers)] = (so_far + coefficient * times, first_order)

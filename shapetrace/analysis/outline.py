@@ -9,6 +9,7 @@ from shapetrace.analysis.calls import CallTree
 from shapetrace.errors import UsageError
 from shapetrace.schema import Call, Op, tensors_in
 
+MAX_DEPTH = 48  # calls within calls; only recursion goes deeper
 MAX_VARIANTS = 32  # pages for one function; a loop over growing shapes would otherwise make thousands
 
 
@@ -111,9 +112,9 @@ class Outline:
         to_failure = (
             {call.id for call in self.tree.ancestry(self.run.calls[failed])} if failed is not None else set()
         )
-        waiting: list[tuple[Call, Page | None]] = [(root, None) for root in reversed(self.roots)]
+        waiting: list[tuple[Call, Page | None, int]] = [(root, None, 0) for root in reversed(self.roots)]
         while waiting:
-            call, parent = waiting.pop()
+            call, parent, depth = waiting.pop()
             page, steps = None, self.tree.steps[call.id]
             if parent is None or (
                 call.kind == "code" and (steps or call.raised) and not self.passes_on(call)
@@ -131,7 +132,8 @@ class Outline:
                     self.pages.append(page)
                 page.calls.append(call)
                 self._page_of[call.id] = page
-            waiting += [(step, page or parent) for step in reversed(steps) if isinstance(step, Call)]
+            children = [step for step in reversed(steps) if isinstance(step, Call) and depth < MAX_DEPTH]
+            waiting += [(child, page or parent, depth + 1) for child in children]
 
     def own_page(self, call: Call) -> Page | None:
         return self._page_of.get(call.id)

@@ -30,11 +30,15 @@ def phrase(key: str, /, **fields: object) -> Phrase:
     return Phrase(key, tuple(fields.items()))
 
 
+def abbreviated(run: Run, name: str | None) -> str | None:
+    return name and run.abbreviations.get(name, name)
+
+
 def axis_name(run: Run, tensor: int, axis: int, limit: int = MAX_AXIS_LABEL) -> str | None:
     """An axis's expression in its shortest form, or None if it has none that short."""
     axes = run.tensors[tensor].axes
     name = axes[axis] if axes else None
-    name = name and run.abbreviations.get(name, name)
+    name = abbreviated(run, name)
     return name if name and len(name) <= limit else None
 
 

@@ -60,3 +60,8 @@ def tensor_in(value: Value) -> int | None:
 
 def shortened(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def printable(text: str) -> str:
+    """With a space for each control character, which would break a terminal, XML or a table row."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)

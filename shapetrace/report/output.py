@@ -7,6 +7,7 @@ from pathlib import Path
 from shapetrace import schema
 from shapetrace.errors import UsageError
 from shapetrace.files import write_whole
+from shapetrace.ownership import is_replaceable_diagram, require_own_report, sealed, sealed_png
 from shapetrace.report.diagrams.diagram import Diagram
 from shapetrace.report.diagrams.dot import to_dot
 from shapetrace.report.diagrams.mermaid import to_mermaid
@@ -34,15 +35,21 @@ def write_diagrams(
     folder: Path, diagrams: list[Diagram], svg: Callable[[Diagram], str], formats: set[str], say: Wording
 ) -> list[str]:
     """Write `diagrams/` inside `folder`. Returns warnings."""
+    warnings = [say("notes.no_font")] if "png" in formats and lacks_chinese_font(diagrams) else []
     for diagram in diagrams:
-        files: dict[str, str | bytes] = {"svg": svg(diagram) + "\n", "dot": to_dot(diagram)}
+        texts = {".svg": svg(diagram), ".dot": to_dot(diagram)}
         if "mermaid" in formats:
-            files["mmd"] = to_mermaid(diagram)
+            texts[".mmd"] = to_mermaid(diagram)
+        files: dict[str, str | bytes] = {suffix: sealed(text, suffix) for suffix, text in texts.items()}
         if "png" in formats:
-            files["png"] = to_png(diagram)
+            files[".png"] = sealed_png(to_png(diagram))
         for suffix, content in files.items():
-            write_whole(folder / "diagrams" / f"{diagram.name}.{suffix}", content)
-    return [say("notes.no_font")] if "png" in formats and lacks_chinese_font(diagrams) else []
+            path = folder / "diagrams" / f"{diagram.name}{suffix}"
+            if is_replaceable_diagram(path):
+                write_whole(path, content)
+            else:
+                warnings.append(say("terminal.kept", file=path))
+    return warnings
 
 
 def write_report(
@@ -50,6 +57,7 @@ def write_report(
 ) -> Written:
     chosen = checked_formats(formats)
     written = Written(folder / "index.html")
+    require_own_report(folder)
     # The trace goes first: whatever happens to the rendering, the run is not lost.
     write_whole(folder / "trace.json", schema.encode(report.run))
     write_whole(written.report, to_html(report))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from shapetrace.report.call_tree import Branch, deepest_within, rows_of
+from shapetrace.report.labels import printable
 from shapetrace.report.view import Report
 
 _MAX_LINES = 30
@@ -47,4 +48,4 @@ def _failure(report: Report) -> list[str]:
 
 def summary(report: Report) -> str:
     lines = _tree(report) + _failure(report)
-    return "\n".join("".join(c if c.isprintable() else " " for c in line) for line in lines)
+    return "\n".join(map(printable, lines))

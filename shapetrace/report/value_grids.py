@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from shapetrace.analysis.cells.numerals import NOISE, numeral
+from shapetrace.analysis.phrases import abbreviated
 from shapetrace.schema import Run, Stats, Tensor
 
 MAX_ROWS, MAX_COLUMNS = 8, 12
@@ -129,7 +130,7 @@ def grid_of(run: Run, tensor: Tensor) -> Grid | None:
         return "0" if axis not in axes else ":" if sizes[axis] == tensor.shape[axis] else f":{sizes[axis]}"
 
     names = [None, None, *(tensor.axes[axis] if tensor.axes else None for axis in axes)]
-    row_axis, column_axis = (name and run.abbreviations.get(name, name) for name in names[-2:])
+    row_axis, column_axis = (abbreviated(run, name) for name in names[-2:])
     return Grid(
         caption=f"[{', '.join(map(subscript, range(array.ndim)))}]" if axes else "",
         row_axis=row_axis,

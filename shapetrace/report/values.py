@@ -9,6 +9,7 @@ from shapetrace.analysis.cells.links import Link, Rule
 from shapetrace.analysis.cells.numerals import numeral
 from shapetrace.analysis.cells.worked import Worked, work_out
 from shapetrace.analysis.page.steps import STORED
+from shapetrace.analysis.phrases import abbreviated
 from shapetrace.report.value_grids import Grid, cropped, grid_of, plane, rounded, stats_text
 from shapetrace.report.wording import Wording
 from shapetrace.schema import Op, Run, Tensor
@@ -116,7 +117,7 @@ class ValueBook:
         return list(dict.fromkeys(filter(None, names)))
 
     def _axis_names(self, tensor: Tensor) -> list[str | None]:
-        return [name and self._run.abbreviations.get(name, name) for name in tensor.axes]
+        return [abbreviated(self._run, name) for name in tensor.axes]
 
     def _add_tensor(self, tensor: Tensor) -> None:
         if str(tensor.id) in self._tensors or tensor.values is None:

@@ -9,8 +9,8 @@ from importlib.resources import files
 
 from shapetrace.analysis.phrases import Code, Phrase
 from shapetrace.errors import UsageError
+from shapetrace.report.options import LANGUAGES
 
-LANGUAGES = ("en", "zh")
 _MARKS = re.compile(r"(`[^`]*`|\{\w+\})")
 
 

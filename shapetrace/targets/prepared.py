@@ -84,7 +84,7 @@ class Prepared:
                 self.warnings.append(f"Some keys of the weights do not fit the model ({lists}).")
 
         trace.run.name = self.name
-        trace.run.settings = {key: plain(value) for key, value in self.settings.read.items()}
+        trace.run.settings = {key: plain(value, key) for key, value in self.settings.read.items()}
         trace.run.notices += self.notices
         if self.annotations:
             trace.annotate(self.annotations)

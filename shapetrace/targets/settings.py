@@ -5,11 +5,12 @@ import json
 import math
 import re
 from collections.abc import Iterable, Mapping
+from enum import Enum
 from pathlib import Path
 from typing import Any
 
 from shapetrace.errors import UsageError
-from shapetrace.files import without_paths
+from shapetrace.privacy import public_text
 from shapetrace.targets.messages import did_you_mean, one_line, some_of
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
@@ -106,8 +107,8 @@ def as_kind(key: str, value: Any, kind: type) -> Any:
     raise UsageError(f"{key} must be {_KINDS[kind]}, not {value!r}. Correct it with --set {key}=VALUE.")
 
 
-def plain(value: Any) -> Any:
-    """A setting as a run stores it: JSON, with no named sizes and no paths of this machine."""
+def plain(value: Any, name: str = "") -> Any:
+    """A setting as a run stores it: JSON, with no named sizes, secrets or paths of this machine."""
     if value is None or isinstance(value, bool):
         return value
     if isinstance(value, int):
@@ -115,13 +116,15 @@ def plain(value: Any) -> Any:
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else {"float": str(value)}
     if isinstance(value, str | Path):
-        return without_paths(str(value))
+        return public_text(str(value), name)
     if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
+        return [plain(item, name) for item in value]
     if isinstance(value, Mapping):
-        return {"object": "dict", "fields": {str(key): plain(item) for key, item in value.items()}}
-    text = str(value)
-    return {"text": type(value).__name__ if " at 0x" in text else one_line(without_paths(text), 80)}
+        return {"object": "dict", "fields": {str(key): plain(item, str(key)) for key, item in value.items()}}
+    # The text of any other object may hold anything, such as a whole namespace of settings.
+    is_simple = isinstance(value, Enum) or type(value).__module__.partition(".")[0] in ("torch", "numpy")
+    is_simple = is_simple and " at 0x" not in str(value)
+    return {"text": one_line(public_text(str(value), name), 80) if is_simple else type(value).__name__}
 
 
 class Settings:

@@ -38,7 +38,8 @@ def _read(path: Path, option: str) -> Any:
         ) from None
     except Exception as error:  # each reader has its own errors for a damaged file
         raise UsageError(
-            f"{option}: cannot read the file: {one_line(error, 160) or 'it ends early'}."
+            f"{option}: cannot read the file: it is damaged, or not in the format of its ending "
+            f"({one_line(error, 160) or 'it ends early'})."
         ) from None
 
 

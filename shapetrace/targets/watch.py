@@ -227,7 +227,7 @@ class _Watcher:
             except Exception as error:
                 self.model_error = error
             recording.trace.run.name = folder_name(self.watch.class_name)
-            recording.trace.run.settings = {key: plain(value) for key, value in settings.read.items()}
+            recording.trace.run.settings = {key: plain(value, key) for key, value in settings.read.items()}
             self.watch.on_trace(recording.trace)
         except Exception as error:  # ours, so the script must neither catch it nor be blamed for it
             self.own_error = error

@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 
 import shapetrace
-from shapetrace.report.wording import LANGUAGES, catalogue
+from shapetrace.report.options import LANGUAGES
+from shapetrace.report.wording import catalogue
 
 
 def entries(lang):

@@ -134,8 +134,12 @@ def test_show_finds_a_page_by_name_or_path(tmp_path, wanted, page):
     toy("dlinear").write(tmp_path, ["mermaid"])
     for form, suffix in {"mermaid": "mmd", "dot": "dot", "svg": "svg"}.items():
         for groups, kind in enumerate(["sequence", "groups"]):
+            # A file's last line is its checksum.
             written = (tmp_path / "diagrams" / f"{page}.{kind}.{suffix}").read_text("utf-8")
-            assert toy("dlinear").show(wanted, form, groups=bool(groups)).strip() == written.strip()
+            assert (
+                toy("dlinear").show(wanted, form, groups=bool(groups)).strip()
+                == written.strip().rpartition("\n")[0]
+            )
 
 
 def test_show_tells_variants_apart_by_path():

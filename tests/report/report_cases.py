@@ -1,18 +1,10 @@
 """Traces and small questions that the report tests share."""
 
-from functools import cache
-
 import msgspec
 import torch
 
 import shapetrace
-from shapetrace import targets
 from shapetrace.report.view import Report
-
-
-@cache
-def toy(target, **settings):
-    return targets.prepare(target, toy=True, settings=settings).trace()
 
 
 def bare_report(trace):

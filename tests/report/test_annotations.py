@@ -1,5 +1,6 @@
 import pytest
-from report_cases import page_of, titles, toy
+from report_cases import page_of, titles
+from toys import toy
 
 import shapetrace
 from shapetrace import targets

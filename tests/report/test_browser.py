@@ -5,8 +5,8 @@ from xml.etree import ElementTree
 
 import pytest
 import torch
-from report_cases import toy
 from torch import nn
+from toys import toy
 
 import shapetrace
 from shapetrace import targets

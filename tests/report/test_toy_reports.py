@@ -4,7 +4,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from report_cases import arrows, bare_report, page_of, steps, stubs, titles, toy, words
+from report_cases import arrows, bare_report, page_of, steps, stubs, titles, words
+from toys import toy
 
 import shapetrace
 from shapetrace import targets

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from shapetrace.files import write_whole
+from shapetrace.ownership import require_own_report
 from shapetrace.report import html
 from shapetrace.report.comparison.view import ComparisonView
 from shapetrace.report.notes import markdown
@@ -28,6 +29,7 @@ def write_comparison(view: ComparisonView, folder: Path, formats: Iterable[str])
     while (folder / "trace.json").exists():  # then index.html and diagrams/ are that run's own
         folder /= "comparison"
         warnings = [view.say("diff.beside_report", folder=folder)]
+    require_own_report(folder)
     write_whole(folder / "index.html", to_html(view))
     warnings += write_diagrams(folder, view.diagrams, view.svg, chosen, view.say)
     if "md" in chosen:

@@ -4,7 +4,7 @@ from shapetrace.analysis.diff.records import Site
 from shapetrace.report.comparison.diagrams import SIGNS
 from shapetrace.report.comparison.view import ComparisonView, mark_of
 from shapetrace.report.comparison.words import LETTERS
-from shapetrace.report.labels import shortened
+from shapetrace.report.labels import printable, shortened
 
 _MAX_ENTRIES = 6
 
@@ -83,4 +83,4 @@ def summary(view: ComparisonView) -> str:
             entries = [*entries[:_MAX_ENTRIES], more]
         if entries:
             lines += ["", view.say(f"diff_section.{key}"), *(f"  {entry}" for entry in entries)]
-    return "\n".join("".join(c if c.isprintable() else " " for c in line) for line in lines)
+    return "\n".join(map(printable, lines))

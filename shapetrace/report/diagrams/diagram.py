@@ -9,6 +9,8 @@ import unicodedata
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from shapetrace.report.labels import printable
+
 LineStyle = Literal["main", "title", "note", "shape", "axes"]
 ArrowStyle = Literal["values", "shape", "python", "carried", "stub"]
 
@@ -128,8 +130,7 @@ def _pieces(word: str, columns: int) -> list[str]:
 
 def wrapped(text: str, style: LineStyle = "main", columns: int = 40, most: int = 3) -> list[Line]:
     """Break after spaces or Chinese characters, and cut what does not fit in `most` lines."""
-    if not text.isprintable():
-        text = "".join(character if character.isprintable() else " " for character in text)
+    text = printable(text)
     if _columns(text) <= columns:
         return [Line(text, style)]
     lines = [""]

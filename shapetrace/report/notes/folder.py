@@ -13,8 +13,9 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from shapetrace.files import write_whole
+from shapetrace.ownership import checksum, is_sealed, sealed
 from shapetrace.report.notes.markdown import prose
-from shapetrace.report.notes.markers import Note, StoredNote, checksum, compose, is_sealed, parse, sealed
+from shapetrace.report.notes.markers import Note, StoredNote, compose, parse
 from shapetrace.report.wording import Wording
 
 DIAGRAMS = "diagrams"

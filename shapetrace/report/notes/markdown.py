@@ -6,6 +6,7 @@ from itertools import groupby
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from shapetrace.report.labels import printable
 from shapetrace.report.wording import Text
 
 # Only what one of the three would read as syntax, because people edit these files.
@@ -24,12 +25,8 @@ _LIST_NUMBER = re.compile(r"^(\d+)([.)])(?=\s|$)")
 _ENTITIES = {"<": "&lt;", "&": "&amp;", "{": "&#123;", "}": "&#125;", "|": "&#124;"}
 
 
-def _printable(text: str) -> str:
-    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
-
-
 def _escaped(text: str) -> str:
-    text = _SYNTAX.sub(lambda found: _ENTITIES.get(found[0], "\\" + found[0]), _printable(text))
+    text = _SYNTAX.sub(lambda found: _ENTITIES.get(found[0], "\\" + found[0]), printable(text))
     return _LIST_NUMBER.sub(r"\1\\\2", text)
 
 
@@ -39,7 +36,7 @@ def _backticks(text: str, fewest: int) -> str:
 
 def code(text: str) -> str:
     """A piece of code within a line, which may be a row of a table."""
-    text = _printable(text).strip()
+    text = printable(text).strip()
     if "{{" in text or "|" in text:
         return f"<code v-pre>{_escaped(text)}</code>"
     ticks, gap = _backticks(text, 1), " " * ("`" in text)
@@ -57,7 +54,7 @@ def prose(text: Text | str) -> str:
 
 
 def fenced(text: str, language: str = "text") -> str:
-    lines = "\n".join(_printable(line.expandtabs(4)).rstrip() for line in text.strip("\n").split("\n"))
+    lines = "\n".join(printable(line.expandtabs(4)).rstrip() for line in text.strip("\n").split("\n"))
     ticks = _backticks(lines, 3)
     return f"{ticks}{language}\n{lines}\n{ticks}"
 

@@ -5,7 +5,8 @@ Files keep these markers for years, so every later release must read them. docs/
 
 import re
 from dataclasses import dataclass, field
-from hashlib import sha256
+
+from shapetrace.ownership import checksum
 
 _HEAD = re.compile(
     r"(?:^|(?<=\A\ufeff))"
@@ -18,7 +19,6 @@ _BLOCK = re.compile(
     re.MULTILINE | re.DOTALL,
 )
 _LIKE_A_MARKER = re.compile(r"^(?=<!-- /?shapetrace )", re.MULTILINE)
-_SEAL = re.compile(r"<!-- shapetrace 1 ([0-9a-f]{8}) -->\s*\Z")
 
 
 @dataclass
@@ -74,12 +74,6 @@ class StoredNote:
         return checksum(" ".join(keys)) == self.outline or (new is not None and keys == list(new.blocks))
 
 
-def checksum(text: str) -> str:
-    """Blind to line endings, which editors and git change unasked."""
-    plain = text.replace("\r\n", "\n").strip("\n")
-    return sha256(plain.encode(errors="surrogateescape")).hexdigest()[:8]
-
-
 def parse(text: str) -> StoredNote | None:
     head = _HEAD.search(text)
     if head is None:
@@ -121,13 +115,3 @@ def compose(note: Note, old: StoredNote | None = None) -> str:
             words += old.eol
         parts += [block.replace("\n", old.eol), words]
     return "".join(parts)
-
-
-def sealed(svg: str) -> str:
-    """A diagram with a checksum, by which a later run knows that nobody has edited it."""
-    return f"{svg}\n<!-- shapetrace 1 {checksum(svg)} -->\n"
-
-
-def is_sealed(text: str) -> bool:
-    seal = _SEAL.search(text)
-    return seal is not None and checksum(text[: seal.start()]) == seal[1]

@@ -4,11 +4,12 @@ import re
 from typing import Any
 
 from shapetrace.analysis.outline import slug
+from shapetrace.ownership import checksum
 from shapetrace.report.diagrams.diagram import Diagram
 from shapetrace.report.diagrams.mermaid import to_mermaid
 from shapetrace.report.notes import markdown
 from shapetrace.report.notes.folder import DIAGRAMS
-from shapetrace.report.notes.markers import Note, checksum
+from shapetrace.report.notes.markers import Note
 from shapetrace.report.notes.plain_text import StepValues, commented_source
 from shapetrace.report.page_view import PageView
 from shapetrace.report.stepper import choices

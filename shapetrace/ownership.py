@@ -1,0 +1,73 @@
+"""Telling the files that shapetrace wrote from everyone else's, which it never replaces."""
+
+import re
+import struct
+import zlib
+from hashlib import sha256
+from pathlib import Path
+
+from shapetrace.errors import UsageError
+
+_OPENINGS = {
+    ".html": re.compile(rb'<meta name="generator" content="shapetrace">'),
+    ".json": re.compile(rb'"format":\s*"shapetrace"'),
+}
+_COMMENTS = {".svg": "<!-- {} -->", ".dot": "// {}", ".mmd": "%% {}"}
+_SEAL = re.compile(r"(?:<!--|//|%%) shapetrace 1 ([0-9a-f]{8})(?: -->)?\s*\Z")
+_PNG_END = 12  # bytes of the closing chunk
+
+
+def checksum(text: str) -> str:
+    """Blind to line endings, which editors and git change unasked."""
+    plain = text.replace("\r\n", "\n").strip("\n")
+    return sha256(plain.encode(errors="surrogateescape")).hexdigest()[:8]
+
+
+def sealed(text: str, suffix: str = ".svg") -> str:
+    """A diagram with a checksum, by which a later run knows that it wrote it and nobody has edited it."""
+    body = text.rstrip("\n")
+    return f"{body}\n{_COMMENTS[suffix].format(f'shapetrace 1 {checksum(body)}')}\n"
+
+
+def is_sealed(text: str) -> bool:
+    seal = _SEAL.search(text, max(len(text) - 64, 0))
+    return seal is not None and checksum(text[: seal.start()]) == seal[1]
+
+
+def _png_seal(image: bytes) -> bytes:
+    chunk = b"tEXt" + b"shapetrace\0" + sha256(image).hexdigest()[:8].encode()
+    return struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
+
+
+def sealed_png(image: bytes) -> bytes:
+    body = image[:-_PNG_END]
+    return body + _png_seal(body) + image[-_PNG_END:]
+
+
+def is_replaceable_diagram(path: Path) -> bool:
+    if not path.is_file():
+        return not path.exists()
+    content = path.read_bytes()
+    if path.suffix != ".png":
+        return is_sealed(content.decode(errors="surrogateescape"))
+    body = content[: -_PNG_END - len(_png_seal(b""))]
+    return content[len(body) : -_PNG_END] == _png_seal(body)
+
+
+def require_replaceable(path: Path, kind: str) -> None:
+    """Stop before a report (`kind` ".html") or a trace (".json") would take the place of another file."""
+    if not path.exists():
+        return
+    if path.is_file():
+        with path.open("rb") as file:
+            opening = file.read(1024)
+        if not opening or _OPENINGS[kind].search(opening):
+            return
+    raise UsageError(
+        f"{path} was not written by shapetrace, and so is not replaced. Move it, or write elsewhere."
+    )
+
+
+def require_own_report(folder: Path) -> None:
+    for name in ("trace.json", "index.html"):
+        require_replaceable(folder / name, Path(name).suffix)
