@@ -34,7 +34,7 @@ examples: .venv/base.stamp
 	$(BIN)/shapetrace run autoformer-encoder --toy -o $(EXAMPLES)/autoformer-encoder
 	$(BIN)/shapetrace run autoformer --toy -o $(EXAMPLES)/autoformer
 	$(BIN)/shapetrace render $(EXAMPLES)/dlinear --lang zh --format md -o $(EXAMPLES)/dlinear-zh
-	$(BIN)/shapetrace diff $(EXAMPLES)/dlinear $(EXAMPLES)/dlinear-individual -o $(EXAMPLES)/dlinear-vs-individual
+	$(BIN)/shapetrace diff $(EXAMPLES)/dlinear $(EXAMPLES)/dlinear-individual --format md -o $(EXAMPLES)/dlinear-shared-vs-individual
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

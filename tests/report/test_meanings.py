@@ -44,7 +44,7 @@ class Net(nn.Module):
         (lambda m, x: x.topk(2, 1, largest=False), "keep the smallest 2 along L", "smallest"),
         (lambda m, x: F.pad(x, (0, -1)), "crop C", "C → C-1"),
         (lambda m, x: F.dropout1d(x), "dropout of whole channels", "whole channels"),
-        (lambda m, x: F.linear(weight=m.w, input=x), "linear to (B, L, D)", "gives"),
+        (lambda m, x: F.linear(weight=m.w, input=x), "apply linear", "unknown"),
         # A family's usual sentence would be false for these.
         (lambda m, x: F.lp_pool1d(x, 2, 2), "lp_pool1d along C", "works along C"),
         (lambda m, x: F.pixel_shuffle(x.transpose(0, 2), 2), "pixel_shuffle to", "gives"),

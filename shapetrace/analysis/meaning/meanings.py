@@ -44,8 +44,6 @@ def _described(reading: Reading) -> tuple[Phrase, Phrase]:
     name, new = Code(op.name), reading.shape(reading.output)
     if op.name.startswith("einops.") and family not in ("permute", "matmul"):
         return reading.say("einops", name=name, pattern=Code(str(reading.argument(1, "pattern"))), new=new)
-    if not op.args and op.kwargs and next(iter(op.kwargs)) not in ("input", "tensors", "size", "query"):
-        return reading.say("turns", name=name, new=new)  # by keyword, the first operand may be any
     is_linked = len(reading.links) == len(reading.before) or family == "factory"
     if is_linked and family in _DESCRIBERS and not op.name.startswith(_UNLIKE_THEIR_FAMILY):
         said = _DESCRIBERS[family](reading)
