@@ -4,6 +4,9 @@ The executed statements are replayed with sets of escaping ops in place of value
 printed or logged reaches no op, and so influences nothing.
 """
 
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import accumulate
 
 from shapetrace.analysis.calls import CallTree
@@ -23,6 +26,21 @@ from shapetrace.analysis.taint import (
 from shapetrace.schema import Call, Op
 
 _FEW = 4
+_FRAMES_PER_CALL = 30
+
+
+@contextmanager
+def _room_for_calls(tree: CallTree) -> Iterator[None]:
+    """Replaying a call takes many frames where the model took one."""
+    depths: list[int] = []
+    for call in tree.run.calls:
+        depths.append(0 if call.parent is None else depths[call.parent] + 1)
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(limit + _FRAMES_PER_CALL * max(depths, default=0))
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(limit)
 
 
 class Influence:
@@ -39,8 +57,9 @@ class Influence:
         self._ops_passed = 0
         self._escapes = list(accumulate((op.escapes for op in tree.run.ops), initial=0))
         if self._escapes[-1]:
-            for root in tree.roots:
-                self.on_outputs |= escapes_in(only_choices(self.follow(root, {}, CLEAN)))
+            with _room_for_calls(tree):
+                for root in tree.roots:
+                    self.on_outputs |= escapes_in(only_choices(self.follow(root, {}, CLEAN)))
 
     def mark(self, op: Op, taint: Taint) -> Taint:
         """Note what an op depends on, and return what its Python result then carries."""

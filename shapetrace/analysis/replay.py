@@ -2,7 +2,6 @@
 
 import ast
 from collections import defaultdict
-from collections.abc import Mapping
 from itertools import groupby
 from typing import TYPE_CHECKING
 
@@ -22,14 +21,14 @@ from shapetrace.analysis.taint import (
     joined,
     jumps,
     key_of,
-    local_names,
     only_choices,
     order_of,
     part_of,
     rest_of_loop,
     sharing_lines,
 )
-from shapetrace.schema import Call, Op, Value
+from shapetrace.analysis.variables import Variables, is_tensor
+from shapetrace.schema import Call, Op
 
 if TYPE_CHECKING:
     from shapetrace.analysis.influence import Influence
@@ -39,7 +38,7 @@ _DEFERRED = ({"text": "<lambda>"}, {"text": "generator"})
 _SELECTORS = {"get", "pop", "getattr", "max", "min", "sorted", "filter", "compress", "islice", "choice"}
 
 
-class Replay:
+class Replay(Variables):
     def __init__(
         self,
         influence: "Influence",
@@ -48,23 +47,13 @@ class Replay:
         arguments: dict[str, Taint],
         control: Taint,
     ) -> None:
-        self.influence, self.call, self.function = influence, call, function
-        self.arguments, self.control = arguments, as_choice(control)
-        unmatched = arguments.get("*", CLEAN)
-        self.variables = {name: joined(arguments.get(name, CLEAN), unmatched) for name in call.arguments}
-        self.values: dict[str, Value] = dict(call.arguments)  # as recorded, to tell tensors from numbers
-        self.enclosing = next((outer for outer in reversed(influence.replays) if outer._encloses(self)), None)
+        super().__init__(influence, call, function, arguments)
+        self.control = as_choice(control)
         self.guards: dict[ast.AST, Taint] = {}  # a block → what decided that it runs
         self.exits: dict[ast.AST, Taint] = {}  # a loop → what decided against a `break`
         self.result = CLEAN
-        self.is_unsure = False  # whether the statement ran: the `b` of a one-line `if a: b` has no visit
         self.pending: dict[ast.AST | None, list[Op | Call]] = {}
         self.strays: list[Op | Call] = []  # run by this statement, but written in a lambda or generator
-
-    def _encloses(self, inner: "Replay") -> bool:
-        sources, outer, nested = self.influence.tree.run.sources, self.function, inner.function
-        is_inside = outer.first_line < nested.first_line < outer.first_line + len(outer.lines)
-        return is_inside and sources[self.call.source or 0].file == sources[inner.call.source or 0].file
 
     def run(self) -> Taint:
         influence, function = self.influence, self.function
@@ -118,6 +107,7 @@ class Replay:
                 )
                 self.guards[statement.iter] = taint = self.influence.pruned(taint)
                 self._assign(statement.target, taint, control)
+                self._note_alias(statement.target, statement.iter)
                 self._branch(statement, taint if self._counts_by(statement.iter, taint) else CLEAN)
                 return taint
             case ast.Assign(value=value) | ast.AnnAssign(value=value) | ast.AugAssign(value=value) if value:
@@ -127,6 +117,8 @@ class Replay:
                     taint = self._apply(statement, taint | self._evaluate(statement.target, control), control)
                 for target in targets:
                     self._assign(target, taint, control)
+                    if not isinstance(statement, ast.AugAssign):
+                        self._note_alias(target, value)
                 return taint
             case ast.Return(value=value):
                 taint = self._evaluate(value, control) if value else CLEAN
@@ -175,43 +167,6 @@ class Replay:
     def _govern(self, block: ast.AST, choice: Taint) -> None:
         self.guards[block] = self.influence.pruned(self.guards.get(block, CLEAN) | choice)
 
-    def _owner_of(self, variable: str) -> "Replay | None":
-        """The call whose local variable it is; None for a global."""
-        replay: Replay | None = self
-        while replay and variable not in local_names(replay.function):
-            replay = replay.enclosing
-        return replay
-
-    def _load(self, name: str) -> Taint:
-        variable, *attributes = name.split(".")
-        owner, shared = self._owner_of(variable), self.influence.shared
-        taint = owner.variables.get(variable, CLEAN) if owner else shared.get(variable, CLEAN)
-        for attribute in attributes:
-            taint = joined(part_of(taint, attribute), shared.get(f".{attribute}", CLEAN))
-        return taint
-
-    def _store(self, name: str, taint: Taint) -> None:
-        if "." not in name and (owner := self._owner_of(name)):
-            kept = owner.variables.get(name, CLEAN) if self.is_unsure else CLEAN
-            owner.variables[name] = self.influence.pruned(joined(taint, kept))
-        elif taint:
-            # By its last name only, since another call may know the same object by another.
-            self.influence.shared[f".{name.rpartition('.')[2]}" if "." in name else name] = taint
-
-    def _change(self, name: str, taint: Taint, key: object = None) -> None:
-        """Put something into an object, under `key` if that is known."""
-        before = self._load(name)
-        if isinstance(key, str) and (isinstance(before, Bundle) or not before):
-            parts: Mapping[object, Taint] = before.parts if isinstance(before, Bundle) else {...: CLEAN}
-            self._store(name, bundle({**parts, key: taint}))
-        elif taint:
-            self._store(name, before | taint)
-        if taint and isinstance(self.call.arguments.get(name), list | dict) and not self._is_tensor(name):
-            self.arguments[name] = self._load(name)
-
-    def _is_tensor(self, name: str) -> bool:
-        return _is_tensor(self.values.get(name))
-
     def _assign(self, target: ast.expr, taint: Taint, control: Taint) -> None:
         if isinstance(target, ast.Tuple | ast.List):
             is_paired = not any(isinstance(part, ast.Starred) for part in target.elts)
@@ -220,31 +175,21 @@ class Replay:
         elif isinstance(target, ast.Subscript):
             place = as_choice(self._evaluate(target.slice, control))
             self._evaluate(target.value, control)
-            is_tensor = any(isinstance(step, Op) for step in self.pending.get(target, ()))
+            is_written = any(isinstance(step, Op) for step in self.pending.get(target, ()))
             self._apply(target, taint | place, control)
             if name := changed_by(target):
                 key = key_of(target.slice) if syntax.dotted(target.value) else None
+                if name.endswith(".__dict__") and isinstance(key, str):
+                    self._store(f"{name}.{key}", taint | control)
                 # Where a write lands matters also to the cells that it missed.
                 self._change(
-                    name, place if is_tensor else taint | place | control, None if is_tensor else key
+                    name, place if is_written else taint | place | control, None if is_written else key
                 )
         elif name := changed_by(target):
             self._store(name, joined(taint, control))
             owner, _, attribute = name.rpartition(".")
             if taint and owner not in ("", "self"):  # it may be a stock layer, whose reading is not recorded
                 self._change(owner, taint, attribute)
-
-    def _recorded(self, node: ast.AST) -> Value:
-        """What a variable, or a part of one, held when it was assigned. None if that is not known."""
-        if isinstance(node, ast.Name):
-            return self.values.get(node.id)
-        if not isinstance(node, ast.Attribute | ast.Subscript):
-            return None
-        whole = self._recorded(node.value)
-        key = node.attr if isinstance(node, ast.Attribute) else key_of(node.slice)
-        if isinstance(whole, list):
-            return whole[key] if isinstance(key, int) and -len(whole) <= key < len(whole) else None
-        return whole.get("fields", {}).get(str(key)) if isinstance(whole, dict) else None
 
     def _evaluate(self, node: ast.AST, control: Taint) -> Taint:
         match node:
@@ -287,7 +232,7 @@ class Replay:
                 taint = CLEAN.union(*(self._evaluate(child, control) for child in ast.iter_child_nodes(node)))
                 if isinstance(node, ast.NamedExpr):
                     self._assign(node.target, taint, control)
-        if taint and _is_tensor(self._recorded(node)):
+        if taint and is_tensor(self._recorded(node)):
             taint = only_choices(taint)
         return self._apply(node, taint, control)
 
@@ -312,22 +257,25 @@ class Replay:
         if len(steps) == 1 and isinstance(child := steps[0], Call) and not _only_builds(child):
             del self.pending[node]
             return self._call_child(node, child, callee, positional, named, control)
-        if any(isinstance(step, Op) and not step.opaque for step in steps):
+        if (
+            isinstance(node.func, ast.Attribute)
+            and steps
+            and _gives_the_value(steps[-1])
+            and not getattr(steps[-1], "opaque", False)
+        ):
             # Whichever is the op's first operand, a tensor carries no number.
-            is_function = not (callee or self._owner_of((changed_by(node.func) or "self").partition(".")[0]))
+            is_function = (changed_by(node.func) or "").startswith(("torch.", "F."))
             if is_function and positional and all(map(_starts_with_tensors, steps)):
                 given = only_choices(positional[0]).union(*positional[1:], *named.values())
-            callee = only_choices(callee) if isinstance(node.func, ast.Attribute) else callee
+            callee = only_choices(callee)
         taint = callee | given
         if self.strays and self._may_run_strays(node):
             return self._call_with_strays(node, taint, control)
         if all(isinstance(step, Call) and _only_builds(step) for step in steps):
             name = getattr(node.func, "attr", None) or getattr(node.func, "id", None)
-            owner = changed_by(node.func.value) if isinstance(node.func, ast.Attribute) else None
-            # values.append(x) leaves x in values. `self` and imported modules hold nothing in this way.
-            is_object = owner and (name in CHANGING_METHODS or self._owner_of(owner.partition(".")[0]))
-            if is_object and owner and owner != "self" and isinstance(self.function.parents[node], ast.Expr):
-                self._change(owner, given | control)
+            if isinstance(self.function.parents[node], ast.Expr):
+                for changed in self._changed_by_call(node, name):
+                    self._change(changed, given | control)
             if name == "setattr" and len(node.args) == 3 and isinstance(key := key_of(node.args[1]), str):
                 self._store(f"object.{key}", positional[2] | control)
             if name in _SELECTORS:
@@ -335,6 +283,15 @@ class Replay:
             if name == "dict" and not (positional or "*" in named):
                 return bundle(dict(named.items()))
         return self._apply(node, taint, control)
+
+    def _changed_by_call(self, node: ast.Call, name: str | None) -> list[str]:
+        """`values.append(x)` and `heappush(values, x)` leave x in values; `self` holds nothing so."""
+        owner = changed_by(node.func.value) if isinstance(node.func, ast.Attribute) else None
+        if owner and (name in CHANGING_METHODS or self._owner_of(owner.partition(".")[0])):
+            return [] if owner == "self" else [owner]
+        targets = [keyword.value for keyword in node.keywords if keyword.arg == "out"] or node.args[:1]
+        names = (changed_by(target) for target in targets if name != "print")
+        return [changed for changed in names if changed and self._is_container(changed)]
 
     def _may_run_strays(self, node: ast.Call) -> bool:
         parts = [node.func, *node.args, *(keyword.value for keyword in node.keywords)]
@@ -380,7 +337,7 @@ class Replay:
     def _apply(self, node: ast.AST, taint: Taint, control: Taint) -> Taint:
         """Run the steps recorded at `node`. A tensor result takes the taint into the graph with it."""
         steps = self.pending.pop(node, ())
-        result = CLEAN if any(isinstance(step, Op) and step.outputs for step in steps) else taint
+        result = CLEAN if steps and _gives_the_value(steps[-1]) else taint
         bounds = CLEAN  # a slice's bounds leave their tensors just before they are used
         for step in steps:
             is_escape = isinstance(step, Op) and step.escapes
@@ -389,8 +346,9 @@ class Replay:
         return result
 
 
-def _is_tensor(value: Value) -> bool:
-    return isinstance(value, dict) and "tensor" in value
+def _gives_the_value(step: Op | Call) -> bool:
+    """Whether the expression's value is this op's tensor. Iterating over a tensor shows as `unbind`."""
+    return isinstance(step, Op) and bool(step.outputs) and step.name != "unbind"
 
 
 def _starts_with_tensors(step: Op | Call) -> bool:

@@ -93,6 +93,16 @@ def changed_by(target: ast.AST) -> str | None:
     return syntax.dotted(target)
 
 
+def origins_of(value: ast.expr) -> list[ast.expr]:
+    """The expressions for the objects that `value` is, or that its items are taken from."""
+    match value:
+        case ast.Call(ast.Name("enumerate" | "zip" | "reversed"), given):
+            return [origin for part in given for origin in origins_of(part)]
+        case ast.Call(ast.Attribute(owner, "values" | "items" | "get" | "setdefault")):
+            return [owner]
+    return [value]
+
+
 @lru_cache(maxsize=4096)
 def changed_in(block: ast.AST) -> tuple[str, ...]:
     names = set()

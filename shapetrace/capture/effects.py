@@ -11,7 +11,7 @@ from msgspec import Struct
 from shapetrace.capture import functions
 from shapetrace.capture.axes.tracker import AxisTracker
 from shapetrace.capture.data_sizes import DataSizes
-from shapetrace.capture.encoding import AS_THEY_ARE, GLANCE, WHOLE, Encoder, tensors_among
+from shapetrace.capture.encoding import GLANCE, PLAIN_OPERANDS, WHOLE, Encoder, tensors_among
 from shapetrace.capture.functions import Behaviour, Write
 from shapetrace.capture.memory import PLAIN_TENSORS, is_dense
 from shapetrace.capture.peeking import captured_by
@@ -81,11 +81,11 @@ class OpWriter:
                 entries.append(entry)
                 encoded_args.append({"tensor": entry.record.id})
             else:
-                encoded_args.append(value if cls in AS_THEY_ARE else encode(value, WHOLE))
+                encoded_args.append(value if cls in PLAIN_OPERANDS else encode(value, WHOLE))
         encoded_kwargs, out = {}, None
         for key, value in kwargs.items():
             start = len(entries)
-            encoded_kwargs[key] = value if type(value) in AS_THEY_ARE else encode(value, WHOLE)
+            encoded_kwargs[key] = value if type(value) in PLAIN_OPERANDS else encode(value, WHOLE)
             if key == "out" and value is not None:
                 out = range(start, len(entries))
         if behaviour.runs_functions:

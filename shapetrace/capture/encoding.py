@@ -12,16 +12,18 @@ import numpy as np
 import torch
 
 from shapetrace.capture.peeking import all_attributes, members_of, own_attributes
-from shapetrace.files import without_paths
+from shapetrace.privacy import public_text
 from shapetrace.schema import Value
 
 WHOLE = 16  # a depth that reaches everything, for a root's arguments and for operands
 GLANCE = 3  # enough for a tuple of tuples, or for an object's own tensors
-AS_THEY_ARE = frozenset((type(None), int, bool))
+AS_THEY_ARE = frozenset((type(None), bool))
+PLAIN_OPERANDS = AS_THEY_ARE | {int}
 _LAZY = (torch.nn.UninitializedParameter, torch.nn.UninitializedBuffer)
 _OBJECT_DEPTH = 3
 _MAX_ITEMS = 64
 _MAX_TEXT = 200
+_MAX_INT = 1 << 64
 _PRINTED = (torch.dtype, torch.device, torch.layout, torch.memory_format, complex, range)
 _CLOSED = (
     type,
@@ -61,10 +63,6 @@ def _kind_of(cls: type) -> object:
     return _KINDS[cls]
 
 
-def _text(value: str) -> str:
-    return without_paths(value[:_MAX_TEXT].encode(errors="replace").decode())
-
-
 def tensors_among(value: Any) -> list[torch.Tensor]:
     """In an op's result, or in one of its arguments."""
     if isinstance(value, torch.Tensor):
@@ -80,14 +78,24 @@ class Encoder:
     """`identify` gives a tensor's id. `visit`, if given, is shown every container on the way."""
 
     def __init__(
-        self, identify: Callable[[torch.Tensor], int], visit: Callable[[Any], None] | None = None
+        self,
+        identify: Callable[[torch.Tensor], int],
+        visit: Callable[[Any], None] | None = None,
+        keeps_strings: bool = True,
     ) -> None:
-        self._identify = identify
-        self._visit = visit
+        self._identify, self._visit, self._keeps_strings = identify, visit, keeps_strings
         self._open: set[int] = set()
         self._tensors_seen = 0
+        self._texts: dict[tuple[str, str], str] = {}
 
-    def encode(self, value: Any, depth: int) -> Value:
+    def _text(self, value: str, name: str = "") -> str:
+        key = str.__str__(value), name
+        if key not in self._texts:
+            self._texts[key] = public_text(*key)[:_MAX_TEXT].encode(errors="replace").decode()
+        return self._texts[key]
+
+    def encode(self, value: Any, depth: int, name: str = "") -> Value:
+        """`name` is what the value goes by, which may show that it is a secret."""
         cls = type(value)
         if cls in AS_THEY_ARE:
             return value
@@ -97,31 +105,30 @@ class Encoder:
             self._tensors_seen += 1
             return {"tensor": self._identify(value)}
         if kind is int:
-            return int.__add__(value, 0)
+            return int.__add__(value, 0) if -_MAX_INT < value < _MAX_INT else {"text": "int"}
         if kind is list:
-            return self._sequence(value, depth)
+            return self._sequence(value, depth, name)
         if kind is float:
             number = float.__mul__(value, 1.0)
             return number if math.isfinite(number) else {"float": str(number)}
         if kind is slice:
             bounds = [value.start, value.stop, value.step]
-            return {
-                "slice": bounds if AS_THEY_ARE.issuperset(map(type, bounds)) else self._sequence(bounds, 1)
-            }
+            is_plain = PLAIN_OPERANDS.issuperset(map(type, bounds))
+            return {"slice": bounds if is_plain else self._sequence(bounds, 1)}
         if kind is str:
-            return _text(value)
+            return self._text(value, name) if self._keeps_strings else {"text": "str"}
         if kind is _NAMED:
             return {"text": (getattr(cls, "cls_to_become", None) or cls).__name__}  # a lazy one's later class
         return self._other(value, depth)
 
-    def _sequence(self, items: Any, depth: int) -> Value:
+    def _sequence(self, items: Any, depth: int, name: str = "") -> Value:
         is_long = len(items) > _MAX_ITEMS
         if depth > 0 and not (is_long and depth <= GLANCE):
             if self._visit:
                 self._visit(items)
             before, encoded = self._tensors_seen, []
             for item in items:
-                encoded.append(item if type(item) in AS_THEY_ARE else self.encode(item, depth - 1))
+                encoded.append(item if type(item) in AS_THEY_ARE else self.encode(item, depth - 1, name))
             if not is_long or self._tensors_seen > before:
                 return encoded
         return {"text": f"{type(items).__name__}[{len(items)}]"}
@@ -154,16 +161,19 @@ class Encoder:
         if self._visit:
             self._visit(value if issubclass(cls, dict | set) else own_attributes(value))
         if issubclass(cls, tuple):
-            return {name: self.encode(item, depth - 1) for name, item in zip(value._fields, value)}
+            return {name: self.encode(item, depth - 1, name) for name, item in zip(value._fields, value)}
         # Any other Mapping is read as an object: its own methods might load or compute its items.
         if issubclass(cls, dict | types.MappingProxyType | set | frozenset):
             if len(value) > _MAX_ITEMS and depth <= GLANCE:
                 return None
-            pairs = enumerate(value) if issubclass(cls, set | frozenset) else members_of(value)
+            if issubclass(cls, set | frozenset):  # in an order that does not depend on hashes
+                members = sorted((self.encode(item, depth - 1) for item in list(value)), key=repr)
+                return {str(place): member for place, member in enumerate(members)}
             entries: dict[str, Value] = {}
-            for place, (key, item) in enumerate(list(pairs)):
-                name = _text(str(key)) if isinstance(key, str | int | enum.Enum) else ""
-                entries[name if name and name not in entries else f"#{place}"] = self.encode(item, depth - 1)
+            for place, (key, item) in enumerate(list(members_of(value))):
+                name = self._text(str(key)) if isinstance(key, str | int | enum.Enum) else ""
+                label = name if name and name not in entries else f"#{place}"
+                entries[label] = self.encode(item, depth - 1, name)
             return entries
         if issubclass(cls, UserDict):
             return self._fields(value.data, depth)

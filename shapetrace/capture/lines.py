@@ -68,7 +68,7 @@ class LineTracer:
             if name in variables:
                 value = variables[name]
                 self._origins.storing = name
-                encoded = self._stack.encode_variable(name, value)
+                encoded = self._stack.encode_variable(name, value, GLANCE, True)
                 call.bindings.append((visit, name, encoded))
                 if type(encoded) is int and isinstance(value, int | np.integer):
                     self._axes.see_variable(call, name, value, frame)  # type: ignore[arg-type]
@@ -99,4 +99,4 @@ class LineTracer:
                 call.conditions.append((visit, text, {"text": "Tensor"}))
             elif value is not MISSING:
                 with self._unobserved:
-                    call.conditions.append((visit, text, self._stack.encode(value, 0)))
+                    call.conditions.append((visit, text, self._stack.encode(value, 0, path[-1])))

@@ -11,6 +11,7 @@ from shapetrace.schema import Stats, Values
 
 WHOLE_ELEMENTS = 4096
 BUDGET_BYTES = 32 << 20
+_NUMPY_AXES = 32
 _CORNER_SIDE = 12
 _CORNER_ELEMENTS = 2 * _CORNER_SIDE**2
 
@@ -85,7 +86,7 @@ class Sampler:
 
     def read(self, tensor: torch.Tensor, shape: tuple[int, ...], stats: Stats | bool = True) -> Values | None:
         """`stats` says whether to measure a large tensor, or is the result if that is already known."""
-        if self.spent >= BUDGET_BYTES or tensor.is_meta or tensor.is_nested:
+        if self.spent >= BUDGET_BYTES or tensor.is_meta or tensor.is_nested or len(shape) > _NUMPY_AXES:
             return None
         if type(tensor) not in PLAIN_TENSORS and storage_of(tensor) is None:
             return None

@@ -10,7 +10,7 @@ from msgspec import Struct
 from torch import nn
 
 from shapetrace.capture.code import CodeInfo, LineFacts, Role
-from shapetrace.capture.encoding import AS_THEY_ARE, GLANCE, WHOLE, Encoder
+from shapetrace.capture.encoding import AS_THEY_ARE, GLANCE, PLAIN_OPERANDS, WHOLE, Encoder
 from shapetrace.capture.memory import PLAIN_TENSORS
 from shapetrace.capture.modules import Forward, code_of
 from shapetrace.capture.tensors import Entry, TensorTable
@@ -81,6 +81,8 @@ class CallStack:
         self.raised: tuple[BaseException, int, Span | None] | None = None  # where it was first seen
         self.fault: Exception | None = None  # raised by the recorder itself
         self.encode = Encoder(table.identify).encode
+        # A local string may be anything that the model has read, and no report needs it.
+        self._encode_local = Encoder(table.identify, keeps_strings=False).encode
         self._is_undone = is_undone
         self._run = run
         self._table = table
@@ -130,12 +132,12 @@ class CallStack:
         self._run.ops.append(op)
         self.scopes[-1].steps.append(op)
 
-    def encode_variable(self, name: str, value: Any, depth: int = GLANCE) -> Value:
+    def encode_variable(self, name: str, value: Any, depth: int = GLANCE, is_local: bool = False) -> Value:
         if type(value) in PLAIN_TENSORS:
             record = self._table.entry(value).record
             encoded: Value = {"tensor": record.id}
         else:
-            encoded = self.encode(value, depth)
+            encoded = (self._encode_local if is_local else self.encode)(value, depth, name)
             if type(encoded) is not dict or "tensor" not in encoded:
                 return encoded
             record = self._run.tensors[encoded["tensor"]]
@@ -174,7 +176,7 @@ class CallStack:
     def meet(self, values: Iterable[Any]) -> None:
         """Explain any unknown tensor among these now, while the line that made it is the current one."""
         for value in values:
-            if type(value) not in AS_THEY_ARE and not self._table.known(value):
+            if type(value) not in PLAIN_OPERANDS and not self._table.known(value):
                 self.encode(value, GLANCE)
 
     def close(self, result: Any, raised: bool) -> None:

@@ -24,6 +24,7 @@ _SETTLED = frozenset((type(None), bool, int, float, str, tuple))
 _BASE_ATTRIBUTES = frozenset(vars(nn.Module()))
 _TABLES = operator.itemgetter("_parameters", "_buffers", "_modules", "_forward_hooks", "_forward_pre_hooks")
 _HELD_ELSEWHERE = (torch.Tensor, nn.Module, int)
+_MAX_ARRAY_BYTES = 1 << 20
 _STATE_DEPTH = 3
 _MAX_NESTED_ITEMS = 256
 
@@ -129,6 +130,10 @@ class Undo:
             return
         if isinstance(value, torch.Generator | random.Random | np.random.RandomState | np.random.Generator):
             self.keep_generator(value)
+            return
+        if type(value) is np.ndarray:
+            if value.flags.writeable and value.nbytes <= _MAX_ARRAY_BYTES and self._is_new(id(value), value):
+                self._steps.append(partial(np.copyto, value, value.copy()))
             return
         if not isinstance(value, _MUTABLE):
             is_plain = isinstance(value, SimpleNamespace) or dataclasses.is_dataclass(type(value))

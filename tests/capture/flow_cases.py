@@ -1,6 +1,7 @@
 """Functions of (2, 4) tensors. Every parameter reaches the result, unless its name starts with `no`."""
 
 import copy
+import heapq
 import io
 import math
 import threading
@@ -376,6 +377,13 @@ def item_through_a_setter(a, b):
 
 
 @case
+def item_through_an_objects_dict(a, b):
+    meter = Meter()
+    meter.__dict__["gain"] = b.mean().item()
+    return a * meter.gain
+
+
+@case
 def item_through_a_closure(a, b, c):
     gain, shift = b.mean().item(), 0
 
@@ -439,6 +447,26 @@ def items_piled_up(a, b, c, no):
         log.append(no.sum().item())
         a = a / 2 + total / 100
     return a * total
+
+
+@case
+def items_from_iterating_a_tensor(a, b, c, d):
+    listed = torch.tensor([value.item() for value in b[0]])
+    pairs = list(zip(d[0].tolist(), a[0]))
+    return a * listed * sum(value.item() for value in c[0]) * pairs[0][0]
+
+
+@case
+def items_put_into_aliases(a, b, c, d, e):
+    groups, same, heap, cells = [[], []], [0], [], np.zeros((2, 4), np.float32)
+    for group in groups:
+        group.append(b.sum().item())
+    other = same
+    other[0] = c.sum().item()
+    heapq.heappush(heap, d.sum().item())
+    for row in cells:
+        row[:] = e.numpy()[0]
+    return a * groups[0][0] * same[0] * heap[0] * torch.tensor(cells)
 
 
 @case

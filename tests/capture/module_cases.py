@@ -61,14 +61,15 @@ class StateReplaced(nn.Module):
         self.register_buffer("average", torch.zeros(4))
         self.register_buffer("swapped", torch.zeros(4))
         self.weight = nn.Parameter(torch.ones(4))
-        self.state = SimpleNamespace(steps=0, seen={"all": []})
+        self.state = SimpleNamespace(steps=0, seen={"all": []}, counts=np.zeros(2))
 
     def forward(self, a, no):
         self.average = self.average + a.mean(0)
         self.swapped.set_(no[0].clone())
         self.weight.data = self.weight.data * 2
         self.register_buffer("late", no + 1)
-        self.state.steps += 1
+        self.state.counts += 1
+        self.state.steps += int(self.state.counts[0])
         self.state.seen["all"].append(no)
         self.eval()
         return self.average * self.weight * self.state.steps * len(self.state.seen["all"])

@@ -377,6 +377,37 @@ def test_no_absolute_path_is_stored(x, tmp_path):
     assert not [path for path in (tmp_path.parent, Path(__file__).parent, sys.prefix) if f"{path}/" in stored]
 
 
+def test_secrets_are_not_stored(x, monkeypatch):
+    monkeypatch.setenv("SOME_SETTING", "from-the-environment")
+
+    def model(x, api_key, options, mode):
+        local = ["only", "a local string"][len(mode) > 0].upper()
+        return x + 1 if api_key and options and local else x
+
+    options = {"password": "in a dict", "other": "from-the-environment"}
+    stored = schema.encode(shapetrace.trace(model, (x, "by its name", options, "nearest")).run).decode()
+    assert not [text for text in ("by its name", "A LOCAL STRING", *options.values()) if text in stored]
+    assert "nearest" in stored
+
+
+def test_odd_values_are_stored_in_a_fixed_and_readable_form(x, tmp_path):
+    def model(x, tags):
+        huge = 10**5000
+        return x.reshape(-1, *[1] * 40), huge
+
+    trace = shapetrace.trace(model, (x, set("dcba")))
+    assert list(trace.run.calls[0].arguments["tags"]["fields"].values()) == ["a", "b", "c", "d"]
+    trace.write(tmp_path)
+    assert shapetrace.load(tmp_path).run == trace.run
+
+
+def test_a_value_is_followed_through_deep_recursion(x):
+    def descend(x, gain, depth):
+        return descend(x + 1, gain, depth - 1) if depth else x * gain.item()
+
+    assert reaching(shapetrace.trace(descend, (x, torch.ones(1), 500))) == {"x", "gain"}
+
+
 def test_a_warning_names_the_models_line(x):
     def model(x):
         x.std(0, correction=9)
