@@ -1,11 +1,14 @@
 """One function's source as a syntax tree, addressed by the positions that the interpreter reports."""
 
 import ast
+import re
 import warnings
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
 
 from shapetrace.schema import Span
+
+_STRING_OR_COMMENT = re.compile(r"""("[^"]*"|'[^']*')|#.*""")
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -104,6 +107,14 @@ class Function:
 
     def text_of(self, span: Span) -> str:
         return text_at(self.lines, self.first_line, span)
+
+
+def one_line(code: str) -> str:
+    """Code that was spread over lines, on one and without its comments."""
+    if "\n" not in code:
+        return code
+    lines = (_STRING_OR_COMMENT.sub(r"\1", line).strip(" \t\\") for line in code.split("\n"))
+    return re.sub(r"(?<=[(\[]) |,? (?=[)\]])| (?=\.\w)", "", " ".join(filter(None, lines)))
 
 
 def text_at(source_lines: list[str], first_line: int, span: Span) -> str:

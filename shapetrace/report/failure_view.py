@@ -11,7 +11,7 @@ from shapetrace.report.labels import shape_of, shortened
 from shapetrace.report.study import Study
 from shapetrace.report.wording import Text
 from shapetrace.schema import AxisRef, Call, Op, Run, Tensor, tensors_in
-from shapetrace.syntax import own_parts
+from shapetrace.syntax import one_line, own_parts
 
 
 @dataclass
@@ -35,7 +35,7 @@ class FailureView:
 
 def located(run: Run, place: Place) -> tuple[str, str]:
     """The file and line, and the expression on one line."""
-    expression = shortened(" ".join((expression_at(run, place) or "").split()), 160)
+    expression = shortened(one_line(expression_at(run, place) or ""), 160)
     return (f"{place.file}:{place.line}" if place.file else ""), expression
 
 

@@ -1,6 +1,5 @@
 """The six sections of a page as plain data, which HTML and Markdown both print."""
 
-import ast
 import re
 from dataclasses import dataclass, field
 
@@ -20,6 +19,7 @@ from shapetrace.report.step_view import StepView, centring_check, cost_lines, st
 from shapetrace.report.study import PageStudy, Study, lines_matching
 from shapetrace.report.wording import Text, from_author, paragraphs
 from shapetrace.schema import Call
+from shapetrace.syntax import one_line
 
 MAX_STEPS_IN_GROUP = 96
 _MAX_ROWS = 24
@@ -171,15 +171,15 @@ class _Builder:
         expression = expression_at(self.run, place)
         if not expression:
             return Text()
-        code = Code(shortened(" ".join(expression.split()), 160))
+        code = Code(shortened(one_line(expression), 160))
         return self.say.text("page.called_as", expression=code, place=Code(f"{place.file}:{place.line}"))
 
     def _signature(self) -> str:
         if self.page.function is None:
             return f"{self.call.name}({', '.join(self.call.arguments)})"
-        tree = self.page.function.tree
-        returns = f" -> {ast.unparse(tree.returns)}" if tree.returns else ""
-        return f"def {tree.name}({ast.unparse(tree.args)}){returns}"
+        tree, body = self.page.function.tree, self.page.function.tree.body[0]
+        header = self.page.function.text_of((tree.lineno, tree.col_offset, body.lineno, body.col_offset))
+        return one_line(header).rstrip(": ")
 
     def _io(self) -> list[IoRow]:
         call, meanings = self.call, self.page.notes.tensors

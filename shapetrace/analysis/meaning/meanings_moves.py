@@ -101,7 +101,12 @@ def _cat(r: Reading) -> Said:
 
 
 def _repeat(r: Reading) -> Said:
-    grown = sorted({*r.linked(r.resized()), *r.created})
+    # An axis with a new name is repeated too, although at these sizes just once.
+    old, new = (r.run.tensors[tensor].axes for tensor in (r.input, r.output))
+    renamed = [
+        link for axis, link in enumerate(r.links) if link is not None and new[link] not in (None, old[axis])
+    ]
+    grown = sorted({*r.linked(r.resized()), *r.created, *renamed})
     return r.say("repeat", new=r.new(grown)) if grown else r.say("unchanged", new=r.shape(r.output))
 
 

@@ -133,7 +133,13 @@ class Titler:
         else:
             return None
         left, right = map(self._operand_name, operands)
-        return phrase(f"title.{kind}_these", left=left, right=right) if left and right else None
+        if right is None:
+            return None
+        return (
+            phrase(f"title.{kind}_these", left=left, right=right)
+            if left
+            else phrase(f"title.{kind}_this", right=right)
+        )
 
     def _operand_name(self, operand: ast.expr) -> Code | None:
         """The expression if it is short; otherwise the variable or layer that it starts from."""

@@ -11,13 +11,6 @@ from shapetrace.schema import Call, Op
 _MARK = "\0"  # stands for # until the comments are gone
 
 
-def _one_line(text: str) -> str:
-    if "\n" in text:
-        text = " ".join(re.sub(r"\s+#[^'\"]*$", "", line).strip(" \t\\") for line in text.split("\n"))
-        text = re.sub(r"(?<=[(\[]) |,? (?=[)\]])| (?=\.\w)", "", text)
-    return text.replace(_MARK, "#")
-
-
 class Speller:
     """Ask in the order run, since an inner step stands in an outer one as its number."""
 
@@ -87,7 +80,7 @@ class Speller:
                 f"{_MARK}{self._numbers[part]}",
             ]
             start = syntax.span_of(part)[2:]
-        text = _one_line("".join([*pieces, function.text_of((*start, *span[2:]))]))
+        text = syntax.one_line("".join([*pieces, function.text_of((*start, *span[2:]))])).replace(_MARK, "#")
         text = re.sub(r"(?<![\w\])])\((#\d+)\)", r"\1", text)
         return re.sub(r"^#\d+(?=\.\w)", "", text)  # a chain stands as its last link
 
@@ -96,6 +89,7 @@ class Speller:
         source = None if self._call.source is None else self._steps.run.sources[self._call.source]
         if source and source.text and item.span and not self._function:
             return (
-                _one_line(syntax.text_at(source.text.split("\n"), source.first_line, item.span)) or item.name
+                syntax.one_line(syntax.text_at(source.text.split("\n"), source.first_line, item.span))
+                or item.name
             )
         return item.name if isinstance(item, Op) else item.path or item.name

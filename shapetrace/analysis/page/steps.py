@@ -20,6 +20,7 @@ class Given:
 
     name: str
     tensor: int
+    other_names: list[str] = field(default_factory=list)  # further parameters that got the same tensor
 
 
 @dataclass(eq=False, slots=True)
@@ -65,6 +66,8 @@ class Steps:
                 if tensor not in self.given:
                     self.given[tensor] = Given(name, tensor)
                     self.names[tensor] = name
+                elif name != self.given[tensor].name:
+                    self.given[tensor].other_names.append(name)
         for _, name, value in call.bindings:
             if type(value) is dict and "tensor" in value and name != "_":
                 self.names.setdefault(value["tensor"], name)

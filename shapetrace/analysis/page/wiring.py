@@ -1,5 +1,6 @@
 """The folded steps of a call as a small graph: what both diagrams and the groups are drawn from."""
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import Literal
 
@@ -49,6 +50,9 @@ class Wiring:
         self.wires = list(self._wires.values())
         speller = Speller(steps)
         self.texts = {node: speller.text(node) for node in self.nodes}
+        # The expressions that several nodes stand at, and read the same in.
+        counts = Counter((node.step.node, self.texts[node]) for node in self.nodes if node.step.node)
+        self.repeated = {expression for (expression, _), count in counts.items() if count > 1}
 
     def _connect(self, link: Link, target: Node | None, names: dict[int, str]) -> None:
         origin = link.source

@@ -40,6 +40,9 @@ def _subtitle(page: PageStudy, node: Node) -> str:
     if not isinstance(item, Call):
         return opaque
     name = callee_name(page.study.tree.undecorated(item))
+    # The unrolled iterations of a loop over modules would otherwise read alike.
+    if node.step.node in page.wiring.repeated and item.module and len(node.steps) == 1:
+        name = f"{item.path.removeprefix(page.call.path).lstrip('.')}: {name}"
     if below := page.page_below(node):
         return page.say("diagram.leads_to", name=name, layer=below.layer)
     if family in ("linear", "conv") and (op := main_op(page.study.tree, item)):

@@ -70,6 +70,8 @@ class _Printer:
         spacing = (
             "rankdir=LR ranksep=0.45 nodesep=0.14" if diagram.is_outline else "ranksep=0.26 nodesep=0.22"
         )
+        if diagram.order and not diagram.narrower:  # a column of large boxes, whose arrows may have no label
+            spacing = "ranksep=0.4 nodesep=0.22"
         boxes = 'style="rounded,filled" margin="0.1,0.04"' if self.words else 'fixedsize=true label=""'
         yield "digraph {"
         yield f"  graph [{spacing} newrank=true pad=0.15 fontname=monospace]"

@@ -44,9 +44,10 @@ class Sketch:
             self.diagram.arrows.append(Arrow(beside.id, name, style="stub"))
 
     def _is_idle(self, wire: Wire) -> bool:
-        """A tensor that is handed to a call which ignores it, and that the diagram shows in use elsewhere."""
+        """A tensor handed to a call that ignores it, where both have other arrows to tie them in."""
         to_call = wire.kind == "shape" and wire.target is not None and isinstance(wire.target.step.item, Call)
-        return to_call and any(other.kind == "values" for other in self.wiring.out_of[wire.source])
+        neighbours = self.wiring.out_of[wire.source], self.wiring.into[wire.target]
+        return to_call and all(any(other.kind == "values" for other in wires) for wires in neighbours)
 
     def _label(self, bundle: list[Wire], with_shapes: bool) -> list[Line]:
         """A tensor's shape stands on its first arrow, and only its variable on the others."""
