@@ -9,6 +9,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from shapetrace.capture.axes.holders import Holders
 from shapetrace.targets.configs import observing, sized
 from shapetrace.targets.factories import CONFIGS_NAME
 
@@ -20,6 +21,7 @@ class ScriptSettings:
         self.read: dict[str, Any] = {}
         self._sizes: dict[str, Any] = {}
         self._objects: list[Any] = []
+        self._holders = Holders()
         self._tables: list[dict[str, Any]] = []  # dicts and built-in namespaces, whose reads cannot be seen
 
     def name_arguments(self, construct: Callable[..., None], args: tuple, kwargs: dict) -> tuple[tuple, dict]:
@@ -53,8 +55,17 @@ class ScriptSettings:
         return sized(name, value) if type(value) in (int, tuple) else value
 
     @contextmanager
-    def observing(self) -> Iterator[None]:
-        """Within the block the settings objects hand out named sizes. Afterwards they are as before."""
+    def lending(self, *objects: Any) -> Iterator[None]:
+        """Only within such blocks do the settings, and the model among the `objects`, hold named sizes."""
+        self._holders.put_back()
+        try:
+            with self._observing():
+                yield
+        finally:
+            self._holders.strip((*objects, *self._objects, *self._tables))
+
+    @contextmanager
+    def _observing(self) -> Iterator[None]:
         swaps = []
         for table in self._tables:
             self.read |= {key: value for key, value in table.items() if isinstance(value, _SIMPLE)}

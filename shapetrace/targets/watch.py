@@ -20,6 +20,7 @@ from torch import nn
 
 from shapetrace import api
 from shapetrace.capture.axes.building import naming_weights
+from shapetrace.capture.axes.holders import Holders
 from shapetrace.errors import UsageError
 from shapetrace.targets import forecasting
 from shapetrace.targets.inputs import check_input_names
@@ -203,7 +204,7 @@ class _Watcher:
         args, kwargs = settings.name_arguments(construct, args, kwargs)
         self._building = True
         try:
-            with naming_weights() as naming, settings.observing():
+            with settings.lending(module, args, kwargs), naming_weights() as naming:
                 construct(module, *args, **kwargs)
                 naming.adopt(module)
         finally:
@@ -218,7 +219,7 @@ class _Watcher:
             axes = self._axes(module, settings, args, kwargs)
             try:
                 with (
-                    settings.observing(),
+                    settings.lending(module, args, kwargs),
                     api.record(module, axes, self.watch.values, max_ops=self.watch.max_ops) as recording,
                 ):
                     result = forward(module, *args, **kwargs)
@@ -235,7 +236,7 @@ class _Watcher:
             raise _Stop
         if self.model_error:
             raise self.model_error
-        return result
+        return Holders().strip(result)
 
     def _axes(self, module: nn.Module, settings: ScriptSettings, args: tuple, kwargs: dict) -> dict[str, str]:
         """The names from --input, and a forecasting model's usual ones where its settings bear them out."""

@@ -127,3 +127,37 @@ def test_a_script_that_fails_first_shows_its_own_traceback(project, command):
     assert outcome.status == 2
     assert 'broken.py", line 1' in outcome.err
     assert "runpy" not in outcome.err
+
+
+KEEPING = """
+    import argparse, torch, yaml
+    from torch import nn
+
+    class Keeper(nn.Module):
+        def __init__(self, args, depth=2):
+            super().__init__()
+            args.double = 2 * args.width
+            self.width, self.sizes = args.width, {"pair": (args.width, depth), "all": [depth]}
+            self.linear = nn.Linear(3, args.width)
+
+        def forward(self, x):
+            self.batch = x.shape[0]
+            return self.linear(x).repeat(self.sizes["all"][0], self.width), x.shape[1]
+
+    def save(*more):
+        held = [vars(args), model.width, model.sizes, model.linear.out_features, *more]
+        yaml.safe_dump(held)
+        torch.save(held, "held.pt")
+        assert torch.load("held.pt") == held
+
+    args = argparse.Namespace(width=4)
+    model = Keeper(args)
+    save()
+    save(model(torch.ones(5, 3))[1], model.batch)
+"""
+
+
+def test_outside_the_recorded_call_the_script_sees_plain_ints(traced, project):
+    project({"keeping.py": KEEPING})
+    trace = traced("watch --class Keeper --input x=B,C --keep-going -- keeping.py")
+    assert trace.outputs[0].axes == ("B*depth", "width**2")

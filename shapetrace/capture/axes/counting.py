@@ -14,7 +14,7 @@ import torch
 from shapetrace import syntax
 from shapetrace.capture.axes import callers, rounding, sites
 from shapetrace.capture.axes.built import Axes, notes_on
-from shapetrace.capture.axes.evaluation import Evaluator, Unreadable, is_one_of
+from shapetrace.capture.axes.evaluation import MISSING, Evaluator, Unreadable, is_one_of
 from shapetrace.capture.axes.polynomials import ONE, ZERO, Expr, product, total, unknown
 
 _SAME_LENGTH = (list, tuple, reversed, sorted, enumerate, torch.nn.ModuleList, torch.nn.ParameterList)
@@ -25,6 +25,7 @@ class Counting(Evaluator):
     def __init__(self, axes_of: Callable[[torch.Tensor], Axes | None]) -> None:
         super().__init__(axes_of)
         self._lengths: dict[ast.AST | None, Expr] = {}  # of expressions that were seen to run
+        self.totals: set[Expr] = set()  # of what loops have joined up
         self._last_values: dict[ast.AST, int] = {}
         self.following: set[tuple[ast.AST, str]] = set()  # names under way, which may refer to themselves
 
@@ -49,14 +50,16 @@ class Counting(Evaluator):
             self._last_values[call] = range(*(self.whole(bound, frame).value for bound in call.args))[-1]
 
     def rounds_if_last(self, loop: ast.For, frame: FrameType) -> Expr | None:
-        """How many rounds a loop has, if the frame is in the last of them."""
+        """How many rounds a loop has, if the frame is in the last of them. Raises if there is no telling."""
         item, items = self.peek(loop.target, frame), self.peek(loop.iter, frame)
-        try:
-            rounds = self.length(loop.iter, frame)
-            is_last = item == self._last_values[loop.iter] if type(item) is int else item is items[-1]
-        except (Unreadable, ArithmeticError, LookupError, TypeError):
+        rounds = self.length(loop.iter, frame)
+        if rounds.is_constant:
             return None
-        return rounds if is_last else None
+        if type(item) is int and loop.iter in self._last_values:
+            return rounds if item == self._last_values[loop.iter] else None
+        if type(items) not in (list, tuple, torch.nn.ModuleList) or item is MISSING:
+            raise Unreadable
+        return rounds if item is items[-1] else None
 
     def checked_length(self, node: ast.expr, frame: FrameType, actual: int) -> Expr:
         try:
@@ -109,6 +112,10 @@ class Counting(Evaluator):
             if axes := self._axes_of(held):
                 return axes[0]
             raise Unreadable
+        if isinstance(node, ast.Subscript) and type(self.peek(node.slice, frame)) is int:
+            rows = self.peek(node.value, frame)
+            if isinstance(rows, torch.Tensor) and (axes := self._axes_of(rows)) and len(axes) > 1:
+                return axes[1]
         if type(held) not in (list, tuple, torch.nn.ModuleList, torch.nn.ParameterList, torch.nn.Sequential):
             raise Unreadable
         length = None

@@ -77,11 +77,13 @@ class Symbol(Atom):
 class Unknown(Atom):
     """A size that cannot be followed. If it was `computed`, it may take the name of a variable."""
 
-    __slots__ = ("computed",)
+    __slots__ = ("computed", "of_model", "span")
 
     def __init__(self, value: int, computed: bool = False) -> None:
         Atom.__init__(self, value, 1, True)
         self.computed = computed
+        self.of_model = False  # a weight's axis or a module's attribute, which no input changes
+        self.span: tuple[Expr, Expr] | None = None  # of a loop's index, the least and the most
         LATEST_UNKNOWN[0] = self.serial
 
 
@@ -91,6 +93,12 @@ LATEST_UNKNOWN = [0]
 
 def unknown(value: int, computed: bool = False) -> Expr:
     return Unknown(value, computed).expr
+
+
+def model_size(value: int) -> Expr:
+    atom = Unknown(value)
+    atom.of_model = True
+    return atom.expr
 
 
 _memos: list[dict] = []

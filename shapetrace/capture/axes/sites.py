@@ -225,6 +225,48 @@ def accumulation(function: syntax.Function, call: ast.AST) -> tuple[ast.For, int
     return None if loop is None or position is None else (loop, position)
 
 
+def branches_on(frame: FrameType, name: str) -> bool:
+    """Whether the frame's function tests if that variable equals another size, and goes on either way."""
+    function = function_of(frame)
+    return function is not None and name in _compared(function)
+
+
+@cache
+def _compared(function: syntax.Function) -> set[str]:
+    names = set()
+    for node in function.parents:
+        if isinstance(node, ast.Compare) and len(node.ops) == 1:
+            sides = node.left, node.comparators[0]
+            is_test = not any(isinstance(side, ast.Constant) for side in sides)
+            if is_test and not (demands(function, node, True) or demands(function, node, False)):
+                names |= {side.id for side in sides if isinstance(side, ast.Name)}
+    return names
+
+
+@cache
+def is_unpacked(function: syntax.Function, call: ast.AST) -> bool:
+    """As in `q, k, v = call()`, which raises for any other number of results."""
+    statement = function.parents.get(call)
+    targets = members_of(statement.targets[0]) if isinstance(statement, ast.Assign) else None
+    return targets is not None and not any(isinstance(target, ast.Starred) for target in targets)
+
+
+@cache
+def optional_bounds(node: ast.AST | None) -> dict[int, ast.Slice]:
+    """By position in a subscript, the slices with a bound such as `-pad or None`."""
+    items = (
+        (node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice])
+        if isinstance(node, ast.Subscript)
+        else []
+    )
+    return {
+        position: item
+        for position, item in enumerate(items)
+        if isinstance(item, ast.Slice)
+        and any(isinstance(bound, ast.BoolOp | ast.IfExp) for bound in (item.lower, item.upper))
+    }
+
+
 def demands(function: syntax.Function, node: ast.AST, truth: bool) -> bool:
     """Whether the function raises unless this expression has that truth value."""
     for outer in ancestors(function, node):

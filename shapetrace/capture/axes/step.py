@@ -1,19 +1,23 @@
 """One op as its rule sees it, and what the rule says about it."""
 
+import ast
+import contextlib
 from collections.abc import Callable, Hashable, Sequence
 from types import FrameType
 from typing import Any
 
 import torch
+from torch.nn.modules.conv import _ConvNd
 
-from shapetrace.capture.axes import sites
+from shapetrace.capture.axes import loops, sites
 from shapetrace.capture.axes.arguments import plain_ints, written_for
 from shapetrace.capture.axes.built import Axes, notes_on
 from shapetrace.capture.axes.callers import Part, part_of
 from shapetrace.capture.axes.evaluation import Ratio, Unreadable, is_plain
 from shapetrace.capture.axes.facts import Equations
-from shapetrace.capture.axes.polynomials import ONE, Expr, constant, unknown
+from shapetrace.capture.axes.polynomials import ONE, Expr, atoms_within, constant, unknown
 from shapetrace.capture.axes.reader import Reader
+from shapetrace.capture.axes.rounding import never_negative
 from shapetrace.capture.axes.sizes import Size
 from shapetrace.schema import Family
 
@@ -29,7 +33,7 @@ SAME: list[Links] = [tuple(range(rank)) for rank in range(65)]
 
 class Step:
     __slots__ = (
-        "_all_fixed", "_attributes", "_equations", "_frame", "_is_method", "_reader", "_source",
+        "_all_fixed", "_attributes", "_equations", "_frame", "_growths", "_is_method", "_reader", "_source",
         "along", "args", "clashes", "costs", "family", "inputs", "is_repeatable", "kwargs", "links",
         "name", "nameless", "operands", "shapes", "unsure",
     )  # fmt: skip
@@ -39,6 +43,7 @@ class Step:
         self._equations = equations
         self._all_fixed = False  # every plain int among the arguments is a constant
         self._attributes: dict[tuple, str | None] = {}
+        self._growths: dict[ast.AST | None, tuple[Expr, Expr, int]] = {}  # a total, a part, rounds alike
         self.nameless = False  # nothing in this run has a name, so all sizes may pass for constants
 
     def begin(
@@ -134,7 +139,9 @@ class Step:
 
     def equate(self, left: Expr, right: Expr) -> None:
         if left is not right and self.shapes and left.value == right.value:
-            self._equations[left, right] = None
+            contingent = self._reader.contingent
+            if not contingent or contingent.isdisjoint(atoms_within(left, right)):
+                self._equations[left, right] = None
 
     def agree(self, first: Place, second: Place) -> Expr:
         """Two axes that the op needs to be equal. Returns the one that makes the better name."""
@@ -212,6 +219,40 @@ class Step:
             self._attributes[place] = self._reader.own_name(frame, expr)
         return expr
 
+    def extent(self, values: Sequence[Any], attribute: str) -> Axes:
+        """Amounts of padding or sizes of an output. Unlike a kernel, they are no fixed fact of a layer."""
+        frame, site = self._source or self._find_source()
+        if self.nameless or site or isinstance(frame.f_locals.get("self"), _ConvNd):
+            return self.each(values, attribute)
+        self.is_repeatable = False
+        return tuple(
+            self._reader.option(frame, attribute, value) if type(value) is int else self.size(value)
+            for value in values
+        )
+
+    def open_slices(self, items: Sequence[Any]) -> dict[int, Expr | None]:
+        """By position, the slices with a bound that is None only at these sizes, and what each cuts off."""
+        if self.nameless:
+            return {}
+        frame, site = self._source or self._find_source()
+        found: dict[int, Expr | None] = {}
+        for position, node in sites.optional_bounds(site.node).items() if site else ():
+            part = items[position]
+            if (node.lower and part.start is None) or (node.upper and part.stop is None):
+                self.is_repeatable = False
+                found[position] = None
+                match node:
+                    case ast.Slice(None, ast.BoolOp(ast.Or(), [bound, ast.Constant(None)]), None):
+                        with contextlib.suppress(Unreadable):
+                            cut = -self._reader.whole(bound, frame)
+                            found[position] = cut if cut.weight == 1 and never_negative(cut) else None
+        return found
+
+    def is_unpacked(self) -> bool:
+        """Whether the source takes a fixed number of results."""
+        site = (self._source or self._find_source())[1]
+        return bool(site and site.function and site.node and sites.is_unpacked(site.function, site.node))
+
     def _read(self, value: int, frame: FrameType, turn: tuple[int, int]) -> Expr:
         if frame is self._frame:
             nodes = written_for(value, sites.site_of(frame).node, self.args, self.kwargs)
@@ -282,15 +323,31 @@ class Step:
         self.is_repeatable = False
         return self._reader.count(frame, actual)
 
-    def last_round(self) -> tuple[Expr, int] | None:
-        """If a loop joins tensors to one, and this is its last round: the rounds, and which operand grows."""
+    def joined_up(self, axis: int, joined: Expr) -> Expr:
+        """What a loop joins to one tensor has a part per round, and so depends on the number of rounds."""
         frame, site = self._find_source()
         growth = site and site.function and site.node and sites.accumulation(site.function, site.node)
-        if self.nameless or not growth:
-            return None
+        if self.nameless or not site or not growth:
+            return joined
         self.is_repeatable = False
-        rounds = self._reader.rounds_if_last(growth[0], frame)
-        return None if rounds is None or rounds.is_constant else (rounds, growth[1])
+        grown = self.inputs[growth[1]][axis]
+        part, earlier = joined - grown, self._growths.get(site.node)
+        alike = earlier[2] + 1 if earlier and earlier[:2] == (grown, part) else 1
+        self._growths[site.node] = joined, part, alike
+        try:
+            rounds = self._reader.rounds_if_last(growth[0], frame)
+        except (Unreadable, ArithmeticError, LookupError, ValueError):
+            is_structure = loops.is_over_layers(growth[0], lambda node: self._reader.peek(node, frame))
+            return joined if is_structure else unknown(joined.value)
+        if rounds is None:
+            return joined
+        # The first round may only start the tensor. All others must have added the same.
+        if alike < max(2, rounds.value - 1):
+            return unknown(joined.value, computed=True)
+        # At other sizes this round is not the last, which makes the name true only of what comes after it.
+        self.unsure = axis
+        self._reader.totals.add(total := joined + (rounds - rounds.value) * part)
+        return total
 
     def cut_into(self, pieces: Expr) -> None:
         """How many tensors the op returns."""

@@ -5,7 +5,7 @@ from torch.nn.modules.batchnorm import _NormBase
 from torch.nn.modules.conv import _ConvNd
 
 from shapetrace.capture.axes.built import Axes
-from shapetrace.capture.axes.polynomials import Expr, constant, unknown
+from shapetrace.capture.axes.polynomials import Expr, constant, model_size, unknown
 from shapetrace.capture.axes.sizes import Size
 
 
@@ -31,4 +31,4 @@ def stock_weights(layer: nn.Module) -> dict[str, Axes]:
 
 
 def _axis(size: int) -> Expr:
-    return size.expr if type(size) is Size else unknown(int(size))
+    return size.expr if type(size) is Size else model_size(int(size))

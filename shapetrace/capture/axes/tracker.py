@@ -39,7 +39,7 @@ class AxisTracker:
             for source in built.settings_behind(model.modules()):
                 self._include(source)
         self._inputs = InputNames(settings)
-        self._reader = Reader(self._axes_of_tensor, settings.variables)
+        self._reader = Reader(self._axes_of_tensor, settings.variables, self._rename)
         self._follower = Follower(self._reader, settings.equations)
         self._outside = active.reader, built.naming.settings, built.naming.in_use
         active.reader, built.naming.settings, built.naming.in_use = self._reader, settings, True
@@ -61,6 +61,10 @@ class AxisTracker:
     def _axes_of_tensor(self, tensor: torch.Tensor) -> Axes | None:
         record = self.record_of(tensor)
         return self._axes_of(record) if record else None
+
+    def _rename(self, tensor: torch.Tensor, axes: Axes) -> None:
+        if record := self.record_of(tensor):
+            self._axes[record.id] = axes
 
     def name_inputs(self, axes: Mapping[str, Any], inputs: Mapping[str, list[Tensor]]) -> None:
         """At the start of a root call. `inputs` has every parameter, also those that hold no tensor."""

@@ -19,8 +19,8 @@ def _at_most(count: Expr, size: Expr) -> Expr:
 
 def _bound(step: Step, value: Any) -> Expr:
     bound = step.size(value)
-    # `x[-k:]` is everything while k is 0, and then suddenly k elements.
-    return unknown(0) if not bound.value and not bound.is_constant and never_negative(-bound) else bound
+    # A bound that is 0 and may fall, as in `x[-k:]` or `x[L-k:]`, would suddenly count from the end.
+    return bound if bound.value or never_negative(bound) else unknown(0)
 
 
 def slice_length(step: Step, size: Expr, part: slice) -> Expr:
@@ -32,6 +32,8 @@ def slice_length(step: Step, size: Expr, part: slice) -> Expr:
             start = size - _at_most(-start, size)
     if part.stop is not None:
         stop = _bound(step, part.stop)
+        if stop - start is ONE and 0 < stop.value <= size.value:
+            return ONE
         stop = size + stop if stop.value < 0 else _at_most(stop, size)
     length = stop if start is ZERO else stop - start
     if length.value < 0:
@@ -72,7 +74,8 @@ def select(step: Step, index: Any) -> Selection:
     arrays: list[tuple[int, Axes]] = []  # where each stands among `axes`, and its own axes
     places: list[int] = []
     axis = place = 0
-    for item in items:
+    open_slices = step.open_slices(items)
+    for position, item in enumerate(items):
         if item is None:
             axes.append(ONE)
             sources.append(None)
@@ -83,7 +86,11 @@ def select(step: Step, index: Any) -> Selection:
             axis = span.stop
         elif type(item) is slice:
             whole = item.start is item.stop is item.step is None
-            axes.append(source[axis] if whole else slice_length(step, source[axis], item))
+            length = source[axis] if whole else slice_length(step, source[axis], item)
+            if position in open_slices:
+                cut = open_slices[position]
+                length = unknown(length.value) if cut is None else length - cut
+            axes.append(length)
             sources.append(axis)
             along += () if whole else (axis,)
             place += sum(isinstance(bound, torch.Tensor) for bound in (item.start, item.stop, item.step))

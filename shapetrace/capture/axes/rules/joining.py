@@ -3,8 +3,8 @@
 import torch
 
 from shapetrace.capture.axes.built import Axes
-from shapetrace.capture.axes.polynomials import ONE, Expr, total, unknown
-from shapetrace.capture.axes.rounding import ceil_divide, minimum
+from shapetrace.capture.axes.polynomials import ONE, ZERO, Expr, total, unknown
+from shapetrace.capture.axes.rounding import ceil_divide, minimum, remainder
 from shapetrace.capture.axes.rules.indexing import remove_axis, slice_length
 from shapetrace.capture.axes.rules.registry import rule
 from shapetrace.capture.axes.step import SAME, Result, Step, better, replaced
@@ -44,12 +44,8 @@ def cat(step: Step) -> Result:
         step.keep((axis,), place)
     others = [_common(step, places, other) for other in range(rank) if other != axis]
     joined = _joined(step, [step.inputs[place][axis] for place in places], count)
-    if len(places) == count and (last := step.last_round()):
-        # What a loop has joined up has a part per round, and so depends on how many rounds there are. At
-        # other sizes this round is not the last, which makes the name true only of what comes after it.
-        rounds, grown = last
-        joined += (rounds - rounds.value) * (joined - step.inputs[grown][axis])
-        step.unsure = axis
+    if len(places) == count:
+        joined = step.joined_up(axis, joined)
     return (*others[:axis], joined, *others[axis:])
 
 
@@ -86,9 +82,19 @@ def split(step: Step) -> Result:
     if isinstance(given, list | tuple):
         # Their sum proves nothing: the list may be longer at other sizes.
         return _pieces(step, axis, list(step.each(given)))
-    size, before = step.size(given), len(step.shapes) - 1
+    size = step.size(given)
     step.cut_into(unknown(len(step.shapes)) if length.has_unknown else ceil_divide(length, size))
-    return _pieces(step, axis, [size] * before + [minimum(size, length - size * before)])
+    return _pieces(step, axis, _equal_parts(step, axis, size))
+
+
+def _equal_parts(step: Step, axis: int, size: Expr) -> list[Expr]:
+    """Only the last part may be short, but at other sizes any of them may be the last."""
+    length, before = step.inputs[0][axis], len(step.shapes) - 1
+    if step.nameless or ceil_divide(length, size).is_constant or step.is_unpacked():
+        return [size] * before + [minimum(size, length - size * before)]
+    if remainder(length, size) is ZERO:
+        return [size] * (before + 1)
+    return [minimum(size, length), *(unknown(shape[axis]) for shape in step.shapes[1:])]
 
 
 @rule("split", "chunk unsafe_chunk")
@@ -98,8 +104,9 @@ def chunk(step: Step) -> Result:
     size, before = ceil_divide(length, chunks), len(step.shapes) - 1
     rest = length - size * before
     step.cut_into(chunks if chunks.value == len(step.shapes) else unknown(len(step.shapes)))
-    is_last = chunks.is_constant and chunks.value == len(step.shapes)
-    return _pieces(step, axis, [size] * before + [rest if is_last else minimum(size, rest)])
+    if chunks.is_constant and chunks.value == len(step.shapes):
+        return _pieces(step, axis, [size] * before + [rest])
+    return _pieces(step, axis, [size, *_equal_parts(step, axis, size)[1:]])
 
 
 @rule("split", "tensor_split hsplit vsplit dsplit")

@@ -8,7 +8,9 @@ from shapetrace.capture.axes.built import Axes
 from shapetrace.capture.axes.polynomials import (
     ONE,
     Expr,
+    Unknown,
     as_fraction,
+    atoms_within,
     constant,
     has_denominator,
     product,
@@ -147,7 +149,7 @@ def _reinterpret(step: Step, dtype: torch.dtype) -> Result:
 
 def conserve(step: Step, before: Sequence[Expr], after: list[Expr | None]) -> Axes:
     """Sizes that hold as many elements as `before`, with the one that is None worked out."""
-    left, spare = list(before), []
+    left, spare = _with_heads(step, before, after) if None in after else list(before), []
     for position, size in enumerate(after):
         if size in left and size.value:
             left.remove(size)
@@ -166,6 +168,17 @@ def conserve(step: Step, before: Sequence[Expr], after: list[Expr | None]) -> Ax
         elif len(spare) == 1 and count.value == given.value:
             after[spare[0]] = better(given, count)
     return tuple(after)  # type: ignore[arg-type]
+
+
+def _with_heads(step: Step, before: Sequence[Expr], after: list[Expr | None]) -> list[Expr]:
+    """In `view(B, -1, self.heads, self.width)` of a layer's output, no input can alter the split."""
+    parts = [size for size in after[after.index(None) + 1 :] if size is not None]
+    if len(parts) < 2 or not before or not before[-1].has_unknown:
+        return list(before)
+    is_fixed = all(type(atom) is Unknown and atom.of_model for atom in atoms_within(before[-1], *parts))
+    if is_fixed and product(parts).value == before[-1].value:
+        return [*before[:-1], *parts]
+    return list(before)
 
 
 def _may_be_equal(left: Expr, right: Expr) -> bool:
@@ -235,6 +248,10 @@ def _aligned(step: Step, rank: int, along: Sequence[int] = ()) -> Axes:
     """The first operand's axes, with leading ones added as broadcasting would."""
     axes = step.inputs[0]
     step.link(0, SAME[rank][rank - len(axes) :], along)
+    if isinstance(step.operands[0], torch.nn.Parameter):
+        # A class token is one token. The outcome must not be reused for a tensor that is no parameter.
+        step.is_repeatable = False
+        axes = (*(ONE if size.value == 1 and size.has_unknown else size for size in axes[:-1]), *axes[-1:])
     return (ONE,) * (rank - len(axes)) + axes
 
 

@@ -1,5 +1,7 @@
 """Ops that slide a window along axes, pad them, or resample them."""
 
+from typing import Any
+
 from shapetrace.capture.axes.built import Axes
 from shapetrace.capture.axes.polynomials import ONE, ZERO, Expr, new_memo, product
 from shapetrace.capture.axes.rounding import ceil_divide, floor_divide, minimum
@@ -122,8 +124,17 @@ def adaptive_pool(step: Step) -> Result:
     sizes = sizes if isinstance(sizes, tuple | list) else [sizes] * count
     return (
         *kept,
-        *(old if new is None else step.size(new, "output_size") for old, new in zip(lengths, sizes)),
+        *(
+            old if new is None else _extents(step, new, 1, "output_size")[0]
+            for old, new in zip(lengths, sizes)
+        ),
     )
+
+
+def _extents(step: Step, value: Any, count: int, attribute: str) -> Axes:
+    """One size for all of `count` axes, or one for each."""
+    values = value if isinstance(value, tuple | list) else [value]
+    return step.extent(values, attribute) * (count // len(values))
 
 
 @rule("interpolate", _ranks("max_unpool"))
@@ -140,7 +151,7 @@ def unpool(step: Step) -> Result:
 
 @rule("pad", "pad constant_pad_nd")
 def pad(step: Step) -> Result:
-    axes, amounts = list(step.inputs[0]), step.each(step.arg(1, "pad"), "padding")
+    axes, amounts = list(step.inputs[0]), step.extent(step.arg(1, "pad"), "padding")
     along = []
     for back, (before, after) in enumerate(zip(amounts[::2], amounts[1::2]), 1):
         if before is not ZERO or after is not ZERO:
@@ -155,7 +166,7 @@ def interpolate(step: Step) -> Result:
     count = len(step.inputs[0]) - 2
     kept, lengths = _last_axes(step, count)
     if (sizes := step.arg(1, "size")) is not None:
-        return (*kept, *step.sizes(sizes, count, "size"))
+        return (*kept, *_extents(step, sizes, count, "size"))
     factors = step.arg(2, "scale_factor")
     scales = map(step.scale, factors if isinstance(factors, tuple | list) else [factors] * count)
     return (*kept, *(floor_divide(length * above, below) for length, (above, below) in zip(lengths, scales)))
@@ -202,7 +213,7 @@ def _image_to_columns(step: Step) -> Axes:
 def fold(step: Step) -> Result:
     batch, (columns, _) = _last_axes(step, 2)
     channels = exactly(step, columns, product(step.option(2, "kernel_size", 2, 1)))
-    return (*batch, channels, *step.option(1, "output_size", 2, 1))
+    return (*batch, channels, *_extents(step, step.arg(1, "output_size"), 2, "output_size"))
 
 
 @rule("fft", "stft")
