@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup, escape
+from markupsafe import Markup
 from pygments.lexers.python import PythonLexer
 from pygments.token import Comment, Keyword, Name, Number, Operator, String
 
@@ -27,9 +27,16 @@ _TOKEN_CLASSES = (
 )
 
 
+def _escaped(text: str) -> str:
+    """For text between tags. It makes no Markup object, of which a report would need thousands."""
+    return text.replace("&", "&amp;").replace("<", "&lt;")
+
+
 def rich(text: Text) -> Markup:
     return Markup(
-        "".join([escape(p) if isinstance(p, str) else f"<code>{escape(p.text)}</code>" for p in text.pieces])
+        "".join(
+            [_escaped(p) if isinstance(p, str) else f"<code>{_escaped(p.text)}</code>" for p in text.pieces]
+        )
     )
 
 
@@ -52,7 +59,7 @@ def highlighted(code: str) -> list[Markup]:
         for place, part in enumerate(text.split("\n")):
             if place:
                 lines.append("")
-            part = part.replace("&", "&amp;").replace("<", "&lt;")
+            part = _escaped(part)
             lines[-1] += f'<i class="{name}">{part}</i>' if name and part else part
     return [Markup(line) for line in lines]
 

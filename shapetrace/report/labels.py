@@ -1,8 +1,9 @@
 """Shapes and recorded Python values as short text."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
-from shapetrace.analysis.phrases import MAX_AXIS_LABEL, as_tuple, axis_name
+from shapetrace.analysis.phrases import MAX_AXIS_LABEL, abbreviated, as_tuple
 from shapetrace.schema import Run, Value
 
 _FULL_AXIS_LABEL = 80
@@ -19,9 +20,15 @@ class Shape(NamedTuple):
 
 def shape_of(run: Run, tensor: int, brief: bool = False) -> Shape:
     """An axis with no name shows its number. So does one with a long formula, if `brief`."""
-    numbers = [str(size) for size in run.tensors[tensor].shape]
-    limit = MAX_AXIS_LABEL if brief else _FULL_AXIS_LABEL
-    names = [axis_name(run, tensor, axis, limit) or number for axis, number in enumerate(numbers)]
+    record = run.tensors[tensor]
+    names = tuple([abbreviated(run, name) for name in record.axes])
+    return _shape(record.shape, names, MAX_AXIS_LABEL if brief else _FULL_AXIS_LABEL)
+
+
+@lru_cache(maxsize=4096)
+def _shape(sizes: tuple[int, ...], axes: tuple[str | None, ...], limit: int) -> Shape:
+    numbers = [str(size) for size in sizes]
+    names = [name if name and len(name) <= limit else number for name, number in zip(axes, numbers)]
     return Shape(as_tuple(numbers), as_tuple(names) if names != numbers else "")
 
 

@@ -5,12 +5,15 @@ from bisect import bisect_left
 from typing import Any
 
 from shapetrace.analysis.meaning.meanings import NO_CHANGE
+from shapetrace.analysis.meaning.purposes import main_op
+from shapetrace.analysis.page.loops import Node
+from shapetrace.report.labels import tensor_in
 from shapetrace.report.page_view import PageView
-from shapetrace.report.step_view import StepView, step_view
+from shapetrace.report.step_view import StepView, ends_of, step_view
 from shapetrace.report.study import PageStudy, Study
 from shapetrace.report.values import ValueBook
 from shapetrace.report.wording import Text
-from shapetrace.schema import Call, Op
+from shapetrace.schema import Call, Op, Value
 from shapetrace.syntax import encloses, span_of
 
 MAX_CHOICES = 16
@@ -49,6 +52,10 @@ def _words(step: StepView) -> Moment:
     }
 
 
+def _plain_arguments(op: Op) -> list[Value]:
+    return [value for value in (*op.args, *op.kwargs.values()) if tensor_in(value) is None]
+
+
 def _iteration_label(page: PageStudy, step: StepView, iteration: int) -> str:
     """The module that ran, if it differs from one iteration to the next; otherwise the loop's counter."""
     label, call = f"{iteration + 1} / {step.times}", page.call
@@ -76,6 +83,7 @@ class Stepper:
         self.book = ValueBook(study.run, study.say)
         self.moments: dict[str, dict[int, list[list[Moment]]]] = {page.id: {} for page in pages}
         self._room = _MAX_LATER_MOMENTS
+        self._told: dict[tuple[Node, int], tuple[StepView, Moment]] = {}
         steps = [
             (study.of(page), step)
             for page, view in zip(study.outline.pages, pages)
@@ -84,7 +92,10 @@ class Stepper:
         ]
         # The book has a budget, so what pages open with comes first, and other calls come last.
         for page, step in steps:
-            self.moments[page.page.id][step.number] = [[self._values(page, step)]]
+            self.moments[page.page.id][step.number] = [
+                [self._values(page, step, step.node.step.item, step.op)]
+            ]
+            self._told[step.node, 0] = step, {}
         for page, step in steps:
             (iterations,) = self.moments[page.page.id][step.number]
             iterations += [
@@ -101,22 +112,37 @@ class Stepper:
                 for call in choices(len(page.page.calls))[1:]
             ]
 
+    def _retold(
+        self, page: PageStudy, first: StepView, iteration: int, call: Call
+    ) -> tuple[StepView, Moment]:
+        """The step at another choice, and those of its words that are not as printed."""
+        step = step_view(page, first.node, iteration, call)
+        printed = _words(first)
+        return step, {key: new for key, new in _words(step).items() if new != printed[key]}
+
     def _later(self, page: PageStudy, first: StepView, iteration: int, call: Call) -> Moment:
         self._room -= 1
         if self._room < 0:
             return {"omitted": True}
-        step = step_view(page, first.node, iteration, call)
-        printed = _words(first)
-        return self._values(page, step) | {
-            key: new for key, new in _words(step).items() if new != printed[key]
-        }
+        if (first.node, iteration) not in self._told:
+            self._told[first.node, iteration] = self._retold(page, first, iteration, page.call)
+        step, words = self._told[first.node, iteration]
+        item = page.study.tree.steps[call.id][first.node.steps[iteration].index]
+        op = main_op(page.study.tree, item)
+        # Calls that share a page have the same shapes, so only other arguments can change the words.
+        if op and step.op and _plain_arguments(op) != _plain_arguments(step.op):
+            step, words = self._retold(page, first, iteration, call)
+        return self._values(page, step, item, op) | words
 
-    def _values(self, page: PageStudy, step: StepView) -> Moment:
+    def _values(self, page: PageStudy, step: StepView, item: Op | Call, op: Op | None) -> Moment:
         # Two grids of the same numbers would only lengthen the page.
         if page.meanings[step.node].sentence.key in NO_CHANGE and not step.node.varies:
             return {}
-        before, after = ([(each.label, each.tensor) for each in end] for end in (step.inputs, step.outputs))
-        op = step.op if step.op and after and after[0][1] in step.op.outputs else None
+        before, after = (
+            [(operand.label, tensor) for operand, tensor in zip(operands, tensors)]
+            for operands, tensors in zip((step.inputs, step.outputs), ends_of(page, item))
+        )
+        op = op if op and after and after[0][1] in op.outputs else None
         panel = self.book.panel(before, after, op)
         if panel is None:
             return {}

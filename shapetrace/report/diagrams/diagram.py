@@ -7,6 +7,7 @@ machine, and Chinese labels fit their boxes whether or not a Chinese font is ins
 import re
 import unicodedata
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from shapetrace.report.labels import printable
@@ -100,6 +101,7 @@ def _columns(text: str) -> float:
     )
 
 
+@lru_cache(maxsize=4096)
 def width_of(line: Line) -> float:
     return _columns(line.text) * FONT_SIZES[line.style] * 0.605
 
