@@ -10,6 +10,7 @@ import shapetrace
 
 TEMPLATE = """
 import math
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -123,6 +124,34 @@ def test_a_plain_layers_padding_and_output_size_are_unknown_unless_written_out(t
 )
 def test_the_ends_of_slices_and_splits(traced, body, n, expected):
     assert spelled(traced(body, n=n)) == expected
+
+
+FORKS = {
+    "y = x\nif L % self.n:\n  y = F.pad(y, (0, 0, 0, self.n - L % self.n))\ny = y + 1": "B _ C",
+    "y = x\nif L % 3 == 0:\n  y = y[:, 1:]\ny = y[:, :L]": "B _ C",
+    "y = x\nif L % self.n:\n  y = F.pad(y, (0, 0, 0, 1))\ny = y[:, :L]": "B L C",
+    "def fit(z):\n  if z.shape[1] % 3 == 0:\n    return z\n  return F.pad(z, (0, 0, 0, 1))\n"
+    "y = fit(x) + 1": "B _ C",
+    "def mean(z):\n  if z.shape[1] % 3:\n    z = F.pad(z, (0, 0, 0, 1))\n  return z.mean()\n"
+    "y = mean(x) + x": "B L C",
+    "size = L\nif size % self.n:\n  size += 1\ny = x.new_zeros(size)": "size",
+    "if L % np.int64(3):\n  size = L + 1\nelse:\n  size = L\ny = x.new_zeros(size)": "size",
+    "if L % 5 == 0:\n  raise ValueError\ny = x + 1": "B L C",
+}
+
+
+@pytest.mark.parametrize("length", [6, 8])
+@pytest.mark.parametrize("body", FORKS)
+def test_a_branch_on_divisibility_gives_the_same_names_whichever_way_it_goes(traced, body, length):
+    trace = traced(body, shape=(2, length, 4))
+    assert spelled(trace) == FORKS[body]
+    assert trace.inputs["x"][0].axes == ("B", "L", "C")
+
+
+@pytest.mark.parametrize(("length", "expected"), [(6, "B _ C"), (8, "B n*((L-1)//n+1) C")])
+def test_padding_by_a_remainder_keeps_its_name_where_it_ran(traced, length, expected):
+    body = "y = x\nextra = -L % self.n\nif extra > 0:\n  y = F.pad(y, (0, 0, 0, extra))\ny = y + 1"
+    assert spelled(traced(body, shape=(2, length, 4))) == expected
 
 
 def test_a_skipped_branch_does_not_prove_a_computed_size_equal_to_a_setting(traced):

@@ -196,6 +196,7 @@ class Construction(TorchFunctionMode):
         value = held.get(name, held.get("_parameters", {}).get(name))
         if type(value) is Size:
             expr = self._reader.reconsider(binding.value if binding.whole else None, frame, value)
+            expr = self._reader.after_fork(binding, f"self.{name}", expr)
             held[name] = size_of(expr)
             self._reader.note(name, expr, frame)
         elif isinstance(value, torch.Tensor):

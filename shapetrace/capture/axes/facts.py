@@ -11,6 +11,7 @@ from shapetrace.capture.axes.polynomials import (
     Unknown,
     atoms_within,
     content,
+    is_contingent,
     linear_in,
     over_term,
     quotient,
@@ -83,7 +84,7 @@ class Solver:
             left, right = self.rewrite(left), self.rewrite(right)
             if left is right or left.value != right.value:
                 return True
-            first, second = _lone_atom(left), _lone_atom(right)
+            first, second = (atom if _is_free(atom) else None for atom in map(_lone_atom, (left, right)))
             if type(first) is Unknown and type(second) is Unknown:
                 # The one that may yet take a variable's name stays, or else the older.
                 kept, gone = sorted((first, second), key=lambda atom: (not atom.computed, atom.serial))
@@ -116,7 +117,7 @@ class Solver:
         return True
 
     def _solve_unknown(self, zero: Expr) -> bool:
-        return self.solve_for(zero, [atom for atom in zero.atoms if type(atom) is Unknown])
+        return self.solve_for(zero, [atom for atom in zero.atoms if _is_free(atom)])
 
     def solve_for(self, zero: Expr, unknowns: list[Atom]) -> bool:
         """Use `zero == 0` to get rid of one of the unknowns, the newest if possible."""
@@ -149,6 +150,11 @@ class Solver:
         return True
 
 
+def _is_free(atom: Atom | None) -> bool:
+    """Whether it is an unknown that an equation may settle."""
+    return type(atom) is Unknown and not atom.contingent
+
+
 def _fixes_an_unknown(zero: Expr) -> bool:
     """Whether an equation only restates an unknown's present value, which would pass it off as a constant.
 
@@ -173,6 +179,8 @@ def isolate(zero: Expr, atom: Atom) -> Expr | None:
 
 def _says_more(solution: Expr, atom: Atom) -> bool:
     """Whether a reader is better off with `solution` in place of a rounding or clamp."""
+    if type(atom) is Floor and is_contingent(atom.expr) and not is_contingent(solution):
+        return False
     if atom.expr.has_unknown and not solution.has_unknown:
         return True
     if type(atom) is Least:

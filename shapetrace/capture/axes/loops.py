@@ -76,11 +76,12 @@ def _carried(loop: Loop) -> set[str]:
     """Those of them that a round reads before it has assigned them."""
     carried: set[str] = set()
     fresh: set[str] = set()
-    for line in loop.body if isinstance(loop, ast.For) else ():
-        for node in ast.walk(line):
-            read = node.target if isinstance(node, ast.AugAssign) else node
-            if read is not node or isinstance(getattr(node, "ctx", None), ast.Load):
-                carried |= {syntax.dotted(read) or ""} - fresh
+    statements = (node for node in _within(loop) if isinstance(node, ast.stmt))
+    for line in sorted(statements, key=lambda line: (line.lineno, line.col_offset)):
+        parts = (part for part in ast.iter_child_nodes(line) if isinstance(part, ast.expr))
+        for node in (node for part in parts for node in ast.walk(part)):
+            if isinstance(line, ast.AugAssign) or isinstance(getattr(node, "ctx", None), ast.Load):
+                carried |= {syntax.dotted(node) or ""} - fresh
         fresh |= sites.bindings_in(line).keys()
     return carried & assigned_in(loop).keys()
 

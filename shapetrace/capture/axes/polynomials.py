@@ -77,13 +77,14 @@ class Symbol(Atom):
 class Unknown(Atom):
     """A size that cannot be followed. If it was `computed`, it may take the name of a variable."""
 
-    __slots__ = ("computed", "of_model", "span")
+    __slots__ = ("computed", "contingent", "of_model", "span")
 
     def __init__(self, value: int, computed: bool = False) -> None:
         Atom.__init__(self, value, 1, True)
         self.computed = computed
         self.of_model = False  # a weight's axis or a module's attribute, which no input changes
-        self.span: tuple[Expr, Expr] | None = None  # of a loop's index, the least and the most
+        self.contingent = False  # a branch chose it, so what it equals in this run proves nothing
+        self.span: tuple[Expr, ...] | None = None  # the two ends of its range, or only the least
         LATEST_UNKNOWN[0] = self.serial
 
 
@@ -93,6 +94,18 @@ LATEST_UNKNOWN = [0]
 
 def unknown(value: int, computed: bool = False) -> Expr:
     return Unknown(value, computed).expr
+
+
+def contingent(value: int, computed: bool = False, least: Expr | None = None) -> Expr:
+    atom = Unknown(value, computed)
+    atom.contingent, atom.span = True, (least,) if least else None
+    return atom.expr
+
+
+def is_contingent(expr: Expr) -> bool:
+    """Whether it involves a variable that a branch has chosen."""
+    atoms = atoms_within(expr) if expr.has_unknown else ()
+    return any(type(atom) is Unknown and atom.contingent and atom.computed for atom in atoms)
 
 
 def model_size(value: int) -> Expr:

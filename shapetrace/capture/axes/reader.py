@@ -15,15 +15,14 @@ import torch
 from torch.nn.modules import utils as layer_utils
 
 from shapetrace import syntax
-from shapetrace.capture.axes import callers, loops, rounding, sites
+from shapetrace.capture.axes import callers, rounding, sites
 from shapetrace.capture.axes.arguments import plain_ints
 from shapetrace.capture.axes.built import Axes, Variables, notes_on
-from shapetrace.capture.axes.counting import Counting
+from shapetrace.capture.axes.control import Control
 from shapetrace.capture.axes.evaluation import MISSING, Ratio, Unreadable, exact, is_one_of, is_plain
 from shapetrace.capture.axes.literals import is_written_out
 from shapetrace.capture.axes.polynomials import (
     ONE,
-    ZERO,
     Expr,
     Unknown,
     atoms_within,
@@ -31,6 +30,7 @@ from shapetrace.capture.axes.polynomials import (
     model_size,
     unknown,
 )
+from shapetrace.capture.axes.renaming import Renaming
 from shapetrace.capture.axes.sizes import LITERAL_OPERANDS, Size, size_of
 
 Origins = list[Expr | None]
@@ -67,20 +67,14 @@ def _agreed(origins: Origins, value: int) -> Expr | None:
     return _settle(origins, value)
 
 
-class Reader(Counting):
+class Reader(Control):
     def __init__(
         self,
         axes_of: Callable[[torch.Tensor], Axes | None],
         variables: Variables,
-        rename: Callable[[torch.Tensor, Axes], None] | None = None,
+        renaming: Renaming | None = None,
     ) -> None:
-        """`rename` gives a tensor other axes. There is none while a model is being built."""
-        super().__init__(axes_of)
-        self._rename = rename
-        self._loops: dict[tuple[int, loops.Loop], loops.Progress] = {}
-        self.contingent: set[Unknown] = set()  # what a branch compares, so that the run proves nothing of it
-        self._variables = variables
-        self._locals: dict[tuple[int, int], dict[str, Expr]] = {}
+        super().__init__(axes_of, variables, renaming)
         self._stored: dict[tuple[int, str, int], Expr] = {}
         self._holders: dict[Expr, tuple[int, str]] = {}
         self._rebinding: tuple[FrameType, str] | None = None
@@ -96,10 +90,11 @@ class Reader(Counting):
         self._rebinding = frame, name
         if type(value) is Size:
             expr = self.reconsider(binding.value, frame, value) if binding and binding.whole else value.expr
+            expr = self.after_fork(binding, name, expr)
             if expr is not value.expr:
                 callers.rebind(frame, name, size_of(expr))
         else:
-            expr = self.stored(binding, name, frame, int(value))
+            expr = self.after_fork(binding, name, self.stored(binding, name, frame, int(value)))
             if _rounds_data(expr):
                 expr = unknown(expr.value, computed=True)
             elif expr.has_unknown and sites.branches_on(frame, name):
@@ -107,18 +102,6 @@ class Reader(Counting):
         self._rebinding = None
         self._locals.setdefault((id(frame), id(frame.f_code)), {})[name] = expr
         self.note(name, expr, frame, line)
-
-    def _unprovable(self, expr: Expr) -> Expr:
-        """After `if p != n: fill_up()` is skipped, ops need `p` to be `n`, but only on this path."""
-        if not any(type(atom) is Unknown and atom.computed and not atom.span for atom in expr.atoms):
-            return expr
-        self.contingent.add(atom := Unknown(expr.value))
-        return atom.expr
-
-    def note(self, name: str, expr: Expr, frame: FrameType, line: int = 0) -> None:
-        """The source has a name of its own for a size."""
-        if not expr.is_constant:
-            self._variables.setdefault((name, expr), (id(frame.f_code), line))
 
     def reconsider(self, node: ast.expr | None, frame: FrameType, size: Size) -> Expr:
         """`min(k, L)` hands back `k` itself, name and all, although at other sizes it would be `L`."""
@@ -167,95 +150,6 @@ class Reader(Counting):
 
     def _callee(self, node: ast.expr, frame: FrameType) -> Any:
         return self.peek(node.func, frame) if isinstance(node, ast.Call) else None
-
-    def _in_range(
-        self, loop: loops.Loop, call: ast.Call, frame: FrameType, value: int, backwards: bool
-    ) -> Expr | None:
-        try:
-            first = self.whole(call.args[0], frame) if len(call.args) > 1 else ZERO
-            step = self.whole(call.args[2], frame) if len(call.args) > 2 else ONE
-            if backwards:
-                first += (self.length(call, frame) - 1) * step
-                step = -step
-            rounds, rest = divmod(value - first.value, step.value)
-        except (Unreadable, ArithmeticError):
-            return None
-        if rest:
-            return None
-        if not (rounds or backwards) and isinstance(loop, ast.For) and not loops.has_ended(loop, frame):
-            self.loop_begins(call, frame)
-        return self._index(loop, frame, rounds, first, step)
-
-    def _index(self, loop: loops.Loop, frame: FrameType, number: int, first: Expr, step: Expr) -> Expr:
-        """The index in that round. A `for` line is seen as each round begins, and once more at the end."""
-        index = first + step * number
-        # A constructor's loops make the layers, and the third layer is the third however many there are.
-        if self._rename is None and loops.makes_calls(loop):
-            return index
-        progress, is_statement = self._loops.get((id(frame), loop)), isinstance(loop, ast.For)
-        if progress and loops.has_ended(loop, frame):
-            self._end_round(loop, progress, frame)
-            return progress.index or index
-        is_asked_again = (
-            progress and not is_statement and (progress.number, progress.first) == (number, first)
-        )
-        if is_asked_again and progress and progress.index and progress.index.value == index.value:
-            return progress.index
-        if progress is None or not number or not is_statement:
-            progress = self._loops[id(frame), loop] = self._begin(loop, frame, first, step)
-        self._end_round(loop, progress, frame)
-        progress.number, progress.index = number, None
-        if not progress.may_end(loop):
-            return index
-        if not loops.is_over_layers(loop, lambda node: self.peek(node, frame)):
-            progress.before = self._held_in(loop, frame)
-        # A name for each of many rounds would only fill the legend.
-        atom = Unknown(index.value, computed=bool(progress.rounds) and not loops.leaves_early(loop))
-        atom.span, progress.index = progress.span, atom.expr
-        return atom.expr
-
-    def _begin(self, loop: loops.Loop, frame: FrameType, first: Expr, step: Expr) -> loops.Progress:
-        if frame.f_code.co_name.startswith("<") and isinstance(loop, ast.comprehension) and frame.f_back:
-            frame = frame.f_back if sites.function_of(frame.f_back) is sites.function_of(frame) else frame
-        try:
-            rounds = self.length(loop.iter, frame)
-        except (Unreadable, ArithmeticError, ValueError):
-            return loops.Progress(None, first)
-        span = None if rounds.is_constant else (first, first + step * (rounds - 1))
-        return loops.Progress(rounds, first, span)
-
-    def _held_in(self, loop: loops.Loop, frame: FrameType) -> loops.Held:
-        held: loops.Held = {}
-        numbers = self._locals.get((id(frame), id(frame.f_code)), {})
-        for name, node in loops.assigned_in(loop).items():
-            value = self.peek(node, frame)
-            if isinstance(value, torch.Tensor):
-                if self._rename and (axes := self._axes_of(value)):
-                    held[name] = axes
-            elif type(value) is Size:
-                held[name] = (value.expr,)
-            elif is_plain(value) and name in numbers:
-                held[name] = (numbers[name],)
-        return held
-
-    def _end_round(self, loop: loops.Loop, progress: loops.Progress, frame: FrameType) -> None:
-        """What grows or shrinks with each round ends up with a size that depends on their number."""
-        before, progress.before = progress.before, {}
-        changes = loops.drifting(loop, before, self._held_in(loop, frame), self.totals) if before else {}
-        for name, axes in changes.items():
-            node = loops.assigned_in(loop)[name]
-            value = self.peek(node, frame)
-            if isinstance(value, torch.Tensor) and self._rename:
-                self._rename(value, axes)
-            elif isinstance(node, ast.Name):
-                if type(value) is Size:
-                    callers.rebind(frame, name, size_of(axes[0]))
-                self._locals.setdefault((id(frame), id(frame.f_code)), {})[name] = axes[0]
-                self.note(name, axes[0], frame, node.lineno)
-            elif isinstance(node, ast.Attribute) and isinstance(
-                owner := self.peek(node.value, frame), torch.nn.Module
-            ):
-                vars(owner)[node.attr] = size_of(axes[0])
 
     def operand(self, value: int, frame: FrameType, on_left: bool) -> Expr:
         """The plain int that the frame is combining with a named size."""

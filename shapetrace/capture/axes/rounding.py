@@ -176,7 +176,8 @@ def never_negative(expr: Expr) -> bool:
 def _never_negative(expr: Expr) -> bool:
     for atom in expr.atoms if expr.has_unknown else ():
         if type(atom) is Unknown and atom.span and (line := linear_in(expr, atom)):
-            return all(never_negative(line[0] * end + line[1]) for end in atom.span)
+            is_bounded = len(atom.span) == 2 or never_negative(line[0])
+            return is_bounded and all(never_negative(line[0] * end + line[1]) for end in atom.span)
     if all(atom.value >= 0 for atom in expr.atoms):
         if all(factor > 0 for monomial, factor in expr.terms.items() if monomial):
             if _at_smallest(expr) >= 0:

@@ -235,7 +235,7 @@ def branches_on(frame: FrameType, name: str) -> bool:
 def _compared(function: syntax.Function) -> set[str]:
     names = set()
     for node in function.parents:
-        if isinstance(node, ast.Compare) and len(node.ops) == 1:
+        if isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.Eq | ast.NotEq):
             sides = node.left, node.comparators[0]
             is_test = not any(isinstance(side, ast.Constant) for side in sides)
             if is_test and not (demands(function, node, True) or demands(function, node, False)):

@@ -1,5 +1,6 @@
 """The int that the model computes with, which carries its expression through arithmetic."""
 
+import contextlib
 import operator
 import sys
 import threading
@@ -15,6 +16,8 @@ class OperandReader(Protocol):
     def operand(self, value: int, frame: FrameType, on_left: bool) -> Expr: ...
 
     def insists_on_zero(self, frame: FrameType) -> bool: ...
+
+    def tests_remainder(self, frame: FrameType, dividend: Expr, remainder: int) -> None: ...
 
 
 class _Active(threading.local):
@@ -44,6 +47,9 @@ def _arithmetic(
     def method(self: "Size", other: Any, *modulus: Any) -> Any:
         kind = type(other)
         if kind is not Size and not isinstance(other, int):
+            if plain is operator.mod and not reflected and active.reader and not self.expr.is_constant:
+                with contextlib.suppress(Exception):  # NumPy or torch will work out the remainder
+                    active.reader.tests_remainder(sys._getframe(1), self.expr, 0)
             return NotImplemented
         own = self.expr
         value = (
@@ -72,6 +78,8 @@ def _arithmetic(
                 result = size_of(rounding.bounded(symbolic(left, right)))
                 if plain is not operator.mod:
                     memo[own, operand] = result
+                elif not left.is_constant:
+                    reader.tests_remainder(sys._getframe(1), left, value)
         except Exception:
             return value
         return result if result == value else value

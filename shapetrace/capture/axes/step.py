@@ -15,7 +15,7 @@ from shapetrace.capture.axes.built import Axes, notes_on
 from shapetrace.capture.axes.callers import Part, part_of
 from shapetrace.capture.axes.evaluation import Ratio, Unreadable, is_plain
 from shapetrace.capture.axes.facts import Equations
-from shapetrace.capture.axes.polynomials import ONE, Expr, atoms_within, constant, unknown
+from shapetrace.capture.axes.polynomials import ONE, Expr, constant, unknown
 from shapetrace.capture.axes.reader import Reader
 from shapetrace.capture.axes.rounding import never_negative
 from shapetrace.capture.axes.sizes import Size
@@ -139,9 +139,7 @@ class Step:
 
     def equate(self, left: Expr, right: Expr) -> None:
         if left is not right and self.shapes and left.value == right.value:
-            contingent = self._reader.contingent
-            if not contingent or contingent.isdisjoint(atoms_within(left, right)):
-                self._equations[left, right] = None
+            self._equations[left, right] = None
 
     def agree(self, first: Place, second: Place) -> Expr:
         """Two axes that the op needs to be equal. Returns the one that makes the better name."""

@@ -14,6 +14,7 @@ from shapetrace.capture.axes.inputs import InputNames
 from shapetrace.capture.axes.naming import Naming
 from shapetrace.capture.axes.polynomials import Expr, Symbol, constant, unknown
 from shapetrace.capture.axes.reader import Reader
+from shapetrace.capture.axes.renaming import Renaming
 from shapetrace.capture.axes.sizes import active, size_of
 from shapetrace.capture.axes.stock import stock_weights
 from shapetrace.schema import AxisRef, Call, Op, Product, Run, Tensor
@@ -39,7 +40,8 @@ class AxisTracker:
             for source in built.settings_behind(model.modules()):
                 self._include(source)
         self._inputs = InputNames(settings)
-        self._reader = Reader(self._axes_of_tensor, settings.variables, self._rename)
+        self._renaming = Renaming(self._axes, self._record_of_tensor)
+        self._reader = Reader(self._axes_of_tensor, settings.variables, self._renaming)
         self._follower = Follower(self._reader, settings.equations)
         self._outside = active.reader, built.naming.settings, built.naming.in_use
         active.reader, built.naming.settings, built.naming.in_use = self._reader, settings, True
@@ -62,9 +64,8 @@ class AxisTracker:
         record = self.record_of(tensor)
         return self._axes_of(record) if record else None
 
-    def _rename(self, tensor: torch.Tensor, axes: Axes) -> None:
-        if record := self.record_of(tensor):
-            self._axes[record.id] = axes
+    def _record_of_tensor(self, tensor: torch.Tensor) -> Tensor | None:
+        return self.record_of(tensor)
 
     def name_inputs(self, axes: Mapping[str, Any], inputs: Mapping[str, list[Tensor]]) -> None:
         """At the start of a root call. `inputs` has every parameter, also those that hold no tensor."""
@@ -105,6 +106,8 @@ class AxisTracker:
         """What the model gets for `.shape` and `.size()`."""
         if self._nameless:
             return torch.Size(record.shape)
+        if self._renaming.pending:
+            self._renaming.restore()
         axes = self._axes.get(record.id) or self._axes_of(record)
         shape = self._shapes.get(axes)
         if shape is None:
@@ -121,6 +124,8 @@ class AxisTracker:
         outputs = op.outputs
         if op.opaque or not (outputs or op.error is not None):
             return
+        if self._renaming.pending:
+            self._renaming.restore()
         tensors, known = self.run.tensors, self._axes
         inputs = [known.get(tensor) or self._axes_of(tensors[tensor]) for tensor in op.inputs]
         shapes = [tensors[tensor].shape for tensor in outputs]
@@ -159,6 +164,7 @@ class AxisTracker:
     def finish(self) -> None:
         """Fill in every tensor's `axes`, and the run's `sizes` and `abbreviations`."""
         active.reader, built.naming.settings, built.naming.in_use = self._outside
+        self._renaming.restore(everything=True)
         run, settings = self.run, self._settings
         names: dict[Axes, tuple[str | None, ...]] = {}
         if settings.symbols and not self._nameless:

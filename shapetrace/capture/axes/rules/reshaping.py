@@ -13,6 +13,7 @@ from shapetrace.capture.axes.polynomials import (
     atoms_within,
     constant,
     has_denominator,
+    is_contingent,
     product,
     quotient,
     unknown,
@@ -165,7 +166,7 @@ def conserve(step: Step, before: Sequence[Expr], after: list[Expr | None]) -> Ax
             # A cache may have handed back an equal int with another name, so only the input is trusted.
             for position in spare:
                 after[position] = count if len(spare) == 1 else unknown(after[position].value)  # type: ignore[union-attr]
-        elif len(spare) == 1 and count.value == given.value:
+        elif len(spare) == 1 and count.value == given.value and not is_contingent(given):
             after[spare[0]] = better(given, count)
     return tuple(after)  # type: ignore[arg-type]
 
