@@ -74,6 +74,10 @@ def test_what_leaves_a_loop_is_not_named_after_its_present_number_of_rounds(trac
     assert spelled(traced(body, n=n)) == LOOPS[body]
 
 
+def test_a_loop_on_one_line_is_no_exception(traced):
+    assert spelled(traced("y = x\nfor _ in range(self.n): y = y[:, 1:]")) == "B _ C"
+
+
 def test_only_the_last_round_adds_a_name_to_the_legend(traced):
     trace = traced("for t in range(self.n):\n  y = x.new_zeros(L + t)")
     assert [op.outputs[0].axes for op in trace.ops] == [("L",), ("L+1",), ("L+t",)]

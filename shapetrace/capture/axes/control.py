@@ -17,6 +17,7 @@ from shapetrace.capture.axes.polynomials import (
     Expr,
     Unknown,
     atoms_within,
+    constant,
     contingent,
 )
 from shapetrace.capture.axes.renaming import Renaming
@@ -73,7 +74,7 @@ class Control(Counting):
 
     def _index(self, loop: loops.Loop, frame: FrameType, number: int, first: Expr, step: Expr) -> Expr:
         """The index in that round. A `for` line is seen as each round begins, and once more at the end."""
-        index = first + step * number
+        index = constant(number) if first is ZERO and step is ONE else first + step * number
         # A constructor's loops make the layers, and the third layer is the third however many there are.
         if self._renaming is None and loops.makes_calls(loop):
             return index
@@ -88,7 +89,8 @@ class Control(Counting):
             return progress.index
         if progress is None or not number or not is_statement:
             progress = self._loops[id(frame), loop] = self._begin(loop, frame, first, step)
-        self._end_round(loop, progress, frame)
+        if progress.before:
+            self._end_round(loop, progress, frame)
         progress.number, progress.index = number, None
         if not progress.may_end(loop):
             return index

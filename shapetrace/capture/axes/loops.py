@@ -47,7 +47,9 @@ def _within(loop: Loop) -> list[ast.AST]:
 
 @cache
 def leaves_early(loop: Loop) -> bool:
-    return any(isinstance(node, ast.Break | ast.Return) for node in _within(loop))
+    """Or may seem to: in a loop on one line, a round is over by the time that it is seen."""
+    is_one_line = isinstance(loop, ast.For) and loop.body[0].lineno == loop.lineno
+    return is_one_line or any(isinstance(node, ast.Break | ast.Return) for node in _within(loop))
 
 
 @cache

@@ -74,7 +74,7 @@ def select(step: Step, index: Any) -> Selection:
     arrays: list[tuple[int, Axes]] = []  # where each stands among `axes`, and its own axes
     places: list[int] = []
     axis = place = 0
-    open_slices = step.open_slices(items)
+    open_slices = step.open_slices(items) if slice in map(type, items) else {}
     for position, item in enumerate(items):
         if item is None:
             axes.append(ONE)
