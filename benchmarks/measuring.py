@@ -1,5 +1,6 @@
 """What all benchmarks share: fresh single-threaded processes, clocks, and Markdown tables."""
 
+import ctypes
 import gc
 import importlib
 import json
@@ -55,6 +56,7 @@ def resident_bytes(peak: bool = False) -> int:
 
 
 def reset_peak() -> None:
+    ctypes.CDLL(None).malloc_trim(0)  # or memory freed earlier is reused without being counted
     Path("/proc/self/clear_refs").write_text("5")
 
 

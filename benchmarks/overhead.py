@@ -13,10 +13,11 @@ if TYPE_CHECKING:
     from benchmarks.workloads import Workload
 
 
-def _trace(workload: "Workload", values: bool = True) -> Any:
+def _trace(workload: "Workload", values: bool = True, names: bool = True) -> Any:
     import shapetrace
 
-    return shapetrace.trace(workload.model, workload.args, axes=workload.axes, values=values)
+    axes = workload.axes if names else None
+    return shapetrace.trace(workload.model, workload.args, axes=axes, values=values)
 
 
 def _report(workload: "Workload") -> Any:
@@ -62,6 +63,7 @@ class Tool(NamedTuple):
 TOOLS = {
     "trace": Tool(_trace, 15),
     "values=False": Tool(partial(_trace, values=False), 15),
+    "values=False, no axes": Tool(partial(_trace, values=False, names=False), 15),
     "HTML report": Tool(_report, 5),
     "torchview": Tool(_torchview, 9),
     "torchvista": Tool(_torchvista, 9),
@@ -119,13 +121,15 @@ def measure(only: str, clock: str) -> str:
     for label, own in results["trace"].items():
         overhead = {name: results[name][label]["overhead"] for name in TOOLS}
         report, drawing = (results[name][label]["time"] for name in ("HTML report", "torchlens trace + SVG"))
+        fastest_viewer = min(overhead["torchview"], overhead["torchvista"])
         overheads.append([label, *(f"{figure:.0f}" for figure in (own["bare"], *overhead.values()))])
         ratios.append(
             [
                 label,
                 against(overhead["trace"] / overhead["torchlens record"], 1 / 4),
                 against(overhead["trace"] / overhead["torchlens trace"], 1 / 10, digits=3),
-                against(overhead["values=False"] / min(overhead["torchview"], overhead["torchvista"]), 1 / 2),
+                against(overhead["values=False"] / fastest_viewer, 1 / 2),
+                against(overhead["values=False, no axes"] / fastest_viewer, 1 / 2),
                 against(report / drawing, 1 / 3),
             ]
         )
@@ -133,6 +137,7 @@ def measure(only: str, clock: str) -> str:
         "trace ÷ torchlens record (≤ 0.25)",
         "trace ÷ torchlens trace (≤ 0.1)",
         "values=False ÷ faster of torchview, torchvista (≤ 0.5)",
+        "the same with no axes (≤ 0.5)",
         "report ÷ torchlens trace + SVG (≤ 0.33)",
     ]
     return "\n\n".join(

@@ -4,6 +4,9 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+# About as many as a few hundred ops leave behind.
+_YOUNG_OBJECTS = 10_000
+
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
@@ -15,3 +18,17 @@ def collector_paused() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+@contextmanager
+def collector_slowed() -> Iterator[None]:
+    """For a model's run, which cannot do without collections: its cycles may hold large tensors."""
+    young, *older = gc.get_threshold()
+    if not 0 < young < _YOUNG_OBJECTS:  # switched off, or slowed already by the user or another thread
+        yield
+        return
+    gc.set_threshold(_YOUNG_OBJECTS, *older)
+    try:
+        yield
+    finally:
+        gc.set_threshold(young, *older)

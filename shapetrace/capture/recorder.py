@@ -3,6 +3,7 @@
 import sys
 import threading
 from collections.abc import Mapping
+from contextlib import ExitStack
 from types import TracebackType
 from typing import Any
 
@@ -24,6 +25,7 @@ from shapetrace.capture.sealed import SealedCalls
 from shapetrace.capture.stack import CallStack, Runaway
 from shapetrace.capture.tensors import TensorTable
 from shapetrace.capture.undo import Undo
+from shapetrace.collector import collector_slowed
 from shapetrace.errors import OpLimitError, UsageError
 from shapetrace.schema import Notice, Run
 
@@ -78,6 +80,7 @@ class Recorder:
         self.run = Run()
         self._target, self._input_axes, self._values, self._max_ops = target, axes or {}, values, max_ops
         self._undo: Undo | None = None
+        self._collector = ExitStack()
 
     def run_and_undo(self, args: tuple, kwargs: dict[str, Any]) -> None:
         _refuse_nesting()
@@ -131,6 +134,7 @@ class Recorder:
         self.run.training = isinstance(model, nn.Module) and model.training
         try:
             _this_thread.recording = True
+            self._collector.enter_context(collector_slowed())
             observers.stance.hold()
             observers.mode.__enter__()
             sys.settrace(observers.tracer)
@@ -145,6 +149,7 @@ class Recorder:
         _this_thread.recording = False
         self._observers.mode.remove(traceback)
         self._observers.stance.close()
+        self._collector.close()
 
     def __exit__(
         self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
