@@ -79,7 +79,7 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
     "Autoformer, d_model 512, B 8": lambda: _autoformer(toy=False, d_model=512, B=8),
     "GPT-2, 32 tokens": gpt2,
     "ResNet-50, one image": resnet50,
-    # These two played no part in tuning.
+    # Added after the recorder was tuned on the four above.
     "ViT-B/16, one image": vit,
     "Llama, 8 layers, 64 tokens": llama,
 }
