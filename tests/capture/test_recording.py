@@ -98,7 +98,9 @@ def test_endless_recursion_is_the_models_error(x):
     assert failing(endless, x, expected=RecursionError).trace.error.type == "RecursionError"
 
 
-def test_ctrl_c_in_the_model_undoes_the_run(x):
+def test_ctrl_c_in_the_model_undoes_the_run(x, request):
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores Ctrl-C
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     model = Net(lambda x: signal.raise_signal(signal.SIGINT))
     trace = failing(model, x, expected=KeyboardInterrupt).trace
     assert trace.error.type == "KeyboardInterrupt"

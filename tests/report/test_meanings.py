@@ -4,9 +4,12 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from toys import toy
 
 import shapetrace
+from shapetrace.analysis.calls import CallTree
 from shapetrace.analysis.meaning.meanings import meaning_of
+from shapetrace.analysis.meaning.purposes import step_meaning
 from shapetrace.report.wording import Wording
 
 
@@ -57,3 +60,11 @@ def test_title_and_sentence(action, title, sentence):
     meaning, say = meaning_of(run, run.ops[-1]), Wording("en")
     assert str(say.of(meaning.title)).startswith(title)
     assert sentence in str(say.of(meaning.sentence))
+
+
+def test_a_call_changes_the_shape_although_the_sizes_coincide():
+    run = toy("dlinear", pred_len=6).run
+    forecast = next(call for call in run.calls if call.name == "DLinear.forecast")
+    assert run.sizes["seq_len"].value == run.sizes["pred_len"].value
+    sentence = Wording("en").of(step_meaning(CallTree(run), forecast).sentence)
+    assert str(sentence) == "forecast changes the shape: seq_len → pred_len."

@@ -8,7 +8,7 @@ from shapetrace.analysis.calls import CallTree
 from shapetrace.analysis.meaning.meanings import MOVES, Meaning, family_of, meaning_of
 from shapetrace.analysis.meaning.meanings_computed import arithmetic_of
 from shapetrace.analysis.page.steps import inputs_of, outputs_of
-from shapetrace.analysis.phrases import Code, Phrase, phrase, shape_in_names, size_of
+from shapetrace.analysis.phrases import Code, Phrase, axis_name, phrase, shape_in_names, size_of
 from shapetrace.schema import Call, Op, Run
 
 _INCIDENTAL = MOVES | {"dropout", "factory", "elementwise", "other"}
@@ -49,12 +49,18 @@ def decomposes(run: Run, call: Call) -> bool:
 def _shape_change(run: Run, before: int, after: int) -> tuple[Phrase | None, bool]:
     """`seq_len → pred_len` where one axis differs, else both shapes; and whether it is the brief form."""
     old, new = run.tensors[before].shape, run.tensors[after].shape
-    changed = [axis for axis in range(len(old)) if len(old) == len(new) and old[axis] != new[axis]]
+
+    def differs(axis: int) -> bool:
+        names = axis_name(run, before, axis), axis_name(run, after, axis)
+        return old[axis] != new[axis] or (all(names) and names[0] != names[1])  # sizes may agree by chance
+
+    changed = list(filter(differs, range(len(old)))) if len(old) == len(new) else []
     if len(changed) == 1:
         ends = [size_of(run, tensor, changed[0]) for tensor in (before, after)]
     else:
         ends = [shape_in_names(run, tensor) for tensor in (before, after)]
-    return (phrase("change.sizes", old=ends[0], new=ends[1]) if old != new else None), len(changed) == 1
+    change = phrase("change.sizes", old=ends[0], new=ends[1]) if changed or old != new else None
+    return change, len(changed) == 1
 
 
 def _sole_op(ops: list[Op]) -> Op | None:
