@@ -112,10 +112,19 @@ def _watch(options: argparse.Namespace) -> int:
 
 
 def _render(options: argparse.Namespace) -> int:
+    trace = api.load(options.trace)
+    options.output = options.output or _own_folder(Path(options.trace))
     _check_output_options(options)
     with _blaming(options.trace):
-        _report(api.load(options.trace), options)
+        _report(trace, options)
     return DONE
+
+
+def _own_folder(saved: Path) -> Path:
+    """Not the folder named after the model, which may hold another run of it."""
+    if saved.is_dir():
+        return saved
+    return saved.parent if saved.name == "trace.json" else saved.with_name(f"{saved.stem}-report")
 
 
 def _show(options: argparse.Namespace) -> int:

@@ -67,7 +67,7 @@ def make_parser() -> argparse.ArgumentParser:
 
     render = command("render", "write the report of a saved trace")
     render.add_argument("trace", metavar="TRACE", help=_TRACE_HELP)
-    _add_output_options(render)
+    _add_output_options(render, folder="beside the trace")
 
     show = command("show", "print one page's diagram or shape table, for pasting")
     show.add_argument("trace", metavar="TRACE", help=_TRACE_HELP)
@@ -146,9 +146,11 @@ def _add_recording_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _add_output_options(parser: argparse.ArgumentParser, one_run: bool = True) -> None:
+def _add_output_options(
+    parser: argparse.ArgumentParser, one_run: bool = True, folder: str = "reports/<name>/"
+) -> None:
     add = parser.add_argument_group("output").add_argument
-    add("-o", "--output", type=Path, metavar="DIR", help="default: reports/<name>/")
+    add("-o", "--output", type=Path, metavar="DIR", help=f"default: {folder}")
     add(
         "--format",
         dest="formats",

@@ -1,6 +1,7 @@
 """What a report may replace, and what is refused as input."""
 
 import json
+import shutil
 
 import pytest
 import torch
@@ -93,3 +94,17 @@ def test_settings_that_look_secret_are_not_stored(monkeypatch):
         "activation": "gelu",
     }
     assert plain(torch.float16) == {"text": "torch.float16"}
+
+
+@pytest.mark.parametrize(
+    ("given", "folder"), [("old", "old"), ("old/trace.json", "old"), ("old/copy.json", "old/copy-report")]
+)
+def test_render_leaves_another_run_of_the_model_alone(given, folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert main(["run", "dlinear", "--toy", "--seed", "1", "--train", "-o", "old"]) == 0
+    assert main(["run", "dlinear", "--toy"]) == 0
+    shutil.copy("old/trace.json", "old/copy.json")
+    latest = (tmp_path / "reports/dlinear/trace.json").read_bytes()
+    assert main(["render", given, "--format", "md"]) == 0
+    assert (tmp_path / "reports/dlinear/trace.json").read_bytes() == latest
+    assert (tmp_path / folder / "notes").is_dir()

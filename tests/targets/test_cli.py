@@ -72,8 +72,8 @@ def test_shapes_only(traced, option):
 
 def test_render_gives_the_same_report(command):
     command("run dlinear --toy -o first")
-    assert command("render first/trace.json").status == 0
-    assert Path("reports/dlinear/index.html").read_bytes() == Path("first/index.html").read_bytes()
+    assert command("render first/trace.json -o second").status == 0
+    assert Path("second/index.html").read_bytes() == Path("first/index.html").read_bytes()
 
 
 def test_show_prints_only_the_diagram(command):
