@@ -41,8 +41,8 @@ def rich(text: Text) -> Markup:
 
 
 def breakable(name: str) -> Markup:
-    """A long identifier that may wrap after its underscores and before its capitals."""
-    return Markup("<wbr>").join(re.split(r"(?<=[_.])(?=[^_])|(?<=[a-z])(?=[A-Z])", name))
+    """A long identifier that may wrap after its underscores, dots and brackets, and before its capitals."""
+    return Markup("<wbr>").join(re.split(r"(?<=[_.(])(?=[^_])|(?<=[a-z])(?=[A-Z])", name))
 
 
 @cache
