@@ -232,6 +232,11 @@ class Run(Struct):
     tensors: list[Tensor] = []
 
 
+def tensor_in(value: Value) -> int | None:
+    """The tensor that a value is, as opposed to those that it holds."""
+    return value.get("tensor") if type(value) is dict else None
+
+
 def tensors_in(value: Value) -> Iterator[int]:
     """The ids of the tensors anywhere inside `value`, in order."""
     if type(value) is list:

@@ -3,13 +3,18 @@
 from shapetrace.schema import Call, Op, Run
 
 
+def ops_in(step: Op | Call) -> range:
+    """The ids of the op itself, or of all that ran inside a call."""
+    return range(step.id, step.id + 1) if isinstance(step, Op) else range(step.first_op, step.end_op)
+
+
 class CallTree:
     def __init__(self, run: Run) -> None:
         self.run = run
         self.roots = [call for call in run.calls if call.parent is None]
         self.steps: list[list[Op | Call]] = [[] for _ in run.calls]
         failed = run.error.call if run.error else None
-        to_failure = {call.id for call in self.ancestry(run.calls[failed])} if failed is not None else set()
+        self.to_failure = set() if failed is None else {call.id for call in self.ancestry(run.calls[failed])}
         ops = iter(run.ops)
         op = next(ops, None)
         for call in run.calls:
@@ -17,7 +22,7 @@ class CallTree:
                 self.steps[op.call].append(op)
                 op = next(ops, None)
             # A helper that ran no op, such as a lookup whose KeyError was caught, is no step.
-            matters = call.end_op > call.first_op or call.module or call.id in to_failure
+            matters = call.end_op > call.first_op or call.module or call.id in self.to_failure
             if call.parent is not None and matters:
                 self.steps[call.parent].append(call)
         while op:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from shapetrace.analysis.calls import ops_in
 from shapetrace.analysis.graph import Dataflow
 from shapetrace.analysis.outline import Outline
 from shapetrace.analysis.page.steps import outputs_of
@@ -47,11 +48,11 @@ def _last_uses(run: Run) -> dict[int, int]:
 def _unused_results(run: Run, step: Op | Call, last_use: dict[int, int]) -> Iterator[int]:
     if isinstance(step, Op) and step.in_place:
         return
-    first, end = (step.id, step.id + 1) if isinstance(step, Op) else (step.first_op, step.end_op)
+    ops = ops_in(step)
     for tensor in outputs_of(step):
         record = run.tensors[tensor]
-        is_new = record.op is not None and record.op >= first and record.same_as is None
-        if is_new and last_use.get(tensor, -1) < end:
+        is_new = record.op is not None and record.op >= ops.start and record.same_as is None
+        if is_new and last_use.get(tensor, -1) < ops.stop:
             yield tensor
 
 

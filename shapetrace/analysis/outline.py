@@ -33,6 +33,11 @@ def id_of(page: Page | None) -> str | None:
     return page.id if page else None
 
 
+def module_path(typed: str) -> str:
+    """`self.layers[0]` is `layers.0`."""
+    return re.sub(r"\[(\w+)\]", r".\1", typed).removeprefix("self.")
+
+
 def slug(name: str) -> str:
     return re.sub(r"[^\w.-]+", "_", name).strip("._-")[:80] or "page"
 
@@ -82,7 +87,7 @@ class Outline:
         def is_inside(call: Call) -> bool:
             return call.path == focus or call.path.startswith(focus + ".")
 
-        focus = re.sub(r"\[(\w+)\]", r".\1", focus).removeprefix("self.")
+        focus = module_path(focus)
         inside = {call.id for call in self.run.calls if is_inside(call)}
         roots = [call for call in self.run.calls if call.id in inside and call.parent not in inside]
         if not roots:
@@ -108,10 +113,7 @@ class Outline:
     def _assign_pages(self) -> None:
         by_key: dict[int, Page] = {}
         variants: Counter[str] = Counter()
-        failed = self.run.error.call if self.run.error else None
-        to_failure = (
-            {call.id for call in self.tree.ancestry(self.run.calls[failed])} if failed is not None else set()
-        )
+        to_failure = self.tree.to_failure
         waiting: list[tuple[Call, Page | None, int]] = [(root, None, 0) for root in reversed(self.roots)]
         while waiting:
             call, parent, depth = waiting.pop()

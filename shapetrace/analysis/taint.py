@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 
 from shapetrace import syntax
+from shapetrace.analysis.calls import ops_in
 from shapetrace.schema import Call, Op, Value
 
 Taint = frozenset[int]
@@ -174,4 +175,4 @@ def rest_of_loop(function: syntax.Function, statement: ast.stmt) -> tuple[ast.AS
 
 
 def order_of(step: Op | Call) -> int:
-    return step.id if isinstance(step, Op) else step.first_op
+    return ops_in(step).start

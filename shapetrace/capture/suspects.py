@@ -29,8 +29,7 @@ class Statement:
     def parts(self) -> list[ast.AST]:
         if isinstance(self.node, ast.FunctionDef):
             return list(self.node.body)
-        header = syntax.header_of(self.node)
-        return [self.node] if header is None else list(header)
+        return list(syntax.own_parts(self.node))
 
     def unrecorded_calls(self, nodes: Iterable[ast.AST]) -> Iterator[ast.expr]:
         """The outermost ones. In a comprehension or lambda, that stands for them."""

@@ -1,8 +1,6 @@
 """One page's diagram or table of shapes, for pasting."""
 
-import re
-
-from shapetrace.analysis.outline import Outline, Page
+from shapetrace.analysis.outline import Outline, Page, module_path
 from shapetrace.errors import UsageError
 from shapetrace.report.diagrams.dot import to_dot
 from shapetrace.report.diagrams.mermaid import to_mermaid
@@ -21,7 +19,7 @@ def find_page(outline: Outline, wanted: str | None) -> Page:
         raise UsageError("This trace has no pages, because the model was not called.")
     if not wanted:
         return outline.pages[0]
-    path = re.sub(r"\[(\w+)\]", r".\1", wanted).removeprefix("self.")
+    path = module_path(wanted)
     calls = outline.run.calls
     at_path = [call for call in calls if call.path == path]
     candidates = [

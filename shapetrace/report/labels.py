@@ -61,10 +61,6 @@ def leaves(name: str, value: Value) -> list[tuple[str, Value]]:
     return [(name, value)]
 
 
-def tensor_in(value: Value) -> int | None:
-    return value.get("tensor") if isinstance(value, dict) else None
-
-
 def shortened(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 

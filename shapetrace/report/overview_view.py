@@ -100,12 +100,6 @@ def _journey(study: Study) -> list[Stop]:
     return rows
 
 
-def _some(study: Study, names: list[str]) -> Text:
-    listed: list[object] = [Code(name) for name in names[:_MAX_LISTED]]
-    more = [study.say.text("page.more", count=len(names) - _MAX_LISTED)] * (len(names) > _MAX_LISTED)
-    return study.say.of(listed + more)
-
-
 def _not_finite(study: Study, key: str, tensor: Tensor) -> Finding:
     name = tensor.label or (tensor.names[0] if tensor.names else "")
     described = Code(f"{name} {shape_of(study.run, tensor.id).numbers}".strip())
@@ -119,11 +113,17 @@ def findings_of(study: Study) -> list[Finding]:
     if not study.focus:
         if unused := findings.unused_inputs(study.flow):
             found.append(
-                Finding(say.text("finding.unused_inputs", names=_some(study, unused), count=len(unused)))
+                Finding(
+                    say.text("finding.unused_inputs", names=say.some(unused, _MAX_LISTED), count=len(unused))
+                )
             )
         if unused := findings.unused_parameters(run):
             found.append(
-                Finding(say.text("finding.unused_parameters", names=_some(study, unused), count=len(unused)))
+                Finding(
+                    say.text(
+                        "finding.unused_parameters", names=say.some(unused, _MAX_LISTED), count=len(unused)
+                    )
+                )
             )
     dropped = findings.dropped_results(study.flow, study.outline)
     for each in dropped[:_MAX_LISTED]:

@@ -13,12 +13,12 @@ from shapetrace.analysis.phrases import Code, axis_name
 from shapetrace.analysis.places import expression_at, place_of
 from shapetrace.report.diagrams.diagram import Diagram
 from shapetrace.report.diagrams.page_diagrams import PageDiagrams
-from shapetrace.report.labels import leaves, shape_of, shortened, tensor_in, value_text
+from shapetrace.report.labels import leaves, shape_of, shortened, value_text
 from shapetrace.report.listing import Listing, annotated_listing, place_of_source, plain_listing
 from shapetrace.report.step_view import StepView, centring_check, cost_lines, step_view
 from shapetrace.report.study import PageStudy, Study, lines_matching
 from shapetrace.report.wording import Text, from_author, paragraphs
-from shapetrace.schema import Call
+from shapetrace.schema import Call, tensor_in
 from shapetrace.syntax import one_line
 
 MAX_STEPS_IN_GROUP = 96

@@ -11,10 +11,10 @@ from shapetrace.analysis.outline import id_of
 from shapetrace.analysis.page.loops import Node
 from shapetrace.analysis.page.steps import Step, inputs_of, outputs_of
 from shapetrace.analysis.phrases import Code, phrase
-from shapetrace.report.labels import shape_of, shortened, tensor_in
+from shapetrace.report.labels import shape_of, shortened
 from shapetrace.report.study import PageStudy
 from shapetrace.report.wording import Text, Wording
-from shapetrace.schema import Call, Op
+from shapetrace.schema import Call, Op, tensor_in
 
 _MAX_OPERANDS = 6
 

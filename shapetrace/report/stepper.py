@@ -7,13 +7,12 @@ from typing import Any
 from shapetrace.analysis.meaning.meanings import NO_CHANGE
 from shapetrace.analysis.meaning.purposes import main_op
 from shapetrace.analysis.page.loops import Node
-from shapetrace.report.labels import tensor_in
 from shapetrace.report.page_view import PageView
 from shapetrace.report.step_view import StepView, ends_of, step_view
 from shapetrace.report.study import PageStudy, Study
 from shapetrace.report.values import ValueBook
 from shapetrace.report.wording import Text
-from shapetrace.schema import Call, Op, Value
+from shapetrace.schema import Call, Op, Value, tensor_in
 from shapetrace.syntax import encloses, span_of
 
 MAX_CHOICES = 16

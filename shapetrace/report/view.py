@@ -4,7 +4,7 @@ from functools import cached_property
 
 from shapetrace.report.call_tree import Branch, call_tree
 from shapetrace.report.diagrams.diagram import Diagram
-from shapetrace.report.diagrams.svg import to_svg
+from shapetrace.report.diagrams.svg import svg_by_name
 from shapetrace.report.failure_view import FailureView, failure_view
 from shapetrace.report.overview_view import OverviewView, overview_view
 from shapetrace.report.page_view import PageView, page_view
@@ -17,7 +17,7 @@ class Report:
         self.run = run
         self.study = Study(run, lang, focus)
         self.say = self.study.say
-        self._svgs: dict[str, str] = {}
+        self.svg = svg_by_name()
 
     @cached_property
     def overview(self) -> OverviewView:
@@ -38,8 +38,3 @@ class Report:
     @property
     def diagrams(self) -> list[Diagram]:
         return [self.overview.index, *(diagram for page in self.pages for diagram in page.diagrams)]
-
-    def svg(self, diagram: Diagram) -> str:
-        if diagram.name not in self._svgs:
-            self._svgs[diagram.name] = to_svg(diagram)
-        return self._svgs[diagram.name]

@@ -97,6 +97,11 @@ class Wording:
             (value if isinstance(value, Code) else f"{value:,}" if type(value) is int else str(value),)
         )
 
+    def some(self, names: list[str], limit: int) -> Text:
+        """The first few names as code, and the number of the others."""
+        more = [self.text("page.more", count=len(names) - limit)] * (len(names) > limit)
+        return self.of([*map(Code, names[:limit]), *more])
+
     def joined(self, values: Iterable[object], joint: str, last: str | None = None) -> Text:
         items = list(values)
         pieces: list[str | Code] = []

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from itertools import accumulate
 
+from shapetrace.analysis.calls import ops_in
 from shapetrace.analysis.diff.call_pairs import paired_calls
 from shapetrace.analysis.diff.op_pairs import pair_ops
 from shapetrace.analysis.diff.records import Form, Site
@@ -14,10 +15,6 @@ from shapetrace.errors import UsageError
 from shapetrace.schema import Call, Op, Run
 
 _LITTLE = 0.4
-
-
-def ops_in(step: Op | Call) -> range:
-    return range(step.id, step.id + 1) if isinstance(step, Op) else range(step.first_op, step.end_op)
 
 
 def name_of(step: Op | Call) -> str:

@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Hashable
 from itertools import accumulate, zip_longest
 
+from shapetrace.analysis.calls import ops_in
 from shapetrace.analysis.costs import Cost, cost_of
-from shapetrace.analysis.diff.alignment import Alignment, form_of, name_of, ops_in, site_of
+from shapetrace.analysis.diff.alignment import Alignment, form_of, name_of, site_of
 from shapetrace.analysis.diff.decisions import branch_changes
 from shapetrace.analysis.diff.edits import Edits
 from shapetrace.analysis.diff.records import Port, Setting, StepChange

@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
-from shapetrace.analysis.diff.alignment import Alignment, ops_in, site_of
+from shapetrace.analysis.calls import ops_in
+from shapetrace.analysis.diff.alignment import Alignment, site_of
 from shapetrace.analysis.diff.records import StepChange
 from shapetrace.analysis.diff.sides import Side
 from shapetrace.analysis.places import function_of

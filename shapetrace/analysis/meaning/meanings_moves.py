@@ -123,7 +123,7 @@ def _copy(r: Reading) -> Said:
 
 
 def _pad(r: Reading) -> Said:
-    amounts = r.op.args[1] if len(r.op.args) > 1 else r.op.kwargs.get("pad")
+    amounts = r.argument(1, "pad")
     crops = isinstance(amounts, list) and any(type(amount) is int and amount < 0 for amount in amounts)
     return r.resizing("crop" if crops else "pad")
 

@@ -5,6 +5,7 @@ from bisect import bisect_right
 from dataclasses import dataclass, field
 from typing import Literal
 
+from shapetrace.analysis.calls import ops_in
 from shapetrace.analysis.graph import Dataflow
 from shapetrace.analysis.page.variables import Variables, operand_names
 from shapetrace.analysis.places import function_of
@@ -96,7 +97,7 @@ class Steps:
             deciders = dict.fromkeys(self._step_of(escape) for escape in sorted(escapes))
             step.links += [Link(decider, None, "python") for decider in deciders if decider]
         self.all.append(step)
-        self._first_ops.append(item.id if isinstance(item, Op) else item.first_op)
+        self._first_ops.append(ops_in(item).start)
         for tensor in step.outputs:
             self._latest[tensor] = step
         self._name_tensors(step)
@@ -149,8 +150,7 @@ class Steps:
         place = bisect_right(self._first_ops, op) - 1
         if place < 0:
             return None
-        item = self.all[place].item
-        return self.all[place] if op < (item.id + 1 if isinstance(item, Op) else item.end_op) else None
+        return self.all[place] if op in ops_in(self.all[place].item) else None
 
     def _sources(self, tensor: int, user: ast.AST | None, depth: int = _ALIAS_DEPTH) -> list[Step | Given]:
         record = self.run.tensors[tensor]

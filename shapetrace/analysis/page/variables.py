@@ -5,13 +5,9 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from functools import lru_cache
 
-from shapetrace.schema import Call, Value
+from shapetrace.schema import Call, tensor_in
 
 _LOOKAHEAD = 24  # bindings; those of one statement come well within this
-
-
-def _tensor(value: Value) -> int | None:
-    return value.get("tensor") if type(value) is dict else None
 
 
 @lru_cache(maxsize=4096)
@@ -37,12 +33,12 @@ class Variables:
     def __init__(self, call: Call) -> None:
         self._bindings = call.bindings
         self._applied = 0
-        self._held = {name: _tensor(value) for name, value in call.arguments.items()}
+        self._held = {name: tensor_in(value) for name, value in call.arguments.items()}
 
     def before(self, visit: int) -> dict[str, int | None]:
         """What each variable held when a line began."""
         end = bisect_left(self._bindings, visit, self._applied, key=lambda binding: binding[0])
-        self._held.update((name, _tensor(value)) for _, name, value in self._bindings[self._applied : end])
+        self._held.update((name, tensor_in(value)) for _, name, value in self._bindings[self._applied : end])
         self._applied = end
         return self._held
 
@@ -51,7 +47,7 @@ class Variables:
         names: dict[int, str] = {}
         for _, name, value in self._bindings[self._applied : self._applied + _LOOKAHEAD]:
             if (
-                (tensor := _tensor(value)) in tensors
+                (tensor := tensor_in(value)) in tensors
                 and tensor is not None
                 and self._held.get(name) != tensor
             ):

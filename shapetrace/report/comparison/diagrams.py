@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from shapetrace.analysis.diff.alignment import ops_in
+from shapetrace.analysis.calls import ops_in
 from shapetrace.analysis.diff.comparison import Comparison
 from shapetrace.analysis.diff.records import Site
 from shapetrace.analysis.diff.sides import Side

@@ -14,7 +14,7 @@ from shapetrace.report.comparison.diagrams import SIGNS, MarkedCall
 from shapetrace.report.comparison.layout import side_by_side
 from shapetrace.report.comparison.words import LETTERS, MISSING, ComparisonWords, call_label, expression_of
 from shapetrace.report.diagrams.diagram import Diagram
-from shapetrace.report.diagrams.svg import to_svg
+from shapetrace.report.diagrams.svg import svg_by_name
 from shapetrace.report.labels import shape_of
 from shapetrace.report.overview_view import notices_of
 from shapetrace.report.study import Study
@@ -80,16 +80,11 @@ class ComparisonView:
             modes = (self.say("overview.train" if run.training else "overview.eval") for run in self.runs)
             self.names = [self.say("diff.aside", text=self.names[0], aside=mode) for mode in modes]
         self.title = self.say("diff.title", before=self.names[0], after=self.names[1])
-        self._svgs: dict[str, str] = {}
+        self.svg = svg_by_name()
 
     @cached_property
     def _studies(self) -> list[Study]:
         return [Study(run, self.say.lang) for run in self.runs]
-
-    def svg(self, diagram: Diagram) -> str:
-        if diagram.name not in self._svgs:
-            self._svgs[diagram.name] = to_svg(diagram)
-        return self._svgs[diagram.name]
 
     @property
     def diagrams(self) -> list[Diagram]:

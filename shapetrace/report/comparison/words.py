@@ -43,10 +43,6 @@ class ComparisonWords:
         self.alignment = comparison.alignment
         self.runs = self.alignment.before.run, self.alignment.after.run
 
-    def _some(self, names: list[str]) -> Text:
-        more = [self.say.text("page.more", count=len(names) - _MAX_NAMES)] * (len(names) > _MAX_NAMES)
-        return self.say.of([*map(Code, names[:_MAX_NAMES]), *more])
-
     def _sentences(self, *sentences: Text | None) -> Text:
         return self.say.joined(filter(None, sentences), "diff.space")
 
@@ -89,11 +85,13 @@ class ComparisonWords:
         comparison, say = self.comparison, self.say
         lines = []
         if rewired := [port.name for port in comparison.outputs if port.rewired]:
-            lines.append(say.text("diff_verdict.returns", names=self._some(rewired)))
+            lines.append(say.text("diff_verdict.returns", names=say.some(rewired, _MAX_NAMES)))
         if not (comparison.steps or comparison.shapes):
             for letter, names in zip(LETTERS, comparison.lone_parameters):
                 if names:
-                    lines.append(say.text("diff_verdict.parameters", run=letter, names=self._some(names)))
+                    lines.append(
+                        say.text("diff_verdict.parameters", run=letter, names=say.some(names, _MAX_NAMES))
+                    )
         return lines
 
     def setting_values(self, setting: Setting) -> tuple[str, str]:
@@ -190,7 +188,7 @@ class ComparisonWords:
         for key, group in groups.items():
             largest = max(port.values.largest if port.values else 0.0 for port in group)
             state = self.say.text(f"diff_values.{key}", largest=f"{largest:.2g}")
-            names = self._some([port.name for port in group])
+            names = self.say.some([port.name for port in group], _MAX_NAMES)
             subject = kind if len(groups) == 1 else f"some_{kind}"
             sentences.append(
                 self.say.text(f"diff_values.{subject}", names=names, state=state, count=len(group))

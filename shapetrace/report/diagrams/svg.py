@@ -4,7 +4,7 @@ Colours are attributes, so that a file needs no style sheet; classes let the HTM
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from html import escape
 
 from shapetrace.report.diagrams import diagram as d
@@ -131,3 +131,15 @@ def to_svg(diagram: Diagram) -> str:
         f'<rect class="paper" width="{width}" height="{height}" rx="8" fill="{d.PAPER}"/>'
         f'<g transform="translate({(width - layout.width) / 2:.0f})">{"".join(layers)}</g>{legend}</svg>'
     )
+
+
+def svg_by_name() -> Callable[[Diagram], str]:
+    """`to_svg` for one report, in which a diagram is laid out once however many formats show it."""
+    drawn: dict[str, str] = {}
+
+    def svg(diagram: Diagram) -> str:
+        if diagram.name not in drawn:
+            drawn[diagram.name] = to_svg(diagram)
+        return drawn[diagram.name]
+
+    return svg
