@@ -18,7 +18,7 @@ from torch.utils._pytree import tree_leaves
 
 import shapetrace
 from benchmarks.measuring import table
-from shapetrace import schema
+from shapetrace.records import schema
 
 Inputs = dict[str, torch.Tensor]
 

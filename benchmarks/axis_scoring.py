@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from shapetrace.schema import Run, Tensor
+from shapetrace.records.schema import Run, Tensor
 
 
 @dataclass

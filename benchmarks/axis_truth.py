@@ -24,7 +24,7 @@ from axis_scoring import Score, score
 
 from shapetrace.capture.axes.construction import Construction
 from shapetrace.errors import UsageError
-from shapetrace.schema import Run
+from shapetrace.records.schema import Run
 from shapetrace.targets import prepare
 
 Sizes = dict[str, Any]

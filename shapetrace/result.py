@@ -8,12 +8,12 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from shapetrace import schema
 from shapetrace.analysis.places import expression_at, place_of
 from shapetrace.errors import UsageError
 from shapetrace.files import write_whole
-from shapetrace.integrity import first_fault
 from shapetrace.ownership import require_replaceable
+from shapetrace.records import schema
+from shapetrace.records.integrity import first_fault
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
     from shapetrace.report.notebook import Embedded, Picture
     from shapetrace.report.output import Written
-    from shapetrace.report.view import Report
+    from shapetrace.report.views.report import Report
 
 
 class Tensor:
@@ -176,7 +176,7 @@ class Trace:
 
     @cached_property
     def graph(self) -> nx.DiGraph:
-        from shapetrace.analysis.graph import Dataflow
+        from shapetrace.analysis.dataflow.graph import Dataflow
 
         return Dataflow(self.run).to_networkx()
 
@@ -187,7 +187,7 @@ class Trace:
         self.run.annotations = annotations.read(path)
 
     def _report(self, lang: str, focus: str | None) -> Report:
-        from shapetrace.report.view import Report
+        from shapetrace.report.views.report import Report
 
         return Report(self.run, lang, focus)
 

@@ -1,6 +1,6 @@
 """The calls of a run as a tree, each with its own steps in the order run."""
 
-from shapetrace.schema import Call, Op, Run
+from shapetrace.records.schema import Call, Op, Run
 
 
 def ops_in(step: Op | Call) -> range:

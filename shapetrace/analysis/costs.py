@@ -10,7 +10,7 @@ from functools import lru_cache
 from math import prod
 
 from shapetrace.analysis.phrases import abbreviated
-from shapetrace.schema import Op, Run
+from shapetrace.records.schema import Op, Run
 
 MAX_TERMS = 4
 MAX_FORMULA_LENGTH = 90

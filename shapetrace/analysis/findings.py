@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from shapetrace.analysis.calls import ops_in
-from shapetrace.analysis.graph import Dataflow
+from shapetrace.analysis.dataflow.graph import Dataflow
 from shapetrace.analysis.outline import Outline
 from shapetrace.analysis.page.steps import outputs_of
 from shapetrace.analysis.places import function_of
-from shapetrace.schema import Call, Op, Run, Tensor, tensors_in
+from shapetrace.records.schema import Call, Op, Run, Tensor, tensors_in
 
 
 def unused_inputs(flow: Dataflow) -> list[str]:

@@ -4,7 +4,7 @@ from math import prod
 from typing import NamedTuple
 
 from shapetrace.analysis.outline import Outline
-from shapetrace.schema import Call, Op, Run, tensors_in
+from shapetrace.records.schema import Call, Op, Run, tensors_in
 
 MAX_STOPS = 22
 _MAX_DEPTH = 12

@@ -7,7 +7,7 @@ from difflib import get_close_matches
 
 from shapetrace.analysis.calls import CallTree
 from shapetrace.errors import UsageError
-from shapetrace.schema import Call, Op, tensors_in
+from shapetrace.records.schema import Call, Op, tensors_in
 
 MAX_DEPTH = 48  # calls within calls; only recursion goes deeper
 MAX_VARIANTS = 32  # pages for one function; a loop over growing shapes would otherwise make thousands

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from shapetrace.schema import Run
+from shapetrace.records.schema import Run
 
 MAX_AXIS_LABEL = 28
 

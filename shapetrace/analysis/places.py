@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from shapetrace import syntax
-from shapetrace.schema import Call, Run, Span
+from shapetrace.records.schema import Call, Run, Span
+from shapetrace.source import syntax
 
 
 class Place(NamedTuple):

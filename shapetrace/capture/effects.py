@@ -10,16 +10,16 @@ from msgspec import Struct
 
 from shapetrace.capture import functions
 from shapetrace.capture.axes.tracker import AxisTracker
-from shapetrace.capture.data_sizes import DataSizes
+from shapetrace.capture.calls.stack import CallStack, Runaway
 from shapetrace.capture.encoding import GLANCE, PLAIN_OPERANDS, WHOLE, Encoder, tensors_among
 from shapetrace.capture.functions import Behaviour, Write
-from shapetrace.capture.memory import PLAIN_TENSORS, is_dense
-from shapetrace.capture.peeking import captured_by
-from shapetrace.capture.stack import CallStack, Runaway
-from shapetrace.capture.tensors import Entry, TensorTable
+from shapetrace.capture.tensors.data_sizes import DataSizes
+from shapetrace.capture.tensors.memory import PLAIN_TENSORS, is_dense
+from shapetrace.capture.tensors.table import Entry, TensorTable
 from shapetrace.capture.undo import Undo
 from shapetrace.files import without_paths
-from shapetrace.schema import Op, Run, Tensor, Value
+from shapetrace.records.schema import Op, Run, Tensor, Value
+from shapetrace.source.safe_getattr import captured_by
 
 _RECORD_ID = attrgetter("record.id")
 

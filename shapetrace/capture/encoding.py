@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from shapetrace.capture.peeking import all_attributes, members_of, own_attributes
 from shapetrace.privacy import public_text
-from shapetrace.schema import Value
+from shapetrace.records.schema import Value
+from shapetrace.source.safe_getattr import all_attributes, members_of, own_attributes
 
 WHOLE = 16  # a depth that reaches everything, for a root's arguments and for operands
 GLANCE = 3  # enough for a tuple of tuples, or for an object's own tensors

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from shapetrace.capture.encoding import tensors_among
-from shapetrace.schema import Op
+from shapetrace.records.schema import Op
 
 
 class Use(enum.Enum):

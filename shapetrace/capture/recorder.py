@@ -12,22 +12,22 @@ from torch import nn
 from torch._C import DisableTorchFunction
 
 from shapetrace.capture.axes.tracker import AxisTracker
+from shapetrace.capture.calls.frames import FrameTracer
+from shapetrace.capture.calls.leaf_calls import SealedCalls
+from shapetrace.capture.calls.lines import LineTracer
+from shapetrace.capture.calls.modules import ModuleIndex, bind_arguments
+from shapetrace.capture.calls.roots import RootCalls
+from shapetrace.capture.calls.stack import CallStack, Runaway
 from shapetrace.capture.compiler import EagerStance
 from shapetrace.capture.effects import OpWriter
 from shapetrace.capture.encoding import WHOLE
-from shapetrace.capture.frames import FrameTracer
-from shapetrace.capture.lines import LineTracer
-from shapetrace.capture.modules import ModuleIndex, bind_arguments
-from shapetrace.capture.ops import OpMode
-from shapetrace.capture.origins import Origins
-from shapetrace.capture.roots import RootCalls
-from shapetrace.capture.sealed import SealedCalls
-from shapetrace.capture.stack import CallStack, Runaway
-from shapetrace.capture.tensors import TensorTable
+from shapetrace.capture.function_mode import OpMode
+from shapetrace.capture.tensors.table import TensorTable
+from shapetrace.capture.tensors.untraced import Origins
 from shapetrace.capture.undo import Undo
-from shapetrace.collector import collector_slowed
 from shapetrace.errors import OpLimitError, UsageError
-from shapetrace.schema import Notice, Run
+from shapetrace.gc_pause import collector_slowed
+from shapetrace.records.schema import Notice, Run
 
 LINES_PER_OP = 20
 _this_thread = threading.local()

@@ -16,8 +16,8 @@ import torch
 from torch import nn
 
 from shapetrace.capture.encoding import is_lazy
-from shapetrace.capture.memory import bytes_of, is_dense, storage_of, unwrapped
-from shapetrace.capture.peeking import own_attributes
+from shapetrace.capture.tensors.memory import bytes_of, is_dense, storage_of, unwrapped
+from shapetrace.source.safe_getattr import own_attributes
 
 _MUTABLE = (dict, list, set, deque)
 _SETTLED = frozenset((type(None), bool, int, float, str, tuple))

@@ -7,8 +7,8 @@ from shapetrace.report.diagrams.mermaid import to_mermaid
 from shapetrace.report.diagrams.svg import to_svg
 from shapetrace.report.notes import markdown
 from shapetrace.report.options import EXCERPT_FORMS
-from shapetrace.report.page_view import page_view
-from shapetrace.report.view import Report
+from shapetrace.report.views.page import page_view
+from shapetrace.report.views.report import Report
 
 _PRINTERS = {"mermaid": to_mermaid, "dot": to_dot, "svg": to_svg}
 

@@ -11,10 +11,10 @@ from markupsafe import Markup
 from pygments.lexers.python import PythonLexer
 from pygments.token import Comment, Keyword, Name, Number, Operator, String
 
-from shapetrace.collector import collector_paused
+from shapetrace.gc_pause import collector_paused
 from shapetrace.report.diagrams.mermaid import to_mermaid
-from shapetrace.report.stepper import Stepper, choices
-from shapetrace.report.view import Report
+from shapetrace.report.views.report import Report
+from shapetrace.report.views.stepper import Stepper, choices
 from shapetrace.report.wording import Text
 
 _TOKEN_CLASSES = (

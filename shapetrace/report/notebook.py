@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from html import escape
 
 from shapetrace.report.html import to_html
-from shapetrace.report.view import Report
+from shapetrace.report.views.report import Report
 
 
 def framed(title: str, page: str, height: int = 720) -> str:

@@ -4,17 +4,17 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from shapetrace import schema
 from shapetrace.errors import UsageError
 from shapetrace.files import write_whole
 from shapetrace.ownership import is_replaceable_diagram, require_own_report, sealed, sealed_png
+from shapetrace.records import schema
 from shapetrace.report.diagrams.diagram import Diagram
 from shapetrace.report.diagrams.dot import to_dot
 from shapetrace.report.diagrams.mermaid import to_mermaid
 from shapetrace.report.diagrams.png import lacks_chinese_font, to_png
 from shapetrace.report.html import to_html
 from shapetrace.report.options import FORMATS
-from shapetrace.report.view import Report
+from shapetrace.report.views.report import Report
 from shapetrace.report.wording import Wording
 
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from shapetrace.report.call_tree import Branch, deepest_within, rows_of
-from shapetrace.report.labels import printable
-from shapetrace.report.view import Report
+from shapetrace.report.views.call_tree import Branch, deepest_within, rows_of
+from shapetrace.report.views.labels import printable
+from shapetrace.report.views.report import Report
 
 _MAX_LINES = 30
 _MAX_SHAPES = 72

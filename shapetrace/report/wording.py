@@ -41,9 +41,8 @@ def paragraphs(text: str) -> list[Text]:
 def catalogue(lang: str) -> dict[str, dict[str, str]]:
     if lang not in LANGUAGES:
         raise UsageError(f"Unknown language {lang!r}. Choose one of {', '.join(LANGUAGES)}.")
-    return tomllib.loads(
-        files("shapetrace.templates").joinpath(f"lang/{lang}.toml").read_text(encoding="utf-8")
-    )
+    parts = files("shapetrace.templates").joinpath(f"lang/{lang}").iterdir()
+    return tomllib.loads("".join(sorted(part.read_text(encoding="utf-8") for part in parts)))
 
 
 @cache

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from shapetrace.errors import UsageError
-from shapetrace.targets.catalogue import BUILT_INS
+from shapetrace.targets.builtin.catalogue import BUILT_INS
+from shapetrace.targets.config_files import read_config
 from shapetrace.targets.messages import did_you_mean
 from shapetrace.targets.request import Request
-from shapetrace.targets.settings import read_config
 from shapetrace.targets.specs import parse_spec
 
 if TYPE_CHECKING:
@@ -45,13 +45,13 @@ def prepare(
         seed=seed,
     )
     if target.startswith("hf:"):
-        from shapetrace.targets.huggingface import prepare_huggingface
+        from shapetrace.targets.huggingface.prepare import prepare_huggingface
 
         return prepare_huggingface(request)
     if pretrained:
         raise UsageError("--pretrained is for hf: targets. Load a checkpoint with --weights FILE.")
     if target in BUILT_INS:
-        from shapetrace.targets.builtin import prepare_built_in
+        from shapetrace.targets.builtin.prepare import prepare_built_in
 
         return prepare_built_in(request)
     if not any(mark in target for mark in ".:/\\"):
@@ -59,6 +59,6 @@ def prepare(
             f"Unknown target {target!r}.{did_you_mean(target, BUILT_INS)} "
             f"Give one of {', '.join(BUILT_INS)}, or file.py:Name, package.module:Name or hf:ID."
         )
-    from shapetrace.targets.own_model import prepare_own_model
+    from shapetrace.targets.files.prepare import prepare_own_model
 
     return prepare_own_model(request)

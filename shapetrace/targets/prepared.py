@@ -16,13 +16,14 @@ from torch import nn
 from shapetrace import api
 from shapetrace.capture.axes.building import naming_weights
 from shapetrace.errors import UsageError
-from shapetrace.schema import Notice
+from shapetrace.records.schema import Notice
 from shapetrace.targets.configs import MissingSetting
 from shapetrace.targets.inputs import VARIADIC, Inputs, forward_parameters, make_inputs, model_name
 from shapetrace.targets.messages import one_line, some_of
 from shapetrace.targets.request import Request
-from shapetrace.targets.settings import Settings, plain
+from shapetrace.targets.settings import Settings
 from shapetrace.targets.specs import Spec
+from shapetrace.targets.stored_settings import plain
 from shapetrace.targets.tensor_files import load_weights
 
 if TYPE_CHECKING:

@@ -1,17 +1,12 @@
-"""Settings: reading them from the command line and from files, and keeping track of which were used."""
+"""Settings: reading them from the command line, and keeping track of which were used."""
 
 import ast
-import json
-import math
 import re
 from collections.abc import Iterable, Mapping
-from enum import Enum
-from pathlib import Path
 from typing import Any
 
 from shapetrace.errors import UsageError
-from shapetrace.privacy import public_text
-from shapetrace.targets.messages import did_you_mean, one_line, some_of
+from shapetrace.targets.messages import did_you_mean, some_of
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text", list: "a list"}
@@ -47,46 +42,6 @@ def parse_value(text: str) -> Any:
         return text
 
 
-def read_config(path: Path, option: str = "--config ") -> dict[str, Any]:
-    import tomllib
-
-    parsers = {".yaml": _parse_yaml, ".yml": _parse_yaml, ".json": json.loads, ".toml": tomllib.loads}
-    parse: Any = parsers.get(path.suffix.lower())
-    if parse is None:
-        raise UsageError(f"{option}{path}: expected a .yaml, .yml, .json or .toml file.")
-    try:
-        config = parse(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise UsageError(f"{option}{path}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise UsageError(f"{option}{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except ValueError as error:
-        raise UsageError(f"{option}{path} is malformed: {one_line(error)}.") from None
-    if config is None:
-        raise UsageError(f"{option}{path} is empty.")
-    if not isinstance(config, dict):
-        raise UsageError(f"{option}{path} must map names to values, as in `seq_len: 96`.")
-    return {str(key): value for key, value in config.items()}
-
-
-def _parse_yaml(text: str) -> Any:
-    import yaml
-
-    class Loader(yaml.SafeLoader):
-        """YAML 1.1 takes `1e-3` and `None` for text, which is never what a model's config means."""
-
-    exponent = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$")
-    Loader.add_implicit_resolver("tag:yaml.org,2002:float", exponent, list("-+.0123456789"))
-    Loader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile("None$"), ["N"])
-    try:
-        return yaml.load(text, Loader)
-    except yaml.MarkedYAMLError as error:
-        line = f" (line {error.problem_mark.line + 1})" if error.problem_mark else ""
-        raise ValueError(f"{error.problem}{line}") from None
-    except yaml.YAMLError as error:
-        raise ValueError(error) from None
-
-
 def as_kind(key: str, value: Any, kind: type) -> Any:
     """`value` as a setting of that type. Types that the command line cannot spell are not checked."""
     if type(value) is str and kind is not str and parse_value(value) is not None:
@@ -105,26 +60,6 @@ def as_kind(key: str, value: Any, kind: type) -> Any:
     if kind is str and number:
         return str(value)
     raise UsageError(f"{key} must be {_KINDS[kind]}, not {value!r}. Correct it with --set {key}=VALUE.")
-
-
-def plain(value: Any, name: str = "") -> Any:
-    """A setting as a run stores it: JSON, with no named sizes, secrets or paths of this machine."""
-    if value is None or isinstance(value, bool):
-        return value
-    if isinstance(value, int):
-        return int(value)
-    if isinstance(value, float):
-        return float(value) if math.isfinite(value) else {"float": str(value)}
-    if isinstance(value, str | Path):
-        return public_text(str(value), name)
-    if isinstance(value, list | tuple):
-        return [plain(item, name) for item in value]
-    if isinstance(value, Mapping):
-        return {"object": "dict", "fields": {str(key): plain(item, str(key)) for key, item in value.items()}}
-    # The text of any other object may hold anything, such as a whole namespace of settings.
-    is_simple = isinstance(value, Enum) or type(value).__module__.partition(".")[0] in ("torch", "numpy")
-    is_simple = is_simple and " at 0x" not in str(value)
-    return {"text": one_line(public_text(str(value), name), 80) if is_simple else type(value).__name__}
 
 
 class Settings:

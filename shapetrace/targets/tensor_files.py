@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from shapetrace.errors import UsageError
-from shapetrace.schema import Notice
+from shapetrace.records.schema import Notice
 from shapetrace.targets.messages import one_line, some_of
 from shapetrace.targets.specs import Spec
 

@@ -18,7 +18,7 @@ from torch import nn
 
 import shapetrace
 from shapetrace.models.dlinear import DLinear
-from shapetrace.schema import SizeName
+from shapetrace.records.schema import SizeName
 from shapetrace.targets import prepare
 
 

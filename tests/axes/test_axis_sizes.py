@@ -12,9 +12,9 @@ import pytest
 import torch
 
 import shapetrace
-from shapetrace.capture.axes import rounding
-from shapetrace.capture.axes.polynomials import Symbol, constant
-from shapetrace.capture.axes.printing import Printer
+from shapetrace.capture.axes.algebra import rounding
+from shapetrace.capture.axes.algebra.polynomials import Symbol, constant
+from shapetrace.capture.axes.algebra.printing import Printer
 from shapetrace.capture.axes.sizes import size_of
 from shapetrace.targets import prepare
 

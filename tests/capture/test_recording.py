@@ -17,8 +17,8 @@ from dataflow_checks import reaching, unexplained
 from torch import nn
 
 import shapetrace
-from shapetrace import schema
-from shapetrace.capture.tensors import TensorTable
+from shapetrace.capture.tensors.table import TensorTable
+from shapetrace.records import schema
 
 
 class Net(nn.Module):

@@ -16,8 +16,8 @@ from dataflow_checks import reaching
 from torch import nn
 
 import shapetrace
-from shapetrace import schema
 from shapetrace.capture.encoding import WHOLE, Encoder
+from shapetrace.records import schema
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

@@ -5,7 +5,7 @@ from toys import toy
 
 from shapetrace.report.diagrams.diagram import Arrow, Box, Diagram, Frame, Line
 from shapetrace.report.diagrams.mermaid import to_mermaid
-from shapetrace.report.view import Report
+from shapetrace.report.views.report import Report
 
 RENDER = """async (source) => {
   document.body.innerHTML = (await mermaid.render("drawing", source)).svg;

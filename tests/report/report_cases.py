@@ -4,7 +4,7 @@ import msgspec
 import torch
 
 import shapetrace
-from shapetrace.report.view import Report
+from shapetrace.report.views.report import Report
 
 
 def bare_report(trace):

@@ -4,7 +4,7 @@ from toys import toy
 
 import shapetrace
 from shapetrace import targets
-from shapetrace.report.view import Report
+from shapetrace.report.views.report import Report
 
 NOTES = """\
 # 注释

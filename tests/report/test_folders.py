@@ -10,7 +10,7 @@ from toys import toy
 
 import shapetrace
 from shapetrace.cli import main
-from shapetrace.targets.settings import plain
+from shapetrace.targets.stored_settings import plain
 
 
 @pytest.mark.parametrize("name", ["index.html", "trace.json"])

@@ -9,8 +9,8 @@ from torch import nn
 
 from shapetrace.report.diagrams.dot import run_graphviz, to_dot
 from shapetrace.report.html import to_html
-from shapetrace.report.stepper import Stepper
-from shapetrace.report.view import Report
+from shapetrace.report.views.report import Report
+from shapetrace.report.views.stepper import Stepper
 
 X = torch.randn(2, 5, 4)
 AXES = {"x": "B T D"}

@@ -9,8 +9,8 @@ from toys import toy
 
 import shapetrace
 from shapetrace import targets
-from shapetrace.report.stepper import Stepper
-from shapetrace.report.view import Report
+from shapetrace.report.views.report import Report
+from shapetrace.report.views.stepper import Stepper
 
 
 def test_dlinear_has_a_page_per_layer_and_none_for_the_call_that_passes_on():

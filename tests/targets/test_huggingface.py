@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from shapetrace.targets import prepare, probing
+from shapetrace.targets import prepare
+from shapetrace.targets.trials import try_out
 
 transformers = pytest.importorskip("transformers")
 
@@ -54,16 +55,16 @@ def trials(monkeypatch):
     """How each trial run ended: None, or the place where it failed."""
     outcomes = []
 
-    def try_out(*args):
-        outcomes.append(probing.try_out(*args))
+    def noting(*args):
+        outcomes.append(try_out(*args))
         return outcomes[-1]
 
-    monkeypatch.setattr("shapetrace.targets.huggingface.try_out", try_out)
+    monkeypatch.setattr("shapetrace.targets.huggingface.prepare.try_out", noting)
     return outcomes
 
 
 def test_a_toy_that_stays_large_is_tried_once_and_says_so(folder, trials, monkeypatch):
-    monkeypatch.setattr("shapetrace.targets.huggingface._LARGE_TOY", 100_000)
+    monkeypatch.setattr("shapetrace.targets.huggingface.prepare._LARGE_TOY", 100_000)
     sizes = {"image_size": 32, "width_coefficient": 0.25, "depth_coefficient": 0.25, "hidden_dim": 320}
     prepared = prepare(folder(model_type="efficientnet", **sizes), toy=True)
     assert trials == [None]
@@ -72,7 +73,7 @@ def test_a_toy_that_stays_large_is_tried_once_and_says_so(folder, trials, monkey
 
 @pytest.mark.parametrize(("budget", "count"), [(0, 1), (10**9, 2)])
 def test_a_toy_gives_up_within_its_budget_and_says_so(folder, trials, command, monkeypatch, budget, count):
-    monkeypatch.setattr("shapetrace.targets.huggingface._TRIAL_BUDGET", budget)
+    monkeypatch.setattr("shapetrace.targets.huggingface.prepare._TRIAL_BUDGET", budget)
     target = folder(model_type="gpt2", n_embd=8, n_head=2, n_layer=3, vocab_size=20, n_positions=4)
     outcome = command(f"run {target} --toy")
     assert (outcome.status, len(trials)) == (1, count)

@@ -12,7 +12,8 @@ from safetensors.torch import save_file
 from shapetrace import UsageError
 from shapetrace.models.dlinear import DLinear
 from shapetrace.targets import prepare
-from shapetrace.targets.settings import parse_value, read_config
+from shapetrace.targets.config_files import read_config
+from shapetrace.targets.settings import parse_value
 
 CONFIGS = {
     "a.yaml": "# 实验配置\nseq_len: 24  # 输入长度\nlr: 1e-3\nindividual: True\nkernels: [3, 5]\n",

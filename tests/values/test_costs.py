@@ -7,7 +7,7 @@ from value_cases import COMPUTED, random_operands, record
 
 import shapetrace
 from shapetrace.analysis.costs import cost_of, is_bias, parameter_totals
-from shapetrace.schema import Op, Product, Run, Tensor
+from shapetrace.records.schema import Op, Product, Run, Tensor
 
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
 

@@ -10,7 +10,7 @@ from value_cases import source_cells
 from shapetrace.analysis.cells.follow import follow
 from shapetrace.analysis.cells.worked import work_out
 from shapetrace.analysis.costs import cost_of, parameter_totals
-from shapetrace.report.values import ValueBook
+from shapetrace.report.views.values import ValueBook
 from shapetrace.report.wording import Wording
 from shapetrace.targets import prepare
 

@@ -8,7 +8,7 @@ from torch import nn
 from value_cases import Function, random_operands, record
 
 import shapetrace
-from shapetrace.report.values import ValueBook
+from shapetrace.report.views.values import ValueBook
 from shapetrace.report.wording import Wording
 
 

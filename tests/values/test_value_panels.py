@@ -11,7 +11,7 @@ from value_cases import COMPUTED, MOVES, Function, random_operands, record, sour
 import shapetrace
 from shapetrace.analysis.cells.follow import follow
 from shapetrace.report.html import asset
-from shapetrace.report.values import ValueBook
+from shapetrace.report.views.values import ValueBook
 from shapetrace.report.wording import Wording
 
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")

@@ -9,7 +9,7 @@ from einops import rearrange, repeat
 from torch import nn
 
 import shapetrace
-from shapetrace.schema import Op, Run
+from shapetrace.records.schema import Op, Run
 
 Case = tuple[Callable, ...]
 

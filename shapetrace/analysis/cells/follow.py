@@ -5,7 +5,7 @@ from collections.abc import Callable
 from shapetrace.analysis.cells import follow_computed, follow_indexing, follow_moves
 from shapetrace.analysis.cells.links import Link, Rule, aligned, every, link, same
 from shapetrace.analysis.cells.operands import UNREADABLE, Operands, Unknown
-from shapetrace.schema import Op, Run
+from shapetrace.records.schema import Op, Run
 
 _BY_NAME: dict[str, Callable[[Operands], list[Link]]] = {
     name: follower

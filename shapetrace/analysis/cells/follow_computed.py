@@ -19,7 +19,7 @@ from shapetrace.analysis.cells.links import (
     up_to,
 )
 from shapetrace.analysis.cells.operands import Operands, Unknown
-from shapetrace.schema import Tensor
+from shapetrace.records.schema import Tensor
 
 MATRIX_PRODUCTS = "matmul rmatmul mm bmm mv dot linalg_matmul"
 ADDED_PRODUCTS = "addmm baddbmm addmv"

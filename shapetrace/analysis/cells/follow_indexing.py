@@ -8,7 +8,7 @@ import numpy as np
 
 from shapetrace.analysis.cells.links import NO_SOURCE, Link, Rule, aligned, along, link, same, tabulated
 from shapetrace.analysis.cells.operands import Operands, Shape, Unknown, corner, whole
-from shapetrace.schema import Value
+from shapetrace.records.schema import Value
 
 MAX_REPLAYED_CELLS = 1 << 18  # a subscript is replayed on an array of positions, up to this size
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from shapetrace.analysis.cells.operands import Shape, Unknown
-from shapetrace.schema import Tensor
+from shapetrace.records.schema import Tensor
 
 NO_SOURCE = -1
 

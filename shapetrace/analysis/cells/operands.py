@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from shapetrace.schema import Op, Run, Tensor, Value
+from shapetrace.records.schema import Op, Run, Tensor, Value
 
 
 class Unknown(Exception):

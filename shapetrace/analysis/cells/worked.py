@@ -13,7 +13,7 @@ from shapetrace.analysis.cells.links import Link
 from shapetrace.analysis.cells.numerals import Number, noise_floor, numeral
 from shapetrace.analysis.cells.operands import UNREADABLE, Operands
 from shapetrace.analysis.cells.worked_element import Element, Working
-from shapetrace.schema import Op, Run
+from shapetrace.records.schema import Op, Run
 
 # The error allowed, as a share of the summed magnitudes of the terms. Other dtypes must agree exactly.
 TOLERANCE = {

@@ -7,7 +7,7 @@ import numpy as np
 from shapetrace.analysis.cells.links import Link
 from shapetrace.analysis.cells.numerals import Number
 from shapetrace.analysis.cells.operands import Operands, Unknown
-from shapetrace.schema import Tensor
+from shapetrace.records.schema import Tensor
 
 
 class Working(NamedTuple):

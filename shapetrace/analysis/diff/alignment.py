@@ -12,7 +12,7 @@ from shapetrace.analysis.meaning.purposes import callee_name
 from shapetrace.analysis.outline import Outline
 from shapetrace.analysis.places import place_of
 from shapetrace.errors import UsageError
-from shapetrace.schema import Call, Op, Run
+from shapetrace.records.schema import Call, Op, Run
 
 _LITTLE = 0.4
 

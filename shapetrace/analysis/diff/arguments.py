@@ -6,7 +6,7 @@ An op that the tables do not know keeps its arguments as written, so a doubt cou
 from collections.abc import Hashable
 from math import inf
 
-from shapetrace.schema import Op, Run, Value, tensors_in
+from shapetrace.records.schema import Op, Run, Value, tensors_in
 
 
 def _by_name(table: dict[str, str]) -> dict[str, list[str]]:

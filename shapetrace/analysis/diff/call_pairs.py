@@ -6,7 +6,7 @@ from itertools import chain
 
 from shapetrace.analysis.diff.sequences import align
 from shapetrace.analysis.diff.sides import NONE, Side, without_indices
-from shapetrace.schema import Call
+from shapetrace.records.schema import Call
 
 _MAX_UNWRAPPED = 4  # levels of modules that one run may have around what both share
 _MAX_LEVELS = 6

@@ -14,8 +14,8 @@ from shapetrace.analysis.diff.shapes import shape_changes
 from shapetrace.analysis.diff.sides import NONE, Side, inputs_by_name, paired_inputs
 from shapetrace.analysis.diff.unpaired import unpaired_steps
 from shapetrace.analysis.diff.values import compare, value_changes
-from shapetrace.collector import collector_paused
-from shapetrace.schema import Call, Op, Run, Value
+from shapetrace.gc_pause import collector_paused
+from shapetrace.records.schema import Call, Op, Run, Value
 
 
 def _settings(run: Run) -> dict[str, Value]:

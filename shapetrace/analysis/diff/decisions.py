@@ -9,7 +9,7 @@ from shapetrace.analysis.diff.records import BranchChange, Outcome, Site
 from shapetrace.analysis.diff.sides import Side
 from shapetrace.analysis.page.branches import untaken_branches
 from shapetrace.analysis.places import function_of
-from shapetrace.schema import Call
+from shapetrace.records.schema import Call
 
 Condition = tuple[str, int]
 """Its text, and how many of the function's conditions have that text before it."""

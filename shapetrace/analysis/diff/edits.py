@@ -6,7 +6,7 @@ from shapetrace.analysis.diff.alignment import Alignment, tensor_name
 from shapetrace.analysis.diff.arguments import frozen, is_axis, plain_arguments, written_arguments
 from shapetrace.analysis.diff.records import Setting, ShapeChange, StepChange
 from shapetrace.analysis.diff.sides import NONE
-from shapetrace.schema import Op, Value
+from shapetrace.records.schema import Op, Value
 
 
 def _differing_leaves(old: Value, new: Value) -> Iterator[tuple[Value, Value]]:

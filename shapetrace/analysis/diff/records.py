@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from shapetrace.schema import Value
+from shapetrace.records.schema import Value
 
 
 @dataclass(frozen=True)

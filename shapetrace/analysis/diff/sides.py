@@ -4,12 +4,12 @@ import ast
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
 
+from shapetrace.analysis.dataflow.graph import Dataflow
 from shapetrace.analysis.diff.arguments import commutes, plain_arguments, written_arguments
-from shapetrace.analysis.graph import Dataflow
 from shapetrace.analysis.page.steps import STORED
 from shapetrace.analysis.places import function_of
-from shapetrace.schema import Call, Op, Run, tensors_in
-from shapetrace.syntax import span_of
+from shapetrace.records.schema import Call, Op, Run, tensors_in
+from shapetrace.source.syntax import span_of
 
 NONE = -1  # in place of the partner of an op that has none
 _ALIAS_DEPTH = 3

@@ -10,7 +10,7 @@ from shapetrace.analysis.diff.alignment import Alignment, site_of
 from shapetrace.analysis.diff.records import StepChange
 from shapetrace.analysis.diff.sides import Side
 from shapetrace.analysis.places import function_of
-from shapetrace.schema import Call, Op
+from shapetrace.records.schema import Call, Op
 
 
 def _lone_steps(alignment: Alignment, side: Side) -> Iterator[tuple[Call, list[Op | Call]]]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from shapetrace.analysis.diff.alignment import Alignment, tensor_name
 from shapetrace.analysis.diff.records import Agreement, FirstDifference, Tally, ValueChanges
-from shapetrace.schema import Stats, Tensor
+from shapetrace.records.schema import Stats, Tensor
 
 # Relative and absolute. A dtype that is not listed must agree exactly.
 TOLERANCES = {

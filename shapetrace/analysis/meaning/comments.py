@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_right
 
-from shapetrace import syntax
+from shapetrace.source import syntax
 
 _CJK = re.compile(r"[\u4e00-\u9fff]")
 _NOT_PROSE = re.compile(

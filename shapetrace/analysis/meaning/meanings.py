@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from shapetrace.analysis.meaning import meanings_computed, meanings_moves
 from shapetrace.analysis.meaning.reading import Reading
 from shapetrace.analysis.phrases import Code, Phrase, phrase
-from shapetrace.schema import Op, Run
+from shapetrace.records.schema import Op, Run
 
 MOVES = frozenset(meanings_moves.DESCRIBERS)
 NO_CHANGE = ("sentence.unchanged", "sentence.dropout_off", "sentence.identity", "sentence.cut_all")

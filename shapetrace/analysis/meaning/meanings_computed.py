@@ -4,7 +4,7 @@ from math import prod
 
 from shapetrace.analysis.meaning.reading import Describer, Reading, Said
 from shapetrace.analysis.phrases import Code, Phrase, axis_name, axis_of, phrase, size_of
-from shapetrace.schema import Op
+from shapetrace.records.schema import Op
 
 _ARITHMETIC = {
     name: kind

@@ -4,7 +4,7 @@ from math import prod
 
 from shapetrace.analysis.meaning.reading import Describer, Reading, Said
 from shapetrace.analysis.phrases import Code, axis_name, axis_of, bracketed, phrase, size_of
-from shapetrace.schema import Op, Value
+from shapetrace.records.schema import Op, Value
 
 
 def _permute(r: Reading) -> Said:

@@ -10,7 +10,7 @@ from shapetrace.analysis.meaning.reading import Reading
 from shapetrace.analysis.page.loops import Node
 from shapetrace.analysis.page.wiring import Wire, Wiring
 from shapetrace.analysis.phrases import Phrase, axis_of, phrase
-from shapetrace.schema import Call, Op
+from shapetrace.records.schema import Call, Op
 
 Found = tuple[list[Node], Phrase]
 _MAX_BRANCH = 80

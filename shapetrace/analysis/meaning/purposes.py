@@ -9,7 +9,7 @@ from shapetrace.analysis.meaning.meanings import MOVES, Meaning, family_of, mean
 from shapetrace.analysis.meaning.meanings_computed import arithmetic_of
 from shapetrace.analysis.page.steps import inputs_of, outputs_of
 from shapetrace.analysis.phrases import Code, Phrase, axis_name, phrase, shape_in_names, size_of
-from shapetrace.schema import Call, Op, Run
+from shapetrace.records.schema import Call, Op, Run
 
 _INCIDENTAL = MOVES | {"dropout", "factory", "elementwise", "other"}
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from shapetrace.analysis.phrases import Code, Phrase, axis_name, axis_of, phrase, product_of, shape_in_names
-from shapetrace.schema import Action, Op, Run, Value
+from shapetrace.records.schema import Action, Op, Run, Value
 
 Said = tuple[Phrase, Phrase] | None
 """A title and a sentence; None where the op is not the usual kind of its family."""

@@ -9,7 +9,7 @@ from shapetrace.analysis.meaning.purposes import main_op, step_meaning
 from shapetrace.analysis.page.loops import Node
 from shapetrace.analysis.page.wiring import Wiring
 from shapetrace.analysis.phrases import Code, Phrase, phrase, shape_in_names
-from shapetrace.schema import Op
+from shapetrace.records.schema import Op
 
 # How much a step says about the group that it is in. Families that are not listed count 2.
 _WEIGHTS = {

@@ -3,8 +3,8 @@
 import ast
 from dataclasses import dataclass
 
-from shapetrace import syntax
-from shapetrace.schema import Call, Value
+from shapetrace.records.schema import Call, Value
+from shapetrace.source import syntax
 
 
 @dataclass(frozen=True)

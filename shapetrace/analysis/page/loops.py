@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import groupby, pairwise
 
-from shapetrace import syntax
 from shapetrace.analysis.outline import Outline
 from shapetrace.analysis.page.steps import Step, Steps
-from shapetrace.schema import Call, Op
+from shapetrace.records.schema import Call, Op
+from shapetrace.source import syntax
 
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _MAX_PERIOD = 4

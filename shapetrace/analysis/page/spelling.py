@@ -3,10 +3,10 @@
 import ast
 import re
 
-from shapetrace import syntax
 from shapetrace.analysis.page.loops import Node
 from shapetrace.analysis.page.steps import Step, Steps
-from shapetrace.schema import Call, Op
+from shapetrace.records.schema import Call, Op
+from shapetrace.source import syntax
 
 _MARK = "\0"  # stands for # until the comments are gone
 

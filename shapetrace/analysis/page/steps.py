@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from shapetrace.analysis.calls import ops_in
-from shapetrace.analysis.graph import Dataflow
+from shapetrace.analysis.dataflow.graph import Dataflow
 from shapetrace.analysis.page.variables import Variables, operand_names
 from shapetrace.analysis.places import function_of
-from shapetrace.schema import Call, Op, Run, tensors_in
+from shapetrace.records.schema import Call, Op, Run, tensors_in
 
 STORED = ("parameter", "buffer", "constant")
 _ALIAS_DEPTH = 4

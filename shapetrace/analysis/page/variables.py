@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from functools import lru_cache
 
-from shapetrace.schema import Call, tensor_in
+from shapetrace.records.schema import Call, tensor_in
 
 _LOOKAHEAD = 24  # bindings; those of one statement come well within this
 

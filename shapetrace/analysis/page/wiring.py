@@ -4,12 +4,12 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Literal
 
-from shapetrace.analysis.graph import Dataflow
+from shapetrace.analysis.dataflow.graph import Dataflow
 from shapetrace.analysis.outline import Outline
 from shapetrace.analysis.page.loops import Node, fold_loops, nodes_in
 from shapetrace.analysis.page.spelling import Speller
 from shapetrace.analysis.page.steps import Given, Link, Step, Steps
-from shapetrace.schema import Call
+from shapetrace.records.schema import Call
 
 
 @dataclass(eq=False, slots=True)

@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 
 import torch
 
-from shapetrace.capture.axes import polynomials
+from shapetrace.capture.axes.algebra import polynomials
+from shapetrace.capture.axes.algebra.polynomials import Symbol
 from shapetrace.capture.axes.built import Settings, naming
 from shapetrace.capture.axes.construction import Construction
-from shapetrace.capture.axes.polynomials import Symbol
 from shapetrace.capture.axes.sizes import Size, size_of
 
 Model = TypeVar("Model")

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 import torch
 
-from shapetrace.capture.axes.facts import Equations
-from shapetrace.capture.axes.polynomials import Expr, Symbol, atoms_within
+from shapetrace.capture.axes.algebra.equations import Equations
+from shapetrace.capture.axes.algebra.polynomials import Expr, Symbol, atoms_within
 from shapetrace.capture.axes.sizes import Size
 
 Axes = tuple[Expr, ...]

@@ -9,7 +9,7 @@ from types import FrameType
 from typing import NamedTuple
 
 from shapetrace.capture.axes import sites
-from shapetrace.capture.code import Role, describe_frame
+from shapetrace.capture.calls.code import Role, describe_frame
 
 _VARIADIC = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 

@@ -20,7 +20,7 @@ from shapetrace.capture.axes.evaluation import Unreadable, is_one_of, is_plain
 from shapetrace.capture.axes.following import Follower, unknown_axes
 from shapetrace.capture.axes.reader import Reader
 from shapetrace.capture.axes.sizes import Size, active, size_of
-from shapetrace.capture.code import KNOWN_CODE, CodeInfo, Role, describe_frame
+from shapetrace.capture.calls.code import KNOWN_CODE, CodeInfo, Role, describe_frame
 from shapetrace.capture.devices import without_cuda
 from shapetrace.capture.functions import BEHAVIOURS, Use, Write
 

@@ -8,10 +8,7 @@ import torch
 from torch._C import DisableTorchFunction
 
 from shapetrace.capture.axes import callers, forks, loops, sites
-from shapetrace.capture.axes.built import Axes, Variables
-from shapetrace.capture.axes.counting import Counting
-from shapetrace.capture.axes.evaluation import Unreadable, is_plain
-from shapetrace.capture.axes.polynomials import (
+from shapetrace.capture.axes.algebra.polynomials import (
     ONE,
     ZERO,
     Expr,
@@ -20,6 +17,9 @@ from shapetrace.capture.axes.polynomials import (
     constant,
     contingent,
 )
+from shapetrace.capture.axes.built import Axes, Variables
+from shapetrace.capture.axes.counting import Counting
+from shapetrace.capture.axes.evaluation import Unreadable, is_plain
 from shapetrace.capture.axes.renaming import Renaming
 from shapetrace.capture.axes.sizes import Size, size_of
 

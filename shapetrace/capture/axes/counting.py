@@ -11,11 +11,12 @@ from types import FrameType
 
 import torch
 
-from shapetrace import syntax
-from shapetrace.capture.axes import callers, rounding, sites
+from shapetrace.capture.axes import callers, sites
+from shapetrace.capture.axes.algebra import rounding
+from shapetrace.capture.axes.algebra.polynomials import ONE, ZERO, Expr, product, total, unknown
 from shapetrace.capture.axes.built import Axes, notes_on
 from shapetrace.capture.axes.evaluation import MISSING, Evaluator, Unreadable, is_one_of
-from shapetrace.capture.axes.polynomials import ONE, ZERO, Expr, product, total, unknown
+from shapetrace.source import syntax
 
 _SAME_LENGTH = (list, tuple, reversed, sorted, enumerate, torch.nn.ModuleList, torch.nn.ParameterList)
 _JUMPS = (ast.Break, ast.Continue, ast.Return)

@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from shapetrace.capture.axes import rounding, sites
+from shapetrace.capture.axes import sites
+from shapetrace.capture.axes.algebra import rounding
+from shapetrace.capture.axes.algebra.polynomials import ONE, Expr, constant, product, total
 from shapetrace.capture.axes.built import Axes
-from shapetrace.capture.axes.polynomials import ONE, Expr, constant, product, total
 from shapetrace.capture.axes.sizes import Size, size_of
 
 MISSING: Any = object()

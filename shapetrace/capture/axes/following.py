@@ -5,15 +5,15 @@ from typing import Any, NamedTuple
 
 import torch
 
+from shapetrace.capture.axes.algebra.equations import Equations
+from shapetrace.capture.axes.algebra.polynomials import LATEST_UNKNOWN, Expr, unknown
+from shapetrace.capture.axes.algebra.rounding import MAX_WEIGHT
 from shapetrace.capture.axes.built import Axes
-from shapetrace.capture.axes.facts import Equations
-from shapetrace.capture.axes.polynomials import LATEST_UNKNOWN, Expr, unknown
 from shapetrace.capture.axes.reader import Reader
-from shapetrace.capture.axes.rounding import MAX_WEIGHT
 from shapetrace.capture.axes.rules import rule_for
 from shapetrace.capture.axes.sizes import Size
 from shapetrace.capture.axes.step import Place, Result, Step
-from shapetrace.schema import Action
+from shapetrace.records.schema import Action
 
 Shape = tuple[int, ...]
 

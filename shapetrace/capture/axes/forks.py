@@ -7,8 +7,8 @@ import ast
 from functools import cache
 from typing import NamedTuple
 
-from shapetrace import syntax
 from shapetrace.capture.axes import sites
+from shapetrace.source import syntax
 
 _GROWING = ("cat", "concat", "concatenate", "pad")
 

@@ -8,13 +8,13 @@ from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
 from typing import Any, NamedTuple
 
+from shapetrace.capture.axes.algebra.polynomials import ONE, Expr, Symbol, linear_in, unknown
+from shapetrace.capture.axes.algebra.rounding import divide
 from shapetrace.capture.axes.built import Axes, Settings
 from shapetrace.capture.axes.evaluation import Ratio, Unreadable, exact, operate
 from shapetrace.capture.axes.following import unknown_axes
-from shapetrace.capture.axes.polynomials import ONE, Expr, Symbol, linear_in, unknown
-from shapetrace.capture.axes.rounding import divide
 from shapetrace.errors import UsageError
-from shapetrace.schema import Tensor
+from shapetrace.records.schema import Tensor
 
 _EXAMPLE = '"B seq_len enc_in"'
 _ARITHMETIC = (

@@ -8,9 +8,9 @@ from types import FrameType
 
 from torch import nn
 
-from shapetrace import syntax
 from shapetrace.capture.axes import sites
 from shapetrace.capture.axes.callers import Part, part_of
+from shapetrace.source import syntax
 
 
 def is_written_out(layer: nn.Module, frame: FrameType | None) -> bool:

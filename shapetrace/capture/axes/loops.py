@@ -12,10 +12,10 @@ from typing import Any
 
 from torch import nn
 
-from shapetrace import syntax
 from shapetrace.capture.axes import sites
+from shapetrace.capture.axes.algebra.polynomials import Expr, unknown
 from shapetrace.capture.axes.built import Axes
-from shapetrace.capture.axes.polynomials import Expr, unknown
+from shapetrace.source import syntax
 
 Loop = ast.For | ast.comprehension
 Held = dict[str, Axes]

@@ -3,12 +3,19 @@
 import contextlib
 from collections.abc import Iterable, Mapping
 
+from shapetrace.capture.axes.algebra.equations import Solver, isolate
+from shapetrace.capture.axes.algebra.polynomials import (
+    Atom,
+    Expr,
+    Symbol,
+    Unknown,
+    atoms_within,
+    has_denominator,
+)
+from shapetrace.capture.axes.algebra.printing import Printer
+from shapetrace.capture.axes.algebra.rounding import Least, rebuild, substitute
 from shapetrace.capture.axes.built import Variables
-from shapetrace.capture.axes.facts import Solver, isolate
-from shapetrace.capture.axes.polynomials import Atom, Expr, Symbol, Unknown, atoms_within, has_denominator
-from shapetrace.capture.axes.printing import Printer
-from shapetrace.capture.axes.rounding import Least, rebuild, substitute
-from shapetrace.schema import SizeName
+from shapetrace.records.schema import SizeName
 
 LONG = 20
 """An expression with more characters than this is offered a shorter form."""

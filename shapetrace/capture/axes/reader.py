@@ -14,14 +14,9 @@ from typing import Any
 import torch
 from torch.nn.modules import utils as layer_utils
 
-from shapetrace import syntax
-from shapetrace.capture.axes import callers, rounding, sites
-from shapetrace.capture.axes.arguments import plain_ints
-from shapetrace.capture.axes.built import Axes, Variables, notes_on
-from shapetrace.capture.axes.control import Control
-from shapetrace.capture.axes.evaluation import MISSING, Ratio, Unreadable, exact, is_one_of, is_plain
-from shapetrace.capture.axes.literals import is_written_out
-from shapetrace.capture.axes.polynomials import (
+from shapetrace.capture.axes import callers, sites
+from shapetrace.capture.axes.algebra import rounding
+from shapetrace.capture.axes.algebra.polynomials import (
     ONE,
     Expr,
     Unknown,
@@ -30,8 +25,14 @@ from shapetrace.capture.axes.polynomials import (
     model_size,
     unknown,
 )
+from shapetrace.capture.axes.arguments import plain_ints
+from shapetrace.capture.axes.built import Axes, Variables, notes_on
+from shapetrace.capture.axes.control import Control
+from shapetrace.capture.axes.evaluation import MISSING, Ratio, Unreadable, exact, is_one_of, is_plain
+from shapetrace.capture.axes.literals import is_written_out
 from shapetrace.capture.axes.renaming import Renaming
 from shapetrace.capture.axes.sizes import LITERAL_OPERANDS, Size, size_of
+from shapetrace.source import syntax
 
 Origins = list[Expr | None]
 """Everything that a number may have come from. None stands for a computation that cannot be read."""

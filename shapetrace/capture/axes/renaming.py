@@ -7,7 +7,7 @@ from types import FrameType
 import torch
 
 from shapetrace.capture.axes.built import Axes
-from shapetrace.schema import Tensor
+from shapetrace.records.schema import Tensor
 
 
 class Renaming:

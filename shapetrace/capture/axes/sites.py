@@ -9,8 +9,8 @@ from functools import cache, lru_cache
 from types import FrameType
 from typing import NamedTuple
 
-from shapetrace import syntax
-from shapetrace.capture.code import describe_frame
+from shapetrace.capture.calls.code import describe_frame
+from shapetrace.source import syntax
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.Module)
 COMPREHENSIONS = (ast.ListComp, ast.GeneratorExp, ast.SetComp, ast.DictComp)

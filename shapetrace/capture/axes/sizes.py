@@ -8,8 +8,8 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any, Protocol
 
-from shapetrace.capture.axes import polynomials, rounding
-from shapetrace.capture.axes.polynomials import ONE, ZERO, Expr, constant
+from shapetrace.capture.axes.algebra import polynomials, rounding
+from shapetrace.capture.axes.algebra.polynomials import ONE, ZERO, Expr, constant
 
 
 class OperandReader(Protocol):

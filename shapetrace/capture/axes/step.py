@@ -10,16 +10,16 @@ import torch
 from torch.nn.modules.conv import _ConvNd
 
 from shapetrace.capture.axes import loops, sites
+from shapetrace.capture.axes.algebra.equations import Equations
+from shapetrace.capture.axes.algebra.polynomials import ONE, Expr, constant, unknown
+from shapetrace.capture.axes.algebra.rounding import never_negative
 from shapetrace.capture.axes.arguments import plain_ints, written_for
 from shapetrace.capture.axes.built import Axes, notes_on
 from shapetrace.capture.axes.callers import Part, part_of
 from shapetrace.capture.axes.evaluation import Ratio, Unreadable, is_plain
-from shapetrace.capture.axes.facts import Equations
-from shapetrace.capture.axes.polynomials import ONE, Expr, constant, unknown
 from shapetrace.capture.axes.reader import Reader
-from shapetrace.capture.axes.rounding import never_negative
 from shapetrace.capture.axes.sizes import Size
-from shapetrace.schema import Family
+from shapetrace.records.schema import Family
 
 Place = tuple[int, int]
 """An operand's position among the op's tensors, and one of its axes."""

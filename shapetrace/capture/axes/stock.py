@@ -4,8 +4,8 @@ from torch import nn
 from torch.nn.modules.batchnorm import _NormBase
 from torch.nn.modules.conv import _ConvNd
 
+from shapetrace.capture.axes.algebra.polynomials import Expr, constant, model_size, unknown
 from shapetrace.capture.axes.built import Axes
-from shapetrace.capture.axes.polynomials import Expr, constant, model_size, unknown
 from shapetrace.capture.axes.sizes import Size
 
 

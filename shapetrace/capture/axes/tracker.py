@@ -6,18 +6,19 @@ from typing import Any
 
 import torch
 
-from shapetrace.capture.axes import built, polynomials
+from shapetrace.capture.axes import built
+from shapetrace.capture.axes.algebra import polynomials
+from shapetrace.capture.axes.algebra.equations import Solver
+from shapetrace.capture.axes.algebra.polynomials import Expr, Symbol, constant, unknown
 from shapetrace.capture.axes.built import Axes, Settings
-from shapetrace.capture.axes.facts import Solver
 from shapetrace.capture.axes.following import Follower, Outcome
 from shapetrace.capture.axes.inputs import InputNames
 from shapetrace.capture.axes.naming import Naming
-from shapetrace.capture.axes.polynomials import Expr, Symbol, constant, unknown
 from shapetrace.capture.axes.reader import Reader
 from shapetrace.capture.axes.renaming import Renaming
 from shapetrace.capture.axes.sizes import active, size_of
 from shapetrace.capture.axes.stock import stock_weights
-from shapetrace.schema import AxisRef, Call, Op, Product, Run, Tensor
+from shapetrace.records.schema import AxisRef, Call, Op, Product, Run, Tensor
 
 
 class AxisTracker:

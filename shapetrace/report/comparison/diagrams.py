@@ -8,10 +8,10 @@ from shapetrace.analysis.diff.records import Site
 from shapetrace.analysis.diff.sides import Side
 from shapetrace.analysis.outline import Page, slug
 from shapetrace.analysis.page.loops import Node
+from shapetrace.records.schema import Call
 from shapetrace.report.diagrams.diagram import Box, Diagram, Line
 from shapetrace.report.diagrams.page_diagrams import PageDiagrams
-from shapetrace.report.study import PageStudy, Study
-from shapetrace.schema import Call
+from shapetrace.report.views.analysed_run import PageStudy, Study
 
 SIGNS = {"added": "+", "removed": "−", "changed": "Δ"}
 _MAX_UNFOLDED = 2

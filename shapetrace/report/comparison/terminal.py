@@ -4,7 +4,7 @@ from shapetrace.analysis.diff.records import Site
 from shapetrace.report.comparison.diagrams import SIGNS
 from shapetrace.report.comparison.view import ComparisonView, mark_of
 from shapetrace.report.comparison.words import LETTERS
-from shapetrace.report.labels import printable, shortened
+from shapetrace.report.views.labels import printable, shortened
 
 _MAX_ENTRIES = 6
 

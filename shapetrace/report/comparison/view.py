@@ -9,17 +9,17 @@ from shapetrace.analysis.diff.comparison import Comparison
 from shapetrace.analysis.diff.records import Form, Port, Site, StepChange
 from shapetrace.analysis.outline import slug
 from shapetrace.analysis.phrases import Code
-from shapetrace.report.call_tree import call_tree, index_diagram
+from shapetrace.records.schema import Run
 from shapetrace.report.comparison.diagrams import SIGNS, MarkedCall
 from shapetrace.report.comparison.layout import side_by_side
 from shapetrace.report.comparison.words import LETTERS, MISSING, ComparisonWords, call_label, expression_of
 from shapetrace.report.diagrams.diagram import Diagram
 from shapetrace.report.diagrams.svg import svg_by_name
-from shapetrace.report.labels import shape_of
-from shapetrace.report.overview_view import notices_of
-from shapetrace.report.study import Study
+from shapetrace.report.views.analysed_run import Study
+from shapetrace.report.views.call_tree import call_tree, index_diagram
+from shapetrace.report.views.labels import shape_of
+from shapetrace.report.views.overview import notices_of
 from shapetrace.report.wording import Text, Wording, from_author
-from shapetrace.schema import Run
 
 MAX_DRAWN_CALLS = 12
 MAX_ROWS = 40

@@ -14,10 +14,10 @@ from shapetrace.analysis.diff.records import (
 from shapetrace.analysis.diff.values import has_nan
 from shapetrace.analysis.phrases import Code, axis_name
 from shapetrace.analysis.places import place_of
-from shapetrace.report.failure_view import located
-from shapetrace.report.labels import shortened, value_text
+from shapetrace.records.schema import Run, Value
+from shapetrace.report.views.failure import located
+from shapetrace.report.views.labels import shortened, value_text
 from shapetrace.report.wording import Text, Wording
-from shapetrace.schema import Run, Value
 
 LETTERS = ("A", "B")
 MISSING = "–"

@@ -7,10 +7,10 @@ from shapetrace.analysis.meaning.purposes import callee_name, main_op
 from shapetrace.analysis.outline import id_of
 from shapetrace.analysis.page.loops import Node
 from shapetrace.analysis.page.wiring import Wire
+from shapetrace.records.schema import Call, Run
 from shapetrace.report.diagrams.diagram import KINDS, Box, Line, wrapped
-from shapetrace.report.labels import shape_of, shortened
-from shapetrace.report.study import PageStudy
-from shapetrace.schema import Call, Run
+from shapetrace.report.views.analysed_run import PageStudy
+from shapetrace.report.views.labels import shape_of, shortened
 
 _PLACEMENT = re.compile(r"(?:, (?:dtype|device)=[\w.]+)+(?=\))")  # says nothing about shapes
 _MAX_LISTED = 5

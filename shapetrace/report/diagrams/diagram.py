@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from shapetrace.report.labels import printable
+from shapetrace.report.views.labels import printable
 
 LineStyle = Literal["main", "title", "note", "shape", "axes"]
 ArrowStyle = Literal["values", "shape", "python", "carried", "stub"]

@@ -9,7 +9,7 @@ from shapetrace.analysis.page.loops import Node
 from shapetrace.report.diagrams.boxes import folded_box, group_box, result_lines, step_box, tensor_lines
 from shapetrace.report.diagrams.diagram import Box, Diagram, Line, wrapped
 from shapetrace.report.diagrams.sketch import Sketch
-from shapetrace.report.study import PageStudy
+from shapetrace.report.views.analysed_run import PageStudy
 
 MAX_NODES = 30
 _MAX_WITH_STUBS = MAX_NODES + 2

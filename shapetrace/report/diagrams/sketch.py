@@ -6,11 +6,11 @@ from itertools import groupby, pairwise
 from shapetrace.analysis.page.loops import Block, Loop, Node, nodes_in
 from shapetrace.analysis.page.steps import Given
 from shapetrace.analysis.page.wiring import Wire
+from shapetrace.records.schema import Call
 from shapetrace.report.diagrams.boxes import shows_its_result, tensor_lines
 from shapetrace.report.diagrams.diagram import Arrow, ArrowStyle, Box, Diagram, Frame, Line, wrapped
-from shapetrace.report.labels import shortened
-from shapetrace.report.study import PageStudy
-from shapetrace.schema import Call
+from shapetrace.report.views.analysed_run import PageStudy
+from shapetrace.report.views.labels import shortened
 
 End = Node | Given | None
 """What a wire starts or ends at; None is the call's result."""

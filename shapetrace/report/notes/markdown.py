@@ -6,7 +6,7 @@ from itertools import groupby
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from shapetrace.report.labels import printable
+from shapetrace.report.views.labels import printable
 from shapetrace.report.wording import Text
 
 # Only what one of the three would read as syntax, because people edit these files.

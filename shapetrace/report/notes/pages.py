@@ -11,9 +11,9 @@ from shapetrace.report.notes import markdown
 from shapetrace.report.notes.folder import DIAGRAMS
 from shapetrace.report.notes.markers import Note
 from shapetrace.report.notes.plain_text import StepValues, commented_source
-from shapetrace.report.page_view import PageView
-from shapetrace.report.stepper import choices
-from shapetrace.report.view import Report
+from shapetrace.report.views.page import PageView
+from shapetrace.report.views.report import Report
+from shapetrace.report.views.stepper import choices
 
 _OVERVIEW = "overview"
 _OVERVIEW_BLOCKS = ("title", "settings", "axes", "calls", "journey", "costs", "findings")

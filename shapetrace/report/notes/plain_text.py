@@ -6,13 +6,13 @@ from textwrap import fill
 
 from rich.cells import cell_len
 
-from shapetrace.report.listing import Listing, SourceLine
-from shapetrace.report.step_view import Operand, StepView
-from shapetrace.report.stepper import worked_lines
-from shapetrace.report.value_grids import Grid
-from shapetrace.report.values import ValueBook
+from shapetrace.records.schema import Run
+from shapetrace.report.views.listing import Listing, SourceLine
+from shapetrace.report.views.step import Operand, StepView
+from shapetrace.report.views.stepper import worked_lines
+from shapetrace.report.views.value_grids import Grid
+from shapetrace.report.views.values import ValueBook
 from shapetrace.report.wording import Wording
-from shapetrace.schema import Run
 
 _COLUMNS = 78  # what a code block holds in VitePress and Obsidian without scrolling
 _GAP = "    "

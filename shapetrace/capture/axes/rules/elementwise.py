@@ -1,7 +1,7 @@
 """Ops whose output has an element for each element of their inputs."""
 
-from shapetrace.capture.axes.polynomials import ONE, Expr, constant, unknown
-from shapetrace.capture.axes.rounding import divide, floor_divide
+from shapetrace.capture.axes.algebra.polynomials import ONE, Expr, constant, unknown
+from shapetrace.capture.axes.algebra.rounding import divide, floor_divide
 from shapetrace.capture.axes.rules.registry import rule
 from shapetrace.capture.axes.step import SAME, Result, Step, axes_from, replaced
 

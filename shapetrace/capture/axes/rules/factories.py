@@ -2,8 +2,8 @@
 
 import torch
 
-from shapetrace.capture.axes.polynomials import ONE, ZERO, unknown
-from shapetrace.capture.axes.rounding import ceil_divide
+from shapetrace.capture.axes.algebra.polynomials import ONE, ZERO, unknown
+from shapetrace.capture.axes.algebra.rounding import ceil_divide
 from shapetrace.capture.axes.rules.elementwise import elementwise, half_spectrum
 from shapetrace.capture.axes.rules.registry import rule
 from shapetrace.capture.axes.step import Result, Step

@@ -2,9 +2,9 @@
 
 import torch
 
+from shapetrace.capture.axes.algebra.polynomials import ONE, ZERO, Expr, total, unknown
+from shapetrace.capture.axes.algebra.rounding import ceil_divide, minimum, remainder
 from shapetrace.capture.axes.built import Axes
-from shapetrace.capture.axes.polynomials import ONE, ZERO, Expr, total, unknown
-from shapetrace.capture.axes.rounding import ceil_divide, minimum, remainder
 from shapetrace.capture.axes.rules.indexing import remove_axis, slice_length
 from shapetrace.capture.axes.rules.registry import rule
 from shapetrace.capture.axes.step import SAME, Result, Step, better, replaced

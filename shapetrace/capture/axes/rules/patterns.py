@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from shapetrace.capture.axes.polynomials import Expr, constant, product
+from shapetrace.capture.axes.algebra.polynomials import Expr, constant, product
 from shapetrace.capture.axes.rules.products import labelled
 from shapetrace.capture.axes.rules.registry import rule
 from shapetrace.capture.axes.rules.reshaping import exactly

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 
 from shapetrace.capture.axes.step import Rule
-from shapetrace.schema import Family
+from shapetrace.records.schema import Family
 
 
 class Entry(NamedTuple):

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
-from shapetrace.capture.axes.built import Axes
-from shapetrace.capture.axes.polynomials import (
+from shapetrace.capture.axes.algebra.polynomials import (
     ONE,
     Expr,
     Unknown,
@@ -18,7 +17,8 @@ from shapetrace.capture.axes.polynomials import (
     quotient,
     unknown,
 )
-from shapetrace.capture.axes.rounding import divide, floor_divide, minimum
+from shapetrace.capture.axes.algebra.rounding import divide, floor_divide, minimum
+from shapetrace.capture.axes.built import Axes
 from shapetrace.capture.axes.rules.registry import rule
 from shapetrace.capture.axes.step import SAME, Links, Result, Step, axes_from, better, replaced
 

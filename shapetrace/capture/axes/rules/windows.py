@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from shapetrace.capture.axes.algebra.polynomials import ONE, ZERO, Expr, new_memo, product
+from shapetrace.capture.axes.algebra.rounding import ceil_divide, floor_divide, minimum
 from shapetrace.capture.axes.built import Axes
-from shapetrace.capture.axes.polynomials import ONE, ZERO, Expr, new_memo, product
-from shapetrace.capture.axes.rounding import ceil_divide, floor_divide, minimum
 from shapetrace.capture.axes.rules.elementwise import half_spectrum
 from shapetrace.capture.axes.rules.products import OUTPUT, every
 from shapetrace.capture.axes.rules.registry import rule

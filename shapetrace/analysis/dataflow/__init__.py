@@ -1,0 +1,1 @@
+"""The graph of what influences what, through tensors and through Python values."""

@@ -1,0 +1,1 @@
+"""Sizes as expressions: polynomials, rounding, the equations between them, and their text."""

@@ -1,0 +1,294 @@
+"""What is known about a code object without running it: whose it is, its source, and its positions."""
+
+import ast
+import dis
+import enum
+import inspect
+import linecache
+import os
+import sys
+import sysconfig
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
+
+import torch
+
+from shapetrace.records.schema import Source, Span
+from shapetrace.source import syntax
+
+
+class Role(enum.Enum):
+    IGNORED = enum.auto()  # plumbing: torch, the standard library, shapetrace
+    OWN = enum.auto()  # the model's own function
+    STOCK = enum.auto()  # a function of torch's containers, read like the model's own
+    INLINE = enum.auto()  # a comprehension or lambda, which is part of the function around it
+    MODULE_CALL = enum.auto()  # Module._call_impl, around a module's hooks and forward
+    LAYER = enum.auto()  # a stock leaf layer's forward, or a helper of torch's that issues many ops
+    EINOPS = enum.auto()  # recorded as one op
+    LAZY_INIT = enum.auto()  # not recorded, and not undone
+    IMPORT = enum.auto()  # not recorded, since it happens only in a process's first run
+    MARK_DIRTY = enum.auto()  # in a custom autograd function; torch then counts its write once more
+
+
+def _folder(file: str) -> str:
+    return os.path.dirname(file) + os.sep
+
+
+_TORCH = _folder(torch.__file__)
+_SHAPETRACE = _folder(str(Path(__file__).parents[1]))
+_BUILT_IN_MODELS = os.path.join(_SHAPETRACE, "models", "")
+_STDLIB = sysconfig.get_path("stdlib") + os.sep
+_PLUMBING = {"numpy", "scipy", "sympy", "einops", "IPython", "ipykernel", "tqdm", "rich", "typing_extensions"}
+_EINOPS = {"rearrange", "reduce", "repeat", "einsum", "Rearrange.forward", "Reduce.forward"}
+_CONTAINERS = (
+    *("Sequential.forward", "Transformer", "MultiheadAttention.forward"),
+    *("multi_head_attention_forward", "_in_projection"),
+)
+_HELPERS = ("torch.nn.utils.rnn", "torch.nn.utils.clip_grad", "torch.distributions.")
+# Attribute and container plumbing runs very often and says nothing; any op inside counts towards the caller.
+_PROTOCOLS = {
+    *("__getattribute__", "__getattr__", "__setattr__", "__setitem__", "__post_init__", "__contains__"),
+    *("__len__", "__iter__", "__hash__", "__eq__", "__repr__", "__del__", "__torch_function__", "<module>"),
+}
+_VARIADIC = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
+_STORES = {"STORE_FAST", "STORE_DEREF", "DELETE_FAST", "STORE_FAST_STORE_FAST", "STORE_FAST_LOAD_FAST"}
+_STORE_OPCODES = {dis.opmap[name]: name for name in _STORES if name in dis.opmap}
+
+
+def _role(code: CodeType, module: str) -> Role:
+    file, name = code.co_filename, code.co_qualname
+    package = module.partition(".")[0]
+    if file.startswith(_TORCH):
+        if name == "Module._call_impl":
+            return Role.MODULE_CALL
+        if name == "LazyModuleMixin._infer_parameters":
+            return Role.LAZY_INIT
+        if name == "FunctionCtx.mark_dirty":
+            return Role.MARK_DIRTY
+        if module.startswith(_HELPERS) and "<" not in name and (code.co_name[0] != "_" or "__init__" in name):
+            return Role.IGNORED if code.co_flags & inspect.CO_GENERATOR else Role.LAYER
+        if name.startswith(_CONTAINERS) and module.startswith("torch.nn.") and "<" not in name:
+            return Role.STOCK
+        return (
+            Role.LAYER
+            if code.co_name == "forward" and module.startswith("torch.nn.modules")
+            else Role.IGNORED
+        )
+    if name == "_find_and_load" and "importlib" in file:
+        return Role.IMPORT
+    if package == "einops" and name in _EINOPS:
+        return Role.EINOPS
+    if (
+        package in _PLUMBING
+        or file.startswith("<frozen")
+        or (file.startswith(_SHAPETRACE) and not file.startswith(_BUILT_IN_MODELS))
+        or (file.startswith(_STDLIB) and "-packages" not in file)
+        or code.co_name in _PROTOCOLS
+    ):
+        return Role.IGNORED
+    if code.co_name.startswith("<"):
+        return Role.INLINE
+    # A generator is entered once per item, so its work counts towards whoever asks for the items.
+    return Role.IGNORED if code.co_flags & (inspect.CO_GENERATOR | inspect.CO_COROUTINE) else Role.OWN
+
+
+@cache
+def _display_path(file: str, module: str) -> str:
+    """The file as its imports spell it, so that nothing of the machine's folders shows."""
+    path = Path(file)
+    if file.startswith("<eval_with_key>"):  # numbered in the order that fx made them
+        return "<fx>"
+    if file.startswith("<") or path.parent.name.startswith("ipykernel_"):
+        return "<cell>" if "ipy" in file else f"<{path.name.strip('<>')}>"
+    depth = module.count(".") + 1 + (path.stem == "__init__")
+    parts = path.with_suffix("").parts[-depth:]
+    spelled = ".".join(parts).removesuffix(".__init__") == module
+    return "/".join(path.parts[-depth:]) if spelled else path.name
+
+
+class Change(NamedTuple):
+    """A statement that puts a call's result into an object: `self.cache = f(x)`, `parts.append(f(x))`."""
+
+    owner: tuple[str, ...]
+    key: object  # an attribute's name, an index or a key; or, as a path, the variable that holds it
+    first_line: int
+    last_line: int
+
+    def continues_at(self, line: int) -> bool:
+        return self.first_line < self.last_line and self.first_line <= line <= self.last_line
+
+
+@dataclass(slots=True)
+class LineFacts:
+    stores: tuple[str, ...] = ()  # the variables that it assigns or deletes
+    change: Change | None = None
+    tests: tuple[tuple[str, tuple[str, ...]], ...] = ()  # what a branch looks at, as text and as a path
+
+
+class CodeInfo:
+    """Facts about one code object, each worked out at most once per process."""
+
+    def __init__(self, code: CodeType, module: str) -> None:
+        self.code = code
+        self.module = module
+        self.role = _role(code, module)
+        count = code.co_argcount + code.co_kwonlyargcount
+        count += bool(code.co_flags & inspect.CO_VARARGS) + bool(code.co_flags & inspect.CO_VARKEYWORDS)
+        self.parameters = code.co_varnames[:count]
+        self.receiver = code.co_varnames[0] if code.co_argcount else None
+        self.name = code.co_qualname.rpartition("<locals>.")[2]
+        self.is_variadic = bool(code.co_flags & _VARIADIC)
+        self.swaps_memory = "set_" in code.co_names
+        # A decorator's wrapper, or an overridden __call__, is no step of its own.
+        self.hands_on = (
+            code.co_flags & _VARIADIC == _VARIADIC
+            and count <= 3
+            and (code.co_name == "__call__" or not {"__class__"}.issuperset(code.co_freevars))
+            and code.co_name != "forward"
+        )
+        self._named = self.parameters[self.receiver in ("self", "cls", "ctx") :]
+
+    def arguments(self, variables: Mapping[str, Any]) -> dict[str, Any]:
+        """A new frame's arguments, less its receiver. Those gathered by **kwargs keep their own names."""
+        arguments = {name: variables[name] for name in self._named if name in variables}
+        if self.code.co_flags & inspect.CO_VARKEYWORDS:
+            arguments.update(arguments.pop(self._named[-1]))
+        return arguments
+
+    def gathered(self, variables: Mapping[str, Any]) -> tuple[tuple, dict[str, Any]]:
+        """The *args and **kwargs of a function that has both."""
+        return variables[self.parameters[-2]], variables[self.parameters[-1]]
+
+    def is_part_of(self, outer: "CodeInfo") -> bool:
+        return id(self.code) in outer.inline_code
+
+    @cached_property
+    def inline_code(self) -> frozenset[int]:
+        """The ids of its lambdas and comprehensions, however deeply nested."""
+        found = [self.code]
+        for code in found:
+            found += [c for c in code.co_consts if isinstance(c, CodeType) and c.co_name.startswith("<")]
+        return frozenset(map(id, found[1:]))
+
+    @cached_property
+    def spans(self) -> list[Span | None]:
+        """The position of each instruction; index with `f_lasti // 2`."""
+        return [
+            (line, column or 0, end_line or line, end_column or 0) if line else None
+            for line, end_line, column, end_column in self.code.co_positions()
+        ]
+
+    @cached_property
+    def source(self) -> Source:
+        file = _display_path(self.code.co_filename, self.module)
+        return Source(file, self.code.co_firstlineno, self._read(), stock=self.role is Role.STOCK)
+
+    def _read(self) -> str | None:
+        code = self.code
+        linecache.checkcache(code.co_filename)
+        lines = linecache.getlines(code.co_filename, getattr(sys.modules.get(self.module), "__dict__", None))
+        first = code.co_firstlineno
+        last = max((span[2] for span in self.spans if span), default=first)
+        if last > len(lines):
+            return None
+        if self.role is not Role.INLINE:
+            # Lines that compile to nothing, such as code after a return, still belong to the function.
+            indent = len(lines[first - 1]) - len(lines[first - 1].lstrip())
+            for number in range(last, len(lines)):
+                if lines[number].strip():
+                    if not lines[number][: indent + 1].isspace():
+                        break
+                    last = number + 1
+        text = "".join(lines[first - 1 : last]).rstrip("\n")
+        if self.role is Role.INLINE:
+            return text
+        # A file edited since it was imported no longer describes this code.
+        function = syntax.parse_function(text, first)
+        return text if function and function.tree.name == code.co_name else None
+
+    @cached_property
+    def function(self) -> syntax.Function | None:
+        return syntax.parse_function(self.source.text, self.source.first_line)
+
+    @cached_property
+    def is_cached(self) -> bool:
+        decorators = self.function.tree.decorator_list if self.function else []
+        return any("cache" in ast.unparse(decorator) for decorator in decorators)
+
+    @cached_property
+    def lines(self) -> dict[int, LineFacts]:
+        """Only for the lines that have any."""
+        facts: defaultdict[int, LineFacts] = defaultdict(LineFacts)
+        for line, names in self.stores.items():
+            facts[line].stores = names
+        for line, statement in self.function.statements.items() if self.function else ():
+            if isinstance(statement, ast.If | ast.While) and line == statement.test.lineno:
+                texts = dict.fromkeys(_operands(statement.test))
+                facts[line].tests = tuple((text, tuple(text.split("."))) for text in texts)
+            elif change := _change_by(statement):
+                facts[line].change = change
+        return dict(facts)
+
+    @cached_property
+    def stores(self) -> dict[int, tuple[str, ...]]:
+        """Per line, the variables it assigns or deletes. From the bytecode, so it needs no source."""
+        code = self.code
+        variables = tuple(dict.fromkeys(code.co_varnames + code.co_cellvars + code.co_freevars))
+        stores: dict[int, dict[str, None]] = {}
+        bytecode, extension = code.co_code, 0
+        for index, opcode in enumerate(bytecode[::2]):
+            argument = extension | bytecode[2 * index + 1]
+            extension = argument << 8 if opcode == dis.EXTENDED_ARG else 0
+            if opcode in _STORE_OPCODES and (span := self.spans[index]):
+                slots = {
+                    "STORE_FAST_STORE_FAST": (argument >> 4, argument & 15),
+                    "STORE_FAST_LOAD_FAST": (argument >> 4,),
+                }.get(_STORE_OPCODES[opcode], (argument,))
+                stores.setdefault(span[0], {}).update(dict.fromkeys(variables[slot] for slot in slots))
+        return {line: tuple(names) for line, names in stores.items()}
+
+
+def _change_by(statement: ast.stmt) -> Change | None:
+    key: object
+    match statement:
+        case ast.Expr(ast.Call(ast.Attribute(owner, "append"), [value])):
+            key = -1
+        case ast.Assign([ast.Attribute(owner, key)], value) | ast.Assign(
+            [ast.Subscript(owner, ast.Constant(key))], value
+        ):
+            pass
+        case ast.Assign([ast.Subscript(owner, ast.Name(variable))], value):
+            key = (variable,)
+        case _:
+            return None
+    path = syntax.dotted(owner)
+    if path is None or not any(isinstance(node, ast.Call) for node in ast.walk(value)):
+        return None
+    return Change(tuple(path.split(".")), key, statement.lineno, statement.end_lineno or statement.lineno)
+
+
+def _operands(node: ast.AST) -> list[str]:
+    if name := syntax.dotted(node):
+        return [name]
+    parts = node.args if isinstance(node, ast.Call) else ast.iter_child_nodes(node)
+    return [name for part in parts for name in _operands(part)]
+
+
+# Keyed by id: hashing a code object reads all its constants, and equal ones may lie in different files.
+KNOWN_CODE: dict[int, CodeInfo] = {}
+
+
+def describe(code: CodeType, namespace: dict[str, object]) -> CodeInfo:
+    info = KNOWN_CODE.get(id(code))
+    if info is None:
+        info = KNOWN_CODE[id(code)] = CodeInfo(code, str(namespace.get("__name__", "")))
+    return info
+
+
+def describe_frame(frame: FrameType) -> CodeInfo:
+    return describe(frame.f_code, frame.f_globals)

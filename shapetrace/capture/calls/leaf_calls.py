@@ -1,0 +1,112 @@
+"""Calls that are shown as one step: stock layers, scripted code and einops."""
+
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import nn
+
+from shapetrace.capture.calls.code import CodeInfo
+from shapetrace.capture.calls.modules import ModuleIndex
+from shapetrace.capture.calls.stack import CallStack
+from shapetrace.capture.effects import OpWriter
+from shapetrace.capture.encoding import WHOLE, Encoder
+from shapetrace.capture.functions import Behaviour
+from shapetrace.capture.tensors.table import TensorTable
+from shapetrace.capture.undo import Undo
+from shapetrace.files import without_paths
+from shapetrace.records.schema import Call, tensors_in
+
+
+def _settings_of(layer: nn.Module) -> str:
+    try:
+        return without_paths(layer.extra_repr())
+    except Exception:  # a subclass may describe itself from attributes that it lacks
+        return ""
+
+
+class SealedCalls:
+    def __init__(
+        self, stack: CallStack, index: ModuleIndex, table: TensorTable, ops: OpWriter, undo: Undo | None
+    ) -> None:
+        self.unfused_attention = False
+        self._stack, self._index, self._table, self._ops, self._undo = stack, index, table, ops, undo
+        self._settings: dict[int, tuple[nn.Module, str]] = {}
+        self._operands: dict[int, list[torch.Tensor]] = {}  # of each open scripted call
+
+    def module_begins(self, module: nn.Module, call: Call) -> None:
+        if call.kind == "layer":
+            known = self._settings.get(id(module))
+            if known is None:
+                known = self._settings[id(module)] = module, _settings_of(module)
+            call.settings = known[1]
+        elif call.kind == "opaque":
+            self.scripted_begins(call, module)
+        elif isinstance(module, nn.MultiheadAttention) and module.batch_first and not module.training:
+            needs_grad = torch.is_grad_enabled() and any(
+                weight.requires_grad for weight in module.parameters()
+            )
+            self.unfused_attention |= not needs_grad
+
+    def initialised(self, module: nn.Module) -> None:
+        """A lazy module has become what it will stay, in the middle of its first call."""
+        self._index.keep_state(module)
+        scope = self._stack.scopes[-1] if self._stack.scopes else None
+        if scope and scope.module is module:
+            scope.call.module, scope.call.name = type(module).__name__, f"{type(module).__name__}.forward"
+            self._settings.pop(id(module), None)
+            self.module_begins(module, scope.call)
+
+    def scripted_begins(self, call: Call, module: nn.Module | None) -> None:
+        given = self._table.live(set(tensors_in(list(call.arguments.values()))))
+        weights = [] if module is None else [*module.parameters(), *module.buffers()]
+        self._operands[call.id] = [*given, *weights]
+        for tensor in self._operands[call.id]:
+            self._table.before_write(tensor, self._table.entry(tensor))
+        if self._undo and module is not None:
+            self._undo.keep_scripted_state(module)
+
+    def scripted_ends(self, result: Any) -> None:
+        table, scope = self._table, self._stack.scopes[-1]
+        operands = self._operands.pop(scope.call.id)
+        entries = [entry for tensor in operands if (entry := table.known(tensor))]
+        op = self._stack.add_opaque("scripted", [entry.record.id for entry in entries], scope.call.span)
+        for tensor, entry in zip(operands, entries):
+            if entry.version is not None and entry.version != tensor._version:
+                entry.memory.write(op.id, None, replaces=False)
+        outputs = []
+
+        def adopt(tensor: torch.Tensor) -> int:
+            entry = table.entry(tensor) if table.known(tensor) else table.add_result(tensor, op, entries)
+            if entry.record.op == op.id:
+                outputs.append(entry.record.id)
+            return entry.record.id
+
+        Encoder(adopt).encode(result, WHOLE)
+        op.outputs = tuple(dict.fromkeys(outputs))
+
+    def einops_begins(self, frame: FrameType, info: CodeInfo) -> Callable[[Any, BaseException | None], None]:
+        variables = frame.f_locals
+        name = info.code.co_name
+        args: tuple
+        if name == "forward":
+            layer = variables["self"]
+            name = info.name.partition(".")[0].lower()
+            reduction = (layer.reduction,) if name == "reduce" else ()
+            args, kwargs = (variables["input"], layer.pattern, *reduction), layer.axes_lengths
+        elif name == "einsum":
+            args, kwargs = variables[info.parameters[0]], {}
+        else:
+            args = tuple(variables[key] for key in info.parameters[:-1])
+            kwargs = variables[info.parameters[-1]]
+        behaviour = Behaviour(f"einops.{name}")
+        pending = self._ops.begin(behaviour, args, dict(kwargs), frame.f_back or frame)
+
+        def finish(result: Any, error: BaseException | None) -> None:
+            if error is None:
+                self._ops.end(pending, result)
+            else:
+                self._ops.fail(pending, error)
+
+        return finish

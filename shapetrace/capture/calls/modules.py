@@ -1,0 +1,203 @@
+"""The model's modules and weights, by identity: their paths, and what kind of forward each has."""
+
+import functools
+import inspect
+from collections.abc import Iterator
+from typing import Any, Literal
+
+import torch
+from msgspec import Struct
+from torch import nn
+
+from shapetrace.capture.calls.code import CodeInfo, Role, describe
+from shapetrace.capture.encoding import is_lazy
+from shapetrace.capture.undo import Undo
+from shapetrace.records.schema import Parameter, TensorKind
+from shapetrace.source.safe_getattr import members_of
+
+_READABLE = (Role.OWN, Role.STOCK, Role.INLINE)
+
+
+class Holder(Struct, gc=False):
+    tensor: torch.Tensor
+    kind: TensorKind
+    label: str
+    module: nn.Module | None
+    attribute: str | None
+
+
+class Forward(Struct):
+    kind: Literal["code", "layer", "opaque", "wrapper"]
+    info: CodeInfo | None
+    decorators: frozenset[int]  # ids of the code objects wrapped around it
+
+
+def _layers_of(function: Any) -> Iterator[Any]:
+    """A callable, and each that it hands its arguments on to."""
+    while True:
+        yield function
+        if isinstance(function, nn.Module):
+            return
+        if inspect.ismethod(function):
+            function = function.__func__
+        elif isinstance(function, functools.partial):
+            function = function.func
+        elif hasattr(function, "__wrapped__"):
+            function = function.__wrapped__
+        elif not inspect.isroutine(function) and inspect.isfunction(type(function).__call__):
+            function = type(function).__call__
+        else:
+            return
+
+
+def code_of(function: Any) -> tuple[CodeInfo | None, frozenset[int]]:
+    """The code that a callable runs in the end, and the decorators on the way there."""
+    *outer, function = _layers_of(function)
+    if not inspect.isfunction(function):
+        return None, frozenset()
+    decorators = frozenset(id(layer.__code__) for layer in outer if inspect.isfunction(layer))
+    return describe(function.__code__, function.__globals__), decorators
+
+
+def bind_arguments(function: Any, args: tuple, kwargs: dict) -> dict[str, Any]:
+    """Arguments by parameter name. Those gathered by **kwargs keep their own names."""
+    if schema := getattr(function, "schema", None):
+        names = (argument.name for argument in schema.arguments if argument.name != "self")
+        return dict(zip(names, args)) | kwargs
+    try:
+        bound = inspect.signature(function).bind(*args, **kwargs)
+    except (TypeError, ValueError):
+        return {"args": args, **kwargs}
+    bound.apply_defaults()
+    gathered = [name for name, p in bound.signature.parameters.items() if p.kind is p.VAR_KEYWORD]
+    extra = bound.arguments.pop(gathered[0]) if gathered else {}
+    return bound.arguments | extra
+
+
+def _forward_of(module: nn.Module) -> Forward:
+    if isinstance(module, torch.jit.ScriptModule):
+        return Forward("opaque", None, frozenset())
+    if "_orig_mod" in module._modules:  # torch.compile
+        return Forward("wrapper", None, frozenset())
+    info, decorators = code_of(module.forward)
+    if info and info.role in _READABLE:
+        return Forward("code", info, decorators)
+    is_wrapper = bool(module._modules) and not (info and info.role is Role.LAYER)
+    return Forward("wrapper" if is_wrapper else "layer", info, decorators)
+
+
+def join_path(path: str, name: object) -> str:
+    return f"{path}.{name}" if path else str(name)
+
+
+def _modules_in(owner: object) -> Iterator[tuple[str, nn.Module]]:
+    """Those that an object or a function holds, itself or in a list or dict."""
+    for name, value in members_of(owner):
+        if isinstance(value, nn.Module):
+            yield str(name), value
+        elif isinstance(value, list | tuple | dict):
+            prefix = "" if name == "_modules" else str(name)
+            for key, item in members_of(value):
+                if isinstance(item, nn.Module):
+                    yield join_path(prefix, key), item
+
+
+class ModuleIndex:
+    def __init__(self, target: Any, undo: Undo | None) -> None:
+        self.paths: dict[int, str] = {}
+        self.holders: dict[int, Holder] = {}
+        self.attributes: dict[int, dict[str, Any]] = {}  # of each module, before it ran
+        self._modules: list[nn.Module] = []  # so that no id is reused
+        self._parameter_names: dict[int, list[str]] = {}
+        self._forwards: dict[type, Forward] = {}
+        self._undo = undo
+        layers = list(_layers_of(target))
+        owners = [layer.__self__ if inspect.ismethod(layer) else layer for layer in layers]
+        module = next((owner for owner in owners if isinstance(owner, nn.Module)), None)
+        model: Any = owners[0] if module is None else self._unwrap(module)
+        self.model = model
+        self.entry = model.forward if isinstance(layers[-1], nn.Module) else target
+        self.target_code = code = code_of(target)[0]
+        is_readable = code is not None and code.role in (*_READABLE, Role.LAYER)
+        is_call = code is None or code.module.startswith("torch.nn.")
+        self.announces_itself = is_readable or (module is not None and is_call)
+        if module is not None:
+            self._add(model, "")
+            self.name = getattr(self.model, "original_name", None) or type(self.model).__name__
+        else:
+            self.name = str(getattr(layers[-1], "name", None) or getattr(layers[-1], "__name__", "function"))
+            self.name = type(self.model).__name__ if self.name == "__call__" else self.name.strip("<>")
+        self._in_model = set(self.paths)
+        if module is None and is_readable:
+            for name, held in [pair for owner in (owners[0], layers[-1]) for pair in _modules_in(owner)]:
+                self._add(held, name)
+
+    def _unwrap(self, model: nn.Module) -> nn.Module:
+        """The model inside torch.compile, DataParallel and their kind."""
+        while self.forward(model).kind == "wrapper":
+            inner = model._modules.get("_orig_mod", model._modules.get("module"))
+            if inner is None:
+                break
+            model = inner
+        return model
+
+    def decorated_by(self, wrapper: CodeInfo, closure: list[Any]) -> Forward | None:
+        """The target's own function, if this is the frame of one of its decorators."""
+        info, decorators = code_of(self.entry)
+        wraps_it = any(layer is held for layer in _layers_of(self.entry) for held in closure)
+        is_readable = info is not None and info.role in _READABLE
+        return (
+            Forward("code", info, decorators)
+            if is_readable and wraps_it and id(wrapper.code) in decorators
+            else None
+        )
+
+    def is_in_model(self, module: nn.Module | None) -> bool:
+        return id(module) in self._in_model
+
+    def forward(self, module: nn.Module) -> Forward:
+        if "forward" in module.__dict__:
+            return _forward_of(module)
+        known = self._forwards.get(type(module))
+        if known is None:
+            known = self._forwards[type(module)] = _forward_of(module)
+        return known
+
+    def keep_state(self, module: nn.Module) -> None:
+        self.attributes[id(module)] = saved = vars(module).copy()
+        if self._undo:
+            self._undo.keep_module(module, saved)
+
+    def _add(self, module: nn.Module, path: str) -> None:
+        if id(module) in self.paths:
+            return
+        self.paths[id(module)] = path
+        self._modules.append(module)
+        self.keep_state(module)
+        prefix = f"{path}." if path else ""
+        for name, tensor in module._parameters.items():
+            if tensor is not None:
+                if id(tensor) not in self.holders:
+                    self.holders[id(tensor)] = Holder(tensor, "parameter", prefix + name, module, name)
+                self._parameter_names.setdefault(id(tensor), []).append(prefix + name)
+        for name, buffer in module._buffers.items():
+            if buffer is not None and id(buffer) not in self.holders:
+                self.holders[id(buffer)] = Holder(buffer, "buffer", prefix + name, module, name)
+        for name, child in module._modules.items():
+            if child is not None:
+                self._add(child, path if name == "_orig_mod" else prefix + name)
+
+    def path(self, module: nn.Module, caller: nn.Module | None, caller_path: str) -> str:
+        """An unregistered module is named after the list or dict that holds it, or else its class."""
+        if id(module) not in self.paths:
+            held = (name for name, item in _modules_in(caller) if item is module)
+            self._add(module, join_path(caller_path, next(held, type(module).__name__)))
+        return self.paths[id(module)]
+
+    def parameters(self) -> list[Parameter]:
+        tensors = ((self.holders[key].tensor, names) for key, names in self._parameter_names.items())
+        return [
+            Parameter(tuple(dict.fromkeys(names)), tuple(tensor.shape))
+            for tensor, names in tensors
+            if not is_lazy(tensor)
+        ]

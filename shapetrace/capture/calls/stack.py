@@ -1,0 +1,226 @@
+"""The calls that are open, and what each is given and hands back."""
+
+import inspect
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from types import FrameType
+from typing import Any, Literal
+
+from msgspec import Struct
+from torch import nn
+
+from shapetrace.capture.calls.code import CodeInfo, LineFacts, Role
+from shapetrace.capture.calls.modules import Forward, code_of
+from shapetrace.capture.encoding import AS_THEY_ARE, GLANCE, PLAIN_OPERANDS, WHOLE, Encoder
+from shapetrace.capture.tensors.memory import PLAIN_TENSORS
+from shapetrace.capture.tensors.table import Entry, TensorTable
+from shapetrace.errors import UsageError
+from shapetrace.records.schema import Call, Op, Run, Span, Tensor, Value, tensors_in
+
+
+class Runaway(BaseException):
+    """Carries a limit out through the model, past any `except Exception` in its loop."""
+
+    def __init__(self, limit: int, unit: str) -> None:
+        super().__init__(
+            f"The model ran more than {limit:,} {unit}. "
+            "If that is no endless loop, raise the limit with --max-ops or max_ops=."
+        )
+
+
+class Abandoned(BaseException):
+    """Stops a run whose writes can no longer be logged, and so could not be undone."""
+
+
+class Scope(Struct, gc=False, eq=False):
+    """An open call."""
+
+    call: Call
+    module: nn.Module | None
+    forward: Forward | None  # until that frame begins
+    steps: list[Op | Call]
+    rebound: list[tuple[Entry, Tensor]]  # objects that an op handed back untouched, with their former records
+    quiet: list[tuple[Call, CodeInfo]]  # their sources are listed only once this call is sure to be
+    info: CodeInfo | None = None
+    frame: FrameType | None = None  # says where the call stands: its own, or a lambda's inside it
+    spans: Sequence[Span | None] = ()  # of that frame's code
+    line: LineFacts | None = None  # of the line that is running
+    ends_with_frame: bool = False  # a module's call stays open after its forward, for the hooks
+
+    def position(self) -> tuple[int, Span | None]:
+        call = self.call
+        if self.frame is not None:
+            return len(call.lines) - 1, self.spans[self.frame.f_lasti >> 1]
+        return (len(call.lines) - 1, None) if call.kind == "code" else (call.visit, call.span)
+
+
+def _is_data(value: Value) -> bool:
+    if isinstance(value, dict):
+        text = value.get("text", "")
+        return (
+            "float" in value or text.startswith("ndarray") or _is_data(list(value.get("fields", {}).values()))
+        )
+    return any(map(_is_data, value)) if isinstance(value, list) else isinstance(value, int | float)
+
+
+def _may_carry_a_value(call: Call, info: CodeInfo) -> bool:
+    # A cached function runs only in a process's first run, and its result follows from its arguments.
+    if info.function is None or info.is_cached:
+        return False
+    is_closure = not {"__class__"}.issuperset(info.code.co_freevars)
+    return is_closure or bool([*tensors_in(call.result)]) or _is_data([call.result, *call.arguments.values()])
+
+
+class CallStack:
+    root_ends: Callable[[Call], None]
+
+    def __init__(self, run: Run, table: TensorTable, is_undone: bool) -> None:
+        self.scopes: list[Scope] = []
+        self.paused = False  # while an op runs, or anything else that is not recorded step by step
+        self.has_escapes = False
+        self.raised: tuple[BaseException, int, Span | None] | None = None  # where it was first seen
+        self.fault: Exception | None = None  # raised by the recorder itself
+        self.encode = Encoder(table.identify).encode
+        # A local string may be anything that the model has read, and no report needs it.
+        self._encode_local = Encoder(table.identify, keeps_strings=False).encode
+        self._is_undone = is_undone
+        self._run = run
+        self._table = table
+        self._sources: dict[CodeInfo, int] = {}
+        self._classes: dict[type, tuple[int | None, str]] = {}
+
+    def abandon(self, fault: Exception) -> None:
+        """Stop observing at an error of our own, which the model must neither catch nor be blamed for."""
+        if isinstance(fault, UsageError):
+            raise fault
+        self.fault, self.paused = fault, True
+        sys.settrace(None)
+        if self._is_undone:
+            # Endless recursion overflows in the tracer first, since that stands on top of the model's frames.
+            is_overflow = "maximum recursion depth" in str(fault)
+            raise RecursionError("maximum recursion depth exceeded") if is_overflow else Abandoned from None
+
+    def open(
+        self,
+        name: str,
+        kind: Literal["code", "layer", "opaque"],
+        path: str,
+        module: nn.Module | None,
+        forward: Forward | None = None,
+    ) -> Scope:
+        run, scopes = self._run, self.scopes
+        if scopes:
+            visit, span = scopes[-1].position()
+            call = Call(len(run.calls), name, kind, scopes[-1].call.id, path, visit, span, len(run.ops))
+        else:
+            call = Call(len(run.calls), name, kind, None, path, -1, None, len(run.ops))
+        run.calls.append(call)
+        scope = Scope(call, module, forward, [], [], [])
+        scopes.append(scope)
+        return scope
+
+    def add_opaque(self, name: str, inputs: list[int], span: Span | None) -> Op:
+        """An op that stands for code which was not seen."""
+        scope, inputs = self.scopes[-1], list(dict.fromkeys(inputs))
+        arguments = [{"tensor": tensor} for tensor in inputs]
+        place = scope.call.id, scope.position()[0], span
+        op = Op(len(self._run.ops), name, *place, tuple(inputs), arguments, {}, opaque=True)
+        self.add(op)
+        return op
+
+    def add(self, op: Op) -> None:
+        self._run.ops.append(op)
+        self.scopes[-1].steps.append(op)
+
+    def encode_variable(self, name: str, value: Any, depth: int = GLANCE, is_local: bool = False) -> Value:
+        if type(value) in PLAIN_TENSORS:
+            record = self._table.entry(value).record
+            encoded: Value = {"tensor": record.id}
+        else:
+            encoded = (self._encode_local if is_local else self.encode)(value, depth, name)
+            if type(encoded) is not dict or "tensor" not in encoded:
+                return encoded
+            record = self._run.tensors[encoded["tensor"]]
+        if name not in record.names:
+            record.names += (name,)
+        return encoded
+
+    def encode_arguments(self, arguments: dict[str, Any], depth: int = GLANCE) -> dict[str, Value]:
+        encoded = {}
+        for name, value in arguments.items():
+            encoded[name] = value if type(value) in AS_THEY_ARE else self.encode_variable(name, value, depth)
+        return encoded
+
+    def describe_class(self, cls: type) -> tuple[int | None, str]:
+        """The source of a module's constructor, and the first paragraph of its docstring."""
+        if cls not in self._classes:
+            info = code_of(cls.__init__)[0]  # type: ignore[misc]
+            constructor = self._source_id(info) if info and info.role is Role.OWN else None
+            self._classes[cls] = (
+                constructor,
+                inspect.cleandoc((cls.__doc__ or "").strip().partition("\n\n")[0]),
+            )
+        return self._classes[cls]
+
+    def _source_id(self, info: CodeInfo) -> int:
+        if info not in self._sources:
+            self._sources[info] = len(self._run.sources)
+            self._run.sources.append(info.source)
+        return self._sources[info]
+
+    def note_exception(self, error: BaseException) -> None:
+        if self.raised is None or self.raised[0] is not error:
+            scope = self.scopes[-1]
+            self.raised = error, scope.call.id, scope.position()[1]
+
+    def meet(self, values: Iterable[Any]) -> None:
+        """Explain any unknown tensor among these now, while the line that made it is the current one."""
+        for value in values:
+            if type(value) not in PLAIN_OPERANDS and not self._table.known(value):
+                self.encode(value, GLANCE)
+
+    def close(self, result: Any, raised: bool) -> None:
+        run, scopes = self._run, self.scopes
+        scope = scopes[-1]
+        call = scope.call
+        if raised:
+            call.raised = True
+        elif type(result) in PLAIN_TENSORS:
+            call.result = {"tensor": self._table.entry(result).record.id}
+        elif result is not None:
+            call.result = self.encode(result, GLANCE if len(scopes) > 1 else WHOLE)
+        call.end_op = len(run.ops)
+        scopes.pop()
+        is_quiet = call.end_op == call.first_op and not (raised or call.module) and call is run.calls[-1]
+        if is_quiet and scopes:
+            run.calls.pop()
+            # It has no place in the report, but a value that left a tensor may pass through it.
+            if self.has_escapes and scope.info and _may_carry_a_value(call, scope.info):
+                scopes[-1].call.quiet_calls.append(call)
+                scopes[-1].quiet.extend([*scope.quiet, (call, scope.info)])
+            return
+        for quiet, info in scope.quiet:
+            quiet.source = self._source_id(info)
+        if scope.info:
+            call.source = self._source_id(scope.info)
+        elif call.kind == "code":  # it raised before its first line
+            call.kind = "layer"
+        if not scopes:
+            self.root_ends(call)
+            self.raised = None
+            return
+        scopes[-1].steps.append(call)
+        if scope.rebound:
+            self._hand_back(scope, scopes[-1])
+
+    def _hand_back(self, scope: Scope, parent: Scope) -> None:
+        """To the caller, a tensor that only passed through a no-op in the call is still the one it gave."""
+        returned = set(tensors_in(scope.call.result))
+        kept = []
+        for entry, previous in reversed(scope.rebound):
+            live = self._table.known(entry.ref())
+            if live and live.record.id in returned:
+                kept.append((entry, previous))
+            elif live and live.record.same_as == previous.id:
+                live.record = previous
+        parent.rebound += reversed(kept)

@@ -1,0 +1,1 @@
+"""From tensor objects to records: versions, shared memory, values and untraced origins."""

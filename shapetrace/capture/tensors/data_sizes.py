@@ -1,0 +1,60 @@
+"""Axes whose size is decided by values, as after `x[mask]`. Reading such a size reads those values."""
+
+import torch
+
+from shapetrace.capture.functions import Behaviour
+from shapetrace.records.schema import Op, Run
+
+_MAX_DECIDERS = 64
+
+
+class DataSizes:
+    def __init__(self, run: Run) -> None:
+        self.deciders: dict[int, tuple[tuple[int, ...], tuple[int, ...]]] = {}  # tensor → axes, tensors
+        self._tensors = run.tensors
+
+    def follow(self, op: Op, behaviour: Behaviour, operands: list[torch.Tensor]) -> None:
+        inherited = [(place, self.deciders[t]) for place, t in enumerate(op.inputs) if t in self.deciders]
+        for output in op.outputs:
+            record = self._tensors[output]
+            axes, deciders = (
+                self._decided(op, operands, record.shape) if behaviour.sized_by_values else ([], [])
+            )
+            for place, (own_axes, own_deciders) in inherited:
+                if place in op.unread:  # ones_like(x[mask]).sum()
+                    record.sources += own_deciders
+                if found := self._carried(op, place, own_axes, output):
+                    axes += found
+                    deciders += own_deciders
+            if axes and deciders:
+                deciders = list(dict.fromkeys(deciders))
+                # The tensor itself depends on them all, which keeps a long loop from piling them up.
+                few = deciders if len(deciders) <= _MAX_DECIDERS else [output]
+                self.deciders[output] = tuple(sorted(set(axes))), tuple(few)
+
+    def _decided(
+        self, op: Op, operands: list[torch.Tensor], shape: tuple[int, ...]
+    ) -> tuple[list[int], list[int]]:
+        """The output axes that this op sizes by values, and the operands that hold those."""
+        if op.name == "getitem":
+            for place, mask in enumerate(operands[1:], 1):
+                if mask.dtype is torch.bool and not mask.is_meta:
+                    count = int(mask.count_nonzero())
+                    return [shape.index(count)] if count in shape else [], [op.inputs[place]]
+            return [], []
+        if not shape or (op.name == "where" and len(op.args) + len(op.kwargs) > 1):
+            return [], []
+        deciders = op.inputs[1:] if op.name in ("masked_select", "repeat_interleave") else op.inputs[:1]
+        axis = op.kwargs.get("dim")
+        return [axis % len(shape) if isinstance(axis, int) else 0], list(deciders)
+
+    def _carried(self, op: Op, place: int, axes: tuple[int, ...], output: int) -> list[int]:
+        before, after = self._tensors[op.inputs[place]].shape, self._tensors[output].shape
+        if before == after:
+            return list(axes)
+        if op.action and op.action.family != "reshape" and output == op.outputs[0] and op.action.links:
+            links = op.action.links[place]
+            return [link for axis in axes if axis < len(links) and (link := links[axis]) is not None]
+        sizes = [before[axis] for axis in axes]
+        same = [axis for axis, size in enumerate(after) if size in sizes]
+        return same or [axis for axis, size in enumerate(after) if any(size % (s or 1) == 0 for s in sizes)]

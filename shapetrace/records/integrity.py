@@ -1,0 +1,138 @@
+"""Checking that the records of a stored run fit together, so that damage is named and not drawn."""
+
+from collections.abc import Iterable, Sequence
+from math import prod
+
+from shapetrace.records.schema import Call, Op, Run, Span, Tensor, Value
+
+_ITEM_BYTES = {
+    "bool": 1, "uint8": 1, "int8": 1, "int16": 2, "int32": 4, "int64": 8, "float16": 2, "float32": 4,
+    "float64": 8, "complex64": 8, "complex128": 16,
+}  # fmt: skip
+
+
+def _within(ids: Iterable[int | None], count: int) -> bool:
+    for id in ids:  # noqa: SIM110 (a generator would double the time of loading)
+        if id is not None and not 0 <= id < count:
+            return False
+    return True
+
+
+class _Checker:
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.tensors, self.ops, self.calls = len(run.tensors), len(run.ops), len(run.calls)
+
+    def value(self, value: Value) -> bool:
+        if type(value) is list:
+            return all(map(self.value, value))
+        if type(value) is not dict:
+            return True
+        match value:
+            case {"tensor": int(id)}:
+                return 0 <= id < self.tensors
+            case {"slice": [_, _, _] as bounds}:
+                return self.value(bounds)
+            case {"object": str(), "fields": dict(fields)}:
+                return all(map(self.value, fields.values()))
+            case {"text": str()} | {"float": str()}:
+                return len(value) == 1
+        return False
+
+    def tensor(self, tensor: Tensor) -> bool:
+        shape, values = tensor.shape, tensor.values
+        if values and not (
+            len(values.shape) == len(shape)
+            and len(values.data) == prod(values.shape) * _ITEM_BYTES.get(values.dtype, -1)
+            and (values.shape == shape or all(0 <= held <= size for held, size in zip(values.shape, shape)))
+        ):
+            return False
+        return (
+            len(tensor.axes) == len(shape)
+            and min(shape, default=0) >= 0
+            and _within((*tensor.sources, tensor.same_as), self.tensors)
+            and (tensor.same_as is None or tensor.same_as < tensor.id)
+            and _within((*tensor.writes, tensor.op), self.ops)
+            and (tensor.op is None or tensor.id in self._outputs[tensor.op])
+        )
+
+    def _axes_exist(self, op: Op) -> bool:
+        tensors, action = self.run.tensors, op.action
+        named = [axis for product in op.multiply_adds for axis in product.axes]
+        for id, axis in named + [axis for clash in op.clashes for axis in clash]:
+            if not (0 <= id < self.tensors and 0 <= axis < len(tensors[id].shape)):
+                return False
+        if action is None or not op.outputs:
+            return True
+        rank = len(tensors[op.outputs[0]].shape)
+        return len(action.links) == len(action.along) == len(op.inputs) and all(
+            len(links) == len(tensors[id].shape) and _within(links, rank) and _within(along, len(links))
+            for id, links, along in zip(op.inputs, action.links, action.along)
+        )
+
+    def op(self, op: Op) -> bool:
+        return (
+            0 <= op.call < self.calls
+            and self.run.calls[op.call].first_op <= op.id < self.run.calls[op.call].end_op
+            and _within(op.inputs + op.outputs, self.tensors)
+            and _within(op.unread, len(op.inputs))
+            and _within(op.later_writes, self.ops)
+            and (bool(op.inputs) or not op.in_place)
+            and self.value([op.args, op.result, *op.kwargs.values()])
+            and _is_span(op.span)
+            and self._axes_exist(op)
+        )
+
+    def call(self, call: Call) -> bool:
+        parent = (
+            None if call.parent is None or not 0 <= call.parent < call.id else self.run.calls[call.parent]
+        )
+        first, end = (parent.first_op, parent.end_op) if parent else (0, self.ops)
+        return (
+            (parent is not None or call.parent is None)
+            and first <= call.first_op <= call.end_op <= end
+            and self._contents(call)
+        )
+
+    def _contents(self, call: Call) -> bool:
+        notes = call.bindings + call.conditions
+        return (
+            _within((call.source, call.constructor), len(self.run.sources))
+            and _is_span(call.span)
+            and _within((visit for visit, _, _ in notes), len(call.lines))
+            and self.value([call.result, *call.arguments.values(), *(value for _, _, value in notes)])
+            and all(map(self._contents, call.quiet_calls))
+        )
+
+    def first_fault(self) -> str | None:
+        run = self.run
+        lists: dict[str, Sequence[Call | Op | Tensor]] = {
+            "call": run.calls,
+            "op": run.ops,
+            "tensor": run.tensors,
+        }
+        for kind, records in lists.items():
+            if any(record.id != place for place, record in enumerate(records)):
+                return f"the {kind}s are not numbered in order"
+        if not _within([*run.outputs, *(id for ids in run.inputs.values() for id in ids)], self.tensors):
+            return "an input or output is not among the tensors"
+        if run.error and not (_within([run.error.call], self.calls) and _within([run.error.op], self.ops)):
+            return "the error is at no call or op"
+        if not (all(map(self.value, run.settings.values())) and all(item.names for item in run.parameters)):
+            return "a setting or parameter is malformed"
+        self._outputs = [op.outputs if len(op.outputs) < 8 else set(op.outputs) for op in run.ops]
+        unfit = (
+            *(f"call {call.id}" for call in run.calls if not self.call(call)),
+            *(f"op {op.id}" for op in run.ops if not self.op(op)),
+            *(f"tensor {tensor.id}" for tensor in run.tensors if not self.tensor(tensor)),
+        )
+        return f"{unfit[0]} does not fit the other records" if unfit else None
+
+
+def _is_span(span: Span | None) -> bool:
+    return span is None or 0 < span[0] <= span[2]
+
+
+def first_fault(run: Run) -> str | None:
+    """What is wrong with a run, if anything is."""
+    return _Checker(run).first_fault()

@@ -1,0 +1,275 @@
+"""The records of one run, and their versioned JSON.
+
+Records refer to one another by id, which is the position in the run's list of that kind.
+"""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from shapetrace.errors import UsageError
+from shapetrace.gc_pause import collector_paused
+
+if TYPE_CHECKING:
+    import numpy as np
+
+FORMAT_VERSION = 1
+
+Value = Any
+"""A Python value as plain JSON: None, a bool, int, finite float or str, a list (tuples too), or one of
+
+{"tensor": id}   {"slice": [start, stop, step]}   {"float": "inf" | "-inf" | "nan"}
+{"object": class name, "fields": {name: Value}}   {"text": "..." | "torch.float32" | any other short form}
+"""
+
+Span = tuple[int, int, int, int]
+"""Line, column, end line and end column of an expression, as in `ast`: columns count UTF-8 bytes."""
+
+AxisRef = tuple[int, int]
+"""A tensor's id and one of its axes."""
+
+TensorKind = Literal["input", "parameter", "buffer", "constant", "result", "updated", "alias"]
+"""constant: made before the run and not registered. updated: changed by a write to memory that it shares.
+alias: another object over a known tensor's memory (`as_subclass`, vmap's wrapper)."""
+
+Family = Literal[
+    "elementwise", "activation", "dropout", "copy", "factory",
+    "permute", "reshape", "unfold", "index", "assign", "split", "cat", "stack", "repeat", "pad", "roll",
+    "flip", "gather", "scatter", "embedding", "topk", "sort", "reduce", "cumulative", "softmax", "norm",
+    "linear", "matmul", "attention", "conv", "pool", "interpolate", "fft", "recurrent", "other",
+]  # fmt: skip
+
+
+class Record(Struct, omit_defaults=True, gc=False):
+    """Records hold ids and plain data, never each other's owners, so the cycle collector can skip them."""
+
+
+class Stats(Record):
+    """Over the finite elements of a large tensor (magnitudes, if complex); None where there are none."""
+
+    min: float | None
+    max: float | None
+    mean: float | None
+    has_nan: bool = False
+    has_inf: bool = False
+
+
+class Values(Record):
+    """A tensor's elements in C order: all of them, or its leading corner if `shape` is smaller."""
+
+    data: bytes
+    dtype: str  # NumPy's name; types that NumPy lacks are widened to float32
+    shape: tuple[int, ...]
+    stats: Stats | None = None  # only beside a corner, and not for weights
+
+    def array(self) -> "np.ndarray":
+        import numpy as np
+
+        return np.frombuffer(self.data, self.dtype).reshape(self.shape)
+
+
+class Tensor(Record):
+    """One version of a tensor: a write makes a new record."""
+
+    id: int
+    shape: tuple[int, ...]
+    dtype: str  # torch's name without the prefix
+    kind: TensorKind = "result"
+    op: int | None = None  # the op that returned it
+    axes: tuple[str | None, ...] = ()  # per axis, an expression over `Run.sizes`
+    names: tuple[str, ...] = ()  # the variables that held it, in order
+    label: str | None = None  # a weight's or constant's attribute path
+    values: Values | None = None
+    sources: tuple[int, ...] = ()  # tensors whose elements it holds, other than through `op`
+    writes: tuple[int, ...] = ()  # ops that wrote some of its elements, other than `op`
+    same_as: int | None = None  # `op` handed back this operand untouched
+    is_view: bool = False  # `op` made it over an operand's memory
+
+    @property
+    def is_whole(self) -> bool:
+        return self.values is not None and self.values.shape == self.shape
+
+
+class Product(Struct, omit_defaults=True, gc=False, frozen=True):
+    """A count: `factor` times the sizes of `axes`."""
+
+    axes: tuple[AxisRef, ...]
+    factor: int = 1
+
+
+class Action(Struct, omit_defaults=True, gc=False, frozen=True):
+    """What an op does to axes, as its axis rule states it. `links` and `along` have one entry per op input.
+
+    An input axis is *kept* if it has a link and is not in `along`: element i stays element i (or is
+    broadcast, if its size is 1). It is *mixed*, resized or reordered if it is in `along`, and *removed* if
+    it has no link. An output axis that nothing links to is *created*.
+    """
+
+    family: Family
+    links: tuple[tuple[int | None, ...], ...] = ()  # per input axis, the axis of the first output it becomes
+    along: tuple[tuple[int, ...], ...] = ()
+
+
+class Op(Record):
+    """One call of a torch function, operator or einops function."""
+
+    id: int
+    name: str
+    call: int  # the innermost call
+    visit: int  # index into `lines` of the nearest call that has lines, or -1
+    span: Span | None  # in that call's source
+    inputs: tuple[int, ...]  # every tensor among the arguments, in order, positional ones first
+    args: list[Value]
+    kwargs: dict[str, Value]
+    outputs: tuple[int, ...] = ()  # an op that writes returns the new version of its target
+    unread: tuple[int, ...] = ()  # positions in `inputs` whose values do not pass through the op
+    action: Action | None = None  # None where no rule knows the op
+    multiply_adds: tuple[Product, ...] = ()  # summed; only for the families that multiply matrices
+    in_place: bool = False
+    escapes: bool = False  # its result is a Python or NumPy value, which is `result`
+    result: Value = None
+    later_writes: tuple[int, ...] = ()  # for an array over a tensor's memory, the ops that then wrote it
+    opaque: bool = False  # stands for code that cannot be seen inside
+    error: str | None = None  # it raised, and has no outputs
+    clashes: tuple[tuple[AxisRef, AxisRef], ...] = ()  # if it raised: axes that had to agree and did not
+
+    @property
+    def reads(self) -> tuple[int, ...]:
+        if not self.unread:
+            return self.inputs
+        return tuple(tensor for place, tensor in enumerate(self.inputs) if place not in self.unread)
+
+
+class Source(Record):
+    """One function's code."""
+
+    file: str  # relative to its project or to site-packages
+    first_line: int
+    text: str | None  # None for code that has no source
+    stock: bool = False  # part of torch
+
+
+class Call(Record):
+    """One call of a module, method or function."""
+
+    id: int
+    name: str  # "DLinear.encoder"
+    kind: Literal["code", "layer", "opaque"]  # only "code" has a source and lines; "layer" is a stock leaf
+    parent: int | None
+    path: str  # its module's, or for a plain function its caller's
+    visit: int  # as for an op
+    span: Span | None
+    first_op: int  # its ops and its children's are first_op <= id < end_op
+    end_op: int = 0
+    module: str | None = None  # the class name, if this is a module's forward
+    settings: str = ""  # a stock layer's own description: "in_features=6, out_features=2"
+    source: int | None = None
+    constructor: int | None = None  # the source of its module's __init__
+    doc: str = ""  # its module's docstring
+    arguments: dict[str, Value] = {}
+    result: Value = None
+    lines: list[int] = []  # in the order run; a position in this list is a *visit*
+    bindings: list[tuple[int, str, Value]] = []  # visit, a variable that the line assigned, its new value
+    conditions: list[tuple[int, str, Value]] = []  # visit, a name or attribute that the line tests, its value
+    raised: bool = False
+    quiet_calls: list["Call"] = []  # children that ran no op and so have no id; kept once a value has escaped
+
+
+class Parameter(Record):
+    """One parameter of the model, used or not. A shared one is listed once, with all its names."""
+
+    names: tuple[str, ...]
+    shape: tuple[int, ...]
+
+
+class SizeName(Record):
+    """A name that axes may use."""
+
+    value: int
+    origin: Literal["setting", "input", "variable"]  # variable: the source's own name for a size
+    definition: str | None = None  # a variable's expression over other names, where one is known
+
+
+class Failure(Record):
+    """The exception that ended the run."""
+
+    type: str
+    message: str
+    call: int | None = None  # the innermost call it passed through
+    op: int | None = None  # the op that raised it, if one did
+    span: Span | None = None  # in the source of the nearest call that has one
+
+
+class Notice(Record):
+    """Something about the run that its reader must know. `kind` selects the wording, `details` fill it in."""
+
+    kind: str
+    details: dict[str, str] = {}
+
+
+class Run(Struct):
+    """Everything that was recorded."""
+
+    format: Literal["shapetrace"] = "shapetrace"  # first, so that a file's opening tells whose it is
+    version: int = FORMAT_VERSION
+    name: str = ""
+    training: bool = False
+    device: str = "cpu"
+    settings: dict[str, Value] = {}
+    sizes: dict[str, SizeName] = {}
+    abbreviations: dict[str, str] = {}  # a long axis expression → the same in the source's own names
+    notices: list[Notice] = []
+    annotations: dict[str, Any] = {}
+    error: Failure | None = None
+    inputs: dict[str, list[int]] = {}
+    outputs: list[int] = []
+    parameters: list[Parameter] = []
+    sources: list[Source] = []
+    calls: list[Call] = []  # in the order entered
+    ops: list[Op] = []
+    tensors: list[Tensor] = []
+
+
+def tensor_in(value: Value) -> int | None:
+    """The tensor that a value is, as opposed to those that it holds."""
+    return value.get("tensor") if type(value) is dict else None
+
+
+def tensors_in(value: Value) -> Iterator[int]:
+    """The ids of the tensors anywhere inside `value`, in order."""
+    if type(value) is list:
+        for item in value:
+            yield from tensors_in(item)
+    elif type(value) is dict:
+        if "tensor" in value:
+            yield value["tensor"]
+        elif "fields" in value:
+            yield from tensors_in(list(value["fields"].values()))
+        elif "slice" in value:
+            yield from tensors_in(value["slice"])
+
+
+class _Header(Struct):
+    format: Literal["shapetrace"]
+    version: int
+
+
+def encode(run: Run) -> bytes:
+    return msgspec.json.encode(run) + b"\n"
+
+
+def decode(data: bytes | str, origin: str) -> Run:
+    """Read a stored run. `origin` names the file in errors."""
+    try:
+        version = msgspec.json.decode(data, type=_Header).version
+        if version != FORMAT_VERSION:
+            raise UsageError(
+                f"{origin} has format version {version}, and this shapetrace reads version {FORMAT_VERSION}. "
+                "Upgrade shapetrace."
+            )
+        with collector_paused():
+            return msgspec.json.decode(data, type=Run)
+    except msgspec.DecodeError as error:
+        raise UsageError(f"{origin} is not a shapetrace trace: {error}") from None

@@ -1,0 +1,1 @@
+"""The report as plain data, which HTML and Markdown both print."""

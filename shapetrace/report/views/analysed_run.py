@@ -1,0 +1,140 @@
+"""One run with everything that has been worked out about it, shared by all the views of a report."""
+
+import ast
+import re
+from functools import cached_property
+
+from shapetrace.analysis import annotations
+from shapetrace.analysis.annotations import PageNotes, Words
+from shapetrace.analysis.dataflow.graph import Dataflow
+from shapetrace.analysis.meaning.groups import Group, find_groups
+from shapetrace.analysis.meaning.meanings import MOVES
+from shapetrace.analysis.meaning.titles import Titler
+from shapetrace.analysis.outline import Outline, Page
+from shapetrace.analysis.page.branches import Untaken, untaken_branches
+from shapetrace.analysis.page.loops import Node
+from shapetrace.analysis.page.wiring import Wiring
+from shapetrace.gc_pause import collector_paused
+from shapetrace.records.schema import Call, Run
+from shapetrace.report.views.labels import shortened
+from shapetrace.report.wording import Text, Wording, from_author
+
+
+class Study:
+    @collector_paused()
+    def __init__(self, run: Run, lang: str = "en", focus: str | None = None) -> None:
+        self.run, self.focus = run, focus
+        self.say = Wording(lang)
+        self.flow = Dataflow(run)
+        self.tree = self.flow.tree
+        self.outline = Outline(self.tree, focus)
+        self.annotations = annotations.of_run(run.annotations)
+        self._pages: dict[Page, PageStudy] = {}
+
+    def of(self, page: Page) -> "PageStudy":
+        if page not in self._pages:
+            self._pages[page] = PageStudy(self, page)
+        return self._pages[page]
+
+    def words(self, words: Words | None) -> str:
+        return annotations.in_language(words, self.say.lang)
+
+    def unmatched_annotations(self) -> list[str]:
+        """The entries that name nothing in this run."""
+        run, notes = self.run, self.annotations
+        missing = [f"axes: {name}" for name in notes.axes if name not in run.sizes]
+        for name, page in notes.pages.items():
+            calls = [call for call in run.calls if call.name == name]
+            if not calls:
+                missing.append(f"pages: {name}")
+                continue
+            variables = {
+                "return",
+                *(v for call in calls for v in (*call.arguments, *(b[1] for b in call.bindings))),
+            }
+            missing += [
+                f"{name}: tensors: {key}"
+                for key in page.tensors
+                if key.partition("[")[0].partition(".")[0] not in variables
+            ]
+            for kind, entries in (("groups", page.groups), ("paper", page.paper)):
+                missing += [
+                    f"{name}: {kind}: at: {e.at}" for e in entries if not lines_matching(run, calls[0], e.at)
+                ]
+        return missing
+
+
+def lines_matching(run: Run, call: Call, at: str) -> list[int]:
+    """The lines of a call's source that an annotation's `at` means."""
+    source = None if call.source is None else run.sources[call.source]
+    if source is None or source.text is None:
+        return []
+    lines = enumerate(source.text.split("\n"), source.first_line)
+    if at.isdecimal():
+        return [number for number, _ in lines if number == int(at)]
+    wanted = "".join(at.split())
+    return [number for number, text in lines if wanted in "".join(text.split())]
+
+
+class PageStudy:
+    def __init__(self, study: Study, page: Page) -> None:
+        self.study, self.page, self.call = study, page, page.call
+        self.run, self.say = study.run, study.say
+        self.wiring = Wiring(study.flow, study.outline, page.call)
+        self.function = self.wiring.steps.function
+        self.notes = study.annotations.pages.get(page.call.name) or PageNotes()
+        self._titler = Titler(self.wiring)
+        self.meanings = self._titler.meanings
+
+    @cached_property
+    def groups(self) -> list[Group]:
+        return find_groups(self.wiring, self._titler)
+
+    @cached_property
+    def branches(self) -> list[Untaken]:
+        return untaken_branches(self.call, self.function) if self.function else []
+
+    @cached_property
+    def group_notes(self) -> dict[Group, list[annotations.GroupNote]]:
+        found: dict[Group, list[annotations.GroupNote]] = {group: [] for group in self.groups}
+        for note in self.notes.groups:
+            lines = lines_matching(self.run, self.call, note.at)
+            for group in self.groups:
+                spans = (node.step.item.span for node in group.nodes)
+                if any(span and span[0] <= line <= span[2] for span in spans for line in lines):
+                    found[group].append(note)
+                    break
+        return found
+
+    def summary(self, or_groups: bool = False) -> Text:
+        """What the call does: in the annotations' words, the author's, or failing those its groups'."""
+        if self.notes.summary:
+            return from_author(self.study.words(self.notes.summary))
+        is_stock = self.call.source is not None and self.run.sources[self.call.source].stock
+        own = (ast.get_docstring(self.function.tree) or "") if self.function else ""
+        for doc in () if is_stock else (self.call.doc, own) if self.call.module else (own,):
+            opening = re.split(r"\n\s*\n|\n\s*(?::param|Args:|Parameters)", doc.strip())[0]
+            # Many docstrings open with a list of arguments or shapes, which is no summary.
+            if len(opening) > 12 and not re.match(r"[:\-]|[\w ,]{1,20}\s*[:(\[]", opening):
+                return from_author(shortened(" ".join(opening.split()), 280))
+        return self.say.joined(map(self.title_of, self.groups), "list.dot") if or_groups else Text()
+
+    def title_of(self, group: Group) -> Text:
+        given = next((note.title for note in self.group_notes[group] if note.title), None)
+        return from_author(self.study.words(given)) if given else self.say.of(group.title)
+
+    def kind_of(self, node: Node) -> str:
+        """Which colour a step has."""
+        item, family = node.step.item, self.meanings[node].family
+        if family == "failed" or (isinstance(item, Call) and family == "call" and item.kind == "code"):
+            return family
+        ops = self.study.tree.ops_of(item)
+        if any(self.run.tensors[tensor].kind == "parameter" for op in ops for tensor in op.reads):
+            return "weights"
+        if family in ("copy", "dropout", "factory", "escape", "opaque", "other"):
+            return "other"
+        return "reshape" if family in MOVES or family == "gather" else "compute"
+
+    def page_below(self, node: Node) -> Page | None:
+        item = node.step.item
+        return self.study.outline.page_below(item) if isinstance(item, Call) else None

@@ -1,0 +1,129 @@
+"""The calls as an outline for the sidebar and the terminal, and the pages as an index diagram."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from shapetrace.analysis.outline import Page
+from shapetrace.analysis.page.steps import inputs_of, outputs_of
+from shapetrace.records.schema import Call
+from shapetrace.report.diagrams.diagram import Arrow, Box, Diagram, Line, wrapped
+from shapetrace.report.diagrams.page_diagrams import MAX_NODES
+from shapetrace.report.views.analysed_run import Study
+from shapetrace.report.views.labels import Shape, shape_of, shortened
+
+
+@dataclass(eq=False)
+class Branch:
+    name: str
+    short_name: str
+    path: str
+    failed: bool
+    before: Shape | None
+    after: Shape | None
+    page: str | None = None
+    layer: int | None = None
+    times: int = 1  # calls of this page by the same parent
+    repeats: bool = False  # the page stands earlier in the tree, with its children
+    children: "list[Branch]" = field(default_factory=list)
+
+    @property
+    def passes_on(self) -> bool:
+        return self.page is None
+
+    def shapes(self, room: int) -> str:
+        """Its first input and output, with as many of their axes' names as there is room for."""
+        before, after = self.before, self.after
+        if not (before and after) or before == after:
+            only = after or before
+            return "" if only is None else str(only) if len(str(only)) <= room else only.numbers
+        forms = (f"{before} → {after}", f"{before.numbers} → {after}")
+        return next((form for form in forms if len(form) <= room), f"{before.numbers} → {after.numbers}")
+
+
+def _shapes(study: Study, call: Call) -> tuple[Shape | None, Shape | None]:
+    ends = inputs_of(study.run, call), outputs_of(call)
+    before, after = (shape_of(study.run, tensors[0], brief=True) if tensors else None for tensors in ends)
+    return before, after
+
+
+def _short_name(call: Call, caller: Call | None) -> str:
+    """A module goes by its class, and a method of the caller's own class by its name alone."""
+    owner, _, method = call.name.rpartition(".")
+    if caller is None or not owner:
+        return call.name
+    return owner if method == "forward" else method if caller.name.startswith(f"{owner}.") else call.name
+
+
+def call_tree(study: Study) -> list[Branch]:
+    outline = study.outline
+    opened: set[Page] = set()
+
+    def inside(call: Call) -> list[Call]:
+        calls = [step for step in study.tree.steps[call.id] if isinstance(step, Call)]
+        return [found for child in calls for found in ([child] if child.kind == "code" else inside(child))]
+
+    def branch_of(call: Call, caller: Call | None) -> Branch:
+        page = outline.own_page(call)
+        branch = Branch(call.name, _short_name(call, caller), call.path, call.raised, *_shapes(study, call))
+        if page:
+            branch.page, branch.layer, branch.repeats = page.id, page.layer, page in opened
+            opened.add(page)
+        if not branch.repeats:
+            branch.children = branches(inside(call), call)
+        return branch
+
+    def branches(calls: list[Call], caller: Call | None) -> list[Branch]:
+        found: dict[Page, Branch] = {}
+        for call in map(study.tree.undecorated, calls) if caller else calls:
+            if (page := outline.page_below(call)) in found:
+                found[page].times += 1
+            elif page:
+                found[page] = branch_of(call, caller)
+        return list(found.values())
+
+    return branches(outline.roots, None)
+
+
+def rows_of(
+    branches: list[Branch], depth: int, parent: Branch | None = None
+) -> Iterator[tuple[Branch, Branch | None]]:
+    """Each branch with its parent, in reading order, down to `depth`."""
+    for branch in branches:
+        yield branch, parent
+        if depth:
+            yield from rows_of(branch.children, depth - 1, branch)
+
+
+def deepest_within(tree: list[Branch], most: int) -> int:
+    """The greatest depth at which the tree has no more than `most` rows."""
+    depth, count, level = 0, len(tree), tree
+    while level := [child for branch in level for child in branch.children]:
+        count += len(level)
+        if count > most and depth:
+            break
+        depth += 1
+    return depth
+
+
+def index_diagram(study: Study, tree: list[Branch]) -> Diagram:
+    """The tree as deep as fits one diagram."""
+    say = study.say
+    diagram = Diagram("overview.calls", f"{study.run.name}: {say('overview.calls')}", is_outline=True)
+    rows = list(rows_of(tree, deepest_within(tree, MAX_NODES)))[:MAX_NODES]
+    ids = {branch: f"p{place}" for place, (branch, _) in enumerate(rows)}
+    for branch, parent in rows:
+        name = shortened(branch.short_name, 44) + (f" ×{branch.times}" if branch.times > 1 else "")
+        if branch.passes_on:
+            box = Box(
+                ids[branch], "stub", wrapped(name, "note", 60, 1), aside=[Line(say("ui.passes_on"), "note")]
+            )
+        else:
+            kind = "failed" if branch.failed else "call"
+            box = Box(ids[branch], kind, wrapped(name, "main", 60, 1), f"L{branch.layer}", page=branch.page)
+            box.aside = wrapped(branch.shapes(64), "axes", 80, 1)
+        if branch.children and branch.children[0] not in ids:
+            box.lines = [Line(f"{box.lines[0].text} …", box.lines[0].style)]
+        diagram.boxes.append(box)
+        if parent:
+            diagram.arrows.append(Arrow(ids[parent], box.id))
+    return diagram

@@ -1,0 +1,40 @@
+"""The whole report as one view model, with its diagrams laid out at most once."""
+
+from functools import cached_property
+
+from shapetrace.records.schema import Run
+from shapetrace.report.diagrams.diagram import Diagram
+from shapetrace.report.diagrams.svg import svg_by_name
+from shapetrace.report.views.analysed_run import Study
+from shapetrace.report.views.call_tree import Branch, call_tree
+from shapetrace.report.views.failure import FailureView, failure_view
+from shapetrace.report.views.overview import OverviewView, overview_view
+from shapetrace.report.views.page import PageView, page_view
+
+
+class Report:
+    def __init__(self, run: Run, lang: str = "en", focus: str | None = None) -> None:
+        self.run = run
+        self.study = Study(run, lang, focus)
+        self.say = self.study.say
+        self.svg = svg_by_name()
+
+    @cached_property
+    def overview(self) -> OverviewView:
+        return overview_view(self.study, self.tree)
+
+    @cached_property
+    def tree(self) -> list[Branch]:
+        return call_tree(self.study)
+
+    @cached_property
+    def failure(self) -> FailureView | None:
+        return failure_view(self.study)
+
+    @cached_property
+    def pages(self) -> list[PageView]:
+        return [page_view(self.study.of(page)) for page in self.study.outline.pages]
+
+    @property
+    def diagrams(self) -> list[Diagram]:
+        return [self.overview.index, *(diagram for page in self.pages for diagram in page.diagrams)]

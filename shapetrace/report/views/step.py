@@ -1,0 +1,125 @@
+"""One step of the close reading as plain data."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from shapetrace.analysis.costs import Cost, Count, cost_of
+from shapetrace.analysis.meaning.groups import Group
+from shapetrace.analysis.meaning.purposes import main_op, step_meaning
+from shapetrace.analysis.outline import id_of
+from shapetrace.analysis.page.loops import Node
+from shapetrace.analysis.page.steps import Step, inputs_of, outputs_of
+from shapetrace.analysis.phrases import Code, phrase
+from shapetrace.records.schema import Call, Op, tensor_in
+from shapetrace.report.views.analysed_run import PageStudy
+from shapetrace.report.views.labels import shape_of, shortened
+from shapetrace.report.wording import Text, Wording
+
+_MAX_OPERANDS = 6
+
+
+@dataclass
+class Operand:
+    label: str
+    tensor: int
+    shape: str
+
+
+@dataclass
+class StepView:
+    node: Node
+    number: int
+    text: str
+    line: int | None
+    kind: str
+    layer: str  # "Linear(in_features=6, out_features=2)", for a stock layer
+    sentence: Text
+    inputs: list[Operand]
+    outputs: list[Operand]
+    cost: list[Text]
+    op: Op | None  # the one op that it stands for
+    page: str | None
+    times: int
+
+
+def _count(count: Count) -> Code:
+    number = f"{count.number:,}"
+    return Code(f"{count.formula} = {number}" if count.formula else number)
+
+
+def cost_lines(say: Wording, cost: Cost, with_uncounted: bool = True) -> list[Text]:
+    counts = {"weights": cost.weights, "biases": cost.biases, "multiply_adds": cost.multiply_adds}
+    lines = [say.text(f"cost.{key}", amount=_count(count)) for key, count in counts.items() if count.number]
+    if with_uncounted and cost.uncounted:
+        lines.append(say.text("cost.uncounted", names=say.joined(map(Code, cost.uncounted), "list.comma")))
+    return lines
+
+
+def _result_label(page: PageStudy, step: Step, tensor: int) -> str:
+    is_one_of_several = len(step.outputs) > 1 and tensor in step.outputs
+    slot = f"[{step.outputs.index(tensor)}]" if is_one_of_several else ""
+    return f"#{page.wiring.node_of[step].number}{slot}"
+
+
+def labels_of(page: PageStudy, step: Step) -> tuple[list[str], list[str]]:
+    """For its operands and its results: the variable, or else `return` or the step that made the tensor."""
+    makers = {link.tensor: link.source for link in step.links if isinstance(link.source, Step)}
+    before, after = ends_of(page, step.item)
+    returned = tensor_in(page.call.result)
+    return (
+        [step.operands.get(t) or (_result_label(page, makers[t], t) if t in makers else "") for t in before],
+        [step.results.get(t) or ("return" if t == returned else _result_label(page, step, t)) for t in after],
+    )
+
+
+def ends_of(page: PageStudy, item: Op | Call) -> tuple[list[int], list[int]]:
+    """The operands and results that a step shows."""
+    before, after = (
+        list(dict.fromkeys(end))[:_MAX_OPERANDS] for end in (inputs_of(page.run, item), outputs_of(item))
+    )
+    return before, after
+
+
+def step_view(page: PageStudy, node: Node, iteration: int = 0, call: Call | None = None) -> StepView:
+    """The step as it ran in one iteration, and in one of the calls that share the page."""
+    run, tree, step = page.run, page.study.tree, node.steps[iteration]
+    item = tree.steps[call.id][step.index] if call else step.item
+    inputs, outputs = (
+        [Operand(label, tensor, str(shape_of(run, tensor))) for label, tensor in zip(labels, tensors)]
+        for labels, tensors in zip(labels_of(page, step), ends_of(page, item))
+    )
+    is_first = item is node.step.item
+    sentence = page.say.of((page.meanings[node] if is_first else step_meaning(tree, item)).sentence)
+    below = page.study.outline.page_below(item) if isinstance(item, Call) else None
+    if below and (summary := page.study.of(below).summary()):
+        sentence = page.say.of(phrase("sentence.both", first=sentence, second=summary))
+    is_layer = isinstance(item, Call) and item.kind == "layer" and item.module
+    return StepView(
+        node=node,
+        number=node.number,
+        text=shortened(page.wiring.texts[node], 200),
+        line=item.span[0] if item.span and page.call.kind == "code" else None,
+        kind=page.kind_of(node),
+        layer=f"{item.module}({item.settings})" if isinstance(item, Call) and is_layer else "",
+        sentence=sentence,
+        inputs=inputs,
+        outputs=outputs,
+        cost=cost_lines(page.say, cost_of(run, tree.ops_of(item)), with_uncounted=False),
+        op=main_op(tree, item),
+        page=id_of(below),
+        times=len(node.steps),
+    )
+
+
+def centring_check(page: PageStudy, group: Group) -> list[Text]:
+    """Where a group subtracts a mean, what is measured to be left of it."""
+    title = group.title
+    if title.key != "title.centre" or title["statistic"] != phrase("statistic.mean"):
+        return []
+    last = next(node for node in reversed(group.nodes) if page.meanings[node].family == "elementwise")
+    result = page.run.tensors[last.step.outputs[0]]
+    if result.values is None or not result.is_whole or max(title["along"]) >= len(result.shape):
+        return []
+    left = np.abs(result.values.array().mean(title["along"], np.float64)).max(initial=0)
+    return [page.say.text("page.centred", axes=title["axes"], amount=Code(f"{left:.1g}"))]

@@ -1,0 +1,149 @@
+"""The values of each step, for each call that shares its page and each time round a loop."""
+
+import ast
+from bisect import bisect_left
+from typing import Any
+
+from shapetrace.analysis.meaning.meanings import NO_CHANGE
+from shapetrace.analysis.meaning.purposes import main_op
+from shapetrace.analysis.page.loops import Node
+from shapetrace.records.schema import Call, Op, Value, tensor_in
+from shapetrace.report.views.analysed_run import PageStudy, Study
+from shapetrace.report.views.page import PageView
+from shapetrace.report.views.step import StepView, ends_of, step_view
+from shapetrace.report.views.values import ValueBook
+from shapetrace.report.wording import Text
+from shapetrace.source.syntax import encloses, span_of
+
+MAX_CHOICES = 16
+_MAX_LATER_MOMENTS = 4000  # in a whole report; a model with more can be read part by part with --focus
+_RECENT_BINDINGS = 64
+
+Moment = dict[str, Any]
+
+
+def choices(count: int) -> list[int]:
+    """Which of many calls or iterations can be stepped to: the first ones and the last."""
+    return list(range(count)) if count <= MAX_CHOICES else [*range(MAX_CHOICES - 1), count - 1]
+
+
+def worked_lines(book: ValueBook, op: Op | None, label: str) -> list[str]:
+    """The formula, and one element of the result in numbers."""
+    worked = book.worked(op) if op else None
+    if worked is None:
+        return []
+    index = f"[{', '.join(map(str, worked.index))}]" if worked.index else ""
+    return [worked.formula, f"{label}{index} = {worked.text}"]
+
+
+def _pieces(text: Text) -> list[Any]:
+    """Prose as strings, and code as lists of one string."""
+    return [piece if isinstance(piece, str) else [piece.text] for piece in text.pieces]
+
+
+def _words(step: StepView) -> Moment:
+    return {
+        "operands": [[operand.label, operand.shape] for operand in step.inputs + step.outputs],
+        "sentence": _pieces(step.sentence),
+        "cost": [_pieces(line) for line in step.cost],
+        "layer": step.layer,
+        "page": step.page,
+    }
+
+
+def _plain_arguments(op: Op) -> list[Value]:
+    return [value for value in (*op.args, *op.kwargs.values()) if tensor_in(value) is None]
+
+
+def _iteration_label(page: PageStudy, step: StepView, iteration: int) -> str:
+    """The module that ran, if it differs from one iteration to the next; otherwise the loop's counter."""
+    label, call = f"{iteration + 1} / {step.times}", page.call
+    item, first, second = (step.node.steps[place].item for place in (iteration, 0, 1))
+    if isinstance(item, Call) and getattr(first, "path", None) != getattr(second, "path", None):
+        return f"{label} · {item.path.removeprefix(call.path).lstrip('.')}"
+    statements = page.function.statements if page.function else {}
+    end = bisect_left(call.bindings, item.visit, key=lambda binding: binding[0])
+    for visit, name, value in reversed(call.bindings[max(end - _RECENT_BINDINGS, 0) : end]):
+        loop = statements.get(call.lines[visit])
+        if (
+            type(value) is int
+            and isinstance(loop, ast.For)
+            and item.span
+            and encloses(span_of(loop), item.span)
+        ):
+            return f"{label} · {name} = {value}"
+    return label
+
+
+class Stepper:
+    """`moments[page][step][call][iteration]` is what a step shows at that choice, beyond what is printed."""
+
+    def __init__(self, study: Study, pages: list[PageView]) -> None:
+        self.book = ValueBook(study.run, study.say)
+        self.moments: dict[str, dict[int, list[list[Moment]]]] = {page.id: {} for page in pages}
+        self._room = _MAX_LATER_MOMENTS
+        self._told: dict[tuple[Node, int], tuple[StepView, Moment]] = {}
+        steps = [
+            (study.of(page), step)
+            for page, view in zip(study.outline.pages, pages)
+            for group in view.groups
+            for step in group.steps
+        ]
+        # The book has a budget, so what pages open with comes first, and other calls come last.
+        for page, step in steps:
+            self.moments[page.page.id][step.number] = [
+                [self._values(page, step, step.node.step.item, step.op)]
+            ]
+            self._told[step.node, 0] = step, {}
+        for page, step in steps:
+            (iterations,) = self.moments[page.page.id][step.number]
+            iterations += [
+                self._later(page, step, iteration, page.call) for iteration in choices(step.times)[1:]
+            ]
+            for moment, iteration in zip(iterations, choices(step.times)) if step.times > 1 else ():
+                moment["label"] = _iteration_label(page, step, iteration)
+        for page, step in steps:
+            self.moments[page.page.id][step.number] += [
+                [
+                    self._later(page, step, iteration, page.page.calls[call])
+                    for iteration in choices(step.times)
+                ]
+                for call in choices(len(page.page.calls))[1:]
+            ]
+
+    def _retold(
+        self, page: PageStudy, first: StepView, iteration: int, call: Call
+    ) -> tuple[StepView, Moment]:
+        """The step at another choice, and those of its words that are not as printed."""
+        step = step_view(page, first.node, iteration, call)
+        printed = _words(first)
+        return step, {key: new for key, new in _words(step).items() if new != printed[key]}
+
+    def _later(self, page: PageStudy, first: StepView, iteration: int, call: Call) -> Moment:
+        self._room -= 1
+        if self._room < 0:
+            return {"omitted": True}
+        if (first.node, iteration) not in self._told:
+            self._told[first.node, iteration] = self._retold(page, first, iteration, page.call)
+        step, words = self._told[first.node, iteration]
+        item = page.study.tree.steps[call.id][first.node.steps[iteration].index]
+        op = main_op(page.study.tree, item)
+        # Calls that share a page have the same shapes, so only other arguments can change the words.
+        if op and step.op and _plain_arguments(op) != _plain_arguments(step.op):
+            step, words = self._retold(page, first, iteration, call)
+        return self._values(page, step, item, op) | words
+
+    def _values(self, page: PageStudy, step: StepView, item: Op | Call, op: Op | None) -> Moment:
+        # Two grids of the same numbers would only lengthen the page.
+        if page.meanings[step.node].sentence.key in NO_CHANGE and not step.node.varies:
+            return {}
+        before, after = (
+            [(operand.label, tensor) for operand, tensor in zip(operands, tensors)]
+            for operands, tensors in zip((step.inputs, step.outputs), ends_of(page, item))
+        )
+        op = op if op and after and after[0][1] in op.outputs else None
+        panel = self.book.panel(before, after, op)
+        if panel is None:
+            return {}
+        worked = worked_lines(self.book, op, after[0][0]) if after else []
+        return {"panel": panel, "worked": worked} if worked else {"panel": panel}

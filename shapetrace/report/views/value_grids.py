@@ -1,0 +1,142 @@
+"""A tensor's recorded values, rounded to what a reader sees."""
+
+from dataclasses import dataclass
+from math import floor, isfinite, log10, prod
+from typing import Any
+
+import numpy as np
+
+from shapetrace.analysis.cells.numerals import NOISE, numeral
+from shapetrace.analysis.phrases import abbreviated
+from shapetrace.records.schema import Run, Stats, Tensor
+
+MAX_ROWS, MAX_COLUMNS = 8, 12
+DECIMALS = 3
+_SUMMING = frozenset({"reduce", "linear", "matmul", "conv", "pool", "norm", "fft", "cumulative"})
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The first slice of a tensor as a table of text."""
+
+    caption: str  # "[0, :, :]"; empty for a scalar
+    row_axis: str | None  # its name, if it has one
+    column_axis: str | None
+    rows: tuple[int, ...]  # the indices shown; empty for a vector or scalar, which is one row of cells
+    columns: tuple[int, ...]  # empty for a scalar
+    cells: tuple[tuple[str, ...], ...]
+    cut: bool  # the slice has more rows or columns than these
+
+
+def plane(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """The axes drawn as rows and columns: the last two, passing over trailing axes of size 1."""
+    rank = len(shape)
+    while rank > 2 and shape[rank - 1] == 1:
+        rank -= 1
+    return tuple(range(max(rank - 2, 0), rank))
+
+
+def cropped(array: np.ndarray, limit: int, keep: tuple[int, ...]) -> np.ndarray:
+    """A leading corner of at most `limit` cells. The axes in `keep` give way last."""
+    if array.size <= limit:
+        return array
+    shape = list(array.shape)
+    while prod(shape) > limit:
+        others = [axis for axis, size in enumerate(shape) if axis not in keep and size > 2]
+        longest = max(others or range(len(shape)), key=shape.__getitem__)
+        shape[longest] = (shape[longest] + 1) // 2
+    return array[tuple(map(slice, shape))]
+
+
+def _peak(tensor: Tensor) -> float:
+    """The largest finite magnitude among the recorded cells."""
+    if tensor.values is None:
+        return 0.0
+    sizes = np.abs(tensor.values.array())
+    peak = float(sizes.max(initial=0))
+    return peak if isfinite(peak) else float(np.max(sizes, where=np.isfinite(sizes), initial=0))
+
+
+def is_noise(run: Run, tensor: Tensor, peak: float) -> bool:
+    """Whether tiny values are what rounding left of a sum that cancels, rather than tiny in earnest."""
+    for _ in range(16):
+        if not 0 < peak < NOISE or tensor.op is None:
+            return False
+        op = run.ops[tensor.op]
+        operands = [run.tensors[id] for id in op.reads]
+        if not operands:
+            return False
+        sums = op.name.rstrip("_") in ("add", "sub", "rsub") or (op.action and op.action.family in _SUMMING)
+        if sums and peak < NOISE * min(filter(None, map(_peak, operands)), default=0):
+            return True
+        tensor = max(operands[:1] if sums else operands, key=_peak)
+        peak = _peak(tensor)
+    return False
+
+
+@dataclass(slots=True)
+class Rounded:
+    cells: np.ndarray
+    peak: float  # the largest finite magnitude, before rounding
+    finite: bool = True
+    noise: bool = False
+
+
+def rounded(run: Run, tensor: Tensor, array: np.ndarray) -> Rounded:
+    """At most three decimals and four digits; in a tensor of small values, three digits of the largest."""
+    if array.dtype.kind in "biu":
+        return Rounded(array, max(float(array.max(initial=0)), -float(array.min(initial=0))))
+    if array.dtype.kind == "c":
+        array = np.stack([array.real, array.imag], axis=-1)
+    array = array.astype(np.float64)
+    sizes = np.abs(array)
+    peak = float(sizes.max(initial=0))
+    finite = isfinite(peak)
+    if not finite:
+        peak = float(np.max(sizes, where=np.isfinite(sizes), initial=0))
+    noise = peak < NOISE and is_noise(run, tensor, peak)
+    scale: Any = 10.0**DECIMALS
+    if peak >= 10:
+        scale = np.where(sizes < 10, scale, np.where(sizes < 100, 100.0, np.where(sizes < 1000, 10.0, 1.0)))
+    elif 0 < peak < 0.01 and not noise:
+        digits = f"%.{DECIMALS - 1}e"
+        if peak < 1e-19:  # powers of ten this large are inexact, and would leave long tails of digits
+            return Rounded(np.char.mod(digits, array).astype(np.float64), peak, finite)
+        scale = 10.0 ** (DECIMALS - 1 - floor(log10(peak)))
+    return Rounded(np.rint(array * scale) / scale + 0.0, peak, finite, noise)  # adding 0 turns −0 into 0
+
+
+def stats_text(stats: Stats) -> dict[str, str]:
+    if stats.min is None or stats.max is None or stats.mean is None:
+        return {}
+    cancelled = 1e-6 * min(max(-stats.min, stats.max), 1.0)  # a mean below this is rounding noise
+    return {"min": numeral(stats.min), "max": numeral(stats.max), "mean": numeral(stats.mean, cancelled)}
+
+
+def grid_of(run: Run, tensor: Tensor) -> Grid | None:
+    if tensor.values is None or not tensor.values.data:
+        return None
+    axes = plane(tensor.shape)
+    limits = dict(zip(reversed(axes), (MAX_COLUMNS, MAX_ROWS)))
+    array = tensor.values.array()
+    shown = rounded(run, tensor, array)
+    index = tuple(slice(limits[axis]) if axis in axes else 0 for axis in range(array.ndim))
+    cells = np.asarray(shown.cells[index])
+    if array.dtype.kind == "c":
+        cells = np.ascontiguousarray(cells).view(np.complex128)[..., 0]
+    sizes = dict(zip(axes, cells.shape))
+
+    def subscript(axis: int) -> str:
+        return "0" if axis not in axes else ":" if sizes[axis] == tensor.shape[axis] else f":{sizes[axis]}"
+
+    names = [None, None, *(tensor.axes[axis] if tensor.axes else None for axis in axes)]
+    row_axis, column_axis = (abbreviated(run, name) for name in names[-2:])
+    return Grid(
+        caption=f"[{', '.join(map(subscript, range(array.ndim)))}]" if axes else "",
+        row_axis=row_axis,
+        column_axis=column_axis,
+        rows=tuple(range(cells.shape[0])) if len(axes) == 2 else (),
+        columns=tuple(range(cells.shape[-1])) if axes else (),
+        cells=tuple(tuple(map(numeral, row)) for row in np.atleast_2d(cells).tolist()),
+        cut=any(size < tensor.shape[axis] for axis, size in sizes.items()),
+    )

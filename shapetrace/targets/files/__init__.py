@@ -1,0 +1,1 @@
+"""The user's own model, named by its file or module."""

@@ -1,0 +1,94 @@
+"""From `file.py:Name` or `package.module:Name` to the object that it names."""
+
+import inspect
+import re
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from torch import nn
+
+from shapetrace.errors import UsageError
+from shapetrace.targets.files.forecasting import input_roles
+from shapetrace.targets.files.importing import import_file, import_module
+from shapetrace.targets.messages import did_you_mean, some_of
+
+
+def find_target(target: str) -> tuple[Any, str]:
+    """The class, factory or instance, and a short name for it."""
+    match = re.fullmatch(r"(.+?)(?::([\w.]*))?", target, re.DOTALL)
+    assert match
+    place, name = match[1], match[2]
+    if place.endswith(".py"):
+        module, stem = import_file(Path(place).expanduser()), Path(place).stem
+    elif all(part.isidentifier() for part in place.split(".")):
+        module, stem = import_module(place), place.rpartition(".")[2]
+    else:
+        raise UsageError(
+            f"{place} is not a Python file. Give path/to/file.py:Name, package.module:Name or hf:FOLDER."
+        )
+
+    name = name or _obvious_model(module, stem, place)
+    found: Any = module
+    for part in name.split("."):
+        if not hasattr(found, part):
+            models = _classes(module) + _instances(module)
+            hint = did_you_mean(part, [key for key in dir(found) if callable(getattr(found, key, None))])
+            listed = f" Its models are: {some_of(models)}." if models else ""
+            raise UsageError(f"{place} has no {name}.{hint}{listed}")
+        found = getattr(found, part)
+    if not callable(found):
+        raise UsageError(f"{target} is a {type(found).__name__}, not a model, a model class or a factory.")
+    return found, stem if name.lower() in ("model", stem.lower()) else f"{stem}-{name}"
+
+
+def _classes(module: ModuleType) -> list[str]:
+    return [
+        name
+        for name, value in vars(module).items()
+        if isinstance(value, type)
+        and issubclass(value, nn.Module)
+        and value.__module__ == module.__name__
+        and value.__name__ == name
+    ]
+
+
+def _instances(module: ModuleType) -> list[str]:
+    return [name for name, value in vars(module).items() if isinstance(value, nn.Module)]
+
+
+def _obvious_model(module: ModuleType, stem: str, place: str) -> str:
+    classes = _classes(module)
+    outermost = [
+        name
+        for name in classes
+        if not any(_uses(vars(module)[other], name) for other in classes if other != name)
+    ]
+    clues = [
+        [name for name in classes if name == "Model"],
+        [name for name in classes if name.lower() == stem.lower().replace("_", "")],
+        outermost,
+        [name for name in outermost if input_roles(vars(module)[name])],
+        [] if classes else _instances(module),
+    ]
+    for names in clues:
+        if len(names) == 1:
+            return names[0]
+    if models := list(dict.fromkeys(outermost + classes + _instances(module))):
+        raise UsageError(
+            f"{place} has several models: {some_of(models)}. Choose one, as in {place}:{models[0]}"
+        )
+    raise UsageError(f"{place} defines no nn.Module. Name a factory or an imported class, as in {place}:Name")
+
+
+def _uses(owner: type, name: str) -> bool:
+    """Whether the class derives from, or mentions, the class called `name`."""
+    if any(base.__name__ == name for base in owner.__mro__[1:]):
+        return True
+    codes = [function.__code__ for function in vars(owner).values() if inspect.isfunction(function)]
+    while codes:
+        code = codes.pop()
+        if name in code.co_names:
+            return True
+        codes += filter(inspect.iscode, code.co_consts)
+    return False

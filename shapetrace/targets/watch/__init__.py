@@ -1,0 +1,1 @@
+"""One call of a model inside the user's own script."""

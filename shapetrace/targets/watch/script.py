@@ -1,0 +1,281 @@
+"""Running the user's script unchanged, and recording one call of one class."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+import runpy
+import sys
+import traceback
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import nn
+
+from shapetrace import api
+from shapetrace.capture.axes.building import naming_weights
+from shapetrace.capture.axes.holders import Holders
+from shapetrace.errors import UsageError
+from shapetrace.targets.files import forecasting
+from shapetrace.targets.inputs import check_input_names
+from shapetrace.targets.messages import describe, did_you_mean, some_of
+from shapetrace.targets.request import folder_name
+from shapetrace.targets.specs import Spec, axis_names, names_that_hold
+from shapetrace.targets.stored_settings import plain
+from shapetrace.targets.watch.script_settings import ScriptSettings
+
+if TYPE_CHECKING:
+    from shapetrace.result import Trace
+
+
+class _Stop(BaseException):
+    """Unwinds the script, past its `except Exception`."""
+
+
+@dataclass
+class Watch:
+    class_name: str
+    on_trace: Callable[[Trace], None]  # called as soon as the call has ended
+    inputs: Mapping[str, Spec] = field(default_factory=dict)
+    call: int = 1
+    keep_going: bool = False
+    values: bool = True
+    max_ops: int = api.MAX_OPS
+
+    def run(self, command: list[str]) -> int:
+        """Run the script. Returns its exit status, or 0 if it was stopped."""
+        for spec in self.inputs.values():
+            if spec.dims is None or spec.file:
+                raise spec.error("watch uses the script's own data. Give only names, as in B,seq_len,enc_in.")
+        start = _script_starter(command)
+        watcher = _Watcher(self)
+        status, ending = 0, "The script ended"
+        try:
+            with watcher.waiting():
+                start()
+        except _Stop:
+            pass
+        except SystemExit as stop:
+            if isinstance(stop.code, str):
+                print(stop.code, file=sys.stderr)
+            status = stop.code if isinstance(stop.code, int) else int(stop.code is not None)
+            ending = f"The script exited with status {status}" if status else ending
+        except Exception as error:
+            if error is not watcher.model_error:  # the report explains that one
+                _print_traceback(error)
+            status, ending = 1, f"The script failed with {describe(error)}"
+        if watcher.own_error:
+            raise watcher.own_error
+        if not watcher.has_recorded:
+            raise UsageError(f"{ending}, and {watcher.what_was_called()}")
+        return status
+
+
+def _script_starter(command: list[str]) -> Callable[[], None]:
+    if command and Path(command[0]).name.startswith("python") and not command[0].endswith(".py"):
+        command = command[2:] if command[1:2] == ["-u"] else command[1:]
+    is_module = command[:1] == ["-m"]
+    command = command[is_module:]
+    if not command:
+        raise UsageError("watch needs a script after --, as in: shapetrace watch --class Model -- train.py")
+    if not (is_module or Path(command[0]).is_file()):
+        raise UsageError(f"{command[0]}: there is no such script.")
+
+    def start() -> None:
+        before = sys.argv, list(sys.path), sys.dont_write_bytecode, os.getcwd()
+        sys.argv = list(command)
+        sys.path.insert(0, os.getcwd() if is_module else str(Path(command[0]).resolve().parent))
+        sys.dont_write_bytecode = True  # leaves no __pycache__ in the user's checkout
+        try:
+            if is_module:
+                runpy.run_module(command[0], run_name="__main__", alter_sys=True)
+            else:
+                runpy.run_path(os.path.abspath(command[0]), run_name="__main__")
+        finally:
+            sys.argv, sys.path[:], sys.dont_write_bytecode, folder = before
+            os.chdir(folder)
+
+    return start
+
+
+def _print_traceback(error: BaseException) -> None:
+    """As Python would have, without the frames that started the script."""
+    start = error.__traceback__
+    while start and start.tb_frame.f_globals.get("__name__") in (__name__, "runpy"):
+        start = start.tb_next
+    traceback.print_exception(type(error), error, start)
+
+
+def _module_classes(base: type[nn.Module] = nn.Module) -> Iterator[type]:
+    for kind in base.__subclasses__():
+        yield kind
+        yield from _module_classes(kind)
+
+
+def _file_stem(kind: type) -> str:
+    return kind.__module__.rpartition(".")[2]
+
+
+class _Watcher:
+    """Wraps `__init__` and `forward` of each class that matches, until the wanted call."""
+
+    def __init__(self, watch: Watch) -> None:
+        self.watch = watch
+        self.calls = 0
+        self.has_recorded = False
+        self.model_error: BaseException | None = None
+        self.own_error: BaseException | None = None
+        self._patches = ExitStack()
+        self._called: dict[type, None] = {}
+        self._settings: weakref.WeakKeyDictionary[nn.Module, ScriptSettings] = weakref.WeakKeyDictionary()
+        self._building = self._calling = False
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        def on_definition(kind: type, /, **options: Any) -> None:
+            super(nn.Module, kind).__init_subclass__(**options)  # type: ignore[misc]
+            self._wrap(kind)
+
+        def on_any_call(module: nn.Module, args: Any) -> None:
+            self._called[type(module)] = None
+
+        with self._patches:
+            for kind in dict.fromkeys(_module_classes()):
+                self._wrap(kind)
+            self._patch(nn.Module, "__init_subclass__", classmethod(on_definition))
+            self._patches.enter_context(nn.modules.module.register_module_forward_pre_hook(on_any_call))
+            yield
+
+    def _patch(self, kind: type, name: str, replacement: Any) -> None:
+        if name in vars(kind):
+            self._patches.callback(setattr, kind, name, vars(kind)[name])
+        else:
+            self._patches.callback(delattr, kind, name)
+        setattr(kind, name, replacement)
+
+    def _is_named(self, kind: type) -> bool:
+        """By its own name, with as much of its module's as the user gave: `Model`, `DLinear.Model`."""
+        wanted = self.watch.class_name.replace(".py:", ".").replace(":", ".").replace("/", ".")
+        return f".{kind.__module__}.{kind.__name__}".endswith(f".{wanted}")
+
+    def _stands_for_its_file(self, kind: type) -> bool:
+        """Some libraries call every model `Model`, and tell them apart by their files."""
+        return kind.__name__ == "Model" and _file_stem(kind) == self.watch.class_name
+
+    def _wrap(self, kind: Any) -> None:
+        if not (any(map(self._is_named, kind.__mro__)) or self._stands_for_its_file(kind)):
+            return
+        construct, forward = kind.__init__, kind.forward
+
+        @functools.wraps(construct)
+        def watched_init(module: nn.Module, /, *args: Any, **kwargs: Any) -> None:
+            if self._building or self.has_recorded:
+                return construct(module, *args, **kwargs)
+            return self._construct(construct, module, args, kwargs)
+
+        @functools.wraps(forward)
+        def watched_forward(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+            if self._calling or self.has_recorded:
+                return forward(module, *args, **kwargs)
+            self.calls += 1
+            self._calling = True
+            try:
+                if self.calls < self.watch.call:
+                    return forward(module, *args, **kwargs)
+                return self._record(inspect.unwrap(forward, stop=_is_not_ours), module, args, kwargs)
+            finally:
+                self._calling = False
+
+        # A dataclass decorator is still to add its own __init__, and would not replace ours.
+        if "__init__" in vars(kind) or "__annotations__" not in vars(kind):
+            self._patch(kind, "__init__", watched_init)
+        self._patch(kind, "forward", watched_forward)
+
+    def _construct(
+        self, construct: Callable[..., None], module: nn.Module, args: tuple, kwargs: dict
+    ) -> None:
+        settings = ScriptSettings()
+        args, kwargs = settings.name_arguments(construct, args, kwargs)
+        self._building = True
+        try:
+            with settings.lending(module, args, kwargs), naming_weights() as naming:
+                construct(module, *args, **kwargs)
+                naming.adopt(module)
+        finally:
+            self._building = False
+        self._settings[module] = settings
+
+    def _record(self, forward: Callable[..., Any], module: nn.Module, args: tuple, kwargs: dict) -> Any:
+        self.has_recorded = True
+        self._patches.close()
+        settings = self._settings.get(module) or ScriptSettings()
+        try:
+            axes = self._axes(module, settings, args, kwargs)
+            try:
+                with (
+                    settings.lending(module, args, kwargs),
+                    api.record(module, axes, self.watch.values, max_ops=self.watch.max_ops) as recording,
+                ):
+                    result = forward(module, *args, **kwargs)
+            except UsageError:
+                raise
+            except Exception as error:
+                self.model_error = error
+            recording.trace.run.name = folder_name(self.watch.class_name)
+            recording.trace.run.settings = {key: plain(value, key) for key, value in settings.read.items()}
+            self.watch.on_trace(recording.trace)
+        except Exception as error:  # ours, so the script must neither catch it nor be blamed for it
+            self.own_error = error
+        if self.own_error or not self.watch.keep_going:
+            raise _Stop
+        if self.model_error:
+            raise self.model_error
+        return Holders().strip(result)
+
+    def _axes(self, module: nn.Module, settings: ScriptSettings, args: tuple, kwargs: dict) -> dict[str, str]:
+        """The names from --input, and a forecasting model's usual ones where its settings bear them out."""
+        check_input_names(module, self.watch.inputs)
+        given = {name: axis_names(spec.dims or ()) for name, spec in self.watch.inputs.items()}
+        try:
+            arguments = inspect.signature(module.forward).bind(*args, **kwargs).arguments
+        except TypeError:  # the call is about to fail, and say why
+            return given
+        values = settings.values()
+        usual = {}
+        for name, spec in forecasting.usual_inputs(module, values).items():
+            tensor = arguments.get(name)
+            if isinstance(tensor, torch.Tensor) and spec.dims and len(spec.dims) == tensor.dim():
+                for dim, size in zip(spec.dims, tensor.shape):
+                    if dim.isidentifier():
+                        values.setdefault(dim, size)
+                usual[name] = axis_names(names_that_hold(spec.dims, tuple(tensor.shape), values))
+        # Where the user names axes, the usual names must not be a second spelling of theirs.
+        return (
+            usual | given if all(usual.get(name) in (None, names) for name, names in given.items()) else given
+        )
+
+    def what_was_called(self) -> str:
+        name, wanted = self.watch.class_name, self.watch.call
+        if self.calls:
+            return f"{name} was called {self.calls} times, not {wanted}. Use --call {self.calls} or less."
+        own = [kind for kind in self._called if not kind.__module__.startswith("torch.")]
+        names = list(dict.fromkeys(map(_spelling, own or self._called)))
+        if not names:
+            return f"{name} was never called, nor was any other nn.Module."
+        hint = did_you_mean(name, names)
+        return f"{name} was never called.{hint} Give --class one of those that were: {some_of(names, 40)}."
+
+
+def _spelling(kind: type) -> str:
+    is_generic = kind.__name__ == "Model" and kind.__module__ != "__main__"
+    return f"{_file_stem(kind)}.Model" if is_generic else kind.__name__
+
+
+def _is_not_ours(function: Any) -> bool:
+    return getattr(function, "__globals__", None) is not globals()
