@@ -14,6 +14,7 @@ from shapetrace.capture.encoding import is_lazy
 from shapetrace.capture.undo import Undo
 from shapetrace.records.schema import Parameter, TensorKind
 from shapetrace.source.safe_getattr import members_of
+from shapetrace.source.signatures import signature_of
 
 _READABLE = (Role.OWN, Role.STOCK, Role.INLINE)
 
@@ -65,7 +66,7 @@ def bind_arguments(function: Any, args: tuple, kwargs: dict) -> dict[str, Any]:
         names = (argument.name for argument in schema.arguments if argument.name != "self")
         return dict(zip(names, args)) | kwargs
     try:
-        bound = inspect.signature(function).bind(*args, **kwargs)
+        bound = signature_of(function).bind(*args, **kwargs)
     except (TypeError, ValueError):
         return {"args": args, **kwargs}
     bound.apply_defaults()
