@@ -1,18 +1,20 @@
-"""Reading the model's objects without running any of its code."""
+"""Reads the attributes and items of the model's objects without running any of the model's code."""
 
 import functools
 import gc
 import types
-from collections import deque
+from collections import deque, namedtuple
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 MISSING: Any = object()
 _MODULE_TABLES = ("_modules", "_parameters", "_buffers")
+_FIELDS = (types.MemberDescriptorType, type(namedtuple("Pair", "first").first))  # type: ignore[attr-defined]
 _CACHED_FUNCTION = type(functools.cache(len))
 
 
 def own_attributes(value: object) -> Mapping[str, Any]:
+    """The object's `__dict__`, or nothing."""
     try:
         return object.__getattribute__(value, "__dict__")
     except AttributeError:
@@ -30,7 +32,7 @@ def _slots(cls: type) -> list[tuple[str, Any]]:
 
 
 def all_attributes(value: object) -> dict[str, Any]:
-    """Slots included."""
+    """The object's own attributes, slots included."""
     found = {}
     for name, slot in _slots(type(value)):  # type: ignore[arg-type]
         try:
@@ -41,14 +43,50 @@ def all_attributes(value: object) -> dict[str, Any]:
     return found
 
 
+def _class_attribute(cls: type, name: str) -> Any:
+    for base in cls.__mro__:
+        if name in base.__dict__:
+            return base.__dict__[name]
+    return MISSING
+
+
+def _unless_computed(value: Any) -> Any:
+    """What a class holds, unless reading it would run a descriptor such as a property or a method."""
+    if type(value) is staticmethod:
+        return value.__func__
+    return value if _class_attribute(type(value), "__get__") is MISSING else MISSING
+
+
 def attribute_of(owner: object, name: str) -> Any:
+    """`owner.name` where that is stored data, and MISSING where only running code would tell.
+
+    Data lies in the object, its slots, a named tuple's fields, its class, a module's tables of children,
+    parameters and buffers, or the keys of a dict that offers them as attributes.
+    """
+    cls = type(owner)
+    if issubclass(cls, type):
+        held = _class_attribute(owner, name)  # type: ignore[arg-type]
+        return held if type(held) is types.FunctionType else _unless_computed(held)
+    shared = _class_attribute(cls, name)
+    if shared is not MISSING:
+        if type(shared) in _FIELDS:
+            try:
+                return shared.__get__(owner, cls)
+            except AttributeError:
+                return MISSING
+        if _class_attribute(type(shared), "__set__") is not MISSING:  # it comes before the object's own
+            return MISSING
     attributes = own_attributes(owner)
     if name in attributes:
         return attributes[name]
+    if shared is not MISSING:
+        return _unless_computed(shared)
     if "_modules" in attributes:
         for table in _MODULE_TABLES:
             if name in attributes.get(table, ()):
                 return attributes[table][name]
+    if issubclass(cls, dict) and _class_attribute(cls, "__getattr__") is not MISSING:
+        return dict.get(owner, name, MISSING)  # type: ignore[call-overload]
     return MISSING
 
 
@@ -69,6 +107,8 @@ def peek(
     if value is MISSING and outside is not None:
         value = outside.get(path[0], MISSING)
     for name in path[1:]:
+        if value is MISSING:
+            break
         value = attribute_of(value, name)
     return value
 

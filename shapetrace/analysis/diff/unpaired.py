@@ -1,6 +1,5 @@
 """Steps that only one run has. A whole call is one step, and the extra rounds of a loop one change."""
 
-import ast
 from collections import Counter
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
@@ -11,6 +10,7 @@ from shapetrace.analysis.diff.records import StepChange
 from shapetrace.analysis.diff.sides import Side
 from shapetrace.analysis.places import function_of
 from shapetrace.records.schema import Call, Op
+from shapetrace.source import scopes
 
 
 def _lone_steps(alignment: Alignment, side: Side) -> Iterator[tuple[Call, list[Op | Call]]]:
@@ -35,18 +35,11 @@ def _lone_steps(alignment: Alignment, side: Side) -> Iterator[tuple[Call, list[O
         waiting += inner[::-1]
 
 
-def _loop_around(side: Side, call: Call, step: Op | Call) -> ast.For | ast.While | None:
+def _innermost_loop(side: Side, call: Call, step: Op | Call) -> scopes.Loop | None:
     function = function_of(side.run, call)
-    node: ast.AST | None = function.node_at(step.span) if function else None
-    while function and node and not isinstance(node, ast.For | ast.While):
-        node = function.parents.get(node)
-    return node  # type: ignore[return-value]
-
-
-def _header(loop: ast.For | ast.While) -> str:
-    if isinstance(loop, ast.While):
-        return f"while {ast.unparse(loop.test)}"
-    return f"for {ast.unparse(loop.target)} in {ast.unparse(loop.iter)}"
+    node = function.node_at(step.span) if function else None
+    loops = scopes.loops_around(function, node) if function and node else []
+    return loops[-1] if loops else None
 
 
 def _changes_in(
@@ -63,13 +56,13 @@ def _changes_in(
         step = first[where]
         # A stock container runs all its layers from one line, which makes none a repeat of another.
         is_partial = count < runs[where] and bool(side.expression(call, step))
-        loop = _loop_around(side, call, step) if is_partial else None
+        loop = _innermost_loop(side, call, step) if is_partial else None
         key = (loop, count, runs[where]) if loop else where
         if loop and key in found:
             change = found[key]
             site = change.after or change.before
             assert site
-            site = replace(site, expression=_header(loop), name="", line=loop.lineno)
+            site = replace(site, expression=scopes.loop_header(loop), name="", line=loop.lineno)
             change.before, change.after = change.before and site, change.after and site
             change.steps += 1
         elif side is alignment.before:

@@ -9,9 +9,8 @@ from itertools import groupby, pairwise
 from shapetrace.analysis.outline import Outline
 from shapetrace.analysis.page.steps import Step, Steps
 from shapetrace.records.schema import Call, Op
-from shapetrace.source import syntax
+from shapetrace.source import scopes, syntax
 
-_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _MAX_PERIOD = 4
 _MAX_UNROLLED = 12  # beyond this many nodes, iterations fold although their shapes differ
 _NO_SOURCE = ast.Pass()
@@ -107,18 +106,7 @@ class _Folder:
         if not self.function:
             return [_NO_SOURCE] if step.index in self._sourceless else []
         if step.node not in self._loops:
-            loops: list[ast.AST] = []
-            inner: ast.AST | None = step.node
-            once: ast.AST | None = None  # a comprehension's first iterable runs before its loop
-            while inner is not None and (outer := self.function.parents.get(inner)) is not None:
-                if isinstance(outer, ast.comprehension) and inner is outer.iter:
-                    once = outer
-                is_body = isinstance(outer, ast.For) and inner in outer.body
-                is_element = isinstance(outer, _COMPREHENSIONS) and outer.generators[0] is not once
-                if is_body or is_element or (isinstance(outer, ast.While) and inner not in outer.orelse):
-                    loops.append(outer)
-                inner = outer
-            self._loops[step.node] = loops[::-1]
+            self._loops[step.node] = [*scopes.loops_around(self.function, step.node)] if step.node else []
         return self._loops[step.node]
 
     def _first_visits(self, function: syntax.Function, loop: ast.For | ast.While) -> list[int]:
@@ -150,14 +138,6 @@ class _Folder:
             iterations[-1].append(step)
         return iterations
 
-    def _header(self, loop: ast.AST) -> str:
-        if isinstance(loop, ast.While):
-            return f"while {ast.unparse(loop.test)}"
-        head = loop.generators[0] if isinstance(loop, _COMPREHENSIONS) else loop
-        if not isinstance(head, ast.For | ast.comprehension) or not self.function:
-            return ""
-        return f"for {self.function.text_of(syntax.span_of(head.target))} in {ast.unparse(head.iter)}"
-
     def fold(self, steps: list[Step], depth: int) -> Block:
         def loop_at_depth(step: Step) -> ast.AST | None:
             loops = self._loops_around(step)
@@ -180,7 +160,9 @@ class _Folder:
             if len(drawn) == 1 or sum(1 for body in drawn for _ in nodes_in(body)) <= _MAX_UNROLLED:
                 break
         block: Block = []
-        header = self._header(loop) if len(drawn) < len(iterations) else ""
+        header = (
+            scopes.loop_header(loop) if len(drawn) < len(iterations) and isinstance(loop, scopes.Loop) else ""
+        )
         for start, period, repeats in runs:
             for offset in range(period, period * repeats):
                 _absorb(iterations[start + offset % period], iterations[start + offset])
