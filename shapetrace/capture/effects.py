@@ -1,6 +1,5 @@
 """The record of an op: what it reads, what it returns and what it writes."""
 
-from collections.abc import Callable
 from operator import attrgetter
 from types import FrameType, FunctionType
 from typing import Any
@@ -39,8 +38,6 @@ class Pending(Struct):
 
 
 class OpWriter:
-    before_backward: Callable[[], None]
-
     def __init__(
         self,
         run: Run,
@@ -50,7 +47,6 @@ class OpWriter:
         undo: Undo | None,
         max_ops: int,
     ) -> None:
-        self.failed: tuple[BaseException, int, bool] | None = None  # with its op, and if that needed values
         self.data_sizes = DataSizes(run)
         self._run, self._stack, self._table, self._axes, self._undo = run, stack, table, axes, undo
         self._max_ops = max_ops
@@ -123,7 +119,8 @@ class OpWriter:
         if undo and kwargs.get("generator") is not None:
             undo.keep_generator(kwargs["generator"])
         if op.name == "backward":
-            self.before_backward()
+            if undo:
+                undo.keep_gradients()
         elif pending.targets is not None:
             pending.write, op.unread = Write.REPLACE, tuple(pending.targets)
         elif operands and (behaviour.write or functions.is_asked_in_place(op.name, kwargs)):
@@ -143,7 +140,7 @@ class OpWriter:
         op, behaviour = pending.op, pending.behaviour
         op.error = without_paths(str(error))
         needs_values = behaviour.escapes or behaviour.sized_by_values or "meta tensor" in op.error.lower()
-        self.failed = error, op.id, needs_values and (op.name != "getitem" or len(op.inputs) > 1)
+        self._stack.failed_op = error, op.id, needs_values and (op.name != "getitem" or len(op.inputs) > 1)
         self._stack.add(op)
         self._axes.apply(op, pending.args, pending.kwargs, pending.operands, pending.frame)
 

@@ -27,6 +27,8 @@ _PASSIVE, _SIZE, _OPENED = Use.PASSIVE, Use.SIZE, Use.OPENED
 
 
 class OpMode(TorchFunctionMode):
+    """Runs each torch function that the model calls, and has `OpWriter` record those that are ops."""
+
     def __init__(
         self, run: Run, stack: CallStack, table: TensorTable, ops: OpWriter, axes: AxisTracker
     ) -> None:

@@ -1,4 +1,4 @@
-"""One recording: connects the observers, starts and stops them, and notes what concerns the whole run."""
+"""Runs one recording, from connecting the observers to the finished `Run`."""
 
 import sys
 import threading
@@ -13,17 +13,19 @@ from torch._C import DisableTorchFunction
 
 from shapetrace.capture.axes.tracker import AxisTracker
 from shapetrace.capture.calls.frames import FrameTracer
-from shapetrace.capture.calls.leaf_calls import SealedCalls
+from shapetrace.capture.calls.leaf_calls import LeafCalls
 from shapetrace.capture.calls.lines import LineTracer
 from shapetrace.capture.calls.modules import ModuleIndex, bind_arguments
-from shapetrace.capture.calls.roots import RootCalls
-from shapetrace.capture.calls.stack import CallStack, Runaway
+from shapetrace.capture.calls.roots import RootCalls, Runaway
+from shapetrace.capture.calls.scopes import OpenCalls
+from shapetrace.capture.calls.stack import CallStack
 from shapetrace.capture.compiler import EagerStance
 from shapetrace.capture.effects import OpWriter
 from shapetrace.capture.encoding import WHOLE
 from shapetrace.capture.function_mode import OpMode
+from shapetrace.capture.tensors.live import LiveTensors
 from shapetrace.capture.tensors.table import TensorTable
-from shapetrace.capture.tensors.untraced import Origins
+from shapetrace.capture.tensors.untraced import UntracedSteps
 from shapetrace.capture.undo import Undo
 from shapetrace.errors import OpLimitError, UsageError
 from shapetrace.gc_pause import collector_slowed
@@ -34,6 +36,8 @@ _this_thread = threading.local()
 
 
 class _Observers:
+    """The parts of one recording. Each is given the parts that it uses, which are all made before it."""
+
     def __init__(
         self,
         run: Run,
@@ -43,28 +47,26 @@ class _Observers:
         max_ops: int,
         undo: Undo | None,
     ) -> None:
+        live, open_calls = LiveTensors(), OpenCalls(run)
         self.index = index = ModuleIndex(target, undo)
         self.axes = axes = AxisTracker(run, index.model)
-        self.table = table = TensorTable(run, index, axes, values, undo)
-        self.stack = stack = CallStack(run, table, is_undone=undo is not None)
-        self.origins = Origins(run, stack, index, table)
+        axes.record_of = live.record_of
+        self.untraced = untraced = UntracedSteps(run, open_calls, index, live)
+        self.table = table = TensorTable(run, live, index, untraced, axes, values, undo)
+        self.roots = roots = RootCalls(run, input_axes, index, table, axes, undo)
+        self.stack = stack = CallStack(run, open_calls, table, roots, is_undone=undo is not None)
         self.ops = ops = OpWriter(run, stack, table, axes, undo, max_ops)
         self.mode = OpMode(run, stack, table, ops, axes)
-        self.roots = roots = RootCalls(run, input_axes, stack, index, table, ops, axes, undo)
-        self.sealed = SealedCalls(stack, index, table, ops, undo)
+        self.leaves = leaves = LeafCalls(stack, index, table, ops, undo)
         self.stance = EagerStance()
-        self.lines = LineTracer(stack, self.origins, axes, max_ops * LINES_PER_OP)
-        self.frames = FrameTracer(stack, index, table, self.lines, roots, self.sealed, self.stance)
-        self.tracer = self.frames.on_call
-        table.origins, stack.root_ends, ops.before_backward = self.origins, roots.end, roots.keep_gradients
-        axes.record_of = table.record_of
+        lines = LineTracer(stack, untraced, axes, max_ops * LINES_PER_OP)
+        self.tracer = FrameTracer(stack, index, table, lines, roots, leaves, self.stance, undo).on_call
 
-    def part(self) -> None:
-        """They refer to one another; parting them frees the model and its inputs at once."""
-        for observer in (self.origins, self.ops, self.roots, self.sealed, self.table):
+    def release(self) -> None:
+        """Let go of the model and its inputs, even if a traceback keeps a frame of an observer alive."""
+        for observer in (self.untraced, self.ops, self.roots, self.leaves, self.table):
             vars(observer).clear()
-        del self.stack.root_ends
-        self.stack.paused, self.stack.raised = True, None
+        self.stack.paused, self.stack.raised, self.stack.failed_op = True, None, None
 
 
 class Recorder:
@@ -116,11 +118,11 @@ class Recorder:
             call = observers.stack.open(self.run.name, "opaque" if is_scripted else "layer", "", None).call
             call.arguments = observers.stack.encode_arguments(arguments, WHOLE)
             if is_scripted:
-                observers.sealed.scripted_begins(call, None)
+                observers.leaves.scripted_begins(call, None)
         result = target(*args, **kwargs)
         with DisableTorchFunction():
             if is_scripted:
-                observers.sealed.scripted_ends(result)
+                observers.leaves.scripted_ends(result)
             observers.stack.close(result, raised=False)
 
     def __enter__(self) -> "Recorder":
@@ -168,7 +170,7 @@ class Recorder:
         finally:
             with DisableTorchFunction():
                 self._finish(observers)
-            observers.part()
+            observers.release()
             del self._observers
         if isinstance(error, Runaway):
             raise OpLimitError(*error.args) from None
@@ -189,7 +191,7 @@ class Recorder:
         run.parameters = observers.index.parameters()
         has_values = run.device != "meta"
         notices = {
-            "fused_attention": observers.sealed.unfused_attention and has_values,
+            "fused_attention": observers.leaves.unfused_attention and has_values,
             "cuda_kept": observers.mode.kept_off_cuda,
             "meta": not has_values,
             "no_values": has_values and sampler is None,

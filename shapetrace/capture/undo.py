@@ -85,6 +85,8 @@ class Undo:
     """A log of steps that restore the state before a run. Values are copied only just before a write."""
 
     def __init__(self) -> None:
+        self.protected: list[torch.Tensor] = []  # the inputs and weights
+        self._has_kept_layouts = False
         self._seen: dict[object, object] = {}  # holds each object, so that its id is not reused
         self._containers: list[tuple[Any, Any]] = []
         self._tables: list[dict] = []  # of modules; there are many, and they are compared all at once
@@ -178,6 +180,18 @@ class Undo:
             self._steps.append(partial(setattr, tensor, "grad", tensor.grad))
             if tensor.grad is not None:
                 self.keep_values(tensor.grad)
+
+    def keep_gradients(self) -> None:
+        """Before a backward pass."""
+        for tensor in self.protected:
+            self.keep_gradient(tensor)
+
+    def keep_layouts(self) -> None:
+        """Before code that may call `set_`, which no mode sees."""
+        if not self._has_kept_layouts:
+            self._has_kept_layouts = True
+            for tensor in self.protected:
+                self.keep_layout(tensor)
 
     def keep_generator(self, generator: Any) -> None:
         if not self._is_new(id(generator), generator) or isinstance(generator, random.SystemRandom):

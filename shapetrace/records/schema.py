@@ -86,6 +86,7 @@ class Tensor(Record):
     writes: tuple[int, ...] = ()  # ops that wrote some of its elements, other than `op`
     same_as: int | None = None  # `op` handed back this operand untouched
     is_view: bool = False  # `op` made it over an operand's memory
+    previous: int | None = None  # of an "updated" tensor: its record before the write. It gives no edge
 
     @property
     def is_whole(self) -> bool:

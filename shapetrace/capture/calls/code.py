@@ -20,9 +20,12 @@ import torch
 
 from shapetrace.records.schema import Source, Span
 from shapetrace.source import syntax
+from shapetrace.source.mutation import stored_by
 
 
 class Role(enum.Enum):
+    """How the trace function treats a frame of some code."""
+
     IGNORED = enum.auto()  # plumbing: torch, the standard library, shapetrace
     OWN = enum.auto()  # the model's own function
     STOCK = enum.auto()  # a function of torch's containers, read like the model's own
@@ -125,6 +128,8 @@ class Change(NamedTuple):
 
 @dataclass(slots=True)
 class LineFacts:
+    """What `LineTracer` has to note when one line runs."""
+
     stores: tuple[str, ...] = ()  # the variables that it assigns or deletes
     change: Change | None = None
     tests: tuple[tuple[str, tuple[str, ...]], ...] = ()  # what a branch looks at, as text and as a path
@@ -254,22 +259,16 @@ class CodeInfo:
 
 
 def _change_by(statement: ast.stmt) -> Change | None:
-    key: object
-    match statement:
-        case ast.Expr(ast.Call(ast.Attribute(owner, "append"), [value])):
-            key = -1
-        case ast.Assign([ast.Attribute(owner, key)], value) | ast.Assign(
-            [ast.Subscript(owner, ast.Constant(key))], value
-        ):
-            pass
-        case ast.Assign([ast.Subscript(owner, ast.Name(variable))], value):
-            key = (variable,)
-        case _:
-            return None
-    path = syntax.dotted(owner)
-    if path is None or not any(isinstance(node, ast.Call) for node in ast.walk(value)):
+    stored = stored_by(statement)
+    path = stored and syntax.dotted(stored.owner)
+    if not (stored and path and any(isinstance(node, ast.Call) for node in ast.walk(stored.value))):
         return None
-    return Change(tuple(path.split(".")), key, statement.lineno, statement.end_lineno or statement.lineno)
+    key: object = stored.key
+    if isinstance(key, ast.expr):
+        holder = syntax.dotted(key)
+        key = holder and tuple(holder.split("."))
+    last_line = statement.end_lineno or statement.lineno
+    return None if key is None else Change(tuple(path.split(".")), key, statement.lineno, last_line)
 
 
 def _operands(node: ast.AST) -> list[str]:

@@ -12,14 +12,16 @@ import torch
 from torch import nn
 
 from shapetrace.capture.calls.code import KNOWN_CODE, CodeInfo, Role, describe_frame
-from shapetrace.capture.calls.leaf_calls import SealedCalls
+from shapetrace.capture.calls.leaf_calls import LeafCalls
 from shapetrace.capture.calls.lines import LineTracer, is_unwinding
 from shapetrace.capture.calls.modules import ModuleIndex, bind_arguments
 from shapetrace.capture.calls.roots import RootCalls
-from shapetrace.capture.calls.stack import CallStack, Scope
+from shapetrace.capture.calls.scopes import Scope
+from shapetrace.capture.calls.stack import CallStack
 from shapetrace.capture.compiler import EagerStance
 from shapetrace.capture.encoding import GLANCE, WHOLE
 from shapetrace.capture.tensors.table import TensorTable
+from shapetrace.capture.undo import Undo
 
 Tracer = Callable[[FrameType, str, Any], Any]
 Finish = Callable[[Any, BaseException | None], None]
@@ -29,6 +31,8 @@ _IGNORED, _MODULE_CALL, _LAYER = Role.IGNORED, Role.MODULE_CALL, Role.LAYER
 
 
 class FrameTracer:
+    """Python calls `on_call` for every new frame. It opens a call for those that belong to the model."""
+
     def __init__(
         self,
         stack: CallStack,
@@ -36,11 +40,12 @@ class FrameTracer:
         table: TensorTable,
         lines: LineTracer,
         roots: RootCalls,
-        sealed: SealedCalls,
+        leaves: LeafCalls,
         stance: EagerStance,
+        undo: Undo | None,
     ) -> None:
         self._stack, self._scopes, self._index, self._table = stack, stack.scopes, index, table
-        self._roots, self._sealed, self._stance = roots, sealed, stance
+        self._roots, self._leaves, self._stance, self._undo = roots, leaves, stance, undo
         self._on_line = lines.on_event
         self._unobserved = torch._C.DisableTorchFunction()
 
@@ -82,10 +87,10 @@ class FrameTracer:
             case Role.OWN | Role.INLINE | Role.STOCK | Role.LAYER:
                 return self._enter_function(frame, info, scope)
             case Role.EINOPS if scope:
-                return self._pause_until_return(frame, self._sealed.einops_begins(frame, info))
+                return self._pause_until_return(frame, self._leaves.einops_begins(frame, info))
             case Role.LAZY_INIT:
                 module = frame.f_locals["self"]
-                return self._pause_until_return(frame, lambda *_: self._sealed.initialised(module))
+                return self._pause_until_return(frame, lambda *_: self._leaves.initialised(module))
             case Role.IMPORT:
                 return self._pause_until_return(frame, lambda *_: self._stance.hold())
             case Role.MARK_DIRTY if scope:
@@ -124,7 +129,7 @@ class FrameTracer:
         path = self._index.paths.get(id(module)) or self._path_of(module)
         call = stack.open(f"{name}.forward", kind, path, module, forward).call
         call.module, call.arguments = name, encoded
-        self._sealed.module_begins(module, call)
+        self._leaves.module_begins(module, call)
         frame.f_trace_lines = False
         return self._on_boundary
 
@@ -159,8 +164,8 @@ class FrameTracer:
 
     def _watch(self, frame: FrameType, info: CodeInfo, scope: Scope) -> None:
         scope.frame, scope.info, scope.spans = frame, info, info.spans
-        if info.swaps_memory:
-            self._roots.keep_layouts()
+        if info.swaps_memory and self._undo:
+            self._undo.keep_layouts()
 
     def _enter_function(self, frame: FrameType, info: CodeInfo, caller: Scope | None) -> Tracer | None:
         stack, variables, function = self._stack, frame.f_locals, info.code.co_name
@@ -196,7 +201,7 @@ class FrameTracer:
         call.arguments = encoded
         if module is not None and function == "forward":
             call.module = name.rpartition(".")[0]
-            self._sealed.module_begins(module, call)
+            self._leaves.module_begins(module, call)
         if call.kind == "layer":
             frame.f_trace_lines = False
             return self._on_boundary
@@ -243,7 +248,7 @@ class FrameTracer:
             if event == "return":
                 with self._unobserved:
                     if self._scopes[-1].call.kind == "opaque":
-                        self._sealed.scripted_ends(argument)
+                        self._leaves.scripted_ends(argument)
                     self._stack.close(argument, argument is None and is_unwinding(frame))
             elif event == "exception":
                 self._stack.note_exception(argument[1])

@@ -26,7 +26,9 @@ def _settings_of(layer: nn.Module) -> str:
         return ""
 
 
-class SealedCalls:
+class LeafCalls:
+    """Describes a call whose inside is not read. `FrameTracer` says when one begins and ends."""
+
     def __init__(
         self, stack: CallStack, index: ModuleIndex, table: TensorTable, ops: OpWriter, undo: Undo | None
     ) -> None:
@@ -59,7 +61,7 @@ class SealedCalls:
             self.module_begins(module, scope.call)
 
     def scripted_begins(self, call: Call, module: nn.Module | None) -> None:
-        given = self._table.live(set(tensors_in(list(call.arguments.values()))))
+        given = self._table.live.with_records(set(tensors_in(list(call.arguments.values()))))
         weights = [] if module is None else [*module.parameters(), *module.buffers()]
         self._operands[call.id] = [*given, *weights]
         for tensor in self._operands[call.id]:

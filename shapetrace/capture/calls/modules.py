@@ -1,4 +1,4 @@
-"""The model's modules and weights, by identity: their paths, and what kind of forward each has."""
+"""Finds the model's modules and weights by identity: their paths, and what kind of forward each has."""
 
 import functools
 import inspect
@@ -20,6 +20,8 @@ _READABLE = (Role.OWN, Role.STOCK, Role.INLINE)
 
 
 class Holder(Struct, gc=False):
+    """A tensor that existed before the run, with its path and the module's attribute that holds it."""
+
     tensor: torch.Tensor
     kind: TensorKind
     label: str
@@ -28,6 +30,8 @@ class Holder(Struct, gc=False):
 
 
 class Forward(Struct):
+    """What runs when a module is called, which decides how the call is recorded."""
+
     kind: Literal["code", "layer", "opaque", "wrapper"]
     info: CodeInfo | None
     decorators: frozenset[int]  # ids of the code objects wrapped around it
@@ -104,6 +108,8 @@ def _modules_in(owner: object) -> Iterator[tuple[str, nn.Module]]:
 
 
 class ModuleIndex:
+    """The modules and weights of the traced model. Built when a recording starts; others join as they run."""
+
     def __init__(self, target: Any, undo: Undo | None) -> None:
         self.paths: dict[int, str] = {}
         self.holders: dict[int, Holder] = {}
@@ -175,6 +181,9 @@ class ModuleIndex:
         self.paths[id(module)] = path
         self._modules.append(module)
         self.keep_state(module)
+        if self._undo:
+            held = (*module._parameters.values(), *module._buffers.values())
+            self._undo.protected += [tensor for tensor in held if tensor is not None]
         prefix = f"{path}." if path else ""
         for name, tensor in module._parameters.items():
             if tensor is not None:

@@ -1,27 +1,47 @@
-"""The outermost calls: the run's inputs, its outputs and its failure."""
+"""The outermost calls of a recording, which give the run its inputs, its outputs and its failure."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from shapetrace.capture.axes.tracker import AxisTracker
 from shapetrace.capture.calls.modules import ModuleIndex
-from shapetrace.capture.calls.stack import CallStack, Runaway
-from shapetrace.capture.effects import OpWriter
 from shapetrace.capture.encoding import WHOLE, Encoder
 from shapetrace.capture.tensors.memory import is_dense
 from shapetrace.capture.tensors.table import TensorTable
 from shapetrace.capture.undo import Undo
 from shapetrace.errors import OpLimitError, UsageError
 from shapetrace.files import without_paths
-from shapetrace.records.schema import Call, Failure, Run, tensors_in
+from shapetrace.records.schema import Call, Failure, Run, Span, tensors_in
 
 _COPIED_INPUT_BYTES = 16 << 20
 _META_ADVICE = (
     "The model reads a tensor's values here, and on the meta device tensors have only shapes. "
     "Trace it on the CPU instead, at smaller sizes if need be."
 )
+
+
+class Runaway(BaseException):
+    """Carries a limit out through the model, past any `except Exception` in its loop."""
+
+    def __init__(self, limit: int, unit: str) -> None:
+        super().__init__(
+            f"The model ran more than {limit:,} {unit}. "
+            "If that is no endless loop, raise the limit with --max-ops or max_ops=."
+        )
+
+
+class Raised(NamedTuple):
+    """An exception, and the call and expression at which it was first seen."""
+
+    error: BaseException
+    call: int
+    span: Span | None
+
+
+FailedOp = tuple[BaseException, int, bool]
+"""An exception, the op that raised it, and whether that op needed its operands' values."""
 
 
 def _message_of(error: BaseException) -> str:
@@ -32,22 +52,21 @@ def _message_of(error: BaseException) -> str:
 
 
 class RootCalls:
+    """Names the inputs when a root call begins, and notes its outputs or its failure when it ends."""
+
     def __init__(
         self,
         run: Run,
         input_axes: Mapping[str, Any],
-        stack: CallStack,
         index: ModuleIndex,
         table: TensorTable,
-        ops: OpWriter,
         axes: AxisTracker,
         undo: Undo | None,
     ) -> None:
-        self._run, self._stack, self._index, self._table = run, stack, index, table
-        self._input_axes, self._ops, self._axes, self._undo = input_axes, ops, axes, undo
+        self._run, self._index, self._table = run, index, table
+        self._input_axes, self._axes, self._undo = input_axes, axes, undo
         self._inputs: dict[str, list[int]] = {}
-        self._given: list[torch.Tensor] = []  # only for the undo log
-        self._is_target = self._has_run_target = self._has_kept_layouts = False
+        self._is_target = self._has_run_target = False
 
     def begin(self, arguments: dict[str, Any], is_target: bool) -> None:
         """`is_target`: the user named axes for this call; it is not just some method of the model."""
@@ -69,7 +88,7 @@ class RootCalls:
 
     def _identify(self, tensor: torch.Tensor) -> int:
         if self._undo:
-            self._given.append(tensor)
+            self._undo.protected.append(tensor)
             # Scripted code can write to an input unannounced, so a small one is copied in advance.
             if is_dense(tensor) and tensor.untyped_storage().nbytes() <= _COPIED_INPUT_BYTES:
                 self._undo.keep_values(tensor)
@@ -77,9 +96,8 @@ class RootCalls:
             self._run.device = tensor.device.type
         return self._table.identify_input(tensor)
 
-    def end(self, call: Call) -> None:
+    def end(self, call: Call, raised: Raised | None, failed: FailedOp | None) -> None:
         run = self._run
-        failed, self._ops.failed = self._ops.failed, None
         if not (self._is_target or call.module or call.end_op > call.first_op):
             del run.calls[call.id :]  # an overridden eval(), a property
             return
@@ -87,8 +105,8 @@ class RootCalls:
             if tensors:
                 run.inputs.setdefault(name, []).extend(tensors)
         run.outputs += tensors_in(call.result)
-        if call.raised and self._stack.raised:
-            error, innermost, span = self._stack.raised
+        if call.raised and raised:
+            error, innermost, span = raised
             op, needs_values = failed[1:] if failed and failed[0] is error else (None, False)
             name = OpLimitError.__name__ if isinstance(error, Runaway) else type(error).__name__
             message = _message_of(error)
@@ -96,19 +114,3 @@ class RootCalls:
                 error.add_note(_META_ADVICE)
                 message = f"{message}\n{_META_ADVICE}"
             run.error = Failure(name, message, innermost, op, span)
-
-    def _preexisting(self) -> list[torch.Tensor]:
-        return [*self._given, *(holder.tensor for holder in self._index.holders.values())]
-
-    def keep_gradients(self) -> None:
-        """Before a backward pass."""
-        if self._undo:
-            for tensor in self._preexisting():
-                self._undo.keep_gradient(tensor)
-
-    def keep_layouts(self) -> None:
-        """Before code that may call `set_`, which no mode sees."""
-        if self._undo and not self._has_kept_layouts:
-            self._has_kept_layouts = True
-            for tensor in self._preexisting():
-                self._undo.keep_layout(tensor)

@@ -1,57 +1,24 @@
-"""The calls that are open, and what each is given and hands back."""
+"""Records what each call is given and hands back, and holds the state that all observers share."""
 
 import inspect
 import sys
-from collections.abc import Callable, Iterable, Sequence
-from types import FrameType
-from typing import Any, Literal
+from collections.abc import Iterable
+from typing import Any
 
-from msgspec import Struct
-from torch import nn
-
-from shapetrace.capture.calls.code import CodeInfo, LineFacts, Role
-from shapetrace.capture.calls.modules import Forward, code_of
+from shapetrace.capture.calls.code import CodeInfo, Role
+from shapetrace.capture.calls.modules import code_of
+from shapetrace.capture.calls.roots import FailedOp, Raised, RootCalls
+from shapetrace.capture.calls.roots import Runaway as Runaway
+from shapetrace.capture.calls.scopes import OpenCalls, Scope
 from shapetrace.capture.encoding import AS_THEY_ARE, GLANCE, PLAIN_OPERANDS, WHOLE, Encoder
 from shapetrace.capture.tensors.memory import PLAIN_TENSORS
-from shapetrace.capture.tensors.table import Entry, TensorTable
+from shapetrace.capture.tensors.table import TensorTable
 from shapetrace.errors import UsageError
-from shapetrace.records.schema import Call, Op, Run, Span, Tensor, Value, tensors_in
-
-
-class Runaway(BaseException):
-    """Carries a limit out through the model, past any `except Exception` in its loop."""
-
-    def __init__(self, limit: int, unit: str) -> None:
-        super().__init__(
-            f"The model ran more than {limit:,} {unit}. "
-            "If that is no endless loop, raise the limit with --max-ops or max_ops=."
-        )
+from shapetrace.records.schema import Call, Run, Value, tensors_in
 
 
 class Abandoned(BaseException):
     """Stops a run whose writes can no longer be logged, and so could not be undone."""
-
-
-class Scope(Struct, gc=False, eq=False):
-    """An open call."""
-
-    call: Call
-    module: nn.Module | None
-    forward: Forward | None  # until that frame begins
-    steps: list[Op | Call]
-    rebound: list[tuple[Entry, Tensor]]  # objects that an op handed back untouched, with their former records
-    quiet: list[tuple[Call, CodeInfo]]  # their sources are listed only once this call is sure to be
-    info: CodeInfo | None = None
-    frame: FrameType | None = None  # says where the call stands: its own, or a lambda's inside it
-    spans: Sequence[Span | None] = ()  # of that frame's code
-    line: LineFacts | None = None  # of the line that is running
-    ends_with_frame: bool = False  # a module's call stays open after its forward, for the hooks
-
-    def position(self) -> tuple[int, Span | None]:
-        call = self.call
-        if self.frame is not None:
-            return len(call.lines) - 1, self.spans[self.frame.f_lasti >> 1]
-        return (len(call.lines) - 1, None) if call.kind == "code" else (call.visit, call.span)
 
 
 def _is_data(value: Value) -> bool:
@@ -72,20 +39,24 @@ def _may_carry_a_value(call: Call, info: CodeInfo) -> bool:
 
 
 class CallStack:
-    root_ends: Callable[[Call], None]
+    """Opens and closes calls for the trace function, and takes the ops that the function mode records."""
 
-    def __init__(self, run: Run, table: TensorTable, is_undone: bool) -> None:
-        self.scopes: list[Scope] = []
+    def __init__(
+        self, run: Run, open_calls: OpenCalls, table: TensorTable, roots: RootCalls, is_undone: bool
+    ) -> None:
+        self.scopes, self.open = open_calls.scopes, open_calls.open
+        self.add, self.add_opaque = open_calls.add, open_calls.add_opaque
         self.paused = False  # while an op runs, or anything else that is not recorded step by step
         self.has_escapes = False
-        self.raised: tuple[BaseException, int, Span | None] | None = None  # where it was first seen
+        self.raised: Raised | None = None
+        self.failed_op: FailedOp | None = None
         self.fault: Exception | None = None  # raised by the recorder itself
         self.encode = Encoder(table.identify).encode
         # A local string may be anything that the model has read, and no report needs it.
         self._encode_local = Encoder(table.identify, keeps_strings=False).encode
         self._is_undone = is_undone
         self._run = run
-        self._table = table
+        self._table, self._roots = table, roots
         self._sources: dict[CodeInfo, int] = {}
         self._classes: dict[type, tuple[int | None, str]] = {}
 
@@ -99,38 +70,6 @@ class CallStack:
             # Endless recursion overflows in the tracer first, since that stands on top of the model's frames.
             is_overflow = "maximum recursion depth" in str(fault)
             raise RecursionError("maximum recursion depth exceeded") if is_overflow else Abandoned from None
-
-    def open(
-        self,
-        name: str,
-        kind: Literal["code", "layer", "opaque"],
-        path: str,
-        module: nn.Module | None,
-        forward: Forward | None = None,
-    ) -> Scope:
-        run, scopes = self._run, self.scopes
-        if scopes:
-            visit, span = scopes[-1].position()
-            call = Call(len(run.calls), name, kind, scopes[-1].call.id, path, visit, span, len(run.ops))
-        else:
-            call = Call(len(run.calls), name, kind, None, path, -1, None, len(run.ops))
-        run.calls.append(call)
-        scope = Scope(call, module, forward, [], [], [])
-        scopes.append(scope)
-        return scope
-
-    def add_opaque(self, name: str, inputs: list[int], span: Span | None) -> Op:
-        """An op that stands for code which was not seen."""
-        scope, inputs = self.scopes[-1], list(dict.fromkeys(inputs))
-        arguments = [{"tensor": tensor} for tensor in inputs]
-        place = scope.call.id, scope.position()[0], span
-        op = Op(len(self._run.ops), name, *place, tuple(inputs), arguments, {}, opaque=True)
-        self.add(op)
-        return op
-
-    def add(self, op: Op) -> None:
-        self._run.ops.append(op)
-        self.scopes[-1].steps.append(op)
 
     def encode_variable(self, name: str, value: Any, depth: int = GLANCE, is_local: bool = False) -> Value:
         if type(value) in PLAIN_TENSORS:
@@ -169,9 +108,9 @@ class CallStack:
         return self._sources[info]
 
     def note_exception(self, error: BaseException) -> None:
-        if self.raised is None or self.raised[0] is not error:
+        if self.raised is None or self.raised.error is not error:
             scope = self.scopes[-1]
-            self.raised = error, scope.call.id, scope.position()[1]
+            self.raised = Raised(error, scope.call.id, scope.position()[1])
 
     def meet(self, values: Iterable[Any]) -> None:
         """Explain any unknown tensor among these now, while the line that made it is the current one."""
@@ -206,8 +145,8 @@ class CallStack:
         elif call.kind == "code":  # it raised before its first line
             call.kind = "layer"
         if not scopes:
-            self.root_ends(call)
-            self.raised = None
+            self._roots.end(call, self.raised, self.failed_op)
+            self.raised = self.failed_op = None
             return
         scopes[-1].steps.append(call)
         if scope.rebound:

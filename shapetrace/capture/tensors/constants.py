@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from shapetrace.capture.calls.modules import Holder, ModuleIndex, join_path
-from shapetrace.capture.tensors.table import TensorTable
+from shapetrace.capture.tensors.live import LiveTensors
 from shapetrace.source.safe_getattr import members_of
 
 _MAX_DEPTH = 5
@@ -28,11 +28,11 @@ def _is_library(module: object) -> bool:
     )
 
 
-class Constants:
-    """Searches outwards from the running code, and looks at each object once."""
+class ConstantSearch:
+    """Searches outwards from the running code for a tensor's holder, and looks at each object once."""
 
-    def __init__(self, index: ModuleIndex, table: TensorTable) -> None:
-        self._index, self._table = index, table
+    def __init__(self, index: ModuleIndex, live: LiveTensors) -> None:
+        self._index, self._live = index, live
         self._found: dict[int, Holder] = {}
         self._seen: set[int] = set()
 
@@ -110,7 +110,7 @@ class Constants:
         return [*found, (label, type(value), None)] if type(value).__module__ != "builtins" else found
 
     def _add(self, label: str, tensor: torch.Tensor, owner: nn.Module | None) -> None:
-        if id(tensor) not in self._found and not self._table.known(tensor):
+        if id(tensor) not in self._found and not self._live.known(tensor):
             attribute = None if owner is None else label.rpartition(".")[2]
             is_parameter = isinstance(tensor, nn.Parameter)
             self._found[id(tensor)] = Holder(

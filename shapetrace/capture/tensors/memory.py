@@ -1,4 +1,4 @@
-"""Which op last wrote each element of a block of memory, to tell overlapping views from disjoint ones."""
+"""Tracks which op last wrote each element of a storage, to tell overlapping views from disjoint ones."""
 
 import math
 import weakref

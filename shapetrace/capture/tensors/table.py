@@ -1,17 +1,18 @@
-"""From tensor objects to their records, through aliases and writes, keeping none of them alive."""
+"""Maps tensor objects to their records, through aliases and writes."""
 
 import math
-from collections.abc import Iterator
-from typing import Any, Protocol
-from weakref import ReferenceType, ref
+from typing import Any
+from weakref import ref
 
 import torch
-from msgspec import Struct
 
 from shapetrace.capture.axes.tracker import AxisTracker
 from shapetrace.capture.calls.modules import Holder, ModuleIndex
+from shapetrace.capture.tensors.live import Entry as Entry
+from shapetrace.capture.tensors.live import LiveTensors
 from shapetrace.capture.tensors.memory import Memory, bytes_of, is_dense, share_cells, storage_of, unwrapped
 from shapetrace.capture.tensors.samples import Sampler
+from shapetrace.capture.tensors.untraced import UntracedSteps
 from shapetrace.capture.undo import Undo
 from shapetrace.records.schema import Op, Run, Stats, Tensor, TensorKind
 
@@ -38,59 +39,33 @@ def _nested_shape(tensor: torch.Tensor) -> tuple[int, ...]:
     return tuple(size if isinstance(size, int) else longest for size in jagged._size)
 
 
-class Entry(Struct, gc=False, eq=False):
-    """What is known of one live tensor object."""
-
-    ref: ReferenceType[torch.Tensor]
-    record: Tensor
-    memory: Memory
-    epoch: int
-    version: int | None  # inference tensors have none
-    first: tuple[int, ...]  # the tensors that brought the cells which no write has touched
-    is_movable: bool = False  # a view whose place was chosen by a tensor's value
-
-    def size(self) -> int:
-        return math.prod(self.record.shape)
-
-
-class Explainer(Protocol):
-    def holder_of(self, tensor: torch.Tensor) -> Holder | None: ...
-    def maker_of(self, tensor: torch.Tensor) -> tuple[Op, bool]: ...
-    def writer_of(self, tensor: torch.Tensor, entry: Entry, is_certain: bool = True) -> Op | None: ...
-
-
 class TensorTable:
-    origins: Explainer
+    """Makes every tensor record: for an op's result, a write, or a tensor that turns up unannounced.
+
+    The observers ask it for a tensor's `entry` whenever the model uses one.
+    """
 
     def __init__(
-        self, run: Run, index: ModuleIndex, axes: AxisTracker, values: bool, undo: Undo | None
+        self,
+        run: Run,
+        live: LiveTensors,
+        index: ModuleIndex,
+        untraced: UntracedSteps,
+        axes: AxisTracker,
+        values: bool,
+        undo: Undo | None,
     ) -> None:
+        self.live, self.known = live, live.known
         self.sampler = Sampler() if values else None
         self._records = run.tensors
-        self._entries: dict[int, Entry] = {}
+        self._entries, self._shared = live.entries, live.shared_with_numpy
         self._memories: dict[int, Memory] = {}
-        self._shared: dict[int, ReferenceType[torch.Tensor]] = {}
         self._dirty: dict[Memory, int] = {}
-        self._index, self._axes, self._undo = index, axes, undo
+        self._index, self._untraced, self._axes, self._undo = index, untraced, axes, undo
 
     def forget(self) -> None:
         for known in (self._entries, self._memories, self._shared):
             known.clear()
-
-    def known(self, tensor: object) -> Entry | None:
-        entry = self._entries.get(id(tensor))
-        return entry if entry is not None and entry.ref() is tensor else None
-
-    def record_of(self, tensor: torch.Tensor) -> Tensor | None:
-        entry = self.known(tensor)
-        return entry.record if entry else None
-
-    def live(self, records: set[int]) -> list[torch.Tensor]:
-        """The objects that have these records now, in the records' order."""
-        entries = sorted(
-            (e for e in self._entries.values() if e.record.id in records), key=lambda e: e.record.id
-        )
-        return [tensor for entry in entries if (tensor := entry.ref()) is not None]
 
     def entry(self, tensor: torch.Tensor) -> Entry:
         """The tensor's entry, with the record of its present values."""
@@ -180,11 +155,11 @@ class TensorTable:
             return self._add_alias(tensor, source.memory, source.first, (source.record.id,), ())
         memory = self._known_memory(storage_of(tensor))
         may_be_held = not has_moved and (memory is None or memory.preexisting)
-        if may_be_held and (holder := self.origins.holder_of(tensor)):
+        if may_be_held and (holder := self._untraced.holder_of(tensor)):
             return self._add_existing(tensor, holder.kind, holder)
         if memory:
             return self._meet_alias(tensor, memory)
-        op, blank = self.origins.maker_of(tensor)
+        op, blank = self._untraced.maker_of(tensor, self)
         entry = self.add_result(tensor, op, [], blank)
         entry.memory.preexisting = True  # for all that is known
         op.outputs = (entry.record.id,)
@@ -233,6 +208,7 @@ class TensorTable:
             return old
         entry = self._add_version(tensor, old, "updated")
         record = entry.record
+        record.previous = previous.id
         record.sources, record.writes = changes
         if old.is_movable and previous.id not in record.sources:
             record.sources += (previous.id,)
@@ -314,7 +290,7 @@ class TensorTable:
         self._dirty.update((entry.memory, since) for tensor in tensors if (entry := self.known(tensor)))
 
     def _note_unseen_write(self, tensor: torch.Tensor, entry: Entry, is_certain: bool = True) -> None:
-        if op := self.origins.writer_of(tensor, entry, is_certain):
+        if op := self._untraced.writer_of(tensor, entry, self, is_certain):
             entry.memory.write(op.id, None if is_certain else tensor, replaces=not is_certain)
 
     def share(self, tensor: torch.Tensor, entry: Entry, escape: Op | None = None) -> None:
@@ -331,14 +307,6 @@ class TensorTable:
         if is_dense(tensor) and tensor.is_cpu and not tensor.untyped_storage().resizable():
             entry.memory.preexisting = True
             self.share(tensor, entry)
-
-    def shared(self) -> Iterator[tuple[torch.Tensor, Entry]]:
-        for key, reference in list(self._shared.items()):
-            tensor = reference()
-            if tensor is not None and (entry := self.known(tensor)):
-                yield tensor, entry
-            else:
-                del self._shared[key]
 
     def _has_changed_unseen(self, tensor: torch.Tensor, memory: Memory) -> bool:
         storage = storage_of(tensor)

@@ -1,4 +1,4 @@
-"""What the source says about code that was not seen: which call it was, and which tensors that was given."""
+"""Reads from the source which call an unseen step was, and which tensors that call was given."""
 
 import ast
 from bisect import bisect_left
@@ -9,6 +9,8 @@ from operator import itemgetter
 
 from shapetrace.records.schema import Call, Op, Span, Value, tensors_in
 from shapetrace.source import syntax
+from shapetrace.source.assignments import targets_of, variables_assigned
+from shapetrace.source.mutation import stored_by
 
 _SHAPE_ATTRIBUTES = {"shape", "size", "dtype", "device", "ndim", "dim", "numel", "requires_grad"}
 _SHAPE_FUNCTIONS = {"len", "isinstance", "type"}
@@ -19,7 +21,7 @@ _MAX_STATEMENTS = 200
 
 @dataclass
 class Statement:
-    """One execution of a statement."""
+    """One execution of a statement, with the recorded steps of each of its expressions."""
 
     node: ast.stmt
     first_visit: int
@@ -51,6 +53,8 @@ class Statement:
 
 @dataclass
 class Makers:
+    """The unrecorded calls that may have made a tensor, and the tensors that they were given."""
+
     calls: list[ast.expr]
     tensors: list[int]
     span: Span | None
@@ -89,31 +93,44 @@ def _stored_value(statement: ast.stmt, variable: str | None) -> list[ast.AST] | 
         case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)) if len(targets) == len(values):
             paired = [value for target, value in zip(targets, values) if syntax.dotted(target) == variable]
             return list(paired or values)
-        case ast.Assign(value=value) | ast.Expr(ast.Call(ast.Attribute(attr="append"), [value])):
+        case ast.Assign(value=value) | ast.AnnAssign(value=ast.expr() as value):
             return [value]
-    return None
+    stored = stored_by(statement)
+    return [stored.value] if stored else None
+
+
+class VariableLog:
+    """An open call's assignments by variable, indexed as the call goes on."""
+
+    def __init__(self, call: Call) -> None:
+        self.call = call
+        self._bindings: dict[str, list[tuple[int, str, Value]]] = {}
+        self._bindings_read = 0
+
+    def value_before(self, name: str, visit: int) -> Value:
+        for binding in self.call.bindings[self._bindings_read :]:
+            self._bindings.setdefault(binding[1], []).append(binding)
+        self._bindings_read = len(self.call.bindings)
+        values = self._bindings.get(name, ())
+        place = bisect_left(values, visit, key=itemgetter(0))
+        return values[place - 1][2] if place else self.call.arguments.get(name)
 
 
 class History:
-    """The statements that an open call has run. `held_by` gives the tensors that a name holds now."""
+    """Searches the statements that an open call has run. `held_by` gives the tensors under a name now."""
 
     def __init__(
         self,
-        call: Call,
+        variables: VariableLog,
         steps: list[Op | Call],
         function: syntax.Function,
         held_by: Callable[[str], list[int]],
     ) -> None:
-        self.call, self._steps, self._function, self._held_by = call, steps, function, held_by
-        self._bindings: dict[str, list[tuple[int, str, Value]]] = {}
-        self._bindings_read = 0
+        self._variables, self._steps, self._function, self._held_by = variables, steps, function, held_by
 
     def _statements(self) -> Iterator[Statement]:
         """From the present one backwards."""
-        for binding in self.call.bindings[self._bindings_read :]:
-            self._bindings.setdefault(binding[1], []).append(binding)
-        self._bindings_read = len(self.call.bindings)
-        lines, owners, steps = self.call.lines, self._function.statements, reversed(self._steps)
+        lines, owners, steps = self._variables.call.lines, self._function.statements, reversed(self._steps)
         step, visit = next(steps, None), len(lines) - 1
         while visit >= 0:
             node = owners.get(lines[visit])
@@ -127,11 +144,6 @@ class History:
             if node is not None:
                 yield Statement(node, visit, done)
             visit -= 1
-
-    def _value_before(self, name: str, visit: int) -> Value:
-        values = self._bindings.get(name, ())
-        place = bisect_left(values, visit, key=itemgetter(0))
-        return values[place - 1][2] if place else self.call.arguments.get(name)
 
     def _given(
         self, nodes: Iterable[ast.AST], statement: Statement, through_python: bool
@@ -151,7 +163,7 @@ class History:
                 continue
             elif name := syntax.dotted(node):
                 variable = name.partition(".")[0]
-                value = self._value_before(variable, statement.first_visit)
+                value = self._variables.value_before(variable, statement.first_visit)
                 # A function's variables may have been bound after it was defined.
                 if value is None or _is_opaque(value):
                     tensors += self._held_by(name) or (self._held_by(variable) if variable != "self" else [])
@@ -173,7 +185,9 @@ class History:
             if names & _names_in(statement):
                 found, more = self._given(statement.parts, statement, through_python)
                 tensors += found
-                names = (names - _assigned_by(statement.node)) | (more - _assigned_by(statement.node))
+                names |= more
+                if not isinstance(statement.node, ast.AugAssign):  # which builds on the earlier value
+                    names -= variables_assigned(statement.node)
         return tensors
 
     def makers(self, position: Span | None, variable: str | None) -> Makers | None:
@@ -207,9 +221,8 @@ class History:
             if place == 0 and not is_certain:  # the call that will fill it may be the one now being prepared
                 continue
             nodes: list[ast.AST] = list(statement.unrecorded_calls(statement.parts))
-            is_write = isinstance(statement.node, ast.AugAssign) or (
-                isinstance(statement.node, ast.Assign)
-                and isinstance(statement.node.targets[0], ast.Subscript)
+            is_write = isinstance(statement.node, ast.AugAssign) or any(
+                isinstance(target, ast.Subscript) for target in targets_of(statement.node)
             )
             if is_write and is_certain and not _is_recorded_write(statement):
                 nodes = [statement.node]
@@ -236,11 +249,4 @@ def _dotted_names(nodes: Iterable[ast.AST]) -> set[str]:
 
 
 def _names_in(statement: Statement) -> set[str]:
-    return _dotted_names(statement.parts) | _assigned_by(statement.node)
-
-
-def _assigned_by(statement: ast.stmt) -> set[str]:
-    if isinstance(statement, ast.FunctionDef):
-        return {statement.name}
-    targets = statement.targets if isinstance(statement, ast.Assign) else []
-    return {target.id for target in targets if isinstance(target, ast.Name)}
+    return _dotted_names(statement.parts) | variables_assigned(statement.node)
