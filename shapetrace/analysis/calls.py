@@ -8,6 +8,11 @@ def ops_in(step: Op | Call) -> range:
     return range(step.id, step.id + 1) if isinstance(step, Op) else range(step.first_op, step.end_op)
 
 
+def first_op_of(action: Op | Call) -> int:
+    """The key that sorts ops and calls in the order run."""
+    return action.id if isinstance(action, Op) else action.first_op
+
+
 class CallTree:
     def __init__(self, run: Run) -> None:
         self.run = run

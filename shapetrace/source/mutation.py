@@ -44,6 +44,12 @@ MUTATING_FUNCTIONS = _names(
 )
 """Functions that change their first argument."""
 
+REARRANGING = _names(
+    "insert pop popitem remove discard rotate sort move_to_end __delitem__",
+    "heappush heapreplace heappushpop insort insort_left insort_right delitem",
+)
+"""The mutating methods and functions whose arguments decide which item ends up where."""
+
 _CONTAINER_TYPES = _names("list dict set bytearray deque OrderedDict defaultdict Counter object")
 _STORES_UNDER_KEY = _names(
     "insert setdefault __setitem__ __setattr__ add_module register_module register_parameter register_buffer"

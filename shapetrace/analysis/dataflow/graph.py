@@ -1,24 +1,41 @@
-"""The dataflow of a run: a path means that one tensor's values can influence another's."""
+"""The dataflow graph of a run: a path means that one tensor's values can influence another's."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from shapetrace.analysis.calls import CallTree
 from shapetrace.analysis.dataflow.influence import Influence
+from shapetrace.analysis.dataflow.junctions import MAX_DIRECT
+from shapetrace.analysis.dataflow.replay import influence_in
 from shapetrace.gc_pause import collector_paused
 from shapetrace.records.schema import Run
 
 if TYPE_CHECKING:
     import networkx as nx
 
-Node = int
-"""A tensor's id, or `~id` for an op."""
+Vertex = int
+"""A tensor's id, or `~id` for an op or a junction."""
+
+
+def _reachable(starts: Iterable[Vertex], neighbours: Callable[[Vertex], list[Vertex]]) -> set[Vertex]:
+    found = set(starts)
+    queue = list(found)
+    for vertex in queue:
+        for neighbour in neighbours(vertex):
+            if neighbour not in found:
+                found.add(neighbour)
+                queue.append(neighbour)
+    return found
 
 
 class Dataflow:
-    """Edges are read from the records on demand, so a large run's report need not build the whole graph."""
+    """A run's call tree and dataflow, each part worked out when a page, finding or comparison first asks.
+
+    Graph algorithms run on `graph`. Only what every report needs (`useful`) walks the records instead,
+    because importing networkx takes longer than writing a small report.
+    """
 
     def __init__(self, run: Run) -> None:
         self.run = run
@@ -26,71 +43,94 @@ class Dataflow:
 
     @cached_property
     def influence(self) -> Influence:
-        return Influence(self.tree)
+        return influence_in(self.tree)
 
-    def _direct(self, node: Node) -> list[Node]:
-        if node < 0:
-            return list(self.run.ops[~node].reads)
-        tensor = self.run.tensors[node]
-        return [
-            *tensor.sources,
-            *(~op for op in tensor.writes),
-            *(() if tensor.op is None else (~tensor.op,)),
-        ]
+    def _direct(self, vertex: Vertex) -> list[Vertex]:
+        if vertex < 0:
+            return list(self.run.ops[~vertex].reads) if ~vertex < len(self.run.ops) else []
+        tensor = self.run.tensors[vertex]
+        makers = tensor.writes if tensor.op is None else (*tensor.writes, tensor.op)
+        return [*tensor.sources, *(~op for op in makers)]
 
-    def _through_python(self, node: Node) -> list[Node]:
-        return [~op for op in sorted(self.influence.on_ops.get(~node, ()))] if node < 0 else []
+    def _through_python(self, vertex: Vertex) -> list[Vertex]:
+        if vertex >= 0:
+            return []
+        table = self.influence.on_ops if ~vertex < len(self.run.ops) else self.influence.junctions.members
+        return [~source for source in sorted(table.get(~vertex, ()))]
+
+    def _parents(self, vertex: Vertex) -> list[Vertex]:
+        return self._direct(vertex) + self._through_python(vertex)
 
     @cached_property
-    def _output_choices(self) -> list[tuple[Node, Node]]:
-        """Edges from a condition to the outputs that it selected.
+    def _choosers(self) -> list[Vertex]:
+        """The conditions that selected the outputs.
 
-        Where it was itself computed from an output, they start at what else it read, so that no cycle arises.
+        One that was itself computed from an output is replaced by what else it read, so that no cycle arises.
         """
-        choosers, outputs = sorted(self.influence.on_outputs), list(dict.fromkeys(self.run.outputs))
-        before = self._ancestors(~op for op in choosers)
+        conditions, outputs = {~source for source in self.influence.on_outputs}, set(self.run.outputs)
+        upstream = _reachable(conditions, self._parents)
         children = defaultdict(list)
-        for node in before:
-            for parent in self._direct(node) + self._through_python(node):
-                children[parent].append(node)
-        downstream = set(queue := [output for output in outputs if output in before])
-        for node in queue:
-            queue += [child for child in children[node] if child not in downstream]
-            downstream.update(children[node])
-        starts = {~op for op in choosers}
-        computed = downstream.difference(outputs)
-        starts.update(node for node in before if not computed.isdisjoint(children[node]))
-        edges = [(start, output) for start in sorted(starts - downstream) for output in outputs]
-        return [(start, output) for start, output in edges if start not in self._direct(output)]
-
-    def _ancestors(self, nodes: Iterable[Node]) -> set[Node]:
-        found = set(nodes)
-        queue = list(found)
-        for node in queue:
-            for parent in self._direct(node) + self._through_python(node):
-                if parent not in found:
-                    found.add(parent)
-                    queue.append(parent)
-        return found
+        for vertex in upstream:
+            for parent in self._parents(vertex):
+                children[parent].append(vertex)
+        downstream = _reachable(outputs & upstream, children.__getitem__)
+        computed = downstream - outputs
+        conditions.update(vertex for vertex in upstream if not computed.isdisjoint(children[vertex]))
+        return sorted(conditions - downstream)
 
     @cached_property
-    def useful(self) -> set[Node]:
-        """Every node that reaches an output."""
-        return self._ancestors([*self.run.outputs, *(op for op, _ in self._output_choices)])
+    def useful(self) -> set[Vertex]:
+        """Every vertex that reaches an output."""
+        return _reachable([*self.run.outputs, *self._choosers], self._parents)
 
-    def _edges(self) -> Iterator[tuple[Node, Node, bool]]:
-        for node in range(-len(self.run.ops), len(self.run.tensors)):
-            yield from ((parent, node, False) for parent in self._direct(node))
-            yield from ((parent, node, True) for parent in self._through_python(node))
-        yield from ((op, output, True) for op, output in self._output_choices)
+    def _edges(self) -> Iterator[tuple[Vertex, Vertex, bool]]:
+        """Start, end, and whether the influence passes through Python."""
+        influence, run = self.influence, self.run
+        for vertex in range(-len(run.ops), len(run.tensors)):
+            yield from ((parent, vertex, False) for parent in self._direct(vertex))
+            yield from ((parent, vertex, True) for parent in self._through_python(vertex))
+        members = influence.junctions.members
+        used = {source for sources in influence.on_ops.values() for source in sources}
+        used.update(~chooser for chooser in self._choosers)
+        for junction in reversed(members):  # those of values that were only logged are left out
+            if junction in used:
+                used |= members[junction]
+                yield from ((parent, ~junction, True) for parent in self._through_python(~junction))
+        choosers, outputs = self._choosers, list(dict.fromkeys(run.outputs))
+        if min(len(choosers), len(outputs)) > MAX_DIRECT:
+            junction = ~(len(run.ops) + len(members))
+            yield from ((chooser, junction, True) for chooser in choosers)
+            choosers = [junction]
+        for output in outputs:
+            direct = set(self._direct(output))
+            yield from ((chooser, output, True) for chooser in choosers if chooser not in direct)
+
+    @cached_property
+    @collector_paused()
+    def graph(self) -> "nx.DiGraph[Vertex]":
+        """Acyclic, over every tensor and op. Edges through Python have `python=True`."""
+        import networkx as nx
+
+        graph: nx.DiGraph[Vertex] = nx.DiGraph()
+        graph.add_nodes_from(range(-len(self.run.ops), len(self.run.tensors)))
+        graph.add_edges_from((start, end, {"python": python}) for start, end, python in self._edges())
+        return graph
 
     @collector_paused()
     def to_networkx(self) -> "nx.DiGraph":
-        """A tensor's node is its id, an op's "op" and its id. Edges through Python have `python=True`."""
+        """`graph` as users get it: with attributes, and with ops named "op3" and junctions "python0"."""
         import networkx as nx
 
-        def name(node: Node) -> int | str:
-            return node if node >= 0 else f"op{~node}"
+        op_count = len(self.run.ops)
+
+        def name(vertex: Vertex) -> int | str:
+            return (
+                vertex
+                if vertex >= 0
+                else f"op{~vertex}"
+                if ~vertex < op_count
+                else f"python{~vertex - op_count}"
+            )
 
         graph: nx.DiGraph = nx.DiGraph()
         graph.add_nodes_from(
@@ -100,4 +140,6 @@ class Dataflow:
         graph.add_edges_from(
             (name(start), name(end), {"python": python}) for start, end, python in self._edges()
         )
+        for _, attributes in graph.nodes(data=True):
+            attributes.setdefault("kind", "python")
         return graph

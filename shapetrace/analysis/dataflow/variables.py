@@ -1,114 +1,168 @@
 """The variables of a call that is being replayed, each with its taint."""
 
 import ast
+import re
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from functools import cached_property
 
-from shapetrace.analysis.dataflow.taint import (
-    CLEAN,
-    Bundle,
-    Taint,
-    bundle,
-    changed_by,
-    joined,
-    key_of,
-    local_names,
-    origins_of,
-    part_of,
-)
-from shapetrace.records.schema import Call, Value
+from shapetrace.analysis.dataflow.blocks import origins_of
+from shapetrace.analysis.dataflow.influence import Influence
+from shapetrace.analysis.dataflow.taint import CLEAN, Bundle, Taint, bundle, joined, part_of
+from shapetrace.records.schema import Call, Value, tensor_in
 from shapetrace.source import syntax
+from shapetrace.source.assignments import bindings_in, local_names
+from shapetrace.source.expressions import arguments_of, callee_name, elements_of, literal_key
+from shapetrace.source.mutation import MUTATING_METHODS, READING_METHODS, mutated_by, stored_by
 
-if TYPE_CHECKING:
-    from shapetrace.analysis.dataflow.influence import Influence
+# The names of what only prints or logs.
+_REPORTS = re.compile(r"_*(p?print|log|warn(ing)?|debug|info|error)(_|$)")
 
 
-def is_tensor(value: Value) -> bool:
-    return isinstance(value, dict) and "tensor" in value
+class SharedTaints:
+    """The taints that outlive a call: of globals, and of attributes. All replayed calls use one of these."""
+
+    def __init__(self, influence: Influence) -> None:
+        self.influence = influence
+        # An attribute goes by ".name" alone, since another call may know the same object by another name.
+        self.names: dict[str, Taint] = {}
+        self.modules: dict[str, Taint] = {}  # by a module's path, what any of its attributes may carry
+        self.open_calls: list[TaintedVariables] = []
+
+    @cached_property
+    def weights_and_modules(self) -> set[str]:
+        """The attributes that are known to hold a tensor or a module."""
+        run = self.influence.run
+        paths = {tensor.label for tensor in run.tensors} | {call.path for call in run.calls}
+        return {path.rpartition(".")[2] for path in paths if path}
 
 
-class Variables:
+class TaintedVariables:
+    """One call's variables during its replay: their taints, their recorded values, and which are aliases."""
+
     def __init__(
-        self, influence: "Influence", call: Call, function: syntax.Function, arguments: dict[str, Taint]
+        self, shared: SharedTaints, call: Call, function: syntax.Function, arguments: dict[str, Taint]
     ) -> None:
-        self.influence, self.call, self.function, self.arguments = influence, call, function, arguments
+        self.shared, self.call, self.function, self._arguments = shared, call, function, arguments
         unmatched = arguments.get("*", CLEAN)
-        self.variables = {name: joined(arguments.get(name, CLEAN), unmatched) for name in call.arguments}
+        self._taints = {name: joined(arguments.get(name, CLEAN), unmatched) for name in call.arguments}
         self.values: dict[str, Value] = dict(call.arguments)  # as recorded, to tell tensors from numbers
-        self.enclosing = next((outer for outer in reversed(influence.replays) if outer._encloses(self)), None)
-        self.aliases: dict[str, set[str]] = {}  # a variable → the objects that it is, or is part of
+        self.enclosing = next((outer for outer in reversed(shared.open_calls) if outer._encloses(self)), None)
+        self._aliases: dict[str, set[str]] = {}  # a variable → the objects that it is, or is part of
         self.is_unsure = False  # whether the statement ran: the `b` of a one-line `if a: b` has no visit
 
-    def _encloses(self, inner: "Variables") -> bool:
-        sources, outer, nested = self.influence.tree.run.sources, self.function, inner.function
+    def _encloses(self, inner: "TaintedVariables") -> bool:
+        sources, outer, nested = self.shared.influence.run.sources, self.function, inner.function
         is_inside = outer.first_line < nested.first_line < outer.first_line + len(outer.lines)
         return is_inside and sources[self.call.source or 0].file == sources[inner.call.source or 0].file
 
-    def _owner_of(self, variable: str) -> "Variables | None":
+    def _owner_of(self, variable: str) -> "TaintedVariables | None":
         """The call whose local variable it is; None for a global."""
-        replay: Variables | None = self
-        while replay and variable not in local_names(replay.function):
-            replay = replay.enclosing
-        return replay
+        scope: TaintedVariables | None = self
+        while scope and variable not in local_names(scope.function):
+            scope = scope.enclosing
+        return scope
 
-    def _load(self, name: str) -> Taint:
+    def load(self, name: str, is_called: bool = False) -> Taint:
         variable, *attributes = name.split(".")
-        owner, shared = self._owner_of(variable), self.influence.shared
-        taint = owner.variables.get(variable, CLEAN) if owner else shared.get(variable, CLEAN)
+        owner, shared = self._owner_of(variable), self.shared.names
+        taint = owner._taints.get(variable, CLEAN) if owner else shared.get(variable, CLEAN)
+        if variable == "self" and len(attributes) > is_called:
+            taint = joined(taint, self.shared.modules.get(self.call.path, CLEAN))
         for attribute in attributes:
             taint = joined(part_of(taint, attribute), shared.get(f".{attribute}", CLEAN))
         return taint
 
-    def _store(self, name: str, taint: Taint) -> None:
+    def store(self, name: str, taint: Taint) -> None:
+        bounded = self.shared.influence.bounded
         if "." not in name and (owner := self._owner_of(name)):
-            kept = owner.variables.get(name, CLEAN) if self.is_unsure else CLEAN
-            owner.variables[name] = self.influence.pruned(joined(taint, kept))
+            kept = owner._taints.get(name, CLEAN) if self.is_unsure else CLEAN
+            owner._taints[name] = bounded(joined(taint, kept))
         elif taint:
-            # By its last name only, since another call may know the same object by another.
-            self.influence.shared[f".{name.rpartition('.')[2]}" if "." in name else name] = taint
+            self.shared.names[f".{name.rpartition('.')[2]}" if "." in name else name] = bounded(taint)
 
-    def _change(self, name: str, taint: Taint, key: object = None) -> None:
+    def change(self, name: str, taint: Taint, key: object = None) -> None:
         """Put something into an object, under `key` if that is known."""
-        before = self._load(name)
+        if name == "self" and key is None:
+            modules, path = self.shared.modules, self.call.path
+            if taint:
+                modules[path] = self.shared.influence.bounded(modules.get(path, CLEAN) | taint)
+            return
+        before = self.load(name)
         if isinstance(key, str) and (isinstance(before, Bundle) or not before):
             parts: Mapping[object, Taint] = before.parts if isinstance(before, Bundle) else {...: CLEAN}
-            self._store(name, bundle({**parts, key: taint}))
+            self.store(name, bundle({**parts, key: taint}))
         elif taint:
-            self._store(name, before | taint)
-        if not (taint and self._is_container(name)):
+            self.store(name, before | taint)
+        if not (taint and self._holds_object(name)):
             return
-        for alias in self.aliases.get(name, ()):
-            self._store(alias, self._load(alias) | taint)
-        for changed in (name, *self.aliases.get(name, ())):
+        for alias in self._aliases.get(name, ()):
+            self.store(alias, self.load(alias) | taint)
+        for changed in (name, *self._aliases.get(name, ())):
             if changed in self.call.arguments:
-                self.arguments[changed] = self._load(changed)
+                self._arguments[changed] = self.load(changed)
 
-    def _note_alias(self, target: ast.expr, value: ast.expr) -> None:
+    def note_aliases(self, statement: ast.stmt) -> None:
         """`row = rows[0]`, `for row in rows`: what is put into the one is in the other."""
-        origins = [name for name in map(changed_by, origins_of(value)) if name]
-        for name in (
-            part.id
-            for part in ast.walk(target)
-            if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store)
-        ):
-            self.aliases[name] = {
-                *origins,
-                *(far for near in origins for far in self.aliases.get(near, ())),
-            } - {name}
-            if isinstance(value, ast.Name) and isinstance(target, ast.Name):
-                self.aliases.setdefault(value.id, set()).add(name)
+        for name, (value, whole, _) in bindings_in(statement).items():
+            if value is None or "." in name:
+                continue
+            parts = [value] if whole else elements_of(value) or [value]
+            origins = [origin for part in parts for origin in origins_of(part)]
+            farther = (far for near in origins for far in self._aliases.get(near, ()))
+            self._aliases[name] = {*origins, *farther} - {name}
+            if whole and isinstance(value, ast.Name):
+                self._aliases.setdefault(value.id, set()).add(name)
 
-    def _is_container(self, name: str) -> bool:
-        return isinstance(value := self.values.get(name), list | dict) and not is_tensor(value)
+    def _holds_object(self, name: str) -> bool:
+        """Whether a variable is known to hold a container or another object, and no tensor or number."""
+        owner = self._owner_of(name)
+        value = owner.values.get(name) if owner else None
+        return isinstance(value, list | dict) and tensor_in(value) is None
 
-    def _recorded(self, node: ast.AST) -> Value:
+    def _may_be_state(self, name: str) -> bool:
+        """Whether a name may stand for a Python object that code out of sight can change."""
+        variable, _, path = name.partition(".")
+        if not path:
+            return self._holds_object(name)
+        is_ours = variable == "self" or self._holds_object(variable)
+        return is_ours and path.rpartition(".")[2] not in self.shared.weights_and_modules
+
+    def changed_by(self, call: ast.Call) -> list[str]:
+        """What a call may change if its inside is not seen. In doubt, a method changes its object."""
+        name = callee_name(call) or ""
+        owner = call.func.value if isinstance(call.func, ast.Attribute) else None
+        statement = self.function.parents[call]
+        stored = stored_by(statement) if isinstance(statement, ast.Expr) else None
+        if stored and isinstance(stored.key, str) and syntax.dotted(stored.owner) == "self":
+            return [f"self.{stored.key}"]
+        if known := mutated_by(call):
+            is_tensor_method = name in MUTATING_METHODS and known == [owner] and self._is_tensor(known[0])
+            return [] if is_tensor_method else [origin for changed in known for origin in origins_of(changed)]
+        if name in READING_METHODS or _REPORTS.match(name):
+            return []
+        owners = origins_of(owner) if owner and not self._is_tensor(owner) else []
+        if not isinstance(statement, ast.Expr):
+            held = self.recorded(owner) if owner else None
+            is_array = isinstance(held, dict) and held.get("text", "").startswith("ndarray")
+            return [] if is_array else list(filter(self._may_be_state, owners))
+        # A call whose result is dropped is made for its effect, on its object or on what it is given.
+        given = [origin for argument in arguments_of(call) for origin in origins_of(argument)]
+        if isinstance(call.func, ast.Name) and self._holds_object(name):
+            owners = [name]
+        is_library = any(origin.partition(".")[0] in ("torch", "F", "nn", "np") for origin in owners)
+        return [*([] if is_library else owners), *filter(self._may_be_state, given)]
+
+    def _is_tensor(self, node: ast.expr) -> bool:
+        return tensor_in(self.recorded(node)) is not None
+
+    def recorded(self, node: ast.AST) -> Value:
         """What a variable, or a part of one, held when it was assigned. None if that is not known."""
         if isinstance(node, ast.Name):
             return self.values.get(node.id)
         if not isinstance(node, ast.Attribute | ast.Subscript):
             return None
-        whole = self._recorded(node.value)
-        key = node.attr if isinstance(node, ast.Attribute) else key_of(node.slice)
+        whole = self.recorded(node.value)
+        key = node.attr if isinstance(node, ast.Attribute) else literal_key(node.slice)
         if isinstance(whole, list):
             return whole[key] if isinstance(key, int) and -len(whole) <= key < len(whole) else None
         return whole.get("fields", {}).get(str(key)) if isinstance(whole, dict) else None

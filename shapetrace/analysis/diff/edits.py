@@ -1,6 +1,7 @@
 """Paired ops that do not do the same: another op, other arguments, operands or weights."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
+from functools import cached_property
 
 from shapetrace.analysis.diff.alignment import Alignment, tensor_name
 from shapetrace.analysis.diff.arguments import frozen, is_axis, plain_arguments, written_arguments
@@ -92,14 +93,31 @@ class Edits:
 
     def _is_computed(self, old: Op, new: Op, left: Value, right: Value) -> bool:
         """Whether the numbers were read from tensors, as in `roll(x, -int(lag))`, and so are values."""
+        influences = self.before.flow.influence, self.after.flow.influence
+        sources, deciders = influences[0].on_ops.get(old.id, ()), influences[1].on_ops.get(new.id, ())
+        if not (sources and deciders):
+            return False
+        escapes = influences[0].direct_escapes(old.id)
+        if len(escapes) == len(sources) and len(influences[1].direct_escapes(new.id)) == len(deciders):
+            read = self._numbers_read(
+                escape for escape in escapes if self.before.partners[escape] in deciders
+            )
+        else:  # looking through a junction for each op would take quadratic time
+            read = self._all_numbers_read
+        return all(_magnitudes(*pair) in read for pair in _differing_leaves(left, right))
+
+    def _numbers_read(self, escapes: Iterable[int]) -> set[tuple[float, float]]:
+        """Each number that one of the earlier run's escapes gave, with what its partner gave instead."""
         read = set()
-        deciders = self.after.flow.influence.on_ops.get(new.id, ())
-        for escape in self.before.flow.influence.on_ops.get(old.id, ()) if deciders else ():
-            if (partner := self.before.partners[escape]) != NONE and partner in deciders:
+        for escape in escapes:
+            if (partner := self.before.partners[escape]) != NONE:
                 results = self.before.run.ops[escape].result, self.after.run.ops[partner].result
                 read |= {_magnitudes(*pair) for pair in _differing_leaves(*results)}
-        read = {pair for pair in read if pair and pair[0] != pair[1]}
-        return all(_magnitudes(*pair) in read for pair in _differing_leaves(left, right))
+        return {pair for pair in read if pair and pair[0] != pair[1]}
+
+    @cached_property
+    def _all_numbers_read(self) -> set[tuple[float, float]]:
+        return self._numbers_read(op.id for op in self.before.run.ops if op.escapes)
 
     def _follow_sizes(self, old: Op, new: Op, arguments: list[Setting]) -> bool:
         """Whether the same expression, such as `% L`, merely holds a size whose change is reported anyway."""

@@ -11,6 +11,7 @@ from itertools import islice
 from shapetrace.analysis.diff.call_pairs import shared_scopes
 from shapetrace.analysis.diff.sequences import align
 from shapetrace.analysis.diff.sides import NONE, Side
+from shapetrace.records.schema import Value
 
 _LOOKAHEAD = 3
 _MAX_CANDIDATES = 8
@@ -43,11 +44,18 @@ def _fingerprints(side: Side) -> list[int]:
 
 def _kinds(side: Side) -> list[int]:
     """Signatures, less the arguments of an op such as `roll(x, int(lag))`, which vary with the data."""
-    kinds, ops = list(side.signatures), side.run.ops
-    for op, escapes in side.flow.influence.on_ops.items():
-        read = {abs(result) for escape in escapes if type(result := ops[escape].result) in (int, float)}
-        given = (*ops[op].args, *ops[op].kwargs.values())
-        if any(type(value) in (int, float) and abs(value) in read for value in given):
+    kinds, ops, influence = list(side.signatures), side.run.ops, side.flow.influence
+
+    def magnitudes(values: Iterable[Value]) -> set[float]:
+        return {abs(value) for value in values if type(value) in (int, float)}
+
+    all_read = magnitudes(op.result for op in ops if op.escapes) if influence.on_ops else set()
+    for op, sources in influence.on_ops.items():
+        escapes = influence.direct_escapes(op)
+        read = (
+            magnitudes(ops[escape].result for escape in escapes) if len(escapes) == len(sources) else all_read
+        )
+        if not read.isdisjoint(magnitudes([*ops[op].args, *ops[op].kwargs.values()])):
             kinds[op] = side.numbers[ops[op].name]
     return kinds
 

@@ -7,9 +7,10 @@ from typing import Literal
 
 from shapetrace.analysis.calls import ops_in
 from shapetrace.analysis.dataflow.graph import Dataflow
+from shapetrace.analysis.page.escapes import Deciders
 from shapetrace.analysis.page.variables import Variables, operand_names
 from shapetrace.analysis.places import function_of
-from shapetrace.records.schema import Call, Op, Run, tensors_in
+from shapetrace.records.schema import Call, Op, Run, Span, tensors_in
 
 STORED = ("parameter", "buffer", "constant")
 _ALIAS_DEPTH = 4
@@ -76,6 +77,7 @@ class Steps:
         self._held = self._variables.before(0)
         self.all: list[Step] = []
         self._first_ops: list[int] = []
+        self._deciders = Deciders(flow.influence, call, self._place_of)
         self._latest: dict[int, Step] = {}
         nodes: dict[object, ast.expr | ast.stmt | None] = {}
         for item in flow.tree.steps[call.id]:
@@ -92,9 +94,8 @@ class Steps:
         self._held = self._variables.before(item.visit)
         for tensor, kind in self._operands(item).items():
             step.links += [Link(source, tensor, kind) for source in self._sources(tensor, step.node)]
-        if on_ops := self.flow.influence.on_ops:
-            escapes = {escape for op in self.flow.tree.ops_of(item) for escape in on_ops.get(op.id, ())}
-            deciders = dict.fromkeys(self._step_of(escape) for escape in sorted(escapes))
+        if self.flow.influence.on_ops:
+            deciders = dict.fromkeys(map(self._step_of, self._deciders.of(ops_in(item))))
             step.links += [Link(decider, None, "python") for decider in deciders if decider]
         self.all.append(step)
         self._first_ops.append(ops_in(item).start)
@@ -151,6 +152,10 @@ class Steps:
         if place < 0:
             return None
         return self.all[place] if op in ops_in(self.all[place].item) else None
+
+    def _place_of(self, op: int) -> Span | None:
+        step = self._step_of(op)
+        return step.item.span if step else None
 
     def _sources(self, tensor: int, user: ast.AST | None, depth: int = _ALIAS_DEPTH) -> list[Step | Given]:
         record = self.run.tensors[tensor]
