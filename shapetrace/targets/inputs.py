@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from shapetrace.errors import UsageError
+from shapetrace.source.signatures import signature_of
 from shapetrace.targets.messages import did_you_mean, some_of
 from shapetrace.targets.settings import Settings
 from shapetrace.targets.specs import Spec, axis_names, names_in, names_that_hold
@@ -21,6 +22,8 @@ VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
 @dataclass
 class Inputs:
+    """The arguments for one call of a model, with the names of their axes. `make_inputs` fills it."""
+
     values: dict[str, Any] = field(default_factory=dict)  # by parameter name
     axes: dict[str, str] = field(default_factory=dict)
     sizes: dict[str, int] = field(default_factory=dict)  # the names that `axes` use
@@ -45,7 +48,7 @@ def forward_parameters(model: Any) -> dict[str, Parameter]:
     is_class = isinstance(model, type)
     function = getattr(model, "forward", model.__call__ if is_class else model)
     try:
-        parameters = list(inspect.signature(function).parameters.values())
+        parameters = list(signature_of(function).parameters.values())
     except (TypeError, ValueError):  # compiled code may have no signature
         return {"args": Parameter("args", Parameter.VAR_POSITIONAL)}
     return {parameter.name: parameter for parameter in parameters[is_class:]}

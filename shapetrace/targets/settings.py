@@ -5,8 +5,9 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from shapetrace.data_files import MAX_DEPTH, TOO_DEEP, dict_without_repeats
 from shapetrace.errors import UsageError
-from shapetrace.targets.messages import did_you_mean, some_of
+from shapetrace.targets.messages import did_you_mean, one_line, some_of
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text", list: "a list"}
@@ -24,21 +25,44 @@ def split_assignments(option: str, texts: Iterable[str]) -> dict[str, str]:
     return pairs
 
 
-def parse_value(text: str) -> Any:
-    """A number, true, false, none, a list or a mapping where the text is one; otherwise the text."""
+def parse_settings(texts: Iterable[str]) -> dict[str, Any]:
+    """The values of the --set options, by key."""
+    settings = {}
+    for key, text in split_assignments("--set", texts).items():
+        try:
+            settings[key] = parse_value(text)
+        except ValueError as error:
+            raise UsageError(f"--set {one_line(key, 60)}: {error}.") from None
+    return settings
 
-    def literal(node: ast.expr) -> Any:
+
+def parse_value(text: str) -> Any:
+    """A number, true, false, none, a list or a mapping where the text is one; otherwise the text.
+
+    Raises UsageError for a list or mapping that is too deep or repeats a key.
+    """
+
+    def literal(node: ast.expr, depth: int) -> Any:
+        if depth > MAX_DEPTH:
+            raise UsageError(TOO_DEEP)
         if isinstance(node, ast.Name):
             return _WORDS.get(node.id.lower(), node.id)
         if isinstance(node, ast.List | ast.Tuple):
-            return [literal(item) for item in node.elts]
+            return [literal(item, depth + 1) for item in node.elts]
         if isinstance(node, ast.Dict):
-            return {literal(key): literal(value) for key, value in zip(node.keys, node.values) if key}
+            pairs = [(key, value) for key, value in zip(node.keys, node.values) if key]
+            return dict_without_repeats([(literal(k, depth + 1), literal(v, depth + 1)) for k, v in pairs])
         return ast.literal_eval(node)
 
     try:
-        return literal(ast.parse(text, mode="eval").body)
-    except (SyntaxError, ValueError, TypeError):
+        return literal(ast.parse(text, mode="eval").body, 0)
+    except UsageError:
+        raise
+    except (RecursionError, MemoryError):  # the parser's answers to a long chain of operators
+        raise UsageError(TOO_DEEP) from None
+    except (SyntaxError, ValueError, TypeError) as error:
+        if "too many nested" in str(error):
+            raise UsageError(TOO_DEEP) from None
         return text
 
 
@@ -69,6 +93,8 @@ class Settings:
         self.assigned = list(assigned)
         self.given = dict(config)
         for key, value in assigned.items():
+            if key.count(".") >= MAX_DEPTH:
+                raise UsageError(f"--set {one_line(key, 60)}: {TOO_DEEP}.")
             self.given = _with_value(self.given, key.split("."), value)
         self.defaults: dict[str, Any] = {"B": 2}
         self.read: dict[str, Any] = {}  # by the model; the report lists these

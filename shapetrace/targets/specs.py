@@ -31,6 +31,7 @@ _OPERATORS = {
     ast.Div: operator.truediv,
     ast.FloorDiv: operator.floordiv,
 }
+_LONGEST_EXPRESSION = 200  # characters; it is evaluated by recursion
 _FILE = re.compile(r"(.+\.(?:npy|pt|pth))(?::([^:/\\]*))?", re.IGNORECASE)
 
 
@@ -115,6 +116,8 @@ def _parse_dims(text: str, spec: Spec) -> tuple[tuple[str, ...], dict[str, int]]
 
 
 def _is_expression(text: str) -> bool:
+    if len(text) > _LONGEST_EXPRESSION:
+        return False
     try:
         nodes = list(ast.walk(ast.parse(text, mode="eval").body))
     except (SyntaxError, ValueError):
