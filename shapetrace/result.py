@@ -9,11 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from shapetrace.analysis.places import expression_at, place_of
-from shapetrace.errors import UsageError
 from shapetrace.files import write_whole
 from shapetrace.ownership import require_replaceable
-from shapetrace.records import schema
-from shapetrace.records.integrity import first_fault
+from shapetrace.records import schema, storage
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -127,19 +125,11 @@ class Trace:
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Trace:
-        file = Path(path) / "trace.json" if Path(path).is_dir() else Path(path)
-        try:
-            text = file.read_text(encoding="utf-8-sig")
-        except (OSError, UnicodeDecodeError) as error:
-            raise UsageError(f"Cannot read the trace {file}: {getattr(error, 'strerror', error)}") from None
-        run = schema.decode(text, str(file))
-        if fault := first_fault(run):
-            raise UsageError(f"The trace {file} is damaged: {fault}.")
-        return cls(run)
+        return cls(storage.read(Path(path) / "trace.json" if Path(path).is_dir() else Path(path)))
 
     def save(self, path: str | PathLike[str]) -> None:
         require_replaceable(Path(path), ".json")
-        write_whole(Path(path), schema.encode(self.run))
+        write_whole(Path(path), storage.encode(self.run))
 
     @cached_property
     def tensors(self) -> list[Tensor]:
