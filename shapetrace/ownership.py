@@ -7,9 +7,10 @@ from hashlib import sha256
 from pathlib import Path
 
 from shapetrace.errors import UsageError
+from shapetrace.records import storage
 
 _OPENINGS = {
-    ".html": re.compile(rb'<meta name="generator" content="shapetrace">'),
+    ".html": re.compile(rb'<meta\s+name="generator"\s+content="shapetrace"'),
     ".json": re.compile(rb'"format":\s*"shapetrace"'),
 }
 _COMMENTS = {".svg": "<!-- {} -->", ".dot": "// {}", ".mmd": "%% {}"}
@@ -44,28 +45,44 @@ def sealed_png(image: bytes) -> bytes:
     return body + _png_seal(body) + image[-_PNG_END:]
 
 
-def is_replaceable_diagram(path: Path) -> bool:
+def read_existing(path: Path, size: int = -1) -> bytes:
+    """The start, or all, of a file that is in a report's folder already."""
+    try:
+        with path.open("rb") as file:
+            return file.read(size)
+    except OSError as error:
+        raise UsageError(
+            f"Cannot read {path}: {error.strerror}. Make it readable, or move it away."
+        ) from None
+
+
+def is_own_diagram(path: Path) -> bool:
+    """Whether shapetrace wrote this file and nobody has edited it."""
     if not path.is_file():
-        return not path.exists()
-    content = path.read_bytes()
+        return False
+    content = read_existing(path)
     if path.suffix != ".png":
         return is_sealed(content.decode(errors="surrogateescape"))
     body = content[: -_PNG_END - len(_png_seal(b""))]
     return content[len(body) : -_PNG_END] == _png_seal(body)
 
 
+def is_own_file(path: Path, kind: str) -> bool:
+    """Whether this is a report (`kind` ".html") or a trace (".json") of shapetrace's."""
+    if not path.is_file():
+        return False
+    if _OPENINGS[kind].search(read_existing(path, 1024)):
+        return True
+    # With sorted keys, a trace says whose it is only further down.
+    return kind == ".json" and storage.read_code(path) is not None
+
+
 def require_replaceable(path: Path, kind: str) -> None:
-    """Stop before a report (`kind` ".html") or a trace (".json") would take the place of another file."""
-    if not path.exists():
-        return
-    if path.is_file():
-        with path.open("rb") as file:
-            opening = file.read(1024)
-        if not opening or _OPENINGS[kind].search(opening):
-            return
-    raise UsageError(
-        f"{path} was not written by shapetrace, and so is not replaced. Move it, or write elsewhere."
-    )
+    """Stop before a report or a trace would take the place of another file."""
+    if path.exists() and not is_own_file(path, kind) and not (path.is_file() and path.stat().st_size == 0):
+        raise UsageError(
+            f"{path} was not written by shapetrace, and so is not replaced. Move it, or write elsewhere."
+        )
 
 
 def require_own_report(folder: Path) -> None:

@@ -6,20 +6,23 @@ from pathlib import Path
 
 from shapetrace.errors import UsageError
 from shapetrace.files import write_whole
-from shapetrace.ownership import is_replaceable_diagram, require_own_report, sealed, sealed_png
-from shapetrace.records import schema
+from shapetrace.ownership import require_own_report
+from shapetrace.records import storage
 from shapetrace.report.diagrams.diagram import Diagram
-from shapetrace.report.diagrams.dot import to_dot
-from shapetrace.report.diagrams.mermaid import to_mermaid
-from shapetrace.report.diagrams.png import lacks_chinese_font, to_png
+from shapetrace.report.diagrams.files import DiagramFolder
 from shapetrace.report.html import to_html
+from shapetrace.report.notes.earlier import EarlierNotes
 from shapetrace.report.options import FORMATS
 from shapetrace.report.views.report import Report
 from shapetrace.report.wording import Wording
 
+_MAX_UNMATCHED_LISTED = 10
+
 
 @dataclass
 class Written:
+    """What `write` returns: the path of the HTML file, and warnings for the user."""
+
     report: Path
     warnings: list[str] = field(default_factory=list)
 
@@ -31,45 +34,54 @@ def checked_formats(formats: Iterable[str] | str) -> set[str]:
     return chosen
 
 
+class OutputFolder:
+    """A folder that a report or a comparison is about to be written into, and what it holds already.
+
+    Making one reads all that will be updated, so that a file in the way stops the work before any is changed.
+    `formats` has those asked for and those that are there, since none may go on showing an earlier run.
+    """
+
+    def __init__(self, folder: Path, formats: Iterable[str], series: str = "run") -> None:
+        self.formats = checked_formats(formats)
+        require_own_report(folder)
+        self._diagrams = DiagramFolder(folder / "diagrams")
+        self.notes = EarlierNotes(folder / "notes", series, will_write="md" in self.formats)
+        self.formats |= self._diagrams.formats | ({"md"} if self.notes.exist else set())
+
+    def write_diagrams(
+        self, diagrams: list[Diagram], svg: Callable[[Diagram], str], say: Wording
+    ) -> list[str]:
+        """Returns warnings."""
+        return self._diagrams.update(diagrams, svg, self.formats, say, self.notes.readers_words)
+
+
 def write_diagrams(
     folder: Path, diagrams: list[Diagram], svg: Callable[[Diagram], str], formats: set[str], say: Wording
 ) -> list[str]:
-    """Write `diagrams/` inside `folder`. Returns warnings."""
-    warnings = [say("notes.no_font")] if "png" in formats and lacks_chinese_font(diagrams) else []
-    for diagram in diagrams:
-        texts = {".svg": svg(diagram), ".dot": to_dot(diagram)}
-        if "mermaid" in formats:
-            texts[".mmd"] = to_mermaid(diagram)
-        files: dict[str, str | bytes] = {suffix: sealed(text, suffix) for suffix, text in texts.items()}
-        if "png" in formats:
-            files[".png"] = sealed_png(to_png(diagram))
-        for suffix, content in files.items():
-            path = folder / "diagrams" / f"{diagram.name}{suffix}"
-            if is_replaceable_diagram(path):
-                write_whole(path, content)
-            else:
-                warnings.append(say("terminal.kept", file=path))
-    return warnings
+    return OutputFolder(folder, formats, "diff").write_diagrams(diagrams, svg, say)
 
 
 def write_report(
     report: Report, folder: Path, formats: Iterable[str], wikilinks: bool = False, mermaid: bool = False
 ) -> Written:
-    chosen = checked_formats(formats)
-    written = Written(folder / "index.html")
-    require_own_report(folder)
+    asked = checked_formats(formats)
+    output, written = OutputFolder(folder, asked), Written(folder / "index.html")
     # The trace goes first: whatever happens to the rendering, the run is not lost.
-    write_whole(folder / "trace.json", schema.encode(report.run))
+    write_whole(folder / "trace.json", storage.encode(report.run))
     write_whole(written.report, to_html(report))
-    written.warnings += write_diagrams(folder, report.diagrams, report.svg, chosen, report.say)
-    if "md" in chosen:
+    written.warnings += output.write_diagrams(report.diagrams, report.svg, report.say)
+    if "md" in output.formats:
         from shapetrace.report.notes.folder import write_notes
         from shapetrace.report.notes.pages import Notes
 
+        if "md" not in asked:
+            wikilinks, mermaid = wikilinks or output.notes.has_wikilinks, mermaid or output.notes.has_mermaid
         notes = Notes(report, wikilinks, mermaid)
         written.warnings += write_notes(folder / "notes", notes.all(), notes.images, report.say)
-    if not report.study.annotations.partial:
-        written.warnings += [
-            report.say("terminal.unmatched", entry=entry) for entry in report.study.unmatched_annotations()
-        ]
+    if not report.study.annotations.partial and (entries := report.study.unmatched_annotations()):
+        listed = [" ".join(entry.split()) for entry in entries[:_MAX_UNMATCHED_LISTED]]
+        listed += ["…"] * (len(entries) > len(listed))
+        written.warnings.append(
+            report.say("terminal.unmatched", count=len(entries), entries="; ".join(listed))
+        )
     return written

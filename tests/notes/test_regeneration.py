@@ -232,10 +232,16 @@ def test_a_name_that_the_reader_links_to_keeps_a_signpost(vault, fresh, link, se
     assert vault.files() == fresh(**settings)
 
 
-def test_a_page_that_is_gone_keeps_its_file_diagrams_and_links_until_it_returns(vault, fresh):
+def test_a_page_that_is_gone_keeps_the_words_and_headings_until_it_returns(vault, fresh):
     theirs = change(vault.shift, annotated)
-    assert "notes/03-Layer1-Shift.md is kept" in vault.run(scale=False, shift=False)
-    assert vault.shift.read_bytes() == theirs
+    for _ in range(2):
+        assert "notes/03-Layer1-Shift.md keeps only your words" in vault.run(
+            scale=False, shift=False, width=5
+        )
+        kept = vault.shift.read_bytes()
+        assert kept.count(WORDS) == theirs.count(WORDS) and kept.startswith(FRONT_MATTER)
+        assert b"## 2. Inputs and outputs" in kept and b"not part of the latest run" in kept
+        assert b"(2, 3)" in theirs and not [name for name, text in vault.files().items() if b"(2, 3)" in text]
     assert vault.dead_links() == []
     vault.run(width=5)
     expected = fresh(width=5)

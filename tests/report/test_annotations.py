@@ -53,8 +53,8 @@ def test_annotations_reach_the_page_in_either_language(tmp_path, saved):
 
 def test_entries_that_match_nothing_are_reported_and_all_are_stored(tmp_path):
     trace = annotated(tmp_path, NOTES.encode())
-    warnings = trace.write(tmp_path / "out").warnings
-    assert [warning.partition("run: ")[2] for warning in warnings] == [
+    (warning,) = trace.write(tmp_path / "out").warnings
+    assert warning.removeprefix("4 annotations match nothing in the run: ").split("; ") == [
         "axes: no_such_axis",
         "DLinear.encoder: tensors: nothing",
         "DLinear.encoder: groups: at: missing()",
@@ -72,8 +72,10 @@ def test_entries_that_match_nothing_are_reported_and_all_are_stored(tmp_path):
         (b"pages:\n  A:\n    groups:\n      - title: x\n", "missing required field `at`"),
         ("axes: {B: 批}".encode("gbk"), "not UTF-8"),
         (b"#" * (2 << 20), "larger than 1 MB"),
+        (b"axes: " + b"[" * 2000 + b"]" * 2000, "nest"),
+        (b"a: &a " + b"x" * 1000 + b"\nb: [" + b"*a," * 2000 + b"]", "aliases repeat more than 1 MB"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_a_bad_file_names_the_cause(tmp_path, content, cause):
     with pytest.raises(shapetrace.UsageError, match=cause):
@@ -85,3 +87,30 @@ def test_each_built_in_entry_matches_some_variant():
     for variants in ([toy("dlinear")], [toy("autoformer"), training]):
         unmatched = [set(Report(trace.run).study.unmatched_annotations()) for trace in variants]
         assert variants[0].run.annotations and not set.intersection(*unmatched)
+
+
+def test_many_unmatched_entries_get_one_short_warning_and_one_pass_over_the_calls(tmp_path):
+    class Counted(list):
+        passes = 0
+
+        def __iter__(self):
+            self.passes += 1
+            return super().__iter__()
+
+    pages = "".join(f"  Absent{number}.forward: {{why: x}}\n" for number in range(5000))
+    trace = annotated(tmp_path, f"pages:\n{pages}".encode())
+    (warning,) = trace.write(tmp_path / "out").warnings
+    assert warning.startswith("5,000 annotations") and len(warning) < 400
+
+    report = Report(trace.run)
+    trace.run.calls = Counted(trace.run.calls)
+    assert len(report.study.unmatched_annotations()) == 5000
+    assert trace.run.calls.passes == 1
+
+
+def test_pages_can_share_words_through_a_merge_key(tmp_path):
+    content = b"pages:\n  A: &same {why: no, summary: 1.10}\n  B: {<<: *same, summary: null}\n"
+    assert annotated(tmp_path, content).run.annotations["pages"] == {
+        "A": {"why": "no", "summary": "1.10"},
+        "B": {"why": "no", "summary": "null"},
+    }

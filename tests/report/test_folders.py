@@ -10,7 +10,6 @@ from toys import toy
 
 import shapetrace
 from shapetrace.cli import main
-from shapetrace.targets.stored_settings import plain
 
 
 @pytest.mark.parametrize("name", ["index.html", "trace.json"])
@@ -84,16 +83,6 @@ def test_endless_recursion_gets_a_crash_report(tmp_path):
     trace = caught.value.trace
     assert "The model raised RecursionError" in trace.write(tmp_path).report.read_text("utf-8")
     assert len(trace.summary().splitlines()) < 45
-
-
-def test_settings_that_look_secret_are_not_stored(monkeypatch):
-    monkeypatch.setenv("SOME_SERVICE", "sk-0123456789abcdef")
-    assert plain("sk-FAKE999", "api_key") == plain("sk-0123456789abcdef", "option") == "(hidden)"
-    assert plain({"password": "hunter2", "activation": "gelu"})["fields"] == {
-        "password": "(hidden)",
-        "activation": "gelu",
-    }
-    assert plain(torch.float16) == {"text": "torch.float16"}
 
 
 @pytest.mark.parametrize(

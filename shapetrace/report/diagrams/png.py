@@ -1,6 +1,7 @@
 """A diagram as PNG. It is the one format that needs this machine's fonts."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -8,6 +9,7 @@ from shapetrace.report.diagrams.diagram import Diagram
 from shapetrace.report.diagrams.dot import run_graphviz, to_dot
 
 _STDERR = 2
+_CHINESE = re.compile("[\\u4e00-\\u9fff]")
 
 
 @contextmanager
@@ -23,17 +25,26 @@ def _silenced() -> Iterator[None]:
         os.close(saved)
 
 
-def to_png(diagram: Diagram) -> bytes:
-    with _silenced():
-        return run_graphviz(to_dot(diagram), "png", "-Gdpi=144")
+def _draw(dot: str, form: str, options: str = "") -> bytes | None:
+    """None if this build of Graphviz lacks the format."""
+    try:
+        with _silenced():
+            return run_graphviz(dot, form, options)
+    except (ValueError, TypeError):  # pygraphviz 2.0 raises TypeError, while it reports the error
+        return None
+
+
+def to_png(diagram: Diagram) -> bytes | None:
+    return _draw(to_dot(diagram), "png", "-Gdpi=144")
 
 
 def lacks_chinese_font(diagrams: Iterable[Diagram]) -> bool:
-    """Whether these diagrams hold Chinese that no installed font can draw."""
-    chinese = next((c for diagram in diagrams for c in to_dot(diagram) if "\u4e00" <= c <= "\u9fff"), None)
-    if chinese is None:
+    """Whether these diagrams hold Chinese that Graphviz has no font for."""
+    if not any(_CHINESE.search(to_dot(diagram)) for diagram in diagrams):
         return False
-    with _silenced():
-        drawn = run_graphviz(f'digraph {{ a [fontname=monospace label="{chinese}"] }}', "svg:cairo")
-    # A character that a font has is one glyph. A missing one is a box around the digits of its code.
-    return drawn.count(b"<use ") != 1
+    one, other = (f'digraph {{ a [fontname=monospace label="{character}"] }}' for character in "形状")
+    if drawn := _draw(one, "svg:cairo"):
+        # A character that a font has is one glyph. A missing one is a box around the digits of its code.
+        return drawn.count(b"<use ") != 1
+    # The macOS wheels have no cairo. Without it, all missing characters look alike.
+    return _draw(one, "png") == _draw(other, "png")

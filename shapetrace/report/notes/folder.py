@@ -12,29 +12,36 @@ from itertools import count
 from pathlib import Path
 from urllib.parse import unquote
 
+from shapetrace.errors import UsageError
 from shapetrace.files import write_whole
-from shapetrace.ownership import checksum, is_sealed, sealed
+from shapetrace.ownership import checksum, is_own_diagram, sealed
+from shapetrace.report.notes.earlier import DIAGRAMS, notes_of_series, read_notes, read_text
 from shapetrace.report.notes.markdown import prose
 from shapetrace.report.notes.markers import Note, StoredNote, compose, parse
 from shapetrace.report.wording import Wording
 
-DIAGRAMS = "diagrams"
 _BESIDE = re.compile(r"\.new(-\d+)?(?=\.md$)")
+_UNDECODED_BYTE = re.compile("[\\udc80-\\udcff]")
+_HEADING = re.compile(
+    r"#+ (?:\d+\.[1-9]\d*(?= )|[^\r\n]*)"
+)  # a group's title may give sizes, so only its number
+_NO_HEADING = "<!-- -->"  # keeps the block, and so the place of the words below it
 _MAX_LISTED = 6
 
 
-def _read(path: Path) -> str:
-    """Bytes that are not UTF-8 come back unchanged from `_write`."""
-    return path.read_bytes().decode(errors="surrogateescape")
+def _is_utf8(path: Path) -> bool:
+    return _UNDECODED_BYTE.search(read_text(path)) is None
 
 
 def _write(path: Path, text: str) -> None:
-    if not (path.is_file() and _read(path) == text):
+    if not (path.is_file() and read_text(path) == text):
         write_whole(path.resolve(), text.encode(errors="surrogateescape"))
 
 
 @dataclass(eq=False)
 class _File:
+    """A note that an earlier run wrote, and where it is now."""
+
     path: Path
     stored: StoredNote
 
@@ -44,16 +51,14 @@ class _File:
 
 
 class _Folder:
+    """One update of a folder of notes. `write_notes` takes it through its steps."""
+
     def __init__(self, folder: Path, notes: Sequence[Note], say: Wording, series: str) -> None:
         self.folder, self.say = folder, say
         self.notes = [replace(note, key=f"{series}/{note.key}") for note in notes]
         self.warnings: list[str] = []
         self.written: set[Path] = set()
-        self.files = [
-            _File(path, stored)
-            for path, text in self._texts().items()
-            if (stored := parse(text)) and stored.key.startswith(f"{series}/")
-        ]
+        self.files = [_File(*found) for found in notes_of_series(read_notes(folder), series).items()]
         self._undo_relinking()
         # What may be replaced or removed. Even a bare copy or a new name is the reader's doing.
         self.spare = {
@@ -73,9 +78,6 @@ class _Folder:
                 body = body.replace(f"[[{new}]]", f"[[{old}]]")
             if checksum(body) == block.checksum:
                 block.body = body
-
-    def _texts(self) -> dict[Path, str]:
-        return {path: _read(path) for path in sorted(self.folder.rglob("*.md")) if path.is_file()}
 
     def _path(self, name: str) -> Path:
         return self.folder / f"{name}.md"
@@ -105,7 +107,7 @@ class _Folder:
         return place
 
     def write_diagrams(self, diagrams: Mapping[str, str]) -> None:
-        self.spare |= {path for path in self.folder.glob(f"{DIAGRAMS}/*.svg") if is_sealed(_read(path))}
+        self.spare |= {path for path in self.folder.glob(f"{DIAGRAMS}/*.svg") if is_own_diagram(path)}
         for name, svg in diagrams.items():
             path = self.folder / DIAGRAMS / f"{name}.svg"
             if (place := self._put_at_or_beside(path, sealed(svg))) != path:
@@ -151,11 +153,12 @@ class _Folder:
             if file is merged:
                 continue
             if edits := file.stored.edits(note):
-                self._warn("edited", file.path, place, blocks=self.say.joined(edits, "list.comma"))
+                cause = "edited" if _is_utf8(file.path) else "not_utf8"
+                self._warn(cause, file.path, place, blocks=self.say.joined(edits, "list.comma"))
             else:
                 self._warn("unmerged" if file.stored.is_in_order(note) else "markers", file.path, place)
         if place != path and all(file.path != path for file in holders):
-            self._warn("in_the_way", path, place)
+            self._warn("not_utf8" if path.is_file() and not _is_utf8(path) else "in_the_way", path, place)
         others = [file for file in self.files if file.stored.key == note.key]
         if not holders and all(file.path != self._home(file) for file in others):
             for file in others:
@@ -172,10 +175,26 @@ class _Folder:
                 self._write_note(*pair)
                 waiting.remove(pair)
 
+    def empty_gone_pages(self) -> None:
+        """Of a page that is gone, keep the reader's words under their headings, and nothing measured."""
+        keys = {note.key for note in self.notes}
+        for file in self.files:
+            stored = file.stored
+            if stored.key in keys or file.path != self._home(file) or self._is_free(file.path):
+                continue
+            if file.path in self.written or stored.edits() or not stored.is_in_order() or not stored.blocks:
+                continue
+            headings = {block.key: _HEADING.match(block.body) for block in stored.blocks}
+            blocks = {key: heading[0] if heading else _NO_HEADING for key, heading in headings.items()}
+            first = stored.blocks[0].key
+            blocks[first] += "\n\n" + self._signpost(stored, None).blocks["signpost"]
+            self._put(file.path, compose(Note(stored.key, stored.name, blocks), stored))
+            self._warn("page_emptied", file.path)
+
     def _readers_text(self) -> str:
         """Everything whose links this run cannot bring up to date."""
         texts = []
-        for path, text in self._texts().items():
+        for path, text in read_notes(self.folder).items():
             if path not in self.spare:
                 stored = parse(text) if path in self.written else None
                 texts.append(stored.words if stored else text)
@@ -217,7 +236,11 @@ def write_notes(
     Earlier notes of the same `series` are superseded. Those of another one are left alone.
     """
     writer = _Folder(folder, notes, say, series)
-    writer.write_diagrams(diagrams)
-    writer.write_notes()
-    writer.retire()
+    try:
+        writer.write_diagrams(diagrams)
+        writer.write_notes()
+        writer.empty_gone_pages()
+        writer.retire()
+    except OSError as error:
+        raise UsageError(f"Cannot update {error.filename}: {error.strerror}.") from None
     return writer.warnings

@@ -8,7 +8,7 @@ from shapetrace.ownership import checksum
 from shapetrace.report.diagrams.diagram import Diagram
 from shapetrace.report.diagrams.mermaid import to_mermaid
 from shapetrace.report.notes import markdown
-from shapetrace.report.notes.folder import DIAGRAMS
+from shapetrace.report.notes.earlier import DIAGRAMS
 from shapetrace.report.notes.markers import Note
 from shapetrace.report.notes.plain_text import StepValues, commented_source
 from shapetrace.report.views.page import PageView

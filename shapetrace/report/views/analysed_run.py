@@ -2,7 +2,8 @@
 
 import ast
 import re
-from functools import cached_property
+from collections import defaultdict
+from functools import cached_property, lru_cache
 
 from shapetrace.analysis import annotations
 from shapetrace.analysis.annotations import PageNotes, Words
@@ -43,9 +44,11 @@ class Study:
         """The entries that name nothing in this run."""
         run, notes = self.run, self.annotations
         missing = [f"axes: {name}" for name in notes.axes if name not in run.sizes]
+        calls_by_name = defaultdict(list)
+        for call in run.calls:
+            calls_by_name[call.name].append(call)
         for name, page in notes.pages.items():
-            calls = [call for call in run.calls if call.name == name]
-            if not calls:
+            if not (calls := calls_by_name.get(name)):
                 missing.append(f"pages: {name}")
                 continue
             variables = {
@@ -69,11 +72,18 @@ def lines_matching(run: Run, call: Call, at: str) -> list[int]:
     source = None if call.source is None else run.sources[call.source]
     if source is None or source.text is None:
         return []
-    lines = enumerate(source.text.split("\n"), source.first_line)
+    text, wanted = _without_spaces(source.text), "".join(at.split())
+    if not at.isdecimal() and wanted not in text:
+        return []
+    lines = enumerate(text.split("\n"), source.first_line)
     if at.isdecimal():
-        return [number for number, _ in lines if number == int(at)]
-    wanted = "".join(at.split())
-    return [number for number, text in lines if wanted in "".join(text.split())]
+        return [number for number, _ in lines if str(number) == at.lstrip("0")]
+    return [number for number, line in lines if wanted in line]
+
+
+@lru_cache(maxsize=16)
+def _without_spaces(text: str) -> str:
+    return re.sub(r"[^\S\n]", "", text)
 
 
 class PageStudy:
@@ -99,7 +109,7 @@ class PageStudy:
         found: dict[Group, list[annotations.GroupNote]] = {group: [] for group in self.groups}
         for note in self.notes.groups:
             lines = lines_matching(self.run, self.call, note.at)
-            for group in self.groups:
+            for group in self.groups if lines else ():
                 spans = (node.step.item.span for node in group.nodes)
                 if any(span and span[0] <= line <= span[2] for span in spans for line in lines):
                     found[group].append(note)
