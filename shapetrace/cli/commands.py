@@ -8,13 +8,14 @@ import gc
 import io
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import chdir, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import chdir, contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from shapetrace import api
 from shapetrace.cli.parser import make_parser
+from shapetrace.cli.terminal import print_to, progress, warn
 from shapetrace.errors import UsageError
 
 if TYPE_CHECKING:
@@ -26,19 +27,14 @@ RUNS_DIFFER = 1
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")  # not every terminal can print × or Chinese
     try:
         options = make_parser().parse_args(argv)
-        status = _COMMANDS[options.command](options)
-        sys.stdout.flush()
-        return status
+        return _COMMANDS[options.command](options)
     except UsageError as error:
-        print(f"shapetrace: {error}", file=sys.stderr)
+        print_to(sys.stderr, f"shapetrace: {error}")
         return BAD_INPUT
     except KeyboardInterrupt:
-        print("shapetrace: interrupted", file=sys.stderr)
+        print_to(sys.stderr, "shapetrace: interrupted")
         return INTERRUPTED
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -46,15 +42,18 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(options: argparse.Namespace) -> int:
+    from shapetrace.cli.default_folders import target_origin
     from shapetrace.targets import prepare
-    from shapetrace.targets.settings import parse_value, split_assignments
+    from shapetrace.targets.settings import parse_settings, split_assignments
 
-    settings = {key: parse_value(text) for key, text in split_assignments("--set", options.set).items()}
+    settings = parse_settings(options.set)
     inputs = split_assignments("--input", options.input)
     _check_output_options(options)
     if "torch" not in sys.modules:
         _collect_garbage_rarely()
-    with _progress() as announce:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for what the model prints
+    with progress() as announce:
         announce("Building the model")
         prepared = prepare(
             options.target,
@@ -70,8 +69,8 @@ def _run(options: argparse.Namespace) -> int:
         )
         announce("Recording")
         trace = prepared.trace(options.values, options.max_ops)
-    _warn(prepared.warnings)
-    _report(trace, options)
+    warn(prepared.warnings)
+    _report(trace, options, target_origin(prepared.request.target))
     return MODEL_RAISED if trace.error else DONE
 
 
@@ -82,6 +81,7 @@ def _collect_garbage_rarely() -> None:
 
 
 def _watch(options: argparse.Namespace) -> int:
+    from shapetrace.cli.default_folders import watch_origin
     from shapetrace.targets.settings import split_assignments
     from shapetrace.targets.specs import parse_spec
 
@@ -95,8 +95,9 @@ def _watch(options: argparse.Namespace) -> int:
 
     def on_trace(trace: Trace) -> None:
         failures.append(trace.error)
+        origin = watch_origin(getattr(watch, "model_class", None))
         with chdir(home):  # the script may have moved
-            _report(trace, options)
+            _report(trace, options, origin)
 
     watch = Watch(
         options.class_name,
@@ -132,17 +133,23 @@ def _show(options: argparse.Namespace) -> int:
         text = api.load(options.trace).show(
             options.page, options.form, groups=options.groups, lang=options.lang
         )
-    print(text.rstrip("\n"))
+    print_to(sys.stdout, text.rstrip("\n"))
     return DONE
 
 
 def _diff(options: argparse.Namespace) -> int:
+    from shapetrace.cli.default_folders import comparison_subject, folder_for
+
     _check_output_options(options)
     before, after = api.load(options.a), api.load(options.b)
-    folder = options.output or Path("reports", f"{_folder_name(before)}-vs-{_folder_name(after)}")
     for trace in (before, after) if options.annotations else ():
         trace.annotate(options.annotations)
-    with _blaming(f"{options.a} or {options.b}"), _progress() as announce:
+    subject = comparison_subject((before.run, after.run), (Path(options.a), Path(options.b)))
+    with (
+        folder_for(subject, options.output) as folder,
+        _blaming(f"{options.a} or {options.b}"),
+        progress() as announce,
+    ):
         announce("Comparing")
         changes = api.diff(before, after, focus=options.focus)
         written = changes.write(folder, options.formats, options.lang)
@@ -153,7 +160,7 @@ def _diff(options: argparse.Namespace) -> int:
 def _list(options: argparse.Namespace) -> int:
     from shapetrace.targets.builtin.catalogue import describe_targets
 
-    print(describe_targets())
+    print_to(sys.stdout, describe_targets())
     return DONE
 
 
@@ -183,28 +190,28 @@ def _check_output_options(options: argparse.Namespace) -> None:
             f"Cannot write to {folder}: {existing} {problem}. Choose another folder with -o DIR."
         )
     if options.output and options.command != "diff":
-        from shapetrace.ownership import require_own_report
+        from shapetrace.report.output import OutputFolder
 
-        require_own_report(options.output)
+        OutputFolder(options.output, options.formats)
     if options.annotations:
         from shapetrace.analysis.annotations import read
 
         read(options.annotations)
 
 
-def _folder_name(trace: Trace) -> str:
-    from shapetrace.targets.request import folder_name
+def _report(trace: Trace, options: argparse.Namespace, origin: tuple[str | Path, ...] = ()) -> None:
+    """`origin` says which model ran. `render` cannot know that, and always has a folder."""
+    from shapetrace.cli.default_folders import folder_for, run_subject
 
-    return folder_name(trace.run.name or next((call.name.partition(".")[0] for call in trace.run.calls), ""))
-
-
-def _report(trace: Trace, options: argparse.Namespace) -> None:
     if options.annotations:
         trace.annotate(options.annotations)
-    with _progress() as announce:
+    place = (
+        folder_for(run_subject(trace.run, *origin), options.output) if origin else nullcontext(options.output)
+    )
+    with place as folder, progress() as announce:
         announce("Writing the report")
         written = trace.write(
-            options.output or Path("reports", _folder_name(trace)),
+            folder,
             formats=options.formats,
             lang=options.lang,
             focus=options.focus,
@@ -215,31 +222,10 @@ def _report(trace: Trace, options: argparse.Namespace) -> None:
 
 
 def _conclude(summary: str, written: Written, options: argparse.Namespace) -> None:
-    _warn(written.warnings)
-    print(f"{summary.rstrip()}\n\n{written.report}", flush=True)
+    warn(written.warnings)
+    print_to(sys.stdout, f"{summary.rstrip()}\n\n{written.report}")
     if options.open:
         import webbrowser
 
         if not webbrowser.open(written.report.resolve().as_uri()):
-            _warn(["No browser was found to open the report."])
-
-
-def _warn(warnings: Sequence[str]) -> None:
-    for warning in warnings:
-        print(f"shapetrace: warning: {warning}", file=sys.stderr)
-
-
-@contextmanager
-def _progress() -> Iterator[Callable[[str], object]]:
-    """Yields a function that announces a stage of the work, which only a terminal shows."""
-    if not sys.stderr.isatty():
-        yield lambda stage: None
-        return
-    from rich.console import Console
-    from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn
-
-    columns = (SpinnerColumn(), "{task.description}", TimeElapsedColumn())
-    console = Console(file=sys.stderr)
-    with Progress(*columns, console=console, transient=True, redirect_stdout=sys.stdout.isatty()) as progress:
-        task = progress.add_task("")
-        yield lambda stage: progress.update(task, description=stage, refresh=True)
+            warn(["No browser was found to open the report."])

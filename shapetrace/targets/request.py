@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from shapetrace.files import without_paths
+from shapetrace.privacy import typed_text
 from shapetrace.targets.settings import Settings
 from shapetrace.targets.specs import Spec
 
@@ -16,7 +16,9 @@ _LONGEST_NAME = 100
 
 @dataclass(frozen=True)
 class Request:
-    target: str
+    """The options of one `run`, parsed. Each kind of target makes a `Prepared` from it."""
+
+    target: str  # once a file's model is found: the file's full path and the model's name
     toy: bool
     settings: dict[str, Any]  # from --set: each must be used
     config: dict[str, Any]  # from --config, which may hold settings for other things than the model
@@ -43,7 +45,7 @@ class Request:
         parts = [model_name]
         for key, value in self.settings.items():
             text = value if isinstance(value, str) else json.dumps(value, default=str)
-            parts.append(f"{key}={without_paths(text)}")
+            parts.append(f"{key}={typed_text(text, key)}")
         return "-".join(map(folder_name, parts))[:_LONGEST_NAME] + _suffix_if_cut("-".join(parts))
 
 

@@ -4,7 +4,7 @@ import inspect
 import re
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import nn
 
@@ -14,8 +14,16 @@ from shapetrace.targets.files.importing import import_file, import_module
 from shapetrace.targets.messages import did_you_mean, some_of
 
 
-def find_target(target: str) -> tuple[Any, str]:
-    """The class, factory or instance, and a short name for it."""
+class Found(NamedTuple):
+    """What a target names, and where that is."""
+
+    model: Any  # a class, a factory or an instance
+    short_name: str
+    file: Path | None
+    full_target: str  # the same however the user spelled it
+
+
+def find_target(target: str) -> Found:
     match = re.fullmatch(r"(.+?)(?::([\w.]*))?", target, re.DOTALL)
     assert match
     place, name = match[1], match[2]
@@ -39,7 +47,9 @@ def find_target(target: str) -> tuple[Any, str]:
         found = getattr(found, part)
     if not callable(found):
         raise UsageError(f"{target} is a {type(found).__name__}, not a model, a model class or a factory.")
-    return found, stem if name.lower() in ("model", stem.lower()) else f"{stem}-{name}"
+    file = Path(path).resolve() if (path := vars(module).get("__file__")) else None
+    short_name = stem if name.lower() in ("model", stem.lower()) else f"{stem}-{name}"
+    return Found(found, short_name, file, f"{file or place}:{name}")
 
 
 def _classes(module: ModuleType) -> list[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from torch import nn
@@ -22,7 +23,8 @@ from shapetrace.targets.settings import Settings
 
 def prepare_own_model(request: Request) -> Prepared:
     seed_everything(request.seed)  # an instance draws its weights while its file is imported
-    target, name = find_target(request.target)
+    target, name, _, full_target = find_target(request.target)
+    request = replace(request, target=full_target)
     if _is_model_itself(target, request):
         return _prepare_instance(target, name, request)
     if isinstance(target, type) and not hasattr(target, "forward") and "__call__" not in dir(target):
