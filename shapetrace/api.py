@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 if TYPE_CHECKING:
     from os import PathLike
 
+    from shapetrace.capture.recorder import Recorder
+    from shapetrace.capture.redaction import Redactor
     from shapetrace.changes import Changes
     from shapetrace.result import Trace
 
@@ -21,6 +23,7 @@ class Recording:
     """What `record` yields. `trace` is there once the block has ended, however it ended."""
 
     trace: Trace
+    redactor: Redactor  # for `watch`, which stores the script's settings with the trace
 
 
 @contextmanager
@@ -37,7 +40,7 @@ def record(
 
     recorder = Recorder(model, axes, values, max_ops)
     recording = Recording()
-    recording.trace = Trace(recorder.run)
+    recording.trace, recording.redactor = Trace(recorder.run), recorder.redactor
     with recorder:
         yield recording
 
@@ -56,11 +59,17 @@ def trace(
     If the model raises, so does this, with the partial trace as the exception's `trace` attribute.
     """
     from shapetrace.capture.recorder import Recorder
-    from shapetrace.result import Trace
 
     recorder = Recorder(model, axes, values, max_ops)
+    return trace_with(recorder, args if isinstance(args, tuple) else (args,), dict(kwargs or {}))
+
+
+def trace_with(recorder: Recorder, args: tuple, kwargs: dict[str, Any]) -> Trace:
+    """As `trace`, for the command line, which makes its own recorder."""
+    from shapetrace.result import Trace
+
     try:
-        recorder.run_and_undo(args if isinstance(args, tuple) else (args,), dict(kwargs or {}))
+        recorder.run_and_undo(args, kwargs)
     except BaseException as error:
         if recorder.run.error:
             error.__dict__["trace"] = Trace(recorder.run)

@@ -4,7 +4,6 @@ Which run-time strings a trace may hold at all is decided in `capture/redaction.
 text that is public by that rule and may still hold a credential: source code, and what the user typed.
 """
 
-import os
 import re
 from collections.abc import Iterator
 
@@ -24,7 +23,8 @@ _PASS = r"(?<!low)(?<!high)(?<!band)(?<!ward)(?<!first)(?<!second)(?<!single)_pa
 _SECRET_NAME = re.compile(rf"(?:{_SECRET})(?:_|\d|$)|(?:^pass|{_PASS}|(?:^|_)(?:auth|creds?|pw|cookies?))$")
 # In a model, `key` and `token` mostly hold words: `image_key = "pixel_values"`, `pad_token = "<pad>"`.
 _AMBIGUOUS_NAME = re.compile(r"(?:^|_)(?:key|token)s?$")
-_PLAIN_WORDS = re.compile(r"(?!.*(?i:secret))(?:\W|(?:[A-Za-z][a-z]{0,11}|[A-Z]{1,6})\b)*+")
+_PLAIN_WORDS = re.compile(r"(?:\W|(?:[A-Za-z][a-z]{0,11}|[A-Z]{1,6})\b)*+")
+MENTIONS_CREDENTIAL = re.compile(r"(?i)secret|pass|pw|cred|auth|key|token|cookie|login")  # a quick first test
 _WORD_BOUNDARY = re.compile(r"(?<=[a-z])(?=[A-Z])|\W+")
 
 # In each pattern the last group that matches is the credential.
@@ -48,7 +48,7 @@ _CREDENTIALS = re.compile(
 _FOLDER = r"(?:[^\n'\"\\/:*?<>|]|(?<=\w)'(?=\w))++[\\/]+"
 # The folders of a POSIX, Windows or UNC path, which may have spaces in their names, or a home folder.
 _FOLDERS = re.compile(
-    r"(?:(?<![\w.:/\\)\]}>…*])|(?<=file://)|(?<=:///))"
+    r"(?:(?<![\w.:/\\)\]}>…*+-])|(?<=file://)|(?<=:///))"
     r"(?:[A-Za-z]:[\\/]+|~\w*[\\/]+|(?://?)(?=[\w.$@-]++/)|(\\{1,2})\1(?=[\w.$?-]++\1(?!\\)))"
     rf"(?:{_FOLDER})*(?:(?:(?<=\Whome/)|(?<=\WUsers[\\/])|(?<=\WUsers\\\\))[^\n'\"\\/]+)?"
 )
@@ -64,7 +64,11 @@ def names_a_credential(name: str, text: str = "") -> bool:
     name = _snake_case(name)
     if _SECRET_NAME.search(name):
         return True
-    return bool(_AMBIGUOUS_NAME.search(name)) and not _PLAIN_WORDS.fullmatch(text.replace("_", " "))
+    if not _AMBIGUOUS_NAME.search(name):
+        return False
+    if "_" in name:  # `out_key = "layer4"`
+        text = re.sub(r"(?<=[a-z])\d\d?(?![^\W_])", "", text)
+    return "secret" in text.lower() or not (" " in text or _PLAIN_WORDS.fullmatch(text.replace("_", " ")))
 
 
 def private_ranges(text: str) -> Iterator[tuple[int, int]]:
@@ -129,8 +133,3 @@ def _same_fields(first: dict[str, Value], second: dict[str, Value]) -> bool | No
 
 def _all_same(verdicts: list[bool | None]) -> bool | None:
     return False if False in verdicts else None if None in verdicts else True
-
-
-def public_text(text: str, name: str = "") -> str:
-    is_long = len(text) >= 12 and not os.path.isabs(text)
-    return HIDDEN if is_long and text in os.environ.values() else typed_text(text, name)

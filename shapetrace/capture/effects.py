@@ -16,7 +16,6 @@ from shapetrace.capture.tensors.data_sizes import DataSizes
 from shapetrace.capture.tensors.memory import PLAIN_TENSORS, is_dense
 from shapetrace.capture.tensors.table import Entry, TensorTable
 from shapetrace.capture.undo import Undo
-from shapetrace.files import without_paths
 from shapetrace.records.schema import Op, Run, Tensor, Value
 from shapetrace.source.safe_getattr import captured_by
 
@@ -138,7 +137,7 @@ class OpWriter:
 
     def fail(self, pending: Pending, error: BaseException) -> None:
         op, behaviour = pending.op, pending.behaviour
-        op.error = without_paths(str(error))
+        op.error = str(error)
         needs_values = behaviour.escapes or behaviour.sized_by_values or "meta tensor" in op.error.lower()
         self._stack.failed_op = error, op.id, needs_values and (op.name != "getitem" or len(op.inputs) > 1)
         self._stack.add(op)

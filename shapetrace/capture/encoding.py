@@ -1,4 +1,7 @@
-"""Python objects as the schema's plain values, with every tensor inside them found."""
+"""Encodes Python objects as the schema's plain values, and finds every tensor inside them.
+
+Strings come out as they are. `Redactor` goes over them before the run is handed to anyone.
+"""
 
 import enum
 import math
@@ -11,7 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from shapetrace.privacy import public_text
+from shapetrace.privacy import HIDDEN_KEY
 from shapetrace.records.schema import Value
 from shapetrace.source.safe_getattr import all_attributes, members_of, own_attributes
 
@@ -22,7 +25,6 @@ PLAIN_OPERANDS = AS_THEY_ARE | {int}
 _LAZY = (torch.nn.UninitializedParameter, torch.nn.UninitializedBuffer)
 _OBJECT_DEPTH = 3
 _MAX_ITEMS = 64
-_MAX_TEXT = 200
 _MAX_INT = 1 << 64
 _PRINTED = (torch.dtype, torch.device, torch.layout, torch.memory_format, complex, range)
 _CLOSED = (
@@ -46,6 +48,10 @@ _BASES = (
 _KINDS: dict[type, object] = {}
 _MAX_KINDS = 4096
 _DATA_PACKAGES = {"builtins", "types", "collections", "argparse", "functools", "abc", "__main__"}
+
+
+class DictKey(str):
+    """A key that is data, as opposed to the name of a field. `Redactor` keeps it or hides it."""
 
 
 def is_lazy(tensor: torch.Tensor) -> bool:
@@ -74,8 +80,17 @@ def tensors_among(value: Any) -> list[torch.Tensor]:
     )
 
 
+def _label(key: object, container: type) -> str:
+    if isinstance(key, str):
+        text = str.__str__(key)
+        return text if text in getattr(container, "__dataclass_fields__", ()) else DictKey(text)
+    if isinstance(key, enum.Enum):
+        return DictKey(f"{type(key).__name__}.{key.name}")
+    return str(key) if type(key) in (int, bool) and abs(key) < _MAX_INT else ""  # type: ignore[arg-type]
+
+
 class Encoder:
-    """`identify` gives a tensor's id. `visit`, if given, is shown every container on the way."""
+    """Turns objects into `Value`s. `identify` gives a tensor's id; `visit` is shown every container."""
 
     def __init__(
         self,
@@ -86,16 +101,8 @@ class Encoder:
         self._identify, self._visit, self._keeps_strings = identify, visit, keeps_strings
         self._open: set[int] = set()
         self._tensors_seen = 0
-        self._texts: dict[tuple[str, str], str] = {}
 
-    def _text(self, value: str, name: str = "") -> str:
-        key = str.__str__(value), name
-        if key not in self._texts:
-            self._texts[key] = public_text(*key)[:_MAX_TEXT].encode(errors="replace").decode()
-        return self._texts[key]
-
-    def encode(self, value: Any, depth: int, name: str = "") -> Value:
-        """`name` is what the value goes by, which may show that it is a secret."""
+    def encode(self, value: Any, depth: int) -> Value:
         cls = type(value)
         if cls in AS_THEY_ARE:
             return value
@@ -107,7 +114,7 @@ class Encoder:
         if kind is int:
             return int.__add__(value, 0) if -_MAX_INT < value < _MAX_INT else {"text": "int"}
         if kind is list:
-            return self._sequence(value, depth, name)
+            return self._sequence(value, depth)
         if kind is float:
             number = float.__mul__(value, 1.0)
             return number if math.isfinite(number) else {"float": str(number)}
@@ -116,19 +123,19 @@ class Encoder:
             is_plain = PLAIN_OPERANDS.issuperset(map(type, bounds))
             return {"slice": bounds if is_plain else self._sequence(bounds, 1)}
         if kind is str:
-            return self._text(value, name) if self._keeps_strings else {"text": "str"}
+            return str.__str__(value) if self._keeps_strings else {"text": "str"}
         if kind is _NAMED:
             return {"text": (getattr(cls, "cls_to_become", None) or cls).__name__}  # a lazy one's later class
         return self._other(value, depth)
 
-    def _sequence(self, items: Any, depth: int, name: str = "") -> Value:
+    def _sequence(self, items: Any, depth: int) -> Value:
         is_long = len(items) > _MAX_ITEMS
         if depth > 0 and not (is_long and depth <= GLANCE):
             if self._visit:
                 self._visit(items)
             before, encoded = self._tensors_seen, []
             for item in items:
-                encoded.append(item if type(item) in AS_THEY_ARE else self.encode(item, depth - 1, name))
+                encoded.append(item if type(item) in AS_THEY_ARE else self.encode(item, depth - 1))
             if not is_long or self._tensors_seen > before:
                 return encoded
         return {"text": f"{type(items).__name__}[{len(items)}]"}
@@ -144,6 +151,8 @@ class Encoder:
             plain = value.item()
             return {"text": name} if isinstance(plain, np.generic) else self.encode(plain, depth)
         if issubclass(cls, np.ndarray):
+            if self._visit:
+                self._visit(value)
             return {"text": f"ndarray{value.shape}"}
         if issubclass(cls, _CLOSED):
             return {"text": getattr(value, "__name__", name)}
@@ -161,7 +170,7 @@ class Encoder:
         if self._visit:
             self._visit(value if issubclass(cls, dict | set) else own_attributes(value))
         if issubclass(cls, tuple):
-            return {name: self.encode(item, depth - 1, name) for name, item in zip(value._fields, value)}
+            return {name: self.encode(item, depth - 1) for name, item in zip(value._fields, value)}
         # Any other Mapping is read as an object: its own methods might load or compute its items.
         if issubclass(cls, dict | types.MappingProxyType | set | frozenset):
             if len(value) > _MAX_ITEMS and depth <= GLANCE:
@@ -171,9 +180,9 @@ class Encoder:
                 return {str(place): member for place, member in enumerate(members)}
             entries: dict[str, Value] = {}
             for place, (key, item) in enumerate(list(members_of(value))):
-                name = self._text(str(key)) if isinstance(key, str | int | enum.Enum) else ""
-                label = name if name and name not in entries else f"#{place}"
-                entries[label] = self.encode(item, depth - 1, name)
+                label = _label(key, cls)
+                label = label if label and label not in entries else f"{HIDDEN_KEY}{place}"
+                entries[label] = self.encode(item, depth - 1)
             return entries
         if issubclass(cls, UserDict):
             return self._fields(value.data, depth)
@@ -184,5 +193,5 @@ class Encoder:
                 before = self._tensors_seen
                 encoded = self.encode(item, depth - _OBJECT_DEPTH)
                 if self._tensors_seen > before:
-                    fields[name] = encoded
+                    fields[name if str(name).isidentifier() else DictKey(name)] = encoded
         return fields or None

@@ -23,6 +23,7 @@ from shapetrace.capture.compiler import EagerStance
 from shapetrace.capture.effects import OpWriter
 from shapetrace.capture.encoding import WHOLE
 from shapetrace.capture.function_mode import OpMode
+from shapetrace.capture.redaction import Redactor
 from shapetrace.capture.tensors.live import LiveTensors
 from shapetrace.capture.tensors.table import TensorTable
 from shapetrace.capture.tensors.untraced import UntracedSteps
@@ -70,16 +71,31 @@ class _Observers:
 
 
 class Recorder:
-    """A context manager that records the calls of `target` into `run`."""
+    """Records the calls of `target` into `run`. `record` enters it; `trace` calls `run_and_undo`.
 
-    def __init__(self, target: Any, axes: Mapping[str, Any] | None, values: bool, max_ops: int) -> None:
+    Entering connects the observers and installs two of them in this thread: a torch function mode, which sees
+    ops, and a trace function, which sees calls and lines. Leaving removes both, closes any call that an
+    interruption left open, names the axes and takes private strings out. Only then is `run` filled in, so
+    nobody ever holds records that have not been redacted. A recorder serves once.
+    """
+
+    def __init__(
+        self,
+        target: Any,
+        axes: Mapping[str, Any] | None,
+        values: bool,
+        max_ops: int,
+        typed: Mapping[str, Any] | None = None,
+    ) -> None:
+        """`typed` are the settings that the user gave on the command line."""
         if not callable(target):
             raise UsageError(f"Expected a module or a function to trace, got {type(target).__name__}.")
         if axes is not None and not isinstance(axes, Mapping):
             raise UsageError('axes must map parameters to axis names, as in {"x": "B seq_len enc_in"}.')
         if not isinstance(max_ops, int) or max_ops < 1:
             raise UsageError(f"max_ops must be a positive integer, not {max_ops!r}.")
-        self.run = Run()
+        self.run, self._draft = Run(), Run()
+        self.redactor = Redactor(typed)
         self._target, self._input_axes, self._values, self._max_ops = target, axes or {}, values, max_ops
         self._undo: Undo | None = None
         self._collector = ExitStack()
@@ -115,7 +131,7 @@ class Recorder:
         with DisableTorchFunction():
             arguments = bind_arguments(target, args, kwargs)
             observers.roots.begin(arguments, is_target=True)
-            call = observers.stack.open(self.run.name, "opaque" if is_scripted else "layer", "", None).call
+            call = observers.stack.open(self._draft.name, "opaque" if is_scripted else "layer", "", None).call
             call.arguments = observers.stack.encode_arguments(arguments, WHOLE)
             if is_scripted:
                 observers.leaves.scripted_begins(call, None)
@@ -129,11 +145,11 @@ class Recorder:
         _refuse_nesting()
         self._previous_tracer = sys.gettrace()
         self._observers = observers = _Observers(
-            self.run, self._target, self._input_axes, self._values, self._max_ops, self._undo
+            self._draft, self._target, self._input_axes, self._values, self._max_ops, self._undo
         )
         model = observers.index.model
-        self.run.name = observers.index.name
-        self.run.training = isinstance(model, nn.Module) and model.training
+        self._draft.name = observers.index.name
+        self._draft.training = isinstance(model, nn.Module) and model.training
         try:
             _this_thread.recording = True
             self._collector.enter_context(collector_slowed())
@@ -164,7 +180,7 @@ class Recorder:
             with DisableTorchFunction():
                 # Calls are still open if the exception came from inside the tracer, as Ctrl-C may.
                 if stack.scopes and error is not None:
-                    stack.note_exception(error)
+                    stack.note_exception(error, None)
                 while stack.scopes:
                     stack.close(None, raised=True)
         finally:
@@ -186,7 +202,7 @@ class Recorder:
             raise UsageError(f"The model could not be followed to its end: {cause}.")
 
     def _finish(self, observers: _Observers) -> None:
-        run, sampler = self.run, observers.table.sampler
+        run, sampler = self._draft, observers.table.sampler
         observers.axes.finish()
         run.parameters = observers.index.parameters()
         has_values = run.device != "meta"
@@ -198,6 +214,13 @@ class Recorder:
             "value_budget": sampler is not None and sampler.exhausted,
         }
         run.notices += [Notice(kind) for kind, applies in notices.items() if applies]
+        if stale := [info.name for info in observers.stack.sources if info.source.stale]:
+            run.notices.append(Notice("stale_source", {"functions": ", ".join(dict.fromkeys(stale))}))
+        index = observers.index
+        self.redactor.vocabulary.learn(observers.stack.sources, index.classes(), index.names())
+        self.redactor.clean(run, observers.roots.failure, observers.leaves.descriptions.values())
+        for field in run.__struct_fields__:
+            setattr(self.run, field, getattr(run, field))
 
 
 def _refuse_nesting() -> None:

@@ -148,8 +148,9 @@ class Source(Record):
 
     file: str  # relative to its project or to site-packages
     first_line: int
-    text: str | None  # None for code that has no source
+    text: str | None  # None for code that has no source; credentials in it are masked with stars
     stock: bool = False  # part of torch
+    stale: bool = False  # its file no longer holds the code that ran, and so there is no text
 
 
 class Call(Record):

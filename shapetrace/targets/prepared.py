@@ -15,7 +15,9 @@ from torch import nn
 
 from shapetrace import api
 from shapetrace.capture.axes.building import naming_weights
+from shapetrace.capture.recorder import Recorder
 from shapetrace.errors import UsageError
+from shapetrace.privacy import CUT, scrubbed
 from shapetrace.records.schema import Notice
 from shapetrace.targets.configs import MissingSetting
 from shapetrace.targets.inputs import VARIADIC, Inputs, forward_parameters, make_inputs, model_name
@@ -23,7 +25,7 @@ from shapetrace.targets.messages import one_line, some_of
 from shapetrace.targets.request import Request
 from shapetrace.targets.settings import Settings
 from shapetrace.targets.specs import Spec
-from shapetrace.targets.stored_settings import plain
+from shapetrace.targets.stored_settings import store_settings
 from shapetrace.targets.tensor_files import load_weights
 
 if TYPE_CHECKING:
@@ -32,6 +34,8 @@ if TYPE_CHECKING:
 
 @dataclass
 class Prepared:
+    """A built model with its inputs and settings. `targets.prepare` returns one, and `run` traces it."""
+
     name: str
     model: Any
     inputs: Inputs
@@ -62,18 +66,19 @@ class Prepared:
 
     def trace(self, values: bool = True, max_ops: int = api.MAX_OPS) -> Trace:
         """Run the model once. If it raises, the trace is returned all the same, with its `error` set."""
+        recorder = Recorder(self.model, self.axes, values, max_ops, typed=self.request.settings)
         seed_everything(self.request.seed)
         try:
             with torch.set_grad_enabled(self.request.train), self.observing():
-                trace = api.trace(
-                    self.model, self.args, self.kwargs, axes=self.axes, values=values, max_ops=max_ops
-                )
+                trace = api.trace_with(recorder, self.args, self.kwargs)
         except MissingSetting as error:
             raise error.for_user(model_name(self.model), self.settings) from None
         except (Exception, SystemExit) as error:
             if "trace" not in vars(error):
                 raise
             trace = vars(error)["trace"]
+            if CUT in trace.run.error.message:
+                self.warnings.append(f"The report leaves out part of this message: {scrubbed(str(error))}")
         else:
             # Only now is it certain that the model has read all that it will.
             self.settings.reject_unknown(model_name(self.model))
@@ -85,7 +90,7 @@ class Prepared:
                 self.warnings.append(f"Some keys of the weights do not fit the model ({lists}).")
 
         trace.run.name = self.name
-        trace.run.settings = {key: plain(value, key) for key, value in self.settings.read.items()}
+        store_settings(trace.run, self.settings.read, recorder.redactor)
         trace.run.notices += self.notices
         if self.annotations:
             trace.annotate(self.annotations)

@@ -1,30 +1,50 @@
-"""Settings in the form that a run stores."""
+"""Stores the settings that a model read with its run, for `run` and `watch`."""
 
 import math
+import os
 from collections.abc import Mapping
 from enum import Enum
-from pathlib import Path
 from typing import Any
 
-from shapetrace.privacy import public_text
-from shapetrace.targets.messages import one_line
+import numpy as np
+import torch
+
+from shapetrace.capture.encoding import DictKey
+from shapetrace.capture.redaction import Redactor
+from shapetrace.records.schema import Run, Value
+
+_MAX_DEPTH = 16
 
 
-def plain(value: Any, name: str = "") -> Any:
-    """A setting as a run stores it: JSON, with no named sizes, secrets or paths of this machine."""
+def store_settings(run: Run, settings: Mapping[str, Any], redactor: Redactor) -> None:
+    """`redactor` is that of the run's recording, which knows the strings that may be shown."""
+    redactor.store_settings(run, {str(key): _encoded(value) for key, value in settings.items()})
+
+
+def plain(value: Any, name: str = "") -> Value:
+    """One setting with no recording at hand, and so with all of its strings hidden but torch's."""
+    run = Run()
+    store_settings(run, {name or "value": value}, Redactor())
+    return next(iter(run.settings.values()))
+
+
+def _encoded(value: Any, depth: int = _MAX_DEPTH) -> Value:
+    if isinstance(value, Enum):
+        return _encoded(value.value if isinstance(value.value, str) else value.name)
+    if isinstance(value, np.generic | np.ndarray | torch.Tensor) and math.prod(value.shape) <= 64:
+        value = value if getattr(value, "is_meta", False) else value.tolist()
     if value is None or isinstance(value, bool):
         return value
     if isinstance(value, int):
         return int(value)
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else {"float": str(value)}
-    if isinstance(value, str | Path):
-        return public_text(str(value), name)
-    if isinstance(value, list | tuple):
-        return [plain(item, name) for item in value]
-    if isinstance(value, Mapping):
-        return {"object": "dict", "fields": {str(key): plain(item, str(key)) for key, item in value.items()}}
+    if isinstance(value, str | os.PathLike):
+        return str(value)
+    if isinstance(value, list | tuple) and depth:
+        return [_encoded(item, depth - 1) for item in value]
+    if isinstance(value, Mapping) and depth:
+        keys = (str(key) if isinstance(key, int) else DictKey(key) for key in value)
+        return {"object": "dict", "fields": {k: _encoded(v, depth - 1) for k, v in zip(keys, value.values())}}
     # The text of any other object may hold anything, such as a whole namespace of settings.
-    is_simple = isinstance(value, Enum) or type(value).__module__.partition(".")[0] in ("torch", "numpy")
-    is_simple = is_simple and " at 0x" not in str(value)
-    return {"text": one_line(public_text(str(value), name), 80) if is_simple else type(value).__name__}
+    return {"text": str(value) if isinstance(value, torch.dtype | torch.device) else type(value).__name__}

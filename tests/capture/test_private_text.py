@@ -35,6 +35,7 @@ def test_a_typed_credential_is_hidden(name, text):
     [
         ("activation", "gelu"),
         ("image_key", "pixel_values"),
+        ("out_key", "layer4"),
         ("pad_token", "<pad>"),
         ("cls_token", "[CLS]"),
         ("low_pass", "butterworth"),

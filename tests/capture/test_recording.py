@@ -379,26 +379,13 @@ def test_no_absolute_path_is_stored(x, tmp_path):
     assert not [path for path in (tmp_path.parent, Path(__file__).parent, sys.prefix) if f"{path}/" in stored]
 
 
-def test_secrets_are_not_stored(x, monkeypatch):
-    monkeypatch.setenv("SOME_SETTING", "from-the-environment")
-
-    def model(x, api_key, options, mode):
-        local = ["only", "a local string"][len(mode) > 0].upper()
-        return x + 1 if api_key and options and local else x
-
-    options = {"password": "in a dict", "other": "from-the-environment"}
-    stored = schema.encode(shapetrace.trace(model, (x, "by its name", options, "nearest")).run).decode()
-    assert not [text for text in ("by its name", "A LOCAL STRING", *options.values()) if text in stored]
-    assert "nearest" in stored
-
-
 def test_odd_values_are_stored_in_a_fixed_and_readable_form(x, tmp_path):
     def model(x, tags):
         huge = 10**5000
         return x.reshape(-1, *[1] * 40), huge
 
-    trace = shapetrace.trace(model, (x, set("dcba")))
-    assert list(trace.run.calls[0].arguments["tags"]["fields"].values()) == ["a", "b", "c", "d"]
+    trace = shapetrace.trace(model, (x, {"zeros", "mean", "sum", "area"}))
+    assert list(trace.run.calls[0].arguments["tags"]["fields"].values()) == ["area", "mean", "sum", "zeros"]
     trace.write(tmp_path)
     assert shapetrace.load(tmp_path).run == trace.run
 

@@ -3,24 +3,29 @@
 import ast
 import dis
 import enum
+import gc
 import inspect
 import linecache
 import os
 import sys
 import sysconfig
+import weakref
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
-from types import CodeType, FrameType
+from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import torch
 
 from shapetrace.records.schema import Source, Span
 from shapetrace.source import syntax
+from shapetrace.source.masking import masked
+from shapetrace.source.matching import Match, code_within, find_source
 from shapetrace.source.mutation import stored_by
+from shapetrace.source.safe_getattr import peek
 
 
 class Role(enum.Enum):
@@ -142,6 +147,7 @@ class CodeInfo:
         self.code = code
         self.module = module
         self.role = _role(code, module)
+        self.seen_function: weakref.ref[FunctionType] | None = None  # one that has this code
         count = code.co_argcount + code.co_kwonlyargcount
         count += bool(code.co_flags & inspect.CO_VARARGS) + bool(code.co_flags & inspect.CO_VARKEYWORDS)
         self.parameters = code.co_varnames[:count]
@@ -189,36 +195,74 @@ class CodeInfo:
         ]
 
     @cached_property
-    def source(self) -> Source:
-        file = _display_path(self.code.co_filename, self.module)
-        return Source(file, self.code.co_firstlineno, self._read(), stock=self.role is Role.STOCK)
+    def _found(self) -> tuple[Match | None, bool]:
+        """The text that this code was compiled from, and whether there was a file to look in."""
+        file, namespace = self.code.co_filename, getattr(sys.modules.get(self.module), "__dict__", {})
+        linecache.checkcache(file)
+        lines = linecache.getlines(file, namespace or None)
+        names = {name for code in code_within(self.code) for name in code.co_names if name.isidentifier()}
+        modules = [name for name in names if issubclass(type(namespace.get(name)), ModuleType)]
+        match = (
+            find_source(self.code, lines, modules, lambda: self._function_object(namespace))
+            if lines
+            else None
+        )
+        return match, bool(lines)
 
-    def _read(self) -> str | None:
-        code = self.code
-        linecache.checkcache(code.co_filename)
-        lines = linecache.getlines(code.co_filename, getattr(sys.modules.get(self.module), "__dict__", None))
-        first = code.co_firstlineno
-        last = max((span[2] for span in self.spans if span), default=first)
-        if last > len(lines):
-            return None
-        if self.role is not Role.INLINE:
-            # Lines that compile to nothing, such as code after a return, still belong to the function.
-            indent = len(lines[first - 1]) - len(lines[first - 1].lstrip())
-            for number in range(last, len(lines)):
-                if lines[number].strip():
-                    if not lines[number][: indent + 1].isspace():
-                        break
-                    last = number + 1
-        text = "".join(lines[first - 1 : last]).rstrip("\n")
-        if self.role is Role.INLINE:
-            return text
-        # A file edited since it was imported no longer describes this code.
-        function = syntax.parse_function(text, first)
-        return text if function and function.tree.name == code.co_name else None
+    def _function_object(self, namespace: Mapping[str, Any]) -> FunctionType | None:
+        function = self.seen_function and self.seen_function()
+        if function is None:
+            first, *rest = self.code.co_qualname.split(".")
+            function = peek((first, *rest), namespace)
+            while type(function) is FunctionType and function.__code__ is not self.code:
+                function = vars(function).get("__wrapped__")
+        if type(function) is FunctionType:
+            return function
+        # Searching all objects is slow, and needed only for a nested function or one from before a reload.
+        return next((held for held in gc.get_referrers(self.code) if type(held) is FunctionType), None)
+
+    @cached_property
+    def source(self) -> Source:
+        """As it is stored: with credentials masked, and with no text unless that is the code that ran."""
+        code, (match, has_file) = self.code, self._found
+        text = match and masked(match.text, code.co_firstlineno, match.tree)
+        is_function = bool(code.co_flags & inspect.CO_OPTIMIZED) and not code.co_filename.startswith("<")
+        file = _display_path(code.co_filename, self.module)
+        is_stale = match is None and has_file and is_function
+        return Source(file, code.co_firstlineno, text, self.role is Role.STOCK, is_stale)
 
     @cached_property
     def function(self) -> syntax.Function | None:
-        return syntax.parse_function(self.source.text, self.source.first_line)
+        """The syntax of the code that ran. None for a lambda, and where the source is missing or stale."""
+        match = self._found[0]
+        return match and syntax.parse_function(match.text, self.code.co_firstlineno)
+
+    @cached_property
+    def literals(self) -> frozenset[str]:
+        """The strings in its source, less any that is masked there."""
+        match, text = self._found[0], self.source.text
+        if match is None or text is None or ("'" not in text and '"' not in text):
+            return frozenset()
+        tree: ast.AST = match.tree
+        if text != match.text:
+            public = syntax.parse_function(text, self.code.co_firstlineno)
+            tree = public.tree if public else ast.Pass()
+        constants = (node.value for node in ast.walk(tree) if isinstance(node, ast.Constant))
+        return frozenset(value for value in constants if type(value) is str)
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        """Its literals, and the names of its variables, attributes and keywords. They need no source."""
+        nested = code_within(self.code)
+        found = {name for code in nested for name in (*code.co_names, *code.co_varnames)}
+        constants = [constant for code in nested for constant in code.co_consts]
+        for constant in constants:
+            constants += constant if isinstance(constant, tuple | frozenset) else ()
+        strings = {constant for constant in constants if type(constant) is str}
+        if (match := self._found[0]) and match.text != self.source.text:
+            written = {node.value for node in ast.walk(match.tree) if isinstance(node, ast.Constant)}
+            strings = {text for text in strings if text.isidentifier() and text not in written}
+        return self.literals.union(found, strings)
 
     @cached_property
     def is_cached(self) -> bool:

@@ -218,7 +218,7 @@ class FrameTracer:
             if event == "return":
                 scope.frame, scope.spans = outer
             elif event == "exception":
-                self._stack.note_exception(argument[1])
+                self._stack.note_exception(*argument[1:])
 
         scope.frame, scope.spans = frame, info.spans
         frame.f_trace_lines = False
@@ -251,6 +251,6 @@ class FrameTracer:
                         self._leaves.scripted_ends(argument)
                     self._stack.close(argument, argument is None and is_unwinding(frame))
             elif event == "exception":
-                self._stack.note_exception(argument[1])
+                self._stack.note_exception(*argument[1:])
         except Exception as fault:
             self._stack.abandon(fault)

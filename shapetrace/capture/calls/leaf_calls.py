@@ -15,13 +15,12 @@ from shapetrace.capture.encoding import WHOLE, Encoder
 from shapetrace.capture.functions import Behaviour
 from shapetrace.capture.tensors.table import TensorTable
 from shapetrace.capture.undo import Undo
-from shapetrace.files import without_paths
 from shapetrace.records.schema import Call, tensors_in
 
 
 def _settings_of(layer: nn.Module) -> str:
     try:
-        return without_paths(layer.extra_repr())
+        return str(layer.extra_repr())
     except Exception:  # a subclass may describe itself from attributes that it lacks
         return ""
 
@@ -34,14 +33,14 @@ class LeafCalls:
     ) -> None:
         self.unfused_attention = False
         self._stack, self._index, self._table, self._ops, self._undo = stack, index, table, ops, undo
-        self._settings: dict[int, tuple[nn.Module, str]] = {}
+        self.descriptions: dict[int, tuple[nn.Module, str]] = {}  # by the id of each stock layer
         self._operands: dict[int, list[torch.Tensor]] = {}  # of each open scripted call
 
     def module_begins(self, module: nn.Module, call: Call) -> None:
         if call.kind == "layer":
-            known = self._settings.get(id(module))
+            known = self.descriptions.get(id(module))
             if known is None:
-                known = self._settings[id(module)] = module, _settings_of(module)
+                known = self.descriptions[id(module)] = module, _settings_of(module)
             call.settings = known[1]
         elif call.kind == "opaque":
             self.scripted_begins(call, module)
@@ -57,7 +56,7 @@ class LeafCalls:
         scope = self._stack.scopes[-1] if self._stack.scopes else None
         if scope and scope.module is module:
             scope.call.module, scope.call.name = type(module).__name__, f"{type(module).__name__}.forward"
-            self._settings.pop(id(module), None)
+            self.descriptions.pop(id(module), None)
             self.module_begins(module, scope.call)
 
     def scripted_begins(self, call: Call, module: nn.Module | None) -> None:

@@ -1,4 +1,4 @@
-"""Inside a frame of the model's own code: the lines it runs, what they assign and what they test."""
+"""Follows a frame of the model's own code: the lines that it runs, what they assign and what they test."""
 
 import dis
 from types import FrameType
@@ -9,9 +9,10 @@ import torch
 
 from shapetrace.capture.axes.tracker import AxisTracker
 from shapetrace.capture.calls.code import Change
-from shapetrace.capture.calls.stack import CallStack, Runaway
+from shapetrace.capture.calls.roots import Runaway
+from shapetrace.capture.calls.stack import CallStack
 from shapetrace.capture.encoding import GLANCE
-from shapetrace.capture.tensors.untraced import Origins
+from shapetrace.capture.tensors.untraced import UntracedSteps
 from shapetrace.records.schema import Call
 from shapetrace.source.safe_getattr import MISSING, item_of, peek
 
@@ -24,8 +25,10 @@ def is_unwinding(frame: FrameType) -> bool:
 
 
 class LineTracer:
-    def __init__(self, stack: CallStack, origins: Origins, axes: AxisTracker, max_lines: int) -> None:
-        self._stack, self._scopes, self._origins, self._axes = stack, stack.scopes, origins, axes
+    """Its `on_event` is the local trace function of every frame whose lines are recorded."""
+
+    def __init__(self, stack: CallStack, untraced: UntracedSteps, axes: AxisTracker, max_lines: int) -> None:
+        self._stack, self._scopes, self._untraced, self._axes = stack, stack.scopes, untraced, axes
         self._lines_left = self._max_lines = max_lines
         self._unobserved = torch._C.DisableTorchFunction()
 
@@ -33,7 +36,7 @@ class LineTracer:
         """A local trace function. Returning None leaves it in place."""
         try:
             if event == "exception":
-                self._stack.note_exception(argument[1])
+                self._stack.note_exception(*argument[1:])
                 return
             scope = self._scopes[-1]
             call, facts = scope.call, scope.line
@@ -67,12 +70,12 @@ class LineTracer:
         for name in names:
             if name in variables:
                 value = variables[name]
-                self._origins.storing = name
+                self._untraced.storing = name
                 encoded = self._stack.encode_variable(name, value, GLANCE, True)
                 call.bindings.append((visit, name, encoded))
                 if type(encoded) is int and isinstance(value, int | np.integer):
                     self._axes.see_variable(call, name, value, frame)  # type: ignore[arg-type]
-        self._origins.storing = None
+        self._untraced.storing = None
 
     def _note_change(self, frame: FrameType, change: Change) -> None:
         """Meet what a call has put into an object now, while the statement can still explain it."""
@@ -83,9 +86,9 @@ class LineTracer:
         key = peek(change.key, variables) if isinstance(change.key, tuple) else change.key
         value = item_of(owner, key)
         if value is not MISSING:
-            self._origins.changing = owner
+            self._untraced.changing = owner
             self._stack.encode(value, GLANCE)
-            self._origins.changing = None
+            self._untraced.changing = None
 
     def _note_conditions(
         self, frame: FrameType, call: Call, tests: tuple[tuple[str, tuple[str, ...]], ...]
@@ -99,4 +102,4 @@ class LineTracer:
                 call.conditions.append((visit, text, {"text": "Tensor"}))
             elif value is not MISSING:
                 with self._unobserved:
-                    call.conditions.append((visit, text, self._stack.encode(value, 0, path[-1])))
+                    call.conditions.append((visit, text, self._stack.encode(value, 0)))

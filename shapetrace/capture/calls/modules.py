@@ -2,7 +2,8 @@
 
 import functools
 import inspect
-from collections.abc import Iterator
+import weakref
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
 import torch
@@ -61,7 +62,9 @@ def code_of(function: Any) -> tuple[CodeInfo | None, frozenset[int]]:
     if not inspect.isfunction(function):
         return None, frozenset()
     decorators = frozenset(id(layer.__code__) for layer in outer if inspect.isfunction(layer))
-    return describe(function.__code__, function.__globals__), decorators
+    info = describe(function.__code__, function.__globals__)
+    info.seen_function = weakref.ref(function)
+    return info, decorators
 
 
 def bind_arguments(function: Any, args: tuple, kwargs: dict) -> dict[str, Any]:
@@ -203,6 +206,16 @@ class ModuleIndex:
             held = (name for name, item in _modules_in(caller) if item is module)
             self._add(module, join_path(caller_path, next(held, type(module).__name__)))
         return self.paths[id(module)]
+
+    def classes(self) -> Iterable[type]:
+        return dict.fromkeys(map(type, self._modules))
+
+    def names(self) -> set[str]:
+        """Of the modules' classes, children, weights and other attributes."""
+        names = {cls.__name__ for cls in self.classes()}.union(*self.attributes.values())
+        for module in self._modules:
+            names.update(module._modules.keys(), module._parameters.keys(), module._buffers.keys())
+        return names
 
     def parameters(self) -> list[Parameter]:
         tensors = ((self.holders[key].tensor, names) for key, names in self._parameter_names.items())

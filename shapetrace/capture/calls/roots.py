@@ -1,6 +1,7 @@
 """The outermost calls of a recording, which give the run its inputs, its outputs and its failure."""
 
 from collections.abc import Mapping
+from types import TracebackType
 from typing import Any, NamedTuple
 
 import torch
@@ -8,11 +9,11 @@ import torch
 from shapetrace.capture.axes.tracker import AxisTracker
 from shapetrace.capture.calls.modules import ModuleIndex
 from shapetrace.capture.encoding import WHOLE, Encoder
+from shapetrace.capture.messages import Message, message_of
 from shapetrace.capture.tensors.memory import is_dense
 from shapetrace.capture.tensors.table import TensorTable
 from shapetrace.capture.undo import Undo
 from shapetrace.errors import OpLimitError, UsageError
-from shapetrace.files import without_paths
 from shapetrace.records.schema import Call, Failure, Run, Span, tensors_in
 
 _COPIED_INPUT_BYTES = 16 << 20
@@ -38,17 +39,11 @@ class Raised(NamedTuple):
     error: BaseException
     call: int
     span: Span | None
+    traceback: TracebackType | None  # up to the outermost frame that it has reached
 
 
 FailedOp = tuple[BaseException, int, bool]
 """An exception, the op that raised it, and whether that op needed its operands' values."""
-
-
-def _message_of(error: BaseException) -> str:
-    try:
-        return without_paths(str(error)).encode(errors="replace").decode()
-    except Exception:  # its __str__ is the model's code
-        return ""
 
 
 class RootCalls:
@@ -65,6 +60,7 @@ class RootCalls:
     ) -> None:
         self._run, self._index, self._table = run, index, table
         self._input_axes, self._axes, self._undo = input_axes, axes, undo
+        self.failure: Message | None = None  # what `Redactor` puts before the message of the run's error
         self._inputs: dict[str, list[int]] = {}
         self._is_target = self._has_run_target = False
 
@@ -106,11 +102,13 @@ class RootCalls:
                 run.inputs.setdefault(name, []).extend(tensors)
         run.outputs += tensors_in(call.result)
         if call.raised and raised:
-            error, innermost, span = raised
+            error, innermost, span, traceback = raised
             op, needs_values = failed[1:] if failed and failed[0] is error else (None, False)
-            name = OpLimitError.__name__ if isinstance(error, Runaway) else type(error).__name__
-            message = _message_of(error)
+            if isinstance(error, Runaway):
+                name, message, self.failure = OpLimitError.__name__, str(error), None
+            else:
+                name, message, self.failure = type(error).__name__, "", message_of(error, traceback)
             if needs_values and run.device == "meta":
                 error.add_note(_META_ADVICE)
-                message = f"{message}\n{_META_ADVICE}"
+                message = f"\n{_META_ADVICE}"
             run.error = Failure(name, message, innermost, op, span)

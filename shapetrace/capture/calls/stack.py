@@ -1,8 +1,8 @@
 """Records what each call is given and hands back, and holds the state that all observers share."""
 
-import inspect
 import sys
 from collections.abc import Iterable
+from types import TracebackType
 from typing import Any
 
 from shapetrace.capture.calls.code import CodeInfo, Role
@@ -13,6 +13,7 @@ from shapetrace.capture.calls.scopes import OpenCalls, Scope
 from shapetrace.capture.encoding import AS_THEY_ARE, GLANCE, PLAIN_OPERANDS, WHOLE, Encoder
 from shapetrace.capture.tensors.memory import PLAIN_TENSORS
 from shapetrace.capture.tensors.table import TensorTable
+from shapetrace.capture.vocabulary import public_docstring
 from shapetrace.errors import UsageError
 from shapetrace.records.schema import Call, Run, Value, tensors_in
 
@@ -57,7 +58,7 @@ class CallStack:
         self._is_undone = is_undone
         self._run = run
         self._table, self._roots = table, roots
-        self._sources: dict[CodeInfo, int] = {}
+        self.sources: dict[CodeInfo, int] = {}  # each with its id in the run
         self._classes: dict[type, tuple[int | None, str]] = {}
 
     def abandon(self, fault: Exception) -> None:
@@ -76,7 +77,7 @@ class CallStack:
             record = self._table.entry(value).record
             encoded: Value = {"tensor": record.id}
         else:
-            encoded = (self._encode_local if is_local else self.encode)(value, depth, name)
+            encoded = (self._encode_local if is_local else self.encode)(value, depth)
             if type(encoded) is not dict or "tensor" not in encoded:
                 return encoded
             record = self._run.tensors[encoded["tensor"]]
@@ -95,22 +96,21 @@ class CallStack:
         if cls not in self._classes:
             info = code_of(cls.__init__)[0]  # type: ignore[misc]
             constructor = self._source_id(info) if info and info.role is Role.OWN else None
-            self._classes[cls] = (
-                constructor,
-                inspect.cleandoc((cls.__doc__ or "").strip().partition("\n\n")[0]),
-            )
+            self._classes[cls] = constructor, public_docstring(cls)
         return self._classes[cls]
 
     def _source_id(self, info: CodeInfo) -> int:
-        if info not in self._sources:
-            self._sources[info] = len(self._run.sources)
+        if info not in self.sources:
+            self.sources[info] = len(self._run.sources)
             self._run.sources.append(info.source)
-        return self._sources[info]
+        return self.sources[info]
 
-    def note_exception(self, error: BaseException) -> None:
-        if self.raised is None or self.raised.error is not error:
+    def note_exception(self, error: BaseException, traceback: TracebackType | None) -> None:
+        if self.raised is not None and self.raised.error is error:
+            self.raised = self.raised._replace(traceback=traceback)
+        else:
             scope = self.scopes[-1]
-            self.raised = Raised(error, scope.call.id, scope.position()[1])
+            self.raised = Raised(error, scope.call.id, scope.position()[1], traceback)
 
     def meet(self, values: Iterable[Any]) -> None:
         """Explain any unknown tensor among these now, while the line that made it is the current one."""

@@ -148,6 +148,3 @@ class UntracedSteps:
 
 def _items(value: Any) -> list[Any]:
     return list(value) if type(value) in (list, tuple) else [value]
-
-
-Origins = UntracedSteps  # the name that calls/lines.py imports

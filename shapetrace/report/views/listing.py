@@ -1,4 +1,4 @@
-"""A function's source, line by line, with what each line did in this run."""
+"""Lists a function's source for its page, line by line, with what each line did in this run."""
 
 import ast
 from collections import defaultdict
@@ -30,6 +30,8 @@ class Note:
 
 @dataclass
 class SourceLine:
+    """One line of a listing, with the results of its steps and remarks on it."""
+
     number: int
     text: str
     skipped: bool = False
@@ -42,6 +44,8 @@ class SourceLine:
 
 @dataclass
 class Listing:
+    """A function's text and its annotated lines, for the HTML and Markdown templates."""
+
     place: str  # "models/DLinear.py:64-87"
     text: str  # without the indentation that all lines share
     lines: list[SourceLine]
@@ -60,6 +64,12 @@ def plain_listing(source: Source) -> Listing | None:
     texts = [line.removeprefix(indent).expandtabs(4) for line in source.text.split("\n")]
     lines = [SourceLine(number, text) for number, text in enumerate(texts, source.first_line)]
     return Listing(place_of_source(source), "\n".join(texts), lines)
+
+
+def missing_source(page: PageStudy) -> Text:
+    """Why a page has no listing."""
+    is_stale = page.call.source is not None and page.run.sources[page.call.source].stale
+    return page.say.text("stale.page" if is_stale else "page.no_source")
 
 
 def reason_for(page: PageStudy, branch: Untaken) -> Text:

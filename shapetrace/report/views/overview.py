@@ -155,6 +155,7 @@ def overview_view(study: Study, tree: list[Branch]) -> OverviewView:
     run, say, outline = study.run, study.say, study.outline
     ops = [op for root in outline.roots for op in study.tree.ops_of(root)]
     totals = parameter_totals(run)
+    has_values = any(tensor.values for tensor in run.tensors)
     facts = [
         say.text("overview.train" if run.training else "overview.eval"),
         say.text("overview.device", device=Code(run.device)),
@@ -166,7 +167,7 @@ def overview_view(study: Study, tree: list[Branch]) -> OverviewView:
         name=run.name,
         summary=study.of(outline.pages[0]).summary() if outline.pages else say.text("overview.nothing_ran"),
         facts=say.joined(facts, "list.dot"),
-        notices=notices_of(study),
+        notices=notices_of(study) + [say.text("notice.values_stored")] * has_values,
         settings=[(name, shortened(value_text(run, value), 80)) for name, value in run.settings.items()],
         sizes=size_rows(study, list(run.sizes)[:64]),
         index=index_diagram(study, tree),

@@ -16,7 +16,13 @@ from shapetrace.report.diagrams.diagram import Diagram
 from shapetrace.report.diagrams.page_diagrams import PageDiagrams
 from shapetrace.report.views.analysed_run import PageStudy, Study, lines_matching
 from shapetrace.report.views.labels import leaves, shape_of, shortened, value_text
-from shapetrace.report.views.listing import Listing, annotated_listing, place_of_source, plain_listing
+from shapetrace.report.views.listing import (
+    Listing,
+    annotated_listing,
+    missing_source,
+    place_of_source,
+    plain_listing,
+)
 from shapetrace.report.views.step import StepView, centring_check, cost_lines, step_view
 from shapetrace.report.wording import Text, from_author, paragraphs
 from shapetrace.source.syntax import one_line
@@ -103,6 +109,7 @@ class PageView:
     group_diagram: Diagram
     constructor: Listing | None
     listing: Listing | None
+    no_listing: Text
     groups: list[GroupView]
     paper: list[PaperView]
     children: list[Child]
@@ -151,6 +158,7 @@ class _Builder:
             group_diagram=self.diagrams.groups(),
             constructor=None if call.constructor is None else plain_listing(run.sources[call.constructor]),
             listing=annotated_listing(self.page),
+            no_listing=missing_source(self.page),
             groups=[self._group(number, group) for number, group in enumerate(self.page.groups, 1)],
             paper=self._paper(),
             children=self._children(),

@@ -1,0 +1,170 @@
+"""Takes private strings out of a finished run. `Vocabulary` says which strings are public.
+
+The observers store what they see. This is the one pass over it, before anything can be written.
+"""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from torch import nn
+
+from shapetrace.capture.encoding import DictKey
+from shapetrace.capture.messages import Message, public_description, public_message, without_hidden
+from shapetrace.capture.vocabulary import Vocabulary
+from shapetrace.privacy import HIDDEN, HIDDEN_KEY, names_a_credential
+from shapetrace.records.schema import Call, Notice, Op, Run, Value
+
+_SMALLEST_PIN = 1000
+_PATTERN = re.compile(r"[\w\s,.()…*]*->[\w\s,.()…*]*")
+
+
+class Redactor:
+    """Cleans one run when its recording ends, and afterwards the settings that are stored with it."""
+
+    def __init__(self, typed: Mapping[str, Any] | None = None) -> None:
+        """`typed` are the settings from the command line."""
+        self.vocabulary = Vocabulary(typed or {})
+        self._keywords: dict[str, str] = {}  # those that are hidden, each with its mark
+        self._has_hidden = False
+
+    def clean(self, run: Run, failure: Message | None, layers: Iterable[tuple[nn.Module, str]]) -> None:
+        """`layers` are the stock layers that ran, each with its description."""
+        for op in run.ops:
+            if "einsum" in op.name or "einops" in op.name:
+                self._allow_pattern(op)
+        for op in run.ops:
+            self._clean_op(op)
+        for call in run.calls:
+            self._clean_call(call)
+        self._clean_paths(run)
+        if not all(map(str.isidentifier, run.inputs)):
+            run.inputs = {self._keyword(name): tensors for name, tensors in run.inputs.items()}
+        self._clean_descriptions(run, layers)
+        self._clean_errors(run, failure)
+        self._announce(run)
+
+    def store_settings(self, run: Run, settings: dict[str, Value]) -> None:
+        run.settings = {
+            name if name.replace(".", "_").isidentifier() else self._key(name, place): self._value(
+                value, name
+            )
+            for place, (name, value) in enumerate(settings.items())
+        }
+        self._announce(run)
+
+    def _clean_descriptions(self, run: Run, layers: Iterable[tuple[nn.Module, str]]) -> None:
+        distinct = {(type(layer), text): layer for layer, text in layers if text}
+        for (_, text), layer in distinct.items():
+            if (public := public_description(layer, text, self.vocabulary)) != text:
+                self._has_hidden = True
+                for call in run.calls:
+                    call.settings = public if call.settings == text else call.settings
+
+    def _clean_errors(self, run: Run, failure: Message | None) -> None:
+        for op in run.ops:
+            if op.error is not None:  # torch knows no strings but those that the op was given
+                op.error = without_hidden(op.error, self.vocabulary)
+        if run.error and failure:
+            worded_by_op = None if run.error.op is None else run.ops[run.error.op].error
+            public = worded_by_op or public_message(failure, self.vocabulary)
+            self._has_hidden |= public != failure.text
+            run.error.message = public + run.error.message
+
+    def _announce(self, run: Run) -> None:
+        if self._has_hidden and Notice("hidden_text") not in run.notices:
+            run.notices.append(Notice("hidden_text"))
+
+    def _allow_pattern(self, op: Op) -> None:
+        """The pattern of an einsum or einops call is the op's meaning, however it was put together."""
+        for text in op.args:
+            if type(text) is str and (op.error is None or _PATTERN.fullmatch(text)):
+                self.vocabulary.allow(text)
+
+    def _clean_op(self, op: Op) -> None:
+        for value in op.args:
+            if _may_hold_text(value):
+                op.args = self._value(op.args)
+                break
+        for key, value in op.kwargs.items():
+            if _may_hold_text(value):
+                op.kwargs[key] = self._value(value)
+        if op.result is not None:
+            op.result = self._value(op.result)
+
+    def _clean_call(self, call: Call) -> None:
+        arguments = call.arguments
+        for name, value in arguments.items():
+            if _may_hold_text(value) or type(value) is int:
+                arguments[name] = self._value(value, name)
+        if not all(map(str.isidentifier, arguments)):
+            call.arguments = {self._keyword(name): value for name, value in arguments.items()}
+        if _may_hold_text(call.result):
+            call.result = self._value(call.result)
+        for noted in (call.bindings, call.conditions):
+            for place, (visit, name, value) in enumerate(noted):
+                if _may_hold_text(value) or (type(value) is int and value >= _SMALLEST_PIN):
+                    noted[place] = visit, name, self._value(value, name)
+        for quiet in call.quiet_calls:
+            self._clean_call(quiet)
+
+    def _clean_paths(self, run: Run) -> None:
+        """A tensor or module that the model keeps in a plain dict has that dict's key in its path."""
+        paths = {tensor.label for tensor in run.tensors if tensor.label} | {call.path for call in run.calls}
+        paths.update(name for parameter in run.parameters for name in parameter.names)
+        parts = set(".".join(paths).split(".")) - self.vocabulary.registered
+        hidden = sorted(
+            part for part in parts if part and not part.isdecimal() and not self.vocabulary.is_name(part)
+        )
+        if not (hidden or self._keywords):
+            return
+        self._has_hidden = True
+        marks = {part: f"{HIDDEN_KEY}{place}" for place, part in enumerate(hidden)}
+        public = {path: ".".join(marks.get(part, part) for part in path.split(".")) for path in paths}
+        for tensor in run.tensors:
+            tensor.label = tensor.label and public[tensor.label]
+            tensor.names = tuple(self._keywords.get(name, name) for name in tensor.names)
+        for call in run.calls:
+            call.path = public[call.path]
+        for parameter in run.parameters:
+            parameter.names = tuple(map(public.__getitem__, parameter.names))
+
+    def _value(self, value: Value, name: str = "") -> Value:
+        cls = type(value)
+        if cls is str:
+            shown = self.vocabulary.shown(value)
+            self._has_hidden |= shown == HIDDEN
+            return shown
+        if cls is list:
+            return [self._value(item, name) for item in value]
+        if cls is dict and "fields" in value:
+            fields = {
+                self._key(key, place) if type(key) is DictKey else key: self._value(item, key)
+                for place, (key, item) in enumerate(value["fields"].items())
+            }
+            return {"object": value["object"], "fields": fields}
+        if cls is dict and "slice" in value:
+            return {"slice": self._value(value["slice"])}
+        if cls is int and value >= _SMALLEST_PIN and name and names_a_credential(name):
+            self._has_hidden = True
+            return HIDDEN
+        return value
+
+    def _key(self, key: str, place: int) -> str:
+        key = "".join(key)  # no longer a `DictKey`
+        if self.vocabulary.is_name(key):
+            return key
+        self._has_hidden = True
+        self.vocabulary.hidden.add(key)
+        return f"{HIDDEN_KEY}{place}"
+
+    def _keyword(self, name: str) -> str:
+        """A keyword is a parameter's name, unless it cannot be one: then it is a key of some `**batch`."""
+        if name.isidentifier() or self.vocabulary.is_name(name):
+            return name
+        return self._keywords.setdefault(name, self._key(name, len(self._keywords)))
+
+
+def _may_hold_text(value: Value) -> bool:
+    cls = type(value)
+    return cls is str or cls is list or (cls is dict and "tensor" not in value)
