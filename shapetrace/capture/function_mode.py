@@ -22,6 +22,7 @@ from shapetrace.records.schema import Run
 
 # Up to 3.11 any tracer slows all Python code and is free to switch; later, switching re-instruments the code.
 _SUSPEND_TRACER = sys.version_info < (3, 12)
+_TO_PADDED = torch.Tensor.to_padded_tensor
 _NO_KWARGS: dict[str, Any] = {}
 _PASSIVE, _SIZE, _OPENED = Use.PASSIVE, Use.SIZE, Use.OPENED
 
@@ -34,6 +35,7 @@ class OpMode(TorchFunctionMode):
     ) -> None:
         super().__init__()
         self.kept_off_cuda = False
+        self.padding_mask: torch.Tensor | None = None  # of an encoder that runs step by step
         self._run, self._stack, self._ops = run, stack, ops
         self._sizes = SizeReads(stack, table, ops, axes)
         self._unobserved = torch._C.DisableTorchFunction()
@@ -63,6 +65,8 @@ class OpMode(TorchFunctionMode):
         if use is _OPENED and stack.scopes and all(cls is torch.Tensor for cls in types):
             with self:
                 return functions.opened(func)(*args, **kwargs)
+        if func is _TO_PADDED and self.padding_mask is not None and not args[0].is_nested:
+            return self._zero_padded_rows(args[0], self.padding_mask)
         tracer = sys.gettrace()
         try:
             stack.paused = True
@@ -78,6 +82,12 @@ class OpMode(TorchFunctionMode):
                 stack.paused = False
                 if _SUSPEND_TRACER:
                     sys.settrace(tracer)
+
+    def _zero_padded_rows(self, output: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+        """What `to_padded_tensor` does for a fused encoder, as ops that are recorded in its place."""
+        self.padding_mask = None
+        with self:
+            return output.masked_fill(mask.bool().unsqueeze(-1), 0.0)
 
     def _run_op(self, behaviour: Behaviour, func: Any, args: tuple, kwargs: dict, frame: FrameType) -> Any:
         ops, called, pending = self._ops, (func, args, kwargs), None

@@ -23,6 +23,7 @@ from shapetrace.capture.compiler import EagerStance
 from shapetrace.capture.effects import OpWriter
 from shapetrace.capture.encoding import WHOLE
 from shapetrace.capture.function_mode import OpMode
+from shapetrace.capture.fused_attention import FusedAttention
 from shapetrace.capture.redaction import Redactor
 from shapetrace.capture.tensors.live import LiveTensors
 from shapetrace.capture.tensors.table import TensorTable
@@ -59,9 +60,12 @@ class _Observers:
         self.ops = ops = OpWriter(run, stack, table, axes, undo, max_ops)
         self.mode = OpMode(run, stack, table, ops, axes)
         self.leaves = leaves = LeafCalls(stack, index, table, ops, undo)
+        self.attention = attention = FusedAttention(stack, table, self.mode)
         self.stance = EagerStance()
         lines = LineTracer(stack, untraced, axes, max_ops * LINES_PER_OP)
-        self.tracer = FrameTracer(stack, index, table, lines, roots, leaves, self.stance, undo).on_call
+        self.tracer = FrameTracer(
+            stack, index, table, lines, roots, leaves, attention, self.stance, undo
+        ).on_call
 
     def release(self) -> None:
         """Let go of the model and its inputs, even if a traceback keeps a frame of an observer alive."""
@@ -207,7 +211,7 @@ class Recorder:
         run.parameters = observers.index.parameters()
         has_values = run.device != "meta"
         notices = {
-            "fused_attention": observers.leaves.unfused_attention and has_values,
+            "attention_steps": observers.attention.has_run_steps,
             "cuda_kept": observers.mode.kept_off_cuda,
             "meta": not has_values,
             "no_values": has_values and sampler is None,

@@ -8,6 +8,7 @@ import __future__
 import ast
 import copy
 import dis
+import inspect
 import symtable
 import warnings
 from collections.abc import Callable, Collection, Iterator
@@ -153,6 +154,8 @@ def _compile(tree: ast.expr | ast.stmt, code: CodeType, imported: Collection[str
 
 
 def _is_identical(compiled: CodeType, code: CodeType) -> bool:
+    if (compiled.co_flags ^ code.co_flags) & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS):
+        return False
     return compiled.replace(co_flags=code.co_flags) == code and compiled.co_linetable == code.co_linetable
 
 

@@ -324,7 +324,7 @@ def test_stock_containers_are_opened(x):
         trace = shapetrace.trace(nn.Sequential(layer), x[None])
     opened = {call.name for call in trace.calls if call.record.lines}
     assert {"Sequential.forward", "TransformerEncoderLayer.forward", "multi_head_attention_forward"} <= opened
-    assert "scaled_dot_product_attention" in names(trace) and "fused_attention" in notices(trace)
+    assert "scaled_dot_product_attention" in names(trace) and "attention_steps" in notices(trace)
 
 
 def test_a_helper_of_torch_is_one_step(x):

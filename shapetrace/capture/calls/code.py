@@ -63,6 +63,11 @@ _PROTOCOLS = {
     *("__getattribute__", "__getattr__", "__setattr__", "__setitem__", "__post_init__", "__contains__"),
     *("__len__", "__iter__", "__hash__", "__eq__", "__repr__", "__del__", "__torch_function__", "<module>"),
 }
+_FUSED_KERNELS = {
+    "_native_multi_head_attention",
+    "_transformer_encoder_layer_fwd",
+    "_nested_tensor_from_mask",
+}
 _VARIADIC = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 _STORES = {"STORE_FAST", "STORE_DEREF", "DELETE_FAST", "STORE_FAST_STORE_FAST", "STORE_FAST_LOAD_FAST"}
 _STORE_OPCODES = {dis.opmap[name]: name for name in _STORES if name in dis.opmap}
@@ -154,6 +159,7 @@ class CodeInfo:
         self.receiver = code.co_varnames[0] if code.co_argcount else None
         self.name = code.co_qualname.rpartition("<locals>.")[2]
         self.is_variadic = bool(code.co_flags & _VARIADIC)
+        self.may_fuse = "has_torch_function" in code.co_names and not _FUSED_KERNELS.isdisjoint(code.co_names)
         self.swaps_memory = "set_" in code.co_names
         # A decorator's wrapper, or an overridden __call__, is no step of its own.
         self.hands_on = (

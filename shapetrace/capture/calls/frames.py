@@ -20,10 +20,10 @@ from shapetrace.capture.calls.scopes import Scope
 from shapetrace.capture.calls.stack import CallStack
 from shapetrace.capture.compiler import EagerStance
 from shapetrace.capture.encoding import GLANCE, WHOLE
+from shapetrace.capture.fused_attention import FusedAttention, Tracer
 from shapetrace.capture.tensors.table import TensorTable
 from shapetrace.capture.undo import Undo
 
-Tracer = Callable[[FrameType, str, Any], Any]
 Finish = Callable[[Any, BaseException | None], None]
 
 # Looking up an enum's member takes longer than all else that is done for a frame of no interest.
@@ -41,12 +41,13 @@ class FrameTracer:
         lines: LineTracer,
         roots: RootCalls,
         leaves: LeafCalls,
+        attention: FusedAttention,
         stance: EagerStance,
         undo: Undo | None,
     ) -> None:
         self._stack, self._scopes, self._index, self._table = stack, stack.scopes, index, table
         self._roots, self._leaves, self._stance, self._undo = roots, leaves, stance, undo
-        self._on_line = lines.on_event
+        self._on_line, self._attention = lines.on_event, attention
         self._unobserved = torch._C.DisableTorchFunction()
 
     def on_call(self, frame: FrameType, event: str, argument: Any) -> Tracer | None:
@@ -159,13 +160,13 @@ class FrameTracer:
         call.arguments = self._stack.encode_arguments(info.arguments(frame.f_locals), depth)
         if scope.module is not None:
             call.constructor, call.doc = self._stack.describe_class(type(scope.module))
-        self._watch(frame, info, scope)
-        return self._on_line
+        return self._watch(frame, info, scope)
 
-    def _watch(self, frame: FrameType, info: CodeInfo, scope: Scope) -> None:
+    def _watch(self, frame: FrameType, info: CodeInfo, scope: Scope) -> Tracer:
         scope.frame, scope.info, scope.spans = frame, info, info.spans
         if info.swaps_memory and self._undo:
             self._undo.keep_layouts()
+        return self._attention.follow(info.code, self._on_line) if info.may_fuse else self._on_line
 
     def _enter_function(self, frame: FrameType, info: CodeInfo, caller: Scope | None) -> Tracer | None:
         stack, variables, function = self._stack, frame.f_locals, info.code.co_name
@@ -185,7 +186,7 @@ class FrameTracer:
         if caller is None:
             is_target = info is self._index.target_code
             if not (is_target or self._index.is_in_model(module)):
-                return None
+                return self._attention.follow(info.code, None) if info.may_fuse else None
             if module is not None and info.hands_on and function == "__call__":
                 arguments = bind_arguments(module.forward, *info.gathered(variables))
             is_entry = module is self._index.model and function in ("forward", "__call__")
@@ -207,9 +208,8 @@ class FrameTracer:
             return self._on_boundary
         if module is not None:
             call.constructor = stack.describe_class(type(module))[0]
-        self._watch(frame, info, scope)
         scope.ends_with_frame = True
-        return self._on_line
+        return self._watch(frame, info, scope)
 
     def _enter_inline(self, frame: FrameType, info: CodeInfo, scope: Scope) -> Tracer:
         outer = scope.frame, scope.spans

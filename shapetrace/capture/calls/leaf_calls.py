@@ -31,7 +31,6 @@ class LeafCalls:
     def __init__(
         self, stack: CallStack, index: ModuleIndex, table: TensorTable, ops: OpWriter, undo: Undo | None
     ) -> None:
-        self.unfused_attention = False
         self._stack, self._index, self._table, self._ops, self._undo = stack, index, table, ops, undo
         self.descriptions: dict[int, tuple[nn.Module, str]] = {}  # by the id of each stock layer
         self._operands: dict[int, list[torch.Tensor]] = {}  # of each open scripted call
@@ -44,11 +43,6 @@ class LeafCalls:
             call.settings = known[1]
         elif call.kind == "opaque":
             self.scripted_begins(call, module)
-        elif isinstance(module, nn.MultiheadAttention) and module.batch_first and not module.training:
-            needs_grad = torch.is_grad_enabled() and any(
-                weight.requires_grad for weight in module.parameters()
-            )
-            self.unfused_attention |= not needs_grad
 
     def initialised(self, module: nn.Module) -> None:
         """A lazy module has become what it will stay, in the middle of its first call."""

@@ -285,6 +285,13 @@ class TensorTable:
             self._has_changed_unseen(tensor, memory)
         return entry
 
+    def move(self, tensor: torch.Tensor, copy: torch.Tensor) -> None:
+        """Give a new result, whose memory nothing else uses, that of a copy. Its record stays."""
+        memory = self.entry(tensor).memory
+        tensor.data = copy
+        storage = copy.untyped_storage()
+        memory.storage, self._memories[storage._cdata] = ref(storage), memory
+
     def mark_dirty(self, tensors: tuple[Any, ...], since: int) -> None:
         """Torch will count one more write to each, which is on record if an op from `since` on makes it."""
         self._dirty.update((entry.memory, since) for tensor in tensors if (entry := self.known(tensor)))
