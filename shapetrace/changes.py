@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 
 from shapetrace.analysis.costs import Cost
 from shapetrace.analysis.diff.comparison import Comparison
-from shapetrace.analysis.diff.records import (
+from shapetrace.analysis.diff.differences import (
     BranchChange,
+    ChangedValue,
+    OutputCheck,
     Port,
-    Setting,
     ShapeChange,
     StepChange,
     ValueChanges,
@@ -30,7 +31,7 @@ class Changes:
     `focus` is a module's path, and limits the comparison to what ran inside that module.
     """
 
-    settings: list[Setting]
+    settings: list[ChangedValue]
     """Settings and sizes that differ, with `training` and `device`."""
     branches: list[BranchChange]
     """Conditions that both runs test, with different outcomes."""
@@ -50,7 +51,12 @@ class Changes:
     little_aligned: bool
     """The models have so little in common that the pairs are mostly chance."""
     structure_differs: bool
-    """Ops, arguments, wiring or shapes differ. This is what `shapetrace diff --check` tests."""
+    """The model differs: in its ops, arguments, wiring, shapes or the layout of its result, or in the output
+    that it gives for the same inputs and parameters. This is what `shapetrace diff --check` tests."""
+    output_check: OutputCheck | None
+    """Whether the outputs agree, how much of them was compared, and why they differ. None if the ops do."""
+    hidden: list[str]
+    """Settings, steps and results with text that was not compared, since a trace withholds it."""
     values_differ: bool
     """Some recorded values differ by more than rounding."""
 
@@ -64,7 +70,8 @@ class Changes:
         self.steps, self.shapes, self.values = found.steps, found.shapes, found.values
         self.inputs, self.outputs, self.costs = found.inputs, found.outputs, found.costs
         self.pairs, self.little_aligned = found.alignment.pairs, found.little_aligned
-        self.structure_differs, self.values_differ = found.structure_differs, found.values_differ
+        self.structure_differs, self.values_differ = found.fails_check, found.values_differ
+        self.output_check, self.hidden = found.output_check, found.hidden
 
     def _view(self, lang: str) -> ComparisonView:
         from shapetrace.report.comparison.view import ComparisonView
@@ -97,7 +104,9 @@ class Changes:
     def __repr__(self) -> str:
         counts = {name: len(getattr(self, name)) for name in ("settings", "branches", "steps", "shapes")}
         listed = ", ".join(f"{name}={count}" for name, count in counts.items())
-        return f"<Changes {listed}, values_differ={self.values_differ}>"
+        is_compared = self.values_differ or self.values.results.compared
+        values = f"values_differ={self.values_differ}" if is_compared else "values not compared"
+        return f"<Changes {listed}, {values}>"
 
     def _repr_html_(self) -> str:
         from shapetrace.report.comparison.output import to_html

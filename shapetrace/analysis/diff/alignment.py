@@ -5,9 +5,11 @@ from itertools import accumulate
 
 from shapetrace.analysis.calls import ops_in
 from shapetrace.analysis.diff.call_pairs import paired_calls
+from shapetrace.analysis.diff.compared_run import UNPAIRED, ComparedRun, compared_runs
+from shapetrace.analysis.diff.differences import StepSite, TensorType
+from shapetrace.analysis.diff.interface import inputs_by_name
 from shapetrace.analysis.diff.op_pairs import pair_ops
-from shapetrace.analysis.diff.records import Form, Site
-from shapetrace.analysis.diff.sides import NONE, Side, inputs_by_name, sides_of
+from shapetrace.analysis.diff.weights import WeightIdentities
 from shapetrace.analysis.meaning.purposes import callee_name
 from shapetrace.analysis.outline import Outline
 from shapetrace.analysis.places import place_of
@@ -21,19 +23,19 @@ def name_of(step: Op | Call) -> str:
     return step.name if isinstance(step, Op) else callee_name(step)
 
 
-def site_of(side: Side, call: Call, step: Op | Call) -> Site:
+def site_of(side: ComparedRun, call: Call, step: Op | Call) -> StepSite:
     place = place_of(side.run, call.id, step.span)
     fallback = step.path if isinstance(step, Call) and step.module and step.path else name_of(step)
     expression = side.expression(call, step) or fallback
     ids = call.id, ops_in(step).start, step.id if isinstance(step, Call) and step.kind == "code" else None
-    return Site(call.name, call.path, place.file, place.line, expression, name_of(step), *ids)
+    return StepSite(call.name, call.path, place.file, place.line, expression, name_of(step), *ids)
 
 
-def form_of(side: Side, tensor: int) -> Form:
-    return Form(*side.form(tensor), tensor)
+def type_of(side: ComparedRun, tensor: int) -> TensorType:
+    return TensorType(*side.type_of(tensor), tensor)
 
 
-def tensor_name(side: Side, tensor: int) -> str:
+def tensor_name(side: ComparedRun, tensor: int) -> str:
     """A weight's path, an input's name, or the expression that made a tensor."""
     tensor = side.originals[tensor]
     record = side.run.tensors[tensor]
@@ -45,7 +47,7 @@ def tensor_name(side: Side, tensor: int) -> str:
     return record.label or next(iter(record.names), record.kind)
 
 
-def _focused(sides: tuple[Side, Side], focus: str | None) -> dict[Side, list[Call]]:
+def _focused(sides: tuple[ComparedRun, ComparedRun], focus: str | None) -> dict[ComparedRun, list[Call]]:
     """A module may have run in only one of the two."""
     roots, refusals = {}, []
     for side in sides:
@@ -68,14 +70,19 @@ def _own_code(run: Run) -> list[str | None]:
 
 
 class Alignment:
+    """Two runs with their ops and calls paired. `Comparison` makes it for each kind of difference."""
+
     def __init__(self, before: Run, after: Run, focus: str | None = None) -> None:
-        self.sides = self.before, self.after = sides_of(before, after)
+        self.weights = WeightIdentities(before, after)
+        self.sides = self.before, self.after = compared_runs(before, after, self.weights)
         self.focus, self.roots = focus, _focused(self.sides, focus)
         pair_ops(*self.sides)
         calls = paired_calls(*self.sides)
         self.calls = {self.before: calls, self.after: {new: old for old, new in calls.items()}}
         self.ops = {side: [op for root in self.roots[side] for op in ops_in(root)] for side in self.sides}
-        self.pairs = [(old, new) for new in self.ops[self.after] if (old := self.after.partners[new]) != NONE]
+        self.pairs = [
+            (old, new) for new in self.ops[self.after] if (old := self.after.partners[new]) != UNPAIRED
+        ]
         """The paired ops within the focus, in the order of the later run."""
         self._crossed = {
             new
@@ -83,19 +90,19 @@ class Alignment:
             if (old := self.after.partners[new]) in self.before.commuting and self._is_crossed(old, new)
         }
         self._paired_up_to = {
-            side: [0, *accumulate(partner != NONE for partner in side.partners)] for side in self.sides
+            side: [0, *accumulate(partner != UNPAIRED for partner in side.partners)] for side in self.sides
         }
         self.reached = {side: self._reached(side) for side in self.sides}
         """A run's ops from this one on have no partner because the other run had raised by then."""
 
-    def other(self, side: Side) -> Side:
+    def other(self, side: ComparedRun) -> ComparedRun:
         return self.after if side is self.before else self.before
 
-    def _reached(self, side: Side) -> int:
+    def _reached(self, side: ComparedRun) -> int:
         other = self.other(side)
-        return len(side.own) if other.run.error is None else max(other.partners, default=NONE) + 1
+        return len(side.own) if other.run.error is None else max(other.partners, default=UNPAIRED) + 1
 
-    def has_partners(self, side: Side, step: Op | Call) -> bool:
+    def has_partners(self, side: ComparedRun, step: Op | Call) -> bool:
         ops, paired = ops_in(step), self._paired_up_to[side]
         return paired[ops.stop] > paired[ops.start]
 
@@ -108,20 +115,20 @@ class Alignment:
                 if (partner := self.calls[self.after].get(call.id)) is not None:
                     yield self.before.run.calls[partner], call
 
-    def calls_around(self, old: Site | None, new: Site | None) -> tuple[int | None, int | None]:
+    def calls_around(self, old: StepSite | None, new: StepSite | None) -> tuple[int | None, int | None]:
         """The call of each run in which a change is to be seen."""
         return (
             old.call_id if old else self._nearest_partner(self.after, new),
             new.call_id if new else self._nearest_partner(self.before, old),
         )
 
-    def _nearest_partner(self, side: Side, site: Site | None) -> int | None:
+    def _nearest_partner(self, side: ComparedRun, site: StepSite | None) -> int | None:
         call = site.call_id if site else None
         while call is not None and call not in self.calls[side]:
             call = side.run.calls[call].parent
         return None if call is None else self.calls[side][call]
 
-    def sites(self, old: int, new: int) -> tuple[Site, Site]:
+    def sites(self, old: int, new: int) -> tuple[StepSite, StepSite]:
         return site_of(self.before, *self.before.step_of(old)), site_of(self.after, *self.after.step_of(new))
 
     def same_tensor(self, old: int, new: int) -> bool:
@@ -134,7 +141,7 @@ class Alignment:
     def is_rewired(self, old: int, new: int) -> bool:
         """Reading the result of an added step, or no longer that of a removed one, is part of that change."""
         return not self.same_tensor(old, new) and all(
-            side.partners[maker] != NONE
+            side.partners[maker] != UNPAIRED
             for side, tensor in zip(self.sides, (old, new))
             for maker in side.makers(side.originals[tensor])
         )
@@ -171,5 +178,5 @@ class Alignment:
                 call, step = side.step_of(op.id)
                 place = side, call.source, step.span, op.name
                 pair = (op.id, partner) if side is self.before else (partner, op.id)
-                places[place] = places.get(place) or (partner != NONE and self._is_firm(*pair))
+                places[place] = places.get(place) or (partner != UNPAIRED and self._is_firm(*pair))
         return sum(places.values()) < _LITTLE * len(places)

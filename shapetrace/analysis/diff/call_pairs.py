@@ -4,8 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable
 from itertools import chain
 
+from shapetrace.analysis.diff.compared_run import UNPAIRED, ComparedRun
 from shapetrace.analysis.diff.sequences import align
-from shapetrace.analysis.diff.sides import NONE, Side, without_indices
+from shapetrace.analysis.diff.weights import without_indices
 from shapetrace.records.schema import Call
 
 _MAX_UNWRAPPED = 4  # levels of modules that one run may have around what both share
@@ -20,7 +21,7 @@ def _name(call: Call) -> Hashable:
 class _Modules:
     """The calls of modules that have code. Methods and functions between them are looked through."""
 
-    def __init__(self, side: Side) -> None:
+    def __init__(self, side: ComparedRun) -> None:
         self.side, calls = side, side.run.calls
         self.children: dict[int | None, list[Call]] = defaultdict(list)
         nearest: dict[int | None, int | None] = {None: None}
@@ -98,7 +99,7 @@ def _unpaired(left: list[Call], right: list[Call], pairs: list[tuple[Call, Call]
     return [call for call in left if call.id not in lefts], [call for call in right if call.id not in rights]
 
 
-def shared_scopes(before: Side, after: Side) -> tuple[list[int], list[int]]:
+def shared_scopes(before: ComparedRun, after: ComparedRun) -> tuple[list[int], list[int]]:
     """A number for each op of each run, equal for ops that ran in corresponding modules."""
     old, new = _Modules(before), _Modules(after)
     pairs: list[tuple] = [(None, None)]
@@ -110,19 +111,19 @@ def shared_scopes(before: Side, after: Side) -> tuple[list[int], list[int]]:
     )
 
 
-def _upwards(side: Side, call: int) -> list[int]:
+def _upwards(side: ComparedRun, call: int) -> list[int]:
     calls = [call]
     while len(calls) < _MAX_LEVELS and (parent := side.run.calls[calls[-1]].parent) is not None:
         calls.append(parent)
     return calls
 
 
-def paired_calls(before: Side, after: Side) -> dict[int, int]:
+def paired_calls(before: ComparedRun, after: ComparedRun) -> dict[int, int]:
     """Calls with code whose ops are largely each other's partners."""
     owners = Counter(
         (before.step_of(op)[0].id, after.step_of(partner)[0].id)
         for op, partner in enumerate(before.partners)
-        if partner != NONE
+        if partner != UNPAIRED
     )
     shared: Counter[tuple[int, int]] = Counter()
     for (left, right), count in owners.items():

@@ -2,19 +2,22 @@
 
 from collections import Counter
 from collections.abc import Hashable
-from itertools import accumulate, zip_longest
+from itertools import accumulate
 
 from shapetrace.analysis.calls import ops_in
 from shapetrace.analysis.costs import Cost, cost_of
-from shapetrace.analysis.diff.alignment import Alignment, form_of, name_of, site_of
-from shapetrace.analysis.diff.decisions import branch_changes
+from shapetrace.analysis.diff.alignment import Alignment, name_of, site_of, type_of
+from shapetrace.analysis.diff.branches import branch_changes
+from shapetrace.analysis.diff.compared_run import UNPAIRED, ComparedRun
+from shapetrace.analysis.diff.differences import ChangedValue, Port, StepChange
 from shapetrace.analysis.diff.edits import Edits
-from shapetrace.analysis.diff.records import Port, Setting, StepChange
+from shapetrace.analysis.diff.interface import Interface, inputs_by_name, paired_inputs
+from shapetrace.analysis.diff.outputs import OutputChecker
 from shapetrace.analysis.diff.shapes import shape_changes
-from shapetrace.analysis.diff.sides import NONE, Side, inputs_by_name, paired_inputs
 from shapetrace.analysis.diff.unpaired import unpaired_steps
 from shapetrace.analysis.diff.values import compare, value_changes
 from shapetrace.gc_pause import collector_paused
+from shapetrace.privacy import same_value
 from shapetrace.records.schema import Call, Op, Run, Value
 
 
@@ -37,14 +40,15 @@ def _parameters_only_in(run: Run, other: Run) -> list[str]:
 
 
 class Comparison:
+    """All differences between two runs, worked out at once. `Changes` and the comparison's page read it."""
+
     @collector_paused()
     def __init__(self, before: Run, after: Run, focus: str | None = None) -> None:
         self.alignment = alignment = Alignment(before, after, focus)
         old, new = _settings(before), _settings(after)
-        settings = (Setting.between(name, old, new) for name in old | new)
-        self.settings = [
-            setting for setting in settings if setting.only_in or setting.before != setting.after
-        ]
+        settings = [ChangedValue.between(name, old, new) for name in old | new]
+        verdicts = [not each.only_in and same_value(each.before, each.after) for each in settings]
+        self.settings = [setting for setting, is_same in zip(settings, verdicts) if is_same is False]
         self.branches = branch_changes(alignment)
         self.shapes, self._reshaped = shape_changes(alignment)
         edits = Edits(alignment, self.shapes)
@@ -57,30 +61,51 @@ class Comparison:
         )
         self.values = value_changes(alignment, edits.affected)
         self.inputs = [] if focus else self._inputs()
-        self.outputs = [] if focus else self._outputs()
+        roots = alignment.roots[alignment.before], alignment.roots[alignment.after]
+        # A module that ran more often in one run has no results that correspond.
+        self.interface = Interface(
+            before, after, ([], []) if focus and len(roots[0]) != len(roots[1]) else roots
+        )
+        self.outputs = [self._port(*pair, is_output=True) for pair in self.interface.tensors]
+        self.hidden = [
+            *(setting.name for setting, is_same in zip(settings, verdicts) if is_same is None),
+            *self._steps_with_hidden_text(),
+            *self.interface.hidden_keys,
+        ]
+        """The settings, steps and results with text that was not compared, since a trace withholds it."""
         self.lone_parameters = (
             ([], []) if focus else (_parameters_only_in(before, after), _parameters_only_in(after, before))
         )
         self.costs = self._cost(alignment.before), self._cost(alignment.after)
         self.little_aligned = alignment.little_aligned()
+        self.output_check = (
+            None
+            if self.structure_differs
+            else OutputChecker(alignment, self.outputs, self.interface.plain).check()
+        )
 
-    def _cost(self, side: Side) -> Cost:
+    def _steps_with_hidden_text(self) -> list[str]:
+        sides = self.alignment.sides
+        ops = ((side, op) for side in sides for op in sorted({*side.hiding} & {*self.alignment.ops[side]}))
+        return list(dict.fromkeys(site_of(side, *side.step_of(op)).expression for side, op in ops))
+
+    def _cost(self, side: ComparedRun) -> Cost:
         return cost_of(side.run, (side.run.ops[op] for op in self.alignment.ops[side]))
 
-    def _count_differing(self, side: Side) -> list[int]:
+    def _count_differing(self, side: ComparedRun) -> list[int]:
         later = side.own if side is self.alignment.after else side.partners
         reached = self.alignment.reached[side]
         differing = (
-            op < reached if partner == NONE else later[op] in self._edited or later[op] in self._reshaped
+            op < reached if partner == UNPAIRED else later[op] in self._edited or later[op] in self._reshaped
             for op, partner in enumerate(side.partners)
         )
         return [0, *accumulate(differing)]
 
-    def _holds_difference(self, side: Side, step: Op | Call) -> bool:
+    def _holds_difference(self, side: ComparedRun, step: Op | Call) -> bool:
         ops, differing = ops_in(step), self._differing_up_to[side]
         return differing[ops.stop] > differing[ops.start]
 
-    def differs(self, side: Side, step: Op | Call) -> bool:
+    def differs(self, side: ComparedRun, step: Op | Call) -> bool:
         """Whether a step, or anything inside it or inside its counterpart, differs in structure or shape."""
         partner = self.alignment.calls[side].get(step.id) if isinstance(step, Call) else None
         other = self.alignment.other(side)
@@ -105,13 +130,13 @@ class Comparison:
                     "call",
                     site_of(before, before.run.calls[old.parent], old),
                     site_of(after, after.run.calls[new.parent], new),
-                    details=(Setting("call", name_of(old), name_of(new)),),
+                    details=(ChangedValue("call", name_of(old), name_of(new)),),
                 )
         return list(found.values())
 
     def _port(self, name: str, old: int | None, new: int | None, is_output: bool = False) -> Port:
         before, after = self.alignment.sides
-        forms = None if old is None else form_of(before, old), None if new is None else form_of(after, new)
+        forms = None if old is None else type_of(before, old), None if new is None else type_of(after, new)
         if old is None or new is None:
             return Port(name, *forms, None)
         values = compare(before.run.tensors[old], after.run.tensors[new])
@@ -129,13 +154,6 @@ class Comparison:
             for names in paired_inputs(*runs)
         ]
 
-    def _outputs(self) -> list[Port]:
-        pairs = list(zip_longest(*(side.run.outputs for side in self.alignment.sides)))
-        return [
-            self._port(f"return[{place}]" if len(pairs) > 1 else "return", old, new, is_output=True)
-            for place, (old, new) in enumerate(pairs)
-        ]
-
     @property
     def structure_differs(self) -> bool:
         alignment = self.alignment
@@ -146,11 +164,19 @@ class Comparison:
             or any(len(ops) != len(alignment.pairs) for ops in alignment.ops.values())
             or any(port.differs for port in self.inputs + self.outputs)
             or any(self.lone_parameters)
+            or self.interface.reordered
+            or any(value.only_in for value in self.interface.plain)
             or old != new
         )
 
     @property
+    def fails_check(self) -> bool:
+        return self.output_check is None or self.output_check.verdict == "changed"
+
+    @property
     def values_differ(self) -> bool:
+        if self.output_check and self.output_check.verdict == "changed":
+            return True
         return bool(self.values.results.different or self.values.weights.different) or any(
             port.values and port.values.verdict == "different" for port in self.inputs + self.outputs
         )

@@ -1,13 +1,18 @@
 """Paired ops that do not do the same: another op, other arguments, operands or weights."""
 
+import math
 from collections.abc import Hashable, Iterable, Iterator
 from functools import cached_property
 
 from shapetrace.analysis.diff.alignment import Alignment, tensor_name
 from shapetrace.analysis.diff.arguments import frozen, is_axis, plain_arguments, written_arguments
-from shapetrace.analysis.diff.records import Setting, ShapeChange, StepChange
-from shapetrace.analysis.diff.sides import NONE
+from shapetrace.analysis.diff.compared_run import UNPAIRED
+from shapetrace.analysis.diff.differences import ChangedValue, ShapeChange, StepChange
+from shapetrace.privacy import same_value
 from shapetrace.records.schema import Op, Value
+
+_PYTHON_ROUNDING = 1e-12  # `n ** -0.5` against `1 / math.sqrt(n)`
+_READ_ROUNDING = 1e-5  # of a number that was computed from tensors
 
 
 def _differing_leaves(old: Value, new: Value) -> Iterator[tuple[Value, Value]]:
@@ -25,7 +30,7 @@ def _magnitudes(old: Value, new: Value) -> tuple[float, float] | None:
 
 
 class Edits:
-    """`changes` lists each edit once, and `affected` holds the later run's ops that any edit touches."""
+    """Checks each pair of ops. `changes` lists each edit once; `affected` has the later run's edited ops."""
 
     def __init__(self, alignment: Alignment, shapes: list[ShapeChange]) -> None:
         self.alignment = alignment
@@ -40,9 +45,11 @@ class Edits:
 
     def _check(self, old: Op, new: Op) -> None:
         if (old.error is None) != (new.error is None):
-            self._add("raised", old, new, [Setting("raised", old.error is not None, new.error is not None)])
+            self._add(
+                "raised", old, new, [ChangedValue("raised", old.error is not None, new.error is not None)]
+            )
         if old.name != new.name:
-            self._add("op", old, new, [Setting("op", old.name, new.name)])
+            self._add("op", old, new, [ChangedValue("op", old.name, new.name)])
             return
         if self.before.signatures[old.id] != self.after.signatures[new.id] and (
             arguments := self._arguments(old, new)
@@ -53,7 +60,7 @@ class Edits:
         if len(old.inputs) != len(new.inputs):
             self.affected.add(new.id)
             if self.before.signatures[old.id] == self.after.signatures[new.id]:
-                self._add("arguments", old, new, [Setting("inputs", len(old.inputs), len(new.inputs))])
+                self._add("arguments", old, new, [ChangedValue("inputs", len(old.inputs), len(new.inputs))])
             return
         rewired: dict[str, list[tuple[int, int, int]]] = {"operands": [], "weights": []}
         for place, (left, right) in enumerate(self.alignment.operand_pairs(old.id, new.id), 1):
@@ -65,7 +72,7 @@ class Edits:
         for kind, operands in rewired.items():
             if operands:
                 names = [
-                    Setting(str(place), tensor_name(self.before, left), tensor_name(self.after, right))
+                    ChangedValue(str(place), tensor_name(self.before, left), tensor_name(self.after, right))
                     for place, left, right in operands[:4]
                 ]
                 self._add(kind, old, new, names)
@@ -79,17 +86,26 @@ class Edits:
         partners = forward.setdefault(old.label, new.label), backward.setdefault(new.label, old.label)
         return partners != (new.label, old.label)
 
-    def _arguments(self, old: Op, new: Op) -> list[Setting]:
+    def _arguments(self, old: Op, new: Op) -> list[ChangedValue]:
         left, right = written_arguments(old), written_arguments(new)
         plain_left = plain_arguments(self.before.run, old, left)
         plain_right = plain_arguments(self.after.run, new, right)
         return [
-            Setting.between(name, left, right)
+            ChangedValue.between(name, left, right)
             for name in left | right
             if plain_left.get(name) != plain_right.get(name)
             and frozen(left.get(name)) != frozen(right.get(name))
+            and not self._is_alike(new, left.get(name), right.get(name))
             and not self._is_computed(old, new, left.get(name), right.get(name))
         ]
+
+    def _is_alike(self, new: Op, left: Value, right: Value) -> bool:
+        """Whether two arguments differ only by rounding, or by text that one trace withholds."""
+        tolerance = _READ_ROUNDING if new.id in self.after.flow.influence.on_ops else _PYTHON_ROUNDING
+        return all(
+            math.isclose(a, b, rel_tol=tolerance) if type(a) is type(b) is float else same_value(a, b) is None
+            for a, b in _differing_leaves(left, right)
+        )
 
     def _is_computed(self, old: Op, new: Op, left: Value, right: Value) -> bool:
         """Whether the numbers were read from tensors, as in `roll(x, -int(lag))`, and so are values."""
@@ -110,7 +126,7 @@ class Edits:
         """Each number that one of the earlier run's escapes gave, with what its partner gave instead."""
         read = set()
         for escape in escapes:
-            if (partner := self.before.partners[escape]) != NONE:
+            if (partner := self.before.partners[escape]) != UNPAIRED:
                 results = self.before.run.ops[escape].result, self.after.run.ops[partner].result
                 read |= {_magnitudes(*pair) for pair in _differing_leaves(*results)}
         return {pair for pair in read if pair and pair[0] != pair[1]}
@@ -119,7 +135,7 @@ class Edits:
     def _all_numbers_read(self) -> set[tuple[float, float]]:
         return self._numbers_read(op.id for op in self.before.run.ops if op.escapes)
 
-    def _follow_sizes(self, old: Op, new: Op, arguments: list[Setting]) -> bool:
+    def _follow_sizes(self, old: Op, new: Op, arguments: list[ChangedValue]) -> bool:
         """Whether the same expression, such as `% L`, merely holds a size whose change is reported anyway."""
         is_direct = isinstance(self.after.step_of(new.id)[1], Op)  # a layer's arguments are its settings
         return (is_direct and self.before.spelling(old.id) == self.after.spelling(new.id)) and all(
@@ -128,7 +144,7 @@ class Edits:
             for pair in _differing_leaves(argument.before, argument.after)
         )
 
-    def _add(self, kind: str, old: Op, new: Op, details: list[Setting]) -> None:
+    def _add(self, kind: str, old: Op, new: Op, details: list[ChangedValue]) -> None:
         self.affected.add(new.id)
         call, step = self.after.step_of(new.id)
         # Operands are named after their own layer or iteration, which must not keep repeats apart.

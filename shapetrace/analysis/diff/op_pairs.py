@@ -9,23 +9,23 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import islice
 
 from shapetrace.analysis.diff.call_pairs import shared_scopes
+from shapetrace.analysis.diff.compared_run import UNPAIRED, ComparedRun
 from shapetrace.analysis.diff.sequences import align
-from shapetrace.analysis.diff.sides import NONE, Side
 from shapetrace.records.schema import Value
 
 _LOOKAHEAD = 3
 _MAX_CANDIDATES = 8
 
-Key = Callable[[Side, int, Sequence[int]], Hashable]
+Key = Callable[[ComparedRun, int, Sequence[int]], Hashable]
 """Describes an op of a side, given what to call the other ops; None if it has nothing to go by."""
 
 
-def _fingerprints(side: Side) -> list[int]:
+def _fingerprints(side: ComparedRun) -> list[int]:
     """Equal for ops with the same computation, at the same shapes, both before and after them."""
     numbers, ops = side.numbers, side.run.ops
-    upstream: list[int] = [NONE] * len(ops)
+    upstream: list[int] = [UNPAIRED] * len(ops)
     for op in ops:
-        forms = tuple([side.form(tensor) for tensor in op.outputs])
+        forms = tuple([side.type_of(tensor) for tensor in op.outputs])
         upstream[op.id] = numbers[side.signatures[op.id], side.wiring(op.id, upstream), forms]
     uses: dict[int, list[tuple[int, int]]] = defaultdict(list)
 
@@ -34,7 +34,7 @@ def _fingerprints(side: Side) -> list[int]:
             for maker in side.makers(side.originals[tensor]):
                 uses[maker].append((user, place * in_order))
 
-    use(side.run.outputs, NONE, True)
+    use(side.run.outputs, UNPAIRED, True)
     fingerprints = upstream
     for op in reversed(ops):
         fingerprints[op.id] = numbers[upstream[op.id], *sorted(uses.pop(op.id, ()))]
@@ -42,7 +42,7 @@ def _fingerprints(side: Side) -> list[int]:
     return fingerprints
 
 
-def _kinds(side: Side) -> list[int]:
+def _kinds(side: ComparedRun) -> list[int]:
     """Signatures, less the arguments of an op such as `roll(x, int(lag))`, which vary with the data."""
     kinds, ops, influence = list(side.signatures), side.run.ops, side.flow.influence
 
@@ -60,7 +60,7 @@ def _kinds(side: Side) -> list[int]:
     return kinds
 
 
-def _outlooks(side: Side, kinds: list[int]) -> list[int]:
+def _outlooks(side: ComparedRun, kinds: list[int]) -> list[int]:
     """Equal for ops whose results are used alike for the next few steps."""
     outlooks = [0] * len(side.own)
     for _ in range(_LOOKAHEAD):
@@ -71,13 +71,15 @@ def _outlooks(side: Side, kinds: list[int]) -> list[int]:
     return outlooks
 
 
-def _wordings(side: Side) -> list[int]:
+def _wordings(side: ComparedRun) -> list[int]:
     """Equal for ops of one name that are written alike, in layers of the same settings."""
     return [side.numbers[op.name, side.spelling(op.id)] for op in side.run.ops]
 
 
 class _Pairing:
-    def __init__(self, before: Side, after: Side) -> None:
+    """Pairs the ops of two runs that a key describes alike."""
+
+    def __init__(self, before: ComparedRun, after: ComparedRun) -> None:
         self.before, self.after = before, after
 
     def pair(self, op: int, partner: int) -> None:
@@ -99,14 +101,14 @@ class _Pairing:
                 self.pair(op, candidates.popleft())
 
 
-def _free(side: Side) -> Iterable[int]:
-    return (op for op, partner in enumerate(side.partners) if partner == NONE)
+def _free(side: ComparedRun) -> Iterable[int]:
+    return (op for op, partner in enumerate(side.partners) if partner == UNPAIRED)
 
 
 class _EditedPairing(_Pairing):
     """Follows the dataflow within corresponding modules, and the order of the ops where that breaks off."""
 
-    def __init__(self, before: Side, after: Side) -> None:
+    def __init__(self, before: ComparedRun, after: ComparedRun) -> None:
         super().__init__(before, after)
         self.scopes = dict(zip((before, after), shared_scopes(before, after)))
         self.wordings = {side: _wordings(side) for side in (before, after)}
@@ -116,7 +118,7 @@ class _EditedPairing(_Pairing):
         self.expected = set(self.in_order.values())
 
     def _aligned_in_order(self) -> dict[int, int]:
-        def keys(side: Side) -> Callable[[int], tuple]:
+        def keys(side: ComparedRun) -> Callable[[int], tuple]:
             wordings, kinds, ops = self.wordings[side], self.kinds[side], side.run.ops
             return lambda op: ((wordings[op], kinds[op]), wordings[op], kinds[op], ops[op].name)
 
@@ -127,10 +129,10 @@ class _EditedPairing(_Pairing):
         old, new = keys(self.before), keys(self.after)
         return {op: partner for left, right in pools.values() for op, partner in align(left, right, old, new)}
 
-    def _same_work(self, side: Side, op: int, ops: Sequence[int]) -> Hashable:
+    def _same_work(self, side: ComparedRun, op: int, ops: Sequence[int]) -> Hashable:
         return self.scopes[side][op], self.kinds[side][op], side.wiring(op, ops)
 
-    def _agree(self, descriptions: dict[Side, list[int]], op: int, partner: int) -> bool:
+    def _agree(self, descriptions: dict[ComparedRun, list[int]], op: int, partner: int) -> bool:
         return descriptions[self.before][op] == descriptions[self.after][partner]
 
     def _is_plausible(self, op: int, partner: int) -> bool:
@@ -143,11 +145,13 @@ class _EditedPairing(_Pairing):
 
     def _choose(self, op: int, same_work: deque[int], key: Hashable) -> int | None:
         after = self.after
-        while same_work and after.partners[same_work[0]] != NONE:
+        while same_work and after.partners[same_work[0]] != UNPAIRED:
             same_work.popleft()
-        candidates = [other for other in islice(same_work, _MAX_CANDIDATES) if after.partners[other] == NONE]
+        candidates = [
+            other for other in islice(same_work, _MAX_CANDIDATES) if after.partners[other] == UNPAIRED
+        ]
         next_in_order = self.in_order.get(op)
-        if next_in_order is not None and after.partners[next_in_order] == NONE:
+        if next_in_order is not None and after.partners[next_in_order] == UNPAIRED:
             if self._same_work(after, next_in_order, after.own) == key:
                 candidates.append(next_in_order)
             elif self._agree(self.wordings, op, next_in_order):
@@ -182,7 +186,7 @@ class _EditedPairing(_Pairing):
                 else None
             )
 
-        def family(side: Side, op: int, _: object) -> Hashable:
+        def family(side: ComparedRun, op: int, _: object) -> Hashable:
             record = side.run.ops[op]
             return self.scopes[side][op], record.action.family if record.action else record.name
 
@@ -198,14 +202,14 @@ class _EditedPairing(_Pairing):
         )
 
 
-def pair_ops(before: Side, after: Side) -> None:
+def pair_ops(before: ComparedRun, after: ComparedRun) -> None:
     """Fill in both sides' `partners`."""
     if len(before.own) == len(after.own):
         # The same graph is found whatever the order of its lines, and however they are split into calls.
         fingerprints = {side: _fingerprints(side) for side in (before, after)}
         _Pairing(before, after).pair_by(lambda side, op, ops: (fingerprints[side][op], side.wiring(op, ops)))
-        if NONE not in before.partners:
+        if UNPAIRED not in before.partners:
             return
         for side in (before, after):
-            side.partners = [NONE] * len(side.own)
+            side.partners = [UNPAIRED] * len(side.own)
     _EditedPairing(before, after).run()

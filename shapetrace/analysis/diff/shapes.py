@@ -2,13 +2,13 @@
 
 from collections.abc import Hashable, Iterator
 
-from shapetrace.analysis.diff.alignment import Alignment, form_of
-from shapetrace.analysis.diff.records import ShapeChange
+from shapetrace.analysis.diff.alignment import Alignment, type_of
+from shapetrace.analysis.diff.differences import ShapeChange
 from shapetrace.analysis.phrases import axis_name
 
 
 def _causes(alignment: Alignment, old: int, new: int) -> Iterator[tuple[int | None, Hashable]]:
-    (left, left_type), (right, right_type) = alignment.before.form(old), alignment.after.form(new)
+    (left, left_type), (right, right_type) = alignment.before.type_of(old), alignment.after.type_of(new)
     if left_type != right_type:
         yield None, (left_type, right_type)
     if len(left) != len(right):
@@ -31,18 +31,22 @@ def shape_changes(alignment: Alignment) -> tuple[list[ShapeChange], set[int]]:
         results = zip(before.run.ops[old].outputs, after.run.ops[new].outputs)
         seen = set()
         for left, right in (*results, *weights):
-            if before.form(left) == after.form(right):
+            if before.type_of(left) == after.type_of(right):
                 continue
             affected.add(new)
             for axis, cause in _causes(alignment, left, right):
                 if cause not in changes:
                     changes[cause] = ShapeChange(
                         axis,
-                        form_of(before, left),
-                        form_of(after, right),
+                        type_of(before, left),
+                        type_of(after, right),
                         alignment.sites(old, new),
                         after.run.tensors[right].label if after.is_stored(right) else None,
-                        all(before.form(a) == after.form(b) for a, b in operands if (a, b) not in weights),
+                        all(
+                            before.type_of(a) == after.type_of(b)
+                            for a, b in operands
+                            if (a, b) not in weights
+                        ),
                     )
                 elif cause not in seen:
                     changes[cause].count += 1

@@ -6,14 +6,14 @@ from dataclasses import replace
 
 from shapetrace.analysis.calls import ops_in
 from shapetrace.analysis.diff.alignment import Alignment, site_of
-from shapetrace.analysis.diff.records import StepChange
-from shapetrace.analysis.diff.sides import Side
+from shapetrace.analysis.diff.compared_run import ComparedRun
+from shapetrace.analysis.diff.differences import StepChange
 from shapetrace.analysis.places import function_of
 from shapetrace.records.schema import Call, Op
 from shapetrace.source import scopes
 
 
-def _lone_steps(alignment: Alignment, side: Side) -> Iterator[tuple[Call, list[Op | Call]]]:
+def _lone_steps(alignment: Alignment, side: ComparedRun) -> Iterator[tuple[Call, list[Op | Call]]]:
     """Each call that has steps without a partner, with those steps."""
     waiting = []
     for root in alignment.roots[side][::-1]:
@@ -35,7 +35,7 @@ def _lone_steps(alignment: Alignment, side: Side) -> Iterator[tuple[Call, list[O
         waiting += inner[::-1]
 
 
-def _innermost_loop(side: Side, call: Call, step: Op | Call) -> scopes.Loop | None:
+def _innermost_loop(side: ComparedRun, call: Call, step: Op | Call) -> scopes.Loop | None:
     function = function_of(side.run, call)
     node = function.node_at(step.span) if function else None
     loops = scopes.loops_around(function, node) if function and node else []
@@ -43,7 +43,7 @@ def _innermost_loop(side: Side, call: Call, step: Op | Call) -> scopes.Loop | No
 
 
 def _changes_in(
-    alignment: Alignment, side: Side, call: Call, lone: list[Op | Call]
+    alignment: Alignment, side: ComparedRun, call: Call, lone: list[Op | Call]
 ) -> Iterator[tuple[Hashable, StepChange]]:
     def place(step: Op | Call) -> Hashable:
         return step.span, step.name, step.settings if isinstance(step, Call) else ""
@@ -74,7 +74,7 @@ def _changes_in(
         yield (call.source, key, change.steps, bool(change.runs)), change
 
 
-def unpaired_steps(alignment: Alignment, side: Side) -> list[StepChange]:
+def unpaired_steps(alignment: Alignment, side: ComparedRun) -> list[StepChange]:
     found: dict[Hashable, StepChange] = {}
     for call, lone in _lone_steps(alignment, side):
         for key, change in _changes_in(alignment, side, call, lone):

@@ -1,12 +1,12 @@
 """The values of paired tensors, compared as far as they were recorded."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from shapetrace.analysis.diff.alignment import Alignment, tensor_name
-from shapetrace.analysis.diff.records import Agreement, FirstDifference, Tally, ValueChanges
-from shapetrace.records.schema import Stats, Tensor
+from shapetrace.analysis.diff.differences import Agreement, FirstDifference, Tally, ValueChanges
+from shapetrace.records.schema import Stats, Tensor, Values
 
 # Relative and absolute. A dtype that is not listed must agree exactly.
 TOLERANCES = {
@@ -14,6 +14,11 @@ TOLERANCES = {
     "float32": (1e-5, 1e-5), "complex64": (1e-5, 1e-5),
     "float16": (1e-3, 1e-3), "complex32": (1e-3, 1e-3),
     "bfloat16": (1.6e-2, 1e-2),
+}  # fmt: skip
+# Rounding errors grow from step to step, and in a few cells they can reach this.
+_GROWN_ROUNDING = {
+    "float64": 1e-5, "complex128": 1e-5, "float32": 1e-3, "complex64": 1e-3,
+    "float16": 1e-2, "complex32": 1e-2, "bfloat16": 5e-2,
 }  # fmt: skip
 
 
@@ -32,6 +37,11 @@ def _gaps(old: np.ndarray, new: np.ndarray, tolerance: tuple[float, float]) -> t
         return gaps, ~equal & ~(np.isfinite(gaps) & (gaps < allowed))
 
 
+def _shared_cells(left: Values, right: Values) -> tuple[np.ndarray, np.ndarray]:
+    corner = tuple(slice(min(sizes)) for sizes in zip(left.shape, right.shape))
+    return np.asarray(left.array()[corner]), np.asarray(right.array()[corner])
+
+
 def compare(old: Tensor, new: Tensor) -> Agreement | None:
     """None if the shapes differ."""
     if old.shape != new.shape:
@@ -43,8 +53,7 @@ def compare(old: Tensor, new: Tensor) -> Agreement | None:
     if left == right:
         return Agreement("identical", extent)
     tolerance = max(TOLERANCES.get(tensor.dtype, (0.0, 0.0)) for tensor in (old, new))
-    corner = tuple(slice(min(sizes)) for sizes in zip(left.shape, right.shape))
-    cells = np.asarray(left.array()[corner]), np.asarray(right.array()[corner])
+    cells = _shared_cells(left, right)
     gaps, too_far = _gaps(*cells, tolerance)
     largest = float(gaps.max(initial=0.0, where=np.isfinite(gaps)))
     if too_far.any():
@@ -59,6 +68,39 @@ def compare(old: Tensor, new: Tensor) -> Agreement | None:
             return Agreement("different", extent, largest)
         largest = max(largest, float(gaps.max()))
     return Agreement("close" if largest else "identical", extent, largest)
+
+
+class Distance(NamedTuple):
+    """How far apart two tensors are, in the terms that the check of the outputs needs."""
+
+    is_recorded: bool
+    is_whole: bool = False
+    is_identical: bool = False  # in the recorded cells, bit for bit
+    differs: bool = False  # by more than the tolerance, whose absolute part shrinks with the values
+    is_far: bool = False  # by more than rounding grows to, or beyond the tolerance in most cells
+
+
+def distance(old: Tensor | None, new: Tensor) -> Distance:
+    if old is None or old.values is None or new.values is None or old.shape != new.shape:
+        return Distance(False)
+    left, right, is_whole = old.values, new.values, old.is_whole and new.is_whole
+    if left == right:
+        return Distance(True, is_whole, True)
+    cells = _shared_cells(left, right)
+    sizes = np.abs(cells[0].astype(complex))
+    scale = min(1.0, float(sizes.max(initial=0.0, where=np.isfinite(sizes)))) or 1.0
+    relative, absolute = TOLERANCES.get(new.dtype, (0.0, 0.0))
+    grown = _GROWN_ROUNDING.get(new.dtype, 0.0)
+    limits = (relative, absolute * scale), (grown, grown * scale)
+    (gaps, differing), (_, far) = (_gaps(*cells, limit) for limit in limits)
+    is_identical = not gaps.any()
+    differs, is_far = bool(differing.any()), bool(far.any() or 2 * differing.sum() > differing.size)
+    if left.stats and right.stats:
+        summaries = _summary(left.stats), _summary(right.stats)
+        beyond = [bool(_gaps(*summaries, limit)[1].any()) for limit in ((relative, absolute), (grown, grown))]
+        # Rounding would have shown in the corner too.
+        differs, is_far = differs or beyond[0], is_far or beyond[0 if is_identical else 1]
+    return Distance(True, is_whole, is_identical, differs, is_far)
 
 
 def _count(tally: Tally, agreement: Agreement | None) -> bool:

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from shapetrace.analysis.calls import ops_in
+from shapetrace.analysis.diff.compared_run import ComparedRun
 from shapetrace.analysis.diff.comparison import Comparison
-from shapetrace.analysis.diff.records import Site
-from shapetrace.analysis.diff.sides import Side
+from shapetrace.analysis.diff.differences import StepSite
 from shapetrace.analysis.outline import Page, slug
 from shapetrace.analysis.page.loops import Node
 from shapetrace.records.schema import Call
@@ -18,7 +18,9 @@ _MAX_UNFOLDED = 2
 
 
 class MarkedCall:
-    def __init__(self, comparison: Comparison, side: Side, study: Study, call: Call) -> None:
+    """Draws one run's call for `ComparisonView`, with a mark on each step that differs."""
+
+    def __init__(self, comparison: Comparison, side: ComparedRun, study: Study, call: Call) -> None:
         self.comparison, self.side, self.say = comparison, side, study.say
         # Calls that share a page in a report need not differ alike from the other run.
         page = study.outline.own_page(call) or Page(slug(call.name), 0, 0, 1, None)
@@ -28,7 +30,7 @@ class MarkedCall:
             ops[0]: node.number for node in self.nodes for step in node.steps if (ops := ops_in(step.item))
         }
 
-    def number_of(self, site: Site | None) -> int | None:
+    def number_of(self, site: StepSite | None) -> int | None:
         """The number that a step has in the diagram."""
         return self._numbers.get(site.op_id) if site and site.call_id == self.page.call.id else None
 

@@ -1,6 +1,6 @@
 """A comparison in a few lines of plain text."""
 
-from shapetrace.analysis.diff.records import Site
+from shapetrace.analysis.diff.differences import StepSite
 from shapetrace.report.comparison.diagrams import SIGNS
 from shapetrace.report.comparison.view import ComparisonView, mark_of
 from shapetrace.report.comparison.words import LETTERS
@@ -9,7 +9,7 @@ from shapetrace.report.views.labels import printable, shortened
 _MAX_ENTRIES = 6
 
 
-def _place(site: Site) -> str:
+def _place(site: StepSite) -> str:
     return f"{site.call}:{site.line}" if site.line and site.expression != site.name else site.call
 
 

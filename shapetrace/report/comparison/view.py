@@ -6,7 +6,7 @@ from functools import cached_property
 
 from shapetrace.analysis.costs import Count, parameter_totals
 from shapetrace.analysis.diff.comparison import Comparison
-from shapetrace.analysis.diff.records import Form, Port, Site, StepChange
+from shapetrace.analysis.diff.differences import Port, StepChange, StepSite, TensorType
 from shapetrace.analysis.outline import slug
 from shapetrace.analysis.phrases import Code
 from shapetrace.records.schema import Run
@@ -30,6 +30,8 @@ CallPair = tuple[int | None, int | None]
 
 @dataclass
 class Row:
+    """One row of a table, marked if it shows a difference."""
+
     cells: list[Text]
     mark: str = ""  # "added", "removed" or "changed"
 
@@ -40,6 +42,8 @@ class Row:
 
 @dataclass
 class Table:
+    """A section's table, cut to `MAX_ROWS`."""
+
     titles: list[str]
     rows: list[Row]
     more: Text  # about the rows left out
@@ -51,12 +55,16 @@ class Table:
 
 @dataclass
 class Figure:
+    """One run's diagrams of a call, under a caption."""
+
     caption: Text
     diagrams: list[Diagram]
 
 
 @dataclass
 class Section:
+    """A heading with its paragraphs, table and figures. The templates print a list of these."""
+
     key: str
     title: Text
     level: int = 2
@@ -70,6 +78,8 @@ def mark_of(change: StepChange) -> str:
 
 
 class ComparisonView:
+    """A comparison laid out in one language, for the HTML page, the Markdown note and the terminal."""
+
     def __init__(self, comparison: Comparison, lang: str = "en") -> None:
         self.comparison, self.alignment = comparison, comparison.alignment
         self.say = Wording(lang)
@@ -119,12 +129,12 @@ class ComparisonView:
             lines.append(self.words.ports("outputs", outputs))
         return Section("summary", self.say.of(self.title), 1, lines)
 
-    def _shape(self, run: Run, form: Form | None, with_dtype: bool) -> Code | str:
+    def _shape(self, run: Run, form: TensorType | None, with_dtype: bool) -> Code | str:
         if form is None:
             return MISSING
         return Code(f"{shape_of(run, form.tensor, brief=True)}{f' {form.dtype}' * with_dtype}")
 
-    def shapes_of(self, before: Form | None, after: Form | None) -> list[Code | str]:
+    def shapes_of(self, before: TensorType | None, after: TensorType | None) -> list[Code | str]:
         with_dtype = bool(before and after and before.dtype != after.dtype)
         return [self._shape(run, form, with_dtype) for run, form in zip(self.runs, (before, after))]
 
@@ -273,7 +283,7 @@ class ComparisonView:
         return found
 
     def _step_row(self, change: StepChange, marked: list[MarkedCall | None]) -> Row:
-        def cell(call: MarkedCall | None, site: Site | None) -> object:
+        def cell(call: MarkedCall | None, site: StepSite | None) -> object:
             if site is None:
                 return ""
             number = call.number_of(site) if call and site.name else None

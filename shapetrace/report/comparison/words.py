@@ -1,14 +1,14 @@
 """Each finding of a comparison as a sentence, for the page and the terminal alike."""
 
 from shapetrace.analysis.diff.comparison import Comparison
-from shapetrace.analysis.diff.records import (
+from shapetrace.analysis.diff.differences import (
     Agreement,
+    ChangedValue,
     Outcome,
     Port,
-    Setting,
     ShapeChange,
-    Site,
     StepChange,
+    StepSite,
     Tally,
 )
 from shapetrace.analysis.diff.values import has_nan
@@ -24,7 +24,7 @@ MISSING = "–"
 _MAX_NAMES = 4
 
 
-def expression_of(site: Site) -> Code:
+def expression_of(site: StepSite) -> Code:
     return Code(shortened(site.expression, 100))
 
 
@@ -38,6 +38,8 @@ def _number(value: complex) -> str:
 
 
 class ComparisonWords:
+    """Puts a comparison's findings into sentences of one language, for `ComparisonView` and the terminal."""
+
     def __init__(self, comparison: Comparison, say: Wording) -> None:
         self.comparison, self.say = comparison, say
         self.alignment = comparison.alignment
@@ -54,17 +56,76 @@ class ComparisonWords:
         elif comparison.structure_differs:
             key = "differs"
         else:
-            key = "same_structure" if comparison.anything_differs else "nothing"
+            key = self._headline()
         before, after = (len(ops) for ops in alignment.ops.values())
         counts = "paired_all" if before == after == len(alignment.pairs) else "paired"
         paired = say.text(f"diff_verdict.{counts}", count=len(alignment.pairs), before=before, after=after)
         lines = [self._sentences(say.text(f"diff_verdict.{key}"), paired)]
+        lines += filter(None, [self._output_check(), self._gaps_in_values()])
         if alignment.focus:
             lines.append(say.text("diff_verdict.focus", path=Code(alignment.focus)))
         lines += self._failures()
         if not comparison.little_aligned:
-            lines += self._interface()
+            lines += [*self._interface(), *self._not_compared()]
         return lines
+
+    def _without_values(self) -> list[str]:
+        return [letter for letter, run in zip(LETTERS, self.runs) if not any(t.values for t in run.tensors)]
+
+    def _headline(self) -> str:
+        """The first sentence's key, where the structure is the same."""
+        comparison = self.comparison
+        if comparison.fails_check:
+            return "other_output"
+        if self._without_values():
+            return "structure_only"
+        is_complete = not (self._gaps_in_values() or self._not_compared())
+        return "nothing" if is_complete and not comparison.anything_differs else "same_structure"
+
+    def _output_check(self) -> Text | None:
+        check, say = self.comparison.output_check, self.say
+        if check is None or check.verdict == "same":
+            return None
+        if check.verdict == "unknown" and not check.name:
+            without = self._without_values()
+            return say.text(
+                "diff_check.no_values" if without else "diff_check.no_outputs",
+                runs=without,
+                count=len(without),
+            )
+        start: object = Code(shortened(check.name, 100))
+        if check.site:
+            start = say.text("diff.located", step=self.step(check.site), call=Code(call_label(check.site)))
+        weights, inputs = self.comparison.values.weights, self.comparison.inputs
+        extents = {check.extent, *(port.values.extent for port in inputs if port.values)}
+        is_partial = check.verdict == "changed" and bool(
+            extents != {"whole"} or weights.sample or weights.unrecorded
+        )
+        return say.text(f"diff_check.{check.verdict}{'_partly' * is_partial}", start=start)
+
+    def _gaps_in_values(self) -> Text | None:
+        """How many tensors were not compared whole, where that could hide the only difference."""
+        comparison, say = self.comparison, self.say
+        if comparison.fails_check or self._without_values():
+            return None
+        tallies = comparison.values.results, comparison.values.weights
+        extents = [port.values.extent for port in comparison.inputs if port.values]
+        counts = {
+            "sample": sum(tally.sample for tally in tallies) + extents.count("sample"),
+            "unrecorded": sum(tally.unrecorded for tally in tallies) + extents.count("none"),
+        }
+        parts = [say.text(f"diff_values.n_{name}", count=count) for name, count in counts.items() if count]
+        return say.text("diff_check.partly", extents=say.joined(parts, "list.comma")) if parts else None
+
+    def _not_compared(self) -> list[Text]:
+        comparison, say = self.comparison, self.say
+        ambiguous = [] if comparison.fails_check else self.alignment.weights.ambiguous
+        named = {"hidden": comparison.hidden, "ambiguous": ambiguous}
+        return [
+            say.text(f"diff_check.{key}", names=say.some(names, _MAX_NAMES))
+            for key, names in named.items()
+            if names
+        ]
 
     def _failures(self) -> list[Text]:
         lines = []
@@ -86,6 +147,17 @@ class ComparisonWords:
         lines = []
         if rewired := [port.name for port in comparison.outputs if port.rewired]:
             lines.append(say.text("diff_verdict.returns", names=say.some(rewired, _MAX_NAMES)))
+        if moved := comparison.interface.reordered:
+            lines.append(say.text("diff_verdict.reordered", names=say.some(moved, _MAX_NAMES)))
+        for letter, only_in in zip(LETTERS, ("before", "after")):
+            lone = [
+                port.name for port in comparison.outputs if not (port.after if letter == "A" else port.before)
+            ]
+            lone += [value.name for value in comparison.interface.plain if value.only_in == only_in]
+            if lone and not any(run.error for run in self.runs):
+                lines.append(
+                    say.text("diff_verdict.only_returns", run=letter, names=say.some(lone, _MAX_NAMES))
+                )
         if not (comparison.steps or comparison.shapes):
             for letter, names in zip(LETTERS, comparison.lone_parameters):
                 if names:
@@ -94,7 +166,7 @@ class ComparisonWords:
                     )
         return lines
 
-    def setting_values(self, setting: Setting) -> tuple[str, str]:
+    def setting_values(self, setting: ChangedValue) -> tuple[str, str]:
         before, after = map(_argument_text, self.runs, (setting.before, setting.after))
         if before == after:  # they differ beyond the digits or items shown
             before, after = (shortened(repr(value), 200) for value in (setting.before, setting.after))
@@ -115,7 +187,7 @@ class ComparisonWords:
             return words
         return self.say.text("diff.aside", text=words, aside=self.say.joined(reasons, "list.comma"))
 
-    def _detail(self, change: StepChange, detail: Setting) -> Text:
+    def _detail(self, change: StepChange, detail: ChangedValue) -> Text:
         if change.kind != "arguments":
             before, after = (Code(shortened(name, 70)) for name in (detail.before, detail.after))
             key = f"{change.kind}_again" if before == after and change.kind == "operands" else change.kind
@@ -143,7 +215,7 @@ class ComparisonWords:
             words = say.text(f"diff.{change.kind}")
         return say.text("diff.times", text=words, count=change.count)
 
-    def step(self, site: Site) -> Text:
+    def step(self, site: StepSite) -> Text:
         """Its expression, and the class that it calls where the expression does not say."""
         expression = expression_of(site)
         if not site.name[:1].isupper() or site.name in site.expression:
@@ -232,10 +304,7 @@ class ComparisonWords:
                     [self.ports("inputs", comparison.inputs), self.ports("outputs", comparison.outputs)],
                 )
             )
-        without = [
-            letter for letter, run in zip(LETTERS, self.runs) if not any(t.values for t in run.tensors)
-        ]
-        if without:
+        if without := self._without_values():
             return [say.text("diff_values.none", runs=without, count=len(without))]
         values = comparison.values
         first_weight = say.text("diff_values.first_weight", name=Code(values.first_weight or ""))
@@ -252,5 +321,5 @@ class ComparisonWords:
         return list(filter(None, lines))
 
 
-def call_label(site: Site) -> str:
+def call_label(site: StepSite) -> str:
     return f"{site.call} ({site.path})" if site.path else site.call

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Hashable
 
 from shapetrace.analysis.diff.alignment import Alignment
-from shapetrace.analysis.diff.records import BranchChange, Outcome, Site
-from shapetrace.analysis.diff.sides import Side
+from shapetrace.analysis.diff.compared_run import ComparedRun
+from shapetrace.analysis.diff.differences import BranchChange, Outcome, StepSite
 from shapetrace.analysis.page.branches import untaken_branches
 from shapetrace.analysis.places import function_of
 from shapetrace.records.schema import Call
@@ -15,7 +15,7 @@ Condition = tuple[str, int]
 """Its text, and how many of the function's conditions have that text before it."""
 
 
-def _decisions(side: Side, call: Call) -> dict[Condition, tuple[int, bool | None]]:
+def _decisions(side: ComparedRun, call: Call) -> dict[Condition, tuple[int, bool | None]]:
     """The line and outcome of each `if` that was tested, where the lines run show the outcome."""
     function = function_of(side.run, call)
     if function is None:
@@ -34,10 +34,10 @@ def _decisions(side: Side, call: Call) -> dict[Condition, tuple[int, bool | None
     return decisions
 
 
-def _outcome(side: Side, call: Call, condition: str, line: int, taken: bool | None) -> Outcome:
+def _outcome(side: ComparedRun, call: Call, condition: str, line: int, taken: bool | None) -> Outcome:
     assert call.source is not None
     file, first_test = side.run.sources[call.source].file, call.lines.index(line)
-    site = Site(call.name, call.path, file, line, f"if {condition}", "", call.id, call.first_op)
+    site = StepSite(call.name, call.path, file, line, f"if {condition}", "", call.id, call.first_op)
     reasons = tuple((name, value) for visit, name, value in call.conditions if visit == first_test)
     return Outcome(site, taken, () if taken is None else reasons)
 
@@ -46,7 +46,7 @@ def branch_changes(alignment: Alignment) -> list[BranchChange]:
     before, after = alignment.sides
     known: dict[Hashable, dict] = {}
 
-    def decisions(side: Side, call: Call) -> dict[Condition, tuple[int, bool | None]]:
+    def decisions(side: ComparedRun, call: Call) -> dict[Condition, tuple[int, bool | None]]:
         key = side, call.source, frozenset(call.lines), call.raised
         if key not in known:
             known[key] = _decisions(side, call)

@@ -1,17 +1,20 @@
-"""Each of two runs, described in terms that mean the same in the other."""
+"""One of two compared runs, with its ops and tensors described in terms that mean the same in the other."""
 
 import ast
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from functools import cached_property
 
 from shapetrace.analysis.dataflow.graph import Dataflow
 from shapetrace.analysis.diff.arguments import commutes, plain_arguments, written_arguments
+from shapetrace.analysis.diff.interface import inputs_by_name, paired_inputs
+from shapetrace.analysis.diff.weights import WeightIdentities
 from shapetrace.analysis.page.steps import STORED
 from shapetrace.analysis.places import function_of
+from shapetrace.privacy import HIDDEN
 from shapetrace.records.schema import Call, Op, Run, tensors_in
 from shapetrace.source.syntax import span_of
 
-NONE = -1  # in place of the partner of an op that has none
+UNPAIRED = -1  # in place of the partner of an op that has none
 _ALIAS_DEPTH = 3
 
 
@@ -23,24 +26,28 @@ class Numbers(dict[Hashable, int]):
         return number
 
 
-def without_indices(path: str) -> str:
-    return ".".join([part for part in path.split(".") if not part.isdecimal()])
+class ComparedRun:
+    """One side of a comparison. Pairing fills in `partners`, and all kinds of difference read the rest.
 
+    `roots` gives each input and stored tensor a name that its counterpart in the other run shares.
+    """
 
-class Side:
-    """`roots` gives each input and stored tensor a name that its counterpart in the other run shares."""
-
-    def __init__(self, run: Run, roots: dict[int, Hashable], numbers: Numbers) -> None:
+    def __init__(self, run: Run, roots: dict[int, Hashable], numbers: Numbers, knows_views: bool) -> None:
         self.run, self.roots, self.numbers = run, roots, numbers
         self.flow = Dataflow(run)
         self.own = range(len(run.ops))
-        self.partners = [NONE] * len(run.ops)
+        self.partners = [UNPAIRED] * len(run.ops)
         self.slots = [0] * len(run.tensors)  # which of its op's results a tensor is
         # In eval mode `dropout(x)` is x itself, and later uses of either are recorded as uses of the result.
         self.originals = list(range(len(run.tensors)))
+        self._views: dict[int, int] = {}  # an updated tensor → its record before any write through another
         for tensor in run.tensors:
             if tensor.same_as is not None:
                 self.originals[tensor.id] = self.originals[tensor.same_as]
+            elif knows_views and tensor.previous is not None:
+                previous = self.originals[tensor.previous]
+                self._views[tensor.id] = self._views.get(previous, previous)
+        self.hiding: list[int] = []  # the ops with a string among their arguments that the trace withholds
         self.operands: list[tuple[int, ...]] = []
         self.commuting: set[int] = set()
         self.signatures: list[int] = []  # of name, arguments and weights, without shapes or wiring
@@ -53,6 +60,8 @@ class Side:
         operands = tuple(tensors_in(list(written.values())))
         if len(operands) != len(op.inputs):
             operands = op.inputs
+        if HIDDEN in written.values():
+            self.hiding.append(op.id)
         if commutes(op, written):
             self.commuting.add(op.id)
         for slot, tensor in enumerate(op.outputs):
@@ -66,7 +75,7 @@ class Side:
     def is_stored(self, tensor: int) -> bool:
         return self.run.tensors[tensor].kind in STORED
 
-    def form(self, tensor: int) -> tuple[tuple[int, ...], str]:
+    def type_of(self, tensor: int) -> tuple[tuple[int, ...], str]:
         record = self.run.tensors[tensor]
         return record.shape, record.dtype
 
@@ -82,7 +91,8 @@ class Side:
         if tensor in self.roots or not depth:
             return self.roots.get(tensor)
         sources = [self.origin(self.originals[source], ops, depth - 1) for source in record.sources]
-        return frozenset(sources), frozenset([ops[op] for op in record.writes])
+        view = self.origin(self._views[tensor], ops, depth - 1) if tensor in self._views else None
+        return frozenset(sources), frozenset([ops[op] for op in record.writes]), view
 
     def wiring(self, op: int, ops: Sequence[int]) -> Hashable:
         origins = [self.origin(self.originals[tensor], ops) for tensor in self.operands[op]]
@@ -127,49 +137,22 @@ class Side:
         )
 
 
-def inputs_by_name(run: Run) -> dict[str, int]:
-    return {
-        name if len(tensors) == 1 else f"{name}[{place}]": tensor
-        for name, tensors in run.inputs.items()
-        for place, tensor in enumerate(tensors)
-    }
-
-
-def paired_inputs(before: Run, after: Run) -> list[tuple[str | None, str | None]]:
-    """By name, and then in order, since a parameter may have been renamed."""
-    old, new = inputs_by_name(before), inputs_by_name(after)
-    renamed = iter([name for name in new if name not in old])
-    pairs = [(name, name if name in new else next(renamed, None)) for name in old]
-    return [*pairs, *((None, name) for name in renamed)]
-
-
-def _weight_naming(before: Run, after: Run) -> Callable[[str], str]:
-    """A weight's path identifies it only as far as both models agree on their paths."""
-    old, new = (
-        {name for parameter in run.parameters for name in parameter.names}
-        | {tensor.label for tensor in run.tensors if tensor.kind == "buffer" and tensor.label}
-        for run in (before, after)
+def compared_runs(before: Run, after: Run, weights: WeightIdentities) -> tuple[ComparedRun, ComparedRun]:
+    inputs, numbers = paired_inputs(before, after), Numbers()
+    # Older traces do not say which view an updated tensor is.
+    knows_views = all(
+        t.previous is not None for t in (*before.tensors, *after.tensors) if t.kind == "updated"
     )
-    if old == new:
-        return lambda path: path
-    # A layer put into a list renumbers those after it.
-    shared = set(map(without_indices, old)) & set(map(without_indices, new))
-    return lambda path: name if (name := without_indices(path)) in shared else ""
 
-
-def sides_of(before: Run, after: Run) -> tuple[Side, Side]:
-    naming, inputs, numbers = _weight_naming(before, after), paired_inputs(before, after), Numbers()
-
-    def side(run: Run, which: int) -> Side:
+    def side(run: Run, which: int) -> ComparedRun:
+        names = weights.names[which]
         roots: dict[int, Hashable] = {
-            tensor.id: "" if tensor.kind == "constant" else naming(tensor.label or "")
-            for tensor in run.tensors
-            if tensor.kind in STORED
+            t.id: names.get(t.label or "", "") for t in run.tensors if t.kind in STORED
         }
         tensors = inputs_by_name(run)
         for place, pair in enumerate(inputs):
             if (name := pair[which]) is not None:
                 roots.setdefault(tensors[name], place)
-        return Side(run, roots, numbers)
+        return ComparedRun(run, roots, numbers, knows_views)
 
     return side(before, 0), side(after, 1)

@@ -7,7 +7,7 @@ from shapetrace.records.schema import Value
 
 
 @dataclass(frozen=True)
-class Site:
+class StepSite:
     """A step of one run."""
 
     call: str  # "DLinear.encoder"
@@ -22,14 +22,16 @@ class Site:
 
 
 @dataclass(frozen=True)
-class Setting:
+class ChangedValue:
+    """A named value in each run: a setting, an argument, or a part of the result."""
+
     name: str
     before: Value
     after: Value
     only_in: Literal["before", "after"] | None = None  # tells a missing setting from one that is None
 
     @classmethod
-    def between(cls, name: str, before: dict[str, Value], after: dict[str, Value]) -> "Setting":
+    def between(cls, name: str, before: dict[str, Value], after: dict[str, Value]) -> "ChangedValue":
         if name in before and name in after:
             return cls(name, before[name], after[name])
         return cls(name, before.get(name), after.get(name), "before" if name in before else "after")
@@ -45,23 +47,27 @@ class StepChange:
     """
 
     kind: Literal["added", "removed", "call", "op", "arguments", "operands", "weights", "raised"]
-    before: Site | None
-    after: Site | None
+    before: StepSite | None
+    after: StepSite | None
     count: int = 1
-    details: tuple[Setting, ...] = ()  # each argument, operand or name that differs
+    details: tuple[ChangedValue, ...] = ()  # each argument, operand or name that differs
     runs: int = 0  # if only some runs of the step were added or removed: how many there are in all
     steps: int = 1  # several steps of one loop are reported together, at the loop
 
 
 @dataclass(frozen=True)
 class Outcome:
-    site: Site
+    """Which way an `if` went in one run, and why."""
+
+    site: StepSite
     taken: bool | None  # None: both ways, in a loop
     reasons: tuple[tuple[str, Value], ...]  # what the names in the condition held
 
 
 @dataclass
 class BranchChange:
+    """An `if` that both runs test, with different outcomes."""
+
     condition: str
     before: Outcome
     after: Outcome
@@ -69,7 +75,9 @@ class BranchChange:
 
 
 @dataclass(frozen=True)
-class Form:
+class TensorType:
+    """The shape and dtype of one run's tensor."""
+
     shape: tuple[int, ...]
     dtype: str
     tensor: int  # its id
@@ -80,15 +88,16 @@ class ShapeChange:
     """One change of size, rank or dtype, with the first tensor that shows it."""
 
     axis: int | None  # None if the rank or the dtype differs
-    before: Form
-    after: Form
-    sites: tuple[Site, Site]
+    before: TensorType
+    after: TensorType
+    sites: tuple[StepSite, StepSite]
     weight: str | None  # its path, if the tensor is a weight
     starts_here: bool  # the step's operands agree in shape
     count: int = 1  # ops that show it
 
 
 Verdict = Literal["identical", "close", "different", "unknown"]
+Extent = Literal["whole", "sample", "none"]
 
 
 @dataclass(frozen=True)
@@ -96,7 +105,7 @@ class Agreement:
     """How the values of two tensors compare."""
 
     verdict: Verdict
-    extent: Literal["whole", "sample", "none"]  # what was compared
+    extent: Extent  # what was compared
     largest: float = 0.0  # among the finite differences
     example: tuple[tuple[int, ...], complex, complex] | None = None  # index, before, after; if different
 
@@ -106,8 +115,8 @@ class Port:
     """An input or output of the model."""
 
     name: str
-    before: Form | None
-    after: Form | None
+    before: TensorType | None
+    after: TensorType | None
     values: Agreement | None  # None if the shapes differ
     rewired: bool = False  # another tensor is returned in this place
 
@@ -117,10 +126,29 @@ class Port:
         return not old or not new or self.rewired or (old.shape, old.dtype) != (new.shape, new.dtype)
 
 
+OutputVerdict = Literal["same", "changed", "inputs", "weights", "random", "rounding", "unknown"]
+
+
+@dataclass(frozen=True)
+class OutputCheck:
+    """Whether the same inputs and parameters gave the same output, where the structure is the same.
+
+    same: as far as `extent` goes.  changed: they did not, which fails the check.
+    inputs, weights, random, rounding: the outputs may differ, for that reason.  unknown: values are missing.
+    """
+
+    verdict: OutputVerdict
+    extent: Extent  # how much of the outputs was compared
+    name: str = ""  # of the tensor or result at which the difference starts
+    site: StepSite | None = None  # the step that made that tensor, if one did
+
+
 @dataclass(frozen=True)
 class FirstDifference:
-    before: Site
-    after: Site
+    """The first pair of ops whose results differ in value."""
+
+    before: StepSite
+    after: StepSite
     values: Agreement
     # What else differs at this step: an input or a weight that it reads, the step, or the steps that feed it.
     cause: Literal["input", "weight", "step", "upstream", "rounding", "unknown"]
@@ -145,6 +173,8 @@ class Tally:
 
 @dataclass
 class ValueChanges:
+    """How the values of all paired tensors compare."""
+
     results: Tally  # of paired ops
     weights: Tally  # parameters, buffers and constants that paired ops read
     first: FirstDifference | None = None
