@@ -81,7 +81,11 @@ def make_parser() -> argparse.ArgumentParser:
     diff = command("diff", "compare two saved traces")
     diff.add_argument("a", metavar="A", help=_TRACE_HELP)
     diff.add_argument("b", metavar="B", help="the one to compare it with")
-    diff.add_argument("--check", action="store_true", help="exit 1 if shapes or structure differ")
+    diff.add_argument(
+        "--check",
+        action="store_true",
+        help="exit 1 if the structure differs, or the output for the same inputs and parameters",
+    )
     _add_output_options(diff, one_run=False)
 
     command("list", "list the built-in models and their settings")
@@ -105,7 +109,7 @@ def _add_model_options(parser: argparse.ArgumentParser) -> None:
         metavar="NAME=SPEC",
         help="an input: x=B,seq_len,7, ids=B,T=16:int64:0..100, x=batch.npy or mask=none; may be repeated",
     )
-    add("--weights", metavar="FILE", help="a state dict or safetensors file")
+    add("--weights", metavar="FILE[:SECTION]", help="a checkpoint or safetensors file, as in last.pt:ema")
     add("--pretrained", action="store_true", help="fetch an hf: model's published weights")
     add("--train", action="store_true", help="run in train mode, with gradients")
     add("--device", default="cpu", help="cpu (default), cuda, or meta for shapes without values")

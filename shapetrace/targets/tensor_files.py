@@ -1,8 +1,5 @@
 """Reading inputs and weights from files, without running any code that they hold."""
 
-import argparse
-import pickle
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +9,9 @@ from torch import Tensor, nn
 from shapetrace.errors import UsageError
 from shapetrace.records.schema import Notice
 from shapetrace.targets.messages import one_line, some_of
+from shapetrace.targets.safe_pickle import Unloaded, load_tensors
 from shapetrace.targets.specs import Spec
+from shapetrace.targets.state_dicts import StateDict, rivals, state_dicts_in
 
 
 def _read(path: Path, option: str) -> Any:
@@ -28,14 +27,7 @@ def _read(path: Path, option: str) -> Any:
             from safetensors.torch import load_file
 
             return load_file(path)
-        # Training scripts often store their arguments beside the weights, and a Namespace is only data.
-        torch.serialization.add_safe_globals([argparse.Namespace])
-        return torch.load(path, map_location="cpu", weights_only=True)
-    except pickle.UnpicklingError:
-        raise UsageError(
-            f"{option}: the file is damaged or holds Python objects, which could run code and are not "
-            "loaded. Save only tensors, as with torch.save(model.state_dict(), FILE)."
-        ) from None
+        return load_tensors(path)
     except Exception as error:  # each reader has its own errors for a damaged file
         raise UsageError(
             f"{option}: cannot read the file: it is damaged, or not in the format of its ending "
@@ -47,34 +39,29 @@ def read_tensor(spec: Spec) -> Tensor:
     assert spec.file
     content = _read(spec.file, spec.option)
     if not isinstance(content, Tensor):
-        raise spec.error(
-            f"the file holds a {type(content).__name__}. Save one tensor, with torch.save(x, FILE)."
-        )
+        kind = "Python object" if isinstance(content, Unloaded) else type(content).__name__
+        raise spec.error(f"the file holds a {kind}. Save one tensor, with torch.save(x, FILE).")
     return content.detach()
 
 
 def load_weights(model: Any, path: Path) -> list[Notice]:
-    """Load what fits. A notice lists the keys that did not."""
+    """Load what fits from `FILE` or `FILE:SECTION`. A notice lists the keys that did not."""
     option = f"--weights {path}"
     if not isinstance(model, nn.Module):
         raise UsageError(f"{option}: the target is not an nn.Module, so it has no weights to load.")
+    file, _, section = (str(path), "", "") if path.is_file() else str(path).rpartition(":")
     own = model.state_dict()
-    stored = _best_state_dict(_read(path, option), own)
-    if not stored:
-        raise UsageError(
-            f"{option}: the file holds no state dict. Save one with torch.save(model.state_dict(), FILE)."
-        )
-    if not stored.keys() & own.keys():
+    chosen = _choose(state_dicts_in(_read(Path(file), option), own), file, section, option)
+    stored = chosen.tensors
+    if not chosen.matched:
         raise UsageError(
             f"{option}: none of its keys fit this model. "
             f"It has {some_of(stored, 3)}; the model has {some_of(own, 3)}."
         )
-    misfits = [
-        f"{key} is {tuple(tensor.shape)} in the file and {tuple(own[key].shape)} in the model"
-        for key, tensor in stored.items()
-        if key in own and not nn.parameter.is_lazy(own[key]) and tensor.shape != own[key].shape
-    ]
-    if misfits:
+    if misfits := [
+        f"{key} is {tuple(stored[key].shape)} in the file and {tuple(own[key].shape)} in the model"
+        for key in chosen.misfits
+    ]:
         raise UsageError(
             f"{option}: {some_of(misfits, 2)}. Give the checkpoint's sizes with --set or --config."
         )
@@ -84,29 +71,31 @@ def load_weights(model: Any, path: Path) -> list[Notice]:
     tied = model.state_dict(keep_vars=True)
     loaded = {id(tied[key]) for key in stored if key in tied}
     missing = [key for key in result.missing_keys if id(tied.get(key)) not in loaded]
-    return mismatch_notices(missing, result.unexpected_keys)
+    notices = [Notice("weights_section", {"section": section})] if section else []
+    return notices + mismatch_notices(missing, result.unexpected_keys)
+
+
+def _choose(readings: list[StateDict], file: str, section: str, option: str) -> StateDict:
+    if not readings:
+        raise UsageError(
+            f"{option}: the file holds no state dict of tensors. Python objects, such as a whole model, "
+            "could run code and are not loaded. Save one with torch.save(model.state_dict(), FILE)."
+        )
+    # A section that fits by itself is meant, and not those inside it.
+    exact = [reading for reading in readings if reading.section == section and reading.matched]
+    inside = [reading for reading in readings if not section or reading.is_in(section)]
+    if not inside:
+        names = some_of(reading.section for reading in rivals(readings))
+        raise UsageError(f"{option}: the file has no weights under {section}. It has some under: {names}.")
+    fitting = rivals(exact if exact and exact[0] in rivals(inside) else inside)
+    if len(fitting) > 1 and not fitting[0].misfits:
+        raise UsageError(
+            f"{option}: several sections fit this model: {some_of(it.section for it in fitting)}. "
+            f"Choose one, as in --weights {file}:{fitting[0].section}"
+        )
+    return fitting[0]
 
 
 def mismatch_notices(missing: list[str], unexpected: list[str]) -> list[Notice]:
     details = {"missing": some_of(missing), "unexpected": some_of(unexpected)}
     return [Notice("weights_mismatch", details)] if missing or unexpected else []
-
-
-def _best_state_dict(content: Any, own: Mapping[str, Any]) -> dict[str, Tensor]:
-    """Checkpoints nest the weights (`state_dict`) and wrappers prefix them (`module.`): undo both."""
-    if not isinstance(content, Mapping):
-        return {}
-    sections = [content, *(value for value in content.values() if isinstance(value, Mapping))]
-    candidates = []
-    for section in sections:
-        tensors = {str(key): value for key, value in section.items() if isinstance(value, Tensor)}
-        prefixes = {"".join(f"{part}." for part in key.split(".")[:n]) for key in tensors for n in range(3)}
-        for prefix in sorted(prefixes, key=lambda prefix: (len(prefix), prefix)):
-            # A prefix that the model itself has is a submodule's name, not a wrapper's.
-            if not prefix or not any(key.startswith(prefix) for key in own):
-                candidates.append({key.removeprefix(prefix): value for key, value in tensors.items()})
-        for prefix in sorted({key.partition(".")[0] for key in own}):
-            wrapped = {f"{prefix}.{key}": value for key, value in tensors.items()}
-            if len(wrapped.keys() & own.keys()) > len(own) / 2:  # the file holds the model without its head
-                candidates.append(wrapped)
-    return max(candidates, key=lambda tensors: (len(tensors.keys() & own.keys()), len(tensors)), default={})
