@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 
 from shapetrace import api
 from shapetrace.cli.parser import make_parser
-from shapetrace.cli.terminal import print_to, progress, warn
+from shapetrace.cli.terminal import print_to, progress, trial_announcer, warn
 from shapetrace.errors import UsageError
 
 if TYPE_CHECKING:
@@ -44,6 +44,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(options: argparse.Namespace) -> int:
     from shapetrace.cli.default_folders import target_origin
     from shapetrace.targets import prepare
+    from shapetrace.targets.progress import following_trials
     from shapetrace.targets.settings import parse_settings, split_assignments
 
     settings = parse_settings(options.set)
@@ -53,7 +54,7 @@ def _run(options: argparse.Namespace) -> int:
         _collect_garbage_rarely()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for what the model prints
-    with progress() as announce:
+    with progress() as announce, following_trials(trial_announcer(announce)):
         announce("Building the model")
         prepared = prepare(
             options.target,

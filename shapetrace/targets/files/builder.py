@@ -1,7 +1,10 @@
 """Building the user's model from a class or factory, at sizes found by trial where it needs them."""
 
 from collections.abc import Mapping
-from functools import partial
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property, partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from torch import nn
@@ -10,37 +13,69 @@ from shapetrace.errors import UsageError
 from shapetrace.targets.factories import call_with_settings, own_defaults, parameters_of
 from shapetrace.targets.files import forecasting
 from shapetrace.targets.files.forecasting import Choice
+from shapetrace.targets.files.project_settings import ProjectDefault, keys_with_fallbacks, project_defaults
 from shapetrace.targets.inputs import make_inputs, model_name
 from shapetrace.targets.prepared import constructing
 from shapetrace.targets.request import Request
 from shapetrace.targets.settings import Settings
-from shapetrace.targets.trials import Place, try_out
+from shapetrace.targets.trials import TOO_LARGE, Place, Trials
+from shapetrace.targets.watchdog import SearchTooCostly
+
+_TRIAL_MEGABYTES = 512
 
 
 class _Failure(NamedTuple):
+    """A trial at which the model did not run."""
+
     choice: Choice
     values: dict[str, Any]  # the settings that had a part in it
     place: Place
 
 
 class Builder:
-    def __init__(self, factory: Any, request: Request, is_forecaster: bool) -> None:
-        self.factory, self.request, self._is_forecaster = factory, request, is_forecaster
+    """Works out the settings of one class or factory and builds its model, for `prepare_own_model`."""
+
+    def __init__(self, factory: Any, file: Path | None, request: Request, is_forecaster: bool) -> None:
+        self.factory, self.request, self._file, self._is_forecaster = factory, request, file, is_forecaster
         self.stated = own_defaults(factory, request.new_settings())
+        self.fills_in_defaults = is_forecaster or request.toy
+        self.found_no_sizes = False
+        self.read_in_trial: list[str] = []  # by the last one, whose forward may have read more than a build
+
+    @cached_property
+    def project(self) -> dict[str, ProjectDefault]:
+        found = project_defaults(self._file) if self._file and self.fills_in_defaults else {}
+        return {key: default for key, default in found.items() if key not in forecasting.NOT_FROM_PROJECTS}
+
+    @cached_property
+    def _usual(self) -> dict[str, Any]:
+        own = keys_with_fallbacks(self._file).difference(forecasting.OF_THE_RUN) if self._file else ()
+        return {key: value for key, value in forecasting.USUAL.items() if key not in own}
 
     def settings(self, choice: Choice) -> Settings:
-        """The usual defaults, under the factory's own, under the chosen sizes, under what the user gave."""
+        """Weakest first: the usual defaults, the project's, the factory's, `choice`, the user's."""
         settings = self.request.new_settings()
         settings.require_like(own_defaults(self.factory, settings))
-        if not (self._is_forecaster or self.request.toy):
+        if not self.fills_in_defaults:
             settings.defaults |= self.stated
             return settings
 
         parameters = parameters_of(self.factory)
         optional = [key for key, parameter in parameters.items() if parameter.default is not parameter.empty]
         forecasting.check_settings(settings, exempt=optional)
-        sizes = {key: size for key, size in choice.sizes.items() if _shrinks(size, self.stated.get(key))}
-        settings.defaults |= forecasting.USUAL | self.stated | sizes
+        own = {
+            key: value
+            for key, (value, _) in self.project.items()
+            if not (value is None and key in forecasting.OF_THE_RUN)
+            and not (choice.switches_on and value in (0, 1, None) and key in self._usual)
+        } | self.stated
+        defaults = self._usual | own
+        sizes = {
+            key: size
+            for key, size in choice.sizes.items()
+            if key in defaults and _shrinks(size, own.get(key))
+        }
+        settings.defaults |= defaults | sizes
         forecasting.complete(settings, choice.ties, self.request.device)
         # An optional parameter keeps its own default, even None, unless it must agree with the inputs.
         for key in optional:
@@ -74,24 +109,37 @@ class Builder:
             # Last come its own sizes, which the given inputs may assume.
             return self._first_that_runs(choices if self._is_forecaster else [*choices, Choice()])
         if self._is_forecaster:
-            return Choice(ties=self._first_that_runs(forecasting.NARROW_CHOICES).ties)
+            with suppress(SearchTooCostly):  # the user has asked for these sizes, whatever they cost
+                return replace(self._first_that_runs(forecasting.NARROW_CHOICES), sizes={})
         return Choice()
 
     def _first_that_runs(self, choices: list[Choice]) -> Choice:
+        trials = Trials(self.request.device, self.request.train, _TRIAL_MEGABYTES << 20)
         failures: list[_Failure] = []
         for choice in choices:
             settings = self.settings(choice)
             values = settings.values
             if any(_agree(failure.values, values) for failure in failures):
                 continue
-            place = try_out(partial(self._run, settings), self.request.device, self.request.train)
+            sizes = ", ".join(f"{key}={values.get(key)}" for key in ("seq_len", "pred_len", "d_model"))
+            place = trials.run(partial(self._run, settings), sizes)
+            self.read_in_trial = list(settings.read)
             if place is None:
                 return choice
-            if not choice.ties:
-                involved = {key: values.get(key) for key in (*settings.read, *settings.used)}
-                failures.append(_Failure(choice, involved, place))
+            involved = {key: values.get(key) for key in (*settings.read, *settings.used)}
+            failures.append(_Failure(choice, involved, place))
+            if trials.is_exhausted:
+                break
+
+        self.found_no_sizes = True
+        errors = [it for it in failures if it.place != TOO_LARGE and it.choice == Choice(it.choice.sizes)]
+        if not errors:
+            raise SearchTooCostly(
+                f"at its smallest sizes {model_name(self.factory)} still allocates more than "
+                f"{_TRIAL_MEGABYTES} MB, or computes too much for a toy"
+            )
         # The largest sizes fail for the model's own reasons. Show that at the smallest that fail alike.
-        return next(failure.choice for failure in failures if failure.place == failures[-1].place)
+        return next(error.choice for error in errors if error.place == errors[-1].place)
 
     def _run(self, settings: Settings) -> None:
         model = self.build(settings)

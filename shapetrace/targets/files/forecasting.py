@@ -11,22 +11,48 @@ from shapetrace.targets.inputs import VARIADIC, forward_parameters
 from shapetrace.targets.settings import Settings
 from shapetrace.targets.specs import Spec, parse_spec
 
+# Only settings that the libraries share, under one name and with one meaning. A project's own value wins.
 USUAL: dict[str, Any] = {
     # The task and the data
     "task_name": "long_term_forecast", "data": "ETTh1", "features": "M", "freq": "h", "embed": "timeF",
     "seq_len": 96, "label_len": 48, "pred_len": 96, "enc_in": 7, "use_amp": False, "use_gpu": False,
     # Transformers
     "d_model": 512, "n_heads": 8, "d_ff": 2048, "e_layers": 2, "d_layers": 1, "factor": 1, "dropout": 0.1,
-    "activation": "gelu", "distil": True, "output_attention": False, "use_norm": 1, "pos": 1,
+    "activation": "gelu", "distil": True, "output_attention": False, "use_norm": 1,
     # Decomposition, patches and scales
     "moving_avg": 25, "decomp_method": "moving_avg", "top_k": 5, "num_kernels": 6,
     "individual": False, "channel_independence": 1, "patch_len": 16, "stride": 8, "seg_len": 48,
     "down_sampling_layers": 3, "down_sampling_window": 2, "down_sampling_method": "avg",
     "p_hidden_dims": [128, 128], "p_hidden_layers": 2, "conv_kernel": [12, 16], "win_size": 2,
-    # State spaces and graphs
-    "expand": 2, "d_conv": 4, "node_dim": 10, "gcn_depth": 2, "gcn_dropout": 0.3, "propalpha": 0.3,
-    "conv_channel": 32, "skip_channel": 32, "alpha": 0.1, "top_p": 0.5,
 }  # fmt: skip
+
+# What the data and the machine decide, whatever a project has in their place.
+NOT_FROM_PROJECTS = (
+    "B",
+    "batch_size",
+    "enc_in",
+    "dec_in",
+    "c_out",
+    "horizon",
+    "device",
+    "use_amp",
+    "use_gpu",
+)
+# What describes the run and not the model, and so needs no warning that it was assumed.
+OF_THE_RUN = (
+    *NOT_FROM_PROJECTS,
+    *(
+        "task_name",
+        "data",
+        "features",
+        "freq",
+        "embed",
+        "seq_len",
+        "label_len",
+        "pred_len",
+        "output_attention",
+    ),
+)
 
 # Other names for the same size. They follow it unless they are set.
 SYNONYMS = {"dec_in": "enc_in", "c_out": "enc_in", "horizon": "pred_len", "batch_size": "B"}
@@ -59,12 +85,22 @@ _WIDTHS = ("d_model", "n_heads", "d_ff")
 
 @dataclass(frozen=True)
 class Choice:
+    """What one trial changes in a model's default settings."""
+
     sizes: dict[str, Any] = field(default_factory=dict)
     ties: dict[str, str] = field(default_factory=dict)  # a setting → the one that it must equal
+    # A script for many models switches a feature off by default (0, 1 or None), and one model may need it.
+    switches_on: bool = False
+
+
+def variations(sizes: list[dict[str, Any]]) -> list[Choice]:
+    """These sizes as they are, then with each of the changes that some models need."""
+    tied = [Choice(some, ties) for ties in _TIES for some in sizes]
+    return tied + [Choice(some, switches_on=True) for some in sizes]
 
 
 # The usual lengths in a narrow model: a cheap way to learn which ties the full one needs.
-NARROW_CHOICES = [Choice({"d_model": 16, "d_ff": 16}, ties) for ties in _TIES]
+NARROW_CHOICES = variations([{"d_model": 16, "d_ff": 16}])
 
 
 def input_roles(model: Any) -> dict[str, str]:
@@ -135,4 +171,5 @@ def toy_choices(values_at: Callable[[Choice], Mapping[str, Any]]) -> list[Choice
 
     ladder = [Choice(lengths | widths | _TOY_REST) for lengths in _TOY_LENGTHS for widths in _TOY_WIDTHS]
     ladder.sort(key=misfit)
-    return [Choice(choice.sizes, ties) for ties in _TIES for choice in ladder]
+    # Last, the model's own lengths: its patch sizes or periods may fit no others.
+    return variations([choice.sizes for choice in ladder]) + [Choice(widths) for widths in _TOY_WIDTHS]

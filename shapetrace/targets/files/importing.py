@@ -30,7 +30,7 @@ def import_file(file: Path) -> ModuleType:
     file = file.resolve()
     with _explaining(file.name):
         tree = ast.parse(file.read_bytes(), str(file))
-    folders = _project_folders(file)
+    folders = project_folders(file)
     roots = _import_roots(tree, file, folders)
     levels = [node.level for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
 
@@ -75,7 +75,7 @@ def _is_project_top(folder: Path) -> bool:
     return any((folder / mark).exists() for mark in _PROJECT_MARKS)
 
 
-def _project_folders(file: Path) -> list[Path]:
+def project_folders(file: Path) -> list[Path]:
     """The folders above `file` that may belong to its project, nearest first."""
     folders = [file.parent]
     for folder in file.parents[1:]:

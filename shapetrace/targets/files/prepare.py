@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from torch import nn
 
@@ -23,7 +24,7 @@ from shapetrace.targets.settings import Settings
 
 def prepare_own_model(request: Request) -> Prepared:
     seed_everything(request.seed)  # an instance draws its weights while its file is imported
-    target, name, _, full_target = find_target(request.target)
+    target, name, file, full_target = find_target(request.target)
     request = replace(request, target=full_target)
     if _is_model_itself(target, request):
         return _prepare_instance(target, name, request)
@@ -33,42 +34,52 @@ def prepare_own_model(request: Request) -> Prepared:
             "or run its script under shapetrace watch."
         )
 
-    model, settings, choice = _build(target, request)
+    model, settings, choice, builder = _build(target, file, request)
     usual_inputs = forecasting.usual_inputs(model, settings.values)
     prepared = assemble(request, name, model, settings, usual_inputs, fresh=isinstance(target, type))
     for key, leader in choice.ties.items():
         prepared.warnings.append(f"{key} is set equal to {leader}, because the model does not run otherwise.")
     if request.toy:
-        _note_toy_sizes(prepared, choice.sizes)
+        _note_toy_sizes(prepared, choice.sizes, builder.found_no_sizes)
+    if builder.fills_in_defaults:
+        _note_origins(prepared, builder, choice)
     return prepared
 
 
-def _build(factory: Any, request: Request) -> tuple[Any, Settings, Choice]:
+class _Built(NamedTuple):
+    """A model, with the settings that it got and how they were chosen."""
+
+    model: Any
+    settings: Settings
+    choice: Choice
+    builder: Builder
+
+
+def _build(factory: Any, file: Path | None, request: Request) -> _Built:
+    def build_as(is_forecaster: bool) -> _Built:
+        builder = Builder(factory, file, request, is_forecaster)
+        choice = builder.choose()
+        settings = builder.settings(choice)
+        try:
+            return _Built(builder.build(settings), settings, choice, builder)
+        except UsageError:
+            raise
+        except (Exception, SystemExit) as error:
+            raise cannot_build(model_name(factory), error) from None
+
     if isinstance(factory, type) or request.toy:
-        return _build_as(factory, request, bool(forecasting.input_roles(factory)))
+        return build_as(bool(forecasting.input_roles(factory)))
 
     # Only a forecaster gets the usual settings, and only a call can tell what a function returns.
     try:
-        built = _build_as(factory, request, is_forecaster=False)
+        built = build_as(is_forecaster=False)
     except UsageError as error:
         with suppress(UsageError):
-            built = _build_as(factory, request, is_forecaster=True)
-            if forecasting.input_roles(built[0]):
+            built = build_as(is_forecaster=True)
+            if forecasting.input_roles(built.model):
                 return built
         raise error from None
-    return _build_as(factory, request, is_forecaster=True) if forecasting.input_roles(built[0]) else built
-
-
-def _build_as(factory: Any, request: Request, is_forecaster: bool) -> tuple[Any, Settings, Choice]:
-    builder = Builder(factory, request, is_forecaster)
-    choice = builder.choose()
-    settings = builder.settings(choice)
-    try:
-        return builder.build(settings), settings, choice
-    except UsageError:
-        raise
-    except (Exception, SystemExit) as error:
-        raise cannot_build(model_name(factory), error) from None
+    return build_as(is_forecaster=True) if forecasting.input_roles(built.model) else built
 
 
 def _is_model_itself(target: Any, request: Request) -> bool:
@@ -95,11 +106,42 @@ def _prepare_instance(model: Any, name: str, request: Request) -> Prepared:
     return prepared
 
 
-def _note_toy_sizes(prepared: Prepared, sizes: Mapping[str, Any]) -> None:
+def _note_toy_sizes(prepared: Prepared, sizes: Mapping[str, Any], found_no_sizes: bool) -> None:
     settings = prepared.settings
     involved = [key for key in sizes if key in settings.read or key in settings.used]
-    if shrunk := [key for key in involved if key not in settings.given]:
+    shrunk = [key for key in involved if key not in settings.given and settings.values.get(key) == sizes[key]]
+    if shrunk:
         listed = ", ".join(f"{key}={settings.values[key]}" for key in shrunk)
         prepared.notices.append(Notice("toy_sizes", {"sizes": listed}))
-    elif not involved:
+    if found_no_sizes:
+        prepared.warnings.append(
+            "--toy found no sizes at which the model runs, and shows one failure. If the sizes cause it, "
+            "choose others with --set."
+        )
+    elif not shrunk and settings.given.keys().isdisjoint(involved):
         prepared.warnings.append("--toy found no size that it can shrink. Choose small sizes with --set.")
+
+
+def _note_origins(prepared: Prepared, builder: Builder, choice: Choice) -> None:
+    """Say which settings came from the model's project, and which were only assumed."""
+    settings, from_project, assumed = prepared.settings, [], []
+    for key in dict.fromkeys([*settings.read, *builder.read_in_trial]):
+        value = settings.defaults.get(key)
+        if key in (*settings.given, *builder.stated, *choice.ties) or key not in settings.defaults:
+            continue
+        if key in builder.project and builder.project[key].value == value:
+            from_project.append(key)
+        elif key in forecasting.USUAL and key not in (*forecasting.OF_THE_RUN, *choice.sizes):
+            assumed.append(key)
+    if from_project:
+        files = ", ".join(dict.fromkeys(builder.project[key].file for key in from_project))
+        prepared.notices.append(
+            Notice("project_settings", {"files": files, "names": ", ".join(from_project)})
+        )
+    if assumed:
+        prepared.notices.append(Notice("usual_settings", {"names": ", ".join(assumed)}))
+        listed = ", ".join(f"{key}={settings.defaults[key]}" for key in assumed)
+        prepared.warnings.append(
+            f"The model's project gives no usable value for these settings, so they are assumed: {listed}. "
+            "Give its own with --set."
+        )
