@@ -18,7 +18,7 @@ from torch.utils._pytree import tree_leaves
 
 import shapetrace
 from benchmarks.measuring import table
-from shapetrace.records import schema
+from shapetrace.records import storage
 
 Inputs = dict[str, torch.Tensor]
 
@@ -111,7 +111,7 @@ def check(model: torch.nn.Module, inputs: Inputs) -> tuple[list[object], list[st
         size = Path(folder, "index.html").stat().st_size
     faults = {
         "output changed": not all(torch.equal(a, b) for a, b in pairs if isinstance(a, torch.Tensor)),
-        "differs when repeated": schema.encode(trace.run) != schema.encode(again.run),
+        "differs when repeated": storage.encode(trace.run) != storage.encode(again.run),
         "unexplained tensors": unexplained > 0,
         "an input is cut off": not all(tensors[0].id in reached for tensors in trace.inputs.values()),
     }

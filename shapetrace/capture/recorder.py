@@ -25,6 +25,7 @@ from shapetrace.capture.encoding import WHOLE
 from shapetrace.capture.function_mode import OpMode
 from shapetrace.capture.fused_attention import FusedAttention
 from shapetrace.capture.redaction import Redactor
+from shapetrace.capture.scripted_calls import listening
 from shapetrace.capture.tensors.live import LiveTensors
 from shapetrace.capture.tensors.table import TensorTable
 from shapetrace.capture.tensors.untraced import UntracedSteps
@@ -69,6 +70,7 @@ class _Observers:
 
     def release(self) -> None:
         """Let go of the model and its inputs, even if a traceback keeps a frame of an observer alive."""
+        self.table.forget()
         for observer in (self.untraced, self.ops, self.roots, self.leaves, self.table):
             vars(observer).clear()
         self.stack.paused, self.stack.raised, self.stack.failed_op = True, None, None
@@ -108,7 +110,7 @@ class Recorder:
         _refuse_nesting()
         self._undo = Undo()
         try:
-            with self:
+            with listening(self._undo.before_scripted_call), self:
                 if self._observers.index.announces_itself:
                     self._target(*args, **kwargs)
                 else:

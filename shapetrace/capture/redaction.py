@@ -99,8 +99,8 @@ class Redactor:
                 arguments[name] = self._value(value, name)
         if not all(map(str.isidentifier, arguments)):
             call.arguments = {self._keyword(name): value for name, value in arguments.items()}
-        if _may_hold_text(call.result):
-            call.result = self._value(call.result)
+        if _may_hold_text(call.result) or type(call.result) is int:
+            call.result = self._value(call.result, "return")
         for noted in (call.bindings, call.conditions):
             for place, (visit, name, value) in enumerate(noted):
                 if _may_hold_text(value) or (type(value) is int and value >= _SMALLEST_PIN):
@@ -139,16 +139,24 @@ class Redactor:
             return [self._value(item, name) for item in value]
         if cls is dict and "fields" in value:
             fields = {
-                self._key(key, place) if type(key) is DictKey else key: self._value(item, key)
+                self._field(key, place): self._value(item, key)
                 for place, (key, item) in enumerate(value["fields"].items())
             }
             return {"object": value["object"], "fields": fields}
         if cls is dict and "slice" in value:
             return {"slice": self._value(value["slice"])}
-        if cls is int and value >= _SMALLEST_PIN and name and names_a_credential(name):
-            self._has_hidden = True
-            return HIDDEN
+        if cls is int and value >= _SMALLEST_PIN and name:  # an op's own arguments have no name here
+            if _is_address(value):
+                return {"text": "int"}
+            if names_a_credential(name):
+                self._has_hidden = True
+                return HIDDEN
         return value
+
+    def _field(self, key: str, place: int) -> str:
+        if type(key) is DictKey:
+            return self._key(key, place)
+        return f"{HIDDEN_KEY}{place}" if key.isdecimal() and _is_address(int(key)) else key
 
     def _key(self, key: str, place: int) -> str:
         key = "".join(key)  # no longer a `DictKey`
@@ -163,6 +171,11 @@ class Redactor:
         if name.isidentifier() or self.vocabulary.is_name(name):
             return name
         return self._keywords.setdefault(name, self._key(name, len(self._keywords)))
+
+
+def _is_address(number: int) -> bool:
+    """As `id(x)` and `x.data_ptr()` give, which differ from run to run. A round number is none."""
+    return 1 << 32 < number < 1 << 48 and number % 16 == 0 and number % 10**6 != 0 and number.bit_count() > 1
 
 
 def _may_hold_text(value: Value) -> bool:

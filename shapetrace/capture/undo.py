@@ -1,11 +1,9 @@
-"""Putting back what a run changed: values, layouts, attributes, gradients and random state."""
+"""Puts back what a run under `trace` changed: values, layouts, attributes, gradients and random state."""
 
 import dataclasses
 import operator
-import random
-import re
+import warnings
 from collections import deque
-from collections.abc import Callable
 from functools import partial
 from itertools import chain
 from types import SimpleNamespace
@@ -15,18 +13,19 @@ import numpy as np
 import torch
 from torch import nn
 
-from shapetrace.capture.encoding import is_lazy
-from shapetrace.capture.tensors.memory import bytes_of, is_dense, storage_of, unwrapped
+from shapetrace.capture.backups import Backups, Restore, storage_copy
+from shapetrace.capture.encoding import is_lazy, tensors_among
+from shapetrace.capture.random_state import GENERATORS, generator_state, global_state
+from shapetrace.capture.scripted_calls import attributes_of, effects_of
+from shapetrace.capture.tensors.memory import is_dense, storage_of, unwrapped
 from shapetrace.source.safe_getattr import own_attributes
 
 _MUTABLE = (dict, list, set, deque)
-_SETTLED = frozenset((type(None), bool, int, float, str, tuple))
+_SETTLED = frozenset((type(None), bool, int, float, str))
 _BASE_ATTRIBUTES = frozenset(vars(nn.Module()))
 _TABLES = operator.itemgetter("_parameters", "_buffers", "_modules", "_forward_hooks", "_forward_pre_hooks")
 _HELD_ELSEWHERE = (torch.Tensor, nn.Module, int)
-_MAX_ARRAY_BYTES = 1 << 20
-_STATE_DEPTH = 3
-_MAX_NESTED_ITEMS = 256
+_MAX_NESTED_OBJECTS = 100_000  # a model may hold a whole data set
 
 
 def _refill(container: Any, saved: Any) -> None:
@@ -55,12 +54,6 @@ def _hold_the_same(tables: list[dict], saved: list[dict]) -> bool:
     )
 
 
-def _restore_bytes(storage: torch.UntypedStorage, saved: torch.Tensor) -> None:
-    current = bytes_of(storage)[: len(saved)]
-    if not torch.equal(current, saved):  # the memory may be mapped read-only
-        current.copy_(saved)
-
-
 def _restore_layout(tensor: torch.Tensor, data: torch.Tensor, was_leaf: bool, required_grad: bool) -> None:
     if was_leaf and not tensor.is_leaf and not tensor._is_view():
         tensor.detach_()
@@ -70,11 +63,21 @@ def _restore_layout(tensor: torch.Tensor, data: torch.Tensor, was_leaf: bool, re
         tensor.requires_grad_(required_grad)
 
 
-def _reseed_cuda() -> None:
-    """The run was the first to use CUDA, so its generators had been seeded and no more."""
-    if torch.cuda.is_initialized():
-        for generator in torch.cuda.default_generators:
-            generator.manual_seed(generator.initial_seed())
+def _restore_history(tensor: torch.Tensor, history: Any, copy: torch.Tensor) -> None:
+    """An in-place op has become part of the tensor's graph. The copy leads to the graph as it was."""
+    if tensor.grad_fn is not history:
+        with torch.enable_grad():
+            tensor.detach_().copy_(copy)
+
+
+def _swap(first: torch.Tensor, second: torch.Tensor) -> None:
+    first.__class__, second.__class__ = second.__class__, first.__class__
+    first.__dict__, second.__dict__ = second.__dict__, first.__dict__
+    torch._C._swap_tensor_impl(first, second)
+
+
+def _version_of(tensor: torch.Tensor) -> int | None:
+    return None if is_lazy(tensor) or tensor.is_inference() else tensor._version
 
 
 def _package_of(value: object) -> str:
@@ -82,24 +85,27 @@ def _package_of(value: object) -> str:
 
 
 class Undo:
-    """A log of steps that restore the state before a run. Values are copied only just before a write."""
+    """A log of steps that restore the state before a run. The observers add to it; `Recorder` replays it.
+
+    Values are copied only just before a write, or before code whose writes cannot be seen.
+    """
 
     def __init__(self) -> None:
-        self.protected: list[torch.Tensor] = []  # the inputs and weights
-        self._has_kept_layouts = False
+        self._protected: list[tuple[torch.Tensor, int | None]] = []  # the inputs and weights, with versions
         self._seen: dict[object, object] = {}  # holds each object, so that its id is not reused
         self._containers: list[tuple[Any, Any]] = []
         self._tables: list[dict] = []  # of modules; there are many, and they are compared all at once
         self._saved_tables: list[dict] = []
+        self._objects_left = _MAX_NESTED_OBJECTS
+        self._backups = Backups()
         self._grad_mode = torch.is_grad_enabled()
-        self._steps: list[Callable[[], object]] = [
-            partial(torch.set_rng_state, torch.get_rng_state()),
-            partial(random.setstate, random.getstate()),
-            partial(np.random.set_state, np.random.get_state(legacy=False)),
-            partial(torch.cuda.set_rng_state_all, torch.cuda.get_rng_state_all())
-            if torch.cuda.is_initialized()
-            else _reseed_cuda,
-        ]
+        self._steps: list[Restore] = global_state()
+        self._version_counters: list[Any] = []
+        self._scripted_writers: set[int] = set()
+
+    def protect(self, tensor: torch.Tensor) -> None:
+        """An input or a weight."""
+        self._protected.append((tensor, _version_of(tensor)))
 
     def _is_new(self, key: object, holder: object) -> bool:
         if key in self._seen:
@@ -108,7 +114,12 @@ class Undo:
         return True
 
     def keep_container(self, container: Any) -> None:
-        if isinstance(container, _MUTABLE) and self._is_new(id(container), container):
+        """A list, dict, set or NumPy array, without what it holds."""
+        if isinstance(container, np.ndarray):
+            is_in_memory = container.flags.writeable and not isinstance(container, np.memmap)
+            if is_in_memory and self._is_new(id(container), container):
+                self._steps += self._backups.of_array(container)
+        elif isinstance(container, _MUTABLE) and self._is_new(id(container), container):
             self._containers.append(
                 (container, dict(container) if isinstance(container, dict) else list(container))
             )
@@ -123,41 +134,73 @@ class Undo:
         if attributes["_non_persistent_buffers_set"]:
             self.keep_container(attributes["_non_persistent_buffers_set"])
         for name in attributes.keys() - _BASE_ATTRIBUTES:
-            if type(attributes[name]) not in _SETTLED:
-                self._keep_state(attributes[name], _package_of(module), _STATE_DEPTH)
+            value = attributes[name]
+            if type(value) not in _SETTLED and not (
+                type(value) is tuple and _SETTLED.issuperset(map(type, value))
+            ):
+                self._keep_state(value, _package_of(module))
 
-    def _keep_state(self, value: Any, package: str, depth: int) -> None:
-        """Containers, generators and the model's own helper objects. A logger or a pool is left alone."""
-        if id(value) in self._seen or issubclass(type(value), _HELD_ELSEWHERE):
-            return
-        if isinstance(value, torch.Generator | random.Random | np.random.RandomState | np.random.Generator):
-            self.keep_generator(value)
-            return
-        if type(value) is np.ndarray:
-            if value.flags.writeable and value.nbytes <= _MAX_ARRAY_BYTES and self._is_new(id(value), value):
-                self._steps.append(partial(np.copyto, value, value.copy()))
-            return
-        if not isinstance(value, _MUTABLE):
-            is_plain = isinstance(value, SimpleNamespace) or dataclasses.is_dataclass(type(value))
-            if not (is_plain or _package_of(value) == package) or not self._is_new(id(value), value):
-                return
-            value = own_attributes(value)
-        self.keep_container(value)
-        if depth > 1 and len(value) <= _MAX_NESTED_ITEMS:
-            for item in dict.values(value) if isinstance(value, dict) else value:
-                if type(item) not in _SETTLED:
-                    self._keep_state(item, package, depth - 1)
+    def _keep_state(self, attribute: Any, package: str) -> None:
+        """Containers, arrays, generators and the model's own helper objects, but no logger or pool."""
+        queue = [attribute]
+        for value in queue:
+            cls = type(value)
+            if id(value) in self._seen or issubclass(cls, _HELD_ELSEWHERE):
+                continue
+            if issubclass(cls, GENERATORS):
+                self.keep_generator(value)
+                continue
+            if not issubclass(cls, (*_MUTABLE, tuple, np.ndarray)):
+                is_plain = issubclass(cls, SimpleNamespace) or dataclasses.is_dataclass(cls)
+                if not (is_plain or _package_of(value) == package) or not self._is_new(id(value), value):
+                    continue
+                value = own_attributes(value)
+            self.keep_container(value)
+            items = (
+                ()
+                if issubclass(cls, np.ndarray)
+                else dict.values(value)
+                if isinstance(value, dict)
+                else value
+            )
+            if len(items) <= self._objects_left and not _SETTLED.issuperset(map(type, items)):
+                self._objects_left -= len(items)
+                queue += [item for item in items if type(item) not in _SETTLED]
 
-    def keep_scripted_state(self, module: nn.Module) -> None:
-        """Scripted code assigns its buffers and attributes inside torch."""
-        for part in module.modules():
-            if isinstance(part, torch.jit.ScriptModule) and self._is_new(id(part), part):
-                state = part._c
-                for name in re.findall(r'prim::SetAttr\[name="(\w+)"\]', _script_of(state)):
-                    if state.hasattr(name):
-                        self._steps.append(partial(state.setattr, name, state.getattr(name)))
+    def before_scripted_call(self, function: Any, args: tuple, kwargs: dict) -> None:
+        """Scripted code writes to its arguments and assigns its attributes inside torch, unannounced."""
+        with torch._C.DisableTorchFunction():
+            if self._is_new(id(function), function):
+                self._keep_scripted_state(function)
+            if id(function) in self._scripted_writers:
+                for tensor in tensors_among([args, kwargs]):
+                    self._keep_in_advance(tensor)
 
-    def keep_values(self, tensor: torch.Tensor) -> None:
+    def _keep_scripted_state(self, function: Any) -> None:
+        effects = effects_of(function)
+        if effects.writes:
+            self._scripted_writers.add(id(function))
+        if isinstance(function, torch._C.ScriptMethod) and (effects.writes or effects.attributes_set):
+            names = effects.attributes_read | effects.attributes_set
+            for owner, name, value in attributes_of(function.owner, names):
+                if name in effects.attributes_set or isinstance(value, list | dict):
+                    self._steps.append(partial(owner.setattr, name, value))
+                for tensor in tensors_among(value) if effects.writes else ():
+                    self._keep_in_advance(tensor)
+
+    def before_other_thread(self) -> None:
+        """What the model hands to another thread is not seen."""
+        if self._is_new("thread", None):
+            for tensor, _ in self._protected:
+                self._keep_in_advance(tensor)
+
+    def _keep_in_advance(self, tensor: torch.Tensor) -> None:
+        if not is_lazy(tensor):
+            self.keep_layout(tensor)
+            self.keep_values(tensor, is_certain=False)
+
+    def keep_values(self, tensor: torch.Tensor, is_certain: bool = True) -> None:
+        """`is_certain`: the tensor is about to be written."""
         if tensor.is_meta:
             return
         storage = storage_of(tensor)
@@ -165,8 +208,18 @@ class Undo:
             if self._is_new(("values", id(tensor)), tensor):
                 self._steps.append(partial(tensor.copy_, tensor.detach().clone()))
         elif self._is_new(("storage", storage._cdata), storage):
-            with torch._C._DisableFuncTorch():
-                self._steps.append(partial(_restore_bytes, storage, bytes_of(storage).clone()))
+            self._steps += [storage_copy(storage)] if is_certain else self._backups.of_storage(storage)
+
+    def keep_history(self, tensor: torch.Tensor) -> None:
+        """Before a write to an input that is itself the result of differentiable ops."""
+        whole = tensor if tensor._base is None else tensor._base
+        is_tracked = whole.grad_fn is not None and torch.is_grad_enabled() and unwrapped(tensor) is None
+        if is_tracked and self._is_new(("history", id(whole)), whole):
+            self._steps.append(partial(_restore_history, whole, whole.grad_fn, whole.clone()))
+
+    def keep_swap(self, first: torch.Tensor, second: torch.Tensor) -> None:
+        """After `torch.utils.swap_tensors`."""
+        self._steps.append(partial(_swap, first, second))
 
     def keep_layout(self, tensor: torch.Tensor) -> None:
         is_real = not (is_lazy(tensor) or tensor.is_meta) and unwrapped(tensor) is None
@@ -174,6 +227,9 @@ class Undo:
             with torch._C._DisableFuncTorch():
                 state = tensor.detach(), tensor.is_leaf, tensor.requires_grad
             self._steps.append(partial(_restore_layout, tensor, *state))
+            if not tensor.is_inference():  # or a backward pass that is still to come would refuse the tensor
+                counter = torch.autograd._unsafe_preserve_version_counter(state[0])
+                self._version_counters.append(counter)
 
     def keep_gradient(self, tensor: torch.Tensor) -> None:
         if tensor.is_leaf and self._is_new(("gradient", id(tensor)), tensor):
@@ -183,27 +239,18 @@ class Undo:
 
     def keep_gradients(self) -> None:
         """Before a backward pass."""
-        for tensor in self.protected:
+        for tensor, _ in self._protected:
             self.keep_gradient(tensor)
 
     def keep_layouts(self) -> None:
         """Before code that may call `set_`, which no mode sees."""
-        if not self._has_kept_layouts:
-            self._has_kept_layouts = True
-            for tensor in self.protected:
+        if self._is_new("layouts", None):
+            for tensor, _ in self._protected:
                 self.keep_layout(tensor)
 
     def keep_generator(self, generator: Any) -> None:
-        if not self._is_new(id(generator), generator) or isinstance(generator, random.SystemRandom):
-            return
-        if isinstance(generator, random.Random):
-            self._steps.append(partial(generator.setstate, generator.getstate()))
-        elif isinstance(generator, np.random.Generator):
-            self._steps.append(
-                partial(setattr, generator.bit_generator, "state", generator.bit_generator.state)
-            )
-        else:
-            self._steps.append(partial(generator.set_state, generator.get_state()))
+        if self._is_new(id(generator), generator):
+            self._steps += generator_state(generator)
 
     def restore(self) -> None:
         if not _hold_the_same(self._tables, self._saved_tables):
@@ -211,10 +258,23 @@ class Undo:
         for container, saved in self._containers:
             _refill(container, saved)
         with torch.no_grad(), torch._C.DisableTorchFunction():
-            for step in reversed(self._steps):
-                step()
+            while self._steps:  # an interrupted replay goes on where it stopped
+                self._steps[-1]()
+                self._steps.pop()
+            for counter in reversed(self._version_counters):
+                counter.__exit__()
+            missed = [
+                tensor
+                for tensor, version in self._protected
+                if version is not None and version != _version_of(tensor) and not self._has_values_of(tensor)
+            ]
         torch.set_grad_enabled(self._grad_mode)
+        self._backups.close()
+        if missed:
+            shapes = ", ".join(str(tuple(tensor.shape)) for tensor in missed[:4])
+            message = f"An extension or another thread wrote to weights or inputs of shape {shapes}, unseen."
+            warnings.warn(f"{message} trace() could not undo that.", RuntimeWarning, stacklevel=2)
 
-
-def _script_of(state: Any) -> str:
-    return "".join(str(state._get_method(name).graph) for name in state._method_names())
+    def _has_values_of(self, tensor: torch.Tensor) -> bool:
+        storage = storage_of(tensor)
+        return storage is None or tensor.is_meta or ("storage", storage._cdata) in self._seen

@@ -6,11 +6,7 @@ Records refer to one another by id, which is the position in the run's list of t
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Literal
 
-import msgspec
 from msgspec import Struct
-
-from shapetrace.errors import UsageError
-from shapetrace.gc_pause import collector_paused
 
 if TYPE_CHECKING:
     import numpy as np
@@ -251,27 +247,3 @@ def tensors_in(value: Value) -> Iterator[int]:
             yield from tensors_in(list(value["fields"].values()))
         elif "slice" in value:
             yield from tensors_in(value["slice"])
-
-
-class _Header(Struct):
-    format: Literal["shapetrace"]
-    version: int
-
-
-def encode(run: Run) -> bytes:
-    return msgspec.json.encode(run) + b"\n"
-
-
-def decode(data: bytes | str, origin: str) -> Run:
-    """Read a stored run. `origin` names the file in errors."""
-    try:
-        version = msgspec.json.decode(data, type=_Header).version
-        if version != FORMAT_VERSION:
-            raise UsageError(
-                f"{origin} has format version {version}, and this shapetrace reads version {FORMAT_VERSION}. "
-                "Upgrade shapetrace."
-            )
-        with collector_paused():
-            return msgspec.json.decode(data, type=Run)
-    except msgspec.DecodeError as error:
-        raise UsageError(f"{origin} is not a shapetrace trace: {error}") from None

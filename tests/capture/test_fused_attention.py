@@ -1,5 +1,7 @@
 """Torch's transformer modules give their real results, and show their steps where they can."""
 
+import inspect
+
 import pytest
 import torch
 from dataflow_checks import reaching, unexplained
@@ -12,6 +14,7 @@ from shapetrace.cli import main
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 FUSED = {"_transformer_encoder_layer_fwd", "_native_multi_head_attention"}
+HOOKS_PREVENT_FUSING = "_forward_hooks" in inspect.getsource(nn.TransformerEncoderLayer)  # not in torch 2.4
 CAUSAL = torch.ones(5, 5, dtype=torch.bool).triu(1)
 
 
@@ -83,7 +86,7 @@ CASES = {
     "attention without weights": (attention, {"attn_mask": CAUSAL, "need_weights": False}, None, True),
     "hooked layer": (
         lambda: changed(layer(), lambda m: m.linear1.register_forward_hook(lambda *io: io[2] * 2)),
-        padded(5, 3, 1), None, True,
+        padded(5, 3, 1), None, HOOKS_PREVENT_FUSING,
     ),
     "an empty sample": (encoder, padded(5, 0, 1), None, False),
     "nan in padding": (encoder, padded(5, 3, 1), with_nan, False),

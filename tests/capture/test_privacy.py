@@ -18,7 +18,7 @@ from torch.nn import functional as F
 import shapetrace
 from shapetrace.cli import main
 from shapetrace.privacy import HIDDEN
-from shapetrace.records import schema
+from shapetrace.records import storage
 
 PRIVATE = "Zelda Quux"  # no traced function may spell this
 X = torch.ones(2, 3, 4)
@@ -289,7 +289,7 @@ def test_credentials_in_source_are_masked_in_place(tmp_path):
         assert list(map(len, stored)) == list(map(len, lines[source.first_line - 1 :][: len(stored)]))
         compile("if 1:\n" + source.text, "stored", "exec")
     constructor = trace.run.sources[trace.run.calls[0].constructor].text
-    assert all(text in constructor for text in ('"pixels"', '"APP_SECRET"', "{user!r:>{3}}", "*a.pt"))
+    assert all(text in constructor for text in ('"pixels"', '"APP_SECRET"', "{user!r:", "*a.pt"))
     assert (1, "self.image_key", "pixels") in trace.run.calls[0].conditions
 
 
@@ -342,6 +342,15 @@ def test_settings_from_a_file(project):
     }
 
 
+def test_typed_settings_are_shown_unless_they_are_credentials(project):
+    typed = ["owner=Anyone", "db_url=Bearer Quux.Quux", "db_pass=Zelda", f"root=C:\\{PRIVATE}\\a.csv"]
+    assert main([*RUN, *(part for text in typed for part in ("--set", text))]) == 0
+    settings = stored_settings(project / "reports")
+    assert [settings[text.partition("=")[0]] for text in typed] == ["Anyone", HIDDEN, HIDDEN, "…/a.csv"]
+    (folder,) = (project / "reports").iterdir()
+    assert shapetrace.load(folder).run.calls[0].conditions[0][1:] == ("self.owner", "Anyone")
+
+
 def test_settings_of_a_watched_script(project):
     script = (
         "import argparse, json, torch, net\nargs = argparse.Namespace(**json.load(open('config.json')))\n"
@@ -358,5 +367,5 @@ def test_the_report_says_that_values_are_stored(tmp_path):
 
 
 def test_two_secrets_leave_the_same_bytes():
-    first, second = (schema.encode(traced(Carrier(text), X, text).run) for text in (PRIVATE, "another one"))
+    first, second = (storage.encode(traced(Carrier(text), X, text).run) for text in (PRIVATE, "another one"))
     assert first == second

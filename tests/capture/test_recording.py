@@ -18,7 +18,7 @@ from torch import nn
 
 import shapetrace
 from shapetrace.capture.tensors.table import TensorTable
-from shapetrace.records import schema
+from shapetrace.records import schema, storage
 
 
 class Net(nn.Module):
@@ -375,7 +375,7 @@ def test_no_absolute_path_is_stored(x, tmp_path):
         raise FileNotFoundError(note, options)
 
     error = failing(model, x, str(tmp_path / "a.pt"), {str(tmp_path): tmp_path})
-    stored = schema.encode(error.trace.run).decode()
+    stored = storage.encode(error.trace.run).decode()
     assert not [path for path in (tmp_path.parent, Path(__file__).parent, sys.prefix) if f"{path}/" in stored]
 
 

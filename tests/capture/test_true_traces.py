@@ -3,7 +3,6 @@
 import gc
 import random
 import sys
-from contextlib import contextmanager
 
 import flow_cases
 import hard_models
@@ -17,12 +16,13 @@ from torch import nn
 
 import shapetrace
 from shapetrace.capture.encoding import WHOLE, Encoder
-from shapetrace.records import schema
+from shapetrace.records import schema, storage
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 FUNCTIONS = {name: lambda f=function: module_cases.case_for(f) for name, function in flow_cases.CASES.items()}
 CASES = hard_models.CASES | module_cases.CASES | FUNCTIONS
+FUSED = ("attention_eval", "encoder_fast_path")  # recorded step by step, and so equal only to rounding
 every_case = pytest.mark.parametrize("name", CASES)
 
 
@@ -63,15 +63,6 @@ def state_of(case):
     } | {name: (id(w), contents([w]), w.requires_grad, w.grad is None) for name, w in weights.items()}
 
 
-@contextmanager
-def unfused_attention():
-    torch.backends.mha.set_fastpath_enabled(False)
-    try:
-        yield
-    finally:
-        torch.backends.mha.set_fastpath_enabled(True)
-
-
 def outputs_and_gradients(case, result):
     outputs = tensors_of(result)
     losses = [output.sum() for output in outputs if output.requires_grad and output.is_floating_point()]
@@ -79,7 +70,7 @@ def outputs_and_gradients(case, result):
     if losses and weights:
         sum(losses).backward()
     gradients = [weight.grad for weight in weights if weight.grad is not None]
-    return contents([*outputs, *gradients, *weights_of(case.model).values()])
+    return [*outputs, *gradients, *weights_of(case.model).values()]
 
 
 @every_case
@@ -93,13 +84,21 @@ def test_exactly_the_right_inputs_reach_the_output(name):
 
 @every_case
 def test_recording_changes_no_output_gradient_or_weight(name):
+    # TorchScript profiles a graph in its first call and then optimises it, which changes how gradients round.
+    # Instances of a class share the graph, so both runs below must come after that call.
+    if "script" in name.lower():
+        case = fresh(name)
+        case.model(*case.args, **case.kwargs)
     case = fresh(name)
-    with unfused_attention():
-        expected = outputs_and_gradients(case, case.model(*case.args, **case.kwargs))
+    expected = outputs_and_gradients(case, case.model(*case.args, **case.kwargs))
     case = fresh(name)
     with shapetrace.record(case.model):
         result = case.model(*case.args, **case.kwargs)
-    assert outputs_and_gradients(case, result) == expected
+    actual = outputs_and_gradients(case, result)
+    if name in FUSED:
+        torch.testing.assert_close(actual, expected)
+    else:
+        assert contents(actual) == contents(expected)
 
 
 @every_case
@@ -111,7 +110,7 @@ def test_tracing_leaves_the_state_and_repeats_exactly(name, tmp_path):
     assert {key: after[key] for key in before} == before
     assert after.keys() == before.keys() or "lazy" in name
     second = shapetrace.trace(case.model, case.args, case.kwargs)
-    assert schema.encode(second.run) == schema.encode(first.run)
+    assert storage.encode(second.run) == storage.encode(first.run)
 
     first.save(tmp_path / "trace.json")
     assert shapetrace.load(tmp_path).run == first.run
@@ -122,13 +121,13 @@ def test_recorded_outputs_are_the_real_ones(name):
     case = fresh(name)
     trace = shapetrace.trace(case.model, case.args, case.kwargs)
     case = fresh(name)
-    with unfused_attention():
-        outputs = tensors_of(case.model(*case.args, **case.kwargs))
+    outputs = tensors_of(case.model(*case.args, **case.kwargs))
     assert [output.shape for output in trace.outputs] == [tuple(output.shape) for output in outputs]
     for recorded, output in zip(trace.outputs, outputs):
         if recorded.sample is None:
             plain = output.float() if output.dtype is torch.bfloat16 else output
-            np.testing.assert_array_equal(recorded.values, plain.numpy(force=True))
+            rounding = 1e-6 if name in FUSED else 0
+            np.testing.assert_allclose(recorded.values, plain.numpy(force=True), rtol=0, atol=rounding)
 
 
 @every_case

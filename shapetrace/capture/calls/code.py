@@ -20,6 +20,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from shapetrace.capture.calls.quantized import QUANTIZED_PACKAGES
+from shapetrace.privacy import scrubbed
 from shapetrace.records.schema import Source, Span
 from shapetrace.source import syntax
 from shapetrace.source.masking import masked
@@ -40,6 +42,8 @@ class Role(enum.Enum):
     EINOPS = enum.auto()  # recorded as one op
     LAZY_INIT = enum.auto()  # not recorded, and not undone
     IMPORT = enum.auto()  # not recorded, since it happens only in a process's first run
+    SWAP = enum.auto()  # torch.utils.swap_tensors
+    NEW_THREAD = enum.auto()  # hands work to another thread
     MARK_DIRTY = enum.auto()  # in a custom autograd function; torch then counts its write once more
 
 
@@ -52,6 +56,17 @@ _SHAPETRACE = _folder(str(Path(__file__).parents[1]))
 _BUILT_IN_MODELS = os.path.join(_SHAPETRACE, "models", "")
 _STDLIB = sysconfig.get_path("stdlib") + os.sep
 _PLUMBING = {"numpy", "scipy", "sympy", "einops", "IPython", "ipykernel", "tqdm", "rich", "typing_extensions"}
+_TYPE_CHECKERS = {
+    "jaxtyping",
+    "beartype",
+    "typeguard",
+    "torchtyping",
+    "pydantic",
+    "icontract",
+    "deal",
+    "wrapt",
+}
+_STARTS_THREAD = {"Thread.start", "ThreadPoolExecutor.submit", "Executor.map"}
 _EINOPS = {"rearrange", "reduce", "repeat", "einsum", "Rearrange.forward", "Reduce.forward"}
 _CONTAINERS = (
     *("Sequential.forward", "Transformer", "MultiheadAttention.forward"),
@@ -81,6 +96,8 @@ def _role(code: CodeType, module: str) -> Role:
             return Role.MODULE_CALL
         if name == "LazyModuleMixin._infer_parameters":
             return Role.LAZY_INIT
+        if name == "swap_tensors":
+            return Role.SWAP
         if name == "FunctionCtx.mark_dirty":
             return Role.MARK_DIRTY
         if module.startswith(_HELPERS) and "<" not in name and (code.co_name[0] != "_" or "__init__" in name):
@@ -89,16 +106,19 @@ def _role(code: CodeType, module: str) -> Role:
             return Role.STOCK
         return (
             Role.LAYER
-            if code.co_name == "forward" and module.startswith("torch.nn.modules")
+            if code.co_name == "forward" and module.startswith(("torch.nn.modules", *QUANTIZED_PACKAGES))
             else Role.IGNORED
         )
     if name == "_find_and_load" and "importlib" in file:
         return Role.IMPORT
+    if name in _STARTS_THREAD and file.startswith(_STDLIB):
+        return Role.NEW_THREAD
     if package == "einops" and name in _EINOPS:
         return Role.EINOPS
     if (
         package in _PLUMBING
-        or file.startswith("<frozen")
+        or package in _TYPE_CHECKERS
+        or file.startswith(("<frozen", "<@beartype"))
         or (file.startswith(_SHAPETRACE) and not file.startswith(_BUILT_IN_MODELS))
         or (file.startswith(_STDLIB) and "-packages" not in file)
         or code.co_name in _PROTOCOLS
@@ -117,7 +137,7 @@ def _display_path(file: str, module: str) -> str:
     if file.startswith("<eval_with_key>"):  # numbered in the order that fx made them
         return "<fx>"
     if file.startswith("<") or path.parent.name.startswith("ipykernel_"):
-        return "<cell>" if "ipy" in file else f"<{path.name.strip('<>')}>"
+        return "<cell>" if "ipy" in file else f"<{Path(scrubbed(file)).name.strip('<>')}>"
     depth = module.count(".") + 1 + (path.stem == "__init__")
     parts = path.with_suffix("").parts[-depth:]
     spelled = ".".join(parts).removesuffix(".__init__") == module
@@ -170,9 +190,11 @@ class CodeInfo:
         )
         self._named = self.parameters[self.receiver in ("self", "cls", "ctx") :]
 
-    def arguments(self, variables: Mapping[str, Any]) -> dict[str, Any]:
-        """A new frame's arguments, less its receiver. Those gathered by **kwargs keep their own names."""
+    def arguments(self, variables: Mapping[str, Any], module: object = None) -> dict[str, Any]:
+        """A new frame's arguments, less its receiver `module`. Those in **kwargs keep their own names."""
         arguments = {name: variables[name] for name in self._named if name in variables}
+        if module is not None and self.receiver and arguments.get(self.receiver) is module:
+            del arguments[self.receiver]
         if self.code.co_flags & inspect.CO_VARKEYWORDS:
             arguments.update(arguments.pop(self._named[-1]))
         return arguments

@@ -65,7 +65,7 @@ class FrameTracer:
                             return self._enter_forward(frame, info, scope)
                     if info.role is _LAYER:
                         return None
-                elif id(info.code) in forward.decorators:
+                elif forward.decorators and forward.is_wrapped_in(info.code):
                     return None
             with self._unobserved:
                 if info.role is _MODULE_CALL:
@@ -94,6 +94,13 @@ class FrameTracer:
                 return self._pause_until_return(frame, lambda *_: self._leaves.initialised(module))
             case Role.IMPORT:
                 return self._pause_until_return(frame, lambda *_: self._stance.hold())
+            case Role.SWAP:
+                return self._pause_until_return(
+                    frame, self._leaves.swap_begins(*info.arguments(frame.f_locals).values())
+                )
+            case Role.NEW_THREAD if self._undo and frame.f_back:
+                if describe_frame(frame.f_back).role in (Role.OWN, Role.INLINE):
+                    self._undo.before_other_thread()
             case Role.MARK_DIRTY if scope:
                 self._table.mark_dirty(frame.f_locals["args"], since=scope.call.first_op)
         return None
@@ -157,7 +164,7 @@ class FrameTracer:
     def _enter_forward(self, frame: FrameType, info: CodeInfo, scope: Scope) -> Tracer:
         call = scope.call
         depth = WHOLE if call.parent is None else GLANCE
-        call.arguments = self._stack.encode_arguments(info.arguments(frame.f_locals), depth)
+        call.arguments = self._stack.encode_arguments(info.arguments(frame.f_locals, scope.module), depth)
         if scope.module is not None:
             call.constructor, call.doc = self._stack.describe_class(type(scope.module))
         return self._watch(frame, info, scope)
@@ -170,8 +177,13 @@ class FrameTracer:
 
     def _enter_function(self, frame: FrameType, info: CodeInfo, caller: Scope | None) -> Tracer | None:
         stack, variables, function = self._stack, frame.f_locals, info.code.co_name
-        receiver = variables.get("self") if info.receiver == "self" else None
+        receiver = variables.get(info.receiver) if info.receiver else None
         module = receiver if issubclass(type(receiver), nn.Module) else None
+        is_method = module is not None and self._index.is_method(module, info)
+        if not is_method and info.receiver != "self":  # a plain function that is given a module
+            module = None
+        elif is_method and self._index.forward(module).info is info:  # type: ignore[arg-type]
+            function = "forward"
         if function == "__init__" and (module is not None or caller is None):
             return None
         is_same_module = caller is not None and caller.module is module
@@ -182,14 +194,14 @@ class FrameTracer:
             and (is_same_module or module is None)
         ):
             return None
-        arguments = info.arguments(variables)
+        arguments = info.arguments(variables, module)
         if caller is None:
             is_target = info is self._index.target_code
             if not (is_target or self._index.is_in_model(module)):
                 return self._attention.follow(info.code, None) if info.may_fuse else None
             if module is not None and info.hands_on and function == "__call__":
                 arguments = bind_arguments(module.forward, *info.gathered(variables))
-            is_entry = module is self._index.model and function in ("forward", "__call__")
+            is_entry = is_method and module is self._index.model and function in ("forward", "__call__")
             self._roots.begin(arguments, is_target or is_entry)
         # super().forward() keeps the name of the class that defines it.
         is_inherited = caller is not None and is_same_module and caller.call.name.endswith(f".{function}")
@@ -200,7 +212,7 @@ class FrameTracer:
         scope = stack.open(name, "layer" if info.role is _LAYER else "code", path, owner)
         call = scope.call
         call.arguments = encoded
-        if module is not None and function == "forward":
+        if module is not None and is_method and function == "forward":
             call.module = name.rpartition(".")[0]
             self._leaves.module_begins(module, call)
         if call.kind == "layer":
@@ -249,6 +261,8 @@ class FrameTracer:
                 with self._unobserved:
                     if self._scopes[-1].call.kind == "opaque":
                         self._leaves.scripted_ends(argument)
+                    elif self._index.quantized:
+                        self._leaves.layer_ends(self._scopes[-1])
                     self._stack.close(argument, argument is None and is_unwinding(frame))
             elif event == "exception":
                 self._stack.note_exception(*argument[1:])

@@ -1,4 +1,4 @@
-"""Calls that are shown as one step: stock layers, scripted code and einops."""
+"""Records calls that are shown as one step or as none: stock layers, scripted code, einops, swap_tensors."""
 
 from collections.abc import Callable
 from types import FrameType
@@ -8,14 +8,16 @@ import torch
 from torch import nn
 
 from shapetrace.capture.calls.code import CodeInfo
-from shapetrace.capture.calls.modules import ModuleIndex
+from shapetrace.capture.calls.modules import Holder, ModuleIndex, join_path
+from shapetrace.capture.calls.quantized import unpacked_weights
+from shapetrace.capture.calls.scopes import Scope
 from shapetrace.capture.calls.stack import CallStack
 from shapetrace.capture.effects import OpWriter
 from shapetrace.capture.encoding import WHOLE, Encoder
 from shapetrace.capture.functions import Behaviour
 from shapetrace.capture.tensors.table import TensorTable
 from shapetrace.capture.undo import Undo
-from shapetrace.records.schema import Call, tensors_in
+from shapetrace.records.schema import Call, Op, tensors_in
 
 
 def _settings_of(layer: nn.Module) -> str:
@@ -33,6 +35,7 @@ class LeafCalls:
     ) -> None:
         self._stack, self._index, self._table, self._ops, self._undo = stack, index, table, ops, undo
         self.descriptions: dict[int, tuple[nn.Module, str]] = {}  # by the id of each stock layer
+        self._packed: dict[int, dict[str, int]] = {}  # the weights' records, by the id of a quantized layer
         self._operands: dict[int, list[torch.Tensor]] = {}  # of each open scripted call
 
     def module_begins(self, module: nn.Module, call: Call) -> None:
@@ -43,6 +46,44 @@ class LeafCalls:
             call.settings = known[1]
         elif call.kind == "opaque":
             self.scripted_begins(call, module)
+
+    def layer_ends(self, scope: Scope) -> None:
+        """The op of a quantized layer is given its weights in a closed object. Put them among its inputs."""
+        layer, path = scope.module, scope.call.path
+        if layer is None or id(layer) not in self._index.quantized:
+            return
+        if id(layer) not in self._packed:
+            self._packed[id(layer)] = {
+                name: self._table.identify_weight(
+                    Holder(tensor, "parameter", join_path(path, name), None, None)
+                )
+                for name, tensor in unpacked_weights(layer).items()
+                if id(tensor) not in self._index.holders
+            }
+        weights = self._packed[id(layer)]
+        for op in scope.steps:
+            if isinstance(op, Op) and "ScriptObject" in repr(op.args):
+                op.kwargs["packed"] = [{"tensor": weight} for weight in weights.values()]
+                op.inputs, op.action = (*op.inputs, *weights.values()), None
+
+    def swap_begins(self, first: Any, second: Any) -> Callable[[Any, BaseException | None], None]:
+        """`torch.utils.swap_tensors` refuses a tensor that has a weak reference, as a recorded one does."""
+        pair, live = (first, second), self._table.live
+        if self._stack.scopes and all(isinstance(tensor, torch.Tensor) for tensor in pair):
+            for tensor in pair:
+                self._table.entry(tensor)
+        for scope in self._stack.scopes:
+            scope.rebound[:] = [each for each in scope.rebound if all(each[0].ref() is not t for t in pair)]
+        entries = [live.release(tensor) for tensor in pair]
+
+        def finish(result: Any, error: BaseException | None) -> None:
+            for tensor, entry in zip(pair if error else pair[::-1], entries):
+                if entry:
+                    live.attach(tensor, entry)
+            if self._undo and not error:
+                self._undo.keep_swap(first, second)
+
+        return finish
 
     def initialised(self, module: nn.Module) -> None:
         """A lazy module has become what it will stay, in the middle of its first call."""
@@ -58,9 +99,7 @@ class LeafCalls:
         weights = [] if module is None else [*module.parameters(), *module.buffers()]
         self._operands[call.id] = [*given, *weights]
         for tensor in self._operands[call.id]:
-            self._table.before_write(tensor, self._table.entry(tensor))
-        if self._undo and module is not None:
-            self._undo.keep_scripted_state(module)
+            self._table.entry(tensor)
 
     def scripted_ends(self, result: Any) -> None:
         table, scope = self._table, self._stack.scopes[-1]

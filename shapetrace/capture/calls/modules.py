@@ -4,6 +4,7 @@ import functools
 import inspect
 import weakref
 from collections.abc import Iterable, Iterator
+from types import CodeType, FunctionType
 from typing import Any, Literal
 
 import torch
@@ -11,10 +12,11 @@ from msgspec import Struct
 from torch import nn
 
 from shapetrace.capture.calls.code import CodeInfo, Role, describe
+from shapetrace.capture.calls.quantized import has_packed_weights, unpacked_weights
 from shapetrace.capture.encoding import is_lazy
 from shapetrace.capture.undo import Undo
 from shapetrace.records.schema import Parameter, TensorKind
-from shapetrace.source.safe_getattr import members_of
+from shapetrace.source.safe_getattr import captured_by, members_of
 from shapetrace.source.signatures import signature_of
 
 _READABLE = (Role.OWN, Role.STOCK, Role.INLINE)
@@ -35,7 +37,24 @@ class Forward(Struct):
 
     kind: Literal["code", "layer", "opaque", "wrapper"]
     info: CodeInfo | None
-    decorators: frozenset[int]  # ids of the code objects wrapped around it
+    decorators: tuple[CodeType, ...] = ()  # the code that is wrapped around it
+
+    def is_wrapped_in(self, code: CodeType) -> bool:
+        """Whether `code` is a decorator of it, or a helper of one that another file defines."""
+        own_file = self.info and self.info.code.co_filename
+        return any(
+            code is each or code.co_filename == each.co_filename != own_file for each in self.decorators
+        )
+
+
+def _forward_inside(wrapper: FunctionType) -> FunctionType | None:
+    """The `forward` that a decorator without `functools.wraps` hands its arguments on to."""
+    if not (wrapper.__closure__ and describe(wrapper.__code__, wrapper.__globals__).hands_on):
+        return None
+    held = (value for name, value in captured_by(wrapper).items() if name in wrapper.__code__.co_freevars)
+    return next(
+        (each for each in held if inspect.isfunction(each) and each.__code__.co_name == "forward"), None
+    )
 
 
 def _layers_of(function: Any) -> Iterator[Any]:
@@ -50,18 +69,20 @@ def _layers_of(function: Any) -> Iterator[Any]:
             function = function.func
         elif hasattr(function, "__wrapped__"):
             function = function.__wrapped__
+        elif inspect.isfunction(function) and (forward := _forward_inside(function)):
+            function = forward
         elif not inspect.isroutine(function) and inspect.isfunction(type(function).__call__):
             function = type(function).__call__
         else:
             return
 
 
-def code_of(function: Any) -> tuple[CodeInfo | None, frozenset[int]]:
+def code_of(function: Any) -> tuple[CodeInfo | None, tuple[CodeType, ...]]:
     """The code that a callable runs in the end, and the decorators on the way there."""
     *outer, function = _layers_of(function)
     if not inspect.isfunction(function):
-        return None, frozenset()
-    decorators = frozenset(id(layer.__code__) for layer in outer if inspect.isfunction(layer))
+        return None, ()
+    decorators = tuple(layer.__code__ for layer in outer if inspect.isfunction(layer))
     info = describe(function.__code__, function.__globals__)
     info.seen_function = weakref.ref(function)
     return info, decorators
@@ -84,9 +105,9 @@ def bind_arguments(function: Any, args: tuple, kwargs: dict) -> dict[str, Any]:
 
 def _forward_of(module: nn.Module) -> Forward:
     if isinstance(module, torch.jit.ScriptModule):
-        return Forward("opaque", None, frozenset())
+        return Forward("opaque", None)
     if "_orig_mod" in module._modules:  # torch.compile
-        return Forward("wrapper", None, frozenset())
+        return Forward("wrapper", None)
     info, decorators = code_of(module.forward)
     if info and info.role in _READABLE:
         return Forward("code", info, decorators)
@@ -117,6 +138,8 @@ class ModuleIndex:
         self.paths: dict[int, str] = {}
         self.holders: dict[int, Holder] = {}
         self.attributes: dict[int, dict[str, Any]] = {}  # of each module, before it ran
+        self.quantized: dict[int, list[Parameter]] = {}  # the packed weights, by the id of their layer
+        self._methods: dict[tuple[type, CodeInfo], bool] = {}
         self._modules: list[nn.Module] = []  # so that no id is reused
         self._parameter_names: dict[int, list[str]] = {}
         self._forwards: dict[type, Forward] = {}
@@ -158,9 +181,19 @@ class ModuleIndex:
         is_readable = info is not None and info.role in _READABLE
         return (
             Forward("code", info, decorators)
-            if is_readable and wraps_it and id(wrapper.code) in decorators
+            if is_readable and wraps_it and any(wrapper.code is code for code in decorators)
             else None
         )
+
+    def is_method(self, module: nn.Module, info: CodeInfo) -> bool:
+        """Whether the module's class or one of its bases has this code as a method."""
+        key = type(module), info
+        if key not in self._methods:
+            names = {info.code.co_name, "forward"}
+            members = (vars(base).get(name) for base in key[0].__mro__ for name in names)
+            functions = (each for each in members if callable(each) and not isinstance(each, staticmethod))
+            self._methods[key] = any(code_of(function)[0] is info for function in functions)
+        return self._methods[key] or self.forward(module).info is info
 
     def is_in_model(self, module: nn.Module | None) -> bool:
         return id(module) in self._in_model
@@ -184,21 +217,33 @@ class ModuleIndex:
         self.paths[id(module)] = path
         self._modules.append(module)
         self.keep_state(module)
-        if self._undo:
-            held = (*module._parameters.values(), *module._buffers.values())
-            self._undo.protected += [tensor for tensor in held if tensor is not None]
         prefix = f"{path}." if path else ""
         for name, tensor in module._parameters.items():
             if tensor is not None:
                 if id(tensor) not in self.holders:
-                    self.holders[id(tensor)] = Holder(tensor, "parameter", prefix + name, module, name)
+                    self._hold(Holder(tensor, "parameter", prefix + name, module, name))
                 self._parameter_names.setdefault(id(tensor), []).append(prefix + name)
         for name, buffer in module._buffers.items():
             if buffer is not None and id(buffer) not in self.holders:
-                self.holders[id(buffer)] = Holder(buffer, "buffer", prefix + name, module, name)
+                self._hold(Holder(buffer, "buffer", prefix + name, module, name))
+        if has_packed_weights(type(module)):  # type: ignore[arg-type]
+            self._add_packed(module, prefix)
         for name, child in module._modules.items():
             if child is not None:
                 self._add(child, path if name == "_orig_mod" else prefix + name)
+
+    def _hold(self, holder: Holder) -> None:
+        self.holders[id(holder.tensor)] = holder
+        if self._undo:
+            self._undo.protect(holder.tensor)
+
+    def _add_packed(self, layer: nn.Module, prefix: str) -> None:
+        self.quantized[id(layer)] = listed = []
+        for name, tensor in unpacked_weights(layer).items():
+            if id(tensor) not in self._parameter_names:
+                listed.append(Parameter((prefix + name,), tuple(tensor.shape)))
+                if vars(layer).get(name) is tensor:  # a recurrent cell leaves its biases unpacked
+                    self._hold(Holder(tensor, "parameter", prefix + name, layer, name))
 
     def path(self, module: nn.Module, caller: nn.Module | None, caller_path: str) -> str:
         """An unregistered module is named after the list or dict that holds it, or else its class."""
@@ -215,7 +260,9 @@ class ModuleIndex:
         names = {cls.__name__ for cls in self.classes()}.union(*self.attributes.values())
         for module in self._modules:
             names.update(module._modules.keys(), module._parameters.keys(), module._buffers.keys())
-        return names
+        return names.union(
+            item.names[0].rpartition(".")[2] for listed in self.quantized.values() for item in listed
+        )
 
     def parameters(self) -> list[Parameter]:
         tensors = ((self.holders[key].tensor, names) for key, names in self._parameter_names.items())
@@ -223,4 +270,4 @@ class ModuleIndex:
             Parameter(tuple(dict.fromkeys(names)), tuple(tensor.shape))
             for tensor, names in tensors
             if not is_lazy(tensor)
-        ]
+        ] + [parameter for listed in self.quantized.values() for parameter in listed]

@@ -84,10 +84,10 @@ class RootCalls:
 
     def _identify(self, tensor: torch.Tensor) -> int:
         if self._undo:
-            self._undo.protected.append(tensor)
-            # Scripted code can write to an input unannounced, so a small one is copied in advance.
+            self._undo.protect(tensor)
+            # An extension can write to an input unannounced, so a small one is copied in advance.
             if is_dense(tensor) and tensor.untyped_storage().nbytes() <= _COPIED_INPUT_BYTES:
-                self._undo.keep_values(tensor)
+                self._undo.keep_values(tensor, is_certain=False)
         if self._run.device == "cpu":
             self._run.device = tensor.device.type
         return self._table.identify_input(tensor)

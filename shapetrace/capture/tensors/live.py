@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Iterator
-from weakref import ReferenceType
+from typing import Any
+from weakref import ReferenceType, ref
 
 import torch
 from msgspec import Struct
 
 from shapetrace.capture.tensors.memory import Memory
 from shapetrace.records.schema import Tensor
+
+_DEAD: ReferenceType[Any] = ref(set())
 
 
 class Entry(Struct, gc=False, eq=False):
@@ -47,6 +50,20 @@ class LiveTensors:
             (e for e in self.entries.values() if e.record.id in records), key=lambda e: e.record.id
         )
         return [tensor for entry in entries if (tensor := entry.ref()) is not None]
+
+    def release(self, tensor: torch.Tensor) -> Entry | None:
+        """Drop the weak reference to a tensor. `attach` gives its entry to an object again."""
+        entry = self.known(tensor)
+        self.entries.pop(id(tensor), None)
+        self.shared_with_numpy.pop(id(tensor), None)
+        if entry:
+            entry.ref = _DEAD
+        return entry
+
+    def attach(self, tensor: torch.Tensor, entry: Entry) -> None:
+        entry.ref, self.entries[id(tensor)] = ref(tensor), entry
+        if entry.memory.shared_copy is not None:
+            self.shared_with_numpy[id(tensor)] = entry.ref
 
     def shared(self) -> Iterator[tuple[torch.Tensor, Entry]]:
         """Those whose memory NumPy can reach."""

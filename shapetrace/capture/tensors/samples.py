@@ -1,4 +1,4 @@
-"""Copies of tensors' values: small ones whole, large ones as a corner with statistics."""
+"""Copies tensors' values for their records: small ones whole, large ones as a corner with statistics."""
 
 import ctypes
 import functools
@@ -49,6 +49,17 @@ def _in_memory_order(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.as_strided([size for _, size in steps], [stride for stride, _ in steps])
 
 
+def _mean(tensor: torch.Tensor, largest: float) -> float:
+    """Without float64, which MPS and some other accelerators lack."""
+    count = tensor.numel()
+    if not tensor.is_floating_point() and largest * count < 1 << 63:
+        return tensor.sum().item() / count
+    wide = torch.float64 if tensor.dtype is torch.float64 else torch.float32
+    if largest * count < torch.finfo(wide).max:
+        return tensor.sum(dtype=wide).item() / count
+    return (tensor.to(wide) / largest).mean().item() * largest
+
+
 def _measure(tensor: torch.Tensor) -> Stats:
     is_float32 = tensor.dtype is torch.float32
     if not tensor.is_contiguous():
@@ -59,10 +70,7 @@ def _measure(tensor: torch.Tensor) -> Stats:
         tensor = tensor.float()
     low, high = float(tensor.amin().item()), float(tensor.amax().item())  # faster than one aminmax
     if math.isfinite(low) and math.isfinite(high):
-        total = tensor.sum().item() if is_float32 else math.inf
-        if not math.isfinite(total):
-            total = tensor.sum(dtype=torch.float64).item()
-        return Stats(low, high, total / tensor.numel() if math.isfinite(total) else None)
+        return Stats(low, high, _mean(tensor, max(-low, high)))
     finite = tensor[tensor.isfinite()]
     stats = _measure(finite) if finite.numel() else Stats(None, None, None)
     stats.has_nan, stats.has_inf = math.isnan(low), bool(tensor.isinf().any())

@@ -92,6 +92,10 @@ class TensorTable:
     def identify(self, tensor: torch.Tensor) -> int:
         return self.entry(tensor).record.id
 
+    def identify_weight(self, holder: Holder) -> int:
+        """For a weight that the index does not hold."""
+        return self._add_existing(holder.tensor, holder.kind, holder).record.id
+
     def identify_input(self, tensor: torch.Tensor) -> int:
         return (self.known(tensor) or self._add_existing(tensor, "input")).record.id
 
@@ -266,6 +270,7 @@ class TensorTable:
         if self._undo and entry.memory.preexisting:
             self._undo.keep_layout(tensor)
             if not layout_only:
+                self._undo.keep_history(tensor)
                 self._undo.keep_values(tensor)
 
     def add_written(

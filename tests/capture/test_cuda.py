@@ -1,0 +1,142 @@
+"""Recording on a real accelerator. These skip without one, unless SHAPETRACE_TEST_DEVICE names a device."""
+
+import os
+
+import pytest
+import torch
+from dataflow_checks import reaching, unexplained
+from torch import nn
+
+import shapetrace
+from shapetrace.capture import backups
+
+DEVICE = os.environ.get("SHAPETRACE_TEST_DEVICE") or next(
+    (name for name in ("cuda", "mps", "xpu") if getattr(torch, name).device_count()), None
+)
+pytestmark = [
+    pytest.mark.skipif(DEVICE is None, reason="needs an accelerator"),
+    pytest.mark.filterwarnings("ignore"),
+]
+HALF_TYPES = [torch.float16, torch.bfloat16]
+
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv, self.norm, self.drop = nn.Conv1d(4, 8, 3), nn.BatchNorm1d(8), nn.Dropout(0.5)
+        self.gru, self.head = nn.GRU(8, 8, batch_first=True), nn.Linear(8, 2)
+
+    def forward(self, x):
+        hidden = self.drop(self.norm(self.conv(x))).transpose(1, 2)
+        return self.head(self.gru(hidden)[0]).softmax(-1)
+
+
+def fresh(dtype=torch.float32):
+    torch.manual_seed(0)
+    return Net().to(DEVICE, dtype), torch.randn(2, 4, 6).to(DEVICE, dtype)
+
+
+def assert_recorded(tensor, real):
+    assert tensor.dtype == str(real.dtype).removeprefix("torch.")
+    assert torch.equal(torch.tensor(tensor.values).float(), real.detach().float().cpu())
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, *HALF_TYPES])
+def test_a_trace_has_the_real_values_and_leaves_no_mark(dtype, tmp_path):
+    model, x = fresh(dtype)
+    trace = shapetrace.trace(model, x)
+    assert trace.run.device == DEVICE and reaching(trace) == {"x"} and not unexplained(trace)
+    assert not model.norm.running_mean.any() and model.norm.num_batches_tracked == 0
+    assert_recorded(trace.outputs[0], model(x))  # with the same dropout, so the random state is back
+    trace.write(tmp_path)
+    assert shapetrace.load(tmp_path).run == trace.run
+
+
+def test_recording_changes_no_output_or_gradient():
+    def step(model, x):
+        output = model(x)
+        output.square().sum().backward()
+        return [output, *(weight.grad for weight in model.parameters()), *model.buffers()]
+
+    expected = step(*fresh())
+    model, x = fresh()
+    with shapetrace.record(model):
+        torch.testing.assert_close(step(model, x), expected)
+
+
+@pytest.mark.parametrize("dtype", HALF_TYPES)
+def test_autocast(dtype):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(100, 100), nn.LayerNorm(100), nn.Linear(100, 2)).to(DEVICE)
+    x = torch.randn(50, 100).to(DEVICE)
+    with torch.autocast(DEVICE, dtype):
+        trace, expected, first = shapetrace.trace(model, x), model(x), model[0](x)
+    assert_recorded(trace.outputs[0], expected)
+    (large,) = trace.calls[1].outputs
+    assert large.stats.mean == pytest.approx(first.cpu().double().mean().item(), abs=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, *HALF_TYPES, torch.int64, torch.bool])
+def test_a_large_tensor_keeps_a_corner_and_statistics(dtype):
+    x = torch.arange(20_000.0).view(100, 200).to(dtype)
+    (output,) = shapetrace.trace(torch.t, x.to(DEVICE)).outputs
+    exact = x.double()
+    assert torch.equal(torch.tensor(output.sample).double(), exact.t()[:12, :12])
+    stats = output.stats.min, output.stats.max, output.stats.mean
+    assert stats == pytest.approx((0, exact.max().item(), exact.mean().item()), rel=1e-5)
+
+
+def test_a_generator_on_the_device_is_put_back():
+    generator = torch.Generator(DEVICE).manual_seed(1)
+
+    def noisy(x):
+        return x + torch.rand(3, device=DEVICE, generator=generator) + torch.rand_like(x)
+
+    x = torch.zeros(3, device=DEVICE)
+    assert_recorded(shapetrace.trace(noisy, x).outputs[0], noisy(x))
+
+
+def double(weight: torch.Tensor) -> None:
+    weight.mul_(2)
+
+
+@pytest.mark.parametrize("budget", [backups.MEMORY_BYTES, 0])
+def test_writes_to_weights_and_inputs_are_undone(budget, monkeypatch):
+    monkeypatch.setattr(backups, "MEMORY_BYTES", budget)
+    layer, x, scripted = nn.Linear(4, 4).to(DEVICE), torch.ones(2, 4, device=DEVICE), torch.jit.script(double)
+
+    @torch.no_grad()
+    def model(x):
+        scripted(layer.weight)
+        layer.bias[:2] = 0
+        return layer(x.add_(1))
+
+    before = [tensor.clone() for tensor in (x, *layer.parameters())]
+    shapetrace.trace(model, x)
+    assert all(map(torch.equal, (x, *layer.parameters()), before))
+
+
+@pytest.mark.parametrize("activation", ["relu", "gelu"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+@torch.no_grad()
+def test_a_padded_encoder(activation, dtype):
+    torch.manual_seed(0)
+    layer = nn.TransformerEncoderLayer(16, 2, 32, activation=activation, batch_first=True)
+    model, x = (
+        nn.TransformerEncoder(layer, 2).to(DEVICE, dtype).eval(),
+        torch.randn(2, 5, 16).to(DEVICE, dtype),
+    )
+    mask = (torch.arange(5) >= torch.tensor([[5], [2]])).to(DEVICE)
+    with shapetrace.record(model):
+        recorded = model(x, src_key_padding_mask=mask)
+    tolerance = 1e-5 if dtype is torch.float32 else 2e-2
+    torch.testing.assert_close(recorded, model(x, src_key_padding_mask=mask), rtol=0, atol=tolerance)
+
+
+def test_values_pass_between_devices():
+    def model(a, b, no):
+        no.cos()
+        return a.cpu().sum().to(DEVICE) * b.sum().item()
+
+    inputs = tuple(torch.ones(2, device=DEVICE) for _ in range(3))
+    assert reaching(shapetrace.trace(model, inputs)) == {"a", "b"}
