@@ -1,5 +1,6 @@
 """Reading the YAML, JSON and TOML files that users write, within limits that keep any file quick to read."""
 
+import io
 import json
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -25,7 +26,7 @@ def read_data(path: Path, parse: Callable[[str], Any], label: str, max_megabytes
     if len(content) > max_megabytes << 20:
         raise UsageError(f"{label} is larger than {max_megabytes} MB, the limit for such a file.")
     try:
-        data = parse(content.decode("utf-8-sig"))
+        data = parse(io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig").read())
         require_shallow(data)
     except UnicodeDecodeError:
         raise UsageError(f"{label} is not UTF-8 text. Save it as UTF-8.") from None
@@ -68,7 +69,10 @@ def parse_yaml(text: str, loader: Any) -> Any:
         _check_events(yaml.parse(text, loader))
         return yaml.load(text, loader)
     except yaml.MarkedYAMLError as error:
-        raise _fault(error.problem, error.problem_mark) from None
+        mark = error.problem_mark
+        # Quoting the line shows a tab or a no-break space, which an editor does not.
+        line = "".join(text.split("\n")[mark.line : mark.line + 1])[:60] if mark else ""
+        raise _fault(f"{error.problem} in {line!r}" if line else error.problem, mark) from None
     except yaml.YAMLError as error:
         raise ValueError(error) from None
     except (KeyError, AttributeError):  # PyYAML's answers to `!!bool maybe` and `!!timestamp soon`

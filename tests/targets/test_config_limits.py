@@ -25,6 +25,7 @@ REFUSED = {
     "inner.yaml": ("m:\n  - {a: 1, a: 2}\n", "'a' stands twice"),
     "twice.json": ('{"m": {"a": 1, "a": 2}}', "'a' stands twice"),
     "twice.toml": ("a = 1\na = 2\n", "line 2"),
+    "tab.yaml": ("a:\n\tb: 1\n", r"in '\\tb: 1' \(line 2\)"),
     "tag.yaml": ("a: !!bool maybe", "does not fit its !! tag"),
     "large.json": (" " * (9 << 20), "larger than 8 MB"),
 }

@@ -23,7 +23,7 @@ CONFIGS = {
 
 
 @pytest.mark.parametrize("name", CONFIGS)
-@pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n")])
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-8", "\r")])
 def test_config_files_as_people_save_them(tmp_path, name, encoding, newline):
     (tmp_path / name).write_text(CONFIGS[name], encoding=encoding, newline=newline)
     assert read_config(tmp_path / name) == {"seq_len": 24, "lr": 0.001, "individual": True, "kernels": [3, 5]}
