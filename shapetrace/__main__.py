@@ -1,3 +1,5 @@
+"""Lets `python -m shapetrace` run the command line."""
+
 import sys
 
 from shapetrace.cli import main

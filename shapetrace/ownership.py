@@ -1,5 +1,6 @@
 """Telling the files that shapetrace wrote from everyone else's, which it never replaces."""
 
+import os
 import re
 import struct
 import zlib
@@ -56,9 +57,15 @@ def read_existing(path: Path, size: int = -1) -> bytes:
         ) from None
 
 
+def require_readable_folder(folder: Path) -> None:
+    """Stop at a folder, if it exists, in which the files that a run must update cannot be found."""
+    if os.path.lexists(folder) and not (os.path.isdir(folder) and os.access(folder, os.R_OK | os.X_OK)):
+        raise UsageError(f"{folder} is not a folder that can be read. Make it readable, or move it away.")
+
+
 def is_own_diagram(path: Path) -> bool:
     """Whether shapetrace wrote this file and nobody has edited it."""
-    if not path.is_file():
+    if not os.path.isfile(path):
         return False
     content = read_existing(path)
     if path.suffix != ".png":
@@ -69,7 +76,7 @@ def is_own_diagram(path: Path) -> bool:
 
 def is_own_file(path: Path, kind: str) -> bool:
     """Whether this is a report (`kind` ".html") or a trace (".json") of shapetrace's."""
-    if not path.is_file():
+    if not os.path.isfile(path):
         return False
     if _OPENINGS[kind].search(read_existing(path, 1024)):
         return True
@@ -86,5 +93,6 @@ def require_replaceable(path: Path, kind: str) -> None:
 
 
 def require_own_report(folder: Path) -> None:
+    require_readable_folder(folder)
     for name in ("trace.json", "index.html"):
         require_replaceable(folder / name, Path(name).suffix)

@@ -17,13 +17,13 @@ if TYPE_CHECKING:
     import networkx as nx
     import numpy as np
 
-    from shapetrace.report.notebook import Embedded, Picture
+    from shapetrace.report.notebook import EmbeddedDiagram, EmbeddedReport
     from shapetrace.report.output import Written
     from shapetrace.report.views.report import Report
 
 
 class Tensor:
-    """One version of a tensor."""
+    """One version of a tensor, as `Trace.tensors` gives it to users."""
 
     def __init__(self, record: schema.Tensor) -> None:
         self.record = record
@@ -69,6 +69,8 @@ class _Placed:
 
 
 class Op(_Placed):
+    """One torch function or operator that ran, linked to its tensors and its call."""
+
     def __init__(self, trace: Trace, record: schema.Op) -> None:
         super().__init__(trace, record.call, record.span)
         self.record, self.id, self.name, self.opaque = record, record.id, record.name, record.opaque
@@ -84,6 +86,8 @@ class Op(_Placed):
 
 
 class Call(_Placed):
+    """One call of a module, method or function, linked to its caller, tensors and ops."""
+
     def __init__(self, trace: Trace, record: schema.Call) -> None:
         super().__init__(trace, record.parent, record.span)
         self.record, self.id, self.name, self.path = record, record.id, record.name, record.path
@@ -111,6 +115,8 @@ class Call(_Placed):
 
 
 class Error(NamedTuple):
+    """The exception that ended the run, and where in the model it was raised."""
+
     type: str
     message: str
     file: str | None
@@ -207,17 +213,17 @@ class Trace:
 
         return excerpt(self._report(lang, None), page, form, groups)
 
-    def diagram(self, page: str | None = None, groups: bool = False, lang: str = "en") -> Picture:
+    def diagram(self, page: str | None = None, groups: bool = False, lang: str = "en") -> EmbeddedDiagram:
         """One page's sequence diagram or semantic groups, for a notebook to display."""
-        from shapetrace.report.notebook import Picture
+        from shapetrace.report.notebook import EmbeddedDiagram
 
-        return Picture(self.show(page, "svg", groups=groups, lang=lang))
+        return EmbeddedDiagram(self.show(page, "svg", groups=groups, lang=lang))
 
-    def report(self, lang: str = "en", focus: str | None = None, height: int = 720) -> Embedded:
+    def report(self, lang: str = "en", focus: str | None = None, height: int = 720) -> EmbeddedReport:
         """The report for a notebook to display, as the trace itself does with these defaults."""
-        from shapetrace.report.notebook import Embedded
+        from shapetrace.report.notebook import EmbeddedReport
 
-        return Embedded(self._report(lang, focus), height)
+        return EmbeddedReport(self._report(lang, focus), height)
 
     def _repr_html_(self) -> str:
         return self.report()._repr_html_()

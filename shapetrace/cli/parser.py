@@ -21,6 +21,8 @@ exit status: 0 done; 1 the model raised (the report is still written); 2 bad usa
 
 
 class _Parser(argparse.ArgumentParser):
+    """Raises UsageError, so that bad usage gets one line like any other bad input."""
+
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}. See {self.prog} --help.")
 

@@ -19,6 +19,8 @@ def _within(ids: Iterable[int | None], count: int) -> bool:
 
 
 class _Checker:
+    """Checks each record of one run. A method named after a kind says whether that record fits."""
+
     def __init__(self, run: Run) -> None:
         self.run = run
         self.tensors, self.ops, self.calls = len(run.tensors), len(run.ops), len(run.calls)

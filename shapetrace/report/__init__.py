@@ -1,1 +1,1 @@
-"""Meaning to files: one view model, printed as HTML, Markdown, DOT, SVG and Mermaid."""
+"""Printing an analysed run: one set of views, as HTML, Markdown, DOT, SVG and Mermaid."""

@@ -17,7 +17,7 @@ def framed(title: str, page: str, height: int = 720) -> str:
 
 
 @dataclass(frozen=True)
-class Picture:
+class EmbeddedDiagram:
     """One diagram. Its SVG has no ids or style sheet, so that several can share a notebook."""
 
     svg: str = field(repr=False)
@@ -27,8 +27,8 @@ class Picture:
 
 
 @dataclass(frozen=True)
-class Embedded:
-    """The report."""
+class EmbeddedReport:
+    """The whole report, which Jupyter shows in a frame of its own."""
 
     report: Report = field(repr=False)
     height: int

@@ -72,11 +72,11 @@ def write_report(
     written.warnings += output.write_diagrams(report.diagrams, report.svg, report.say)
     if "md" in output.formats:
         from shapetrace.report.notes.folder import write_notes
-        from shapetrace.report.notes.pages import Notes
+        from shapetrace.report.notes.pages import NoteRenderer
 
         if "md" not in asked:
             wikilinks, mermaid = wikilinks or output.notes.has_wikilinks, mermaid or output.notes.has_mermaid
-        notes = Notes(report, wikilinks, mermaid)
+        notes = NoteRenderer(report, wikilinks, mermaid)
         written.warnings += write_notes(folder / "notes", notes.all(), notes.images, report.say)
     if not report.study.annotations.partial and (entries := report.study.unmatched_annotations()):
         listed = [" ".join(entry.split()) for entry in entries[:_MAX_UNMATCHED_LISTED]]

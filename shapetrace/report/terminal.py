@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from shapetrace.report.views.call_tree import Branch, deepest_within, rows_of
+from shapetrace.report.views.call_tree import CallTreeRow, deepest_within, rows_of
 from shapetrace.report.views.labels import printable
 from shapetrace.report.views.report import Report
 
@@ -12,18 +12,18 @@ _MAX_NAME_COLUMN = 56
 
 
 def _rows(
-    report: Report, branches: list[Branch], depth: int, indent: str | None = None
+    report: Report, siblings: list[CallTreeRow], depth: int, indent: str | None = None
 ) -> Iterator[tuple[str, str]]:
-    for branch in branches:
-        is_last = branch is branches[-1]
-        name = branch.name + (f" ×{branch.times}" if branch.times > 1 else "")
-        shapes = report.say("ui.passes_on") if branch.passes_on else branch.shapes(_MAX_SHAPES)
-        if branch.failed and not branch.passes_on:
+    for row in siblings:
+        is_last = row is siblings[-1]
+        name = row.name + (f" ×{row.times}" if row.times > 1 else "")
+        shapes = report.say("ui.passes_on") if row.passes_on else row.shapes(_MAX_SHAPES)
+        if row.failed and not row.passes_on:
             shapes = f"{shapes} → {report.say('failure.raised')}".strip()
         yield ("" if indent is None else indent + ("└─ " if is_last else "├─ ")) + name, shapes
         if depth:
             deeper = "" if indent is None else indent + ("   " if is_last else "│  ")
-            yield from _rows(report, branch.children, depth - 1, deeper)
+            yield from _rows(report, row.children, depth - 1, deeper)
 
 
 def _tree(report: Report) -> list[str]:

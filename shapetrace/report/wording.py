@@ -51,6 +51,8 @@ def _parts(template: str) -> list[str]:
 
 
 class Wording:
+    """One language's catalogue. Views call it, as `say(key, **fields)`, for every phrase."""
+
     def __init__(self, lang: str) -> None:
         self.lang = lang
         self._tables = catalogue(lang)

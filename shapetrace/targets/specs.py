@@ -37,7 +37,7 @@ _FILE = re.compile(r"(.+\.(?:npy|pt|pth))(?::([^:/\\]*))?", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class Spec:
-    """One input as the user described it."""
+    """One --input option, parsed: the sizes, type and range of a tensor, or its file."""
 
     option: str  # as typed, for messages
     dims: tuple[str, ...] | None = None  # numbers, or expressions over size names

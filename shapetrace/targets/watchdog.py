@@ -20,7 +20,7 @@ class SearchTooCostly(UsageError):
         super().__init__(f"--toy gave up: {cause}. Choose sizes with --set, and leave out --toy.")
 
 
-class _Stop(BaseException):
+class _Interrupt(BaseException):
     """Raised in the watched thread, wherever it is."""
 
 
@@ -49,7 +49,7 @@ class Watchdog:
                     causes.append(cause)
                     # Unlike a signal, this reaches any thread, and works on Windows.
                     ctypes.pythonapi.PyThreadState_SetAsyncExc(
-                        ctypes.c_ulong(watched), ctypes.py_object(_Stop)
+                        ctypes.c_ulong(watched), ctypes.py_object(_Interrupt)
                     )
                     return
 
@@ -61,7 +61,7 @@ class Watchdog:
             finally:
                 ended.set()
                 thread.join()
-        except _Stop:
+        except _Interrupt:
             pass
         if causes:
             raise SearchTooCostly(causes[0])

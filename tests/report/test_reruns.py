@@ -69,11 +69,12 @@ def test_an_unreadable_file_stops_the_run_before_anything_changes(tmp_path, monk
     assert files(tmp_path) == before
 
 
-def test_a_file_in_place_of_the_notes_stops_the_run(tmp_path):
-    (tmp_path / "notes").write_text("Mine.")
-    with pytest.raises(shapetrace.UsageError, match="notes is not a folder"):
+@pytest.mark.parametrize("name", ["notes", "diagrams"])
+def test_a_file_in_place_of_a_folder_stops_the_run(tmp_path, name):
+    (tmp_path / name).write_text("Mine.")
+    with pytest.raises(shapetrace.UsageError, match=f"{name} is not a folder"):
         toy("dlinear").write(tmp_path, ["md"])
-    assert files(tmp_path) == {Path("notes"): b"Mine."}
+    assert files(tmp_path) == {Path(name): b"Mine."}
 
 
 def test_a_folder_in_place_of_a_note_is_left_alone(tmp_path):

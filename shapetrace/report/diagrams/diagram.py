@@ -46,12 +46,16 @@ _WORDS = re.compile(r"(?:[^\s\u2e80-\uffef]+|.)[，。：、）]?\s*")
 
 
 class Line(NamedTuple):
+    """One line of text in a box or on an arrow."""
+
     text: str
     style: LineStyle = "main"
 
 
 @dataclass
 class Box:
+    """One node of a diagram: a step, a group, a call, an input or a result."""
+
     id: str  # synthetic, so that no format reads it as syntax
     kind: str
     lines: list[Line]
@@ -65,6 +69,8 @@ class Box:
 
 @dataclass
 class Arrow:
+    """One edge of a diagram, between two boxes given by id."""
+
     source: str
     target: str
     lines: list[Line] = field(default_factory=list)
@@ -73,6 +79,8 @@ class Arrow:
 
 @dataclass
 class Frame:
+    """A labelled outline around some boxes, such as the body of a loop."""
+
     id: str
     label: str
     boxes: list[str]
@@ -81,6 +89,8 @@ class Frame:
 
 @dataclass
 class Diagram:
+    """Boxes, arrows and frames with no positions yet. The SVG, DOT and Mermaid printers all read it."""
+
     name: str  # its file's stem
     title: str
     boxes: list[Box] = field(default_factory=list)

@@ -22,7 +22,10 @@ def _cell(line: Line, prefix: str, align: str) -> str:
 
 
 class _Printer:
-    """Without `words`, each label is an empty block of the measured size, and Graphviz needs no font."""
+    """Prints one diagram as DOT.
+
+    Without `words`, each label is an empty block of the measured size, and Graphviz needs no font.
+    """
 
     def __init__(self, diagram: Diagram, words: bool) -> None:
         self.diagram, self.words = diagram, words

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from shapetrace.errors import UsageError
 from shapetrace.files import write_whole
-from shapetrace.ownership import is_own_diagram, sealed, sealed_png
+from shapetrace.ownership import is_own_diagram, require_readable_folder, sealed, sealed_png
 from shapetrace.report.diagrams.diagram import Diagram
 from shapetrace.report.diagrams.dot import to_dot
 from shapetrace.report.diagrams.mermaid import to_mermaid
@@ -22,6 +22,7 @@ class DiagramFolder:
     """The diagrams that earlier runs left in a folder. Made before anything is written, then updated once."""
 
     def __init__(self, folder: Path) -> None:
+        require_readable_folder(folder)
         self._folder = folder
         named = (path for path in folder.glob("*") if _GENERATED_NAME.fullmatch(path.name))
         self._earlier = set(filter(is_own_diagram, named))

@@ -17,6 +17,8 @@ Point = tuple[float, float]
 
 @dataclass
 class Route:
+    """The curve of one arrow, with the places of its tip and label."""
+
     points: list[Point]  # a start, then three for each Bézier segment
     tip: Point | None = None
     label: Point | None = None  # its centre
@@ -24,6 +26,8 @@ class Route:
 
 @dataclass
 class Layout:
+    """The size of one diagram and the position of each of its parts, for the SVG printer."""
+
     width: float
     height: float
     centres: dict[str, Point] = field(default_factory=dict)

@@ -19,6 +19,8 @@ _MAX_PARTS = 4  # diagrams for one folded group
 
 
 class PageDiagrams:
+    """Makes one page's diagrams, and folds its largest groups if the sequence would be too long."""
+
     def __init__(self, page: PageStudy) -> None:
         self.page, self.wiring, self.say = page, page.wiring, page.say
         self.inputs = [given for given in self.wiring.steps.given.values() if self.wiring.out_of[given]]

@@ -23,6 +23,8 @@ def _loose_ends(nodes: list[Node], neighbours: Callable[[Node], list[Node]]) -> 
 
 
 class Sketch:
+    """A diagram being built. `PageDiagrams` adds the boxes, and it draws arrows from the dataflow."""
+
     def __init__(self, page: PageStudy, suffix: str, heading: str) -> None:
         self.page, self.wiring, self.say = page, page.wiring, page.say
         self.diagram = Diagram(f"{page.page.id}.{suffix}", f"{page.call.name}: {page.say(heading)}")

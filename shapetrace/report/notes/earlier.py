@@ -6,8 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import unquote
 
-from shapetrace.errors import UsageError
-from shapetrace.ownership import read_existing
+from shapetrace.ownership import read_existing, require_readable_folder
 from shapetrace.report.notes.markers import StoredNote, parse
 
 DIAGRAMS = "diagrams"
@@ -20,8 +19,7 @@ def read_text(path: Path) -> str:
 
 def read_notes(folder: Path) -> dict[Path, str]:
     """Every Markdown file in `folder` and below. One that cannot be read is an error: it may hold links."""
-    if os.path.lexists(folder) and not (folder.is_dir() and os.access(folder, os.R_OK | os.X_OK)):
-        raise UsageError(f"{folder} is not a folder that can be read. Make it readable, or move it away.")
+    require_readable_folder(folder)
     return {path: read_text(path) for path in sorted(folder.rglob("*.md")) if os.path.isfile(path)}
 
 
@@ -38,8 +36,9 @@ class EarlierNotes:
         is_relevant = will_write or (folder.is_dir() and folder.with_name("index.html").exists())
         texts = read_notes(folder) if is_relevant else {}
         ours = notes_of_series(texts, series)
-        for diagram in folder.glob(f"{DIAGRAMS}/*.svg") if will_write or ours else ():
-            if diagram.is_file():
+        if will_write or ours:
+            require_readable_folder(folder / DIAGRAMS)
+            for diagram in filter(os.path.isfile, folder.glob(f"{DIAGRAMS}/*.svg")):
                 read_existing(diagram, 0)
         self.exist = any(path == folder / f"{note.name}.md" for path, note in ours.items())
 

@@ -39,7 +39,7 @@ def _write(path: Path, text: str) -> None:
 
 
 @dataclass(eq=False)
-class _File:
+class _NoteFile:
     """A note that an earlier run wrote, and where it is now."""
 
     path: Path
@@ -50,7 +50,7 @@ class _File:
         return not self.stored.words and not self.stored.edits() and self.stored.is_in_order()
 
 
-class _Folder:
+class _NotesUpdate:
     """One update of a folder of notes. `write_notes` takes it through its steps."""
 
     def __init__(self, folder: Path, notes: Sequence[Note], say: Wording, series: str) -> None:
@@ -58,7 +58,7 @@ class _Folder:
         self.notes = [replace(note, key=f"{series}/{note.key}") for note in notes]
         self.warnings: list[str] = []
         self.written: set[Path] = set()
-        self.files = [_File(*found) for found in notes_of_series(read_notes(folder), series).items()]
+        self.files = [_NoteFile(*found) for found in notes_of_series(read_notes(folder), series).items()]
         self._undo_relinking()
         # What may be replaced or removed. Even a bare copy or a new name is the reader's doing.
         self.spare = {
@@ -82,7 +82,7 @@ class _Folder:
     def _path(self, name: str) -> Path:
         return self.folder / f"{name}.md"
 
-    def _home(self, file: _File) -> Path:
+    def _home(self, file: _NoteFile) -> Path:
         return self._path(file.stored.name)
 
     def _shown(self, path: Path) -> str:
@@ -113,7 +113,7 @@ class _Folder:
             if (place := self._put_at_or_beside(path, sealed(svg))) != path:
                 self._warn("diagram_edited", path, place)
 
-    def _holders(self, note: Note) -> list[_File]:
+    def _holders(self, note: Note) -> list[_NoteFile]:
         """The files of a page that the reader has written in, and has not renamed."""
         return [
             file
@@ -123,7 +123,7 @@ class _Folder:
             and file.path in (self._home(file), self._path(note.name))
         ]
 
-    def _merge(self, note: Note, holders: list[_File]) -> _File | None:
+    def _merge(self, note: Note, holders: list[_NoteFile]) -> _NoteFile | None:
         """Bring the reader's file up to date, if it is certain which one that is and what in it is theirs."""
         path = self._path(note.name)
         chosen = [file for file in holders if file.path == path] or holders
@@ -143,7 +143,7 @@ class _Folder:
             self._warn("section_gone", path)
         return file
 
-    def _write_note(self, note: Note, holders: list[_File]) -> None:
+    def _write_note(self, note: Note, holders: list[_NoteFile]) -> None:
         path = self._path(note.name)
         merged = self._merge(note, holders)
         # An untouched file has no words to keep, but it has its line endings.
@@ -235,7 +235,7 @@ def write_notes(
 
     Earlier notes of the same `series` are superseded. Those of another one are left alone.
     """
-    writer = _Folder(folder, notes, say, series)
+    writer = _NotesUpdate(folder, notes, say, series)
     try:
         writer.write_diagrams(diagrams)
         writer.write_notes()

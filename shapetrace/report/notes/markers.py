@@ -36,6 +36,8 @@ class Note:
 
 @dataclass
 class StoredBlock:
+    """One generated block as a file has it now, and the reader's words below it."""
+
     key: str
     checksum: str
     body: str

@@ -50,7 +50,9 @@ def _group_keys(page: PageView) -> list[str]:
     return _distinct([f"group-{checksum(code)[:6]}" for code in codes])
 
 
-class Notes:
+class NoteRenderer:
+    """Prints a report as notes. `write_report` hands them, and their `images`, to `write_notes`."""
+
     def __init__(self, report: Report, wikilinks: bool = False, mermaid: bool = False) -> None:
         self._report, self._wikilinks, self._mermaid = report, wikilinks, mermaid
         digits = max(len(str(len(report.pages))), 2)

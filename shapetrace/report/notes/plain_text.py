@@ -98,7 +98,7 @@ def _side_by_side(grids: list[list[str]]) -> list[list[str]]:
 
 
 class StepValues:
-    """The text below each step of one page."""
+    """Prints the values of a step as plain text, for the template of one page's note."""
 
     def __init__(self, run: Run, say: Wording) -> None:
         self._run, self._say, self._book = run, say, ValueBook(run, say)

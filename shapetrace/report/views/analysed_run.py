@@ -22,6 +22,8 @@ from shapetrace.report.wording import Text, Wording, from_author
 
 
 class Study:
+    """A run with its dataflow, pages, annotations and language. A report makes one for all its views."""
+
     @collector_paused()
     def __init__(self, run: Run, lang: str = "en", focus: str | None = None) -> None:
         self.run, self.focus = run, focus
@@ -87,6 +89,8 @@ def _without_spaces(text: str) -> str:
 
 
 class PageStudy:
+    """One page's call with its steps, groups and annotations, for that page's view and diagrams."""
+
     def __init__(self, study: Study, page: Page) -> None:
         self.study, self.page, self.call = study, page, page.call
         self.run, self.say = study.run, study.say

@@ -13,7 +13,9 @@ from shapetrace.report.views.labels import Shape, shape_of, shortened
 
 
 @dataclass(eq=False)
-class Branch:
+class CallTreeRow:
+    """One call in the tree, or several alike, with its shapes, its page and the rows below it."""
+
     name: str
     short_name: str
     path: str
@@ -24,7 +26,7 @@ class Branch:
     layer: int | None = None
     times: int = 1  # calls of this page by the same parent
     repeats: bool = False  # the page stands earlier in the tree, with its children
-    children: "list[Branch]" = field(default_factory=list)
+    children: "list[CallTreeRow]" = field(default_factory=list)
 
     @property
     def passes_on(self) -> bool:
@@ -54,7 +56,7 @@ def _short_name(call: Call, caller: Call | None) -> str:
     return owner if method == "forward" else method if caller.name.startswith(f"{owner}.") else call.name
 
 
-def call_tree(study: Study) -> list[Branch]:
+def call_tree(study: Study) -> list[CallTreeRow]:
     outline = study.outline
     opened: set[Page] = set()
 
@@ -62,9 +64,11 @@ def call_tree(study: Study) -> list[Branch]:
         calls = [step for step in study.tree.steps[call.id] if isinstance(step, Call)]
         return [found for child in calls for found in ([child] if child.kind == "code" else inside(child))]
 
-    def branch_of(call: Call, caller: Call | None) -> Branch:
+    def branch_of(call: Call, caller: Call | None) -> CallTreeRow:
         page = outline.own_page(call)
-        branch = Branch(call.name, _short_name(call, caller), call.path, call.raised, *_shapes(study, call))
+        branch = CallTreeRow(
+            call.name, _short_name(call, caller), call.path, call.raised, *_shapes(study, call)
+        )
         if page:
             branch.page, branch.layer, branch.repeats = page.id, page.layer, page in opened
             opened.add(page)
@@ -72,8 +76,8 @@ def call_tree(study: Study) -> list[Branch]:
             branch.children = branches(inside(call), call)
         return branch
 
-    def branches(calls: list[Call], caller: Call | None) -> list[Branch]:
-        found: dict[Page, Branch] = {}
+    def branches(calls: list[Call], caller: Call | None) -> list[CallTreeRow]:
+        found: dict[Page, CallTreeRow] = {}
         for call in map(study.tree.undecorated, calls) if caller else calls:
             if (page := outline.page_below(call)) in found:
                 found[page].times += 1
@@ -85,8 +89,8 @@ def call_tree(study: Study) -> list[Branch]:
 
 
 def rows_of(
-    branches: list[Branch], depth: int, parent: Branch | None = None
-) -> Iterator[tuple[Branch, Branch | None]]:
+    branches: list[CallTreeRow], depth: int, parent: CallTreeRow | None = None
+) -> Iterator[tuple[CallTreeRow, CallTreeRow | None]]:
     """Each branch with its parent, in reading order, down to `depth`."""
     for branch in branches:
         yield branch, parent
@@ -94,7 +98,7 @@ def rows_of(
             yield from rows_of(branch.children, depth - 1, branch)
 
 
-def deepest_within(tree: list[Branch], most: int) -> int:
+def deepest_within(tree: list[CallTreeRow], most: int) -> int:
     """The greatest depth at which the tree has no more than `most` rows."""
     depth, count, level = 0, len(tree), tree
     while level := [child for branch in level for child in branch.children]:
@@ -105,7 +109,7 @@ def deepest_within(tree: list[Branch], most: int) -> int:
     return depth
 
 
-def index_diagram(study: Study, tree: list[Branch]) -> Diagram:
+def index_diagram(study: Study, tree: list[CallTreeRow]) -> Diagram:
     """The tree as deep as fits one diagram."""
     say = study.say
     diagram = Diagram("overview.calls", f"{study.run.name}: {say('overview.calls')}", is_outline=True)

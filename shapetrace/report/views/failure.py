@@ -16,6 +16,8 @@ from shapetrace.source.syntax import one_line, own_parts
 
 @dataclass
 class FailedOperand:
+    """One tensor that the failing op was given, and where it came from."""
+
     name: str
     shape: str
     origin: Text
@@ -23,6 +25,8 @@ class FailedOperand:
 
 @dataclass
 class FailureView:
+    """The exception that ended a run, as the report and the terminal show it."""
+
     type: str
     message: str
     place: str
@@ -58,6 +62,8 @@ def origin_of(study: Study, tensor: Tensor) -> Text:
 
 
 class _Operands:
+    """Names the tensors and axes at the place of a failure as the source does."""
+
     def __init__(self, study: Study, place: Place, op: Op | None) -> None:
         self.study, self.op = study, op
         call = place.call

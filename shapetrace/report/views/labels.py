@@ -11,6 +11,8 @@ _MAX_ITEMS = 8
 
 
 class Shape(NamedTuple):
+    """A tensor's shape as text, once in numbers and once in axis names."""
+
     numbers: str  # "(2, 6, 3)"
     axes: str  # "(B, seq_len, enc_in)"; empty if no axis has a name
 

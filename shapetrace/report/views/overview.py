@@ -11,7 +11,7 @@ from shapetrace.analysis.places import place_of
 from shapetrace.records.schema import Call, Op, Tensor
 from shapetrace.report.diagrams.diagram import Diagram
 from shapetrace.report.views.analysed_run import Study
-from shapetrace.report.views.call_tree import Branch, index_diagram
+from shapetrace.report.views.call_tree import CallTreeRow, index_diagram
 from shapetrace.report.views.failure import located, origin_of
 from shapetrace.report.views.labels import shape_of, shortened, value_text
 from shapetrace.report.views.page import SizeRow, size_rows
@@ -22,7 +22,7 @@ _MAX_LISTED = 8
 
 
 @dataclass
-class Stop:
+class ShapeChangeRow:
     """One change of shape on the way from input to output."""
 
     where: str
@@ -33,12 +33,16 @@ class Stop:
 
 @dataclass
 class Finding:
+    """One entry of the overview's findings, such as an unused input, with the page that shows it."""
+
     text: Text
     page: str | None = None
 
 
 @dataclass
 class OverviewView:
+    """All that the overview shows, for the HTML and Markdown templates."""
+
     name: str
     summary: Text
     facts: Text
@@ -46,7 +50,7 @@ class OverviewView:
     settings: list[tuple[str, str]]
     sizes: list[SizeRow]
     index: Diagram
-    journey: list[Stop]
+    journey: list[ShapeChangeRow]
     parameters: Text
     cost: list[Text]
     findings: list[Finding]
@@ -75,20 +79,20 @@ def _where(study: Study, step: Op | Call) -> tuple[str, str]:
     return place, expression or step.name
 
 
-def _stop(study: Study, root: Call, step: Op | Call | None, tensor: int) -> Stop:
+def _stop(study: Study, root: Call, step: Op | Call | None, tensor: int) -> ShapeChangeRow:
     shape = str(shape_of(study.run, tensor))
     if step is None or (shown := study.outline.shown_at(step)) is None:
         page = study.outline.pages[0]
-        return Stop(root.name, page.id, study.of(page).wiring.steps.names.get(tensor, ""), shape)
+        return ShapeChangeRow(root.name, page.id, study.of(page).wiring.steps.names.get(tensor, ""), shape)
     page, call, item = shown
     expression = shortened(_where(study, item)[1], 90)
     # In `layer(x)` the variable does not say which module ran.
     if isinstance(item, Call) and item.module and "." not in expression.partition("(")[0]:
         expression = f"{expression}  # {item.path}"
-    return Stop(call.name, page.id, expression, shape)
+    return ShapeChangeRow(call.name, page.id, expression, shape)
 
 
-def _journey(study: Study) -> list[Stop]:
+def _journey(study: Study) -> list[ShapeChangeRow]:
     if not study.outline.roots:
         return []
     root = study.outline.roots[0]
@@ -96,7 +100,7 @@ def _journey(study: Study) -> list[Stop]:
     rows = [_stop(study, root, *stop) for stop in stops[: 2 * MAX_STOPS]]
     if len(stops) > len(rows):
         skipped = study.say("diagram.more_steps", count=len(stops) - len(rows))
-        rows[-1:] = [Stop(root.name, rows[0].page, skipped, "…"), _stop(study, root, *stops[-1])]
+        rows[-1:] = [ShapeChangeRow(root.name, rows[0].page, skipped, "…"), _stop(study, root, *stops[-1])]
     return rows
 
 
@@ -151,7 +155,7 @@ def findings_of(study: Study) -> list[Finding]:
     return found
 
 
-def overview_view(study: Study, tree: list[Branch]) -> OverviewView:
+def overview_view(study: Study, tree: list[CallTreeRow]) -> OverviewView:
     run, say, outline = study.run, study.say, study.outline
     ops = [op for root in outline.roots for op in study.tree.ops_of(root)]
     totals = parameter_totals(run)

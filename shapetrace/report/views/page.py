@@ -32,7 +32,9 @@ _MAX_ROWS = 24
 
 
 @dataclass
-class Crumb:
+class Breadcrumb:
+    """One of the calls that lead from the root down to a page."""
+
     name: str
     path: str
     page: str | None
@@ -42,6 +44,8 @@ class Crumb:
 
 @dataclass
 class IoRow:
+    """One argument or result in a page's table of inputs and outputs."""
+
     is_result: bool
     name: str
     value: str  # a shape with its axes, or a Python value
@@ -51,6 +55,8 @@ class IoRow:
 
 @dataclass
 class GroupView:
+    """One group of steps in the close reading, with its title and explanation."""
+
     number: int
     title: Text
     comment: Text
@@ -61,7 +67,9 @@ class GroupView:
 
 
 @dataclass
-class Child:
+class ChildCallRow:
+    """One row of a page's table of the calls that it makes."""
+
     name: str
     expression: str
     does: Text
@@ -74,6 +82,8 @@ class Child:
 
 @dataclass
 class PaperView:
+    """An annotation's statement from the paper, beside its line of source."""
+
     says: Text
     line: int
     code: str
@@ -82,6 +92,8 @@ class PaperView:
 
 @dataclass
 class SizeRow:
+    """One size name with its value and meaning, in a table of axes."""
+
     name: str
     value: int
     definition: str
@@ -90,6 +102,8 @@ class SizeRow:
 
 @dataclass
 class PageView:
+    """All that one page shows, for the HTML and Markdown templates."""
+
     id: str
     number: int
     layer: int
@@ -99,7 +113,7 @@ class PageView:
     paths: list[str]  # of each call that shares the page
     summary: Text
     why: list[Text]
-    chain: list[Crumb]  # from the root down to this page
+    chain: list[Breadcrumb]  # from the root down to this page
     called_as: Text
     signature: str
     io: list[IoRow]
@@ -112,7 +126,7 @@ class PageView:
     no_listing: Text
     groups: list[GroupView]
     paper: list[PaperView]
-    children: list[Child]
+    children: list[ChildCallRow]
     diagrams: list[Diagram] = field(default_factory=list)
 
 
@@ -129,7 +143,9 @@ def size_rows(study: Study, names: list[str]) -> list[SizeRow]:
     ]
 
 
-class _Builder:
+class _PageBuilder:
+    """Makes the view of one page, a section to a method."""
+
     def __init__(self, page: PageStudy) -> None:
         self.page, self.study, self.run, self.say = page, page.study, page.run, page.say
         self.call, self.wiring = page.call, page.wiring
@@ -170,9 +186,11 @@ class _Builder:
         ]
         return view
 
-    def _crumb(self, call: Call) -> Crumb:
+    def _crumb(self, call: Call) -> Breadcrumb:
         page = self.study.outline.own_page(call)
-        return Crumb(call.name, call.path, id_of(page), page is None and self.study.outline.passes_on(call))
+        return Breadcrumb(
+            call.name, call.path, id_of(page), page is None and self.study.outline.passes_on(call)
+        )
 
     def _called_as(self) -> Text:
         place = place_of(self.run, self.call.parent, self.call.span, stock=True)
@@ -273,8 +291,8 @@ class _Builder:
                 )
         return rows
 
-    def _children(self) -> list[Child]:
-        children: dict[tuple[Node, Page | None], Child] = {}
+    def _children(self) -> list[ChildCallRow]:
+        children: dict[tuple[Node, Page | None], ChildCallRow] = {}
         for node in self.wiring.nodes:
             for step in node.steps:
                 item = step.item
@@ -294,7 +312,7 @@ class _Builder:
                         else self.say.text("page.no_page")
                     )
                     expression = shortened(self.wiring.texts[node], 80)
-                    children[node, below] = Child(
+                    children[node, below] = ChildCallRow(
                         callee_name(self.study.tree.undecorated(item)),
                         expression,
                         does,
@@ -308,4 +326,4 @@ class _Builder:
 
 
 def page_view(page: PageStudy) -> PageView:
-    return _Builder(page).view()
+    return _PageBuilder(page).view()

@@ -6,13 +6,15 @@ from shapetrace.records.schema import Run
 from shapetrace.report.diagrams.diagram import Diagram
 from shapetrace.report.diagrams.svg import svg_by_name
 from shapetrace.report.views.analysed_run import Study
-from shapetrace.report.views.call_tree import Branch, call_tree
+from shapetrace.report.views.call_tree import CallTreeRow, call_tree
 from shapetrace.report.views.failure import FailureView, failure_view
 from shapetrace.report.views.overview import OverviewView, overview_view
 from shapetrace.report.views.page import PageView, page_view
 
 
 class Report:
+    """A run's views in one language, each made when first asked for. Every output format starts here."""
+
     def __init__(self, run: Run, lang: str = "en", focus: str | None = None) -> None:
         self.run = run
         self.study = Study(run, lang, focus)
@@ -24,7 +26,7 @@ class Report:
         return overview_view(self.study, self.tree)
 
     @cached_property
-    def tree(self) -> list[Branch]:
+    def tree(self) -> list[CallTreeRow]:
         return call_tree(self.study)
 
     @cached_property

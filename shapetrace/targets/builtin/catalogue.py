@@ -7,6 +7,8 @@ from typing import Any
 
 @dataclass(frozen=True)
 class BuiltIn:
+    """One model that ships with shapetrace: how `run` builds it, and what `list` says of it."""
+
     summary: str
     factory: str  # module:name under shapetrace.models
     usual: dict[str, Any]  # every setting that it has, at the usual benchmark sizes

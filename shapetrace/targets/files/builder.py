@@ -12,7 +12,7 @@ from torch import nn
 from shapetrace.errors import UsageError
 from shapetrace.targets.factories import call_with_settings, own_defaults, parameters_of
 from shapetrace.targets.files import forecasting
-from shapetrace.targets.files.forecasting import Choice
+from shapetrace.targets.files.forecasting import TrialSettings
 from shapetrace.targets.files.project_settings import ProjectDefault, keys_with_fallbacks, project_defaults
 from shapetrace.targets.inputs import make_inputs, model_name
 from shapetrace.targets.prepared import constructing
@@ -27,7 +27,7 @@ _TRIAL_MEGABYTES = 512
 class _Failure(NamedTuple):
     """A trial at which the model did not run."""
 
-    choice: Choice
+    choice: TrialSettings
     values: dict[str, Any]  # the settings that had a part in it
     place: Place
 
@@ -52,7 +52,7 @@ class Builder:
         own = keys_with_fallbacks(self._file).difference(forecasting.OF_THE_RUN) if self._file else ()
         return {key: value for key, value in forecasting.USUAL.items() if key not in own}
 
-    def settings(self, choice: Choice) -> Settings:
+    def settings(self, choice: TrialSettings) -> Settings:
         """Weakest first: the usual defaults, the project's, the factory's, `choice`, the user's."""
         settings = self.request.new_settings()
         settings.require_like(own_defaults(self.factory, settings))
@@ -102,18 +102,18 @@ class Builder:
             forecasting.take_sizes_from(model, settings)
         return model
 
-    def choose(self) -> Choice:
+    def choose(self) -> TrialSettings:
         """The first toy sizes, and ties between settings, at which the model runs."""
         if self.request.toy:
             choices = forecasting.toy_choices(lambda choice: self.settings(choice).values)
             # Last come its own sizes, which the given inputs may assume.
-            return self._first_that_runs(choices if self._is_forecaster else [*choices, Choice()])
+            return self._first_that_runs(choices if self._is_forecaster else [*choices, TrialSettings()])
         if self._is_forecaster:
             with suppress(SearchTooCostly):  # the user has asked for these sizes, whatever they cost
                 return replace(self._first_that_runs(forecasting.NARROW_CHOICES), sizes={})
-        return Choice()
+        return TrialSettings()
 
-    def _first_that_runs(self, choices: list[Choice]) -> Choice:
+    def _first_that_runs(self, choices: list[TrialSettings]) -> TrialSettings:
         trials = Trials(self.request.device, self.request.train, _TRIAL_MEGABYTES << 20)
         failures: list[_Failure] = []
         for choice in choices:
@@ -132,7 +132,9 @@ class Builder:
                 break
 
         self.found_no_sizes = True
-        errors = [it for it in failures if it.place != TOO_LARGE and it.choice == Choice(it.choice.sizes)]
+        errors = [
+            it for it in failures if it.place != TOO_LARGE and it.choice == TrialSettings(it.choice.sizes)
+        ]
         if not errors:
             raise SearchTooCostly(
                 f"at its smallest sizes {model_name(self.factory)} still allocates more than "

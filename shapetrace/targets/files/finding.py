@@ -14,7 +14,7 @@ from shapetrace.targets.files.importing import import_file, import_module
 from shapetrace.targets.messages import did_you_mean, some_of
 
 
-class Found(NamedTuple):
+class FoundTarget(NamedTuple):
     """What a target names, and where that is."""
 
     model: Any  # a class, a factory or an instance
@@ -23,7 +23,7 @@ class Found(NamedTuple):
     full_target: str  # the same however the user spelled it
 
 
-def find_target(target: str) -> Found:
+def find_target(target: str) -> FoundTarget:
     match = re.fullmatch(r"(.+?)(?::([\w.]*))?", target, re.DOTALL)
     assert match
     place, name = match[1], match[2]
@@ -49,7 +49,7 @@ def find_target(target: str) -> Found:
         raise UsageError(f"{target} is a {type(found).__name__}, not a model, a model class or a factory.")
     file = Path(path).resolve() if (path := vars(module).get("__file__")) else None
     short_name = stem if name.lower() in ("model", stem.lower()) else f"{stem}-{name}"
-    return Found(found, short_name, file, f"{file or place}:{name}")
+    return FoundTarget(found, short_name, file, f"{file or place}:{name}")
 
 
 def _classes(module: ModuleType) -> list[str]:

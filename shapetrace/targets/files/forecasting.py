@@ -84,7 +84,7 @@ _WIDTHS = ("d_model", "n_heads", "d_ff")
 
 
 @dataclass(frozen=True)
-class Choice:
+class TrialSettings:
     """What one trial changes in a model's default settings."""
 
     sizes: dict[str, Any] = field(default_factory=dict)
@@ -93,10 +93,10 @@ class Choice:
     switches_on: bool = False
 
 
-def variations(sizes: list[dict[str, Any]]) -> list[Choice]:
+def variations(sizes: list[dict[str, Any]]) -> list[TrialSettings]:
     """These sizes as they are, then with each of the changes that some models need."""
-    tied = [Choice(some, ties) for ties in _TIES for some in sizes]
-    return tied + [Choice(some, switches_on=True) for some in sizes]
+    tied = [TrialSettings(some, ties) for ties in _TIES for some in sizes]
+    return tied + [TrialSettings(some, switches_on=True) for some in sizes]
 
 
 # The usual lengths in a narrow model: a cheap way to learn which ties the full one needs.
@@ -161,15 +161,17 @@ def check_settings(settings: Settings, exempt: Collection[str] = ()) -> None:
             settings.require_at_least(key, 0 if key in ("label_len", "pred_len") else 1)
 
 
-def toy_choices(values_at: Callable[[Choice], Mapping[str, Any]]) -> list[Choice]:
+def toy_choices(values_at: Callable[[TrialSettings], Mapping[str, Any]]) -> list[TrialSettings]:
     """Toy sizes, in the order to try them. `values_at` gives the settings that a choice leads to."""
 
-    def misfit(choice: Choice) -> tuple[bool, int]:
+    def misfit(choice: TrialSettings) -> tuple[bool, int]:
         values = values_at(choice)
         sizes = {key: values[key] for key in ("B", *SERIES_SIZES, *_WIDTHS) if type(values.get(key)) is int}
         return sizes.get("d_model", 0) % sizes.get("n_heads", 1) != 0, -len(set(sizes.values()))
 
-    ladder = [Choice(lengths | widths | _TOY_REST) for lengths in _TOY_LENGTHS for widths in _TOY_WIDTHS]
+    ladder = [
+        TrialSettings(lengths | widths | _TOY_REST) for lengths in _TOY_LENGTHS for widths in _TOY_WIDTHS
+    ]
     ladder.sort(key=misfit)
     # Last, the model's own lengths: its patch sizes or periods may fit no others.
-    return variations([choice.sizes for choice in ladder]) + [Choice(widths) for widths in _TOY_WIDTHS]
+    return variations([choice.sizes for choice in ladder]) + [TrialSettings(widths) for widths in _TOY_WIDTHS]

@@ -179,6 +179,8 @@ def _forgiving_packages(roots: list[Path], failed: dict[str, BaseException]) -> 
     """
 
     class Loader(SourceFileLoader):
+        """Runs a package's `__init__.py`, and notes its error instead of raising it."""
+
         def exec_module(self, module: ModuleType) -> None:
             try:
                 super().exec_module(module)
@@ -188,6 +190,8 @@ def _forgiving_packages(roots: list[Path], failed: dict[str, BaseException]) -> 
                 failed[module.__name__] = error
 
     class Finder:
+        """Gives that loader to the packages of the project, and to no others."""
+
         @staticmethod
         def find_spec(name: str, path: Sequence[str] | None = None, target: Any = None) -> ModuleSpec | None:
             parts = name.removeprefix(f"{_STAND_IN_PACKAGE}.").split(".")

@@ -14,7 +14,7 @@ from shapetrace.targets.factories import parameters_of
 from shapetrace.targets.files import forecasting
 from shapetrace.targets.files.builder import Builder
 from shapetrace.targets.files.finding import find_target
-from shapetrace.targets.files.forecasting import Choice
+from shapetrace.targets.files.forecasting import TrialSettings
 from shapetrace.targets.inputs import model_name
 from shapetrace.targets.messages import cannot_build
 from shapetrace.targets.prepared import Prepared, assemble, seed_everything
@@ -51,7 +51,7 @@ class _Built(NamedTuple):
 
     model: Any
     settings: Settings
-    choice: Choice
+    choice: TrialSettings
     builder: Builder
 
 
@@ -122,7 +122,7 @@ def _note_toy_sizes(prepared: Prepared, sizes: Mapping[str, Any], found_no_sizes
         prepared.warnings.append("--toy found no size that it can shrink. Choose small sizes with --set.")
 
 
-def _note_origins(prepared: Prepared, builder: Builder, choice: Choice) -> None:
+def _note_origins(prepared: Prepared, builder: Builder, choice: TrialSettings) -> None:
     """Say which settings came from the model's project, and which were only assumed."""
     settings, from_project, assumed = prepared.settings, [], []
     for key in dict.fromkeys([*settings.read, *builder.read_in_trial]):
