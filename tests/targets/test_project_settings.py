@@ -103,3 +103,16 @@ def test_a_toy_keeps_the_projects_length_if_it_runs_at_no_other(project):
     project({"setup.py": "", "run.py": script(*options), "models/net.py": model(line)})
     trace = prepare("models/net.py", True).trace()
     assert (trace.error, trace.run.settings["seq_len"], trace.run.settings["d_model"]) == (None, 336, 18)
+
+
+def test_a_size_with_a_fallback_still_shrinks_and_is_not_tied(project):
+    line = "self.width = getattr(configs, 'd_model', 512); assert getattr(configs, 'e_layers', 3) == 3"
+    project({"net.py": model(f"{line}; assert configs.label_len == configs.seq_len")})
+    assert prepare("net.py", True).model.width == 18
+
+
+def test_the_models_own_table_adds_to_the_scripts_and_placeholders_are_passed_over(project):
+    options = [ALPHA, "'--seq_len', default='auto'", "'--label_len', default=None", "'--n_heads', default=0"]
+    source = model("self.values = configs.alpha, configs.beta") + "default_config = {'beta': 2}"
+    project({"setup.py": "", "run.py": script(*options), "models/net.py": source})
+    assert prepare("models/net.py", True).model.values == (0.3, 2)

@@ -45,7 +45,7 @@ class Builder:
     @cached_property
     def project(self) -> dict[str, ProjectDefault]:
         found = project_defaults(self._file) if self._file and self.fills_in_defaults else {}
-        return {key: default for key, default in found.items() if key not in forecasting.NOT_FROM_PROJECTS}
+        return {key: default for key, default in found.items() if forecasting.can_use(key, default.value)}
 
     @cached_property
     def _usual(self) -> dict[str, Any]:
@@ -66,14 +66,13 @@ class Builder:
         own = {
             key: value
             for key, (value, _) in self.project.items()
-            if not (value is None and key in forecasting.OF_THE_RUN)
-            and not (choice.switches_on and value in (0, 1, None) and key in self._usual)
+            if not (choice.switches_on and value in (0, 1, None) and key in self._usual)
         } | self.stated
         defaults = self._usual | own
         sizes = {
             key: size
             for key, size in choice.sizes.items()
-            if key in defaults and _shrinks(size, own.get(key))
+            if (key in defaults or key in forecasting.USUAL) and _shrinks(size, own.get(key))
         }
         settings.defaults |= defaults | sizes
         forecasting.complete(settings, choice.ties, self.request.device)

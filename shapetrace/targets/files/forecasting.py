@@ -27,32 +27,15 @@ USUAL: dict[str, Any] = {
 }  # fmt: skip
 
 # What the data and the machine decide, whatever a project has in their place.
-NOT_FROM_PROJECTS = (
-    "B",
-    "batch_size",
-    "enc_in",
-    "dec_in",
-    "c_out",
-    "horizon",
-    "device",
-    "use_amp",
-    "use_gpu",
-)
+_NOT_FROM_PROJECTS = (
+    "B", "batch_size", "enc_in", "dec_in", "c_out", "horizon", "time_features",
+    "device", "use_amp", "use_gpu",
+)  # fmt: skip
 # What describes the run and not the model, and so needs no warning that it was assumed.
 OF_THE_RUN = (
-    *NOT_FROM_PROJECTS,
-    *(
-        "task_name",
-        "data",
-        "features",
-        "freq",
-        "embed",
-        "seq_len",
-        "label_len",
-        "pred_len",
-        "output_attention",
-    ),
-)
+    *_NOT_FROM_PROJECTS,
+    "task_name", "data", "features", "freq", "embed", "seq_len", "label_len", "pred_len", "output_attention",
+)  # fmt: skip
 
 # Other names for the same size. They follow it unless they are set.
 SYNONYMS = {"dec_in": "enc_in", "c_out": "enc_in", "horizon": "pred_len", "batch_size": "B"}
@@ -103,6 +86,15 @@ def variations(sizes: list[dict[str, Any]]) -> list[TrialSettings]:
 NARROW_CHOICES = variations([{"d_model": 16, "d_ff": 16}])
 
 
+def can_use(key: str, value: Any) -> bool:
+    """Whether a project's default can stand. What the inputs are made from must be of the usual type."""
+    return key not in _NOT_FROM_PROJECTS and (key not in OF_THE_RUN or _is_like(value, USUAL[key]))
+
+
+def _is_like(value: Any, usual: Any) -> bool:
+    return isinstance(value, str if isinstance(usual, str) else int)
+
+
 def input_roles(model: Any) -> dict[str, str]:
     """For a model with the forecasting signature, which of the four usual inputs each parameter is."""
     names = [name for name, parameter in forward_parameters(model).items() if parameter.kind not in VARIADIC]
@@ -134,8 +126,7 @@ def complete(settings: Settings, ties: Mapping[str, str], device: str) -> None:
     defaults["pred_len"] = settings.given.get("horizon", defaults["pred_len"])
     if defaults["label_len"] > settings.values["seq_len"]:
         defaults["label_len"] = settings.values["seq_len"] // 2
-    for key, leader in ties.items():
-        defaults[key] = settings.values[leader]
+    defaults |= {key: settings.values[leader] for key, leader in ties.items() if leader in settings.values}
     for key, leader in SYNONYMS.items():
         defaults[key] = settings.values[leader]
     frequency = str(settings.values["freq"]).lstrip("0123456789").lower()
@@ -167,7 +158,7 @@ def toy_choices(values_at: Callable[[TrialSettings], Mapping[str, Any]]) -> list
     def misfit(choice: TrialSettings) -> tuple[bool, int]:
         values = values_at(choice)
         sizes = {key: values[key] for key in ("B", *SERIES_SIZES, *_WIDTHS) if type(values.get(key)) is int}
-        return sizes.get("d_model", 0) % sizes.get("n_heads", 1) != 0, -len(set(sizes.values()))
+        return sizes.get("d_model", 0) % (sizes.get("n_heads") or 1) != 0, -len(set(sizes.values()))
 
     ladder = [
         TrialSettings(lengths | widths | _TOY_REST) for lengths in _TOY_LENGTHS for widths in _TOY_WIDTHS

@@ -29,21 +29,27 @@ class ProjectDefault(NamedTuple):
 
 
 def project_defaults(model_file: Path) -> dict[str, ProjectDefault]:
-    """From the nearest folder, going up, that has any for this model. A key with rival values is left out."""
+    """Those of the model's file, and of the nearest folder that has any for it. Rival values are left out."""
+    own = _undisputed(_stated_in(_parsed(model_file, _MAY_STATE_DEFAULTS), model_file))
     for folder in project_folders(model_file):
         users, general = [], []
-        for file in sorted(folder.glob("*.py")):
+        for file in sorted(set(folder.glob("*.py")) - {model_file}):
             tree = _parsed(file, _MAY_STATE_DEFAULTS)
-            stated = [(key, ProjectDefault(value, file.name)) for key, value in _defaults_in(tree)]
+            if not (stated := _stated_in(tree, file)):
+                continue
             imported = set(_imported_names(tree))
-            if file == model_file or model_file.stem in imported:
+            if model_file.stem in imported:
                 users += stated
             # A script above the models serves them all, unless it imports another or is one itself.
             elif folder != model_file.parent and not _is_for_another_model(tree, imported, model_file):
                 general += stated
         if users or general:
-            return _undisputed(users or general)
-    return {}
+            return _undisputed(users or general) | own
+    return own
+
+
+def _stated_in(tree: ast.Module, file: Path) -> list[tuple[str, ProjectDefault]]:
+    return [(key, ProjectDefault(value, file.name)) for key, value in _defaults_in(tree)]
 
 
 def keys_with_fallbacks(model_file: Path) -> set[str]:
