@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from shapetrace.analysis.meaning.comments import Headings
+from shapetrace.analysis.meaning.comments import Heading, Headings
 from shapetrace.analysis.meaning.meanings import MOVES
 from shapetrace.analysis.meaning.patterns import find_patterns
 from shapetrace.analysis.meaning.titles import Part, Titler, summary
@@ -22,6 +22,8 @@ _STANDS_ALONE = ("cat", "stack", "unfold")
 
 @dataclass(eq=False)
 class Group:
+    """Some steps of a page that serve one purpose, with its title. A page has a section for each."""
+
     nodes: list[Node]
     title: Phrase
     weight: float
@@ -41,9 +43,12 @@ def _merged(groups: list[Group]) -> Group:
 
 
 class _Grouper:
+    """Gathers one call's steps: loops and patterns first, then each computation with its light steps."""
+
     def __init__(self, wiring: Wiring, titler: Titler) -> None:
         self.wiring, self.titler, self.family = wiring, titler, titler.family
-        self._headings = Headings(wiring.steps.function)
+        spans = (node.step.item.span for node in wiring.nodes)
+        self._headings = Headings(wiring.steps.function, (span[0] for span in spans if span))
         self._owner: dict[Node, Group] = {}
 
     def groups(self) -> list[Group]:
@@ -62,7 +67,7 @@ class _Grouper:
         self._add_comments(groups)
         return groups
 
-    def _heading(self, node: Node) -> tuple[int, str] | None:
+    def _heading(self, node: Node) -> Heading | None:
         span = node.step.item.span
         return self._headings.over(span[0] if span else None)
 
@@ -239,15 +244,17 @@ class _Grouper:
         for place, (group, heading) in enumerate(zip(groups, headings)):
             if heading is None or heading in headings[:place]:
                 continue
+            if any(self._heading(node) != heading for node in group.nodes if self.family(node) not in _LIGHT):
+                continue
             others = (node for other in groups if other is not group for node in other.nodes)
             is_exact = all(self._heading(node) == heading for node in group.nodes) and not any(
                 self._heading(node) == heading for node in others
             )
             is_vague = group.parts or group.title.key.endswith("formula")
-            if is_exact and is_vague and len(heading[1]) in _COMMENT_TITLE_LENGTHS:
-                group.title = phrase("title.comment", text=heading[1].rstrip(".:。："))
+            if is_exact and is_vague and len(heading.text) in _COMMENT_TITLE_LENGTHS:
+                group.title = phrase("title.comment", text=heading.text.rstrip(".:。："))
             else:
-                group.comment = heading[1]
+                group.comment = heading.text
 
 
 def find_groups(wiring: Wiring, titler: Titler) -> list[Group]:

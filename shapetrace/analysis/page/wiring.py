@@ -31,6 +31,15 @@ class Wire:
         )
 
 
+def _is_inherited(link: Link, step: Step) -> bool:
+    """A condition governs all that follows it; one arrow to where that starts says so."""
+    producers = (other.source for other in step.links if other.tensor is not None)
+    return any(
+        isinstance(producer, Step) and any(other.source is link.source for other in producer.links)
+        for producer in producers
+    )
+
+
 class Wiring:
     def __init__(self, flow: Dataflow, outline: Outline, call: Call) -> None:
         self.run, self.tree, self.call = flow.run, flow.tree, call
@@ -44,7 +53,8 @@ class Wiring:
         self.out_of: dict[Node | Given, list[Wire]] = {source: [] for source in sources}
         for step in steps.all:
             for link in step.links:
-                self._connect(link, self.node_of[step], step.operands)
+                if not (link.kind == "python" and _is_inherited(link, step)):
+                    self._connect(link, self.node_of[step], step.operands)
         for link in steps.returned:
             self._connect(link, None, link.source.results if isinstance(link.source, Step) else {})
         self.wires = list(self._wires.values())
@@ -64,12 +74,6 @@ class Wiring:
         )
         key = source, target, slot, link.kind
         if key in self._wires:
-            return
-        # A condition governs all that follows it; one arrow to where that starts says so.
-        if link.kind == "python" and any(
-            isinstance(wire.source, Node) and any(other.source is origin for other in wire.source.step.links)
-            for wire in self.into[target]
-        ):
             return
         name = "" if link.tensor is None else names.get(link.tensor, "")
         wire = self._wires[key] = Wire(source, target, link.tensor, link.kind, name, slot)
