@@ -1,19 +1,23 @@
-"""The calls of a run as a tree, each with its own steps in the order run."""
+"""The calls of a run as a tree, each with its invocations (its own ops and calls) in the order run."""
 
 from shapetrace.records.schema import Call, Op, Run
 
 
-def ops_in(step: Op | Call) -> range:
+def ops_in(invocation: Op | Call) -> range:
     """The ids of the op itself, or of all that ran inside a call."""
-    return range(step.id, step.id + 1) if isinstance(step, Op) else range(step.first_op, step.end_op)
+    if isinstance(invocation, Op):
+        return range(invocation.id, invocation.id + 1)
+    return range(invocation.first_op, invocation.end_op)
 
 
-def first_op_of(action: Op | Call) -> int:
+def first_op_of(invocation: Op | Call) -> int:
     """The key that sorts ops and calls in the order run."""
-    return action.id if isinstance(action, Op) else action.first_op
+    return invocation.id if isinstance(invocation, Op) else invocation.first_op
 
 
 class CallTree:
+    """A run's calls, each with the ops and calls that it ran itself (`steps`). All analysis starts here."""
+
     def __init__(self, run: Run) -> None:
         self.run = run
         self.roots = [call for call in run.calls if call.parent is None]
@@ -26,7 +30,7 @@ class CallTree:
             while op and op.id < call.first_op:
                 self.steps[op.call].append(op)
                 op = next(ops, None)
-            # A helper that ran no op, such as a lookup whose KeyError was caught, is no step.
+            # A helper that ran no op, such as a lookup whose KeyError was caught, is left out.
             matters = call.end_op > call.first_op or call.module or call.id in self.to_failure
             if call.parent is not None and matters:
                 self.steps[call.parent].append(call)
@@ -34,9 +38,11 @@ class CallTree:
             self.steps[op.call].append(op)
             op = next(ops, None)
 
-    def ops_of(self, step: Op | Call) -> list[Op]:
+    def ops_of(self, invocation: Op | Call) -> list[Op]:
         """The op itself, or all that ran inside a call."""
-        return [step] if isinstance(step, Op) else self.run.ops[step.first_op : step.end_op]
+        if isinstance(invocation, Op):
+            return [invocation]
+        return self.run.ops[invocation.first_op : invocation.end_op]
 
     def undecorated(self, call: Call) -> Call:
         """The function inside a decorator's wrapper, which is known by taking `*args` and making one call."""

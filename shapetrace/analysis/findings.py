@@ -12,6 +12,7 @@ from shapetrace.analysis.outline import Outline
 from shapetrace.analysis.page.steps import outputs_of
 from shapetrace.analysis.places import function_of
 from shapetrace.records.schema import Call, Op, Run, Tensor, tensors_in
+from shapetrace.source.assignments import targets_of
 
 
 def unused_inputs(flow: Dataflow) -> list[str]:
@@ -27,7 +28,9 @@ def unused_parameters(run: Run) -> list[str]:
 
 
 @dataclass
-class Dropped:
+class DroppedResult:
+    """A result that nothing uses, with the step that made it and how often that happened there."""
+
     step: Op | Call
     tensor: int
     times: int = 0
@@ -56,18 +59,18 @@ def _unused_results(run: Run, step: Op | Call, last_use: dict[int, int]) -> Iter
             yield tensor
 
 
-def dropped_results(flow: Dataflow, outline: Outline) -> list[Dropped]:
+def dropped_results(flow: Dataflow, outline: Outline) -> list[DroppedResult]:
     """Results that nothing uses afterwards, once for each place in the source that lets go of them."""
     run = flow.run
     last_use = _last_uses(run)
-    found: dict[tuple, Dropped] = {}
+    found: dict[tuple, DroppedResult] = {}
     for call in () if run.error else (call for page in outline.pages for call in page.calls):
         returned = set(tensors_in(call.result))
         for step in flow.tree.steps[call.id]:
             if dropped := [
                 tensor for tensor in _unused_results(run, step, last_use) if tensor not in returned
             ]:
-                found.setdefault((call.source, step.span), Dropped(step, dropped[0])).times += 1
+                found.setdefault((call.source, step.span), DroppedResult(step, dropped[0])).times += 1
     return [each for each in found.values() if not _is_stored(run, each.step)]
 
 
@@ -75,7 +78,9 @@ def _is_stored(run: Run, step: Op | Call) -> bool:
     """Whether the statement keeps the result in an attribute, for use after the run."""
     function = function_of(run, run.calls[step.call if isinstance(step, Op) else step.parent or 0])
     statement = function.statements.get(step.span[0]) if function and step.span else None
-    return any(isinstance(target, ast.Attribute) for target in getattr(statement, "targets", ()))
+    return statement is not None and any(
+        isinstance(target, ast.Attribute) for target in targets_of(statement)
+    )
 
 
 def first_not_finite(run: Run) -> tuple[Tensor | None, Tensor | None]:

@@ -1,4 +1,4 @@
-"""The changes of shape on the way from a call's input to its output."""
+"""The main path from a call's input to its output, and the changes of shape on it, for the overview."""
 
 from math import prod
 from typing import NamedTuple
@@ -13,8 +13,8 @@ Stop = tuple[Op | Call | None, int]
 """A step and the tensor that it made; the first stop is the input, and has no step."""
 
 
-class _Way(NamedTuple):
-    """The best way found to a tensor. Of two ways, the greater is the better."""
+class _Path(NamedTuple):
+    """The best path found to a tensor. Of two paths, the greater is the better."""
 
     start: int  # minus the position of its input, so that the first input wins
     products: int
@@ -26,10 +26,10 @@ class _Way(NamedTuple):
 def _main_path(run: Run, root: Call) -> list[int]:
     """From the first input that reaches the first output, by the most matrix products and fewest ops."""
     inputs = dict.fromkeys(tensors_in(list(root.arguments.values())))
-    ways = {t: _Way(-place, 0, prod(run.tensors[t].shape), 0, t) for place, t in enumerate(inputs)}
+    ways = {t: _Path(-place, 0, prod(run.tensors[t].shape), 0, t) for place, t in enumerate(inputs)}
     previous: dict[int, int] = {}
 
-    def way_to(tensor: int, depth: int = 4) -> _Way | None:
+    def way_to(tensor: int, depth: int = 4) -> _Path | None:
         record = run.tensors[tensor]
         if tensor in ways or not depth or not (record.sources or record.writes):
             return ways.get(tensor)
@@ -45,7 +45,7 @@ def _main_path(run: Run, root: Call) -> list[int]:
         if best := max(filter(None, map(way_to, operands)), default=None):
             for tensor in op.outputs:
                 products, size = best.products + bool(op.multiply_adds), prod(run.tensors[tensor].shape)
-                latest = ways[tensor] = _Way(best.start, products, size, best.brevity - 1, tensor)
+                latest = ways[tensor] = _Path(best.start, products, size, best.brevity - 1, tensor)
                 previous[tensor] = best.tensor
     # A call that raised has no output, and its path ends where the run did.
     end = next(filter(None, map(way_to, tensors_in(root.result))), latest)

@@ -43,6 +43,8 @@ def slug(name: str) -> str:
 
 
 class Outline:
+    """Decides which calls of a run get a page, and numbers the pages. A report makes one, first of all."""
+
     def __init__(self, tree: CallTree, focus: str | None = None) -> None:
         self.tree, self.run = tree, tree.run
         self.pages: list[Page] = []

@@ -7,6 +7,8 @@ from shapetrace.source import syntax
 
 
 class Place(NamedTuple):
+    """A position in the source, with the call that ran it. All fields are None where there is no source."""
+
     call: Call | None
     span: Span | None
     file: str | None

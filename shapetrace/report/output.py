@@ -55,12 +55,6 @@ class OutputFolder:
         return self._diagrams.update(diagrams, svg, self.formats, say, self.notes.readers_words)
 
 
-def write_diagrams(
-    folder: Path, diagrams: list[Diagram], svg: Callable[[Diagram], str], formats: set[str], say: Wording
-) -> list[str]:
-    return OutputFolder(folder, formats, "diff").write_diagrams(diagrams, svg, say)
-
-
 def write_report(
     report: Report, folder: Path, formats: Iterable[str], wikilinks: bool = False, mermaid: bool = False
 ) -> Written:

@@ -26,7 +26,7 @@ def page_arrows(run):
     flow = Dataflow(run)
     outline = Outline(flow.tree)
     steps = [step for page in outline.pages for step in Wiring(flow, outline, page.call).steps.all]
-    return sum(len(step.links) for step in steps)
+    return sum(len(step.inputs) for step in steps)
 
 
 def work(action):

@@ -28,35 +28,42 @@ _METADATA = {"shape", "dtype", "device", "ndim"}
 _DEFERRED = ({"text": "<lambda>"}, {"text": "generator"})
 _SELECTORS = {"get", "pop", "getattr", "max", "min", "sorted", "filter", "compress", "islice", "choice"}
 
-ReplayAction = Callable[[Op | Call, dict[str, Taint], Taint], Taint]
+ReplayInvocation = Callable[[Op | Call, dict[str, Taint], Taint], Taint]
 """Replays an op or a call, given the taints of its arguments and of control, and returns its result's."""
 
 
 class TaintEvaluator:
     """Evaluates the expressions of one call. `CallReplay` frames each statement with `begin` and `finish`."""
 
-    def __init__(self, variables: TaintedVariables, replay_action: ReplayAction) -> None:
-        self._variables, self._function, self._replay_action = variables, variables.function, replay_action
+    def __init__(self, variables: TaintedVariables, replay_invocation: ReplayInvocation) -> None:
+        self._variables, self._function, self._replay_invocation = (
+            variables,
+            variables.function,
+            replay_invocation,
+        )
         self._bounded = variables.shared.influence.bounded
         self._pending: dict[
             ast.AST | None, list[Op | Call]
         ] = {}  # what ran at each node and is yet to replay
         self._strays: list[Op | Call] = []  # run by this statement, but written in a lambda or generator
 
-    def begin(self, statement: ast.stmt | None, actions: list[Op | Call]) -> None:
+    def begin(self, statement: ast.stmt | None, invocations: list[Op | Call]) -> None:
         """Take on what one execution of a statement ran."""
         function = self._function
         self._pending, self._strays = defaultdict(list), []
-        for action in actions:
-            node = function.node_at(action.span)
-            is_elsewhere = action.span and function.statements.get(action.span[0]) is not statement
+        for invocation in invocations:
+            node = function.node_at(invocation.span)
+            is_elsewhere = invocation.span and function.statements.get(invocation.span[0]) is not statement
             is_stray = is_elsewhere or node in in_lambdas(function)
-            (self._strays if is_stray else self._pending[node]).append(action)
+            (self._strays if is_stray else self._pending[node]).append(invocation)
 
     def finish(self, carried: Taint, control: Taint) -> None:
         """Replay what no expression claimed. It may depend on all that the statement `carried`."""
-        for action in [*self._strays, *(action for actions in self._pending.values() for action in actions)]:
-            self._replay_action(action, {}, control | (carried if action.span else CLEAN))
+        for invocation in [
+            *self._strays,
+            *(invocation for invocations in self._pending.values() for invocation in invocations),
+        ]:
+            self._replay_invocation(invocation, {}, control | (carried if invocation.span else CLEAN))
 
     def counts_by(self, iterable: ast.expr, taint: Taint) -> bool:
         """Whether a taint may decide how often a loop runs, and is not just in the items of a list."""
@@ -77,7 +84,7 @@ class TaintEvaluator:
         elif isinstance(target, ast.Subscript):
             place = as_choice(self.evaluate(target.slice, control))
             self.evaluate(target.value, control)
-            is_written = any(isinstance(action, Op) for action in self._pending.get(target, ()))
+            is_written = any(isinstance(invocation, Op) for invocation in self._pending.get(target, ()))
             self.apply(target, taint | place, control)
             if name := holder_of(target):
                 key = literal_key(target.slice) if syntax.dotted(target.value) else None
@@ -159,25 +166,25 @@ class TaintEvaluator:
         positional = [self.evaluate(argument, control) for argument in node.args]
         named = {keyword.arg or "*": self.evaluate(keyword.value, control) for keyword in node.keywords}
         given = CLEAN.union(*positional, *named.values())
-        actions = self._pending.get(node, ())
-        if len(actions) == 1 and isinstance(child := actions[0], Call) and not _only_builds(child):
+        invocations = self._pending.get(node, ())
+        if len(invocations) == 1 and isinstance(child := invocations[0], Call) and not _only_builds(child):
             del self._pending[node]
             return self._call_child(node, child, callee, positional, named, control)
         if (
             isinstance(node.func, ast.Attribute)
-            and actions
-            and _gives_the_value(actions[-1])
-            and not getattr(actions[-1], "opaque", False)
+            and invocations
+            and _gives_the_value(invocations[-1])
+            and not getattr(invocations[-1], "opaque", False)
         ):
             # Whichever is the op's first operand, a tensor carries no number.
             is_function = (holder_of(node.func) or "").startswith(("torch.", "F."))
-            if is_function and positional and all(map(_starts_with_tensors, actions)):
+            if is_function and positional and all(map(_starts_with_tensors, invocations)):
                 given = only_choices(positional[0]).union(*positional[1:], *named.values())
             callee = only_choices(callee)
         taint = callee | given
         if self._strays and self._may_run_strays(node):
             return self._call_with_strays(node, taint, control)
-        if all(isinstance(action, Call) and _only_builds(action) for action in actions):
+        if all(isinstance(invocation, Call) and _only_builds(invocation) for invocation in invocations):
             name = callee_name(node)
             if put_in := given | control | (as_choice(given) if name in REARRANGING else CLEAN):
                 for changed in self._variables.changed_by(node):
@@ -203,9 +210,9 @@ class TaintEvaluator:
 
     def _call_with_strays(self, node: ast.Call, taint: Taint, control: Taint) -> Taint:
         """Which of the statement's strays this call ran is not known, so it stands for them all."""
-        actions = [*self._pending.pop(node, ()), *self._strays]
-        for action in sorted(actions, key=first_op_of):
-            taint = self._bounded(taint | self._replay_action(action, {"*": taint}, control))
+        invocations = [*self._pending.pop(node, ()), *self._strays]
+        for invocation in sorted(invocations, key=first_op_of):
+            taint = self._bounded(taint | self._replay_invocation(invocation, {"*": taint}, control))
         return taint | as_choice(taint) if getattr(node.func, "id", None) in _SELECTORS else taint
 
     def _call_child(
@@ -225,7 +232,7 @@ class TaintEvaluator:
         before = dict(arguments)
         # A number put into an object's attribute does not concern its methods unless they read it.
         is_apart = isinstance(callee, Bundle) and child.kind == "code"
-        result = self._replay_action(
+        result = self._replay_invocation(
             child, arguments, control | (only_choices(callee) if is_apart else callee)
         )
         passed = [*zip(names, node.args), *((keyword.arg or "*", keyword.value) for keyword in node.keywords)]
@@ -237,27 +244,27 @@ class TaintEvaluator:
         return joined(result, callee) if child.end_op == child.first_op else result
 
     def apply(self, node: ast.AST, taint: Taint, control: Taint) -> Taint:
-        """Run the actions recorded at `node`. A tensor result takes the taint into the graph with it."""
-        actions = self._pending.pop(node, ())
-        result = CLEAN if actions and _gives_the_value(actions[-1]) else taint
+        """Run the invocations recorded at `node`. A tensor result takes the taint into the graph with it."""
+        invocations = self._pending.pop(node, ())
+        result = CLEAN if invocations and _gives_the_value(invocations[-1]) else taint
         bounds = CLEAN  # a slice's bounds leave their tensors just before they are used
-        for action in actions:
-            is_escape = isinstance(action, Op) and action.escapes
-            escaped = self._replay_action(
-                action, {"*": taint if is_escape else joined(taint, bounds)}, control
+        for invocation in invocations:
+            is_escape = isinstance(invocation, Op) and invocation.escapes
+            escaped = self._replay_invocation(
+                invocation, {"*": taint if is_escape else joined(taint, bounds)}, control
             )
             result = self._bounded(joined(result, escaped))
             bounds = self._bounded(bounds | escaped) if is_escape else CLEAN
         return result
 
 
-def _gives_the_value(action: Op | Call) -> bool:
+def _gives_the_value(invocation: Op | Call) -> bool:
     """Whether the expression's value is this op's tensor. Iterating over a tensor shows as `unbind`."""
-    return isinstance(action, Op) and bool(action.outputs) and action.name != "unbind"
+    return isinstance(invocation, Op) and bool(invocation.outputs) and invocation.name != "unbind"
 
 
-def _starts_with_tensors(action: Op | Call) -> bool:
-    return isinstance(action, Op) and bool(action.args) and holds_only_tensors(action.args[0])
+def _starts_with_tensors(invocation: Op | Call) -> bool:
+    return isinstance(invocation, Op) and bool(invocation.args) and holds_only_tensors(invocation.args[0])
 
 
 def _only_builds(call: Call) -> bool:

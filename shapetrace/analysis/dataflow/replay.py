@@ -12,7 +12,7 @@ from itertools import accumulate, groupby
 
 from shapetrace.analysis.calls import CallTree, first_op_of
 from shapetrace.analysis.dataflow.blocks import effects_of, jumps, rest_of_loop, sharing_lines
-from shapetrace.analysis.dataflow.evaluator import ReplayAction, TaintEvaluator
+from shapetrace.analysis.dataflow.evaluator import ReplayInvocation, TaintEvaluator
 from shapetrace.analysis.dataflow.influence import Influence
 from shapetrace.analysis.dataflow.taint import CLEAN, Taint, as_choice, escapes_in, joined, only_choices
 from shapetrace.analysis.dataflow.variables import SharedTaints, TaintedVariables
@@ -30,7 +30,7 @@ def influence_in(tree: CallTree) -> Influence:
         replay = RunReplay(tree, influence)
         with _room_for_calls(tree):
             for root in tree.roots:
-                choices = escapes_in(only_choices(replay.action(root, {}, CLEAN)))
+                choices = escapes_in(only_choices(replay.invoke(root, {}, CLEAN)))
                 influence.on_outputs = influence.bounded(influence.on_outputs | choices)
     return influence
 
@@ -56,15 +56,15 @@ class RunReplay:
         self._tree, self._influence, self._shared = tree, influence, SharedTaints(influence)
         self._escapes_before = list(accumulate((op.escapes for op in tree.run.ops), initial=0))
 
-    def action(self, action: Op | Call, arguments: dict[str, Taint], control: Taint) -> Taint:
+    def invoke(self, invocation: Op | Call, arguments: dict[str, Taint], control: Taint) -> Taint:
         """Replay an op or a call, and return what its result carries outside the tensor graph.
 
         The taints in `arguments` are updated where a call puts something into an object that it was given.
         """
         given = control.union(*arguments.values())
-        if isinstance(action, Op):
-            return self._influence.mark(action, given)
-        call, shared, escapes = action, self._shared, self._escapes_before
+        if isinstance(invocation, Op):
+            return self._influence.mark(invocation, given)
+        call, shared, escapes = invocation, self._shared, self._escapes_before
         if escapes[call.end_op] == 0:
             return CLEAN
         function = function_of(self._tree.run, call)
@@ -75,7 +75,7 @@ class RunReplay:
         if not (given or has_escapes or shared.names or shared.modules or variables.enclosing):
             return CLEAN
         shared.open_calls.append(variables)
-        result = CallReplay(variables, self._actions_of(call), control, self.action).run()
+        result = CallReplay(variables, self._invocations_of(call), control, self.invoke).run()
         shared.open_calls.pop()
         return result
 
@@ -84,17 +84,17 @@ class RunReplay:
         if call.kind == "code":
             given = given.union(*self._shared.names.values(), *self._shared.modules.values())
         escaped = CLEAN
-        for action in self._actions_of(call):
-            escaped = self._influence.bounded(escaped | self.action(action, {}, given | escaped))
+        for invocation in self._invocations_of(call):
+            escaped = self._influence.bounded(escaped | self.invoke(invocation, {}, given | escaped))
         if call.end_op == call.first_op:
             return given
         return CLEAN if call.result is None else escaped | as_choice(escaped)
 
-    def _actions_of(self, call: Call) -> list[Op | Call]:
+    def _invocations_of(self, call: Call) -> list[Op | Call]:
         calls = self._tree.run.calls
         is_listed = call.id < len(calls) and calls[call.id] is call
-        actions = self._tree.steps[call.id] if is_listed else []
-        return sorted([*call.quiet_calls, *actions], key=first_op_of) if call.quiet_calls else actions
+        invocations = self._tree.steps[call.id] if is_listed else []
+        return sorted([*call.quiet_calls, *invocations], key=first_op_of) if call.quiet_calls else invocations
 
 
 class CallReplay:
@@ -103,12 +103,13 @@ class CallReplay:
     def __init__(
         self,
         variables: TaintedVariables,
-        actions: list[Op | Call],
+        invocations: list[Op | Call],
         control: Taint,
-        replay_action: ReplayAction,
+        replay_invocation: ReplayInvocation,
     ) -> None:
-        self._variables, self._function, self._actions = variables, variables.function, actions
-        self._replay_action, self._evaluator = replay_action, TaintEvaluator(variables, replay_action)
+        self._variables, self._function, self._invocations = variables, variables.function, invocations
+        self._replay_invocation = replay_invocation
+        self._evaluator = TaintEvaluator(variables, replay_invocation)
         self._bounded = variables.shared.influence.bounded
         self._control = self._bounded(as_choice(control))
         self._guards: dict[ast.AST, Taint] = {}  # a block → what decided that it runs
@@ -117,21 +118,23 @@ class CallReplay:
 
     def run(self) -> Taint:
         call, statements = self._variables.call, self._function.statements
-        actions, bindings = defaultdict(list), defaultdict(list)
-        for action in self._actions:
-            actions[action.visit].append(action)
+        invocations, bindings = defaultdict(list), defaultdict(list)
+        for invocation in self._invocations:
+            invocations[invocation.visit].append(invocation)
         for visit, name, value in call.bindings:
             bindings[visit].append((name, value))
-        for action in actions[-1]:
-            self._replay_action(action, {}, self._control)
+        for invocation in invocations[-1]:
+            self._replay_invocation(invocation, {}, self._control)
         for statement, group in groupby(enumerate(call.lines), lambda visit: statements.get(visit[1])):
             visits = [visit for visit, _ in group]
-            self._run_statement(statement, [action for visit in visits for action in actions.get(visit, ())])
+            self._run_statement(
+                statement, [invocation for visit in visits for invocation in invocations.get(visit, ())]
+            )
             self._variables.values.update(pair for visit in visits for pair in bindings.get(visit, ()))
         return self._result
 
-    def _run_statement(self, statement: ast.stmt | None, actions: list[Op | Call]) -> None:
-        self._evaluator.begin(statement, actions)
+    def _run_statement(self, statement: ast.stmt | None, invocations: list[Op | Call]) -> None:
+        self._evaluator.begin(statement, invocations)
         control = self._control_at(statement)
         carried = self._execute(statement, control) if statement else CLEAN
         self._variables.is_unsure = True
@@ -210,5 +213,5 @@ class CallReplay:
         self._guards[block] = self._bounded(self._guards.get(block, CLEAN) | choice)
 
     def _computed(self, value: ast.expr | None) -> bool:
-        last = self._actions[-1] if self._actions else None
+        last = self._invocations[-1] if self._invocations else None
         return isinstance(last, Op) and bool(last.outputs) and self._function.node_at(last.span) is value

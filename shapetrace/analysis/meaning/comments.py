@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 from shapetrace.source import syntax
 
+_DECORATION = "#-=* \t"
 _CJK = re.compile(r"[\u4e00-\u9fff]")
 _NOT_PROSE = re.compile(
     r"=|^\W|->|^(todo|fixme|note|noqa|type:|fmt:|\w+: *(ignore|disable)|pylint|pragma|copied|http)"
     r"|\w\(.*\)$|\[.*(,| x ).*\]|\w\.\w+\(",
     re.IGNORECASE,
 )
-_SEVERAL_WORDS = re.compile(r"([A-Za-z]{2,}[,.:;]? ){3}|[\u4e00-\u9fff]{4}")
+_SEVERAL_WORDS = re.compile(r"([A-Za-z]{2,} ){2}[A-Za-z]{2}|[\u4e00-\u9fff]{4}")
 _PART_OF_CODE = re.compile(
     r"^(else:|elif .*:|try:|except.*:|[)\]}]+,?|[\w.]+(, [\w.]+)* [-+*/]?= .*[(\[{,]|[\w.]+\()$"
 )
@@ -39,9 +40,15 @@ def _is_code(text: str) -> bool:
     return not isinstance(statement, ast.AnnAssign) or statement.value is not None
 
 
+def _is_aside(line: str) -> bool:
+    """Whether a line is a comment that starts nothing new, such as a shape reminder."""
+    text = line.strip(_DECORATION)
+    return bool(text) and not (_is_prose(text) or _SEVERAL_WORDS.search(text) or _is_code(text))
+
+
 def _prose_of(comment: list[str]) -> str | None:
     """What stands above code that was commented out is about that code."""
-    texts = [line.strip("#-=* \t") for line in comment]
+    texts = [line.strip(_DECORATION) for line in comment]
     last_code = max((place for place, text in enumerate(texts) if _is_code(text)), default=-1)
     texts = [text for text in texts[last_code + 1 :] if _is_prose(text) or _SEVERAL_WORDS.search(text)]
     return " ".join(texts) if texts and _is_prose(texts[0]) else None
@@ -73,7 +80,7 @@ class Headings:
     def _read(self, block: list[ast.stmt], heading: Heading | None) -> None:
         for statement in block:
             gap, is_opening = self._gap_above(statement), statement is block[0]
-            if any(map(str.strip, gap)) or (gap and not is_opening):
+            if not all(map(_is_aside, gap)) and (any(map(str.strip, gap)) or not is_opening):
                 heading = self._heading_in(gap, statement, is_opening)
             body: list[ast.stmt] = getattr(statement, "body", [])
             lines = range(statement.lineno, syntax.span_of(body[-1] if body else statement)[2] + 1)

@@ -9,6 +9,8 @@ from shapetrace.source import syntax
 
 @dataclass(frozen=True)
 class Untaken:
+    """A branch of an `if` that a call skipped, with the reason, for its page and for comparisons."""
+
     test_line: int
     condition: str
     is_else: bool  # the condition held, so its `else` was skipped

@@ -9,7 +9,7 @@ _ALWAYS_SHOWN = 3
 
 
 class Deciders:
-    """The escapes to draw into each step of one call. `Steps` asks in the order run.
+    """The escapes to draw into each step of one call. `CallSteps` asks in the order run.
 
     In a loop, a step may depend on an escape of every earlier round. It is then given those that no step was
     given yet, and the latest from each place in the code; so a page's arrows grow no faster than its steps.

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import groupby, pairwise
 
 from shapetrace.analysis.outline import Outline
-from shapetrace.analysis.page.steps import Step, Steps
+from shapetrace.analysis.page.steps import CallSteps, Step
 from shapetrace.records.schema import Call, Op
 from shapetrace.source import scopes, syntax
 
@@ -31,6 +31,8 @@ class Node:
 
 @dataclass(eq=False)
 class Loop:
+    """Iterations that did the same, as one body and how often it ran."""
+
     header: str
     count: int
     body: "list[Node | Loop]"
@@ -84,7 +86,9 @@ def _runs(signatures: list[int]) -> list[tuple[int, int, int]]:
 
 
 class _Folder:
-    def __init__(self, steps: Steps, outline: Outline) -> None:
+    """Splits a call's steps into the iterations of its loops, and merges those that did the same."""
+
+    def __init__(self, steps: CallSteps, outline: Outline) -> None:
         self.steps, self.function, self.key = steps, steps.function, outline.key
         self._loops: dict[ast.AST | None, list[ast.AST]] = {}
         self._starts: dict[ast.AST, list[int]] = {}
@@ -171,7 +175,7 @@ class _Folder:
         return block
 
 
-def fold_loops(steps: Steps, outline: Outline) -> Block:
+def fold_loops(steps: CallSteps, outline: Outline) -> Block:
     """The call's steps as numbered nodes, some inside loops."""
     block = _Folder(steps, outline).fold(steps.all, 0)
     for number, node in enumerate(nodes_in(block), 1):

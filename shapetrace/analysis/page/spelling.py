@@ -4,7 +4,7 @@ import ast
 import re
 
 from shapetrace.analysis.page.loops import Node
-from shapetrace.analysis.page.steps import Step, Steps
+from shapetrace.analysis.page.steps import CallSteps, Step
 from shapetrace.records.schema import Call, Op
 from shapetrace.source import syntax
 
@@ -12,9 +12,12 @@ _MARK = "\0"  # stands for # until the comments are gone
 
 
 class Speller:
-    """Ask in the order run, since an inner step stands in an outer one as its number."""
+    """Writes each folded step of a call as its expression, for `Wiring`.
 
-    def __init__(self, steps: Steps) -> None:
+    Ask in the order run, since an inner step stands in an outer one as its number.
+    """
+
+    def __init__(self, steps: CallSteps) -> None:
         self._steps, self._call, self._function = steps, steps.call, steps.function
         self._numbers: dict[ast.AST, int] = {}
 

@@ -11,6 +11,7 @@ from shapetrace.analysis.page.escapes import Deciders
 from shapetrace.analysis.page.variables import Variables, operand_names
 from shapetrace.analysis.places import function_of
 from shapetrace.records.schema import Call, Op, Run, Span, tensors_in
+from shapetrace.source.assignments import variables_assigned
 
 STORED = ("parameter", "buffer", "constant")
 _ALIAS_DEPTH = 4
@@ -26,7 +27,9 @@ class Given:
 
 
 @dataclass(eq=False, slots=True)
-class Link:
+class StepInput:
+    """Something that a step takes, and where it comes from."""
+
     source: "Step | Given"
     tensor: int | None  # None for a Python value
     kind: Literal["values", "shape", "python"] = "values"
@@ -34,11 +37,13 @@ class Link:
 
 @dataclass(eq=False, slots=True)
 class Step:
+    """One op or call that a page's call ran itself, with its inputs and its variables."""
+
     index: int
     item: Op | Call
     node: ast.expr | ast.stmt | None
     outputs: list[int]
-    links: list[Link] = field(default_factory=list)
+    inputs: list[StepInput] = field(default_factory=list)
     operands: dict[int, str] = field(
         default_factory=dict
     )  # the variables by which its expression takes tensors
@@ -55,8 +60,11 @@ def outputs_of(item: Op | Call) -> list[int]:
     return list(item.outputs if isinstance(item, Op) else tensors_in(item.result))
 
 
-class Steps:
-    """`all` holds a step per op or child call; `returned` links the call's result to where it came from."""
+class CallSteps:
+    """A call's steps before loops are folded, for `Wiring`.
+
+    `all` holds a step per op or child call, and `returned` says where the call's result came from.
+    """
 
     def __init__(self, flow: Dataflow, call: Call) -> None:
         self.flow, self.run, self.call = flow, flow.run, call
@@ -87,16 +95,18 @@ class Steps:
         results = dict.fromkeys(tensors_in(call.result))
         last = self.function.statements.get(call.lines[-1]) if self.function and call.lines else None
         self._held = self._variables.before(len(call.lines))
-        self.returned = [Link(source, tensor) for tensor in results for source in self._sources(tensor, last)]
+        self.returned = [
+            StepInput(source, tensor) for tensor in results for source in self._sources(tensor, last)
+        ]
 
     def _add(self, step: Step) -> None:
         item = step.item
         self._held = self._variables.before(item.visit)
         for tensor, kind in self._operands(item).items():
-            step.links += [Link(source, tensor, kind) for source in self._sources(tensor, step.node)]
+            step.inputs += [StepInput(source, tensor, kind) for source in self._sources(tensor, step.node)]
         if self.flow.influence.on_ops:
             deciders = dict.fromkeys(map(self._step_of, self._deciders.of(ops_in(item))))
-            step.links += [Link(decider, None, "python") for decider in deciders if decider]
+            step.inputs += [StepInput(decider, None, "python") for decider in deciders if decider]
         self.all.append(step)
         self._first_ops.append(ops_in(item).start)
         for tensor in step.outputs:
@@ -109,10 +119,10 @@ class Steps:
             self._held.get(name): name for name in reversed(operand_names(step.node) if step.node else ())
         }
         written.pop(None, None)
-        for link in step.links:
-            if (tensor := link.tensor) is None:
+        for taken in step.inputs:
+            if (tensor := taken.tensor) is None:
                 continue
-            source, record = link.source, tensors[tensor]
+            source, record = taken.source, tensors[tensor]
             made = source.results.get(tensor) if isinstance(source, Step) else source.name
             twins = filter(None, map(written.get, self._same_objects(tensor)))
             changed = self.names.get(tensor) if record.op is None else None  # by a write through a view
@@ -191,11 +201,11 @@ class Steps:
         """After `y = dropout(x)` in eval mode x and y are one object; the source tells which is meant."""
         earlier = self._same_objects(tensor)
         # A module such as Identity runs no op, and so returns the very record that it was given.
-        passed = [link.source for link in maker.links if link.tensor == tensor]
+        passed = [taken.source for taken in maker.inputs if taken.tensor == tensor]
         if not (earlier or passed) or not self.function or maker.node is None or user is None:
             return [maker]
         statement = self.function.statements.get(maker.node.lineno)
-        assigned = {name for target in getattr(statement, "targets", ()) for name in operand_names(target)}
+        assigned = variables_assigned(statement) if statement else frozenset()
         sources: list[Step | Given] = [maker] * any(part is maker.node for part in ast.walk(user))
         for name in operand_names(user):
             if (held := self._held.get(name)) == tensor:

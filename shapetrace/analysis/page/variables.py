@@ -28,7 +28,7 @@ _COMPUTATIONS = (ast.Call, ast.BinOp, ast.UnaryOp, ast.Compare, ast.Subscript, a
 
 
 class Variables:
-    """Ask in the order run."""
+    """The tensors that a call's variables held, from its recorded bindings. Ask in the order run."""
 
     def __init__(self, call: Call) -> None:
         self._bindings = call.bindings

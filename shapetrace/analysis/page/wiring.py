@@ -8,12 +8,14 @@ from shapetrace.analysis.dataflow.graph import Dataflow
 from shapetrace.analysis.outline import Outline
 from shapetrace.analysis.page.loops import Node, fold_loops, nodes_in
 from shapetrace.analysis.page.spelling import Speller
-from shapetrace.analysis.page.steps import Given, Link, Step, Steps
+from shapetrace.analysis.page.steps import CallSteps, Given, Step, StepInput
 from shapetrace.records.schema import Call
 
 
 @dataclass(eq=False, slots=True)
 class Wire:
+    """An edge of a page's graph: a tensor or Python value that passes between two folded steps."""
+
     source: Node | Given
     target: Node | None  # None is the call's result
     tensor: int | None  # as it was the first time
@@ -31,19 +33,21 @@ class Wire:
         )
 
 
-def _is_inherited(link: Link, step: Step) -> bool:
+def _is_inherited(taken: StepInput, step: Step) -> bool:
     """A condition governs all that follows it; one arrow to where that starts says so."""
-    producers = (other.source for other in step.links if other.tensor is not None)
+    producers = (other.source for other in step.inputs if other.tensor is not None)
     return any(
-        isinstance(producer, Step) and any(other.source is link.source for other in producer.links)
+        isinstance(producer, Step) and any(other.source is taken.source for other in producer.inputs)
         for producer in producers
     )
 
 
 class Wiring:
+    """One call's folded steps and the edges between them. A page's groups and diagrams are made from it."""
+
     def __init__(self, flow: Dataflow, outline: Outline, call: Call) -> None:
         self.run, self.tree, self.call = flow.run, flow.tree, call
-        self.steps = steps = Steps(flow, call)
+        self.steps = steps = CallSteps(flow, call)
         self.block = fold_loops(steps, outline)
         self.nodes = list(nodes_in(self.block))
         self.node_of: dict[Step, Node] = {step: node for node in self.nodes for step in node.steps}
@@ -52,11 +56,11 @@ class Wiring:
         sources: list[Node | Given] = [*self.nodes, *steps.given.values()]
         self.out_of: dict[Node | Given, list[Wire]] = {source: [] for source in sources}
         for step in steps.all:
-            for link in step.links:
-                if not (link.kind == "python" and _is_inherited(link, step)):
-                    self._connect(link, self.node_of[step], step.operands)
-        for link in steps.returned:
-            self._connect(link, None, link.source.results if isinstance(link.source, Step) else {})
+            for taken in step.inputs:
+                if not (taken.kind == "python" and _is_inherited(taken, step)):
+                    self._connect(taken, self.node_of[step], step.operands)
+        for taken in steps.returned:
+            self._connect(taken, None, taken.source.results if isinstance(taken.source, Step) else {})
         self.wires = list(self._wires.values())
         speller = Speller(steps)
         self.texts = {node: speller.text(node) for node in self.nodes}
@@ -64,19 +68,19 @@ class Wiring:
         counts = Counter((node.step.node, self.texts[node]) for node in self.nodes if node.step.node)
         self.repeated = {expression for (expression, _), count in counts.items() if count > 1}
 
-    def _connect(self, link: Link, target: Node | None, names: dict[int, str]) -> None:
-        origin = link.source
+    def _connect(self, taken: StepInput, target: Node | None, names: dict[int, str]) -> None:
+        origin = taken.source
         source = self.node_of[origin] if isinstance(origin, Step) else origin
         slot = (
-            origin.outputs.index(link.tensor)
-            if isinstance(origin, Step) and link.tensor in origin.outputs[:8]
+            origin.outputs.index(taken.tensor)
+            if isinstance(origin, Step) and taken.tensor in origin.outputs[:8]
             else None
         )
-        key = source, target, slot, link.kind
+        key = source, target, slot, taken.kind
         if key in self._wires:
             return
-        name = "" if link.tensor is None else names.get(link.tensor, "")
-        wire = self._wires[key] = Wire(source, target, link.tensor, link.kind, name, slot)
+        name = "" if taken.tensor is None else names.get(taken.tensor, "")
+        wire = self._wires[key] = Wire(source, target, taken.tensor, taken.kind, name, slot)
         self.into[target].append(wire)
         self.out_of[source].append(wire)
 

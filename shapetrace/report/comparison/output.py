@@ -4,13 +4,13 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from shapetrace.files import write_whole
-from shapetrace.ownership import require_own_report
 from shapetrace.report import html
 from shapetrace.report.comparison.view import ComparisonView
 from shapetrace.report.notes import markdown
-from shapetrace.report.notes.folder import DIAGRAMS, write_notes
+from shapetrace.report.notes.earlier import DIAGRAMS
+from shapetrace.report.notes.folder import write_notes
 from shapetrace.report.notes.markers import Note
-from shapetrace.report.output import Written, checked_formats, write_diagrams
+from shapetrace.report.output import OutputFolder, Written
 
 
 def to_html(view: ComparisonView) -> str:
@@ -25,14 +25,14 @@ def to_note(view: ComparisonView) -> Note:
 
 
 def write_comparison(view: ComparisonView, folder: Path, formats: Iterable[str]) -> Written:
-    chosen, warnings = checked_formats(formats), []
+    warnings = []
     while (folder / "trace.json").exists():  # then index.html and diagrams/ are that run's own
         folder /= "comparison"
         warnings = [view.say("diff.beside_report", folder=folder)]
-    require_own_report(folder)
+    output = OutputFolder(folder, formats, series="diff")
     write_whole(folder / "index.html", to_html(view))
-    warnings += write_diagrams(folder, view.diagrams, view.svg, chosen, view.say)
-    if "md" in chosen:
+    warnings += output.write_diagrams(view.diagrams, view.svg, view.say)
+    if "md" in output.formats:
         svgs = {diagram.name: view.svg(diagram) for diagram in view.diagrams}
         warnings += write_notes(folder / "notes", [to_note(view)], svgs, view.say, series="diff")
     return Written(folder / "index.html", warnings)

@@ -64,7 +64,7 @@ def _result_label(page: PageStudy, step: Step, tensor: int) -> str:
 
 def labels_of(page: PageStudy, step: Step) -> tuple[list[str], list[str]]:
     """For its operands and its results: the variable, or else `return` or the step that made the tensor."""
-    makers = {link.tensor: link.source for link in step.links if isinstance(link.source, Step)}
+    makers = {taken.tensor: taken.source for taken in step.inputs if isinstance(taken.source, Step)}
     before, after = ends_of(page, step.item)
     returned = tensor_in(page.call.result)
     return (
