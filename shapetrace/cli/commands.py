@@ -96,7 +96,7 @@ def _watch(options: argparse.Namespace) -> int:
 
     def on_trace(trace: Trace) -> None:
         failures.append(trace.error)
-        origin = watch_origin(getattr(watch, "model_class", None))
+        origin = watch_origin(trace.run)
         with chdir(home):  # the script may have moved
             _report(trace, options, origin)
 

@@ -4,7 +4,6 @@ Two models may have one name, and an edited model is still the same one. So a mo
 lies, seen from `reports/`, and its folder keeps a hash of that in a small file.
 """
 
-import inspect
 import os
 import re
 import sys
@@ -14,6 +13,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
+from types import ModuleType
 
 import msgspec
 
@@ -60,16 +60,19 @@ def target_origin(target: str) -> tuple[str | Path, ...]:
     return (Path(file), name) if file.endswith(".py") else (target,)
 
 
-def watch_origin(model_class: type | None) -> tuple[str | Path, ...]:
-    """The script counts too, since it decides what a class such as `nn.Sequential` holds."""
-    main = getattr(sys.modules["__main__"], "__file__", None)  # the script's, while it runs
-    origin: list[str | Path] = ["watch", Path(main or "")]
-    if model_class:
-        file = getattr(sys.modules.get(model_class.__module__), "__file__", None)
-        codes = [function.__code__ for function in vars(model_class).values() if inspect.isfunction(function)]
-        # A file that was loaded by its path is in no table of modules.
-        file = file or next((code.co_filename for code in codes), None)
-        origin += [Path(file) if file else model_class.__module__, model_class.__qualname__]
+def watch_origin(run: Run) -> tuple[str | Path, ...]:
+    """Called while the script runs. It counts too, since it decides what an `nn.Sequential` holds."""
+    origin: list[str | Path] = ["watch", Path(getattr(sys.modules["__main__"], "__file__", ""))]
+    for root in run.calls[:1]:
+        sources = [run.sources[source] for source in (root.source, root.constructor) if source is not None]
+        files = sorted({source.file for source in sources})
+        origin += [root.name, *files]
+        # A trace has only the end of a file's path, and the script may import it from one folder or another.
+        spaces = [vars(module) for module in list(sys.modules.values()) if type(module) is ModuleType]
+        loaded = {
+            Path(space["__file__"]) for space in spaces if root.module in space and space.get("__file__")
+        }
+        origin += sorted(path for path in loaded if path.as_posix().endswith(tuple(files)))
     return tuple(origin)
 
 

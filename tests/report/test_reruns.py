@@ -115,3 +115,11 @@ def test_without_png_all_else_is_written_and_no_old_png_stays(tmp_path, monkeypa
     (warning,) = toy("dlinear", seq_len=8).write(tmp_path / "rerun", ALL, "zh").warnings
     toy("dlinear", seq_len=8).write(tmp_path / "fresh", ["md", "mermaid"], "zh")
     assert "无法绘制 PNG" in warning and files(tmp_path / "rerun") == files(tmp_path / "fresh")
+
+
+def test_a_comparisons_notes_are_updated_too(tmp_path):
+    shapetrace.diff(toy("dlinear"), toy("dlinear", individual=True)).write(tmp_path / "rerun", ALL)
+    later = shapetrace.diff(toy("dlinear"), toy("dlinear", seq_len=8))
+    later.write(tmp_path / "rerun")
+    later.write(tmp_path / "fresh", ALL)
+    assert files(tmp_path / "rerun") == files(tmp_path / "fresh")

@@ -100,6 +100,13 @@ def test_watched_scripts(project, folder_of):
     assert list(map(folder_of, lines)) == ["Net", "Net-2", "Net"]
 
 
+def test_one_watched_script_that_chooses_among_classes_of_one_name(project, folder_of):
+    script = "import sys\nsys.path.insert(0, sys.argv[1])\nsys.modules.pop('net', 0)\nfrom net import Net\n"
+    project({"v1/net.py": net(), "v2/net.py": net(), "t.py": script + SCRIPT})
+    lines = [f"watch --class Net -- t.py {version}" for version in ("v1", "v2", "v1")]
+    assert list(map(folder_of, lines)) == ["Net", "Net-2", "Net"]
+
+
 def test_comparisons(project, folder_of):
     project({f"v{number}/net.py": net(number) for number in (1, 2, 3)})
     a, b, c = (f"reports/{folder_of(f'run v{number}/net.py')}" for number in (1, 2, 3))
