@@ -22,7 +22,8 @@ import torch
 import yaml
 from axis_scoring import Score, score
 
-from shapetrace.capture.axes.construction import Construction
+from shapetrace.capture.axes import faults
+from shapetrace.capture.axes.provenance.follower import Follower
 from shapetrace.errors import UsageError
 from shapetrace.records.schema import Run
 from shapetrace.targets import prepare
@@ -136,15 +137,15 @@ def transformers_cases(folder: Path) -> Iterator[Case]:
 def constructor_lines() -> Iterator[set[tuple[str, int]]]:
     """The lines that models' own constructors run. There can be one tracer, so this listens in on that."""
     lines = set()
-    after_line = Construction._after_line
+    on_event = Follower.on_event
 
-    def listen(self: Construction, frame: FrameType, line: int, returning: bool) -> None:
+    def listen(self: Follower, frame: FrameType, event: str, argument: Any) -> None:
         is_own = not frame.f_globals.get("__name__", "").startswith("torch.")
         if is_own and isinstance(frame.f_locals.get("self"), torch.nn.Module):
-            lines.add((frame.f_code.co_qualname, line))
-        after_line(self, frame, line, returning)
+            lines.add((frame.f_code.co_qualname, frame.f_lineno))
+        on_event(self, frame, event, argument)
 
-    with mock.patch.object(Construction, "_after_line", listen):
+    with mock.patch.object(Follower, "on_event", listen):
         yield lines
 
 
@@ -238,6 +239,7 @@ def main() -> None:
     parser.add_argument("--only", action="append", metavar="NAME", help="measure just this model")
     parser.add_argument("--verbose", action="store_true", help="list unnamed axes and sizes that do not run")
     options = parser.parse_args()
+    faults.is_strict = True
     os.environ["HF_HUB_OFFLINE"] = "1"  # some of the library's models only wrap a download
     sys.dont_write_bytecode = True  # leave the library's folder as it is
     with tempfile.TemporaryDirectory() as name:

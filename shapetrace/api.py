@@ -79,7 +79,7 @@ def trace_with(recorder: Recorder, args: tuple, kwargs: dict[str, Any]) -> Trace
 
 def build(factory: Callable[..., Model], /, **sizes: Any) -> Model:
     """Return `factory(**sizes)`, built so that the axes of its weights are named after the sizes."""
-    from shapetrace.capture.axes.building import build_named
+    from shapetrace.capture.axes.construction.building import build_named
 
     return build_named(factory, sizes)
 

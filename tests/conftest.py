@@ -39,3 +39,10 @@ def open_report(browser):
     for context in contexts:
         context.close()
     assert not problems
+
+
+@pytest.fixture(autouse=True, scope="session")
+def faults_in_axis_naming_fail():
+    from shapetrace.capture.axes import faults
+
+    faults.is_strict = True

@@ -52,8 +52,7 @@ class _Observers:
     ) -> None:
         live, open_calls = LiveTensors(), OpenCalls(run)
         self.index = index = ModuleIndex(target, undo)
-        self.axes = axes = AxisTracker(run, index.model)
-        axes.record_of = live.record_of
+        self.axes = axes = AxisTracker(run, index.model, live.record_of)
         self.untraced = untraced = UntracedSteps(run, open_calls, index, live)
         self.table = table = TensorTable(run, live, index, untraced, axes, values, undo)
         self.roots = roots = RootCalls(run, input_axes, index, table, axes, undo)
@@ -63,10 +62,9 @@ class _Observers:
         self.leaves = leaves = LeafCalls(stack, index, table, ops, undo)
         self.attention = attention = FusedAttention(stack, table, self.mode)
         self.stance = EagerStance()
-        lines = LineTracer(stack, untraced, axes, max_ops * LINES_PER_OP)
-        self.tracer = FrameTracer(
-            stack, index, table, lines, roots, leaves, attention, self.stance, undo
-        ).on_call
+        lines = LineTracer(stack, untraced, max_ops * LINES_PER_OP)
+        frames = FrameTracer(stack, index, table, lines, roots, leaves, attention, self.stance, undo)
+        self.tracer = axes.following(frames.on_call, stack)
 
     def release(self) -> None:
         """Let go of the model and its inputs, even if a traceback keeps a frame of an observer alive."""

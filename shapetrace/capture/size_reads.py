@@ -1,6 +1,5 @@
 """The model asks a tensor for its sizes."""
 
-import math
 from types import FrameType
 from typing import Any
 
@@ -16,33 +15,28 @@ _PICKLING = torch.Tensor._reduce_ex_internal.__code__
 
 
 class SizeReads:
+    """Told by the mode of each `.shape`, `.size()`, `.numel()` and `len()` of a tensor."""
+
     def __init__(self, stack: CallStack, table: TensorTable, ops: OpWriter, axes: AxisTracker) -> None:
         self._stack, self._table, self._ops, self._axes = stack, table, ops, axes
         self._unobserved = torch._C.DisableTorchFunction()
 
-    def read(self, name: str, plain: Any, args: tuple, kwargs: dict, frame: FrameType) -> Any:
-        """The same answer, in sizes that carry their names."""
-        if frame.f_code is _PICKLING:
-            return plain
-        axis = args[1] if len(args) > 1 else kwargs.get("dim")
+    def read(self, name: str, answer: Any, args: tuple, kwargs: dict, frame: FrameType) -> Any:
+        """Note the question, and hand the model torch's own answer."""
         try:
             with self._unobserved:
                 tensor = args[0] if args else kwargs["input"]
-                if tensor.is_nested or (type(tensor) is not torch.Tensor and is_lazy(tensor)):
-                    return plain
+                if (
+                    frame.f_code is _PICKLING
+                    or tensor.is_nested
+                    or (type(tensor) is not torch.Tensor and is_lazy(tensor))
+                ):
+                    return answer
                 record = self._table.entry(tensor).record
                 if record.id in self._ops.data_sizes.deciders:
-                    self._ops.add_size_reading(name, record, 0 if name == "len" else axis, plain)
-                if name == "len":
-                    return plain
-                shape = self._axes.shape(record)
+                    axis = 0 if name == "len" else args[1] if len(args) > 1 else kwargs.get("dim")
+                    self._ops.add_size_reading(name, record, axis, answer)
+                self._axes.see_shape(record, frame)
         except Exception as fault:
             self._stack.abandon(fault)
-            return plain
-        if type(plain) is torch.Size:
-            named: Any = shape
-        elif name == "size":
-            named = shape[axis] if isinstance(axis, int) and -len(shape) <= axis < len(shape) else plain
-        else:
-            named = math.prod(shape[1:], start=shape[0]) if shape else 1
-        return named if named == plain else plain  # a subclass may report a shape of its own
+        return answer

@@ -6,11 +6,12 @@ import linecache
 import re
 import sys
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from shapetrace.capture.axes.building import named
+from shapetrace.capture.axes.construction.building import current_construction
+from shapetrace.capture.axes.provenance.attributes import stored_name
 from shapetrace.errors import UsageError
 from shapetrace.targets.messages import did_you_mean, some_of
 from shapetrace.targets.settings import Settings
@@ -64,12 +65,19 @@ class Section(dict[str, Any]):
 def _nested(prefix: str, value: Any) -> Any:
     if not isinstance(value, dict):
         return copy.copy(value)  # a model may change a list in place, and may be built again
-    return Section(prefix, {key: sized(key, item) for key, item in value.items()})
+    return Section(prefix, value)
 
 
-def sized(key: object, value: Any) -> Any:
-    """`value` as a named size, or a list of them, if it can be. B is left for the inputs to settle."""
-    return named(key, value) if isinstance(key, str) and key != "B" else value
+def call_named(
+    factory: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], settings: Mapping[str, Any]
+) -> Any:
+    """`factory(*args, **kwargs)`. If a model is being built, the `settings` among them name its sizes."""
+    construction = current_construction()
+    if construction is None:
+        return factory(*args, **kwargs)
+    # B is left for the inputs to settle, and a section's `d_model` is what --input calls `d_model`.
+    construction.names.reserved, construction.names.prefixes_all = {"B"}, False
+    return construction.call(factory, args, kwargs, settings)
 
 
 class Configs(argparse.Namespace):
@@ -80,9 +88,7 @@ class Configs(argparse.Namespace):
     def __init__(self, settings: Settings) -> None:
         object.__setattr__(self, "_settings", settings)
         object.__setattr__(self, "_written", set())
-        _contents(self).update(
-            {key: _nested(f"{key}.", sized(key, value)) for key, value in settings.values.items()}
-        )
+        _contents(self).update({key: _nested(f"{key}.", value) for key, value in settings.values.items()})
 
     def __getattribute__(self, key: str) -> Any:
         if key == "__dict__":  # taken wholesale, so all that the user gave may matter
@@ -117,13 +123,7 @@ class Configs(argparse.Namespace):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Configs":
         twin = copy.copy(self)
-        _contents(twin).update(
-            {
-                key: copy.deepcopy(value, memo)
-                for key, value in _contents(self).items()
-                if not isinstance(value, int)
-            }
-        )
+        _contents(twin).update(copy.deepcopy(_contents(self), memo))
         return twin
 
     def __reduce__(self) -> Any:
@@ -143,7 +143,7 @@ class ConfigsDict(Section):
     """The same for a model that asks for a dict."""
 
     def __init__(self, settings: Settings) -> None:
-        super().__init__("", {key: sized(key, value) for key, value in settings.values.items()})
+        super().__init__("", settings.values)
         self.__dict__["_settings"] = settings
 
     def __getitem__(self, key: str) -> Any:
@@ -164,10 +164,8 @@ def _contents(configs: Configs) -> dict[str, Any]:
 
 
 @contextmanager
-def observing(
-    classes: Mapping[type, str], read: dict[str, Any], sizes: Mapping[str, Any], readers: str = ""
-) -> Iterator[None]:
-    """Note what is read from other people's settings objects, and hand out `sizes` for equal numbers.
+def observing(classes: Mapping[type, str], read: dict[str, Any], readers: str = "") -> Iterator[None]:
+    """Note what is read from other people's settings objects.
 
     The objects stay as they are: their `classes`, each with a prefix for its keys, are patched for the block.
     Only modules whose name starts with `readers` count.
@@ -187,9 +185,8 @@ def observing(
                 or type(value) in classes
             ):
                 return value
-            name = prefix + getattr(kind, "attribute_map", {}).get(key, key)  # Hugging Face's synonyms
-            read.setdefault(name, value)
-            return sizes[name] if type(value) in (int, list, tuple) and sizes.get(name) == value else value
+            read.setdefault(prefix + stored_name(self, key), value)
+            return value
 
         kind.__getattribute__ = __getattribute__
 

@@ -10,7 +10,8 @@ from typing import Any
 
 from torch import nn
 
-from shapetrace.targets.configs import Configs, ConfigsDict, MissingSetting, missing_settings, sized
+from shapetrace.source.signatures import signature_of
+from shapetrace.targets.configs import Configs, ConfigsDict, MissingSetting, call_named, missing_settings
 from shapetrace.targets.inputs import VARIADIC, Parameter, model_name
 from shapetrace.targets.settings import Settings
 
@@ -22,7 +23,7 @@ def parameters_of(factory: Callable[..., Any]) -> dict[str, Parameter]:
     if getattr(factory, "__init__", None) is nn.Module.__init__:
         return {}
     try:
-        return dict(inspect.signature(factory).parameters)
+        return dict(signature_of(factory).parameters)
     except (TypeError, ValueError):
         return {}
 
@@ -51,8 +52,9 @@ def call_with_settings(factory: Callable[..., Any], settings: Settings) -> Any:
     positional = [
         key for key in arguments if key in parameters and parameters[key].kind is Parameter.POSITIONAL_ONLY
     ]
+    keywords = {name: value for name, value in arguments.items() if name not in positional}
     try:
-        return factory(*[arguments.pop(name) for name in positional], **arguments)
+        return call_named(factory, [arguments[name] for name in positional], keywords, arguments)
     except MissingSetting as error:
         raise error.for_user(model_name(factory), settings) from None
     except KeyError as error:
@@ -89,7 +91,7 @@ def _arguments(factory: Callable[..., Any], settings: Settings) -> dict[str, Any
 
 def _argument(name: str, settings: Settings) -> Any:
     settings.read[name] = settings.values[name]
-    return sized(name, copy.copy(settings.values[name]))
+    return copy.copy(settings.values[name])
 
 
 def _constructor(factory: Any) -> Any:

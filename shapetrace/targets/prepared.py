@@ -14,7 +14,7 @@ import torch
 from torch import nn
 
 from shapetrace import api
-from shapetrace.capture.axes.building import naming_weights
+from shapetrace.capture.axes.construction.building import naming_weights
 from shapetrace.capture.recorder import Recorder
 from shapetrace.errors import UsageError
 from shapetrace.privacy import CUT, scrubbed

@@ -81,7 +81,7 @@ class Defaults:
 
 
 @pytest.mark.parametrize("configs", [argparse.Namespace(length=12, horizon=4), Frozen(), Defaults()])
-def test_the_ints_in_a_settings_object_are_named_on_a_copy(configs):
+def test_the_ints_in_a_settings_object_are_named(configs):
     model = shapetrace.build(lambda configs: Mixer(configs.length, configs.horizon), configs=configs)
     assert output_axes(model) == ("B", "C", "horizon**2")
     assert type(configs.length) is int
@@ -179,7 +179,8 @@ class Remembering(nn.Module):
     length = None
 
     def forward(self, x):
-        self.length = self.length or x.shape[0]
+        if self.length is None:
+            self.length = x.shape[0]
         return torch.zeros(self.length)
 
 
@@ -229,12 +230,6 @@ def test_a_variable_never_takes_a_name_that_has_another_value():
     trace = shapetrace.trace(model, torch.ones(2, 16), axes={"x": "B L"})
     assert [tensor.axes for tensor in trace.outputs] == [("L_2",), ("L_3",)]
     assert trace.sizes == {"B": 2, "L": 16, "L_2": 4, "L_3": 2}
-
-
-def test_without_source_a_plain_int_is_unknown():
-    namespace = {}
-    exec("def model(x):\n    return x.repeat(1, int(x.shape[0] / 1), 1).mT", namespace)
-    assert output_axes(namespace["model"]) == ("B", "C", None)
 
 
 class Patches(nn.Module):

@@ -8,11 +8,12 @@ from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
 from typing import Any, NamedTuple
 
-from shapetrace.capture.axes.algebra.polynomials import ONE, Expr, Symbol, linear_in, unknown
+from shapetrace.capture.axes.algebra.polynomials import ONE, Axes, Expr, Symbol, constant, linear_in, unknown
 from shapetrace.capture.axes.algebra.rounding import divide
-from shapetrace.capture.axes.built import Axes, Settings
-from shapetrace.capture.axes.evaluation import Ratio, Unreadable, exact, operate
-from shapetrace.capture.axes.following import unknown_axes
+from shapetrace.capture.axes.construction.registry import NamedSizes
+from shapetrace.capture.axes.provenance.arithmetic import as_ratio, operate
+from shapetrace.capture.axes.provenance.shadows import Shadow, shadow_of
+from shapetrace.capture.axes.rule_runner import unknown_axes
 from shapetrace.errors import UsageError
 from shapetrace.records.schema import Tensor
 
@@ -32,6 +33,8 @@ _ARITHMETIC = (
 
 
 class _Axis(NamedTuple):
+    """One axis of one input, with the text that the user gave for it."""
+
     text: str
     tree: ast.expr
     tensor: Tensor
@@ -114,17 +117,19 @@ def _declared(axes: Mapping[str, Any], inputs: Mapping[str, list[Tensor]]) -> li
     return declared
 
 
-def _ratio(node: ast.expr, lookup: Callable[[str], Expr]) -> Ratio:
+def _shadow(node: ast.expr, lookup: Callable[[str], Expr]) -> Shadow:
     if isinstance(node, ast.BinOp):
-        return operate(node.op, _ratio(node.left, lookup), _ratio(node.right, lookup))
-    return (lookup(node.id), ONE) if isinstance(node, ast.Name) else exact(node.value)  # type: ignore[attr-defined]
+        return operate(type(node.op), _shadow(node.left, lookup), _shadow(node.right, lookup))
+    return lookup(node.id) if isinstance(node, ast.Name) else shadow_of(node.value, constant)  # type: ignore[attr-defined]
 
 
 class InputNames:
-    def __init__(self, settings: Settings) -> None:
+    """Checks the `axes` argument against the real inputs, and gives each new name its size."""
+
+    def __init__(self, sizes: NamedSizes) -> None:
         self.order: dict[str, None] = {}  # every name, as the user listed them
         self.given: dict[str, str] = {}  # the names that no setting has, and where each got its size
-        self._settings = settings
+        self._sizes = sizes
 
     def resolve(self, axes: Mapping[str, Any], inputs: Mapping[str, list[Tensor]]) -> dict[int, Axes]:
         """The axes of each input that `axes` names, by tensor id."""
@@ -140,21 +145,18 @@ class InputNames:
         return {tensor: tuple(sizes) for tensor, sizes in result.items()}
 
     def _define(self, name: str, value: int, axis: _Axis) -> None:
-        self._settings.symbols[name] = Symbol(name, value, self._settings)
+        self._sizes.symbols[name] = Symbol(name, value, self._sizes)
         self.given[name] = str(axis)
 
     def _solve(self, axis: _Axis) -> bool:
         """Give a size to the one name in an axis that has none yet."""
-        symbols = self._settings.symbols
+        symbols = self._sizes.symbols
         missing = [name for name in axis.names if name not in symbols]
         if len(missing) != 1:
             return not missing
         sought = unknown(1)
-        try:
-            above, below = _ratio(axis.tree, lambda name: symbols[name].expr if name in symbols else sought)
-        except Unreadable:
-            return False
-        line = linear_in(above - below * axis.size, sought.atoms[0])
+        ratio = as_ratio(_shadow(axis.tree, lambda name: symbols[name].expr if name in symbols else sought))
+        line = linear_in(ratio.above - ratio.below * axis.size, sought.atoms[0]) if ratio else None
         if line is None or not line[0].value:
             return False
         value = Fraction(-line[1].value, line[0].value)
@@ -164,12 +166,12 @@ class InputNames:
         return True
 
     def _expression(self, axis: _Axis) -> Expr:
-        symbols = self._settings.symbols
+        symbols = self._sizes.symbols
         if all(name in symbols for name in axis.names):
-            try:
-                above, below = _ratio(axis.tree, lambda name: symbols[name].expr)
-            except Unreadable:
-                raise UsageError(f"{axis.text}, given for {axis}, divides by zero.") from None
+            ratio = as_ratio(_shadow(axis.tree, lambda name: symbols[name].expr))
+            if ratio is None:
+                raise UsageError(f"{axis.text}, given for {axis}, divides by zero.")
+            above, below = ratio.above, ratio.below
             value = Fraction(above.value, below.value)
         else:
             # Its parts have no sizes of their own, so the whole serves as one name.

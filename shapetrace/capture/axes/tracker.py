@@ -2,58 +2,81 @@
 
 from collections.abc import Callable, Mapping
 from types import FrameType
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 
-from shapetrace.capture.axes import built
 from shapetrace.capture.axes.algebra import polynomials
 from shapetrace.capture.axes.algebra.equations import Solver
-from shapetrace.capture.axes.algebra.polynomials import Expr, Symbol, constant, unknown
-from shapetrace.capture.axes.built import Axes, Settings
-from shapetrace.capture.axes.following import Follower, Outcome
+from shapetrace.capture.axes.algebra.polynomials import Axes, Expr, Symbol, constant, unknown
+from shapetrace.capture.axes.construction.registry import BuiltModule, NamedSizes, find_built
 from shapetrace.capture.axes.inputs import InputNames
 from shapetrace.capture.axes.naming import Naming
-from shapetrace.capture.axes.reader import Reader
-from shapetrace.capture.axes.renaming import Renaming
-from shapetrace.capture.axes.sizes import active, size_of
-from shapetrace.capture.axes.stock import stock_weights
-from shapetrace.records.schema import AxisRef, Call, Op, Product, Run, Tensor
+from shapetrace.capture.axes.provenance.attributes import Attributes
+from shapetrace.capture.axes.provenance.follower import Tracer
+from shapetrace.capture.axes.provenance.renaming import Renaming
+from shapetrace.capture.axes.provenance.roles import UNINTERESTING
+from shapetrace.capture.axes.provenance.scopes import Context
+from shapetrace.capture.axes.provenance.tracer import Provenance
+from shapetrace.capture.axes.rule_runner import Outcome, RuleRunner
+from shapetrace.capture.axes.stock_weights import stock_weights
+from shapetrace.records.schema import AxisRef, Op, Product, Run, Tensor
+
+
+class Recording(Protocol):
+    """The recorder's state, as far as it decides whether the running code is the model's."""
+
+    paused: bool
+
+    @property
+    def scopes(self) -> list[Any]: ...
 
 
 class AxisTracker:
     """Follows axis names through one run. Torch function handling is off during every method."""
 
-    def __init__(self, run: Run, model: object) -> None:
-        self.run = run
-        self.record_of: Callable[[torch.Tensor], Tensor | None] = lambda tensor: None
+    def __init__(self, run: Run, model: object, record_of: Callable[[torch.Tensor], Tensor | None]) -> None:
+        self.run, self._record_of = run, record_of
         self._axes: dict[int, Axes] = {}
         self._weights: dict[int, dict[str, Axes]] = {}  # by the id of a module
         self._modules: list[torch.nn.Module] = []  # held, so that those ids stay theirs
         self._unsure: list[AxisRef] = []
-        self._shapes: dict[Axes, torch.Size] = {}
-        self._settings = settings = Settings(of_run=True)
-        self._sources: dict[Settings, None] = {}
+        self._sizes = sizes = NamedSizes(attributes=Attributes(self._include))
+        self._included: set[NamedSizes] = set()
         self._foreign: dict[Symbol, Expr] = {}
-        self._calls: dict[int, Call] = {}  # by the id of its frame, the last call to assign a number
         self._is_module, self._nameless = isinstance(model, torch.nn.Module), False
-        if isinstance(model, torch.nn.Module):
-            for source in built.settings_behind(model.modules()):
-                self._include(source)
-        self._inputs = InputNames(settings)
-        self._renaming = Renaming(self._axes, self._record_of_tensor)
-        self._reader = Reader(self._axes_of_tensor, settings.variables, self._renaming)
-        self._follower = Follower(self._reader, settings.equations)
-        self._outside = active.reader, built.naming.settings, built.naming.in_use
-        active.reader, built.naming.settings, built.naming.in_use = self._reader, settings, True
+        for module in model.modules() if isinstance(model, torch.nn.Module) else ():
+            self._include(module)
+        self._inputs = InputNames(sizes)
+        self._renaming = Renaming(self._axes, record_of)
+        self._provenance = Provenance(
+            Context(self._axes_of_tensor, sizes.attributes, sizes.variables, sizes.equations, self._renaming)
+        )
+        self._rules = RuleRunner(self._provenance)
 
-    def _include(self, source: Settings) -> None:
-        if source not in self._sources:
-            self._sources[source] = None
-            for name, symbol in source.symbols.items():
-                self._settings.symbols.setdefault(name, symbol)
-            self._settings.equations.update(source.equations)
-            self._settings.variables.update(source.variables)
+    def following(self, on_call: Tracer, recording: Recording) -> Tracer:
+        """The recorder's trace function, extended to follow sizes through the model's Python."""
+        enter, scopes = self._provenance.enter, recording.scopes
+
+        def on_any_call(frame: FrameType, event: str, argument: Any) -> Tracer | None:
+            tracer = on_call(frame, event, argument)
+            if id(frame.f_code) in UNINTERESTING or recording.paused or self._nameless or not scopes:
+                return tracer
+            return enter(frame, tracer)
+
+        return on_any_call
+
+    def _include(self, module: object) -> BuiltModule | None:
+        """Take over the names of the construction that made a module, if one was seen."""
+        built = find_built(module)
+        if built and built.sizes not in self._included:
+            self._included.add(built.sizes)
+            for name, symbol in built.sizes.symbols.items():
+                self._sizes.symbols.setdefault(name, symbol)
+            self._sizes.equations.update(built.sizes.equations)
+            self._sizes.variables.update(built.sizes.variables)
+            self._sizes.attributes.include(built.sizes.attributes)
+        return built
 
     def _axes_of(self, record: Tensor) -> Axes:
         axes = self._axes.get(record.id)
@@ -62,19 +85,17 @@ class AxisTracker:
         return axes
 
     def _axes_of_tensor(self, tensor: torch.Tensor) -> Axes | None:
-        record = self.record_of(tensor)
+        if self._renaming.pending:
+            self._renaming.restore()
+        record = self._record_of(tensor)
         return self._axes_of(record) if record else None
-
-    def _record_of_tensor(self, tensor: torch.Tensor) -> Tensor | None:
-        return self.record_of(tensor)
 
     def name_inputs(self, axes: Mapping[str, Any], inputs: Mapping[str, list[Tensor]]) -> None:
         """At the start of a root call. `inputs` has every parameter, also those that hold no tensor."""
         self._axes.update(self._inputs.resolve(axes, inputs))
         # A function may reach a built model yet, but all of a module's names are known by now.
-        if self._is_module and not self._settings.symbols and not self.run.ops:
-            self._follower.step.nameless = self._nameless = True
-            active.reader = None
+        if self._is_module and not self._sizes.symbols and not self.run.ops:
+            self._rules.is_nameless = self._nameless = True
 
     def adopt(self, record: Tensor, owner: torch.nn.Module | None, attribute: str | None) -> None:
         """A tensor that no op made: `owner.attribute`, or one of unknown origin."""
@@ -89,11 +110,9 @@ class AxisTracker:
 
     def _weights_of(self, module: torch.nn.Module) -> dict[str, Axes]:
         self._modules.append(module)
-        notes = built.notes_on(module)
-        if notes:
-            self._include(notes.settings)
-        if notes and notes.weights:
-            return notes.weights
+        built = self._include(module)
+        if built and built.weights:
+            return built.weights
         try:
             return stock_weights(module)
         except (AttributeError, TypeError):  # a subclass that keeps its sizes in a way of its own
@@ -103,17 +122,12 @@ class AxisTracker:
         """A new version or alias of tensor `previous`, with the same shape."""
         self._axes[record.id] = self._axes_of(self.run.tensors[previous])
 
-    def shape(self, record: Tensor) -> torch.Size:
-        """What the model gets for `.shape` and `.size()`."""
-        if self._nameless:
-            return torch.Size(record.shape)
-        if self._renaming.pending:
-            self._renaming.restore()
-        axes = self._axes.get(record.id) or self._axes_of(record)
-        shape = self._shapes.get(axes)
-        if shape is None:
-            shape = self._shapes[axes] = torch.Size([size_of(size) for size in axes])
-        return shape
+    def see_shape(self, record: Tensor, frame: FrameType) -> None:
+        """The model has asked for a tensor's sizes."""
+        if not self._nameless:
+            if self._renaming.pending:
+                self._renaming.restore()
+            self._provenance.see_shape(frame, self._axes.get(record.id) or self._axes_of(record))
 
     def apply(
         self, op: Op, args: tuple, kwargs: dict, operands: list[torch.Tensor], frame: FrameType
@@ -125,12 +139,13 @@ class AxisTracker:
         outputs = op.outputs
         if op.opaque or not (outputs or op.error is not None):
             return
+        self._provenance.catch_up()
         if self._renaming.pending:
             self._renaming.restore()
         tensors, known = self.run.tensors, self._axes
         inputs = [known.get(tensor) or self._axes_of(tensors[tensor]) for tensor in op.inputs]
         shapes = [tensors[tensor].shape for tensor in outputs]
-        outcome = self._follower.follow(op.name, args, kwargs, operands, inputs, shapes, frame)
+        outcome = self._rules.run(op.name, args, kwargs, operands, inputs, shapes, frame)
         for tensor, axes in zip(outputs, outcome.axes):
             known[tensor] = axes
         op.action = outcome.action
@@ -139,34 +154,19 @@ class AxisTracker:
         if outcome.costs or outcome.clashes:
             _refer(op, outcome)
 
-    def see_variable(self, call: Call, name: str, value: int, frame: FrameType) -> None:
-        """Inside the trace function, after a line of the model assigned an int to a variable."""
-        if self._nameless:
-            return
-        if self._calls.get(id(frame)) is not call:
-            self._calls[id(frame)] = call
-            self._reader.enter(frame)
-        self._reader.assigned(frame, call.lines[-1], name, value)
-
     def _meaning(self, symbol: Symbol) -> Expr:
-        """A size that a cache kept from another model, or from an earlier run, has no name in this one."""
-        owner = symbol.owner
-        if not isinstance(owner, Settings):
+        """Two parts of a model may have been built with one name for different sizes. The first keeps it."""
+        if symbol.owner is None or self._sizes.symbols.setdefault(symbol.name, symbol) is symbol:
             return symbol.expr
-        is_own = owner is self._settings or owner in self._sources
-        if is_own or not (owner.of_run or owner.is_spent):
-            current = self._settings.symbols.setdefault(symbol.name, symbol)
-            if current.value == symbol.value:
-                return current.expr
-        if symbol not in self._foreign:
-            self._foreign[symbol] = unknown(symbol.value)
-        return self._foreign[symbol]
+        current = self._sizes.symbols[symbol.name]
+        if current.value == symbol.value:
+            return current.expr
+        return self._foreign.setdefault(symbol, unknown(symbol.value))
 
     def finish(self) -> None:
         """Fill in every tensor's `axes`, and the run's `sizes` and `abbreviations`."""
-        active.reader, built.naming.settings, built.naming.in_use = self._outside
         self._renaming.restore(everything=True)
-        run, settings = self.run, self._settings
+        run, settings = self.run, self._sizes
         names: dict[Axes, tuple[str | None, ...]] = {}
         if settings.symbols and not self._nameless:
             solver = Solver(self._meaning)
@@ -181,8 +181,13 @@ class AxisTracker:
         for id_, axis in self._unsure:
             tensor = run.tensors[id_]
             tensor.axes = (*tensor.axes[:axis], None, *tensor.axes[axis + 1 :])
-        # A cached size keeps its owner alive, which need not keep all that the run learned.
-        for learned in (settings.equations, settings.variables, self._modules):
+        for learned in (
+            settings.equations,
+            settings.variables,
+            settings.attributes,
+            self._modules,
+            self._provenance,
+        ):
             learned.clear()
         polynomials.forget()
 

@@ -4,10 +4,8 @@ import dis
 from types import FrameType
 from typing import Any
 
-import numpy as np
 import torch
 
-from shapetrace.capture.axes.tracker import AxisTracker
 from shapetrace.capture.calls.code import Change
 from shapetrace.capture.calls.roots import Runaway
 from shapetrace.capture.calls.stack import CallStack
@@ -27,8 +25,8 @@ def is_unwinding(frame: FrameType) -> bool:
 class LineTracer:
     """Its `on_event` is the local trace function of every frame whose lines are recorded."""
 
-    def __init__(self, stack: CallStack, untraced: UntracedSteps, axes: AxisTracker, max_lines: int) -> None:
-        self._stack, self._scopes, self._untraced, self._axes = stack, stack.scopes, untraced, axes
+    def __init__(self, stack: CallStack, untraced: UntracedSteps, max_lines: int) -> None:
+        self._stack, self._scopes, self._untraced = stack, stack.scopes, untraced
         self._lines_left = self._max_lines = max_lines
         self._unobserved = torch._C.DisableTorchFunction()
 
@@ -73,8 +71,6 @@ class LineTracer:
                 self._untraced.storing = name
                 encoded = self._stack.encode_variable(name, value, GLANCE, True)
                 call.bindings.append((visit, name, encoded))
-                if type(encoded) is int and isinstance(value, int | np.integer):
-                    self._axes.see_variable(call, name, value, frame)  # type: ignore[arg-type]
         self._untraced.storing = None
 
     def _note_change(self, frame: FrameType, change: Change) -> None:

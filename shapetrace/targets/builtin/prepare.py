@@ -12,7 +12,7 @@ from shapetrace import models
 from shapetrace.errors import UsageError
 from shapetrace.records.schema import Notice
 from shapetrace.targets.builtin.catalogue import BUILT_INS, BuiltIn
-from shapetrace.targets.configs import sized
+from shapetrace.targets.configs import call_named
 from shapetrace.targets.messages import one_line
 from shapetrace.targets.prepared import Prepared, assemble, constructing
 from shapetrace.targets.request import Request
@@ -32,7 +32,8 @@ def prepare_built_in(request: Request) -> Prepared:
     settings.read = {key: settings.values[key] for key in entry.usual if key in (*arguments, "B", "seq_len")}
     try:
         with constructing(request) as adopt:
-            model = factory(**{key: sized(key, settings.values[key]) for key in arguments})
+            given = {key: settings.values[key] for key in arguments}
+            model = call_named(factory, (), given, given)
             adopt(model)
     except UsageError:
         raise

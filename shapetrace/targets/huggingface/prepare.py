@@ -10,9 +10,10 @@ from typing import Any
 
 import torch
 
+from shapetrace.capture.axes.construction.building import current_construction
 from shapetrace.errors import UsageError
 from shapetrace.records.schema import Notice
-from shapetrace.targets.configs import observing, sized
+from shapetrace.targets.configs import observing
 from shapetrace.targets.huggingface import inputs as hf_inputs
 from shapetrace.targets.huggingface.config import (
     given_entries,
@@ -147,11 +148,12 @@ class _Plan:
 
         self._prefixes = {type(self.config): ""}
         self._entries = _entries(self.config, "")
-        self._sizes: dict[str, Any] = {}
+        self._sections = [self.config]
         for key, part in vars(self.config).items():
             if isinstance(part, transformers.PretrainedConfig):
                 prefix = self._prefixes.setdefault(type(part), key.removesuffix("_config") + "_")
                 self._entries |= _entries(part, prefix)
+                self._sections.append(part)
         settings.defaults |= self._entries
         self._model_class = self._choose_class()
 
@@ -176,14 +178,21 @@ class _Plan:
         return is_model and getattr(found, "config_class", None) is type(self.config)
 
     def observing(self) -> AbstractContextManager[None]:
-        return observing(self._prefixes, self.settings.read, self._sizes, _MODEL_CODE)
+        return observing(self._prefixes, self.settings.read, _MODEL_CODE)
 
     def build(self) -> Any:
         with constructing(self.request) as adopt, self.observing():
-            self._sizes.update({key: sized(key, value) for key, value in self._entries.items()})
+            self._name_entries()
             model = self._model_class(self.config)
             adopt(model)
         return model
+
+    def _name_entries(self) -> None:
+        construction = current_construction()
+        for section in self._sections if construction else ():
+            for key, value in _entries(section, "").items():
+                if construction and type(value) in (int, list, tuple):
+                    construction.name_attribute(section, key, self._prefixes[type(section)] + key, value)
 
     def run(self) -> None:
         """Build the model and call it, unrecorded."""

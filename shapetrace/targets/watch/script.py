@@ -19,15 +19,16 @@ import torch
 from torch import nn
 
 from shapetrace import api
-from shapetrace.capture.axes.building import naming_weights
-from shapetrace.capture.axes.holders import Holders
+from shapetrace.capture.axes.construction.building import naming_weights
 from shapetrace.errors import UsageError
+from shapetrace.source.signatures import signature_of
+from shapetrace.targets.configs import call_named
 from shapetrace.targets.files import forecasting
 from shapetrace.targets.inputs import check_input_names
 from shapetrace.targets.messages import describe, did_you_mean, some_of
 from shapetrace.targets.request import folder_name
 from shapetrace.targets.specs import Spec, axis_names, names_that_hold
-from shapetrace.targets.stored_settings import plain
+from shapetrace.targets.stored_settings import store_settings
 from shapetrace.targets.watch.script_settings import ScriptSettings
 
 if TYPE_CHECKING:
@@ -40,6 +41,8 @@ class _Stop(BaseException):
 
 @dataclass
 class Watch:
+    """What the user asked `watch` for."""
+
     class_name: str
     on_trace: Callable[[Trace], None]  # called as soon as the call has ended
     inputs: Mapping[str, Spec] = field(default_factory=dict)
@@ -201,11 +204,11 @@ class _Watcher:
         self, construct: Callable[..., None], module: nn.Module, args: tuple, kwargs: dict
     ) -> None:
         settings = ScriptSettings()
-        args, kwargs = settings.name_arguments(construct, args, kwargs)
+        named = settings.find_among(construct, args, kwargs)
         self._building = True
         try:
-            with settings.lending(module, args, kwargs), naming_weights() as naming:
-                construct(module, *args, **kwargs)
+            with settings.observing(), naming_weights() as naming:
+                call_named(construct, (module, *args), kwargs, named)
                 naming.adopt(module)
         finally:
             self._building = False
@@ -219,7 +222,7 @@ class _Watcher:
             axes = self._axes(module, settings, args, kwargs)
             try:
                 with (
-                    settings.lending(module, args, kwargs),
+                    settings.observing(),
                     api.record(module, axes, self.watch.values, max_ops=self.watch.max_ops) as recording,
                 ):
                     result = forward(module, *args, **kwargs)
@@ -228,7 +231,7 @@ class _Watcher:
             except Exception as error:
                 self.model_error = error
             recording.trace.run.name = folder_name(self.watch.class_name)
-            recording.trace.run.settings = {key: plain(value, key) for key, value in settings.read.items()}
+            store_settings(recording.trace.run, settings.read, recording.redactor)
             self.watch.on_trace(recording.trace)
         except Exception as error:  # ours, so the script must neither catch it nor be blamed for it
             self.own_error = error
@@ -236,14 +239,14 @@ class _Watcher:
             raise _Stop
         if self.model_error:
             raise self.model_error
-        return Holders().strip(result)
+        return result
 
     def _axes(self, module: nn.Module, settings: ScriptSettings, args: tuple, kwargs: dict) -> dict[str, str]:
         """The names from --input, and a forecasting model's usual ones where its settings bear them out."""
         check_input_names(module, self.watch.inputs)
         given = {name: axis_names(spec.dims or ()) for name, spec in self.watch.inputs.items()}
         try:
-            arguments = inspect.signature(module.forward).bind(*args, **kwargs).arguments
+            arguments = signature_of(module.forward).bind(*args, **kwargs).arguments
         except TypeError:  # the call is about to fail, and say why
             return given
         values = settings.values()

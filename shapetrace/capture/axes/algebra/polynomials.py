@@ -18,6 +18,8 @@ _serials = itertools.count()
 
 
 class Expr:
+    """A size: a sum of terms over atoms, with its value in this run."""
+
     __slots__ = ("divisors", "has_unknown", "size", "terms", "value", "weight")
 
     def __init__(self, terms: Terms, value: Any, weight: int, has_unknown: bool) -> None:
@@ -25,7 +27,7 @@ class Expr:
         self.value: int = value  # a Fraction only inside a calculation
         self.weight = weight  # roughly, the number of names and numbers it takes to write
         self.has_unknown = has_unknown
-        self.size: Any = None  # the named int that carries it
+        self.size: Any = None  # the int that carries it to an axis rule
         self.divisors: tuple[Expr, ...] = ()  # what the model has checked that it is a multiple of
 
     @property
@@ -47,6 +49,10 @@ class Expr:
 
     def __neg__(self) -> "Expr":
         return subtract(ZERO, self)
+
+
+Axes = tuple[Expr, ...]
+"""The sizes of a tensor."""
 
 
 class Atom:
@@ -171,6 +177,8 @@ def polynomial(terms: Terms, value: Number | None = None) -> Expr:
 
 
 class _Constants(dict[Number, Expr]):
+    """The one expression for each number, made on first use."""
+
     def __missing__(self, value: Number) -> Expr:
         value = _tidy(value) if isinstance(value, Fraction) else int(value)
         expr = self[value] = Expr({(): value} if value else {}, value, int(value != 0), False)

@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from shapetrace.capture.axes.algebra.polynomials import ONE, ZERO, Expr, product, unknown
+from shapetrace.capture.axes.algebra.polynomials import ONE, ZERO, Axes, Expr, product, unknown
 from shapetrace.capture.axes.algebra.rounding import ceil_divide, minimum, never_negative
-from shapetrace.capture.axes.built import Axes
 from shapetrace.capture.axes.rules.elementwise import write_into
 from shapetrace.capture.axes.rules.registry import rule
 from shapetrace.capture.axes.step import Result, Step, axes_from, replaced

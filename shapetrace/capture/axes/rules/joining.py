@@ -2,9 +2,8 @@
 
 import torch
 
-from shapetrace.capture.axes.algebra.polynomials import ONE, ZERO, Expr, total, unknown
+from shapetrace.capture.axes.algebra.polynomials import ONE, ZERO, Axes, Expr, total, unknown
 from shapetrace.capture.axes.algebra.rounding import ceil_divide, minimum, remainder
-from shapetrace.capture.axes.built import Axes
 from shapetrace.capture.axes.rules.indexing import remove_axis, slice_length
 from shapetrace.capture.axes.rules.registry import rule
 from shapetrace.capture.axes.step import SAME, Result, Step, better, replaced
@@ -90,7 +89,7 @@ def split(step: Step) -> Result:
 def _equal_parts(step: Step, axis: int, size: Expr) -> list[Expr]:
     """Only the last part may be short, but at other sizes any of them may be the last."""
     length, before = step.inputs[0][axis], len(step.shapes) - 1
-    if step.nameless or ceil_divide(length, size).is_constant or step.is_unpacked():
+    if ceil_divide(length, size).is_constant or step.is_unpacked():
         return [size] * before + [minimum(size, length - size * before)]
     if remainder(length, size) is ZERO:
         return [size] * (before + 1)

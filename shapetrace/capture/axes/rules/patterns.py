@@ -51,7 +51,7 @@ def rearrange(step: Step) -> Result:
     sizes: dict[str, Expr] = {}
     for name in (name for group in before + after for name in group):
         if name in step.kwargs:
-            sizes[name] = step.size(step.kwargs[name], "axes_lengths")
+            sizes[name] = step.size(step.kwargs[name])
         elif name[0].isdecimal():
             sizes[name] = constant(int(name.split()[0]))
     for group, size in zip(before, axes, strict=True):

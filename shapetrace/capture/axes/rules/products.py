@@ -2,9 +2,8 @@
 
 from collections.abc import Hashable, Sequence
 
-from shapetrace.capture.axes.algebra.polynomials import ONE, Expr
+from shapetrace.capture.axes.algebra.polynomials import ONE, Axes, Expr
 from shapetrace.capture.axes.algebra.rounding import minimum
-from shapetrace.capture.axes.built import Axes
 from shapetrace.capture.axes.rules.registry import rule
 from shapetrace.capture.axes.step import SAME, Place, Result, Step
 

@@ -2,8 +2,7 @@
 
 import torch
 
-from shapetrace.capture.axes.algebra.polynomials import ONE
-from shapetrace.capture.axes.built import Axes
+from shapetrace.capture.axes.algebra.polynomials import ONE, Axes
 from shapetrace.capture.axes.rules.elementwise import elementwise
 from shapetrace.capture.axes.rules.registry import rule
 from shapetrace.capture.axes.step import Result, Step, axes_from, replaced

@@ -6,6 +6,7 @@ import torch
 
 from shapetrace.capture.axes.algebra.polynomials import (
     ONE,
+    Axes,
     Expr,
     Unknown,
     as_fraction,
@@ -18,7 +19,6 @@ from shapetrace.capture.axes.algebra.polynomials import (
     unknown,
 )
 from shapetrace.capture.axes.algebra.rounding import divide, floor_divide, minimum
-from shapetrace.capture.axes.built import Axes
 from shapetrace.capture.axes.rules.registry import rule
 from shapetrace.capture.axes.step import SAME, Links, Result, Step, axes_from, better, replaced
 
@@ -319,7 +319,7 @@ def pixel_shuffle(step: Step) -> Result:
     rank = len(step.inputs[0])
     *batch, channels, height, width = step.keep(range(rank - 3, rank))
     name = "upscale_factor" if step.name == "pixel_shuffle" else "downscale_factor"
-    factor = step.size(step.arg(1, name), name)
+    factor = step.number(1, name)
     if step.name == "pixel_shuffle":
         return (*batch, exactly(step, channels, factor * factor), height * factor, width * factor)
     return (*batch, channels * factor * factor, exactly(step, height, factor), exactly(step, width, factor))

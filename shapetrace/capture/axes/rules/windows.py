@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from shapetrace.capture.axes.algebra.polynomials import ONE, ZERO, Expr, new_memo, product
+from shapetrace.capture.axes.algebra.polynomials import ONE, ZERO, Axes, Expr, new_memo, product
 from shapetrace.capture.axes.algebra.rounding import ceil_divide, floor_divide, minimum
-from shapetrace.capture.axes.built import Axes
 from shapetrace.capture.axes.rules.elementwise import half_spectrum
 from shapetrace.capture.axes.rules.products import OUTPUT, every
 from shapetrace.capture.axes.rules.registry import rule
@@ -124,17 +123,14 @@ def adaptive_pool(step: Step) -> Result:
     sizes = sizes if isinstance(sizes, tuple | list) else [sizes] * count
     return (
         *kept,
-        *(
-            old if new is None else _extents(step, new, 1, "output_size")[0]
-            for old, new in zip(lengths, sizes)
-        ),
+        *(old if new is None else _extents(step, new, 1)[0] for old, new in zip(lengths, sizes)),
     )
 
 
-def _extents(step: Step, value: Any, count: int, attribute: str) -> Axes:
+def _extents(step: Step, value: Any, count: int) -> Axes:
     """One size for all of `count` axes, or one for each."""
     values = value if isinstance(value, tuple | list) else [value]
-    return step.extent(values, attribute) * (count // len(values))
+    return step.each(values) * (count // len(values))
 
 
 @rule("interpolate", _ranks("max_unpool"))
@@ -151,7 +147,7 @@ def unpool(step: Step) -> Result:
 
 @rule("pad", "pad constant_pad_nd")
 def pad(step: Step) -> Result:
-    axes, amounts = list(step.inputs[0]), step.extent(step.arg(1, "pad"), "padding")
+    axes, amounts = list(step.inputs[0]), step.each(step.arg(1, "pad"))
     along = []
     for back, (before, after) in enumerate(zip(amounts[::2], amounts[1::2]), 1):
         if before is not ZERO or after is not ZERO:
@@ -166,7 +162,7 @@ def interpolate(step: Step) -> Result:
     count = len(step.inputs[0]) - 2
     kept, lengths = _last_axes(step, count)
     if (sizes := step.arg(1, "size")) is not None:
-        return (*kept, *_extents(step, sizes, count, "size"))
+        return (*kept, *_extents(step, sizes, count))
     factors = step.arg(2, "scale_factor")
     scales = map(step.scale, factors if isinstance(factors, tuple | list) else [factors] * count)
     return (*kept, *(floor_divide(length * above, below) for length, (above, below) in zip(lengths, scales)))
@@ -213,7 +209,7 @@ def _image_to_columns(step: Step) -> Axes:
 def fold(step: Step) -> Result:
     batch, (columns, _) = _last_axes(step, 2)
     channels = exactly(step, columns, product(step.option(2, "kernel_size", 2, 1)))
-    return (*batch, channels, *_extents(step, step.arg(1, "output_size"), 2, "output_size"))
+    return (*batch, channels, *_extents(step, step.arg(1, "output_size"), 2))
 
 
 @rule("fft", "stft")

@@ -1,17 +1,19 @@
 """Running an op's rule, and holding its answer against the real sizes."""
 
+from collections.abc import Hashable
 from types import FrameType
 from typing import Any, NamedTuple
 
 import torch
 
-from shapetrace.capture.axes.algebra.equations import Equations
-from shapetrace.capture.axes.algebra.polynomials import LATEST_UNKNOWN, Expr, unknown
+from shapetrace.capture.axes.algebra.polynomials import LATEST_UNKNOWN, Axes, Expr, unknown
 from shapetrace.capture.axes.algebra.rounding import MAX_WEIGHT
-from shapetrace.capture.axes.built import Axes
-from shapetrace.capture.axes.reader import Reader
+from shapetrace.capture.axes.faults import tolerate
+from shapetrace.capture.axes.provenance.op_site import OpSite
+from shapetrace.capture.axes.provenance.sizes import Scale, Size
+from shapetrace.capture.axes.provenance.tracer import Provenance
 from shapetrace.capture.axes.rules import rule_for
-from shapetrace.capture.axes.sizes import Size
+from shapetrace.capture.axes.rules.registry import Entry
 from shapetrace.capture.axes.step import Place, Result, Step
 from shapetrace.records.schema import Action
 
@@ -19,6 +21,8 @@ Shape = tuple[int, ...]
 
 
 class Outcome(NamedTuple):
+    """What a rule has said about one op."""
+
     axes: list[Axes]  # of each output
     action: Action | None = None
     costs: tuple[tuple[tuple[Place, ...], int], ...] = ()
@@ -56,6 +60,8 @@ def _signature(values: Any) -> tuple:
             key.append(value)
         elif kind is Size:
             key.append(value.expr)
+        elif kind is Scale:
+            key.append(value.ratio or object())
         elif kind is slice:
             key.append(_signature(("slice", value.start, value.stop, value.step)))
         elif isinstance(value, torch.Tensor) and (value.ndim or value.dtype.is_floating_point):
@@ -67,14 +73,16 @@ def _signature(values: Any) -> tuple:
     return tuple(key)
 
 
-class Follower:
-    """Layers repeat, so most ops have been seen before, at the same place and with the same axes."""
+class RuleRunner:
+    """Runs the rule of each op. Layers repeat, so most answers can be used again."""
 
-    def __init__(self, reader: Reader, equations: Equations) -> None:
-        self.step = Step(reader, equations)
-        self._outcomes: dict[tuple, Outcome] = {}
+    def __init__(self, provenance: Provenance) -> None:
+        self.is_nameless = False  # nothing in this run has a name, so all sizes may pass for constants
+        self._provenance = provenance
+        self._step = Step(provenance.context)
+        self._outcomes: dict[Hashable, Outcome] = {}
 
-    def follow(
+    def run(
         self,
         name: str,
         args: tuple,
@@ -85,17 +93,35 @@ class Follower:
         frame: FrameType,
     ) -> Outcome:
         """`shapes` are those of the op's outputs, and empty if it failed."""
-        entry, step = rule_for(name), self.step
+        entry, outcomes = rule_for(name), self._outcomes
         if entry is None:
             return Outcome([unknown_axes(shape) for shape in shapes])
         key: tuple = (name, *inputs, *shapes, *kwargs)
         if not entry.by_axes:
-            key += (step.context(frame), _signature((*args, *kwargs.values()) if kwargs else args))
-        outcome = self._outcomes.get(key)
-        if outcome is not None:
+            place = None if self.is_nameless else (id(frame.f_code), frame.f_lasti)
+            key += (place, _signature((*args, *kwargs.values()) if kwargs else args))
+        if outcome := outcomes.get(key):
             return outcome
-        latest_unknown = LATEST_UNKNOWN[0]
-        step.begin(name, args, kwargs, operands, inputs, shapes, frame)
+        site, named_key = None, key
+        if not (entry.by_axes or self.is_nameless):
+            try:
+                site = OpSite(self._provenance.context, frame)
+                args, kwargs = site.named(args, kwargs)
+            except Exception as fault:
+                tolerate(fault)
+                return Outcome([unknown_axes(shape) for shape in shapes])
+            named_key = key, _signature((*args, *kwargs.values()) if kwargs else args)
+            if outcome := outcomes.get(named_key):
+                return outcome
+        step, latest_unknown = self._step, LATEST_UNKNOWN[0]
+        step.begin(name, args, kwargs, operands, inputs, shapes, site)
+        outcome = self._apply(entry, inputs, shapes)
+        if shapes and outcome.action and step.is_repeatable and latest_unknown == LATEST_UNKNOWN[0]:
+            outcomes[named_key if step.reads_sizes else key] = outcome
+        return outcome
+
+    def _apply(self, entry: Entry, inputs: list[Axes], shapes: list[Shape]) -> Outcome:
+        step = self._step
         step.family = entry.family
         try:
             axes = _checked(entry.rule(step), shapes)
@@ -111,10 +137,7 @@ class Follower:
         action = Action(step.family, tuple(links), tuple(step.along))  # type: ignore[arg-type]
         if not shapes:
             return Outcome([], action, (), step.clashes)
-        outcome = Outcome(axes or [], action, step.costs, (), step.unsure)
-        if step.is_repeatable and latest_unknown == LATEST_UNKNOWN[0]:
-            self._outcomes[key] = outcome
-        return outcome
+        return Outcome(axes or [], action, step.costs, (), step.unsure)
 
 
 def _checked(result: Result, shapes: list[Shape]) -> list[Axes] | None:

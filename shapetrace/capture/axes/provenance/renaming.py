@@ -6,11 +6,13 @@ from types import FrameType
 
 import torch
 
-from shapetrace.capture.axes.built import Axes
+from shapetrace.capture.axes.algebra.polynomials import Axes
 from shapetrace.records.schema import Tensor
 
 
 class Renaming:
+    """Used where a loop or a branch shows that the names of a tensor hold only for the path that ran."""
+
     def __init__(self, axes: dict[int, Axes], record_of: Callable[[torch.Tensor], Tensor | None]) -> None:
         self._axes, self._record_of = axes, record_of
         self.pending: list[tuple[FrameType | None, int, Axes]] = []  # a frame, a tensor's id, its own axes

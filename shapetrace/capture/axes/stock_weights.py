@@ -4,13 +4,11 @@ from torch import nn
 from torch.nn.modules.batchnorm import _NormBase
 from torch.nn.modules.conv import _ConvNd
 
-from shapetrace.capture.axes.algebra.polynomials import Expr, constant, model_size, unknown
-from shapetrace.capture.axes.built import Axes
-from shapetrace.capture.axes.sizes import Size
+from shapetrace.capture.axes.algebra.polynomials import Axes, Expr, constant, model_size, unknown
 
 
 def stock_weights(layer: nn.Module) -> dict[str, Axes]:
-    """A copy of a built layer still holds its named sizes. In any convolution, the kernel is a fixed fact."""
+    """Which of its axes are one size. A convolution's kernel is a fixed fact of the model."""
     if isinstance(layer, nn.Linear):
         outward = _axis(layer.out_features)
         return {"weight": (outward, _axis(layer.in_features)), "bias": (outward,)}
@@ -26,9 +24,9 @@ def stock_weights(layer: nn.Module) -> dict[str, Axes]:
     whole, grouped = (inward, outward) if layer.transposed else (outward, inward)
     if layer.groups != 1:
         grouped = unknown(grouped.value // int(layer.groups))
-    kernel = [size.expr if isinstance(size, Size) else constant(size) for size in layer.kernel_size]
+    kernel = map(constant, layer.kernel_size)
     return {"weight": (whole, grouped, *kernel), "bias": (outward,)}
 
 
 def _axis(size: int) -> Expr:
-    return size.expr if type(size) is Size else model_size(int(size))
+    return model_size(int(size))

@@ -1,0 +1,1 @@
+"""Observing constructors, so that weights and attributes get the names of the settings."""

@@ -1,0 +1,199 @@
+"""The shadows of names, attributes, items, arithmetic and calls."""
+
+import ast
+from types import BuiltinFunctionType
+from typing import Any
+
+from shapetrace.capture.axes.algebra.polynomials import Axes, Expr, Unknown, constant, product, unknown
+from shapetrace.capture.axes.provenance import sequences
+from shapetrace.capture.axes.provenance.arithmetic import negated, operate
+from shapetrace.capture.axes.provenance.evaluator import Evaluator, evaluates
+from shapetrace.capture.axes.provenance.known_functions import KNOWN_FUNCTIONS, KNOWN_METHODS
+from shapetrace.capture.axes.provenance.reading import attribute_in
+from shapetrace.capture.axes.provenance.shadows import (
+    DICT,
+    ITSELF,
+    KINDS,
+    TUPLE,
+    UNREADABLE,
+    Shadow,
+    Table,
+    exact,
+    shadow_of,
+)
+from shapetrace.source.expressions import literal_key
+from shapetrace.source.safe_getattr import MISSING
+
+
+@evaluates(ast.Name)
+def _name(evaluator: Evaluator, node: ast.Name) -> Shadow:
+    return evaluator.variable(node.id)
+
+
+@evaluates(ast.NamedExpr)
+def _walrus(evaluator: Evaluator, node: ast.NamedExpr) -> Shadow:
+    return evaluator.shadow(node.value)
+
+
+def _shape(evaluator: Evaluator, site: ast.expr, tensor: ast.expr) -> Axes | None:
+    """The axes of `tensor`, whose sizes the expression `site` asked for."""
+    seen = None if evaluator.is_replaying else evaluator.scope.seen.get((site,))
+    return evaluator.axes_of(tensor) if seen is None else seen
+
+
+def _returned(evaluator: Evaluator, node: ast.expr) -> Shadow:
+    return UNREADABLE if evaluator.is_replaying else evaluator.scope.seen.get(node, UNREADABLE)
+
+
+@evaluates(ast.Constant)
+def _constant(evaluator: Evaluator, node: ast.Constant) -> Shadow:
+    value = node.value
+    if type(value) is int:
+        return constant(value)
+    return exact(value) if type(value) is float else shadow_of(value, constant)
+
+
+@evaluates(ast.Attribute)
+def _attribute(evaluator: Evaluator, node: ast.Attribute) -> Shadow:
+    if node.attr == "shape" and (axes := _shape(evaluator, node, node.value)) is not None:
+        return axes
+    if node.attr == "__dict__":
+        return evaluator.fields(node.value)
+    if node.attr == "ndim" and (axes := evaluator.axes_of(node.value)) is not None:
+        return constant(len(axes))
+    owner = evaluator.peek(node.value)
+    if evaluator.has_changed(node) and KINDS[type(owner)] != DICT:
+        return evaluator.context.attributes.noted(owner, attribute_in(owner, node.attr)[0])
+    return _attribute_named(evaluator, node.attr, owner, node.value, _returned(evaluator, node))
+
+
+def _attribute_named(
+    evaluator: Evaluator, name: str, owner: Any, holder: ast.expr, otherwise: Shadow
+) -> Shadow:
+    name, real = attribute_in(owner, name)
+    if real is MISSING:  # a property, which may be a setting too
+        noted = evaluator.context.attributes.noted(owner, name)
+        return otherwise if noted is UNREADABLE else noted
+    kind = KINDS[type(owner)]
+    if kind == DICT and KINDS[type(real)] not in (0, ITSELF):
+        shadow = sequences.subscripted(evaluator.shadow(holder), name)
+        if shadow is not UNREADABLE:
+            return shadow
+    elif kind == TUPLE and type(fields := attribute_in(owner, "_fields")[1]) is tuple and name in fields:
+        return sequences.subscripted(evaluator.shadow(holder), constant(fields.index(name)))
+    return evaluator.context.attributes.read(owner, name, real, evaluator.frame)
+
+
+@evaluates(ast.Subscript)
+def _subscript(evaluator: Evaluator, node: ast.Subscript) -> Shadow:
+    container, key = evaluator.shadow(node.value), evaluator.shadow(node.slice)
+    if container is UNREADABLE and type(key) is str:
+        container = evaluator.fields(node.value)
+    shadow = sequences.subscripted(container, key)
+    is_picked = not key.is_constant if type(key) is Expr else literal_key(node.slice) is None
+    if is_picked and type(shadow) is Expr and shadow.is_constant:
+        return UNREADABLE  # `{"h": 4, "t": 5}[freq]` is another number under another setting
+    if shadow is not UNREADABLE or (shadow := _returned(evaluator, node)) is not UNREADABLE:
+        return shadow
+    return UNREADABLE if evaluator.has_changed(node.value) else shadow_of(evaluator.peek(node), unknown)
+
+
+@evaluates(ast.Slice)
+def _slice(evaluator: Evaluator, node: ast.Slice) -> Shadow:
+    return slice(*[part and evaluator.shadow(part) for part in (node.lower, node.upper, node.step)])
+
+
+@evaluates(ast.Tuple, ast.List)
+def _sequence(evaluator: Evaluator, node: ast.Tuple | ast.List) -> Shadow:
+    if not any(type(item) is ast.Starred for item in node.elts):
+        return tuple([evaluator.shadow(item) for item in node.elts])
+    return sequences.joined(
+        [
+            evaluator.iterated(item.value) if type(item) is ast.Starred else (evaluator.shadow(item),)
+            for item in node.elts
+        ]
+    )
+
+
+@evaluates(ast.Dict)
+def _dict(evaluator: Evaluator, node: ast.Dict) -> Shadow:
+    table = Table({})
+    for key, value in zip(node.keys, map(evaluator.shadow, node.values)):
+        if key is None and type(value) is Table and value.is_complete:
+            table.entries |= value.entries
+        elif key is not None and (plain := sequences.plain_key(evaluator.shadow(key))) is not UNREADABLE:
+            table.entries[plain] = value
+        else:
+            table = Table({}, is_complete=False)  # it may have replaced any of the earlier ones
+    return table
+
+
+@evaluates(ast.BinOp)
+def _operation(evaluator: Evaluator, node: ast.BinOp) -> Shadow:
+    return operate(type(node.op), evaluator.shadow(node.left), evaluator.shadow(node.right))
+
+
+@evaluates(ast.UnaryOp)
+def _unary(evaluator: Evaluator, node: ast.UnaryOp) -> Shadow:
+    if type(node.op) is ast.USub:
+        return negated(evaluator.shadow(node.operand))
+    return evaluator.shadow(node.operand) if type(node.op) is ast.UAdd else UNREADABLE
+
+
+@evaluates(ast.Call)
+def _call(evaluator: Evaluator, node: ast.Call) -> Shadow:
+    callee, written = node.func, node.args
+    if type(callee) is ast.Attribute and callee.attr in ("size", "numel", "nelement", "dim"):
+        axes = _shape(evaluator, node, callee.value)
+        if axes is not None and callee.attr != "size":
+            return constant(len(axes)) if callee.attr == "dim" else product(axes)
+        if axes is not None:
+            dim = [*written, *(keyword.value for keyword in node.keywords)]
+            return sequences.subscripted(axes, evaluator.shadow(dim[0])) if dim else axes
+    function = evaluator.peek(callee)
+    if function is len and written:
+        return _length(evaluator, node)
+    if function is getattr and len(written) > 1:
+        return _getattr(evaluator, node)
+    if function is vars and written:
+        return evaluator.fields(written[0])
+    if model := KNOWN_FUNCTIONS.get(id(function)):
+        arguments = evaluator.arguments(node, evaluator.iterated)
+        return model(arguments.positional, arguments.keywords) if arguments.after_gap is None else UNREADABLE
+    # What a built-in function returns is not what the last function that it called returned.
+    if type(function) is not BuiltinFunctionType and (shadow := _returned(evaluator, node)) is not UNREADABLE:
+        return shadow
+    if type(callee) is ast.Attribute and (method := KNOWN_METHODS.get(callee.attr)):
+        owner = evaluator.shadow(callee.value)
+        if owner is UNREADABLE and callee.attr == "get":
+            owner = evaluator.fields(callee.value)
+        return method(owner, [evaluator.shadow(argument) for argument in written])
+    if (
+        type(function) is type
+        and issubclass(function, tuple)
+        and attribute_in(function, "_fields")[1] is not MISSING
+    ):
+        arguments = evaluator.arguments(node)
+        by_name = [arguments.keywords.get(name, UNREADABLE) for name in function._fields]  # type: ignore[attr-defined]
+        return (*arguments.positional, *by_name[len(arguments.positional) :])
+    return UNREADABLE
+
+
+def _length(evaluator: Evaluator, node: ast.Call) -> Shadow:
+    if axes := _shape(evaluator, node, node.args[0]):
+        return axes[0]
+    length = sequences.length_of(evaluator.shadow(node.args[0]))
+    for atom in length.atoms if length else ():
+        if type(atom) is Unknown:
+            atom.computed = True  # as in `num_layers = len(depths)`, the source may give it a name
+    return length or _returned(evaluator, node)
+
+
+def _getattr(evaluator: Evaluator, node: ast.Call) -> Shadow:
+    holder, name, *default = node.args
+    owner, key, otherwise = evaluator.peek(holder), evaluator.shadow(name), _returned(evaluator, node)
+    if owner is MISSING or type(key) is not str:
+        return UNREADABLE
+    if otherwise is UNREADABLE and default:
+        otherwise = evaluator.shadow(default[0])
+    return _attribute_named(evaluator, key, owner, holder, otherwise)

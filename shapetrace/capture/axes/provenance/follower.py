@@ -1,0 +1,209 @@
+"""Following one call statement by statement, from its trace events."""
+
+import ast
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from shapetrace.capture.axes.algebra.polynomials import Expr
+from shapetrace.capture.axes.faults import tolerate
+from shapetrace.capture.axes.provenance import control_flow, loops
+from shapetrace.capture.axes.provenance.arithmetic import operate
+from shapetrace.capture.axes.provenance.assignment import Assignment
+from shapetrace.capture.axes.provenance.evaluator import Evaluator, scope_around
+from shapetrace.capture.axes.provenance.loops import LoopRun
+from shapetrace.capture.axes.provenance.program import Line, Statement, program_of
+from shapetrace.capture.axes.provenance.roles import caller_of
+from shapetrace.capture.axes.provenance.rounds import item_of_last_round
+from shapetrace.capture.axes.provenance.scopes import Context, Scope
+from shapetrace.capture.axes.provenance.sequences import item_at, length_of
+from shapetrace.capture.axes.provenance.shadows import ITSELF, KINDS, UNREADABLE, Choice, Shadow, settle
+from shapetrace.source.safe_getattr import MISSING
+
+Tracer = Callable[[FrameType, str, Any], Any]
+
+
+class Follower:
+    """The local trace function of one call. A statement is worked out once it has run."""
+
+    __slots__ = ("_done", "_line", "_result", "context", "inner", "scope")
+
+    def __init__(self, context: Context, scope: Scope, inner: Tracer | None) -> None:
+        self.context, self.scope = context, scope
+        self.inner = inner  # the recorder's own, which gets every event too
+        self._line: Line | None = None
+        self._done = 0  # how many of that line's statements are worked out
+        self._result: Shadow = UNREADABLE
+
+    def on_event(self, frame: FrameType, event: str, argument: Any) -> None:
+        try:
+            if event == "line":
+                line = self.scope.program.line(frame.f_lineno)
+                if line is not self._line or (line is not None and line.loop):
+                    self._move_to(line, frame.f_lineno)
+            elif event == "return":
+                self._leave(frame, argument)
+            elif event == "exception" and not issubclass(argument[0], StopIteration):
+                self._line = None
+        except Exception as fault:
+            tolerate(fault)
+            self._line = None
+            self.scope.variables = dict.fromkeys(self.scope.program.stored_at, UNREADABLE)
+        if self.inner is not None:
+            self.inner(frame, event, argument)
+
+    def catch_up(self) -> None:
+        """In a line with several statements, work out those before the one that is running."""
+        line, scope = self._line, self.scope
+        running = scope.program.site(scope.frame.f_lasti).statement
+        nodes = [statement.node for statement in line.statements] if line else []
+        if line and running in nodes:
+            end = nodes.index(running)
+            for statement in line.statements[self._done : end]:
+                self._finish(statement, 0)
+            self._done = max(self._done, end)
+
+    def _move_to(self, line: Line | None, number: int) -> None:
+        before, scope = self._line, self.scope
+        if before is not None:
+            if before.loop:
+                self._pass_loop_line(before)
+            else:
+                for statement in before.statements[self._done :]:
+                    self._finish(statement, number)
+                if len(before.statements) > 1:
+                    self.context.crowded.pop(id(self), None)
+            if scope.seen:
+                scope.seen.clear()
+        while self.scope.runs and not self.scope.runs[-1].contains(number):
+            run = self.scope.runs.pop()
+            run.has_ended = True
+            control_flow.end_round(run, Evaluator(self.context, scope))
+        self._line, self._done = line, 0
+        if line is not None and len(line.statements) > 1:
+            if line.loop:
+                self._pass_loop_line(line)
+            else:
+                self.context.crowded[id(self)] = self.catch_up
+
+    def _pass_loop_line(self, line: Line) -> None:
+        """A loop on one line shows no more than that something of it has run."""
+        evaluator, loop = Evaluator(self.context, self.scope), line.loop
+        for statement in line.statements:
+            self.scope.variables.update(dict.fromkeys(statement.variables, UNREADABLE))
+        if isinstance(loop, ast.For):
+            if not self.scope.runs or self.scope.runs[-1].loop is not loop:
+                self.scope.runs.append(
+                    LoopRun(loop, UNREADABLE, None, loops.is_over_layers(loop, evaluator.peek))
+                )
+            run = self.scope.runs[-1]
+            control_flow.end_round(run, evaluator)
+            run.before = {} if run.is_over_layers else control_flow.held_in(loop, evaluator)
+
+    def _finish(self, statement: Statement, next_line: int) -> None:
+        node, scope = statement.node, self.scope
+        if statement.is_plain:
+            # Most statements only put tensors into variables.
+            variables = scope.frame.f_locals
+            for name in statement.variables:
+                if KINDS[type(variables.get(name, MISSING))]:
+                    break
+            else:
+                for name in statement.variables:
+                    scope.variables[name] = UNREADABLE
+                return
+        evaluator = Evaluator(self.context, scope, statement)
+        function = scope.program.function
+        for remainder in statement.remainders:
+            control_flow.learn_from_remainder(remainder, function, evaluator)  # type: ignore[arg-type]
+        if statement.equalities and self.context.renaming is None:
+            control_flow.learn_from_equalities(statement.equalities, evaluator)
+        if type(node) is ast.For:
+            self._next_round(node, evaluator, next_line)
+            return
+        assignment = Assignment(evaluator, node)
+        shadow = self._value_of(node, evaluator, assignment)
+        for call, holder in statement.mutations:
+            assignment.mutate(call, holder)
+        if shadow is MISSING:
+            return
+        stored = [
+            (target, Choice((evaluator.shadow(target), shadow)) if statement.is_optional else shadow)
+            for target in statement.targets
+        ]
+        stored += [(walrus.target, evaluator.shadow(walrus)) for walrus in statement.walruses]
+        scope.variables.update(dict.fromkeys(statement.variables, UNREADABLE))
+        for target, value in stored:
+            assignment.store(target, value, statement.computes)
+
+    def _value_of(self, node: ast.stmt, evaluator: Evaluator, assignment: Assignment) -> Shadow:
+        """What the statement's targets get; MISSING if they keep the list that they hold."""
+        if isinstance(node, ast.AugAssign):
+            operand = evaluator.iterated(node.value)
+            if isinstance(node.op, ast.Add) and assignment.extend_in_place(node.target, operand):
+                return MISSING
+            return operate(type(node.op), evaluator.shadow(node.target), operand)
+        if isinstance(node, ast.Return) and node.value:
+            self._result = evaluator.shadow(node.value)
+        elif isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
+            return evaluator.shadow(node.value)
+        return UNREADABLE
+
+    def _next_round(self, loop: ast.For, evaluator: Evaluator, next_line: int) -> None:
+        """The `for` line is seen as each round begins, and once more at the end."""
+        if not self.scope.runs or self.scope.runs[-1].loop is not loop:
+            series = evaluator.iterated(loop.iter)
+            self.scope.runs.append(
+                LoopRun(loop, series, length_of(series), loops.is_over_layers(loop, evaluator.peek))
+            )
+        run = self.scope.runs[-1]
+        now = Evaluator(self.context, self.scope)
+        if next_line < loop.body[0].lineno or not run.contains(next_line):
+            return
+        run.number += 1
+        # A constructor's loops make the layers, and the third layer is the third however many there are.
+        makes_layers = self.context.renaming is None and loops.makes_calls(loop)
+        control_flow.end_round(run, now)
+        if makes_layers or not run.may_end():
+            item = item_at(run.series, run.number)
+        else:
+            is_surely_last = run.rounds is not None and not loops.leaves_early(loop)
+            item = item_of_last_round(run.series, run.number, run.rounds, is_surely_last)
+        Assignment(now, loop).store(loop.target, item)
+        if not makes_layers and not run.is_over_layers and run.may_end():
+            run.before = control_flow.held_in(loop, now)
+
+    def _leave(self, frame: FrameType, result: Any) -> None:
+        context, scope, program = self.context, self.scope, self.scope.program
+        try:
+            if program.is_generator:  # it may go on
+                return
+            kind, line = KINDS[type(result)], self._line
+            if (
+                line is not None and not (line.only_returns and (not kind or kind == ITSELF))
+            ) or self.scope.runs:
+                self._move_to(None, 0)
+            if kind and kind != ITSELF:
+                self._hand_back(frame, result)
+            for name in program.code.co_cellvars:
+                if type(size := Evaluator(context, scope).variable(name)) is Expr:
+                    for code in program.inner_code:
+                        context.attributes.capture(code, name, size)
+            if context.on_return:
+                context.on_return(frame)
+        finally:
+            context.scopes.pop(id(frame), None)
+            context.crowded.pop(id(self), None)
+            if not program.is_generator:
+                frame.f_trace = (
+                    None  # this refers to the frame, which would keep its tensors until a collection
+                )
+
+    def _hand_back(self, frame: FrameType, result: Any) -> None:
+        context, tree = self.context, self.scope.program.tree
+        if isinstance(tree, ast.Lambda):
+            self._result = Evaluator(context, self.scope).shadow(tree.body)
+        caller = caller_of(frame)
+        scope = caller and scope_around(context, caller)
+        if caller and scope and self._result is not UNREADABLE:
+            scope.seen[program_of(caller).site(caller.f_lasti).node] = settle(self._result, result)

@@ -1,0 +1,147 @@
+"""One call of an op, as its source has it: the sizes among its arguments, and what surrounds it."""
+
+import ast
+from collections.abc import Sequence
+from functools import cached_property
+from types import FrameType, ModuleType
+from typing import Any
+
+import torch
+from torch import nn
+
+from shapetrace.capture.axes.algebra.polynomials import Expr, unknown
+from shapetrace.capture.axes.algebra.rounding import never_negative
+from shapetrace.capture.axes.provenance import sites
+from shapetrace.capture.axes.provenance.arguments import Arguments
+from shapetrace.capture.axes.provenance.arithmetic import negated
+from shapetrace.capture.axes.provenance.evaluator import Evaluator, evaluator_at, scope_around
+from shapetrace.capture.axes.provenance.loops import LoopRun
+from shapetrace.capture.axes.provenance.program import Site, program_of
+from shapetrace.capture.axes.provenance.roles import Part, part_of
+from shapetrace.capture.axes.provenance.scopes import Context
+from shapetrace.capture.axes.provenance.sequences import length_of
+from shapetrace.capture.axes.provenance.shadows import UNREADABLE, Items, Table
+from shapetrace.capture.axes.provenance.sizes import with_sizes
+from shapetrace.source.expressions import arguments_of, has_starred
+
+_HAND_OVER = torch.overrides.handle_torch_function.__code__
+_MODULE_CALL = nn.Module._call_impl.__code__
+
+
+class OpSite:
+    """Answers an axis rule's questions about the source. `frame` is the innermost, and may be torch's."""
+
+    def __init__(self, context: Context, frame: FrameType) -> None:
+        self._context, self._frame = context, frame
+
+    def named(self, args: tuple, kwargs: dict) -> tuple[tuple, dict]:
+        """The op's arguments, with a `Size` for each int that is not a constant."""
+        written = self._written(args)
+        shadows = written.positional
+        if written.after_gap is not None:
+            shadows += [UNREADABLE] * (len(args) - len(shadows) - len(written.after_gap)) + written.after_gap
+        if len(shadows) != len(args):
+            shadows = [UNREADABLE] * len(args)
+        named = {key: with_sizes(written.keywords.get(key, UNREADABLE), real) for key, real in kwargs.items()}
+        return tuple(map(with_sizes, shadows, args)), named
+
+    def _written(self, args: tuple) -> Arguments:
+        frame = self._frame
+        if frame.f_code is _MODULE_CALL:  # an einops layer, whose forward is the op
+            layer = frame.f_locals["self"]
+            table = self._context.attributes.read(layer, "axes_lengths", layer.axes_lengths, frame)
+            return Arguments(keywords=table.entries if type(table) is Table else {})
+        is_handed_over = frame.f_code is _HAND_OVER
+        evaluator, site = evaluator_at(
+            self._context, frame.f_back if is_handed_over and frame.f_back else frame
+        )
+        node = site.node
+        if isinstance(node, ast.Subscript):
+            return Arguments([UNREADABLE, evaluator.shadow(node.slice), UNREADABLE][: len(args)])
+        if not isinstance(node, ast.Call):
+            return Arguments()
+        written = evaluator.arguments(node)
+        if is_handed_over:
+            del written.positional[:2]
+        elif written.after_gap is None:
+            # A method's own tensor is among the arguments, but is not written among them.
+            written.positional[:0] = [UNREADABLE] * (len(args) == len(written.positional) + 1)
+        elif isinstance(node.func, ast.Attribute) and type(evaluator.peek(node.func.value)) is not ModuleType:
+            written.positional.insert(0, UNREADABLE)
+        return written
+
+    @cached_property
+    def _author(self) -> FrameType:
+        """The innermost frame that is not one of torch's functions."""
+        frame = self._frame
+        while (
+            part_of(frame) in (Part.LIBRARY, Part.RELAY)
+            and id(frame) not in self._context.scopes
+            and frame.f_back
+        ):
+            if frame.f_code is _MODULE_CALL:
+                break
+            frame = frame.f_back
+        return frame
+
+    @cached_property
+    def _site(self) -> Site:
+        return program_of(self._author).site(self._author.f_lasti)
+
+    @cached_property
+    def _evaluator(self) -> Evaluator:
+        return evaluator_at(self._context, self._author)[0]
+
+    def is_list_written_out(self) -> bool:
+        first = next(iter(arguments_of(self._site.node)), None)
+        return (
+            self._author is self._frame
+            and isinstance(first, ast.List | ast.Tuple)
+            and not has_starred(first.elts)
+        )
+
+    def count(self, actual: int) -> Expr:
+        """The length of the list that the op takes first."""
+        evaluator, site = evaluator_at(self._context, self._frame)
+        arguments = arguments_of(site.node)
+        length = length_of(evaluator.shadow(arguments[0])) if arguments else None
+        return length if length is not None and length.value == actual else unknown(actual)
+
+    def returns(self, pieces: Expr) -> None:
+        """The op has cut a tensor into that many pieces, for a call or for a loop over it."""
+        node = self._site.node
+        if isinstance(node, ast.ListComp | ast.GeneratorExp):
+            node = node.generators[0].iter
+        if scope := scope_around(self._context, self._author):
+            scope.seen[node.iter if isinstance(node, ast.For) else node] = Items(None, pieces)
+
+    def is_unpacked(self) -> bool:
+        """Whether the source takes a fixed number of results."""
+        function, node = program_of(self._author).function, self._site.node
+        return bool(function and node and sites.is_unpacked(function, node))
+
+    def open_slices(self, items: Sequence[Any]) -> dict[int, Expr | None] | None:
+        """By position, the slices with a bound that is None only at these sizes, and what each cuts off.
+
+        None if the source has no such bound at any sizes.
+        """
+        bounds = sites.optional_bounds(self._site.node)
+        found: dict[int, Expr | None] = {}
+        for position, node in bounds.items():
+            part = items[position]
+            if (node.lower and part.start is None) or (node.upper and part.stop is None):
+                found[position] = None
+                match node:
+                    case ast.Slice(None, ast.BoolOp(ast.Or(), [bound, ast.Constant(None)]), None):
+                        cut = negated(self._evaluator.shadow(bound))
+                        if type(cut) is Expr and cut.weight == 1 and never_negative(cut):
+                            found[position] = cut
+        return found if bounds else None
+
+    def accumulation(self) -> tuple[LoopRun, ast.AST | None, int] | None:
+        """For `out = cat([out, new])` in a loop: the loop's run, the call, and the place of `out`."""
+        function, node = program_of(self._author).function, self._site.node
+        found = sites.accumulation(function, node) if function and node else None
+        scope = found and scope_around(self._context, self._author)
+        runs = [run for run in scope.runs if run.loop is found[0]] if found and scope else []
+        return (runs[0], node, found[1]) if found and runs else None

@@ -1,0 +1,267 @@
+"""A code object's statements by line, and its expressions by instruction. Each is worked out once."""
+
+import ast
+import contextlib
+import inspect
+import linecache
+import warnings
+from collections.abc import Iterator
+from functools import cached_property, lru_cache
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
+
+from shapetrace.capture.axes.provenance import sites
+from shapetrace.capture.axes.provenance.divisibility_branches import branch_at
+from shapetrace.capture.calls.code import CodeInfo, describe_frame
+from shapetrace.source import syntax
+from shapetrace.source.assignments import bindings_in, holder_of, targets_of, variables_assigned
+from shapetrace.source.bytecode import Decompiled, decompile
+from shapetrace.source.mutation import mutated_by
+from shapetrace.source.scopes import Comprehension, ancestors, loops_around, scope_of
+
+
+class Statement:
+    """One statement, or the header of a compound one, with all that is to be done when it has run."""
+
+    def __init__(self, node: ast.stmt, function: syntax.Function | None, is_optional: bool) -> None:
+        self.node = node
+        self.is_optional = is_optional  # as in `if a: n = 1` on one line, where nothing tells whether it ran
+        self.targets = targets_of(node)
+        self.variables = variables_assigned(node)
+        parts = [part for whole in syntax.own_parts(node) for part in ast.walk(whole)]
+        calls = [part for part in parts if isinstance(part, ast.Call)]
+        self.mutations = [(call, owner) for call in calls for owner in mutated_by(call)]
+        # What no longer holds the value that the statement read.
+        mutated = {syntax.dotted(owner) for _, owner in self.mutations} - {None}
+        self.changed = {*self.variables, *bindings_in(node), *mutated}
+        self.remainders: list[ast.BinOp] = []  # those that the function checks or branches on
+        self.equalities: list[ast.Compare] = []
+        for part in parts if function else ():
+            if isinstance(part, ast.BinOp) and isinstance(part.op, ast.Mod) and function:
+                if sites.demands(function, part, truth=False) or branch_at(function, part):
+                    self.remainders.append(part)
+            elif isinstance(part, ast.Compare) and function and sites.is_demanded_equality(function, part):
+                self.equalities.append(part)
+        self.walruses = [
+            part for part in parts if isinstance(part, ast.NamedExpr) and part.target.id in self.variables
+        ]
+        self.computes = isinstance(node, ast.AugAssign) or any(isinstance(part, ast.BinOp) for part in parts)
+        stores_elsewhere = any(
+            isinstance(part, ast.Attribute | ast.Subscript)
+            for target in self.targets
+            for part in ast.walk(target)
+        )
+        has_more = (
+            self.mutations or self.remainders or self.equalities or isinstance(node, ast.For | ast.Return)
+        )
+        self.is_plain = not (stores_elsewhere or has_more)  # it does no more than assign its `variables`
+
+
+class Line(NamedTuple):
+    """The statements that share one line, or the one statement that is spread over several."""
+
+    statements: tuple[Statement, ...]
+    loop: ast.For | ast.While | None  # a loop with its body on the same line, whose rounds cannot be counted
+    only_returns: bool
+
+
+class Site(NamedTuple):
+    """The expression that an instruction evaluates."""
+
+    node: ast.AST | None
+    statement: ast.AST | None = None
+    generators: tuple[ast.comprehension, ...] = ()  # whose variables it sees, outermost first
+    runs_every_round: bool = False  # of its one generator, and calls the same function each time
+
+
+class Program:
+    """What the source, or else the bytecode, says about one function, lambda or comprehension."""
+
+    def __init__(self, info: CodeInfo, function: syntax.Function | None) -> None:
+        self.info, self.code, self.function = info, info.code, function
+        self._lines: dict[int, Line | None] = {}
+        self._sites: dict[int, Site] = {}
+
+    @cached_property
+    def _decompiled(self) -> Decompiled:
+        return decompile(self.code)
+
+    @cached_property
+    def tree(self) -> Any:
+        """The `def` or lambda."""
+        if self.function is None or not self.code.co_name.startswith("<"):
+            return self.function and self.function.tree
+        nodes = [self.function.node_at(span) for span in self.info.spans if span and span[:2] != span[2:]]
+        scopes = [scope_of(self.function, node) for node in nodes if node]
+        lambdas = [scope for scope in scopes if isinstance(scope, ast.Lambda)]
+        return min(lambdas, key=syntax.span_of, default=None)
+
+    @cached_property
+    def _groups(self) -> dict[int, list[ast.stmt]]:
+        groups: dict[int, list[ast.stmt]] = {}
+        if self.function is None:
+            statements = self._decompiled.statements
+        else:
+            statements = list(_statements_in(self.tree)) if isinstance(self.tree, syntax.Definition) else []
+        for node in statements:
+            ends = [syntax.span_of(part)[2] for part in syntax.own_parts(node)]  # type: ignore[arg-type]
+            group = groups.setdefault(node.lineno, [])
+            group.append(node)
+            groups.update(dict.fromkeys(range(node.lineno, max(ends, default=node.lineno) + 1), group))
+        return groups
+
+    def line(self, number: int) -> Line | None:
+        if number not in self._lines:
+            group = self._groups.get(number)
+            line = self._make_line(group) if group else None
+            self._lines[number] = line
+            self._lines.update({other: line for other, each in self._groups.items() if each is group})
+        return self._lines[number]
+
+    def _make_line(self, group: list[ast.stmt]) -> Line:
+        first = group[0]
+        may_skip = (
+            hasattr(first, "body") if self.function else first.lineno in self._decompiled.branching_lines
+        )
+        statements = [
+            Statement(node, self.function, may_skip and (node is not first or not self.function))
+            for node in group
+        ]
+        loop = first if len(group) > 1 and isinstance(first, ast.For | ast.While) else None
+        return Line(tuple(statements), loop, len(group) == 1 and isinstance(first, ast.Return))
+
+    def site(self, instruction: int) -> Site:
+        site = self._sites.get(instruction)
+        if site is None:
+            site = self._sites[instruction] = self._find_site(instruction)
+        return site
+
+    def _find_site(self, instruction: int) -> Site:
+        function = self.function
+        if function is None:
+            return Site(*self._decompiled.sites.get(instruction, (None, None)))
+        node = function.node_at(self.info.spans[instruction // 2])
+        if node is None:
+            return Site(None)
+        around = [node, *ancestors(function, node)]
+        statement = next((outer for outer in around if isinstance(outer, ast.stmt)), None)
+        own = around[: around.index(scope_of(function, node))]
+        loops = [
+            loop for loop in loops_around(function, node) if isinstance(loop, Comprehension) and loop in own
+        ]
+        generators = tuple(generator for loop in loops for generator in loop.generators)
+        return Site(node, statement, generators, len(generators) == 1 and _runs_every_round(own, loops[0]))
+
+    @cached_property
+    def stored_at(self) -> dict[str, int]:
+        """The first line at which each variable is assigned."""
+        return {
+            name: line for line, names in sorted(self.info.stores.items(), reverse=True) for name in names
+        }
+
+    @cached_property
+    def changed_parameters(self) -> list[str]:
+        """Those that it assigns, or changes in place."""
+        nodes = (
+            list(self.function.parents)
+            if self.function
+            else [n for s in self._decompiled.statements for n in ast.walk(s)]
+        )
+        changed: set[str | None] = {*self.stored_at, *(name for node in nodes for name in bindings_in(node))}
+        changed |= {
+            holder_of(owner) for node in nodes if type(node) is ast.Call for owner in mutated_by(node)
+        }
+        return [name for name in self.info.parameters if name in changed]
+
+    @cached_property
+    def defaults(self) -> dict[str, ast.expr]:
+        if self.tree is None:
+            return {}
+        signature = self.tree.args
+        positional = zip(reversed(signature.posonlyargs + signature.args), reversed(signature.defaults))
+        pairs = (*positional, *zip(signature.kwonlyargs, signature.kw_defaults))
+        return {parameter.arg: default for parameter, default in pairs if default is not None}
+
+    def has_constant_default(self, name: str, value: Any, is_left_out: bool) -> bool:
+        """Whether the parameter's default is written out, and is that value."""
+        if self.function is None:  # as for a dataclass's constructor. An inner function's may be any size
+            return is_left_out and (self.code.co_name == "__init__" or "<" not in self.code.co_qualname)
+        with contextlib.suppress(KeyError, ValueError, TypeError):
+            return _is_same(ast.literal_eval(self.defaults[name]), value)
+        return False
+
+    @cached_property
+    def inner_code(self) -> list[CodeType]:
+        """Its functions, lambdas and comprehensions, however deeply nested."""
+        found = [self.code]
+        for code in found:
+            found += [inner for inner in code.co_consts if isinstance(inner, CodeType)]
+        return found[1:]
+
+    @cached_property
+    def has_comprehension(self) -> bool:
+        return self.function is not None and any(
+            isinstance(node, Comprehension) for node in self.function.parents
+        )
+
+    @cached_property
+    def is_generator(self) -> bool:
+        return bool(self.code.co_flags & inspect.CO_GENERATOR)
+
+
+def _is_same(written: Any, value: Any) -> bool:
+    """Compares without running any code of the value's."""
+    if type(written) is not type(value) or type(written) in (dict, set):
+        return False
+    if type(written) in (tuple, list):
+        return len(written) == len(value) and all(map(_is_same, written, value))
+    return written == value
+
+
+def _statements_in(block: ast.AST) -> Iterator[ast.stmt]:
+    """In the order written, less those inside inner functions and classes."""
+    for child in ast.iter_child_nodes(block):
+        if isinstance(child, ast.stmt):
+            yield child
+        if not isinstance(child, ast.expr | syntax.Definition | ast.ClassDef):
+            yield from _statements_in(child)
+
+
+def _runs_every_round(around: list[ast.AST], loop: Any) -> bool:
+    [generator], call = loop.generators, around[0]
+    is_conditional = any(isinstance(node, ast.IfExp | ast.BoolOp) for node in around[: around.index(loop)])
+    callee = {syntax.dotted(node) for node in ast.walk(call.func)} if isinstance(call, ast.Call) else set()
+    return not (generator.ifs or is_conditional) and callee.isdisjoint(bindings_in(generator))
+
+
+PROGRAMS: dict[int, Program] = {}
+"""By the id of a code object."""
+
+
+def program_of(frame: FrameType) -> Program:
+    program = PROGRAMS.get(id(frame.f_code))
+    if program is None:
+        program = PROGRAMS[id(frame.f_code)] = Program(describe_frame(frame), _function_of(frame))
+    return program
+
+
+def _function_of(frame: FrameType) -> syntax.Function | None:
+    """For a lambda or a comprehension, the function around it if that is running, and else the whole file."""
+    code = frame.f_code
+    if not code.co_name.startswith("<"):
+        return describe_frame(frame).function
+    outer = frame.f_back
+    while outer is not None and not any(inner is code for inner in outer.f_code.co_consts):
+        outer = outer.f_back
+    if outer is not None and outer.f_code.co_name != "<module>":
+        return program_of(outer).function
+    return _parse_file("".join(linecache.getlines(code.co_filename, frame.f_globals)))
+
+
+@lru_cache(maxsize=32)
+def _parse_file(text: str) -> syntax.Function | None:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return syntax.Function(text, 1, ast.parse(text)) if text else None  # type: ignore[arg-type]
+    except (SyntaxError, ValueError):
+        return None

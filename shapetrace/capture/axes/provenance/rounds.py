@@ -1,0 +1,66 @@
+"""What a loop's variables are in each round.
+
+The third round is the third at any sizes, but the last is not, and it is the last whose results go on. So the
+index of a round that may be the last is an unknown, which can take the name of its variable.
+"""
+
+import ast
+from collections.abc import Iterator
+from typing import Any
+
+from shapetrace.capture.axes.algebra.polynomials import Expr, Unknown
+from shapetrace.capture.axes.provenance.scopes import Context, Scope
+from shapetrace.capture.axes.provenance.sequences import Range, item_at, length_of, rounds_giving
+from shapetrace.capture.axes.provenance.shadows import UNREADABLE, Choice, Shadow, items_of
+
+
+def item_of_last_round(series: Shadow, number: int, rounds: Expr | None, is_surely_last: bool) -> Shadow:
+    def index(counter: Range, number: int) -> Expr:
+        # A name for each of many rounds would only fill the legend.
+        atom = Unknown(counter.at(number).value, computed=is_surely_last)
+        atom.span = (counter.first, counter.first + counter.step * (rounds - 1)) if rounds else None
+        return atom.expr
+
+    return item_at(series, number, index)
+
+
+def item_of_round(
+    scope: Scope, context: Context, generator: ast.comprehension, series: Shadow, real: Any, turn: int | None
+) -> Shadow:
+    """The rounds of a comprehension are not seen to begin, so its variables' values tell which one it is in.
+
+    Where several rounds have those values, `turn` may tell them apart.
+    """
+    numbers = rounds_giving(series, real)
+    if not numbers:
+        return UNREADABLE
+    if len(numbers) > 1 and turn not in numbers:
+        items = [item_at(series, number) for number in numbers]
+        return items[0] if items.count(items[0]) == len(items) else UNREADABLE
+    number, rounds = turn if turn in numbers else numbers.pop(), length_of(series)
+    # A constructor's loops make the layers, and the third layer is the third however many there are.
+    if context.renaming is None or (rounds and (rounds.is_constant or number < rounds.value - 1)):
+        return item_at(series, number)
+    key = generator, number, item_at(series, number)
+    if key not in scope.seen:
+        scope.seen[key] = item_of_last_round(series, number, rounds, rounds is not None)
+    return scope.seen[key]
+
+
+def unpacked(target: ast.expr, shadow: Shadow) -> Iterator[tuple[ast.expr, Shadow]]:
+    """Each variable, attribute or item in an assignment's target, with the shadow that it gets."""
+    if not isinstance(target, ast.Tuple | ast.List):
+        yield target, shadow
+        return
+    if type(shadow) is Choice:
+        options = [list(unpacked(target, option)) for option in shadow.options]
+        yield from ((each[0][0], Choice(tuple([part for _, part in each]))) for each in zip(*options))
+        return
+    parts = target.elts
+    items = list(items_of(shadow) or ())
+    star = next((place for place, part in enumerate(parts) if isinstance(part, ast.Starred)), None)
+    if star is not None and len(items) >= len(parts) - 1:
+        end = len(items) - (len(parts) - star - 1)
+        items[star:end] = [tuple(items[star:end]) if type(shadow) is tuple else UNREADABLE]
+    for part, item in zip(parts, items if len(items) == len(parts) else [UNREADABLE] * len(parts)):
+        yield from unpacked(part.value if isinstance(part, ast.Starred) else part, item)

@@ -1,0 +1,74 @@
+"""What is known about the running calls, and what they share."""
+
+import ast
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from types import FrameType
+
+import torch
+
+from shapetrace.capture.axes.algebra.equations import Equations
+from shapetrace.capture.axes.algebra.polynomials import Axes, Expr
+from shapetrace.capture.axes.provenance.arguments import Arguments
+from shapetrace.capture.axes.provenance.attributes import Attributes
+from shapetrace.capture.axes.provenance.loops import LoopRun
+from shapetrace.capture.axes.provenance.program import Program
+from shapetrace.capture.axes.provenance.renaming import Renaming
+from shapetrace.capture.axes.provenance.shadows import Shadow
+
+Variables = dict[tuple[str, Expr], tuple[int, int]]
+"""The source's own names for sizes, in order, each with the code's id and the line that assigned it."""
+
+
+class Scope:
+    """The shadows of one call's variables, and what was seen while its present statement ran."""
+
+    __slots__ = ("frame", "identity", "is_followed", "passed", "program", "runs", "seen", "turn", "variables")
+
+    def __init__(self, frame: FrameType, program: Program, is_followed: bool) -> None:
+        self.frame, self.program, self.is_followed = frame, program, is_followed
+        self.identity = object()  # stands for the call in shadows, which must not keep its frame alive
+        self.variables: dict[str, Shadow] = {}
+        self.passed: dict[str, Shadow] | None = None  # its arguments, worked out when one is first read
+        self.seen: dict[
+            object, Shadow
+        ] = {}  # by node what a call returned, and by `(node,)` a tensor's shape
+        self.runs: list[LoopRun] = []  # its loops that are running, outermost first
+        self.turn: int | None = None  # how often the caller's comprehension had made this call before
+
+
+@dataclass
+class Context:
+    """One construction or one recording, as the code that follows sizes sees it."""
+
+    axes_of: Callable[[torch.Tensor], Axes | None]
+    attributes: Attributes
+    variables: Variables
+    equations: Equations
+    renaming: Renaming | None  # there is none while a model is being built
+    made: Callable[[torch.Tensor, Axes], None] = lambda tensor, axes: None  # by a constructor that is no op
+    on_return: Callable[[FrameType], None] | None = None  # from a call that was followed
+    crowded: dict[int, Callable[[], None]] = field(
+        default_factory=dict
+    )  # calls in a line of several statements
+    scopes: dict[int, Scope] = field(default_factory=dict)  # by the id of its frame
+    given: dict[int, Arguments] = field(
+        default_factory=dict
+    )  # by the id of a frame of ours that makes a call
+    totals: set[Expr] = field(default_factory=set)  # of what loops have joined up
+    contingent: set[tuple[ast.AST, str]] = field(default_factory=set)  # assignments that a remainder decides
+
+    def note(self, name: str, size: Expr, frame: FrameType, line: int = 0) -> None:
+        """The source has a name of its own for a size."""
+        if not size.is_constant:
+            self.variables.setdefault((name, size), (id(frame.f_code), line))
+
+    def enclosing(self, frame: FrameType) -> Scope | None:
+        """The running call of the function that holds this frame's code."""
+        code, outer = frame.f_code, frame.f_back
+        while outer is not None:
+            scope = self.scopes.get(id(outer))
+            if scope is not None and any(inner is code for inner in scope.program.inner_code):
+                return scope
+            outer = outer.f_back
+        return None
