@@ -80,7 +80,7 @@ class OutputChecker:
     """Works out a comparison's `OutputCheck`. Tensors and ops go by their ids in the later run."""
 
     def __init__(self, alignment: Alignment, outputs: list[Port], plain: list[ChangedValue]) -> None:
-        self._alignment, self._outputs, self._plain = alignment, outputs, plain
+        self._alignment, self._plain = alignment, plain
         self._before, self._after = alignment.before.run, alignment.after.run
         self._ops = set(alignment.ops[alignment.after])
         self._partners = {
@@ -141,13 +141,16 @@ class OutputChecker:
 
     def _expected_cause(self) -> _Starts:
         """With other parameters or inputs anything may differ, buffers and constants too."""
-        useful = self._alignment.after.flow.useful
         for tensor in self._partners:
             kind = self._after.tensors[tensor].kind
-            if (kind == "parameter" or (kind == "input" and tensor in useful)) and self._distance(
-                tensor
-            ).differs:
-                return {"weights" if kind == "parameter" else "inputs": tensor}
+            if kind == "parameter" and self._distance(tensor).differs:
+                return {"weights": tensor}
+            if (
+                kind == "input"
+                and self._distance(tensor).differs
+                and tensor in self._alignment.after.flow.useful
+            ):
+                return {"inputs": tensor}
         return {}
 
     def _traced_cause(self, suspects: list[int]) -> _Starts:
