@@ -16,7 +16,7 @@ def first_op_of(invocation: Op | Call) -> int:
 
 
 class CallTree:
-    """A run's calls, each with the ops and calls that it ran itself (`steps`). All analysis starts here."""
+    """A run's calls, each with the ops and calls that it ran itself (`steps`), for all analysis."""
 
     def __init__(self, run: Run) -> None:
         self.run = run
