@@ -1,14 +1,11 @@
-"""Writing files so that an interrupted run leaves each one whole, and keeping machine paths out of them."""
+"""Writes files so that an interrupted run leaves each one whole."""
 
 import os
-import re
 import shutil
 from contextlib import suppress
 from pathlib import Path
 
 from shapetrace.errors import UsageError
-
-_ABSOLUTE_PATH = re.compile(r"""(?<![\w.:/)\]>…])(?:[A-Za-z]:[\\/]|~?/)(?:[^\s'"\\/:*?<>|()]+[\\/]+)+""")
 
 
 def write_whole(path: Path, content: str | bytes) -> None:
@@ -25,8 +22,3 @@ def write_whole(path: Path, content: str | bytes) -> None:
     finally:
         with suppress(OSError):
             draft.unlink()
-
-
-def without_paths(text: str) -> str:
-    """Cut each absolute path in `text` down to its last part."""
-    return _ABSOLUTE_PATH.sub("…/", text) if "/" in text or "\\" in text else text

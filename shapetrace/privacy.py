@@ -23,28 +23,36 @@ _PASS = r"(?<!low)(?<!high)(?<!band)(?<!ward)(?<!first)(?<!second)(?<!single)_pa
 _SECRET_NAME = re.compile(rf"(?:{_SECRET})(?:_|\d|$)|(?:^pass|{_PASS}|(?:^|_)(?:auth|creds?|pw|cookies?))$")
 # In a model, `key` and `token` mostly hold words: `image_key = "pixel_values"`, `pad_token = "<pad>"`.
 _AMBIGUOUS_NAME = re.compile(r"(?:^|_)(?:key|token)s?$")
+_NUMBERS = re.compile(r"(?:\d{1,7}+\b|\W)*+")  # `max_tokens = 4096`
+_FLAG_OR_SMALL_NUMBER = re.compile(r"(?i)true|false|none|null|\d{1,3}")  # `use_auth = true`, `pw = 16`
 _PLAIN_WORDS = re.compile(r"(?:\W|(?:[A-Za-z][a-z]{0,11}|[A-Z]{1,6})\b)*+")
 MENTIONS_CREDENTIAL = re.compile(r"(?i)secret|pass|pw|cred|auth|key|token|cookie|login")  # a quick first test
 _WORD_BOUNDARY = re.compile(r"(?<=[a-z])(?=[A-Z])|\W+")
 
-# In each pattern the last group that matches is the credential.
-_CREDENTIALS = re.compile(
-    "|".join([
-        r"://([^\s/:'\"]*+:[^\s'\"]{0,256}|[^\s/'\"]{16,})@",
-        r"(?i:\bbearer) +(?!tokens?\b)([\w.~+/=-]{4,})",
-        r"\b(?:Basic|Token) +((?=[A-Za-z]*+[\d=]|(?:[a-z]*+[A-Z]){4})[\w+/=-]{8,})",
+# The last group that matches is the credential. A pattern is tried only on text that has one of its hints.
+_CREDENTIALS = {
+    "@": r"://([^\s/:'\"]*+:[^\s'\"]{0,256}|[^\s/'\"]{16,})@",
+    "bearer": r"(?i:\bbearer) +(?!tokens?\b)([\w.~+/=-]{4,})",
+    "basic token": r"\b(?:Basic|Token) +((?=[A-Za-z]*+[\d=]|(?:[a-z]*+[A-Z]){4})[\w+/=-]{8,})",
+    "secret pass pwd credential auth api access private license signing session account client bearer "
+    "refresh hf hub wandb": (
         rf"(?i:{_SECRET}|{_PASS})\\?['\"]?\]? *[:=] *"
-        r"(?:[rb]?\\?['\"]([^'\"\n]+)|((?i:bearer |basic )?[^\s'\";&,]+))",
-        r"(?i:[?&;](?:key|token|sig|signature|auth|pass)=)([^\s'\";&]+)",
-        r"(?i:--(?:password|token|api-key)) +([^\s'\"]+)",
-        r"\b((?:sk|pk|rk|xox[a-z]|glpat)-[\w-]{6,}|(?:AKIA|ASIA)[A-Z\d]{12,}|AIza[\w-]{20,}|eyJ[\w-]{8,}\.[\w.-]+)",
-        r"\b((?:gh[pousr]|github_pat|[sr]k_live|[sr]k_test)_\w{8,}|hf_[A-Za-z\d]{16,})",
-        r"-----BEGIN [A-Z ]*PRIVATE KEY-----((?s:.*?))(?:-----END|\Z)",
-        # A long run of letters and digits in no order is no word. A link to a commit is left alone.
-        r"(?<![A-Za-z\d])(?<!/blob/)(?<!/tree/)(?<!/commit/)"
-        r"((?=[A-Za-z\d]{20})(?=(?:[A-Za-z]*+\d++[A-Za-z]){3})[A-Za-z\d]+)",
-    ])
-)  # fmt: skip
+        r"(?:[rb]?\\?['\"]([^'\"\n]+)|((?i:bearer |basic )?[^\s'\";&,]+))"
+    ),
+    "? & ;": r"[?&;](?i:key|token|sig|signature|auth|pass)=([^\s'\";&]+)",
+    "--": r"--(?i:password|token|api-key) +([^\s'\"]+)",
+    "k- xox glpat": r"\b((?:sk|pk|rk|xox[a-z]|glpat)-[\w-]{6,})",
+    "akia asia aiza eyj": r"\b((?:AKIA|ASIA)[A-Z\d]{12,}|AIza[\w-]{20,}|eyJ[\w-]{8,}\.[\w.-]+)",
+    "ghp_ gho_ ghu_ ghs_ ghr_ github_ _live_ _test_ hf_": (
+        r"\b((?:gh[pousr]|github_pat|[sr]k_live|[sr]k_test)_\w{8,}|hf_[A-Za-z\d]{16,})"
+    ),
+    "-----begin": r"-----BEGIN [A-Z ]*PRIVATE KEY-----((?s:.*?))(?:-----END|\Z)",
+    # A long run of letters and digits in no order is no word. A link to a commit is left alone.
+    "0 1 2 3 4 5 6 7 8 9": (
+        r"(?<![A-Za-z\d])(?=[A-Za-z\d]{20})(?<!/blob/)(?<!/tree/)(?<!/commit/)"
+        r"((?=(?:[A-Za-z]*+\d++[A-Za-z]){3})[A-Za-z\d]+)"
+    ),
+}
 _FOLDER = r"(?:[^\n'\"\\/:*?<>|]|(?<=\w)'(?=\w))++[\\/]+"
 # The folders of a POSIX, Windows or UNC path, which may have spaces in their names, or a home folder.
 _FOLDERS = re.compile(
@@ -63,36 +71,42 @@ def names_a_credential(name: str, text: str = "") -> bool:
     """Whether a variable or setting called `name` holds a credential, given that it holds `text`."""
     name = _snake_case(name)
     if _SECRET_NAME.search(name):
-        return True
-    if not _AMBIGUOUS_NAME.search(name):
+        return not _FLAG_OR_SMALL_NUMBER.fullmatch(text)
+    if not _AMBIGUOUS_NAME.search(name) or _NUMBERS.fullmatch(text):
         return False
     if "_" in name:  # `out_key = "layer4"`
         text = re.sub(r"(?<=[a-z])\d\d?(?![^\W_])", "", text)
     return "secret" in text.lower() or not (" " in text or _PLAIN_WORDS.fullmatch(text.replace("_", " ")))
 
 
+def _credential_ranges(text: str) -> Iterator[tuple[int, int]]:
+    lowered = text.lower()
+    for hints, pattern in _CREDENTIALS.items():
+        if any(hint in lowered for hint in hints.split()):
+            yield from (match.span(match.lastindex or 0) for match in re.finditer(pattern, text))
+
+
 def private_ranges(text: str) -> Iterator[tuple[int, int]]:
     """The start and end of each credential in `text`, and of the folders of each absolute path."""
-    for match in _CREDENTIALS.finditer(text):
-        yield match.span(match.lastindex or 0)
+    yield from _credential_ranges(text)
     if "/" in text or "\\" in text:
         yield from (match.span() for match in _FOLDERS.finditer(text))
 
 
 def scrubbed(text: str) -> str:
     """`text` without credentials and memory addresses, and with each absolute path cut to its last part."""
-    text = _CREDENTIALS.sub(_without_credential, _ADDRESS.sub("", text))
+    text, pieces, done = _ADDRESS.sub("", text), [], 0
+    for start, end in sorted(_credential_ranges(text)):
+        if start >= done:
+            pieces += [text[done:start], CUT]
+        done = max(done, end)
+    text = "".join([*pieces, text[done:]])
     return _FOLDERS.sub(f"{CUT}/", text).encode(errors="replace").decode()
-
-
-def _without_credential(match: re.Match[str]) -> str:
-    start, end = match.span(match.lastindex or 0)
-    return match.string[match.start() : start] + CUT + match.string[end : match.end()]
 
 
 def typed_text(text: str, name: str = "") -> str:
     """What the user typed for the setting `name`, as a report or the name of its folder may show it."""
-    return HIDDEN if names_a_credential(name, text) or _CREDENTIALS.search(text) else scrubbed(text)
+    return HIDDEN if names_a_credential(name, text) or any(_credential_ranges(text)) else scrubbed(text)
 
 
 def same_value(first: Value, second: Value) -> bool | None:

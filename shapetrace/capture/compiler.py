@@ -1,4 +1,4 @@
-"""Keeping torch.compile from tracing the tracer."""
+"""Keeps torch.compile from tracing the tracer, by running compiled code eagerly during a recording."""
 
 import contextlib
 import sys

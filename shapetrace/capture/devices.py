@@ -1,4 +1,4 @@
-"""Research code hard-codes CUDA. Where there is none, its tensors stay where they are."""
+"""Keeps tensors where they are when the model asks for CUDA and there is none."""
 
 from collections.abc import Callable
 from typing import Any

@@ -120,8 +120,13 @@ class Encoder:
             return number if math.isfinite(number) else {"float": str(number)}
         if kind is slice:
             bounds = [value.start, value.stop, value.step]
-            is_plain = PLAIN_OPERANDS.issuperset(map(type, bounds))
-            return {"slice": bounds if is_plain else self._sequence(bounds, 1)}
+            if PLAIN_OPERANDS.issuperset(map(type, bounds)):
+                return {"slice": bounds}
+            return {
+                "slice": [
+                    {"text": "str"} if type(each) is str else each for each in self._sequence(bounds, 1)
+                ]
+            }
         if kind is str:
             return str.__str__(value) if self._keeps_strings else {"text": "str"}
         if kind is _NAMED:

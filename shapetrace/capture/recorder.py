@@ -221,8 +221,11 @@ class Recorder:
         if stale := [info.name for info in observers.stack.sources if info.source.stale]:
             run.notices.append(Notice("stale_source", {"functions": ", ".join(dict.fromkeys(stale))}))
         index = observers.index
-        self.redactor.vocabulary.learn(observers.stack.sources, index.classes(), index.names())
-        self.redactor.clean(run, observers.roots.failure, observers.leaves.descriptions.values())
+        self.redactor.vocabulary.learn(observers.stack.sources, index.classes(), index.names)
+        self.redactor.clean(
+            run, observers.roots.failure, observers.leaves.descriptions.values(), index.has_unregistered
+        )
+        self.redactor.vocabulary.release_model()
         for field in run.__struct_fields__:
             setattr(self.run, field, getattr(run, field))
 

@@ -5,6 +5,7 @@ The observers store what they see. This is the one pass over it, before anything
 
 import re
 from collections.abc import Iterable, Mapping
+from operator import itemgetter
 from typing import Any
 
 from torch import nn
@@ -16,6 +17,7 @@ from shapetrace.privacy import HIDDEN, HIDDEN_KEY, names_a_credential
 from shapetrace.records.schema import Call, Notice, Op, Run, Value
 
 _SMALLEST_PIN = 1000
+_VALUE = itemgetter(2)
 _PATTERN = re.compile(r"[\w\s,.()…*]*->[\w\s,.()…*]*")
 
 
@@ -28,16 +30,32 @@ class Redactor:
         self._keywords: dict[str, str] = {}  # those that are hidden, each with its mark
         self._has_hidden = False
 
-    def clean(self, run: Run, failure: Message | None, layers: Iterable[tuple[nn.Module, str]]) -> None:
-        """`layers` are the stock layers that ran, each with its description."""
-        for op in run.ops:
+    def clean(
+        self,
+        run: Run,
+        failure: Message | None,
+        layers: Iterable[tuple[nn.Module, str]],
+        has_unregistered: bool,
+    ) -> None:
+        """`layers` are the stock layers that ran, each with its description.
+
+        `has_unregistered`: some module or tensor was found outside torch's tables of them.
+        """
+        ops = [
+            op
+            for op in run.ops
+            if _holds_text(op.args) or op.escapes or (op.kwargs and _holds_text(op.kwargs.values()))
+        ]
+        for op in ops:
             if "einsum" in op.name or "einops" in op.name:
                 self._allow_pattern(op)
-        for op in run.ops:
-            self._clean_op(op)
+        for op in ops:
+            op.args, op.result = self._value(op.args), self._value(op.result)
+            op.kwargs = {key: self._value(value) for key, value in op.kwargs.items()}
         for call in run.calls:
             self._clean_call(call)
-        self._clean_paths(run)
+        if has_unregistered or self._keywords:
+            self._clean_paths(run)
         if not all(map(str.isidentifier, run.inputs)):
             run.inputs = {self._keyword(name): tensors for name, tensors in run.inputs.items()}
         self._clean_descriptions(run, layers)
@@ -81,30 +99,15 @@ class Redactor:
             if type(text) is str and (op.error is None or _PATTERN.fullmatch(text)):
                 self.vocabulary.allow(text)
 
-    def _clean_op(self, op: Op) -> None:
-        for value in op.args:
-            if _may_hold_text(value):
-                op.args = self._value(op.args)
-                break
-        for key, value in op.kwargs.items():
-            if _may_hold_text(value):
-                op.kwargs[key] = self._value(value)
-        if op.result is not None:
-            op.result = self._value(op.result)
-
     def _clean_call(self, call: Call) -> None:
-        arguments = call.arguments
-        for name, value in arguments.items():
-            if _may_hold_text(value) or type(value) is int:
-                arguments[name] = self._value(value, name)
-        if not all(map(str.isidentifier, arguments)):
-            call.arguments = {self._keyword(name): value for name, value in arguments.items()}
-        if _may_hold_text(call.result) or type(call.result) is int:
-            call.result = self._value(call.result, "return")
+        if not all(map(str.isidentifier, call.arguments)):
+            call.arguments = {self._keyword(name): value for name, value in call.arguments.items()}
+        if _holds_text((call.result, *call.arguments.values())):
+            call.arguments = {name: self._if_needed(value, name) for name, value in call.arguments.items()}
+            call.result = self._if_needed(call.result, "return")
         for noted in (call.bindings, call.conditions):
-            for place, (visit, name, value) in enumerate(noted):
-                if _may_hold_text(value) or (type(value) is int and value >= _SMALLEST_PIN):
-                    noted[place] = visit, name, self._value(value, name)
+            if noted and _holds_text(map(_VALUE, noted)):
+                noted[:] = [(visit, name, self._if_needed(value, name)) for visit, name, value in noted]
         for quiet in call.quiet_calls:
             self._clean_call(quiet)
 
@@ -129,6 +132,9 @@ class Redactor:
         for parameter in run.parameters:
             parameter.names = tuple(map(public.__getitem__, parameter.names))
 
+    def _if_needed(self, value: Value, name: str) -> Value:
+        return self._value(value, name) if _holds_text((value,)) else value
+
     def _value(self, value: Value, name: str = "") -> Value:
         cls = type(value)
         if cls is str:
@@ -143,8 +149,6 @@ class Redactor:
                 for place, (key, item) in enumerate(value["fields"].items())
             }
             return {"object": value["object"], "fields": fields}
-        if cls is dict and "slice" in value:
-            return {"slice": self._value(value["slice"])}
         if cls is int and value >= _SMALLEST_PIN and name:  # an op's own arguments have no name here
             if _is_address(value):
                 return {"text": "int"}
@@ -178,6 +182,19 @@ def _is_address(number: int) -> bool:
     return 1 << 32 < number < 1 << 48 and number % 16 == 0 and number % 10**6 != 0 and number.bit_count() > 1
 
 
-def _may_hold_text(value: Value) -> bool:
-    cls = type(value)
-    return cls is str or cls is list or (cls is dict and "tensor" not in value)
+def _holds_text(values: Iterable[Value]) -> bool:
+    """Or a long number. Few records do, and this test is far quicker than rebuilding their values."""
+    for value in values:
+        cls = type(value)
+        if cls is dict:
+            if "fields" in value and (
+                not all(map(_is_field_name, value["fields"])) or _holds_text(value["fields"].values())
+            ):
+                return True
+        elif cls is str or (cls is list and _holds_text(value)) or (cls is int and value >= _SMALLEST_PIN):
+            return True
+    return False
+
+
+def _is_field_name(key: str) -> bool:
+    return type(key) is str and key.isidentifier()

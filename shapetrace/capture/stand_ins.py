@@ -1,4 +1,4 @@
-"""Calling an op from a frame that stands in for the model's line.
+"""Calls an op from a frame that stands in for the model's line.
 
 Torch gives a warning the place of the innermost Python frame. Under a mode that would be the mode's own, and
 so the message would name the wrong file, filters by module would miss it, and it would show only once.

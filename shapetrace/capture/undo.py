@@ -17,7 +17,7 @@ from shapetrace.capture.backups import Backups, Restore, storage_copy
 from shapetrace.capture.encoding import is_lazy, tensors_among
 from shapetrace.capture.random_state import GENERATORS, generator_state, global_state
 from shapetrace.capture.scripted_calls import attributes_of, effects_of
-from shapetrace.capture.tensors.memory import is_dense, storage_of, unwrapped
+from shapetrace.capture.tensors.memory import PLAIN_TENSORS, is_dense, storage_of, unwrapped
 from shapetrace.source.safe_getattr import own_attributes
 
 _MUTABLE = (dict, list, set, deque)
@@ -76,10 +76,6 @@ def _swap(first: torch.Tensor, second: torch.Tensor) -> None:
     torch._C._swap_tensor_impl(first, second)
 
 
-def _version_of(tensor: torch.Tensor) -> int | None:
-    return None if is_lazy(tensor) or tensor.is_inference() else tensor._version
-
-
 def _package_of(value: object) -> str:
     return type(value).__module__.partition(".")[0]
 
@@ -105,7 +101,8 @@ class Undo:
 
     def protect(self, tensor: torch.Tensor) -> None:
         """An input or a weight."""
-        self._protected.append((tensor, _version_of(tensor)))
+        is_counted = type(tensor) in PLAIN_TENSORS and not tensor.is_inference()
+        self._protected.append((tensor, tensor._version if is_counted else None))
 
     def _is_new(self, key: object, holder: object) -> bool:
         if key in self._seen:
@@ -266,7 +263,7 @@ class Undo:
             missed = [
                 tensor
                 for tensor, version in self._protected
-                if version is not None and version != _version_of(tensor) and not self._has_values_of(tensor)
+                if version is not None and version != tensor._version and not self._has_values_of(tensor)
             ]
         torch.set_grad_enabled(self._grad_mode)
         self._backups.close()

@@ -8,8 +8,8 @@ import inspect
 import linecache
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping
-from functools import cache, cached_property
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 import torch
@@ -39,6 +39,7 @@ _NUMBERED = re.compile(r"(\D+)\d{1,3}(\D*)")
 _PRINTED = (
     "None True False nan inf class torch Size Tensor tensor device dtype int float str bool list tuple dict"
 )
+_scrubbed_once = lru_cache(maxsize=256)(scrubbed)
 
 
 @cache
@@ -82,7 +83,7 @@ class Vocabulary:
 
     def __init__(self, typed: Mapping[str, Any]) -> None:
         self.hidden: set[str] = set()  # the strings that were found not to be public, or not whole
-        self.registered: set[str] = set()  # the names of the model's modules, weights and attributes
+        self._list_registered: Callable[[], set[str]] = set
         self._ran: list[CodeInfo] = []
         self._classes: list[type] = []
         self._table_keys: set[str] = set()
@@ -91,9 +92,19 @@ class Vocabulary:
             if text not in self.hidden:
                 self._decide(text, typed_text(text, name))
 
-    def learn(self, functions: Iterable[CodeInfo], classes: Iterable[type], registered: set[str]) -> None:
+    def learn(
+        self, functions: Iterable[CodeInfo], classes: Iterable[type], registered: Callable[[], set[str]]
+    ) -> None:
         """Once the run has ended. No source is read until a string is asked about."""
-        self._ran, self._classes, self.registered = list(functions), list(classes), registered
+        self._ran, self._classes, self._list_registered = list(functions), list(classes), registered
+
+    def release_model(self) -> None:
+        self._list_registered = set
+
+    @cached_property
+    def registered(self) -> set[str]:
+        """The names of the model's modules, weights and attributes."""
+        return self._list_registered()
 
     def allow(self, text: str) -> None:
         self._shown.setdefault(text, text)
@@ -147,7 +158,7 @@ class Vocabulary:
 
     def _names(self, text: str) -> bool:
         """Whether the source spells it, has it as a name, or makes it as `f"layer{i}"` is made."""
-        if text in self.registered or any(text in info.names for info in self._ran):
+        if any(text in info.names for info in self._ran) or text in self.registered:
             return True
         if any(text in info.names for info in self._functions) or text in self._table_keys:
             return True
@@ -170,11 +181,11 @@ def public_docstring(cls: type) -> str:
     opening = inspect.cleandoc(doc.strip().partition("\n\n")[0])
     if not opening:
         return ""
-    methods = (code_of(value)[0] for value in vars(cls).values() if inspect.isfunction(value))
-    files = {info.code.co_filename for info in methods if info}
-    files.add(getattr(sys.modules.get(cls.__module__), "__file__", None) or "")
-    if not any("-packages" in file for file in files):  # a library may well generate its docstrings
-        text = "".join(line for file in files for line in linecache.getlines(file))
+    file = getattr(sys.modules.get(cls.__module__), "__file__", None) or ""
+    if "-packages" not in file:  # a library may well generate its docstrings
+        methods = (code_of(value)[0] for value in vars(cls).values() if inspect.isfunction(value))
+        files = {file, *(info.code.co_filename for info in methods if info)}
+        text = "".join(line for each in files for line in linecache.getlines(each))
         if not all(word in text for word in re.findall(r"\w+", opening)):
             return ""
-    return scrubbed(opening)
+    return _scrubbed_once(opening)

@@ -196,8 +196,9 @@ def _is_instrumented(compiled: CodeType, code: CodeType, tree: ast.expr | ast.st
     if not added:
         return False
     nodes = [node for node in ast.walk(tree) if hasattr(node, "end_col_offset")]
-    ends = {syntax.span_of(node)[2:] for node in nodes}  # type: ignore[arg-type]
-    if any(place not in ends and place[0] > code.co_firstlineno for _, place in _instructions(code)):
+    spans = [syntax.span_of(node) for node in nodes]  # type: ignore[arg-type]
+    edges = {edge for span in spans for edge in (span[:2], span[2:])}
+    if any(place not in edges and place[0] > code.co_firstlineno for _, place in _instructions(code)):
         return False
     missing = _terms(compiled) - _terms(code)
     if "@pytest_ar" not in added:

@@ -1,4 +1,4 @@
-"""A model with its inputs, ready to trace; and the steps that all targets share on the way there."""
+"""Holds a model with its inputs, ready to trace, and the steps that all targets share on the way there."""
 
 from __future__ import annotations
 

@@ -14,6 +14,7 @@ from shapetrace.privacy import HIDDEN, same_value, scrubbed, typed_text
         ("header", "Basic dXNlcjpwdw=="),
         ("authorization", "anything"),
         ("db_pass", "swordfish"),
+        ("db_pass", "1234"),
         ("dbPassword", "swordfish"),
         ("db.password", "swordfish"),
         ("OPENAI_API_KEY", "swordfish"),
@@ -35,6 +36,10 @@ def test_a_typed_credential_is_hidden(name, text):
     [
         ("activation", "gelu"),
         ("image_key", "pixel_values"),
+        ("max_tokens", "4096"),
+        ("d_key", "[64, 32]"),
+        ("use_auth", "true"),
+        ("pw", "16"),
         ("out_key", "layer4"),
         ("pad_token", "<pad>"),
         ("cls_token", "[CLS]"),

@@ -1,5 +1,6 @@
 """Source is shown only if it is the code that ran."""
 
+import ast
 import importlib
 import linecache
 import sys
@@ -146,6 +147,20 @@ def test_a_cell_that_was_run_again_under_the_same_name(monkeypatch):
     new = run_cell("def model(y):\n    return torch.sin(y - 7)\n")
     assert stale(shapetrace.trace(old, X)) == ["model"]
     assert expressions(shapetrace.trace(new, X)) == ["y - 7", "torch.sin(y - 7)"]
+
+
+@pytest.mark.parametrize(("old", "new"), [("", ""), ("y * 2", "y - 7"), ("y = y.sin()", "pass")])
+def test_checks_that_an_import_hook_has_added(old, new, net):
+    tree = ast.parse(NET)
+    forward = tree.body[-1].body[1]
+    check = ast.parse("isinstance(x, Tensor)").body[0]
+    for node in ast.walk(check):  # at the start of the function and with no length, as typeguard does
+        node.lineno = node.end_lineno = forward.lineno
+        node.col_offset = node.end_col_offset = forward.col_offset
+    forward.body.insert(0, check)
+    exec(compile(tree, net.__file__, "exec"), vars(net))
+    net.edit(old, new)
+    assert stale(shapetrace.trace(net.Net(), X)) == (["Net.forward"] if old else [])
 
 
 def test_asserts_that_pytest_has_rewritten():

@@ -1,14 +1,11 @@
-"""What is known about a code object without running it: whose it is, its source, and its positions."""
+"""Describes a code object without running it: its source, its parameters and its positions."""
 
 import ast
 import dis
-import enum
 import gc
 import inspect
 import linecache
-import os
 import sys
-import sysconfig
 import weakref
 from collections import defaultdict
 from collections.abc import Mapping
@@ -18,9 +15,8 @@ from pathlib import Path
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-import torch
-
-from shapetrace.capture.calls.quantized import QUANTIZED_PACKAGES
+from shapetrace.capture.calls.roles import TORCH_FOLDER, role_of
+from shapetrace.capture.calls.roles import Role as Role
 from shapetrace.privacy import scrubbed
 from shapetrace.records.schema import Source, Span
 from shapetrace.source import syntax
@@ -29,55 +25,6 @@ from shapetrace.source.matching import Match, code_within, find_source
 from shapetrace.source.mutation import stored_by
 from shapetrace.source.safe_getattr import peek
 
-
-class Role(enum.Enum):
-    """How the trace function treats a frame of some code."""
-
-    IGNORED = enum.auto()  # plumbing: torch, the standard library, shapetrace
-    OWN = enum.auto()  # the model's own function
-    STOCK = enum.auto()  # a function of torch's containers, read like the model's own
-    INLINE = enum.auto()  # a comprehension or lambda, which is part of the function around it
-    MODULE_CALL = enum.auto()  # Module._call_impl, around a module's hooks and forward
-    LAYER = enum.auto()  # a stock leaf layer's forward, or a helper of torch's that issues many ops
-    EINOPS = enum.auto()  # recorded as one op
-    LAZY_INIT = enum.auto()  # not recorded, and not undone
-    IMPORT = enum.auto()  # not recorded, since it happens only in a process's first run
-    SWAP = enum.auto()  # torch.utils.swap_tensors
-    NEW_THREAD = enum.auto()  # hands work to another thread
-    MARK_DIRTY = enum.auto()  # in a custom autograd function; torch then counts its write once more
-
-
-def _folder(file: str) -> str:
-    return os.path.dirname(file) + os.sep
-
-
-_TORCH = _folder(torch.__file__)
-_SHAPETRACE = _folder(str(Path(__file__).parents[1]))
-_BUILT_IN_MODELS = os.path.join(_SHAPETRACE, "models", "")
-_STDLIB = sysconfig.get_path("stdlib") + os.sep
-_PLUMBING = {"numpy", "scipy", "sympy", "einops", "IPython", "ipykernel", "tqdm", "rich", "typing_extensions"}
-_TYPE_CHECKERS = {
-    "jaxtyping",
-    "beartype",
-    "typeguard",
-    "torchtyping",
-    "pydantic",
-    "icontract",
-    "deal",
-    "wrapt",
-}
-_STARTS_THREAD = {"Thread.start", "ThreadPoolExecutor.submit", "Executor.map"}
-_EINOPS = {"rearrange", "reduce", "repeat", "einsum", "Rearrange.forward", "Reduce.forward"}
-_CONTAINERS = (
-    *("Sequential.forward", "Transformer", "MultiheadAttention.forward"),
-    *("multi_head_attention_forward", "_in_projection"),
-)
-_HELPERS = ("torch.nn.utils.rnn", "torch.nn.utils.clip_grad", "torch.distributions.")
-# Attribute and container plumbing runs very often and says nothing; any op inside counts towards the caller.
-_PROTOCOLS = {
-    *("__getattribute__", "__getattr__", "__setattr__", "__setitem__", "__post_init__", "__contains__"),
-    *("__len__", "__iter__", "__hash__", "__eq__", "__repr__", "__del__", "__torch_function__", "<module>"),
-}
 _FUSED_KERNELS = {
     "_native_multi_head_attention",
     "_transformer_encoder_layer_fwd",
@@ -86,48 +33,6 @@ _FUSED_KERNELS = {
 _VARIADIC = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 _STORES = {"STORE_FAST", "STORE_DEREF", "DELETE_FAST", "STORE_FAST_STORE_FAST", "STORE_FAST_LOAD_FAST"}
 _STORE_OPCODES = {dis.opmap[name]: name for name in _STORES if name in dis.opmap}
-
-
-def _role(code: CodeType, module: str) -> Role:
-    file, name = code.co_filename, code.co_qualname
-    package = module.partition(".")[0]
-    if file.startswith(_TORCH):
-        if name == "Module._call_impl":
-            return Role.MODULE_CALL
-        if name == "LazyModuleMixin._infer_parameters":
-            return Role.LAZY_INIT
-        if name == "swap_tensors":
-            return Role.SWAP
-        if name == "FunctionCtx.mark_dirty":
-            return Role.MARK_DIRTY
-        if module.startswith(_HELPERS) and "<" not in name and (code.co_name[0] != "_" or "__init__" in name):
-            return Role.IGNORED if code.co_flags & inspect.CO_GENERATOR else Role.LAYER
-        if name.startswith(_CONTAINERS) and module.startswith("torch.nn.") and "<" not in name:
-            return Role.STOCK
-        return (
-            Role.LAYER
-            if code.co_name == "forward" and module.startswith(("torch.nn.modules", *QUANTIZED_PACKAGES))
-            else Role.IGNORED
-        )
-    if name == "_find_and_load" and "importlib" in file:
-        return Role.IMPORT
-    if name in _STARTS_THREAD and file.startswith(_STDLIB):
-        return Role.NEW_THREAD
-    if package == "einops" and name in _EINOPS:
-        return Role.EINOPS
-    if (
-        package in _PLUMBING
-        or package in _TYPE_CHECKERS
-        or file.startswith(("<frozen", "<@beartype"))
-        or (file.startswith(_SHAPETRACE) and not file.startswith(_BUILT_IN_MODELS))
-        or (file.startswith(_STDLIB) and "-packages" not in file)
-        or code.co_name in _PROTOCOLS
-    ):
-        return Role.IGNORED
-    if code.co_name.startswith("<"):
-        return Role.INLINE
-    # A generator is entered once per item, so its work counts towards whoever asks for the items.
-    return Role.IGNORED if code.co_flags & (inspect.CO_GENERATOR | inspect.CO_COROUTINE) else Role.OWN
 
 
 @cache
@@ -166,12 +71,12 @@ class LineFacts:
 
 
 class CodeInfo:
-    """Facts about one code object, each worked out at most once per process."""
+    """Facts about one code object, each worked out at most once per process. `describe` gives one."""
 
     def __init__(self, code: CodeType, module: str) -> None:
         self.code = code
         self.module = module
-        self.role = _role(code, module)
+        self.role = role_of(code, module)
         self.seen_function: weakref.ref[FunctionType] | None = None  # one that has this code
         count = code.co_argcount + code.co_kwonlyargcount
         count += bool(code.co_flags & inspect.CO_VARARGS) + bool(code.co_flags & inspect.CO_VARKEYWORDS)
@@ -246,14 +151,18 @@ class CodeInfo:
                 function = vars(function).get("__wrapped__")
         if type(function) is FunctionType:
             return function
-        # Searching all objects is slow, and needed only for a nested function or one from before a reload.
+        # It is nested, or from before a reload. Searching all objects is too slow for a library's sake.
+        if "-packages" in self.code.co_filename:
+            return None
         return next((held for held in gc.get_referrers(self.code) if type(held) is FunctionType), None)
 
     @cached_property
     def source(self) -> Source:
         """As it is stored: with credentials masked, and with no text unless that is the code that ran."""
         code, (match, has_file) = self.code, self._found
-        text = match and masked(match.text, code.co_firstlineno, match.tree)
+        text = match and match.text
+        if match and not code.co_filename.startswith(TORCH_FOLDER):
+            text = masked(match.text, code.co_firstlineno, match.tree)
         is_function = bool(code.co_flags & inspect.CO_OPTIMIZED) and not code.co_filename.startswith("<")
         file = _display_path(code.co_filename, self.module)
         is_stale = match is None and has_file and is_function
@@ -262,7 +171,7 @@ class CodeInfo:
     @cached_property
     def function(self) -> syntax.Function | None:
         """The syntax of the code that ran. None for a lambda, and where the source is missing or stale."""
-        match = self._found[0]
+        match = None if self.code.co_name.startswith("<") else self._found[0]
         return match and syntax.parse_function(match.text, self.code.co_firstlineno)
 
     @cached_property

@@ -140,6 +140,7 @@ class ModuleIndex:
         self.attributes: dict[int, dict[str, Any]] = {}  # of each module, before it ran
         self.quantized: dict[int, list[Parameter]] = {}  # the packed weights, by the id of their layer
         self._methods: dict[tuple[type, CodeInfo], bool] = {}
+        self.has_unregistered = False  # a module or tensor whose path leads through a plain container
         self._modules: list[nn.Module] = []  # so that no id is reused
         self._parameter_names: dict[int, list[str]] = {}
         self._forwards: dict[type, Forward] = {}
@@ -163,6 +164,7 @@ class ModuleIndex:
         self._in_model = set(self.paths)
         if module is None and is_readable:
             for name, held in [pair for owner in (owners[0], layers[-1]) for pair in _modules_in(owner)]:
+                self.has_unregistered = True
                 self._add(held, name)
 
     def _unwrap(self, model: nn.Module) -> nn.Module:
@@ -248,6 +250,7 @@ class ModuleIndex:
     def path(self, module: nn.Module, caller: nn.Module | None, caller_path: str) -> str:
         """An unregistered module is named after the list or dict that holds it, or else its class."""
         if id(module) not in self.paths:
+            self.has_unregistered = True
             held = (name for name, item in _modules_in(caller) if item is module)
             self._add(module, join_path(caller_path, next(held, type(module).__name__)))
         return self.paths[id(module)]

@@ -1,4 +1,4 @@
-"""Finding unregistered tensors that existed before the run: attributes, globals, closures, defaults."""
+"""Finds unregistered tensors that existed before the run: attributes, globals, closures, defaults."""
 
 import sys
 import types
@@ -111,6 +111,7 @@ class ConstantSearch:
 
     def _add(self, label: str, tensor: torch.Tensor, owner: nn.Module | None) -> None:
         if id(tensor) not in self._found and not self._live.known(tensor):
+            self._index.has_unregistered = True
             attribute = None if owner is None else label.rpartition(".")[2]
             is_parameter = isinstance(tensor, nn.Parameter)
             self._found[id(tensor)] = Holder(

@@ -78,7 +78,7 @@ def _measure(tensor: torch.Tensor) -> Stats:
 
 
 class Sampler:
-    """Reads values until the budget is spent. Its second half goes to corners only, so late ops get some."""
+    """Reads values for `TensorTable` until the budget is spent. Past half of it, only corners are kept."""
 
     def __init__(self) -> None:
         self.spent = 0
