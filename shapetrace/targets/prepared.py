@@ -20,6 +20,7 @@ from shapetrace.errors import UsageError
 from shapetrace.privacy import CUT, scrubbed
 from shapetrace.records.schema import Notice
 from shapetrace.targets.configs import MissingSetting
+from shapetrace.targets.files.forecasting import USUAL
 from shapetrace.targets.inputs import VARIADIC, Inputs, forward_parameters, make_inputs, model_name
 from shapetrace.targets.messages import one_line, some_of
 from shapetrace.targets.request import Request
@@ -66,7 +67,8 @@ class Prepared:
 
     def trace(self, values: bool = True, max_ops: int = api.MAX_OPS) -> Trace:
         """Run the model once. If it raises, the trace is returned all the same, with its `error` set."""
-        recorder = Recorder(self.model, self.axes, values, max_ops, typed=self.request.settings)
+        public = USUAL | self.request.settings  # our own defaults are as public as what the user typed
+        recorder = Recorder(self.model, self.axes, values, max_ops, typed=public)
         seed_everything(self.request.seed)
         try:
             with torch.set_grad_enabled(self.request.train), self.observing():

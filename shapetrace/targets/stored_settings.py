@@ -21,13 +21,6 @@ def store_settings(run: Run, settings: Mapping[str, Any], redactor: Redactor) ->
     redactor.store_settings(run, {str(key): _encoded(value) for key, value in settings.items()})
 
 
-def plain(value: Any, name: str = "") -> Value:
-    """One setting with no recording at hand, and so with all of its strings hidden but torch's."""
-    run = Run()
-    store_settings(run, {name or "value": value}, Redactor())
-    return next(iter(run.settings.values()))
-
-
 def _encoded(value: Any, depth: int = _MAX_DEPTH) -> Value:
     if isinstance(value, Enum):
         return _encoded(value.value if isinstance(value.value, str) else value.name)

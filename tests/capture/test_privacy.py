@@ -342,6 +342,13 @@ def test_settings_from_a_file(project):
     }
 
 
+def test_our_own_defaults_are_public(project):
+    imported(project, CONFIGURED.replace('"style")', '"style", "embed")'))
+    (project / "config.json").write_text(json.dumps(SETTINGS | {"embed": "timeF"}))
+    assert main(RUN) == 0
+    assert stored_settings(project / "reports")["embed"] == "timeF"
+
+
 def test_typed_settings_are_shown_unless_they_are_credentials(project):
     typed = ["owner=Anyone", "db_url=Bearer Quux.Quux", "db_pass=Zelda", f"root=C:\\{PRIVATE}\\a.csv"]
     assert main([*RUN, *(part for text in typed for part in ("--set", text))]) == 0
@@ -357,7 +364,8 @@ def test_settings_of_a_watched_script(project):
     )
     (project / "train.py").write_text(script + "net.Net(args)(torch.ones(2, 3))\n")
     assert main(["watch", "--class", "Net", "--format", "md", "--", "train.py", "--owner", PRIVATE]) == 0
-    assert stored_settings(project / "reports")["owner"] == HIDDEN
+    settings = stored_settings(project / "reports")
+    assert [settings[name] for name in ("owner", "style", "kind")] == [HIDDEN, "wide", "squashed"]
 
 
 def test_the_report_says_that_values_are_stored(tmp_path):
