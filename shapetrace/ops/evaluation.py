@@ -1,0 +1,223 @@
+"""Computing an expression with NumPy, in double precision, at one cell or over a grid of them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from shapetrace.ops.expressions import (
+    Affine,
+    Along,
+    Apply,
+    Each,
+    Expr,
+    Index,
+    Named,
+    Node,
+    Read,
+    Reduce,
+    Select,
+    Table,
+)
+from shapetrace.ops.formulas import Formula
+from shapetrace.ops.functions import definition
+from shapetrace.ops.numerics import REDUCTIONS, function_named
+from shapetrace.records.schema import Run
+
+MAX_ELEMENTS = 1 << 23  # of any array on the way; what needs more is not known
+
+Values = Callable[[int], np.ndarray | None]
+"""By a tensor's id, its elements or their leading corner."""
+
+
+class Evaluated(NamedTuple):
+    """Numbers, and which of them could be worked out. The others are arbitrary."""
+
+    values: Any
+    known: Any  # False where a cell was not recorded, a draw is random, or torch promises nothing
+
+
+_UNKNOWN = Evaluated(np.int64(0), np.False_)
+_WIDEST = {"b": np.int64, "u": np.int64, "i": np.int64, "f": np.float64, "c": np.complex128}
+
+
+class _TooLarge(Exception):
+    """An array would have more than `MAX_ELEMENTS`."""
+
+
+def recorded_values(run: Run) -> Values:
+    return lambda id: values.array() if (values := run.tensors[id].values) else None
+
+
+def evaluate_result(formula: Formula, values: Values, cells: Sequence[Any] | None = None) -> Evaluated:
+    """The whole result, or some cells: an int or an array of ints for each axis, as in NumPy's indexing."""
+    if cells is None:
+        cells = np.indices([index.size for index in formula.position], sparse=True)
+    found = evaluate(formula.value, dict(zip(formula.position, cells, strict=True)), values)
+    shape = np.broadcast_shapes(*map(np.shape, cells))
+    return Evaluated(np.broadcast_to(found.values, shape), np.broadcast_to(found.known, shape))
+
+
+def evaluate(expr: Expr, at: Mapping[Index, Any], values: Values) -> Evaluated:
+    """Any part of a formula. `at` gives each free index an int or an array, and arrays are broadcast."""
+    try:
+        with np.errstate(all="ignore"):
+            return _Grid(at, max(map(np.ndim, at.values()), default=0), values).evaluate(expr)
+    except _TooLarge:
+        return _UNKNOWN
+
+
+def with_indices(at: Mapping[Index, Any], rank: int, over: Sequence[Index]) -> dict[Index, Any]:
+    """A grid of that rank, with a new leading axis for each index of `over`."""
+    ranges = np.indices([index.size for index in over], sparse=True)
+    return {**at, **{index: run.reshape(run.shape + (1,) * rank) for index, run in zip(over, ranges)}}
+
+
+def _joint_shape(*arrays: Any) -> tuple[int, ...]:
+    shape = np.broadcast_shapes(*map(np.shape, arrays))
+    if prod(shape) > MAX_ELEMENTS:
+        raise _TooLarge
+    return shape
+
+
+def _all_known(parts: Sequence[Evaluated]) -> Any:
+    return reduce(np.logical_and, [part.known for part in parts], np.True_)
+
+
+def _widened(values: Any) -> np.ndarray:
+    values = np.asarray(values)
+    return values.astype(_WIDEST[values.dtype.kind], copy=False)
+
+
+class _Grid:
+    """Values for the indices in scope. An array has length 1 on the axes that it does not depend on."""
+
+    def __init__(self, at: Mapping[Index, Any], rank: int, values: Values) -> None:
+        self._at, self._rank, self._values = at, rank, values
+        self._done: dict[int, tuple[Node, Evaluated]] = {}  # a definition repeats its arguments
+
+    def evaluate(self, expr: Any) -> Evaluated:
+        if not isinstance(expr, Node):
+            return Evaluated(_widened(expr), np.True_)
+        if id(expr) not in self._done:
+            values, known = self._compute(expr)
+            self._done[id(expr)] = expr, Evaluated(_widened(values), known)
+        return self._done[id(expr)][1]
+
+    def _compute(self, node: Node) -> tuple[Any, Any]:
+        match node:
+            case Index():
+                return self._at[node], np.True_
+            case Affine(terms, offset):
+                parts = [self.evaluate(term).values * factor for term, factor in terms]
+                _joint_shape(*parts)
+                return sum(parts, offset), np.True_
+            case Read(tensor, position):
+                return self._look_up(self._values(tensor.id), position)
+            case Table(values, at):
+                return self._look_up(np.array(values), [at])
+            case Select():
+                return self._select(node)
+            case Reduce():
+                return self._reduce(node)
+            case Named(_, value, returned):
+                recorded = _UNKNOWN if returned is None else self.evaluate(returned)
+                return (
+                    recorded
+                    if recorded.known.all()
+                    else _either(recorded.known, recorded, self.evaluate(value))
+                )
+            case Apply() | Along():
+                if function := function_named(node.function):
+                    return (
+                        self._along(node, function)
+                        if isinstance(node, Along)
+                        else self._apply(node, function)
+                    )
+                if (written_out := definition(node)) is not None:
+                    return self.evaluate(written_out)
+        return _UNKNOWN
+
+    def _look_up(self, array: np.ndarray | None, position: Sequence[Expr]) -> tuple[Any, Any]:
+        """A position under a guard may lie outside, and what is read there is never used."""
+        if array is None or not array.size:
+            return _UNKNOWN
+        parts = [self.evaluate(index) for index in position]
+        _joint_shape(*(part.values for part in parts))
+        known, inside = _all_known(parts), []
+        for (index, _), size in zip(parts, array.shape):
+            inside.append(np.clip(index, 0, size - 1).astype(np.intp))
+            if not (is_inside := inside[-1] == index).all():
+                known = known & is_inside
+        return array[tuple(inside)], known
+
+    def _apply(self, node: Apply, function: Callable[..., Any]) -> tuple[Any, Any]:
+        parts = [self.evaluate(arg) for arg in node.args]
+        _joint_shape(*(part.values for part in parts))
+        known = _all_known(parts)
+        for part in parts if node.function == "logical_and" else ():
+            known = known | (part.known & (part.values == 0))  # a guard that fails settles it
+        return function(*(part.values for part in parts)), known
+
+    def _select(self, node: Select) -> tuple[Any, Any]:
+        result, conditions = self.evaluate(node.otherwise), []
+        for condition, value in node.cases:
+            conditions.append(self.evaluate(condition))
+            if (holds := conditions[-1].values != 0).any():
+                result = _either(holds, self.evaluate(value), result)
+        return result.values, result.known & _all_known(conditions)
+
+    def _spread(self, over: Sequence[Index], *exprs: Expr) -> list[np.ndarray]:
+        """The values and the `known` of each expression, with a full leading axis for each of `over`."""
+        inner = _Grid(with_indices(self._at, self._rank, over), self._rank + len(over), self._values)
+        full = np.broadcast_to(0, tuple(index.size for index in over) + (1,) * self._rank)
+        arrays = [array for expr in exprs for array in inner.evaluate(expr)]
+        shape = _joint_shape(full, *arrays)
+        return [np.broadcast_to(array, shape) for array in arrays]
+
+    def _reduce(self, node: Reduce) -> tuple[Any, Any]:
+        count, axes = prod(index.size for index in node.over), len(node.over)
+        arrays = self._spread(node.over, node.body, node.where)
+        terms, known, counts, is_sure = (array.reshape(count, *array.shape[axes:]) for array in arrays)
+        counts = counts != 0
+        known = (is_sure & (known | ~counts)).all(0)
+        if node.function == "one":
+            first = np.take_along_axis(terms, counts.argmax(0)[None], 0) if count else np.zeros(1)
+            agree = ((terms == first) | ~counts).all(0) | (counts.sum(0) == 1)
+            return first[0], known & agree & counts.any(0)
+        function, neutral = REDUCTIONS["sum" if node.function == "mean" else node.function]
+        result = function(terms if node.where is True else np.where(counts, terms, neutral), axis=0)
+        return result / counts.sum(0) if node.function == "mean" else result, known
+
+    def _along(self, node: Along, function: Callable[..., Any]) -> tuple[Any, Any]:
+        args: list[Any] = []
+        known: Any = np.True_
+        for arg in node.args:
+            if isinstance(arg, Each):
+                axes = tuple(range(len(arg.over)))
+                values, is_known = self._spread(arg.over, arg.body)
+                known = known & is_known.all(axes)
+                arg = np.moveaxis(values, axes, range(-len(axes), 0))
+            args.append(arg)
+        if not known.any():
+            return _UNKNOWN
+        try:
+            result = function(*args)
+        except np.linalg.LinAlgError:
+            return _UNKNOWN
+        outer = np.indices(result.shape[: result.ndim - len(node.at)], sparse=True)
+        parts = [self.evaluate(index) for index in node.at]
+        sizes = result.shape[len(outer) :]
+        at = (
+            *outer,
+            *(np.clip(part.values, 0, size - 1).astype(np.intp) for part, size in zip(parts, sizes)),
+        )
+        _joint_shape(*at)
+        return np.ma.getdata(result)[at], known & _all_known(parts) & ~np.ma.getmaskarray(result)[at]
+
+
+def _either(condition: Any, first: Evaluated, second: Evaluated) -> Evaluated:
+    _joint_shape(condition, first.values, second.values)
+    return Evaluated(*(np.where(condition, one, other) for one, other in zip(first, second)))
