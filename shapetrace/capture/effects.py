@@ -11,11 +11,12 @@ from shapetrace.capture import functions
 from shapetrace.capture.axes.tracker import AxisTracker
 from shapetrace.capture.calls.stack import CallStack, Runaway
 from shapetrace.capture.encoding import GLANCE, PLAIN_OPERANDS, WHOLE, Encoder, tensors_among
-from shapetrace.capture.functions import Behaviour, Write
+from shapetrace.capture.functions import Behaviour
 from shapetrace.capture.tensors.data_sizes import DataSizes
 from shapetrace.capture.tensors.memory import PLAIN_TENSORS, is_dense
 from shapetrace.capture.tensors.table import Entry, TensorTable
 from shapetrace.capture.undo import Undo
+from shapetrace.ops import Trait, Write, bind
 from shapetrace.records.schema import Op, Run, Tensor, Value
 from shapetrace.source.safe_getattr import captured_by
 
@@ -37,6 +38,8 @@ class Pending(Struct):
 
 
 class OpWriter:
+    """Writes the record of each op. The function mode calls `begin` before it runs, then `end` or `fail`."""
+
     def __init__(
         self,
         run: Run,
@@ -87,7 +90,7 @@ class OpWriter:
             encoded_kwargs["captured"] = self._encode_captured([*args, *kwargs.values()])
         self._operands, self._entries = [], []
         if behaviour.name == "unbind" and entries[0].record.id in self.data_sizes.deciders:  # for row in x
-            axis = args[1] if len(args) > 1 else kwargs.get("dim", 0)
+            axis = (bind("unbind", args, kwargs) or {"dim": 0})["dim"]
             self.add_size_reading("len", entries[0].record, axis, entries[0].record.shape[axis])
         scope = self._stack.scopes[-1]
         visit, span = scope.position()
@@ -117,18 +120,20 @@ class OpWriter:
         behaviour, undo = pending.behaviour, self._undo
         if undo and kwargs.get("generator") is not None:
             undo.keep_generator(kwargs["generator"])
+        if Trait.READS_STRIDES in behaviour.traits:
+            op.kwargs["input_stride"] = list(operands[0].stride())
         if op.name == "backward":
             if undo:
                 undo.keep_gradients()
         elif pending.targets is not None:
             pending.write, op.unread = Write.REPLACE, tuple(pending.targets)
-        elif operands and (behaviour.write or functions.is_asked_in_place(op.name, kwargs)):
+        elif operands and (behaviour.write or functions.is_asked_in_place(op.name, args, kwargs)):
             pending.write = behaviour.write or Write.UPDATE
-            pending.targets = range(len(tensors_among(args[0])) if args else 1)
+            pending.targets = functions.places_of_target(op.name, args, kwargs)
         elif behaviour.writes_aside and (written := functions.written_aside(op.name, func, args, kwargs)):
             identities = set(map(id, written))
             pending.targets = [place for place, tensor in enumerate(operands) if id(tensor) in identities]
-            if functions.keeps_running_statistics(op.name):
+            if Trait.KEEPS_STATISTICS in behaviour.traits:
                 op.unread = tuple(pending.targets)  # while they are updated, the batch's own are used
         for place in pending.targets or ():
             self._table.before_write(operands[place], pending.entries[place], pending.write is Write.LAYOUT)
@@ -145,8 +150,8 @@ class OpWriter:
 
     def end(self, pending: Pending, result: Any) -> None:
         op, behaviour, entries = pending.op, pending.behaviour, pending.entries
-        if behaviour.unread:
-            op.unread += tuple(place for place in behaviour.unread if place < len(entries))
+        if 0 < behaviour.templates_from <= len(entries):
+            op.unread += tuple(functions.places_of_templates(op.name, pending.args, pending.kwargs))
         if type(result) is torch.Tensor and not (pending.targets or behaviour.has_odd_results):
             entry = self._table.add_result(result, op, entries)
             outputs = [entry]
@@ -163,7 +168,8 @@ class OpWriter:
         self._axes.apply(op, pending.args, pending.kwargs, pending.operands, pending.frame)
         is_decided = behaviour.sized_by_values and (len(entries) > 1 or op.name != "getitem")
         if is_decided or self.data_sizes.deciders:
-            self.data_sizes.follow(op, behaviour, pending.operands)
+            arguments = bind(op.name, pending.args, pending.kwargs) if is_decided else None
+            self.data_sizes.follow(op, arguments, pending.operands)
 
     def _after_writes(self, pending: Pending) -> list[Entry] | None:
         if pending.op.name in ("set_grad", "set_requires_grad"):
@@ -174,7 +180,8 @@ class OpWriter:
     def _after_read(self, pending: Pending, result: Any) -> list[Entry] | None:
         """The entries of an op's results, or None if the op is not worth a record."""
         op, behaviour, entries = pending.op, pending.behaviour, pending.entries
-        blank = functions.is_uninitialised(op)
+        may_be_blank = behaviour.has_odd_results and Trait.UNINITIALISED in behaviour.traits
+        blank = may_be_blank and functions.is_uninitialised(op.name, pending.args, pending.kwargs)
         outputs = [self._table.add_result(tensor, op, entries, blank) for tensor in tensors_among(result)]
         for place in pending.targets or ():
             entries[place].memory.write(op.id, None, replaces=False)
@@ -182,7 +189,7 @@ class OpWriter:
         if not outputs:
             if behaviour.escapes:
                 self._escape(op, result)
-                if op.name in functions.SHARING:
+                if Trait.LENDS_MEMORY in behaviour.traits:
                     self._table.share(pending.operands[0], entries[0], op)
             elif op.name == "backward":
                 self._backward_passes += (op.id,)
@@ -192,10 +199,10 @@ class OpWriter:
             op.unread = tuple(range(len(entries)))
             for place, output in enumerate(outputs):
                 output.record.sources, output.record.writes = op.inputs[place :: len(outputs)], ()
-        elif op.name == "grad" and behaviour.is_property:
+        elif op.name == "grad" and Trait.PROPERTY in behaviour.traits:
             outputs[0].record.writes += self._backward_passes
             outputs[0].memory.preexisting = True
-        elif op.name in functions.SHARING_FROM_NUMPY and not entries:
+        elif not entries and Trait.BORROWS_MEMORY in behaviour.traits:
             self._table.watch_if_foreign(result, outputs[0])
         return outputs
 

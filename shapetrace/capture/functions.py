@@ -1,6 +1,5 @@
-"""What each torch function does besides computing: writes, reads of shape only, values handed to Python."""
+"""What each torch function does besides computing, looked up once per function from its entry in `ops`."""
 
-import enum
 import functools
 import types
 from collections.abc import Callable
@@ -11,83 +10,27 @@ from typing import Any
 import torch
 
 from shapetrace.capture.encoding import tensors_among
-from shapetrace.records.schema import Op
-
-
-class Use(enum.Enum):
-    OP = enum.auto()
-    PASSIVE = enum.auto()  # asks about a tensor, or changes a setting
-    SIZE = enum.auto()  # asks for sizes, which carry names
-    OPENED = enum.auto()  # written in Python, and recorded op by op
-
-
-class Write(enum.Enum):
-    UPDATE = enum.auto()  # new values depend on the old ones
-    REPLACE = enum.auto()
-    ASSIGN = enum.auto()  # x[index] = value
-    LAYOUT = enum.auto()  # the object changes shape, flags or memory; no element is written
-
-
-def _words(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
-_TENSOR_PROPERTIES = _words("T mT H mH data real imag grad")
-_PASSIVE = _words(
-    """dim ndimension stride hash repr str dir data_ptr element_size storage_offset untyped_storage
-    storage get_device register_hook retain_grad dlpack_device result_type is_contiguous is_floating_point
-    is_complex is_conj is_neg is_inference is_signed is_pinned is_shared is_coalesced is_same_size is_set_to
-    _set_grad_enabled _is_view has_names device reduce_ex"""
-)
-_ESCAPES = _words(
-    "item tolist numpy array bool int float complex index contains equal allclose is_nonzero dlpack format"
-)
-SHARING = _words("numpy array dlpack")
-SHARING_FROM_NUMPY = _words("as_tensor asarray")
-_SIZED_BY_VALUES = _words(
-    "getitem nonzero argwhere where masked_select unique unique_consecutive bincount repeat_interleave"
-)
-_LAYOUT = _words(
-    """unsqueeze_ squeeze_ t_ transpose_ swapaxes_ swapdims_ as_strided_ resize_ resize_as_ detach_
-    requires_grad_ share_memory_ rename_ set_data set_requires_grad set_grad"""
-)
-_REPLACE = _words(
-    """copy_ fill_ zero_ normal_ uniform_ bernoulli_ random_ exponential_ geometric_ cauchy_ log_normal_
-    constant_ kaiming_uniform_ _foreach_zero_ set_real set_imag"""
-)
-_IN_PLACE_OPERATORS = _words("iadd isub imul idiv itruediv ifloordiv imod ipow iand ior ixor ilshift irshift")
-_TEMPLATE_SECOND = _words("view_as reshape_as expand_as type_as to resize_as resize_as_")
-_UNINITIALISED = _words("empty empty_like new_empty empty_strided new_empty_strided empty_permuted")
-_PAIRWISE = _words("broadcast_tensors meshgrid atleast_1d atleast_2d atleast_3d")
-_RUNNING_STATISTICS = _words("batch_norm native_batch_norm instance_norm")
-_SIDE_WRITERS = _RUNNING_STATISTICS | _words("embedding embedding_bag")
+from shapetrace.ops import Trait, Use, Write, bind, entries_named, traits_of, write_of
+from shapetrace.ops.registry import ENTRIES
 
 
 @dataclass(frozen=True, slots=True)
 class Behaviour:
-    name: str
+    """The traits of all forms of one function. The recorder tests these fields on every op."""
+
+    name: str  # as it is recorded
     use: Use = Use.OP
     write: Write | None = None
-    unread: tuple[int, ...] = ()  # operands that lend only their shape, dtype or device
+    traits: Trait = Trait.NONE
+    templates_from: int = 0  # with this many operands or more, one may lend only its shape; 0 for never
     escapes: bool = False
-    writes_aside: bool = False  # may change an operand that it does not return
-    may_move: bool = False  # takes a device as a positional argument
-    is_property: bool = False
-    pairwise: bool = False  # each output comes from the operands at its own position
+    may_move: bool = False
+    pairwise: bool = False
     sized_by_values: bool = False  # in some of its forms at least
+    writes_aside: bool = False  # may change an operand that it does not return
     runs_functions: bool = False  # torch.cond and its kind
-    has_effects: bool = False  # it may change something that existed before
+    has_effects: bool = False  # it may change something that existed before, or needs a look beforehand
     has_odd_results: bool = False  # there is more to say of them than that it computed them
-
-
-def _write_of(name: str, is_operator: bool) -> Write | None:
-    if name == "setitem":
-        return Write.ASSIGN
-    if name in _LAYOUT:
-        return Write.LAYOUT
-    if name in _REPLACE:
-        return Write.REPLACE
-    return Write.UPDATE if name.endswith("_") or (is_operator and name in _IN_PLACE_OPERATORS) else None
 
 
 def _schema_of(func: Any) -> Any:
@@ -96,46 +39,60 @@ def _schema_of(func: Any) -> Any:
     return func._schema if isinstance(func, torch._ops.OpOverload) else None
 
 
-def _classify(func: Any) -> Behaviour:
+def _names_of(func: Any) -> tuple[str, str]:
+    """The name to record, and the one to look up: `float(x)` and `x.float()` are recorded alike."""
     raw = getattr(func, "__name__", type(func).__name__).partition(".")[0]
-    if raw == "__get__":
-        name = getattr(func.__self__, "__name__", "")
-        use = Use.SIZE if name == "shape" else Use.OP if name in _TENSOR_PROPERTIES else Use.PASSIVE
-        return Behaviour(name, use, is_property=True, has_odd_results=name == "grad")
     if raw == "__set__":
         raw = "set_" + func.__self__.__name__
-    is_operator = raw.startswith("__")
-    name = raw.strip("_") if is_operator else raw
-    if name in ("size", "numel", "nelement", "len"):
-        return Behaviour(name, Use.SIZE)
-    if name in _PASSIVE:
-        return Behaviour(name, Use.PASSIVE)
-    if name == "multi_head_attention_forward":
-        return Behaviour(name, Use.OPENED)
+    elif raw == "__rand__":  # without its underscores it would pass for `torch.rand`
+        raw = "and"
+    elif isinstance(func, torch._ops.OpOverload | torch._ops.OpOverloadPacket) and entries_named(raw):
+        # Another library's `linear` is not torch's.
+        library = str(func).partition(".")[0]
+        raw = raw if library == "aten" else f"{library}.{raw}"
+    name = raw.strip("_") if raw.startswith("__") else raw
+    return name, raw if raw in ENTRIES else name
 
-    write = _write_of(name, is_operator)
-    lends_first = name.endswith("_like") or name.startswith("new_") or name in ("new", "fill", "set_data")
-    writes_aside = not write and (name in _SIDE_WRITERS or getattr(_schema_of(func), "is_mutable", False))
+
+def _of_property(name: str) -> Behaviour:
+    is_op = Trait.PROPERTY in traits_of(name)
+    use = Use.OP if is_op else Use.SIZE if name == "shape" else Use.PASSIVE
+    return Behaviour(name, use, traits=Trait.PROPERTY, has_odd_results=name == "grad")
+
+
+def _classify(func: Any) -> Behaviour:
+    if getattr(func, "__name__", None) == "__get__":
+        return _of_property(getattr(func.__self__, "__name__", ""))
+    name, key = _names_of(func)
+    entries, traits, write = entries_named(key), traits_of(key), write_of(key)
+    templates = [
+        entry.signature.positional.index(template) + 1
+        for entry in entries
+        for template in entry.signature.templates
+    ]
+    has_side_writes = any(entry.writes_aside for entry in entries)
+    writes_aside = not write and (has_side_writes or getattr(_schema_of(func), "is_mutable", False))
     runs_functions = isinstance(func, torch._ops.HigherOrderOperator)
-    is_special = name in _UNINITIALISED or name in SHARING_FROM_NUMPY or name == "new"
     return Behaviour(
         name,
-        write=write,
-        unread=(0,) if lends_first or write is Write.REPLACE else (1,) if name in _TEMPLATE_SECOND else (),
-        # x.float() converts a tensor, while float(x) leaves torch.
-        escapes=name in _ESCAPES
-        and (is_operator or name not in ("bool", "int", "float", "complex", "index")),
+        entries[0].use if entries else Use.OP,
+        write,
+        traits & ~Trait.PROPERTY,  # `torch.autograd.grad` is not `x.grad`
+        templates_from=min(templates, default=0),
+        escapes=Trait.ESCAPES in traits,
+        may_move=Trait.MAY_MOVE in traits,
+        pairwise=Trait.PAIRWISE in traits,
+        sized_by_values=any(entry.sized_by for entry in entries),
         writes_aside=writes_aside,
-        may_move=name in ("cuda", "to", "type"),
-        pairwise=name in _PAIRWISE or name.startswith("_foreach_"),
-        sized_by_values=name in _SIZED_BY_VALUES,
         runs_functions=runs_functions,
-        has_effects=bool(write) or writes_aside or name == "backward",
-        has_odd_results=runs_functions or is_special,
+        has_effects=bool(write) or writes_aside or name == "backward" or Trait.READS_STRIDES in traits,
+        has_odd_results=runs_functions or bool(traits & (Trait.UNINITIALISED | Trait.BORROWS_MEMORY)),
     )
 
 
 class _Behaviours(dict[Callable[..., Any], Behaviour]):
+    """By function, classified when it is first seen."""
+
     def __missing__(self, func: Callable[..., Any]) -> Behaviour:
         behaviour = self[func] = _classify(func)
         return behaviour
@@ -157,32 +114,47 @@ def opened(func: Any) -> Callable[..., Any]:
     return twin
 
 
+def places_of_templates(name: str, args: tuple, kwargs: dict) -> list[int]:
+    """The operands that lend only their shape, dtype or device, or are overwritten."""
+    if (arguments := bind(name, args, kwargs)) is None:
+        return []
+    places = arguments.places()
+    return [place for template in arguments.entry.signature.templates for place in places.get(template, ())]
+
+
+def places_of_target(name: str, args: tuple, kwargs: dict) -> range:
+    """The operands that an op in place writes."""
+    if args:
+        return range(len(tensors_among(args[0])))
+    arguments = bind(name, args, kwargs)
+    return range(1) if arguments is None else arguments.places()[arguments.entry.signature.positional[0]]
+
+
 def written_aside(name: str, func: Callable[..., Any], args: tuple, kwargs: dict) -> list[torch.Tensor]:
     """The operands that this call changes although it returns something else."""
-    if name not in _SIDE_WRITERS and (schema := _schema_of(func)):
+    arguments = bind(name, args, kwargs)
+    if arguments is not None and arguments.entry.writes_aside:
+        written = [arguments[parameter] for parameter in arguments.entry.writes_aside(arguments)]
+    elif schema := _schema_of(func):
         given = dict(zip((argument.name for argument in schema.arguments), args)) | kwargs
         written = [given.get(a.name) for a in schema.arguments if a.alias_info and a.alias_info.is_write]
-    elif name not in _RUNNING_STATISTICS:
-        written = list(args[1:2]) if kwargs.get("max_norm") is not None else []
-    elif len(args) > 5:  # torch.batch_norm(input, weight, bias, mean, var, training, ...)
-        written = list(args[3:5]) if args[5] else []
-    elif kwargs.get("training") or kwargs.get("use_input_stats"):
-        written = [*args[1:3], kwargs.get("running_mean"), kwargs.get("running_var")]
     else:
         written = []
     return tensors_among(written) if written else []
 
 
-def keeps_running_statistics(name: str) -> bool:
-    return name in _RUNNING_STATISTICS
+def is_asked_in_place(name: str, args: tuple, kwargs: dict) -> bool:
+    """Dropout that is off writes nothing, even with `inplace=True`."""
+    if not kwargs.get("inplace"):
+        return False
+    entries = entries_named(name)
+    arguments = bind(name, args, kwargs) if entries and entries[0].family == "dropout" else None
+    return arguments is None or bool(arguments["training"])
 
 
-def is_asked_in_place(name: str, kwargs: dict) -> bool:
-    return bool(kwargs.get("inplace")) and ("dropout" not in name or bool(kwargs.get("training", True)))
-
-
-def is_uninitialised(op: Op) -> bool:
-    return op.name in _UNINITIALISED or (op.name == "new" and all(type(size) is int for size in op.args[1:]))
+def is_uninitialised(name: str, args: tuple, kwargs: dict) -> bool:
+    arguments = bind(name, args, kwargs)
+    return arguments is None or Trait.UNINITIALISED in arguments.entry.traits
 
 
 def is_fixed_index(index: object) -> bool:

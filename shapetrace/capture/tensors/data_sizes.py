@@ -2,24 +2,25 @@
 
 import torch
 
-from shapetrace.capture.functions import Behaviour
+from shapetrace.ops import Arguments
 from shapetrace.records.schema import Op, Run
 
 _MAX_DECIDERS = 64
 
 
 class DataSizes:
+    """Per tensor, the axes that values sized and the tensors that held those. `OpWriter` fills it in."""
+
     def __init__(self, run: Run) -> None:
         self.deciders: dict[int, tuple[tuple[int, ...], tuple[int, ...]]] = {}  # tensor → axes, tensors
         self._tensors = run.tensors
 
-    def follow(self, op: Op, behaviour: Behaviour, operands: list[torch.Tensor]) -> None:
+    def follow(self, op: Op, arguments: Arguments | None, operands: list[torch.Tensor]) -> None:
+        """`arguments` are needed only if some form of the op is sized by values."""
         inherited = [(place, self.deciders[t]) for place, t in enumerate(op.inputs) if t in self.deciders]
         for output in op.outputs:
             record = self._tensors[output]
-            axes, deciders = (
-                self._decided(op, operands, record.shape) if behaviour.sized_by_values else ([], [])
-            )
+            axes, deciders = self._decided(op, arguments, operands, record.shape) if arguments else ([], [])
             for place, (own_axes, own_deciders) in inherited:
                 if place in op.unread:  # ones_like(x[mask]).sum()
                     record.sources += own_deciders
@@ -33,20 +34,20 @@ class DataSizes:
                 self.deciders[output] = tuple(sorted(set(axes))), tuple(few)
 
     def _decided(
-        self, op: Op, operands: list[torch.Tensor], shape: tuple[int, ...]
+        self, op: Op, arguments: Arguments, operands: list[torch.Tensor], shape: tuple[int, ...]
     ) -> tuple[list[int], list[int]]:
         """The output axes that this op sizes by values, and the operands that hold those."""
+        places = arguments.places().get(arguments.entry.sized_by or "", ())
         if op.name == "getitem":
-            for place, mask in enumerate(operands[1:], 1):
-                if mask.dtype is torch.bool and not mask.is_meta:
+            for place in places:
+                if (mask := operands[place]).dtype is torch.bool and not mask.is_meta:
                     count = int(mask.count_nonzero())
                     return [shape.index(count)] if count in shape else [], [op.inputs[place]]
             return [], []
-        if not shape or (op.name == "where" and len(op.args) + len(op.kwargs) > 1):
+        if not shape or not places:
             return [], []
-        deciders = op.inputs[1:] if op.name in ("masked_select", "repeat_interleave") else op.inputs[:1]
-        axis = op.kwargs.get("dim")
-        return [axis % len(shape) if isinstance(axis, int) else 0], list(deciders)
+        axis = arguments.get("dim")
+        return [axis % len(shape) if isinstance(axis, int) else 0], [op.inputs[place] for place in places]
 
     def _carried(self, op: Op, place: int, axes: tuple[int, ...], output: int) -> list[int]:
         before, after = self._tensors[op.inputs[place]].shape, self._tensors[output].shape
