@@ -14,7 +14,7 @@ from shapetrace.capture.axes.provenance.sizes import Scale, Size
 from shapetrace.capture.axes.provenance.tracer import Provenance
 from shapetrace.capture.axes.rules import rule_for
 from shapetrace.capture.axes.rules.registry import Entry
-from shapetrace.capture.axes.step import Place, Result, Step
+from shapetrace.capture.axes.step import Place, Result, Rule, SizesNeeded, Step
 from shapetrace.records.schema import Action
 
 Shape = tuple[int, ...]
@@ -73,6 +73,10 @@ def _signature(values: Any) -> tuple:
     return tuple(key)
 
 
+_SIZE_READERS: set[Rule] = set()
+"""The rules that have asked for a size. Naming an op's arguments takes time, which the others are spared."""
+
+
 class RuleRunner:
     """Runs the rule of each op. Layers repeat, so most answers can be used again."""
 
@@ -102,10 +106,10 @@ class RuleRunner:
             key += (place, _signature((*args, *kwargs.values()) if kwargs else args))
         if outcome := outcomes.get(key):
             return outcome
-        site, named_key = None, key
-        if not (entry.by_axes or self.is_nameless):
+        site = None if entry.by_axes or self.is_nameless else OpSite(self._provenance.context, frame)
+        step, latest_unknown = self._step, LATEST_UNKNOWN[0]
+        if site and entry.rule in _SIZE_READERS:
             try:
-                site = OpSite(self._provenance.context, frame)
                 args, kwargs = site.named(args, kwargs)
             except Exception as fault:
                 tolerate(fault)
@@ -113,11 +117,17 @@ class RuleRunner:
             named_key = key, _signature((*args, *kwargs.values()) if kwargs else args)
             if outcome := outcomes.get(named_key):
                 return outcome
-        step, latest_unknown = self._step, LATEST_UNKNOWN[0]
+        else:
+            named_key = None
         step.begin(name, args, kwargs, operands, inputs, shapes, site)
-        outcome = self._apply(entry, inputs, shapes)
+        step.has_sizes = site is None or named_key is not None
+        try:
+            outcome = self._apply(entry, inputs, shapes)
+        except SizesNeeded:
+            _SIZE_READERS.add(entry.rule)
+            return self.run(name, args, kwargs, operands, inputs, shapes, frame)
         if shapes and outcome.action and step.is_repeatable and latest_unknown == LATEST_UNKNOWN[0]:
-            outcomes[named_key if step.reads_sizes else key] = outcome
+            outcomes[named_key if named_key and step.reads_sizes else key] = outcome
         return outcome
 
     def _apply(self, entry: Entry, inputs: list[Axes], shapes: list[Shape]) -> Outcome:
@@ -125,6 +135,8 @@ class RuleRunner:
         step.family = entry.family
         try:
             axes = _checked(entry.rule(step), shapes)
+        except SizesNeeded:
+            raise
         except Exception:
             axes = None  # a form of the op that the rule does not know must not disturb the run
         finally:

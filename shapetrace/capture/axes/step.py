@@ -23,6 +23,10 @@ SAME: list[Links] = [tuple(range(rank)) for rank in range(65)]
 """By rank, the links of an operand whose axes all stay where they are."""
 
 
+class SizesNeeded(Exception):
+    """A rule has asked for a size, and must be run again on arguments that carry their names."""
+
+
 class Step:
     def __init__(self, context: Context) -> None:
         self._equations, self._totals = context.equations, context.totals
@@ -41,6 +45,7 @@ class Step:
         self.name = name
         self.is_repeatable = True  # the answer rests on nothing but the arguments and the place of the call
         self.reads_sizes = False  # it rests on the names of the arguments, and not only on their values
+        self.has_sizes = True
         self.args = args
         self.kwargs = kwargs
         self.operands = operands
@@ -158,7 +163,7 @@ class Step:
 
     def size(self, value: Any) -> Expr:
         """An argument that is a size."""
-        self.reads_sizes = True
+        self._read_a_size()
         if type(value) is Size:
             return value.expr
         return (
@@ -166,6 +171,11 @@ class Step:
             if type(value) is int or not self._site
             else unknown(int(value), computed=True)
         )
+
+    def _read_a_size(self) -> None:
+        if not self.has_sizes:
+            raise SizesNeeded
+        self.reads_sizes = True
 
     def open_slices(self, items: Sequence[Any]) -> dict[int, Expr | None]:
         """By position, the slices with a bound that is None only at these sizes, and what each cuts off."""
@@ -195,7 +205,7 @@ class Step:
         """An argument that may be a float, as a numerator and a denominator."""
         if not isinstance(factor, float):
             return self.size(factor), ONE
-        self.reads_sizes = True
+        self._read_a_size()
         ratio = factor.ratio if type(factor) is Scale else exact(factor)
         if type(ratio) is Ratio:
             return ratio.above, ratio.below

@@ -20,7 +20,7 @@ from shapetrace.capture.axes.provenance import sites
 from shapetrace.capture.axes.provenance.evaluator import Evaluator
 from shapetrace.capture.axes.provenance.known_functions import BlankTensor
 from shapetrace.capture.axes.provenance.loops import LoopRun, skips_statements
-from shapetrace.capture.axes.provenance.reading import attribute_in, item_in, variable_in
+from shapetrace.capture.axes.provenance.reading import attribute_in, item_in
 from shapetrace.capture.axes.provenance.rounds import unpacked
 from shapetrace.capture.axes.provenance.sequences import length_of, listed, plain_key
 from shapetrace.capture.axes.provenance.shadows import (
@@ -70,7 +70,7 @@ class Assignment:
 
     def _store_variable(self, name: str, shadow: Shadow, is_computed: bool) -> None:
         evaluator = self._evaluator
-        shadow = self._settled(shadow, variable_in(evaluator.frame, name), name)
+        shadow = self._settled(shadow, evaluator.value_of(name), name)
         if type(shadow) is Expr:
             function = evaluator.scope.program.function
             if is_computed and _rounds_data(shadow):

@@ -71,10 +71,17 @@ class Attributes:
             self._own[id(owner)] = _reference_to(owner), shadows
         return shadows
 
+    def knows(self, owner: object) -> bool:
+        """Whether any of its attributes has a shadow."""
+        if self._existing(owner):
+            return True
+        if self._on_new_owner:
+            self._on_new_owner(owner)
+        return any(other._existing(owner) for other in self._included)
+
     def noted(self, owner: object, name: str) -> Shadow:
         """The shadow that was stored for an attribute, unchecked."""
-        is_known = any(each._existing(owner) for each in (self, *self._included))
-        return self.of(owner).get(name, UNREADABLE) if is_known else UNREADABLE
+        return self.of(owner).get(name, UNREADABLE) if self.knows(owner) else UNREADABLE
 
     def read(self, owner: object, name: str, real: Any, frame: FrameType) -> Shadow:
         """The shadow of `owner.name`, whose value is `real`."""
@@ -92,7 +99,7 @@ class Attributes:
 
     def copied(self, original: object, duplicate: object) -> None:
         """After `copy.copy` or `copy.deepcopy`."""
-        if any(each._existing(original) for each in (self, *self._included)):
+        if self.knows(original):
             self.of(duplicate).update({name: copy_of(shadow) for name, shadow in self.of(original).items()})
 
     def capture(self, code: CodeType, name: str, size: Expr) -> None:

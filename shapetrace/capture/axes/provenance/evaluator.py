@@ -1,7 +1,8 @@
 """Working out an expression of the source on shadows, against a live frame."""
 
 import ast
-from collections.abc import Callable, Container
+import builtins
+from collections.abc import Callable, Container, Mapping
 from functools import partial
 from itertools import takewhile
 from types import BuiltinFunctionType, FrameType
@@ -13,7 +14,7 @@ from shapetrace.capture.axes.algebra.polynomials import Axes, Expr, constant, un
 from shapetrace.capture.axes.provenance import sequences
 from shapetrace.capture.axes.provenance.arguments import DEFAULT, Arguments, bind
 from shapetrace.capture.axes.provenance.program import Site, Statement, program_of
-from shapetrace.capture.axes.provenance.reading import attribute_in, item_in, variable_in
+from shapetrace.capture.axes.provenance.reading import attribute_in, item_in
 from shapetrace.capture.axes.provenance.roles import Part, caller_of, part_of
 from shapetrace.capture.axes.provenance.rounds import item_of_round, unpacked
 from shapetrace.capture.axes.provenance.scopes import Context, Scope
@@ -51,7 +52,16 @@ def evaluates(*kinds: type) -> Callable[[Handler], Handler]:
 class Evaluator:
     """Gives the shadow of an expression, as it was when the scope's present statement ran it."""
 
-    __slots__ = ("changed", "context", "frame", "is_replaying", "loop_variables", "rebound", "scope")
+    __slots__ = (
+        "_locals",
+        "changed",
+        "context",
+        "frame",
+        "is_replaying",
+        "loop_variables",
+        "rebound",
+        "scope",
+    )
 
     def __init__(self, context: Context, scope: Scope, finished: Statement | None = None) -> None:
         self.context, self.scope, self.frame = context, scope, scope.frame
@@ -59,6 +69,7 @@ class Evaluator:
         self.changed: Container[str | None] = finished.changed if finished else ()
         self.rebound: Container[str] = finished.variables if finished else ()
         self.loop_variables: dict[str, tuple[Shadow, Any]] = {}  # of comprehensions, each with its object
+        self._locals: Mapping[str, Any] | None = None  # each read of a frame's costs a copy
         self.is_replaying = False  # a whole comprehension, of whose rounds only the last was seen
 
     def shadow(self, node: ast.AST) -> Shadow:
@@ -70,12 +81,23 @@ class Evaluator:
         if type(node) is ast.Name:
             if node.id in self.loop_variables:
                 return self.loop_variables[node.id][1]
-            return MISSING if node.id in self.rebound else variable_in(self.frame, node.id)
+            return MISSING if node.id in self.rebound else self.value_of(node.id)
         if type(node) is ast.Attribute:
             return attribute_in(self.peek(node.value), node.attr)[1]
         if type(node) is ast.Subscript and (container := self.peek(node.value)) is not MISSING:
             return item_in(container, sequences.plain_key(self.shadow(node.slice)))
         return MISSING
+
+    def value_of(self, name: str) -> Any:
+        """What a variable holds now, or MISSING."""
+        frame = self.frame
+        if self._locals is None:
+            self._locals = frame.f_locals
+        value = self._locals.get(name, MISSING)
+        if value is not MISSING or name in frame.f_code.co_varnames:
+            return value
+        value = frame.f_globals.get(name, MISSING)
+        return vars(builtins).get(name, MISSING) if value is MISSING else value
 
     def has_changed(self, node: ast.AST) -> bool:
         return bool(self.changed) and dotted(node) in self.changed
@@ -92,7 +114,7 @@ class Evaluator:
         if name in self.changed:
             shadow = self._passed().get(name, UNREADABLE) if shadow is MISSING else shadow
             return UNREADABLE if shadow is DEFAULT else shadow
-        real = variable_in(self.frame, name)
+        real = self.value_of(name)
         kind = KINDS[type(real)]
         if not kind or kind == ITSELF:
             return real if kind else UNREADABLE

@@ -71,6 +71,8 @@ def _attribute_named(
     evaluator: Evaluator, name: str, owner: Any, holder: ast.expr, otherwise: Shadow
 ) -> Shadow:
     name, real = attribute_in(owner, name)
+    if owner is MISSING:
+        return otherwise
     if real is MISSING:  # a property, which may be a setting too
         noted = evaluator.context.attributes.noted(owner, name)
         return otherwise if noted is UNREADABLE else noted

@@ -1,7 +1,7 @@
 """Following one call statement by statement, from its trace events."""
 
 import ast
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import FrameType
 from typing import Any
 
@@ -12,7 +12,7 @@ from shapetrace.capture.axes.provenance.arithmetic import operate
 from shapetrace.capture.axes.provenance.assignment import Assignment
 from shapetrace.capture.axes.provenance.evaluator import Evaluator, scope_around
 from shapetrace.capture.axes.provenance.loops import LoopRun
-from shapetrace.capture.axes.provenance.program import Line, Statement, program_of
+from shapetrace.capture.axes.provenance.program import NO_LINE, Line, Statement, program_of
 from shapetrace.capture.axes.provenance.roles import caller_of
 from shapetrace.capture.axes.provenance.rounds import item_of_last_round
 from shapetrace.capture.axes.provenance.scopes import Context, Scope
@@ -31,23 +31,33 @@ class Follower:
     def __init__(self, context: Context, scope: Scope, inner: Tracer | None) -> None:
         self.context, self.scope = context, scope
         self.inner = inner  # the recorder's own, which gets every event too
-        self._line: Line | None = None
+        self._line = NO_LINE
         self._done = 0  # how many of that line's statements are worked out
         self._result: Shadow = UNREADABLE
 
     def on_event(self, frame: FrameType, event: str, argument: Any) -> None:
         try:
             if event == "line":
-                line = self.scope.program.line(frame.f_lineno)
-                if line is not self._line or (line is not None and line.loop):
-                    self._move_to(line, frame.f_lineno)
+                scope, before = self.scope, self._line
+                line = scope.program.lines[frame.f_lineno]
+                if line is not before or line.loop:
+                    # Most statements only put tensors into variables, and this is all that they cost.
+                    is_over = before.is_plain and (
+                        not before.variables or self._holds_no_sizes(before.variables)
+                    )
+                    if is_over and line.is_single and not scope.runs:
+                        self._line = line
+                        if scope.seen:
+                            scope.seen.clear()
+                    else:
+                        self._move_to(line, frame.f_lineno, is_over)
             elif event == "return":
                 self._leave(frame, argument)
             elif event == "exception" and not issubclass(argument[0], StopIteration):
-                self._line = None
+                self._line, self._done = NO_LINE, 0
         except Exception as fault:
             tolerate(fault)
-            self._line = None
+            self._line, self._done = NO_LINE, 0
             self.scope.variables = dict.fromkeys(self.scope.program.stored_at, UNREADABLE)
         if self.inner is not None:
             self.inner(frame, event, argument)
@@ -56,35 +66,43 @@ class Follower:
         """In a line with several statements, work out those before the one that is running."""
         line, scope = self._line, self.scope
         running = scope.program.site(scope.frame.f_lasti).statement
-        nodes = [statement.node for statement in line.statements] if line else []
-        if line and running in nodes:
+        nodes = [statement.node for statement in line.statements]
+        if running in nodes:
             end = nodes.index(running)
             for statement in line.statements[self._done : end]:
                 self._finish(statement, 0)
             self._done = max(self._done, end)
 
-    def _move_to(self, line: Line | None, number: int) -> None:
+    def _holds_no_sizes(self, names: Iterable[str]) -> bool:
+        """If so, the variables' shadows are now up to date."""
+        values, shadows = self.scope.frame.f_locals, self.scope.variables
+        for name in names:
+            if KINDS[type(values.get(name))] > ITSELF:
+                return False
+        for name in names:
+            value = values.get(name, MISSING)
+            shadows[name] = value if KINDS[type(value)] else UNREADABLE
+        return True
+
+    def _move_to(self, line: Line, number: int, is_over: bool = False) -> None:
+        """`is_over`: the line before needs no more working out."""
         before, scope = self._line, self.scope
-        if before is not None:
-            if before.loop:
-                self._pass_loop_line(before)
-            else:
-                for statement in before.statements[self._done :]:
-                    self._finish(statement, number)
-                if len(before.statements) > 1:
-                    self.context.crowded.pop(id(self), None)
-            if scope.seen:
-                scope.seen.clear()
-        while self.scope.runs and not self.scope.runs[-1].contains(number):
-            run = self.scope.runs.pop()
+        if before.loop:
+            self._pass_loop_line(before)
+        elif not is_over:
+            for statement in before.statements[self._done :]:
+                self._finish(statement, number)
+            self.context.crowded.pop(id(self), None)
+        scope.seen.clear()
+        while scope.runs and not scope.runs[-1].contains(number):
+            run = scope.runs.pop()
             run.has_ended = True
             control_flow.end_round(run, Evaluator(self.context, scope))
         self._line, self._done = line, 0
-        if line is not None and len(line.statements) > 1:
-            if line.loop:
-                self._pass_loop_line(line)
-            else:
-                self.context.crowded[id(self)] = self.catch_up
+        if line.loop:
+            self._pass_loop_line(line)
+        elif not line.is_single:
+            self.context.crowded[id(self)] = self.catch_up
 
     def _pass_loop_line(self, line: Line) -> None:
         """A loop on one line shows no more than that something of it has run."""
@@ -102,16 +120,6 @@ class Follower:
 
     def _finish(self, statement: Statement, next_line: int) -> None:
         node, scope = statement.node, self.scope
-        if statement.is_plain:
-            # Most statements only put tensors into variables.
-            variables = scope.frame.f_locals
-            for name in statement.variables:
-                if KINDS[type(variables.get(name, MISSING))]:
-                    break
-            else:
-                for name in statement.variables:
-                    scope.variables[name] = UNREADABLE
-                return
         evaluator = Evaluator(self.context, scope, statement)
         function = scope.program.function
         for remainder in statement.remainders:
@@ -178,12 +186,10 @@ class Follower:
         try:
             if program.is_generator:  # it may go on
                 return
-            kind, line = KINDS[type(result)], self._line
-            if (
-                line is not None and not (line.only_returns and (not kind or kind == ITSELF))
-            ) or self.scope.runs:
-                self._move_to(None, 0)
-            if kind and kind != ITSELF:
+            has_sizes, line = KINDS[type(result)] > ITSELF, self._line
+            if has_sizes or scope.runs or not line.only_returns:
+                self._move_to(NO_LINE, 0)
+            if has_sizes:
                 self._hand_back(frame, result)
             for name in program.code.co_cellvars:
                 if type(size := Evaluator(context, scope).variable(name)) is Expr:

@@ -20,12 +20,28 @@ from shapetrace.capture.axes.provenance.program import Site, program_of
 from shapetrace.capture.axes.provenance.roles import Part, part_of
 from shapetrace.capture.axes.provenance.scopes import Context
 from shapetrace.capture.axes.provenance.sequences import length_of
-from shapetrace.capture.axes.provenance.shadows import UNREADABLE, Items, Table
+from shapetrace.capture.axes.provenance.shadows import ITSELF, KINDS, UNREADABLE, Items, Table
 from shapetrace.capture.axes.provenance.sizes import with_sizes
 from shapetrace.source.expressions import arguments_of, has_starred
 
 _HAND_OVER = torch.overrides.handle_torch_function.__code__
 _MODULE_CALL = nn.Module._call_impl.__code__
+_CONVOLUTIONS = {id(layer._conv_forward.__code__) for layer in (nn.Conv1d, nn.Conv2d, nn.Conv3d)}
+
+
+def _where_needed(evaluator: Evaluator, call: ast.Call, args: tuple, kwargs: dict) -> Arguments:
+    """The usual call, with no `*`. Only what holds numbers is worked out.
+
+    Positions are counted from the end: a method's own tensor is not written among its arguments, and torch's
+    Python functions write two more in front when they hand themselves over.
+    """
+    nodes = ([None] * len(args) + call.args)[-len(args) :] if args else []
+    positional = [
+        evaluator.shadow(node) if node and KINDS[type(real)] > ITSELF else UNREADABLE
+        for node, real in zip(nodes, args)
+    ]
+    wanted = [keyword for keyword in call.keywords if KINDS[type(kwargs.get(keyword.arg))] > ITSELF]
+    return Arguments(positional, {keyword.arg or "": evaluator.shadow(keyword.value) for keyword in wanted})
 
 
 class OpSite:
@@ -36,7 +52,10 @@ class OpSite:
 
     def named(self, args: tuple, kwargs: dict) -> tuple[tuple, dict]:
         """The op's arguments, with a `Size` for each int that is not a constant."""
-        written = self._written(args)
+        frame = self._frame
+        if id(frame.f_code) in _CONVOLUTIONS and not self._context.attributes.knows(frame.f_locals["self"]):
+            return args, kwargs  # the commonest case by far, in which all are fixed options
+        written = self._written(args, kwargs)
         shadows = written.positional
         if written.after_gap is not None:
             shadows += [UNREADABLE] * (len(args) - len(shadows) - len(written.after_gap)) + written.after_gap
@@ -45,7 +64,7 @@ class OpSite:
         named = {key: with_sizes(written.keywords.get(key, UNREADABLE), real) for key, real in kwargs.items()}
         return tuple(map(with_sizes, shadows, args)), named
 
-    def _written(self, args: tuple) -> Arguments:
+    def _written(self, args: tuple, kwargs: dict) -> Arguments:
         frame = self._frame
         if frame.f_code is _MODULE_CALL:  # an einops layer, whose forward is the op
             layer = frame.f_locals["self"]
@@ -60,6 +79,9 @@ class OpSite:
             return Arguments([UNREADABLE, evaluator.shadow(node.slice), UNREADABLE][: len(args)])
         if not isinstance(node, ast.Call):
             return Arguments()
+        fits_call = len(args) - len(node.args) in ((-2,) if is_handed_over else (0, 1))
+        if fits_call and not has_starred(node.args) and all(keyword.arg for keyword in node.keywords):
+            return _where_needed(evaluator, node, args, kwargs)
         written = evaluator.arguments(node)
         if is_handed_over:
             del written.positional[:2]

@@ -3,10 +3,8 @@
 import ast
 import contextlib
 import inspect
-import linecache
-import warnings
-from collections.abc import Iterator
-from functools import cached_property, lru_cache
+from collections.abc import Callable, Iterator
+from functools import cached_property
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
@@ -57,12 +55,34 @@ class Statement:
         self.is_plain = not (stores_elsewhere or has_more)  # it does no more than assign its `variables`
 
 
-class Line(NamedTuple):
+class Line:
     """The statements that share one line, or the one statement that is spread over several."""
 
-    statements: tuple[Statement, ...]
-    loop: ast.For | ast.While | None  # a loop with its body on the same line, whose rounds cannot be counted
-    only_returns: bool
+    __slots__ = ("is_plain", "is_single", "loop", "only_returns", "statements", "variables")
+
+    def __init__(self, statements: list[Statement]) -> None:
+        self.statements = statements
+        self.is_single = len(statements) <= 1
+        first = statements[0].node if statements else None
+        # A loop with its body on the same line, whose rounds cannot be counted.
+        self.loop = first if isinstance(first, ast.For | ast.While) and not self.is_single else None
+        self.only_returns = self.is_single and isinstance(first, ast.Return)
+        self.is_plain = self.is_single and all(statement.is_plain for statement in statements)
+        self.variables = tuple(name for statement in statements for name in statement.variables)
+
+
+NO_LINE = Line([])
+
+
+class _Lines(dict[int, Line]):
+    """Makes each line when it first runs."""
+
+    def __init__(self, make: Callable[[int], dict[int, Line]]) -> None:
+        self._make = make
+
+    def __missing__(self, number: int) -> Line:
+        self.update(self._make(number))
+        return self[number]
 
 
 class Site(NamedTuple):
@@ -79,7 +99,7 @@ class Program:
 
     def __init__(self, info: CodeInfo, function: syntax.Function | None) -> None:
         self.info, self.code, self.function = info, info.code, function
-        self._lines: dict[int, Line | None] = {}
+        self.lines = _Lines(self._make_line)
         self._sites: dict[int, Site] = {}
 
     @cached_property
@@ -110,25 +130,17 @@ class Program:
             groups.update(dict.fromkeys(range(node.lineno, max(ends, default=node.lineno) + 1), group))
         return groups
 
-    def line(self, number: int) -> Line | None:
-        if number not in self._lines:
-            group = self._groups.get(number)
-            line = self._make_line(group) if group else None
-            self._lines[number] = line
-            self._lines.update({other: line for other, each in self._groups.items() if each is group})
-        return self._lines[number]
-
-    def _make_line(self, group: list[ast.stmt]) -> Line:
-        first = group[0]
-        may_skip = (
-            hasattr(first, "body") if self.function else first.lineno in self._decompiled.branching_lines
+    def _make_line(self, number: int) -> dict[int, Line]:
+        """The line with that number, under all the numbers that it has."""
+        group = self._groups.get(number)
+        if not group:
+            return {number: NO_LINE}
+        first, function = group[0], self.function
+        may_skip = hasattr(first, "body") if function else first.lineno in self._decompiled.branching_lines
+        line = Line(
+            [Statement(node, function, may_skip and not (function and node is first)) for node in group]
         )
-        statements = [
-            Statement(node, self.function, may_skip and (node is not first or not self.function))
-            for node in group
-        ]
-        loop = first if len(group) > 1 and isinstance(first, ast.For | ast.While) else None
-        return Line(tuple(statements), loop, len(group) == 1 and isinstance(first, ast.Return))
+        return {other: line for other, each in self._groups.items() if each is group}
 
     def site(self, instruction: int) -> Site:
         site = self._sites.get(instruction)
@@ -199,12 +211,6 @@ class Program:
         return found[1:]
 
     @cached_property
-    def has_comprehension(self) -> bool:
-        return self.function is not None and any(
-            isinstance(node, Comprehension) for node in self.function.parents
-        )
-
-    @cached_property
     def is_generator(self) -> bool:
         return bool(self.code.co_flags & inspect.CO_GENERATOR)
 
@@ -234,34 +240,23 @@ def _runs_every_round(around: list[ast.AST], loop: Any) -> bool:
     return not (generator.ifs or is_conditional) and callee.isdisjoint(bindings_in(generator))
 
 
-PROGRAMS: dict[int, Program] = {}
+_PROGRAMS: dict[int, Program] = {}
 """By the id of a code object."""
 
 
 def program_of(frame: FrameType) -> Program:
-    program = PROGRAMS.get(id(frame.f_code))
+    program = _PROGRAMS.get(id(frame.f_code))
     if program is None:
-        program = PROGRAMS[id(frame.f_code)] = Program(describe_frame(frame), _function_of(frame))
+        program = _PROGRAMS[id(frame.f_code)] = Program(describe_frame(frame), _function_of(frame))
     return program
 
 
 def _function_of(frame: FrameType) -> syntax.Function | None:
-    """For a lambda or a comprehension, the function around it if that is running, and else the whole file."""
+    """For a lambda or a comprehension, the function around it, if that is running."""
     code = frame.f_code
     if not code.co_name.startswith("<"):
         return describe_frame(frame).function
     outer = frame.f_back
     while outer is not None and not any(inner is code for inner in outer.f_code.co_consts):
         outer = outer.f_back
-    if outer is not None and outer.f_code.co_name != "<module>":
-        return program_of(outer).function
-    return _parse_file("".join(linecache.getlines(code.co_filename, frame.f_globals)))
-
-
-@lru_cache(maxsize=32)
-def _parse_file(text: str) -> syntax.Function | None:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return syntax.Function(text, 1, ast.parse(text)) if text else None  # type: ignore[arg-type]
-    except (SyntaxError, ValueError):
-        return None
+    return program_of(outer).function if outer is not None and outer.f_code.co_name != "<module>" else None

@@ -1,21 +1,11 @@
 """Finding the real object that an expression stands for, without running any of the model's code."""
 
-import builtins
-from types import FrameType
 from typing import Any
 
 from torch import nn
 
 from shapetrace.capture.axes.provenance.attributes import stored_name
 from shapetrace.source.safe_getattr import MISSING, attribute_of, item_of, own_attributes
-
-
-def variable_in(frame: FrameType, name: str) -> Any:
-    value = frame.f_locals.get(name, MISSING)
-    if value is not MISSING or name in frame.f_code.co_varnames:
-        return value
-    value = frame.f_globals.get(name, MISSING)
-    return vars(builtins).get(name, MISSING) if value is MISSING else value
 
 
 def attribute_in(owner: object, name: str) -> tuple[str, Any]:

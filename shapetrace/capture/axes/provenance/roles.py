@@ -58,7 +58,7 @@ def _treatment(info: CodeInfo) -> Treatment:
     if name in ("<listcomp>", "<genexpr>", "<dictcomp>", "<setcomp>"):
         return Treatment(Part.COMPREHENSION, False)
     if info.role is Role.STOCK:
-        return Treatment(Part.AUTHOR, True)
+        return Treatment(Part.AUTHOR, module not in _MODULE_PLUMBING)
     if info.role in (Role.OWN, Role.INLINE):
         return Treatment(Part.RELAY, False) if info.hands_on else Treatment(Part.AUTHOR, True)
     if package not in _LIBRARIES and not module.startswith(("shapetrace.capture", "shapetrace.targets")):

@@ -98,7 +98,8 @@ class Choice:
     options: tuple[Shadow, ...]
 
 
-INT, FLOAT, ITSELF, TUPLE, LIST, LAYERS, DICT, SLICE, NAMESPACE, PARTIAL = range(1, 11)
+ITSELF, INT, FLOAT, TUPLE, LIST, LAYERS, DICT, SLICE, NAMESPACE, PARTIAL = range(1, 11)
+"""The kinds of value that have a shadow. Those after ITSELF may hold sizes."""
 
 
 class _Kinds(dict[type, int]):

@@ -11,7 +11,7 @@ from shapetrace.capture.axes.provenance import comprehensions, conditions, expre
 from shapetrace.capture.axes.provenance.arguments import Arguments
 from shapetrace.capture.axes.provenance.evaluator import Evaluator, scope_around
 from shapetrace.capture.axes.provenance.follower import Follower, Tracer
-from shapetrace.capture.axes.provenance.program import PROGRAMS, program_of
+from shapetrace.capture.axes.provenance.program import program_of
 from shapetrace.capture.axes.provenance.roles import COPYING, treatment_of
 from shapetrace.capture.axes.provenance.scopes import Context, Scope
 from shapetrace.capture.axes.provenance.shadows import KINDS
@@ -43,12 +43,8 @@ class Provenance:
 
     def _begin(self, scope: Scope, frame: FrameType) -> None:
         caller = frame.f_back
-        program = caller and PROGRAMS.get(id(caller.f_code))
-        if (
-            caller
-            and (program is None or program.has_comprehension)
-            and (outer := scope_around(self.context, caller))
-        ):
+        # A constructor's comprehension may make several layers from settings that have the same value.
+        if self.context.renaming is None and caller and (outer := scope_around(self.context, caller)):
             key = program_of(caller).site(caller.f_lasti).node, id(frame.f_code)
             scope.turn = outer.seen[key] = outer.seen.get(key, -1) + 1
         # An argument is worked out when it is first read, which for these may be too late to check it.
