@@ -8,7 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from shapetrace.analysis.places import expression_at, place_of
+from shapetrace.analysis.locations import expression_at, location_of
 from shapetrace.files import write_whole
 from shapetrace.ownership import require_replaceable
 from shapetrace.records import schema, storage
@@ -57,15 +57,15 @@ class _Placed:
 
     @property
     def file(self) -> str | None:
-        return place_of(self._trace.run, self._caller, self._span).file
+        return location_of(self._trace.run, self._caller, self._span).file
 
     @property
     def line(self) -> int | None:
-        return place_of(self._trace.run, self._caller, self._span).line
+        return location_of(self._trace.run, self._caller, self._span).line
 
     @property
     def expression(self) -> str | None:
-        return expression_at(self._trace.run, place_of(self._trace.run, self._caller, self._span))
+        return expression_at(self._trace.run, location_of(self._trace.run, self._caller, self._span))
 
 
 class Op(_Placed):
@@ -167,7 +167,7 @@ class Trace:
         failure = self.run.error
         if failure is None:
             return None
-        place = place_of(self.run, failure.call, failure.span)
+        place = location_of(self.run, failure.call, failure.span)
         return Error(failure.type, failure.message, place.file, place.line)
 
     @cached_property

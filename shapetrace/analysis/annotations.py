@@ -16,11 +16,11 @@ Words = str | dict[Literal["en", "zh"], str]
 """One text for every language, or one for each."""
 
 
-class Entry(Struct, forbid_unknown_fields=True, omit_defaults=True):
+class AnnotationPart(Struct, forbid_unknown_fields=True, omit_defaults=True):
     """A part of an annotations file. An unknown key in it is an error, since it is usually a slip."""
 
 
-class GroupNote(Entry):
+class GroupNote(AnnotationPart):
     """The user's title and reason for one group of steps."""
 
     at: str  # a piece of the source line of any step in the group, or that line's number
@@ -28,7 +28,7 @@ class GroupNote(Entry):
     why: Words | None = None
 
 
-class PaperRow(Entry):
+class PaperRow(AnnotationPart):
     """A statement of the paper, and the source line that carries it out."""
 
     says: Words
@@ -36,7 +36,7 @@ class PaperRow(Entry):
     why: Words | None = None
 
 
-class PageNotes(Entry):
+class PageNotes(AnnotationPart):
     """All that the user says about one function, shown on each of its pages."""
 
     summary: Words | None = None
@@ -46,7 +46,7 @@ class PageNotes(Entry):
     paper: list[PaperRow] = []
 
 
-class Annotations(Entry):
+class Annotations(AnnotationPart):
     """A whole annotations file, as the views of a report read it."""
 
     axes: dict[str, Words] = {}

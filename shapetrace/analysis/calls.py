@@ -16,26 +16,26 @@ def first_op_of(invocation: Op | Call) -> int:
 
 
 class CallTree:
-    """A run's calls, each with the ops and calls that it ran itself (`steps`), for all analysis."""
+    """A run's calls, each with the ops and calls that it ran itself (`invocations`), for all analysis."""
 
     def __init__(self, run: Run) -> None:
         self.run = run
         self.roots = [call for call in run.calls if call.parent is None]
-        self.steps: list[list[Op | Call]] = [[] for _ in run.calls]
+        self.invocations: list[list[Op | Call]] = [[] for _ in run.calls]
         failed = run.error.call if run.error else None
         self.to_failure = set() if failed is None else {call.id for call in self.ancestry(run.calls[failed])}
         ops = iter(run.ops)
         op = next(ops, None)
         for call in run.calls:
             while op and op.id < call.first_op:
-                self.steps[op.call].append(op)
+                self.invocations[op.call].append(op)
                 op = next(ops, None)
             # A helper that ran no op, such as a lookup whose KeyError was caught, is left out.
             matters = call.end_op > call.first_op or call.module or call.id in self.to_failure
             if call.parent is not None and matters:
-                self.steps[call.parent].append(call)
+                self.invocations[call.parent].append(call)
         while op:
-            self.steps[op.call].append(op)
+            self.invocations[op.call].append(op)
             op = next(ops, None)
 
     def ops_of(self, invocation: Op | Call) -> list[Op]:
@@ -46,7 +46,9 @@ class CallTree:
 
     def undecorated(self, call: Call) -> Call:
         """The function inside a decorator's wrapper, which is known by taking `*args` and making one call."""
-        while call.module is None and "args" in call.arguments and len(steps := self.steps[call.id]) == 1:
+        while (
+            call.module is None and "args" in call.arguments and len(steps := self.invocations[call.id]) == 1
+        ):
             if not isinstance(steps[0], Call) or steps[0].kind != "code":
                 break
             call = steps[0]

@@ -8,9 +8,9 @@ import numpy as np
 
 from shapetrace.analysis.calls import ops_in
 from shapetrace.analysis.dataflow.graph import Dataflow
+from shapetrace.analysis.locations import function_of
 from shapetrace.analysis.outline import Outline
 from shapetrace.analysis.page.steps import outputs_of
-from shapetrace.analysis.places import function_of
 from shapetrace.records.schema import Call, Op, Run, Tensor, tensors_in
 from shapetrace.source.assignments import targets_of
 
@@ -66,7 +66,7 @@ def dropped_results(flow: Dataflow, outline: Outline) -> list[DroppedResult]:
     found: dict[tuple, DroppedResult] = {}
     for call in () if run.error else (call for page in outline.pages for call in page.calls):
         returned = set(tensors_in(call.result))
-        for step in flow.tree.steps[call.id]:
+        for step in flow.tree.invocations[call.id]:
             if dropped := [
                 tensor for tensor in _unused_results(run, step, last_use) if tensor not in returned
             ]:

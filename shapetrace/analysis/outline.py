@@ -79,7 +79,7 @@ class Outline:
             value["tensor"] for value in call.arguments.values() if type(value) is dict and "tensor" in value
         ]
         arguments = tuple([(self._tensor_keys[tensor], given.index(tensor)) for tensor in given])
-        steps = self.tree.steps[call.id]
+        steps = self.tree.invocations[call.id]
         # A layer's steps stand at its caller's position, which is no part of what the layer does.
         keys = tuple([self.key(step) if call.kind == "code" else self.key(step)[1:] for step in steps])
         path = frozenset(call.lines)
@@ -101,10 +101,10 @@ class Outline:
 
     def passes_on(self, call: Call) -> bool:
         """Whether a call does nothing but hand its arguments to another and return the result."""
-        steps = self.tree.steps[call.id]
+        steps = self.tree.invocations[call.id]
         if call.kind != "code" or len(steps) != 1 or not isinstance(child := steps[0], Call):
             return False
-        if child.kind != "code" or not self.tree.steps[child.id] or call.raised != child.raised:
+        if child.kind != "code" or not self.tree.invocations[child.id] or call.raised != child.raised:
             return False
         if self.tree.undecorated(call) is not call:
             return True
@@ -119,7 +119,7 @@ class Outline:
         waiting: list[tuple[Call, Page | None, int]] = [(root, None, 0) for root in reversed(self.roots)]
         while waiting:
             call, parent, depth = waiting.pop()
-            page, steps = None, self.tree.steps[call.id]
+            page, steps = None, self.tree.invocations[call.id]
             if parent is None or (
                 call.kind == "code" and (steps or call.raised) and not self.passes_on(call)
             ):
@@ -145,7 +145,7 @@ class Outline:
     def page_below(self, call: Call) -> Page | None:
         """The page that shows what a call does: its own, or that of the call it passes on to."""
         while call.id not in self._page_of and self.passes_on(call):
-            call = self.run.calls[self.tree.steps[call.id][0].id]
+            call = self.run.calls[self.tree.invocations[call.id][0].id]
         return self._page_of.get(call.id)
 
     def shown_at(self, step: Op | Call) -> tuple[Page, Call, Op | Call] | None:

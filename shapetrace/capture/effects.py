@@ -10,7 +10,7 @@ from msgspec import Struct
 from shapetrace.capture import functions
 from shapetrace.capture.axes.tracker import AxisTracker
 from shapetrace.capture.calls.stack import CallStack, Runaway
-from shapetrace.capture.encoding import GLANCE, PLAIN_OPERANDS, WHOLE, Encoder, tensors_among
+from shapetrace.capture.encoding import GLANCE, PLAIN_OPERANDS, WHOLE, ValueEncoder, tensors_among
 from shapetrace.capture.functions import Behaviour
 from shapetrace.capture.tensors.data_sizes import DataSizes
 from shapetrace.capture.tensors.memory import PLAIN_TENSORS, is_dense
@@ -55,7 +55,7 @@ class OpWriter:
         self._backward_passes: tuple[int, ...] = ()
         self._operands: list[torch.Tensor] = []
         self._entries: list[Entry] = []
-        self._encode = Encoder(self._collect).encode
+        self._encode = ValueEncoder(self._collect).encode
 
     def _collect(self, tensor: torch.Tensor) -> int:
         entry = self._table.entry(tensor)

@@ -89,7 +89,7 @@ def _label(key: object, container: type) -> str:
     return str(key) if type(key) in (int, bool) and abs(key) < _MAX_INT else ""  # type: ignore[arg-type]
 
 
-class Encoder:
+class ValueEncoder:
     """Turns objects into `Value`s. `identify` gives a tensor's id; `visit` is shown every container."""
 
     def __init__(

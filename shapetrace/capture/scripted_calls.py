@@ -45,7 +45,7 @@ def listening(listener: Listener) -> Iterator[None]:
                     cls.__call__ = original  # type: ignore[method-assign]
 
 
-class Effects(NamedTuple):
+class ScriptWrites(NamedTuple):
     """What a scripted function or method may change, going by its graph."""
 
     writes: bool  # to some tensor, list or dict
@@ -53,11 +53,11 @@ class Effects(NamedTuple):
     attributes_set: set[str]
 
 
-def effects_of(function: Any) -> Effects:
+def effects_of(function: Any) -> ScriptWrites:
     try:
         graph = function.inlined_graph
     except RuntimeError:  # a method of a class that is written in C++ has no graph
-        return Effects(True, set(), set())
+        return ScriptWrites(True, set(), set())
     writes, names = False, {"prim::GetAttr": set[str](), "prim::SetAttr": set[str]()}
     nodes = list(graph.nodes())
     for node in nodes:
@@ -66,7 +66,7 @@ def effects_of(function: Any) -> Effects:
         if kind in names:
             names[kind].add(node.s("name"))
         writes = writes or "!" in node.schema() or any(part in kind for part in _MAY_WRITE)
-    return Effects(writes, *names.values())
+    return ScriptWrites(writes, *names.values())
 
 
 def attributes_of(owner: Any, names: set[str]) -> Iterator[tuple[Any, str, Any]]:

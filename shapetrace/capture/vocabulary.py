@@ -14,8 +14,9 @@ from typing import Any
 
 import torch
 
-from shapetrace.capture.calls.code import CodeInfo, Role
+from shapetrace.capture.calls.code import CodeInfo
 from shapetrace.capture.calls.modules import code_of
+from shapetrace.capture.calls.roles import Role
 from shapetrace.privacy import CUT, HIDDEN, scrubbed, typed_text
 
 # Digits that dashes or dots join are one word, so that a date or an address does not pass as plain numbers.

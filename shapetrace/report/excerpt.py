@@ -41,7 +41,7 @@ def find_page(outline: Outline, wanted: str | None) -> Page:
 def excerpt(report: Report, wanted: str | None, form: str, groups: bool) -> str:
     if form not in EXCERPT_FORMS:
         raise UsageError(f"Unknown form {form!r}. Choose from {', '.join(EXCERPT_FORMS)}.")
-    view = page_view(report.study.of(find_page(report.study.outline, wanted)))
+    view = page_view(report.analysed.of(find_page(report.analysed.outline, wanted)))
     if form == "table":
         template = markdown.environment().get_template("shapes.md.j2")
         return template.render(page=view, groups=groups, column=report.say.table("column"), say=report.say)

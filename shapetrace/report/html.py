@@ -100,7 +100,7 @@ def environment() -> Environment:
 
 @collector_paused()
 def to_html(report: Report) -> str:
-    stepper = Stepper(report.study, report.pages)
+    stepper = Stepper(report.analysed, report.pages)
     data = {"moments": stepper.moments, "values": stepper.book.data(), "words": report.say.table("ui")}
     words = {name: report.say.table(name) for name in ("ui", "section", "column")}
     return (

@@ -72,7 +72,7 @@ def write_report(
             wikilinks, mermaid = wikilinks or output.notes.has_wikilinks, mermaid or output.notes.has_mermaid
         notes = NoteRenderer(report, wikilinks, mermaid)
         written.warnings += write_notes(folder / "notes", notes.all(), notes.images, report.say)
-    if not report.study.annotations.partial and (entries := report.study.unmatched_annotations()):
+    if not report.analysed.annotations.partial and (entries := report.analysed.unmatched_annotations()):
         listed = [" ".join(entry.split()) for entry in entries[:_MAX_UNMATCHED_LISTED]]
         listed += ["…"] * (len(entries) > len(listed))
         written.warnings.append(

@@ -48,7 +48,7 @@ def missing_settings(model_name: str, keys: list[str], settings: Settings) -> Us
     )
 
 
-class Section(dict[str, Any]):
+class ConfigSection(dict[str, Any]):
     """A nested part of a config: a dict that also answers to attributes."""
 
     def __init__(self, prefix: str = "", values: Any = ()) -> None:
@@ -65,7 +65,7 @@ class Section(dict[str, Any]):
 def _nested(prefix: str, value: Any) -> Any:
     if not isinstance(value, dict):
         return copy.copy(value)  # a model may change a list in place, and may be built again
-    return Section(prefix, value)
+    return ConfigSection(prefix, value)
 
 
 def call_named(
@@ -139,7 +139,7 @@ class Configs(argparse.Namespace):
         return vars(self).items()
 
 
-class ConfigsDict(Section):
+class ConfigsDict(ConfigSection):
     """The same for a model that asks for a dict."""
 
     def __init__(self, settings: Settings) -> None:

@@ -12,7 +12,7 @@ from benchmarks.escaping_loops import LOOPS, series_of
 from shapetrace.analysis.dataflow import graph, junctions
 from shapetrace.analysis.dataflow.graph import Dataflow
 from shapetrace.analysis.outline import Outline
-from shapetrace.analysis.page.wiring import Wiring
+from shapetrace.analysis.page.graph import PageGraph
 from shapetrace.result import Trace
 
 every_loop = pytest.mark.parametrize("name", LOOPS)
@@ -25,7 +25,7 @@ def traced(name, rounds, seed=0):
 def page_arrows(run):
     flow = Dataflow(run)
     outline = Outline(flow.tree)
-    steps = [step for page in outline.pages for step in Wiring(flow, outline, page.call).steps.all]
+    steps = [step for page in outline.pages for step in PageGraph(flow, outline, page.call).steps.all]
     return sum(len(step.inputs) for step in steps)
 
 

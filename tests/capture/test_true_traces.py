@@ -15,7 +15,7 @@ from dataflow_checks import reaching
 from torch import nn
 
 import shapetrace
-from shapetrace.capture.encoding import WHOLE, Encoder
+from shapetrace.capture.encoding import WHOLE, ValueEncoder
 from shapetrace.records import schema, storage
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -35,7 +35,7 @@ def fresh(name):
 
 def tensors_of(value):
     found = []
-    Encoder(lambda tensor: found.append(tensor) or 0).encode(value, WHOLE)
+    ValueEncoder(lambda tensor: found.append(tensor) or 0).encode(value, WHOLE)
     return found
 
 

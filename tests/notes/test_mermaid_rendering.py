@@ -3,7 +3,7 @@ import pytest
 from notes_support import awkward_trace, broken_trace, npm_package
 from toys import toy
 
-from shapetrace.report.diagrams.diagram import Arrow, Box, Diagram, Frame, Line
+from shapetrace.report.diagrams.diagram import Arrow, Box, Diagram, Frame, TextLine
 from shapetrace.report.diagrams.mermaid import to_mermaid
 from shapetrace.report.views.report import Report
 
@@ -60,14 +60,14 @@ def test_awkward_text_survives_in_boxes_arrows_and_frames(labels_drawn):
         diagram = Diagram("awkward", "")
         for number, text in enumerate(texts[start : start + 20]):
             diagram.boxes += [
-                Box(f"a{number}", "call", [Line(text)], mark="changed"),
-                Box(f"b{number}", "end", [Line(text), Line(text)]),
+                Box(f"a{number}", "call", [TextLine(text)], mark="changed"),
+                Box(f"b{number}", "end", [TextLine(text), TextLine(text)]),
             ]
-            diagram.arrows.append(Arrow(f"a{number}", f"b{number}", [Line(text)]))
+            diagram.arrows.append(Arrow(f"a{number}", f"b{number}", [TextLine(text)]))
             diagram.frames.append(Frame(f"f{number}", text, [f"a{number}", f"b{number}"], []))
         assert labels_drawn(diagram) == labels_of(diagram)
 
 
 def test_ordinary_labels_stay_as_typed():
     text = "x_enc[0] = self.norm(#2 * w, dim=-1) + 0.5 / n"
-    assert f'"{text}"' in to_mermaid(Diagram("plain", "", [Box("a", "call", [Line(text)])]))
+    assert f'"{text}"' in to_mermaid(Diagram("plain", "", [Box("a", "call", [TextLine(text)])]))

@@ -85,7 +85,7 @@ def test_a_bad_file_names_the_cause(tmp_path, content, cause):
 def test_each_built_in_entry_matches_some_variant():
     training = targets.prepare("autoformer", toy=True, settings={"distil": True}, train=True).trace()
     for variants in ([toy("dlinear")], [toy("autoformer"), training]):
-        unmatched = [set(Report(trace.run).study.unmatched_annotations()) for trace in variants]
+        unmatched = [set(Report(trace.run).analysed.unmatched_annotations()) for trace in variants]
         assert variants[0].run.annotations and not set.intersection(*unmatched)
 
 
@@ -104,7 +104,7 @@ def test_many_unmatched_entries_get_one_short_warning_and_one_pass_over_the_call
 
     report = Report(trace.run)
     trace.run.calls = Counted(trace.run.calls)
-    assert len(report.study.unmatched_annotations()) == 5000
+    assert len(report.analysed.unmatched_annotations()) == 5000
     assert trace.run.calls.passes == 1
 
 

@@ -171,7 +171,7 @@ def test_a_folded_step_is_told_anew_for_each_iteration():
 
     report = report_of(sliding, X, axes=AXES)
     assert titles(report.pages[0]) == ["cut T to 1, then add ×3", "softmax over T", "softmax over D"]
-    (iterations,) = Stepper(report.study, report.pages).moments["sliding"][1]
+    (iterations,) = Stepper(report.analysed, report.pages).moments["sliding"][1]
     assert "first" in str(steps(report.pages[0])[0].sentence)
     assert iterations[1]["sentence"] == ["Keeps ", ["1"], " of the ", ["T"], " positions."]
 

@@ -64,7 +64,7 @@ def test_dlinear_encoder_page():
         "biases pred_len = 2",
         "multiply-adds B·enc_in·seq_len·pred_len = 72",
     ]
-    book = Stepper(report.study, report.pages).book
+    book = Stepper(report.analysed, report.pages).book
     assert book.grid(linear.inputs[0].tensor).cells[0] == ("−0.333", "0", "0", "0", "0", "0.333")
 
 
@@ -74,7 +74,7 @@ def test_the_channel_loop_is_drawn_once_and_steps_through_its_iterations():
     (frame,) = page.sequence.frames
     assert frame.label.startswith("×3") and len(frame.boxes) == 6
     assert {("s6", "s7"), ("s7", "s8"), ("s8", "s12"), ("s11", "s12")} <= arrows(page.sequence)
-    (iterations,) = Stepper(report.study, report.pages).moments[page.id][6]
+    (iterations,) = Stepper(report.analysed, report.pages).moments[page.id][6]
     assert [moment["label"] for moment in iterations] == ["1 / 3 · i = 0", "2 / 3 · i = 1", "3 / 3 · i = 2"]
     assert len({moment["panel"] for moment in iterations}) == 3
 
@@ -123,8 +123,10 @@ def test_groups_that_a_reader_expects(target, name, expected):
 
 def test_every_step_is_in_exactly_one_of_at_most_seven_groups():
     report = Report(toy("autoformer").run)
-    for page, view in zip(report.study.outline.pages, report.pages):
-        assert [step.number for step in steps(view)] == [n.number for n in report.study.of(page).wiring.nodes]
+    for page, view in zip(report.analysed.outline.pages, report.pages):
+        assert [step.number for step in steps(view)] == [
+            n.number for n in report.analysed.of(page).wiring.nodes
+        ]
         assert 1 <= len(view.groups) <= 7
     linked = {box.page for box in report.overview.index.boxes}
     assert linked == {page.id for page in report.pages}

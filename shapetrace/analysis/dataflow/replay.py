@@ -16,7 +16,7 @@ from shapetrace.analysis.dataflow.evaluator import ReplayInvocation, TaintEvalua
 from shapetrace.analysis.dataflow.influence import Influence
 from shapetrace.analysis.dataflow.taint import CLEAN, Taint, as_choice, escapes_in, joined, only_choices
 from shapetrace.analysis.dataflow.variables import SharedTaints, TaintedVariables
-from shapetrace.analysis.places import function_of
+from shapetrace.analysis.locations import function_of
 from shapetrace.records.schema import Call, Op
 from shapetrace.source import syntax
 from shapetrace.source.assignments import targets_of
@@ -93,7 +93,7 @@ class RunReplay:
     def _invocations_of(self, call: Call) -> list[Op | Call]:
         calls = self._tree.run.calls
         is_listed = call.id < len(calls) and calls[call.id] is call
-        invocations = self._tree.steps[call.id] if is_listed else []
+        invocations = self._tree.invocations[call.id] if is_listed else []
         return sorted([*call.quiet_calls, *invocations], key=first_op_of) if call.quiet_calls else invocations
 
 

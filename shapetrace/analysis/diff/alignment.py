@@ -10,9 +10,9 @@ from shapetrace.analysis.diff.differences import StepSite, TensorType
 from shapetrace.analysis.diff.interface import inputs_by_name
 from shapetrace.analysis.diff.op_pairs import pair_ops
 from shapetrace.analysis.diff.weights import WeightIdentities
+from shapetrace.analysis.locations import location_of
 from shapetrace.analysis.meaning.purposes import callee_name
 from shapetrace.analysis.outline import Outline
-from shapetrace.analysis.places import place_of
 from shapetrace.errors import UsageError
 from shapetrace.records.schema import Call, Op, Run
 
@@ -24,7 +24,7 @@ def name_of(step: Op | Call) -> str:
 
 
 def site_of(side: ComparedRun, call: Call, step: Op | Call) -> StepSite:
-    place = place_of(side.run, call.id, step.span)
+    place = location_of(side.run, call.id, step.span)
     fallback = step.path if isinstance(step, Call) and step.module and step.path else name_of(step)
     expression = side.expression(call, step) or fallback
     ids = call.id, ops_in(step).start, step.id if isinstance(step, Call) and step.kind == "code" else None

@@ -7,8 +7,8 @@ from collections.abc import Hashable
 from shapetrace.analysis.diff.alignment import Alignment
 from shapetrace.analysis.diff.compared_run import ComparedRun
 from shapetrace.analysis.diff.differences import BranchChange, Outcome, StepSite
+from shapetrace.analysis.locations import function_of
 from shapetrace.analysis.page.branches import untaken_branches
-from shapetrace.analysis.places import function_of
 from shapetrace.records.schema import Call
 
 Condition = tuple[str, int]

@@ -8,8 +8,8 @@ from shapetrace.analysis.dataflow.graph import Dataflow
 from shapetrace.analysis.diff.arguments import commutes, plain_arguments, written_arguments
 from shapetrace.analysis.diff.interface import inputs_by_name, paired_inputs
 from shapetrace.analysis.diff.weights import WeightIdentities
+from shapetrace.analysis.locations import function_of
 from shapetrace.analysis.page.steps import STORED
-from shapetrace.analysis.places import function_of
 from shapetrace.privacy import HIDDEN
 from shapetrace.records.schema import Call, Op, Run, tensors_in
 from shapetrace.source.syntax import span_of

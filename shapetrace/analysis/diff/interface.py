@@ -5,7 +5,7 @@ from itertools import zip_longest
 from typing import Any
 
 from shapetrace.analysis.diff.differences import ChangedValue
-from shapetrace.analysis.places import function_of
+from shapetrace.analysis.locations import function_of
 from shapetrace.privacy import is_hidden_key
 from shapetrace.records.schema import Call, Run, Value, tensor_in, tensors_in
 

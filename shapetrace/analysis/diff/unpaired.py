@@ -8,7 +8,7 @@ from shapetrace.analysis.calls import ops_in
 from shapetrace.analysis.diff.alignment import Alignment, site_of
 from shapetrace.analysis.diff.compared_run import ComparedRun
 from shapetrace.analysis.diff.differences import StepChange
-from shapetrace.analysis.places import function_of
+from shapetrace.analysis.locations import function_of
 from shapetrace.records.schema import Call, Op
 from shapetrace.source import scopes
 
@@ -24,7 +24,7 @@ def _lone_steps(alignment: Alignment, side: ComparedRun) -> Iterator[tuple[Call,
     while waiting:
         call = waiting.pop()
         lone, inner = [], []
-        for step in side.flow.tree.steps[call.id]:
+        for step in side.flow.tree.invocations[call.id]:
             ops = ops_in(step)
             if alignment.has_partners(side, step):
                 inner += [step] if isinstance(step, Call) else []
@@ -48,7 +48,7 @@ def _changes_in(
     def place(step: Op | Call) -> Hashable:
         return step.span, step.name, step.settings if isinstance(step, Call) else ""
 
-    runs = Counter(map(place, side.flow.tree.steps[call.id]))
+    runs = Counter(map(place, side.flow.tree.invocations[call.id]))
     extra = Counter(map(place, lone))
     first = {place(step): step for step in reversed(lone)}
     found: dict[Hashable, StepChange] = {}

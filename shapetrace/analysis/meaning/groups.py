@@ -8,8 +8,8 @@ from shapetrace.analysis.meaning.comments import Heading, Headings
 from shapetrace.analysis.meaning.meanings import MOVES
 from shapetrace.analysis.meaning.patterns import find_patterns
 from shapetrace.analysis.meaning.titles import Part, Titler, summary
-from shapetrace.analysis.page.loops import Loop, Node, nodes_in
-from shapetrace.analysis.page.wiring import Wiring
+from shapetrace.analysis.page.graph import PageGraph
+from shapetrace.analysis.page.loops import FoldedLoop, FoldedStep, nodes_in
 from shapetrace.analysis.phrases import Phrase, phrase
 
 MAX_GROUPS = 7
@@ -24,7 +24,7 @@ _STANDS_ALONE = ("cat", "stack", "unfold")
 class Group:
     """Some steps of a page that serve one purpose, with its title. A page has a section for each."""
 
-    nodes: list[Node]
+    nodes: list[FoldedStep]
     title: Phrase
     weight: float
     closed: bool = False  # a loop, a pattern or a call, which takes in no neighbouring computation
@@ -32,7 +32,7 @@ class Group:
     parts: list[Part] = field(default_factory=list)  # once merged for want of room
 
 
-def _in_order(nodes: Iterable[Node]) -> list[Node]:
+def _in_order(nodes: Iterable[FoldedStep]) -> list[FoldedStep]:
     return sorted(nodes, key=lambda node: node.number)
 
 
@@ -45,11 +45,11 @@ def _merged(groups: list[Group]) -> Group:
 class _Grouper:
     """Gathers one call's steps: loops and patterns first, then each computation with its light steps."""
 
-    def __init__(self, wiring: Wiring, titler: Titler) -> None:
+    def __init__(self, wiring: PageGraph, titler: Titler) -> None:
         self.wiring, self.titler, self.family = wiring, titler, titler.family
         spans = (node.step.item.span for node in wiring.nodes)
         self._headings = Headings(wiring.steps.function, (span[0] for span in spans if span))
-        self._owner: dict[Node, Group] = {}
+        self._owner: dict[FoldedStep, Group] = {}
 
     def groups(self) -> list[Group]:
         self._claim_loops_and_patterns()
@@ -67,16 +67,16 @@ class _Grouper:
         self._add_comments(groups)
         return groups
 
-    def _heading(self, node: Node) -> Heading | None:
+    def _heading(self, node: FoldedStep) -> Heading | None:
         span = node.step.item.span
         return self._headings.over(span[0] if span else None)
 
-    def _statement(self, node: Node) -> object:
+    def _statement(self, node: FoldedStep) -> object:
         function, span = self.wiring.steps.function, node.step.item.span
         return function.statements.get(span[0]) if function and span else node
 
     def _claim(
-        self, nodes: list[Node], closed: bool, title: Phrase | None = None, weight: float = 0.0
+        self, nodes: list[FoldedStep], closed: bool, title: Phrase | None = None, weight: float = 0.0
     ) -> None:
         main = self.titler.main(nodes)
         weight = max(weight, self.titler.weight(main))
@@ -85,7 +85,7 @@ class _Grouper:
 
     def _claim_loops_and_patterns(self) -> None:
         for part in self.wiring.block:
-            if isinstance(part, Loop):
+            if isinstance(part, FoldedLoop):
                 members = list(nodes_in(part.body))
                 self._claim(members, True, self.titler.of_loop(members), 3.0)
         for members, title in find_patterns(self.wiring, self.titler.meanings):
@@ -99,7 +99,7 @@ class _Grouper:
 
     def _claim_twin_moves(self) -> None:
         """The same rearrangement of several tensors, one after the other, is a stage of its own."""
-        stretches: list[list[Node]] = []
+        stretches: list[list[FoldedStep]] = []
         for node in self.wiring.nodes:
             if node in self._owner or self.family(node) not in ("permute", "reshape"):
                 continue
@@ -118,7 +118,7 @@ class _Grouper:
             if len(stretch) > 1:
                 self._claim(stretch, True, weight=0.7)
 
-    def _join(self, node: Node, neighbours: list[Node], even_closed: bool = False) -> bool:
+    def _join(self, node: FoldedStep, neighbours: list[FoldedStep], even_closed: bool = False) -> bool:
         owners = {self._owner.get(neighbour) for neighbour in neighbours}
         group = owners.pop() if len(owners) == 1 else None
         if group is None or (group.closed and not even_closed):
@@ -127,7 +127,7 @@ class _Grouper:
         self._owner[node] = group
         return True
 
-    def _follow_producer(self, node: Node) -> None:
+    def _follow_producer(self, node: FoldedStep) -> None:
         family, producers, users = self.family(node), self.wiring.producers(node), self.wiring.consumers(node)
         if family in ("dropout", "copy") or family in _FOLLOWERS:
             self._join(node, producers, even_closed=family in ("dropout", "copy"))
@@ -147,7 +147,7 @@ class _Grouper:
             if node not in self._owner and self.family(node) not in ("activation", *_STANDS_ALONE):
                 is_trifle = self.titler.weight(node) < 0.2
                 self._join(node, self.wiring.consumers(node), even_closed=is_trifle)
-        leftovers: set[Node] = set()
+        leftovers: set[FoldedStep] = set()
         for node in light:
             if node not in self._owner:
                 if not self._join(node, [n for n in self.wiring.producers(node) if n in leftovers][-1:]):
@@ -257,5 +257,5 @@ class _Grouper:
                 group.comment = heading.text
 
 
-def find_groups(wiring: Wiring, titler: Titler) -> list[Group]:
+def find_groups(wiring: PageGraph, titler: Titler) -> list[Group]:
     return _Grouper(wiring, titler).groups()

@@ -7,20 +7,20 @@ from shapetrace.analysis.meaning.meanings import MOVES, Meaning
 from shapetrace.analysis.meaning.meanings_computed import arithmetic_of, statistic_of
 from shapetrace.analysis.meaning.purposes import attribute_of, block_purpose, main_op
 from shapetrace.analysis.meaning.reading import Reading
-from shapetrace.analysis.page.loops import Node
-from shapetrace.analysis.page.wiring import Wire, Wiring
+from shapetrace.analysis.page.graph import PageEdge, PageGraph
+from shapetrace.analysis.page.loops import FoldedStep
 from shapetrace.analysis.phrases import Phrase, axis_of, phrase
 from shapetrace.records.schema import Call, Op
 
-Found = tuple[list[Node], Phrase]
+Found = tuple[list[FoldedStep], Phrase]
 _MAX_BRANCH = 80
 
 
-def _branch(wiring: Wiring, skip: Wire, joined: Wire) -> list[Node]:
+def _branch(wiring: PageGraph, skip: PageEdge, joined: PageEdge) -> list[FoldedStep]:
     """The nodes on the paths that leave the tensor of `skip` and arrive by `joined`."""
-    if not isinstance(joined.source, Node):
+    if not isinstance(joined.source, FoldedStep):
         return []
-    floor = skip.source.number if isinstance(skip.source, Node) else 0
+    floor = skip.source.number if isinstance(skip.source, FoldedStep) else 0
     ancestors = [joined.source] if joined.source.number > floor else []
     for node in ancestors:
         ancestors += [
@@ -28,7 +28,7 @@ def _branch(wiring: Wiring, skip: Wire, joined: Wire) -> list[Node]:
         ]
         if len(ancestors) > _MAX_BRANCH:
             return []
-    inside: list[Node] = []
+    inside: list[FoldedStep] = []
     for node in sorted(ancestors, key=lambda node: node.number):
         wires = [wire for wire in wiring.into[node] if wire.kind == "values"]
         if any(
@@ -38,17 +38,19 @@ def _branch(wiring: Wiring, skip: Wire, joined: Wire) -> list[Node]:
     return inside
 
 
-def _shortcut(wiring: Wiring, meanings: dict[Node, Meaning], skip: Wire) -> list[Node]:
+def _shortcut(wiring: PageGraph, meanings: dict[FoldedStep, Meaning], skip: PageEdge) -> list[FoldedStep]:
     """The module on a skip connection: one that changes nothing, or that its author calls a shortcut."""
     node = skip.source
-    if not isinstance(node, Node) or not isinstance(call := node.step.item, Call):
+    if not isinstance(node, FoldedStep) or not isinstance(call := node.step.item, Call):
         return []
     is_between = len(wiring.into[node]) == len(wiring.out_of[node]) == 1
     is_named = re.search("shortcut|skip|downsample", attribute_of(call).lower())
     return [node] if is_between and (is_named or meanings[node].family == "copy") else []
 
 
-def _rejoining(wiring: Wiring, meanings: dict[Node, Meaning], join: Node, op: Op) -> Found | None:
+def _rejoining(
+    wiring: PageGraph, meanings: dict[FoldedStep, Meaning], join: FoldedStep, op: Op
+) -> Found | None:
     wires = [wire for wire in wiring.into[join] if wire.kind == "values"]
     kind = arithmetic_of(op)
     for skip, joined in (wires, wires[::-1]) if len(wires) == 2 and kind else ():
@@ -83,7 +85,9 @@ def _rejoining(wiring: Wiring, meanings: dict[Node, Meaning], join: Node, op: Op
     return None
 
 
-def _padding(wiring: Wiring, meanings: dict[Node, Meaning], join: Node, op: Op) -> Found | None:
+def _padding(
+    wiring: PageGraph, meanings: dict[FoldedStep, Meaning], join: FoldedStep, op: Op
+) -> Found | None:
     """A tensor joined with pieces that are cut from itself."""
     wires = {wire.tensor: wire for wire in wiring.into[join]}
     if (
@@ -105,7 +109,7 @@ def _padding(wiring: Wiring, meanings: dict[Node, Meaning], join: Node, op: Op) 
     return None
 
 
-def find_patterns(wiring: Wiring, meanings: dict[Node, Meaning]) -> Iterator[Found]:
+def find_patterns(wiring: PageGraph, meanings: dict[FoldedStep, Meaning]) -> Iterator[Found]:
     """In the order that they end, so an inner one comes before the one around it."""
     for node in wiring.nodes:
         op = node.step.item

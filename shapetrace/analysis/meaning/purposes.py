@@ -18,7 +18,7 @@ def main_op(tree: CallTree, item: Op | Call) -> Op | None:
     """The op that a step stands for. A call of the model's own code has none."""
     if isinstance(item, Op):
         return item
-    ops = [step for step in tree.steps[item.id] if isinstance(step, Op)] if item.kind != "code" else []
+    ops = [step for step in tree.invocations[item.id] if isinstance(step, Op)] if item.kind != "code" else []
     if item.raised:
         return next((op for op in ops if op.error is not None), None)
     if item.module is None and len(ops) > 1:  # one of torch's helper functions, which its name tells best

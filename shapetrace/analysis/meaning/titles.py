@@ -6,8 +6,8 @@ from dataclasses import replace
 from shapetrace.analysis.meaning.meanings import MOVES, Meaning
 from shapetrace.analysis.meaning.meanings_computed import arithmetic_of
 from shapetrace.analysis.meaning.purposes import main_op, step_meaning
-from shapetrace.analysis.page.loops import Node
-from shapetrace.analysis.page.wiring import Wiring
+from shapetrace.analysis.page.graph import PageGraph
+from shapetrace.analysis.page.loops import FoldedStep
 from shapetrace.analysis.phrases import Code, Phrase, phrase, shape_in_names
 from shapetrace.records.schema import Op
 
@@ -37,11 +37,11 @@ def summary(parts: list[Part]) -> Phrase:
 
 
 class Titler:
-    def __init__(self, wiring: Wiring) -> None:
+    def __init__(self, wiring: PageGraph) -> None:
         self.wiring = wiring
         self.meanings = {node: self._meaning(node) for node in wiring.nodes}
 
-    def _meaning(self, node: Node) -> Meaning:
+    def _meaning(self, node: FoldedStep) -> Meaning:
         """The first time's sentence, under a title that holds for every time round a loop."""
         first, *others = (
             step_meaning(self.wiring.tree, step.item) for step in node.steps[:2] + node.steps[2:][-1:]
@@ -54,17 +54,17 @@ class Titler:
             return replace(first, title=replace(first.title, key=general))
         return replace(first, title=phrase("title.varying", title=first.title))
 
-    def family(self, node: Node) -> str:
+    def family(self, node: FoldedStep) -> str:
         return self.meanings[node].family
 
-    def weight(self, node: Node) -> float:
+    def weight(self, node: FoldedStep) -> float:
         meaning = self.meanings[node]
         return 0.05 if meaning.title.key in _SAYS_LITTLE else _WEIGHTS.get(meaning.family, 2.0)
 
-    def main(self, nodes: list[Node]) -> Node:
+    def main(self, nodes: list[FoldedStep]) -> FoldedStep:
         return max(nodes, key=self.weight)
 
-    def of_loop(self, nodes: list[Node]) -> Phrase:
+    def of_loop(self, nodes: list[FoldedStep]) -> Phrase:
         """Its weightiest steps, how often they ran, and the axis that it walks along if it does."""
         count = len(self.main(nodes).steps)
         parts = [(n.number, self.weight(n), self.meanings[n].title) for n in nodes if len(n.steps) == count]
@@ -79,7 +79,7 @@ class Titler:
                     return phrase("title.for_each", axis=picked["axes"][0], loop=title)
         return title
 
-    def of_stretch(self, nodes: list[Node]) -> Phrase:
+    def of_stretch(self, nodes: list[FoldedStep]) -> Phrase:
         """One computation, or one formula, with the light steps around it."""
         main = self.main(nodes)
         family, title = self.family(main), self.meanings[main].title
@@ -110,17 +110,17 @@ class Titler:
         name = self._result_name(nodes[-1])
         return phrase("title.giving", title=title, name=name) if name else title
 
-    def _result_name(self, node: Node) -> Code | None:
+    def _result_name(self, node: FoldedStep) -> Code | None:
         return next(map(Code, node.step.results.values()), None)
 
-    def _of_arrangement(self, nodes: list[Node]) -> Phrase | None:
+    def _of_arrangement(self, nodes: list[FoldedStep]) -> Phrase | None:
         telling = [node for node in nodes if self.weight(node) >= _WEIGHTS["factory"]]
         if not nodes[-1].step.outputs or (len(telling) == 1 and self.family(telling[0]) in MOVES):
             return None
         shape = shape_in_names(self.wiring.run, nodes[-1].step.outputs[0])
         return phrase("title.factory" if self.family(nodes[0]) == "factory" else "title.arrange", new=shape)
 
-    def _with_operands(self, node: Node) -> Phrase | None:
+    def _with_operands(self, node: FoldedStep) -> Phrase | None:
         """Arithmetic touches no axis, so its title names its operands if they have short names."""
         op, expression = node.step.item, node.step.node
         kind = arithmetic_of(op) if isinstance(op, Op) else None
@@ -153,8 +153,8 @@ class Titler:
             text, is_callee = text.partition(".")[0], False
         return None if text.startswith(("torch", "self")) or text == "F" else Code(text + "(…)" * is_callee)
 
-    def _undoes_a_move(self, node: Node) -> bool:
-        def order(move: Node) -> tuple[int | None, ...]:
+    def _undoes_a_move(self, node: FoldedStep) -> bool:
+        def order(move: FoldedStep) -> tuple[int | None, ...]:
             op = main_op(self.wiring.tree, move.step.item)
             return op.action.links[0] if op and op.action and op.action.family == "permute" else ()
 

@@ -8,7 +8,7 @@ from shapetrace.source import syntax
 
 
 @dataclass(frozen=True)
-class Untaken:
+class UntakenBranch:
     """A branch of an `if` that a call skipped, with the reason, for its page and for comparisons."""
 
     test_line: int
@@ -31,7 +31,7 @@ def _computes(block: list[ast.stmt]) -> bool:
     )
 
 
-def untaken_branches(call: Call, function: syntax.Function) -> list[Untaken]:
+def untaken_branches(call: Call, function: syntax.Function) -> list[UntakenBranch]:
     executed = set(call.lines)
     branches = []
     for node in function.parents:
@@ -50,7 +50,9 @@ def untaken_branches(call: Call, function: syntax.Function) -> list[Untaken]:
             if block and ((is_inline and not is_else) or not _ran(block, executed)):
                 lines = range(block[0].lineno, syntax.span_of(block[-1])[2] + 1)
                 branches.append(
-                    Untaken(line, ast.unparse(node.test), is_else, lines, first, reasons, _computes(block))
+                    UntakenBranch(
+                        line, ast.unparse(node.test), is_else, lines, first, reasons, _computes(block)
+                    )
                 )
     return sorted(branches, key=lambda branch: branch.lines.start)
 

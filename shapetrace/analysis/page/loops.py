@@ -17,7 +17,7 @@ _NO_SOURCE = ast.Pass()
 
 
 @dataclass(eq=False)
-class Node:
+class FoldedStep:
     """One step of the folded call, with each time it ran."""
 
     steps: list[Step]
@@ -30,21 +30,21 @@ class Node:
 
 
 @dataclass(eq=False)
-class Loop:
+class FoldedLoop:
     """Iterations that did the same, as one body and how often it ran."""
 
     header: str
     count: int
-    body: "list[Node | Loop]"
+    body: "list[FoldedStep | FoldedLoop]"
 
 
-Block = list[Node | Loop]
+Block = list[FoldedStep | FoldedLoop]
 Key = Callable[[Op | Call], object]
 
 
-def nodes_in(block: Block) -> Iterator[Node]:
+def nodes_in(block: Block) -> Iterator[FoldedStep]:
     for part in block:
-        if isinstance(part, Loop):
+        if isinstance(part, FoldedLoop):
             yield from nodes_in(part.body)
         else:
             yield part
@@ -55,8 +55,8 @@ def _loose_key(item: Op | Call) -> object:
 
 
 def _signature(block: Block, key: Key) -> tuple:
-    def of(part: Node | Loop) -> object:
-        if isinstance(part, Node):
+    def of(part: FoldedStep | FoldedLoop) -> object:
+        if isinstance(part, FoldedStep):
             return key(part.step.item)
         return part.header, None if key is _loose_key else part.count, _signature(part.body, key)
 
@@ -150,7 +150,7 @@ class _Folder:
         block: Block = []
         for loop, stretch in groupby(steps, loop_at_depth):
             if loop is None:
-                block += [Node([step]) for step in stretch]
+                block += [FoldedStep([step]) for step in stretch]
             else:
                 iterations = [self.fold(part, depth + 1) for part in self._iterations(loop, list(stretch))]
                 block += self._merge(loop, iterations)
@@ -171,7 +171,7 @@ class _Folder:
             for offset in range(period, period * repeats):
                 _absorb(iterations[start + offset % period], iterations[start + offset])
             body = [part for iteration in iterations[start : start + period] for part in iteration]
-            block += [Loop(header, repeats, body)] if repeats > 1 else body
+            block += [FoldedLoop(header, repeats, body)] if repeats > 1 else body
         return block
 
 

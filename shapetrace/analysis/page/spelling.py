@@ -3,7 +3,7 @@
 import ast
 import re
 
-from shapetrace.analysis.page.loops import Node
+from shapetrace.analysis.page.loops import FoldedStep
 from shapetrace.analysis.page.steps import CallSteps, Step
 from shapetrace.records.schema import Call, Op
 from shapetrace.source import syntax
@@ -12,7 +12,7 @@ _MARK = "\0"  # stands for # until the comments are gone
 
 
 class Speller:
-    """Writes each folded step of a call as its expression, for `Wiring`.
+    """Writes each folded step of a call as its expression, for `PageGraph`.
 
     Ask in the order run, since an inner step stands in an outer one as its number.
     """
@@ -21,14 +21,14 @@ class Speller:
         self._steps, self._call, self._function = steps, steps.call, steps.function
         self._numbers: dict[ast.AST, int] = {}
 
-    def text(self, node: Node) -> str:
+    def text(self, node: FoldedStep) -> str:
         step = node.step
         text = self._member(node) or self._sequel(step) or self._expression(step) or self._unparsed(step.item)
         if step.node:
             self._numbers[step.node] = node.number
         return text
 
-    def _member(self, node: Node) -> str | None:
+    def _member(self, node: FoldedStep) -> str | None:
         """In a Sequential's source, `module(input)` would read the same for every layer."""
         item = node.step.item
         if (

@@ -7,9 +7,9 @@ from typing import Literal
 
 from shapetrace.analysis.calls import ops_in
 from shapetrace.analysis.dataflow.graph import Dataflow
+from shapetrace.analysis.locations import function_of
 from shapetrace.analysis.page.escapes import Deciders
-from shapetrace.analysis.page.variables import Variables, operand_names
-from shapetrace.analysis.places import function_of
+from shapetrace.analysis.page.variables import HeldTensors, operand_names
 from shapetrace.records.schema import Call, Op, Run, Span, tensors_in
 from shapetrace.source.assignments import variables_assigned
 
@@ -18,7 +18,7 @@ _ALIAS_DEPTH = 4
 
 
 @dataclass(eq=False, slots=True)
-class Given:
+class CallInput:
     """A tensor that reaches the call from outside."""
 
     name: str
@@ -30,7 +30,7 @@ class Given:
 class StepInput:
     """Something that a step takes, and where it comes from."""
 
-    source: "Step | Given"
+    source: "Step | CallInput"
     tensor: int | None  # None for a Python value
     kind: Literal["values", "shape", "python"] = "values"
 
@@ -61,7 +61,7 @@ def outputs_of(item: Op | Call) -> list[int]:
 
 
 class CallSteps:
-    """A call's steps before loops are folded, for `Wiring`.
+    """A call's steps before loops are folded, for `PageGraph`.
 
     `all` holds a step per op or child call, and `returned` says where the call's result came from.
     """
@@ -69,26 +69,26 @@ class CallSteps:
     def __init__(self, flow: Dataflow, call: Call) -> None:
         self.flow, self.run, self.call = flow, flow.run, call
         self.function = function_of(self.run, call)
-        self.given: dict[int, Given] = {}
+        self.given: dict[int, CallInput] = {}
         self.names: dict[int, str] = {}  # a tensor's first variable in this call
         for name, value in call.arguments.items():
             for tensor in tensors_in(value):
                 if tensor not in self.given:
-                    self.given[tensor] = Given(name, tensor)
+                    self.given[tensor] = CallInput(name, tensor)
                     self.names[tensor] = name
                 elif name != self.given[tensor].name:
                     self.given[tensor].other_names.append(name)
         for _, name, value in call.bindings:
             if type(value) is dict and "tensor" in value and name != "_":
                 self.names.setdefault(value["tensor"], name)
-        self._variables = Variables(call)
+        self._variables = HeldTensors(call)
         self._held = self._variables.before(0)
         self.all: list[Step] = []
         self._first_ops: list[int] = []
         self._deciders = Deciders(flow.influence, call, self._place_of)
         self._latest: dict[int, Step] = {}
         nodes: dict[object, ast.expr | ast.stmt | None] = {}
-        for item in flow.tree.steps[call.id]:
+        for item in flow.tree.invocations[call.id]:
             if item.span not in nodes:
                 nodes[item.span] = self.function.node_at(item.span) if self.function else None
             self._add(Step(len(self.all), item, nodes[item.span], outputs_of(item)))
@@ -167,7 +167,9 @@ class CallSteps:
         step = self._step_of(op)
         return step.item.span if step else None
 
-    def _sources(self, tensor: int, user: ast.AST | None, depth: int = _ALIAS_DEPTH) -> list[Step | Given]:
+    def _sources(
+        self, tensor: int, user: ast.AST | None, depth: int = _ALIAS_DEPTH
+    ) -> list[Step | CallInput]:
         record = self.run.tensors[tensor]
         maker = self._latest.get(tensor)
         if maker:
@@ -188,7 +190,7 @@ class CallSteps:
             writers = [step for op in record.writes[-8:] if (step := self._step_of(op))]
             return list(dict.fromkeys(earlier + writers))
         name = self.names.get(tensor) or (record.names[-1] if record.names else "")
-        return [self.given.setdefault(tensor, Given(name, tensor))]
+        return [self.given.setdefault(tensor, CallInput(name, tensor))]
 
     def _same_objects(self, tensor: int) -> list[int]:
         """The records that a tensor's object had before ops handed it back untouched."""
@@ -197,7 +199,7 @@ class CallSteps:
             earlier.append(tensor := original)
         return earlier
 
-    def _past_no_op(self, maker: Step, tensor: int, user: ast.AST | None) -> list[Step | Given]:
+    def _past_no_op(self, maker: Step, tensor: int, user: ast.AST | None) -> list[Step | CallInput]:
         """After `y = dropout(x)` in eval mode x and y are one object; the source tells which is meant."""
         earlier = self._same_objects(tensor)
         # A module such as Identity runs no op, and so returns the very record that it was given.
@@ -206,7 +208,7 @@ class CallSteps:
             return [maker]
         statement = self.function.statements.get(maker.node.lineno)
         assigned = variables_assigned(statement) if statement else frozenset()
-        sources: list[Step | Given] = [maker] * any(part is maker.node for part in ast.walk(user))
+        sources: list[Step | CallInput] = [maker] * any(part is maker.node for part in ast.walk(user))
         for name in operand_names(user):
             if (held := self._held.get(name)) == tensor:
                 sources += [maker] if name in assigned or not passed else passed

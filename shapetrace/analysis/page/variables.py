@@ -27,7 +27,7 @@ def operand_names(node: ast.AST) -> tuple[str, ...]:
 _COMPUTATIONS = (ast.Call, ast.BinOp, ast.UnaryOp, ast.Compare, ast.Subscript, ast.Attribute, ast.stmt)
 
 
-class Variables:
+class HeldTensors:
     """The tensors that a call's variables held, from its recorded bindings. Ask in the order run."""
 
     def __init__(self, call: Call) -> None:

@@ -14,7 +14,7 @@ from shapetrace.capture.axes.algebra.polynomials import (
 )
 from shapetrace.capture.axes.algebra.printing import Printer
 from shapetrace.capture.axes.algebra.rounding import Least, rebuild, substitute
-from shapetrace.capture.axes.provenance.scopes import Variables
+from shapetrace.capture.axes.provenance.context import Variables
 from shapetrace.records.schema import SizeName
 
 LONG = 20

@@ -20,7 +20,7 @@ from shapetrace.records.schema import Action
 Shape = tuple[int, ...]
 
 
-class Outcome(NamedTuple):
+class RuleResult(NamedTuple):
     """What a rule has said about one op."""
 
     axes: list[Axes]  # of each output
@@ -84,7 +84,7 @@ class RuleRunner:
         self.is_nameless = False  # nothing in this run has a name, so all sizes may pass for constants
         self._provenance = provenance
         self._step = Step(provenance.context)
-        self._outcomes: dict[Hashable, Outcome] = {}
+        self._outcomes: dict[Hashable, RuleResult] = {}
 
     def run(
         self,
@@ -95,11 +95,11 @@ class RuleRunner:
         inputs: list[Axes],
         shapes: list[Shape],
         frame: FrameType,
-    ) -> Outcome:
+    ) -> RuleResult:
         """`shapes` are those of the op's outputs, and empty if it failed."""
         entry, outcomes = rule_for(name), self._outcomes
         if entry is None:
-            return Outcome([unknown_axes(shape) for shape in shapes])
+            return RuleResult([unknown_axes(shape) for shape in shapes])
         key: tuple = (name, *inputs, *shapes, *kwargs)
         if not entry.by_axes:
             place = None if self.is_nameless else (id(frame.f_code), frame.f_lasti)
@@ -113,7 +113,7 @@ class RuleRunner:
                 args, kwargs = site.named(args, kwargs)
             except Exception as fault:
                 tolerate(fault)
-                return Outcome([unknown_axes(shape) for shape in shapes])
+                return RuleResult([unknown_axes(shape) for shape in shapes])
             named_key = key, _signature((*args, *kwargs.values()) if kwargs else args)
             if outcome := outcomes.get(named_key):
                 return outcome
@@ -130,7 +130,7 @@ class RuleRunner:
             outcomes[named_key if named_key and step.reads_sizes else key] = outcome
         return outcome
 
-    def _apply(self, entry: Entry, inputs: list[Axes], shapes: list[Shape]) -> Outcome:
+    def _apply(self, entry: Entry, inputs: list[Axes], shapes: list[Shape]) -> RuleResult:
         step = self._step
         step.family = entry.family
         try:
@@ -142,14 +142,14 @@ class RuleRunner:
         finally:
             step.end()
         if axes is None and shapes:
-            return Outcome([unknown_axes(shape) for shape in shapes])
+            return RuleResult([unknown_axes(shape) for shape in shapes])
         links = step.links
         if None in links:
             links = [(None,) * len(own) if link is None else link for link, own in zip(links, inputs)]
         action = Action(step.family, tuple(links), tuple(step.along))  # type: ignore[arg-type]
         if not shapes:
-            return Outcome([], action, (), step.clashes)
-        return Outcome(axes or [], action, step.costs, (), step.unsure)
+            return RuleResult([], action, (), step.clashes)
+        return RuleResult(axes or [], action, step.costs, (), step.unsure)
 
 
 def _checked(result: Result, shapes: list[Shape]) -> list[Axes] | None:

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 
 from shapetrace.capture.axes.algebra.polynomials import ONE, Axes, Expr, constant, unknown
+from shapetrace.capture.axes.provenance.context import Context
 from shapetrace.capture.axes.provenance.op_site import OpSite
-from shapetrace.capture.axes.provenance.scopes import Context
 from shapetrace.capture.axes.provenance.shadows import Ratio, exact
 from shapetrace.capture.axes.provenance.sizes import Scale, Size
 from shapetrace.records.schema import Family

@@ -13,17 +13,17 @@ from shapetrace.capture.axes.construction.registry import BuiltModule, NamedSize
 from shapetrace.capture.axes.inputs import InputNames
 from shapetrace.capture.axes.naming import Naming
 from shapetrace.capture.axes.provenance.attributes import Attributes
+from shapetrace.capture.axes.provenance.context import Context
 from shapetrace.capture.axes.provenance.follower import Tracer
 from shapetrace.capture.axes.provenance.renaming import Renaming
-from shapetrace.capture.axes.provenance.roles import UNINTERESTING
-from shapetrace.capture.axes.provenance.scopes import Context
 from shapetrace.capture.axes.provenance.tracer import Provenance
-from shapetrace.capture.axes.rule_runner import Outcome, RuleRunner
+from shapetrace.capture.axes.provenance.treatments import UNINTERESTING
+from shapetrace.capture.axes.rule_runner import RuleResult, RuleRunner
 from shapetrace.capture.axes.stock_weights import stock_weights
 from shapetrace.records.schema import AxisRef, Op, Product, Run, Tensor
 
 
-class Recording(Protocol):
+class RecorderState(Protocol):
     """The recorder's state, as far as it decides whether the running code is the model's."""
 
     paused: bool
@@ -54,7 +54,7 @@ class AxisTracker:
         )
         self._rules = RuleRunner(self._provenance)
 
-    def following(self, on_call: Tracer, recording: Recording) -> Tracer:
+    def following(self, on_call: Tracer, recording: RecorderState) -> Tracer:
         """The recorder's trace function, extended to follow sizes through the model's Python."""
         enter, scopes = self._provenance.enter, recording.scopes
 
@@ -192,7 +192,7 @@ class AxisTracker:
         polynomials.forget()
 
 
-def _refer(op: Op, outcome: Outcome) -> None:
+def _refer(op: Op, outcome: RuleResult) -> None:
     """A rule counts operands by position; the records refer to tensors by id."""
     ids = (*op.inputs, *op.outputs[:1])
     op.multiply_adds = tuple(

@@ -15,8 +15,7 @@ from pathlib import Path
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from shapetrace.capture.calls.roles import TORCH_FOLDER, role_of
-from shapetrace.capture.calls.roles import Role as Role
+from shapetrace.capture.calls.roles import TORCH_FOLDER, Role, role_of
 from shapetrace.privacy import scrubbed
 from shapetrace.records.schema import Source, Span
 from shapetrace.source import syntax

@@ -11,10 +11,11 @@ from typing import Any
 import torch
 from torch import nn
 
-from shapetrace.capture.calls.code import KNOWN_CODE, CodeInfo, Role, describe_frame
+from shapetrace.capture.calls.code import KNOWN_CODE, CodeInfo, describe_frame
 from shapetrace.capture.calls.leaf_calls import LeafCalls
 from shapetrace.capture.calls.lines import LineTracer, is_unwinding
 from shapetrace.capture.calls.modules import ModuleIndex, bind_arguments
+from shapetrace.capture.calls.roles import Role
 from shapetrace.capture.calls.roots import RootCalls
 from shapetrace.capture.calls.scopes import Scope
 from shapetrace.capture.calls.stack import CallStack

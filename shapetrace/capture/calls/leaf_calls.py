@@ -13,7 +13,7 @@ from shapetrace.capture.calls.quantized import unpacked_weights
 from shapetrace.capture.calls.scopes import Scope
 from shapetrace.capture.calls.stack import CallStack
 from shapetrace.capture.effects import OpWriter
-from shapetrace.capture.encoding import WHOLE, Encoder
+from shapetrace.capture.encoding import WHOLE, ValueEncoder
 from shapetrace.capture.functions import Behaviour
 from shapetrace.capture.tensors.table import TensorTable
 from shapetrace.capture.undo import Undo
@@ -117,7 +117,7 @@ class LeafCalls:
                 outputs.append(entry.record.id)
             return entry.record.id
 
-        Encoder(adopt).encode(result, WHOLE)
+        ValueEncoder(adopt).encode(result, WHOLE)
         op.outputs = tuple(dict.fromkeys(outputs))
 
     def einops_begins(self, frame: FrameType, info: CodeInfo) -> Callable[[Any, BaseException | None], None]:

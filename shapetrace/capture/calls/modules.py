@@ -11,8 +11,9 @@ import torch
 from msgspec import Struct
 from torch import nn
 
-from shapetrace.capture.calls.code import CodeInfo, Role, describe
+from shapetrace.capture.calls.code import CodeInfo, describe
 from shapetrace.capture.calls.quantized import has_packed_weights, unpacked_weights
+from shapetrace.capture.calls.roles import Role
 from shapetrace.capture.encoding import is_lazy
 from shapetrace.capture.undo import Undo
 from shapetrace.records.schema import Parameter, TensorKind

@@ -8,7 +8,7 @@ import torch
 
 from shapetrace.capture.axes.tracker import AxisTracker
 from shapetrace.capture.calls.modules import ModuleIndex
-from shapetrace.capture.encoding import WHOLE, Encoder
+from shapetrace.capture.encoding import WHOLE, ValueEncoder
 from shapetrace.capture.messages import Message, message_of
 from shapetrace.capture.tensors.memory import is_dense
 from shapetrace.capture.tensors.table import TensorTable
@@ -68,7 +68,7 @@ class RootCalls:
         """`is_target`: the user named axes for this call; it is not just some method of the model."""
         run, undo = self._run, self._undo
         self._table.forget()  # whatever happened between two root calls was not seen
-        encode = Encoder(self._identify, undo.keep_container if undo else None).encode
+        encode = ValueEncoder(self._identify, undo.keep_container if undo else None).encode
         self._inputs = {name: list(tensors_in(encode(value, WHOLE))) for name, value in arguments.items()}
         if run.device == "cpu" and (weight := next(iter(self._index.holders.values()), None)):
             run.device = weight.tensor.device.type

@@ -5,12 +5,13 @@ from collections.abc import Iterable
 from types import TracebackType
 from typing import Any
 
-from shapetrace.capture.calls.code import CodeInfo, Role
+from shapetrace.capture.calls.code import CodeInfo
 from shapetrace.capture.calls.modules import code_of
+from shapetrace.capture.calls.roles import Role
 from shapetrace.capture.calls.roots import FailedOp, Raised, RootCalls
 from shapetrace.capture.calls.roots import Runaway as Runaway
 from shapetrace.capture.calls.scopes import OpenCalls, Scope
-from shapetrace.capture.encoding import AS_THEY_ARE, GLANCE, PLAIN_OPERANDS, WHOLE, Encoder
+from shapetrace.capture.encoding import AS_THEY_ARE, GLANCE, PLAIN_OPERANDS, WHOLE, ValueEncoder
 from shapetrace.capture.tensors.memory import PLAIN_TENSORS
 from shapetrace.capture.tensors.table import TensorTable
 from shapetrace.capture.vocabulary import public_docstring
@@ -52,9 +53,9 @@ class CallStack:
         self.raised: Raised | None = None
         self.failed_op: FailedOp | None = None
         self.fault: Exception | None = None  # raised by the recorder itself
-        self.encode = Encoder(table.identify).encode
+        self.encode = ValueEncoder(table.identify).encode
         # A local string may be anything that the model has read, and no report needs it.
-        self._encode_local = Encoder(table.identify, keeps_strings=False).encode
+        self._encode_local = ValueEncoder(table.identify, keeps_strings=False).encode
         self._is_undone = is_undone
         self._run = run
         self._table, self._roots = table, roots

@@ -7,7 +7,7 @@ import torch
 
 from shapetrace.capture.calls.modules import Holder, ModuleIndex
 from shapetrace.capture.calls.scopes import OpenCalls, Scope
-from shapetrace.capture.encoding import WHOLE, Encoder
+from shapetrace.capture.encoding import WHOLE, ValueEncoder
 from shapetrace.capture.tensors.constants import ConstantSearch
 from shapetrace.capture.tensors.live import Entry, LiveTensors
 from shapetrace.capture.tensors.memory import addresses_of, overlap, storage_of
@@ -124,7 +124,9 @@ class UntracedSteps:
                 found.append(versions.identify(tensor))
             return 0
 
-        Encoder(note).encode(list(value.parameters()) if isinstance(value, torch.nn.Module) else value, WHOLE)
+        ValueEncoder(note).encode(
+            list(value.parameters()) if isinstance(value, torch.nn.Module) else value, WHOLE
+        )
         return found
 
     def _sharing_memory_with(self, tensor: torch.Tensor, versions: Versions) -> list[int]:

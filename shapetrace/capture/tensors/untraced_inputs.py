@@ -20,7 +20,7 @@ _MAX_STATEMENTS = 200
 
 
 @dataclass
-class Statement:
+class StatementRun:
     """One execution of a statement, with the recorded steps of each of its expressions."""
 
     node: ast.stmt
@@ -128,7 +128,7 @@ class History:
     ) -> None:
         self._variables, self._steps, self._function, self._held_by = variables, steps, function, held_by
 
-    def _statements(self) -> Iterator[Statement]:
+    def _statements(self) -> Iterator[StatementRun]:
         """From the present one backwards."""
         lines, owners, steps = self._variables.call.lines, self._function.statements, reversed(self._steps)
         step, visit = next(steps, None), len(lines) - 1
@@ -142,11 +142,11 @@ class History:
                     done.setdefault(self._function.node_at(step.span), []).append(step)
                 step = next(steps, None)
             if node is not None:
-                yield Statement(node, visit, done)
+                yield StatementRun(node, visit, done)
             visit -= 1
 
     def _given(
-        self, nodes: Iterable[ast.AST], statement: Statement, through_python: bool
+        self, nodes: Iterable[ast.AST], statement: StatementRun, through_python: bool
     ) -> tuple[list[int], set[str]]:
         """The tensors whose values some expressions use, and the names in them that may hide more."""
         tensors: list[int] = []
@@ -176,7 +176,7 @@ class History:
                 queue += ast.iter_child_nodes(node)
         return tensors, names
 
-    def _chase(self, names: set[str], earlier: Iterable[Statement], through_python: bool) -> list[int]:
+    def _chase(self, names: set[str], earlier: Iterable[StatementRun], through_python: bool) -> list[int]:
         """The tensors that earlier statements brought together with these names."""
         tensors: list[int] = []
         for statement in islice(earlier, _MAX_STATEMENTS):
@@ -233,7 +233,7 @@ class History:
         return found
 
 
-def _is_recorded_write(statement: Statement) -> bool:
+def _is_recorded_write(statement: StatementRun) -> bool:
     return any(isinstance(step, Op) and step.in_place for steps in statement.steps.values() for step in steps)
 
 
@@ -248,5 +248,5 @@ def _dotted_names(nodes: Iterable[ast.AST]) -> set[str]:
     return names - {""}
 
 
-def _names_in(statement: Statement) -> set[str]:
+def _names_in(statement: StatementRun) -> set[str]:
     return _dotted_names(statement.parts) | variables_assigned(statement.node)

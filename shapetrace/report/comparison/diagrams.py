@@ -7,11 +7,11 @@ from shapetrace.analysis.diff.compared_run import ComparedRun
 from shapetrace.analysis.diff.comparison import Comparison
 from shapetrace.analysis.diff.differences import StepSite
 from shapetrace.analysis.outline import Page, slug
-from shapetrace.analysis.page.loops import Node
+from shapetrace.analysis.page.loops import FoldedStep
 from shapetrace.records.schema import Call
-from shapetrace.report.diagrams.diagram import Box, Diagram, Line
+from shapetrace.report.diagrams.diagram import Box, Diagram, TextLine
 from shapetrace.report.diagrams.page_diagrams import PageDiagrams
-from shapetrace.report.views.analysed_run import PageStudy, Study
+from shapetrace.report.views.analysed_run import AnalysedPage, AnalysedRun
 
 SIGNS = {"added": "+", "removed": "−", "changed": "Δ"}
 _MAX_UNFOLDED = 2
@@ -20,11 +20,11 @@ _MAX_UNFOLDED = 2
 class MarkedCall:
     """Draws one run's call for `ComparisonView`, with a mark on each step that differs."""
 
-    def __init__(self, comparison: Comparison, side: ComparedRun, study: Study, call: Call) -> None:
-        self.comparison, self.side, self.say = comparison, side, study.say
+    def __init__(self, comparison: Comparison, side: ComparedRun, analysed: AnalysedRun, call: Call) -> None:
+        self.comparison, self.side, self.say = comparison, side, analysed.say
         # Calls that share a page in a report need not differ alike from the other run.
-        page = study.outline.own_page(call) or Page(slug(call.name), 0, 0, 1, None)
-        self.page = PageStudy(study, replace(page, calls=[call]))
+        page = analysed.outline.own_page(call) or Page(slug(call.name), 0, 0, 1, None)
+        self.page = AnalysedPage(analysed, replace(page, calls=[call]))
         self.nodes = self.page.wiring.nodes
         self._numbers = {
             ops[0]: node.number for node in self.nodes for step in node.steps if (ops := ops_in(step.item))
@@ -34,7 +34,7 @@ class MarkedCall:
         """The number that a step has in the diagram."""
         return self._numbers.get(site.op_id) if site and site.call_id == self.page.call.id else None
 
-    def _mark(self, nodes: list[Node]) -> str:
+    def _mark(self, nodes: list[FoldedStep]) -> str:
         alignment = self.comparison.alignment
         steps = [step.item for node in nodes for step in node.steps]
         if not any(self.comparison.differs(self.side, step) for step in steps):
@@ -43,7 +43,7 @@ class MarkedCall:
             return "changed"
         return "removed" if self.side is alignment.before else "added"
 
-    def _nodes_of(self, box: Box) -> list[Node]:
+    def _nodes_of(self, box: Box) -> list[FoldedStep]:
         if box.step:
             return [self.nodes[box.step - 1]]
         return self.page.groups[box.group - 1].nodes if box.group else []
@@ -54,7 +54,7 @@ class MarkedCall:
             if mark := self._mark(nodes):
                 box.mark, box.badge = mark, f"{SIGNS[mark]}{box.badge}"
             if box.group:  # its last line refers to a section of the run's own report
-                box.lines[-1] = Line(self.say("diff.folded", count=len(nodes)), "note")
+                box.lines[-1] = TextLine(self.say("diff.folded", count=len(nodes)), "note")
             box.step = box.group = box.page = None
         used = {box.mark for box in diagram.boxes}
         legend = {mark: f"{sign} {self.say(f'diff.{mark}')}" for mark, sign in SIGNS.items() if mark in used}

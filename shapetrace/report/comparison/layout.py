@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product, zip_longest
 
-from shapetrace.report.diagrams.diagram import Diagram, Line, wrapped
+from shapetrace.report.diagrams.diagram import Diagram, TextLine, wrapped
 from shapetrace.report.diagrams.layout import Layout, lay_out
 
 ROW_WIDTH = 1328  # what a 1280 px window shows of two diagrams, with no text under 11 px
@@ -13,7 +13,7 @@ _NARROW, _NARROWEST = 31, 24  # columns of text
 
 def _with_shapes_in_boxes(diagram: Diagram) -> Diagram:
     """Labels on arrows cost the most width. They stay only where they tell a step's results apart."""
-    labels: dict[str, list[list[Line]]] = {}
+    labels: dict[str, list[list[TextLine]]] = {}
     for arrow in diagram.arrows:
         if arrow.lines:
             labels.setdefault(arrow.source, []).append(arrow.lines)
@@ -31,7 +31,7 @@ def _with_shapes_in_boxes(diagram: Diagram) -> Diagram:
 
 
 def _rewrapped(diagram: Diagram, columns: int) -> Diagram:
-    def narrow(lines: list[Line]) -> list[Line]:
+    def narrow(lines: list[TextLine]) -> list[TextLine]:
         return [part for line in lines for part in wrapped(line.text, line.style, columns)]
 
     return replace(

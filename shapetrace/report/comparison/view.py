@@ -15,7 +15,7 @@ from shapetrace.report.comparison.layout import side_by_side
 from shapetrace.report.comparison.words import LETTERS, MISSING, ComparisonWords, call_label, expression_of
 from shapetrace.report.diagrams.diagram import Diagram
 from shapetrace.report.diagrams.svg import svg_by_name
-from shapetrace.report.views.analysed_run import Study
+from shapetrace.report.views.analysed_run import AnalysedRun
 from shapetrace.report.views.call_tree import call_tree, index_diagram
 from shapetrace.report.views.labels import shape_of
 from shapetrace.report.views.overview import notices_of
@@ -93,8 +93,8 @@ class ComparisonView:
         self.svg = svg_by_name()
 
     @cached_property
-    def _studies(self) -> list[Study]:
-        return [Study(run, self.say.lang) for run in self.runs]
+    def _analysed_runs(self) -> list[AnalysedRun]:
+        return [AnalysedRun(run, self.say.lang) for run in self.runs]
 
     @property
     def diagrams(self) -> list[Diagram]:
@@ -181,7 +181,7 @@ class ComparisonView:
         for key, (old, new) in self.counts().items():
             mark = "changed" * (old.number != new.number)
             rows.append(self._row(say(f"diff_row.{key}"), self._count(old), self._count(new), mark=mark))
-        notices = [notices_of(study) for study in self._studies]
+        notices = [notices_of(analysed) for analysed in self._analysed_runs]
         paragraphs = [
             say.text("diff.notices", run=letter, text=say.joined(texts, "diff.space"))
             for letter, texts in (
@@ -196,9 +196,9 @@ class ComparisonView:
         meanings = [
             next(
                 (
-                    study.words(study.annotations.axes.get(s.name))
-                    for study in self._studies
-                    if s.name in study.annotations.axes
+                    analysed.words(analysed.annotations.axes.get(s.name))
+                    for analysed in self._analysed_runs
+                    if s.name in analysed.annotations.axes
                 ),
                 "",
             )
@@ -245,8 +245,8 @@ class ComparisonView:
 
     def _call_trees(self) -> Section:
         figures = []
-        for letter, name, study in zip(LETTERS, self.names, self._studies):
-            diagram = index_diagram(study, call_tree(study))
+        for letter, name, analysed in zip(LETTERS, self.names, self._analysed_runs):
+            diagram = index_diagram(analysed, call_tree(analysed))
             diagram.name = f"calls.{letter}"
             for box in diagram.boxes:
                 box.page = None
@@ -296,9 +296,9 @@ class ComparisonView:
     def _call_section(self, pair: CallPair, changes: list[StepChange], key: str) -> Section:
         marked: list[MarkedCall | None] = []
         figures, names, paths = [], [], []
-        for letter, side, study, number in zip(LETTERS, self.alignment.sides, self._studies, pair):
+        for letter, side, analysed, number in zip(LETTERS, self.alignment.sides, self._analysed_runs, pair):
             call = None if number is None else side.run.calls[number]
-            drawn = MarkedCall(self.comparison, side, study, call) if call else None
+            drawn = MarkedCall(self.comparison, side, analysed, call) if call else None
             marked.append(drawn)
             if call and drawn:
                 names.append(call.name)

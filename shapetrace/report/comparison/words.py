@@ -12,8 +12,8 @@ from shapetrace.analysis.diff.differences import (
     Tally,
 )
 from shapetrace.analysis.diff.values import has_nan
+from shapetrace.analysis.locations import location_of
 from shapetrace.analysis.phrases import Code, axis_name
-from shapetrace.analysis.places import place_of
 from shapetrace.records.schema import Run, Value
 from shapetrace.report.views.failure import located
 from shapetrace.report.views.labels import shortened, value_text
@@ -131,7 +131,7 @@ class ComparisonWords:
         lines = []
         for letter, other_letter, side in zip(LETTERS, LETTERS[::-1], self.alignment.sides):
             if failure := side.run.error:
-                place, expression = located(side.run, place_of(side.run, failure.call, failure.span))
+                place, expression = located(side.run, location_of(side.run, failure.call, failure.span))
                 message = shortened(" ".join(f"{failure.type}: {failure.message}".split()), 200)
                 where = Code(f"{place} {expression}".strip())
                 key = "diff_verdict.raised_at" if place else "diff_verdict.raised"

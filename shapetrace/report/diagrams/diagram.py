@@ -45,7 +45,7 @@ MARKS = {"added": "#1a8a43", "removed": "#d23b3b", "changed": "#c76a00"}
 _WORDS = re.compile(r"(?:[^\s\u2e80-\uffef]+|.)[，。：、）]?\s*")
 
 
-class Line(NamedTuple):
+class TextLine(NamedTuple):
     """One line of text in a box or on an arrow."""
 
     text: str
@@ -58,12 +58,12 @@ class Box:
 
     id: str  # synthetic, so that no format reads it as syntax
     kind: str
-    lines: list[Line]
+    lines: list[TextLine]
     badge: str = ""  # the number before its first line
     step: int | None = None  # the step of its page that it stands for
     group: int | None = None  # or the group
     page: str | None = None  # the page that it leads to
-    aside: list[Line] = field(default_factory=list)  # in an outline, to its right
+    aside: list[TextLine] = field(default_factory=list)  # in an outline, to its right
     mark: str = ""  # for a comparison: "added", "removed" or "changed"
 
 
@@ -73,7 +73,7 @@ class Arrow:
 
     source: str
     target: str
-    lines: list[Line] = field(default_factory=list)
+    lines: list[TextLine] = field(default_factory=list)
     style: ArrowStyle = "values"
 
 
@@ -112,20 +112,20 @@ def _columns(text: str) -> float:
 
 
 @lru_cache(maxsize=4096)
-def width_of(line: Line) -> float:
+def width_of(line: TextLine) -> float:
     return _columns(line.text) * FONT_SIZES[line.style] * 0.605
 
 
-def height_of(line: Line) -> int:
+def height_of(line: TextLine) -> int:
     return FONT_SIZES[line.style] + 4
 
 
-def text_size(lines: list[Line]) -> tuple[int, int]:
+def text_size(lines: list[TextLine]) -> tuple[int, int]:
     return int(max(map(width_of, lines), default=0)) + 1, sum(map(height_of, lines))
 
 
 def badge_width(box: Box) -> int:
-    return int(width_of(Line(box.badge, "shape"))) + 16 if box.badge else 0
+    return int(width_of(TextLine(box.badge, "shape"))) + 16 if box.badge else 0
 
 
 def box_size(box: Box) -> tuple[int, int]:
@@ -140,11 +140,11 @@ def _pieces(word: str, columns: int) -> list[str]:
     return re.findall(rf"[^(\[._]{{1,{columns // 2}}}[(\[._]*|.", word)
 
 
-def wrapped(text: str, style: LineStyle = "main", columns: int = 40, most: int = 3) -> list[Line]:
+def wrapped(text: str, style: LineStyle = "main", columns: int = 40, most: int = 3) -> list[TextLine]:
     """Break after spaces or Chinese characters, and cut what does not fit in `most` lines."""
     text = printable(text)
     if _columns(text) <= columns:
-        return [Line(text, style)]
+        return [TextLine(text, style)]
     lines = [""]
     for word in _WORDS.findall(text[: 2 * columns * most]):
         for piece in _pieces(word, columns):
@@ -153,4 +153,4 @@ def wrapped(text: str, style: LineStyle = "main", columns: int = 40, most: int =
             lines[-1] += piece
     if len(lines) > most:
         lines[most - 1 :] = [lines[most - 1].rstrip() + " …"]
-    return [Line(line.rstrip(), style) for line in lines]
+    return [TextLine(line.rstrip(), style) for line in lines]

@@ -4,7 +4,7 @@ import html
 from collections.abc import Iterator
 
 from shapetrace.report.diagrams import diagram as d
-from shapetrace.report.diagrams.diagram import Arrow, Box, Diagram, Frame, Line
+from shapetrace.report.diagrams.diagram import Arrow, Box, Diagram, Frame, TextLine
 
 _ARROWS = {
     "values": "weight=4",
@@ -15,7 +15,7 @@ _ARROWS = {
 }
 
 
-def _cell(line: Line, prefix: str, align: str) -> str:
+def _cell(line: TextLine, prefix: str, align: str) -> str:
     text = html.escape(prefix + line.text).replace("\\", "\\\\") or " "
     font = f'<font point-size="{d.FONT_SIZES[line.style] - 1}" color="{d.INKS[line.style]}">{text}</font>'
     return f'<tr><td align="{align}">{font}</td></tr>'
@@ -30,7 +30,7 @@ class _Printer:
     def __init__(self, diagram: Diagram, words: bool) -> None:
         self.diagram, self.words = diagram, words
 
-    def label(self, lines: list[Line], badge: str = "", margin: int = 8) -> str:
+    def label(self, lines: list[TextLine], badge: str = "", margin: int = 8) -> str:
         width, height = d.text_size(lines)
         if not self.words:
             size = f'fixedsize="true" width="{width + margin}" height="{height + 2}"'
@@ -60,7 +60,7 @@ class _Printer:
 
     def frame(self, frame: Frame, indent: str) -> Iterator[str]:
         yield f"{indent}subgraph cluster_{frame.id} {{"
-        label = self.label([Line(frame.label, "note")])
+        label = self.label([TextLine(frame.label, "note")])
         outline = f'style="rounded,dashed" color="{d.LINE_INK}"'
         yield f"{indent}  graph [{outline} labeljust=l margin=12 label={label}]"
         yield from (f"{indent}  {box}" for box in frame.boxes)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from shapetrace.report.diagrams.diagram import INKS, KINDS, MARKS, Diagram, Frame, Line
+from shapetrace.report.diagrams.diagram import INKS, KINDS, MARKS, Diagram, Frame, TextLine
 
 # What Mermaid, or the Markdown and HTML inside its labels, would read as syntax. The rest is left as typed,
 # because people edit these blocks.
@@ -25,7 +25,7 @@ def _escaped(text: str) -> str:
     return _UNSAFE.sub(lambda found: "".join(f"#{ord(character)};" for character in found[0]), text)
 
 
-def _label(lines: list[Line], badge: str = "") -> str:
+def _label(lines: list[TextLine], badge: str = "") -> str:
     texts = [f"{badge} {line.text}" if badge and not place else line.text for place, line in enumerate(lines)]
     texts = [text.strip() for text in texts if text.strip()]
     escaped = [_escaped(text) for text in texts]
@@ -35,7 +35,7 @@ def _label(lines: list[Line], badge: str = "") -> str:
 
 
 def _frame(frame: Frame, indent: str) -> Iterator[str]:
-    yield f"{indent}subgraph {frame.id}[{_label([Line(frame.label)])}]"
+    yield f"{indent}subgraph {frame.id}[{_label([TextLine(frame.label)])}]"
     yield from (f"{indent}  {box}" for box in frame.boxes)
     for inner in frame.frames:
         yield from _frame(inner, indent + "  ")

@@ -4,12 +4,12 @@ from itertools import pairwise
 from math import ceil
 
 from shapetrace.analysis.meaning.groups import Group
-from shapetrace.analysis.page.branches import Untaken
-from shapetrace.analysis.page.loops import Node
+from shapetrace.analysis.page.branches import UntakenBranch
+from shapetrace.analysis.page.loops import FoldedStep
 from shapetrace.report.diagrams.boxes import folded_box, group_box, result_lines, step_box, tensor_lines
-from shapetrace.report.diagrams.diagram import Box, Diagram, Line, wrapped
+from shapetrace.report.diagrams.diagram import Box, Diagram, TextLine, wrapped
 from shapetrace.report.diagrams.sketch import Sketch
-from shapetrace.report.views.analysed_run import PageStudy
+from shapetrace.report.views.analysed_run import AnalysedPage
 
 MAX_NODES = 30
 _MAX_WITH_STUBS = MAX_NODES + 2
@@ -21,7 +21,7 @@ _MAX_PARTS = 4  # diagrams for one folded group
 class PageDiagrams:
     """Makes one page's diagrams, and folds its largest groups if the sequence would be too long."""
 
-    def __init__(self, page: PageStudy) -> None:
+    def __init__(self, page: AnalysedPage) -> None:
         self.page, self.wiring, self.say = page, page.wiring, page.say
         self.inputs = [given for given in self.wiring.steps.given.values() if self.wiring.out_of[given]]
         self.folded = self._groups_to_fold()
@@ -42,14 +42,14 @@ class PageDiagrams:
             lines = tensor_lines(self.page.run, given.tensor, name) if with_shapes else wrapped(name)
             sketch.add_input(lines, [given])
         if others := self.inputs[len(shown) :]:
-            sketch.add_input([Line(self.say("diagram.more_inputs", count=len(others)), "note")], others)
+            sketch.add_input([TextLine(self.say("diagram.more_inputs", count=len(others)), "note")], others)
         if self.wiring.into[None]:
-            sketch.add(Box("result", "end", [Line("return")]), [None])
+            sketch.add(Box("result", "end", [TextLine("return")]), [None])
 
     def _add_untaken_branches(self, sketch: Sketch) -> None:
         """The longest, each beside the last step before its test."""
         longest = sorted((b for b in self.page.branches if b.computes), key=lambda branch: -len(branch.lines))
-        after: dict[Node | None, list[Untaken]] = {}
+        after: dict[FoldedStep | None, list[UntakenBranch]] = {}
         for branch in sorted(longest[:_MAX_BRANCHES], key=lambda branch: branch.test_line):
             earlier = (node for node in reversed(self.wiring.nodes) if node.step.item.visit < branch.visit)
             after.setdefault(next(earlier, None), []).append(branch)
@@ -63,7 +63,7 @@ class PageDiagrams:
             beside = sketch.box_of[node] if node else next(iter(sketch.inputs), None)
             if len(sketch.diagram.boxes) < _MAX_WITH_STUBS:
                 sketch.add_stub(
-                    f"branch{place}", [*lines, Line(self.say("diagram.not_taken"), "shape")], beside
+                    f"branch{place}", [*lines, TextLine(self.say("diagram.not_taken"), "shape")], beside
                 )
 
     def _add_unused_results(self, sketch: Sketch) -> None:
@@ -74,7 +74,10 @@ class PageDiagrams:
                 and len(sketch.diagram.boxes) < _MAX_WITH_STUBS
                 and (dropped := self.wiring.dropped(node))
             ):
-                lines = [*result_lines(self.page, node, dropped), Line(self.say("diagram.not_used"), "note")]
+                lines = [
+                    *result_lines(self.page, node, dropped),
+                    TextLine(self.say("diagram.not_used"), "note"),
+                ]
                 sketch.add_stub(f"drop{node.number}", lines, box)
 
     def sequence(self) -> Diagram:
@@ -92,20 +95,20 @@ class PageDiagrams:
         sketch.arrange(self.wiring.nodes)
         return sketch.finished()
 
-    def _stretch(self, nodes: list[Node]) -> Diagram:
+    def _stretch(self, nodes: list[FoldedStep]) -> Diagram:
         sketch = Sketch(self.page, f"steps-{nodes[0].number}-{nodes[-1].number}", "section.sequence")
         entering = [wire for node in nodes for wire in self.wiring.into[node]]
         for wire in entering:
             source = wire.source
             is_new = source not in nodes and source not in sketch.box_of
             if is_new and wire.tensor is not None and len(sketch.inputs) < _MAX_INPUTS:
-                name = f"#{source.number}" if isinstance(source, Node) else source.name
+                name = f"#{source.number}" if isinstance(source, FoldedStep) else source.name
                 sketch.add_input(tensor_lines(self.page.run, wire.tensor, name), [source])
         for node in nodes:
             sketch.add(step_box(self.page, node), [node])
         leaving = [w for node in nodes for w in self.wiring.out_of[node] if w.target not in sketch.box_of]
         if leaving:
-            onward = Box("onward", "end", [Line(self.say("diagram.onward"), "note")])
+            onward = Box("onward", "end", [TextLine(self.say("diagram.onward"), "note")])
             sketch.add(onward, (wire.target for wire in leaving))
         sketch.connect(entering + leaving)
         sketch.arrange(nodes)

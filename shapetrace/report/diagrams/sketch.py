@@ -3,20 +3,22 @@
 from collections.abc import Callable, Iterable
 from itertools import groupby, pairwise
 
-from shapetrace.analysis.page.loops import Block, Loop, Node, nodes_in
-from shapetrace.analysis.page.steps import Given
-from shapetrace.analysis.page.wiring import Wire
+from shapetrace.analysis.page.graph import PageEdge
+from shapetrace.analysis.page.loops import Block, FoldedLoop, FoldedStep, nodes_in
+from shapetrace.analysis.page.steps import CallInput
 from shapetrace.records.schema import Call
 from shapetrace.report.diagrams.boxes import shows_its_result, tensor_lines
-from shapetrace.report.diagrams.diagram import Arrow, ArrowStyle, Box, Diagram, Frame, Line, wrapped
-from shapetrace.report.views.analysed_run import PageStudy
+from shapetrace.report.diagrams.diagram import Arrow, ArrowStyle, Box, Diagram, Frame, TextLine, wrapped
+from shapetrace.report.views.analysed_run import AnalysedPage
 from shapetrace.report.views.labels import shortened
 
-End = Node | Given | None
+End = FoldedStep | CallInput | None
 """What a wire starts or ends at; None is the call's result."""
 
 
-def _loose_ends(nodes: list[Node], neighbours: Callable[[Node], list[Node]]) -> list[Node]:
+def _loose_ends(
+    nodes: list[FoldedStep], neighbours: Callable[[FoldedStep], list[FoldedStep]]
+) -> list[FoldedStep]:
     """A few of the nodes that have no such neighbour among the others."""
     members = set(nodes)
     return [node for node in nodes if members.isdisjoint(neighbours(node))][:3]
@@ -25,7 +27,7 @@ def _loose_ends(nodes: list[Node], neighbours: Callable[[Node], list[Node]]) -> 
 class Sketch:
     """A diagram being built. `PageDiagrams` adds the boxes, and it draws arrows from the dataflow."""
 
-    def __init__(self, page: PageStudy, suffix: str, heading: str) -> None:
+    def __init__(self, page: AnalysedPage, suffix: str, heading: str) -> None:
         self.page, self.wiring, self.say = page, page.wiring, page.say
         self.diagram = Diagram(f"{page.page.id}.{suffix}", f"{page.call.name}: {page.say(heading)}")
         self.box_of: dict[End, Box] = {}
@@ -36,27 +38,27 @@ class Sketch:
         self.diagram.boxes.append(box)
         self.box_of.update(dict.fromkeys(stands_for, box))
 
-    def add_input(self, lines: list[Line], stands_for: Iterable[End]) -> None:
+    def add_input(self, lines: list[TextLine], stands_for: Iterable[End]) -> None:
         self.inputs.append(Box(f"in{len(self.inputs)}", "end", lines))
         self.add(self.inputs[-1], stands_for)
 
-    def add_stub(self, name: str, lines: list[Line], beside: Box | None) -> None:
+    def add_stub(self, name: str, lines: list[TextLine], beside: Box | None) -> None:
         self.add(Box(name, "stub", lines))
         if beside:
             self.diagram.arrows.append(Arrow(beside.id, name, style="stub"))
 
-    def _is_idle(self, wire: Wire) -> bool:
+    def _is_idle(self, wire: PageEdge) -> bool:
         """A tensor handed to a call that ignores it, where both have other arrows to tie them in."""
         to_call = wire.kind == "shape" and wire.target is not None and isinstance(wire.target.step.item, Call)
         neighbours = self.wiring.out_of[wire.source], self.wiring.into[wire.target]
         return to_call and all(any(other.kind == "values" for other in wires) for wires in neighbours)
 
-    def _label(self, bundle: list[Wire], with_shapes: bool) -> list[Line]:
+    def _label(self, bundle: list[PageEdge], with_shapes: bool) -> list[TextLine]:
         """A tensor's shape stands on its first arrow, and only its variable on the others."""
         source = bundle[0].source
         box = self.box_of[source]
         if box.kind == "end" or (
-            box.step and isinstance(source, Node) and shows_its_result(self.page, source)
+            box.step and isinstance(source, FoldedStep) and shows_its_result(self.page, source)
         ):
             return []
         names = {wire.tensor: wire.name for wire in bundle if wire.tensor is not None}
@@ -66,12 +68,12 @@ class Sketch:
             lines = [
                 line for named in list(names.items())[:2] for line in tensor_lines(self.page.run, *named)
             ]
-            return lines + [Line("…", "shape")] * (len(names) > 2)
+            return lines + [TextLine("…", "shape")] * (len(names) > 2)
         variables = ", ".join(dict.fromkeys(filter(None, names.values())))
         return wrapped(variables, "shape", 32, 2) if variables else []
 
-    def connect(self, wires: Iterable[Wire], with_shapes: bool = True) -> None:
-        bundles: dict[tuple[str, str, ArrowStyle], list[Wire]] = {}
+    def connect(self, wires: Iterable[PageEdge], with_shapes: bool = True) -> None:
+        bundles: dict[tuple[str, str, ArrowStyle], list[PageEdge]] = {}
         for wire in wires:
             source, target = self.box_of.get(wire.source), self.box_of.get(wire.target)
             # Within one box, only a step that feeds its own next iteration has an arrow.
@@ -86,8 +88,8 @@ class Sketch:
     def _frames(self, block: Block, prefix: str) -> list[Frame]:
         frames = []
         for place, loop in enumerate(block):
-            if isinstance(loop, Loop):
-                drawn = (self.box_of.get(node) for node in loop.body if isinstance(node, Node))
+            if isinstance(loop, FoldedLoop):
+                drawn = (self.box_of.get(node) for node in loop.body if isinstance(node, FoldedStep))
                 boxes = [box.id for box in drawn if box and box.step]
                 inner = self._frames(loop.body, f"{prefix}{place}_")
                 label = wrapped(f"×{loop.count}  {shortened(loop.header, 48)}", "note", 80, 1)[0].text
@@ -96,7 +98,7 @@ class Sketch:
                 frames += [Frame(f"{prefix}{place}", label, boxes, inner)] if boxes or inner else []
         return frames
 
-    def arrange(self, nodes: list[Node]) -> None:
+    def arrange(self, nodes: list[FoldedStep]) -> None:
         """Frame the loops, and offer two ways to save width: each group below the last, then each step."""
         self.diagram.frames = self._frames(self.wiring.block, "loop")
         group_of = {node: group for group in self.page.groups for node in group.nodes}
@@ -115,7 +117,7 @@ class Sketch:
     def finished(self) -> Diagram:
         diagram = self.diagram
         if not diagram.boxes:
-            self.add_stub("none", [Line(self.say("diagram.no_steps"), "note")], None)
+            self.add_stub("none", [TextLine(self.say("diagram.no_steps"), "note")], None)
         used = {box.kind for box in diagram.boxes} | {arrow.style for arrow in diagram.arrows}
         diagram.legend = {kind: words for kind, words in self.say.table("legend").items() if kind in used}
         return diagram

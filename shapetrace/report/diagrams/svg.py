@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from html import escape
 
 from shapetrace.report.diagrams import diagram as d
-from shapetrace.report.diagrams.diagram import Arrow, Box, Diagram, Frame, Line
+from shapetrace.report.diagrams.diagram import Arrow, Box, Diagram, Frame, TextLine
 from shapetrace.report.diagrams.layout import MARGIN, Point, Route, lay_out
 
 _DASHES = {"shape": "2 3", "python": "6 4", "carried": "3 3", "frame": "6 4"}
@@ -26,7 +26,7 @@ def _area(left: float, top: float, width: float, height: float) -> str:
     return f'x="{left:.0f}" y="{top:.0f}" width="{width:.0f}" height="{height:.0f}"'
 
 
-def _text(lines: list[Line], x: float, top: float) -> str:
+def _text(lines: list[TextLine], x: float, top: float) -> str:
     parts = []
     for line in lines:
         top += d.height_of(line)
@@ -37,7 +37,7 @@ def _text(lines: list[Line], x: float, top: float) -> str:
     return "".join(parts)
 
 
-def _covered_text(lines: list[Line], left: float, top: float) -> str:
+def _covered_text(lines: list[TextLine], left: float, top: float) -> str:
     """On a patch that hides any line passing behind."""
     width, height = d.text_size(lines)
     cover = f'<rect class="cover" {_area(left - 1, top, width + 2, height)} fill="{d.PAPER}" opacity=".85"/>'
@@ -57,7 +57,7 @@ def _frame(frame: Frame, corners: tuple[Point, Point]) -> tuple[str, str]:
     """Its outline and its label."""
     (left, top), (right, bottom) = corners
     outline = f'<rect {_area(left, top, right - left, bottom - top)} rx="8" {_stroke("frame")}/>'
-    return outline, _covered_text([Line(frame.label, "shape")], left + 10, top + 5)
+    return outline, _covered_text([TextLine(frame.label, "shape")], left + 10, top + 5)
 
 
 def _arrow(arrow: Arrow, route: Route) -> tuple[str, str]:
@@ -97,7 +97,7 @@ def _box(box: Box, centre: Point) -> str:
 
 def _legend(entries: dict[str, str], width: float, height: float) -> tuple[str, float, float]:
     """It goes below a drawing of the given size. Returns it with the size of both together."""
-    lines = [Line(words, "note") for words in entries.values()]
+    lines = [TextLine(words, "note") for words in entries.values()]
     needs = [d.width_of(line) + 38 for line in lines]
     width = max(width, max([min(sum(needs), _LEGEND_WIDTH), *needs]) + 2 * MARGIN)
     parts, x = [], width

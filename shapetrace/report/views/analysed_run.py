@@ -12,16 +12,16 @@ from shapetrace.analysis.meaning.groups import Group, find_groups
 from shapetrace.analysis.meaning.meanings import MOVES
 from shapetrace.analysis.meaning.titles import Titler
 from shapetrace.analysis.outline import Outline, Page
-from shapetrace.analysis.page.branches import Untaken, untaken_branches
-from shapetrace.analysis.page.loops import Node
-from shapetrace.analysis.page.wiring import Wiring
+from shapetrace.analysis.page.branches import UntakenBranch, untaken_branches
+from shapetrace.analysis.page.graph import PageGraph
+from shapetrace.analysis.page.loops import FoldedStep
 from shapetrace.gc_pause import collector_paused
 from shapetrace.records.schema import Call, Run
 from shapetrace.report.views.labels import shortened
 from shapetrace.report.wording import Text, Wording, from_author
 
 
-class Study:
+class AnalysedRun:
     """A run with its dataflow, pages, annotations and language. A report makes one for all its views."""
 
     @collector_paused()
@@ -32,11 +32,11 @@ class Study:
         self.tree = self.flow.tree
         self.outline = Outline(self.tree, focus)
         self.annotations = annotations.of_run(run.annotations)
-        self._pages: dict[Page, PageStudy] = {}
+        self._pages: dict[Page, AnalysedPage] = {}
 
-    def of(self, page: Page) -> "PageStudy":
+    def of(self, page: Page) -> "AnalysedPage":
         if page not in self._pages:
-            self._pages[page] = PageStudy(self, page)
+            self._pages[page] = AnalysedPage(self, page)
         return self._pages[page]
 
     def words(self, words: Words | None) -> str:
@@ -88,15 +88,15 @@ def _without_spaces(text: str) -> str:
     return re.sub(r"[^\S\n]", "", text)
 
 
-class PageStudy:
+class AnalysedPage:
     """One page's call with its steps, groups and annotations, for that page's view and diagrams."""
 
-    def __init__(self, study: Study, page: Page) -> None:
-        self.study, self.page, self.call = study, page, page.call
-        self.run, self.say = study.run, study.say
-        self.wiring = Wiring(study.flow, study.outline, page.call)
+    def __init__(self, analysed: AnalysedRun, page: Page) -> None:
+        self.analysed, self.page, self.call = analysed, page, page.call
+        self.run, self.say = analysed.run, analysed.say
+        self.wiring = PageGraph(analysed.flow, analysed.outline, page.call)
         self.function = self.wiring.steps.function
-        self.notes = study.annotations.pages.get(page.call.name) or PageNotes()
+        self.notes = analysed.annotations.pages.get(page.call.name) or PageNotes()
         self._titler = Titler(self.wiring)
         self.meanings = self._titler.meanings
 
@@ -105,7 +105,7 @@ class PageStudy:
         return find_groups(self.wiring, self._titler)
 
     @cached_property
-    def branches(self) -> list[Untaken]:
+    def branches(self) -> list[UntakenBranch]:
         return untaken_branches(self.call, self.function) if self.function else []
 
     @cached_property
@@ -123,7 +123,7 @@ class PageStudy:
     def summary(self, or_groups: bool = False) -> Text:
         """What the call does: in the annotations' words, the author's, or failing those its groups'."""
         if self.notes.summary:
-            return from_author(self.study.words(self.notes.summary))
+            return from_author(self.analysed.words(self.notes.summary))
         is_stock = self.call.source is not None and self.run.sources[self.call.source].stock
         own = (ast.get_docstring(self.function.tree) or "") if self.function else ""
         for doc in () if is_stock else (self.call.doc, own) if self.call.module else (own,):
@@ -135,20 +135,20 @@ class PageStudy:
 
     def title_of(self, group: Group) -> Text:
         given = next((note.title for note in self.group_notes[group] if note.title), None)
-        return from_author(self.study.words(given)) if given else self.say.of(group.title)
+        return from_author(self.analysed.words(given)) if given else self.say.of(group.title)
 
-    def kind_of(self, node: Node) -> str:
+    def kind_of(self, node: FoldedStep) -> str:
         """Which colour a step has."""
         item, family = node.step.item, self.meanings[node].family
         if family == "failed" or (isinstance(item, Call) and family == "call" and item.kind == "code"):
             return family
-        ops = self.study.tree.ops_of(item)
+        ops = self.analysed.tree.ops_of(item)
         if any(self.run.tensors[tensor].kind == "parameter" for op in ops for tensor in op.reads):
             return "weights"
         if family in ("copy", "dropout", "factory", "escape", "opaque", "other"):
             return "other"
         return "reshape" if family in MOVES or family == "gather" else "compute"
 
-    def page_below(self, node: Node) -> Page | None:
+    def page_below(self, node: FoldedStep) -> Page | None:
         item = node.step.item
-        return self.study.outline.page_below(item) if isinstance(item, Call) else None
+        return self.analysed.outline.page_below(item) if isinstance(item, Call) else None

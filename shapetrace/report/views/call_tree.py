@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from shapetrace.analysis.outline import Page
 from shapetrace.analysis.page.steps import inputs_of, outputs_of
 from shapetrace.records.schema import Call
-from shapetrace.report.diagrams.diagram import Arrow, Box, Diagram, Line, wrapped
+from shapetrace.report.diagrams.diagram import Arrow, Box, Diagram, TextLine, wrapped
 from shapetrace.report.diagrams.page_diagrams import MAX_NODES
-from shapetrace.report.views.analysed_run import Study
+from shapetrace.report.views.analysed_run import AnalysedRun
 from shapetrace.report.views.labels import Shape, shape_of, shortened
 
 
@@ -42,9 +42,9 @@ class CallTreeRow:
         return next((form for form in forms if len(form) <= room), f"{before.numbers} → {after.numbers}")
 
 
-def _shapes(study: Study, call: Call) -> tuple[Shape | None, Shape | None]:
-    ends = inputs_of(study.run, call), outputs_of(call)
-    before, after = (shape_of(study.run, tensors[0], brief=True) if tensors else None for tensors in ends)
+def _shapes(analysed: AnalysedRun, call: Call) -> tuple[Shape | None, Shape | None]:
+    ends = inputs_of(analysed.run, call), outputs_of(call)
+    before, after = (shape_of(analysed.run, tensors[0], brief=True) if tensors else None for tensors in ends)
     return before, after
 
 
@@ -56,18 +56,18 @@ def _short_name(call: Call, caller: Call | None) -> str:
     return owner if method == "forward" else method if caller.name.startswith(f"{owner}.") else call.name
 
 
-def call_tree(study: Study) -> list[CallTreeRow]:
-    outline = study.outline
+def call_tree(analysed: AnalysedRun) -> list[CallTreeRow]:
+    outline = analysed.outline
     opened: set[Page] = set()
 
     def inside(call: Call) -> list[Call]:
-        calls = [step for step in study.tree.steps[call.id] if isinstance(step, Call)]
+        calls = [step for step in analysed.tree.invocations[call.id] if isinstance(step, Call)]
         return [found for child in calls for found in ([child] if child.kind == "code" else inside(child))]
 
     def branch_of(call: Call, caller: Call | None) -> CallTreeRow:
         page = outline.own_page(call)
         branch = CallTreeRow(
-            call.name, _short_name(call, caller), call.path, call.raised, *_shapes(study, call)
+            call.name, _short_name(call, caller), call.path, call.raised, *_shapes(analysed, call)
         )
         if page:
             branch.page, branch.layer, branch.repeats = page.id, page.layer, page in opened
@@ -78,7 +78,7 @@ def call_tree(study: Study) -> list[CallTreeRow]:
 
     def branches(calls: list[Call], caller: Call | None) -> list[CallTreeRow]:
         found: dict[Page, CallTreeRow] = {}
-        for call in map(study.tree.undecorated, calls) if caller else calls:
+        for call in map(analysed.tree.undecorated, calls) if caller else calls:
             if (page := outline.page_below(call)) in found:
                 found[page].times += 1
             elif page:
@@ -109,24 +109,27 @@ def deepest_within(tree: list[CallTreeRow], most: int) -> int:
     return depth
 
 
-def index_diagram(study: Study, tree: list[CallTreeRow]) -> Diagram:
+def index_diagram(analysed: AnalysedRun, tree: list[CallTreeRow]) -> Diagram:
     """The tree as deep as fits one diagram."""
-    say = study.say
-    diagram = Diagram("overview.calls", f"{study.run.name}: {say('overview.calls')}", is_outline=True)
+    say = analysed.say
+    diagram = Diagram("overview.calls", f"{analysed.run.name}: {say('overview.calls')}", is_outline=True)
     rows = list(rows_of(tree, deepest_within(tree, MAX_NODES)))[:MAX_NODES]
     ids = {branch: f"p{place}" for place, (branch, _) in enumerate(rows)}
     for branch, parent in rows:
         name = shortened(branch.short_name, 44) + (f" ×{branch.times}" if branch.times > 1 else "")
         if branch.passes_on:
             box = Box(
-                ids[branch], "stub", wrapped(name, "note", 60, 1), aside=[Line(say("ui.passes_on"), "note")]
+                ids[branch],
+                "stub",
+                wrapped(name, "note", 60, 1),
+                aside=[TextLine(say("ui.passes_on"), "note")],
             )
         else:
             kind = "failed" if branch.failed else "call"
             box = Box(ids[branch], kind, wrapped(name, "main", 60, 1), f"L{branch.layer}", page=branch.page)
             box.aside = wrapped(branch.shapes(64), "axes", 80, 1)
         if branch.children and branch.children[0] not in ids:
-            box.lines = [Line(f"{box.lines[0].text} …", box.lines[0].style)]
+            box.lines = [TextLine(f"{box.lines[0].text} …", box.lines[0].style)]
         diagram.boxes.append(box)
         if parent:
             diagram.arrows.append(Arrow(ids[parent], box.id))

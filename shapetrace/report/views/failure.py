@@ -3,12 +3,12 @@
 import ast
 from dataclasses import dataclass
 
+from shapetrace.analysis.locations import SourceLocation, expression_at, function_of, location_of
 from shapetrace.analysis.outline import id_of
-from shapetrace.analysis.page.variables import Variables
+from shapetrace.analysis.page.variables import HeldTensors
 from shapetrace.analysis.phrases import Code, axis_name
-from shapetrace.analysis.places import Place, expression_at, function_of, place_of
 from shapetrace.records.schema import AxisRef, Call, Op, Run, Tensor, tensors_in
-from shapetrace.report.views.analysed_run import Study
+from shapetrace.report.views.analysed_run import AnalysedRun
 from shapetrace.report.views.labels import shape_of, shortened
 from shapetrace.report.wording import Text
 from shapetrace.source.syntax import one_line, own_parts
@@ -37,23 +37,23 @@ class FailureView:
     clashes: list[Text]
 
 
-def located(run: Run, place: Place) -> tuple[str, str]:
+def located(run: Run, place: SourceLocation) -> tuple[str, str]:
     """The file and line, and the expression on one line."""
     expression = shortened(one_line(expression_at(run, place) or ""), 160)
     return (f"{place.file}:{place.line}" if place.file else ""), expression
 
 
-def origin_of(study: Study, tensor: Tensor) -> Text:
-    run, say = study.run, study.say
+def origin_of(analysed: AnalysedRun, tensor: Tensor) -> Text:
+    run, say = analysed.run, analysed.say
     maker = tensor.op if tensor.op is not None else tensor.writes[-1] if tensor.writes else None
     if maker is None:
         return (
-            origin_of(study, run.tensors[tensor.sources[0]])
+            origin_of(analysed, run.tensors[tensor.sources[0]])
             if tensor.sources
             else say.text(f"origin.{tensor.kind}")
         )
     op = run.ops[maker]
-    place, expression = located(run, place_of(run, op.call, op.span))
+    place, expression = located(run, location_of(run, op.call, op.span))
     return say.text(
         "origin.made" if place else "origin.made_by",
         expression=Code(expression or op.name),
@@ -64,8 +64,8 @@ def origin_of(study: Study, tensor: Tensor) -> Text:
 class _Operands:
     """Names the tensors and axes at the place of a failure as the source does."""
 
-    def __init__(self, study: Study, place: Place, op: Op | None) -> None:
-        self.study, self.op = study, op
+    def __init__(self, analysed: AnalysedRun, place: SourceLocation, op: Op | None) -> None:
+        self.analysed, self.op = analysed, op
         call = place.call
         variables = (
             [*call.arguments.items(), *((name, value) for _, name, value in call.bindings)] if call else []
@@ -78,15 +78,20 @@ class _Operands:
         }
 
     def name(self, tensor: int) -> str:
-        record = self.study.run.tensors[tensor]
+        record = self.analysed.run.tensors[tensor]
         position = self.op.inputs.index(tensor) + 1 if self.op and tensor in self.op.inputs else 0
-        return record.label or self.names.get(tensor) or self.study.say("failure.operand", position=position)
+        return (
+            record.label or self.names.get(tensor) or self.analysed.say("failure.operand", position=position)
+        )
 
     def axis(self, reference: AxisRef) -> Text:
         tensor, axis = reference
-        size, name = self.study.run.tensors[tensor].shape[axis], axis_name(self.study.run, tensor, axis, 80)
+        size, name = (
+            self.analysed.run.tensors[tensor].shape[axis],
+            axis_name(self.analysed.run, tensor, axis, 80),
+        )
         spelled = f"{name} = {size}" if name else str(size)
-        return self.study.say.text(
+        return self.analysed.say.text(
             "failure.axis", axis=axis, tensor=Code(self.name(tensor)), size=Code(spelled)
         )
 
@@ -101,19 +106,19 @@ def _mentioned(run: Run, call: Call) -> list[int]:
         guard := function and function.parents[statement], ast.If
     ):
         statement = guard
-    held = Variables(call).before(len(call.lines) - 1)
+    held = HeldTensors(call).before(len(call.lines) - 1)
     parts = (node for part in own_parts(statement) for node in ast.walk(part))
     names = [node.id for node in parts if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)]
     return [tensor for name in names if (tensor := held.get(name)) is not None]
 
 
-def failure_view(study: Study) -> FailureView | None:
-    run, failure = study.run, study.run.error
+def failure_view(analysed: AnalysedRun) -> FailureView | None:
+    run, failure = analysed.run, analysed.run.error
     if failure is None:
         return None
-    place = place_of(run, failure.call, failure.span)
+    place = location_of(run, failure.call, failure.span)
     op = None if failure.op is None else run.ops[failure.op]
-    operands = _Operands(study, place, op)
+    operands = _Operands(analysed, place, op)
     where, expression = located(run, place)
     tensors = list(op.inputs) if op else []
     if op is None and failure.call is not None:
@@ -121,10 +126,10 @@ def failure_view(study: Study) -> FailureView | None:
     page, step = None, None
     if failure.call is not None:
         call = run.calls[failure.call]
-        page = study.outline.own_page(call)
-        if (op or page is None) and (shown := study.outline.shown_at(op or call)):
+        page = analysed.outline.own_page(call)
+        if (op or page is None) and (shown := analysed.outline.shown_at(op or call)):
             page, _, item = shown
-            nodes = study.of(page).wiring.nodes
+            nodes = analysed.of(page).wiring.nodes
             step = next(
                 (node.number for node in nodes if any(each.item is item for each in node.steps)), None
             )
@@ -137,12 +142,12 @@ def failure_view(study: Study) -> FailureView | None:
         step,
         [
             FailedOperand(
-                operands.name(tensor), str(shape_of(run, tensor)), origin_of(study, run.tensors[tensor])
+                operands.name(tensor), str(shape_of(run, tensor)), origin_of(analysed, run.tensors[tensor])
             )
             for tensor in list(dict.fromkeys(tensors))[:8]
         ],
         [
-            study.say.text("failure.clash", first=operands.axis(first), second=operands.axis(second))
+            analysed.say.text("failure.clash", first=operands.axis(first), second=operands.axis(second))
             for first, second in (op.clashes if op else ())
         ],
     )

@@ -5,11 +5,11 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from shapetrace.analysis.meaning.purposes import callee_name
-from shapetrace.analysis.page.branches import Untaken, lines_not_run
+from shapetrace.analysis.page.branches import UntakenBranch, lines_not_run
 from shapetrace.analysis.page.steps import Step
 from shapetrace.analysis.phrases import Code
 from shapetrace.records.schema import Call, Op, Source
-from shapetrace.report.views.analysed_run import PageStudy
+from shapetrace.report.views.analysed_run import AnalysedPage
 from shapetrace.report.views.labels import shape_of, shortened, value_text
 from shapetrace.report.wording import Text
 from shapetrace.source import syntax
@@ -19,7 +19,7 @@ _FOLD_OVER = 10  # lines of docstring, or of code that did not run
 
 
 @dataclass
-class Note:
+class StepResult:
     """The result of one step on a line."""
 
     step: int
@@ -36,7 +36,7 @@ class SourceLine:
     text: str
     skipped: bool = False
     failed: bool = False
-    notes: list[Note] = field(default_factory=list)
+    notes: list[StepResult] = field(default_factory=list)
     remarks: list[Text] = field(
         default_factory=list
     )  # values of plain variables, and why a branch was not taken
@@ -66,13 +66,13 @@ def plain_listing(source: Source) -> Listing | None:
     return Listing(place_of_source(source), "\n".join(texts), lines)
 
 
-def missing_source(page: PageStudy) -> Text:
+def missing_source(page: AnalysedPage) -> Text:
     """Why a page has no listing."""
     is_stale = page.call.source is not None and page.run.sources[page.call.source].stale
     return page.say.text("stale.page" if is_stale else "page.no_source")
 
 
-def reason_for(page: PageStudy, branch: Untaken) -> Text:
+def reason_for(page: AnalysedPage, branch: UntakenBranch) -> Text:
     values = tuple(
         Code(f"{name} = {shortened(value_text(page.run, value), 40)}") for name, value in branch.reasons[:4]
     )
@@ -88,7 +88,7 @@ def _last_link(step: Step) -> str:
     return callee_name(step.item) if isinstance(step.item, Call) else step.item.name
 
 
-def _step_notes(page: PageStudy, lines: dict[int, SourceLine]) -> None:
+def _step_notes(page: AnalysedPage, lines: dict[int, SourceLine]) -> None:
     for node in page.wiring.nodes:
         step, item = node.step, node.step.item
         line = lines.get(item.span[2]) if item.span else None
@@ -100,10 +100,10 @@ def _step_notes(page: PageStudy, lines: dict[int, SourceLine]) -> None:
         if isinstance(item, Op) and item.escapes:
             results = [(link, shortened(value_text(page.run, item.result), 40))]
         for label, shape in results[: max(_MAX_NOTES - len(line.notes), 0)]:
-            line.notes.append(Note(node.number, label, shape, len(node.steps)))
+            line.notes.append(StepResult(node.number, label, shape, len(node.steps)))
 
 
-def _plain_values(page: PageStudy, lines: dict[int, SourceLine]) -> None:
+def _plain_values(page: AnalysedPage, lines: dict[int, SourceLine]) -> None:
     """Numbers and flags that lines assigned, such as `B, L, H, E = q.shape`."""
     call, function = page.call, page.function
     if function is None:
@@ -144,7 +144,7 @@ def _folds(function: syntax.Function, lines: list[SourceLine]) -> list[range]:
     return folds
 
 
-def annotated_listing(page: PageStudy) -> Listing | None:
+def annotated_listing(page: AnalysedPage) -> Listing | None:
     call, function = page.call, page.function
     listing = None if call.source is None else plain_listing(page.run.sources[call.source])
     if listing is None:

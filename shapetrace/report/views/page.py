@@ -4,17 +4,17 @@ import re
 from dataclasses import dataclass, field
 
 from shapetrace.analysis.costs import cost_of
+from shapetrace.analysis.locations import expression_at, location_of
 from shapetrace.analysis.meaning.groups import Group
 from shapetrace.analysis.meaning.purposes import callee_name
 from shapetrace.analysis.outline import Page, id_of
-from shapetrace.analysis.page.loops import Node
-from shapetrace.analysis.page.steps import Given, inputs_of, outputs_of
+from shapetrace.analysis.page.loops import FoldedStep
+from shapetrace.analysis.page.steps import CallInput, inputs_of, outputs_of
 from shapetrace.analysis.phrases import Code, axis_name
-from shapetrace.analysis.places import expression_at, place_of
 from shapetrace.records.schema import Call, tensor_in
 from shapetrace.report.diagrams.diagram import Diagram
 from shapetrace.report.diagrams.page_diagrams import PageDiagrams
-from shapetrace.report.views.analysed_run import PageStudy, Study, lines_matching
+from shapetrace.report.views.analysed_run import AnalysedPage, AnalysedRun, lines_matching
 from shapetrace.report.views.labels import leaves, shape_of, shortened, value_text
 from shapetrace.report.views.listing import (
     Listing,
@@ -130,14 +130,14 @@ class PageView:
     diagrams: list[Diagram] = field(default_factory=list)
 
 
-def size_rows(study: Study, names: list[str]) -> list[SizeRow]:
-    sizes, meanings = study.run.sizes, study.annotations.axes
+def size_rows(analysed: AnalysedRun, names: list[str]) -> list[SizeRow]:
+    sizes, meanings = analysed.run.sizes, analysed.annotations.axes
     return [
         SizeRow(
             name,
             sizes[name].value,
             sizes[name].definition or "",
-            from_author(study.words(meanings.get(name))),
+            from_author(analysed.words(meanings.get(name))),
         )
         for name in names
     ]
@@ -146,8 +146,8 @@ def size_rows(study: Study, names: list[str]) -> list[SizeRow]:
 class _PageBuilder:
     """Makes the view of one page, a section to a method."""
 
-    def __init__(self, page: PageStudy) -> None:
-        self.page, self.study, self.run, self.say = page, page.study, page.run, page.say
+    def __init__(self, page: AnalysedPage) -> None:
+        self.page, self.analysed, self.run, self.say = page, page.analysed, page.run, page.say
         self.call, self.wiring = page.call, page.wiring
         self.diagrams = PageDiagrams(page)
 
@@ -163,13 +163,13 @@ class _PageBuilder:
             place=place_of_source(source) if source else "",
             paths=[each.path for each in page.calls],
             summary=self.page.summary(),
-            why=paragraphs(self.study.words(self.page.notes.why)),
-            chain=[self._crumb(each) for each in self.study.tree.ancestry(call)],
+            why=paragraphs(self.analysed.words(self.page.notes.why)),
+            chain=[self._crumb(each) for each in self.analysed.tree.ancestry(call)],
             called_as=self._called_as(),
             signature=self._signature(),
             io=self._io(),
             sizes=self._sizes(),
-            cost=cost_lines(self.say, cost_of(run, self.study.tree.ops_of(call))),
+            cost=cost_lines(self.say, cost_of(run, self.analysed.tree.ops_of(call))),
             sequence=self.diagrams.sequence(),
             group_diagram=self.diagrams.groups(),
             constructor=None if call.constructor is None else plain_listing(run.sources[call.constructor]),
@@ -187,13 +187,13 @@ class _PageBuilder:
         return view
 
     def _crumb(self, call: Call) -> Breadcrumb:
-        page = self.study.outline.own_page(call)
+        page = self.analysed.outline.own_page(call)
         return Breadcrumb(
-            call.name, call.path, id_of(page), page is None and self.study.outline.passes_on(call)
+            call.name, call.path, id_of(page), page is None and self.analysed.outline.passes_on(call)
         )
 
     def _called_as(self) -> Text:
-        place = place_of(self.run, self.call.parent, self.call.span, stock=True)
+        place = location_of(self.run, self.call.parent, self.call.span, stock=True)
         expression = expression_at(self.run, place)
         if not expression:
             return Text()
@@ -220,7 +220,7 @@ class _PageBuilder:
                 given = meanings.get(name) or (
                     meanings.get(variable) if variable and variable not in call.arguments else None
                 )
-                meaning = from_author(self.study.words(given))
+                meaning = from_author(self.analysed.words(given))
                 if tensor is None:
                     rows.append(
                         IoRow(is_result, name, shortened(value_text(self.run, value), 120), "", meaning)
@@ -246,7 +246,7 @@ class _PageBuilder:
                 )
         return rows
 
-    def _is_read(self, given: Given) -> bool:
+    def _is_read(self, given: CallInput) -> bool:
         return any(wire.kind == "values" for wire in self.wiring.out_of[given])
 
     def _sizes(self) -> list[SizeRow]:
@@ -260,12 +260,15 @@ class _PageBuilder:
         )
         names = dict.fromkeys(name for label in labels for name in re.findall(r"[^\W\d]\w*", label))
         return size_rows(
-            self.study, [name for name in names if name in run.sizes and run.sizes[name].origin == "variable"]
+            self.analysed,
+            [name for name in names if name in run.sizes and run.sizes[name].origin == "variable"],
         )
 
     def _group(self, number: int, group: Group) -> GroupView:
         why = [
-            text for note in self.page.group_notes[group] for text in paragraphs(self.study.words(note.why))
+            text
+            for note in self.page.group_notes[group]
+            for text in paragraphs(self.analysed.words(note.why))
         ]
         why += centring_check(self.page, group)
         steps = [step_view(self.page, node) for node in group.nodes[:MAX_STEPS_IN_GROUP]]
@@ -283,22 +286,26 @@ class _PageBuilder:
                 code = self.page.function.lines[line - self.page.function.first_line].strip()
                 rows.append(
                     PaperView(
-                        from_author(self.study.words(row.says)),
+                        from_author(self.analysed.words(row.says)),
                         line,
                         code,
-                        from_author(self.study.words(row.why)),
+                        from_author(self.analysed.words(row.why)),
                     )
                 )
         return rows
 
     def _children(self) -> list[ChildCallRow]:
-        children: dict[tuple[Node, Page | None], ChildCallRow] = {}
+        children: dict[tuple[FoldedStep, Page | None], ChildCallRow] = {}
         for node in self.wiring.nodes:
             for step in node.steps:
                 item = step.item
-                if not isinstance(item, Call) or item.kind != "code" or not self.study.tree.steps[item.id]:
+                if (
+                    not isinstance(item, Call)
+                    or item.kind != "code"
+                    or not self.analysed.tree.invocations[item.id]
+                ):
                     continue
-                below = self.study.outline.page_below(item)
+                below = self.analysed.outline.page_below(item)
                 if (node, below) in children:
                     children[node, below].times += 1
                 elif len(children) < 2 * _MAX_ROWS:
@@ -307,13 +314,13 @@ class _PageBuilder:
                         for tensors in (inputs_of(self.run, item), outputs_of(item))
                     )
                     does = (
-                        self.study.of(below).summary(or_groups=True)
+                        self.analysed.of(below).summary(or_groups=True)
                         if below
                         else self.say.text("page.no_page")
                     )
                     expression = shortened(self.wiring.texts[node], 80)
                     children[node, below] = ChildCallRow(
-                        callee_name(self.study.tree.undecorated(item)),
+                        callee_name(self.analysed.tree.undecorated(item)),
                         expression,
                         does,
                         inputs,
@@ -325,5 +332,5 @@ class _PageBuilder:
         return list(children.values())
 
 
-def page_view(page: PageStudy) -> PageView:
+def page_view(page: AnalysedPage) -> PageView:
     return _PageBuilder(page).view()

@@ -5,7 +5,7 @@ from functools import cached_property
 from shapetrace.records.schema import Run
 from shapetrace.report.diagrams.diagram import Diagram
 from shapetrace.report.diagrams.svg import svg_by_name
-from shapetrace.report.views.analysed_run import Study
+from shapetrace.report.views.analysed_run import AnalysedRun
 from shapetrace.report.views.call_tree import CallTreeRow, call_tree
 from shapetrace.report.views.failure import FailureView, failure_view
 from shapetrace.report.views.overview import OverviewView, overview_view
@@ -17,25 +17,25 @@ class Report:
 
     def __init__(self, run: Run, lang: str = "en", focus: str | None = None) -> None:
         self.run = run
-        self.study = Study(run, lang, focus)
-        self.say = self.study.say
+        self.analysed = AnalysedRun(run, lang, focus)
+        self.say = self.analysed.say
         self.svg = svg_by_name()
 
     @cached_property
     def overview(self) -> OverviewView:
-        return overview_view(self.study, self.tree)
+        return overview_view(self.analysed, self.tree)
 
     @cached_property
     def tree(self) -> list[CallTreeRow]:
-        return call_tree(self.study)
+        return call_tree(self.analysed)
 
     @cached_property
     def failure(self) -> FailureView | None:
-        return failure_view(self.study)
+        return failure_view(self.analysed)
 
     @cached_property
     def pages(self) -> list[PageView]:
-        return [page_view(self.study.of(page)) for page in self.study.outline.pages]
+        return [page_view(self.analysed.of(page)) for page in self.analysed.outline.pages]
 
     @property
     def diagrams(self) -> list[Diagram]:

@@ -8,11 +8,11 @@ from shapetrace.analysis.costs import Cost, Count, cost_of
 from shapetrace.analysis.meaning.groups import Group
 from shapetrace.analysis.meaning.purposes import main_op, step_meaning
 from shapetrace.analysis.outline import id_of
-from shapetrace.analysis.page.loops import Node
+from shapetrace.analysis.page.loops import FoldedStep
 from shapetrace.analysis.page.steps import Step, inputs_of, outputs_of
 from shapetrace.analysis.phrases import Code, phrase
 from shapetrace.records.schema import Call, Op, tensor_in
-from shapetrace.report.views.analysed_run import PageStudy
+from shapetrace.report.views.analysed_run import AnalysedPage
 from shapetrace.report.views.labels import shape_of, shortened
 from shapetrace.report.wording import Text, Wording
 
@@ -28,7 +28,7 @@ class Operand:
 
 @dataclass
 class StepView:
-    node: Node
+    node: FoldedStep
     number: int
     text: str
     line: int | None
@@ -56,13 +56,13 @@ def cost_lines(say: Wording, cost: Cost, with_uncounted: bool = True) -> list[Te
     return lines
 
 
-def _result_label(page: PageStudy, step: Step, tensor: int) -> str:
+def _result_label(page: AnalysedPage, step: Step, tensor: int) -> str:
     is_one_of_several = len(step.outputs) > 1 and tensor in step.outputs
     slot = f"[{step.outputs.index(tensor)}]" if is_one_of_several else ""
     return f"#{page.wiring.node_of[step].number}{slot}"
 
 
-def labels_of(page: PageStudy, step: Step) -> tuple[list[str], list[str]]:
+def labels_of(page: AnalysedPage, step: Step) -> tuple[list[str], list[str]]:
     """For its operands and its results: the variable, or else `return` or the step that made the tensor."""
     makers = {taken.tensor: taken.source for taken in step.inputs if isinstance(taken.source, Step)}
     before, after = ends_of(page, step.item)
@@ -73,7 +73,7 @@ def labels_of(page: PageStudy, step: Step) -> tuple[list[str], list[str]]:
     )
 
 
-def ends_of(page: PageStudy, item: Op | Call) -> tuple[list[int], list[int]]:
+def ends_of(page: AnalysedPage, item: Op | Call) -> tuple[list[int], list[int]]:
     """The operands and results that a step shows."""
     before, after = (
         list(dict.fromkeys(end))[:_MAX_OPERANDS] for end in (inputs_of(page.run, item), outputs_of(item))
@@ -81,18 +81,18 @@ def ends_of(page: PageStudy, item: Op | Call) -> tuple[list[int], list[int]]:
     return before, after
 
 
-def step_view(page: PageStudy, node: Node, iteration: int = 0, call: Call | None = None) -> StepView:
+def step_view(page: AnalysedPage, node: FoldedStep, iteration: int = 0, call: Call | None = None) -> StepView:
     """The step as it ran in one iteration, and in one of the calls that share the page."""
-    run, tree, step = page.run, page.study.tree, node.steps[iteration]
-    item = tree.steps[call.id][step.index] if call else step.item
+    run, tree, step = page.run, page.analysed.tree, node.steps[iteration]
+    item = tree.invocations[call.id][step.index] if call else step.item
     inputs, outputs = (
         [Operand(label, tensor, str(shape_of(run, tensor))) for label, tensor in zip(labels, tensors)]
         for labels, tensors in zip(labels_of(page, step), ends_of(page, item))
     )
     is_first = item is node.step.item
     sentence = page.say.of((page.meanings[node] if is_first else step_meaning(tree, item)).sentence)
-    below = page.study.outline.page_below(item) if isinstance(item, Call) else None
-    if below and (summary := page.study.of(below).summary()):
+    below = page.analysed.outline.page_below(item) if isinstance(item, Call) else None
+    if below and (summary := page.analysed.of(below).summary()):
         sentence = page.say.of(phrase("sentence.both", first=sentence, second=summary))
     is_layer = isinstance(item, Call) and item.kind == "layer" and item.module
     return StepView(
@@ -112,7 +112,7 @@ def step_view(page: PageStudy, node: Node, iteration: int = 0, call: Call | None
     )
 
 
-def centring_check(page: PageStudy, group: Group) -> list[Text]:
+def centring_check(page: AnalysedPage, group: Group) -> list[Text]:
     """Where a group subtracts a mean, what is measured to be left of it."""
     title = group.title
     if title.key != "title.centre" or title["statistic"] != phrase("statistic.mean"):

@@ -6,9 +6,9 @@ from typing import Any
 
 from shapetrace.analysis.meaning.meanings import NO_CHANGE
 from shapetrace.analysis.meaning.purposes import main_op
-from shapetrace.analysis.page.loops import Node
+from shapetrace.analysis.page.loops import FoldedStep
 from shapetrace.records.schema import Call, Op, Value, tensor_in
-from shapetrace.report.views.analysed_run import PageStudy, Study
+from shapetrace.report.views.analysed_run import AnalysedPage, AnalysedRun
 from shapetrace.report.views.page import PageView
 from shapetrace.report.views.step import StepView, ends_of, step_view
 from shapetrace.report.views.values import ValueBook
@@ -55,7 +55,7 @@ def _plain_arguments(op: Op) -> list[Value]:
     return [value for value in (*op.args, *op.kwargs.values()) if tensor_in(value) is None]
 
 
-def _iteration_label(page: PageStudy, step: StepView, iteration: int) -> str:
+def _iteration_label(page: AnalysedPage, step: StepView, iteration: int) -> str:
     """The module that ran, if it differs from one iteration to the next; otherwise the loop's counter."""
     label, call = f"{iteration + 1} / {step.times}", page.call
     item, first, second = (step.node.steps[place].item for place in (iteration, 0, 1))
@@ -78,14 +78,14 @@ def _iteration_label(page: PageStudy, step: StepView, iteration: int) -> str:
 class Stepper:
     """`moments[page][step][call][iteration]` is what a step shows at that choice, beyond what is printed."""
 
-    def __init__(self, study: Study, pages: list[PageView]) -> None:
-        self.book = ValueBook(study.run, study.say)
+    def __init__(self, analysed: AnalysedRun, pages: list[PageView]) -> None:
+        self.book = ValueBook(analysed.run, analysed.say)
         self.moments: dict[str, dict[int, list[list[Moment]]]] = {page.id: {} for page in pages}
         self._room = _MAX_LATER_MOMENTS
-        self._told: dict[tuple[Node, int], tuple[StepView, Moment]] = {}
+        self._told: dict[tuple[FoldedStep, int], tuple[StepView, Moment]] = {}
         steps = [
-            (study.of(page), step)
-            for page, view in zip(study.outline.pages, pages)
+            (analysed.of(page), step)
+            for page, view in zip(analysed.outline.pages, pages)
             for group in view.groups
             for step in group.steps
         ]
@@ -112,28 +112,28 @@ class Stepper:
             ]
 
     def _retold(
-        self, page: PageStudy, first: StepView, iteration: int, call: Call
+        self, page: AnalysedPage, first: StepView, iteration: int, call: Call
     ) -> tuple[StepView, Moment]:
         """The step at another choice, and those of its words that are not as printed."""
         step = step_view(page, first.node, iteration, call)
         printed = _words(first)
         return step, {key: new for key, new in _words(step).items() if new != printed[key]}
 
-    def _later(self, page: PageStudy, first: StepView, iteration: int, call: Call) -> Moment:
+    def _later(self, page: AnalysedPage, first: StepView, iteration: int, call: Call) -> Moment:
         self._room -= 1
         if self._room < 0:
             return {"omitted": True}
         if (first.node, iteration) not in self._told:
             self._told[first.node, iteration] = self._retold(page, first, iteration, page.call)
         step, words = self._told[first.node, iteration]
-        item = page.study.tree.steps[call.id][first.node.steps[iteration].index]
-        op = main_op(page.study.tree, item)
+        item = page.analysed.tree.invocations[call.id][first.node.steps[iteration].index]
+        op = main_op(page.analysed.tree, item)
         # Calls that share a page have the same shapes, so only other arguments can change the words.
         if op and step.op and _plain_arguments(op) != _plain_arguments(step.op):
             step, words = self._retold(page, first, iteration, call)
         return self._values(page, step, item, op) | words
 
-    def _values(self, page: PageStudy, step: StepView, item: Op | Call, op: Op | None) -> Moment:
+    def _values(self, page: AnalysedPage, step: StepView, item: Op | Call, op: Op | None) -> Moment:
         # Two grids of the same numbers would only lengthen the page.
         if page.meanings[step.node].sentence.key in NO_CHANGE and not step.node.varies:
             return {}

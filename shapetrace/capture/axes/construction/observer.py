@@ -16,7 +16,7 @@ from shapetrace.capture.axes.algebra.polynomials import Axes
 from shapetrace.capture.axes.construction.registry import NamedSizes, register_built
 from shapetrace.capture.axes.construction.settings import SettingNames
 from shapetrace.capture.axes.provenance.arguments import Arguments
-from shapetrace.capture.axes.provenance.scopes import Context
+from shapetrace.capture.axes.provenance.context import Context
 from shapetrace.capture.axes.provenance.tracer import Provenance
 from shapetrace.capture.axes.rule_runner import RuleRunner, unknown_axes
 from shapetrace.capture.devices import without_cuda

@@ -8,7 +8,7 @@ import torch
 from shapetrace.capture.axes.algebra.equations import Equations
 from shapetrace.capture.axes.algebra.polynomials import Axes, Symbol
 from shapetrace.capture.axes.provenance.attributes import Attributes
-from shapetrace.capture.axes.provenance.scopes import Variables
+from shapetrace.capture.axes.provenance.context import Variables
 
 
 @dataclass(eq=False)

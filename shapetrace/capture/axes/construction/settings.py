@@ -9,7 +9,7 @@ import torch
 
 from shapetrace.capture.axes.algebra.polynomials import Symbol, model_size
 from shapetrace.capture.axes.construction.registry import NamedSizes
-from shapetrace.capture.axes.provenance.shadows import MAX_ITEMS, UNREADABLE, Items, Shadow, Table
+from shapetrace.capture.axes.provenance.shadows import MAX_ITEMS, UNREADABLE, Entries, Items, Shadow
 from shapetrace.source.safe_getattr import attribute_of, own_attributes
 
 _MAX_NESTING = 4
@@ -40,7 +40,7 @@ class SettingNames:
             return tuple(self._fields(name, fields, depth).values()) if fields else UNREADABLE
         if isinstance(value, dict):
             entries = {key: item for key, item in dict.items(value) if isinstance(key, str)}
-            return Table(self._fields(name, entries, depth), len(entries) == len(value))
+            return Entries(self._fields(name, entries, depth), len(entries) == len(value))
         if fields := _fields_of(value):
             self._sizes.attributes.of(value).update(self._fields(name, fields, depth))
         return UNREADABLE

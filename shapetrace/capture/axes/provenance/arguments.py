@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any
 
-from shapetrace.capture.axes.provenance.shadows import KINDS, UNREADABLE, Shadow, Table, fits
+from shapetrace.capture.axes.provenance.shadows import KINDS, UNREADABLE, Entries, Shadow, fits
 from shapetrace.source.safe_getattr import MISSING
 
 DEFAULT: Any = object()
@@ -70,5 +70,5 @@ def _bind_from(
     for name in names:
         bound.setdefault(name, arguments.keywords.get(name, DEFAULT if is_complete else UNREADABLE))
     if code.co_flags & inspect.CO_VARKEYWORDS:
-        bound[code.co_varnames[named + gathers]] = Table(others, arguments.has_all_keywords)
+        bound[code.co_varnames[named + gathers]] = Entries(others, arguments.has_all_keywords)
     return bound

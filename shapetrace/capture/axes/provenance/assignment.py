@@ -28,9 +28,9 @@ from shapetrace.capture.axes.provenance.shadows import (
     KINDS,
     MAX_ITEMS,
     NAMESPACE,
+    Entries,
     Items,
     Shadow,
-    Table,
     items_of,
     settle,
 )
@@ -64,7 +64,7 @@ class Assignment:
             return contingent(shadow.value, computed=True)  # the branch's other arm may assign it otherwise
         if type(shadow) is Items and shadow.made_at[1] is None:
             shadow.made_at = evaluator.scope.identity, self._statement
-        elif type(shadow) is Table and KINDS[type(real)] == NAMESPACE:
+        elif type(shadow) is Entries and KINDS[type(real)] == NAMESPACE:
             evaluator.context.attributes.of(real).update(shadow.entries)
         return shadow
 
@@ -91,14 +91,14 @@ class Assignment:
         if not KINDS[type(real)]:
             return
         shadow = context.attributes.of(owner)[name] = self._settled(shadow, real, f"self.{name}")
-        if KINDS[type(owner)] == DICT and type(table := evaluator.shadow(holder)) is Table:
+        if KINDS[type(owner)] == DICT and type(table := evaluator.shadow(holder)) is Entries:
             table.entries[name] = shadow
         if type(shadow) is Expr and context.renaming is None:
             context.note(name, shadow, evaluator.frame)
 
     def _store_item(self, holder: ast.expr, key: Shadow, shadow: Shadow) -> None:
         container = self._evaluator.shadow(holder)
-        if type(container) not in (Items, Table):
+        if type(container) not in (Items, Entries):
             return
         if type(key) is slice and type(container) is Items:
             self._store_slice(container, key, listed(shadow), self._evaluator.peek_now(holder))
@@ -107,7 +107,7 @@ class Assignment:
         real = item_in(self._evaluator.peek_now(holder), key)
         if real is MISSING:
             _forget(container)
-        elif type(container) is Table:
+        elif type(container) is Entries:
             container.entries[key] = settle(shadow, real)
         elif container.items is not None and -len(container.items) <= key < len(container.items):
             container.items[key] = settle(shadow, real)
@@ -143,11 +143,11 @@ class Assignment:
             return
         if isinstance(holder, ast.Attribute) and holder.attr == "__dict__" and name == "update":
             owner, table = evaluator.peek(holder.value), evaluator.shadow(call.args[0]) if call.args else None
-            if is_whole and owner is not MISSING and type(table) is Table:
+            if is_whole and owner is not MISSING and type(table) is Entries:
                 evaluator.context.attributes.of(owner).update(table.entries)
             return
         shadow = evaluator.shadow(holder)
-        if type(shadow) not in (Items, Table):
+        if type(shadow) not in (Items, Entries):
             return
         arguments = evaluator.arguments(call)
         match shadow, name if is_whole or name == "pop" else None, arguments.positional:
@@ -157,11 +157,13 @@ class Assignment:
                 self._insert(shadow, shadow.count, added, holder)
             case Items(), "insert", [Expr(value=0), item]:
                 self._insert(shadow, 0, (item,), holder)
-            case Table(), "pop", [str(key), *_]:
+            case Entries(), "pop", [str(key), *_]:
                 shadow.entries.pop(key, None)
-            case Table(), "update", [Table(is_complete=True)] | [] as tables if arguments.has_all_keywords:
+            case Entries(), "update", [Entries(is_complete=True)] | [] as tables if (
+                arguments.has_all_keywords
+            ):
                 shadow.entries |= {**(tables[0].entries if tables else {}), **arguments.keywords}
-            case Table(), "setdefault", [str(key), item] if shadow.is_complete:
+            case Entries(), "setdefault", [str(key), item] if shadow.is_complete:
                 shadow.entries.setdefault(key, item)
             case _:
                 _forget(shadow)
@@ -210,8 +212,8 @@ class Assignment:
         return runs if len(runs) == len(blocks) else None
 
 
-def _forget(shadow: Items | Table) -> None:
-    if isinstance(shadow, Table):
+def _forget(shadow: Items | Entries) -> None:
+    if isinstance(shadow, Entries):
         shadow.entries, shadow.is_complete = {}, False
     else:
         shadow.items = None

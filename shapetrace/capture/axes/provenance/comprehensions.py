@@ -12,9 +12,9 @@ from shapetrace.capture.axes.provenance.rounds import unpacked
 from shapetrace.capture.axes.provenance.shadows import (
     MAX_ITEMS,
     UNREADABLE,
+    Entries,
     Items,
     Shadow,
-    Table,
     items_of,
 )
 from shapetrace.source.safe_getattr import MISSING
@@ -37,7 +37,7 @@ def _mapping(evaluator: Evaluator, node: ast.DictComp) -> Shadow:
             _replay(evaluator, entry, [ast.comprehension(generator.target, generator.iter, [], 0)])
         )
     entries = {sequences.plain_key(key): value for key, value in pairs or ()}
-    return UNREADABLE if UNREADABLE in entries or pairs is None else Table(entries, is_complete)
+    return UNREADABLE if UNREADABLE in entries or pairs is None else Entries(entries, is_complete)
 
 
 def _replay(evaluator: Evaluator, element: ast.expr, generators: list[ast.comprehension]) -> Shadow:

@@ -13,25 +13,25 @@ import torch
 from shapetrace.capture.axes.algebra.polynomials import Axes, Expr, constant, unknown
 from shapetrace.capture.axes.provenance import sequences
 from shapetrace.capture.axes.provenance.arguments import DEFAULT, Arguments, bind
+from shapetrace.capture.axes.provenance.context import Context, ShadowFrame
 from shapetrace.capture.axes.provenance.program import Site, Statement, program_of
 from shapetrace.capture.axes.provenance.reading import attribute_in, item_in
-from shapetrace.capture.axes.provenance.roles import Part, caller_of, part_of
 from shapetrace.capture.axes.provenance.rounds import item_of_round, unpacked
-from shapetrace.capture.axes.provenance.scopes import Context, Scope
 from shapetrace.capture.axes.provenance.shadows import (
     ITSELF,
     KINDS,
     MAX_ITEMS,
     UNREADABLE,
+    Entries,
     Items,
     Partial,
     Shadow,
-    Table,
     fits,
     items_of,
     settle,
     shadow_of,
 )
+from shapetrace.capture.axes.provenance.treatments import Part, caller_of, part_of
 from shapetrace.source.safe_getattr import MISSING, own_attributes
 from shapetrace.source.syntax import dotted
 
@@ -63,7 +63,7 @@ class Evaluator:
         "scope",
     )
 
-    def __init__(self, context: Context, scope: Scope, finished: Statement | None = None) -> None:
+    def __init__(self, context: Context, scope: ShadowFrame, finished: Statement | None = None) -> None:
         self.context, self.scope, self.frame = context, scope, scope.frame
         # Once the statement is over, the frame no longer shows what it read from these.
         self.changed: Container[str | None] = finished.changed if finished else ()
@@ -180,8 +180,8 @@ class Evaluator:
                 arguments.keywords[keyword.arg] = shadow
             else:
                 shadow = self.fields(keyword.value) if shadow is UNREADABLE else shadow
-                arguments.keywords |= shadow.entries if type(shadow) is Table else {}
-                arguments.has_all_keywords &= type(shadow) is Table and shadow.is_complete
+                arguments.keywords |= shadow.entries if type(shadow) is Entries else {}
+                arguments.has_all_keywords &= type(shadow) is Entries and shadow.is_complete
         return arguments
 
     def fields(self, node: ast.expr) -> Shadow:
@@ -191,7 +191,7 @@ class Evaluator:
         if not fields or len(fields) > MAX_ITEMS or issubclass(type(owner), torch.nn.Module):
             return UNREADABLE
         read = self.context.attributes.read
-        return Table({name: read(owner, name, real, self.frame) for name, real in fields.items()}, False)
+        return Entries({name: read(owner, name, real, self.frame) for name, real in fields.items()}, False)
 
     def iterated(self, node: ast.expr) -> Shadow:
         """The shadow of something to loop over or to count, which a tensor is too."""
@@ -204,7 +204,7 @@ class Evaluator:
         return self.context.axes_of(tensor) if issubclass(type(tensor), torch.Tensor) else None
 
 
-def scope_around(context: Context, frame: FrameType) -> Scope | None:
+def scope_around(context: Context, frame: FrameType) -> ShadowFrame | None:
     """The followed call that a frame is, or that a comprehension's frame is a piece of."""
     scope = context.scopes.get(id(frame))
     return context.enclosing(frame) if scope is None and part_of(frame) is Part.COMPREHENSION else scope
@@ -212,7 +212,9 @@ def scope_around(context: Context, frame: FrameType) -> Scope | None:
 
 def evaluator_at(context: Context, frame: FrameType, turn: int | None = None) -> tuple[Evaluator, Site]:
     """For a frame that is in the middle of an expression: its evaluator, and that expression."""
-    evaluator = Evaluator(context, scope_around(context, frame) or Scope(frame, program_of(frame), False))
+    evaluator = Evaluator(
+        context, scope_around(context, frame) or ShadowFrame(frame, program_of(frame), False)
+    )
     site = program_of(frame).site(frame.f_lasti)
     for generator in site.generators:
         series, real = evaluator.iterated(generator.iter), _held_by(generator.target, frame)

@@ -16,8 +16,8 @@ from shapetrace.capture.axes.provenance.shadows import (
     KINDS,
     TUPLE,
     UNREADABLE,
+    Entries,
     Shadow,
-    Table,
     exact,
     shadow_of,
 )
@@ -119,14 +119,14 @@ def _sequence(evaluator: Evaluator, node: ast.Tuple | ast.List) -> Shadow:
 
 @evaluates(ast.Dict)
 def _dict(evaluator: Evaluator, node: ast.Dict) -> Shadow:
-    table = Table({})
+    table = Entries({})
     for key, value in zip(node.keys, map(evaluator.shadow, node.values)):
-        if key is None and type(value) is Table and value.is_complete:
+        if key is None and type(value) is Entries and value.is_complete:
             table.entries |= value.entries
         elif key is not None and (plain := sequences.plain_key(evaluator.shadow(key))) is not UNREADABLE:
             table.entries[plain] = value
         else:
-            table = Table({}, is_complete=False)  # it may have replaced any of the earlier ones
+            table = Entries({}, is_complete=False)  # it may have replaced any of the earlier ones
     return table
 
 

@@ -44,11 +44,11 @@ from shapetrace.capture.axes.provenance.sequences import (
 )
 from shapetrace.capture.axes.provenance.shadows import (
     UNREADABLE,
+    Entries,
     Items,
     Partial,
     Ratio,
     Shadow,
-    Table,
     copy_of,
     items_of,
     shadow_of,
@@ -240,9 +240,11 @@ def _slice(args: list[Shadow], keywords: Keywords) -> Shadow:
 
 @_models(dict, collections.OrderedDict, SimpleNamespace, argparse.Namespace)
 def _table(args: list[Shadow], keywords: Keywords) -> Shadow:
-    start = args[0] if args else Table({})
+    start = args[0] if args else Entries({})
     return (
-        Table(start.entries | keywords, start.is_complete) if type(start) is Table else Table(keywords, False)
+        Entries(start.entries | keywords, start.is_complete)
+        if type(start) is Entries
+        else Entries(keywords, False)
     )
 
 
@@ -262,7 +264,7 @@ def _parameter(args: list[Shadow], keywords: Keywords) -> Shadow:
 
 
 def _get(table: Shadow, args: list[Shadow]) -> Shadow:
-    key = plain_key(args[0]) if args and type(table) is Table else UNREADABLE
+    key = plain_key(args[0]) if args and type(table) is Entries else UNREADABLE
     if key is UNREADABLE:
         return UNREADABLE
     return table.entries.get(key, (args[1] if len(args) > 1 else None) if table.is_complete else UNREADABLE)
@@ -270,7 +272,7 @@ def _get(table: Shadow, args: list[Shadow]) -> Shadow:
 
 def _view(entry: Callable[[Shadow, Shadow], Shadow]) -> Callable[[Shadow, list[Shadow]], Shadow]:
     def view(table: Shadow, args: list[Shadow]) -> Shadow:
-        length = length_of(table) if type(table) is Table else None
+        length = length_of(table) if type(table) is Entries else None
         if length is None:
             return UNREADABLE
         return Items([entry(shadow_of(key, unknown), item) for key, item in table.entries.items()], length)

@@ -14,14 +14,14 @@ from shapetrace.capture.axes.algebra.rounding import never_negative
 from shapetrace.capture.axes.provenance import sites
 from shapetrace.capture.axes.provenance.arguments import Arguments
 from shapetrace.capture.axes.provenance.arithmetic import negated
+from shapetrace.capture.axes.provenance.context import Context
 from shapetrace.capture.axes.provenance.evaluator import Evaluator, evaluator_at, scope_around
 from shapetrace.capture.axes.provenance.loops import LoopRun
 from shapetrace.capture.axes.provenance.program import Site, program_of
-from shapetrace.capture.axes.provenance.roles import Part, part_of
-from shapetrace.capture.axes.provenance.scopes import Context
 from shapetrace.capture.axes.provenance.sequences import length_of
-from shapetrace.capture.axes.provenance.shadows import ITSELF, KINDS, UNREADABLE, Items, Table
+from shapetrace.capture.axes.provenance.shadows import ITSELF, KINDS, UNREADABLE, Entries, Items
 from shapetrace.capture.axes.provenance.sizes import with_sizes
+from shapetrace.capture.axes.provenance.treatments import Part, part_of
 from shapetrace.source.expressions import arguments_of, has_starred
 
 _HAND_OVER = torch.overrides.handle_torch_function.__code__
@@ -69,7 +69,7 @@ class OpSite:
         if frame.f_code is _MODULE_CALL:  # an einops layer, whose forward is the op
             layer = frame.f_locals["self"]
             table = self._context.attributes.read(layer, "axes_lengths", layer.axes_lengths, frame)
-            return Arguments(keywords=table.entries if type(table) is Table else {})
+            return Arguments(keywords=table.entries if type(table) is Entries else {})
         is_handed_over = frame.f_code is _HAND_OVER
         evaluator, site = evaluator_at(
             self._context, frame.f_back if is_handed_over and frame.f_back else frame

@@ -55,7 +55,7 @@ class Statement:
         self.is_plain = not (stores_elsewhere or has_more)  # it does no more than assign its `variables`
 
 
-class Line:
+class SourceLine:
     """The statements that share one line, or the one statement that is spread over several."""
 
     __slots__ = ("is_plain", "is_single", "loop", "only_returns", "statements", "variables")
@@ -71,16 +71,16 @@ class Line:
         self.variables = tuple(name for statement in statements for name in statement.variables)
 
 
-NO_LINE = Line([])
+NO_LINE = SourceLine([])
 
 
-class _Lines(dict[int, Line]):
+class _Lines(dict[int, SourceLine]):
     """Makes each line when it first runs."""
 
-    def __init__(self, make: Callable[[int], dict[int, Line]]) -> None:
+    def __init__(self, make: Callable[[int], dict[int, SourceLine]]) -> None:
         self._make = make
 
-    def __missing__(self, number: int) -> Line:
+    def __missing__(self, number: int) -> SourceLine:
         self.update(self._make(number))
         return self[number]
 
@@ -130,14 +130,14 @@ class Program:
             groups.update(dict.fromkeys(range(node.lineno, max(ends, default=node.lineno) + 1), group))
         return groups
 
-    def _make_line(self, number: int) -> dict[int, Line]:
+    def _make_line(self, number: int) -> dict[int, SourceLine]:
         """The line with that number, under all the numbers that it has."""
         group = self._groups.get(number)
         if not group:
             return {number: NO_LINE}
         first, function = group[0], self.function
         may_skip = hasattr(first, "body") if function else first.lineno in self._decompiled.branching_lines
-        line = Line(
+        line = SourceLine(
             [Statement(node, function, may_skip and not (function and node is first)) for node in group]
         )
         return {other: line for other, each in self._groups.items() if each is group}

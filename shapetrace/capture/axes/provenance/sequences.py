@@ -12,9 +12,9 @@ from shapetrace.capture.axes.provenance.shadows import (
     KINDS,
     MAX_ITEMS,
     UNREADABLE,
+    Entries,
     Items,
     Shadow,
-    Table,
     fits,
     items_of,
 )
@@ -45,7 +45,7 @@ def length_of(shadow: Shadow) -> Expr | None:
         return shadow.length
     if kind is tuple:
         return constant(len(shadow))
-    if kind is Table and shadow.is_complete:
+    if kind is Entries and shadow.is_complete:
         return unknown(len(shadow.entries))
     if kind is Zipped:
         ends = [length_of(part) for part in shadow.parts if type(part) is not Range or part.length]
@@ -114,7 +114,7 @@ def sliced(shadow: Shadow, bounds: slice) -> Shadow:
     length = length_of(shadow)
     if (
         length is None
-        or type(shadow) is Table
+        or type(shadow) is Entries
         or not all(part is None or type(part) is Expr for part in parts)
     ):
         return UNREADABLE
@@ -135,7 +135,7 @@ def sliced(shadow: Shadow, bounds: slice) -> Shadow:
 def subscripted(shadow: Shadow, key: Shadow) -> Shadow:
     if type(key) is slice:
         return sliced(shadow, key)
-    if type(shadow) is Table:
+    if type(shadow) is Entries:
         return shadow.entries.get(plain_key(key), UNREADABLE)
     items = items_of(shadow)
     if items is None or type(key) is not Expr or not -len(items) <= key.value < len(items):

@@ -75,7 +75,7 @@ class Items:
 
 
 @dataclass(slots=True, eq=False)
-class Table:
+class Entries:
     """The shadow of a dict, or of a namespace made from keywords."""
 
     entries: dict[Any, Shadow]
@@ -154,7 +154,7 @@ def shadow_of(real: Any, size: Callable[[int], Expr], depth: int = 0) -> Shadow:
         return Items(items, size(count), address=0 if kind == TUPLE else id(real))
     if kind == DICT and dict.__len__(real) <= MAX_ITEMS:
         entries = {key: shadow_of(item, size, depth + 1) for key, item in dict.items(real) if _is_key(key)}
-        return Table(entries, len(entries) == dict.__len__(real), id(real))
+        return Entries(entries, len(entries) == dict.__len__(real), id(real))
     return UNREADABLE
 
 
@@ -178,7 +178,7 @@ def fits(shadow: Shadow, real: Any) -> bool:
     if cls is Items:
         is_same = kind == TUPLE or (kind in (LIST, LAYERS) and shadow.address in (0, id(real)))
         return is_same and shadow.count == length_of_real(real)
-    if cls is Table:
+    if cls is Entries:
         return kind in (DICT, NAMESPACE) and shadow.address in (0, id(real))
     if cls is Ratio:
         return kind == FLOAT and shadow.above.value / shadow.below.value == real
@@ -211,13 +211,13 @@ def settle(shadow: Shadow, real: Any) -> Shadow:
         is_followed = shadow.items is not None and kind != LAYERS
         settled = [settle(*pair) for pair in zip(shadow.items or (), _members(real))] if is_followed else None
         return Items(settled, shadow.length, address=0 if kind == TUPLE else id(real))
-    if type(shadow) is Table and not shadow.address:
+    if type(shadow) is Entries and not shadow.address:
         held = real if kind == DICT else vars(real)
         entries = {
             key: settle(item, dict.__getitem__(held, key)) if dict.__contains__(held, key) else item
             for key, item in shadow.entries.items()
         }
-        return Table(entries, shadow.is_complete, id(real))
+        return Entries(entries, shadow.is_complete, id(real))
     return shadow
 
 
@@ -234,8 +234,8 @@ def copy_of(shadow: Shadow, depth: int = 0) -> Shadow:
     """A shadow that can be changed without changing this one. It has met no real object yet."""
     if type(shadow) is Items and depth <= _MAX_NESTING:
         return Items(shadow.items and [copy_of(item, depth + 1) for item in shadow.items], shadow.length)
-    if type(shadow) is Table and depth <= _MAX_NESTING:
-        return Table(
+    if type(shadow) is Entries and depth <= _MAX_NESTING:
+        return Entries(
             {key: copy_of(item, depth + 1) for key, item in shadow.entries.items()}, shadow.is_complete
         )
     return shadow

@@ -7,7 +7,7 @@ from types import FrameType, FunctionType
 
 from torch import nn
 
-from shapetrace.capture.axes.provenance.roles import Part, part_of
+from shapetrace.capture.axes.provenance.treatments import Part, part_of
 from shapetrace.capture.calls.code import describe
 from shapetrace.source import syntax
 from shapetrace.source.assignments import bindings_in

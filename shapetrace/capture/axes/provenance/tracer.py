@@ -9,12 +9,12 @@ from shapetrace.capture.axes.algebra.polynomials import Axes
 from shapetrace.capture.axes.faults import tolerate
 from shapetrace.capture.axes.provenance import comprehensions, conditions, expressions  # noqa: F401  (they register with the evaluator)
 from shapetrace.capture.axes.provenance.arguments import Arguments
+from shapetrace.capture.axes.provenance.context import Context, ShadowFrame
 from shapetrace.capture.axes.provenance.evaluator import Evaluator, scope_around
 from shapetrace.capture.axes.provenance.follower import Follower, Tracer
 from shapetrace.capture.axes.provenance.program import program_of
-from shapetrace.capture.axes.provenance.roles import COPYING, treatment_of
-from shapetrace.capture.axes.provenance.scopes import Context, Scope
 from shapetrace.capture.axes.provenance.shadows import KINDS
+from shapetrace.capture.axes.provenance.treatments import COPYING, treatment_of
 
 
 class Provenance:
@@ -32,7 +32,7 @@ class Provenance:
             self.catch_up()
             follower = getattr(frame.f_trace, "__self__", None)  # a generator's, as it goes on
             if type(follower) is not Follower or follower.context is not context:
-                follower = Follower(context, Scope(frame, program_of(frame), True), inner)
+                follower = Follower(context, ShadowFrame(frame, program_of(frame), True), inner)
                 self._begin(follower.scope, frame)
             context.scopes[id(frame)] = follower.scope
             frame.f_trace_lines = True
@@ -41,7 +41,7 @@ class Provenance:
             tolerate(fault)
             return inner
 
-    def _begin(self, scope: Scope, frame: FrameType) -> None:
+    def _begin(self, scope: ShadowFrame, frame: FrameType) -> None:
         caller = frame.f_back
         # A constructor's comprehension may make several layers from settings that have the same value.
         if self.context.renaming is None and caller and (outer := scope_around(self.context, caller)):

@@ -6,18 +6,18 @@ from typing import Literal
 
 from shapetrace.analysis.dataflow.graph import Dataflow
 from shapetrace.analysis.outline import Outline
-from shapetrace.analysis.page.loops import Node, fold_loops, nodes_in
+from shapetrace.analysis.page.loops import FoldedStep, fold_loops, nodes_in
 from shapetrace.analysis.page.spelling import Speller
-from shapetrace.analysis.page.steps import CallSteps, Given, Step, StepInput
+from shapetrace.analysis.page.steps import CallInput, CallSteps, Step, StepInput
 from shapetrace.records.schema import Call
 
 
 @dataclass(eq=False, slots=True)
-class Wire:
+class PageEdge:
     """An edge of a page's graph: a tensor or Python value that passes between two folded steps."""
 
-    source: Node | Given
-    target: Node | None  # None is the call's result
+    source: FoldedStep | CallInput
+    target: FoldedStep | None  # None is the call's result
     tensor: int | None  # as it was the first time
     kind: Literal["values", "shape", "python"]
     name: str  # the variable by which its target takes it, if any
@@ -27,7 +27,7 @@ class Wire:
     def is_carried(self) -> bool:
         """Whether it leads from one iteration of a loop to the next."""
         return (
-            isinstance(self.source, Node)
+            isinstance(self.source, FoldedStep)
             and self.target is not None
             and self.source.number >= self.target.number
         )
@@ -42,7 +42,7 @@ def _is_inherited(taken: StepInput, step: Step) -> bool:
     )
 
 
-class Wiring:
+class PageGraph:
     """One call's folded steps and the edges between them. A page's groups and diagrams are made from it."""
 
     def __init__(self, flow: Dataflow, outline: Outline, call: Call) -> None:
@@ -50,11 +50,11 @@ class Wiring:
         self.steps = steps = CallSteps(flow, call)
         self.block = fold_loops(steps, outline)
         self.nodes = list(nodes_in(self.block))
-        self.node_of: dict[Step, Node] = {step: node for node in self.nodes for step in node.steps}
-        self._wires: dict[tuple, Wire] = {}
-        self.into: dict[Node | None, list[Wire]] = {node: [] for node in [*self.nodes, None]}
-        sources: list[Node | Given] = [*self.nodes, *steps.given.values()]
-        self.out_of: dict[Node | Given, list[Wire]] = {source: [] for source in sources}
+        self.node_of: dict[Step, FoldedStep] = {step: node for node in self.nodes for step in node.steps}
+        self._wires: dict[tuple, PageEdge] = {}
+        self.into: dict[FoldedStep | None, list[PageEdge]] = {node: [] for node in [*self.nodes, None]}
+        sources: list[FoldedStep | CallInput] = [*self.nodes, *steps.given.values()]
+        self.out_of: dict[FoldedStep | CallInput, list[PageEdge]] = {source: [] for source in sources}
         for step in steps.all:
             for taken in step.inputs:
                 if not (taken.kind == "python" and _is_inherited(taken, step)):
@@ -68,7 +68,7 @@ class Wiring:
         counts = Counter((node.step.node, self.texts[node]) for node in self.nodes if node.step.node)
         self.repeated = {expression for (expression, _), count in counts.items() if count > 1}
 
-    def _connect(self, taken: StepInput, target: Node | None, names: dict[int, str]) -> None:
+    def _connect(self, taken: StepInput, target: FoldedStep | None, names: dict[int, str]) -> None:
         origin = taken.source
         source = self.node_of[origin] if isinstance(origin, Step) else origin
         slot = (
@@ -80,11 +80,11 @@ class Wiring:
         if key in self._wires:
             return
         name = "" if taken.tensor is None else names.get(taken.tensor, "")
-        wire = self._wires[key] = Wire(source, target, taken.tensor, taken.kind, name, slot)
+        wire = self._wires[key] = PageEdge(source, target, taken.tensor, taken.kind, name, slot)
         self.into[target].append(wire)
         self.out_of[source].append(wire)
 
-    def dropped(self, node: Node) -> list[int]:
+    def dropped(self, node: FoldedStep) -> list[int]:
         """The node's results that nothing in this call uses."""
         item, outputs = node.step.item, node.step.outputs
         if getattr(item, "in_place", False) or self.call.raised:
@@ -100,10 +100,10 @@ class Wiring:
             ]
         )
 
-    def producers(self, node: Node) -> list[Node]:
+    def producers(self, node: FoldedStep) -> list[FoldedStep]:
         """The earlier nodes whose values it reads."""
         wires = (wire for wire in self.into[node] if wire.kind != "shape" and not wire.is_carried)
-        return [wire.source for wire in wires if isinstance(wire.source, Node)]
+        return [wire.source for wire in wires if isinstance(wire.source, FoldedStep)]
 
-    def consumers(self, node: Node) -> list[Node]:
+    def consumers(self, node: FoldedStep) -> list[FoldedStep]:
         return [wire.target for wire in self.out_of[node] if wire.target and not wire.is_carried]

@@ -7,7 +7,8 @@ import sys
 from types import FrameType
 from typing import NamedTuple
 
-from shapetrace.capture.calls.code import CodeInfo, Role, describe_frame
+from shapetrace.capture.calls.code import CodeInfo, describe_frame
+from shapetrace.capture.calls.roles import Role
 
 _VARIADIC = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 _LIBRARIES = {"torch", "einops", "numpy", "scipy", "sympy", *sys.stdlib_module_names} - {"__main__"}

@@ -20,7 +20,7 @@ Variables = dict[tuple[str, Expr], tuple[int, int]]
 """The source's own names for sizes, in order, each with the code's id and the line that assigned it."""
 
 
-class Scope:
+class ShadowFrame:
     """The shadows of one call's variables, and what was seen while its present statement ran."""
 
     __slots__ = ("frame", "identity", "is_followed", "passed", "program", "runs", "seen", "turn", "variables")
@@ -51,7 +51,7 @@ class Context:
     crowded: dict[int, Callable[[], None]] = field(
         default_factory=dict
     )  # calls in a line of several statements
-    scopes: dict[int, Scope] = field(default_factory=dict)  # by the id of its frame
+    scopes: dict[int, ShadowFrame] = field(default_factory=dict)  # by the id of its frame
     given: dict[int, Arguments] = field(
         default_factory=dict
     )  # by the id of a frame of ours that makes a call
@@ -63,7 +63,7 @@ class Context:
         if not size.is_constant:
             self.variables.setdefault((name, size), (id(frame.f_code), line))
 
-    def enclosing(self, frame: FrameType) -> Scope | None:
+    def enclosing(self, frame: FrameType) -> ShadowFrame | None:
         """The running call of the function that holds this frame's code."""
         code, outer = frame.f_code, frame.f_back
         while outer is not None:

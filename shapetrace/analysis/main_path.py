@@ -63,7 +63,7 @@ def _is_one_step(outline: Outline, call: Call, depth: int) -> bool:
     return page.layer > depth or page.call is not call
 
 
-def journey(outline: Outline, root: Call) -> list[Stop]:
+def shape_changes_on_path(outline: Outline, root: Call) -> list[Stop]:
     """Each change of shape on the main path, as deep into the calls as fits one table."""
     run, tree = outline.run, outline.tree
     path = _main_path(run, root)
