@@ -9,12 +9,14 @@ from msgspec import Struct
 
 from shapetrace.capture import functions
 from shapetrace.capture.axes.tracker import AxisTracker
-from shapetrace.capture.calls.stack import CallStack, Runaway
+from shapetrace.capture.calls.roots import Runaway
+from shapetrace.capture.calls.stack import CallStack
 from shapetrace.capture.encoding import GLANCE, PLAIN_OPERANDS, WHOLE, ValueEncoder, tensors_among
 from shapetrace.capture.functions import Behaviour
 from shapetrace.capture.tensors.data_sizes import DataSizes
+from shapetrace.capture.tensors.live import Entry
 from shapetrace.capture.tensors.memory import PLAIN_TENSORS, is_dense
-from shapetrace.capture.tensors.table import Entry, TensorTable
+from shapetrace.capture.tensors.table import TensorTable
 from shapetrace.capture.undo import Undo
 from shapetrace.ops import Trait, Write, bind
 from shapetrace.records.schema import Op, Run, Tensor, Value

@@ -9,7 +9,6 @@ from shapetrace.capture.calls.code import CodeInfo
 from shapetrace.capture.calls.modules import code_of
 from shapetrace.capture.calls.roles import Role
 from shapetrace.capture.calls.roots import FailedOp, Raised, RootCalls
-from shapetrace.capture.calls.roots import Runaway as Runaway
 from shapetrace.capture.calls.scopes import OpenCalls, Scope
 from shapetrace.capture.encoding import AS_THEY_ARE, GLANCE, PLAIN_OPERANDS, WHOLE, ValueEncoder
 from shapetrace.capture.tensors.memory import PLAIN_TENSORS

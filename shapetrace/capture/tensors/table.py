@@ -8,8 +8,7 @@ import torch
 
 from shapetrace.capture.axes.tracker import AxisTracker
 from shapetrace.capture.calls.modules import Holder, ModuleIndex
-from shapetrace.capture.tensors.live import Entry as Entry
-from shapetrace.capture.tensors.live import LiveTensors
+from shapetrace.capture.tensors.live import Entry, LiveTensors
 from shapetrace.capture.tensors.memory import Memory, bytes_of, is_dense, share_cells, storage_of, unwrapped
 from shapetrace.capture.tensors.samples import Sampler
 from shapetrace.capture.tensors.untraced import UntracedSteps
