@@ -1,6 +1,6 @@
 """Measure how many axes get a name, and whether the names stay true at other sizes.
 
-python benchmarks/axis_truth.py PATH/TO/Time-Series-Library [--only NAME]... [--verbose]
+python -m benchmarks.axis_truth PATH/TO/Time-Series-Library [--only NAME]... [--verbose]
 """
 
 import argparse
@@ -20,7 +20,7 @@ from unittest import mock
 
 import torch
 import yaml
-from axis_scoring import Score, score
+from oracles.axis_scoring import Score, score
 
 from shapetrace.capture.axes import faults
 from shapetrace.capture.axes.provenance.follower import Follower

@@ -1,6 +1,6 @@
 """How many of the ops that real models run have a formula, and whether each gives the recorded result.
 
-PYTHONPATH=benchmarks python -m benchmarks.op_coverage [PATH/TO/Time-Series-Library]
+python -m benchmarks.op_coverage [PATH/TO/Time-Series-Library]
 
 Tensors are recorded whole here, and each result is recomputed at its first and last cell and 14 others.
 """
@@ -20,9 +20,9 @@ from unittest import mock
 import numpy as np
 import torch
 import yaml
+from oracles import architectures
 
 import shapetrace
-from benchmarks import architectures
 from benchmarks.axis_truth import library_cases
 from benchmarks.measuring import table
 from shapetrace.capture.tensors import samples

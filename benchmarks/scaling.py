@@ -25,8 +25,8 @@ _REPEAT_SECONDS = 2
 def _tracing(loop: str, ops: int, variant: int = 0) -> Callable[[], object]:
     """The two variants of a loop are what `diff` compares."""
     import torch
+    from oracles.escaping_loops import LOOPS, series_of
 
-    from benchmarks.escaping_loops import LOOPS, series_of
     from benchmarks.workloads import Recurrence
 
     torch.set_grad_enabled(False)

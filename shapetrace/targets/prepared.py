@@ -79,8 +79,7 @@ class Prepared:
             if "trace" not in vars(error):
                 raise
             trace = vars(error)["trace"]
-            if CUT in trace.run.error.message:
-                self.warnings.append(f"The report leaves out part of this message: {scrubbed(str(error))}")
+            self.warnings += withheld_message(trace, error)
         else:
             # Only now is it certain that the model has read all that it will.
             self.settings.reject_unknown(model_name(self.model))
@@ -97,6 +96,12 @@ class Prepared:
         if self.annotations:
             trace.annotate(self.annotations)
         return trace
+
+
+def withheld_message(trace: Trace, error: BaseException) -> list[str]:
+    """A warning for the terminal, if the model's message holds strings that the report may not."""
+    is_cut = trace.run.error is not None and CUT in trace.run.error.message
+    return [f"The report leaves out part of this message: {scrubbed(str(error))}"] * is_cut
 
 
 def seed_everything(seed: int) -> None:

@@ -6,9 +6,9 @@ import tracemalloc
 
 import networkx as nx
 import pytest
+from oracles.escaping_loops import LOOPS, series_of
 
 import shapetrace
-from benchmarks.escaping_loops import LOOPS, series_of
 from shapetrace.analysis.dataflow import graph, junctions
 from shapetrace.analysis.dataflow.graph import Dataflow
 from shapetrace.analysis.outline import Outline

@@ -5,9 +5,8 @@ import math
 import pytest
 import torch
 from axis_cases import CASES, DISTINCT, TIED, inputs_at, load_case, spelled, trace_case
+from oracles.axis_scoring import score
 from torch.utils.flop_counter import FlopCounterMode
-
-from benchmarks.axis_scoring import score
 
 
 @pytest.mark.parametrize("code", CASES)

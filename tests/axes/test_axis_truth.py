@@ -5,9 +5,9 @@ import runpy
 import pytest
 import torch
 from axis_programs import random_program
+from oracles.axis_scoring import Score, score
 
 import shapetrace
-from benchmarks.axis_scoring import Score, score
 from shapetrace.targets import prepare
 
 # The first sizes coincide with one another and with the programs' literals.

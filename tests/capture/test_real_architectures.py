@@ -1,9 +1,8 @@
-"""A few of benchmarks/architectures.py, chosen for caches, routing, writes and two stacks."""
+"""A few of the thirty architectures, chosen for caches, routing, writes and two stacks."""
 
 import pytest
 import torch
-
-from benchmarks import architectures
+from oracles import architectures
 
 pytest.importorskip("transformers")
 

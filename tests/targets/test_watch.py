@@ -1,6 +1,7 @@
 """Recording a call inside a running script."""
 
 import json
+import sys
 from pathlib import Path
 
 import pytest
@@ -161,3 +162,47 @@ def test_outside_the_recorded_call_the_script_sees_plain_ints(traced, project):
     project({"keeping.py": KEEPING})
     trace = traced("watch --class Keeper --input x=B,C --keep-going -- keeping.py")
     assert trace.outputs[0].axes == ("B*depth", "width**2")
+
+
+LATE_ANNOTATIONS = """
+import dataclasses, sys
+from typing import TYPE_CHECKING
+import torch
+from torch import nn
+if TYPE_CHECKING:
+    from missing import Width, Series
+
+@dataclasses.dataclass(eq=False)
+class Scale(nn.Module):
+    factor: int = 2
+    def __post_init__(self):
+        super().__init__()
+    def forward(self, x):
+        return x * self.factor
+
+class Net(nn.Module):
+    def __init__(self, width: {0}Width{0}):
+        super().__init__()
+        self.linear = nn.Linear(3, width)
+    def forward(self, x: {0}Series{0}):
+        if len(sys.argv) > 1 and sys.argv[1].startswith("Some"):
+            raise ValueError("no series for " + sys.argv[1])
+        return self.linear(x)
+
+if __name__ == "__main__":
+    assert Scale(factor=3)(Net(4)(torch.ones(2, 3))).shape == (2, 4)
+""".format("" if sys.version_info >= (3, 14) else '"')
+
+
+def test_annotations_that_only_a_type_checker_can_read(traced, project):
+    project({"late.py": LATE_ANNOTATIONS})
+    assert traced("watch --class Scale --keep-going -- late.py").ops[0].name == "mul"
+    for line in ("watch --class Net --input x=B,_ -- late.py", "run late.py:Net --set width=4 --input x=B,3"):
+        assert traced(line).outputs[0].axes == ("B", "width")
+
+
+def test_the_terminal_has_the_whole_message_that_the_report_withholds(command, project):
+    project({"late.py": LATE_ANNOTATIONS})
+    outcome = command("watch --class Net -o crash -- late.py Somebody")
+    assert "no series for Somebody" in outcome.err
+    assert "Somebody" not in shapetrace.load("crash").error.message

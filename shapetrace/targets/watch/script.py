@@ -26,6 +26,7 @@ from shapetrace.targets.configs import call_named
 from shapetrace.targets.files import forecasting
 from shapetrace.targets.inputs import check_input_names
 from shapetrace.targets.messages import describe, did_you_mean, some_of
+from shapetrace.targets.prepared import withheld_message
 from shapetrace.targets.request import folder_name
 from shapetrace.targets.specs import Spec, axis_names, names_that_hold
 from shapetrace.targets.stored_settings import store_settings
@@ -33,6 +34,9 @@ from shapetrace.targets.watch.script_settings import ScriptSettings
 
 if TYPE_CHECKING:
     from shapetrace.result import Trace
+
+
+_ANNOTATIONS = {"__annotations__", "__annotate__", "__annotate_func__"}  # the latter two from Python 3.14
 
 
 class _Stop(BaseException):
@@ -196,7 +200,7 @@ class _Watcher:
                 self._calling = False
 
         # A dataclass decorator is still to add its own __init__, and would not replace ours.
-        if "__init__" in vars(kind) or "__annotations__" not in vars(kind):
+        if "__init__" in vars(kind) or _ANNOTATIONS.isdisjoint(vars(kind)):
             self._patch(kind, "__init__", watched_init)
         self._patch(kind, "forward", watched_forward)
 
@@ -230,6 +234,8 @@ class _Watcher:
                 raise
             except Exception as error:
                 self.model_error = error
+                for warning in withheld_message(recording.trace, error):
+                    print(f"shapetrace: warning: {warning}", file=sys.stderr)
             recording.trace.run.name = folder_name(self.watch.class_name)
             store_settings(recording.trace.run, settings.read, recording.redactor)
             self.watch.on_trace(recording.trace)

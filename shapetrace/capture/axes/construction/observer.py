@@ -3,7 +3,7 @@
 import contextlib
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from types import FrameType
+from types import FrameType, FunctionType
 from typing import Any
 
 import torch
@@ -20,6 +20,7 @@ from shapetrace.capture.axes.provenance.context import Context
 from shapetrace.capture.axes.provenance.tracer import Provenance
 from shapetrace.capture.axes.rule_runner import RuleRunner, unknown_axes
 from shapetrace.capture.devices import without_cuda
+from shapetrace.capture.dropped_arguments import with_dropped_arguments
 from shapetrace.capture.functions import BEHAVIOURS, Use, Write
 
 
@@ -115,6 +116,8 @@ class Construction(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
         kwargs = kwargs or {}
+        if type(func) is FunctionType:
+            kwargs = with_dropped_arguments(func, args, kwargs)
         behaviour = BEHAVIOURS[func]
         if behaviour.may_move or "device" in kwargs:
             home = torch.get_default_device().type

@@ -1,0 +1,1 @@
+"""Checks and models that the tests and the benchmarks share."""
