@@ -31,7 +31,7 @@ from shapetrace.capture.tensors.table import TensorTable
 from shapetrace.capture.tensors.untraced import UntracedSteps
 from shapetrace.capture.undo import Undo
 from shapetrace.errors import OpLimitError, UsageError
-from shapetrace.gc_pause import collector_slowed
+from shapetrace.gc_pause import collector_paused, collector_slowed
 from shapetrace.records.schema import Notice, Run
 
 LINES_PER_OP = 20
@@ -125,6 +125,7 @@ class Recorder:
     def _put_back(self) -> None:
         if hasattr(self, "_observers"):  # an interruption has cut __exit__ short
             self._stop(None)
+            self._collector.close()
         if self._undo:
             self._undo.restore()
 
@@ -148,9 +149,10 @@ class Recorder:
     def __enter__(self) -> "Recorder":
         _refuse_nesting()
         self._previous_tracer = sys.gettrace()
-        self._observers = observers = _Observers(
-            self._draft, self._target, self._input_axes, self._values, self._max_ops, self._undo
-        )
+        with collector_paused():
+            self._observers = observers = _Observers(
+                self._draft, self._target, self._input_axes, self._values, self._max_ops, self._undo
+            )
         model = observers.index.model
         self._draft.name = observers.index.name
         self._draft.training = isinstance(model, nn.Module) and model.training
@@ -162,6 +164,7 @@ class Recorder:
             sys.settrace(observers.tracer)
         except BaseException:
             self._stop(None)
+            self._collector.close()
             observers.axes.finish()
             raise
         return self
@@ -171,7 +174,6 @@ class Recorder:
         _this_thread.recording = False
         self._observers.mode.remove(traceback)
         self._observers.stance.close()
-        self._collector.close()
 
     def __exit__(
         self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
@@ -188,10 +190,10 @@ class Recorder:
                 while stack.scopes:
                     stack.close(None, raised=True)
         finally:
-            with DisableTorchFunction():
+            with self._collector, DisableTorchFunction(), collector_paused():
                 self._finish(observers)
-            observers.release()
-            del self._observers
+                observers.release()
+                del self._observers, observers
         if isinstance(error, Runaway):
             raise OpLimitError(*error.args) from None
         if stack.fault and not isinstance(error, RecursionError):

@@ -3,7 +3,7 @@
 import ast
 import contextlib
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
@@ -14,45 +14,61 @@ from shapetrace.capture.calls.code import CodeInfo, describe_frame
 from shapetrace.source import syntax
 from shapetrace.source.assignments import bindings_in, holder_of, targets_of, variables_assigned
 from shapetrace.source.bytecode import Decompiled, decompile
+from shapetrace.source.expressions import elements_of
 from shapetrace.source.mutation import mutated_by
 from shapetrace.source.scopes import Comprehension, ancestors, loops_around, scope_of
+
+_MAY_BE_NOTABLE = {ast.Call, ast.BinOp, ast.Compare, ast.NamedExpr}
 
 
 class Statement:
     """One statement, or the header of a compound one, with all that is to be done when it has run."""
 
-    def __init__(self, node: ast.stmt, function: syntax.Function | None, is_optional: bool) -> None:
+    def __init__(self, node: ast.stmt, notable: Sequence[ast.AST], is_optional: bool) -> None:
+        """`notable` are those of its expressions that `_is_notable` picks."""
         self.node = node
         self.is_optional = is_optional  # as in `if a: n = 1` on one line, where nothing tells whether it ran
         self.targets = targets_of(node)
-        self.variables = variables_assigned(node)
-        parts = [part for whole in syntax.own_parts(node) for part in ast.walk(whole)]
-        calls = [part for part in parts if isinstance(part, ast.Call)]
-        self.mutations = [(call, owner) for call in calls for owner in mutated_by(call)]
-        # What no longer holds the value that the statement read.
-        mutated = {syntax.dotted(owner) for _, owner in self.mutations} - {None}
-        self.changed = {*self.variables, *bindings_in(node), *mutated}
-        self.remainders: list[ast.BinOp] = []  # those that the function checks or branches on
-        self.equalities: list[ast.Compare] = []
-        for part in parts if function else ():
-            if isinstance(part, ast.BinOp) and isinstance(part.op, ast.Mod) and function:
-                if sites.demands(function, part, truth=False) or branch_at(function, part):
-                    self.remainders.append(part)
-            elif isinstance(part, ast.Compare) and function and sites.is_demanded_equality(function, part):
-                self.equalities.append(part)
-        self.walruses = [
-            part for part in parts if isinstance(part, ast.NamedExpr) and part.target.id in self.variables
+        self.mutations = [
+            (call, owner) for call in notable if type(call) is ast.Call for owner in mutated_by(call)
         ]
-        self.computes = isinstance(node, ast.AugAssign) or any(isinstance(part, ast.BinOp) for part in parts)
-        stores_elsewhere = any(
-            isinstance(part, ast.Attribute | ast.Subscript)
-            for target in self.targets
-            for part in ast.walk(target)
+        self.remainders = [part for part in notable if type(part) is ast.BinOp]
+        self.equalities = [part for part in notable if type(part) is ast.Compare]
+        self.walruses = [part for part in notable if type(part) is ast.NamedExpr]
+        parts = [part for target in self.targets for part in elements_of(target) or [target]]
+        only_names = all(type(part) is ast.Name for part in parts) and not notable
+        self.variables = frozenset(bindings_in(node)) if only_names else variables_assigned(node)
+        self.is_plain = only_names and not isinstance(
+            node, ast.For | ast.Return
+        )  # it only assigns `variables`
+
+    @cached_property
+    def changed(self) -> set[str | None]:
+        """What no longer holds the value that the statement read."""
+        mutated = {syntax.dotted(owner) for _, owner in self.mutations} - {None}
+        return {*self.variables, *bindings_in(self.node), *mutated}
+
+    @cached_property
+    def computes(self) -> bool:
+        """Whether it does arithmetic, and does not only hand values on."""
+        parts = (part for whole in syntax.own_parts(self.node) for part in ast.walk(whole))
+        return isinstance(self.node, ast.AugAssign) or any(type(part) is ast.BinOp for part in parts)
+
+
+def _is_notable(node: ast.AST, function: syntax.Function | None) -> bool:
+    """A call that mutates, a `:=`, or a remainder or an equality that the function insists or branches on."""
+    if type(node) is ast.Call:
+        return bool(mutated_by(node))
+    if type(node) is ast.BinOp:
+        is_remainder = type(node.op) is ast.Mod
+        return bool(
+            function
+            and is_remainder
+            and (sites.demands(function, node, truth=False) or branch_at(function, node))
         )
-        has_more = (
-            self.mutations or self.remainders or self.equalities or isinstance(node, ast.For | ast.Return)
-        )
-        self.is_plain = not (stores_elsewhere or has_more)  # it does no more than assign its `variables`
+    if type(node) is ast.Compare:
+        return function is not None and sites.is_demanded_equality(function, node)
+    return type(node) is ast.NamedExpr
 
 
 class SourceLine:
@@ -130,6 +146,20 @@ class Program:
             groups.update(dict.fromkeys(range(node.lineno, max(ends, default=node.lineno) + 1), group))
         return groups
 
+    @cached_property
+    def _notable(self) -> dict[ast.AST, list[ast.AST]]:
+        """By statement, its expressions that matter beyond their values."""
+        function = self.function
+        if function is None:
+            statements = self._decompiled.statements
+            return {each: [node for node in ast.walk(each) if _is_notable(node, None)] for each in statements}
+        found: dict[ast.AST, list[ast.AST]] = {}
+        for node in function.parents:
+            if type(node) in _MAY_BE_NOTABLE and _is_notable(node, function):
+                statement = next(outer for outer in ancestors(function, node) if isinstance(outer, ast.stmt))
+                found.setdefault(statement, []).append(node)
+        return found
+
     def _make_line(self, number: int) -> dict[int, SourceLine]:
         """The line with that number, under all the numbers that it has."""
         group = self._groups.get(number)
@@ -138,7 +168,10 @@ class Program:
         first, function = group[0], self.function
         may_skip = hasattr(first, "body") if function else first.lineno in self._decompiled.branching_lines
         line = SourceLine(
-            [Statement(node, function, may_skip and not (function and node is first)) for node in group]
+            [
+                Statement(node, self._notable.get(node, ()), may_skip and not (function and node is first))
+                for node in group
+            ]
         )
         return {other: line for other, each in self._groups.items() if each is group}
 
@@ -174,15 +207,13 @@ class Program:
     @cached_property
     def changed_parameters(self) -> list[str]:
         """Those that it assigns, or changes in place."""
-        nodes = (
-            list(self.function.parents)
-            if self.function
-            else [n for s in self._decompiled.statements for n in ast.walk(s)]
-        )
-        changed: set[str | None] = {*self.stored_at, *(name for node in nodes for name in bindings_in(node))}
-        changed |= {
-            holder_of(owner) for node in nodes if type(node) is ast.Call for owner in mutated_by(node)
+        statements = {statement for group in self._groups.values() for statement in group}
+        changed: set[str | None] = {
+            *self.stored_at,
+            *(name for node in statements for name in bindings_in(node)),
         }
+        calls = (node for nodes in self._notable.values() for node in nodes if type(node) is ast.Call)
+        changed |= {holder_of(owner) for call in calls for owner in mutated_by(call)}
         return [name for name in self.info.parameters if name in changed]
 
     @cached_property
