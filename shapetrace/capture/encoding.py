@@ -89,6 +89,10 @@ def _label(key: object, container: type) -> str:
     return str(key) if type(key) in (int, bool) and abs(key) < _MAX_INT else ""  # type: ignore[arg-type]
 
 
+def _built_in_sequence(cls: type) -> Any:
+    return next((base for base in (list, tuple, deque) if issubclass(cls, base)), cls)
+
+
 class ValueEncoder:
     """Turns objects into `Value`s. `identify` gives a tensor's id; `visit` is shown every container."""
 
@@ -134,16 +138,18 @@ class ValueEncoder:
         return self._other(value, depth)
 
     def _sequence(self, items: Any, depth: int) -> Value:
-        is_long = len(items) > _MAX_ITEMS
+        base = type(items) if type(items) in (list, tuple) else _built_in_sequence(type(items))
+        count = base.__len__(items)  # a subclass's own methods are the model's code
+        is_long = count > _MAX_ITEMS
         if depth > 0 and not (is_long and depth <= GLANCE):
             if self._visit:
                 self._visit(items)
             before, encoded = self._tensors_seen, []
-            for item in items:
+            for item in base.__iter__(items):
                 encoded.append(item if type(item) in AS_THEY_ARE else self.encode(item, depth - 1))
             if not is_long or self._tensors_seen > before:
                 return encoded
-        return {"text": f"{type(items).__name__}[{len(items)}]"}
+        return {"text": f"{type(items).__name__}[{count}]"}
 
     def _other(self, value: Any, depth: int) -> Value:
         cls = type(value)

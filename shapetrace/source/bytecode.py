@@ -37,12 +37,14 @@ class Decompiled(NamedTuple):
 
 def decompile(code: CodeType) -> Decompiled:
     instructions = list(dis.get_instructions(code))
+    loops = [range(each.argval, each.offset) for each in instructions if "BACKWARD" in each.opname]
     reader = _Reader(code)
     for place, instruction in enumerate(instructions):
         # A frame reports a call at the instruction that prepares it, or at its last cache entry.
         before = instructions[place - 1]
         start = before.offset if before.opname == "PRECALL" else instruction.offset
         end = instructions[place + 1].offset if place + 1 < len(instructions) else len(code.co_code)
+        reader.is_in_loop = any(instruction.offset in loop for loop in loops)
         reader.read(instruction, before, range(start, end, 2))
     reader.end_statement()
     return reader.result
@@ -67,6 +69,7 @@ class _Reader:
 
     def __init__(self, code: CodeType) -> None:
         self.result = Decompiled([], {}, set())
+        self.is_in_loop = False
         self._constants = code.co_consts
         self._stack: list[ast.expr] = []
         self._keywords: tuple[str, ...] = ()
@@ -126,7 +129,10 @@ class _Reader:
                 self._store(ast.Name(variable, ast.Store()))
 
     def _store(self, target: ast.expr) -> None:
-        self._stores.append((target, *self._pop(1)))  # type: ignore[arg-type]
+        [value] = self._pop(1)
+        # What a loop computes may depend on its number of rounds, which the trees do not show.
+        is_computed = self.is_in_loop and any(isinstance(node, ast.BinOp) for node in ast.walk(value))
+        self._stores.append((target, _unknown() if is_computed else value))
         if not self._stack:
             self.end_statement()
 

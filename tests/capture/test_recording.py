@@ -472,3 +472,16 @@ def test_the_graph_of_a_long_loop_on_values_grows_in_proportion(model, x):
     function = locals()[model]
     short, long = (shapetrace.trace(function, (x, steps)).graph.number_of_edges() for steps in (50, 200))
     assert long < 4.5 * short
+
+
+def test_no_method_of_a_list_subclass_is_run():
+    class Padded(list):
+        def __init__(self, items, length):
+            super().__init__(items)
+            self.length = length
+
+        def __len__(self):
+            return self.length
+
+    trace = shapetrace.trace(lambda x: torch.zeros(len(Padded([x], 3))), torch.ones(1))
+    assert trace.outputs[0].shape == (3,)

@@ -93,7 +93,8 @@ def role_of(code: CodeType, module: str) -> Role:
         package in _PLUMBING
         or package in _TYPE_CHECKERS
         or file.startswith(("<frozen", "<@beartype"))
-        or (file.startswith(_SHAPETRACE) and not file.startswith(_BUILT_IN_MODELS))
+        or (package == "shapetrace" and not file.startswith(_BUILT_IN_MODELS))
+        or package.startswith("namedtuple_")
         or (file.startswith(_STDLIB) and "-packages" not in file)
         or code.co_name in _PROTOCOLS
     ):

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any
 
-from shapetrace.capture.axes.provenance.shadows import KINDS, UNREADABLE, Entries, Shadow, fits
+from shapetrace.capture.axes.algebra.polynomials import ZERO, Expr
+from shapetrace.capture.axes.provenance.shadows import KINDS, UNREADABLE, Entries, Items, Shadow, fits
 from shapetrace.source.safe_getattr import MISSING
 
 DEFAULT: Any = object()
@@ -21,6 +22,7 @@ class Arguments:
     keywords: dict[str, Shadow] = field(default_factory=dict)
     objects: list[Any] = field(default_factory=list)  # per positional one, the real object or MISSING
     after_gap: list[Shadow] | None = None  # the positional ones that follow a `*x` of unknown length
+    surplus: Expr = ZERO  # how many more positional ones there are at other sizes
     has_all_keywords: bool = True
     may_be_shifted: bool = False  # the callee is itself the result of a call, and may be a `partial`
 
@@ -56,9 +58,9 @@ def _bind_from(
             return None
     gathers = bool(code.co_flags & inspect.CO_VARARGS)
     if gathers:
-        bound[code.co_varnames[named]] = (
-            tuple(positional[count:]) if arguments.after_gap is None else UNREADABLE
-        )
+        rest = positional[count:]
+        gathered = tuple(rest) if arguments.surplus is ZERO else Items(rest, arguments.surplus + len(rest))
+        bound[code.co_varnames[named]] = gathered if arguments.after_gap is None else UNREADABLE
     elif len(positional) > count:
         return None
     others = {key: shadow for key, shadow in arguments.keywords.items() if key not in names}

@@ -28,6 +28,7 @@ from shapetrace.capture.axes.provenance.shadows import (
     KINDS,
     MAX_ITEMS,
     NAMESPACE,
+    UNREADABLE,
     Entries,
     Items,
     Shadow,
@@ -59,13 +60,15 @@ class Assignment:
 
     def _settled(self, shadow: Shadow, real: Any, name: str) -> Shadow:
         evaluator = self._evaluator
+        is_new = type(shadow) is Entries and not shadow.address
         shadow = settle(shadow, real)
         if type(shadow) is Expr and (self._statement, name) in evaluator.context.contingent:
             return contingent(shadow.value, computed=True)  # the branch's other arm may assign it otherwise
         if type(shadow) is Items and shadow.made_at[1] is None:
             shadow.made_at = evaluator.scope.identity, self._statement
         elif type(shadow) is Entries and KINDS[type(real)] == NAMESPACE:
-            evaluator.context.attributes.of(real).update(shadow.entries)
+            evaluator.context.attributes.of(real).update(shadow.entries if is_new else {})
+            return UNREADABLE  # from here on it is an object like any other
         return shadow
 
     def _store_variable(self, name: str, shadow: Shadow, is_computed: bool) -> None:
@@ -137,14 +140,8 @@ class Assignment:
         """A call that changes an object in place. Only a whole statement has surely run once."""
         evaluator, name = self._evaluator, callee_name(call)
         is_whole = isinstance(self._statement, ast.Expr) and self._statement.value is call
-        if name == "setattr" and len(call.args) == 3:
-            if is_whole and type(key := evaluator.shadow(call.args[1])) is str:
-                self._store_attribute(holder, key, evaluator.shadow(call.args[2]))
-            return
-        if isinstance(holder, ast.Attribute) and holder.attr == "__dict__" and name == "update":
-            owner, table = evaluator.peek(holder.value), evaluator.shadow(call.args[0]) if call.args else None
-            if is_whole and owner is not MISSING and type(table) is Entries:
-                evaluator.context.attributes.of(owner).update(table.entries)
+        if name in ("setattr", "__setattr__") and len(call.args) == 3:
+            self._set_attribute(*call.args, is_whole)
             return
         shadow = evaluator.shadow(holder)
         if type(shadow) not in (Items, Entries):
@@ -167,6 +164,14 @@ class Assignment:
                 shadow.entries.setdefault(key, item)
             case _:
                 _forget(shadow)
+
+    def _set_attribute(self, holder: ast.expr, name: ast.expr, value: ast.expr, is_whole: bool) -> None:
+        evaluator = self._evaluator
+        key = evaluator.shadow(name) if is_whole else None
+        if type(key) is str:
+            self._store_attribute(holder, key, evaluator.shadow(value))
+        elif type(fields := evaluator.fields(holder)) is Entries:
+            _forget(fields)
 
     def _insert(self, shadow: Items, position: int, added: Shadow, holder: ast.expr) -> None:
         length, added = length_of(added), listed(added)
@@ -214,7 +219,8 @@ class Assignment:
 
 def _forget(shadow: Items | Entries) -> None:
     if isinstance(shadow, Entries):
-        shadow.entries, shadow.is_complete = {}, False
+        shadow.entries.update(dict.fromkeys(shadow.entries, UNREADABLE))
+        shadow.is_complete = False
     else:
         shadow.items = None
         shadow.lose_length()

@@ -83,6 +83,8 @@ class Evaluator:
                 return self.loop_variables[node.id][1]
             return MISSING if node.id in self.rebound else self.value_of(node.id)
         if type(node) is ast.Attribute:
+            if node.attr == "__dict__":
+                return own_attributes(self.peek(node.value))
             return attribute_in(self.peek(node.value), node.attr)[1]
         if type(node) is ast.Subscript and (container := self.peek(node.value)) is not MISSING:
             return item_in(container, sequences.plain_key(self.shadow(node.slice)))
@@ -170,8 +172,9 @@ class Evaluator:
         for node in call.args:
             if type(node) is not ast.Starred:
                 shadows.append((evaluate or self.shadow)(node))
-            elif (items := items_of(sequences.listed(self.shadow(node.value)))) is not None:
+            elif (items := items_of(spread := sequences.listed(self.shadow(node.value)))) is not None:
                 shadows += items
+                arguments.surplus += spread.length - spread.count
             else:
                 shadows = arguments.after_gap = []
         for keyword in call.keywords:
@@ -179,19 +182,29 @@ class Evaluator:
             if keyword.arg is not None:
                 arguments.keywords[keyword.arg] = shadow
             else:
-                shadow = self.fields(keyword.value) if shadow is UNREADABLE else shadow
+                shadow = self.fields_by_key(keyword.value) if shadow is UNREADABLE else shadow
                 arguments.keywords |= shadow.entries if type(shadow) is Entries else {}
                 arguments.has_all_keywords &= type(shadow) is Entries and shadow.is_complete
         return arguments
 
     def fields(self, node: ast.expr) -> Shadow:
-        """An object's attributes as a dict. Settings objects often answer to their names as keys."""
-        owner = self.peek(node)
+        """The shadow of an object's `__dict__`. A change to it is a change to those of its attributes."""
+        owner, attributes = self.peek(node), self.context.attributes
         fields = own_attributes(owner)
-        if not fields or len(fields) > MAX_ITEMS or issubclass(type(owner), torch.nn.Module):
+        if not fields or len(fields) > MAX_ITEMS:
             return UNREADABLE
-        read = self.context.attributes.read
-        return Entries({name: read(owner, name, real, self.frame) for name, real in fields.items()}, False)
+        for name, real in fields.items():
+            if not name.startswith("_"):
+                attributes.read(owner, name, real, self.frame)
+        return Entries(attributes.of(owner), False, id(fields))
+
+    def fields_by_key(self, node: ast.expr) -> Shadow:
+        """Settings objects often answer to the names of their attributes as keys."""
+        return (
+            UNREADABLE
+            if issubclass(type(self.peek(node)), torch.nn.Module | torch.Tensor)
+            else self.fields(node)
+        )
 
     def iterated(self, node: ast.expr) -> Shadow:
         """The shadow of something to loop over or to count, which a tensor is too."""

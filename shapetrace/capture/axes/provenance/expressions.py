@@ -4,7 +4,15 @@ import ast
 from types import BuiltinFunctionType
 from typing import Any
 
-from shapetrace.capture.axes.algebra.polynomials import Axes, Expr, Unknown, constant, product, unknown
+from shapetrace.capture.axes.algebra.polynomials import (
+    Axes,
+    Expr,
+    Symbol,
+    Unknown,
+    constant,
+    product,
+    unknown,
+)
 from shapetrace.capture.axes.provenance import sequences
 from shapetrace.capture.axes.provenance.arithmetic import negated, operate
 from shapetrace.capture.axes.provenance.evaluator import Evaluator, evaluates
@@ -17,6 +25,7 @@ from shapetrace.capture.axes.provenance.shadows import (
     TUPLE,
     UNREADABLE,
     Entries,
+    Items,
     Shadow,
     exact,
     shadow_of,
@@ -90,14 +99,29 @@ def _attribute_named(
 def _subscript(evaluator: Evaluator, node: ast.Subscript) -> Shadow:
     container, key = evaluator.shadow(node.value), evaluator.shadow(node.slice)
     if container is UNREADABLE and type(key) is str:
-        container = evaluator.fields(node.value)
+        container = evaluator.fields_by_key(node.value)
     shadow = sequences.subscripted(container, key)
-    is_picked = not key.is_constant if type(key) is Expr else literal_key(node.slice) is None
-    if is_picked and type(shadow) is Expr and shadow.is_constant:
-        return UNREADABLE  # `{"h": 4, "t": 5}[freq]` is another number under another setting
+    if type(shadow) is Expr and _is_another_at_other_sizes(evaluator, node, container, key, shadow):
+        return UNREADABLE
     if shadow is not UNREADABLE or (shadow := _returned(evaluator, node)) is not UNREADABLE:
         return shadow
     return UNREADABLE if evaluator.has_changed(node.value) else shadow_of(evaluator.peek(node), unknown)
+
+
+def _is_another_at_other_sizes(
+    evaluator: Evaluator, node: ast.Subscript, container: Shadow, key: Shadow, item: Expr
+) -> bool:
+    """As in `{"h": 4, "t": 5}[freq]`, or for the last item of a list whose length is a size."""
+    if type(key) is not Expr:
+        return item.is_constant and literal_key(node.slice) is None
+    if not key.is_constant:
+        return item.is_constant
+    if key.value >= 0 or type(container) is not Items or not container.items:
+        return False
+    # A constructor's lists have an item per layer, whose number is taken as given.
+    is_given = evaluator.context.renaming is None and not item.is_constant
+    is_named = any(isinstance(atom, Symbol) for atom in container.length.atoms)
+    return is_named and not is_given and container.items.count(item) < container.count
 
 
 @evaluates(ast.Slice)
@@ -168,7 +192,7 @@ def _call(evaluator: Evaluator, node: ast.Call) -> Shadow:
     if type(callee) is ast.Attribute and (method := KNOWN_METHODS.get(callee.attr)):
         owner = evaluator.shadow(callee.value)
         if owner is UNREADABLE and callee.attr == "get":
-            owner = evaluator.fields(callee.value)
+            owner = evaluator.fields_by_key(callee.value)
         return method(owner, [evaluator.shadow(argument) for argument in written])
     if (
         type(function) is type

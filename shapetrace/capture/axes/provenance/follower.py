@@ -54,6 +54,8 @@ class Follower:
             elif event == "return":
                 self._leave(frame, argument)
             elif event == "exception" and not issubclass(argument[0], StopIteration):
+                # Some of the line may have run.
+                self.scope.variables.update(dict.fromkeys(self._line.variables, UNREADABLE))
                 self._line, self._done = NO_LINE, 0
         except Exception as fault:
             tolerate(fault)
@@ -99,6 +101,7 @@ class Follower:
             run.has_ended = True
             control_flow.end_round(run, Evaluator(self.context, scope))
         self._line, self._done = line, 0
+        scope.variables.update(dict.fromkeys(line.captured, UNREADABLE))
         if line.loop:
             self._pass_loop_line(line)
         elif not line.is_single:
@@ -135,6 +138,8 @@ class Follower:
             assignment.mutate(call, holder)
         if shadow is MISSING:
             return
+        if type(shadow) is Expr and statement.computes and scope.program.counts_rounds(node):
+            shadow = UNREADABLE
         stored = [
             (target, Choice((evaluator.shadow(target), shadow)) if statement.is_optional else shadow)
             for target in statement.targets
@@ -187,6 +192,8 @@ class Follower:
             if program.is_generator:  # it may go on
                 return
             has_sizes, line = KINDS[type(result)] > ITSELF, self._line
+            if type(result) is tuple and line.returns_tuple:  # most hold only tensors
+                has_sizes = any(KINDS[type(item)] > ITSELF for item in result)
             if has_sizes or scope.runs or not line.only_returns:
                 self._move_to(NO_LINE, 0)
             if has_sizes:
@@ -201,14 +208,11 @@ class Follower:
             context.scopes.pop(id(frame), None)
             context.crowded.pop(id(self), None)
             if not program.is_generator:
-                frame.f_trace = (
-                    None  # this refers to the frame, which would keep its tensors until a collection
-                )
+                # This refers to the frame, which would then keep its tensors until a collection.
+                frame.f_trace = None
 
     def _hand_back(self, frame: FrameType, result: Any) -> None:
-        context, tree = self.context, self.scope.program.tree
-        if isinstance(tree, ast.Lambda):
-            self._result = Evaluator(context, self.scope).shadow(tree.body)
+        context = self.context
         caller = caller_of(frame)
         scope = caller and scope_around(context, caller)
         if caller and scope and self._result is not UNREADABLE:

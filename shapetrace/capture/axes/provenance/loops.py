@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import nn
 
-from shapetrace.capture.axes.algebra.polynomials import Axes, Expr, unknown
+from shapetrace.capture.axes.algebra.polynomials import Axes, Expr, Symbol, unknown
 from shapetrace.capture.axes.provenance.shadows import Shadow
 from shapetrace.source import syntax
 from shapetrace.source.assignments import bindings_in
@@ -95,6 +95,14 @@ def is_over_layers(loop: ast.For, peek: Callable[[ast.AST], Any]) -> bool:
     return any(issubclass(type(peek(node)), nn.ModuleList | nn.Sequential) for node in _collections(loop))
 
 
+def _is_steady(old: Expr, new: Expr) -> bool:
+    """Two names with one value are two sizes all the same."""
+    are_names = old.weight == new.weight == 1 and all(
+        isinstance(atom, Symbol) for atom in old.atoms + new.atoms
+    )
+    return old is new or (old.value == new.value and not (are_names and old.atoms and new.atoms))
+
+
 def drifting(loop: ast.For, before: Held, after: Held, totals: set[Expr]) -> Held:
     """If a round hands on a size that it has changed: the variables, with unknowns for such sizes.
 
@@ -105,10 +113,10 @@ def drifting(loop: ast.For, before: Held, after: Held, totals: set[Expr]) -> Hel
         for name, axes in after.items()
         if name in before and len(before[name]) == len(axes)
     }
-    if all(old.value == new.value for name in _carried(loop) for old, new in pairs.get(name, ())):
+    if all(_is_steady(old, new) for name in _carried(loop) for old, new in pairs.get(name, ())):
         return {}
-    steady = totals | {new for both in pairs.values() for old, new in both if old.value == new.value}
-    changed = {new for both in pairs.values() for old, new in both if old.value != new.value} - totals
+    steady = totals | {new for both in pairs.values() for old, new in both if _is_steady(old, new)}
+    changed = {new for both in pairs.values() for old, new in both if not _is_steady(old, new)} - totals
     changed |= {size for name, axes in after.items() if name not in pairs for size in axes} - steady
     lost = {size: unknown(size.value, computed=True) for axes in after.values() for size in axes}
     return {

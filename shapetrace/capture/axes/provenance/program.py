@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 
 from shapetrace.capture.axes.provenance import sites
 from shapetrace.capture.axes.provenance.divisibility_branches import branch_at
+from shapetrace.capture.axes.provenance.loops import leaves_early
 from shapetrace.capture.calls.code import CodeInfo, describe_frame
 from shapetrace.source import syntax
 from shapetrace.source.assignments import bindings_in, holder_of, targets_of, variables_assigned
 from shapetrace.source.bytecode import Decompiled, decompile
-from shapetrace.source.expressions import elements_of
+from shapetrace.source.expressions import elements_of, has_starred
 from shapetrace.source.mutation import mutated_by
 from shapetrace.source.scopes import Comprehension, ancestors, loops_around, scope_of
 
@@ -74,15 +75,30 @@ def _is_notable(node: ast.AST, function: syntax.Function | None) -> bool:
 class SourceLine:
     """The statements that share one line, or the one statement that is spread over several."""
 
-    __slots__ = ("is_plain", "is_single", "loop", "only_returns", "statements", "variables")
+    __slots__ = (
+        "captured",
+        "is_plain",
+        "is_single",
+        "loop",
+        "only_returns",
+        "returns_tuple",
+        "statements",
+        "variables",
+    )
 
-    def __init__(self, statements: list[Statement]) -> None:
+    def __init__(self, statements: list[Statement], captured: Sequence[str] = ()) -> None:
         self.statements = statements
-        self.is_single = len(statements) <= 1
+        self.captured = captured  # the variables that a `case` on this line may assign
+        self.is_single = len(statements) <= 1 and not captured
         first = statements[0].node if statements else None
         # A loop with its body on the same line, whose rounds cannot be counted.
-        self.loop = first if isinstance(first, ast.For | ast.While) and not self.is_single else None
-        self.only_returns = self.is_single and isinstance(first, ast.Return)
+        self.loop = first if isinstance(first, ast.For | ast.While) and len(statements) > 1 else None
+        self.only_returns = self.is_single and isinstance(first, ast.Return) and not statements[0].mutations
+        self.returns_tuple = (
+            isinstance(first, ast.Return)
+            and isinstance(first.value, ast.Tuple)
+            and not has_starred(first.value.elts)
+        )
         self.is_plain = self.is_single and all(statement.is_plain for statement in statements)
         self.variables = tuple(name for statement in statements for name in statement.variables)
 
@@ -116,6 +132,7 @@ class Program:
     def __init__(self, info: CodeInfo, function: syntax.Function | None) -> None:
         self.info, self.code, self.function = info, info.code, function
         self.lines = _Lines(self._make_line)
+        self._counting: dict[ast.stmt, bool] = {}
         self._sites: dict[int, Site] = {}
 
     @cached_property
@@ -137,8 +154,10 @@ class Program:
         groups: dict[int, list[ast.stmt]] = {}
         if self.function is None:
             statements = self._decompiled.statements
+        elif isinstance(self.tree, ast.Lambda):
+            statements = [ast.copy_location(ast.Return(self.tree.body), self.tree.body)]
         else:
-            statements = list(_statements_in(self.tree)) if isinstance(self.tree, syntax.Definition) else []
+            statements = list(_statements_in(self.tree)) if self.tree else []
         for node in statements:
             ends = [syntax.span_of(part)[2] for part in syntax.own_parts(node)]  # type: ignore[arg-type]
             group = groups.setdefault(node.lineno, [])
@@ -150,8 +169,8 @@ class Program:
     def _notable(self) -> dict[ast.AST, list[ast.AST]]:
         """By statement, its expressions that matter beyond their values."""
         function = self.function
-        if function is None:
-            statements = self._decompiled.statements
+        if function is None or isinstance(self.tree, ast.Lambda):
+            statements = {statement for group in self._groups.values() for statement in group}
             return {each: [node for node in ast.walk(each) if _is_notable(node, None)] for each in statements}
         found: dict[ast.AST, list[ast.AST]] = {}
         for node in function.parents:
@@ -160,18 +179,47 @@ class Program:
                 found.setdefault(statement, []).append(node)
         return found
 
+    def counts_rounds(self, statement: ast.stmt) -> bool:
+        """As `size *= 2` does in a `while` loop, whose number of rounds nothing shows."""
+        if self.function is None or not isinstance(statement, ast.Assign | ast.AugAssign):
+            return False
+        if statement not in self._counting:
+            loops = loops_around(self.function, statement)
+            is_open = any(
+                isinstance(loop, ast.While) or (isinstance(loop, ast.For) and leaves_early(loop))
+                for loop in loops
+            )
+            read = {syntax.dotted(node) for node in ast.walk(statement.value)} if is_open else set()
+            is_carried = isinstance(statement, ast.AugAssign) or not read.isdisjoint(bindings_in(statement))
+            self._counting[statement] = is_open and is_carried
+        return self._counting[statement]
+
+    @cached_property
+    def _captured(self) -> dict[int, list[str]]:
+        """By line, the variables of the patterns of `match` statements."""
+        captured: dict[int, list[str]] = {}
+        for node in self.function.parents if self.function else ():
+            if isinstance(node, ast.pattern):
+                captured.setdefault(node.lineno, []).extend(bindings_in(node))
+        return captured
+
     def _make_line(self, number: int) -> dict[int, SourceLine]:
         """The line with that number, under all the numbers that it has."""
-        group = self._groups.get(number)
+        group, captured = self._groups.get(number), self._captured.get(number, ())
         if not group:
-            return {number: NO_LINE}
+            return {number: SourceLine([], captured) if captured else NO_LINE}
         first, function = group[0], self.function
         may_skip = hasattr(first, "body") if function else first.lineno in self._decompiled.branching_lines
         line = SourceLine(
             [
-                Statement(node, self._notable.get(node, ()), may_skip and not (function and node is first))
+                Statement(
+                    node,
+                    self._notable.get(node, ()),
+                    bool(captured) or (may_skip and not (function and node is first)),
+                )
                 for node in group
-            ]
+            ],
+            captured,
         )
         return {other: line for other, each in self._groups.items() if each is group}
 

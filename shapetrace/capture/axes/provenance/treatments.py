@@ -58,11 +58,13 @@ def _treatment(info: CodeInfo) -> Treatment:
     name, package = code.co_name, module.partition(".")[0]
     if name in ("<listcomp>", "<genexpr>", "<dictcomp>", "<setcomp>"):
         return Treatment(Part.COMPREHENSION, False)
+    if package.startswith("namedtuple_") or (package == "shapetrace" and ".models" not in module):
+        return Treatment(Part.LIBRARY, False)
     if info.role is Role.STOCK:
         return Treatment(Part.AUTHOR, module not in _MODULE_PLUMBING)
     if info.role in (Role.OWN, Role.INLINE):
         return Treatment(Part.RELAY, False) if info.hands_on else Treatment(Part.AUTHOR, True)
-    if package not in _LIBRARIES and not module.startswith(("shapetrace.capture", "shapetrace.targets")):
+    if package not in _LIBRARIES:
         # The recorder shows no call for these, but they compute sizes like any other.
         is_followed = name == "__post_init__" or bool(code.co_flags & inspect.CO_GENERATOR)
         return Treatment(Part.AUTHOR, is_followed)
