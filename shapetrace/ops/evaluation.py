@@ -76,14 +76,15 @@ def with_indices(at: Mapping[Index, Any], rank: int, over: Sequence[Index]) -> d
 
 
 def _joint_shape(*arrays: Any) -> tuple[int, ...]:
-    shape = np.broadcast_shapes(*map(np.shape, arrays))
+    shapes = {array.shape for array in arrays} - {()}
+    shape = np.broadcast_shapes(*shapes) if len(shapes) > 1 else next(iter(shapes), ())
     if prod(shape) > MAX_ELEMENTS:
         raise _TooLarge
     return shape
 
 
 def _all_known(parts: Sequence[Evaluated]) -> Any:
-    return reduce(np.logical_and, [part.known for part in parts], np.True_)
+    return reduce(np.logical_and, [part.known for part in parts if part.known is not np.True_], np.True_)
 
 
 def _widened(values: Any) -> np.ndarray:
@@ -146,9 +147,12 @@ class _Grid:
             return _UNKNOWN
         parts = [self.evaluate(index) for index in position]
         _joint_shape(*(part.values for part in parts))
-        known, inside = _all_known(parts), []
+        known, inside = _all_known(parts), list[Any]()
         for (index, _), size in zip(parts, array.shape):
-            inside.append(np.clip(index, 0, size - 1).astype(np.intp))
+            if not index.ndim and 0 <= float(index) < size:
+                inside.append(int(index))
+                continue
+            inside.append(np.minimum(np.maximum(index, 0), size - 1).astype(np.intp))
             if not (is_inside := inside[-1] == index).all():
                 known = known & is_inside
         return array[tuple(inside)], known

@@ -326,6 +326,8 @@ def _on_indices(function: str, args: tuple[Any, ...], ranges: list[Any]) -> Expr
         case ("within", _, int(size)):
             low, high = ranges[0]
             return True if low >= 0 and high < size else False if high < 0 or low >= size else None
+        case ("less_equal", left, right) if left == right:
+            return True
         case ("equal", _, _) if ranges[0][1] < ranges[1][0] or ranges[1][1] < ranges[0][0]:
             return False
     return None

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from shapetrace.ops.expressions import (
+    Affine,
     Along,
     Apply,
     Each,
@@ -110,16 +111,17 @@ def accesses_in(
         case Read(tensor, position):
             yield Access(tensor, position, guards, binders, steers)
             for index in position:
-                yield from accesses_in(index, guards, binders, True)
+                if type(index) not in (Index, int):
+                    yield from accesses_in(index, guards, binders, True)
         case Select(cases, otherwise):
             for condition, value in cases:
-                yield from accesses_in(value, (*guards, *_conjuncts(condition)), binders, steers)
+                yield from accesses_in(value, (*guards, *conjuncts(condition)), binders, steers)
                 yield from accesses_in(condition, guards, binders, True)
             none = (logical_not(condition) for condition, _ in cases)
             yield from accesses_in(otherwise, (*guards, *none), binders, steers)
         case Reduce(_, over, body, where):
             inner = {**binders, **dict.fromkeys(over, expr)}
-            yield from accesses_in(body, (*guards, *_conjuncts(where)), inner, steers)
+            yield from accesses_in(body, (*guards, *conjuncts(where)), inner, steers)
             yield from accesses_in(where, guards, inner, True)
         case Along(_, args, at):
             for arg in args:
@@ -131,12 +133,14 @@ def accesses_in(
                 yield from accesses_in(index, guards, binders, True)
         case Named(_, value):
             yield from accesses_in(value, guards, binders, steers)
+        case Affine() | Index():
+            return  # arithmetic on indices reads nothing
         case Node():
             for child in children(expr):
                 yield from accesses_in(child, guards, binders, steers)
 
 
-def _conjuncts(condition: Expr) -> list[Expr]:
+def conjuncts(condition: Expr) -> list[Expr]:
     if isinstance(condition, Apply) and condition.function == "logical_and":
-        return [part for arg in condition.args for part in _conjuncts(arg)]
+        return [part for arg in condition.args for part in conjuncts(arg)]
     return [] if condition is True else [condition]

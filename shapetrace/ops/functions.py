@@ -38,6 +38,11 @@ def numeric(function: Callable[..., Any]) -> Callable[..., Expr]:
     return lambda *args, at=(): Along(function.__name__, args, tuple(at))
 
 
+def defines(name: str) -> Callable[[Callable[_P, Expr]], Callable[_P, Expr]]:
+    """Gives a `numeric` function a closed form too. That is for readers: NumPy still computes it."""
+    return lambda function: DEFINITIONS.setdefault(name, function)
+
+
 def definition(node: Apply | Along) -> Expr | None:
     """The node written out in simpler functions, if it has a closed form."""
     if node.function not in DEFINITIONS:

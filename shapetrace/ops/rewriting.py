@@ -12,6 +12,7 @@ from shapetrace.ops.expressions import (
     Expr,
     Index,
     Node,
+    Read,
     Reduce,
     Select,
     Table,
@@ -21,35 +22,47 @@ from shapetrace.ops.expressions import (
 )
 
 
-def children(node: Node) -> Iterator[Node]:
+def children(node: Node) -> list[Node]:
     """The nodes directly inside it, in the order of its fields."""
-    return _nodes_in((node.at,) if type(node) is Table else astuple(node))
+    if type(node) is Index:
+        return []
+    return _nodes_in(
+        node.position if type(node) is Read else (node.at,) if type(node) is Table else astuple(node)
+    )
 
 
-def _nodes_in(fields: tuple[Any, ...]) -> Iterator[Node]:
+def _nodes_in(fields: tuple[Any, ...]) -> list[Node]:
+    nodes = []
     for field in fields:
-        if isinstance(field, Node):
-            yield field
-        elif type(field) is tuple:
-            yield from _nodes_in(field)
+        if type(field) is tuple:
+            nodes += _nodes_in(field)
+        elif isinstance(field, Node):
+            nodes.append(field)
+    return nodes
 
 
 def walk(expr: Expr) -> Iterator[Node]:
     """Every node of an expression, each before those inside it."""
-    if isinstance(expr, Node):
-        yield expr
-        for child in children(expr):
-            yield from walk(child)
+    waiting = [expr] if isinstance(expr, Node) else []
+    while waiting:
+        yield (node := waiting.pop())
+        if type(node) is not Index:
+            waiting += children(node)[::-1]
+
+
+def reads_cells(expr: Expr) -> bool:
+    """Whether it depends on a tensor's values, and not on positions alone."""
+    return any(type(node) is Read for node in walk(expr))
 
 
 def free_indices(expr: Expr) -> list[Index]:
     """The indices that its value depends on, in order of appearance."""
+    if type(expr) is Index:
+        return [expr]
     if not isinstance(expr, Node):
         return []
-    if isinstance(expr, Index):
-        return [expr]
     bound = expr.over if isinstance(expr, Reduce | Each) else ()
-    inner = dict.fromkeys(index for child in children(expr) for index in free_indices(child))
+    inner = {index: None for child in children(expr) for index in free_indices(child)}
     return [index for index in inner if index not in bound]
 
 

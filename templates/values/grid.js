@@ -4,6 +4,7 @@ const EDGE = 48; // px
 class Grid {
   constructor(panel, parent, [label, id], role) {
     const tensor = panel.data.tensors[id];
+    if (tensor.per) Object.assign(tensor, { cells: tensor.cells.map((cell) => cell / tensor.per), per: null });
     Object.assign(this, { panel, label, id, role, tensor });
     this.held = tensor.held || tensor.shape;
     this.at = this.held.map(() => 0); // the slice shown, and the current cell within it
@@ -206,7 +207,7 @@ class Grid {
   }
 
   // Light up the boxes' cells in this slice, and say in words what they are and how many lie elsewhere.
-  light(boxes) {
+  light(boxes, classes) {
     const { plane, shape } = this.tensor;
     const lit = new Set();
     for (const box of boxes.filter((box) => this.inSlice(box))) {
@@ -214,7 +215,7 @@ class Grid {
       for (const cell of cellsOf(visible))
         lit.add(this.cells[cell.reduce((row, column) => row * this.columns + column, 0)]);
     }
-    for (const node of lit) node.classList.add("source");
+    for (const node of lit) node.classList.add(...classes);
     if (lit.size) this.reveal(lit.values().next().value);
 
     const parts = disjoint(boxes);
@@ -248,6 +249,6 @@ class Grid {
 
   darken() {
     this.scroller?.classList.remove("values-following");
-    for (const node of this.cells) node.classList.remove("source", "values-target");
+    for (const node of this.cells) node.classList.remove("source", "values-chooser", "values-at-most", "values-target");
   }
 }

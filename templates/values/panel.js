@@ -1,4 +1,4 @@
-// A step's values before and after. The data comes from shapetrace/report/values.py.
+// A step's values before and after. The data comes from shapetrace/report/views/values.py.
 class Panel {
   constructor(element, data, number) {
     Object.assign(this, { data, spec: data.panels[number], pinned: null });
@@ -37,14 +37,11 @@ class Panel {
       const occurrence = (of, end) => of.tensor.axes.slice(0, end).filter((earlier) => earlier === name).length;
       return occurrence(grid, axis) === occurrence(other, otherAxis);
     }
-    const carries = (output, outputAxis, input, inputAxis) =>
-      this.data.routes[output.id]?.some(
-        ([id, rules]) =>
-          id === input.id && this.data.rules[rules[inputAxis]].slice(1).join() === `${outputAxis},1,0,1,0,1,0,1,1,`,
-      );
+    const leadsTo = (output, outputAxis, input, inputAxis) =>
+      carries(this.data, output.id, outputAxis, input.id, inputAxis);
     const bothLead =
       !axis && !otherAxis && !name && !other.tensor.axes[0] && ![grid.role, other.role].includes("weight");
-    return bothLead || carries(grid, axis, other, otherAxis) || carries(other, otherAxis, grid, axis);
+    return bothLead || leadsTo(grid, axis, other, otherAxis) || leadsTo(other, otherAxis, grid, axis);
   }
 
   spread(grid, axis) {
@@ -77,18 +74,33 @@ class Panel {
     const cell = (grid.at = grid.cellAt(position));
     if (turn) for (const axis of grid.tensor.plane) this.spread(grid, axis);
     let text = `${grid.nameOf(cell)} = ${grid.text(grid.placeOf(cell))}`;
-    if (grid.role === "after" && this.spec.follow?.includes(grid.id)) {
-      const found = sourcesOf(this.data, this.spec.ends, grid.id, cell);
-      const inputs = this.grids.filter((input) => input.role !== "after" && found.has(input.id));
-      for (const each of this.grids) each.scroller?.classList.toggle("values-following", each.role !== "after");
-      if (turn) for (const input of inputs) input.turnTo(found.get(input.id));
-      const sources = inputs.map((input) => input.light(found.get(input.id))).join(", ");
-      text = this.say(sources ? "from" : "from_nothing", { cell: text, sources });
-    }
+    if (grid.role === "after" && this.spec.follow?.includes(grid.id)) text = this.follow(grid, cell, text, turn);
     grid.cells[position].classList.add("values-target");
     this.readout.textContent = text;
     this.readout.classList.add("values-active");
     this.plots.draw();
+  }
+
+  // Light up what the cell read, and add that to the `text` that names it.
+  follow(grid, cell, text, turn) {
+    const found = sourcesOf(this.data, this.spec.ends, grid.id, cell);
+    const inputs = this.grids.filter((input) => input.role !== "after");
+    for (const input of inputs) {
+      input.scroller?.classList.add("values-following");
+      const boxes = found[0].boxes.get(input.id) ?? found[STEERS].boxes.get(input.id);
+      if (turn && boxes) input.turnTo(boxes);
+    }
+    const lit = ({ boxes, inexact }, className) => {
+      const reached = inputs.filter((input) => boxes.has(input.id));
+      const marks = (input) => (inexact.has(input.id) ? [className, "values-at-most"] : [className]);
+      const names = reached.map((input) => input.light(boxes.get(input.id), marks(input)));
+      return [names.join(", "), reached.some((input) => inexact.has(input.id)) ? "_at_most" : ""];
+    };
+    // The sources come last, so that the grids end up scrolled to them.
+    const [choosers, choosersBound] = lit(found[STEERS], "values-chooser");
+    const [sources, bound] = lit(found[0], "source");
+    if (sources || !choosers) text = this.say(sources ? `from${bound}` : "from_nothing", { cell: text, sources });
+    return choosers ? this.say(`chosen_by${choosersBound}`, { text, sources: choosers }) : text;
   }
 
   leave() {

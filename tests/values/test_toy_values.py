@@ -1,20 +1,18 @@
 """The built-in toy models, end to end."""
 
 import json
+from pathlib import Path
 
-import numpy as np
 import pytest
 from torch.utils.flop_counter import FlopCounterMode
-from value_cases import source_cells
 
-from shapetrace.analysis.cells.follow import follow
-from shapetrace.analysis.cells.worked import work_out
+import shapetrace
+from shapetrace.analysis.cells.following import UPPER_BOUND
 from shapetrace.analysis.costs import cost_of, parameter_totals
 from shapetrace.report.views.values import ValueBook
 from shapetrace.report.wording import Wording
 from shapetrace.targets import prepare
 
-MOVING = {"permute", "reshape", "index", "assign", "cat", "repeat", "pad", "roll", "gather"}
 COMPUTING = {"linear", "conv", "pool", "reduce", "norm", "softmax", "elementwise", "activation"}
 TOYS = [("dlinear", {}), ("dlinear", {"individual": True}), ("autoformer", {"distil": True})]
 
@@ -28,16 +26,13 @@ def toy(target, settings):
 @pytest.mark.parametrize(("target", "settings"), TOYS)
 def test_every_op_is_followed_and_every_computation_worked_out(target, settings):
     run = toy(target, settings).trace().run
+    book = ValueBook(run, Wording("en"))
     for op in (op for op in run.ops if op.outputs and op.reads):
-        links = follow(run, op)
-        assert links, op.name
+        number = book.panel([("x", op.reads[0])], [("y", op.outputs[0])], op)
+        assert book.data()["panels"][number]["follow"] == [op.outputs[0]], op.name
         if op.action.family in COMPUTING:
-            assert work_out(run, op), op.name
-        if op.action.family in MOVING:
-            result = run.tensors[op.outputs[0]].values.array()
-            for cell in list(np.ndindex(result.shape))[::7]:
-                id, [source] = next(iter(source_cells(links, cell).items()))
-                assert run.tensors[id].values.array()[source] == result[cell], op.name
+            assert book.worked(op), op.name
+    assert not any(flags & UPPER_BOUND for _, flags, *_ in book.data()["accesses"])
 
 
 @pytest.mark.parametrize(("target", "settings"), TOYS)
@@ -58,15 +53,17 @@ def test_dlinear_has_the_numbers_that_one_gets_on_paper():
     book = ValueBook(run, Wording("en"))
     book.panel([("x", seasonal.inputs[0])], [("y", seasonal.outputs[0])], seasonal)
     assert book.worked(seasonal).text == "0.167×(−0.333) + 0.167×0 + … + 0.167×0.333 + 0 = 0.000"
-    assert "-0.333, 0.0, 0.0, 0.0, 0.0, 0.333" in json.dumps(book.data())
+    assert "-333, 0, 0, 0, 0, 333" in json.dumps(book.data())
     assert book.grid(seasonal.outputs[0]).cells == (("0", "0"),) * 3
     grid = book.grid(run.outputs[0])
     assert (grid.row_axis, grid.column_axis) == ("pred_len", "enc_in")
     assert grid.cells == (("3.5", "13.5", "23.5"),) * 2
 
 
-def test_a_number_is_followed_in_the_report(open_report, tmp_path):
-    toy("dlinear", {}).trace().write(tmp_path)
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_a_number_is_followed_and_worked_out_in_the_report(open_report, tmp_path, is_stored):
+    stored = Path(__file__).parents[1] / "stored" / "1-dlinear.json"
+    (shapetrace.load(stored) if is_stored else toy("dlinear", {}).trace()).write(tmp_path)
     page = open_report(tmp_path / "index.html")
     page.evaluate("location.hash = 'moving_avg.forward'")
     step = page.locator(".step:visible", has_text="self.avg")
@@ -75,3 +72,4 @@ def test_a_number_is_followed_in_the_report(open_report, tmp_path):
     marked.hover()
     assert marked.inner_text() == "2"
     assert page.locator(".values-before .cell.source").all_inner_texts() == ["1", "2", "3"]
+    assert "(1 + 2 + 3) / 3 = 2.000" in step.first.locator(".working").inner_text()

@@ -41,7 +41,7 @@ def shown(tensor):
 )
 def test_cells_are_rounded_to_what_is_displayed(tensor, cells, row):
     entry, grid = shown(tensor)
-    assert entry["cells"] == cells
+    assert ([cell / entry["per"] for cell in entry["cells"]] if "per" in entry else entry["cells"]) == cells
     assert grid.cells == (row,)
 
 
@@ -107,11 +107,16 @@ def test_the_budget_holds_and_identical_ops_share_their_rules():
     assert kept > 20
     assert numbers == [*range(kept), *[None] * (200 - kept)]
     assert len(json.dumps(book.data(), separators=(",", ":"))) < 110_000
-    assert len(book.data()["rules"]) == 2
+    assert len(book.data()["rules"]) == 1
 
 
-def test_a_step_is_not_followed_if_one_of_its_ops_cannot_be():
-    run, op = record(lambda x: x + torch.linalg.inv(x), *random_operands([(3, 3)]))
+def test_a_step_is_not_followed_through_a_tensor_that_changed_behind_a_view():
+    def function(x):
+        y = x.clone()
+        y.T[0] = x[1]
+        return x + y
+
+    run, op = record(function, *random_operands([(3, 3)]))
     book = ValueBook(run, Wording("en"))
     number = book.panel([("x", run.inputs["operands"][0])], [("y", op.outputs[0])], None)
     assert book.data()["panels"][number]["follow"] == []

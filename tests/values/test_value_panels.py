@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from value_cases import COMPUTED, MOVES, Function, random_operands, record, source_cells
+from value_cases import COMPUTED, MOVES, STRUCTURED, Function, random_operands, record
 
 import shapetrace
-from shapetrace.analysis.cells.follow import follow
+from shapetrace.ops import BoundOp
+from shapetrace.ops.evaluation import recorded_values
+from shapetrace.ops.reads import cells_read
 from shapetrace.report.html import asset
 from shapetrace.report.views.values import ValueBook
 from shapetrace.report.wording import Wording
@@ -60,17 +62,16 @@ def lit(page):
 
 def test_the_browser_lights_the_cells_that_python_follows(show):
     books, expected = [], []
-    for function, *shapes in (MOVES | COMPUTED).values():
+    for function, *shapes in (MOVES | COMPUTED | STRUCTURED).values():
         run, op = record(function, *random_operands(shapes))
         output = run.tensors[run.outputs[0]]
-        links = follow(run, op, op.outputs.index(output.id))
-        inputs = list(dict.fromkeys(op.reads))
+        inputs = list(dict.fromkeys(op.reads))[:6]
         book = ValueBook(run, Wording("en"))
         book.panel([("x", id) for id in inputs], [("y", output.id)], op)
         for entry in (book.data()["tensors"][str(id)] for id in inputs):  # each cell shows its own position
-            entry["cells"] = list(range(len(entry["cells"])))
+            entry.update(cells=list(range(len(entry["cells"]))), per=None)
         books.append(book)
-        expected.append((run, inputs, links))
+        expected.append((BoundOp(run, op), op.outputs.index(output.id), inputs))
 
     seen = show(*books).evaluate("""() => [...document.querySelectorAll(".values-panel")].map((panel) => {
         for (const selector of panel.querySelectorAll(".values-after select")) {
@@ -85,12 +86,15 @@ def test_the_browser_lights_the_cells_that_python_follows(show):
         });
     })""")
 
-    for name, (run, inputs, links), pointed in zip(MOVES | COMPUTED, expected, seen, strict=True):
+    for name, (op, output, inputs), pointed in zip(
+        MOVES | COMPUTED | STRUCTURED, expected, seen, strict=True
+    ):
         for readout, grids in pointed:
-            sources = source_cells(links, json.loads(readout.split(" = ")[0][1:] or "[]"))
+            cell = json.loads(readout.split(" = ")[0][1:] or "[]")
+            sources = cells_read(op, cell, recorded_values(op.run), output).sources
             for id, shown in zip(inputs, grids, strict=True):
-                shape = run.tensors[id].shape
-                places = {int(np.ravel_multi_index(at, shape)) if at else 0 for at in sources.get(id, ())}
+                masks = [mask for operand, mask in sources.items() if operand.id == id]
+                places = {place for mask in masks for place in np.flatnonzero(mask).tolist()}
                 assert set(shown) <= places, (name, readout)
                 assert bool(shown) == bool(places), (name, readout)
                 assert set(shown) == places or "in other slices" in readout, (name, readout)
@@ -128,6 +132,21 @@ def test_following_turns_an_input_to_the_right_slice_or_says_what_lies_elsewhere
     assert summed.locator(".values-readout").inner_text() == "y[0, 0] = 102 ← x[:, 0, 0] (1 in other slices)"
     summed.locator(".values-before select").select_option("1")
     assert lit(page) == ["101"]
+
+
+def test_an_upper_bound_and_the_cells_that_choose_are_told_apart_from_sources(show):
+    page = show(
+        step(lambda x: F.dropout(x, 1e-9), torch.ones(2)),
+        step(lambda x, index: x[index], torch.tensor([5.0, 6.0, 7.0]), torch.tensor([2, 0])),
+    )
+    dropped, picked = page.locator(".values-panel").all()
+    dropped.locator(".values-after .cell").first.hover()
+    assert dropped.locator(".values-readout").inner_text() == "y[0] = 1 ← at most x[0]"
+    assert dropped.locator(".source.values-at-most").count() == 1
+    picked.locator(".values-after .cell").first.hover()
+    assert picked.locator(".values-readout").inner_text() == "y[0] = 7 ← x[2]; chosen by x[0]"
+    assert (lit(page), page.locator(".values-chooser").all_inner_texts()) == (["7"], ["2"])
+    assert page.locator(".values-at-most").count() == 0
 
 
 def test_a_sequence_is_plotted_with_its_parts(show):

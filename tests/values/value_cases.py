@@ -1,14 +1,15 @@
 """One-op functions with the shapes of their operands, and a way to record them."""
 
-import itertools
 from collections.abc import Callable, Sequence
 
 import torch
 import torch.nn.functional as F
-from einops import rearrange, repeat
+from einops import rearrange, reduce, repeat
 from torch import nn
 
 import shapetrace
+from shapetrace.analysis.cells.shared_formulas import SharedFormulas
+from shapetrace.analysis.cells.worked import WorkedElements
 from shapetrace.records.schema import Op, Run
 
 Case = tuple[Callable, ...]
@@ -23,13 +24,8 @@ class Function(nn.Module):
         return self.function(*operands)
 
 
-def source_cells(links, cell):
-    """Per tensor id, the cells that `cell` came from."""
-    found = {}
-    for item in links:
-        if (box := item.box(cell)) is not None:
-            found.setdefault(item.tensor, set()).update(itertools.product(*box))
-    return found
+def work_out(run: Run, op: Op, index=None):
+    return WorkedElements(SharedFormulas(run)).of(op, index)
 
 
 def record(function: Callable, *operands: torch.Tensor) -> tuple[Run, Op]:
@@ -194,4 +190,44 @@ SELECTING: dict[str, Case] = {
     "where": (lambda x, y: torch.where(MASK, x, y), (2, 3), (3,)),
     "where method": (lambda x, y: x.where(MASK, y), (2, 3), (3,)),
     "masked_fill": (lambda x: x.masked_fill(MASK, float("-inf")), (2, 3)),
+}
+
+
+def recurrent(layer, **options):
+    def function(x):
+        return module.to(x.dtype)(x)[0]
+
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        module = layer(3, 2, batch_first=True, **options)
+    return function
+
+
+HEADS = (1, 2, 3, 2), (1, 2, 5, 2), (1, 2, 5, 3)
+SEEN = torch.tensor([[True, False, True, True, False], [False, True, True, False, False], [True] * 5])
+TARGETS = torch.tensor([[3, 0], [1, 2], [0, 2]])
+
+# Their formulas have named parts, weights that depend on the position, or conditions on other tensors.
+STRUCTURED: dict[str, Case] = {
+    "attention": (F.scaled_dot_product_attention, *HEADS),
+    "causal attention": (lambda *qkv: F.scaled_dot_product_attention(*qkv, is_causal=True), *[HEADS[1]] * 3),
+    "masked attention": (lambda *qkv: F.scaled_dot_product_attention(*qkv, attn_mask=SEEN), *HEADS),
+    "scatter": (lambda x, src: x.scatter(1, TARGETS, src), (3, 4), (3, 2)),
+    "scatter_add": (lambda x, src: x.scatter_add(2, PICKS, src), X, (2, 3, 2)),
+    "index_add": (lambda x, src: x.index_add(0, ORDER, src), (3, 2), (3, 2)),
+    "nearest": (lambda x: F.interpolate(x, scale_factor=2), X),
+    "linear interpolation": (lambda x: F.interpolate(x, size=7, mode="linear"), X),
+    "bilinear": (lambda x: F.interpolate(x, scale_factor=2, mode="bilinear"), (1, 2, 3, 4)),
+    "lstm": (recurrent(nn.LSTM), (2, 4, 3)),
+    "gru of two layers": (recurrent(nn.GRU, num_layers=2), (2, 4, 3)),
+    "rnn both ways": (recurrent(nn.RNN, bidirectional=True, bias=False), (2, 4, 3)),
+    "rfft": (torch.fft.rfft, (2, 8)),
+    "irfft": (lambda x: torch.fft.irfft(x, n=7, dim=1), (2, 3, 2)),
+    "shortened irfft": (lambda x: torch.fft.irfft(x, n=5), (2, 6)),
+    "ifft2": (lambda x: torch.fft.ifft2(x, norm="ortho"), X),
+    "einops.reduce": (lambda x: reduce(x, "b (t two) c -> b c t", "mean", two=2), (2, 6, 2)),
+    "pixel_shuffle": (lambda x: F.pixel_shuffle(x, 2), (1, 8, 2, 3)),
+    "glu": (F.glu, X),
+    "trace": (torch.trace, (3, 3)),
+    "cross_entropy": (lambda x: F.cross_entropy(x, ORDER), (3, 4)),
 }

@@ -1,12 +1,10 @@
 """Numbers as a worked example prints them."""
 
-from collections.abc import Callable, Sequence
 from math import isfinite
 
 Number = bool | int | float | complex
 
 NOISE = 1e-4  # a value this much smaller than its neighbours in a sum is rounding noise
-MAX_TERMS = 4
 
 
 def noise_floor(scale: float) -> float:
@@ -34,20 +32,3 @@ def numeral(value: Number, floor: float = 0.0, *, padded: bool = False) -> str:
         if "." in text and not padded:
             text = text.rstrip("0").rstrip(".")
     return text.replace("-", "−")
-
-
-def operand(value: Number, floor: float = 0.0) -> str:
-    """A numeral that can stand beside an operator."""
-    text = numeral(value, floor)
-    return f"({text})" if text[0] == "−" or isinstance(value, complex) else text
-
-
-def series(count: int, term: Callable[[int], str], joint: str = " + ") -> str:
-    """All terms of a short series; the first two and the last of a long one."""
-    if count <= MAX_TERMS:
-        return joint.join(map(term, range(count)))
-    return joint.join([term(0), term(1), "…", term(count - 1)])
-
-
-def largest(values: Sequence[Number]) -> float:
-    return float(max(map(abs, values), default=0.0))

@@ -1,88 +1,167 @@
-"""One element of an op's output, recomputed from the recorded operands and written out."""
+"""One element of an op's result, recomputed from the recorded operands and written out."""
 
-from collections.abc import Callable, Sequence
+import warnings
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
-from math import isfinite
+from math import isfinite, prod
+from string import ascii_uppercase
 
 import numpy as np
 
-from shapetrace.analysis.cells import worked_pointwise, worked_sums
-from shapetrace.analysis.cells.follow import follow
-from shapetrace.analysis.cells.follow_computed import windows
-from shapetrace.analysis.cells.links import Link
+from shapetrace.analysis.cells.in_numbers import NotRecorded, in_numbers
+from shapetrace.analysis.cells.in_symbols import in_symbols
 from shapetrace.analysis.cells.numerals import Number, noise_floor, numeral
-from shapetrace.analysis.cells.operands import UNREADABLE, Operands
-from shapetrace.analysis.cells.worked_element import Element, Working
-from shapetrace.records.schema import Op, Run
+from shapetrace.analysis.cells.shared_formulas import SharedFormula, SharedFormulas
+from shapetrace.analysis.cells.telling_cell import CellChooser
+from shapetrace.analysis.cells.writing_out import written_out
+from shapetrace.analysis.page.steps import STORED
+from shapetrace.ops import EntryFault
+from shapetrace.ops.evaluation import evaluate
+from shapetrace.ops.expressions import Affine, Expr, Index, Operand, Read, bounds, ravel
+from shapetrace.ops.formulas import Formula
+from shapetrace.ops.rewriting import free_indices
+from shapetrace.records.schema import Op
 
 # The error allowed, as a share of the summed magnitudes of the terms. Other dtypes must agree exactly.
 TOLERANCE = {
     "float64": 1e-12, "complex128": 1e-12, "float32": 4e-6, "complex64": 4e-6,
     "float16": 2e-3, "bfloat16": 1.6e-2,
 }  # fmt: skip
-_IN_VIEW = 8  # the element comes from the first rows and columns, which every grid shows
-
-_BY_NAME: dict[str, Callable[[Element], Working]] = {
-    name: worker for names, worker in worked_sums.WORKERS.items() for name in names.split()
-}
+_MAX_MOVE = 90  # characters; a move with a longer formula is easier to see by following a cell
+_SHORT_NAMES = {
+    "input": "x", "tensor": "x", "tensors": "x", "other": "z", "exponent": "z", "mat1": "A", "mat2": "B",
+    "attn_mask": "mask",
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
 class Worked:
+    """A worked element, as the HTML and the notes print it."""
+
     index: tuple[int, ...]  # in the op's first output
-    formula: str  # "y = x @ W.T + b"
-    text: str  # "0.167×(−0.333) + … + 0 = 0.000"
+    equations: tuple[str, ...]  # "y = (x − μ) / √(σ² + 1e−5)", and any that define its parts
+    parts: tuple[str, ...]  # "μ = (1 + 2 + 3) / 3 = 2", and so on
+    text: str  # "(1 − 2) / √(0.667 + 1e−5) = −1.225"
     value: Number  # as recomputed
 
 
-def work_out(
-    run: Run, op: Op, index: Sequence[int] | None = None, *, links: list[Link] | None = None
-) -> Worked | None:
-    """None unless the needed cells were recorded and the result agrees with the recorded one.
+class _Layout:
+    """What the worked elements of like ops have in common."""
 
-    `links` saves the work of following `op` again, for a caller that already has.
-    """
-    if not op.outputs or op.opaque:
-        return None
-    call = Operands(run, op)
-    is_pointwise = worked_pointwise.knows(call)
-    worker = worked_pointwise.work if is_pointwise else _BY_NAME.get(call.name)
-    if worker is None or call.output.values is None or not call.output.values.data:
-        return None
-    if not is_pointwise and not (links := links or follow(run, op)):
-        return None
+    def __init__(self, shared: SharedFormula, formula: Formula) -> None:
+        self.formula, self.only_moves = formula, formula.only_moves
+        self.operands = list(dict.fromkeys(access.tensor for access in shared.accesses))
+        self.value = written_out(formula.value, in_numbers=True)
+        self.chooser = CellChooser(formula.position, self.value)
+        self.texts: dict[tuple[str | None, ...], tuple[tuple[str, ...], dict[Operand, str]]] = {}
 
-    results = call.output.values.array()
-    try:
-        cell = _telling_cell(call, results) if index is None else tuple(index)
-        if len(cell) != call.rank or min(cell, default=0) < 0:
+
+class WorkedElements:
+    """Works out elements for `ValueBook`, and shows none that disagrees with the record."""
+
+    def __init__(self, formulas: SharedFormulas) -> None:
+        self._formulas, self._tensors = formulas, formulas.run.tensors
+        self._layouts: dict[SharedFormula, _Layout | None] = {}
+
+    def of(self, op: Op, index: Sequence[int] | None = None) -> Worked | None:
+        """The cell at `index` of the first result, or else a telling one.
+
+        None unless the cells that it needs were recorded and the result agrees with the recorded one.
+        """
+        result = self._tensors[op.outputs[0]] if op.outputs and op.inputs else None
+        if result is None or result.values is None or not result.values.data:
             return None
-        recorded = results.item(cell)
-        working = worker(Element(call, cell, links or []))
-    except UNREADABLE:
-        return None
-    if not _agrees(working, recorded, TOLERANCE.get(call.output.dtype, 0.0)):
-        return None
-    result = numeral(recorded, noise_floor(working.scale) if working.cancels else 0.0, padded=True)
-    return Worked(cell, working.formula, f"{working.text} = {result}", working.value)
+        try:
+            return self._worked(op, result.values.array(), index)
+        except NotRecorded:
+            return None
+        except Exception as fault:  # an odd formula must not cost the report
+            warnings.warn(f"shapetrace cannot work out `{op.name}`: {fault!r}", EntryFault, 2)
+            return None
+
+    def _worked(self, op: Op, results: np.ndarray, index: Sequence[int] | None) -> Worked | None:
+        shared = self._formulas.of(op)
+        if shared not in self._layouts:
+            formula = shared.formula
+            self._layouts[shared] = (
+                _Layout(shared, formula) if formula and _is_worth_it(shared, formula) else None
+            )
+        if (layout := self._layouts[shared]) is None:
+            return None
+
+        values = shared.values_for(op)
+        cell = layout.chooser.choose(results, values) if index is None else tuple(index)
+        if len(cell) != results.ndim or not all(0 <= at < size for at, size in zip(cell, results.shape)):
+            return None
+        at, recorded = dict(zip(layout.formula.position, cell)), results.item(cell)
+        equations, symbols = self._in_symbols(layout, op)
+        if layout.only_moves and len(equations[0]) > _MAX_MOVE:
+            return None
+        parts, working, value, scale = in_numbers(layout.value, at, values, symbols)
+        if value != value:  # a definition can overflow where the function itself does not
+            value = evaluate(layout.formula.value, at, values).values.item()
+            scale = 8 * abs(value)
+        allowed = TOLERANCE.get(self._tensors[op.outputs[0]].dtype, 0.0) * max(scale, abs(value))
+        if not (value == recorded or (isfinite(allowed) and abs(value - recorded) <= allowed)):
+            return None
+        shown = numeral(recorded, noise_floor(scale), padded=True)
+        return Worked(cell, equations, tuple(parts), f"{working} = {shown}", value)
+
+    def _in_symbols(self, layout: _Layout, op: Op) -> tuple[tuple[str, ...], dict[Operand, str]]:
+        tensors = (self._tensors[op.inputs[operand.place or 0]] for operand in layout.operands)
+        labels = tuple(
+            tensor.label.rpartition(".")[2] if tensor.kind in STORED and tensor.label else None
+            for tensor in tensors
+        )
+        if labels not in layout.texts:
+            symbols, formula = _symbols(layout.operands, labels), layout.formula
+            value = written_out(formula.value, in_numbers=False)
+            layout.texts[labels] = in_symbols(formula.position, value, symbols), symbols
+        return layout.texts[labels]
 
 
-def _agrees(working: Working, recorded: Number, tolerance: float) -> bool:
-    if working.value == recorded:
-        return True
-    allowed = tolerance * max(working.scale, abs(working.value))
-    return isfinite(allowed) and abs(working.value - recorded) <= allowed
+def _symbols(operands: list[Operand], labels: Sequence[str | None]) -> dict[Operand, str]:
+    """A weight goes by the name above its grid, any other operand by its parameter's, twins by letters."""
+    names = [
+        label if label and label.isidentifier() and len(label) > 1 else _SHORT_NAMES.get(each.name, each.name)
+        for each, label in zip(operands, labels)
+    ]
+    names = ["x"] if names == ["z"] else names
+    counts, letters = Counter(names), (letter for letter in ascii_uppercase if letter not in names)
+    return {
+        operand: name
+        if counts[name] == 1 and name not in ("operands", "y")
+        else next(letters, f"x{operand.place}")
+        for operand, name in sorted(zip(operands, names), key=lambda pair: pair[0].place or 0)
+    }
 
 
-def _telling_cell(call: Operands, results: np.ndarray) -> tuple[int, ...]:
-    """In the first batch: a window clear of the padding, or else the first result that is not zero."""
-    cell = [0] * call.rank
-    if call.name.startswith(("conv", "avg_pool", "max_pool")):
-        for window in windows(call):
-            clear = max(1, -(-window.padding // window.stride))
-            cell[window.axis] = min(clear, results.shape[window.axis] - 1)
-    elif call.rank and not 1e-3 < abs(results.item(0)) < np.inf:
-        shown = results[(0,) * (call.rank - 2) + (slice(_IN_VIEW),) * min(call.rank, 2)]
-        telling = np.isfinite(shown) & (np.abs(shown) > 1e-3)
-        cell[-shown.ndim :] = map(int, np.unravel_index(telling.argmax(), shown.shape))
-    return tuple(cell)
+def _is_worth_it(shared: SharedFormula, formula: Formula) -> bool:
+    """Not if it sums along more of an axis than was recorded, or moves cells in a way that the grids show."""
+    tensors = shared.first.run.tensors
+    for access in shared.accesses:
+        held = tensors[access.tensor.id].values
+        for at, size in zip(access.position, held.shape if held else ()):
+            is_summed = type(at) is Index and at.size > size and at in access.binders
+            if is_summed and not any(at in free_indices(guard) for guard in access.guards):
+                return False
+    if not formula.only_moves:
+        return any(not access.steers or access.binders for access in shared.accesses)
+    if type(read := formula.value) is Read and _keeps_order(read, formula):
+        return False
+    return any(access.steers or not all(map(_is_shift, access.position)) for access in shared.accesses)
+
+
+def _is_shift(index: Expr) -> bool:
+    if type(index) is Affine:
+        return len(index.terms) == 1 and type(index.terms[0][0]) is Index
+    return type(index) in (Index, int)
+
+
+def _keeps_order(read: Read, formula: Formula) -> bool:
+    """Whether it is a reshape."""
+    shape = [index.size for index in formula.position]
+    if prod(shape) != prod(read.tensor.shape) or all(map(_is_shift, read.position)):
+        return False
+    return bounds(ravel(read.position, read.tensor.shape) - ravel(formula.position, shape)) == (0, 0)

@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from shapetrace.ops.entries.activations import SELU_ALPHA, SELU_SCALE
-from shapetrace.ops.expressions import Expr, External, choose
+from shapetrace.ops.expressions import Apply, Expr, External, choose
 from shapetrace.ops.formulas import Result
 from shapetrace.ops.parameters import Cell, Kind
 from shapetrace.ops.registry import op, ranked
@@ -26,7 +26,7 @@ def _is_kept(y: Result, p: float) -> Expr:
 @op("dropout", "dropout", aliases=_TRAIN)
 @op("dropout", ranked("dropout") + " feature_dropout", wording="channel_dropout", aliases=_TRAIN)
 def dropout(y: Result, input: Cell, p: float = 0.5, training: Training = True) -> Expr:
-    return choose(_is_kept(y, p), input / (1 - p), 0) if training else input
+    return choose(_is_kept(y, p), input / Apply("subtract", (1, p)), 0) if training else input
 
 
 @op("dropout", "alpha_dropout feature_alpha_dropout", aliases=_TRAIN)

@@ -4,9 +4,20 @@ import math
 from typing import Annotated, Any
 
 from shapetrace.ops.entries.shifting import BORDERS
-from shapetrace.ops.expressions import Each, Expr, Index, Operand, apply, choose, equal, total, within
+from shapetrace.ops.expressions import (
+    Each,
+    Expr,
+    Index,
+    Operand,
+    Position,
+    apply,
+    choose,
+    equal,
+    total,
+    within,
+)
 from shapetrace.ops.formulas import Result
-from shapetrace.ops.functions import bordered, conjugate, exp, numeric
+from shapetrace.ops.functions import bordered, conjugate, defines, exp, numeric
 from shapetrace.ops.parameters import Axis, Context, Ignored, Ints, Kind, NotCovered, as_tuple, axis_in
 from shapetrace.ops.registry import op
 
@@ -32,6 +43,28 @@ def ifft(values: Any, lengths: tuple[int, ...]) -> Any:
 def irfft(values: Any, lengths: tuple[int, ...]) -> Any:
     """The real signal of those lengths, from the first half of its spectrum."""
     return _numpy("irfftn", values, lengths)
+
+
+def _wave(values: Each, lengths: tuple[int, ...], at: Position, sign: int) -> Expr:
+    turns = sum(apply("multiply", j, k) / length for j, k, length in zip(at, values.over, lengths))
+    return values.body * exp(apply("multiply", sign * 2j * math.pi, turns))
+
+
+@defines("fft")
+def _fft_as_sum(values: Each, lengths: tuple[int, ...], *, at: Position) -> Expr:
+    return total(values.over, _wave(values, lengths, at, -1))
+
+
+@defines("ifft")
+def _ifft_as_sum(values: Each, lengths: tuple[int, ...], *, at: Position) -> Expr:
+    return total(values.over, _wave(values, lengths, at, 1)) / math.prod(lengths)
+
+
+@defines("irfft")
+def _irfft_as_sum(values: Each, lengths: tuple[int, ...], *, at: Position) -> Expr:
+    """A frequency also stands for its mirror image, unless it is its own."""
+    times = choose(equal(2 * values.over[-1] % lengths[-1], 0), 1, 2)
+    return total(values.over, times * apply("real", _wave(values, lengths, at, 1))) / math.prod(lengths)
 
 
 def _transform(y: Result, input: Operand, lengths: Any, axes: tuple[int, ...], norm: str) -> Expr:

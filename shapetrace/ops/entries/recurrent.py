@@ -5,9 +5,21 @@ from typing import Any, NamedTuple
 
 from shapetrace.ops.entries.activations import relu, sigmoid
 from shapetrace.ops.entries.subscripts import true_cell
-from shapetrace.ops.expressions import Along, Each, Expr, Index, Named, Operand, choose, total, within
+from shapetrace.ops.expressions import (
+    Along,
+    Each,
+    Expr,
+    Index,
+    Named,
+    Operand,
+    Position,
+    choose,
+    equal,
+    total,
+    within,
+)
 from shapetrace.ops.formulas import Result
-from shapetrace.ops.functions import NUMERICS, tanh
+from shapetrace.ops.functions import NUMERICS, defines, element, tanh
 from shapetrace.ops.parameters import Integers, Operands, Size
 from shapetrace.ops.registry import Trait, op
 
@@ -28,11 +40,12 @@ def _step(kind: str, gate: Callable[[int], Any], hidden: Any, memory: Any, f: _F
         return f.named(name, f.sigmoid(sum(gate(number))))
 
     if kind == "lstm":
-        memory = opened(1, "forget gate") * memory + opened(0, "input gate") * f.tanh(sum(gate(2)))
+        candidate = f.named("candidate", f.tanh(sum(gate(2))))
+        memory = f.named("c", opened(1, "forget gate") * memory + opened(0, "input gate") * candidate)
         return opened(3, "output gate") * f.tanh(memory), memory
     if kind == "gru":
         update, (from_input, from_hidden) = opened(1, "update gate"), gate(2)
-        candidate = f.tanh(from_input + opened(0, "reset gate") * from_hidden)
+        candidate = f.named("candidate", f.tanh(from_input + opened(0, "reset gate") * from_hidden))
         return (1 - update) * candidate + update * hidden, None
     return (f.relu if kind == "rnn_relu" else f.tanh)(sum(gate(0))), None
 
@@ -56,10 +69,16 @@ def cell(
     return _step(y.name.removesuffix("_cell"), gate, *states, _Functions())[y.number]
 
 
+_MEMORIES = 3
+
+
 def _run(
     kind: str, result: int, layers: int, directions: int, has_biases: bool, steps: Any, *arrays: Any
 ) -> Any:
-    """A whole layer on arrays. `arrays` are its initial states, and then its weights in torch's order."""
+    """A whole layer on arrays. `arrays` are its initial states, and then its weights in torch's order.
+
+    `result` is one of torch's, or `_MEMORIES` for the last layer's cell state after each step.
+    """
     import numpy as np
 
     using = _Functions(lambda x: 1 / (1 + np.exp(-x)), np.tanh, lambda x: np.maximum(x, 0), lambda _, x: x)
@@ -83,14 +102,64 @@ def _run(
                     for share in (times(w_ih, step) + b_ih, times(w_hh, hidden) + b_hh)
                 )
                 hidden, memory = _step(kind, list(zip(*shares)).__getitem__, hidden, memory, using)
-                outputs.append(hidden := times(projection[0], hidden) if projection else hidden)
+                hidden = times(projection[0], hidden) if projection else hidden
+                outputs.append(memory if result == _MEMORIES and layer == layers - 1 else hidden)
             halves.append(outputs[::order])
             finals.append((hidden, memory))
         sequence = [np.concatenate(pair, -1) for pair in zip(*halves)]
-    return np.stack([final[result - 1] for final in finals] if result else sequence, -2)
+    return np.stack([final[result - 1] for final in finals] if 0 < result < _MEMORIES else sequence, -2)
 
 
-NUMERICS["recurrence"] = _run
+NUMERICS["recurrence"] = NUMERICS["recurrent_state"] = _run
+
+
+@defines("recurrence")
+def _last_step(
+    kind: str, result: int, layers: int, directions: int, has_biases: bool, steps: Each, *arrays: Each,
+    at: Position,
+) -> Expr:  # fmt: skip
+    """One step of the last layer's forward direction, from the states that the steps before it left."""
+    states, weights = arrays[: 1 + (kind == "lstm")], arrays[1 + (kind == "lstm") :]
+    each, number = len(weights) // (layers * directions), (layers - 1) * directions
+    (time, unit), size = at, states[-1].shape[1]
+
+    def state(result: int, layers: int, *at: Expr) -> Expr:
+        own = weights[: layers * directions * each]
+        return Along(
+            "recurrent_state", (kind, result, layers, directions, has_biases, steps, *states, *own), at
+        )
+
+    def previous(name: str, result: int, initial: Each, unit: Expr) -> Expr:
+        earlier = state(result, layers, time - 1, unit)
+        return Named(name, choose(equal(time, 0), element(initial, (number, unit)), earlier))
+
+    if result:
+        return state(result, layers, *at)
+    w_ih, w_hh, *others = weights[number * each : (number + 1) * each]
+    biases, projection = (others[:2], others[2:]) if has_biases else ([], others)
+
+    def hidden(unit: Expr) -> Expr:
+        def gate(place: int) -> list[Expr]:
+            row, feature, source = unit + place * size, Index(w_ih.shape[1]), Index(w_hh.shape[1])
+            below = Named("h_below", state(0, layers - 1, time, feature)) if layers > 1 else None
+            shares = [
+                total([feature], element(w_ih, (row, feature)) * (below or element(steps, (time, feature)))),
+                total([source], element(w_hh, (row, source)) * previous("h_prev", 0, states[0], source)),
+            ]
+            return [share + element(bias, (row,)) for share, bias in zip(shares, biases)] or shares
+
+        before = previous("h_prev", 0, states[0], unit), previous("c_prev", _MEMORIES, states[-1], unit)
+        return _step(kind, gate, *before, _Functions())[0]
+
+    inner = Index(size)
+    forward = (
+        total([inner], element(projection[0], (unit, inner)) * hidden(inner)) if projection else hidden(unit)
+    )
+    if directions == 1:
+        return forward
+    return choose(unit < states[0].shape[1], forward, Named("h_backward", state(0, layers, *at)))
+
+
 _LAYERS = "lstm gru rnn_tanh rnn_relu"
 
 

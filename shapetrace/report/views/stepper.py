@@ -4,6 +4,8 @@ import ast
 from bisect import bisect_left
 from typing import Any
 
+from shapetrace.analysis.cells.notation import subscripted
+from shapetrace.analysis.cells.worked import Worked
 from shapetrace.analysis.meaning.meanings import NO_CHANGE
 from shapetrace.analysis.meaning.purposes import main_op
 from shapetrace.analysis.page.loops import FoldedStep
@@ -27,13 +29,14 @@ def choices(count: int) -> list[int]:
     return list(range(count)) if count <= MAX_CHOICES else [*range(MAX_CHOICES - 1), count - 1]
 
 
+def _in_numbers(worked: Worked, label: str) -> list[str]:
+    return [*worked.parts, f"{subscripted(label, worked.index)} = {worked.text}"]
+
+
 def worked_lines(book: ValueBook, op: Op | None, label: str) -> list[str]:
     """The formula, and one element of the result in numbers."""
     worked = book.worked(op) if op else None
-    if worked is None:
-        return []
-    index = f"[{', '.join(map(str, worked.index))}]" if worked.index else ""
-    return [worked.formula, f"{label}{index} = {worked.text}"]
+    return [*worked.equations, *_in_numbers(worked, label)] if worked else []
 
 
 def _pieces(text: Text) -> list[Any]:
@@ -145,5 +148,7 @@ class Stepper:
         panel = self.book.panel(before, after, op)
         if panel is None:
             return {}
-        worked = worked_lines(self.book, op, after[0][0]) if after else []
-        return {"panel": panel, "worked": worked} if worked else {"panel": panel}
+        worked = self.book.worked(op) if op else None
+        if worked is None:
+            return {"panel": panel}
+        return {"panel": panel, "worked": ["\n".join(worked.equations), *_in_numbers(worked, after[0][0])]}

@@ -7,8 +7,11 @@ from typing import Any
 import numpy as np
 
 from shapetrace.analysis.cells.numerals import NOISE, numeral
+from shapetrace.analysis.cells.shared_formulas import SharedFormulas
 from shapetrace.analysis.phrases import abbreviated
-from shapetrace.records.schema import Run, Stats, Tensor
+from shapetrace.ops.expressions import Apply, Node, Read
+from shapetrace.ops.formulas import Formula
+from shapetrace.records.schema import Stats, Tensor
 
 MAX_ROWS, MAX_COLUMNS = 8, 12
 DECIMALS = 3
@@ -57,8 +60,17 @@ def _peak(tensor: Tensor) -> float:
     return peak if isfinite(peak) else float(np.max(sizes, where=np.isfinite(sizes), initial=0))
 
 
-def is_noise(run: Run, tensor: Tensor, peak: float) -> bool:
+def is_sum_of_two(formula: Formula | None) -> bool:
+    """Whether each cell is one cell plus or minus another, or a number."""
+    match formula and formula.value:
+        case Apply("add" | "subtract", terms):
+            return all(type(term) is Read or not isinstance(term, Node) for term in terms)
+    return False
+
+
+def is_noise(formulas: SharedFormulas, tensor: Tensor, peak: float) -> bool:
     """Whether tiny values are what rounding left of a sum that cancels, rather than tiny in earnest."""
+    run = formulas.run
     for _ in range(16):
         if not 0 < peak < NOISE or tensor.op is None:
             return False
@@ -66,7 +78,7 @@ def is_noise(run: Run, tensor: Tensor, peak: float) -> bool:
         operands = [run.tensors[id] for id in op.reads]
         if not operands:
             return False
-        sums = op.name.rstrip("_") in ("add", "sub", "rsub") or (op.action and op.action.family in _SUMMING)
+        sums = is_sum_of_two(formulas.of(op).formula) or (op.action and op.action.family in _SUMMING)
         if sums and peak < NOISE * min(filter(None, map(_peak, operands)), default=0):
             return True
         tensor = max(operands[:1] if sums else operands, key=_peak)
@@ -76,13 +88,16 @@ def is_noise(run: Run, tensor: Tensor, peak: float) -> bool:
 
 @dataclass(slots=True)
 class Rounded:
+    """A tensor's cells as a grid shows them."""
+
     cells: np.ndarray
     peak: float  # the largest finite magnitude, before rounding
     finite: bool = True
     noise: bool = False
+    per: int | None = None  # the cells are whole multiples of 1 / per
 
 
-def rounded(run: Run, tensor: Tensor, array: np.ndarray) -> Rounded:
+def rounded(formulas: SharedFormulas, tensor: Tensor, array: np.ndarray) -> Rounded:
     """At most three decimals and four digits; in a tensor of small values, three digits of the largest."""
     if array.dtype.kind in "biu":
         return Rounded(array, max(float(array.max(initial=0)), -float(array.min(initial=0))))
@@ -94,7 +109,7 @@ def rounded(run: Run, tensor: Tensor, array: np.ndarray) -> Rounded:
     finite = isfinite(peak)
     if not finite:
         peak = float(np.max(sizes, where=np.isfinite(sizes), initial=0))
-    noise = peak < NOISE and is_noise(run, tensor, peak)
+    noise = peak < NOISE and is_noise(formulas, tensor, peak)
     scale: Any = 10.0**DECIMALS
     if peak >= 10:
         scale = np.where(sizes < 10, scale, np.where(sizes < 100, 100.0, np.where(sizes < 1000, 10.0, 1.0)))
@@ -103,7 +118,10 @@ def rounded(run: Run, tensor: Tensor, array: np.ndarray) -> Rounded:
         if peak < 1e-19:  # powers of ten this large are inexact, and would leave long tails of digits
             return Rounded(np.char.mod(digits, array).astype(np.float64), peak, finite)
         scale = 10.0 ** (DECIMALS - 1 - floor(log10(peak)))
-    return Rounded(np.rint(array * scale) / scale + 0.0, peak, finite, noise)  # adding 0 turns −0 into 0
+    cells = np.rint(array * scale) / scale + 0.0  # adding 0 turns −0 into 0
+    return Rounded(
+        cells, peak, finite, noise, 10**DECIMALS if 0.01 <= peak < 10 or noise or not peak else None
+    )
 
 
 def stats_text(stats: Stats) -> dict[str, str]:
@@ -113,13 +131,13 @@ def stats_text(stats: Stats) -> dict[str, str]:
     return {"min": numeral(stats.min), "max": numeral(stats.max), "mean": numeral(stats.mean, cancelled)}
 
 
-def grid_of(run: Run, tensor: Tensor) -> Grid | None:
+def grid_of(formulas: SharedFormulas, tensor: Tensor) -> Grid | None:
     if tensor.values is None or not tensor.values.data:
         return None
     axes = plane(tensor.shape)
     limits = dict(zip(reversed(axes), (MAX_COLUMNS, MAX_ROWS)))
     array = tensor.values.array()
-    shown = rounded(run, tensor, array)
+    shown = rounded(formulas, tensor, array)
     index = tuple(slice(limits[axis]) if axis in axes else 0 for axis in range(array.ndim))
     cells = np.asarray(shown.cells[index])
     if array.dtype.kind == "c":
@@ -130,7 +148,7 @@ def grid_of(run: Run, tensor: Tensor) -> Grid | None:
         return "0" if axis not in axes else ":" if sizes[axis] == tensor.shape[axis] else f":{sizes[axis]}"
 
     names = [None, None, *(tensor.axes[axis] if tensor.axes else None for axis in axes)]
-    row_axis, column_axis = (abbreviated(run, name) for name in names[-2:])
+    row_axis, column_axis = (abbreviated(formulas.run, name) for name in names[-2:])
     return Grid(
         caption=f"[{', '.join(map(subscript, range(array.ndim)))}]" if axes else "",
         row_axis=row_axis,

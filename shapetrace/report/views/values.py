@@ -4,14 +4,25 @@ from collections.abc import Sequence
 from math import isfinite
 from typing import Any
 
-from shapetrace.analysis.cells.follow import follow
-from shapetrace.analysis.cells.links import Link, Rule
+import numpy as np
+
+from shapetrace.analysis.cells.following import Following
 from shapetrace.analysis.cells.numerals import numeral
-from shapetrace.analysis.cells.worked import Worked, work_out
+from shapetrace.analysis.cells.shared_formulas import SharedFormulas
+from shapetrace.analysis.cells.worked import Worked, WorkedElements
 from shapetrace.analysis.page.steps import STORED
 from shapetrace.analysis.phrases import abbreviated
 from shapetrace.records.schema import Op, Run, Tensor
-from shapetrace.report.views.value_grids import Grid, cropped, grid_of, plane, rounded, stats_text
+from shapetrace.report.views.value_grids import (
+    Grid,
+    Rounded,
+    cropped,
+    grid_of,
+    is_sum_of_two,
+    plane,
+    rounded,
+    stats_text,
+)
 from shapetrace.report.wording import Wording
 
 BUDGET = 2_000_000  # bytes of JSON, by estimate
@@ -38,9 +49,9 @@ class ValueBook:
         self._panels: list[dict[str, Any]] = []
         self._numbers: dict[object, int] = {}
         self._tensors: dict[str, dict[str, Any]] = {}
-        self._rules: dict[Rule, int] = {}
-        self._routes: dict[str, list[list[Any]]] = {}
-        self._links: dict[int, list[Link] | None] = {}
+        self._formulas = SharedFormulas(run)
+        self._following = Following(self._formulas)
+        self._elements = WorkedElements(self._formulas)
         self._worked: dict[int, Worked | None] = {}
 
     def panel(self, before: Labelled, after: Labelled, op: Op | None = None) -> int | None:
@@ -69,7 +80,7 @@ class ValueBook:
                 ends.update(op.inputs)
             panel["follow"] = [id for _, id in panel["after"] if self._add_route(id, ends)]
             panel["ends"] = sorted(ends)
-        if op and op.name.rstrip("_") not in ("add", "sub"):
+        if op and not is_sum_of_two(self._formulas.of(op).formula):
             panel["along"] = self._axes_worked_along(op)
         if op and (worked := self.worked(op)):
             panel["worked"] = [op.outputs[0], worked.index]
@@ -81,20 +92,18 @@ class ValueBook:
     def worked(self, op: Op) -> Worked | None:
         """The worked element that `op`'s panel marks."""
         if op.id not in self._worked:
-            links = self._links.get(op.outputs[0]) if op.outputs else None
-            self._worked[op.id] = work_out(self._run, op, links=links)
+            self._worked[op.id] = self._elements.of(op)
         return self._worked[op.id]
 
     def grid(self, tensor_id: int) -> Grid | None:
-        return grid_of(self._run, self._run.tensors[tensor_id])
+        return grid_of(self._formulas, self._run.tensors[tensor_id])
 
     def data(self) -> dict[str, Any]:
         return {
             "words": dict(self._say.table("values")),
             "panels": self._panels,
             "tensors": self._tensors,
-            "routes": self._routes,
-            "rules": [list(rule) for rule in self._rules],
+            **self._following.data(),
         }
 
     def _with_values(self, pairs: Labelled) -> list[tuple[str, int]]:
@@ -125,18 +134,13 @@ class ValueBook:
         axes = plane(tensor.shape)
         limit = GENEROUS_CELLS if self._spent < self._budget / 3 else THRIFTY_CELLS
         array = cropped(tensor.values.array(), limit, axes)
-        shown = rounded(self._run, tensor, array)
-        cells = shown.cells.ravel().tolist()
-        if not shown.finite:
-            cells = [cell if isfinite(cell) else numeral(cell) for cell in cells]
-        elif array.dtype.kind in "iu" and shown.peak >= _LARGEST_EXACT_IN_JAVASCRIPT:
-            cells = [numeral(cell) for cell in cells]
+        shown = rounded(self._formulas, tensor, array)
         entry: dict[str, Any] = {
             "shape": tensor.shape,
             "axes": self._axis_names(tensor),
             "plane": axes,
             "kind": array.dtype.kind,
-            "cells": cells,
+            **_encoded(shown),
         }
         if array.shape != tensor.shape:
             entry["held"] = array.shape
@@ -146,27 +150,29 @@ class ValueBook:
         if shown.noise:
             entry["noise"] = numeral(shown.peak)
         self._tensors[str(tensor.id)] = entry
-        self._spent += _BYTES_PER_ENTRY + _BYTES_PER_CELL * len(cells)
+        self._spent += _BYTES_PER_ENTRY + _BYTES_PER_CELL * shown.cells.size
 
     def _add_route(self, start: int, ends: set[int]) -> bool:
-        """Store the links that lead from tensor `start` back to `ends`, if every one of them is certain."""
-        route: dict[int, list[Link]] = {}
+        """Store the way from tensor `start` back to `ends`, if an op accounts for every tensor on it."""
+        route: dict[int, tuple[Op, int]] = {}
         waiting, earliest, arrives = [start], min(ends), False
         while waiting:
             tensor = self._run.tensors[waiting.pop()]
             if tensor.id in ends:
                 arrives = True
             elif tensor.id not in route and tensor.id > earliest and not self._has_no_sources(tensor):
-                # Tables cover recorded cells only, and a cell on the way may lie anywhere in its tensor.
+                # The browser goes through the cells on the way one by one, so there must be few.
                 if len(route) == MAX_ROUTE or not (tensor.id == start or tensor.is_whole):
                     return False
-                if (links := self._links_of(tensor)) is None:
+                op = None if tensor.op is None else self._run.ops[tensor.op]
+                if op is None or op.opaque or tensor.id not in op.outputs:
                     return False
-                route[tensor.id] = links
-                waiting += [link.tensor for link in links]
-        for id, links in route.items() if arrives else ():
-            if str(id) not in self._routes:
-                self._routes[str(id)] = [self._encoded(link) for link in links]
+                route[tensor.id] = op, op.outputs.index(tensor.id)
+                waiting += self._following.operands_read(*route[tensor.id])
+        before = self._following.size
+        for op, output in route.values() if arrives else ():
+            self._following.add(op, output)
+        self._spent += self._following.size - before
         return arrives
 
     def _has_no_sources(self, tensor: Tensor) -> bool:
@@ -175,23 +181,14 @@ class ValueBook:
         op = self._run.ops[tensor.op]
         return not op.reads and not op.opaque
 
-    def _links_of(self, tensor: Tensor) -> list[Link] | None:
-        if tensor.id not in self._links:
-            op = None if tensor.op is None else self._run.ops[tensor.op]
-            known = op and tensor.id in op.outputs
-            self._links[tensor.id] = (
-                follow(self._run, op, op.outputs.index(tensor.id)) if op and known else None
-            )
-        return self._links[tensor.id]
 
-    def _encoded(self, link: Link) -> list[Any]:
-        self._spent += 30
-        guard = [self._rule_number(link.guard)] if link.guard else []
-        return [link.tensor, [self._rule_number(rule) for rule in link.rules], *guard]
-
-    def _rule_number(self, rule: Rule) -> int:
-        number = self._rules.get(rule)
-        if number is None:
-            number = self._rules[rule] = len(self._rules)
-            self._spent += 40 + len(str(rule.table))
-        return number
+def _encoded(shown: Rounded) -> dict[str, Any]:
+    """Cells as JSON. Where all have the same last decimal they are whole numbers, to be divided by `per`."""
+    if shown.finite and shown.per:
+        return {"cells": np.rint(shown.cells * shown.per).astype(int).ravel().tolist(), "per": shown.per}
+    cells = shown.cells.ravel().tolist()
+    if not shown.finite:
+        cells = [cell if isfinite(cell) else numeral(cell) for cell in cells]
+    elif shown.cells.dtype.kind in "iu" and shown.peak >= _LARGEST_EXACT_IN_JAVASCRIPT:
+        cells = [numeral(cell) for cell in cells]
+    return {"cells": cells}
