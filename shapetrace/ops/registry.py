@@ -120,7 +120,8 @@ def entries_named(name: str) -> tuple[Entry, ...]:
 def _write_in_place(entry: Entry) -> Write:
     if entry.family in _VIEWS:
         return Write.LAYOUT
-    return Write.REPLACE if entry.signature.positional[0] in entry.signature.templates else Write.UPDATE
+    first = entry.signature.positional[:1]
+    return Write.REPLACE if first and first[0] in entry.signature.templates else Write.UPDATE
 
 
 def write_of(name: str) -> Write | None:

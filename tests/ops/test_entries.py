@@ -171,9 +171,9 @@ def test_the_cells_read_are_those_that_matter(name):
 
 @each_case
 def test_the_axis_roles_agree_with_the_axis_rules(name):
-    for (spelling, op), *_ in spellings(CASES[name]):
+    for spelling, op in recorded(name):
         action, formula = op.op.action, op.op.outputs and op.formula()
-        if not action or not formula or op.arguments.get("max_norm"):
+        if not action or not formula:
             continue
         for operand, roles in axis_roles(formula).operands.items():
             links, along = action.links[operand.place], action.along[operand.place]

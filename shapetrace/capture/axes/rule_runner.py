@@ -1,6 +1,7 @@
-"""Running an op's rule, and holding its answer against the real sizes."""
+"""Running an op's axis rule on its arguments, and holding the answer against the real sizes."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
+from functools import cache
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -8,83 +9,45 @@ import torch
 
 from shapetrace.capture.axes.algebra.polynomials import LATEST_UNKNOWN, Axes, Expr, unknown
 from shapetrace.capture.axes.algebra.rounding import MAX_WEIGHT
-from shapetrace.capture.axes.faults import tolerate
+from shapetrace.capture.axes.call_source import CallSource, Growths
+from shapetrace.capture.axes.faults import WrongAxes, tolerate
+from shapetrace.capture.axes.op_axes import AxisByPosition, OpAxes, OutputAxes, Shape, TensorAxes
 from shapetrace.capture.axes.provenance.op_site import OpSite
 from shapetrace.capture.axes.provenance.sizes import Scale, Size
 from shapetrace.capture.axes.provenance.tracer import Provenance
-from shapetrace.capture.axes.rules import rule_for
-from shapetrace.capture.axes.rules.registry import Entry
-from shapetrace.capture.axes.step import Place, Result, Rule, SizesNeeded, Step
+from shapetrace.capture.axes.rules import rules_for
+from shapetrace.capture.axes.rules.registry import AxisRule, OpRules
+from shapetrace.ops import Arguments, bind
+from shapetrace.ops.parameters import NotCovered
 from shapetrace.records.schema import Action
-
-Shape = tuple[int, ...]
 
 
 class RuleResult(NamedTuple):
-    """What a rule has said about one op."""
+    """What a rule has said about one op. `OpAxes` explains the last three."""
 
     axes: list[Axes]  # of each output
-    action: Action | None = None
-    costs: tuple[tuple[tuple[Place, ...], int], ...] = ()
-    clashes: tuple[tuple[Place, Place], ...] = ()
-    unsure: int | None = None
+    action: Action | None = None  # None if no rule has answered
+    costs: tuple[tuple[tuple[AxisByPosition, ...], int], ...] = ()  # its `multiply_adds`
+    clashes: tuple[tuple[AxisByPosition, AxisByPosition], ...] = ()
+    unsure: int | None = None  # its `provisional_axis`
 
 
 def unknown_axes(shape: Shape) -> Axes:
     return tuple([unknown(size) for size in shape])
 
 
-_PLAIN = {
-    int,
-    float,
-    bool,
-    str,
-    type(None),
-    type(...),
-    torch.dtype,
-    torch.device,
-    torch.layout,
-    torch.memory_format,
-}
-
-
-_LONGEST_KEY = 256
-
-
-def _signature(values: Any) -> tuple:
-    """Arguments as a key, in which equal sizes with different names differ."""
-    key: list[Any] = []
-    for value in values:
-        kind = type(value)
-        if kind in _PLAIN:
-            key.append(value)
-        elif kind is Size:
-            key.append(value.expr)
-        elif kind is Scale:
-            key.append(value.ratio or object())
-        elif kind is slice:
-            key.append(_signature(("slice", value.start, value.stop, value.step)))
-        elif isinstance(value, torch.Tensor) and (value.ndim or value.dtype.is_floating_point):
-            key.append(value.dtype)
-        elif isinstance(value, tuple | list) and len(value) <= _LONGEST_KEY:
-            key.append(_signature(value))
-        else:
-            key.append(object())  # it may be a number in disguise, so it matches nothing
-    return tuple(key)
-
-
-_SIZE_READERS: set[Rule] = set()
-"""The rules that have asked for a size. Naming an op's arguments takes time, which the others are spared."""
+def _unanswered(shapes: list[Shape]) -> RuleResult:
+    return RuleResult([unknown_axes(shape) for shape in shapes])
 
 
 class RuleRunner:
-    """Runs the rule of each op. Layers repeat, so most answers can be used again."""
+    """Runs the rule of each op of a run or a construction. Layers repeat, so many answers are used again."""
 
     def __init__(self, provenance: Provenance) -> None:
         self.is_nameless = False  # nothing in this run has a name, so all sizes may pass for constants
-        self._provenance = provenance
-        self._step = Step(provenance.context)
-        self._outcomes: dict[Hashable, RuleResult] = {}
+        self._context = provenance.context
+        self._growths: Growths = {}
+        self._results: dict[Hashable, RuleResult] = {}
 
     def run(
         self,
@@ -96,77 +59,159 @@ class RuleRunner:
         shapes: list[Shape],
         frame: FrameType,
     ) -> RuleResult:
-        """`shapes` are those of the op's outputs, and empty if it failed."""
-        entry, outcomes = rule_for(name), self._outcomes
-        if entry is None:
-            return RuleResult([unknown_axes(shape) for shape in shapes])
+        """`inputs` are the operands' axes. `shapes` are the outputs', and empty if the op failed."""
+        rules, results = rules_for(name), self._results
+        if rules is None:
+            return _unanswered(shapes)
         key: tuple = (name, *inputs, *shapes, *kwargs)
-        if not entry.by_axes:
-            place = None if self.is_nameless else (id(frame.f_code), frame.f_lasti)
-            key += (place, _signature((*args, *kwargs.values()) if kwargs else args))
-        if outcome := outcomes.get(key):
-            return outcome
-        site = None if entry.by_axes or self.is_nameless else OpSite(self._provenance.context, frame)
-        step, latest_unknown = self._step, LATEST_UNKNOWN[0]
-        if site and entry.rule in _SIZE_READERS:
-            try:
+        if rules.reads_options:
+            key += (_as_key((*args, *kwargs.values()) if kwargs else args),)
+        needs_site = (rules.reads_sizes or rules.reads_source) and not self.is_nameless
+        if needs_site:
+            key += (id(frame.f_code), frame.f_lasti)
+        if result := results.get(key):
+            return result
+        site, named_key = OpSite(self._context, frame) if needs_site else None, key
+        latest_unknown = LATEST_UNKNOWN[0]
+        try:
+            if site and rules.reads_sizes:
+                plain = args
                 args, kwargs = site.named(args, kwargs)
-            except Exception as fault:
-                tolerate(fault)
-                return RuleResult([unknown_axes(shape) for shape in shapes])
-            named_key = key, _signature((*args, *kwargs.values()) if kwargs else args)
-            if outcome := outcomes.get(named_key):
-                return outcome
-        else:
-            named_key = None
-        step.begin(name, args, kwargs, operands, inputs, shapes, site)
-        step.has_sizes = site is None or named_key is not None
-        try:
-            outcome = self._apply(entry, inputs, shapes)
-        except SizesNeeded:
-            _SIZE_READERS.add(entry.rule)
-            return self.run(name, args, kwargs, operands, inputs, shapes, frame)
-        if shapes and outcome.action and step.is_repeatable and latest_unknown == LATEST_UNKNOWN[0]:
-            outcomes[named_key if named_key and step.reads_sizes else key] = outcome
-        return outcome
+                if args is not plain or kwargs:
+                    named_key = key, _as_key((*args, *kwargs.values()) if kwargs else args)
+                else:
+                    named_key = (key,)
+                if result := results.get(named_key):
+                    return result
+            tensors = list(map(TensorAxes, operands, inputs, range(len(inputs))))
+            op, result = self._apply(rules, _bound(name, args, kwargs, tensors), tensors, shapes, site)
+        except NotCovered:
+            return _unanswered(shapes)
+        except Exception as fault:
+            fault.add_note(f"while naming the axes of `{name}`")
+            tolerate(fault)
+            return _unanswered(shapes)
+        if shapes and op.is_reusable and latest_unknown == LATEST_UNKNOWN[0]:
+            results[named_key if op.has_read_sizes else key] = result
+        return result
 
-    def _apply(self, entry: Entry, inputs: list[Axes], shapes: list[Shape]) -> RuleResult:
-        step = self._step
-        step.family = entry.family
+    def _apply(
+        self,
+        rules: OpRules,
+        arguments: Arguments,
+        tensors: list[TensorAxes],
+        shapes: list[Shape],
+        site: OpSite | None,
+    ) -> tuple[OpAxes, RuleResult]:
+        entry = arguments.entry
+        if (rule := rules.by_entry.get(entry)) is None:
+            raise NotCovered
+        op = OpAxes(entry.name, entry.family, shapes, self._context.equations, self.is_nameless)
+        if rule.source_parameter:
+            arguments[rule.source_parameter] = CallSource(op, site, self._context, self._growths)
         try:
-            axes = _checked(entry.rule(step), shapes)
-        except SizesNeeded:
-            raise
+            axes = _checked(_call(rule, op, arguments), shapes)
         except Exception:
-            axes = None  # a form of the op that the rule does not know must not disturb the run
-        finally:
-            step.end()
-        if axes is None and shapes:
-            return RuleResult([unknown_axes(shape) for shape in shapes])
-        links = step.links
-        if None in links:
-            links = [(None,) * len(own) if link is None else link for link, own in zip(links, inputs)]
-        action = Action(step.family, tuple(links), tuple(step.along))  # type: ignore[arg-type]
+            if shapes:
+                raise
+            # The op has failed, so its arguments may be anything. The clashes found so far stand.
+            for tensor in tensors:
+                tensor.links = (*tensor.links, *[None] * tensor.rank)[: tensor.rank]
+            axes = []
+        action = Action(op.family, tuple([t.links for t in tensors]), tuple([t.along for t in tensors]))
         if not shapes:
-            return RuleResult([], action, (), step.clashes)
-        return RuleResult(axes or [], action, step.costs, (), step.unsure)
+            return op, RuleResult([], action, (), op.clashes)
+        return op, RuleResult(axes, action, op.multiply_adds, (), op.provisional_axis)
 
 
-def _checked(result: Result, shapes: list[Shape]) -> list[Axes] | None:
-    """None if the rule is wrong about any size, since it may then be wrong about any name."""
-    if result is None:
-        return None
-    answers: list[Any] = result if isinstance(result, list) else [result] * len(shapes)
+def _call(rule: AxisRule, op: OpAxes, arguments: Arguments) -> OutputAxes:
+    if rule.fallbacks:
+        arguments.update(rule.fallbacks)
+    values = [arguments[name] for name in rule.parameters]
+    for position, convert in rule.conversions:
+        if values[position] is not None:
+            values[position] = convert(op, values[position])
+    return rule.function(op, *values)
+
+
+def _bound(name: str, args: tuple, kwargs: dict, tensors: list[TensorAxes]) -> Arguments:
+    """The arguments by name, with each tensor's `TensorAxes` in its place."""
+    pending = tensors[::-1]
+    positional = _substituted(args, pending)
+    if pending:
+        kwargs = dict(zip(kwargs, _substituted(kwargs.values(), pending)))
+    if pending or (arguments := bind(name, positional, kwargs, _dtype_of)) is None:
+        raise NotCovered
+    return arguments
+
+
+def _substituted(values: Iterable[Any], pending: list[TensorAxes]) -> list[Any]:
+    """`pending` has the tensors that are yet to be found, the next one last."""
+    found = []
+    for value in values:
+        if not pending:
+            pass
+        elif value is pending[-1].tensor:
+            value = pending.pop()
+        elif isinstance(value, tuple | list):
+            value = (list if isinstance(value, list) else tuple)(_substituted(value, pending))
+        elif type(value) is slice:
+            value = slice(*_substituted((value.start, value.stop, value.step), pending))
+        found.append(value)
+    return found
+
+
+def _dtype_of(value: Any) -> str | None:
+    return _dtype_name(value.tensor.dtype) if type(value) is TensorAxes else None
+
+
+@cache
+def _dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+_PLAIN = {int, float, bool, str, type(None), type(...)}
+_PLAIN |= {torch.dtype, torch.device, torch.layout, torch.memory_format}
+_LONGEST_KEY = 256
+
+
+def _as_key(values: Iterable[Any]) -> tuple:
+    """Arguments as a key, in which equal sizes with different names differ."""
+    key: list[Any] = []
+    for value in values:
+        kind = type(value)
+        if kind in _PLAIN:
+            key.append(value if kind is not bool else (bool, value))  # `x[True]` is not `x[1]`
+        elif kind is Size:
+            key.append(value.expr)
+        elif kind is slice:
+            key.append(_as_key(("slice", value.start, value.stop, value.step)))
+        elif isinstance(value, tuple | list) and len(value) <= _LONGEST_KEY:
+            key.append(_as_key(value) if isinstance(value, tuple) else (list, _as_key(value)))
+        elif isinstance(value, torch.Tensor) and (value.ndim or value.dtype.is_floating_point):
+            key.append(value.dtype)
+        elif kind is Scale:
+            key.append(value.ratio or object())
+        else:
+            key.append(object())  # it may be a number in disguise, so it matches nothing
+    return tuple(key)
+
+
+def _checked(answer: OutputAxes, shapes: list[Shape]) -> list[Axes]:
+    """The axes of each output. A rule that is wrong about one size may be wrong about any name."""
+    answers: list[Any] = answer if isinstance(answer, list) else [answer] * len(shapes)
     checked = []
     for position, shape in enumerate(shapes):
         axes = answers[position] if position < len(answers) else unknown_axes(shape)
         if len(axes) != len(shape):
-            return None
+            raise WrongAxes(f"output {position} has shape {shape}, and the rule gives {len(axes)} axes")
         for size, actual in zip(axes, shape):
+            if size is not None and size.value != actual:
+                raise WrongAxes(
+                    f"output {position} has shape {shape}, and the rule gives {size.value} for {actual}"
+                )
             if size is None or size.weight > MAX_WEIGHT:
                 axes = tuple(map(_within_reason, axes, shape))
-            elif size.value != actual:
-                return None
         checked.append(axes)
     return checked
 

@@ -1,82 +1,76 @@
-"""Ops that make a tensor from sizes."""
+"""Axis rules for ops that make a tensor from sizes or from Python data."""
 
-import torch
+from typing import Any
 
-from shapetrace.capture.axes.algebra.polynomials import ONE, ZERO, unknown
+from shapetrace.capture.axes.algebra.polynomials import Expr, unknown
 from shapetrace.capture.axes.algebra.rounding import ceil_divide
-from shapetrace.capture.axes.rules.elementwise import elementwise, half_spectrum
-from shapetrace.capture.axes.rules.registry import rule
-from shapetrace.capture.axes.step import Result, Step
-
-
-@rule("factory", "zeros ones empty rand randn new_zeros new_ones new_empty")
-def filled(step: Step) -> Result:
-    if step.name == "rand" and step.args and isinstance(step.args[0], torch.Tensor) and step.args[0].ndim:
-        step.family = "elementwise"  # `other & tensor`, whose `__rand__` loses its underscores
-        return elementwise(step)
-    return step.each(step.spread(step.name.startswith("new"), "size"))
-
-
-@rule("factory", "full new_full empty_strided new_empty_strided")
-def full(step: Step) -> Result:
-    return step.each(step.arg(step.name.startswith("new"), "size"))
-
-
-@rule("factory", "new")
-def legacy_new(step: Step) -> Result:
-    sizes = step.args[1] if len(step.args) == 2 and isinstance(step.args[1], torch.Size) else step.args[1:]
-    return step.each(sizes) if all(isinstance(size, int) for size in sizes) else None
-
-
-@rule("factory", "randint normal")
-def sampled(step: Step) -> Result:
-    sizes = step.kwargs.get("size") or next((arg for arg in step.args if isinstance(arg, tuple | list)), None)
-    return elementwise(step) if sizes is None else step.each(sizes)
-
-
-@rule("factory", "arange")
-def arange(step: Step) -> Result:
-    start, end = step.arg(0, "start"), step.arg(1, "end")
-    if end is None:
-        start, end = None, start
-    bounds = (start, end, step.arg(2, "step"))
-    first, stop, stride = (
-        (default, ONE) if bound is None else step.scale(bound)
-        for bound, default in zip(bounds, (ZERO, ZERO, ONE))
-    )
-    span = stop[0] * first[1] - first[0] * stop[1]
-    return (ceil_divide(span * stride[1], stride[0] * stop[1] * first[1]),)
-
-
-@rule("factory", "linspace logspace")
-def linspace(step: Step) -> Result:
-    return (step.number(2, "steps"),)
+from shapetrace.capture.axes.call_source import CallSource
+from shapetrace.capture.axes.op_axes import OpAxes, OutputAxes, Sizes, TensorAxes, WithSizes
+from shapetrace.capture.axes.rules.registry import cell_by_cell, rule
+from shapetrace.ops.entries import factories
+from shapetrace.ops.parameters import NotCovered
 
 
 @rule(
-    "factory", "randperm fft_fftfreq hann_window hamming_window blackman_window bartlett_window kaiser_window"
-)
-def vector(step: Step) -> Result:
-    return (step.size(step.arg(0, "n", step.kwargs.get("window_length"))),)
+    factories.filled, factories.full, factories.new_full, factories.empty_strided,
+    factories.new_empty_strided, factories.randint, factories.randint_from_zero,
+)  # fmt: skip
+def of_size(op: OpAxes, size: Sizes) -> OutputAxes:
+    return size
 
 
-@rule("factory", "fft_rfftfreq")
-def frequencies(step: Step) -> Result:
-    return (half_spectrum(step.number(0, "n")),)
+@rule(factories.filled_like)
+def filled_like(op: OpAxes, input: TensorAxes, size: Sizes) -> OutputAxes:
+    return size if op.name.startswith("new") else input.stays_in_place()
 
 
-@rule("factory", "eye")
-def eye(step: Step) -> Result:
-    rows = step.number(0, "n")
-    return rows, rows if step.arg(1, "m") is None else step.number(1, "m")
+@rule(factories.new)
+def new(op: OpAxes, size: WithSizes) -> OutputAxes:
+    if not size or not all(isinstance(each, int) for each in size):
+        raise NotCovered  # an empty vector, or one over a storage
+    return op.sizes(size)
 
 
-@rule("factory", "tensor as_tensor asarray new_tensor scalar_tensor")
-def from_data(step: Step) -> Result:
-    own = step.name == "new_tensor"
-    data = step.arg(own, "data", step.kwargs.get("obj"))
-    if isinstance(data, torch.Tensor):
-        step.family = "copy"
-        return step.keep(place=own)
-    axes = tuple(map(unknown, step.shapes[0]))
-    return (step.count(len(data)), *axes[1:]) if isinstance(data, list | tuple | range) else axes
+@rule(factories.normal)
+def normal(op: OpAxes, mean: Any, std: Any, size: Sizes | None) -> OutputAxes:
+    return cell_by_cell(op, mean, std) if size is None else size
+
+
+@rule(factories.arange, factories.arange_from_zero)
+def arange(op: OpAxes, start: WithSizes, end: WithSizes, step: WithSizes) -> OutputAxes:
+    if any(type(bound) is TensorAxes and bound.tensor.is_floating_point() for bound in (start, end, step)):
+        return (None,)
+    first, stop, stride = map(op.fraction, (start, end, step))
+    if not stride[0].value:  # a fraction of a kind that is not Python's float
+        return (None,)
+    span = stop[0] * first[1] - first[0] * stop[1]
+    return (op.unless_rounded(ceil_divide(span * stride[1], stride[0] * stop[1] * first[1]), 0),)
+
+
+@rule(factories.linspace)
+def linspace(op: OpAxes, steps: Expr) -> OutputAxes:
+    return (steps,)
+
+
+@rule(factories.randperm)
+def randperm(op: OpAxes, n: Expr) -> OutputAxes:
+    return (n,)
+
+
+@rule(factories.window, factories.hamming_window, factories.kaiser_window)
+def window(op: OpAxes, window_length: Expr) -> OutputAxes:
+    return (window_length,)
+
+
+@rule(factories.eye)
+def eye(op: OpAxes, n: Expr, m: Expr | None) -> OutputAxes:
+    return n, m or n
+
+
+@rule(factories.from_data, factories.new_tensor, factories.new_from_data)
+def from_data(op: OpAxes, source: CallSource, data: Any) -> OutputAxes:
+    if type(data) is TensorAxes:
+        op.family = "copy"
+        return data.stays_in_place()
+    axes = tuple(map(unknown, op.output_shapes[0]))
+    return (source.list_length(len(data)), *axes[1:]) if isinstance(data, list | tuple | range) else axes
