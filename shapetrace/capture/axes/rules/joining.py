@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from shapetrace.capture.axes.algebra.polynomials import ZERO, Axes, Expr, total, unknown
+from shapetrace.capture.axes.algebra.polynomials import ONE, ZERO, Axes, Expr, total, unknown
 from shapetrace.capture.axes.algebra.rounding import ceil_divide, minimum, remainder
 from shapetrace.capture.axes.call_source import CallSource
 from shapetrace.capture.axes.op_axes import (
@@ -54,12 +54,21 @@ def cat(op: OpAxes, source: CallSource, tensors: Sequence[TensorAxes], dim: int)
 
 @rule(joining.cat_widened)
 def cat_widened(op: OpAxes, source: CallSource, tensors: Sequence[TensorAxes]) -> OutputAxes:
-    rank = tensors[0].rank
-    axis = {"hstack": int(rank > 1), "dstack": 2, "column_stack": 1}.get(op.name, 0)
-    needed = {"hstack": 1, "dstack": 3}.get(op.name, 2)
-    if rank < needed - 1 or any(tensor.rank != rank for tensor in tensors):
-        raise NotCovered
-    return (cat if rank >= needed else stack)(op, source, tensors, axis)
+    """As `cat`, of tensors that have first gained axes of size 1."""
+    rank = {"hstack": 1, "dstack": 3}.get(op.name, 2)
+    leading = [0 if op.name == "column_stack" else max(min(rank, 2) - each.rank, 0) for each in tensors]
+    widened = [
+        TensorAxes(each.tensor, (ONE,) * new + each.axes + (ONE,) * (rank - new - each.rank), each.position)
+        for each, new in zip(tensors, leading)
+    ]
+    axis = {"hstack": int(widened[0].rank > 1), "dstack": 2, "column_stack": 1}.get(op.name, 0)
+    if not op.output_shapes and any(each.rank < rank for each in tensors):
+        raise NotCovered  # a clash would count the axes of a widened tensor
+    axes = cat(op, source, widened, axis)
+    for each, wide, new in zip(tensors, widened, leading):
+        own = range(new, new + each.rank)
+        each.link([wide.links[at] for at in own], [at - new for at in wide.along if at in own])
+    return axes
 
 
 @rule(joining.stack)

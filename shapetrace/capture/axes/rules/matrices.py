@@ -66,12 +66,17 @@ def pseudoinverse(op: OpAxes, input: TensorAxes) -> OutputAxes:
 
 @rule(linear_algebra.solve)
 def solve(op: OpAxes, A: TensorAxes, B: TensorAxes, left: bool) -> OutputAxes:
-    if B.rank != A.rank or not left:
-        raise NotCovered
+    if (A.rank, B.rank) == (2, 1):
+        op.require_equal((A, 0), (B, 0))
+        A.link((None, 0), (0, 1))
+        B.dissolves()
+        return [A.axes[1:]]
+    if B.rank in (1, A.rank - 1) or not left:
+        raise NotCovered  # whether `B` holds vectors or matrices may depend on its sizes
     op.require_equal((A, -2), (B, -2))
     batch = op.broadcast((A, B), trailing=2)
     A.link((*A.links, None, len(batch)), A.last(2))
-    B.link((*B.links, None, len(batch) + 1), (len(batch),))
+    B.link((*B.links, None, len(batch) + 1), (B.rank - 2,))
     return [(*batch, A.axes[-1], B.axes[-1])]
 
 

@@ -7,7 +7,7 @@ from shapetrace.capture.axes.op_axes import OpAxes, OutputAxes, TensorAxes
 from shapetrace.capture.axes.rules.reducing import reduce
 from shapetrace.capture.axes.rules.registry import rule
 from shapetrace.ops.entries import norms
-from shapetrace.ops.parameters import as_tuple
+from shapetrace.ops.parameters import NotCovered, as_tuple
 
 
 def _laid_along(op: OpAxes, input: TensorAxes, axes: Sequence[int], *weights: TensorAxes | None) -> None:
@@ -40,6 +40,8 @@ def batch_norm(
     op: OpAxes, input: TensorAxes, running_mean: TensorAxes | None, running_var: TensorAxes | None,
     weight: TensorAxes | None, bias: TensorAxes | None, training: bool,
 ) -> OutputAxes:  # fmt: skip
+    if input.rank < 2:
+        raise NotCovered  # torch accepts an empty vector
     _laid_along(op, input, (1,), running_mean, running_var, weight, bias)
     samples = () if op.name == "instance_norm" else (0,)
     # With stored statistics, each element is only scaled and shifted.
