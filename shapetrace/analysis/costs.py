@@ -10,6 +10,7 @@ from functools import lru_cache
 from math import prod
 
 from shapetrace.analysis.phrases import abbreviated
+from shapetrace.ops.recorded import family_of
 from shapetrace.records.schema import Op, Run
 
 MAX_TERMS = 4
@@ -98,7 +99,7 @@ def _computes(run: Run, op: Op) -> bool:
         return True
     if not op.outputs or not op.reads or run.tensors[op.outputs[0]].same_as is not None:
         return False
-    return op.action is None or op.action.family not in _ONLY_MOVE_DATA
+    return family_of(run, op) not in _ONLY_MOVE_DATA
 
 
 def _axis(run: Run, id: int, axis: int) -> tuple[str | None, int]:

@@ -4,6 +4,7 @@ from math import prod
 from typing import NamedTuple
 
 from shapetrace.analysis.outline import Outline
+from shapetrace.ops.recorded import family_of
 from shapetrace.records.schema import Call, Op, Run, tensors_in
 
 MAX_STOPS = 22
@@ -41,7 +42,7 @@ def _main_path(run: Run, root: Call) -> list[int]:
 
     latest = None
     for op in run.ops[root.first_op : root.end_op]:
-        operands = op.inputs if op.action and op.action.family == "index" else op.reads
+        operands = op.inputs if family_of(run, op) == "index" else op.reads
         if best := max(filter(None, map(way_to, operands)), default=None):
             for tensor in op.outputs:
                 products, size = best.products + bool(op.multiply_adds), prod(run.tensors[tensor].shape)

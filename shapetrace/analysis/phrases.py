@@ -1,8 +1,11 @@
 """What to say, apart from the language to say it in; and the names of axes as a reader sees them."""
 
 import re
+import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
 from typing import Any
 
 from shapetrace.records.schema import Run
@@ -12,6 +15,8 @@ MAX_AXIS_LABEL = 28
 
 @dataclass(frozen=True)
 class Code:
+    """Text that is printed as code."""
+
     text: str
 
 
@@ -28,6 +33,12 @@ class Phrase:
 
 def phrase(key: str, /, **fields: object) -> Phrase:
     return Phrase(key, tuple(fields.items()))
+
+
+@cache
+def catalogue_file(lang: str, name: str) -> dict[str, dict[str, str]]:
+    """The tables of phrases in one file of `templates/lang/`."""
+    return tomllib.loads(files("shapetrace.templates").joinpath(f"lang/{lang}/{name}").read_text("utf-8"))
 
 
 def abbreviated(run: Run, name: str | None) -> str | None:

@@ -3,20 +3,23 @@
 import re
 import warnings
 from collections.abc import Callable, Hashable
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 from shapetrace.ops.binding import COMMON_KEYWORDS, bind
 from shapetrace.ops.expressions import Expr, External, Operand, indices
 from shapetrace.ops.formulas import Access, Formula, Result, accesses_in
 from shapetrace.ops.parameters import Context, NotCovered, Signature, Text
-from shapetrace.ops.registry import Entry, Trait, entries_named
+from shapetrace.ops.registry import Entry, Trait, Use, entries_named, traits_of
+from shapetrace.ops.rewriting import walk
 from shapetrace.privacy import HIDDEN
-from shapetrace.records.schema import Op, Run, Value, tensor_in
+from shapetrace.records.schema import Family, Op, Run, Value, tensor_in
 
 TENSOR = Text("tensor")
 """Stands for any tensor in `BoundOp.settings`: which ones an op reads is a matter of wiring."""
 _FAILED = object()
+_AXIS_PARAMETER = re.compile(r"(\w+_)?dim(s|\d|ension)?|source|destination")
+_PACKED_WEIGHTS = Text("ScriptObject")  # as a quantised layer passes them
 
 
 class EntryFault(Warning):
@@ -31,9 +34,7 @@ class BoundOp:
 
     def __init__(self, run: Run, op: Op) -> None:
         self.run, self.op = run, op
-        # `float(x)` and `x.float()` are recorded under one name.
-        name = f"__{op.name}__" if op.escapes and entries_named(f"__{op.name}__") else op.name
-        bound = None if op.opaque else bind(name, op.args, op.kwargs, self._dtype_of)
+        bound = None if op.opaque else bind(_entry_name(op), op.args, op.kwargs, self._dtype_of)
         self.entry: Entry | None = None if bound is None else bound.entry
         self.written: dict[str, Value] = (
             {str(place): value for place, value in enumerate(op.args)} | op.kwargs if bound is None else bound
@@ -41,7 +42,8 @@ class BoundOp:
         """The arguments that were given, by name, as they were recorded."""
         self.operands: list[Operand] = []
         """One for each of `op.inputs`."""
-        self._decoded = {name: self._decode(value, name) for name, value in self.written.items()}
+        self.given = {name: self._decode(value, name) for name, value in self.written.items()}
+        """The same with tensors as operands and slices as slices, and not yet in their normal form."""
         self._numbers: set[Operand] = set()  # passed in place of a number, such as the end of a slice
         self._formulas: dict[int, Formula | None] = {}
         self._is_covered = bool(self.entry and op.outputs and op.error is None)
@@ -94,9 +96,9 @@ class BoundOp:
         An argument of a failed op stays as it was given, and so does one that the record does not settle.
         """
         if self.entry is None:
-            return self._decoded
+            return self.given
         signature = self.entry.signature
-        arguments = signature.defaults | self._decoded
+        arguments = signature.defaults | self.given
         rank = max((operand.rank for operand in self.operands if operand.name != "out"), default=0)
         result = self.run.tensors[self.op.outputs[0]].shape if self.op.outputs else ()
         context = Context(self.op, arguments, rank, result, self._plain)
@@ -112,17 +114,52 @@ class BoundOp:
     def settings(self) -> dict[str, Hashable]:
         """`arguments` for comparing two ops: equal however a call is spelled.
 
-        It leaves out what changes no value, and what the result's shape and dtype already say.
+        It leaves out what changes no value, what the result's shape and dtype already say, and the values of
+        tensors that stand for numbers.
         """
         entry = self.entry
         if entry is None:
-            return {key: _frozen(value) for key, value in self._decoded.items() if key not in COMMON_KEYWORDS}
+            return {key: _frozen(value) for key, value in self.given.items() if key not in COMMON_KEYWORDS}
+        arguments = self.arguments
+        if self._numbers:
+            arguments = arguments | {operand.name: self.given[operand.name] for operand in self._numbers}
         settings = {
-            name: _frozen(self.arguments[name])
+            name: _frozen(arguments[name])
             for name, kind in entry.signature.kinds.items()
             if self.op.error is not None or kind.is_compared
         }
         return settings | dict.fromkeys(entry.unordered, frozenset(map(settings.get, entry.unordered)))
+
+    @property
+    def ordered_operands(self) -> list[Operand]:
+        """In the order of its parameters, whichever way the call was spelled."""
+        if self.entry is None:
+            return sorted(self.operands, key=lambda operand: "" if operand.name.isdecimal() else operand.name)
+        order = _parameter_order(self.entry.name)
+        return sorted(self.operands, key=lambda operand: order.get(operand.name, len(order)))
+
+    @property
+    def has_numbers_in_tensors(self) -> bool:
+        """Whether `arguments` depends on the values of an operand, such as the end of a slice."""
+        return bool(self.arguments and self._numbers)
+
+    @property
+    def has_packed_weights(self) -> bool:
+        """Whether it was given weights of which the record holds nothing."""
+        return any(
+            _PACKED_WEIGHTS in (value if type(value) is tuple else (value,)) for value in self.given.values()
+        )
+
+    @property
+    def may_draw(self) -> bool:
+        """Whether its result may depend on the random state."""
+        if self.entry and self.entry.draws:
+            return bool(self.entry.draws(self.arguments))
+        formula = self.formula() if self.op.outputs else None
+        return formula is not None and any(
+            isinstance(node, External) and node.source not in ("empty", "data")
+            for node in walk(formula.value)
+        )
 
     @property
     def commutes(self) -> bool:
@@ -173,6 +210,70 @@ class BoundOp:
         except Exception as fault:
             warnings.warn(f"shapetrace has no formula for `{self.op.name}`: {fault!r}", EntryFault, 2)
             return _FAILED
+
+
+def _entry_name(op: Op) -> str:
+    """`float(x)` and `x.float()` are recorded under one name."""
+    return f"__{op.name}__" if op.escapes and entries_named(f"__{op.name}__") else op.name
+
+
+def traits_of_op(op: Op) -> Trait:
+    return _traits_named(_entry_name(op))
+
+
+_traits_named = cache(traits_of)
+
+
+def axes_sized_by_values(op: Op) -> list[int] | None:
+    """If the op asks for a shape of which values decided only some axes, those."""
+    asks_for_sizes = any(entry.use is Use.SIZE for entry in entries_named(op.name))
+    return op.kwargs.get("axes") if asks_for_sizes else None
+
+
+def first_operand(run: Run, op: Op) -> int:
+    """The tensor that an op writes to or makes a view of, if it does either. The op must have operands."""
+    if not op.kwargs or len(op.inputs) == 1:
+        return op.inputs[0]
+    operands = BoundOp(run, op).ordered_operands
+    return min(operands, key=lambda operand: operand.name != "out").id if operands else op.inputs[0]
+
+
+def family_of(run: Run, op: Op) -> Family:
+    """Its entry's. The arguments are bound only where the op's forms belong to different families."""
+    if family := _only_family(op.name):
+        return "other" if op.opaque or op.escapes else family
+    entry = BoundOp(run, op).entry
+    return entry.family if entry else "other"
+
+
+@cache
+def _only_family(name: str) -> Family | None:
+    families: set[Family] = {entry.family for entry in entries_named(name)} or {"other"}
+    return families.pop() if len(families) == 1 else None
+
+
+@cache
+def _parameter_order(name: str) -> dict[str, int]:
+    """One order for all forms of an op: `torch.embedding` and `F.embedding` take theirs in different ones."""
+    forms = sorted(
+        (entry.signature.kinds for entry in entries_named(name)), key=lambda form: "input" not in form
+    )
+    names = dict.fromkeys(key for form in forms for key in form)
+    return {key: place for place, key in enumerate(names)}
+
+
+def is_axis(parameter: str) -> bool:
+    """Entries follow torch in what they call the parameters that hold axes."""
+    return bool(_AXIS_PARAMETER.fullmatch(parameter))
+
+
+def frozen_value(value: Value) -> Hashable:
+    """A recorded value as a key, in which all tensors look alike."""
+    if type(value) is list or type(value) is tuple:
+        return tuple([frozen_value(item) for item in value])
+    if type(value) is dict:
+        return TENSOR if "tensor" in value else frozen_value(list(value.items()))
+    return value
 
 
 def _normalised(signature: Signature, name: str, context: Context) -> Any:

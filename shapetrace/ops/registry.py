@@ -45,6 +45,8 @@ class Trait(enum.Flag):
     MAY_MOVE = enum.auto()  # takes a device as a positional argument
     KEEPS_STATISTICS = enum.auto()  # does not read the operands that it writes aside
     READS_STRIDES = enum.auto()  # so the recorder adds its operand's, as `input_stride`
+    CHOOSES = enum.auto()  # its Python result picks an item of a Python sequence, as in `layers[tensor]`
+    ITERATES = enum.auto()  # a loop over a tensor is recorded as this op
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +67,7 @@ class Entry:
     unordered: tuple[str, ...] = ()  # two parameters that may change places
     sized_by: str | None = None  # the parameter whose values decide the result's size
     writes_aside: Callable[[Any], tuple[str, ...]] | None = None  # the parameters that a bound call changes
+    draws: Callable[[Any], bool] | None = None  # whether a call is random, where no formula shows that
     is_reflected: bool = False  # `1 - x`: the first two arguments arrive the other way round
 
     @cached_property

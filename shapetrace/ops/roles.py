@@ -96,8 +96,9 @@ def _combined(roles: list[Role]) -> Role:
     """Of an axis that is read in several places, as in `x / norm(x)`."""
     if len(set(roles)) == 1:
         return roles[0]
-    to = tuple(sorted({axis for role in roles for axis in role.to}))
     wide = next((role for role in roles if role.kind in ("reduced", "mixed")), None)
+    # The place that a top-k picks depends on every axis of the result, but the axis does not become those.
+    to = tuple(sorted({axis for role in roles if not (wide and role.kind == "gathered") for axis in role.to}))
     if wide:
         return Role("mixed" if to else "reduced", to, wide.function)
     changed = {role for role in roles if role.kind != "kept"}

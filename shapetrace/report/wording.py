@@ -1,13 +1,12 @@
 """Phrases in one language. In a catalogue, `backticks` mark code and {braces} mark fields."""
 
 import re
-import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 
-from shapetrace.analysis.phrases import Code, Phrase
+from shapetrace.analysis.phrases import Code, Phrase, catalogue_file
 from shapetrace.errors import UsageError
 from shapetrace.report.options import LANGUAGES
 
@@ -42,7 +41,7 @@ def catalogue(lang: str) -> dict[str, dict[str, str]]:
     if lang not in LANGUAGES:
         raise UsageError(f"Unknown language {lang!r}. Choose one of {', '.join(LANGUAGES)}.")
     parts = files("shapetrace.templates").joinpath(f"lang/{lang}").iterdir()
-    return tomllib.loads("".join(sorted(part.read_text(encoding="utf-8") for part in parts)))
+    return {name: table for part in parts for name, table in catalogue_file(lang, part.name).items()}
 
 
 @cache

@@ -581,6 +581,16 @@ for name in filter(lambda name: hasattr(torch, name), ("cholesky", "qr")):
 bound_only("cholesky_solve linalg_lstsq", SQUARE, SYMMETRIC)
 bound_only("linalg_solve_triangular", SQUARE, SYMMETRIC, upper=True)
 
+# Random ops without a formula
+bound_only(torch.binomial, T([3.0, 4.0]), T([0.0, 1.0]))
+for sampler in (torch._standard_gamma, torch._sample_dirichlet):
+    bound_only(sampler, P(6, 6))
+bound_only(torch.native_dropout, M, 0.0, True)
+for pool in (F.fractional_max_pool2d, F.fractional_max_pool2d_with_indices):
+    bound_only(pool, IMAGE, 2, 1)
+for pool in (F.fractional_max_pool3d, F.fractional_max_pool3d_with_indices):
+    bound_only(pool, VOLUME, 2, 1)
+
 # Values that leave
 for escape in (bool, int, float, complex, operator.index, torch.Tensor.item, torch.Tensor.tolist):
     bound_only(escape, T(2))

@@ -18,6 +18,8 @@ from shapetrace.analysis.dataflow.taint import (
     part_of,
 )
 from shapetrace.analysis.dataflow.variables import TaintedVariables
+from shapetrace.ops import Trait
+from shapetrace.ops.recorded import traits_of_op
 from shapetrace.records.schema import Call, Op, tensor_in
 from shapetrace.source import syntax
 from shapetrace.source.assignments import holder_of
@@ -260,7 +262,11 @@ class TaintEvaluator:
 
 def _gives_the_value(invocation: Op | Call) -> bool:
     """Whether the expression's value is this op's tensor. Iterating over a tensor shows as `unbind`."""
-    return isinstance(invocation, Op) and bool(invocation.outputs) and invocation.name != "unbind"
+    return (
+        isinstance(invocation, Op)
+        and bool(invocation.outputs)
+        and Trait.ITERATES not in traits_of_op(invocation)
+    )
 
 
 def _starts_with_tensors(invocation: Op | Call) -> bool:

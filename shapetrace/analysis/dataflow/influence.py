@@ -2,6 +2,8 @@
 
 from shapetrace.analysis.dataflow.junctions import Junctions
 from shapetrace.analysis.dataflow.taint import CLEAN, Taint, bundle, escapes_in, only_choices
+from shapetrace.ops import Trait
+from shapetrace.ops.recorded import axes_sized_by_values, first_operand, traits_of_op
 from shapetrace.records.schema import Op, Run, Value, tensor_in
 
 
@@ -37,7 +39,8 @@ class Influence:
         """Note what an op depends on, and return what its Python result then carries."""
         self._latest_op = max(self._latest_op, op.id)
         tensors = self.run.tensors
-        placing = self._placed_by.get(op.inputs[0], CLEAN) if op.inputs else CLEAN
+        may_be_placed = self._placed_by and op.inputs
+        placing = self._placed_by.get(first_operand(self.run, op), CLEAN) if may_be_placed else CLEAN
         if taint or placing:
             takes_data = op.opaque or not holds_only_tensors([*op.args, *op.kwargs.values()])
             sources = escapes_in(taint if takes_data else only_choices(taint))
@@ -54,10 +57,8 @@ class Influence:
 
     def _escaped_by(self, op: Op) -> Taint:
         own = self.junctions.shortened(frozenset([op.id, *op.later_writes]))
-        if op.name == "index":  # xs[tensor]
+        if Trait.CHOOSES in traits_of_op(op):
             own |= {~op.id}
-        if "decided_by" in op.kwargs and isinstance(op.result, list):  # a shape; only some of its axes count
-            return bundle(
-                {axis: own if axis in op.kwargs["axes"] else CLEAN for axis in range(len(op.result))}
-            )
+        if isinstance(op.result, list) and (axes := axes_sized_by_values(op)) is not None:
+            return bundle({axis: own if axis in axes else CLEAN for axis in range(len(op.result))})
         return own

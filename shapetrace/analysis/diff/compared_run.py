@@ -5,13 +5,13 @@ from collections.abc import Hashable, Sequence
 from functools import cached_property
 
 from shapetrace.analysis.dataflow.graph import Dataflow
-from shapetrace.analysis.diff.arguments import commutes, plain_arguments, written_arguments
 from shapetrace.analysis.diff.interface import inputs_by_name, paired_inputs
 from shapetrace.analysis.diff.weights import WeightIdentities
 from shapetrace.analysis.locations import function_of
 from shapetrace.analysis.page.steps import STORED
+from shapetrace.ops import BoundOp, Write, write_of
 from shapetrace.privacy import HIDDEN
-from shapetrace.records.schema import Call, Op, Run, tensors_in
+from shapetrace.records.schema import Call, Op, Run
 from shapetrace.source.syntax import span_of
 
 UNPAIRED = -1  # in place of the partner of an op that has none
@@ -56,21 +56,20 @@ class ComparedRun:
         self._expressions: dict[Hashable, str] = {}
 
     def _describe(self, op: Op) -> None:
-        written = written_arguments(op)
-        operands = tuple(tensors_in(list(written.values())))
+        bound = BoundOp(self.run, op)
+        operands = tuple([operand.id for operand in bound.ordered_operands])
         if len(operands) != len(op.inputs):
             operands = op.inputs
-        if HIDDEN in written.values():
+        if HIDDEN in bound.written.values():
             self.hiding.append(op.id)
-        if commutes(op, written):
+        if bound.commutes:
             self.commuting.add(op.id)
         for slot, tensor in enumerate(op.outputs):
             self.slots[tensor] = slot
         weights = tuple([self.roots[tensor] for tensor in operands if self.is_stored(tensor)])
         self.operands.append(operands)
-        self.signatures.append(
-            self.numbers[op.name, weights, *plain_arguments(self.run, op, written).items()]
-        )
+        settings = frozenset([item for item in bound.settings.items() if item[1] is not None])
+        self.signatures.append(self.numbers[op.name, weights, settings])
 
     def is_stored(self, tensor: int) -> bool:
         return self.run.tensors[tensor].kind in STORED
@@ -126,7 +125,7 @@ class ComparedRun:
             if node and "\n" in text:
                 text = ast.unparse(node).partition("\n")[0]
             is_target = isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store)
-            self._expressions[key] = text + " = …" * (is_target and step.name == "setitem")
+            self._expressions[key] = text + " = …" * (is_target and write_of(step.name) is Write.ASSIGN)
         return self._expressions[key]
 
     def spelling(self, op: int) -> str:

@@ -5,9 +5,10 @@ from collections.abc import Hashable, Iterable, Iterator
 from functools import cached_property
 
 from shapetrace.analysis.diff.alignment import Alignment, tensor_name
-from shapetrace.analysis.diff.arguments import frozen, is_axis, plain_arguments, written_arguments
 from shapetrace.analysis.diff.compared_run import UNPAIRED
 from shapetrace.analysis.diff.differences import ChangedValue, ShapeChange, StepChange
+from shapetrace.ops import BoundOp
+from shapetrace.ops.recorded import frozen_value, is_axis
 from shapetrace.privacy import same_value
 from shapetrace.records.schema import Op, Value
 
@@ -21,8 +22,20 @@ def _differing_leaves(old: Value, new: Value) -> Iterator[tuple[Value, Value]]:
     if type(old) is type(new) is list and len(old) == len(new):
         for pair in zip(old, new):
             yield from _differing_leaves(*pair)
-    elif frozen(old) != frozen(new):
+    elif frozen_value(old) != frozen_value(new):
         yield old, new
+
+
+def _given(op: BoundOp) -> dict[str, Value]:
+    """The arguments as they were written, by name, each as one recorded value."""
+    given = {name: list(value) if type(value) is tuple else value for name, value in op.written.items()}
+    if op.entry and (extra := op.entry.signature.extra) in given:
+        given[extra] = {"object": "dict", "fields": given[extra]}
+    return given
+
+
+def _plain_settings(op: BoundOp, names: list[str]) -> dict[str, Value]:
+    return {name: value for name in names if isinstance(value := op.settings.get(name), int | float | str)}
 
 
 def _magnitudes(old: Value, new: Value) -> tuple[float, float] | None:
@@ -87,14 +100,23 @@ class Edits:
         return partners != (new.label, old.label)
 
     def _arguments(self, old: Op, new: Op) -> list[ChangedValue]:
-        left, right = written_arguments(old), written_arguments(new)
-        plain_left = plain_arguments(self.before.run, old, left)
-        plain_right = plain_arguments(self.after.run, new, right)
+        before, after = BoundOp(self.before.run, old), BoundOp(self.after.run, new)
+        names = [
+            name
+            for name in before.settings | after.settings
+            if before.settings.get(name) != after.settings.get(name)
+        ]
+        left, right = _given(before), _given(after)
+        if not any(frozen_value(left.get(name)) != frozen_value(right.get(name)) for name in names):
+            # The same words mean something else. Unless the shapes differ, as for `dim=-1`, another argument
+            # decided these, as `unbiased` decides `correction`.
+            if [o.shape for o in before.ordered_operands] != [o.shape for o in after.ordered_operands]:
+                return []
+            left, right = (_plain_settings(op, names) for op in (before, after))
         return [
             ChangedValue.between(name, left, right)
-            for name in left | right
-            if plain_left.get(name) != plain_right.get(name)
-            and frozen(left.get(name)) != frozen(right.get(name))
+            for name in names
+            if frozen_value(left.get(name)) != frozen_value(right.get(name))
             and not self._is_alike(new, left.get(name), right.get(name))
             and not self._is_computed(old, new, left.get(name), right.get(name))
         ]
@@ -149,7 +171,7 @@ class Edits:
         call, step = self.after.step_of(new.id)
         # Operands are named after their own layer or iteration, which must not keep repeats apart.
         what = [
-            (d.name, frozen(d.before), frozen(d.after)) if kind in ("op", "arguments") else d.name
+            (d.name, frozen_value(d.before), frozen_value(d.after)) if kind in ("op", "arguments") else d.name
             for d in details
         ]
         key = kind, call.source, step.span, step.name, new.name, *what

@@ -11,6 +11,7 @@ from itertools import islice
 from shapetrace.analysis.diff.call_pairs import shared_scopes
 from shapetrace.analysis.diff.compared_run import UNPAIRED, ComparedRun
 from shapetrace.analysis.diff.sequences import align
+from shapetrace.ops.recorded import family_of
 from shapetrace.records.schema import Value
 
 _LOOKAHEAD = 3
@@ -188,7 +189,8 @@ class _EditedPairing(_Pairing):
 
         def family(side: ComparedRun, op: int, _: object) -> Hashable:
             record = side.run.ops[op]
-            return self.scopes[side][op], record.action.family if record.action else record.name
+            kind = family_of(side.run, record)
+            return self.scopes[side][op], record.name if kind == "other" else kind
 
         # What is left: moved to another module, given other arguments or operands, or replaced by another op.
         self.pair_by(on_same_operands(lambda side, op, _: side.signatures[op]))

@@ -20,32 +20,14 @@ from shapetrace.analysis.diff.differences import (
 )
 from shapetrace.analysis.diff.interface import leaves_of
 from shapetrace.analysis.diff.values import Distance, distance
+from shapetrace.ops import BoundOp
 from shapetrace.privacy import HIDDEN, same_value
 from shapetrace.records.schema import Op, Value, tensor_in
 
 if TYPE_CHECKING:
     import networkx as nx
 
-_DRAWS = frozenset(
-    """rand randn randint randperm rand_like randn_like randint_like normal uniform bernoulli multinomial
-    poisson binomial random exponential geometric cauchy log_normal gumbel_softmax _standard_gamma
-    _sample_dirichlet trunc_normal kaiming_uniform kaiming_normal xavier_uniform xavier_normal orthogonal
-    svd_lowrank pca_lowrank""".split()  # noqa: SIM905
-)
 _NUMBER_TOLERANCE = 1e-4
-_PACKED_WEIGHTS = {"text": "ScriptObject"}  # as a quantized layer passes them
-
-
-def _may_draw(op: Op) -> bool:
-    """Whether an op's result may depend on the random state."""
-    name = op.name.removesuffix("_")
-    if name == "scaled_dot_product_attention":
-        return bool(op.kwargs.get("dropout_p") or any(op.args[4:5]))
-    if op.action and op.action.family == "recurrent":
-        return any(type(value) is float and value > 0 for value in op.args)
-    if "dropout" in name or name.startswith("rrelu"):
-        return op.kwargs.get("training", op.kwargs.get("train", True)) is not False
-    return name in _DRAWS or name.startswith("fractional_max_pool")
 
 
 def _is_unrecorded(value: Value) -> bool:
@@ -213,9 +195,10 @@ class OutputChecker:
 
     def _hidden_in(self, op: Op) -> Iterable[OutputVerdict]:
         """What else than its operands an op's result may owe a difference to."""
-        if _may_draw(op):
+        bound = BoundOp(self._after, op)
+        if bound.may_draw:
             yield "random"
-        elif any(leaf == _PACKED_WEIGHTS for _, leaf in leaves_of("", op.args)):
+        elif bound.has_packed_weights:
             yield "weights"
         elif op.opaque:
             yield "unknown" if self._has_unrecorded_inputs else "changed"

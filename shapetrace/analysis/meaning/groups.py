@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 from shapetrace.analysis.meaning.comments import Heading, Headings
-from shapetrace.analysis.meaning.meanings import MOVES
-from shapetrace.analysis.meaning.patterns import find_patterns
+from shapetrace.analysis.meaning.descriptions import MOVES
+from shapetrace.analysis.meaning.idioms import find_idioms
 from shapetrace.analysis.meaning.titles import Part, Titler, summary
 from shapetrace.analysis.page.graph import PageGraph
 from shapetrace.analysis.page.loops import FoldedLoop, FoldedStep, nodes_in
@@ -27,7 +27,7 @@ class Group:
     nodes: list[FoldedStep]
     title: Phrase
     weight: float
-    closed: bool = False  # a loop, a pattern or a call, which takes in no neighbouring computation
+    closed: bool = False  # a loop, an idiom or a call, which takes in no neighbouring computation
     comment: str | None = None  # the author's heading over its first step
     parts: list[Part] = field(default_factory=list)  # once merged for want of room
 
@@ -43,7 +43,7 @@ def _merged(groups: list[Group]) -> Group:
 
 
 class _Grouper:
-    """Gathers one call's steps: loops and patterns first, then each computation with its light steps."""
+    """Gathers one call's steps: loops and idioms first, then each computation with its light steps."""
 
     def __init__(self, wiring: PageGraph, titler: Titler) -> None:
         self.wiring, self.titler, self.family = wiring, titler, titler.family
@@ -52,7 +52,7 @@ class _Grouper:
         self._owner: dict[FoldedStep, Group] = {}
 
     def groups(self) -> list[Group]:
-        self._claim_loops_and_patterns()
+        self._claim_loops_and_idioms()
         self._claim_twin_moves()
         for node in self.wiring.nodes:
             if node not in self._owner and self.family(node) not in _LIGHT:
@@ -83,12 +83,12 @@ class _Grouper:
         group = Group(_in_order(nodes), title or self.titler.meanings[main].title, weight, closed)
         self._owner.update(dict.fromkeys(nodes, group))
 
-    def _claim_loops_and_patterns(self) -> None:
+    def _claim_loops_and_idioms(self) -> None:
         for part in self.wiring.block:
             if isinstance(part, FoldedLoop):
                 members = list(nodes_in(part.body))
                 self._claim(members, True, self.titler.of_loop(members), 3.0)
-        for members, title in find_patterns(self.wiring, self.titler.meanings):
+        for members, title in find_idioms(self.wiring, self.titler.describer, self.titler.meanings):
             if any(node in self._owner for node in members):
                 continue
             # A block that is the whole page is better told by its parts.

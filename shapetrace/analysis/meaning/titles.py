@@ -3,12 +3,12 @@
 import ast
 from dataclasses import replace
 
-from shapetrace.analysis.meaning.meanings import MOVES, Meaning
-from shapetrace.analysis.meaning.meanings_computed import arithmetic_of
-from shapetrace.analysis.meaning.purposes import main_op, step_meaning
+from shapetrace.analysis.meaning.descriptions import MOVES, Describer, Description
+from shapetrace.analysis.meaning.purposes import arithmetic_of, describe_step, main_op
 from shapetrace.analysis.page.graph import PageGraph
 from shapetrace.analysis.page.loops import FoldedStep
 from shapetrace.analysis.phrases import Code, Phrase, phrase, shape_in_names
+from shapetrace.ops.recorded import frozen_value
 from shapetrace.records.schema import Op
 
 # How much a step says about the group that it is in. Families that are not listed count 2.
@@ -22,6 +22,7 @@ _WEIGHTS = {
 _SAYS_LITTLE = ("title.unchanged", "title.add_axis", "title.drop_axis", "title.cut_all")
 _WORTH_ADDING = ("title.split_axis", "title.merge_axes", "title.split")
 _MAX_OPERAND = 26
+_CUTS = ("title.cut", "title.cut_first", "title.cut_last", "title.cut_every")
 
 Part = tuple[int, float, Phrase]
 """A place in the order run, a weight and a title."""
@@ -36,22 +37,45 @@ def summary(parts: list[Part]) -> Phrase:
     return chosen[0] if len(chosen) == 1 else phrase("title.then", first=chosen[0], second=chosen[1])
 
 
+def _elided(node: ast.expr) -> str:
+    """A chain of calls and subscripts, without what stands in their brackets."""
+    match node:
+        case ast.Call(function, args, keywords):
+            return f"{_elided(function)}({'…' * bool(args or keywords)})"
+        case ast.Subscript(value):
+            return f"{_elided(value)}[…]"
+        case ast.Attribute(value, attribute):
+            return f"{_elided(value)}.{attribute}"
+    return node.id if isinstance(node, ast.Name) else "(…)"
+
+
+def _operand_name(operand: ast.expr) -> Code | None:
+    """Its whole expression, shortened if need be. A part of it, such as its variable, is another tensor."""
+    for spell in (ast.unparse, _elided):
+        if len(text := spell(operand).removeprefix("self.")) <= _MAX_OPERAND and not text.startswith("(…)"):
+            return Code(text)
+    return None
+
+
 class Titler:
-    def __init__(self, wiring: PageGraph) -> None:
-        self.wiring = wiring
+    """Holds the description of each step of one page, and makes the titles of its groups from those."""
+
+    def __init__(self, wiring: PageGraph, describer: Describer) -> None:
+        self.wiring, self.describer = wiring, describer
         self.meanings = {node: self._meaning(node) for node in wiring.nodes}
 
-    def _meaning(self, node: FoldedStep) -> Meaning:
+    def _meaning(self, node: FoldedStep) -> Description:
         """The first time's sentence, under a title that holds for every time round a loop."""
         first, *others = (
-            step_meaning(self.wiring.tree, step.item) for step in node.steps[:2] + node.steps[2:][-1:]
+            describe_step(self.describer, step.item) for step in node.steps[:2] + node.steps[2:][-1:]
         )
         titles = [meaning.title for meaning in (first, *others)]
         if len(set(titles)) == 1:
             return first
-        if first.title.key.startswith(("title.cut", "title.pick")) and not node.varies:
-            general = "title.cut" if first.title.key.startswith("title.cut") else "title.pick"
-            return replace(first, title=replace(first.title, key=general))
+        if first.title.key in _CUTS and not node.varies:
+            return replace(first, title=phrase("title.cut", old=first.title["old"], new=first.title["new"]))
+        if first.title.key.startswith("title.pick") and not node.varies:
+            return replace(first, title=replace(first.title, key="title.pick"))
         return replace(first, title=phrase("title.varying", title=first.title))
 
     def family(self, node: FoldedStep) -> str:
@@ -71,10 +95,11 @@ class Titler:
         title = phrase("title.loop", body=summary(parts), count=count)
         for node in nodes:
             picked, op = self.meanings[node].title, node.step.item
-            if picked.key == "title.pick" and isinstance(op, Op) and op.action and len(node.steps) == count:
-                sizes = self.wiring.run.tensors[op.inputs[0]].shape
-                walked = [size for size, link in zip(sizes, op.action.links[0]) if link is None]
-                indices = {repr(step.item.args[1:]) for step in node.steps if isinstance(step.item, Op)}
+            if picked.key == "title.pick" and isinstance(op, Op) and len(node.steps) == count:
+                axes = self.describer.axes_of(op)
+                walked = [axes.main.shape[axis] for axis in axes.having("picked", "broadcast")]
+                ops = [step.item for step in node.steps if isinstance(step.item, Op)]
+                indices = {frozen_value([each.args, each.kwargs]) for each in ops}
                 if walked == [count] == [len(indices)] and isinstance(picked["axes"][0], Code):
                     return phrase("title.for_each", axis=picked["axes"][0], loop=title)
         return title
@@ -84,7 +109,7 @@ class Titler:
         main = self.main(nodes)
         family, title = self.family(main), self.meanings[main].title
         alike = [node for node in nodes if self.family(node) == family]
-        if family == "reduce" and len(alike) > 1:
+        if len(alike) > 1 and all(self.meanings[node].title.key == "title.reduce" for node in alike):
             axes = tuple(axis for node in alike for axis in self.meanings[node].title["axes"])
             title = phrase(title.key, statistic=title["statistic"], axes=axes)
         elif family == "elementwise" and len({self.meanings[node].title for node in alike}) > 1:
@@ -118,12 +143,14 @@ class Titler:
         if not nodes[-1].step.outputs or (len(telling) == 1 and self.family(telling[0]) in MOVES):
             return None
         shape = shape_in_names(self.wiring.run, nodes[-1].step.outputs[0])
-        return phrase("title.factory" if self.family(nodes[0]) == "factory" else "title.arrange", new=shape)
+        return phrase(
+            "op_title.factory" if self.family(nodes[0]) == "factory" else "title.arrange", shape=shape
+        )
 
     def _with_operands(self, node: FoldedStep) -> Phrase | None:
         """Arithmetic touches no axis, so its title names its operands if they have short names."""
         op, expression = node.step.item, node.step.node
-        kind = arithmetic_of(op) if isinstance(op, Op) else None
+        kind = arithmetic_of(self.wiring.run, op) if isinstance(op, Op) else None
         if kind not in ("add", "subtract", "multiply", "divide"):
             return None
         if isinstance(expression, ast.BinOp):
@@ -132,7 +159,7 @@ class Titler:
             operands = [expression.target, expression.value]
         else:
             return None
-        left, right = map(self._operand_name, operands)
+        left, right = map(_operand_name, operands)
         if right is None:
             return None
         return (
@@ -141,26 +168,14 @@ class Titler:
             else phrase(f"title.{kind}_this", right=right)
         )
 
-    def _operand_name(self, operand: ast.expr) -> Code | None:
-        """The expression if it is short; otherwise the variable or layer that it starts from."""
-        is_callee = False
-        while len(text := ast.unparse(operand).removeprefix("self.")) > _MAX_OPERAND:
-            if not isinstance(operand, ast.Call | ast.Attribute | ast.Subscript):
-                return None
-            is_callee = isinstance(operand, ast.Call)
-            operand = operand.func if isinstance(operand, ast.Call) else operand.value
-        if isinstance(operand, ast.Attribute) and not ast.unparse(operand).startswith("self."):
-            text, is_callee = text.partition(".")[0], False
-        return None if text.startswith(("torch", "self")) or text == "F" else Code(text + "(…)" * is_callee)
-
     def _undoes_a_move(self, node: FoldedStep) -> bool:
-        def order(move: FoldedStep) -> tuple[int | None, ...]:
-            op = main_op(self.wiring.tree, move.step.item)
-            return op.action.links[0] if op and op.action and op.action.family == "permute" else ()
+        def order(move: FoldedStep) -> list[int]:
+            op = main_op(self.wiring.tree, move.step.item) if self.family(move) == "permute" else None
+            axes = self.describer.axes_of(op) if op else None
+            return [to for role in axes.main_roles for to in role.to] if axes and axes.operands else []
 
         back = order(node)
         return any(
-            len(there) == len(back)
-            and all(link is not None and back[link] == axis for axis, link in enumerate(there))
+            len(there) == len(back) > 0 and all(back[to] == axis for axis, to in enumerate(there))
             for there in map(order, self.wiring.nodes[: node.number - 1])
         )

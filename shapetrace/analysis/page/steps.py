@@ -10,6 +10,7 @@ from shapetrace.analysis.dataflow.graph import Dataflow
 from shapetrace.analysis.locations import function_of
 from shapetrace.analysis.page.escapes import Deciders
 from shapetrace.analysis.page.variables import HeldTensors, operand_names
+from shapetrace.ops.recorded import family_of, first_operand
 from shapetrace.records.schema import Call, Op, Run, Span, tensors_in
 from shapetrace.source.assignments import variables_assigned
 
@@ -124,15 +125,19 @@ class CallSteps:
                 continue
             source, record = taken.source, tensors[tensor]
             made = source.results.get(tensor) if isinstance(source, Step) else source.name
+            if made and (self._held.get(made) or 0) > tensor:  # that variable has moved on to a later tensor
+                made = None
             twins = filter(None, map(written.get, self._same_objects(tensor)))
             changed = self.names.get(tensor) if record.op is None else None  # by a write through a view
             if name := written.get(tensor) or next(twins, None) or made or changed:
                 step.operands[tensor] = name
         for tensor, name in self._variables.receiving(step.outputs[:8]).items():
             step.results[tensor] = tensors[tensor].names[0] if name == "_" and tensors[tensor].names else name
-        if isinstance(item, Op) and item.in_place and item.outputs and item.inputs[0] in step.operands:
-            step.results.setdefault(item.outputs[0], step.operands[item.inputs[0]])
-            self.names.setdefault(item.outputs[0], step.operands[item.inputs[0]])
+        if not (isinstance(item, Op) and item.in_place and item.outputs):
+            return
+        if name := step.operands.get(first_operand(self.run, item)):
+            step.results.setdefault(item.outputs[0], name)
+            self.names.setdefault(item.outputs[0], name)
 
     def _operands(self, item: Op | Call) -> dict[int, Literal["values", "shape"]]:
         tensors = self.run.tensors
@@ -143,7 +148,7 @@ class CallSteps:
             return {tensor: "values" if tensor in reads else "shape" for tensor in item.inputs}
         used = set(tensors_in(item.result))
         for op in self.flow.tree.ops_of(item):
-            used.update(op.inputs if op.in_place or (op.action and op.action.family == "index") else op.reads)
+            used.update(op.inputs if op.in_place or family_of(self.run, op) == "index" else op.reads)
         used.update([source for tensor in used for source in tensors[tensor].sources])
         operands: dict[int, Literal["values", "shape"]] = {
             tensor: "values" if tensor in used or item.raised else "shape"

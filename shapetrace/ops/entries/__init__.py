@@ -22,6 +22,7 @@ from shapetrace.ops.entries import (  # noqa: F401
     reductions,
     resampling,
     reshaping,
+    sampling,
     scattering,
     shifting,
     sorting,

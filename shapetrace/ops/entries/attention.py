@@ -41,7 +41,7 @@ def attention(
     return total([mixed], weight * cell(value, mixed, column), is_seen(mixed))
 
 
-@op("attention", use=Use.OPENED)
+@op("attention", use=Use.OPENED, draws=lambda arguments: arguments["training"] and arguments["dropout_p"])
 def multi_head_attention_forward(
     query: Operand, key: Operand, value: Operand, embed_dim_to_check: int, num_heads: int,
     in_proj_weight: Operand | None, in_proj_bias: Operand | None, bias_k: Operand | None,

@@ -42,12 +42,18 @@ def filled_like(y: Result, input: Template, *size: Size) -> Expr:
     return _filling(y)
 
 
-@op("factory", "empty_strided empty_permuted", Trait.UNINITIALISED, aliases={"physical_layout": "stride"})
+@op(
+    "factory",
+    "empty_strided empty_permuted",
+    Trait.UNINITIALISED,
+    wording="factory",
+    aliases={"physical_layout": "stride"},
+)
 def empty_strided(y: Result, size: Size, stride: Ignored) -> Expr:
     return _filling(y)
 
 
-@op("factory", traits=Trait.UNINITIALISED)
+@op("factory", traits=Trait.UNINITIALISED, wording="factory")
 def new_empty_strided(y: Result, input: Template, size: Size, stride: Ignored) -> Expr:
     return _filling(y)
 

@@ -86,11 +86,13 @@ def _transform(y: Result, input: Operand, lengths: Any, axes: tuple[int, ...], n
     return value * count**excess if excess >= 0 else value / count**-excess
 
 
-def _names(suffix: str) -> str:
-    return " ".join(f"fft_{kind}{suffix}" for kind in ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft"))
+def _names(kinds: str, *suffixes: str) -> str:
+    return " ".join(f"fft_{kind}{suffix}" for kind in kinds.split() for suffix in suffixes)
 
 
-@op("fft", _names(""))
+@op("fft", "fft_fft fft_rfft")
+@op("fft", "fft_ifft fft_irfft", wording="inverse_fourier")
+@op("fft", "fft_hfft fft_ihfft", wording="hermitian_fourier")
 def fourier(y: Result, input: Operand, n: int | None = None, dim: Axis = -1, norm: str = "backward") -> Expr:
     return _transform(y, input, (n,), (dim,), norm)
 
@@ -100,7 +102,9 @@ def _transformed_axes(dims: Any, context: Context) -> tuple[int, ...]:
     return tuple(axis_in(dim, context.rank) for dim in as_tuple(range(-count, 0) if dims is None else dims))
 
 
-@op("fft", f"{_names('2')} {_names('n')}", wording="fourier")
+@op("fft", _names("fft rfft", "2", "n"), wording="fourier")
+@op("fft", _names("ifft irfft", "2", "n"), wording="inverse_fourier")
+@op("fft", _names("hfft ihfft", "2", "n"), wording="hermitian_fourier")
 def fourier_of_several(
     y: Result, input: Operand, s: Ints | None = None, dim: Annotated[Any, Kind(_transformed_axes)] = None,
     norm: str = "backward",

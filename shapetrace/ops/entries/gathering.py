@@ -179,6 +179,6 @@ def isin(
     return apply("logical_not", found) if invert else found
 
 
-@op("other")
+@op("other", draws=lambda _: True)
 def multinomial(y: Result, input: Operand, num_samples: Size, replacement: bool = False) -> Expr:
     return Along("multinomial", (input.along([input.rank - 1], y.position), replacement), y.position[-1:])

@@ -14,7 +14,7 @@ from shapetrace.ops.expressions import (
 )
 from shapetrace.ops.formulas import Result
 from shapetrace.ops.parameters import Axis, NewAxis, Operands
-from shapetrace.ops.registry import op
+from shapetrace.ops.registry import Trait, op
 
 
 def joined(parts: list[tuple[Operand, Shape]], axis: int, at: Position) -> Expr:
@@ -51,7 +51,7 @@ def stack(y: Result, tensors: Operands, dim: NewAxis = 0) -> Expr:
     return select(cases[:-1], cases[-1][1])
 
 
-@op("split", "unbind iter", wording="split")
+@op("split", "unbind iter", Trait.ITERATES, wording="split")
 def unbind(y: Result, input: Operand, dim: Axis = 0) -> Expr:
     return input[inserted(y.position, dim, y.number)]
 

@@ -33,7 +33,7 @@ def layer_norm(
     return _scaled(standardised(input.along(axes, y.position), eps, at=y.at(axes)), weight, bias, y.at(axes))
 
 
-@op("norm", wording="norm")
+@op("norm")
 def rms_norm(
     y: Result, input: Operand, normalized_shape: Ints, weight: Operand | None = None, eps: float | None = None
 ) -> Expr:

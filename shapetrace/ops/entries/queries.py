@@ -23,7 +23,8 @@ def size(input: Operand, dim: int | None = None, *, decided_by: Data = None, axe
 
 
 # `x.float()` converts a tensor, while `float(x)` leaves torch.
-@op("other", "item tolist is_nonzero __bool__ __int__ __float__ __complex__ __index__", Trait.ESCAPES)
+@op("other", "item tolist is_nonzero __bool__ __int__ __float__ __complex__", Trait.ESCAPES)
+@op("other", "__index__", Trait.ESCAPES | Trait.CHOOSES)
 def escape(input: Operand) -> None: ...
 
 

@@ -163,7 +163,12 @@ def _last_step(
 _LAYERS = "lstm gru rnn_tanh rnn_relu"
 
 
-@op("recurrent", _LAYERS, Trait.UPPER_BOUND)
+def _drops_out(arguments: dict[str, Any]) -> bool:
+    """Dropout comes between layers."""
+    return bool(arguments["train"] and arguments["dropout"] and arguments["num_layers"] > 1)
+
+
+@op("recurrent", _LAYERS, Trait.UPPER_BOUND, draws=_drops_out)
 def packed(
     data: Operand, batch_sizes: Integers, hx: Operands, params: Operands, has_biases: bool, num_layers: int,
     dropout: float, train: bool, bidirectional: bool,
@@ -171,7 +176,7 @@ def packed(
     """Which rows belong to one sequence depends on the values of `batch_sizes`."""
 
 
-@op("recurrent", _LAYERS, Trait.UPPER_BOUND)
+@op("recurrent", _LAYERS, Trait.UPPER_BOUND, draws=_drops_out)
 def recurrent(
     y: Result, input: Operand, hx: Operands, params: Operands, has_biases: bool, num_layers: int,
     dropout: float, train: bool, bidirectional: bool, batch_first: bool,

@@ -115,7 +115,7 @@ def index_reduce(
     return _combined(y, input, *_slices(y, dim, index, source), reduce, include_self)
 
 
-@op("scatter")
+@op("scatter", wording="index_put")
 def put(y: Result, input: Cell, index: Operand, source: Operand, accumulate: bool = False) -> Expr:
     item = Index(prod(index.shape))
     where = equal(wrapped(index[unravel(item, index.shape)], prod(y.shape)), ravel(y.position, y.shape))

@@ -29,7 +29,7 @@ def roll(y: Result, input: Operand, shifts: Ints, dims: AxisList = ()) -> Expr:
     return input[[bordered(wrapped, index, size) for index, size in zip(position, y.shape)]]
 
 
-@op("roll", "fft_fftshift fft_ifftshift", wording="roll")
+@op("roll", "fft_fftshift fft_ifftshift")
 def fftshift(y: Result, input: Operand, dim: Axes = ()) -> Expr:
     sign = 1 if y.name == "fft_fftshift" else -1
     return roll(y, input, tuple(sign * (y.shape[axis] // 2) for axis in dim), dim)

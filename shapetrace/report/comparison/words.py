@@ -195,10 +195,9 @@ class ComparisonWords:
         before, after = map(Code, self.setting_values(detail))
         name: object = Code(detail.name)
         if detail.name.isdecimal():
-            is_index = detail.name == "1" and change.after and change.after.name in ("getitem", "setitem")
-            name = self.say.text(
-                "diff_step.index" if is_index else "diff_step.position", number=int(detail.name) + 1
-            )
+            name = self.say.text("diff_step.position", number=int(detail.name) + 1)
+        elif detail.name == "index":
+            name = self.say.text("diff_step.index")
         return self.say.text("diff_step.arguments", name=name, before=before, after=after)
 
     def step_change(self, change: StepChange) -> Text:

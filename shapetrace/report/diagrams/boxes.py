@@ -46,9 +46,10 @@ def _subtitle(page: AnalysedPage, node: FoldedStep) -> str:
     if below := page.page_below(node):
         return page.say("diagram.leads_to", name=name, layer=below.layer)
     if family in ("linear", "conv") and (op := main_op(page.analysed.tree, item)):
-        before, weight, after = (page.run.tensors[t].shape for t in (*op.inputs[:2], op.outputs[0]))
-        axis = -1 if family == "linear" else 1 - len(weight)
-        return f"{name} {before[axis]} → {after[axis]}"
+        arguments = page.analysed.describer.axes_of(op).bound.arguments
+        if "input" in arguments and arguments["weight"].rank > 1:
+            axis = 1 - arguments["weight"].rank
+            return f"{name} {arguments['input'].shape[axis]} → {page.run.tensors[op.outputs[0]].shape[axis]}"
     return f"{name} · {opaque}" if opaque else name
 
 

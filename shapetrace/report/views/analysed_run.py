@@ -8,8 +8,8 @@ from functools import cached_property, lru_cache
 from shapetrace.analysis import annotations
 from shapetrace.analysis.annotations import PageNotes, Words
 from shapetrace.analysis.dataflow.graph import Dataflow
+from shapetrace.analysis.meaning.descriptions import MOVES, Describer
 from shapetrace.analysis.meaning.groups import Group, find_groups
-from shapetrace.analysis.meaning.meanings import MOVES
 from shapetrace.analysis.meaning.titles import Titler
 from shapetrace.analysis.outline import Outline, Page
 from shapetrace.analysis.page.branches import UntakenBranch, untaken_branches
@@ -30,6 +30,7 @@ class AnalysedRun:
         self.say = Wording(lang)
         self.flow = Dataflow(run)
         self.tree = self.flow.tree
+        self.describer = Describer(self.tree)
         self.outline = Outline(self.tree, focus)
         self.annotations = annotations.of_run(run.annotations)
         self._pages: dict[Page, AnalysedPage] = {}
@@ -97,12 +98,12 @@ class AnalysedPage:
         self.wiring = PageGraph(analysed.flow, analysed.outline, page.call)
         self.function = self.wiring.steps.function
         self.notes = analysed.annotations.pages.get(page.call.name) or PageNotes()
-        self._titler = Titler(self.wiring)
-        self.meanings = self._titler.meanings
+        self.titler = Titler(self.wiring, analysed.describer)
+        self.meanings = self.titler.meanings
 
     @cached_property
     def groups(self) -> list[Group]:
-        return find_groups(self.wiring, self._titler)
+        return find_groups(self.wiring, self.titler)
 
     @cached_property
     def branches(self) -> list[UntakenBranch]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from shapetrace.analysis.costs import Cost, Count, cost_of
 from shapetrace.analysis.meaning.groups import Group
-from shapetrace.analysis.meaning.purposes import main_op, step_meaning
+from shapetrace.analysis.meaning.purposes import describe_step, main_op
 from shapetrace.analysis.outline import id_of
 from shapetrace.analysis.page.loops import FoldedStep
 from shapetrace.analysis.page.steps import Step, inputs_of, outputs_of
@@ -21,6 +21,8 @@ _MAX_OPERANDS = 6
 
 @dataclass
 class Operand:
+    """A tensor that a step takes or gives, as the close reading labels it."""
+
     label: str
     tensor: int
     shape: str
@@ -28,6 +30,8 @@ class Operand:
 
 @dataclass
 class StepView:
+    """All that the close reading prints of one step, for the templates and the stepper."""
+
     node: FoldedStep
     number: int
     text: str
@@ -90,7 +94,8 @@ def step_view(page: AnalysedPage, node: FoldedStep, iteration: int = 0, call: Ca
         for labels, tensors in zip(labels_of(page, step), ends_of(page, item))
     )
     is_first = item is node.step.item
-    sentence = page.say.of((page.meanings[node] if is_first else step_meaning(tree, item)).sentence)
+    description = page.meanings[node] if is_first else describe_step(page.analysed.describer, item)
+    sentence = page.say.of(description.sentence)
     below = page.analysed.outline.page_below(item) if isinstance(item, Call) else None
     if below and (summary := page.analysed.of(below).summary()):
         sentence = page.say.of(phrase("sentence.both", first=sentence, second=summary))

@@ -1,0 +1,110 @@
+"""The title and the sentence of one op: its entry's own words, or else those that its axis roles give."""
+
+from collections.abc import Hashable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from shapetrace.analysis.calls import CallTree
+from shapetrace.analysis.meaning.computations import computation_in_words
+from shapetrace.analysis.meaning.moves import move_in_words
+from shapetrace.analysis.meaning.op_axes import OpAxes, Unstated, padding_before
+from shapetrace.analysis.meaning.op_words import Words, filled, in_sequence, own_words, words
+from shapetrace.analysis.phrases import Code, Phrase, phrase
+from shapetrace.ops import BoundOp
+from shapetrace.ops.recorded import family_of, frozen_value
+from shapetrace.records.schema import Op
+
+MOVES = frozenset({
+    "permute", "reshape", "index", "cat", "repeat", "split", "copy", "pad", "unfold", "roll", "flip", "stack",
+    "assign",
+})  # fmt: skip
+"""The families of ops that only put data in other places."""
+NO_CHANGE = ("sentence.unchanged", "sentence.dropout_off", "sentence.identity", "sentence.cut_all")
+
+
+@dataclass(frozen=True)
+class Description:
+    """What one step does. `family` decides its colour and how much it counts in its group's title."""
+
+    family: str
+    title: Phrase
+    sentence: Phrase
+
+
+class Describer:
+    """Describes the ops of one run, for all its pages. Ops that are alike share one description."""
+
+    def __init__(self, tree: CallTree) -> None:
+        self.tree, self.run = tree, tree.run
+        self._descriptions: dict[Hashable, Description] = {}
+        self._axes: dict[int, OpAxes] = {}
+
+    def axes_of(self, op: Op) -> OpAxes:
+        """For an op that has a result."""
+        if op.id not in self._axes:
+            self._axes[op.id] = OpAxes(BoundOp(self.run, op))
+        return self._axes[op.id]
+
+    def describe(self, op: Op) -> Description:
+        if op.error is not None:
+            return Description(
+                "failed", phrase("title.failed", name=Code(op.name)), phrase("sentence.failed")
+            )
+        if op.opaque or op.escapes:
+            key = "escape" if op.escapes else op.name if op.name in ("untraced", "unseen_write") else "opaque"
+            family = "escape" if op.escapes else "opaque"
+            return Description(family, phrase(f"title.{key}"), phrase(f"sentence.{key}"))
+        if not op.outputs:
+            name = Code(op.name)
+            title, sentence = phrase("title.apply", name=name), phrase("sentence.call", name=name)
+            return Description(family_of(self.run, op), title, sentence)
+        likeness = self._likeness(op)
+        if likeness in self._descriptions:
+            return self._descriptions[likeness]
+        axes = self.axes_of(op)
+        description = _described(axes)
+        if not axes.bound.has_numbers_in_tensors:
+            self._descriptions[likeness] = description
+        return description
+
+    def _likeness(self, op: Op) -> Hashable:
+        """All that a description depends on."""
+        tensors = map(self.run.tensors.__getitem__, (*op.inputs, *op.outputs))
+        padding = padding_before(self.run, op)
+        return (
+            op.name,
+            op.action,
+            frozen_value([op.args, list(op.kwargs.items())]),
+            padding and self._likeness(padding),
+            *[(tensor.shape, tensor.dtype, tensor.axes, tensor.kind) for tensor in tensors],
+        )
+
+
+def _described(op: OpAxes) -> Description:
+    family: str = op.bound.entry.family if op.bound.entry else "other"
+    title = next(own_words(op, "op_title"), None)
+    if op.formula is None:
+        return Description(family, title or filled(op, "title.apply"), filled(op, "sentence.call"))
+    if 0 in op.result_shape:
+        return Description(family, title or filled(op, "title.turns"), filled(op, "sentence.empty"))
+    sentence = next(own_words(op, "op_sentence"), None)
+    if not (title and sentence):
+        derived = _from_roles(op, family)
+        title, sentence, family = (
+            title or derived.title,
+            sentence or derived.sentence,
+            derived.family or family,
+        )
+    return Description(family, title, in_sequence(sentence, *own_words(op, "op_remark")))
+
+
+def _from_roles(op: OpAxes, family: str) -> Words:
+    assert op.formula
+    with suppress(Unstated):
+        is_move = op.formula.only_moves
+        if found := (is_move and move_in_words(op, family)) or computation_in_words(op, family):
+            return found
+        return (
+            Words(filled(op, "title.turns"), filled(op, "sentence.moves")) if is_move else words(op, "mixes")
+        )
+    return words(op, "turns")

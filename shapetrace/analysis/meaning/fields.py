@@ -1,0 +1,274 @@
+"""What the `{fields}` and the conditions in an op's words stand for.
+
+A field is one of the functions below, or else one of the op's arguments: `{kernel_size}`, `{dim}`. With
+an operand's name, `{weight_shape}` is its shape and `{value_summed}` are its axes that are summed.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from shapetrace.analysis.meaning.op_axes import OpAxes, Unstated
+from shapetrace.analysis.phrases import Code, Phrase, axis_name, axis_of, phrase, shape_in_names
+from shapetrace.ops.expressions import Node, Operand, Select
+from shapetrace.ops.recorded import is_axis
+from shapetrace.ops.roles import Role
+
+FIELDS: dict[str, Callable[[OpAxes], Any]] = {}
+
+
+def _field(function: Callable[[OpAxes], Any]) -> Callable[[OpAxes], Any]:
+    FIELDS[function.__name__] = function
+    return function
+
+
+def value_of(op: OpAxes, field: str) -> Any:
+    """Raises `Unstated` if the op has no such thing."""
+    value = FIELDS[field](op) if field in FIELDS else _argument(op, field)
+    if value is None or value == () or value == Code(""):
+        raise Unstated
+    return value
+
+
+def holds(op: OpAxes, condition: str) -> bool:
+    """A condition is a field that must be there and true, or `field=value`."""
+    field, _, wanted = condition.partition("=")
+    try:
+        value = FIELDS[field](op) if field in FIELDS else op.bound.arguments.get(field)
+    except Unstated:
+        return False
+    return (value.text if isinstance(value, Code) else str(value)) == wanted if wanted else bool(value)
+
+
+def _argument(op: OpAxes, field: str) -> Any:
+    arguments = op.bound.arguments
+    if field not in arguments:
+        parameter, _, aspect = field.rpartition("_")
+        operand = arguments.get(parameter)
+        if not isinstance(operand, Operand) or operand not in op.roles.operands:
+            raise Unstated
+        if aspect == "shape":
+            return shape_in_names(op.run, operand.id)
+        roles = enumerate(op.roles.operands[operand].axes)
+        summed = [axis for axis, role in roles if role.function == "sum" and aspect == "summed"]
+        return tuple(axis_of(op.run, operand.id, axis) for axis in summed)
+    items = arguments[field] if isinstance(arguments[field], tuple) else (arguments[field],)
+    if not all(isinstance(item, int | float | str) for item in items):
+        raise Unstated
+    return op.names(items) if is_axis(field) else _numbers(items)
+
+
+def _numbers(items: Iterable[Any]) -> Code:
+    return Code(" × ".join(f"{item:g}" if isinstance(item, float) else str(item) for item in items))
+
+
+@_field
+def name(op: OpAxes) -> Code:
+    """Without the marks of in-place and reflected forms, except where a fill is known by its underscore."""
+    entry = op.bound.entry
+    return Code(entry.name if entry and entry.family != "factory" else op.op.name)
+
+
+@_field
+def shape(op: OpAxes) -> Code:
+    return op.new_shape
+
+
+@_field
+def old_shape(op: OpAxes) -> Code:
+    return op.old_shape
+
+
+@_field
+def axes(op: OpAxes) -> tuple[Code | Phrase, ...]:
+    """Those that it works along. `old` and `new` are their sizes before and after."""
+    return op.names(op.worked)
+
+
+@_field
+def old(op: OpAxes) -> Code:
+    return op.old(op.worked)
+
+
+@_field
+def new(op: OpAxes) -> Code:
+    return op.new(op.becomes(op.worked))
+
+
+def _sliding(op: OpAxes) -> int:
+    """How many of the last axes a kernel slides along."""
+    stride = op.bound.arguments.get("stride")
+    return len(stride) if isinstance(stride, tuple) else 0
+
+
+def _positions(op: OpAxes) -> list[int]:
+    rank = op.main.rank
+    return list(range(rank - _sliding(op), rank)) or [axis for axis in op.worked if axis != rank - 1]
+
+
+@_field
+def positions(op: OpAxes) -> tuple[Code | Phrase, ...]:
+    """The axes that it works along, other than its features or channels."""
+    return op.names(_positions(op))
+
+
+@_field
+def old_positions(op: OpAxes) -> Code:
+    return op.old(_positions(op))
+
+
+@_field
+def new_positions(op: OpAxes) -> Code:
+    return op.new(op.becomes(_positions(op)))
+
+
+@_field
+def old_features(op: OpAxes) -> Code:
+    """The last axis, or the last before those that a kernel slides along."""
+    return op.old([op.main.rank - 1 - _sliding(op)])
+
+
+@_field
+def new_features(op: OpAxes) -> Code:
+    return op.new([len(op.result_shape) - 1 - _sliding(op)])
+
+
+@_field
+def keeps_features(op: OpAxes) -> bool:
+    return bool(old_features(op) == new_features(op))
+
+
+@_field
+def channels(op: OpAxes) -> Code | Phrase | None:
+    """Axis 1, if it has a name."""
+    return op.name(1) if op.main.rank > 1 and axis_name(op.run, op.input, 1) else None
+
+
+@_field
+def last_kept(op: OpAxes) -> tuple[Code | Phrase, ...]:
+    return op.names(op.having("kept")[-1:])
+
+
+@_field
+def last_size(op: OpAxes) -> Code:
+    """Of the result's last axis."""
+    return op.new(range(len(op.result_shape))[-1:])
+
+
+@_field
+def window_count(op: OpAxes) -> Code | None:
+    """Where windows are cut out along one axis, and the elements of each make a new last axis."""
+    last = len(op.result_shape) - 1
+    return op.new(axis for axis in op.becomes(op.worked) if axis != last)
+
+
+def _windows(op: OpAxes) -> list[Role]:
+    """A convolution's groups of channels may look like windows too, and are left out."""
+    return [role for role in op.main_roles[-_sliding(op) :] if role.kind == "windowed"]
+
+
+@_field
+def window(op: OpAxes) -> Code | Phrase | None:
+    """The size of regular windows, with their dilation."""
+    roles = _windows(op)
+    if not roles or any(role.size is None for role in roles):
+        return None
+    size, gaps = _numbers(role.size for role in roles), [abs(role.dilation) for role in roles]
+    return phrase("change.dilated", window=size, dilation=_numbers(gaps)) if max(gaps) > 1 else size
+
+
+@_field
+def steps(op: OpAxes) -> Phrase | str:
+    """A clause for windows that move by more than one position."""
+    roles = _windows(op)
+    skips = any(role.step > 1 and op.result_shape[role.to[0]] > 1 for role in roles)
+    return phrase("change.steps", stride=_numbers(role.step for role in roles)) if skips else ""
+
+
+@_field
+def has_single_taps(op: OpAxes) -> bool:
+    """Whether each window is the one position at which its result stands."""
+    roles = {axis: op.main_roles[axis] for axis in _positions(op)}
+    return not op.own_padding and all(
+        (role.size, role.step) == (1, 1) and op.margins(axis) == (0, 0) for axis, role in roles.items()
+    )
+
+
+@_field
+def is_grouped(op: OpAxes) -> bool:
+    return bool(op.bound.arguments.get("groups", 1) > 1)
+
+
+def margins_in_words(margins: list[tuple[int, int]]) -> Phrase:
+    """For padding that crops nothing."""
+    before, after = (_numbers(end if len(set(end)) > 1 else end[:1]) for end in zip(*margins))
+    ends = "both" if before == after else {before: "end", after: "start"}.get(Code("0"), "uneven")
+    return phrase(f"margin.{ends}", before=before, after=after)
+
+
+def border_in_words(padding: OpAxes) -> Phrase:
+    """What an op that pads puts in the new positions."""
+    for axis in padding.having("padded"):
+        if border := padding.main_roles[axis].function:
+            return phrase(f"border.{border}")
+    value = padding.formula.value if padding.formula else None
+    if not isinstance(value, Select) or isinstance(value.otherwise, Node):
+        raise Unstated
+    return phrase("border.constant", value=_numbers([value.otherwise]))
+
+
+@_field
+def padded(op: OpAxes) -> Phrase | str:
+    """A sentence on the padding under its windows, if there is any."""
+    if (own := op.own_padding) and (widened := own.having("padded")):
+        margins = margins_in_words(list(map(own.margins, widened)))
+        return phrase(
+            "clause.padded_first", axes=op.names(widened), margins=margins, border=border_in_words(own)
+        )
+    given = op.bound.arguments.get("padding", ())
+    # The windows of a stride may stop short of the padding that was asked for.
+    amounts = [(n, n) for n in given] if isinstance(given, tuple) else list(map(op.margins, _positions(op)))
+    return phrase("clause.padded", margins=margins_in_words(amounts)) if any(map(any, amounts)) else ""
+
+
+@_field
+def apart(op: OpAxes) -> Phrase | str:
+    """A sentence on the axes that stay separate, if there are any."""
+    kept = [axis for axis in op.having("kept") if op.main.shape[axis] > 1]
+    return phrase("clause.apart", axes=op.names(kept)) if kept else ""
+
+
+@_field
+def old_dtype(op: OpAxes) -> Code:
+    return Code(op.main.dtype)
+
+
+@_field
+def new_dtype(op: OpAxes) -> Code:
+    return Code(op.run.tensors[op.result].dtype)
+
+
+@_field
+def converts(op: OpAxes) -> bool:
+    return bool(old_dtype(op) != new_dtype(op))
+
+
+@_field
+def results(op: OpAxes) -> int:
+    return len(op.op.outputs)
+
+
+@_field
+def reads_one_tensor(op: OpAxes) -> bool:
+    return len(op.roles.operands) == 1
+
+
+@_field
+def in_place(op: OpAxes) -> bool:
+    return op.op.in_place
+
+
+@_field
+def layers(op: OpAxes) -> int | None:
+    """How many are stacked, if several are."""
+    count: int = op.bound.arguments.get("num_layers", 1)
+    return count if count > 1 else None
