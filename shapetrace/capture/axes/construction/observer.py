@@ -21,7 +21,7 @@ from shapetrace.capture.axes.provenance.tracer import Provenance
 from shapetrace.capture.axes.rule_runner import RuleRunner, unknown_axes
 from shapetrace.capture.devices import without_cuda
 from shapetrace.capture.dropped_arguments import with_dropped_arguments
-from shapetrace.capture.functions import BEHAVIOURS, Use, Write
+from shapetrace.capture.functions import BEHAVIOURS, Use
 
 
 def _tensors(value: Any) -> list[torch.Tensor]:
@@ -124,7 +124,7 @@ class Construction(TorchFunctionMode):
             if redirected := without_cuda(behaviour.name, func, args, kwargs, home):
                 func, args, kwargs = redirected
         result = func(*args, **kwargs)
-        if behaviour.use is Use.PASSIVE or behaviour.write not in (None, Write.LAYOUT):
+        if behaviour.use is Use.PASSIVE or behaviour.write:
             return result
         tracer = sys.gettrace()
         sys.settrace(None)

@@ -141,7 +141,7 @@ class Assignment:
         evaluator, name = self._evaluator, callee_name(call)
         is_whole = isinstance(self._statement, ast.Expr) and self._statement.value is call
         if name in ("setattr", "__setattr__") and len(call.args) == 3:
-            self._set_attribute(*call.args, is_whole)
+            self._set_attribute(call.args[0], call.args[1], call.args[2], is_whole)
             return
         shadow = evaluator.shadow(holder)
         if type(shadow) not in (Items, Entries):

@@ -22,7 +22,7 @@ from shapetrace.capture.axes.provenance.sequences import length_of
 from shapetrace.capture.axes.provenance.shadows import ITSELF, KINDS, UNREADABLE, Entries, Items
 from shapetrace.capture.axes.provenance.sizes import with_sizes
 from shapetrace.capture.axes.provenance.treatments import Part, part_of
-from shapetrace.source.expressions import arguments_of, has_starred
+from shapetrace.source.expressions import has_starred
 
 _HAND_OVER = torch.overrides.handle_torch_function.__code__
 _MODULE_CALL = nn.Module._call_impl.__code__
@@ -42,6 +42,14 @@ def _where_needed(evaluator: Evaluator, call: ast.Call, args: tuple, kwargs: dic
     ]
     wanted = [keyword for keyword in call.keywords if KINDS[type(kwargs.get(keyword.arg))] > ITSELF]
     return Arguments(positional, {keyword.arg or "": evaluator.shadow(keyword.value) for keyword in wanted})
+
+
+def _list_argument(call: ast.AST | None) -> ast.expr | None:
+    """The list that an op such as `cat` or `tensor` takes first."""
+    if not isinstance(call, ast.Call):
+        return None
+    by_keyword = (keyword.value for keyword in call.keywords if keyword.arg in ("tensors", "tensor", "data"))
+    return call.args[0] if call.args else next(by_keyword, None)
 
 
 class OpSite:
@@ -115,7 +123,7 @@ class OpSite:
         return evaluator_at(self._context, self._author)[0]
 
     def is_list_written_out(self) -> bool:
-        first = next(iter(arguments_of(self._site.node)), None)
+        first = _list_argument(self._site.node)
         return (
             self._author is self._frame
             and isinstance(first, ast.List | ast.Tuple)
@@ -125,8 +133,8 @@ class OpSite:
     def count(self, actual: int) -> Expr:
         """The length of the list that the op takes first."""
         evaluator, site = evaluator_at(self._context, self._frame)
-        arguments = arguments_of(site.node)
-        length = length_of(evaluator.shadow(arguments[0])) if arguments else None
+        listed = _list_argument(site.node)
+        length = length_of(evaluator.shadow(listed)) if listed else None
         return length if length is not None and length.value == actual else unknown(actual)
 
     def returns(self, pieces: Expr) -> None:
