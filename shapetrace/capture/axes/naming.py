@@ -23,6 +23,8 @@ _MAX_ALIASES = 32
 
 
 class Naming:
+    """Turns the sizes of one finished run into text. Ask for `texts`, and then for the `legend`."""
+
     def __init__(self, solver: Solver, variables: Variables, order: Iterable[str]) -> None:
         self._solver = solver
         self._variables = {key: site for key, site in variables.items() if key[0].strip("_")}

@@ -19,6 +19,8 @@ _MAX_LISTED_WRITES = 256
 
 
 class _DtypeNames(dict[torch.dtype, str]):
+    """Each dtype's name without its prefix, made on first use."""
+
     def __missing__(self, dtype: torch.dtype) -> str:
         name = self[dtype] = str(dtype).removeprefix("torch.")
         return name

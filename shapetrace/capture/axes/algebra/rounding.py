@@ -31,6 +31,8 @@ MAX_WEIGHT = 48
 
 
 class Compound(Atom):
+    """An atom that is a function of two sizes."""
+
     __slots__ = ("parts",)
 
     def __init__(self, value: int, left: Expr, right: Expr) -> None:
