@@ -122,6 +122,15 @@ def test_a_step_is_not_followed_through_a_tensor_that_changed_behind_a_view():
     assert book.data()["panels"][number]["follow"] == []
 
 
+def test_a_gradient_is_not_said_to_come_from_its_tensor():
+    x = torch.ones(3, requires_grad=True)
+    x.grad = torch.full((3,), 2.0)
+    run, op = record(lambda x: x.grad, x)
+    book = ValueBook(run, Wording("en"))
+    number = add_panel(book, op)
+    assert (op.name, book.data()["panels"][number]["follow"]) == ("grad", [])
+
+
 def test_both_languages_have_the_same_entries_and_fields():
     def fields(language):
         words = Wording(language).table("values")

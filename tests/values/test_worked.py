@@ -142,8 +142,11 @@ def test_a_move_that_the_grids_show_is_not_worked_out():
         lambda x: x[1:],
         lambda x: torch.cat([x, x]),
         lambda x: x.view(3, 4),
+        lambda x: x.roll(1, 1),
+        lambda x: x.repeat(2, 1),
     ):
         assert work_out(*record(move, torch.ones(2, 6))) is None
+    assert work_out(*record(lambda x: x.view(2, 16, 18), torch.ones(2, 3, 16, 6))) is None
 
 
 def test_scores_that_overflow_the_definition_are_still_worked_out():

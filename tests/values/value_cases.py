@@ -189,6 +189,7 @@ SELECTING: dict[str, Case] = {
     "clamp above": (lambda x: x.clamp(max=0.5), X),
     "where": (lambda x, y: torch.where(MASK, x, y), (2, 3), (3,)),
     "where method": (lambda x, y: x.where(MASK, y), (2, 3), (3,)),
+    "where between numbers": (lambda x: torch.where(x > 0, 2.0, -1.0), (2, 3)),
     "masked_fill": (lambda x: x.masked_fill(MASK, float("-inf")), (2, 3)),
 }
 

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shapetrace.analysis.cells.shared_formulas import SharedFormula, SharedFormulas
+from shapetrace.ops import Trait, traits_of
 from shapetrace.ops.evaluation import Values, evaluate
 from shapetrace.ops.expressions import Affine, Apply, Expr, External, Index, Node, Select
 from shapetrace.ops.formulas import Access
@@ -26,6 +27,7 @@ from shapetrace.records.schema import Op
 
 STEERS, UPPER_BOUND = 1, 2  # an access's flags
 MAX_TABLE = 4096  # entries; beyond a table's edge nothing is known
+_REACHES_PAST_OPERANDS = Trait.PROPERTY | Trait.READS_STRIDES  # to an attribute, or to memory around a view
 
 FUNCTIONS = frozenset({
     "add", "subtract", "multiply", "floor_divide", "remainder", "abs", "minimum", "maximum", "within",
@@ -69,9 +71,12 @@ class Following:
         lists = self._terms, self._accesses, self._rules, self._tables
         return 28 * len(self._routes) + sum(each.size for each in lists)
 
-    def operands_read(self, op: Op, output: int) -> list[int]:
-        """The ids of the tensors that a route for this result leads to."""
-        places = (access.tensor.place for access in self._formulas.of(op, output).accesses)
+    def operands_read(self, op: Op, output: int) -> list[int] | None:
+        """The ids of the tensors that a route for this result leads to. None if it may have other sources."""
+        shared = self._formulas.of(op, output)
+        if op.opaque or (shared.formula is None and traits_of(op.name) & _REACHES_PAST_OPERANDS):
+            return None
+        places = (access.tensor.place for access in shared.accesses)
         return [op.inputs[place] for place in dict.fromkeys(places) if place is not None]
 
     def add(self, op: Op, output: int) -> None:

@@ -18,9 +18,9 @@ from shapetrace.analysis.cells.writing_out import written_out
 from shapetrace.analysis.page.steps import STORED
 from shapetrace.ops import EntryFault
 from shapetrace.ops.evaluation import evaluate
-from shapetrace.ops.expressions import Affine, Expr, Index, Operand, Read, bounds, ravel
-from shapetrace.ops.formulas import Formula
-from shapetrace.ops.rewriting import free_indices
+from shapetrace.ops.expressions import Affine, Apply, Expr, Index, Operand, bounds, ravel
+from shapetrace.ops.formulas import Access, Formula
+from shapetrace.ops.rewriting import free_indices, reads_cells
 from shapetrace.records.schema import Op
 
 # The error allowed, as a share of the summed magnitudes of the terms. Other dtypes must agree exactly.
@@ -147,21 +147,30 @@ def _is_worth_it(shared: SharedFormula, formula: Formula) -> bool:
             if is_summed and not any(at in free_indices(guard) for guard in access.guards):
                 return False
     if not formula.only_moves:
-        return any(not access.steers or access.binders for access in shared.accesses)
-    if type(read := formula.value) is Read and _keeps_order(read, formula):
+        return reads_cells(formula.value)
+    if not any(access.steers or not all(map(_is_shift, access.position)) for access in shared.accesses):
         return False
-    return any(access.steers or not all(map(_is_shift, access.position)) for access in shared.accesses)
+    return not (len(shared.accesses) == 1 and _keeps_order(shared.accesses[0], formula))
 
 
 def _is_shift(index: Expr) -> bool:
-    if type(index) is Affine:
-        return len(index.terms) == 1 and type(index.terms[0][0]) is Index
+    """Whether it steps evenly along one axis of the result, whatever it does at the ends."""
+    match index:
+        case Affine([(term, _)]):
+            return _is_shift(term)
+        case Apply(function, (inner, int())) if function != "floor_divide":
+            return _is_shift(inner)
     return type(index) in (Index, int)
 
 
-def _keeps_order(read: Read, formula: Formula) -> bool:
-    """Whether it is a reshape."""
+def _keeps_order(access: Access, formula: Formula) -> bool:
+    """Whether it is a reshape, going by cells that are spread over the result."""
     shape = [index.size for index in formula.position]
-    if prod(shape) != prod(read.tensor.shape) or all(map(_is_shift, read.position)):
+    if prod(shape) != prod(access.tensor.shape) or access.guards:
         return False
-    return bounds(ravel(read.position, read.tensor.shape) - ravel(formula.position, shape)) == (0, 0)
+    moved = ravel(access.position, access.tensor.shape) - ravel(formula.position, shape)
+    if bounds(moved) == (0, 0):
+        return True
+    cells = np.unravel_index(np.arange(64) * 7919 % prod(shape), shape) if shape else ()
+    found = evaluate(moved, dict(zip(formula.position, cells)), lambda _: None)
+    return bool(found.known.all() and not found.values.any())

@@ -165,10 +165,12 @@ class ValueBook:
                 if len(route) == MAX_ROUTE or not (tensor.id == start or tensor.is_whole):
                     return False
                 op = None if tensor.op is None else self._run.ops[tensor.op]
-                if op is None or op.opaque or tensor.id not in op.outputs:
+                if op is None or tensor.id not in op.outputs:
                     return False
                 route[tensor.id] = op, op.outputs.index(tensor.id)
-                waiting += self._following.operands_read(*route[tensor.id])
+                if (operands := self._following.operands_read(*route[tensor.id])) is None:
+                    return False
+                waiting += operands
         before = self._following.size
         for op, output in route.values() if arrives else ():
             self._following.add(op, output)
