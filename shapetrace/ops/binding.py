@@ -65,10 +65,11 @@ def _bound(entry: Entry, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Argu
     signature = entry.signature
     arguments = Arguments(zip(signature.positional, args))
     arguments.entry = entry
-    if rest := args[len(signature.positional) :]:
-        if signature.variadic is None:
+    variadic = signature.variadic
+    if len(args) > len(signature.positional):
+        if variadic is None:
             return None
-        arguments[signature.variadic] = rest
+        arguments[variadic] = args[len(signature.positional) :]
     for keyword, value in kwargs.items():
         name = signature.keywords.get(keyword)
         if name is None and signature.extra:
@@ -76,15 +77,14 @@ def _bound(entry: Entry, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Argu
         elif (name is None and keyword not in COMMON_KEYWORDS) or name in arguments:
             return None
         else:
-            arguments[name or keyword] = (value,) if name and name == signature.variadic else value
-    if signature.variadic and signature.variadic in arguments:
-        first, *others = arguments[signature.variadic]
-        if not others and (first is None or isinstance(first, tuple | list)):
-            arguments[signature.variadic] = first
+            arguments[name or keyword] = (value,) if name and name == variadic else value
+    given: Sequence[Any] = arguments.get(variadic, ()) if variadic else ()
+    if variadic and len(given) == 1 and (given[0] is None or isinstance(given[0], (tuple, list))):
+        arguments[variadic] = given[0]
     for name in [name for name, value in arguments.items() if value is None]:
         if name not in signature.required:
             del arguments[name]
-    return arguments if signature.required <= arguments.keys() else None
+    return arguments if arguments.keys() >= signature.required else None
 
 
 def _has_right_types(arguments: Arguments, dtype_of: DtypeOf) -> bool:

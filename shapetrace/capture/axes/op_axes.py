@@ -6,7 +6,6 @@ from typing import Annotated, Any
 
 import torch
 
-from shapetrace.capture.axes.algebra.equations import Equations
 from shapetrace.capture.axes.algebra.polynomials import ONE, Axes, Expr, constant, unknown
 from shapetrace.capture.axes.provenance.shadows import Ratio, exact
 from shapetrace.capture.axes.provenance.sizes import Scale, Size
@@ -58,9 +57,9 @@ class TensorAxes:
 
     def axis_set(self, dims: Any) -> tuple[int, ...]:
         """One `dim` or several, counted from 0 and sorted. None and () mean all of them."""
-        if isinstance(dims, tuple | list) and dims and self.rank:
+        if isinstance(dims, (tuple, list)) and dims and self.rank:
             return tuple(sorted(map(self.axis, dims)))
-        if dims is None or isinstance(dims, tuple | list) or not self.rank:
+        if dims is None or isinstance(dims, (tuple, list)) or not self.rank:
             return tuple(range(self.rank))
         return (self.axis(dims),)
 
@@ -91,18 +90,16 @@ class OpAxes:
     """One call of an op, which its rule gets first. It gathers equations, clashes and multiply-adds."""
 
     __slots__ = (
-        "_equations", "_is_nameless", "clashes", "family", "has_read_sizes", "is_reusable", "multiply_adds",
+        "_is_nameless", "clashes", "equations", "family", "has_read_sizes", "is_reusable", "multiply_adds",
         "name", "output_shapes", "provisional_axis",
     )  # fmt: skip
 
-    def __init__(
-        self, name: str, family: Family, output_shapes: list[Shape], equations: Equations, is_nameless: bool
-    ) -> None:
+    def __init__(self, name: str, family: Family, output_shapes: list[Shape], is_nameless: bool) -> None:
         self.name = name  # of its entry, so without the marks of in-place and other forms
         self.family = family  # its entry's, unless the rule knows better
         self.output_shapes = output_shapes  # empty if the op failed
-        self._equations = equations  # the run's
         self._is_nameless = is_nameless  # nothing in the run has a name, so every number is a constant
+        self.equations: list[tuple[Expr, Expr]] = []  # sizes that are equal whenever the op succeeds
         self.multiply_adds: tuple[tuple[tuple[AxisByPosition, ...], int], ...] = ()  # axes, and a factor
         self.clashes: tuple[tuple[AxisByPosition, AxisByPosition], ...] = ()  # should be equal, and are not
         self.provisional_axis: int | None = None  # of the output; its name holds only for the ops that follow
@@ -120,7 +117,7 @@ class OpAxes:
 
     def sizes(self, numbers: Any) -> Axes:
         """The same for one number or several."""
-        return tuple(map(self.size, numbers)) if isinstance(numbers, tuple | list) else (self.size(numbers),)
+        return tuple(map(self.size, numbers)) if isinstance(numbers, (tuple, list)) else (self.size(numbers),)
 
     def fraction(self, number: Any) -> tuple[Expr, Expr]:
         """The same for a number that may be a float, as a numerator and a denominator."""
@@ -144,8 +141,8 @@ class OpAxes:
 
     def equate(self, left: Expr, right: Expr) -> None:
         """Two sizes that are equal whenever the op succeeds."""
-        if left is not right and left.value == right.value and self.output_shapes:
-            self._equations[left, right] = None
+        if left is not right and left.value == right.value:
+            self.equations.append((left, right))
 
     def require_equal(self, first: OperandAxis, second: OperandAxis) -> Expr:
         """Two axes that the op needs to be equal. Returns the one that makes the better name."""

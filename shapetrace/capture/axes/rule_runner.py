@@ -1,9 +1,11 @@
 """Running an op's axis rule on its arguments, and holding the answer against the real sizes."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
+from contextlib import suppress
 from functools import cache
+from operator import attrgetter
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
@@ -11,25 +13,17 @@ from shapetrace.capture.axes.algebra.polynomials import LATEST_UNKNOWN, Axes, Ex
 from shapetrace.capture.axes.algebra.rounding import MAX_WEIGHT
 from shapetrace.capture.axes.call_source import CallSource, Growths
 from shapetrace.capture.axes.faults import WrongAxes, tolerate
-from shapetrace.capture.axes.op_axes import AxisByPosition, OpAxes, OutputAxes, Shape, TensorAxes
+from shapetrace.capture.axes.op_axes import OpAxes, OutputAxes, Shape, TensorAxes
 from shapetrace.capture.axes.provenance.op_site import OpSite
-from shapetrace.capture.axes.provenance.sizes import Scale, Size
 from shapetrace.capture.axes.provenance.tracer import Provenance
+from shapetrace.capture.axes.result_cache import ResultCache, RuleResult, key_of
 from shapetrace.capture.axes.rules import rules_for
 from shapetrace.capture.axes.rules.registry import AxisRule, OpRules
 from shapetrace.ops import Arguments, bind
 from shapetrace.ops.parameters import NotCovered
 from shapetrace.records.schema import Action
 
-
-class RuleResult(NamedTuple):
-    """What a rule has said about one op. `OpAxes` explains the last three."""
-
-    axes: list[Axes]  # of each output
-    action: Action | None = None  # None if no rule has answered
-    costs: tuple[tuple[tuple[AxisByPosition, ...], int], ...] = ()  # its `multiply_adds`
-    clashes: tuple[tuple[AxisByPosition, AxisByPosition], ...] = ()
-    unsure: int | None = None  # its `provisional_axis`
+_LINKS, _ALONG = attrgetter("links"), attrgetter("along")
 
 
 def unknown_axes(shape: Shape) -> Axes:
@@ -47,7 +41,7 @@ class RuleRunner:
         self.is_nameless = False  # nothing in this run has a name, so all sizes may pass for constants
         self._context = provenance.context
         self._growths: Growths = {}
-        self._results: dict[Hashable, RuleResult] = {}
+        self._cache = ResultCache(self._context.equations)
 
     def run(
         self,
@@ -60,40 +54,40 @@ class RuleRunner:
         frame: FrameType,
     ) -> RuleResult:
         """`inputs` are the operands' axes. `shapes` are the outputs', and empty if the op failed."""
-        rules, results = rules_for(name), self._results
+        rules, results = rules_for(name), self._cache
         if rules is None:
             return _unanswered(shapes)
-        key: tuple = (name, *inputs, *shapes, *kwargs)
+        call: tuple = (name, *shapes, *kwargs)
         if rules.reads_options:
-            key += (_as_key((*args, *kwargs.values()) if kwargs else args),)
+            call += (key_of((*args, *kwargs.values()) if kwargs else args, []),)
         needs_site = (rules.reads_sizes or rules.reads_source) and not self.is_nameless
         if needs_site:
-            key += (id(frame.f_code), frame.f_lasti)
-        if result := results.get(key):
-            return result
-        site, named_key = OpSite(self._context, frame) if needs_site else None, key
-        latest_unknown = LATEST_UNKNOWN[0]
+            call += (id(frame.f_code), frame.f_lasti)
         try:
+            if result := results.find(call, inputs):
+                return result
+            site = OpSite(self._context, frame) if needs_site else None
+            named_call, with_sizes = call, inputs
             if site and rules.reads_sizes:
-                plain = args
                 args, kwargs = site.named(args, kwargs)
-                if args is not plain or kwargs:
-                    named_key = key, _as_key((*args, *kwargs.values()) if kwargs else args)
-                else:
-                    named_key = (key,)
-                if result := results.get(named_key):
+                sizes: list[Expr] = []
+                named_call = call, key_of((*args, *kwargs.values()) if kwargs else args, sizes)
+                with_sizes = [*inputs, tuple(sizes)]
+                if result := results.find(named_call, with_sizes):
                     return result
+            latest_unknown = LATEST_UNKNOWN[0]
             tensors = list(map(TensorAxes, operands, inputs, range(len(inputs))))
             op, result = self._apply(rules, _bound(name, args, kwargs, tensors), tensors, shapes, site)
+            if shapes and op.is_reusable and latest_unknown == LATEST_UNKNOWN[0]:
+                key = (named_call, with_sizes) if op.has_read_sizes else (call, inputs)
+                results.keep(*key, result, op.equations)
+            return result
         except NotCovered:
-            return _unanswered(shapes)
+            pass
         except Exception as fault:
             fault.add_note(f"while naming the axes of `{name}`")
             tolerate(fault)
-            return _unanswered(shapes)
-        if shapes and op.is_reusable and latest_unknown == LATEST_UNKNOWN[0]:
-            results[named_key if op.has_read_sizes else key] = result
-        return result
+        return _unanswered(shapes)
 
     def _apply(
         self,
@@ -106,22 +100,24 @@ class RuleRunner:
         entry = arguments.entry
         if (rule := rules.by_entry.get(entry)) is None:
             raise NotCovered
-        op = OpAxes(entry.name, entry.family, shapes, self._context.equations, self.is_nameless)
+        op = OpAxes(entry.name, entry.family, shapes, self.is_nameless)
         if rule.source_parameter:
             arguments[rule.source_parameter] = CallSource(op, site, self._context, self._growths)
-        try:
-            axes = _checked(_call(rule, op, arguments), shapes)
-        except Exception:
-            if shapes:
-                raise
-            # The op has failed, so its arguments may be anything. The clashes found so far stand.
+        if not shapes:
+            # The op has failed, so its arguments may be anything. The clashes found until then stand.
+            with suppress(Exception):
+                _call(rule, op, arguments)
             for tensor in tensors:
                 tensor.links = (*tensor.links, *[None] * tensor.rank)[: tensor.rank]
-            axes = []
-        action = Action(op.family, tuple([t.links for t in tensors]), tuple([t.along for t in tensors]))
-        if not shapes:
-            return op, RuleResult([], action, (), op.clashes)
-        return op, RuleResult(axes, action, op.multiply_adds, (), op.provisional_axis)
+            return op, RuleResult([], _action(op, tensors), (), op.clashes)
+        axes = _checked(_call(rule, op, arguments), shapes)
+        for equation in op.equations:
+            self._context.equations[equation] = None
+        return op, RuleResult(axes, _action(op, tensors), op.multiply_adds, (), op.provisional_axis)
+
+
+def _action(op: OpAxes, tensors: list[TensorAxes]) -> Action:
+    return Action(op.family, tuple(map(_LINKS, tensors)), tuple(map(_ALONG, tensors)))
 
 
 def _call(rule: AxisRule, op: OpAxes, arguments: Arguments) -> OutputAxes:
@@ -153,7 +149,7 @@ def _substituted(values: Iterable[Any], pending: list[TensorAxes]) -> list[Any]:
             pass
         elif value is pending[-1].tensor:
             value = pending.pop()
-        elif isinstance(value, tuple | list):
+        elif isinstance(value, (tuple, list)):
             value = (list if isinstance(value, list) else tuple)(_substituted(value, pending))
         elif type(value) is slice:
             value = slice(*_substituted((value.start, value.stop, value.step), pending))
@@ -168,33 +164,6 @@ def _dtype_of(value: Any) -> str | None:
 @cache
 def _dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
-
-
-_PLAIN = {int, float, bool, str, type(None), type(...)}
-_PLAIN |= {torch.dtype, torch.device, torch.layout, torch.memory_format}
-_LONGEST_KEY = 256
-
-
-def _as_key(values: Iterable[Any]) -> tuple:
-    """Arguments as a key, in which equal sizes with different names differ."""
-    key: list[Any] = []
-    for value in values:
-        kind = type(value)
-        if kind in _PLAIN:
-            key.append(value if kind is not bool else (bool, value))  # `x[True]` is not `x[1]`
-        elif kind is Size:
-            key.append(value.expr)
-        elif kind is slice:
-            key.append(_as_key(("slice", value.start, value.stop, value.step)))
-        elif isinstance(value, tuple | list) and len(value) <= _LONGEST_KEY:
-            key.append(_as_key(value) if isinstance(value, tuple) else (list, _as_key(value)))
-        elif isinstance(value, torch.Tensor) and (value.ndim or value.dtype.is_floating_point):
-            key.append(value.dtype)
-        elif kind is Scale:
-            key.append(value.ratio or object())
-        else:
-            key.append(object())  # it may be a number in disguise, so it matches nothing
-    return tuple(key)
 
 
 def _checked(answer: OutputAxes, shapes: list[Shape]) -> list[Axes]:

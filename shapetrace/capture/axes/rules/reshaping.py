@@ -1,6 +1,8 @@
 """Axis rules for ops that merge, split, add or drop axes and compute nothing."""
 
 from collections.abc import Sequence
+from itertools import accumulate
+from operator import mul
 from typing import Any
 
 import torch
@@ -116,6 +118,8 @@ def _conserved(op: OpAxes, before: Sequence[Expr], after: list[Expr | None]) -> 
             left.remove(size)
         elif size is not None and size is not ONE:
             spare.append(position)
+    if len(spare) > len(left) > 1 and (run := _run_making(left[0], [after[at] for at in spare])):
+        del left[0], spare[:run]  # `(B*L, D)` to `(B, L, E)` proves that D is E
     count = product(left)
     given = product([after[position] for position in spare])  # type: ignore[misc]
     if None in after:
@@ -129,6 +133,12 @@ def _conserved(op: OpAxes, before: Sequence[Expr], after: list[Expr | None]) -> 
         elif len(spare) == 1 and count.value == given.value and not is_contingent(given):
             after[spare[0]] = better_name(given, count)
     return tuple(after)  # type: ignore[arg-type]
+
+
+def _run_making(whole: Expr, factors: list[Any]) -> int:
+    """How many of the first factors have that product; 0 if no number of them has."""
+    products = list(accumulate(factors[:-1], mul))
+    return products.index(whole) + 1 if whole.value and whole in products else 0
 
 
 def _with_heads(before: Sequence[Expr], after: list[Expr | None]) -> list[Expr]:

@@ -1,0 +1,195 @@
+"""Using an axis rule's answer again, for the same axes or for ones that differ only in their unknowns.
+
+Each layer of a model that `build` did not make has its own unknowns. If `linear` took `(B, u1)` and
+`(u2, u3)` to `(B, u2)` and proved `u1 == u3`, it takes `(B, u4)` and `(u5, u6)` to `(B, u5)`, and proves
+`u4 == u6`.
+"""
+
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from shapetrace.capture.axes.algebra.equations import Equations
+from shapetrace.capture.axes.algebra.polynomials import (
+    Axes,
+    Expr,
+    Unknown,
+    constant,
+    over_term,
+    product,
+)
+from shapetrace.capture.axes.op_axes import AxisByPosition
+from shapetrace.capture.axes.provenance.sizes import Scale, Size
+from shapetrace.records.schema import Action
+
+Equation = tuple[Expr, Expr]
+
+_PLAIN = {
+    int,
+    float,
+    str,
+    type(None),
+    type(...),
+    torch.dtype,
+    torch.device,
+    torch.layout,
+    torch.memory_format,
+}
+_LONGEST_KEY = 256
+
+
+class RuleResult(NamedTuple):
+    """What a rule has said about one op. `OpAxes` explains the last three."""
+
+    axes: list[Axes]  # of each output
+    action: Action | None = None  # None if no rule has answered
+    costs: tuple[tuple[tuple[AxisByPosition, ...], int], ...] = ()  # its `multiply_adds`
+    clashes: tuple[tuple[AxisByPosition, AxisByPosition], ...] = ()
+    unsure: int | None = None  # its `provisional_axis`
+
+
+def key_of(arguments: Iterable[Any], sizes: list[Expr]) -> tuple:
+    """Arguments as a key. The expressions that their numbers carry are left out, and added to `sizes`."""
+    key: list[Any] = []
+    for value in arguments:
+        kind = type(value)
+        if kind in _PLAIN:
+            key.append(value)
+        elif kind is Size:
+            key.append(Size)
+            sizes.append(value.expr)
+        elif kind is bool:
+            key.append((bool, value))  # `x[True]` is not `x[1]`
+        elif kind is slice:
+            key.append(key_of(("slice", value.start, value.stop, value.step), sizes))
+        elif isinstance(value, (tuple, list)) and len(value) <= _LONGEST_KEY:
+            key.append(key_of(value, sizes) if isinstance(value, tuple) else (list, key_of(value, sizes)))
+        elif isinstance(value, torch.Tensor) and (value.ndim or value.dtype.is_floating_point):
+            key.append(value.dtype)
+        elif kind is Scale and value.ratio:
+            key.append(Scale)
+            sizes += value.ratio.above, value.ratio.below
+        else:
+            key.append(object())  # it may be a number in disguise, so it matches nothing
+    return tuple(key)
+
+
+class _Outlines(dict[Expr, tuple[Hashable, tuple[Expr, ...]]]):
+    """By size: its form with the unknowns left blank, and those unknowns in order."""
+
+    def __missing__(self, size: Expr) -> tuple[Hashable, tuple[Expr, ...]]:
+        found: tuple[Hashable, tuple[Expr, ...]] = size, ()
+        if size.has_unknown:
+            first = next(iter(size.terms))
+            if not first or (atom := first[0][0]).expr is not size:
+                parts = [atom.expr for monomial in size.terms for atom, _ in monomial]
+                form = [
+                    (factor, *[power for _, power in monomial]) for monomial, factor in size.terms.items()
+                ]
+                found = self._combined(form, parts)
+            elif type(atom) is not Unknown:
+                found = self._combined([type(atom)], atom.parts)
+            elif not (atom.contingent or atom.span):  # more is known of these than their value
+                found = (size.value, atom.of_model), (size,)
+        self[size] = found
+        return found
+
+    def _combined(self, form: list[Any], parts: Iterable[Expr]) -> tuple[Hashable, tuple[Expr, ...]]:
+        unknowns: tuple[Expr, ...] = ()
+        for part in parts:
+            outline, own = self[part]
+            form.append(outline)
+            unknowns += own
+        return tuple(form), unknowns
+
+    def of_call(self, groups: Sequence[Axes]) -> tuple[Hashable, list[Expr]]:
+        """What calls share that differ only in their unknowns, and the sizes in which they differ."""
+        form: list[Any] = []
+        unknowns: list[Expr] = []
+        varying = []
+        for axes in groups:
+            for size in axes:
+                if size.has_unknown:
+                    outline, own = self[size]
+                    form.append(outline)
+                    unknowns += own
+                    varying.append(size)
+                else:
+                    form.append(size)
+            form.append(None)
+        return (*form, *map(unknowns.index, unknowns)), varying + unknowns
+
+
+class _Quotient(NamedTuple):
+    """A size that a rule has made by multiplying and dividing those that it was given."""
+
+    size: Expr
+    above: list[Expr]
+    below: list[Expr]
+
+
+class _Precedent(NamedTuple):
+    """A rule's answer for one call, kept to be restated in the unknowns of another."""
+
+    result: RuleResult
+    equations: list[Equation]
+    varying: list[Expr]  # from `_Outlines.of_call`
+    quotients: list[_Quotient]  # the other sizes with unknowns that the answer holds
+
+
+def _precedent(result: RuleResult, equations: list[Equation], varying: list[Expr]) -> _Precedent | None:
+    """None if the answer holds a size that is quicker to work out again than to restate."""
+    if any(size.divisors for size in varying):  # the model has checked these very sizes
+        return None
+    quotients = []
+    for size in {size for group in (*result.axes, *equations) for size in group if size.has_unknown}:
+        if size in varying:
+            continue
+        [(monomial, factor), *others] = size.terms.items()
+        if others or any(atom.expr.has_unknown and atom.expr not in varying for atom, _ in monomial):
+            return None
+        above = [atom.expr for atom, power in monomial for _ in range(power)]
+        below = [atom.expr for atom, power in monomial for _ in range(-power)]
+        quotients.append(_Quotient(size, [constant(factor), *above], below))
+    return _Precedent(result, equations, varying, quotients)
+
+
+class ResultCache:
+    """The answers of one `RuleRunner`. A `call` stands for all that an answer rests on besides its sizes."""
+
+    def __init__(self, equations: Equations) -> None:
+        self._equations = equations  # the run's, which a restated answer adds to
+        self._results: dict[Hashable, RuleResult] = {}
+        self._precedents: dict[Hashable, dict[Hashable, _Precedent | None]] = {}  # by call and outline
+        self._outlines = _Outlines()
+
+    def find(self, call: Hashable, sizes: Sequence[Axes]) -> RuleResult | None:
+        key = call, *sizes
+        if (result := self._results.get(key)) or not (precedents := self._precedents.get(call)):
+            return result
+        outline, varying = self._outlines.of_call(sizes)
+        if not (precedent := precedents.get(outline)):
+            return None
+        (outputs, *others), equations, earlier, quotients = precedent
+        renaming = dict(zip(earlier, varying))
+        new = renaming.get
+        for size, above, below in quotients:
+            renaming[size] = over_term(product(map(new, above, above)), product(map(new, below, below)))
+        for left, right in equations:
+            self._equations[new(left, left), new(right, right)] = None
+        result = RuleResult([tuple(map(new, axes, axes)) for axes in outputs], *others)  # type: ignore[arg-type]
+        self._results[key] = result
+        return result
+
+    def keep(
+        self, call: Hashable, sizes: Sequence[Axes], result: RuleResult, equations: list[Equation]
+    ) -> None:
+        self._results[call, *sizes] = result
+        precedents = self._precedents.get(call)
+        if precedents is None:  # most calls that come only once are spared the work
+            self._precedents[call] = {}
+            return
+        outline, varying = self._outlines.of_call(sizes)
+        if varying and outline not in precedents:
+            precedents[outline] = _precedent(result, equations, varying)
