@@ -59,14 +59,18 @@ def key_of(arguments: Iterable[Any], sizes: list[Expr]) -> tuple:
         elif kind is Size:
             key.append(Size)
             sizes.append(value.expr)
+        elif kind is tuple and len(value) <= _LONGEST_KEY:
+            key.append(key_of(value, sizes))
+        elif kind is slice:
+            is_whole = value.start is value.stop is value.step is None
+            key.append(slice if is_whole else key_of((":", value.start, value.stop, value.step), sizes))
+        elif isinstance(value, torch.Tensor):
+            dtype = value.dtype
+            key.append(dtype if dtype.is_floating_point or value.ndim else object())
         elif kind is bool:
             key.append((bool, value))  # `x[True]` is not `x[1]`
-        elif kind is slice:
-            key.append(key_of(("slice", value.start, value.stop, value.step), sizes))
         elif isinstance(value, (tuple, list)) and len(value) <= _LONGEST_KEY:
-            key.append(key_of(value, sizes) if isinstance(value, tuple) else (list, key_of(value, sizes)))
-        elif isinstance(value, torch.Tensor) and (value.ndim or value.dtype.is_floating_point):
-            key.append(value.dtype)
+            key.append((kind, key_of(value, sizes)))
         elif kind is Scale and value.ratio:
             key.append(Scale)
             sizes += value.ratio.above, value.ratio.below
@@ -155,41 +159,47 @@ def _precedent(result: RuleResult, equations: list[Equation], varying: list[Expr
     return _Precedent(result, equations, varying, quotients)
 
 
-class ResultCache:
-    """The answers of one `RuleRunner`. A `call` stands for all that an answer rests on besides its sizes."""
+class CallResults:
+    """The answers for calls that are alike in all but their sizes."""
 
-    def __init__(self, equations: Equations) -> None:
-        self._equations = equations  # the run's, which a restated answer adds to
-        self._results: dict[Hashable, RuleResult] = {}
-        self._precedents: dict[Hashable, dict[Hashable, _Precedent | None]] = {}  # by call and outline
-        self._outlines = _Outlines()
+    __slots__ = ("_equations", "_exact", "_outlines", "_precedents")
 
-    def find(self, call: Hashable, sizes: Sequence[Axes]) -> RuleResult | None:
-        key = call, *sizes
-        if (result := self._results.get(key)) or not (precedents := self._precedents.get(call)):
+    def __init__(self, equations: Equations, outlines: _Outlines) -> None:
+        self._equations, self._outlines = equations, outlines  # a restated answer adds to the run's equations
+        self._exact: dict[tuple[Axes, ...], RuleResult] = {}
+        self._precedents: dict[Hashable, _Precedent | None] = {}  # by outline
+
+    def find(self, sizes: tuple[Axes, ...]) -> RuleResult | None:
+        if (result := self._exact.get(sizes)) or not self._precedents:
             return result
         outline, varying = self._outlines.of_call(sizes)
-        if not (precedent := precedents.get(outline)):
+        if not (precedent := self._precedents.get(outline)):
             return None
-        (outputs, *others), equations, earlier, quotients = precedent
-        renaming = dict(zip(earlier, varying))
+        earlier = precedent.result
+        renaming = dict(zip(precedent.varying, varying))
         new = renaming.get
-        for size, above, below in quotients:
+        for size, above, below in precedent.quotients:
             renaming[size] = over_term(product(map(new, above, above)), product(map(new, below, below)))
-        for left, right in equations:
+        for left, right in precedent.equations:
             self._equations[new(left, left), new(right, right)] = None
-        result = RuleResult([tuple(map(new, axes, axes)) for axes in outputs], *others)  # type: ignore[arg-type]
-        self._results[key] = result
+        outputs = [tuple(map(new, axes, axes)) for axes in earlier.axes]
+        result = self._exact[sizes] = RuleResult._make((outputs, *earlier[1:]))
         return result
 
-    def keep(
-        self, call: Hashable, sizes: Sequence[Axes], result: RuleResult, equations: list[Equation]
-    ) -> None:
-        self._results[call, *sizes] = result
-        precedents = self._precedents.get(call)
-        if precedents is None:  # most calls that come only once are spared the work
-            self._precedents[call] = {}
-            return
-        outline, varying = self._outlines.of_call(sizes)
-        if varying and outline not in precedents:
-            precedents[outline] = _precedent(result, equations, varying)
+    def keep(self, sizes: tuple[Axes, ...], result: RuleResult, equations: list[Equation]) -> None:
+        if self._exact:  # the many calls that come only once are spared this
+            outline, varying = self._outlines.of_call(sizes)
+            if varying and outline not in self._precedents:
+                self._precedents[outline] = _precedent(result, equations, varying)
+        self._exact[sizes] = result
+
+
+class ResultCache(dict[Hashable, CallResults]):
+    """The answers of one `RuleRunner`, by all that they rest on besides sizes."""
+
+    def __init__(self, equations: Equations) -> None:
+        self._equations, self._outlines = equations, _Outlines()
+
+    def __missing__(self, call: Hashable) -> CallResults:
+        results = self[call] = CallResults(self._equations, self._outlines)
+        return results

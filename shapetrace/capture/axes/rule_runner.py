@@ -42,6 +42,9 @@ class RuleRunner:
         self._context = provenance.context
         self._growths: Growths = {}
         self._cache = ResultCache(self._context.equations)
+        self._unary_actions: dict[tuple, Action | None] = {}  # by call and rank
+        # Where a rule could have read sizes and did not, as in `x[:, 0]`. Naming them takes time.
+        self._places_without_sizes: set[tuple[int, int] | None] = set()
 
     def run(
         self,
@@ -54,33 +57,41 @@ class RuleRunner:
         frame: FrameType,
     ) -> RuleResult:
         """`inputs` are the operands' axes. `shapes` are the outputs', and empty if the op failed."""
-        rules, results = rules_for(name), self._cache
+        rules = rules_for(name)
         if rules is None:
             return _unanswered(shapes)
         call: tuple = (name, *shapes, *kwargs)
-        if rules.reads_options:
-            call += (key_of((*args, *kwargs.values()) if kwargs else args, []),)
-        needs_site = (rules.reads_sizes or rules.reads_source) and not self.is_nameless
-        if needs_site:
-            call += (id(frame.f_code), frame.f_lasti)
+        # The commonest ops by far return the axes of their one operand, whatever those are.
+        unary = (call, len(inputs[0])) if rules.is_cell_by_cell and len(inputs) == 1 else None
+        if unary and (action := self._unary_actions.get(unary)):
+            return RuleResult(inputs * len(shapes), action)
+        site = place = None
+        if (rules.reads_sizes or rules.reads_source) and not self.is_nameless:
+            site, place = OpSite(self._context, frame), (id(frame.f_code), frame.f_lasti)
+            call += (place,) if rules.reads_source else ()
+        given, sizes = (args, kwargs), tuple(inputs)
         try:
-            if result := results.find(call, inputs):
-                return result
-            site = OpSite(self._context, frame) if needs_site else None
-            named_call, with_sizes = call, inputs
+            if not (site and rules.reads_sizes) or place in self._places_without_sizes:
+                results = self._cache[(call, _key(args, kwargs, [])) if rules.reads_options else call]
+                if result := results.find(sizes):
+                    return result
             if site and rules.reads_sizes:
                 args, kwargs = site.named(args, kwargs)
-                sizes: list[Expr] = []
-                named_call = call, key_of((*args, *kwargs.values()) if kwargs else args, sizes)
-                with_sizes = [*inputs, tuple(sizes)]
-                if result := results.find(named_call, with_sizes):
+                carried: list[Expr] = []
+                results = self._cache[call, _key(args, kwargs, carried), "named"]
+                sizes += (tuple(carried),)
+                if result := results.find(sizes):
                     return result
             latest_unknown = LATEST_UNKNOWN[0]
             tensors = list(map(TensorAxes, operands, inputs, range(len(inputs))))
             op, result = self._apply(rules, _bound(name, args, kwargs, tensors), tensors, shapes, site)
-            if shapes and op.is_reusable and latest_unknown == LATEST_UNKNOWN[0]:
-                key = (named_call, with_sizes) if op.has_read_sizes else (call, inputs)
-                results.keep(*key, result, op.equations)
+            if unary and shapes and result.axes == inputs * len(shapes):
+                self._unary_actions[unary] = result.action
+            elif shapes and op.is_reusable and latest_unknown == LATEST_UNKNOWN[0]:
+                if site and rules.reads_sizes and not op.has_read_sizes:
+                    self._places_without_sizes.add(place)
+                    results, sizes = self._cache[call, _key(*given, [])], sizes[:-1]
+                results.keep(sizes, result, op.equations)
             return result
         except NotCovered:
             pass
@@ -114,6 +125,10 @@ class RuleRunner:
         for equation in op.equations:
             self._context.equations[equation] = None
         return op, RuleResult(axes, _action(op, tensors), op.multiply_adds, (), op.provisional_axis)
+
+
+def _key(args: tuple, kwargs: dict, sizes: list[Expr]) -> tuple:
+    return key_of((*args, *kwargs.values()) if kwargs else args, sizes)
 
 
 def _action(op: OpAxes, tensors: list[TensorAxes]) -> Action:

@@ -7,12 +7,12 @@ from typing import Any
 from shapetrace.capture.axes.algebra.polynomials import product
 from shapetrace.capture.axes.call_source import CallSource
 from shapetrace.capture.axes.op_axes import Links, OpAxes, OutputAxes, TensorAxes, WithSizes, better_name
-from shapetrace.capture.axes.rules.products import contract
+from shapetrace.capture.axes.rules.products import contract, labels_of
 from shapetrace.capture.axes.rules.registry import rule
 from shapetrace.capture.axes.rules.reshaping import exact_quotient
 from shapetrace.ops.entries import einops
 from shapetrace.ops.parameters import NotCovered, as_tuple
-from shapetrace.ops.patterns import Groups, einops_pattern, einsum_labels
+from shapetrace.ops.patterns import Groups, einops_pattern
 
 
 @rule(einops.rearrange, einops.reduce)
@@ -52,4 +52,4 @@ def _links(before: Groups, after: Groups) -> tuple[Links, tuple[int, ...]]:
 @rule(einops.einsum)
 def einsum(op: OpAxes, tensors_and_pattern: Sequence[Any]) -> OutputAxes:
     *operands, pattern = tensors_and_pattern
-    return contract(op, operands, *einsum_labels(pattern, tuple(each.rank for each in operands), words=True))
+    return contract(op, operands, *labels_of(pattern, tuple(each.rank for each in operands), words=True))

@@ -210,7 +210,8 @@ def diag_embed(op: OpAxes, input: TensorAxes, offset: Expr, dim1: int, dim2: int
     rank = input.rank + 1
     square = sorted((dim1 % rank, dim2 % rank))
     others = [axis for axis in range(rank) if axis not in square]
-    input.link((*others, dim2 % rank), input.last(1))
+    unshifted = dim1 if offset.value > 0 else dim2 if offset.value else square[0]
+    input.link((*others, unshifted % rank), input.last(1))
     side = input.axes[-1] + (offset if offset.value >= 0 else -offset)
     if not offset.value and not never_negative(offset):
         side = unknown(side.value)

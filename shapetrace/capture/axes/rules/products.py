@@ -1,10 +1,19 @@
 """Axis rules for ops that multiply matrices. Each also counts its multiply-adds."""
 
 from collections.abc import Hashable, Sequence
+from functools import lru_cache
 from typing import Any
 
 from shapetrace.capture.axes.algebra.polynomials import ONE, Axes
-from shapetrace.capture.axes.op_axes import IN_PLACE, OUTPUT, OpAxes, OperandAxis, OutputAxes, TensorAxes
+from shapetrace.capture.axes.op_axes import (
+    IN_PLACE,
+    OUTPUT,
+    Links,
+    OpAxes,
+    OperandAxis,
+    OutputAxes,
+    TensorAxes,
+)
 from shapetrace.capture.axes.rules.registry import rule
 from shapetrace.ops.entries import products
 from shapetrace.ops.parameters import NotCovered
@@ -76,11 +85,11 @@ def grouped_matmul(op: OpAxes, input: TensorAxes, mat2: TensorAxes) -> OutputAxe
     return input.axes[0], mat2.axes[2]
 
 
-Labels = Sequence[Hashable]
+Labels = tuple[Hashable, ...]
 """One for each axis of a tensor."""
 
 
-def contract(op: OpAxes, operands: Sequence[TensorAxes], labels: Sequence[Labels], output: Labels) -> Axes:
+def contract(op: OpAxes, operands: Sequence[TensorAxes], labels: tuple[Labels, ...], output: Labels) -> Axes:
     """Axes with one label are broadcast together, and those whose label is not in `output` are summed."""
     groups: dict[Hashable, list[OperandAxis]] = {}
     for operand, own in zip(operands, labels, strict=True):
@@ -88,28 +97,37 @@ def contract(op: OpAxes, operands: Sequence[TensorAxes], labels: Sequence[Labels
             raise NotCovered
         for axis, label in enumerate(own):
             groups.setdefault(label, []).append((operand, axis))
-        links = [output.index(label) if label in output else None for label in own]
-        operand.link(links, [axis for axis, link in enumerate(links) if link is None])
+        operand.links, operand.along = _links(own, output)
     sizes = {label: op.broadcast_size(group) for label, group in groups.items()}
-    _count_contraction(op, operands, labels, output)
+    widths = [tuple([None if size is ONE else size.value != 1 for size in each.axes]) for each in operands]
+    for counted in _products(labels, output, tuple(widths)):
+        op.count_multiply_adds(*[(operands[number], (axis,)) for number, axis in counted])
     return tuple([sizes[label] for label in output])
 
 
-def _count_contraction(
-    op: OpAxes, operands: Sequence[TensorAxes], labels: Sequence[Labels], output: Labels
-) -> None:
-    """Operands are multiplied from left to right. A label that only one side has is summed beforehand."""
+@lru_cache(maxsize=1024)
+def _links(labels: Labels, output: Labels) -> tuple[Links, tuple[int, ...]]:
+    links = tuple(output.index(label) if label in output else None for label in labels)
+    return links, tuple(axis for axis, link in enumerate(links) if link is None)
 
-    def real(number: int) -> dict[Hashable, OperandAxis]:
-        operand = operands[number]
-        return {
-            label: (operand, at) for at, label in enumerate(labels[number]) if operand.axes[at] is not ONE
-        }
 
-    def is_wide(axis: OperandAxis) -> bool:
-        return axis[0].axes[axis[1]].value != 1
+@lru_cache(maxsize=1024)
+def _products(
+    labels: tuple[Labels, ...], output: Labels, widths: tuple[tuple[bool | None, ...], ...]
+) -> list[list[tuple[int, int]]]:
+    """Per multiplication that sums anything, the operands' axes that its multiply-adds run over.
 
-    held = real(0)
+    Operands are multiplied from left to right. A label that only one side has is summed beforehand.
+    `widths` tells of each axis whether it is longer than 1, and is None where it is 1 at any sizes.
+    """
+
+    def real(number: int) -> dict[Hashable, tuple[int, int]]:
+        return {k: (number, at) for at, k in enumerate(labels[number]) if widths[number][at] is not None}
+
+    def is_wide(axis: tuple[int, int]) -> bool | None:
+        return widths[axis[0]][axis[1]]
+
+    held, found = real(0), []
     for number in range(1, len(labels)):
         new = real(number)
         needed = {*output, *(label for later in labels[number + 1 :] for label in later)}
@@ -119,15 +137,23 @@ def _count_contraction(
         }
         held = {label: axis for label, axis in both.items() if label in needed}
         if summed:
-            counted = [axis for label, axis in both.items() if label in needed or label in summed]
-            op.count_multiply_adds(*[(operand, (axis,)) for operand, axis in counted])
+            found.append([axis for label, axis in both.items() if label in needed or label in summed])
+    return found
+
+
+@lru_cache(maxsize=1024)
+def labels_of(
+    equation: str, ranks: tuple[int, ...], words: bool = False
+) -> tuple[tuple[Labels, ...], Labels]:
+    terms, output = einsum_labels(equation, ranks, words)
+    return tuple(map(tuple, terms)), tuple(output)
 
 
 @rule(products.einsum)
 def einsum(op: OpAxes, equation: str, operands: Sequence[TensorAxes]) -> OutputAxes:
     if not isinstance(equation, str):
         raise NotCovered  # the form with lists of numbers
-    return contract(op, operands, *einsum_labels(equation, tuple([each.rank for each in operands])))
+    return contract(op, operands, *labels_of(equation, tuple([each.rank for each in operands])))
 
 
 @rule(products.tensordot)
@@ -138,7 +164,7 @@ def tensordot(op: OpAxes, input: TensorAxes, other: TensorAxes, dims: Any) -> Ou
     for first, second in zip(range(-dims, 0), range(dims)) if isinstance(dims, int) else zip(*dims):
         right[second] = left[first]
     output = [label for label in left + right if (left + right).count(label) == 1]
-    return contract(op, (input, other), (left, right), output)
+    return contract(op, (input, other), (tuple(left), tuple(right)), tuple(output))
 
 
 @rule(products.inner)

@@ -56,6 +56,7 @@ class OpRules(NamedTuple):
     reads_options: bool
     reads_sizes: bool
     reads_source: bool
+    is_cell_by_cell: bool  # in all its forms
 
 
 @cache
@@ -69,6 +70,7 @@ def rules_for(name: str) -> OpRules | None:
         len(entries_named(name)) > 1 or any(each.reads_options for each in rules),
         any(each.reads_sizes for each in rules),
         any(each.source_parameter for each in rules),
+        len(rules) == len(entries_named(name)) and all(each.function is cell_by_cell for each in rules),
     )
 
 
