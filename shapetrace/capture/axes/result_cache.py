@@ -44,9 +44,9 @@ class RuleResult(NamedTuple):
 
     axes: list[Axes]  # of each output
     action: Action | None = None  # None if no rule has answered
-    costs: tuple[tuple[tuple[AxisByPosition, ...], int], ...] = ()  # its `multiply_adds`
+    multiply_adds: tuple[tuple[tuple[AxisByPosition, ...], int], ...] = ()
     clashes: tuple[tuple[AxisByPosition, AxisByPosition], ...] = ()
-    unsure: int | None = None  # its `provisional_axis`
+    provisional_axis: int | None = None
 
 
 def key_of(arguments: Iterable[Any], sizes: list[Expr]) -> tuple:

@@ -18,7 +18,8 @@ from shapetrace.capture.axes.provenance.follower import Tracer
 from shapetrace.capture.axes.provenance.renaming import Renaming
 from shapetrace.capture.axes.provenance.tracer import Provenance
 from shapetrace.capture.axes.provenance.treatments import UNINTERESTING
-from shapetrace.capture.axes.rule_runner import RuleResult, RuleRunner
+from shapetrace.capture.axes.result_cache import RuleResult
+from shapetrace.capture.axes.rule_runner import RuleRunner
 from shapetrace.capture.axes.stock_weights import stock_weights
 from shapetrace.records.schema import AxisRef, Op, Product, Run, Tensor
 
@@ -40,7 +41,7 @@ class AxisTracker:
         self._axes: dict[int, Axes] = {}
         self._weights: dict[int, dict[str, Axes]] = {}  # by the id of a module
         self._modules: list[torch.nn.Module] = []  # held, so that those ids stay theirs
-        self._unsure: list[AxisRef] = []
+        self._provisional: list[AxisRef] = []
         self._sizes = sizes = NamedSizes(attributes=Attributes(self._include))
         self._included: set[NamedSizes] = set()
         self._foreign: dict[Symbol, Expr] = {}
@@ -149,9 +150,9 @@ class AxisTracker:
         for tensor, axes in zip(outputs, outcome.axes):
             known[tensor] = axes
         op.action = outcome.action
-        if outcome.unsure is not None:
-            self._unsure.append((outputs[0], outcome.unsure))
-        if outcome.costs or outcome.clashes:
+        if outcome.provisional_axis is not None:
+            self._provisional.append((outputs[0], outcome.provisional_axis))
+        if outcome.multiply_adds or outcome.clashes:
             _refer(op, outcome)
 
     def _meaning(self, symbol: Symbol) -> Expr:
@@ -178,7 +179,7 @@ class AxisTracker:
             run.sizes, run.abbreviations = naming.legend(self._inputs.given)
         for tensor in run.tensors:
             tensor.axes = names.get(self._axes.get(tensor.id, ())) or (None,) * len(tensor.shape)
-        for id_, axis in self._unsure:
+        for id_, axis in self._provisional:
             tensor = run.tensors[id_]
             tensor.axes = (*tensor.axes[:axis], None, *tensor.axes[axis + 1 :])
         for learned in (
@@ -196,7 +197,10 @@ def _refer(op: Op, outcome: RuleResult) -> None:
     """A rule counts operands by position; the records refer to tensors by id."""
     ids = (*op.inputs, *op.outputs[:1])
     op.multiply_adds = tuple(
-        [Product(tuple([(ids[at], axis) for at, axis in places]), factor) for places, factor in outcome.costs]
+        [
+            Product(tuple([(ids[at], axis) for at, axis in places]), factor)
+            for places, factor in outcome.multiply_adds
+        ]
     )
     if outcome.clashes:
         op.clashes = tuple(((ids[a[0]], a[1]), (ids[b[0]], b[1])) for a, b in outcome.clashes)
