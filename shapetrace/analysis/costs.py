@@ -32,12 +32,16 @@ Powers = tuple[tuple[str, int], ...]
 
 @dataclass(frozen=True)
 class Count:
+    """A number of parameters or of multiply-adds, with the same in the names of axes."""
+
     number: int
     formula: str | None = None  # None if no axis is named, or it would be too long to help
 
 
 @dataclass(frozen=True)
 class Cost:
+    """What some ops cost together, for a step, a page, the overview or a comparison."""
+
     weights: Count
     biases: Count
     multiply_adds: Count
@@ -47,6 +51,8 @@ class Cost:
 
 @dataclass(frozen=True)
 class ParameterTotals:
+    """How many numbers the whole model learns, for the overview."""
+
     weights: int
     biases: int
 
@@ -55,7 +61,10 @@ class ParameterTotals:
         return self.weights + self.biases
 
 
-def cost_of(run: Run, ops: Iterable[Op]) -> Cost:
+_NOTHING = Count(0)
+
+
+def cost_of(run: Run, ops: Iterable[Op], with_uncounted: bool = True) -> Cost:
     """What `ops` cost together. A parameter counts once, however many of them read it."""
     tensors = run.tensors
     read: set[int] = set()
@@ -67,12 +76,14 @@ def cost_of(run: Run, ops: Iterable[Op]) -> Cost:
             continue
         for product in op.multiply_adds:
             products[tuple([_axis(run, tensor, axis) for tensor, axis in product.axes])] += product.factor
-        if not op.multiply_adds and op.name not in uncounted and _computes(run, op):
+        if with_uncounted and not op.multiply_adds and op.name not in uncounted and _computes(run, op):
             uncounted.add(op.name)
 
+    used = [tensors[id] for id in sorted(read) if tensors[id].kind == "parameter"]
+    if not (used or products):
+        return Cost(_NOTHING, _NOTHING, _NOTHING, 0, tuple(sorted(uncounted)))
     weights: Counter[Axes] = Counter()
     biases: Counter[Axes] = Counter()
-    used = (tensors[id] for id in sorted(read) if tensors[id].kind == "parameter")
     for tensor in {tensor.label or tensor.id: tensor for tensor in used}.values():
         axes = tuple([_axis(run, tensor.id, axis) for axis in range(len(tensor.shape))])
         (biases if is_bias(tensor.label or "", tensor.shape) else weights)[axes] += 1
@@ -88,6 +99,7 @@ def parameter_totals(run: Run) -> ParameterTotals:
     return ParameterTotals(sum(prod(item.shape) for item in run.parameters) - biases, biases)
 
 
+@lru_cache(maxsize=4096)
 def is_bias(path: str, shape: tuple[int, ...]) -> bool:
     """A vector that is named like a bias. A table such as `position_bias_table` is a weight."""
     names = [part for part in path.split(".") if not part.isdigit()]

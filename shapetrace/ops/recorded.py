@@ -267,12 +267,25 @@ def is_axis(parameter: str) -> bool:
     return bool(_AXIS_PARAMETER.fullmatch(parameter))
 
 
+def call_key(run: Run, op: Op) -> Hashable:
+    """Equal for ops whose `settings` are, and whose operands stand in the same places."""
+    tensors = map(run.tensors.__getitem__, (*op.inputs, *op.outputs))
+    return (
+        op.name,
+        op.action,
+        (op.opaque, op.escapes, op.error is None),
+        frozen_value(op.args),
+        *[(keyword, frozen_value(value)) for keyword, value in op.kwargs.items()],
+        *[(tensor.shape, tensor.dtype) for tensor in tensors],
+    )
+
+
 def frozen_value(value: Value) -> Hashable:
     """A recorded value as a key, in which all tensors look alike."""
     if type(value) is list or type(value) is tuple:
-        return tuple([frozen_value(item) for item in value])
+        return tuple([item if type(item) is int else frozen_value(item) for item in value])
     if type(value) is dict:
-        return TENSOR if "tensor" in value else frozen_value(list(value.items()))
+        return ("tensor", None) if "tensor" in value else frozen_value(list(value.items()))
     return value
 
 

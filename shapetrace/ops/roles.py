@@ -12,6 +12,7 @@ from shapetrace.ops.expressions import (
     External,
     Index,
     Operand,
+    Position,
     Read,
     Table,
     as_affine,
@@ -83,8 +84,8 @@ def axis_roles(formula: Formula) -> Roles:
         by_operand.setdefault(access.tensor, []).append(access)
     operands, used = {}, set[int]()
     for operand, accesses in by_operand.items():
-        each = [[_role(access, axis, axes) for access in accesses] for axis in range(operand.rank)]
-        roles = tuple(map(_combined, each))
+        each = [tuple([_role(access, axis, axes) for axis in range(operand.rank)]) for access in accesses]
+        roles = each[0] if len(each) == 1 else tuple(map(_combined, zip(*each)))
         reached = {axis for role in roles for axis in role.to}
         reused = tuple(axis for index, axis in axes.items() if index.size > 1 and axis not in reached)
         operands[operand] = OperandRoles(roles, reused, all(access.steers for access in accesses))
@@ -92,7 +93,7 @@ def axis_roles(formula: Formula) -> Roles:
     return Roles(operands, tuple(axis for axis in axes.values() if axis not in used))
 
 
-def _combined(roles: list[Role]) -> Role:
+def _combined(roles: tuple[Role, ...]) -> Role:
     """Of an axis that is read in several places, as in `x / norm(x)`."""
     if len(set(roles)) == 1:
         return roles[0]
@@ -106,19 +107,30 @@ def _combined(roles: list[Role]) -> Role:
 
 
 def _reads_data(expr: Expr) -> bool:
-    return any(isinstance(node, Read | Table | External) for node in walk(expr))
+    is_arithmetic = bounds(expr) is not None
+    return not is_arithmetic and any(isinstance(node, Read | Table | External) for node in walk(expr))
+
+
+def _stands_alone(index: Index, position: Position) -> bool:
+    """Whether one axis only is read by it."""
+    uses = 0
+    for other in position:
+        uses += other is index or (type(other) not in (Index, int) and index in free_indices(other))
+    return uses == 1
 
 
 def _role(access: Access, axis: int, axes: dict[Index, int]) -> Role:
     index, size = access.position[axis], access.tensor.shape[axis]
-    free = free_indices(index)
-    to = tuple(axes[each] for each in free if each in axes)
-    if _reads_data(index):
-        return Role("gathered", to)
     if isinstance(index, int):
         return Role("broadcast") if size == 1 else Role("picked", start=index)
     if isinstance(index, Index) and index not in axes:
         return _bound_role(access, index, axes)
+    if isinstance(index, Index) and index.size == size and _stands_alone(index, access.position):
+        return Role("kept", (axes[index],))  # most axes, so they are spared what follows
+    free = free_indices(index)
+    to = tuple(axes[each] for each in free if each in axes)
+    if _reads_data(index):
+        return Role("gathered", to)
     if len(to) < len(free):
         return _window_role(access, index, to)
     # An index of the result that several axes share was merged from them.

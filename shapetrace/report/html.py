@@ -1,5 +1,6 @@
 """The report as one offline HTML file."""
 
+import keyword
 import re
 from functools import cache, lru_cache
 from importlib.resources import files
@@ -8,6 +9,7 @@ from typing import Any
 import msgspec
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
+from pygments.lexer import inherit
 from pygments.lexers.python import PythonLexer
 from pygments.token import Comment, Keyword, Name, Number, Operator, String
 
@@ -25,6 +27,16 @@ _TOKEN_CLASSES = (
     (Operator.Word, "k"),
     (Name.Function, "f"),
 )
+
+
+_RESERVED = "|".join([*keyword.kwlist, "match", "case"])
+
+
+class _Lexer(PythonLexer):
+    """Takes a run of uncoloured text at once. Pygments would try dozens of rules on each of its words."""
+
+    _PLAIN = rf"""(?:(?<=\S) |[][(),:*/+<>]|=|\.(?!\d)|(?!(?:{_RESERVED})\b|__)[A-Za-z_]\w*\b(?!['"]))+"""
+    tokens = {"root": [(_PLAIN, Name), inherit]}  # noqa: RUF012
 
 
 def _escaped(text: str) -> str:
@@ -54,7 +66,7 @@ def _token_class(token: Any) -> str | None:
 def highlighted(code: str) -> list[Markup]:
     """One piece of HTML per line."""
     lines = [""]
-    for _, token, text in PythonLexer().get_tokens_unprocessed(code + "\n"):
+    for _, token, text in _Lexer().get_tokens_unprocessed(code + "\n"):
         name = _token_class(token)
         for place, part in enumerate(text.split("\n")):
             if place:

@@ -1,5 +1,7 @@
 """What the report says that an op does."""
 
+from pathlib import Path
+
 import einops
 import pytest
 import torch
@@ -89,6 +91,8 @@ class Net(nn.Module):
         (lambda m, x: x[:, 1::2], "keep one in 2 of L", "from position 1 on"),
         (lambda m, x: x[:, 3::2], "cut L to", "Keeps"),
         (lambda m, x: x[..., :9], "take all of", "At these sizes"),
+        (lambda m, x: x.chunk(2, 1), "split L in 2", "into 2 parts"),
+        (lambda m, x: torch.cat([x, x.mT], 1), "join ", "end to end"),
         (lambda m, x: x.roll(0, 1), "shift along L", "enters at the other"),
         (lambda m, x: torch.cat([x[:, :0], x], 1), "join along L", "Only one"),
         (lambda m, x: x[0].fill_diagonal_(0), "apply", "element"),
@@ -177,3 +181,19 @@ def test_a_slice_that_ends_at_a_tensor_is_not_taken_for_another():
     describer = Describer(CallTree(run))
     titles = [describer.describe(op).title.key for op in run.ops if op.name == "narrow"]
     assert titles == ["title.cut_first", "title.cut_last"]
+
+
+def test_a_projection_that_is_then_split_says_so():
+    def model(x, weight):
+        return F.linear(x, weight).chunk(2, -1)
+
+    page = page_of(model, torch.randn(2, 3), torch.randn(4, 3))
+    assert [str(page.title_of(group)) for group in page.groups] == ["linear 3 → 4, then split axis 1 in 2"]
+
+
+def test_a_stored_trace_of_format_1_has_its_sentences():
+    run = shapetrace.load(Path(__file__).parents[1] / "stored" / "1-dlinear.json").run
+    describer, say = Describer(CallTree(run)), Wording("en")
+    sentences = {op.name: str(say.of(describer.describe(op).sentence)) for op in run.ops}
+    assert sentences["avg_pool1d"].startswith("Averages windows of 3 along seq_len")
+    assert not [sentence for sentence in sentences.values() if sentence.startswith("Calls")]

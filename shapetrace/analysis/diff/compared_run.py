@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Hashable, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 from shapetrace.analysis.dataflow.graph import Dataflow
 from shapetrace.analysis.diff.interface import inputs_by_name, paired_inputs
@@ -10,6 +11,7 @@ from shapetrace.analysis.diff.weights import WeightIdentities
 from shapetrace.analysis.locations import function_of
 from shapetrace.analysis.page.steps import STORED
 from shapetrace.ops import BoundOp, Write, write_of
+from shapetrace.ops.recorded import call_key
 from shapetrace.privacy import HIDDEN
 from shapetrace.records.schema import Call, Op, Run
 from shapetrace.source.syntax import span_of
@@ -26,13 +28,39 @@ class Numbers(dict[Hashable, int]):
         return number
 
 
+class CallForm(NamedTuple):
+    """An op's arguments apart from their spelling. Ops that are alike, in either run, share one."""
+
+    places: list[int]  # of its operands among its inputs, in the order of its parameters
+    settings: frozenset[Hashable]
+    commutes: bool
+    hides_text: bool
+
+
+def _form_of(bound: BoundOp) -> CallForm:
+    places = [operand.place or 0 for operand in bound.ordered_operands]
+    return CallForm(
+        places if len(places) == len(bound.op.inputs) else list(range(len(bound.op.inputs))),
+        frozenset([item for item in bound.settings.items() if item[1] is not None]),
+        bound.commutes,
+        HIDDEN in bound.written.values(),
+    )
+
+
 class ComparedRun:
     """One side of a comparison. Pairing fills in `partners`, and all kinds of difference read the rest.
 
     `roots` gives each input and stored tensor a name that its counterpart in the other run shares.
     """
 
-    def __init__(self, run: Run, roots: dict[int, Hashable], numbers: Numbers, knows_views: bool) -> None:
+    def __init__(
+        self,
+        run: Run,
+        roots: dict[int, Hashable],
+        numbers: Numbers,
+        forms: dict[Hashable, CallForm],
+        knows_views: bool,
+    ) -> None:
         self.run, self.roots, self.numbers = run, roots, numbers
         self.flow = Dataflow(run)
         self.own = range(len(run.ops))
@@ -52,24 +80,21 @@ class ComparedRun:
         self.commuting: set[int] = set()
         self.signatures: list[int] = []  # of name, arguments and weights, without shapes or wiring
         for op in run.ops:
-            self._describe(op)
+            key = call_key(run, op)
+            self._describe(op, forms.get(key) or forms.setdefault(key, _form_of(BoundOp(run, op))))
         self._expressions: dict[Hashable, str] = {}
 
-    def _describe(self, op: Op) -> None:
-        bound = BoundOp(self.run, op)
-        operands = tuple([operand.id for operand in bound.ordered_operands])
-        if len(operands) != len(op.inputs):
-            operands = op.inputs
-        if HIDDEN in bound.written.values():
+    def _describe(self, op: Op, form: CallForm) -> None:
+        operands = tuple([op.inputs[place] for place in form.places])
+        if form.hides_text:
             self.hiding.append(op.id)
-        if bound.commutes:
+        if form.commutes:
             self.commuting.add(op.id)
         for slot, tensor in enumerate(op.outputs):
             self.slots[tensor] = slot
         weights = tuple([self.roots[tensor] for tensor in operands if self.is_stored(tensor)])
         self.operands.append(operands)
-        settings = frozenset([item for item in bound.settings.items() if item[1] is not None])
-        self.signatures.append(self.numbers[op.name, weights, settings])
+        self.signatures.append(self.numbers[op.name, weights, form.settings])
 
     def is_stored(self, tensor: int) -> bool:
         return self.run.tensors[tensor].kind in STORED
@@ -138,6 +163,7 @@ class ComparedRun:
 
 def compared_runs(before: Run, after: Run, weights: WeightIdentities) -> tuple[ComparedRun, ComparedRun]:
     inputs, numbers = paired_inputs(before, after), Numbers()
+    forms: dict[Hashable, CallForm] = {}
     # Older traces do not say which view an updated tensor is.
     knows_views = all(
         t.previous is not None for t in (*before.tensors, *after.tensors) if t.kind == "updated"
@@ -152,6 +178,6 @@ def compared_runs(before: Run, after: Run, weights: WeightIdentities) -> tuple[C
         for place, pair in enumerate(inputs):
             if (name := pair[which]) is not None:
                 roots.setdefault(tensors[name], place)
-        return ComparedRun(run, roots, numbers, knows_views)
+        return ComparedRun(run, roots, numbers, forms, knows_views)
 
     return side(before, 0), side(after, 1)

@@ -11,7 +11,7 @@ from shapetrace.analysis.meaning.op_axes import OpAxes, Unstated, padding_before
 from shapetrace.analysis.meaning.op_words import Words, filled, in_sequence, own_words, words
 from shapetrace.analysis.phrases import Code, Phrase, phrase
 from shapetrace.ops import BoundOp
-from shapetrace.ops.recorded import family_of, frozen_value
+from shapetrace.ops.recorded import call_key, family_of
 from shapetrace.records.schema import Op
 
 MOVES = frozenset({
@@ -71,13 +71,8 @@ class Describer:
         """All that a description depends on."""
         tensors = map(self.run.tensors.__getitem__, (*op.inputs, *op.outputs))
         padding = padding_before(self.run, op)
-        return (
-            op.name,
-            op.action,
-            frozen_value([op.args, list(op.kwargs.items())]),
-            padding and self._likeness(padding),
-            *[(tensor.shape, tensor.dtype, tensor.axes, tensor.kind) for tensor in tensors],
-        )
+        names = [(tensor.axes, tensor.kind == "parameter") for tensor in tensors]
+        return call_key(self.run, op), padding and self._likeness(padding), *names
 
 
 def _described(op: OpAxes) -> Description:

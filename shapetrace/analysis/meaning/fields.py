@@ -258,11 +258,6 @@ def results(op: OpAxes) -> int:
 
 
 @_field
-def reads_one_tensor(op: OpAxes) -> bool:
-    return len(op.roles.operands) == 1
-
-
-@_field
 def in_place(op: OpAxes) -> bool:
     return op.op.in_place
 

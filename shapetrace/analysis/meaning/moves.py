@@ -25,6 +25,9 @@ def move_in_words(op: OpAxes, family: str) -> Words | None:
         return None
     if len(op.operands) > 1:
         return _joined(op)
+    if family == "cat" and "dim" in op.bound.arguments:
+        axis = op.name(op.bound.arguments["dim"])
+        return Words(phrase("title.cat", axes=axis), phrase("sentence.cat_alone", axes=axis))
     if op.main != op.bound.ordered_operands[0]:  # it replaces the values of its first operand by another's
         return None
     kinds = {role.kind for role in op.main_roles}
@@ -45,7 +48,7 @@ def move_in_words(op: OpAxes, family: str) -> Words | None:
     if prod(op.result_shape) > prod(op.main.shape) or family == "repeat":
         return _repeated(op) if kinds <= {*UNTOUCHED, "repeated"} else None
     if kinds == {"kept"} and op.main.rank == len(op.result_shape) and op.operands[op.main].is_reordered:
-        return _rearranged(op) if _renames(op) else _reordered(op)
+        return _rearranged(op) if family != "permute" and _renames(op) else _reordered(op)
     if _keeps_order(op, read):
         return _reshaped(op, family)
     return _rearranged(op) if kinds <= _REGROUPING and family != "unfold" else None  # windows may overlap
@@ -85,13 +88,18 @@ def _joined(op: OpAxes) -> Words | None:
     shown = parts[:_MAX_PARTS]
     sizes = [bracketed(size_of(op.run, tensor, axis).text) for tensor in shown]
     names = list(filter(None, (axis_name(op.run, tensor, axis) for tensor in (*shown, op.result))))
-    return words(
+    length = op.new([axis])
+    title, sentence, _ = words(
         op,
         "cat_parts" if len(sizes) <= 3 and names and len(set(sizes)) > 1 else "cat",
         axes=Code(min(names, key=len)) if names else phrase("axis.unnamed", position=axis),
         count=len(parts),
         parts=Code(" + ".join(sizes + ["…"] * (len(parts) > len(shown)))),
-        new=op.new([axis]),
+        new=length,
+    )
+    is_plain_sum = "+".join(sizes) == length.text  # "a + b gives a+b" would say it twice
+    return Words(
+        title, phrase("sentence.cat_sum", count=len(parts), new=length) if is_plain_sum else sentence
     )
 
 

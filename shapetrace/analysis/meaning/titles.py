@@ -20,7 +20,7 @@ _WEIGHTS = {
     "dropout": 0.02, "copy": 0.01,
 }  # fmt: skip
 _SAYS_LITTLE = ("title.unchanged", "title.add_axis", "title.drop_axis", "title.cut_all")
-_WORTH_ADDING = ("title.split_axis", "title.merge_axes", "title.split")
+_WORTH_ADDING = ("title.split_axis", "title.merge_axes", "op_title.split")
 _MAX_OPERAND = 26
 _CUTS = ("title.cut", "title.cut_first", "title.cut_last", "title.cut_every")
 

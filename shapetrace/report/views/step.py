@@ -52,10 +52,10 @@ def _count(count: Count) -> Code:
     return Code(f"{count.formula} = {number}" if count.formula else number)
 
 
-def cost_lines(say: Wording, cost: Cost, with_uncounted: bool = True) -> list[Text]:
+def cost_lines(say: Wording, cost: Cost) -> list[Text]:
     counts = {"weights": cost.weights, "biases": cost.biases, "multiply_adds": cost.multiply_adds}
     lines = [say.text(f"cost.{key}", amount=_count(count)) for key, count in counts.items() if count.number]
-    if with_uncounted and cost.uncounted:
+    if cost.uncounted:
         lines.append(say.text("cost.uncounted", names=say.joined(map(Code, cost.uncounted), "list.comma")))
     return lines
 
@@ -110,7 +110,7 @@ def step_view(page: AnalysedPage, node: FoldedStep, iteration: int = 0, call: Ca
         sentence=sentence,
         inputs=inputs,
         outputs=outputs,
-        cost=cost_lines(page.say, cost_of(run, tree.ops_of(item)), with_uncounted=False),
+        cost=cost_lines(page.say, cost_of(run, tree.ops_of(item), with_uncounted=False)),
         op=main_op(tree, item),
         page=id_of(below),
         times=len(node.steps),
