@@ -28,7 +28,7 @@ RUNS_DIFFER = 1
 
 def main(argv: Sequence[str] | None = None) -> int:
     try:
-        options = make_parser().parse_args(argv)
+        options = make_parser().parse_args(argv, argparse.Namespace(owns_process=argv is None))
         return _COMMANDS[options.command](options)
     except UsageError as error:
         print_to(sys.stderr, f"shapetrace: {error}")
@@ -91,6 +91,7 @@ def _watch(options: argparse.Namespace) -> int:
     }
     _check_output_options(options)
     from shapetrace.targets.watch.script import Watch
+    from shapetrace.targets.watch.starting import restoring_process
 
     home, failures = Path.cwd(), []
 
@@ -109,7 +110,8 @@ def _watch(options: argparse.Namespace) -> int:
         options.values,
         options.max_ops,
     )
-    status = watch.run(options.script[options.script[:1] == ["--"] :])
+    with nullcontext() if options.owns_process else restoring_process():
+        status = watch.run(options.script[options.script[:1] == ["--"] :])
     return MODEL_RAISED if any(failures) else status
 
 

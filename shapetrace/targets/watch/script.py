@@ -2,21 +2,16 @@
 
 from __future__ import annotations
 
-import functools
-import inspect
-import os
-import runpy
 import sys
-import traceback
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import nn
+from torch._subclasses import FakeTensor
 
 from shapetrace import api
 from shapetrace.capture.axes.construction.building import naming_weights
@@ -31,6 +26,8 @@ from shapetrace.targets.request import folder_name
 from shapetrace.targets.specs import Spec, axis_names, names_that_hold
 from shapetrace.targets.stored_settings import store_settings
 from shapetrace.targets.watch.script_settings import ScriptSettings
+from shapetrace.targets.watch.starting import print_traceback, script_starter
+from shapetrace.targets.watch.wrappers import lookalike, original
 
 if TYPE_CHECKING:
     from shapetrace.result import Trace
@@ -60,7 +57,7 @@ class Watch:
         for spec in self.inputs.values():
             if spec.dims is None or spec.file:
                 raise spec.error("watch uses the script's own data. Give only names, as in B,seq_len,enc_in.")
-        start = _script_starter(command)
+        start = script_starter(command)
         watcher = _Watcher(self)
         status, ending = 0, "The script ended"
         try:
@@ -75,48 +72,13 @@ class Watch:
             ending = f"The script exited with status {status}" if status else ending
         except Exception as error:
             if error is not watcher.model_error:  # the report explains that one
-                _print_traceback(error)
+                print_traceback(error)
             status, ending = 1, f"The script failed with {describe(error)}"
         if watcher.own_error:
             raise watcher.own_error
         if not watcher.has_recorded:
             raise UsageError(f"{ending}, and {watcher.what_was_called()}")
         return status
-
-
-def _script_starter(command: list[str]) -> Callable[[], None]:
-    if command and Path(command[0]).name.startswith("python") and not command[0].endswith(".py"):
-        command = command[2:] if command[1:2] == ["-u"] else command[1:]
-    is_module = command[:1] == ["-m"]
-    command = command[is_module:]
-    if not command:
-        raise UsageError("watch needs a script after --, as in: shapetrace watch --class Model -- train.py")
-    if not (is_module or Path(command[0]).is_file()):
-        raise UsageError(f"{command[0]}: there is no such script.")
-
-    def start() -> None:
-        before = sys.argv, list(sys.path), sys.dont_write_bytecode, os.getcwd()
-        sys.argv = list(command)
-        sys.path.insert(0, os.getcwd() if is_module else str(Path(command[0]).resolve().parent))
-        sys.dont_write_bytecode = True  # leaves no __pycache__ in the user's checkout
-        try:
-            if is_module:
-                runpy.run_module(command[0], run_name="__main__", alter_sys=True)
-            else:
-                runpy.run_path(os.path.abspath(command[0]), run_name="__main__")
-        finally:
-            sys.argv, sys.path[:], sys.dont_write_bytecode, folder = before
-            os.chdir(folder)
-
-    return start
-
-
-def _print_traceback(error: BaseException) -> None:
-    """As Python would have, without the frames that started the script."""
-    start = error.__traceback__
-    while start and start.tb_frame.f_globals.get("__name__") in (__name__, "runpy"):
-        start = start.tb_next
-    traceback.print_exception(type(error), error, start)
 
 
 def _module_classes(base: type[nn.Module] = nn.Module) -> Iterator[type]:
@@ -142,6 +104,7 @@ class _Watcher:
         self._called: dict[type, None] = {}
         self._settings: weakref.WeakKeyDictionary[nn.Module, ScriptSettings] = weakref.WeakKeyDictionary()
         self._building = self._calling = False
+        self._streams = sys.stdout, sys.stderr  # the script may replace them by its own log
 
     @contextmanager
     def waiting(self) -> Iterator[None]:
@@ -160,10 +123,17 @@ class _Watcher:
             yield
 
     def _patch(self, kind: type, name: str, replacement: Any) -> None:
-        if name in vars(kind):
-            self._patches.callback(setattr, kind, name, vars(kind)[name])
-        else:
-            self._patches.callback(delattr, kind, name)
+        own = vars(kind).get(name)
+
+        def restore() -> None:
+            if vars(kind).get(name) is not replacement:  # the script has since put its own there
+                return
+            if own is None:
+                delattr(kind, name)
+            else:
+                setattr(kind, name, own)
+
+        self._patches.callback(restore)
         setattr(kind, name, replacement)
 
     def _is_named(self, kind: type) -> bool:
@@ -180,29 +150,27 @@ class _Watcher:
             return
         construct, forward = kind.__init__, kind.forward
 
-        @functools.wraps(construct)
         def watched_init(module: nn.Module, /, *args: Any, **kwargs: Any) -> None:
             if self._building or self.has_recorded:
                 return construct(module, *args, **kwargs)
             return self._construct(construct, module, args, kwargs)
 
-        @functools.wraps(forward)
         def watched_forward(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-            if self._calling or self.has_recorded:
+            if self._calling or self.has_recorded or _is_symbolic(args):
                 return forward(module, *args, **kwargs)
             self.calls += 1
             self._calling = True
             try:
                 if self.calls < self.watch.call:
                     return forward(module, *args, **kwargs)
-                return self._record(inspect.unwrap(forward, stop=_is_not_ours), module, args, kwargs)
+                return _uncompiled(self._record)(original(forward), module, args, kwargs)
             finally:
                 self._calling = False
 
         # A dataclass decorator is still to add its own __init__, and would not replace ours.
         if "__init__" in vars(kind) or _ANNOTATIONS.isdisjoint(vars(kind)):
-            self._patch(kind, "__init__", watched_init)
-        self._patch(kind, "forward", watched_forward)
+            self._patch(kind, "__init__", lookalike(construct, watched_init))
+        self._patch(kind, "forward", lookalike(forward, watched_forward))
 
     def _construct(
         self, construct: Callable[..., None], module: nn.Module, args: tuple, kwargs: dict
@@ -235,10 +203,11 @@ class _Watcher:
             except Exception as error:
                 self.model_error = error
                 for warning in withheld_message(recording.trace, error):
-                    print(f"shapetrace: warning: {warning}", file=sys.stderr)
+                    print(f"shapetrace: warning: {warning}", file=self._streams[1])
             recording.trace.run.name = folder_name(self.watch.class_name)
             store_settings(recording.trace.run, settings.read, recording.redactor)
-            self.watch.on_trace(recording.trace)
+            with redirect_stdout(self._streams[0]), redirect_stderr(self._streams[1]):
+                self.watch.on_trace(recording.trace)
         except Exception as error:  # ours, so the script must neither catch it nor be blamed for it
             self.own_error = error
         if self.own_error or not self.watch.keep_going:
@@ -286,5 +255,11 @@ def _spelling(kind: type) -> str:
     return f"{_file_stem(kind)}.Model" if is_generic else kind.__name__
 
 
-def _is_not_ours(function: Any) -> bool:
-    return getattr(function, "__globals__", None) is not globals()
+def _is_symbolic(args: tuple) -> bool:
+    """Whether `jit.trace`, `fx` or `export` makes this call to build a graph, and not to compute."""
+    return torch.jit.is_tracing() or any(isinstance(each, torch.fx.Proxy | FakeTensor) for each in args)
+
+
+def _uncompiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Inside a compiled model, Dynamo would compile the recorder too. Importing it takes a second."""
+    return torch.compiler.disable(function) if "torch._dynamo" in sys.modules else function
