@@ -14,7 +14,7 @@ CUT = "…"  # in place of a part of one
 HIDDEN_KEY = "#"  # followed by the entry's position, in place of a dict's key
 
 _SECRET = (
-    r"secrets?|pass(?:word|wd|phrase|code)s?|pwd|credentials?|authorization"
+    r"secrets?|pass(?:word|wd?|phrase|code)s?|(?:db|sql|user|admin|root|smtp|ftp|ssh)pass|pwd|credentials?|authorization"
     r"|(?:api|access|auth|private|secret|license|signing|session|account|client|bearer|refresh|hf|hub|wandb)"
     r"[_-]?(?:key|token)s?"
 )
@@ -47,9 +47,10 @@ _CREDENTIALS = {
         r"\b((?:gh[pousr]|github_pat|[sr]k_live|[sr]k_test)_\w{8,}|hf_[A-Za-z\d]{16,})"
     ),
     "-----begin": r"-----BEGIN [A-Z ]*PRIVATE KEY-----((?s:.*?))(?:-----END|\Z)",
-    # A long run of letters and digits in no order is no word. A link to a commit is left alone.
+    # A long run of letters and digits in no order is no word. A link to a commit or a paper stays.
     "0 1 2 3 4 5 6 7 8 9": (
         r"(?<![A-Za-z\d])(?=[A-Za-z\d]{20})(?<!/blob/)(?<!/tree/)(?<!/commit/)"
+        r"(?![\da-f]{32}-(?:Paper|Abstract|Supplemental))"
         r"((?=(?:[A-Za-z]*+\d++[A-Za-z]){3})[A-Za-z\d]+)"
     ),
 }

@@ -18,7 +18,8 @@ _NUMBER = re.compile(r"\d{1,12}(?:\.\d+)?(?:e-?\d+)?|\d+(?:x\d+)+|\d+(?:[Dd]|st|
 _QUOTED = re.compile(r"""(?<!\w)b?(['"])(.*?)(?:(?<!\\)\1(?!\w)|\Z)""", re.DOTALL)
 _NEIGHBOURING_CUTS = re.compile(rf"{CUT}(?:[^\w\n()\[\]{{}}'\",={CUT}]*{CUT})+")
 _RAISING = {dis.opmap["RAISE_VARARGS"], dis.opmap["RERAISE"]}
-_ABOUT_CODE = (TypeError, AttributeError, NameError)  # what these quote are names of types and variables
+# What these quote are names of types, variables and modules.
+_ABOUT_CODE = (TypeError, AttributeError, NameError, ImportError)
 _NATIVE = (*_ABOUT_CODE, ValueError, LookupError, ArithmeticError, RuntimeError, OSError, MemoryError)
 
 

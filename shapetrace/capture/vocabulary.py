@@ -4,6 +4,7 @@ Reports get published, and a secret cannot be told by its name. So a string is p
 it on shapetrace's command line, the model's own source spells it, or it is one of torch's words.
 """
 
+import dataclasses
 import inspect
 import linecache
 import re
@@ -17,7 +18,8 @@ import torch
 from shapetrace.capture.calls.code import CodeInfo
 from shapetrace.capture.calls.modules import code_of
 from shapetrace.capture.calls.roles import Role
-from shapetrace.privacy import CUT, HIDDEN, scrubbed, typed_text
+from shapetrace.privacy import CUT, HIDDEN, names_a_credential, scrubbed, typed_text
+from shapetrace.source.signatures import signature_of
 
 # Digits that dashes or dots join are one word, so that a date or an address does not pass as plain numbers.
 WORD = re.compile(r"[A-Za-z\d_]+(?:[-.@][A-Za-z\d_]+)*|[^\W\x00-\x7f]+")
@@ -75,11 +77,55 @@ def _strings_in(name: str, value: Any) -> Iterator[tuple[str, str]]:
         yield name, str(value)
 
 
+_Constant = tuple[str, Any, str]
+"""A name, its value, and the file that should spell that value."""
+
+
+def _constants_of(members: Mapping[str, Any], *likely_files: str) -> list[_Constant]:
+    """`members` are a class's own."""
+    codes = (value.__code__ for value in members.values() if inspect.isfunction(value))
+    files = {*likely_files, *(code.co_filename for code in codes)}
+    files.add(getattr(sys.modules.get(members.get("__module__", "")), "__file__", None) or "")
+    return [(name, value, file) for name, value in members.items() if name[:2] != "__" for file in files]
+
+
+def _defaults_of(constructor: Callable[..., Any], file: str) -> Iterator[_Constant]:
+    """A constructor's defaults, and those of a dataclass of settings that it asks for."""
+    try:
+        parameters = signature_of(constructor).parameters
+    except (TypeError, ValueError):
+        return
+    for name, parameter in parameters.items():
+        yield name, parameter.default, file
+        kind = parameter.annotation
+        if type(kind) is str:
+            kind = getattr(inspect.unwrap(constructor), "__globals__", {}).get(kind)
+        if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+            yield from (constant for base in kind.__mro__ for constant in _constants_of(vars(base), file))
+
+
+def _is_constant(text: str, constants: Iterable[_Constant]) -> bool:
+    """Whether it is one word that one of them holds, written out in its file and named as no credential."""
+    if not text.isidentifier():
+        return False
+    holders = [
+        (name, file)
+        for name, value, file in constants
+        for item in (value if type(value) in (tuple, list) else (value,))
+        if type(item) is str and item == text
+    ]
+    if any(names_a_credential(name, text) for name, _ in holders):
+        return False
+    lines = (line for _, file in holders for line in linecache.getlines(file))
+    return any(f'"{text}"' in line or f"'{text}'" in line for line in lines)
+
+
 class Vocabulary:
     """The public strings of one run. `Redactor` asks it about each string that was recorded.
 
     The model's source is the functions that ran, its modules' constructors, and the functions that those
-    name. The rest of their files is not, since a script may hold the model and private inputs side by side.
+    name, and the words that its classes declare. The rest of their files is not, since a script may hold the
+    model and private inputs side by side.
     """
 
     def __init__(self, typed: Mapping[str, Any]) -> None:
@@ -88,6 +134,8 @@ class Vocabulary:
         self._ran: list[CodeInfo] = []
         self._classes: list[type] = []
         self._table_keys: set[str] = set()
+        self._declared: list[_Constant] = []  # by the model's classes and their constructors' defaults
+        self._globals: list[_Constant] = []  # that the model's code names: public only as keys
         self._shown: dict[str, str] = {}
         for name, text in _strings_in("", typed):
             if text not in self.hidden:
@@ -132,15 +180,23 @@ class Vocabulary:
         bases = dict.fromkeys(base for cls in self._classes for base in cls.__mro__)
         own = [vars(base) for base in bases if not str(base.__module__).startswith(("torch.", "builtins"))]
         constructors = [members["__init__"] for members in own if "__init__" in members]
-        scopes = [(info, getattr(sys.modules.get(info.module), "__dict__", {})) for info in self._ran]
+        scopes = []
         for constructor in constructors:
             if info := code_of(constructor)[0]:
                 scopes.append((info, getattr(inspect.unwrap(constructor), "__globals__", {})))
+                self._declared += _defaults_of(constructor, info.code.co_filename)
+        spaces = {info.code.co_filename: namespace for info, namespace in scopes}
+        for info in self._ran:  # a file that was run by its path is not in `sys.modules`
+            imported = getattr(sys.modules.get(info.module), "__dict__", {})
+            scopes.append((info, spaces.get(info.code.co_filename, imported)))
+        self._declared += (constant for members in own for constant in _constants_of(members))
         found = [info for info, _ in scopes if info.role is not Role.IGNORED]
         for info, namespace in scopes:
             for name in info.code.co_names if info.role is Role.OWN else ():
                 for value in (members[name] for members in (namespace, *own) if name in members):
                     found += self._named_by(value)
+                    if type(value) in (str, tuple, list):
+                        self._globals.append((name, value, info.code.co_filename))
         return list(dict.fromkeys(found))
 
     def _named_by(self, value: Any) -> list[CodeInfo]:
@@ -155,13 +211,17 @@ class Vocabulary:
         """Whether the source has this very string, and does not mask it as a credential."""
         if any(text in info.literals for info in self._ran):
             return True
-        return any(text in info.literals for info in self._functions) or text in self._table_keys
+        if any(text in info.literals for info in self._functions) or text in self._table_keys:
+            return True
+        return _is_constant(text, self._declared)
 
     def _names(self, text: str) -> bool:
         """Whether the source spells it, has it as a name, or makes it as `f"layer{i}"` is made."""
         if any(text in info.names for info in self._ran) or text in self.registered:
             return True
         if any(text in info.names for info in self._functions) or text in self._table_keys:
+            return True
+        if _is_constant(text, self._declared) or _is_constant(text, self._globals):
             return True
         numbered = _NUMBERED.fullmatch(text)
         if numbered and all(map(self._names, filter(None, numbered.groups()))):
