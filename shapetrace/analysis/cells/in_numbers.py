@@ -146,7 +146,10 @@ class _Printer:
         # Only a tensor can hold rounding noise: an ε that the source adds is shown as it is.
         if node.function in ("add", "subtract") and args[0].is_recorded and args[1].is_recorded:
             floor = noise_floor(scale)
-            printed = [notation.number(arg.value, floor) if arg.cell else arg.printed for arg in args]
+            printed = [
+                notation.number(0) if arg.cell and 0 < abs(arg.value) <= floor else arg.printed
+                for arg in args
+            ]
         text = notation.applied(node.function, printed, "×" if self._depth else " × ")
         return Working(text, value, scale, None, is_recorded)
 
@@ -290,6 +293,8 @@ def _computed(name: str, function: Callable[..., Any], args: list[Working]) -> t
     if name == "multiply":
         return value, max(args[0].scale * abs(numbers[1]), args[1].scale * abs(numbers[0]))
     scale = abs(value)
+    if name == "divide" and numbers[1]:
+        return value, max(args[0].scale, scale * args[1].scale) / abs(numbers[1])
     for place, arg in enumerate(args):
         if type(arg.value) in (float, complex) and arg.is_recorded and 0 < arg.scale < np.inf:
             # The smaller change is taken, so that a jump, as in rounding, allows no error.

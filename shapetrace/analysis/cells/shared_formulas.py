@@ -1,7 +1,8 @@
 """One formula for all the ops of a run that differ only in which tensors they were given."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from functools import partial
 
 from shapetrace.ops import BoundOp
 from shapetrace.ops.evaluation import Values
@@ -28,8 +29,9 @@ class SharedFormula:
 class SharedFormulas:
     """Finds each op's `SharedFormula`. A report has one, so a layer that repeats is analysed once."""
 
-    def __init__(self, run: Run) -> None:
-        self.run = run
+    def __init__(self, run: Run, bind: Callable[[Op], BoundOp] | None = None) -> None:
+        """`bind` gives ops whose formulas may be built already, as those of the sentences are."""
+        self.run, self._bind = run, bind or partial(BoundOp, run)
         self._by_op: dict[tuple[int, int], SharedFormula] = {}
         self._by_call: dict[Hashable, SharedFormula] = {}
 
@@ -46,7 +48,7 @@ class SharedFormulas:
         )  # fmt: skip
         if key in self._by_call:
             return self._by_call[key]
-        bound = BoundOp(self.run, op)
+        bound = self._bind(op)
         shared = SharedFormula(bound, bound.formula(output), bound.accesses(output))
         # A tensor that stands for a number, such as the end of a slice, has its value built into the formula.
         if shared.formula and len(shared.accesses) == len(shared.formula.accesses()):
@@ -55,12 +57,10 @@ class SharedFormulas:
 
 
 def _without_ids(value: Value) -> Hashable:
-    if isinstance(value, list | tuple):
+    if type(value) is list or type(value) is tuple:
         return tuple(map(_without_ids, value))
-    if type(value) is dict:
-        return tuple([(key, _without_ids(item)) for key, item in value.items() if not _is_id(key, item)])
-    return repr(value)  # 1, 1.0 and True are different arguments
-
-
-def _is_id(key: str, item: Value) -> bool:
-    return key == "tensor" and type(item) is int
+    if type(value) is not dict:
+        return repr(value)  # 1, 1.0 and True are different arguments
+    if len(value) == 1 and type(value.get("tensor")) is int:
+        return None
+    return tuple(value), *map(_without_ids, value.values())

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from shapetrace.analysis.cells.following import Following
-from shapetrace.analysis.cells.numerals import numeral
+from shapetrace.analysis.cells.numerals import NOISE, numeral
 from shapetrace.analysis.cells.shared_formulas import SharedFormulas
 from shapetrace.analysis.cells.worked import Worked, WorkedElements
 from shapetrace.analysis.page.steps import STORED
@@ -41,7 +41,9 @@ Labelled = Sequence[tuple[str, int]]
 class ValueBook:
     """Collects panels, most important first, until the budget is spent."""
 
-    def __init__(self, run: Run, say: Wording, budget: int = BUDGET) -> None:
+    def __init__(
+        self, run: Run, say: Wording, budget: int = BUDGET, formulas: SharedFormulas | None = None
+    ) -> None:
         self._run = run
         self._say = say
         self._budget = budget
@@ -49,9 +51,10 @@ class ValueBook:
         self._panels: list[dict[str, Any]] = []
         self._numbers: dict[object, int] = {}
         self._tensors: dict[str, dict[str, Any]] = {}
-        self._formulas = SharedFormulas(run)
+        self._formulas = formulas or SharedFormulas(run)
         self._following = Following(self._formulas)
         self._elements = WorkedElements(self._formulas)
+        self._rounded: dict[object, tuple[Rounded, dict[str, Any]]] = {}
         self._worked: dict[int, Worked | None] = {}
 
     def panel(self, before: Labelled, after: Labelled, op: Op | None = None) -> int | None:
@@ -134,13 +137,18 @@ class ValueBook:
         axes = plane(tensor.shape)
         limit = GENEROUS_CELLS if self._spent < self._budget / 3 else THRIFTY_CELLS
         array = cropped(tensor.values.array(), limit, axes)
-        shown = rounded(self._formulas, tensor, array)
+        # A reshape or a copy holds the same numbers. Only tiny ones are rounded by where they came from.
+        same = tensor.values.data, array.dtype, None if array.shape == tensor.values.shape else tensor.id
+        if same not in self._rounded or self._rounded[same][0].peak < NOISE:
+            shown = rounded(self._formulas, tensor, array)
+            self._rounded[same] = shown, _encoded(shown)
+        shown, cells = self._rounded[same]
         entry: dict[str, Any] = {
             "shape": tensor.shape,
             "axes": self._axis_names(tensor),
             "plane": axes,
             "kind": array.dtype.kind,
-            **_encoded(shown),
+            **cells,
         }
         if array.shape != tensor.shape:
             entry["held"] = array.shape
