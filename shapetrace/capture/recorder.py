@@ -224,6 +224,7 @@ class Recorder:
             run.notices.append(Notice("stale_source", {"functions": ", ".join(dict.fromkeys(stale))}))
         index = observers.index
         self.redactor.vocabulary.learn(observers.stack.sources, index.classes(), index.names)
+        self.redactor.hide_size_names(run, observers.axes.keys_in_names())
         self.redactor.clean(
             run, observers.roots.failure, observers.leaves.descriptions.values(), index.has_unregistered
         )

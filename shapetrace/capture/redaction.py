@@ -5,6 +5,8 @@ The observers store what they see. This is the one pass over it, before anything
 
 import re
 from collections.abc import Iterable, Mapping
+from functools import cache
+from itertools import count
 from operator import itemgetter
 from typing import Any
 
@@ -61,6 +63,26 @@ class Redactor:
         self._clean_descriptions(run, layers)
         self._clean_errors(run, failure)
         self._announce(run)
+
+    def hide_size_names(self, run: Run, keys: Mapping[str, Iterable[str]]) -> None:
+        """`keys` are the keys of dicts that each size's name was made of, as `alice` in `{"alice": 3}`."""
+        hidden = [name for name in run.sizes if not all(map(self.vocabulary.is_name, keys.get(name, ())))]
+        if not hidden:
+            return
+        self._has_hidden = True
+        free = (name for place in count() if (name := f"size_{place}") not in run.sizes)
+        marks = dict(zip(hidden, free))
+
+        @cache
+        def public(text: str) -> str:
+            return re.sub(r"\w+", lambda word: marks.get(word[0], word[0]), text)
+
+        for tensor in run.tensors:
+            tensor.axes = tuple(text and public(text) for text in tensor.axes)
+        for size in run.sizes.values():
+            size.definition = size.definition and public(size.definition)
+        run.sizes = {public(name): size for name, size in run.sizes.items()}
+        run.abbreviations = {public(long): public(short) for long, short in run.abbreviations.items()}
 
     def store_settings(self, run: Run, settings: dict[str, Value]) -> None:
         run.settings = {

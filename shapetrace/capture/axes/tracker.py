@@ -74,6 +74,7 @@ class AxisTracker:
             self._included.add(built.sizes)
             for name, symbol in built.sizes.symbols.items():
                 self._sizes.symbols.setdefault(name, symbol)
+            self._sizes.keys = built.sizes.keys | self._sizes.keys
             self._sizes.equations.update(built.sizes.equations)
             self._sizes.variables.update(built.sizes.variables)
             self._sizes.attributes.include(built.sizes.attributes)
@@ -163,6 +164,10 @@ class AxisTracker:
         if current.value == symbol.value:
             return current.expr
         return self._foreign.setdefault(symbol, unknown(symbol.value))
+
+    def keys_in_names(self) -> dict[str, tuple[str, ...]]:
+        """The dict keys that each size is named after, unless the user gave that name to an input's axis."""
+        return {name: keys for name, keys in self._sizes.keys.items() if name not in self._inputs.order}
 
     def finish(self) -> None:
         """Fill in every tensor's `axes`, and the run's `sizes` and `abbreviations`."""

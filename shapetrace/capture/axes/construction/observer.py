@@ -19,6 +19,7 @@ from shapetrace.capture.axes.provenance.arguments import Arguments
 from shapetrace.capture.axes.provenance.context import Context
 from shapetrace.capture.axes.provenance.tracer import Provenance
 from shapetrace.capture.axes.rule_runner import RuleRunner, unknown_axes
+from shapetrace.capture.calls.modules import code_of
 from shapetrace.capture.devices import without_cuda
 from shapetrace.capture.dropped_arguments import with_dropped_arguments
 from shapetrace.capture.functions import BEHAVIOURS, Use
@@ -78,6 +79,8 @@ class Construction(TorchFunctionMode):
         settings: Mapping[str, Any],
     ) -> Any:
         """`factory(*args, **kwargs)`. `settings` are the arguments to name, by their parameters."""
+        if info := code_of(factory)[0]:
+            self.names.spelled = info.names
         shadows = {name: self.names.shadow(name, value) for name, value in settings.items()}
         is_complete = not args and kwargs.keys() <= settings.keys()
         return self._provenance.call(

@@ -16,6 +16,7 @@ class NamedSizes:
     """The sizes that were named for one construction or one run, and what the model's code made of them."""
 
     symbols: dict[str, Symbol] = field(default_factory=dict)
+    keys: dict[str, tuple[str, ...]] = field(default_factory=dict)  # the dict keys within a symbol's name
     equations: Equations = field(default_factory=dict)
     variables: Variables = field(default_factory=dict)
     attributes: Attributes = field(default_factory=Attributes)

@@ -22,6 +22,8 @@ class SettingNames:
     def __init__(self, sizes: NamedSizes) -> None:
         self._sizes = sizes
         self.reserved: set[str] = set()  # names that something else will give, such as an input's axis
+        self.spelled: frozenset[str] = frozenset()  # by the factory, whose source no recording sees
+        self._keys: tuple[str, ...] = ()  # of the dicts around the setting at hand
         self.prefixes_all = True  # or else only where the bare name is taken
 
     def shadow(self, name: str, value: Any, depth: int = 0) -> Shadow:
@@ -40,23 +42,28 @@ class SettingNames:
             return tuple(self._fields(name, fields, depth).values()) if fields else UNREADABLE
         if isinstance(value, dict):
             entries = {key: item for key, item in dict.items(value) if isinstance(key, str)}
-            return Entries(self._fields(name, entries, depth), len(entries) == len(value))
+            return Entries(self._fields(name, entries, depth, are_keys=True), len(entries) == len(value))
         if fields := _fields_of(value):
             self._sizes.attributes.of(value).update(self._fields(name, fields, depth))
         return UNREADABLE
 
-    def _fields(self, section: str, fields: dict[str, Any], depth: int) -> dict[str, Shadow]:
-        shadows = dict.fromkeys(fields, UNREADABLE)
+    def _fields(
+        self, section: str, fields: dict[str, Any], depth: int, are_keys: bool = False
+    ) -> dict[str, Shadow]:
+        shadows, outer = dict.fromkeys(fields, UNREADABLE), self._keys
         # A section's `hidden_size` is not its parent's, which comes first.
         for key in sorted(fields, key=lambda key: type(fields[key]) is not int):
             is_prefixed = depth and (self.prefixes_all or key in self._sizes.symbols)
             if not key.startswith("_"):
+                self._keys = (*outer, key) if are_keys and key not in self.spelled else outer
                 shadows[key] = self.shadow(f"{section}_{key}" if is_prefixed else key, fields[key], depth + 1)
+        self._keys = outer
         return shadows
 
     def _size(self, name: str, value: int) -> Shadow:
         if not name.isidentifier() or keyword.iskeyword(name) or name in self.reserved:
             return model_size(value)
+        self._sizes.keys.setdefault(name, self._keys)
         symbol = self._sizes.symbols.setdefault(name, Symbol(name, value, self._sizes))
         return symbol.expr if symbol.value == value else model_size(value)  # one name cannot have two sizes
 
