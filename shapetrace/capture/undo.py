@@ -20,7 +20,7 @@ from shapetrace.capture.scripted_calls import attributes_of, effects_of
 from shapetrace.capture.tensors.memory import PLAIN_TENSORS, is_dense, storage_of, unwrapped
 from shapetrace.source.safe_getattr import own_attributes
 
-_MUTABLE = (dict, list, set, deque)
+_MUTABLE = (dict, list, set, deque, bytearray)
 _SETTLED = frozenset((type(None), bool, int, float, str))
 _BASE_ATTRIBUTES = frozenset(vars(nn.Module()))
 _TABLES = operator.itemgetter("_parameters", "_buffers", "_modules", "_forward_hooks", "_forward_pre_hooks")

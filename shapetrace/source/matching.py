@@ -10,7 +10,6 @@ import copy
 import dis
 import inspect
 import symtable
-import warnings
 from collections.abc import Callable, Collection, Iterator
 from functools import lru_cache
 from types import CodeType, FunctionType
@@ -37,7 +36,7 @@ def find_source(
     code: CodeType, lines: list[str], modules: Collection[str], function: Callable[[], FunctionType | None]
 ) -> Match | None:
     """`modules` are the global names that hold modules. `function` gives a function that has this code."""
-    with warnings.catch_warnings(action="ignore"):
+    with syntax.without_warnings():
         for match in _candidates(code, lines):
             if _compiles_to(match.tree, code, modules, lines) and _has_defaults(match.tree, function):
                 return match

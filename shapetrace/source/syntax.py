@@ -3,8 +3,10 @@
 import ast
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property, lru_cache
+from typing import Any
 
 from shapetrace.records.schema import Span
 
@@ -126,6 +128,17 @@ def text_at(source_lines: list[str], first_line: int, span: Span) -> str:
     return b"\n".join(lines).decode(errors="replace")
 
 
+@contextmanager
+def without_warnings() -> Iterator[None]:
+    """For compiling code again. After `catch_warnings`, the model's warnings would each show once more."""
+    filters: Any = warnings.filters
+    filters.insert(0, ignore := ("ignore", None, Warning, None, 0))
+    try:
+        yield
+    finally:
+        filters.remove(ignore)
+
+
 @lru_cache(maxsize=1024)
 def parse_function(text: str | None, first_line: int) -> Function | None:
     """Parse a `def` as it stands in its file. None for a lambda, or for code that has no source."""
@@ -134,7 +147,7 @@ def parse_function(text: str | None, first_line: int) -> Function | None:
     # A block around an indented def keeps its columns; blank lines before it keep its line numbers.
     opener = "if 1:\n" if text[0] in " \t" else ""
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with without_warnings():
             node = ast.parse("\n" * (first_line - 1 - bool(opener)) + opener + text).body[0]
     except (SyntaxError, IndexError):
         return None

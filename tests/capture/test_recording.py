@@ -485,3 +485,45 @@ def test_no_method_of_a_list_subclass_is_run():
 
     trace = shapetrace.trace(lambda x: torch.zeros(len(Padded([x], 3))), torch.ones(1))
     assert trace.outputs[0].shape == (3,)
+
+
+def test_a_warning_that_shows_once_does_not_show_again_after_a_recording():
+    def model(x):
+        warnings.warn("once", stacklevel=1)
+        return x + 1
+
+    with warnings.catch_warnings(record=True) as shown:
+        warnings.simplefilter("default")
+        model(torch.ones(1))
+        shapetrace.trace(model, torch.ones(1))
+        model(torch.ones(1))
+    assert [str(warning.message) for warning in shown] == ["once"]
+
+
+def test_a_write_to_a_bytearray_is_undone():
+    class Marking(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.seen = bytearray(2)
+
+        def forward(self, x):
+            self.seen[0] = 1
+            return x + 1
+
+    model = Marking()
+    shapetrace.trace(model, torch.ones(1))
+    assert model.seen == bytearray(2)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_call_by_jit_trace_is_left_to_it():
+    class Flat(nn.Module):
+        def forward(self, x):
+            return x.view(x.size(0), -1) * 2
+
+    model = Flat()
+    with shapetrace.record(model, axes={"x": "B C"}) as recording:
+        exported = torch.jit.trace(model, torch.ones(2, 3), check_trace=False)
+        model(torch.ones(2, 3))
+    assert exported(torch.ones(5, 3)).shape == (5, 3)
+    assert [op.name for op in recording.trace.ops] == ["view", "mul"]

@@ -58,6 +58,8 @@ class FrameTracer:
         try:
             info = info or describe_frame(frame)
             scope = self._scopes[-1] if self._scopes else None
+            if scope is None and torch._C._is_tracing():  # torch.jit.trace's sizes are tensors
+                return None
             if scope is not None and (forward := scope.forward) is not None:
                 if info is forward.info:
                     scope.forward = None
