@@ -2,6 +2,7 @@
 
 import math
 import re
+from contextlib import suppress
 from functools import cache
 
 import pytest
@@ -10,10 +11,12 @@ import torch.nn.functional as F
 from op_cases import CASES
 from op_spellings import bound, spellings
 
+import shapetrace
 from shapetrace.analysis.calls import CallTree
 from shapetrace.analysis.meaning.descriptions import NO_CHANGE, Describer
 from shapetrace.analysis.meaning.fields import FIELDS
 from shapetrace.analysis.phrases import Code, Phrase, catalogue_file
+from shapetrace.ops import BoundOp
 from shapetrace.ops.registry import ENTRIES
 from shapetrace.report.options import LANGUAGES
 from shapetrace.report.wording import Wording
@@ -29,6 +32,22 @@ def described(op):
 @cache
 def plain_calls(name):
     return [(op, described(op)) for (_, op), *_ in spellings(CASES[name])]
+
+
+def calls_with_a_short_axis(name):
+    """Formulas simplify where an axis has size 1. Each size in the case is cut to that in turn."""
+    calls = []
+    for (spelling, _), *_ in spellings(CASES[name])[:1]:
+        if len(spelling.tensors) > 3 or not all(tensor.is_floating_point() for tensor in spelling.tensors):
+            continue  # torch can crash on indices, states and weights that no longer fit
+        for size in {size for tensor in spelling.tensors for size in tensor.shape}:
+            cut = [t[tuple(slice(1 if n == size else n) for n in t.shape)] for t in spelling.tensors]
+            with suppress(RuntimeError, ValueError, IndexError, TypeError, AssertionError, ZeroDivisionError):
+                run = shapetrace.trace(
+                    lambda given, call=spelling: call(given), ([t.clone() for t in cut],)
+                ).run
+                calls += [BoundOp(run, op) for op in run.ops[-1:]]
+    return [(op, described(op)) for op in calls]
 
 
 def phrases_in(value):
@@ -69,7 +88,7 @@ def test_all_spellings_read_the_same_in_each_language(name):
 
 @each_case
 def test_the_sizes_and_axes_that_are_stated_are_the_recorded_ones(name):
-    for op, description in plain_calls(name):
+    for op, description in plain_calls(name) + calls_with_a_short_axis(name):
         operands = [operand.shape for operand in op.operands]
         results = [op.run.tensors[tensor].shape for tensor in op.op.outputs]
         for phrase in phrases_in((description.title, description.sentence)):

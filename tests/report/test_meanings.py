@@ -93,6 +93,8 @@ class Net(nn.Module):
         (lambda m, x: x[..., :9], "take all of", "At these sizes"),
         (lambda m, x: x.chunk(2, 1), "split L in 2", "into 2 parts"),
         (lambda m, x: torch.cat([x, x.mT], 1), "join ", "end to end"),
+        (lambda m, x: torch.einsum("blc,cc->blc", x, x[0]), "multiply", "only a diagonal is read"),
+        (lambda m, x: torch.ones(7).topk(x.shape[0]), "keep the top B along axis 0", "B of 7"),
         (lambda m, x: x.roll(0, 1), "shift along L", "enters at the other"),
         (lambda m, x: torch.cat([x[:, :0], x], 1), "join along L", "Only one"),
         (lambda m, x: x[0].fill_diagonal_(0), "apply", "element"),

@@ -3,7 +3,7 @@
 from math import prod
 
 from shapetrace.analysis.meaning.op_axes import UNTOUCHED, OpAxes
-from shapetrace.analysis.meaning.op_words import Words, filled, has_words, words
+from shapetrace.analysis.meaning.op_words import Words, filled, has_words, in_sequence, words
 from shapetrace.analysis.phrases import Code, Phrase, axis_of, phrase, shape_in_names, size_of
 from shapetrace.ops.expressions import Index, Operand, Read, Reduce
 from shapetrace.ops.roles import RoleKind
@@ -14,7 +14,10 @@ _SUMMING = {*UNTOUCHED, "reduced"}
 def computation_in_words(op: OpAxes, family: str) -> Words | None:
     kinds = {role.kind for roles in op.roles.operands.values() for role in roles.axes}
     if family in ("linear", "matmul") and len(op.operands) > 1:
-        return _product(op, family) if kinds <= _SUMMING else None
+        product = _product(op, family) if kinds <= {*_SUMMING, "diagonal"} else None
+        if product and "diagonal" in kinds:
+            return product._replace(sentence=in_sequence(product.sentence, phrase("sentence.on_diagonal")))
+        return product
     if family in ("reduce", "matmul") and len(op.roles.operands) == 1:
         return _reduction(op, kinds)
     if op.is_pointwise and all(op.result_shape[axis] == 1 for axis in op.roles.made):

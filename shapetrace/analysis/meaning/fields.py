@@ -54,7 +54,10 @@ def _argument(op: OpAxes, field: str) -> Any:
     items = arguments[field] if isinstance(arguments[field], tuple) else (arguments[field],)
     if not all(isinstance(item, int | float | str) for item in items):
         raise Unstated
-    return op.names(items) if is_axis(field) else _numbers(items)
+    if not is_axis(field):
+        return _numbers(items)
+    first = op.bound.ordered_operands[0]  # it may be overwritten whole, and so not be read
+    return op.names(items) if first == op.main else tuple(axis_of(op.run, first.id, axis) for axis in items)
 
 
 def _numbers(items: Iterable[Any]) -> Code:

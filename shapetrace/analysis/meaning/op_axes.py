@@ -100,13 +100,14 @@ class OpAxes:
         )
 
     def name(self, axis: int) -> Code | Phrase:
-        """An axis under the plainer of its names before and after."""
+        """An axis by its name; by the result's where that is the same but for padding that the op uses up."""
         role = self.main_roles[axis]
         before = axis_name(self.run, self.input, axis)
-        is_same_axis = len(role.to) == 1 and role.kind not in ("sliced", "gathered", "merged")
-        after = axis_name(self.run, self.result, role.to[0]) if is_same_axis else None
-        if after and (not before or (after in before and after != before)):
-            return Code(after)
+        if len(role.to) == 1 and role.kind not in ("sliced", "gathered", "merged"):
+            after = axis_name(self.run, self.result, role.to[0])
+            keeps_size = self.run.tensors[self.input].shape[axis] == self.result_shape[role.to[0]]
+            if after and (before.startswith(f"{after}+") if before else keeps_size):
+                return Code(after)
         return axis_of(self.run, self.input, axis)
 
     def names(self, axes: Iterable[int]) -> tuple[Code | Phrase, ...]:

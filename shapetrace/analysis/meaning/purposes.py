@@ -119,7 +119,7 @@ def _is_projection(describer: Describer, op: Op) -> bool:
     """Whether an op applies the same weights at every position, and mixes no positions."""
     run, family = describer.run, family_of(describer.run, op)
     if family == "conv":
-        return prod(BoundOp(run, op).arguments["weight"].shape[2:]) == 1
+        return op.error is None and prod(BoundOp(run, op).arguments["weight"].shape[2:]) == 1
     weights = [run.tensors[tensor] for tensor in op.inputs if run.tensors[tensor].kind == "parameter"]
     return family in ("linear", "matmul") and any(len(weight.shape) == 2 for weight in weights)
 
