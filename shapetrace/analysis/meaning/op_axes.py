@@ -106,7 +106,8 @@ class OpAxes:
         if len(role.to) == 1 and role.kind not in ("sliced", "gathered", "merged"):
             after = axis_name(self.run, self.result, role.to[0])
             keeps_size = self.run.tensors[self.input].shape[axis] == self.result_shape[role.to[0]]
-            if after and (before.startswith(f"{after}+") if before else keeps_size):
+            slides = role.kind == "windowed" and role.step == 1 and len(self.result_shape) == self.main.rank
+            if after and (before.startswith(f"{after}+") if before else keeps_size or slides):
                 return Code(after)
         return axis_of(self.run, self.input, axis)
 
