@@ -200,6 +200,10 @@ class ResultCache(dict[Hashable, CallResults]):
     def __init__(self, equations: Equations) -> None:
         self._equations, self._outlines = equations, _Outlines()
 
+    def clear(self) -> None:
+        super().clear()
+        self._outlines.clear()
+
     def __missing__(self, call: Hashable) -> CallResults:
         results = self[call] = CallResults(self._equations, self._outlines)
         return results

@@ -46,6 +46,12 @@ class RuleRunner:
         # Where a rule could have read sizes and did not, as in `x[:, 0]`. Naming them takes time.
         self._places_without_sizes: set[tuple[int, int] | None] = set()
 
+    def clear(self) -> None:
+        """Let go of the answers after a run, so that the cycle collector need not go through them."""
+        self._cache.clear()
+        self._unary_actions.clear()
+        self._growths.clear()
+
     def run(
         self,
         name: str,
