@@ -14,7 +14,7 @@ from shapetrace.capture.calls.stack import CallStack
 from shapetrace.capture.encoding import GLANCE, PLAIN_OPERANDS, WHOLE, ValueEncoder, tensors_among
 from shapetrace.capture.functions import Behaviour
 from shapetrace.capture.tensors.data_sizes import DataSizes
-from shapetrace.capture.tensors.live import Entry
+from shapetrace.capture.tensors.live import LiveTensor
 from shapetrace.capture.tensors.memory import PLAIN_TENSORS, is_dense
 from shapetrace.capture.tensors.table import TensorTable
 from shapetrace.capture.undo import Undo
@@ -34,7 +34,7 @@ class Pending(Struct):
     kwargs: dict
     frame: FrameType
     operands: list[torch.Tensor]
-    entries: list[Entry]
+    entries: list[LiveTensor]
     targets: range | list[int] | None = None  # positions among the operands of those that it writes
     write: Write | None = None
 
@@ -56,7 +56,7 @@ class OpWriter:
         self._max_ops = max_ops
         self._backward_passes: tuple[int, ...] = ()
         self._operands: list[torch.Tensor] = []
-        self._entries: list[Entry] = []
+        self._entries: list[LiveTensor] = []
         self._encode = ValueEncoder(self._collect).encode
 
     def _collect(self, tensor: torch.Tensor) -> int:
@@ -173,13 +173,13 @@ class OpWriter:
             arguments = bind(op.name, pending.args, pending.kwargs) if is_decided else None
             self.data_sizes.follow(op, arguments, pending.operands)
 
-    def _after_writes(self, pending: Pending) -> list[Entry] | None:
+    def _after_writes(self, pending: Pending) -> list[LiveTensor] | None:
         if pending.op.name in ("set_grad", "set_requires_grad"):
             return None
         pending.op.in_place = True
         return [self._after_write(pending, place) for place in pending.targets or ()]
 
-    def _after_read(self, pending: Pending, result: Any) -> list[Entry] | None:
+    def _after_read(self, pending: Pending, result: Any) -> list[LiveTensor] | None:
         """The entries of an op's results, or None if the op is not worth a record."""
         op, behaviour, entries = pending.op, pending.behaviour, pending.entries
         may_be_blank = behaviour.has_odd_results and Trait.UNINITIALISED in behaviour.traits
@@ -225,7 +225,7 @@ class OpWriter:
         self._escape(op, result)
         self._stack.add(op)
 
-    def _after_write(self, pending: Pending, place: int) -> Entry:
+    def _after_write(self, pending: Pending, place: int) -> LiveTensor:
         op, tensor, old = pending.op, pending.operands[place], pending.entries[place]
         table = self._table
         if pending.write is Write.LAYOUT:

@@ -24,6 +24,7 @@ from shapetrace.records.schema import Run
 # Up to 3.11 any tracer slows all Python code and is free to switch; later, switching re-instruments the code.
 _SUSPEND_TRACER = sys.version_info < (3, 12)
 _TO_PADDED = torch.Tensor.to_padded_tensor
+_DATA_PTR = torch.Tensor.data_ptr
 _NO_KWARGS: dict[str, Any] = {}
 _PASSIVE, _SIZE, _OPENED = Use.PASSIVE, Use.SIZE, Use.OPENED
 
@@ -36,6 +37,7 @@ class OpMode(TorchFunctionMode):
     ) -> None:
         super().__init__()
         self.kept_off_cuda = False
+        self.addresses: set[int] = set()  # that the model asked for. They differ from run to run
         self.padding_mask: torch.Tensor | None = None  # of an encoder that runs step by step
         self._run, self._stack, self._ops = run, stack, ops
         self._sizes = SizeReads(stack, table, ops, axes)
@@ -64,6 +66,8 @@ class OpMode(TorchFunctionMode):
         behaviour = BEHAVIOURS[func]
         use = behaviour.use
         if use is _PASSIVE:
+            if func is _DATA_PTR:
+                self.addresses.add(func(*args, **kwargs))
             return func(*args, **kwargs)
         if use is _OPENED and stack.scopes and all(cls is torch.Tensor for cls in types):
             with self:

@@ -226,7 +226,11 @@ class Recorder:
         self.redactor.vocabulary.learn(observers.stack.sources, index.classes(), index.names)
         self.redactor.hide_size_names(run, observers.axes.keys_in_names())
         self.redactor.clean(
-            run, observers.roots.failure, observers.leaves.descriptions.values(), index.has_unregistered
+            run,
+            observers.roots.failure,
+            observers.leaves.descriptions.values(),
+            index.has_unregistered,
+            observers.mode.addresses,
         )
         self.redactor.vocabulary.release_model()
         for field in run.__struct_fields__:

@@ -4,7 +4,7 @@ The observers store what they see. This is the one pass over it, before anything
 """
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from functools import cache
 from itertools import count
 from operator import itemgetter
@@ -31,6 +31,7 @@ class Redactor:
         self.vocabulary = Vocabulary(typed or {})
         self._keywords: dict[str, str] = {}  # those that are hidden, each with its mark
         self._has_hidden = False
+        self._addresses: Container[int] = ()
 
     def clean(
         self,
@@ -38,11 +39,13 @@ class Redactor:
         failure: Message | None,
         layers: Iterable[tuple[nn.Module, str]],
         has_unregistered: bool,
+        addresses: Container[int],
     ) -> None:
         """`layers` are the stock layers that ran, each with its description.
 
         `has_unregistered`: some module or tensor was found outside torch's tables of them.
         """
+        self._addresses = addresses
         ops = [
             op
             for op in run.ops
@@ -172,7 +175,7 @@ class Redactor:
             }
             return {"object": value["object"], "fields": fields}
         if cls is int and value >= _SMALLEST_PIN and name:  # an op's own arguments have no name here
-            if _is_address(value):
+            if self._is_address(value):
                 return {"text": "int"}
             if names_a_credential(name):
                 self._has_hidden = True
@@ -182,7 +185,7 @@ class Redactor:
     def _field(self, key: str, place: int) -> str:
         if type(key) is DictKey:
             return self._key(key, place)
-        return f"{HIDDEN_KEY}{place}" if key.isdecimal() and _is_address(int(key)) else key
+        return f"{HIDDEN_KEY}{place}" if key.isdecimal() and self._is_address(int(key)) else key
 
     def _key(self, key: str, place: int) -> str:
         key = "".join(key)  # no longer a `DictKey`
@@ -198,10 +201,11 @@ class Redactor:
             return name
         return self._keywords.setdefault(name, self._key(name, len(self._keywords)))
 
-
-def _is_address(number: int) -> bool:
-    """As `id(x)` and `x.data_ptr()` give, which differ from run to run. A round number is none."""
-    return 1 << 32 < number < 1 << 48 and number % 16 == 0 and number % 10**6 != 0 and number.bit_count() > 1
+    def _is_address(self, number: int) -> bool:
+        """As `x.data_ptr()` gave, or of the form that `id(x)` has. A round number is none."""
+        is_round = number % 10**6 == 0 or number.bit_count() == 1
+        is_like_id = 1 << 32 < number < 1 << 48 and number % 16 == 0 and not is_round
+        return is_like_id or (number > 0 and number in self._addresses)
 
 
 def _holds_text(values: Iterable[Value]) -> bool:

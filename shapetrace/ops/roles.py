@@ -45,7 +45,7 @@ RoleKind = Literal[
 ]
 
 
-class Role(NamedTuple):
+class AxisRole(NamedTuple):
     """What becomes of one axis of an operand."""
 
     kind: RoleKind
@@ -60,7 +60,7 @@ class Role(NamedTuple):
 class OperandRoles(NamedTuple):
     """What becomes of all axes of one operand."""
 
-    axes: tuple[Role, ...]
+    axes: tuple[AxisRole, ...]
     reused_along: tuple[int, ...]  # the result's axes, longer than 1, along which the same cells are read
     steers: bool  # it only decides indices and conditions
 
@@ -93,7 +93,7 @@ def axis_roles(formula: Formula) -> Roles:
     return Roles(operands, tuple(axis for axis in axes.values() if axis not in used))
 
 
-def _combined(roles: tuple[Role, ...]) -> Role:
+def _combined(roles: tuple[AxisRole, ...]) -> AxisRole:
     """Of an axis that is read in several places, as in `x / norm(x)`."""
     if len(set(roles)) == 1:
         return roles[0]
@@ -101,9 +101,9 @@ def _combined(roles: tuple[Role, ...]) -> Role:
     # The place that a top-k picks depends on every axis of the result, but the axis does not become those.
     to = tuple(sorted({axis for role in roles if not (wide and role.kind == "gathered") for axis in role.to}))
     if wide:
-        return Role("mixed" if to else "reduced", to, wide.function)
+        return AxisRole("mixed" if to else "reduced", to, wide.function)
     changed = {role for role in roles if role.kind != "kept"}
-    return changed.pop()._replace(to=to) if len(changed) == 1 else Role("other", to)
+    return changed.pop()._replace(to=to) if len(changed) == 1 else AxisRole("other", to)
 
 
 def _reads_data(expr: Expr) -> bool:
@@ -119,18 +119,18 @@ def _stands_alone(index: Index, position: Position) -> bool:
     return uses == 1
 
 
-def _role(access: Access, axis: int, axes: dict[Index, int]) -> Role:
+def _role(access: Access, axis: int, axes: dict[Index, int]) -> AxisRole:
     index, size = access.position[axis], access.tensor.shape[axis]
     if isinstance(index, int):
-        return Role("broadcast") if size == 1 else Role("picked", start=index)
+        return AxisRole("broadcast") if size == 1 else AxisRole("picked", start=index)
     if isinstance(index, Index) and index not in axes:
         return _bound_role(access, index, axes)
     if isinstance(index, Index) and index.size == size and _stands_alone(index, access.position):
-        return Role("kept", (axes[index],))  # most axes, so they are spared what follows
+        return AxisRole("kept", (axes[index],))  # most axes, so they are spared what follows
     free = free_indices(index)
     to = tuple(axes[each] for each in free if each in axes)
     if _reads_data(index):
-        return Role("gathered", to)
+        return AxisRole("gathered", to)
     if len(to) < len(free):
         return _window_role(access, index, to)
     # An index of the result that several axes share was merged from them.
@@ -142,64 +142,64 @@ def _role(access: Access, axis: int, axes: dict[Index, int]) -> Role:
         return _moved_role(index, free[0].size, size, to, is_shared)
     terms = as_affine(index).terms
     if bounds(index) == (0, size - 1) and prod((bounds(term) or (0, 0))[1] + 1 for term, _ in terms) == size:
-        return Role("regrouped" if is_shared else "split", to)
+        return AxisRole("regrouped" if is_shared else "split", to)
     if len(terms) == 2 and bounds(index):
         return _window(as_affine(index), to, None)
-    return Role("regrouped" if is_shared else "other", to)
+    return AxisRole("regrouped" if is_shared else "other", to)
 
 
-def _moved_role(index: Expr, length: int, size: int, to: tuple[int, ...], is_shared: bool) -> Role:
+def _moved_role(index: Expr, length: int, size: int, to: tuple[int, ...], is_shared: bool) -> AxisRole:
     """Of an axis whose index depends on one index of the result, which has that `length`."""
     match index:
         case Apply(
             "wrapped" | "clamped" | "reflected" as border, (Index() | Affine(((Index(), 1),)) as inner, _)
         ):
             is_roll = border == "wrapped" and length == size
-            return Role("rolled" if is_roll else "padded", to, border, as_affine(inner).offset)
+            return AxisRole("rolled" if is_roll else "padded", to, border, as_affine(inner).offset)
         case Index() | Affine(((Index(), _),)):
             ((_, step),), start = as_affine(index).terms, as_affine(index).offset
             if is_shared and length > 1:
-                return Role("diagonal", to, start=start)
+                return AxisRole("diagonal", to, start=start)
             if (start, step, length) == (0, 1, size):
-                return Role("kept", to)
+                return AxisRole("kept", to)
             is_inside = start >= 0 and start + step * (length - 1) < size
-            return Role(
+            return AxisRole(
                 "reversed" if step < 0 else "sliced" if is_inside else "padded", to, None, start, step
             )
         case Apply("floor_divide" | "remainder", (Index() | Apply("floor_divide", (Index(), _)), _)):
-            return Role("merged" if is_shared else "repeated", to)
-    return Role("other", to)
+            return AxisRole("merged" if is_shared else "repeated", to)
+    return AxisRole("other", to)
 
 
-def _bound_role(access: Access, index: Index, axes: dict[Index, int]) -> Role:
+def _bound_role(access: Access, index: Index, axes: dict[Index, int]) -> AxisRole:
     binder = access.binders[index]
     for guard in access.guards:
         free = free_indices(guard)
         to = tuple(axes[each] for each in free if each in axes and each not in access.position)
         match guard:
             case Apply("less_equal", (Index() as earlier, Index())) if earlier is index and to:
-                return Role("accumulated", to, binder.function)
+                return AxisRole("accumulated", to, binder.function)
             case Apply("equal", (target, Index() | Affine())) if index in free and _reads_data(target):
-                return Role("scattered", to, binder.function)
+                return AxisRole("scattered", to, binder.function)
     at = binder.at if isinstance(binder, Along) else ()
     siblings = [each for each, other in access.binders.items() if other is binder]
     at = at[siblings.index(index) :][:1] if len(at) == len(siblings) else at
     to = tuple(dict.fromkeys(axes[each] for part in at for each in free_indices(part) if each in axes))
-    return Role("mixed" if to else "reduced", to, binder.function)
+    return AxisRole("mixed" if to else "reduced", to, binder.function)
 
 
-def _window_role(access: Access, index: Expr, to: tuple[int, ...]) -> Role:
+def _window_role(access: Access, index: Expr, to: tuple[int, ...]) -> AxisRole:
     """Of an axis whose index is arithmetic on bound indices, and perhaps on the result's."""
     taps = [each for each in free_indices(index) if each in access.binders]
     function = access.binders[taps[-1]].function
     match index:
         case Affine(((Apply("floor_divide", (Index(), _)), members), (Index(size), 1)), 0) if members == size:
-            return Role("grouped", to, function, size=size)
+            return AxisRole("grouped", to, function, size=size)
         case Affine(((Index(), _), (Index() as tap, _))) if to and taps == [tap]:
             return _window(index, to, function)
-    return Role("windowed", to, function) if to else Role("reduced", to, function)
+    return AxisRole("windowed", to, function) if to else AxisRole("reduced", to, function)
 
 
-def _window(index: Affine, to: tuple[int, ...], function: str | None) -> Role:
+def _window(index: Affine, to: tuple[int, ...], function: str | None) -> AxisRole:
     (_, step), (tap, dilation) = index.terms
-    return Role("windowed", to, function, index.offset, step, (bounds(tap) or (0, 0))[1] + 1, dilation)
+    return AxisRole("windowed", to, function, index.offset, step, (bounds(tap) or (0, 0))[1] + 1, dilation)

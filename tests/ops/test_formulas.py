@@ -19,7 +19,7 @@ from shapetrace.ops.functions import definition
 from shapetrace.ops.printing import plain_text
 from shapetrace.ops.reads import cells_read
 from shapetrace.ops.rewriting import rewrite, substitute
-from shapetrace.ops.roles import Role, axis_roles
+from shapetrace.ops.roles import AxisRole, axis_roles
 
 pytestmark = pytest.mark.filterwarnings("error::shapetrace.ops.EntryFault")
 
@@ -251,33 +251,36 @@ def test_a_bug_in_an_entry_is_not_taken_for_an_unknown_form(monkeypatch):
 
 
 def kept(axis):
-    return Role("kept", (axis,))
+    return AxisRole("kept", (axis,))
 
 
-SUMMED = Role("reduced", (), "sum")
+SUMMED = AxisRole("reduced", (), "sum")
 ROLES = [
     (lambda x: torch.einsum("btd->bdt", x), [kept(0), kept(2), kept(1)]),
     (lambda x: torch.einsum("btd->bt", x), [kept(0), kept(1), SUMMED]),
-    (lambda x: x.view(2, 3, 2, 2), [kept(0), kept(1), Role("split", (2, 3))]),
-    (lambda x: x.view(6, 4), [Role("merged", (0,)), Role("merged", (0,)), kept(1)]),
-    (lambda x: x[-1, :, 1::2], [Role("picked", start=1), kept(0), Role("sliced", (1,), None, 1, 2)]),
-    (lambda x: x[:, [2, 0]], [kept(0), Role("gathered", (1,)), kept(2)]),
-    (lambda x: x.softmax(1), [kept(0), Role("mixed", (1,), "softmax"), kept(2)]),
-    (lambda x: F.gumbel_softmax(x, hard=True), [kept(0), kept(1), Role("mixed", (2,), "hard_max")]),
-    (lambda x: x.cumsum(1), [kept(0), Role("accumulated", (1,), "sum"), kept(2)]),
-    (lambda x: x.diagonal(0, 1, 2), [kept(0), Role("diagonal", (1,)), Role("diagonal", (1,))]),
-    (lambda x: x.roll(1, 2), [kept(0), kept(1), Role("rolled", (2,), "wrapped", -1)]),
-    (lambda x: x.repeat(1, 2, 1), [kept(0), Role("repeated", (1,)), kept(2)]),
-    (lambda x: F.pad(x, (-1, 2, 0, 1)), [kept(0), Role("padded", (1,)), Role("padded", (2,), None, 1)]),
-    (lambda x: F.pad(x, (2, 0), "reflect"), [kept(0), kept(1), Role("padded", (2,), "reflected", -2)]),
-    (lambda x: x.unfold(2, 3, 1), [kept(0), kept(1), Role("windowed", (2, 3), None, 0, 1, 3)]),
+    (lambda x: x.view(2, 3, 2, 2), [kept(0), kept(1), AxisRole("split", (2, 3))]),
+    (lambda x: x.view(6, 4), [AxisRole("merged", (0,)), AxisRole("merged", (0,)), kept(1)]),
+    (lambda x: x[-1, :, 1::2], [AxisRole("picked", start=1), kept(0), AxisRole("sliced", (1,), None, 1, 2)]),
+    (lambda x: x[:, [2, 0]], [kept(0), AxisRole("gathered", (1,)), kept(2)]),
+    (lambda x: x.softmax(1), [kept(0), AxisRole("mixed", (1,), "softmax"), kept(2)]),
+    (lambda x: F.gumbel_softmax(x, hard=True), [kept(0), kept(1), AxisRole("mixed", (2,), "hard_max")]),
+    (lambda x: x.cumsum(1), [kept(0), AxisRole("accumulated", (1,), "sum"), kept(2)]),
+    (lambda x: x.diagonal(0, 1, 2), [kept(0), AxisRole("diagonal", (1,)), AxisRole("diagonal", (1,))]),
+    (lambda x: x.roll(1, 2), [kept(0), kept(1), AxisRole("rolled", (2,), "wrapped", -1)]),
+    (lambda x: x.repeat(1, 2, 1), [kept(0), AxisRole("repeated", (1,)), kept(2)]),
+    (
+        lambda x: F.pad(x, (-1, 2, 0, 1)),
+        [kept(0), AxisRole("padded", (1,)), AxisRole("padded", (2,), None, 1)],
+    ),
+    (lambda x: F.pad(x, (2, 0), "reflect"), [kept(0), kept(1), AxisRole("padded", (2,), "reflected", -2)]),
+    (lambda x: x.unfold(2, 3, 1), [kept(0), kept(1), AxisRole("windowed", (2, 3), None, 0, 1, 3)]),
     (
         lambda x: F.conv1d(x, x.new_ones(5, 3, 3), None, 2, 3, 2),
-        [kept(0), SUMMED, Role("windowed", (2,), "sum", -3, 2, 3, 2)],
+        [kept(0), SUMMED, AxisRole("windowed", (2,), "sum", -3, 2, 3, 2)],
     ),
     (
         lambda x: einops.reduce(x, "b t (c 2) -> b c", "max"),
-        [kept(0), Role("reduced", (), "max"), Role("windowed", (1,), "max", 0, 2, 2)],
+        [kept(0), AxisRole("reduced", (), "max"), AxisRole("windowed", (1,), "max", 0, 2, 2)],
     ),
 ]
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ from toys import toy
 
 import shapetrace
 from shapetrace.cli import main
+from shapetrace.ops import BoundOp
 
 
 @pytest.mark.parametrize("name", ["index.html", "trace.json"])
@@ -61,7 +63,6 @@ def test_own_diagrams_are_replaced_and_edited_or_foreign_ones_kept(tmp_path):
         lambda run: run["tensors"][0]["values"].update(data=""),
         lambda run: run["calls"][1].update(parent=1),
         lambda run: run["calls"][0]["arguments"].update(x_enc={"tensor": -1}),
-        lambda run: run["ops"][0]["args"].pop(),
     ],
 )
 def test_a_damaged_trace_gets_one_line_and_exit_2(tmp_path, capsys, damage):
@@ -72,6 +73,22 @@ def test_a_damaged_trace_gets_one_line_and_exit_2(tmp_path, capsys, damage):
     assert main(["render", str(tmp_path / "bad.json"), "-o", str(tmp_path / "out")]) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert "damaged" in line
+
+
+def test_an_op_whose_arguments_fit_no_form_is_shown_without_claims(tmp_path):
+    trace = toy("dlinear")
+    trace.run.ops[0].args.pop()
+    assert BoundOp(trace.run, trace.run.ops[0]).formula() is None
+    trace.save(tmp_path / "odd.json")
+    assert main(["render", str(tmp_path / "odd.json"), "-o", str(tmp_path / "out")]) == 0
+
+
+def test_a_graphviz_that_cannot_be_loaded_gets_one_line(tmp_path, capsys, monkeypatch):
+    toy("dlinear").save(tmp_path / "trace.json")
+    monkeypatch.setitem(sys.modules, "pygraphviz", None)
+    assert main(["render", str(tmp_path)]) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "libglib" in line
 
 
 def test_endless_recursion_gets_a_crash_report(tmp_path):

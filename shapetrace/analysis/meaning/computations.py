@@ -2,7 +2,7 @@
 
 from math import prod
 
-from shapetrace.analysis.meaning.op_axes import UNTOUCHED, OpAxes
+from shapetrace.analysis.meaning.op_roles import UNTOUCHED, OpRoles
 from shapetrace.analysis.meaning.op_words import Words, filled, has_words, in_sequence, words
 from shapetrace.analysis.phrases import Code, Phrase, axis_of, phrase, shape_in_names, size_of
 from shapetrace.ops.expressions import Index, Operand, Read, Reduce
@@ -11,7 +11,7 @@ from shapetrace.ops.roles import RoleKind
 _SUMMING = {*UNTOUCHED, "reduced"}
 
 
-def computation_in_words(op: OpAxes, family: str) -> Words | None:
+def computation_in_words(op: OpRoles, family: str) -> Words | None:
     kinds = {role.kind for roles in op.roles.operands.values() for role in roles.axes}
     if family in ("linear", "matmul") and len(op.operands) > 1:
         product = _product(op, family) if kinds <= {*_SUMMING, "diagonal"} else None
@@ -25,7 +25,7 @@ def computation_in_words(op: OpAxes, family: str) -> Words | None:
     return None
 
 
-def _pointwise(op: OpAxes) -> Words:
+def _pointwise(op: OpRoles) -> Words:
     reused = {
         axis for operand, roles in op.roles.operands.items() if operand.rank for axis in roles.reused_along
     }
@@ -34,7 +34,7 @@ def _pointwise(op: OpAxes) -> Words:
     return Words(filled(op, "title.apply"), sentence)
 
 
-def _plain_reduction(op: OpAxes) -> Reduce | None:
+def _plain_reduction(op: OpRoles) -> Reduce | None:
     """The formula, if it combines cells of the operand as they are, and not just those on a diagonal."""
     match op.formula and op.formula.value:
         case Reduce(_, over, Read(_, position), True) as whole if len(op.op.outputs) == 1:
@@ -42,7 +42,7 @@ def _plain_reduction(op: OpAxes) -> Reduce | None:
     return None
 
 
-def statistic_of(op: OpAxes) -> Phrase | Code:
+def statistic_of(op: OpRoles) -> Phrase | Code:
     name = op.bound.entry.name if op.bound.entry else op.op.name
     plain = _plain_reduction(op)
     for key in (name, plain.function if plain else ""):
@@ -51,7 +51,7 @@ def statistic_of(op: OpAxes) -> Phrase | Code:
     return Code(name)
 
 
-def _reduction(op: OpAxes, kinds: set[RoleKind]) -> Words | None:
+def _reduction(op: OpRoles, kinds: set[RoleKind]) -> Words | None:
     plain = _plain_reduction(op)
     is_statistic = op.bound.entry and op.bound.entry.wording == "reduce"
     if "reduced" in kinds and kinds <= _SUMMING and (plain or is_statistic):
@@ -62,7 +62,7 @@ def _reduction(op: OpAxes, kinds: set[RoleKind]) -> Words | None:
     return None
 
 
-def _summed(op: OpAxes) -> dict[Index, list[tuple[Operand, int]]]:
+def _summed(op: OpRoles) -> dict[Index, list[tuple[Operand, int]]]:
     """Each index that is summed over, with the operands' axes that it runs along."""
     assert op.formula
     positions = {access.tensor: access.position for access in op.formula.accesses()}
@@ -74,7 +74,7 @@ def _summed(op: OpAxes) -> dict[Index, list[tuple[Operand, int]]]:
     return summed
 
 
-def _product(op: OpAxes, family: str) -> Words | None:
+def _product(op: OpRoles, family: str) -> Words | None:
     summed = list(_summed(op).values())
     if any(len(dict(axes)) < len(axes) for axes in summed):  # along a diagonal
         return None
@@ -100,7 +100,7 @@ def _product(op: OpAxes, family: str) -> Words | None:
     return words(op, "dot" if left == right else "matmul", axes=axes)
 
 
-def _linear(op: OpAxes, input: Operand, features: int, weight: Operand, made: int, family: str) -> Words:
+def _linear(op: OpRoles, input: Operand, features: int, weight: Operand, made: int, family: str) -> Words:
     sizes = {"old": size_of(op.run, input.id, features), "new": op.new([made])}
     title, matrix = phrase("title.linear", **sizes), shape_in_names(op.run, weight.id)
     if family != "linear":

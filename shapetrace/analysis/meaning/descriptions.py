@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from shapetrace.analysis.calls import CallTree
 from shapetrace.analysis.meaning.computations import computation_in_words
 from shapetrace.analysis.meaning.moves import move_in_words
-from shapetrace.analysis.meaning.op_axes import OpAxes, Unstated, padding_before
+from shapetrace.analysis.meaning.op_roles import OpRoles, Unstated, padding_before
 from shapetrace.analysis.meaning.op_words import Words, filled, in_sequence, own_words, words
 from shapetrace.analysis.phrases import Code, Phrase, phrase
 from shapetrace.ops import BoundOp
@@ -37,12 +37,12 @@ class Describer:
     def __init__(self, tree: CallTree) -> None:
         self.tree, self.run = tree, tree.run
         self._descriptions: dict[Hashable, Description] = {}
-        self._axes: dict[int, OpAxes] = {}
+        self._axes: dict[int, OpRoles] = {}
 
-    def axes_of(self, op: Op) -> OpAxes:
+    def axes_of(self, op: Op) -> OpRoles:
         """For an op that has a result."""
         if op.id not in self._axes:
-            self._axes[op.id] = OpAxes(BoundOp(self.run, op))
+            self._axes[op.id] = OpRoles(BoundOp(self.run, op))
         return self._axes[op.id]
 
     def describe(self, op: Op) -> Description:
@@ -75,7 +75,7 @@ class Describer:
         return call_key(self.run, op), padding and self._likeness(padding), *names
 
 
-def _described(op: OpAxes) -> Description:
+def _described(op: OpRoles) -> Description:
     family: str = op.bound.entry.family if op.bound.entry else "other"
     title = next(own_words(op, "op_title"), None)
     if op.formula is None:
@@ -93,7 +93,7 @@ def _described(op: OpAxes) -> Description:
     return Description(family, title, in_sequence(sentence, *own_words(op, "op_remark")))
 
 
-def _from_roles(op: OpAxes, family: str) -> Words:
+def _from_roles(op: OpRoles, family: str) -> Words:
     assert op.formula
     with suppress(Unstated):
         is_move = op.formula.only_moves

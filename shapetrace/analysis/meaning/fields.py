@@ -7,21 +7,21 @@ an operand's name, `{weight_shape}` is its shape and `{value_summed}` are its ax
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from shapetrace.analysis.meaning.op_axes import OpAxes, Unstated
+from shapetrace.analysis.meaning.op_roles import OpRoles, Unstated
 from shapetrace.analysis.phrases import Code, Phrase, axis_name, axis_of, phrase, shape_in_names
 from shapetrace.ops.expressions import Node, Operand, Select
 from shapetrace.ops.recorded import is_axis
-from shapetrace.ops.roles import Role
+from shapetrace.ops.roles import AxisRole
 
-FIELDS: dict[str, Callable[[OpAxes], Any]] = {}
+FIELDS: dict[str, Callable[[OpRoles], Any]] = {}
 
 
-def _field(function: Callable[[OpAxes], Any]) -> Callable[[OpAxes], Any]:
+def _field(function: Callable[[OpRoles], Any]) -> Callable[[OpRoles], Any]:
     FIELDS[function.__name__] = function
     return function
 
 
-def value_of(op: OpAxes, field: str) -> Any:
+def value_of(op: OpRoles, field: str) -> Any:
     """Raises `Unstated` if the op has no such thing."""
     value = FIELDS[field](op) if field in FIELDS else _argument(op, field)
     if value is None or value == () or value == Code(""):
@@ -29,7 +29,7 @@ def value_of(op: OpAxes, field: str) -> Any:
     return value
 
 
-def holds(op: OpAxes, condition: str) -> bool:
+def holds(op: OpRoles, condition: str) -> bool:
     """A condition is a field that must be there and true, or `field=value`."""
     field, _, wanted = condition.partition("=")
     try:
@@ -39,7 +39,7 @@ def holds(op: OpAxes, condition: str) -> bool:
     return (value.text if isinstance(value, Code) else str(value)) == wanted if wanted else bool(value)
 
 
-def _argument(op: OpAxes, field: str) -> Any:
+def _argument(op: OpRoles, field: str) -> Any:
     arguments = op.bound.arguments
     if field not in arguments:
         parameter, _, aspect = field.rpartition("_")
@@ -65,112 +65,112 @@ def _numbers(items: Iterable[Any]) -> Code:
 
 
 @_field
-def name(op: OpAxes) -> Code:
+def name(op: OpRoles) -> Code:
     """Without the marks of in-place and reflected forms, except where a fill is known by its underscore."""
     entry = op.bound.entry
     return Code(entry.name if entry and entry.family != "factory" else op.op.name)
 
 
 @_field
-def shape(op: OpAxes) -> Code:
+def shape(op: OpRoles) -> Code:
     return op.new_shape
 
 
 @_field
-def old_shape(op: OpAxes) -> Code:
+def old_shape(op: OpRoles) -> Code:
     return op.old_shape
 
 
 @_field
-def axes(op: OpAxes) -> tuple[Code | Phrase, ...]:
+def axes(op: OpRoles) -> tuple[Code | Phrase, ...]:
     """Those that it works along. `old` and `new` are their sizes before and after."""
     return op.names(op.worked)
 
 
 @_field
-def old(op: OpAxes) -> Code:
+def old(op: OpRoles) -> Code:
     return op.old(op.worked)
 
 
 @_field
-def new(op: OpAxes) -> Code:
+def new(op: OpRoles) -> Code:
     return op.new(op.becomes(op.worked))
 
 
-def _sliding(op: OpAxes) -> int:
+def _sliding(op: OpRoles) -> int:
     """How many of the last axes a kernel slides along."""
     stride = op.bound.arguments.get("stride")
     return len(stride) if isinstance(stride, tuple) else 0
 
 
-def _positions(op: OpAxes) -> list[int]:
+def _positions(op: OpRoles) -> list[int]:
     rank = op.main.rank
     return list(range(rank - _sliding(op), rank)) or [axis for axis in op.worked if axis != rank - 1]
 
 
 @_field
-def positions(op: OpAxes) -> tuple[Code | Phrase, ...]:
+def positions(op: OpRoles) -> tuple[Code | Phrase, ...]:
     """The axes that it works along, other than its features or channels."""
     return op.names(_positions(op))
 
 
 @_field
-def old_positions(op: OpAxes) -> Code:
+def old_positions(op: OpRoles) -> Code:
     return op.old(_positions(op))
 
 
 @_field
-def new_positions(op: OpAxes) -> Code:
+def new_positions(op: OpRoles) -> Code:
     return op.new(op.becomes(_positions(op)))
 
 
 @_field
-def old_features(op: OpAxes) -> Code:
+def old_features(op: OpRoles) -> Code:
     """The last axis, or the last before those that a kernel slides along."""
     return op.old([op.main.rank - 1 - _sliding(op)])
 
 
 @_field
-def new_features(op: OpAxes) -> Code:
+def new_features(op: OpRoles) -> Code:
     return op.new([len(op.result_shape) - 1 - _sliding(op)])
 
 
 @_field
-def keeps_features(op: OpAxes) -> bool:
+def keeps_features(op: OpRoles) -> bool:
     return bool(old_features(op) == new_features(op))
 
 
 @_field
-def channels(op: OpAxes) -> Code | Phrase | None:
+def channels(op: OpRoles) -> Code | Phrase | None:
     """Axis 1, if it has a name."""
     return op.name(1) if op.main.rank > 1 and axis_name(op.run, op.input, 1) else None
 
 
 @_field
-def last_kept(op: OpAxes) -> tuple[Code | Phrase, ...]:
+def last_kept(op: OpRoles) -> tuple[Code | Phrase, ...]:
     return op.names(op.having("kept")[-1:])
 
 
 @_field
-def last_size(op: OpAxes) -> Code:
+def last_size(op: OpRoles) -> Code:
     """Of the result's last axis."""
     return op.new(range(len(op.result_shape))[-1:])
 
 
 @_field
-def window_count(op: OpAxes) -> Code | None:
+def window_count(op: OpRoles) -> Code | None:
     """Where windows are cut out along one axis, and the elements of each make a new last axis."""
     last = len(op.result_shape) - 1
     return op.new(axis for axis in op.becomes(op.worked) if axis != last)
 
 
-def _windows(op: OpAxes) -> list[Role]:
+def _windows(op: OpRoles) -> list[AxisRole]:
     """A convolution's groups of channels may look like windows too, and are left out."""
     return [role for role in op.main_roles[-_sliding(op) :] if role.kind == "windowed"]
 
 
 @_field
-def window(op: OpAxes) -> Code | Phrase | None:
+def window(op: OpRoles) -> Code | Phrase | None:
     """The size of regular windows, with their dilation."""
     roles = _windows(op)
     if not roles or any(role.size is None for role in roles):
@@ -180,7 +180,7 @@ def window(op: OpAxes) -> Code | Phrase | None:
 
 
 @_field
-def steps(op: OpAxes) -> Phrase | str:
+def steps(op: OpRoles) -> Phrase | str:
     """A clause for windows that move by more than one position."""
     roles = _windows(op)
     skips = any(role.step > 1 and op.result_shape[role.to[0]] > 1 for role in roles)
@@ -188,7 +188,7 @@ def steps(op: OpAxes) -> Phrase | str:
 
 
 @_field
-def has_single_taps(op: OpAxes) -> bool:
+def has_single_taps(op: OpRoles) -> bool:
     """Whether each window is the one position at which its result stands."""
     roles = {axis: op.main_roles[axis] for axis in _positions(op)}
     return not op.own_padding and all(
@@ -197,7 +197,7 @@ def has_single_taps(op: OpAxes) -> bool:
 
 
 @_field
-def is_grouped(op: OpAxes) -> bool:
+def is_grouped(op: OpRoles) -> bool:
     return bool(op.bound.arguments.get("groups", 1) > 1)
 
 
@@ -208,7 +208,7 @@ def margins_in_words(margins: list[tuple[int, int]]) -> Phrase:
     return phrase(f"margin.{ends}", before=before, after=after)
 
 
-def border_in_words(padding: OpAxes) -> Phrase:
+def border_in_words(padding: OpRoles) -> Phrase:
     """What an op that pads puts in the new positions."""
     for axis in padding.having("padded"):
         if border := padding.main_roles[axis].function:
@@ -220,7 +220,7 @@ def border_in_words(padding: OpAxes) -> Phrase:
 
 
 @_field
-def padded(op: OpAxes) -> Phrase | str:
+def padded(op: OpRoles) -> Phrase | str:
     """A sentence on the padding under its windows, if there is any."""
     if (own := op.own_padding) and (widened := own.having("padded")):
         margins = margins_in_words(list(map(own.margins, widened)))
@@ -234,39 +234,39 @@ def padded(op: OpAxes) -> Phrase | str:
 
 
 @_field
-def apart(op: OpAxes) -> Phrase | str:
+def apart(op: OpRoles) -> Phrase | str:
     """A sentence on the axes that stay separate, if there are any."""
     kept = [axis for axis in op.having("kept") if op.main.shape[axis] > 1]
     return phrase("clause.apart", axes=op.names(kept)) if kept else ""
 
 
 @_field
-def old_dtype(op: OpAxes) -> Code:
+def old_dtype(op: OpRoles) -> Code:
     return Code(op.main.dtype)
 
 
 @_field
-def new_dtype(op: OpAxes) -> Code:
+def new_dtype(op: OpRoles) -> Code:
     return Code(op.run.tensors[op.result].dtype)
 
 
 @_field
-def converts(op: OpAxes) -> bool:
+def converts(op: OpRoles) -> bool:
     return bool(old_dtype(op) != new_dtype(op))
 
 
 @_field
-def results(op: OpAxes) -> int:
+def results(op: OpRoles) -> int:
     return len(op.op.outputs)
 
 
 @_field
-def in_place(op: OpAxes) -> bool:
+def in_place(op: OpRoles) -> bool:
     return op.op.in_place
 
 
 @_field
-def layers(op: OpAxes) -> int | None:
+def layers(op: OpRoles) -> int | None:
     """How many are stacked, if several are."""
     count: int = op.bound.arguments.get("num_layers", 1)
     return count if count > 1 else None

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from math import prod
 
 from shapetrace.analysis.meaning.fields import border_in_words, margins_in_words
-from shapetrace.analysis.meaning.op_axes import UNTOUCHED, OpAxes
+from shapetrace.analysis.meaning.op_roles import UNTOUCHED, OpRoles
 from shapetrace.analysis.meaning.op_words import Words, filled, in_sequence, words
 from shapetrace.analysis.phrases import Code, Phrase, axis_name, axis_of, bracketed, phrase, size_of
 from shapetrace.ops.entries.reshaping import regrouped
@@ -19,7 +19,7 @@ _MAX_PARTS = 6
 _REGROUPING = {*UNTOUCHED, "split", "merged", "regrouped"}
 
 
-def move_in_words(op: OpAxes, family: str) -> Words | None:
+def move_in_words(op: OpRoles, family: str) -> Words | None:
     """None where the roles do not add up to a move that has a name."""
     if len(op.op.outputs) > 1:
         return None
@@ -54,20 +54,20 @@ def move_in_words(op: OpAxes, family: str) -> Words | None:
     return _rearranged(op) if kinds <= _REGROUPING and family != "unfold" else None  # windows may overlap
 
 
-def _input_axes(op: OpAxes, *kinds: str) -> tuple[Code | Phrase, ...]:
+def _input_axes(op: OpRoles, *kinds: str) -> tuple[Code | Phrase, ...]:
     return tuple(axis_of(op.run, op.main.id, axis) for axis in op.having(*kinds))
 
 
-def _renames(op: OpAxes) -> bool:
+def _renames(op: OpRoles) -> bool:
     """Whether a kept axis is kept only because another, which it takes in or gives off, has size 1 here."""
     return any(map(op.is_renamed, op.having("kept")))
 
 
-def _unchanged(op: OpAxes) -> Words:
+def _unchanged(op: OpRoles) -> Words:
     return words(op, "unchanged")
 
 
-def joined_axis(op: OpAxes) -> int | None:
+def joined_axis(op: OpRoles) -> int | None:
     """The axis along which several operands are laid end to end, if they are."""
     moved = [
         [(axis, role.kind, role.to) for axis, role in enumerate(roles.axes) if role.kind != "kept"]
@@ -79,7 +79,7 @@ def joined_axis(op: OpAxes) -> int | None:
     return None
 
 
-def _joined(op: OpAxes) -> Words | None:
+def _joined(op: OpRoles) -> Words | None:
     parts = [operand.id for operand in op.operands]
     axis = joined_axis(op)
     if axis is None:
@@ -103,7 +103,7 @@ def _joined(op: OpAxes) -> Words | None:
     )
 
 
-def _padded(op: OpAxes) -> Words:
+def _padded(op: OpRoles) -> Words:
     by_margins = defaultdict(list)
     for axis in op.worked:
         by_margins[op.margins(axis)].append(axis)
@@ -125,13 +125,13 @@ def _padded(op: OpAxes) -> Words:
     return Words(title, in_sequence(*sentences, phrase("sentence.border", border=border_in_words(op))))
 
 
-def _gathered(op: OpAxes) -> Words:
+def _gathered(op: OpRoles) -> Words:
     steering = [operand for operand, roles in op.roles.operands.items() if roles.steers]
     by_mask = steering and all(is_mask(operand.dtype) for operand in steering)
     return words(op, "masked" if by_mask else "gather", axes=_input_axes(op, "gathered"))
 
 
-def _written_slices(op: OpAxes) -> dict[int, slice]:
+def _written_slices(op: OpRoles) -> dict[int, slice]:
     """By axis, those of a subscript that are more than `:`. They tell a rule from a coincidence of sizes."""
     index = op.bound.given.get("index", ())
     items = [item for item in (index if isinstance(index, tuple) else (index,)) if item is not None]
@@ -143,7 +143,7 @@ def _written_slices(op: OpAxes) -> dict[int, slice]:
     }
 
 
-def _sliced(op: OpAxes) -> Words:
+def _sliced(op: OpRoles) -> Words:
     axes = op.having("sliced")
     role, (_, after) = op.main_roles[axes[0]], op.margins(axes[0])
     written = _written_slices(op).get(axes[0], slice(None))
@@ -158,7 +158,7 @@ def _sliced(op: OpAxes) -> Words:
     return words(op, key, old=op.old(axes), new=op.new(op.becomes(axes)), step=role.step, start=role.start)
 
 
-def _selected(op: OpAxes) -> Words:
+def _selected(op: OpRoles) -> Words:
     slicing = _sliced(op) if op.having("sliced") else None
     if picked := op.having("picked", "broadcast"):
         start, last = op.main_roles[picked[0]].start, op.main.shape[picked[0]] - 1
@@ -173,7 +173,7 @@ def _selected(op: OpAxes) -> Words:
     return words(op, "cut_all", new=op.new(whole)) if whole else _unchanged(op)
 
 
-def _repeated(op: OpAxes) -> Words | None:
+def _repeated(op: OpRoles) -> Words | None:
     # An axis with a new name is repeated too, although at these sizes just once.
     renamed = [axis for axis in op.having("kept") if op.is_renamed(axis)]
     grown = sorted({*op.becomes(op.having("repeated") + renamed), *op.roles.made})
@@ -182,7 +182,7 @@ def _repeated(op: OpAxes) -> Words | None:
     return words(op, "repeat", "repeat", new=op.new(grown)) if grown else _unchanged(op)
 
 
-def _reordered(op: OpAxes) -> Words:
+def _reordered(op: OpRoles) -> Words:
     targets = [role.to[0] for role in op.main_roles]
     moved = [axis for axis, target in enumerate(targets) if target != axis]
     last = len(targets) - 1
@@ -196,7 +196,7 @@ def _reordered(op: OpAxes) -> Words:
     return Words(title, filled(op, "sentence.permute"), "permute")
 
 
-def _keeps_order(op: OpAxes, read: Read) -> bool:
+def _keeps_order(op: OpRoles, read: Read) -> bool:
     """Whether the result holds all of the operand's elements, in the same order."""
     assert op.formula
     position, before, after = op.formula.position, op.main.shape, op.result_shape
@@ -206,7 +206,7 @@ def _keeps_order(op: OpAxes, read: Read) -> bool:
     )
 
 
-def _regroupings(op: OpAxes) -> Iterator[Words]:
+def _regroupings(op: OpRoles) -> Iterator[Words]:
     for axis in op.having("split"):
         yield words(op, "split_axis", old=op.old([axis]), new=op.new(op.main_roles[axis].to))
     merged = op.having("merged")
@@ -215,7 +215,7 @@ def _regroupings(op: OpAxes) -> Iterator[Words]:
         yield words(op, "merge_axes", old=op.old(axes), new=op.new([target]))
 
 
-def _reshaped(op: OpAxes, family: str) -> Words:
+def _reshaped(op: OpRoles, family: str) -> Words:
     added = len(op.result_shape) - op.main.rank
     if op.main.shape == op.result_shape:
         return words(op, "dropout_off") if family == "dropout" else _unchanged(op)
@@ -227,7 +227,7 @@ def _reshaped(op: OpAxes, family: str) -> Words:
     return words(op, "reshape", "reshape")
 
 
-def _rearranged(op: OpAxes) -> Words:
+def _rearranged(op: OpRoles) -> Words:
     parts = [] if op.having("regrouped") else [part.sentence for part in _regroupings(op)]
     title, sentence, _ = words(op, "rearrange")
     return Words(title, in_sequence(*parts, sentence), "reshape")

@@ -12,7 +12,7 @@ from functools import cache
 from typing import NamedTuple
 
 from shapetrace.analysis.meaning import fields
-from shapetrace.analysis.meaning.op_axes import OpAxes, Unstated
+from shapetrace.analysis.meaning.op_roles import OpRoles, Unstated
 from shapetrace.analysis.phrases import Phrase, catalogue_file, phrase
 
 
@@ -40,13 +40,13 @@ def _fields_in(key: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(re.findall(r"\{(\w+)\}", _table(table)[entry])))
 
 
-def filled(op: OpAxes, key: str, /, **given: object) -> Phrase:
+def filled(op: OpRoles, key: str, /, **given: object) -> Phrase:
     """It gets only the fields that it prints, so that titles which read the same are equal."""
     values = {name: given[name] if name in given else fields.value_of(op, name) for name in _fields_in(key)}
     return phrase(key, **values)
 
 
-def words(op: OpAxes, key: str, family: str | None = None, /, **given: object) -> Words:
+def words(op: OpRoles, key: str, family: str | None = None, /, **given: object) -> Words:
     """The title and the sentence under one key of the tables `title` and `sentence`."""
     return Words(filled(op, f"title.{key}", **given), filled(op, f"sentence.{key}", **given), family)
 
@@ -59,7 +59,7 @@ def _variants(table: str) -> dict[str, list[str]]:
     return dict(variants)
 
 
-def own_words(op: OpAxes, table: str) -> Iterator[Phrase]:
+def own_words(op: OpRoles, table: str) -> Iterator[Phrase]:
     """Those under the op's wording key that apply to this call, in the table's order."""
     for entry in _variants(table).get(op.bound.entry.wording, ()) if op.bound.entry else ():
         if all(fields.holds(op, condition) for condition in entry.split()[1:]):

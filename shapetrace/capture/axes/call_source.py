@@ -6,7 +6,7 @@ from typing import Any
 
 from shapetrace.capture.axes.algebra.polynomials import Expr, constant, unknown
 from shapetrace.capture.axes.op_axes import OpAxes
-from shapetrace.capture.axes.provenance.context import Context
+from shapetrace.capture.axes.provenance.context import SizeContext
 from shapetrace.capture.axes.provenance.op_site import OpSite
 
 Growths = dict[ast.AST | None, tuple[Expr, Expr, int]]
@@ -16,7 +16,7 @@ Growths = dict[ast.AST | None, tuple[Expr, Expr, int]]
 class CallSource:
     """A rule gets one for a parameter of this type. Without a site, all that it tells is constant."""
 
-    def __init__(self, op: OpAxes, site: OpSite | None, context: Context, growths: Growths) -> None:
+    def __init__(self, op: OpAxes, site: OpSite | None, context: SizeContext, growths: Growths) -> None:
         self._op, self._site, self._context, self._growths = op, site, context, growths
 
     def open_slices(self, items: Sequence[Any]) -> dict[int, Expr | None]:

@@ -13,7 +13,7 @@ from shapetrace.capture.axes.construction.registry import BuiltModule, NamedSize
 from shapetrace.capture.axes.inputs import InputNames
 from shapetrace.capture.axes.naming import Naming
 from shapetrace.capture.axes.provenance.attributes import Attributes
-from shapetrace.capture.axes.provenance.context import Context
+from shapetrace.capture.axes.provenance.context import SizeContext
 from shapetrace.capture.axes.provenance.follower import Tracer
 from shapetrace.capture.axes.provenance.renaming import Renaming
 from shapetrace.capture.axes.provenance.tracer import Provenance
@@ -51,7 +51,9 @@ class AxisTracker:
         self._inputs = InputNames(sizes)
         self._renaming = Renaming(self._axes, record_of)
         self._provenance = Provenance(
-            Context(self._axes_of_tensor, sizes.attributes, sizes.variables, sizes.equations, self._renaming)
+            SizeContext(
+                self._axes_of_tensor, sizes.attributes, sizes.variables, sizes.equations, self._renaming
+            )
         )
         self._rules = RuleRunner(self._provenance)
 
@@ -187,14 +189,11 @@ class AxisTracker:
         for id_, axis in self._provisional:
             tensor = run.tensors[id_]
             tensor.axes = (*tensor.axes[:axis], None, *tensor.axes[axis + 1 :])
-        for learned in (
-            settings.equations,
-            settings.variables,
-            settings.attributes,
-            self._modules,
-            self._provenance,
-        ):
+        # What was learned refers to itself, and would otherwise wait for the cycle collector.
+        for learned in (settings.equations, settings.variables, settings.attributes, self._modules):
             learned.clear()
+        self._provenance.clear()
+        self._rules.clear()
         polynomials.forget()
 
 

@@ -9,7 +9,7 @@ from torch import nn
 
 from shapetrace.capture.calls.code import CodeInfo, LineFacts
 from shapetrace.capture.calls.modules import Forward
-from shapetrace.capture.tensors.live import Entry
+from shapetrace.capture.tensors.live import LiveTensor
 from shapetrace.records.schema import Call, Op, Run, Span, Tensor
 
 
@@ -20,7 +20,9 @@ class Scope(Struct, gc=False, eq=False):
     module: nn.Module | None
     forward: Forward | None  # until that frame begins
     steps: list[Op | Call]
-    rebound: list[tuple[Entry, Tensor]]  # objects that an op handed back untouched, with their former records
+    rebound: list[
+        tuple[LiveTensor, Tensor]
+    ]  # objects that an op handed back untouched, with their former records
     quiet: list[tuple[Call, CodeInfo]]  # their sources are listed only once this call is sure to be
     info: CodeInfo | None = None
     frame: FrameType | None = None  # says where the call stands: its own, or a lambda's inside it

@@ -14,7 +14,7 @@ from shapetrace.records.schema import Tensor
 _DEAD: ReferenceType[Any] = ref(set())
 
 
-class Entry(Struct, gc=False, eq=False):
+class LiveTensor(Struct, gc=False, eq=False):
     """What is known of one live tensor object: its latest record, and the memory that it lies in."""
 
     ref: ReferenceType[torch.Tensor]
@@ -33,10 +33,10 @@ class LiveTensors:
     """Looks tensors up without recording anything. `TensorTable` fills it; any observer may read it."""
 
     def __init__(self) -> None:
-        self.entries: dict[int, Entry] = {}  # by the id of the object, which may have died since
+        self.entries: dict[int, LiveTensor] = {}  # by the id of the object, which may have died since
         self.shared_with_numpy: dict[int, ReferenceType[torch.Tensor]] = {}
 
-    def known(self, tensor: object) -> Entry | None:
+    def known(self, tensor: object) -> LiveTensor | None:
         entry = self.entries.get(id(tensor))
         return entry if entry is not None and entry.ref() is tensor else None
 
@@ -51,7 +51,7 @@ class LiveTensors:
         )
         return [tensor for entry in entries if (tensor := entry.ref()) is not None]
 
-    def release(self, tensor: torch.Tensor) -> Entry | None:
+    def release(self, tensor: torch.Tensor) -> LiveTensor | None:
         """Drop the weak reference to a tensor. `attach` gives its entry to an object again."""
         entry = self.known(tensor)
         self.entries.pop(id(tensor), None)
@@ -60,12 +60,12 @@ class LiveTensors:
             entry.ref = _DEAD
         return entry
 
-    def attach(self, tensor: torch.Tensor, entry: Entry) -> None:
+    def attach(self, tensor: torch.Tensor, entry: LiveTensor) -> None:
         entry.ref, self.entries[id(tensor)] = ref(tensor), entry
         if entry.memory.shared_copy is not None:
             self.shared_with_numpy[id(tensor)] = entry.ref
 
-    def shared(self) -> Iterator[tuple[torch.Tensor, Entry]]:
+    def shared(self) -> Iterator[tuple[torch.Tensor, LiveTensor]]:
         """Those whose memory NumPy can reach."""
         for key, reference in list(self.shared_with_numpy.items()):
             tensor = reference()

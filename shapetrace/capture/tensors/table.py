@@ -8,7 +8,7 @@ import torch
 
 from shapetrace.capture.axes.tracker import AxisTracker
 from shapetrace.capture.calls.modules import Holder, ModuleIndex
-from shapetrace.capture.tensors.live import Entry, LiveTensors
+from shapetrace.capture.tensors.live import LiveTensor, LiveTensors
 from shapetrace.capture.tensors.memory import Memory, bytes_of, is_dense, share_cells, storage_of, unwrapped
 from shapetrace.capture.tensors.samples import Sampler
 from shapetrace.capture.tensors.untraced import UntracedSteps
@@ -68,7 +68,7 @@ class TensorTable:
         for known in (self._entries, self._memories, self._shared):
             known.clear()
 
-    def entry(self, tensor: torch.Tensor) -> Entry:
+    def entry(self, tensor: torch.Tensor) -> LiveTensor:
         """The tensor's entry, with the record of its present values."""
         entry = self._entries.get(id(tensor))
         if entry is None or entry.ref() is not tensor:
@@ -102,7 +102,7 @@ class TensorTable:
 
     def _add(
         self, tensor: torch.Tensor, kind: TensorKind, op: int | None = None, memory: Memory | None = None
-    ) -> Entry:
+    ) -> LiveTensor:
         """A new record and entry, in the tensor's own memory unless one is given."""
         number = len(self._records)
         shape = _nested_shape(tensor) if tensor.is_nested else tuple(tensor.shape)
@@ -119,12 +119,14 @@ class TensorTable:
                 if memory is None or memory.storage() is not storage:  # type: ignore[misc]
                     memory = self._memories[address] = Memory(ref(storage), first, op is None)
         version = None if tensor.is_inference() else tensor._version
-        entry = self._entries[id(tensor)] = Entry(ref(tensor), record, memory, memory.epoch, version, first)
+        entry = self._entries[id(tensor)] = LiveTensor(
+            ref(tensor), record, memory, memory.epoch, version, first
+        )
         return entry
 
     def _add_version(
-        self, tensor: torch.Tensor, old: Entry, kind: TensorKind, op: int | None = None
-    ) -> Entry:
+        self, tensor: torch.Tensor, old: LiveTensor, kind: TensorKind, op: int | None = None
+    ) -> LiveTensor:
         entry = self._add(tensor, kind, op, old.memory)
         entry.first, entry.is_movable = old.first, old.is_movable
         entry.record.names, entry.record.label = old.record.names, old.record.label
@@ -134,12 +136,14 @@ class TensorTable:
         memory = None if storage is None else self._memories.get(storage._cdata)
         return memory if memory is not None and memory.storage() is storage else None  # type: ignore[misc]
 
-    def _read_values(self, tensor: torch.Tensor, entry: Entry, stats: Stats | bool = True) -> None:
+    def _read_values(self, tensor: torch.Tensor, entry: LiveTensor, stats: Stats | bool = True) -> None:
         record = entry.record
         if self.sampler and not (entry.memory.blank and (record.sources or not record.writes)):
             record.values = self.sampler.read(tensor, record.shape, stats)
 
-    def _add_existing(self, tensor: torch.Tensor, kind: TensorKind, holder: Holder | None = None) -> Entry:
+    def _add_existing(
+        self, tensor: torch.Tensor, kind: TensorKind, holder: Holder | None = None
+    ) -> LiveTensor:
         entry = self._add(tensor, kind)
         record, memory = entry.record, entry.memory
         if memory.origins is not entry.first:
@@ -153,7 +157,7 @@ class TensorTable:
             self._axes.adopt(record, holder.module, holder.attribute)
         return entry
 
-    def _meet(self, tensor: torch.Tensor, has_moved: bool = False) -> Entry:
+    def _meet(self, tensor: torch.Tensor, has_moved: bool = False) -> LiveTensor:
         """A tensor that no recorded op returned, and that is no registered weight."""
         if (inner := unwrapped(tensor)) is not None:
             source = self.entry(inner)
@@ -171,7 +175,7 @@ class TensorTable:
         self.watch_if_foreign(tensor, entry)
         return entry
 
-    def _meet_alias(self, tensor: torch.Tensor, memory: Memory) -> Entry:
+    def _meet_alias(self, tensor: torch.Tensor, memory: Memory) -> LiveTensor:
         entries = [entry for entry in self._entries.values() if entry.memory is memory]
         live = [
             (other, entry) for entry in entries if (other := entry.ref()) is not None and other is not tensor
@@ -196,13 +200,13 @@ class TensorTable:
         first: tuple[int, ...],
         sources: tuple[int, ...],
         writes: tuple[int, ...],
-    ) -> Entry:
+    ) -> LiveTensor:
         entry = self._add(tensor, "alias", None, memory)
         entry.first, entry.record.sources, entry.record.writes = first, sources, writes
         self._read_values(tensor, entry)
         return entry
 
-    def caught_up(self, tensor: torch.Tensor, old: Entry) -> Entry:
+    def caught_up(self, tensor: torch.Tensor, old: LiveTensor) -> LiveTensor:
         """Give a tensor a new version if writes through other objects have reached its cells."""
         previous, memory = old.record, old.memory
         if old.epoch == memory.epoch:
@@ -222,7 +226,9 @@ class TensorTable:
             self._axes.inherit(record, previous.id)
         return entry
 
-    def add_result(self, tensor: torch.Tensor, op: Op, operands: list[Entry], blank: bool = False) -> Entry:
+    def add_result(
+        self, tensor: torch.Tensor, op: Op, operands: list[LiveTensor], blank: bool = False
+    ) -> LiveTensor:
         entry = self._add(tensor, "result", op.id)
         if entry.memory.origins is not entry.first:
             self._describe_view(tensor, entry, op, operands)
@@ -232,7 +238,9 @@ class TensorTable:
             entry.record.values = self.sampler.read(tensor, entry.record.shape)
         return entry
 
-    def _describe_view(self, tensor: torch.Tensor, entry: Entry, op: Op, operands: list[Entry]) -> None:
+    def _describe_view(
+        self, tensor: torch.Tensor, entry: LiveTensor, op: Op, operands: list[LiveTensor]
+    ) -> None:
         record, memory = entry.record, entry.memory
         place = len(operands) - 1 if op.name == "set_data" else 0
         while place < len(operands) and operands[place].memory is not memory:
@@ -259,7 +267,9 @@ class TensorTable:
         if self.sampler:
             self._read_values(tensor, entry, _known_stats(record, op, whole))
 
-    def _tie_to_writes(self, tensor: torch.Tensor, record: Tensor, op: Op, place: int, base: Entry) -> None:
+    def _tie_to_writes(
+        self, tensor: torch.Tensor, record: Tensor, op: Op, place: int, base: LiveTensor
+    ) -> None:
         """A part of a tensor that was written piece by piece depends on the writes under it alone."""
         sources, writes = base.memory.content(tensor, base.first)
         if len(writes) > _MAX_LISTED_WRITES:  # or a loop that reads all it has written would be quadratic
@@ -267,7 +277,7 @@ class TensorTable:
         record.sources, record.writes = sources, writes
         op.unread = tuple(sorted({*op.unread, place}))
 
-    def before_write(self, tensor: torch.Tensor, entry: Entry, layout_only: bool = False) -> None:
+    def before_write(self, tensor: torch.Tensor, entry: LiveTensor, layout_only: bool = False) -> None:
         if self._undo and entry.memory.preexisting:
             self._undo.keep_layout(tensor)
             if not layout_only:
@@ -275,8 +285,8 @@ class TensorTable:
                 self._undo.keep_values(tensor)
 
     def add_written(
-        self, tensor: torch.Tensor, old: Entry, op: Op, replaces: bool, index: Any = ...
-    ) -> Entry:
+        self, tensor: torch.Tensor, old: LiveTensor, op: Op, replaces: bool, index: Any = ...
+    ) -> LiveTensor:
         """The version of `tensor` after `op` wrote `tensor[index]`."""
         memory = old.memory
         memory.write(op.id, tensor, replaces, index)
@@ -302,11 +312,11 @@ class TensorTable:
         """Torch will count one more write to each, which is on record if an op from `since` on makes it."""
         self._dirty.update((entry.memory, since) for tensor in tensors if (entry := self.known(tensor)))
 
-    def _note_unseen_write(self, tensor: torch.Tensor, entry: Entry, is_certain: bool = True) -> None:
+    def _note_unseen_write(self, tensor: torch.Tensor, entry: LiveTensor, is_certain: bool = True) -> None:
         if op := self._untraced.writer_of(tensor, entry, self, is_certain):
             entry.memory.write(op.id, None if is_certain else tensor, replaces=not is_certain)
 
-    def share(self, tensor: torch.Tensor, entry: Entry, escape: Op | None = None) -> None:
+    def share(self, tensor: torch.Tensor, entry: LiveTensor, escape: Op | None = None) -> None:
         """From now on NumPy can write to this tensor's memory unseen, and sees what torch writes to it."""
         storage = storage_of(tensor)
         if storage is not None and tensor.is_cpu:
@@ -316,7 +326,7 @@ class TensorTable:
             entry.memory.shared_copy = bytes_of(storage).clone()
             self._shared[id(tensor)] = entry.ref
 
-    def watch_if_foreign(self, tensor: torch.Tensor, entry: Entry) -> None:
+    def watch_if_foreign(self, tensor: torch.Tensor, entry: LiveTensor) -> None:
         if is_dense(tensor) and tensor.is_cpu and not tensor.untyped_storage().resizable():
             entry.memory.preexisting = True
             self.share(tensor, entry)

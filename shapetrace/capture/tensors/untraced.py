@@ -9,7 +9,7 @@ from shapetrace.capture.calls.modules import Holder, ModuleIndex
 from shapetrace.capture.calls.scopes import OpenCalls, Scope
 from shapetrace.capture.encoding import WHOLE, ValueEncoder
 from shapetrace.capture.tensors.constants import ConstantSearch
-from shapetrace.capture.tensors.live import Entry, LiveTensors
+from shapetrace.capture.tensors.live import LiveTensor, LiveTensors
 from shapetrace.capture.tensors.memory import addresses_of, overlap, storage_of
 from shapetrace.capture.tensors.untraced_inputs import History, VariableLog
 from shapetrace.records.schema import Op, Run, tensors_in
@@ -31,7 +31,7 @@ class Versions(Protocol):
     """Gives a tensor the record of its present values. `TensorTable` passes itself as this."""
 
     def identify(self, tensor: torch.Tensor) -> int: ...
-    def caught_up(self, tensor: torch.Tensor, old: Entry) -> Entry: ...
+    def caught_up(self, tensor: torch.Tensor, old: LiveTensor) -> LiveTensor: ...
 
 
 class UntracedSteps:
@@ -71,7 +71,7 @@ class UntracedSteps:
         return op, name.endswith("Tensor") and not found.is_given_items
 
     def writer_of(
-        self, tensor: torch.Tensor, entry: Entry, versions: Versions, is_certain: bool = True
+        self, tensor: torch.Tensor, entry: LiveTensor, versions: Versions, is_certain: bool = True
     ) -> Op | None:
         """An op for whatever changed the tensor. Unless that `is_certain`, only if a call was given it."""
         scope = self._calls.scopes[-1]
@@ -90,7 +90,7 @@ class UntracedSteps:
             inputs = self._everything(scope) + escaped
         return self._calls.add_opaque("unseen_write", (inputs or []) + others, scope.position()[1])
 
-    def _is_over(self, value: Any, entry: Entry, extent: range) -> bool:
+    def _is_over(self, value: Any, entry: LiveTensor, extent: range) -> bool:
         if isinstance(value, np.ndarray):
             return value.__array_interface__["data"][0] in extent
         other = self._live.known(value)

@@ -41,7 +41,7 @@ class Row:
 
 
 @dataclass
-class Table:
+class SectionTable:
     """A section's table, cut to `MAX_ROWS`."""
 
     titles: list[str]
@@ -69,7 +69,7 @@ class Section:
     title: Text
     level: int = 2
     paragraphs: list[Text] = field(default_factory=list)
-    table: Table | None = None
+    table: SectionTable | None = None
     figures: list[Figure] = field(default_factory=list)  # side by side
 
 
@@ -116,12 +116,12 @@ class ComparisonView:
     def _row(self, *cells: object, mark: str = "") -> Row:
         return Row([self.say.of(cell) for cell in cells], mark)
 
-    def _table(self, titles: Iterable[str], rows: list[Row], total: int = 0) -> Table | None:
+    def _table(self, titles: Iterable[str], rows: list[Row], total: int = 0) -> SectionTable | None:
         """A title is a letter or a key of the catalogue. `total` counts rows that were never made, too."""
         left_out = max(len(rows), total) - MAX_ROWS
         more = self.say.text("diff.more_rows", count=left_out) if left_out > 0 else Text()
         names = [self.say(f"diff_column.{title}") if title not in LETTERS else title for title in titles]
-        return Table(names, rows[:MAX_ROWS], more) if rows else None
+        return SectionTable(names, rows[:MAX_ROWS], more) if rows else None
 
     def _summary(self) -> Section:
         lines, outputs = self.words.verdict(), self.comparison.outputs

@@ -3,6 +3,7 @@
 import html
 from collections.abc import Iterator
 
+from shapetrace.errors import UsageError
 from shapetrace.report.diagrams import diagram as d
 from shapetrace.report.diagrams.diagram import Arrow, Box, Diagram, Frame, TextLine
 
@@ -96,6 +97,11 @@ def to_dot(diagram: Diagram, words: bool = True) -> str:
 
 
 def run_graphviz(dot: str, form: str, options: str = "") -> bytes:
-    import pygraphviz
-
+    try:
+        import pygraphviz
+    except ImportError as error:  # its Linux wheels leave these to the system, and slim containers lack them
+        raise UsageError(
+            f"Diagrams need pygraphviz, which cannot be loaded: {error}. On Debian or Ubuntu, install "
+            "libglib2.0-0, libexpat1, libxext6 and libxrender1."
+        ) from None
     return pygraphviz.AGraph(string=dot).draw(format=form, prog="dot", args=options)

@@ -8,7 +8,7 @@ from rich.cells import cell_len
 
 from shapetrace.records.schema import Run
 from shapetrace.report.views.listing import Listing, SourceLine
-from shapetrace.report.views.step import Operand, StepView
+from shapetrace.report.views.step import OperandView, StepView
 from shapetrace.report.views.stepper import worked_lines
 from shapetrace.report.views.value_grids import Grid
 from shapetrace.report.views.values import ValueBook
@@ -64,7 +64,7 @@ def _caption(grid: Grid, rows: int, columns: int) -> str:
     return re.sub(r":\d*", subscript, grid.caption)
 
 
-def _grid_lines(book: ValueBook, operand: Operand) -> list[str]:
+def _grid_lines(book: ValueBook, operand: OperandView) -> list[str]:
     grid = book.grid(operand.tensor)
     if grid is None:
         return []

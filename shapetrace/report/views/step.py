@@ -20,7 +20,7 @@ _MAX_OPERANDS = 6
 
 
 @dataclass
-class Operand:
+class OperandView:
     """A tensor that a step takes or gives, as the close reading labels it."""
 
     label: str
@@ -39,8 +39,8 @@ class StepView:
     kind: str
     layer: str  # "Linear(in_features=6, out_features=2)", for a stock layer
     sentence: Text
-    inputs: list[Operand]
-    outputs: list[Operand]
+    inputs: list[OperandView]
+    outputs: list[OperandView]
     cost: list[Text]
     op: Op | None  # the one op that it stands for
     page: str | None
@@ -90,7 +90,7 @@ def step_view(page: AnalysedPage, node: FoldedStep, iteration: int = 0, call: Ca
     run, tree, step = page.run, page.analysed.tree, node.steps[iteration]
     item = tree.invocations[call.id][step.index] if call else step.item
     inputs, outputs = (
-        [Operand(label, tensor, str(shape_of(run, tensor))) for label, tensor in zip(labels, tensors)]
+        [OperandView(label, tensor, str(shape_of(run, tensor))) for label, tensor in zip(labels, tensors)]
         for labels, tensors in zip(labels_of(page, step), ends_of(page, item))
     )
     is_first = item is node.step.item

@@ -15,8 +15,8 @@ from torch.overrides import TorchFunctionMode
 from shapetrace.capture.axes.algebra.polynomials import Axes
 from shapetrace.capture.axes.construction.registry import NamedSizes, register_built
 from shapetrace.capture.axes.construction.settings import SettingNames
-from shapetrace.capture.axes.provenance.arguments import Arguments
-from shapetrace.capture.axes.provenance.context import Context
+from shapetrace.capture.axes.provenance.arguments import WrittenArguments
+from shapetrace.capture.axes.provenance.context import SizeContext
 from shapetrace.capture.axes.provenance.tracer import Provenance
 from shapetrace.capture.axes.rule_runner import RuleRunner, unknown_axes
 from shapetrace.capture.calls.modules import code_of
@@ -49,7 +49,7 @@ class Construction(TorchFunctionMode):
         self.names = SettingNames(sizes)
         # The weak reference keeps the storage's address from being used again, but not its memory.
         self._known: dict[tuple, tuple[Axes, StorageWeakRef]] = {}
-        context = Context(
+        context = SizeContext(
             self._axes_of,
             sizes.attributes,
             sizes.variables,
@@ -84,7 +84,7 @@ class Construction(TorchFunctionMode):
         shadows = {name: self.names.shadow(name, value) for name, value in settings.items()}
         is_complete = not args and kwargs.keys() <= settings.keys()
         return self._provenance.call(
-            factory, args, kwargs, Arguments(keywords=shadows, has_all_keywords=is_complete)
+            factory, args, kwargs, WrittenArguments(keywords=shadows, has_all_keywords=is_complete)
         )
 
     def name_attribute(self, owner: object, attribute: str, name: str, value: Any) -> None:

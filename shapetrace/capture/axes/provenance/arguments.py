@@ -15,7 +15,7 @@ DEFAULT: Any = object()
 
 
 @dataclass(slots=True)
-class Arguments:
+class WrittenArguments:
     """The shadows of one call's arguments."""
 
     positional: list[Shadow] = field(default_factory=list)
@@ -28,7 +28,7 @@ class Arguments:
 
 
 def bind(
-    arguments: Arguments, code: CodeType, real: Mapping[str, Any], reassigned: Container[str]
+    arguments: WrittenArguments, code: CodeType, real: Mapping[str, Any], reassigned: Container[str]
 ) -> dict[str, Shadow] | None:
     """By parameter, the shadow that was passed. None if these cannot be the arguments of that frame.
 
@@ -46,7 +46,11 @@ def bind(
 
 
 def _bind_from(
-    unwritten: int, arguments: Arguments, code: CodeType, real: Mapping[str, Any], reassigned: Container[str]
+    unwritten: int,
+    arguments: WrittenArguments,
+    code: CodeType,
+    real: Mapping[str, Any],
+    reassigned: Container[str],
 ) -> dict[str, Shadow] | None:
     count, named = code.co_argcount, code.co_argcount + code.co_kwonlyargcount
     names = code.co_varnames[:named]

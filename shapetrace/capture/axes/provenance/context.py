@@ -9,7 +9,7 @@ import torch
 
 from shapetrace.capture.axes.algebra.equations import Equations
 from shapetrace.capture.axes.algebra.polynomials import Axes, Expr
-from shapetrace.capture.axes.provenance.arguments import Arguments
+from shapetrace.capture.axes.provenance.arguments import WrittenArguments
 from shapetrace.capture.axes.provenance.attributes import Attributes
 from shapetrace.capture.axes.provenance.loops import LoopRun
 from shapetrace.capture.axes.provenance.program import Program
@@ -38,7 +38,7 @@ class ShadowFrame:
 
 
 @dataclass
-class Context:
+class SizeContext:
     """One construction or one recording, as the code that follows sizes sees it."""
 
     axes_of: Callable[[torch.Tensor], Axes | None]
@@ -52,7 +52,7 @@ class Context:
         default_factory=dict
     )  # calls in a line of several statements
     scopes: dict[int, ShadowFrame] = field(default_factory=dict)  # by the id of its frame
-    given: dict[int, Arguments] = field(
+    given: dict[int, WrittenArguments] = field(
         default_factory=dict
     )  # by the id of a frame of ours that makes a call
     totals: set[Expr] = field(default_factory=set)  # of what loops have joined up

@@ -12,8 +12,8 @@ import torch
 
 from shapetrace.capture.axes.algebra.polynomials import Axes, Expr, constant, unknown
 from shapetrace.capture.axes.provenance import sequences
-from shapetrace.capture.axes.provenance.arguments import DEFAULT, Arguments, bind
-from shapetrace.capture.axes.provenance.context import Context, ShadowFrame
+from shapetrace.capture.axes.provenance.arguments import DEFAULT, WrittenArguments, bind
+from shapetrace.capture.axes.provenance.context import ShadowFrame, SizeContext
 from shapetrace.capture.axes.provenance.program import Site, Statement, program_of
 from shapetrace.capture.axes.provenance.reading import attribute_in, item_in
 from shapetrace.capture.axes.provenance.rounds import item_of_round, unpacked
@@ -63,7 +63,7 @@ class Evaluator:
         "scope",
     )
 
-    def __init__(self, context: Context, scope: ShadowFrame, finished: Statement | None = None) -> None:
+    def __init__(self, context: SizeContext, scope: ShadowFrame, finished: Statement | None = None) -> None:
         self.context, self.scope, self.frame = context, scope, scope.frame
         # Once the statement is over, the frame no longer shows what it read from these.
         self.changed: Container[str | None] = finished.changed if finished else ()
@@ -166,8 +166,10 @@ class Evaluator:
             ) or {}
         return scope.passed
 
-    def arguments(self, call: ast.Call, evaluate: Callable[[ast.expr], Shadow] | None = None) -> Arguments:
-        arguments = Arguments()
+    def arguments(
+        self, call: ast.Call, evaluate: Callable[[ast.expr], Shadow] | None = None
+    ) -> WrittenArguments:
+        arguments = WrittenArguments()
         shadows = arguments.positional
         for node in call.args:
             if type(node) is not ast.Starred:
@@ -217,13 +219,13 @@ class Evaluator:
         return self.context.axes_of(tensor) if issubclass(type(tensor), torch.Tensor) else None
 
 
-def scope_around(context: Context, frame: FrameType) -> ShadowFrame | None:
+def scope_around(context: SizeContext, frame: FrameType) -> ShadowFrame | None:
     """The followed call that a frame is, or that a comprehension's frame is a piece of."""
     scope = context.scopes.get(id(frame))
     return context.enclosing(frame) if scope is None and part_of(frame) is Part.COMPREHENSION else scope
 
 
-def evaluator_at(context: Context, frame: FrameType, turn: int | None = None) -> tuple[Evaluator, Site]:
+def evaluator_at(context: SizeContext, frame: FrameType, turn: int | None = None) -> tuple[Evaluator, Site]:
     """For a frame that is in the middle of an expression: its evaluator, and that expression."""
     evaluator = Evaluator(
         context, scope_around(context, frame) or ShadowFrame(frame, program_of(frame), False)
@@ -252,7 +254,7 @@ def _held_by(target: ast.expr, frame: FrameType | None) -> Any:
     return MISSING
 
 
-def _written_by(context: Context, caller: FrameType, turn: int | None) -> Arguments | None:
+def _written_by(context: SizeContext, caller: FrameType, turn: int | None) -> WrittenArguments | None:
     """The arguments of the call that a frame is making. None if a built-in such as `map` makes it."""
     evaluator, site = evaluator_at(context, caller, turn)
     call = site.node

@@ -10,10 +10,10 @@ from shapetrace.capture.axes.faults import tolerate
 from shapetrace.capture.axes.provenance import control_flow, loops
 from shapetrace.capture.axes.provenance.arithmetic import operate
 from shapetrace.capture.axes.provenance.assignment import Assignment
-from shapetrace.capture.axes.provenance.context import Context, ShadowFrame
+from shapetrace.capture.axes.provenance.context import ShadowFrame, SizeContext
 from shapetrace.capture.axes.provenance.evaluator import Evaluator, scope_around
 from shapetrace.capture.axes.provenance.loops import LoopRun
-from shapetrace.capture.axes.provenance.program import NO_LINE, SourceLine, Statement, program_of
+from shapetrace.capture.axes.provenance.program import NO_LINE, Statement, StatementLine, program_of
 from shapetrace.capture.axes.provenance.rounds import item_of_last_round
 from shapetrace.capture.axes.provenance.sequences import item_at, length_of
 from shapetrace.capture.axes.provenance.shadows import ITSELF, KINDS, UNREADABLE, Choice, Shadow, settle
@@ -28,7 +28,7 @@ class Follower:
 
     __slots__ = ("_done", "_line", "_result", "context", "inner", "scope")
 
-    def __init__(self, context: Context, scope: ShadowFrame, inner: Tracer | None) -> None:
+    def __init__(self, context: SizeContext, scope: ShadowFrame, inner: Tracer | None) -> None:
         self.context, self.scope = context, scope
         self.inner = inner  # the recorder's own, which gets every event too
         self._line = NO_LINE
@@ -86,7 +86,7 @@ class Follower:
             shadows[name] = value if KINDS[type(value)] else UNREADABLE
         return True
 
-    def _move_to(self, line: SourceLine, number: int, is_over: bool = False) -> None:
+    def _move_to(self, line: StatementLine, number: int, is_over: bool = False) -> None:
         """`is_over`: the line before needs no more working out."""
         before, scope = self._line, self.scope
         if before.loop:
@@ -107,7 +107,7 @@ class Follower:
         elif not line.is_single:
             self.context.crowded[id(self)] = self.catch_up
 
-    def _pass_loop_line(self, line: SourceLine) -> None:
+    def _pass_loop_line(self, line: StatementLine) -> None:
         """A loop on one line shows no more than that something of it has run."""
         evaluator, loop = Evaluator(self.context, self.scope), line.loop
         for statement in line.statements:

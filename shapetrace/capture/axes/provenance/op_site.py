@@ -12,9 +12,9 @@ from torch import nn
 from shapetrace.capture.axes.algebra.polynomials import Expr, unknown
 from shapetrace.capture.axes.algebra.rounding import never_negative
 from shapetrace.capture.axes.provenance import sites
-from shapetrace.capture.axes.provenance.arguments import Arguments
+from shapetrace.capture.axes.provenance.arguments import WrittenArguments
 from shapetrace.capture.axes.provenance.arithmetic import negated
-from shapetrace.capture.axes.provenance.context import Context
+from shapetrace.capture.axes.provenance.context import SizeContext
 from shapetrace.capture.axes.provenance.evaluator import Evaluator, evaluator_at, scope_around
 from shapetrace.capture.axes.provenance.loops import LoopRun
 from shapetrace.capture.axes.provenance.program import Site, program_of
@@ -29,7 +29,7 @@ _MODULE_CALL = nn.Module._call_impl.__code__
 _CONVOLUTIONS = {id(layer._conv_forward.__code__) for layer in (nn.Conv1d, nn.Conv2d, nn.Conv3d)}
 
 
-def _where_needed(evaluator: Evaluator, call: ast.Call, args: tuple, kwargs: dict) -> Arguments:
+def _where_needed(evaluator: Evaluator, call: ast.Call, args: tuple, kwargs: dict) -> WrittenArguments:
     """The usual call, with no `*`. Only what holds numbers is worked out.
 
     Positions are counted from the end: a method's own tensor is not written among its arguments, and torch's
@@ -41,7 +41,9 @@ def _where_needed(evaluator: Evaluator, call: ast.Call, args: tuple, kwargs: dic
         for node, real in zip(nodes, args)
     ]
     wanted = [keyword for keyword in call.keywords if KINDS[type(kwargs.get(keyword.arg))] > ITSELF]
-    return Arguments(positional, {keyword.arg or "": evaluator.shadow(keyword.value) for keyword in wanted})
+    return WrittenArguments(
+        positional, {keyword.arg or "": evaluator.shadow(keyword.value) for keyword in wanted}
+    )
 
 
 def _list_argument(call: ast.AST | None) -> ast.expr | None:
@@ -55,7 +57,7 @@ def _list_argument(call: ast.AST | None) -> ast.expr | None:
 class OpSite:
     """Answers an axis rule's questions about the source. `frame` is the innermost, and may be torch's."""
 
-    def __init__(self, context: Context, frame: FrameType) -> None:
+    def __init__(self, context: SizeContext, frame: FrameType) -> None:
         self._context, self._frame = context, frame
 
     def named(self, args: tuple, kwargs: dict) -> tuple[tuple, dict]:
@@ -72,21 +74,21 @@ class OpSite:
         named = {key: with_sizes(written.keywords.get(key, UNREADABLE), real) for key, real in kwargs.items()}
         return tuple(map(with_sizes, shadows, args)), named
 
-    def _written(self, args: tuple, kwargs: dict) -> Arguments:
+    def _written(self, args: tuple, kwargs: dict) -> WrittenArguments:
         frame = self._frame
         if frame.f_code is _MODULE_CALL:  # an einops layer, whose forward is the op
             layer = frame.f_locals["self"]
             table = self._context.attributes.read(layer, "axes_lengths", layer.axes_lengths, frame)
-            return Arguments(keywords=table.entries if type(table) is Entries else {})
+            return WrittenArguments(keywords=table.entries if type(table) is Entries else {})
         is_handed_over = frame.f_code is _HAND_OVER
         evaluator, site = evaluator_at(
             self._context, frame.f_back if is_handed_over and frame.f_back else frame
         )
         node = site.node
         if isinstance(node, ast.Subscript):
-            return Arguments([UNREADABLE, evaluator.shadow(node.slice), UNREADABLE][: len(args)])
+            return WrittenArguments([UNREADABLE, evaluator.shadow(node.slice), UNREADABLE][: len(args)])
         if not isinstance(node, ast.Call):
-            return Arguments()
+            return WrittenArguments()
         fits_call = len(args) - len(node.args) in ((-2,) if is_handed_over else (0, 1))
         if fits_call and not has_starred(node.args) and all(keyword.arg for keyword in node.keywords):
             return _where_needed(evaluator, node, args, kwargs)

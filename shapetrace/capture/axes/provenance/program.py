@@ -72,7 +72,7 @@ def _is_notable(node: ast.AST, function: syntax.Function | None) -> bool:
     return type(node) is ast.NamedExpr
 
 
-class SourceLine:
+class StatementLine:
     """The statements that share one line, or the one statement that is spread over several."""
 
     __slots__ = (
@@ -103,16 +103,16 @@ class SourceLine:
         self.variables = tuple(name for statement in statements for name in statement.variables)
 
 
-NO_LINE = SourceLine([])
+NO_LINE = StatementLine([])
 
 
-class _Lines(dict[int, SourceLine]):
+class _Lines(dict[int, StatementLine]):
     """Makes each line when it first runs."""
 
-    def __init__(self, make: Callable[[int], dict[int, SourceLine]]) -> None:
+    def __init__(self, make: Callable[[int], dict[int, StatementLine]]) -> None:
         self._make = make
 
-    def __missing__(self, number: int) -> SourceLine:
+    def __missing__(self, number: int) -> StatementLine:
         self.update(self._make(number))
         return self[number]
 
@@ -203,14 +203,14 @@ class Program:
                 captured.setdefault(node.lineno, []).extend(bindings_in(node))
         return captured
 
-    def _make_line(self, number: int) -> dict[int, SourceLine]:
+    def _make_line(self, number: int) -> dict[int, StatementLine]:
         """The line with that number, under all the numbers that it has."""
         group, captured = self._groups.get(number), self._captured.get(number, ())
         if not group:
-            return {number: SourceLine([], captured) if captured else NO_LINE}
+            return {number: StatementLine([], captured) if captured else NO_LINE}
         first, function = group[0], self.function
         may_skip = hasattr(first, "body") if function else first.lineno in self._decompiled.branching_lines
-        line = SourceLine(
+        line = StatementLine(
             [
                 Statement(
                     node,

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from shapetrace.capture.axes.algebra.polynomials import Expr, Unknown
-from shapetrace.capture.axes.provenance.context import Context, ShadowFrame
+from shapetrace.capture.axes.provenance.context import ShadowFrame, SizeContext
 from shapetrace.capture.axes.provenance.sequences import Range, item_at, length_of, rounds_giving
 from shapetrace.capture.axes.provenance.shadows import UNREADABLE, Choice, Shadow, items_of
 
@@ -26,7 +26,7 @@ def item_of_last_round(series: Shadow, number: int, rounds: Expr | None, is_sure
 
 def item_of_round(
     scope: ShadowFrame,
-    context: Context,
+    context: SizeContext,
     generator: ast.comprehension,
     series: Shadow,
     real: Any,

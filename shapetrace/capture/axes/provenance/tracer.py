@@ -8,8 +8,8 @@ from typing import Any
 from shapetrace.capture.axes.algebra.polynomials import Axes
 from shapetrace.capture.axes.faults import tolerate
 from shapetrace.capture.axes.provenance import comprehensions, conditions, expressions  # noqa: F401  (they register with the evaluator)
-from shapetrace.capture.axes.provenance.arguments import Arguments
-from shapetrace.capture.axes.provenance.context import Context, ShadowFrame
+from shapetrace.capture.axes.provenance.arguments import WrittenArguments
+from shapetrace.capture.axes.provenance.context import ShadowFrame, SizeContext
 from shapetrace.capture.axes.provenance.evaluator import Evaluator, scope_around
 from shapetrace.capture.axes.provenance.follower import Follower, Tracer
 from shapetrace.capture.axes.provenance.program import program_of
@@ -20,7 +20,7 @@ from shapetrace.capture.axes.provenance.treatments import COPYING, treatment_of
 class Provenance:
     """Follows sizes through the Python of one construction or one recording."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: SizeContext) -> None:
         self.context = context
 
     def enter(self, frame: FrameType, inner: Tracer | None) -> Tracer | None:
@@ -84,7 +84,11 @@ class Provenance:
         self.context.crowded.clear()
 
     def call(
-        self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], shadows: Arguments
+        self,
+        function: Callable[..., Any],
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        shadows: WrittenArguments,
     ) -> Any:
         """`function(*args, **kwargs)`, whose arguments have these shadows."""
         key = id(sys._getframe())

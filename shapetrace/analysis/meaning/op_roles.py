@@ -7,7 +7,7 @@ from shapetrace.analysis.phrases import Code, Phrase, axis_name, axis_of, produc
 from shapetrace.ops import BoundOp
 from shapetrace.ops.expressions import Operand
 from shapetrace.ops.recorded import family_of
-from shapetrace.ops.roles import OperandRoles, Role, Roles, axis_roles
+from shapetrace.ops.roles import AxisRole, OperandRoles, Roles, axis_roles
 from shapetrace.records.schema import Op, Run
 
 UNTOUCHED = ("kept", "broadcast")
@@ -25,7 +25,7 @@ def padding_before(run: Run, op: Op) -> Op | None:
     return maker if feeds_it and family_of(run, maker) == "pad" else None
 
 
-class OpAxes:
+class OpRoles:
     """The roles of one op's axes, from which its title and sentence are made.
 
     Unless an operand is given, an axis is one of `main`: the first operand whose values reach the result.
@@ -53,13 +53,13 @@ class OpAxes:
         raise Unstated
 
     @property
-    def main_roles(self) -> tuple[Role, ...]:
+    def main_roles(self) -> tuple[AxisRole, ...]:
         return self.roles.operands[self.main].axes
 
     @cached_property
-    def own_padding(self) -> "OpAxes | None":
+    def own_padding(self) -> "OpRoles | None":
         padding = padding_before(self.run, self.op)
-        axes = padding and OpAxes(BoundOp(self.run, padding))
+        axes = padding and OpRoles(BoundOp(self.run, padding))
         return axes if axes and axes.operands and axes.result == self.main.id else None
 
     @property
