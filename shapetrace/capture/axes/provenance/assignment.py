@@ -22,7 +22,7 @@ from shapetrace.capture.axes.provenance.known_functions import BlankTensor
 from shapetrace.capture.axes.provenance.loops import LoopRun, skips_statements
 from shapetrace.capture.axes.provenance.reading import attribute_in, item_in
 from shapetrace.capture.axes.provenance.rounds import unpacked
-from shapetrace.capture.axes.provenance.sequences import length_of, listed, plain_key
+from shapetrace.capture.axes.provenance.sequences import Zipped, length_of, listed, plain_key
 from shapetrace.capture.axes.provenance.shadows import (
     DICT,
     KINDS,
@@ -144,6 +144,7 @@ class Assignment:
             self._set_attribute(call.args[0], call.args[1], call.args[2], is_whole)
             return
         shadow = evaluator.shadow(holder)
+        self.use_up(holder)
         if type(shadow) not in (Items, Entries):
             return
         arguments = evaluator.arguments(call)
@@ -164,6 +165,12 @@ class Assignment:
                 shadow.entries.setdefault(key, item)
             case _:
                 _forget(shadow)
+
+    def use_up(self, holder: ast.expr) -> None:
+        """An iterator that has been advanced no longer starts where its shadow does."""
+        variables = self._evaluator.scope.variables
+        if type(holder) is ast.Name and type(variables.get(holder.id)) is Zipped:
+            variables[holder.id] = UNREADABLE
 
     def _set_attribute(self, holder: ast.expr, name: ast.expr, value: ast.expr, is_whole: bool) -> None:
         evaluator = self._evaluator

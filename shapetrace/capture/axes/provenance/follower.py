@@ -166,6 +166,7 @@ class Follower:
         """The `for` line is seen as each round begins, and once more at the end."""
         if not self.scope.runs or self.scope.runs[-1].loop is not loop:
             series = evaluator.iterated(loop.iter)
+            Assignment(evaluator, loop).use_up(loop.iter)
             self.scope.runs.append(
                 LoopRun(loop, series, length_of(series), loops.is_over_layers(loop, evaluator.peek))
             )

@@ -7,6 +7,7 @@ its own kind. No shadow refers to an object of the model, so none keeps a tensor
 import argparse
 import ast
 import functools
+import itertools
 import math
 from collections import deque
 from collections.abc import Callable
@@ -98,7 +99,7 @@ class Choice:
     options: tuple[Shadow, ...]
 
 
-ITSELF, INT, FLOAT, TUPLE, LIST, LAYERS, DICT, SLICE, NAMESPACE, PARTIAL = range(1, 11)
+ITSELF, INT, FLOAT, TUPLE, LIST, LAYERS, DICT, SLICE, NAMESPACE, PARTIAL, SERIES = range(1, 12)
 """The kinds of value that have a shadow. Those after ITSELF may hold sizes."""
 
 
@@ -109,6 +110,7 @@ class _Kinds(dict[type, int]):
         exact = {int: INT, float: FLOAT, bool: ITSELF, str: ITSELF, NoneType: ITSELF, slice: SLICE}
         exact |= dict.fromkeys((nn.ModuleList, nn.ParameterList, nn.Sequential), LAYERS)
         exact |= {list: LIST, deque: LIST, SimpleNamespace: NAMESPACE, argparse.Namespace: NAMESPACE}
+        exact |= dict.fromkeys((range, zip, enumerate, itertools.pairwise), SERIES)
         exact[functools.partial] = PARTIAL
         bases = ((np.integer, INT), (np.float64, FLOAT), (tuple, TUPLE), (dict, DICT))
         if len(self) > 4096:  # classes are made at run time too
@@ -188,7 +190,7 @@ def fits(shadow: Shadow, real: Any) -> bool:
         return kind == (SLICE if cls is slice else PARTIAL)
     if KINDS[cls] == ITSELF:
         return cls is type(real) and shadow == real
-    return not kind  # a range or another iterator
+    return kind in (0, SERIES)  # a range or an iterator
 
 
 def settle(shadow: Shadow, real: Any) -> Shadow:
