@@ -17,7 +17,7 @@ from shapetrace.capture.axes.provenance.context import SizeContext
 from shapetrace.capture.axes.provenance.follower import Tracer
 from shapetrace.capture.axes.provenance.renaming import Renaming
 from shapetrace.capture.axes.provenance.tracer import Provenance
-from shapetrace.capture.axes.provenance.treatments import UNINTERESTING
+from shapetrace.capture.axes.provenance.treatments import UNFOLLOWED
 from shapetrace.capture.axes.result_cache import RuleResult
 from shapetrace.capture.axes.rule_runner import RuleRunner
 from shapetrace.capture.axes.stock_weights import stock_weights
@@ -62,8 +62,11 @@ class AxisTracker:
         enter, scopes = self._provenance.enter, recording.scopes
 
         def on_any_call(frame: FrameType, event: str, argument: Any) -> Tracer | None:
+            is_ignored = UNFOLLOWED.get(id(frame.f_code))
+            if is_ignored:
+                return None
             tracer = on_call(frame, event, argument)
-            if id(frame.f_code) in UNINTERESTING or recording.paused or self._nameless or not scopes:
+            if is_ignored is not None or recording.paused or self._nameless or not scopes:
                 return tracer
             return enter(frame, tracer)
 

@@ -20,19 +20,16 @@ _serials = itertools.count()
 class Expr:
     """A size: a sum of terms over atoms, with its value in this run."""
 
-    __slots__ = ("divisors", "has_unknown", "size", "terms", "value", "weight")
+    __slots__ = ("divisors", "has_unknown", "is_constant", "size", "terms", "value", "weight")
 
     def __init__(self, terms: Terms, value: Any, weight: int, has_unknown: bool) -> None:
         self.terms = terms
         self.value: int = value  # a Fraction only inside a calculation
         self.weight = weight  # roughly, the number of names and numbers it takes to write
         self.has_unknown = has_unknown
+        self.is_constant = not any(terms)
         self.size: Any = None  # the int that carries it to an axis rule
         self.divisors: tuple[Expr, ...] = ()  # what the model has checked that it is a multiple of
-
-    @property
-    def is_constant(self) -> bool:
-        return not any(self.terms)
 
     @property
     def atoms(self) -> list["Atom"]:

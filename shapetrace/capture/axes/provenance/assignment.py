@@ -50,7 +50,7 @@ class Assignment:
 
     def store(self, target: ast.expr, shadow: Shadow, is_computed: bool = False) -> None:
         """`is_computed`: the statement worked the value out, and did not only hand it on."""
-        for part, item in list(unpacked(target, shadow)):
+        for part, item in [(target, shadow)] if type(target) is ast.Name else unpacked(target, shadow):
             if type(part) is ast.Name:
                 self._store_variable(part.id, item, is_computed)
             elif type(part) is ast.Attribute:
@@ -73,9 +73,10 @@ class Assignment:
 
     def _store_variable(self, name: str, shadow: Shadow, is_computed: bool) -> None:
         evaluator = self._evaluator
-        shadow = self._settled(shadow, evaluator.value_of(name), name)
+        real = evaluator.value_of(name)
+        shadow = self._settled(shadow, real, name)
         if type(shadow) is Expr:
-            function = evaluator.scope.program.function
+            function, is_computed = evaluator.scope.program.function, is_computed and shadow.has_unknown
             if is_computed and _rounds_data(shadow):
                 shadow = unknown(shadow.value, computed=True)
             elif (

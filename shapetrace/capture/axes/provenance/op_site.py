@@ -65,6 +65,8 @@ class OpSite:
         frame = self._frame
         if id(frame.f_code) in _CONVOLUTIONS and not self._context.attributes.knows(frame.f_locals["self"]):
             return args, kwargs  # the commonest case by far, in which all are fixed options
+        if program_of(frame).site(frame.f_lasti).is_literal_index:
+            return args, kwargs
         written = self._written(args, kwargs)
         shadows = written.positional
         if written.after_gap is not None:

@@ -15,7 +15,7 @@ from shapetrace.capture.calls.code import CodeInfo, describe_frame
 from shapetrace.source import syntax
 from shapetrace.source.assignments import bindings_in, holder_of, targets_of, variables_assigned
 from shapetrace.source.bytecode import Decompiled, decompile
-from shapetrace.source.expressions import elements_of, has_starred
+from shapetrace.source.expressions import elements_of, has_starred, literal
 from shapetrace.source.mutation import mutated_by
 from shapetrace.source.scopes import Comprehension, ancestors, loops_around, scope_of
 
@@ -124,6 +124,7 @@ class Site(NamedTuple):
     statement: ast.AST | None = None
     generators: tuple[ast.comprehension, ...] = ()  # whose variables it sees, outermost first
     runs_every_round: bool = False  # of its one generator, and calls the same function each time
+    is_literal_index: bool = False  # as in `x[:, 1:, None]`
 
 
 class Program:
@@ -243,7 +244,13 @@ class Program:
             loop for loop in loops_around(function, node) if isinstance(loop, Comprehension) and loop in own
         ]
         generators = tuple(generator for loop in loops for generator in loop.generators)
-        return Site(node, statement, generators, len(generators) == 1 and _runs_every_round(own, loops[0]))
+        return Site(
+            node,
+            statement,
+            generators,
+            len(generators) == 1 and _runs_every_round(own, loops[0]),
+            type(node) is ast.Subscript and _is_literal(node.slice),
+        )
 
     @cached_property
     def stored_at(self) -> dict[str, int]:
@@ -292,6 +299,15 @@ class Program:
     @cached_property
     def is_generator(self) -> bool:
         return bool(self.code.co_flags & inspect.CO_GENERATOR)
+
+
+def _is_literal(node: ast.expr) -> bool:
+    parts = None if isinstance(node, ast.Starred) else elements_of(node)
+    return (
+        isinstance(node, ast.Constant) or literal(node) is not None
+        if parts is None
+        else all(map(_is_literal, parts))
+    )
 
 
 def _is_same(written: Any, value: Any) -> bool:

@@ -5,7 +5,6 @@ index of a round that may be the last is an unknown, which can take the name of 
 """
 
 import ast
-from collections.abc import Iterator
 from typing import Any
 
 from shapetrace.capture.axes.algebra.polynomials import Expr, Unknown
@@ -52,20 +51,22 @@ def item_of_round(
     return scope.seen[key]
 
 
-def unpacked(target: ast.expr, shadow: Shadow) -> Iterator[tuple[ast.expr, Shadow]]:
+def unpacked(target: ast.expr, shadow: Shadow) -> list[tuple[ast.expr, Shadow]]:
     """Each variable, attribute or item in an assignment's target, with the shadow that it gets."""
-    if not isinstance(target, ast.Tuple | ast.List):
-        yield target, shadow
-        return
+    if type(target) is not ast.Tuple and type(target) is not ast.List:
+        return [(target, shadow)]
     if type(shadow) is Choice:
-        options = [list(unpacked(target, option)) for option in shadow.options]
-        yield from ((each[0][0], Choice(tuple([part for _, part in each]))) for each in zip(*options))
-        return
-    parts = target.elts
-    items = list(items_of(shadow) or ())
-    star = next((place for place, part in enumerate(parts) if isinstance(part, ast.Starred)), None)
-    if star is not None and len(items) >= len(parts) - 1:
-        end = len(items) - (len(parts) - star - 1)
-        items[star:end] = [tuple(items[star:end]) if type(shadow) is tuple else UNREADABLE]
-    for part, item in zip(parts, items if len(items) == len(parts) else [UNREADABLE] * len(parts)):
-        yield from unpacked(part.value if isinstance(part, ast.Starred) else part, item)
+        options = [unpacked(target, option) for option in shadow.options]
+        return [(each[0][0], Choice(tuple([part for _, part in each]))) for each in zip(*options)]
+    parts, items = list(target.elts), list(items_of(shadow) or ())
+    for place, part in enumerate(parts):
+        if type(part) is ast.Starred:
+            parts[place], end = part.value, len(items) - (len(parts) - place - 1)
+            if end >= place:
+                items[place:end] = [tuple(items[place:end]) if type(shadow) is tuple else UNREADABLE]
+            else:
+                items = []
+    pairs = list(zip(parts, items if len(items) == len(parts) else [UNREADABLE] * len(parts)))
+    if all(type(part) is ast.Name for part in parts):
+        return pairs
+    return [pair for part, item in pairs for pair in unpacked(part, item)]

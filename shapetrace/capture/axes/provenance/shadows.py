@@ -195,6 +195,8 @@ def fits(shadow: Shadow, real: Any) -> bool:
 
 def settle(shadow: Shadow, real: Any) -> Shadow:
     """The shadow to keep for a value: every int in it is that of `shadow` if they agree, or else unknown."""
+    if type(shadow) is Expr and type(real) is int and shadow.value == real:
+        return shadow
     kind = KINDS[type(real)]
     if kind == ITSELF:
         return real
@@ -207,7 +209,7 @@ def settle(shadow: Shadow, real: Any) -> Shadow:
         return slice(*[settle(*pair) for pair in parts])
     if type(shadow) is tuple:
         if kind == TUPLE:
-            return tuple([settle(*pair) for pair in zip(shadow, _members(real))])
+            return tuple(map(settle, shadow, tuple.__iter__(real)))
         shadow = Items(list(shadow), constant(len(shadow)))
     if type(shadow) is Items and (kind == TUPLE or not shadow.address):
         is_followed = shadow.items is not None and kind != LAYERS

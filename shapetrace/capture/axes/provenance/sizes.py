@@ -8,6 +8,7 @@ from shapetrace.capture.axes.algebra.polynomials import Expr
 from shapetrace.capture.axes.provenance.shadows import (
     FLOAT,
     INT,
+    ITSELF,
     KINDS,
     LIST,
     MAX_ITEMS,
@@ -44,8 +45,10 @@ def size_of(expr: Expr) -> Size:
 def with_sizes(shadow: Shadow, real: Any) -> Any:
     """A copy of an op's argument, in which each number tells what its shadow knows."""
     kind = KINDS[type(real)]
+    if kind <= ITSELF:
+        return real
     if kind == INT:
-        expr = shadow if type(shadow) is Expr and shadow.value == real else settle(shadow, real)
+        expr = settle(shadow, real)
         return expr.value if expr.is_constant else size_of(expr)
     if kind == FLOAT:
         scale, ratio = Scale(real), settle(shadow, real)

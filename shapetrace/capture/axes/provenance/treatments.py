@@ -35,8 +35,8 @@ class Treatment(NamedTuple):
 
 _TREATMENTS: dict[int, Treatment] = {}
 """By the id of a code object, which `describe_frame` keeps alive."""
-UNINTERESTING: set[int] = set()
-"""The ids of the code that needs no local trace function, which most calls are of."""
+UNFOLLOWED: dict[int, bool] = {}
+"""The code that needs no local trace function here, by id. True if the recorder ignores it too."""
 COPYING = (id(copy.copy.__code__), id(copy.deepcopy.__code__))
 
 
@@ -45,7 +45,7 @@ def treatment_of(frame: FrameType) -> Treatment:
     if treatment is None:
         treatment = _TREATMENTS[id(frame.f_code)] = _treatment(describe_frame(frame))
         if not treatment.is_followed and id(frame.f_code) not in COPYING:
-            UNINTERESTING.add(id(frame.f_code))
+            UNFOLLOWED[id(frame.f_code)] = describe_frame(frame).role is Role.IGNORED
     return treatment
 
 
