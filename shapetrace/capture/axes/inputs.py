@@ -6,6 +6,7 @@ import keyword
 import re
 from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from shapetrace.capture.axes.algebra.polynomials import ONE, Axes, Expr, Symbol, constant, linear_in, unknown
@@ -67,6 +68,7 @@ def _split(spec: Any, label: str) -> list[str]:
     raise UsageError(f"The axes of {label} must be names, as in {_EXAMPLE}, not {spec!r}.")
 
 
+@lru_cache(maxsize=256)
 def _parse(text: str, label: str) -> ast.expr:
     try:
         tree = ast.parse(text, mode="eval").body
