@@ -76,7 +76,8 @@ def test_a_damaged_trace_gets_one_line_and_exit_2(tmp_path, capsys, damage):
 
 
 def test_an_op_whose_arguments_fit_no_form_is_shown_without_claims(tmp_path):
-    trace = toy("dlinear")
+    toy("dlinear").save(tmp_path / "good.json")
+    trace = shapetrace.load(tmp_path / "good.json")
     trace.run.ops[0].args.pop()
     assert BoundOp(trace.run, trace.run.ops[0]).formula() is None
     trace.save(tmp_path / "odd.json")
