@@ -64,15 +64,18 @@ def evaluate(expr: Expr, at: Mapping[Index, Any], values: Values) -> Evaluated:
     """Any part of a formula. `at` gives each free index an int or an array, and arrays are broadcast."""
     try:
         with np.errstate(all="ignore"):
-            return _Grid(at, max(map(np.ndim, at.values()), default=0), values).evaluate(expr)
+            rank = max([0 if type(index) is int else np.ndim(index) for index in at.values()], default=0)
+            return _Grid(at, rank, values).evaluate(expr)
     except _TooLarge:
         return _UNKNOWN
 
 
 def with_indices(at: Mapping[Index, Any], rank: int, over: Sequence[Index]) -> dict[Index, Any]:
     """A grid of that rank, with a new leading axis for each index of `over`."""
-    ranges = np.indices([index.size for index in over], sparse=True)
-    return {**at, **{index: run.reshape(run.shape + (1,) * rank) for index, run in zip(over, ranges)}}
+    grid = dict(at)
+    for after, index in enumerate(reversed(over), rank):
+        grid[index] = np.arange(index.size).reshape(index.size, *[1] * after)
+    return grid
 
 
 def _joint_shape(*arrays: Any) -> tuple[int, ...]:
@@ -102,10 +105,10 @@ class _Grid:
     def evaluate(self, expr: Any) -> Evaluated:
         if not isinstance(expr, Node):
             return Evaluated(_widened(expr), np.True_)
-        if id(expr) not in self._done:
+        if (done := self._done.get(id(expr))) is None:
             values, known = self._compute(expr)
-            self._done[id(expr)] = expr, Evaluated(_widened(values), known)
-        return self._done[id(expr)][1]
+            done = self._done[id(expr)] = expr, Evaluated(_widened(values), known)
+        return done[1]
 
     def _compute(self, node: Node) -> tuple[Any, Any]:
         match node:
@@ -145,14 +148,19 @@ class _Grid:
         """A position under a guard may lie outside, and what is read there is never used."""
         if array is None or not array.size:
             return _UNKNOWN
-        parts = [self.evaluate(index) for index in position]
-        _joint_shape(*(part.values for part in parts))
-        known, inside = _all_known(parts), list[Any]()
-        for (index, _), size in zip(parts, array.shape):
-            if not index.ndim and 0 <= float(index) < size:
-                inside.append(int(index))
+        known: Any = np.True_
+        inside, varying = list[Any](), list[np.ndarray]()
+        for expr, size in zip(position, array.shape):
+            fixed = self._at[expr] if type(expr) is Index else expr
+            if type(fixed) is int and 0 <= fixed < size:  # most axes of a worked element
+                inside.append(fixed)
                 continue
+            index, is_known = self.evaluate(expr)
+            varying.append(index)
+            _joint_shape(*varying)
             inside.append(np.minimum(np.maximum(index, 0), size - 1).astype(np.intp))
+            if is_known is not np.True_:
+                known = known & is_known
             if not (is_inside := inside[-1] == index).all():
                 known = known & is_inside
         return array[tuple(inside)], known
@@ -183,6 +191,8 @@ class _Grid:
 
     def _reduce(self, node: Reduce) -> tuple[Any, Any]:
         count, axes = prod(index.size for index in node.over), len(node.over)
+        if not count and node.function in ("max", "min", "argmax", "argmin", "logsumexp"):
+            return _UNKNOWN
         arrays = self._spread(node.over, node.body, node.where)
         terms, known, counts, is_sure = (array.reshape(count, *array.shape[axes:]) for array in arrays)
         counts = counts != 0
@@ -200,6 +210,8 @@ class _Grid:
         known: Any = np.True_
         for arg in node.args:
             if isinstance(arg, Each):
+                if not arg.count:
+                    return _UNKNOWN
                 axes = tuple(range(len(arg.over)))
                 values, is_known = self._spread(arg.over, arg.body)
                 known = known & is_known.all(axes)

@@ -5,6 +5,7 @@ import math
 from shapetrace.ops.expressions import Each, Expr, External, Index, Named, Operand, all_of, choose, total
 from shapetrace.ops.formulas import Result
 from shapetrace.ops.functions import softmax
+from shapetrace.ops.parameters import NotCovered
 from shapetrace.ops.registry import Use, op
 
 
@@ -13,6 +14,8 @@ def attention(
     y: Result, query: Operand, key: Operand, value: Operand, attn_mask: Operand | None = None,
     dropout_p: float = 0.0, is_causal: bool = False, *, scale: float | None = None, enable_gqa: bool = False,
 ) -> Expr:  # fmt: skip
+    if 0 in query.shape + key.shape:
+        raise NotCovered  # the scale or the weights are not defined, and torch's kernels need not agree
     *batch, row, column = y.position
     is_boolean = attn_mask is not None and attn_mask.dtype == "bool"
 

@@ -198,9 +198,8 @@ def class_loss(
         return -chance * (weight[label] if weight else 1)
 
     if is_floating(target.dtype):  # a probability for each class
-        share = (
-            target[inserted(samples, axis, each_class)] * (1 - label_smoothing)
-            + label_smoothing / each_class.size
+        share = target[inserted(samples, axis, each_class)] * (1 - label_smoothing) + apply(
+            "divide", label_smoothing, each_class.size
         )
         loss = total([each_class], share * surprise(each_class))
         return loss if reduction == "none" else Reduce(reduction, samples, loss)
