@@ -133,10 +133,10 @@ class Alignment:
 
     def same_tensor(self, old: int, new: int) -> bool:
         before, after = self.sides
-        return any(
-            before.origin(left, before.partners) == after.origin(right, after.own)
-            for left, right in ((before.originals[old], after.originals[new]), (old, new))
-        )
+        left, right = before.originals[old], after.originals[new]
+        if before.origin(left, before.partners) == after.origin(right, after.own):
+            return True
+        return before.origin(old, before.partners) == after.origin(new, after.own)
 
     def is_rewired(self, old: int, new: int) -> bool:
         """Reading the result of an added step, or no longer that of a removed one, is part of that change."""
@@ -160,7 +160,7 @@ class Alignment:
     def _is_firm(self, old: int, new: int) -> bool:
         """Any two models have a `relu` or an `add`. A shared operand or wording is more than chance."""
         before, after = self.sides
-        return before.run.ops[old].name == after.run.ops[new].name and (
+        return before.names[old] == after.names[new] and (
             "" != before.spelling(old) == after.spelling(new)
             or before.operands[old] == after.operands[new] == ()
             or any(self.same_tensor(*pair) for pair in self.operand_pairs(old, new)[:1])

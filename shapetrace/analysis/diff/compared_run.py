@@ -12,6 +12,7 @@ from shapetrace.analysis.locations import function_of
 from shapetrace.analysis.page.steps import STORED
 from shapetrace.ops import BoundOp, Write, write_of
 from shapetrace.ops.recorded import call_key
+from shapetrace.ops.synonyms import standard_name
 from shapetrace.privacy import HIDDEN
 from shapetrace.records.schema import Call, Op, Run
 from shapetrace.source.syntax import span_of
@@ -64,6 +65,7 @@ class ComparedRun:
         self.run, self.roots, self.numbers = run, roots, numbers
         self.flow = Dataflow(run)
         self.own = range(len(run.ops))
+        self.names = [standard_name(op.name) for op in run.ops]
         self.partners = [UNPAIRED] * len(run.ops)
         self.slots = [0] * len(run.tensors)  # which of its op's results a tensor is
         # In eval mode `dropout(x)` is x itself, and later uses of either are recorded as uses of the result.
@@ -94,7 +96,7 @@ class ComparedRun:
             self.slots[tensor] = slot
         weights = tuple([self.roots[tensor] for tensor in operands if self.is_stored(tensor)])
         self.operands.append(operands)
-        self.signatures.append(self.numbers[op.name, weights, form.settings])
+        self.signatures.append(self.numbers[self.names[op.id], weights, form.settings])
 
     def is_stored(self, tensor: int) -> bool:
         return self.run.tensors[tensor].kind in STORED

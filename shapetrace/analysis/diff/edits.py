@@ -61,7 +61,7 @@ class Edits:
             self._add(
                 "raised", old, new, [ChangedValue("raised", old.error is not None, new.error is not None)]
             )
-        if old.name != new.name:
+        if self.before.names[old.id] != self.after.names[new.id]:
             self._add("op", old, new, [ChangedValue("op", old.name, new.name)])
             return
         if self.before.signatures[old.id] != self.after.signatures[new.id] and (

@@ -57,7 +57,7 @@ def _kinds(side: ComparedRun) -> list[int]:
             magnitudes(ops[escape].result for escape in escapes) if len(escapes) == len(sources) else all_read
         )
         if not read.isdisjoint(magnitudes([*ops[op].args, *ops[op].kwargs.values()])):
-            kinds[op] = side.numbers[ops[op].name]
+            kinds[op] = side.numbers[side.names[op]]
     return kinds
 
 
@@ -74,7 +74,7 @@ def _outlooks(side: ComparedRun, kinds: list[int]) -> list[int]:
 
 def _wordings(side: ComparedRun) -> list[int]:
     """Equal for ops of one name that are written alike, in layers of the same settings."""
-    return [side.numbers[op.name, side.spelling(op.id)] for op in side.run.ops]
+    return [side.numbers[name, side.spelling(op)] for op, name in enumerate(side.names)]
 
 
 class _Pairing:
@@ -120,8 +120,8 @@ class _EditedPairing(_Pairing):
 
     def _aligned_in_order(self) -> dict[int, int]:
         def keys(side: ComparedRun) -> Callable[[int], tuple]:
-            wordings, kinds, ops = self.wordings[side], self.kinds[side], side.run.ops
-            return lambda op: ((wordings[op], kinds[op]), wordings[op], kinds[op], ops[op].name)
+            wordings, kinds = self.wordings[side], self.kinds[side]
+            return lambda op: ((wordings[op], kinds[op]), wordings[op], kinds[op], side.names[op])
 
         pools: dict[int, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
         for which, scopes in enumerate(self.scopes.values()):
@@ -162,6 +162,8 @@ class _EditedPairing(_Pairing):
                 ]
             if not candidates and self._is_plausible(op, next_in_order):
                 return next_in_order
+        if len(set(candidates)) == 1:
+            return candidates[0]
         return max(
             candidates,
             key=lambda other: (
@@ -188,13 +190,12 @@ class _EditedPairing(_Pairing):
             )
 
         def family(side: ComparedRun, op: int, _: object) -> Hashable:
-            record = side.run.ops[op]
-            kind = family_of(side.run, record)
-            return self.scopes[side][op], record.name if kind == "other" else kind
+            kind = family_of(side.run, side.run.ops[op])
+            return self.scopes[side][op], side.names[op] if kind == "other" else kind
 
         # What is left: moved to another module, given other arguments or operands, or replaced by another op.
         self.pair_by(on_same_operands(lambda side, op, _: side.signatures[op]))
-        self.pair_by(on_same_operands(lambda side, op, _: (self.scopes[side][op], side.run.ops[op].name)))
+        self.pair_by(on_same_operands(lambda side, op, _: (self.scopes[side][op], side.names[op])))
         self.pair_by(
             lambda side, op, _: (self.scopes[side][op], self.wordings[side][op], side.signatures[op])
         )
@@ -204,9 +205,13 @@ class _EditedPairing(_Pairing):
         )
 
 
+def _result_types(side: ComparedRun) -> set[Hashable]:
+    return {(tensor.shape, tensor.dtype) for tensor in side.run.tensors if tensor.op is not None}
+
+
 def pair_ops(before: ComparedRun, after: ComparedRun) -> None:
     """Fill in both sides' `partners`."""
-    if len(before.own) == len(after.own):
+    if len(before.own) == len(after.own) and _result_types(before) == _result_types(after):
         # The same graph is found whatever the order of its lines, and however they are split into calls.
         fingerprints = {side: _fingerprints(side) for side in (before, after)}
         _Pairing(before, after).pair_by(lambda side, op, ops: (fingerprints[side][op], side.wiring(op, ops)))

@@ -7,6 +7,7 @@ from shapetrace.ops.formulas import Result
 from shapetrace.ops.functions import defined, erf, exp, floor, log, log1p, maximum, minimum, sqrt
 from shapetrace.ops.parameters import Cell, Ignored, MaskCell, NotCovered, TensorCell
 from shapetrace.ops.registry import Trait, op
+from shapetrace.ops.synonyms import standard_name
 
 _EITHER_WAY = ("input", "other")
 
@@ -44,19 +45,14 @@ def negate(input: Cell) -> Expr:
 
 
 _NUMPY_NAMES = {
-    "eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal", "gt": "greater",
-    "ge": "greater_equal", "max": "maximum", "min": "minimum", "floordiv": "floor_divide",
-    "mod": "remainder", "absolute": "abs", "asin": "arcsin", "acos": "arccos", "atan": "arctan",
-    "atan2": "arctan2", "asinh": "arcsinh", "acosh": "arccosh", "atanh": "arctanh", "fix": "trunc",
-    "conj_physical": "conj", "pos": "positive", "gammaln": "lgamma", "psi": "digamma",
-    "modified_bessel_i0": "i0", "gammainc": "igamma", "gammaincc": "igammac", "multigammaln": "mvlgamma",
-    "lshift": "left_shift", "rshift": "right_shift", "bitwise_left_shift": "left_shift",
+    "eq": "equal", "conj_physical": "conj", "modified_bessel_i0": "i0", "bitwise_left_shift": "left_shift",
     "bitwise_right_shift": "right_shift",
 }  # fmt: skip
 
 
 def _by_name(y: Result, *args: Expr) -> Expr:
-    return Apply(_NUMPY_NAMES.get(y.name, y.name), args)
+    name = standard_name(y.name)
+    return Apply(_NUMPY_NAMES.get(name, name), args)
 
 
 _OF_ONE = """
