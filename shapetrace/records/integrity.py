@@ -1,14 +1,17 @@
 """Checking that the records of a stored run fit together, so that damage is named and not drawn."""
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from itertools import chain
 from math import prod
 
-from shapetrace.records.schema import Call, Op, Run, Span, Tensor, Value
+from shapetrace.records.schema import Action, Call, Op, Run, Span, Tensor, Value
 
 _ITEM_BYTES = {
     "bool": 1, "uint8": 1, "int8": 1, "int16": 2, "int32": 4, "int64": 8, "float16": 2, "float32": 4,
     "float64": 8, "complex64": 8, "complex128": 16,
 }  # fmt: skip
+_CONTAINERS = (list, dict)
 
 
 def _within(ids: Iterable[int | None], count: int) -> bool:
@@ -16,6 +19,14 @@ def _within(ids: Iterable[int | None], count: int) -> bool:
         if id is not None and not 0 <= id < count:
             return False
     return True
+
+
+@lru_cache(maxsize=1024)
+def _fits_ranks(action: Action, result: int, *operands: int) -> bool:
+    return len(action.links) == len(action.along) == len(operands) and all(
+        len(links) == rank and _within(links, result) and _within(along, rank)
+        for rank, links, along in zip(operands, action.links, action.along)
+    )
 
 
 class _Checker:
@@ -27,12 +38,15 @@ class _Checker:
 
     def value(self, value: Value) -> bool:
         if type(value) is list:
-            return all(map(self.value, value))
+            for item in value:  # noqa: SIM110 (as in `_within`)
+                if type(item) in _CONTAINERS and not self.value(item):
+                    return False
+            return True
         if type(value) is not dict:
             return True
+        if isinstance(id := value.get("tensor"), int):
+            return 0 <= id < self.tensors
         match value:
-            case {"tensor": int(id)}:
-                return 0 <= id < self.tensors
             case {"slice": [_, _, _] as bounds}:
                 return self.value(bounds)
             case {"object": str(), "fields": dict(fields)}:
@@ -60,17 +74,13 @@ class _Checker:
 
     def _axes_exist(self, op: Op) -> bool:
         tensors, action = self.run.tensors, op.action
-        named = [axis for product in op.multiply_adds for axis in product.axes]
-        for id, axis in named + [axis for clash in op.clashes for axis in clash]:
-            if not (0 <= id < self.tensors and 0 <= axis < len(tensors[id].shape)):
-                return False
+        if op.multiply_adds or op.clashes:
+            for id, axis in chain(*[product.axes for product in op.multiply_adds], *op.clashes):
+                if not (0 <= id < self.tensors and 0 <= axis < len(tensors[id].shape)):
+                    return False
         if action is None or not op.outputs:
             return True
-        rank = len(tensors[op.outputs[0]].shape)
-        return len(action.links) == len(action.along) == len(op.inputs) and all(
-            len(links) == len(tensors[id].shape) and _within(links, rank) and _within(along, len(links))
-            for id, links, along in zip(op.inputs, action.links, action.along)
-        )
+        return _fits_ranks(action, *[len(tensors[id].shape) for id in (op.outputs[0], *op.inputs)])
 
     def op(self, op: Op) -> bool:
         return (

@@ -78,22 +78,28 @@ def _mappings(run: Run) -> _Mappings:
     for name in run.__struct_fields__:
         if type(mapping := getattr(run, name)) is dict:
             yield from _mappings_in(mapping, (name,), is_mapping=True)
-    for place, call in enumerate(run.calls):
-        yield from _mappings_of_call(call, ("calls", place))
+    yield from _mappings_of_calls(run.calls, ("calls",))
+    any_objects = _holds_an_object([op.args for op in run.ops] + [op.kwargs for op in run.ops])
     for place, op in enumerate(run.ops):
-        if op.kwargs:
+        if any_objects and _holds_an_object([op.kwargs, op.args]):
             yield from _mappings_in(op.kwargs, ("ops", place, "kwargs"), is_mapping=True)
-        if _holds_an_object(op.args):
             yield from _mappings_in(op.args, ("ops", place, "args"))
+        elif len(op.kwargs) > 1:
+            yield ("ops", place, "kwargs"), op.kwargs
 
 
-def _mappings_of_call(call: Call, path: JsonPath) -> _Mappings:
-    yield from _mappings_in(call.arguments, (*path, "arguments"), is_mapping=True)
-    for name in ("result", "bindings", "conditions"):
-        if _holds_an_object(value := getattr(call, name)):
-            yield from _mappings_in(value, (*path, name))
-    for place, quiet in enumerate(call.quiet_calls):
-        yield from _mappings_of_call(quiet, (*path, "quiet_calls", place))
+def _mappings_of_calls(calls: list[Call], path: JsonPath) -> _Mappings:
+    any_objects = _holds_an_object(calls)
+    for place, call in enumerate(calls):
+        if any_objects and _holds_an_object(call):
+            yield from _mappings_in(call.arguments, (*path, place, "arguments"), is_mapping=True)
+            for name in ("result", "bindings", "conditions"):
+                if _holds_an_object(value := getattr(call, name)):
+                    yield from _mappings_in(value, (*path, place, name))
+        elif len(call.arguments) > 1:
+            yield (*path, place, "arguments"), call.arguments
+        if call.quiet_calls:
+            yield from _mappings_of_calls(call.quiet_calls, (*path, place, "quiet_calls"))
 
 
 def _holds_an_object(value: Value) -> bool:

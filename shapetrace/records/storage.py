@@ -32,9 +32,11 @@ class TracedCode(msgspec.Struct):
 
 
 def encode(run: Run) -> bytes:
-    return msgspec.json.encode(msgspec.structs.asdict(run) | {"key_order": key_order_of(run)}) + b"\n"
+    record = msgspec.structs.asdict(run) | {"key_order": key_order_of(run)}
+    return msgspec.json.Encoder().encode_lines([record])  # it adds the newline without a copy of the text
 
 
+@collector_paused()
 def read(file: Path) -> Run:
     """A stored run, once it is certain that its records fit together."""
     try:
@@ -45,8 +47,7 @@ def read(file: Path) -> Run:
                 f"{file} has format version {header.version}, and this shapetrace reads version "
                 f"{FORMAT_VERSION}. Upgrade shapetrace."
             )
-        with collector_paused():
-            run = msgspec.json.decode(text, type=Run)
+        run = msgspec.json.decode(text, type=Run)
         fault = first_fault(run)
     except OSError as error:
         raise UsageError(f"Cannot read the trace {file}: {error.strerror}.") from None
