@@ -2,16 +2,16 @@
 
 import ast
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from shapetrace.analysis.calls import ops_in
 from shapetrace.analysis.dataflow.graph import Dataflow
 from shapetrace.analysis.locations import function_of
 from shapetrace.analysis.outline import Outline
 from shapetrace.analysis.page.steps import outputs_of
-from shapetrace.records.schema import Call, Op, Run, Tensor, tensors_in
+from shapetrace.records.schema import Call, Op, Run, Tensor, Values, tensors_in
 from shapetrace.source.assignments import targets_of
 
 
@@ -27,8 +27,7 @@ def unused_parameters(run: Run) -> list[str]:
     return [] if run.error else [item.names[0] for item in run.parameters if seen.isdisjoint(item.names)]
 
 
-@dataclass
-class DroppedResult:
+class DroppedResult(Struct):
     """A result that nothing uses, with the step that made it and how often that happened there."""
 
     step: Op | Call
@@ -43,7 +42,7 @@ def _last_uses(run: Run) -> dict[int, int]:
         for tensor in op.inputs:
             last_use.setdefault(tensor, op.id)
     for record in reversed(run.tensors):  # an alias, or a no-op's result, stands in for its source
-        for source in (*record.sources, *(() if record.same_as is None else (record.same_as,))):
+        for source in record.sources if record.same_as is None else (*record.sources, record.same_as):
             last_use[source] = max(last_use.get(source, -1), last_use.get(record.id, -1))
     return last_use
 
@@ -83,20 +82,27 @@ def _is_stored(run: Run, step: Op | Call) -> bool:
     )
 
 
+def _are_finite(arrays: list[Values]) -> bool:
+    """Those of one dtype are looked at together, since a call of NumPy costs more than a small array."""
+    for dtype in {values.dtype for values in arrays}:
+        data = b"".join([values.data for values in arrays if values.dtype == dtype])
+        if not np.isfinite(np.frombuffer(data, dtype)).all():
+            return False
+    return True
+
+
 def first_not_finite(run: Run) -> tuple[Tensor | None, Tensor | None]:
     """The first tensor that holds a NaN, and the first that holds an infinity."""
     nan = inf = None
-    for tensor in run.tensors:
-        values = tensor.values
-        if values is None or values.dtype[0] not in "fc":
-            continue
+    floats = [(t, t.values) for t in run.tensors if t.values and t.values.dtype[0] in "fc"]
+    all_finite = _are_finite([values for _, values in floats if not values.stats])
+    for tensor, values in floats:
         if values.stats:
             has_nan, has_inf = values.stats.has_nan, values.stats.has_inf
+        elif all_finite or _are_finite([values]):
+            continue
         else:
-            array = np.frombuffer(values.data, values.dtype)
-            if np.count_nonzero(np.isfinite(array)) == len(array):
-                continue
-            has_nan, has_inf = bool(np.isnan(array).any()), bool(np.isinf(array).any())
+            has_nan, has_inf = bool(np.isnan(values.array()).any()), bool(np.isinf(values.array()).any())
         nan, inf = nan or (tensor if has_nan else None), inf or (tensor if has_inf else None)
         if nan:
             break

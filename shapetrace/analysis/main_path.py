@@ -1,7 +1,8 @@
 """The main path from a call's input to its output, and the changes of shape on it, for the overview."""
 
 from math import prod
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from shapetrace.analysis.outline import Outline
 from shapetrace.ops.recorded import family_of
@@ -14,7 +15,7 @@ Stop = tuple[Op | Call | None, int]
 """A step and the tensor that it made; the first stop is the input, and has no step."""
 
 
-class _Path(NamedTuple):
+class _Path(Struct, order=True, gc=False):
     """The best path found to a tensor. Of two paths, the greater is the better."""
 
     start: int  # minus the position of its input, so that the first input wins
@@ -31,9 +32,11 @@ def _main_path(run: Run, root: Call) -> list[int]:
     previous: dict[int, int] = {}
 
     def way_to(tensor: int, depth: int = 4) -> _Path | None:
+        if tensor in ways:
+            return ways[tensor]
         record = run.tensors[tensor]
-        if tensor in ways or not depth or not (record.sources or record.writes):
-            return ways.get(tensor)
+        if not depth or not (record.sources or record.writes):
+            return None
         written = [output for op in record.writes[-1:] for output in run.ops[op].outputs]
         return max(
             filter(None, (way_to(other, depth - 1) for other in (*written, *record.sources[:4]))),
@@ -42,7 +45,7 @@ def _main_path(run: Run, root: Call) -> list[int]:
 
     latest = None
     for op in run.ops[root.first_op : root.end_op]:
-        operands = op.inputs if family_of(run, op) == "index" else op.reads
+        operands = op.reads if op.unread and family_of(run, op) != "index" else op.inputs
         if best := max(filter(None, map(way_to, operands)), default=None):
             for tensor in op.outputs:
                 products, size = best.products + bool(op.multiply_adds), prod(run.tensors[tensor].shape)

@@ -2,8 +2,9 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass, field
 from difflib import get_close_matches
+
+from msgspec import Struct
 
 from shapetrace.analysis.calls import CallTree
 from shapetrace.errors import UsageError
@@ -13,8 +14,7 @@ MAX_DEPTH = 48  # calls within calls; only recursion goes deeper
 MAX_VARIANTS = 32  # pages for one function; a loop over growing shapes would otherwise make thousands
 
 
-@dataclass(eq=False)
-class Page:
+class Page(Struct, eq=False):
     """Calls with the same code, path taken and shapes."""
 
     id: str  # safe as a file name and in a URL
@@ -22,7 +22,7 @@ class Page:
     layer: int
     variant: int  # counts the pages of one function, from 1
     parent: "Page | None"
-    calls: list[Call] = field(default_factory=list)
+    calls: list[Call] = []
 
     @property
     def call(self) -> Call:
@@ -64,15 +64,8 @@ class Outline:
         """Equal for steps that did the same to tensors of the same shapes."""
         if isinstance(step, Call):
             return step.span, self._call_keys[step.id]
-        keys = self._tensor_keys
-        return (
-            step.span,
-            step.name,
-            step.action,
-            *[keys[t] for t in step.inputs],
-            None,
-            *[keys[t] for t in step.outputs],
-        )
+        key_of = self._tensor_keys.__getitem__
+        return step.span, step.name, step.action, *map(key_of, step.inputs), None, *map(key_of, step.outputs)
 
     def _call_key(self, call: Call) -> int:
         given = [

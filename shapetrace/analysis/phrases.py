@@ -3,25 +3,24 @@
 import re
 import tomllib
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 from typing import Any
+
+from msgspec import Struct
 
 from shapetrace.records.schema import Run
 
 MAX_AXIS_LABEL = 28
 
 
-@dataclass(frozen=True)
-class Code:
+class Code(Struct, frozen=True):
     """Text that is printed as code."""
 
     text: str
 
 
-@dataclass(frozen=True)
-class Phrase:
+class Phrase(Struct, frozen=True):
     """A catalogue key with its fields: text, code, numbers, phrases, or tuples of those to be listed."""
 
     key: str

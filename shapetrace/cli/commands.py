@@ -29,6 +29,8 @@ RUNS_DIFFER = 1
 def main(argv: Sequence[str] | None = None) -> int:
     try:
         options = make_parser().parse_args(argv, argparse.Namespace(owns_process=argv is None))
+        if options.owns_process and options.command != "watch":  # a watched script runs as it would alone
+            _collect_garbage_rarely()
         return _COMMANDS[options.command](options)
     except UsageError as error:
         print_to(sys.stderr, f"shapetrace: {error}")
@@ -50,8 +52,6 @@ def _run(options: argparse.Namespace) -> int:
     settings = parse_settings(options.set)
     inputs = split_assignments("--input", options.input)
     _check_output_options(options)
-    if "torch" not in sys.modules:
-        _collect_garbage_rarely()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for what the model prints
     with progress() as announce, following_trials(trial_announcer(announce)):
@@ -77,7 +77,7 @@ def _run(options: argparse.Namespace) -> int:
 
 def _collect_garbage_rarely() -> None:
     """Importing torch makes many lasting objects, and scanning them takes as long as a small report."""
-    gc.set_threshold(100_000)
+    gc.set_threshold(500_000)  # more than a small run makes, with all its imports
     atexit.register(gc.freeze)
 
 

@@ -1,7 +1,10 @@
 """An op's result as an entry sees it, and the formula that the entry makes of it."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
+
+from msgspec import Struct
 
 from shapetrace.ops.expressions import (
     Affine,
@@ -71,7 +74,7 @@ class Access(NamedTuple):
     steers: bool  # it decides an index or a condition; its value does not flow into the result
 
 
-class Formula(NamedTuple):
+class Formula(Struct, frozen=True, dict=True):
     """`value` is the result's cell at `position`."""
 
     position: tuple[Index, ...]
@@ -83,12 +86,16 @@ class Formula(NamedTuple):
         return substitute(self.value, dict(zip(self.position, position, strict=True)))
 
     def accesses(self) -> list[Access]:
-        return list(accesses_in(self.value))
+        return list(self._accesses)
+
+    @cached_property
+    def _accesses(self) -> tuple[Access, ...]:
+        return tuple(accesses_in(self.value))
 
     @property
     def only_moves(self) -> bool:
         """Whether each cell is a copy of an operand's cell, or a constant such as padding."""
-        return _is_copy(self.value) and any(not access.steers for access in self.accesses())
+        return _is_copy(self.value) and any(not access.steers for access in self._accesses)
 
 
 def _is_copy(expr: Expr) -> bool:

@@ -6,6 +6,8 @@ from collections.abc import Callable, Hashable
 from functools import cache, cached_property
 from typing import Any
 
+import msgspec
+
 from shapetrace.ops.binding import COMMON_KEYWORDS, bind
 from shapetrace.ops.expressions import Expr, External, Operand, indices
 from shapetrace.ops.formulas import Access, Formula, Result, accesses_in
@@ -19,6 +21,7 @@ TENSOR = Text("tensor")
 """Stands for any tensor in `BoundOp.settings`: which ones an op reads is a matter of wiring."""
 _FAILED = object()
 _AXIS_PARAMETER = re.compile(r"(\w+_)?dim(s|\d|ension)?|source|destination")
+_TENSOR_JSON = re.compile(rb'\{"tensor":(?<!"fields":\{"tensor":)\d+\}')
 _PACKED_WEIGHTS = Text("ScriptObject")  # as a quantised layer passes them
 
 
@@ -57,7 +60,7 @@ class BoundOp:
         return Operand(id, record.shape, record.dtype, name, place)
 
     def _decode(self, value: Value, name: str) -> Any:
-        if isinstance(value, list | tuple):
+        if type(value) is list or type(value) is tuple:
             return tuple([self._decode(item, name) for item in value])
         if type(value) is not dict:
             return Text(value) if value == HIDDEN else value
@@ -268,20 +271,21 @@ def is_axis(parameter: str) -> bool:
 
 
 def call_key(run: Run, op: Op) -> Hashable:
-    """Equal for ops whose `settings` are, and whose operands stand in the same places."""
-    tensors = map(run.tensors.__getitem__, (*op.inputs, *op.outputs))
-    return (
-        op.name,
-        op.action,
-        (op.opaque, op.escapes, op.error is None),
-        frozen_value(op.args),
-        *[(keyword, frozen_value(value)) for keyword, value in op.kwargs.items()],
-        *[(tensor.shape, tensor.dtype) for tensor in tensors],
-    )
+    """Equal for ops that were called alike, on any tensors of the same shapes and dtypes.
+
+    The arguments go in as JSON, in which 1, 1.0 and True differ.
+    """
+    arguments = msgspec.json.encode([op.args, *op.kwargs.items()] if op.kwargs else [op.args])
+    key: list[Hashable] = [op.name, op.action, op.opaque, op.escapes, op.error is None]
+    key.append(_TENSOR_JSON.sub(b"T", arguments))
+    for id in op.inputs + op.outputs:
+        tensor = run.tensors[id]
+        key += tensor.shape, tensor.dtype
+    return tuple(key)
 
 
 def frozen_value(value: Value) -> Hashable:
-    """A recorded value as a key, in which all tensors look alike."""
+    """A recorded value as a key, in which all tensors look alike, and so do equal numbers."""
     if type(value) is list or type(value) is tuple:
         return tuple([item if type(item) is int else frozen_value(item) for item in value])
     if type(value) is dict:

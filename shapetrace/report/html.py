@@ -9,14 +9,13 @@ from typing import Any
 import msgspec
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
-from pygments.lexer import inherit
 from pygments.lexers.python import PythonLexer
 from pygments.token import Comment, Keyword, Name, Number, Operator, String
 
 from shapetrace.gc_pause import collector_paused
 from shapetrace.report.diagrams.mermaid import to_mermaid
 from shapetrace.report.views.report import Report
-from shapetrace.report.views.stepper import Stepper, choices
+from shapetrace.report.views.stepper import choices
 from shapetrace.report.wording import Text
 
 _TOKEN_CLASSES = (
@@ -30,13 +29,22 @@ _TOKEN_CLASSES = (
 
 
 _RESERVED = "|".join([*keyword.kwlist, "match", "case"])
+# As for Python's tokenizer, all beyond ASCII counts as a letter.
+_NAME = r"[^\x00-@[-^`{-\x7f][^\x00-/:-@[-^`{-\x7f]*"
+
+
+def _with_simple_names(rule: Any) -> Any:
+    """Pygments lists all of Unicode's letters in several rules, which are slow to compile."""
+    is_plain_rule = type(rule) is tuple and type(rule[0]) is str
+    return (rule[0].replace(PythonLexer.uni_name, _NAME), *rule[1:]) if is_plain_rule else rule
 
 
 class _Lexer(PythonLexer):
     """Takes a run of uncoloured text at once. Pygments would try dozens of rules on each of its words."""
 
     _PLAIN = rf"""(?:(?<=\S) |[][(),:*/+<>]|=|\.(?!\d)|(?!(?:{_RESERVED})\b|__)[A-Za-z_]\w*\b(?!['"]))+"""
-    tokens = {"root": [(_PLAIN, Name), inherit]}  # noqa: RUF012
+    tokens = {state: [*map(_with_simple_names, rules)] for state, rules in PythonLexer.tokens.items()}  # noqa: RUF012
+    tokens["root"].insert(0, (_PLAIN, Name))
 
 
 def _escaped(text: str) -> str:
@@ -98,6 +106,7 @@ def environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
         auto_reload=False,
+        optimized=False,  # folding constants takes longer than it saves
     )
     env.filters |= {
         "rich": rich,
@@ -112,9 +121,9 @@ def environment() -> Environment:
 
 @collector_paused()
 def to_html(report: Report) -> str:
-    stepper = Stepper(report.analysed, report.pages)
+    stepper = report.stepper
     data = {"moments": stepper.moments, "values": stepper.book.data(), "words": report.say.table("ui")}
-    words = {name: report.say.table(name) for name in ("ui", "section", "column")}
+    words = report.say.for_templates()
     return (
         environment()
         .get_template("report.html.j2")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from shapetrace.errors import UsageError
 from shapetrace.files import write_whole
+from shapetrace.gc_pause import collector_paused
 from shapetrace.ownership import require_own_report
 from shapetrace.records import storage
 from shapetrace.report.diagrams.diagram import Diagram
@@ -55,6 +56,7 @@ class OutputFolder:
         return self._diagrams.update(diagrams, svg, self.formats, say, self.notes.readers_words)
 
 
+@collector_paused()
 def write_report(
     report: Report, folder: Path, formats: Iterable[str], wikilinks: bool = False, mermaid: bool = False
 ) -> Written:

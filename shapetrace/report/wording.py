@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
+from types import SimpleNamespace
+
+from msgspec import Struct
 
 from shapetrace.analysis.phrases import Code, Phrase, catalogue_file
 from shapetrace.errors import UsageError
@@ -13,8 +15,7 @@ from shapetrace.report.options import LANGUAGES
 _MARKS = re.compile(r"(`[^`]*`|\{\w+\})")
 
 
-@dataclass(frozen=True)
-class Text:
+class Text(Struct, frozen=True):
     """Prose with pieces of code in it. It holds no markup: each format escapes the pieces its own way."""
 
     pieces: tuple[str | Code, ...] = ()
@@ -59,6 +60,10 @@ class Wording:
     def table(self, name: str) -> Mapping[str, str]:
         return self._tables[name]
 
+    def for_templates(self) -> dict[str, SimpleNamespace]:
+        """The tables that a template reads as `ui.next`. Jinja looks for an attribute before a key."""
+        return {name: SimpleNamespace(**self._tables[name]) for name in ("ui", "section", "column")}
+
     def has(self, key: str) -> bool:
         table, _, entry = key.partition(".")
         return entry in self._tables.get(table, ())
@@ -91,7 +96,7 @@ class Wording:
             return value
         if isinstance(value, Phrase):
             return self.text(value.key, **dict(value.fields))
-        if isinstance(value, tuple | list):
+        if isinstance(value, (tuple, list)):
             return self.joined(value, "list.comma", "list.last")
         return Text(
             (value if isinstance(value, Code) else f"{value:,}" if type(value) is int else str(value),)

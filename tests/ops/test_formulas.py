@@ -135,7 +135,7 @@ def test_a_definition_agrees_with_the_stable_computation(function):
     op = bound(function, X, 1)
     formula = op.formula()
     assert isinstance(formula.value, Along)
-    assert_computes(formula._replace(value=definition(formula.value)), op.run, function(X, 1))
+    assert_computes(Formula(formula.position, definition(formula.value)), op.run, function(X, 1))
 
 
 @pytest.mark.parametrize("function", [F.dropout, F.dropout1d, F.alpha_dropout, F.feature_alpha_dropout])
@@ -146,7 +146,7 @@ def test_dropout_gives_one_of_its_two_outcomes_for_each_draw(function):
     def outcome(is_kept):
         value = rewrite(formula.value, lambda n: draws.append(n) or is_kept if isinstance(n, External) else n)
         return np.isclose(
-            evaluate_result(formula._replace(value=value), recorded_values(op.run)).values, result
+            evaluate_result(Formula(formula.position, value), recorded_values(op.run)).values, result
         )
 
     kept, dropped = outcome(True), outcome(False)

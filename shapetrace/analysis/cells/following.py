@@ -76,8 +76,7 @@ class Following:
         shared = self._formulas.of(op, output)
         if op.opaque or (shared.formula is None and traits_of(op.name) & _REACHES_PAST_OPERANDS):
             return None
-        places = (access.tensor.place for access in shared.accesses)
-        return [op.inputs[place] for place in dict.fromkeys(places) if place is not None]
+        return [op.inputs[place] for place in shared.places_read]
 
     def add(self, op: Op, output: int) -> None:
         """A route is `[rule, the op's inputs, *tables]`."""

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from shapetrace.analysis.cells import notation
 from shapetrace.analysis.cells.in_symbols import is_given, part_name
@@ -38,7 +39,7 @@ class NotRecorded(Exception):
     """A number that the formula needs is not in the record, or it needs none at all."""
 
 
-class Working(NamedTuple):
+class Working(Struct, frozen=True):
     """Part of a formula with numbers put in, and what it comes to."""
 
     printed: Printed
@@ -112,7 +113,7 @@ class _Printer:
 
     def _evaluate(self, expr: Expr, at: Mapping[Index, Any]) -> np.ndarray:
         found = evaluate(expr, at, self._values)
-        if not found.known.all():
+        if found.known is not np.True_ and not found.known.all():
             raise NotRecorded
         return np.asarray(found.values)
 
@@ -136,7 +137,8 @@ class _Printer:
         if function := function_named(node.function):
             value, scale = _computed(node.function, function, args)
         elif (defined := definition(node)) is not None:
-            _, value, scale, *_ = self.work(defined, at)
+            inner = self.work(defined, at)
+            value, scale = inner.value, inner.scale
         else:
             raise NotRecorded
         is_recorded = any(arg.is_recorded for arg in args)
@@ -263,7 +265,7 @@ class _Printer:
             return Working(_joined(shown, " × ", PRODUCT), value, abs(value) * count)
         if kind == "logsumexp":
             shown = self._shown(node, at, places, terms, _ends(count, MAX_TERMS))
-            powers = [text if text == "…" else f"exp({text})" for (text, _), *_ in shown]
+            powers = [text if (text := term.printed.text) == "…" else f"exp({text})" for term in shown]
             return Working(Printed(f"ln({' + '.join(powers)})"), value, 1 + abs(value))
         # The term that decides is always among those shown.
         winner = int(terms.argmin() if kind in ("min", "argmin", "all") else terms.argmax())

@@ -3,7 +3,9 @@
 import inspect
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from shapetrace.analysis.cells.numerals import numeral
 from shapetrace.ops.expressions import Along, Each
@@ -13,7 +15,7 @@ from shapetrace.ops.functions import DEFINITIONS, NUMERICS
 CHOICE, LOGIC, COMPARISON, SIGNED, SUM, OPEN_ENDED, PRODUCT, POWER, ATOM = range(9)
 
 
-class Printed(NamedTuple):
+class Printed(Struct, frozen=True, gc=False):
     """A piece of a formula as text, with how tightly it binds."""
 
     text: str

@@ -1,22 +1,24 @@
 """One formula for all the ops of a run that differ only in which tensors they were given."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
 from functools import partial
+
+from msgspec import Struct
 
 from shapetrace.ops import BoundOp
 from shapetrace.ops.evaluation import Values
 from shapetrace.ops.formulas import Access, Formula
-from shapetrace.records.schema import Op, Run, Value
+from shapetrace.ops.recorded import call_key
+from shapetrace.records.schema import Op, Run
 
 
-@dataclass(eq=False)
-class SharedFormula:
+class SharedFormula(Struct, eq=False):
     """The formula of the first of several like ops. Following and worked elements key their caches on it."""
 
     first: BoundOp
     formula: Formula | None
     accesses: list[Access]
+    places_read: list[int]  # among the op's inputs
 
     def values_for(self, op: Op) -> Values:
         """The values of `op`'s tensors, under the ids that the formula has for them."""
@@ -41,26 +43,15 @@ class SharedFormulas:
         return self._by_op[op.id, output]
 
     def _find(self, op: Op, output: int) -> SharedFormula:
-        ids, tensors = op.inputs + op.outputs, self.run.tensors
-        key = (
-            op.name, output, op.escapes, op.opaque, op.action, _without_ids(op.args), _without_ids(op.kwargs),
-            *[(ids.index(id), tensors[id].shape, tensors[id].dtype) for id in ids],
-        )  # fmt: skip
+        ids = op.inputs + op.outputs
+        key = call_key(self.run, op), output, *map(ids.index, ids)  # `x * x` is not `x * y`
         if key in self._by_call:
             return self._by_call[key]
         bound = self._bind(op)
-        shared = SharedFormula(bound, bound.formula(output), bound.accesses(output))
+        accesses = bound.accesses(output)
+        places = dict.fromkeys(access.tensor.place for access in accesses if access.tensor.place is not None)
+        shared = SharedFormula(bound, bound.formula(output), accesses, list(places))
         # A tensor that stands for a number, such as the end of a slice, has its value built into the formula.
         if shared.formula and len(shared.accesses) == len(shared.formula.accesses()):
             self._by_call[key] = shared
         return shared
-
-
-def _without_ids(value: Value) -> Hashable:
-    if type(value) is list or type(value) is tuple:
-        return tuple(map(_without_ids, value))
-    if type(value) is not dict:
-        return repr(value)  # 1, 1.0 and True are different arguments
-    if len(value) == 1 and type(value.get("tensor")) is int:
-        return None
-    return tuple(value), *map(_without_ids, value.values())

@@ -3,11 +3,11 @@
 import warnings
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from math import isfinite, prod
 from string import ascii_uppercase
 
 import numpy as np
+from msgspec import Struct
 
 from shapetrace.analysis.cells.in_numbers import NotRecorded, in_numbers
 from shapetrace.analysis.cells.in_symbols import in_symbols
@@ -35,8 +35,7 @@ _SHORT_NAMES = {
 }  # fmt: skip
 
 
-@dataclass(frozen=True)
-class Worked:
+class Worked(Struct, frozen=True):
     """A worked element, as the HTML and the notes print it."""
 
     index: tuple[int, ...]  # in the op's first output

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
+from operator import invert
 from typing import TYPE_CHECKING
 
 from shapetrace.analysis.calls import CallTree
@@ -50,16 +51,17 @@ class Dataflow:
             return list(self.run.ops[~vertex].reads) if ~vertex < len(self.run.ops) else []
         tensor = self.run.tensors[vertex]
         makers = tensor.writes if tensor.op is None else (*tensor.writes, tensor.op)
-        return [*tensor.sources, *(~op for op in makers)]
+        return [*tensor.sources, *map(invert, makers)]
 
     def _through_python(self, vertex: Vertex) -> list[Vertex]:
         if vertex >= 0:
             return []
         table = self.influence.on_ops if ~vertex < len(self.run.ops) else self.influence.junctions.members
-        return [~source for source in sorted(table.get(~vertex, ()))]
+        return [~source for source in sorted(table[~vertex])] if ~vertex in table else []
 
     def _parents(self, vertex: Vertex) -> list[Vertex]:
-        return self._direct(vertex) + self._through_python(vertex)
+        direct = self._direct(vertex)
+        return direct + self._through_python(vertex) if vertex < 0 else direct
 
     @cached_property
     def _choosers(self) -> list[Vertex]:

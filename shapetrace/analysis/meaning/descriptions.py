@@ -2,7 +2,8 @@
 
 from collections.abc import Hashable
 from contextlib import suppress
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from shapetrace.analysis.calls import CallTree
 from shapetrace.analysis.meaning.computations import computation_in_words
@@ -22,8 +23,7 @@ MOVES = frozenset({
 NO_CHANGE = ("sentence.unchanged", "sentence.dropout_off", "sentence.identity", "sentence.cut_all")
 
 
-@dataclass(frozen=True)
-class Description:
+class Description(Struct, frozen=True):
     """What one step does. `family` decides its colour and how much it counts in its group's title."""
 
     family: str
@@ -38,6 +38,10 @@ class Describer:
         self.tree, self.run = tree, tree.run
         self._descriptions: dict[Hashable, Description] = {}
         self._axes: dict[int, OpRoles] = {}
+
+    def bound(self, op: Op) -> BoundOp:
+        """With the formula that was built for its sentence, if one was."""
+        return self._axes[op.id].bound if op.id in self._axes else BoundOp(self.run, op)
 
     def axes_of(self, op: Op) -> OpRoles:
         """For an op that has a result."""

@@ -1,8 +1,9 @@
 """Semantic groups: the steps of a call gathered into at most seven parts, each with what it is for."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from itertools import pairwise
+
+from msgspec import Struct
 
 from shapetrace.analysis.meaning.comments import Heading, Headings
 from shapetrace.analysis.meaning.descriptions import MOVES
@@ -20,8 +21,7 @@ _LIGHT = MOVES | _FOLLOWERS | {"factory"}
 _STANDS_ALONE = ("cat", "stack", "unfold")
 
 
-@dataclass(eq=False)
-class Group:
+class Group(Struct, eq=False):
     """Some steps of a page that serve one purpose, with its title. A page has a section for each."""
 
     nodes: list[FoldedStep]
@@ -29,7 +29,7 @@ class Group:
     weight: float
     closed: bool = False  # a loop, an idiom or a call, which takes in no neighbouring computation
     comment: str | None = None  # the author's heading over its first step
-    parts: list[Part] = field(default_factory=list)  # once merged for want of room
+    parts: list[Part] = []  # once merged for want of room
 
 
 def _in_order(nodes: Iterable[FoldedStep]) -> list[FoldedStep]:

@@ -1,7 +1,8 @@
 """A title for a few steps of one page, which says what happens to which axis."""
 
 import ast
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from shapetrace.analysis.meaning.descriptions import MOVES, Describer, Description
 from shapetrace.analysis.meaning.purposes import arithmetic_of, describe_step, main_op

@@ -1,14 +1,14 @@
 """Which lines of a call ran, which branches it did not take, and why."""
 
 import ast
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from shapetrace.records.schema import Call, Value
 from shapetrace.source import syntax
 
 
-@dataclass(frozen=True)
-class UntakenBranch:
+class UntakenBranch(Struct, frozen=True):
     """A branch of an `if` that a call skipped, with the reason, for its page and for comparisons."""
 
     test_line: int

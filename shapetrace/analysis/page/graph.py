@@ -1,8 +1,9 @@
 """The folded steps of a call as a small graph: what both diagrams and the groups are drawn from."""
 
 from collections import Counter
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from shapetrace.analysis.dataflow.graph import Dataflow
 from shapetrace.analysis.outline import Outline
@@ -12,8 +13,7 @@ from shapetrace.analysis.page.steps import CallInput, CallSteps, Step, StepInput
 from shapetrace.records.schema import Call
 
 
-@dataclass(eq=False, slots=True)
-class PageEdge:
+class PageEdge(Struct, eq=False):
     """An edge of a page's graph: a tensor or Python value that passes between two folded steps."""
 
     source: FoldedStep | CallInput

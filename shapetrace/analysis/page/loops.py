@@ -3,8 +3,9 @@
 import ast
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from itertools import groupby, pairwise
+
+from msgspec import Struct
 
 from shapetrace.analysis.outline import Outline
 from shapetrace.analysis.page.steps import CallSteps, Step
@@ -16,8 +17,7 @@ _MAX_UNROLLED = 12  # beyond this many nodes, iterations fold although their sha
 _NO_SOURCE = ast.Pass()
 
 
-@dataclass(eq=False)
-class FoldedStep:
+class FoldedStep(Struct, eq=False):
     """One step of the folded call, with each time it ran."""
 
     steps: list[Step]
@@ -29,8 +29,7 @@ class FoldedStep:
         return self.steps[0]
 
 
-@dataclass(eq=False)
-class FoldedLoop:
+class FoldedLoop(Struct, eq=False):
     """Iterations that did the same, as one body and how often it ran."""
 
     header: str

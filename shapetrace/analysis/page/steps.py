@@ -2,8 +2,9 @@
 
 import ast
 from bisect import bisect_right
-from dataclasses import dataclass, field
 from typing import Literal
+
+from msgspec import Struct
 
 from shapetrace.analysis.calls import ops_in
 from shapetrace.analysis.dataflow.graph import Dataflow
@@ -18,17 +19,15 @@ STORED = ("parameter", "buffer", "constant")
 _ALIAS_DEPTH = 4
 
 
-@dataclass(eq=False, slots=True)
-class CallInput:
+class CallInput(Struct, eq=False):
     """A tensor that reaches the call from outside."""
 
     name: str
     tensor: int
-    other_names: list[str] = field(default_factory=list)  # further parameters that got the same tensor
+    other_names: list[str] = []  # further parameters that got the same tensor
 
 
-@dataclass(eq=False, slots=True)
-class StepInput:
+class StepInput(Struct, eq=False):
     """Something that a step takes, and where it comes from."""
 
     source: "Step | CallInput"
@@ -36,19 +35,16 @@ class StepInput:
     kind: Literal["values", "shape", "python"] = "values"
 
 
-@dataclass(eq=False, slots=True)
-class Step:
+class Step(Struct, eq=False):
     """One op or call that a page's call ran itself, with its inputs and its variables."""
 
     index: int
     item: Op | Call
     node: ast.expr | ast.stmt | None
     outputs: list[int]
-    inputs: list[StepInput] = field(default_factory=list)
-    operands: dict[int, str] = field(
-        default_factory=dict
-    )  # the variables by which its expression takes tensors
-    results: dict[int, str] = field(default_factory=dict)  # the variables that its results go to
+    inputs: list[StepInput] = []
+    operands: dict[int, str] = {}  # the variables by which its expression takes tensors
+    results: dict[int, str] = {}  # the variables that its results go to
 
 
 def inputs_of(run: Run, item: Op | Call) -> list[int]:
@@ -148,7 +144,8 @@ class CallSteps:
             return {tensor: "values" if tensor in reads else "shape" for tensor in item.inputs}
         used = set(tensors_in(item.result))
         for op in self.flow.tree.ops_of(item):
-            used.update(op.inputs if op.in_place or family_of(self.run, op) == "index" else op.reads)
+            takes_all = not op.unread or op.in_place or family_of(self.run, op) == "index"
+            used.update(op.inputs if takes_all else op.reads)
         used.update([source for tensor in used for source in tensors[tensor].sources])
         operands: dict[int, Literal["values", "shape"]] = {
             tensor: "values" if tensor in used or item.raised else "shape"

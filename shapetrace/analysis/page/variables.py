@@ -4,6 +4,7 @@ import ast
 from bisect import bisect_left
 from collections.abc import Iterator
 from functools import lru_cache
+from operator import itemgetter
 
 from shapetrace.records.schema import Call, tensor_in
 
@@ -24,6 +25,7 @@ def operand_names(node: ast.AST) -> tuple[str, ...]:
     return tuple(names(node))
 
 
+_VISIT = itemgetter(0)
 _COMPUTATIONS = (ast.Call, ast.BinOp, ast.UnaryOp, ast.Compare, ast.Subscript, ast.Attribute, ast.stmt)
 
 
@@ -37,8 +39,9 @@ class HeldTensors:
 
     def before(self, visit: int) -> dict[str, int | None]:
         """What each variable held when a line began."""
-        end = bisect_left(self._bindings, visit, self._applied, key=lambda binding: binding[0])
-        self._held.update((name, tensor_in(value)) for _, name, value in self._bindings[self._applied : end])
+        end = bisect_left(self._bindings, visit, self._applied, key=_VISIT)
+        for _, name, value in self._bindings[self._applied : end]:
+            self._held[name] = tensor_in(value)
         self._applied = end
         return self._held
 

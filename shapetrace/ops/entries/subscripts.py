@@ -66,6 +66,8 @@ def _is_array(item: Any) -> bool:
 
 
 def _axes_taken(item: Any) -> int:
+    if type(item) is slice or type(item) is int:
+        return 1
     return 0 if item is None or item is ... else len(_shape_of(item)) if _is_mask(item) else 1
 
 
@@ -83,13 +85,14 @@ def _normal_subscript(index: Any, context: Context) -> tuple[Any, ...]:
         raise NotCovered
     axis = 0
     for place, item in enumerate(items):
-        if (_is_mask(item) or isinstance(item, Text)) and not _is_array(item):
-            raise NotCovered
         if isinstance(item, slice):
-            taken = range(shape[axis])[slice(*context.plain((item.start, item.stop, item.step)))]
-            items[place] = WHOLE if len(taken) == shape[axis] else _tightest(taken)
+            if item != WHOLE:
+                taken = range(shape[axis])[slice(*context.plain((item.start, item.stop, item.step)))]
+                items[place] = WHOLE if len(taken) == shape[axis] else _tightest(taken)
         elif type(item) is int:
             items[place] = item % shape[axis]
+        elif (_is_mask(item) or isinstance(item, Text)) and not _is_array(item):
+            raise NotCovered
         elif isinstance(item, tuple | range):
             items[place] = context.plain(tuple(item))
         axis += _axes_taken(item)

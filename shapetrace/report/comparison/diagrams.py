@@ -1,6 +1,6 @@
 """One call's sequence diagram, with what differs from the other run marked."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from shapetrace.analysis.calls import ops_in
 from shapetrace.analysis.diff.compared_run import ComparedRun

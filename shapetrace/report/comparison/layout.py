@@ -1,8 +1,9 @@
 """Two sequence diagrams made narrow enough to stand beside one another."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import product, zip_longest
+
+from msgspec.structs import replace
 
 from shapetrace.report.diagrams.diagram import Diagram, TextLine, wrapped
 from shapetrace.report.diagrams.layout import Layout, lay_out

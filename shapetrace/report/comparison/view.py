@@ -1,8 +1,9 @@
 """A comparison as sections of text, tables and diagrams, which HTML and Markdown print alike."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from functools import cached_property
+
+from msgspec import Struct
 
 from shapetrace.analysis.costs import Count, parameter_totals
 from shapetrace.analysis.diff.comparison import Comparison
@@ -28,8 +29,7 @@ _MAX_PORTS = 8
 CallPair = tuple[int | None, int | None]
 
 
-@dataclass
-class Row:
+class Row(Struct):
     """One row of a table, marked if it shows a difference."""
 
     cells: list[Text]
@@ -40,8 +40,7 @@ class Row:
         return SIGNS.get(self.mark, "")
 
 
-@dataclass
-class SectionTable:
+class SectionTable(Struct):
     """A section's table, cut to `MAX_ROWS`."""
 
     titles: list[str]
@@ -53,24 +52,22 @@ class SectionTable:
         return any(row.mark for row in self.rows)
 
 
-@dataclass
-class Figure:
+class Figure(Struct):
     """One run's diagrams of a call, under a caption."""
 
     caption: Text
     diagrams: list[Diagram]
 
 
-@dataclass
-class Section:
+class Section(Struct):
     """A heading with its paragraphs, table and figures. The templates print a list of these."""
 
     key: str
     title: Text
     level: int = 2
-    paragraphs: list[Text] = field(default_factory=list)
+    paragraphs: list[Text] = []
     table: SectionTable | None = None
-    figures: list[Figure] = field(default_factory=list)  # side by side
+    figures: list[Figure] = []  # side by side
 
 
 def mark_of(change: StepChange) -> str:

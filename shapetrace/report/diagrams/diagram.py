@@ -6,9 +6,9 @@ machine, and Chinese labels fit their boxes whether or not a Chinese font is ins
 
 import re
 import unicodedata
-from dataclasses import dataclass, field
-from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import Literal
+
+from msgspec import Struct
 
 from shapetrace.report.views.labels import printable
 
@@ -45,15 +45,14 @@ MARKS = {"added": "#1a8a43", "removed": "#d23b3b", "changed": "#c76a00"}
 _WORDS = re.compile(r"(?:[^\s\u2e80-\uffef]+|.)[，。：、）]?\s*")
 
 
-class TextLine(NamedTuple):
+class TextLine(Struct, frozen=True, gc=False):
     """One line of text in a box or on an arrow."""
 
     text: str
     style: LineStyle = "main"
 
 
-@dataclass
-class Box:
+class Box(Struct):
     """One node of a diagram: a step, a group, a call, an input or a result."""
 
     id: str  # synthetic, so that no format reads it as syntax
@@ -63,22 +62,20 @@ class Box:
     step: int | None = None  # the step of its page that it stands for
     group: int | None = None  # or the group
     page: str | None = None  # the page that it leads to
-    aside: list[TextLine] = field(default_factory=list)  # in an outline, to its right
+    aside: list[TextLine] = []  # in an outline, to its right
     mark: str = ""  # for a comparison: "added", "removed" or "changed"
 
 
-@dataclass
-class Arrow:
+class Arrow(Struct):
     """One edge of a diagram, between two boxes given by id."""
 
     source: str
     target: str
-    lines: list[TextLine] = field(default_factory=list)
+    lines: list[TextLine] = []
     style: ArrowStyle = "values"
 
 
-@dataclass
-class Frame:
+class Frame(Struct):
     """A labelled outline around some boxes, such as the body of a loop."""
 
     id: str
@@ -87,18 +84,17 @@ class Frame:
     frames: "list[Frame]"
 
 
-@dataclass
-class Diagram:
+class Diagram(Struct):
     """Boxes, arrows and frames with no positions yet. The SVG, DOT and Mermaid printers all read it."""
 
     name: str  # its file's stem
     title: str
-    boxes: list[Box] = field(default_factory=list)
-    arrows: list[Arrow] = field(default_factory=list)
-    frames: list[Frame] = field(default_factory=list)
-    legend: dict[str, str] = field(default_factory=dict)  # a kind of box or style of arrow → its meaning
-    order: list[tuple[str, str]] = field(default_factory=list)  # pairs of boxes, the first above the second
-    narrower: list[list[tuple[str, str]]] = field(default_factory=list)  # orders to try if it is too wide
+    boxes: list[Box] = []
+    arrows: list[Arrow] = []
+    frames: list[Frame] = []
+    legend: dict[str, str] = {}  # a kind of box or style of arrow → its meaning
+    order: list[tuple[str, str]] = []  # pairs of boxes, the first above the second
+    narrower: list[list[tuple[str, str]]] = []  # orders to try if it is too wide
     is_outline: bool = False  # a tree, with its boxes in reading order
 
 
@@ -111,7 +107,6 @@ def _columns(text: str) -> float:
     )
 
 
-@lru_cache(maxsize=4096)
 def width_of(line: TextLine) -> float:
     return _columns(line.text) * FONT_SIZES[line.style] * 0.605
 
@@ -121,7 +116,10 @@ def height_of(line: TextLine) -> int:
 
 
 def text_size(lines: list[TextLine]) -> tuple[int, int]:
-    return int(max(map(width_of, lines), default=0)) + 1, sum(map(height_of, lines))
+    width, height = 0.0, 0
+    for line in lines:
+        width, height = max(width, width_of(line)), height + height_of(line)
+    return int(width) + 1, height
 
 
 def badge_width(box: Box) -> int:

@@ -1,8 +1,10 @@
 """Where a diagram's boxes, arrows and frames go, in pixels from the top left."""
 
-from dataclasses import dataclass, field, replace
+from typing import Any
 
 import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
 
 from shapetrace.report.diagrams import diagram as d
 from shapetrace.report.diagrams.diagram import Diagram
@@ -13,10 +15,11 @@ FITTING_WIDTH = 1030  # what a 1280 px window shows with no text under 11 px
 _INDENT, _ROW_GAP, _TIP = 30, 7, 7
 
 Point = tuple[float, float]
+Positions = dict[str, Any]
+"""Graphviz's answer for each DOT text. Diagrams that differ only in their words share one."""
 
 
-@dataclass
-class Route:
+class Route(Struct):
     """The curve of one arrow, with the places of its tip and label."""
 
     points: list[Point]  # a start, then three for each Bézier segment
@@ -24,19 +27,21 @@ class Route:
     label: Point | None = None  # its centre
 
 
-@dataclass
-class Layout:
+class Layout(Struct):
     """The size of one diagram and the position of each of its parts, for the SVG printer."""
 
     width: float
     height: float
-    centres: dict[str, Point] = field(default_factory=dict)
-    routes: list[Route] = field(default_factory=list)  # one for each arrow
-    frames: dict[str, tuple[Point, Point]] = field(default_factory=dict)  # top left and bottom right
+    centres: dict[str, Point] = {}
+    routes: list[Route] = []  # one for each arrow
+    frames: dict[str, tuple[Point, Point]] = {}  # top left and bottom right
 
 
-def _by_graphviz(diagram: Diagram) -> Layout:
-    drawn = msgspec.json.decode(run_graphviz(to_dot(diagram, words=False), "json0"))
+def _by_graphviz(diagram: Diagram, known: Positions) -> Layout:
+    dot = to_dot(diagram, words=False)
+    if dot not in known:
+        known[dot] = msgspec.json.decode(run_graphviz(dot, "json0"))
+    drawn = known[dot]
     left, bottom, right, top = map(float, drawn["bb"].split(","))
 
     def point(text: str) -> Point:
@@ -83,14 +88,15 @@ def _as_outline(diagram: Diagram) -> Layout:
     return layout
 
 
-def lay_out(diagram: Diagram) -> Layout:
+def lay_out(diagram: Diagram, known: Positions | None = None) -> Layout:
     """Parallel paths stand side by side if that fits a page, and otherwise below one another."""
     if diagram.is_outline:
         return _as_outline(diagram)
-    best = _by_graphviz(diagram)
+    known = {} if known is None else known
+    best = _by_graphviz(diagram, known)
     for order in diagram.narrower:
         if best.width > FITTING_WIDTH:
-            other = _by_graphviz(replace(diagram, order=order))
+            other = _by_graphviz(replace(diagram, order=order), known)
             # A little scrolling is better than losing the parallel paths for little gain.
             best = other if other.width <= max(FITTING_WIDTH, 0.88 * best.width) else best
     return best

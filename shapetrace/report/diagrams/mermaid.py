@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from shapetrace.report.diagrams.diagram import INKS, KINDS, MARKS, Diagram, Frame, TextLine
 
@@ -21,6 +22,7 @@ _NO_WRAPPING = '  %%{init: {"flowchart": {"wrappingWidth": 640}}}%%'  # the labe
 _ARROWS = {"values": "-->", "shape": "-.->", "python": "-.->", "carried": "-.->", "stub": "-.-"}
 
 
+@lru_cache(maxsize=4096)
 def _escaped(text: str) -> str:
     return _UNSAFE.sub(lambda found: "".join(f"#{ord(character)};" for character in found[0]), text)
 

@@ -9,7 +9,7 @@ from html import escape
 
 from shapetrace.report.diagrams import diagram as d
 from shapetrace.report.diagrams.diagram import Arrow, Box, Diagram, Frame, TextLine
-from shapetrace.report.diagrams.layout import MARGIN, Point, Route, lay_out
+from shapetrace.report.diagrams.layout import MARGIN, Point, Positions, Route, lay_out
 
 _DASHES = {"shape": "2 3", "python": "6 4", "carried": "3 3", "frame": "6 4"}
 _LEGEND_ROW = 20
@@ -115,9 +115,9 @@ def _legend(entries: dict[str, str], width: float, height: float) -> tuple[str, 
     return "".join(parts), width, height
 
 
-def to_svg(diagram: Diagram) -> str:
+def to_svg(diagram: Diagram, known: Positions | None = None) -> str:
     """It has no ids and no XML prolog, so any number of them can stand inline in one document."""
-    layout = lay_out(diagram)
+    layout = lay_out(diagram, known)
     parts = [_frame(frame, layout.frames[frame.id]) for frame in _frames(diagram.frames)]
     parts += map(_arrow, diagram.arrows, layout.routes)
     layers = [lines for lines, _ in parts] + [label for _, label in parts]
@@ -136,10 +136,11 @@ def to_svg(diagram: Diagram) -> str:
 def svg_by_name() -> Callable[[Diagram], str]:
     """`to_svg` for one report, in which a diagram is laid out once however many formats show it."""
     drawn: dict[str, str] = {}
+    known: Positions = {}
 
     def svg(diagram: Diagram) -> str:
         if diagram.name not in drawn:
-            drawn[diagram.name] = to_svg(diagram)
+            drawn[diagram.name] = to_svg(diagram, known)
         return drawn[diagram.name]
 
     return svg

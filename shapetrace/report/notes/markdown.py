@@ -1,7 +1,7 @@
 """Markdown in which any text stays text, on GitHub, in Obsidian and in VitePress alike."""
 
 import re
-from functools import cache
+from functools import cache, lru_cache
 from itertools import groupby
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -25,13 +25,15 @@ _LIST_NUMBER = re.compile(r"^(\d+)([.)])(?=\s|$)")
 _ENTITIES = {"<": "&lt;", "&": "&amp;", "{": "&#123;", "}": "&#125;", "|": "&#124;"}
 
 
+@lru_cache(maxsize=4096)
 def _escaped(text: str) -> str:
     text = _SYNTAX.sub(lambda found: _ENTITIES.get(found[0], "\\" + found[0]), printable(text))
     return _LIST_NUMBER.sub(r"\1\\\2", text)
 
 
 def _backticks(text: str, fewest: int) -> str:
-    return "`" * max([fewest, *(len(run) + 1 for run in re.findall("`+", text))])
+    runs = re.findall("`+", text) if "`" in text else ()
+    return "`" * max([fewest, *[len(run) + 1 for run in runs]])
 
 
 def code(text: str) -> str:
@@ -77,6 +79,7 @@ def environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
         auto_reload=False,
+        optimized=False,  # folding constants takes longer than it saves
     )
     env.filters |= {"prose": prose, "code": code, "fenced": fenced, "row": row, "header": header}
     return env

@@ -78,12 +78,12 @@ class NoteRenderer:
             "figure": self._figure,
             "choices": choices,
         }
-        shared |= {name: say.table(name) for name in ("ui", "section", "column")}
+        shared |= say.for_templates()
         shared["commented"] = lambda listing: markdown.fenced(commented_source(listing, say), "python")
         return markdown.environment().get_template(template).make_module(shared)
 
     def _page_blocks(self, page: PageView, macros: Any) -> dict[str, str]:
-        values = StepValues(self._report.run, self._report.say)
+        values = StepValues(self._report.run, self._report.say, self._report.stepper.book)
         blocks = {key: getattr(macros, key)(page) for key in _BEFORE_GROUPS}
         blocks |= {key: macros.group(group, values) for key, group in zip(_group_keys(page), page.groups)}
         return blocks | {key: getattr(macros, key)(page) for key in _AFTER_GROUPS}

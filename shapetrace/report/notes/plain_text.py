@@ -100,8 +100,8 @@ def _side_by_side(grids: list[list[str]]) -> list[list[str]]:
 class StepValues:
     """Prints the values of a step as plain text, for the template of one page's note."""
 
-    def __init__(self, run: Run, say: Wording) -> None:
-        self._run, self._say, self._book = run, say, ValueBook(run, say)
+    def __init__(self, run: Run, say: Wording, book: ValueBook) -> None:
+        self._run, self._say, self._book = run, say, book
         self._shown: set[int] = set()
 
     def _shapes(self, step: StepView) -> list[str]:

@@ -7,6 +7,8 @@ from functools import cached_property, lru_cache
 
 from shapetrace.analysis import annotations
 from shapetrace.analysis.annotations import PageNotes, Words
+from shapetrace.analysis.calls import ops_in
+from shapetrace.analysis.costs import Cost, cost_of
 from shapetrace.analysis.dataflow.graph import Dataflow
 from shapetrace.analysis.meaning.descriptions import MOVES, Describer
 from shapetrace.analysis.meaning.groups import Group, find_groups
@@ -33,12 +35,20 @@ class AnalysedRun:
         self.describer = Describer(self.tree)
         self.outline = Outline(self.tree, focus)
         self.annotations = annotations.of_run(run.annotations)
+        self._costs: dict[tuple[range, ...], Cost] = {}
         self._pages: dict[Page, AnalysedPage] = {}
 
     def of(self, page: Page) -> "AnalysedPage":
         if page not in self._pages:
             self._pages[page] = AnalysedPage(self, page)
         return self._pages[page]
+
+    def cost_of(self, *calls: Call) -> Cost:
+        """The overview and the first page mostly ask for the same, which is the whole run."""
+        key = tuple([ops_in(call) for call in calls])
+        if key not in self._costs:
+            self._costs[key] = cost_of(self.run, [op for call in calls for op in self.tree.ops_of(call)])
+        return self._costs[key]
 
     def words(self, words: Words | None) -> str:
         return annotations.in_language(words, self.say.lang)

@@ -1,7 +1,8 @@
 """The calls as an outline for the sidebar and the terminal, and the pages as an index diagram."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from shapetrace.analysis.outline import Page
 from shapetrace.analysis.page.steps import inputs_of, outputs_of
@@ -12,8 +13,7 @@ from shapetrace.report.views.analysed_run import AnalysedRun
 from shapetrace.report.views.labels import Shape, shape_of, shortened
 
 
-@dataclass(eq=False)
-class CallTreeRow:
+class CallTreeRow(Struct, eq=False):
     """One call in the tree, or several alike, with its shapes, its page and the rows below it."""
 
     name: str
@@ -26,7 +26,7 @@ class CallTreeRow:
     layer: int | None = None
     times: int = 1  # calls of this page by the same parent
     repeats: bool = False  # the page stands earlier in the tree, with its children
-    children: "list[CallTreeRow]" = field(default_factory=list)
+    children: "list[CallTreeRow]" = []
 
     @property
     def passes_on(self) -> bool:

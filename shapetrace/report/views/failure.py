@@ -1,7 +1,8 @@
 """A crash as a result: the failing expression, its operands, and the axes that disagree."""
 
 import ast
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from shapetrace.analysis.locations import SourceLocation, expression_at, function_of, location_of
 from shapetrace.analysis.outline import id_of
@@ -14,8 +15,7 @@ from shapetrace.report.wording import Text
 from shapetrace.source.syntax import one_line, own_parts
 
 
-@dataclass
-class FailedOperand:
+class FailedOperand(Struct):
     """One tensor that the failing op was given, and where it came from."""
 
     name: str
@@ -23,8 +23,7 @@ class FailedOperand:
     origin: Text
 
 
-@dataclass
-class FailureView:
+class FailureView(Struct):
     """The exception that ended a run, as the report and the terminal show it."""
 
     type: str

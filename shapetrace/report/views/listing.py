@@ -2,7 +2,8 @@
 
 import ast
 from collections import defaultdict
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from shapetrace.analysis.meaning.purposes import callee_name
 from shapetrace.analysis.page.branches import UntakenBranch, lines_not_run
@@ -18,8 +19,7 @@ _MAX_NOTES = 8
 _FOLD_OVER = 10  # lines of docstring, or of code that did not run
 
 
-@dataclass
-class StepResult:
+class StepResult(Struct):
     """The result of one step on a line."""
 
     step: int
@@ -28,28 +28,24 @@ class StepResult:
     times: int
 
 
-@dataclass
-class SourceLine:
+class SourceLine(Struct):
     """One line of a listing, with the results of its steps and remarks on it."""
 
     number: int
     text: str
     skipped: bool = False
     failed: bool = False
-    notes: list[StepResult] = field(default_factory=list)
-    remarks: list[Text] = field(
-        default_factory=list
-    )  # values of plain variables, and why a branch was not taken
+    notes: list[StepResult] = []
+    remarks: list[Text] = []  # values of plain variables, and why a branch was not taken
 
 
-@dataclass
-class Listing:
+class Listing(Struct):
     """A function's text and its annotated lines, for the HTML and Markdown templates."""
 
     place: str  # "models/DLinear.py:64-87"
     text: str  # without the indentation that all lines share
     lines: list[SourceLine]
-    folds: list[range] = field(default_factory=list)  # stretches that open folded
+    folds: list[range] = []  # stretches that open folded
 
 
 def place_of_source(source: Source) -> str:

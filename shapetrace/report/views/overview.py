@@ -1,9 +1,9 @@
 """The overview as plain data: settings, axes, the main path, costs and findings."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from shapetrace.analysis import findings
-from shapetrace.analysis.costs import cost_of, parameter_totals
+from shapetrace.analysis.costs import parameter_totals
 from shapetrace.analysis.locations import location_of
 from shapetrace.analysis.main_path import MAX_STOPS, shape_changes_on_path
 from shapetrace.analysis.page.steps import outputs_of
@@ -21,8 +21,7 @@ from shapetrace.report.wording import Text
 _MAX_LISTED = 8
 
 
-@dataclass
-class ShapeChangeRow:
+class ShapeChangeRow(Struct):
     """One change of shape on the way from input to output."""
 
     where: str
@@ -31,16 +30,14 @@ class ShapeChangeRow:
     shape: str
 
 
-@dataclass
-class Finding:
+class Finding(Struct):
     """One entry of the overview's findings, such as an unused input, with the page that shows it."""
 
     text: Text
     page: str | None = None
 
 
-@dataclass
-class OverviewView:
+class OverviewView(Struct):
     """All that the overview shows, for the HTML and Markdown templates."""
 
     name: str
@@ -181,7 +178,7 @@ def overview_view(analysed: AnalysedRun, tree: list[CallTreeRow]) -> OverviewVie
         parameters=say.text(
             "overview.parameters", total=totals.total, weights=totals.weights, biases=totals.biases
         ),
-        cost=cost_lines(say, cost_of(run, ops)),
+        cost=cost_lines(say, analysed.cost_of(*outline.roots)),
         findings=findings_of(analysed),
         is_sound=bool(run.outputs) and not (run.error or analysed.focus),
     )

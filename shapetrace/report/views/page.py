@@ -1,9 +1,9 @@
 """The six sections of a page as plain data, which HTML and Markdown both print."""
 
 import re
-from dataclasses import dataclass, field
 
-from shapetrace.analysis.costs import cost_of
+from msgspec import Struct
+
 from shapetrace.analysis.locations import expression_at, location_of
 from shapetrace.analysis.meaning.groups import Group
 from shapetrace.analysis.meaning.purposes import callee_name
@@ -31,8 +31,7 @@ MAX_STEPS_IN_GROUP = 96
 _MAX_ROWS = 24
 
 
-@dataclass
-class Breadcrumb:
+class Breadcrumb(Struct):
     """One of the calls that lead from the root down to a page."""
 
     name: str
@@ -42,8 +41,7 @@ class Breadcrumb:
     times: int = 1
 
 
-@dataclass
-class IoRow:
+class IoRow(Struct):
     """One argument or result in a page's table of inputs and outputs."""
 
     is_result: bool
@@ -53,8 +51,7 @@ class IoRow:
     meaning: Text
 
 
-@dataclass
-class GroupView:
+class GroupView(Struct):
     """One group of steps in the close reading, with its title and explanation."""
 
     number: int
@@ -66,8 +63,7 @@ class GroupView:
     diagrams: list[Diagram]  # its own steps, if the sequence diagram folds it
 
 
-@dataclass
-class ChildCallRow:
+class ChildCallRow(Struct):
     """One row of a page's table of the calls that it makes."""
 
     name: str
@@ -80,8 +76,7 @@ class ChildCallRow:
     times: int
 
 
-@dataclass
-class PaperView:
+class PaperView(Struct):
     """An annotation's statement from the paper, beside its line of source."""
 
     says: Text
@@ -90,8 +85,7 @@ class PaperView:
     why: Text
 
 
-@dataclass
-class SizeRow:
+class SizeRow(Struct):
     """One size name with its value and meaning, in a table of axes."""
 
     name: str
@@ -100,8 +94,7 @@ class SizeRow:
     meaning: Text
 
 
-@dataclass
-class PageView:
+class PageView(Struct):
     """All that one page shows, for the HTML and Markdown templates."""
 
     id: str
@@ -127,7 +120,7 @@ class PageView:
     groups: list[GroupView]
     paper: list[PaperView]
     children: list[ChildCallRow]
-    diagrams: list[Diagram] = field(default_factory=list)
+    diagrams: list[Diagram] = []
 
 
 def size_rows(analysed: AnalysedRun, names: list[str]) -> list[SizeRow]:
@@ -169,7 +162,7 @@ class _PageBuilder:
             signature=self._signature(),
             io=self._io(),
             sizes=self._sizes(),
-            cost=cost_lines(self.say, cost_of(run, self.analysed.tree.ops_of(call))),
+            cost=cost_lines(self.say, self.analysed.cost_of(call)),
             sequence=self.diagrams.sequence(),
             group_diagram=self.diagrams.groups(),
             constructor=None if call.constructor is None else plain_listing(run.sources[call.constructor]),

@@ -1,8 +1,7 @@
 """One step of the close reading as plain data."""
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from shapetrace.analysis.costs import Cost, Count, cost_of
 from shapetrace.analysis.meaning.groups import Group
@@ -19,8 +18,7 @@ from shapetrace.report.wording import Text, Wording
 _MAX_OPERANDS = 6
 
 
-@dataclass
-class OperandView:
+class OperandView(Struct):
     """A tensor that a step takes or gives, as the close reading labels it."""
 
     label: str
@@ -28,8 +26,7 @@ class OperandView:
     shape: str
 
 
-@dataclass
-class StepView:
+class StepView(Struct):
     """All that the close reading prints of one step, for the templates and the stepper."""
 
     node: FoldedStep

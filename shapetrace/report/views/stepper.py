@@ -83,7 +83,7 @@ class Stepper:
     """`moments[page][step][call][iteration]` is what a step shows at that choice, beyond what is printed."""
 
     def __init__(self, analysed: AnalysedRun, pages: list[PageView]) -> None:
-        formulas = SharedFormulas(analysed.run, lambda op: analysed.describer.axes_of(op).bound)
+        formulas = SharedFormulas(analysed.run, analysed.describer.bound)
         self.book = ValueBook(analysed.run, analysed.say, formulas=formulas)
         self.moments: dict[str, dict[int, list[list[Moment]]]] = {page.id: {} for page in pages}
         self._room = _MAX_LATER_MOMENTS

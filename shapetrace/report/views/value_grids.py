@@ -1,10 +1,10 @@
 """A tensor's recorded values, rounded to what a reader sees."""
 
-from dataclasses import dataclass
 from math import floor, isfinite, log10, prod
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
 from shapetrace.analysis.cells.numerals import NOISE, numeral
 from shapetrace.analysis.cells.shared_formulas import SharedFormulas
@@ -18,8 +18,7 @@ DECIMALS = 3
 _SUMMING = frozenset({"reduce", "linear", "matmul", "conv", "pool", "norm", "fft", "cumulative"})
 
 
-@dataclass(frozen=True)
-class Grid:
+class Grid(Struct, frozen=True):
     """The first slice of a tensor as a table of text."""
 
     caption: str  # "[0, :, :]"; empty for a scalar
@@ -86,8 +85,7 @@ def is_noise(formulas: SharedFormulas, tensor: Tensor, peak: float) -> bool:
     return False
 
 
-@dataclass(slots=True)
-class Rounded:
+class Rounded(Struct):
     """A tensor's cells as a grid shows them."""
 
     cells: np.ndarray

@@ -55,6 +55,7 @@ class ValueBook:
         self._following = Following(self._formulas)
         self._elements = WorkedElements(self._formulas)
         self._rounded: dict[object, tuple[Rounded, dict[str, Any]]] = {}
+        self._grids: dict[int, Grid | None] = {}
         self._worked: dict[int, Worked | None] = {}
 
     def panel(self, before: Labelled, after: Labelled, op: Op | None = None) -> int | None:
@@ -99,7 +100,9 @@ class ValueBook:
         return self._worked[op.id]
 
     def grid(self, tensor_id: int) -> Grid | None:
-        return grid_of(self._formulas, self._run.tensors[tensor_id])
+        if tensor_id not in self._grids:
+            self._grids[tensor_id] = grid_of(self._formulas, self._run.tensors[tensor_id])
+        return self._grids[tensor_id]
 
     def data(self) -> dict[str, Any]:
         return {
