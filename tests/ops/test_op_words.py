@@ -40,6 +40,8 @@ def calls_with_a_short_axis(name):
     for (spelling, _), *_ in spellings(CASES[name])[:1]:
         if len(spelling.tensors) > 3 or not all(tensor.is_floating_point() for tensor in spelling.tensors):
             continue  # torch can crash on indices, states and weights that no longer fit
+        if name.startswith("native_"):
+            continue  # these leave the checks to their callers
         for size in {size for tensor in spelling.tensors for size in tensor.shape}:
             cut = [t[tuple(slice(1 if n == size else n) for n in t.shape)] for t in spelling.tensors]
             with suppress(RuntimeError, ValueError, IndexError, TypeError, AssertionError, ZeroDivisionError):

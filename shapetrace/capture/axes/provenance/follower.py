@@ -140,11 +140,6 @@ class Follower:
             return
         if type(shadow) is Expr and statement.computes and scope.program.counts_rounds(node):
             shadow = UNREADABLE
-        if statement.is_plain and not statement.is_optional:
-            for target in statement.targets:
-                assignment.store(target, shadow, statement.computes)
-            if statement.targets:
-                return
         stored = [
             (target, Choice((evaluator.shadow(target), shadow)) if statement.is_optional else shadow)
             for target in statement.targets
