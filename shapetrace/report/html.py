@@ -15,7 +15,7 @@ from pygments.token import Comment, Keyword, Name, Number, Operator, String
 from shapetrace.gc_pause import collector_paused
 from shapetrace.report.diagrams.mermaid import to_mermaid
 from shapetrace.report.views.report import Report
-from shapetrace.report.views.stepper import choices
+from shapetrace.report.views.stepper import Stepper, choices
 from shapetrace.report.wording import Text
 
 _TOKEN_CLASSES = (
@@ -121,7 +121,7 @@ def environment() -> Environment:
 
 @collector_paused()
 def to_html(report: Report) -> str:
-    stepper = report.stepper
+    stepper = Stepper(report.analysed, report.pages)
     data = {"moments": stepper.moments, "values": stepper.book.data(), "words": report.say.table("ui")}
     words = report.say.for_templates()
     return (

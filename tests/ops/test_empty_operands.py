@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 
 import shapetrace
+from shapetrace.report.html import to_html
 from shapetrace.report.views.report import Report
 
 pytestmark = pytest.mark.filterwarnings("error::shapetrace.ops.EntryFault")
@@ -25,4 +26,4 @@ pytestmark = pytest.mark.filterwarnings("error::shapetrace.ops.EntryFault")
 def test_an_op_on_an_empty_operand_is_described(function, shapes):
     trace = shapetrace.trace(lambda tensors: function(*tensors), ([torch.ones(shape) for shape in shapes],))
     report = Report(trace.run)
-    assert report.stepper.moments and report.pages[0].groups[0].steps[-1].sentence
+    assert to_html(report) and report.pages[0].groups[0].steps[-1].sentence

@@ -60,8 +60,15 @@ class WorkedElements:
     """Works out elements for `ValueBook`, and shows none that disagrees with the record."""
 
     def __init__(self, formulas: SharedFormulas) -> None:
-        self._formulas, self._tensors = formulas, formulas.run.tensors
+        self.formulas, self._tensors = formulas, formulas.run.tensors
+        self._telling: dict[int, Worked | None] = {}
         self._layouts: dict[SharedFormula, _Layout | None] = {}
+
+    def telling(self, op: Op) -> Worked | None:
+        """The cell that a panel marks and a note prints, worked out once for both."""
+        if op.id not in self._telling:
+            self._telling[op.id] = self.of(op)
+        return self._telling[op.id]
 
     def of(self, op: Op, index: Sequence[int] | None = None) -> Worked | None:
         """The cell at `index` of the first result, or else a telling one.
@@ -80,7 +87,7 @@ class WorkedElements:
             return None
 
     def _worked(self, op: Op, results: np.ndarray, index: Sequence[int] | None) -> Worked | None:
-        shared = self._formulas.of(op)
+        shared = self.formulas.of(op)
         if shared not in self._layouts:
             formula = shared.formula
             self._layouts[shared] = (

@@ -6,6 +6,7 @@ machine, and Chinese labels fit their boxes whether or not a Chinese font is ins
 
 import re
 import unicodedata
+from functools import lru_cache
 from typing import Literal
 
 from msgspec import Struct
@@ -98,6 +99,7 @@ class Diagram(Struct):
     is_outline: bool = False  # a tree, with its boxes in reading order
 
 
+@lru_cache(maxsize=4096)
 def _columns(text: str) -> float:
     if text.isascii():
         return len(text)

@@ -76,11 +76,14 @@ class _Printer:
         )
         if diagram.order and not diagram.narrower:  # a column of large boxes, whose arrows may have no label
             spacing = "ranksep=0.4 nodesep=0.22"
-        boxes = 'style="rounded,filled" margin="0.1,0.04"' if self.words else 'fixedsize=true label=""'
         yield "digraph {"
         yield f"  graph [{spacing} newrank=true pad=0.15 fontname=monospace]"
-        yield f"  node [shape=box fontname=monospace {boxes}]"
-        yield f'  edge [color="{d.LINE_INK}" arrowsize=0.7 fontname=monospace]'
+        if self.words:
+            yield '  node [shape=box fontname=monospace style="rounded,filled" margin="0.1,0.04"]'
+            yield f'  edge [color="{d.LINE_INK}" arrowsize=0.7 fontname=monospace]'
+        else:  # Graphviz would copy each default into its answer for every box and arrow
+            yield '  node [shape=box fixedsize=true label=""]'
+            yield "  edge [arrowsize=0.7]"
         yield from (f"  {self.box(box)}" for box in diagram.boxes)
         for frame in diagram.frames:
             yield from self.frame(frame, "  ")

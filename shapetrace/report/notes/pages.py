@@ -14,6 +14,7 @@ from shapetrace.report.notes.plain_text import StepValues, commented_source
 from shapetrace.report.views.page import PageView
 from shapetrace.report.views.report import Report
 from shapetrace.report.views.stepper import choices
+from shapetrace.report.views.values import ValueBook
 
 _OVERVIEW = "overview"
 _OVERVIEW_BLOCKS = ("title", "settings", "axes", "calls", "journey", "costs", "findings")
@@ -55,6 +56,7 @@ class NoteRenderer:
 
     def __init__(self, report: Report, wikilinks: bool = False, mermaid: bool = False) -> None:
         self._report, self._wikilinks, self._mermaid = report, wikilinks, mermaid
+        self._book = ValueBook(report.run, report.say, elements=report.analysed.elements)
         digits = max(len(str(len(report.pages))), 2)
         self._names = {_OVERVIEW: f"{0:0{digits}}-Overview"}
         self._names |= {page.id: _file_name(page, digits) for page in report.pages}
@@ -83,7 +85,7 @@ class NoteRenderer:
         return markdown.environment().get_template(template).make_module(shared)
 
     def _page_blocks(self, page: PageView, macros: Any) -> dict[str, str]:
-        values = StepValues(self._report.run, self._report.say, self._report.stepper.book)
+        values = StepValues(self._report.run, self._report.say, self._book)
         blocks = {key: getattr(macros, key)(page) for key in _BEFORE_GROUPS}
         blocks |= {key: macros.group(group, values) for key, group in zip(_group_keys(page), page.groups)}
         return blocks | {key: getattr(macros, key)(page) for key in _AFTER_GROUPS}

@@ -8,6 +8,8 @@ from functools import cached_property, lru_cache
 from shapetrace.analysis import annotations
 from shapetrace.analysis.annotations import PageNotes, Words
 from shapetrace.analysis.calls import ops_in
+from shapetrace.analysis.cells.shared_formulas import SharedFormulas
+from shapetrace.analysis.cells.worked import WorkedElements
 from shapetrace.analysis.costs import Cost, cost_of
 from shapetrace.analysis.dataflow.graph import Dataflow
 from shapetrace.analysis.meaning.descriptions import MOVES, Describer
@@ -42,6 +44,10 @@ class AnalysedRun:
         if page not in self._pages:
             self._pages[page] = AnalysedPage(self, page)
         return self._pages[page]
+
+    @cached_property
+    def elements(self) -> WorkedElements:
+        return WorkedElements(SharedFormulas(self.run, self.describer.bound))
 
     def cost_of(self, *calls: Call) -> Cost:
         """The overview and the first page mostly ask for the same, which is the whole run."""

@@ -10,7 +10,6 @@ from shapetrace.report.views.call_tree import CallTreeRow, call_tree
 from shapetrace.report.views.failure import FailureView, failure_view
 from shapetrace.report.views.overview import OverviewView, overview_view
 from shapetrace.report.views.page import PageView, page_view
-from shapetrace.report.views.stepper import Stepper
 
 
 class Report:
@@ -37,10 +36,6 @@ class Report:
     @cached_property
     def pages(self) -> list[PageView]:
         return [page_view(self.analysed.of(page)) for page in self.analysed.outline.pages]
-
-    @cached_property
-    def stepper(self) -> Stepper:
-        return Stepper(self.analysed, self.pages)
 
     @property
     def diagrams(self) -> list[Diagram]:

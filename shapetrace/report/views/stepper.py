@@ -5,7 +5,6 @@ from bisect import bisect_left
 from typing import Any
 
 from shapetrace.analysis.cells.notation import subscripted
-from shapetrace.analysis.cells.shared_formulas import SharedFormulas
 from shapetrace.analysis.cells.worked import Worked
 from shapetrace.analysis.meaning.descriptions import NO_CHANGE
 from shapetrace.analysis.meaning.purposes import main_op
@@ -83,8 +82,7 @@ class Stepper:
     """`moments[page][step][call][iteration]` is what a step shows at that choice, beyond what is printed."""
 
     def __init__(self, analysed: AnalysedRun, pages: list[PageView]) -> None:
-        formulas = SharedFormulas(analysed.run, analysed.describer.bound)
-        self.book = ValueBook(analysed.run, analysed.say, formulas=formulas)
+        self.book = ValueBook(analysed.run, analysed.say, elements=analysed.elements)
         self.moments: dict[str, dict[int, list[list[Moment]]]] = {page.id: {} for page in pages}
         self._room = _MAX_LATER_MOMENTS
         self._told: dict[tuple[FoldedStep, int], tuple[StepView, Moment]] = {}

@@ -42,7 +42,7 @@ class ValueBook:
     """Collects panels, most important first, until the budget is spent."""
 
     def __init__(
-        self, run: Run, say: Wording, budget: int = BUDGET, formulas: SharedFormulas | None = None
+        self, run: Run, say: Wording, budget: int = BUDGET, elements: WorkedElements | None = None
     ) -> None:
         self._run = run
         self._say = say
@@ -51,12 +51,11 @@ class ValueBook:
         self._panels: list[dict[str, Any]] = []
         self._numbers: dict[object, int] = {}
         self._tensors: dict[str, dict[str, Any]] = {}
-        self._formulas = formulas or SharedFormulas(run)
+        self._elements = elements or WorkedElements(SharedFormulas(run))
+        self._formulas = self._elements.formulas
         self._following = Following(self._formulas)
-        self._elements = WorkedElements(self._formulas)
         self._rounded: dict[object, tuple[Rounded, dict[str, Any]]] = {}
         self._grids: dict[int, Grid | None] = {}
-        self._worked: dict[int, Worked | None] = {}
 
     def panel(self, before: Labelled, after: Labelled, op: Op | None = None) -> int | None:
         """Register a panel of (label, tensor id) pairs. None if it has no values, or no room is left.
@@ -95,9 +94,7 @@ class ValueBook:
 
     def worked(self, op: Op) -> Worked | None:
         """The worked element that `op`'s panel marks."""
-        if op.id not in self._worked:
-            self._worked[op.id] = self._elements.of(op)
-        return self._worked[op.id]
+        return self._elements.telling(op)
 
     def grid(self, tensor_id: int) -> Grid | None:
         if tensor_id not in self._grids:
