@@ -10,15 +10,19 @@ from shapetrace.errors import UsageError
 
 def write_whole(path: Path, content: str | bytes) -> None:
     """Replace `path` in one step. Text is written as UTF-8 with its line endings untouched."""
-    draft = path.with_name(f".{os.getpid()}.draft")
+    # A report has hundreds of small files, for which pathlib would take longer than the writing.
+    folder = os.path.dirname(path) or os.curdir
+    draft = os.path.join(folder, f".{os.getpid()}.draft")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_bytes(content.encode() if isinstance(content, str) else content)
-        if path.exists():
+        if not os.path.isdir(folder):
+            os.makedirs(folder, exist_ok=True)
+        with open(draft, "wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+        if os.path.exists(path):
             shutil.copymode(path, draft)
-        draft.replace(path)
+        os.replace(draft, path)
     except OSError as error:
         raise UsageError(f"Cannot write {path}: {error.strerror}.") from None
     finally:
         with suppress(OSError):
-            draft.unlink()
+            os.unlink(draft)

@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from fractions import Fraction
@@ -68,7 +68,7 @@ def cost_of(run: Run, ops: Iterable[Op], with_uncounted: bool = True) -> Cost:
     """What `ops` cost together. A parameter counts once, however many of them read it."""
     tensors = run.tensors
     read: set[int] = set()
-    products: Counter[Axes] = Counter()
+    products: dict[Axes, int] = defaultdict(int)
     uncounted: set[str] = set()
     for op in ops:
         read.update(op.reads)
@@ -82,8 +82,8 @@ def cost_of(run: Run, ops: Iterable[Op], with_uncounted: bool = True) -> Cost:
     used = [tensors[id] for id in sorted(read) if tensors[id].kind == "parameter"]
     if not (used or products):
         return Cost(_NOTHING, _NOTHING, _NOTHING, 0, tuple(sorted(uncounted)))
-    weights: Counter[Axes] = Counter()
-    biases: Counter[Axes] = Counter()
+    weights: dict[Axes, int] = defaultdict(int)
+    biases: dict[Axes, int] = defaultdict(int)
     for tensor in {tensor.label or tensor.id: tensor for tensor in used}.values():
         axes = tuple([_axis(run, tensor.id, axis) for axis in range(len(tensor.shape))])
         (biases if is_bias(tensor.label or "", tensor.shape) else weights)[axes] += 1
@@ -119,12 +119,12 @@ def _axis(run: Run, id: int, axis: int) -> tuple[str | None, int]:
     return (tensor.axes[axis] if tensor.axes else None), tensor.shape[axis]
 
 
-def _count(run: Run, products: Counter[Axes]) -> Count:
+def _count(run: Run, products: dict[Axes, int]) -> Count:
     number = sum(times * prod([size for _, size in axes]) for axes, times in products.items())
     return Count(number, _formula(run, products) if number else None)
 
 
-def _formula(run: Run, products: Counter[Axes]) -> str | None:
+def _formula(run: Run, products: dict[Axes, int]) -> str | None:
     terms: dict[frozenset[tuple[str, int]], tuple[Fraction | int, Powers]] = {}
     for axes, times in products.items():
         named = tuple([(abbreviated(run, name), size) for name, size in axes])

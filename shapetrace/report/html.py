@@ -86,7 +86,7 @@ def highlighted(code: str) -> list[Markup]:
 
 def script_data(data: object) -> Markup:
     """JSON that cannot end its script element."""
-    return Markup(msgspec.json.encode(data).decode().replace("<", "\\u003c"))
+    return Markup(msgspec.json.encode(data).replace(b"<", b"\\u003c").decode())
 
 
 def asset(name: str) -> Markup:

@@ -82,9 +82,8 @@ class Wording:
         pieces: list[str | Code] = []
         for part in _parts(self._template(key)):
             if part[0] == "`":
-                pieces.append(
-                    Code(part[1:-1].format(**{name: self.of(value) for name, value in fields.items()}))
-                )
+                used = {name: self.of(value) for name, value in fields.items() if name in part}
+                pieces.append(Code(part[1:-1].format(**used)))
             elif part[0] == "{":
                 pieces += self.of(fields[part[1:-1]]).pieces
             else:

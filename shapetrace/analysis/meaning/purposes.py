@@ -88,8 +88,10 @@ def _shape_change(run: Run, before: int, after: int) -> tuple[Phrase | None, boo
 
 def _sole_op(run: Run, ops: list[Op]) -> Op | None:
     """The one op of a small call that does more than tidy up."""
-    working = [op for op in ops[:16] if family_of(run, op) not in MOVES | {"dropout", "factory"}]
-    return (working or ops)[0] if len(ops) <= 16 and len(working or ops) == 1 else None
+    if len(ops) > 16:
+        return None
+    working = [op for op in ops if family_of(run, op) not in MOVES | {"dropout", "factory"}] or ops
+    return working[0] if len(working) == 1 else None
 
 
 def describe_step(describer: Describer, item: Op | Call) -> Description:

@@ -99,7 +99,6 @@ class Diagram(Struct):
     is_outline: bool = False  # a tree, with its boxes in reading order
 
 
-@lru_cache(maxsize=4096)
 def _columns(text: str) -> float:
     if text.isascii():
         return len(text)
@@ -109,6 +108,7 @@ def _columns(text: str) -> float:
     )
 
 
+@lru_cache(maxsize=4096)
 def width_of(line: TextLine) -> float:
     return _columns(line.text) * FONT_SIZES[line.style] * 0.605
 
@@ -120,7 +120,9 @@ def height_of(line: TextLine) -> int:
 def text_size(lines: list[TextLine]) -> tuple[int, int]:
     width, height = 0.0, 0
     for line in lines:
-        width, height = max(width, width_of(line)), height + height_of(line)
+        if (own := width_of(line)) > width:
+            width = own
+        height += height_of(line)
     return int(width) + 1, height
 
 

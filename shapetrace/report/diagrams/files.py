@@ -1,5 +1,6 @@
 """The `diagrams/` folder of a report or a comparison, which after a run holds only that run's diagrams."""
 
+import os
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -53,7 +54,7 @@ class DiagramFolder:
                 lacks_png = True
             for suffix, content in files.items():
                 path = self._folder / f"{diagram.name}{suffix}"
-                if path in self._earlier or not path.exists() or is_own_diagram(path):
+                if path in self._earlier or not os.path.exists(path) or is_own_diagram(path):
                     write_whole(path, content)
                 else:
                     warnings.append(say("terminal.kept", file=path))

@@ -12,6 +12,10 @@ from shapetrace.report.diagrams.diagram import Arrow, Box, Diagram, Frame, TextL
 from shapetrace.report.diagrams.layout import MARGIN, Point, Positions, Route, lay_out
 
 _DASHES = {"shape": "2 3", "python": "6 4", "carried": "3 3", "frame": "6 4"}
+_PAINTS = {
+    style: f'font-size="{size}" fill="{d.INKS[style]}"' + ' font-weight="600"' * (style == "title")
+    for style, size in d.FONT_SIZES.items()
+}
 _LEGEND_ROW = 20
 _LEGEND_WIDTH = 480  # a narrow diagram grows this far, so that its legend takes few rows
 
@@ -30,9 +34,7 @@ def _text(lines: list[TextLine], x: float, top: float) -> str:
     parts = []
     for line in lines:
         top += d.height_of(line)
-        bold = ' font-weight="600"' if line.style == "title" else ""
-        paint = f'font-size="{d.FONT_SIZES[line.style]}" fill="{d.INKS[line.style]}"{bold}'
-        place = f'x="{x:.0f}" y="{top - 4:.0f}"'
+        place, paint = f'x="{x:.0f}" y="{top - 4:.0f}"', _PAINTS[line.style]
         parts.append(f'<text class="{line.style}" {place} {paint}>{escape(line.text, False)}</text>')
     return "".join(parts)
 
