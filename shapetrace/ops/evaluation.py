@@ -20,6 +20,7 @@ from shapetrace.ops.expressions import (
     Reduce,
     Select,
     Table,
+    broadcast_shape,
 )
 from shapetrace.ops.formulas import Formula
 from shapetrace.ops.functions import definition
@@ -79,15 +80,16 @@ def with_indices(at: Mapping[Index, Any], rank: int, over: Sequence[Index]) -> d
 
 
 def _joint_shape(*arrays: Any) -> tuple[int, ...]:
-    shapes = {array.shape for array in arrays} - {()}
-    shape = np.broadcast_shapes(*shapes) if len(shapes) > 1 else next(iter(shapes), ())
+    shapes = {array.shape for array in arrays if array.shape}
+    shape = broadcast_shape(*shapes) if len(shapes) > 1 else shapes.pop() if shapes else ()
     if prod(shape) > MAX_ELEMENTS:
         raise _TooLarge
     return shape
 
 
 def _all_known(parts: Sequence[Evaluated]) -> Any:
-    return reduce(np.logical_and, [part.known for part in parts if part.known is not np.True_], np.True_)
+    doubtful = [part.known for part in parts if part.known is not np.True_]
+    return reduce(np.logical_and, doubtful) if doubtful else np.True_
 
 
 def _widened(values: Any) -> np.ndarray:
@@ -158,9 +160,9 @@ class _Grid:
             index, is_known = self.evaluate(expr)
             varying.append(index)
             _joint_shape(*varying)
-            inside.append(np.minimum(np.maximum(index, 0), size - 1).astype(np.intp))
             if is_known is not np.True_:
                 known = known & is_known
+            inside.append(np.minimum(np.maximum(index, 0), size - 1).astype(np.intp))
             if not (is_inside := inside[-1] == index).all():
                 known = known & is_inside
         return array[tuple(inside)], known
@@ -187,12 +189,16 @@ class _Grid:
         full = np.broadcast_to(0, tuple(index.size for index in over) + (1,) * self._rank)
         arrays = [array for expr in exprs for array in inner.evaluate(expr)]
         shape = _joint_shape(full, *arrays)
-        return [np.broadcast_to(array, shape) for array in arrays]
+        return [array if array.shape == shape else np.broadcast_to(array, shape) for array in arrays]
 
     def _reduce(self, node: Reduce) -> tuple[Any, Any]:
         count, axes = prod(index.size for index in node.over), len(node.over)
         if not count and node.function in ("max", "min", "argmax", "argmin", "logsumexp"):
             return _UNKNOWN
+        if node.where is True and node.function in ("sum", "mean"):  # most, and they need no counting
+            terms, known = self._spread(node.over, node.body)
+            along = tuple(range(axes))
+            return terms.sum(along) / count if node.function == "mean" else terms.sum(along), known.all(along)
         arrays = self._spread(node.over, node.body, node.where)
         terms, known, counts, is_sure = (array.reshape(count, *array.shape[axes:]) for array in arrays)
         counts = counts != 0

@@ -329,19 +329,19 @@ def test_a_run_interrupted_at_any_step_loses_nothing_and_the_next_one_completes_
     start = shutil.copytree(vault.notes, tmp_path / "start")
     before = vault.files()
     vault.run(scale=False)
-    after, replace = vault.files(), Path.replace
+    after, replace = vault.files(), os.replace
     whole = {*before.values(), *after.values()}
 
     def interrupted_at(step):
         steps = iter(range(step))
 
         def replace_until_then(source, target):
-            if vault.notes in target.parents and next(steps, None) is None:
+            if vault.notes in Path(target).parents and next(steps, None) is None:
                 raise KeyboardInterrupt
             return replace(source, target)
 
         with monkeypatch.context() as patch:
-            patch.setattr(Path, "replace", replace_until_then)
+            patch.setattr(os, "replace", replace_until_then)
             try:
                 vault.run(scale=False)
             except KeyboardInterrupt:

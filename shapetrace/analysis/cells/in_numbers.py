@@ -84,6 +84,7 @@ class _Printer:
         self._values, self._cell, self._whole = values, cell, whole
         self.parts: dict[str, str] = {}
         self._known_parts: dict[tuple[str, tuple[int, ...]], Working] = {}
+        self._own_indices: dict[Named, list[Index]] = {}
         self._depth = 0  # of sums and lists around what is being printed
         self._floor = 0.0  # in a negligible term, cells this small are shown as 0
 
@@ -175,7 +176,9 @@ class _Printer:
 
     def _part(self, node: Named, at: At) -> Working:
         """A named part stands as its value, and the first of each name gets a line of its own."""
-        subscripts = tuple([at[index] for index in free_indices(node) if index not in self._cell])
+        if node not in self._own_indices:
+            self._own_indices[node] = [index for index in free_indices(node) if index not in self._cell]
+        subscripts = tuple([at[index] for index in self._own_indices[node]])
         key = node.name, subscripts
         if key in self._known_parts:
             return self._known_parts[key]

@@ -9,7 +9,7 @@ from shapetrace.report.diagrams.diagram import Diagram
 from shapetrace.report.diagrams.dot import run_graphviz, to_dot
 
 _STDERR = 2
-_CHINESE = re.compile("[\\u4e00-\\u9fff]")
+_CHINESE = "[\\u4e00-\\u9fff]"  # slow to compile, and rarely needed
 
 
 @contextmanager
@@ -40,7 +40,7 @@ def to_png(diagram: Diagram) -> bytes | None:
 
 def lacks_chinese_font(diagrams: Iterable[Diagram]) -> bool:
     """Whether these diagrams hold Chinese that Graphviz has no font for."""
-    if not any(_CHINESE.search(to_dot(diagram)) for diagram in diagrams):
+    if not any(re.search(_CHINESE, to_dot(diagram)) for diagram in diagrams):
         return False
     one, other = (f'digraph {{ a [fontname=monospace label="{character}"] }}' for character in "形状")
     if drawn := _draw(one, "svg:cairo"):

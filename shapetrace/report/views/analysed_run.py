@@ -4,12 +4,11 @@ import ast
 import re
 from collections import defaultdict
 from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING
 
 from shapetrace.analysis import annotations
 from shapetrace.analysis.annotations import PageNotes, Words
 from shapetrace.analysis.calls import ops_in
-from shapetrace.analysis.cells.shared_formulas import SharedFormulas
-from shapetrace.analysis.cells.worked import WorkedElements
 from shapetrace.analysis.costs import Cost, cost_of
 from shapetrace.analysis.dataflow.graph import Dataflow
 from shapetrace.analysis.meaning.descriptions import MOVES, Describer
@@ -23,6 +22,9 @@ from shapetrace.gc_pause import collector_paused
 from shapetrace.records.schema import Call, Run
 from shapetrace.report.views.labels import shortened
 from shapetrace.report.wording import Text, Wording, from_author
+
+if TYPE_CHECKING:
+    from shapetrace.analysis.cells.worked import WorkedElements
 
 
 class AnalysedRun:
@@ -46,7 +48,11 @@ class AnalysedRun:
         return self._pages[page]
 
     @cached_property
-    def elements(self) -> WorkedElements:
+    def elements(self) -> "WorkedElements":
+        """For the panels and the notes. A comparison has neither, and is spared the imports."""
+        from shapetrace.analysis.cells.shared_formulas import SharedFormulas
+        from shapetrace.analysis.cells.worked import WorkedElements
+
         return WorkedElements(SharedFormulas(self.run, self.describer.bound))
 
     def cost_of(self, *calls: Call) -> Cost:
