@@ -233,15 +233,24 @@ def report(title: str, cases: Iterator[Case], folder: Path, options: argparse.Na
         print(f"\nDid not run: {', '.join(skipped)}.")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def library_parser(description: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("library", type=Path, nargs="?", help="a checkout of Time-Series-Library")
     parser.add_argument("--only", action="append", metavar="NAME", help="measure just this model")
+    return parser
+
+
+def isolate_library() -> None:
+    os.environ["HF_HUB_OFFLINE"] = "1"  # some of the library's models only wrap a download
+    sys.dont_write_bytecode = True  # leave the library's folder as it is
+
+
+def main() -> None:
+    parser = library_parser(__doc__)
     parser.add_argument("--verbose", action="store_true", help="list unnamed axes and sizes that do not run")
     options = parser.parse_args()
     faults.is_strict = True
-    os.environ["HF_HUB_OFFLINE"] = "1"  # some of the library's models only wrap a download
-    sys.dont_write_bytecode = True  # leave the library's folder as it is
+    isolate_library()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         report("Built-in", built_in_cases(), folder, options)

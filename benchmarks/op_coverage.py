@@ -5,10 +5,8 @@ python -m benchmarks.op_coverage [PATH/TO/Time-Series-Library]
 Tensors are recorded whole here, and each result is recomputed at its first and last cell and 14 others.
 """
 
-import argparse
 import contextlib
 import io
-import os
 import sys
 import tempfile
 import warnings
@@ -23,7 +21,7 @@ import yaml
 from oracles import architectures
 
 import shapetrace
-from benchmarks.axis_truth import library_cases
+from benchmarks.axis_truth import isolate_library, library_cases, library_parser
 from benchmarks.measuring import table
 from shapetrace.capture.tensors import samples
 from shapetrace.ops import BoundOp, EntryFault
@@ -99,13 +97,10 @@ def forecaster_runs(library: Path, only: list[str] | None, train: bool) -> Itera
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("library", type=Path, nargs="?", help="a checkout of Time-Series-Library")
-    parser.add_argument("--only", action="append", metavar="NAME", help="measure just this model")
+    parser = library_parser(__doc__)
     parser.add_argument("--train", action="store_true", help="run the forecasters in train mode")
     options = parser.parse_args()
-    os.environ["HF_HUB_OFFLINE"] = "1"  # some of the library's models only wrap a download
-    sys.dont_write_bytecode = True  # leave the library's folder as it is
+    isolate_library()
     warnings.simplefilter("ignore")
     warnings.simplefilter("error", EntryFault)
 
