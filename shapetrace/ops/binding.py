@@ -1,6 +1,7 @@
 """Giving an op's arguments their names. It works alike on live values and on recorded ones."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 from shapetrace.ops.registry import Entry, entries_named
@@ -35,8 +36,13 @@ class Arguments(dict[str, Any]):
         return places
 
 
+@cache
+def dtype_name(dtype: object) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
 def _live_dtype(value: Any) -> str | None:
-    return str(value.dtype).removeprefix("torch.") if hasattr(type(value), "__torch_function__") else None
+    return dtype_name(value.dtype) if hasattr(type(value), "__torch_function__") else None
 
 
 def _count_live(value: Any) -> int:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import cache
 from operator import attrgetter
 from types import FrameType
 from typing import Any
@@ -20,6 +19,7 @@ from shapetrace.capture.axes.result_cache import ResultCache, RuleResult, key_of
 from shapetrace.capture.axes.rules import rules_for
 from shapetrace.capture.axes.rules.registry import AxisRule, OpRules
 from shapetrace.ops import Arguments, bind
+from shapetrace.ops.binding import dtype_name
 from shapetrace.ops.parameters import NotCovered
 from shapetrace.records.schema import Action
 
@@ -179,12 +179,7 @@ def _substituted(values: Iterable[Any], pending: list[TensorAxes]) -> list[Any]:
 
 
 def _dtype_of(value: Any) -> str | None:
-    return _dtype_name(value.tensor.dtype) if type(value) is TensorAxes else None
-
-
-@cache
-def _dtype_name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
+    return dtype_name(value.tensor.dtype) if type(value) is TensorAxes else None
 
 
 def _checked(answer: OutputAxes, shapes: list[Shape]) -> list[Axes]:

@@ -13,20 +13,10 @@ from shapetrace.capture.tensors.memory import Memory, bytes_of, is_dense, share_
 from shapetrace.capture.tensors.samples import Sampler
 from shapetrace.capture.tensors.untraced import UntracedSteps
 from shapetrace.capture.undo import Undo
+from shapetrace.ops.binding import dtype_name
 from shapetrace.records.schema import Op, Run, Stats, Tensor, TensorKind
 
 _MAX_LISTED_WRITES = 256
-
-
-class _DtypeNames(dict[torch.dtype, str]):
-    """Each dtype's name without its prefix, made on first use."""
-
-    def __missing__(self, dtype: torch.dtype) -> str:
-        name = self[dtype] = str(dtype).removeprefix("torch.")
-        return name
-
-
-_DTYPE_NAMES = _DtypeNames()
 
 
 def _nested_shape(tensor: torch.Tensor) -> tuple[int, ...]:
@@ -106,7 +96,7 @@ class TensorTable:
         """A new record and entry, in the tensor's own memory unless one is given."""
         number = len(self._records)
         shape = _nested_shape(tensor) if tensor.is_nested else tuple(tensor.shape)
-        record = Tensor(number, shape, _DTYPE_NAMES[tensor.dtype], kind, op)
+        record = Tensor(number, shape, dtype_name(tensor.dtype), kind, op)
         self._records.append(record)
         first = (number,)
         if memory is None:
