@@ -1,0 +1,1 @@
+"""Known ideas, such as attention or patching, recognised from what a run computes."""
