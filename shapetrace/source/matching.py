@@ -71,7 +71,7 @@ def _candidates(code: CodeType, lines: list[str]) -> Iterator[Match]:
 @lru_cache(maxsize=4)
 def _scopes_in(file_text: str) -> list[ast.expr | ast.stmt]:
     try:
-        nodes = ast.walk(ast.parse(file_text))
+        nodes = ast.walk(syntax.parse(file_text))
     except (SyntaxError, ValueError):
         return []
     scopes = (node for node in nodes if isinstance(node, ast.expr | ast.stmt))
@@ -138,11 +138,11 @@ def _compile(tree: ast.expr | ast.stmt, code: CodeType, imported: Collection[str
         name = scope.removesuffix("()") if scope[0] != "<" else "_"
         header = f"class {name}" if scope.isidentifier() else f"def {name}({variables})"
         try:
-            wrapper = ast.parse(f"{header}: pass").body[0]
+            wrapper = syntax.parse(f"{header}: pass").body[0]
         except SyntaxError:
             return []
         wrapper.body, body = [body], wrapper  # type: ignore[attr-defined]
-    module = ast.parse("".join(f"import {name}\n" for name in imported))
+    module = syntax.parse("".join(f"import {name}\n" for name in imported))
     module.body.append(body)
     flags = code.co_flags & __future__.annotations.compiler_flag
     try:

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from functools import cached_property, lru_cache
 from typing import Any
 
+from shapetrace.gc_pause import collector_paused
 from shapetrace.records.schema import Span
 
 _STRING_OR_COMMENT = re.compile(r"""("[^"]*"|'[^']*')|#.*""")
@@ -139,6 +140,12 @@ def without_warnings() -> Iterator[None]:
         filters.remove(ignore)
 
 
+def parse(text: str) -> ast.Module:
+    """Python 3.11's parser raises SystemError if a collection within it runs code that parses too."""
+    with without_warnings(), collector_paused():
+        return ast.parse(text)
+
+
 @lru_cache(maxsize=1024)
 def parse_function(text: str | None, first_line: int) -> Function | None:
     """Parse a `def` as it stands in its file. None for a lambda, or for code that has no source."""
@@ -147,8 +154,7 @@ def parse_function(text: str | None, first_line: int) -> Function | None:
     # A block around an indented def keeps its columns; blank lines before it keep its line numbers.
     opener = "if 1:\n" if text[0] in " \t" else ""
     try:
-        with without_warnings():
-            node = ast.parse("\n" * (first_line - 1 - bool(opener)) + opener + text).body[0]
+        node = parse("\n" * (first_line - 1 - bool(opener)) + opener + text).body[0]
     except (SyntaxError, IndexError):
         return None
     if opener and isinstance(node, ast.If):
