@@ -1,0 +1,111 @@
+"""What each axis of a run counts, read from the conventional names in it: for equations, ideas and titles.
+
+glossary = Glossary(run)
+glossary.kind(tensor, axis)  # "time" for `label_len+pred_len`, "feature" for `d_model//n_heads`
+"""
+
+import ast
+import contextlib
+import re
+
+from shapetrace.analysis.glossary.terms import Kind, Term, Usage, names_in, terms_named
+from shapetrace.records.schema import Run
+
+_LETTERS: dict[Kind, str] = {
+    "batch": "b", "time": "tsu", "token": "tsu", "patch": "nm", "frequency": "f", "height": "i",
+    "width": "j", "space": "ij", "channel": "c", "feature": "def", "head": "hg", "vocabulary": "v",
+    "class": "k", "expert": "e", "choice": "k", "window": "k",
+}  # fmt: skip
+_LETTERS_OF_TERMS = {"horizon": "p", "feed_forward_width": "f", "patch_length": "p", "key_value_heads": "g"}
+_SIDES: tuple[Kind, ...] = ("height", "width", "space")
+
+
+class Glossary:
+    """The usual sense of one run's size names. Every answer is None or empty where the names do not tell."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self._usage = Usage(run)
+        self._terms: dict[str, Term | None] = {}
+        self._factors: dict[str, tuple[Kind | None, ...]] = {}
+
+    def term(self, name: str) -> Term | None:
+        """The usual sense of a size name, unless the run contradicts it."""
+        if name not in self._terms:
+            self._terms[name] = next((t for t in terms_named(name) if t.holds(self._usage, name)), None)
+        return self._terms[name]
+
+    def kind(self, tensor: int, axis: int) -> Kind | None:
+        """What an axis counts. One that merges different things, as `B*enc_in` does, has only `factors`."""
+        factors = self.factors(tensor, axis)
+        return factors[0] if len(factors) == 1 else None
+
+    def factors(self, tensor: int, axis: int) -> tuple[Kind | None, ...]:
+        """What each of the things merged in an axis counts: ("batch", "channel") for `B*enc_in`."""
+        record = self.run.tensors[tensor]
+        text = record.axes[axis] if record.axes else None
+        if text is None:
+            return ()
+        if record.dtype.startswith("complex") and text.endswith("//2+1"):
+            return ("frequency",)
+        return self._factors_of(text)
+
+    def letters(self, tensor: int, axis: int) -> str:
+        """Letters for an index along an axis, the best first. The caller takes one that is still free."""
+        record = self.run.tensors[tensor]
+        text = (record.axes[axis] if record.axes else None) or ""
+        term = self.term(text) if text.isidentifier() else None
+        factors = self.factors(tensor, axis)
+        kind = "batch" if "batch" in factors else self.kind(tensor, axis)
+        own = _LETTERS_OF_TERMS.get(term.key, "") if term else ""
+        initial = re.sub(r"^(n|num|d)_", "", text)[:1].lower() if text.isidentifier() else ""
+        return "".join(dict.fromkeys(own + (_LETTERS[kind] if kind else "") + re.sub("[^a-z]", "", initial)))
+
+    def _factors_of(self, text: str) -> tuple[Kind | None, ...]:
+        if text not in self._factors:
+            self._factors[text] = (None,)  # for a stored text that is no expression, or defines itself
+            with contextlib.suppress(SyntaxError):
+                self._factors[text] = self._merged(ast.parse(text, mode="eval").body)
+        return self._factors[text]
+
+    def _merged(self, node: ast.expr) -> tuple[Kind | None, ...]:
+        match node:
+            case ast.Name(name):
+                term, size = self.term(name), self.run.sizes.get(name)
+                if term is None and size and size.definition:
+                    return self._factors_of(size.definition)
+                return (term.kind if term else None,)
+            case ast.BinOp(ast.Constant(), ast.Mult(), rest):
+                # Twice the features are features, but twice the heads may be anything.
+                return ("feature",) if self._merged(rest) == ("feature",) else (None,)
+            case ast.BinOp(left, ast.Mult(), right):
+                return _product((*self._merged(left), *self._merged(right)))
+            case ast.BinOp(left, ast.Div() | ast.FloorDiv(), right) if self._merged(left) == ("feature",):
+                return (
+                    ("feature",)
+                    if isinstance(right, ast.Constant) or self._merged(right) == ("head",)
+                    else (None,)
+                )
+        return (self._resized(ast.unparse(node)),)
+
+    def _resized(self, text: str) -> Kind | None:
+        """The kind of a size that was joined, cut, padded or strided."""
+        names = names_in(text)
+        kinds = {self._factors_of(name) for name in names} - {("window",)}
+        if len(kinds) != 1 or len(only := kinds.pop()) != 1:
+            return None
+        kind = only[0]
+        if kind in _SIDES:
+            return kind
+        if not re.search(r"[*/]", text):
+            return None if kind in ("batch", "head") else kind
+        # `seq_len//2+1` may count frequencies as well as steps.
+        terms = {term.key for term in map(self.term, names) if term}
+        is_patched = kind == "time" and "/" in text and "*" not in text and "patch_length" in terms
+        return "patch" if is_patched else None
+
+
+def _product(kinds: tuple[Kind | None, ...]) -> tuple[Kind | None, ...]:
+    if set(kinds) == {"head", "feature"} and len(kinds) == 2:
+        return ("feature",)
+    return ("space",) if all(kind in _SIDES for kind in kinds) else kinds

@@ -1,0 +1,173 @@
+"""The names that authors often give to sizes, and what a run must show for each to have its usual sense."""
+
+import re
+from collections.abc import Callable
+from functools import cached_property, lru_cache
+from typing import Literal, NamedTuple
+
+from shapetrace.records.schema import Run, Tensor
+
+Kind = Literal[
+    "batch", "time", "token", "patch", "frequency", "height", "width", "space",
+    "channel", "feature", "head", "vocabulary", "class", "expert", "choice", "window",
+]  # fmt: skip
+"""What an axis counts. channel: a variable of a series or a colour of an image. feature: a learned one.
+space: either side of a square image, or both merged. choice: the k of a top-k. window: a kernel or stride."""
+
+
+@lru_cache(maxsize=4096)
+def names_in(expression: str) -> tuple[str, ...]:
+    """The size names in an axis's text."""
+    return tuple(re.findall(r"\b[^\W\d]\w*\b(?!\()", expression))
+
+
+class Usage:
+    """Where one run uses each size name. A term asks it whether the run agrees with the usual sense."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.inputs = [run.tensors[id] for ids in run.inputs.values() for id in ids]
+
+    def inputs_with(self, name: str) -> list[Tensor]:
+        """The inputs that have exactly this axis."""
+        return [tensor for tensor in self.inputs if name in tensor.axes]
+
+    @cached_property
+    def in_weights(self) -> set[str]:
+        return self._names_in({tensor.axes for tensor in self.run.tensors if tensor.kind == "parameter"})
+
+    @cached_property
+    def in_top_k(self) -> set[str]:
+        ops = (op for op in self.run.ops if op.name == "topk" and op.outputs)
+        return self._names_in({self.run.tensors[op.outputs[0]].axes for op in ops})
+
+    def _names_in(self, shapes: set[tuple[str | None, ...]]) -> set[str]:
+        """A size that is defined by others, such as `head_dim`, is where its definition is."""
+        texts = {axis for axes in shapes for axis in axes if axis}
+        defined = {name for name, size in self.run.sizes.items() if size.definition in texts}
+        return defined | {name for text in texts for name in names_in(text)}
+
+
+Check = Callable[[Usage, str], bool]
+
+
+def _always(usage: Usage, name: str) -> bool:
+    return True
+
+
+def _is_batch(usage: Usage, name: str) -> bool:
+    return any(name in tensor.axes[:2] for tensor in usage.inputs) and name not in usage.in_weights
+
+
+def _is_input(usage: Usage, name: str) -> bool:
+    return bool(usage.inputs_with(name))
+
+
+def _counts_tokens(usage: Usage, name: str) -> bool:
+    inputs = usage.inputs_with(name)
+    return any(t.dtype in ("int64", "int32") and len(t.shape) <= 2 for t in inputs) and not any(
+        "float" in t.dtype and len(t.shape) == 3 for t in inputs
+    )
+
+
+def _is_past(usage: Usage, name: str) -> bool:
+    return _is_input(usage, name) and any(re.fullmatch(_HORIZON, other) for other in usage.run.sizes)
+
+
+def _is_forecast(usage: Usage, name: str) -> bool:
+    """Not in a model that only classifies or imputes, although it was given the setting."""
+    run = usage.run
+    return any(name in names_in(axis or "") for id in run.outputs for axis in run.tensors[id].axes)
+
+
+def _is_image_axis(*places: int) -> Check:
+    def check(usage: Usage, name: str) -> bool:
+        images = [tensor.axes for tensor in usage.inputs_with(name) if len(tensor.shape) >= 4]
+        return any(axes[place] == name for axes in images for place in places)
+
+    return check
+
+
+def _is_learned(usage: Usage, name: str) -> bool:
+    return name in usage.in_weights
+
+
+def _is_hidden(usage: Usage, name: str) -> bool:
+    return _is_learned(usage, name) and not _is_input(usage, name)
+
+
+def _is_top_k(usage: Usage, name: str) -> bool:
+    return name in usage.in_top_k
+
+
+class Term(NamedTuple):
+    """One usual sense of some names. `key` selects its words in the `glossary` table of the catalogues."""
+
+    key: str
+    kind: Kind | None
+    names: str  # a regular expression
+    holds: Check = _always
+
+
+_LENGTH = r"seq_?len(gth)?|sequence_length|(input|src|source|context|ctx)_len(gth)?|in_len"
+_HORIZON = r"pred_len|prediction_length|(forecast_)?horizon|forecast_len(gth)?|target_window"
+_COUNT = r"(?:n|num|nb)_?"
+
+TERMS = (
+    Term("batch", "batch", r"B|b|bs|bsz|n?_?batch(_?size)?", _is_batch),
+    Term("tokens", "token", rf"{_LENGTH}|T|L|S|seq|length|{_COUNT}tokens", _counts_tokens),
+    Term("target_tokens", "token", r"(target|tgt)_len(gth)?", _counts_tokens),
+    Term("past", "time", rf"{_LENGTH}|T|L|look_?back(_window)?|context_window", _is_past),
+    Term("sequence", "time", rf"{_LENGTH}|T|seq|time|(n_|num_|time_?)steps", _is_input),
+    Term("horizon", "time", _HORIZON, _is_forecast),
+    Term("label_len", "time", r"label_len"),
+    Term("frames", "time", rf"({_COUNT})?frames", _is_input),
+    Term("height", "height", r"H|h|height|(img|image)_(h|height)", _is_image_axis(-2, -3)),
+    Term("width", "width", r"W|w|width|(img|image)_(w|width)", _is_image_axis(-1, -2)),
+    Term("image_side", "space", r"(img|image|input)_size|resolution", _is_image_axis(-2)),
+    Term("variables", "channel",
+         rf"enc_in|{_COUNT}(vars|variates|variables|series)|num_input_channels", _is_input),
+    Term("channels", "channel", rf"C|c_in|({_COUNT}|in_|input_)?(channels|chans|ch)", _is_input),
+    Term("decoder_variables", "channel", r"dec_in", _is_learned),
+    Term("output_variables", "channel", r"c_out", _is_forecast),
+    Term("time_features", "channel", r"time_features", _is_input),
+    Term("mel_bins", "frequency", rf"{_COUNT}mel(s|_bins)", _is_input),
+    Term("input_features", "feature",
+         rf"(in|input)_(features|dim|size)|d_in(put)?|{_COUNT}features", _is_input),
+    Term("model_width", "feature", r"d_model|model_dim|n_embd|(embed|emb|embedding)_(dim|size)", _is_learned),
+    Term("hidden_width", "feature",
+         r"hidden(_size|_dim|_features|_channels|_units)?|[dn]_?hid(den)?", _is_hidden),
+    Term("stage_width", "feature", r"(hidden_sizes|hidden_dims|embed_dims|dims|widths)_\d+", _is_hidden),
+    Term("features", "feature", r"dim|D|d", _is_learned),
+    Term("feed_forward_width", "feature",
+         r"d_?ff|(ff|ffn|mlp)_(hidden_)?(dim|size)|dim_feedforward|intermediate_size|n_inner|(en|de)coder_ffn_dim",
+         _is_hidden),
+    Term("heads", "head", rf"({_COUNT}|(en|de)coder_)?(attention_|attn_)?heads|{_COUNT}head"),
+    Term("key_value_heads", "head", rf"({_COUNT})?(kv|key_value)_heads?"),
+    Term("head_width", "feature", r"(attention_)?head_(dim|size)|(d|dim)_head|d_kv"),
+    Term("key_width", "feature", r"d_k|d_keys?|key_dim"),
+    Term("value_width", "feature", r"d_v|d_values?|value_dim"),
+    Term("state_width", "feature", r"d_state|state_(size|dim)"),
+    Term("latent_width", "feature", r"latent_(dim|size)|z_dim", _is_learned),
+    Term("vocabulary", "vocabulary", rf"vocab(_size)?|{_COUNT}vocab", _is_learned),
+    Term("max_positions", None, r"n_positions|n_ctx|max_(position_embeddings|(seq_)?len(gth)?)"),
+    Term("token_types", None, r"type_vocab_size", _is_learned),
+    Term("classes", "class", rf"({_COUNT})?classes|{_COUNT}(class|labels)", _is_learned),
+    Term("patches", "patch", rf"patch_num|{_COUNT}patch(es)?"),
+    Term("patch_length", "window", r"patch_len(gth)?|seg_len"),
+    Term("patch_size", "window", r"patch_size"),
+    Term("stride", "window", r"(patch_)?stride"),
+    Term("moving_average", "window", r"moving_avg"),
+    Term("kernel", "window", r"kernel(_size)?|d_conv|conv_kernel(_\d+)?"),
+    Term("expansion", None, r"expand|expansion(_factor)?|(mlp|expand|ffn)_ratio", _is_hidden),
+    Term("experts", "expert", rf"{_COUNT}(local_|routed_)?experts"),
+    Term("experts_per_token", "choice", r"num_experts_per_tok", _is_top_k),
+    Term("top_k", "choice", r"top_?k|k", _is_top_k),
+    Term("layers", None, rf"({_COUNT}|num_hidden_|e_|d_)layers?"),
+)  # fmt: skip
+
+
+@lru_cache(maxsize=1024)
+def terms_named(name: str) -> list[Term]:
+    """The senses that a name may have, the most particular first."""
+    return [term for term in TERMS if re.fullmatch(term.names, name)]
