@@ -51,6 +51,7 @@ class Annotations(AnnotationPart):
 
     axes: dict[str, Words] = {}
     pages: dict[str, PageNotes] = {}  # by call name: "DLinear.encoder"
+    comments: dict[str, Words] = {}  # other words for a comment or a docstring of the source, by its text
     partial: bool = False  # written for several variants of a model, so not every entry need match
 
 

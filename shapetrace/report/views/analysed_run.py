@@ -18,10 +18,11 @@ from shapetrace.analysis.outline import Outline, Page
 from shapetrace.analysis.page.branches import UntakenBranch, untaken_branches
 from shapetrace.analysis.page.graph import PageGraph
 from shapetrace.analysis.page.loops import FoldedStep
+from shapetrace.analysis.page.steps import inputs_of
 from shapetrace.gc_pause import collector_paused
 from shapetrace.records.schema import Call, Run
 from shapetrace.report.views.labels import shortened
-from shapetrace.report.wording import Text, Wording, from_author
+from shapetrace.report.wording import Text, Wording, from_author, paragraphs
 
 if TYPE_CHECKING:
     from shapetrace.analysis.cells.worked import WorkedElements
@@ -128,6 +129,16 @@ class AnalysedPage:
         return find_groups(self.wiring, self.titler)
 
     @cached_property
+    def first_shown_at(self) -> dict[int, FoldedStep]:
+        """For each tensor, the step at which the close reading first prints it."""
+        nodes = [node for group in self.groups for node in group.nodes]
+        return {
+            tensor: node
+            for node in reversed(nodes)
+            for tensor in (*inputs_of(self.run, node.step.item), *node.step.outputs)
+        }
+
+    @cached_property
     def branches(self) -> list[UntakenBranch]:
         return untaken_branches(self.call, self.function) if self.function else []
 
@@ -159,6 +170,15 @@ class AnalysedPage:
     def title_of(self, group: Group) -> Text:
         given = next((note.title for note in self.group_notes[group] if note.title), None)
         return from_author(self.analysed.words(given)) if given else self.say.of(group.title)
+
+    def comment_of(self, group: Group) -> Text:
+        """The author's comment over a group, unless that is its title."""
+        return from_author(shortened(group.comment or "", 400))
+
+    def explanation_of(self, group: Group) -> list[Text]:
+        """The paragraphs under a group's title."""
+        notes = self.group_notes[group]
+        return [text for note in notes for text in paragraphs(self.analysed.words(note.why))]
 
     def kind_of(self, node: FoldedStep) -> str:
         """Which colour a step has."""

@@ -23,7 +23,7 @@ from shapetrace.report.views.listing import (
     place_of_source,
     plain_listing,
 )
-from shapetrace.report.views.step import StepView, centring_check, cost_lines, step_view
+from shapetrace.report.views.step import StepView, cost_lines, step_view
 from shapetrace.report.wording import Text, from_author, paragraphs
 from shapetrace.source.syntax import one_line
 
@@ -258,14 +258,9 @@ class _PageBuilder:
         )
 
     def _group(self, number: int, group: Group) -> GroupView:
-        why = [
-            text
-            for note in self.page.group_notes[group]
-            for text in paragraphs(self.analysed.words(note.why))
-        ]
-        why += centring_check(self.page, group)
+        why = self.page.explanation_of(group)
         steps = [step_view(self.page, node) for node in group.nodes[:MAX_STEPS_IN_GROUP]]
-        title, comment = self.page.title_of(group), from_author(shortened(group.comment or "", 400))
+        title, comment = self.page.title_of(group), self.page.comment_of(group)
         return GroupView(
             number, title, comment, why, steps, len(group.nodes) - len(steps), self.diagrams.unfolded(group)
         )

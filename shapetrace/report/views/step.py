@@ -1,10 +1,8 @@
 """One step of the close reading as plain data."""
 
-import numpy as np
 from msgspec import Struct
 
 from shapetrace.analysis.costs import Cost, Count, cost_of
-from shapetrace.analysis.meaning.groups import Group
 from shapetrace.analysis.meaning.purposes import describe_step, main_op
 from shapetrace.analysis.outline import id_of
 from shapetrace.analysis.page.loops import FoldedStep
@@ -24,6 +22,7 @@ class OperandView(Struct):
     label: str
     tensor: int
     shape: str
+    is_repeat: bool  # the close reading has printed this input at an earlier step
 
 
 class StepView(Struct):
@@ -87,9 +86,11 @@ def step_view(page: AnalysedPage, node: FoldedStep, iteration: int = 0, call: Ca
     run, tree, step = page.run, page.analysed.tree, node.steps[iteration]
     item = tree.invocations[call.id][step.index] if call else step.item
     inputs, outputs = (
-        [OperandView(label, tensor, str(shape_of(run, tensor))) for label, tensor in zip(labels, tensors)]
-        for labels, tensors in zip(labels_of(page, step), ends_of(page, item))
+        [OperandView(label, tensor, str(shape_of(run, tensor)), False) for label, tensor in zip(*end)]
+        for end in zip(labels_of(page, step), ends_of(page, item))
     )
+    for operand, tensor in zip(inputs, ends_of(page, node.step.item)[0]):
+        operand.is_repeat = page.first_shown_at.get(tensor, node) is not node
     is_first = item is node.step.item
     description = page.meanings[node] if is_first else describe_step(page.analysed.describer, item)
     sentence = page.say.of(description.sentence)
@@ -112,16 +113,3 @@ def step_view(page: AnalysedPage, node: FoldedStep, iteration: int = 0, call: Ca
         page=id_of(below),
         times=len(node.steps),
     )
-
-
-def centring_check(page: AnalysedPage, group: Group) -> list[Text]:
-    """Where a group subtracts a mean, what is measured to be left of it."""
-    title = group.title
-    if title.key != "title.centre" or title["statistic"] != phrase("statistic.mean"):
-        return []
-    last = next(node for node in reversed(group.nodes) if page.meanings[node].family == "elementwise")
-    result = page.run.tensors[last.step.outputs[0]]
-    if result.values is None or not result.is_whole or max(title["along"]) >= len(result.shape):
-        return []
-    left = np.abs(result.values.array().mean(title["along"], np.float64)).max(initial=0)
-    return [page.say.text("page.centred", axes=title["axes"], amount=Code(f"{left:.1g}"))]
