@@ -4,12 +4,18 @@
 """
 
 from bisect import bisect_left
-from urllib.parse import urlencode
+from weakref import WeakKeyDictionary
 
+from shapetrace.analysis.calls import first_op_of
 from shapetrace.analysis.outline import Page
+from shapetrace.analysis.page.graph import PageGraph
 from shapetrace.analysis.page.loops import Block, FoldedLoop, FoldedStep
 from shapetrace.records.schema import Call, Op
 from shapetrace.report.views.analysed_run import AnalysedRun
+
+# By a step's index among its call's invocations: its number, and its iteration as `{"loop3": 4}`.
+_StepPlaces = dict[int, tuple[int, dict[str, int]]]
+_STEP_PLACES: WeakKeyDictionary[PageGraph, _StepPlaces] = WeakKeyDictionary()
 
 
 def loops_of(block: Block) -> dict[FoldedStep, int]:
@@ -17,13 +23,25 @@ def loops_of(block: Block) -> dict[FoldedStep, int]:
     found: dict[FoldedStep, int] = {}
     for loop in block:
         if isinstance(loop, FoldedLoop):
-            own = [part for part in loop.body if isinstance(part, FoldedStep)]
-            found |= {node: own[0].number for node in own} | loops_of(loop.body)
+            found |= loops_of(loop.body)
+            if own := [part for part in loop.body if isinstance(part, FoldedStep)]:
+                found |= dict.fromkeys(own, own[0].number)
     return found
 
 
+def _step_places(wiring: PageGraph) -> _StepPlaces:
+    if wiring not in _STEP_PLACES:
+        loops = loops_of(wiring.block)
+        _STEP_PLACES[wiring] = {
+            step.index: (node.number, {f"loop{loops[node]}": iteration} if node in loops else {})
+            for node in wiring.nodes
+            for iteration, step in enumerate(node.steps)
+        }
+    return _STEP_PLACES[wiring]
+
+
 def _address(path: str, places: dict[str, int]) -> str:
-    query = urlencode({name: place + 1 for name, place in places.items() if place})
+    query = "&".join([f"{name}={place + 1}" for name, place in places.items() if place])
     return f"{path}?{query}" if query else path
 
 
@@ -42,12 +60,10 @@ def address_of(analysed: AnalysedRun, ran: Op | Call) -> str | None:
     if (shown := analysed.outline.shown_at(ran)) is None:
         return page_address(analysed, ran) if isinstance(ran, Call) else None
     page, call, item = shown
-    places, wiring = {"call": _place_of(call, page)}, analysed.of(page).wiring
-    index = next((at for at, each in enumerate(analysed.tree.invocations[call.id]) if each is item), None)
-    step = next((step for step in wiring.node_of if step.index == index), None)
-    if step is None:
-        return _address(page.id, places)
-    node = wiring.node_of[step]
-    if iteration := node.steps.index(step):
-        places[f"loop{loops_of(wiring.block)[node]}"] = iteration
-    return _address(f"{page.id}/step-{node.number}", places)
+    chosen, invocations = {"call": _place_of(call, page)}, analysed.tree.invocations[call.id]
+    start = bisect_left(invocations, first_op_of(item), key=first_op_of)
+    index = next((at for at in range(start, len(invocations)) if invocations[at] is item), -1)
+    if (place := _step_places(analysed.of(page).wiring).get(index)) is None:
+        return _address(page.id, chosen)
+    number, iteration = place
+    return _address(f"{page.id}/step-{number}", chosen | iteration)
