@@ -1,0 +1,140 @@
+"""A tensor's cell as an expression over the cells of earlier tensors, for equations and for ideas.
+
+    k = key.view(B, T, H, E).transpose(1, 2)
+    scores = q @ k.mT
+
+    scores[b, h, t, s] = sum(e, q[b, h, t, e] * key[b, s, E*h + e])
+
+The `id` of each operand in such an expression is that of the run's tensor.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from msgspec.structs import replace
+
+from shapetrace.analysis.cells.shared_formulas import SharedFormulas
+from shapetrace.ops.expressions import (
+    Apply,
+    Each,
+    Expr,
+    Index,
+    Node,
+    Operand,
+    Position,
+    Read,
+    Reduce,
+    as_affine,
+    bounds,
+    indices,
+)
+from shapetrace.ops.formulas import Formula
+from shapetrace.ops.rewriting import rewrite, substitute, walk
+from shapetrace.records.schema import Op, Run
+
+MAX_DEPTH = 24  # ops folded into one another; a tensor beyond that is read as it is
+
+
+class Folding:
+    """Composes the formulas of a run's ops, across calls. A report needs only one."""
+
+    def __init__(self, formulas: SharedFormulas) -> None:
+        self.formulas, self.run = formulas, formulas.run
+
+    def maker(self, tensor: int) -> tuple[Op, Formula] | None:
+        """The op that returned a tensor, with the formula that it shares with like ops, if there is one."""
+        record = self.run.tensors[tensor]
+        if record.op is None or tensor not in (op := self.run.ops[record.op]).outputs:
+            return None
+        formula = self.formulas.of(op, op.outputs.index(tensor)).formula
+        return (op, formula) if formula else None
+
+    def is_moved(self, tensor: int) -> bool:
+        """Whether each of its cells is a cell of one operand, picked by position alone."""
+        made = self.maker(tensor)
+        return made is not None and type(made[1].value) is Read and len(made[1].accesses()) == 1
+
+    def formula(self, tensor: int, opens: Callable[[int], bool] | None = None) -> Formula | None:
+        """Its op's formula, with the tensors that `opens` accepts written out. By default those are moves."""
+        if self.maker(tensor) is None:
+            return None
+        position = indices(self.run.tensors[tensor].shape)
+        return Formula(position, self._cell(tensor, position, opens or self.is_moved, MAX_DEPTH))
+
+    def _cell(self, tensor: int, position: Position, opens: Callable[[int], bool], depth: int) -> Expr:
+        made = self.maker(tensor) if depth else None
+        if made is None:
+            return operand(self.run, tensor)[position]
+
+        def read(source: int, at: Position, is_own: bool) -> Expr:
+            is_opened = not is_own and opens(source)
+            return self._cell(source, at, opens, depth - 1) if is_opened else operand(self.run, source)[at]
+
+        return cell_of(*made, position, read)
+
+
+def operand(run: Run, tensor: int, name: str = "") -> Operand:
+    record = run.tensors[tensor]
+    return Operand(tensor, record.shape, record.dtype, name or f"t{tensor}")
+
+
+def tensor_of(op: Op, shared: Operand) -> int:
+    """The tensor that `op` has where the formula of a like op has that operand."""
+    return op.outputs[int(shared.name[1:])] if shared.place is None else op.inputs[shared.place]
+
+
+def cell_of(
+    op: Op, formula: Formula, position: Sequence[Expr], read: Callable[[int, Position, bool], Expr]
+) -> Expr:
+    """A cell of an op's result. `read` gets each tensor, its cell, and whether the op returned it."""
+
+    def change(node: Node) -> Expr:
+        if type(node) is not Read:
+            return node
+        return read(tensor_of(op, node.tensor), node.position, node.tensor.place is None)
+
+    return rewrite(formula.value, change, dict(zip(formula.position, position, strict=True)))
+
+
+def with_split_indices(position: Position, value: Expr) -> tuple[Position, Expr]:
+    """The same equation with an index for each part of a merged axis, so that nothing is divided.
+
+    `y[i] = x[i // 3, i % 3]` becomes `y[3*j + k] = x[j, k]`. Sums are split alike.
+    """
+    while True:
+        nodes = list(walk(value))
+        whole_axes = {index for node in nodes if type(node) is Each for index in node.over}
+        divisions = (each for each in _divisions(nodes) if each[0] not in whole_axes)
+        index, size = next(divisions, (None, 0))
+        if index is None:
+            return position, value
+        outer, inner = Index(index.size // size), Index(size)
+        if any(type(node) is Reduce and index in node.over for node in nodes):
+            split = rewrite(value, _split_sums)
+            if sum(1 for _ in _divisions(walk(split))) >= sum(1 for _ in _divisions(nodes)):
+                return position, value
+            value = split
+        else:
+            merged = {index: outer * size + inner}
+            position, value = tuple([substitute(at, merged) for at in position]), substitute(value, merged)
+
+
+def _split_sums(node: Node) -> Expr:
+    if type(node) is not Reduce or node.function.startswith("arg"):
+        return node
+    index, size = next((each for each in _divisions(walk(node)) if each[0] in node.over), (None, 0))
+    if index is None:
+        return node
+    outer, inner, place = Index(index.size // size), Index(size), node.over.index(index)
+    over = (*node.over[:place], outer, inner, *node.over[place + 1 :])
+    return _split_sums(substitute(replace(node, over=over), {index: outer * size + inner}))  # type: ignore[arg-type]
+
+
+def _divisions(nodes: Iterable[Node]) -> Iterable[tuple[Index, int]]:
+    """Each index that is divided by a factor of its size, with the size of its faster part."""
+    for node in nodes:
+        if type(node) is Apply and node.function in ("floor_divide", "remainder") and bounds(node):
+            dividend, divisor = as_affine(node.args[0]), node.args[1]
+            for term, factor in dividend.terms if not dividend.offset % divisor else ():
+                size = divisor // factor if factor > 0 and not divisor % factor else 0
+                if type(term) is Index and 1 < size < term.size and not term.size % size:
+                    yield term, size
