@@ -52,6 +52,12 @@ class Slice(Notation, frozen=True):
     step: Term | None = None
 
 
+class Merged(Notation, frozen=True):
+    """`(h, e)`: the index of an axis that several were merged into, with the slowest part first."""
+
+    parts: tuple[Term, ...]
+
+
 class Operation(Notation, frozen=True):
     """A function of numbers, under the name that `ops.expressions.Apply` gives it.
 

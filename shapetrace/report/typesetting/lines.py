@@ -1,0 +1,77 @@
+"""Puts a formula on lines: fixed ones in LaTeX, and in MathML pieces that wrap to the reader's window."""
+
+import re
+
+from shapetrace.report.typesetting.layout import ATOM, Formula, Token
+
+_LINE_WIDTH = 76  # what a note's column holds
+_INDENT = 4
+_NEVER_WRAPPED = 32  # what a phone holds
+
+_LOOKALIKES = {"#": "＃", "%": "％", "&": "＆"}
+
+
+def _first_line(tokens: list[Token], room: float, depth: int) -> int:
+    """How many tokens go on a line. It ends at the loosest operator in the fewest brackets that fills it."""
+    width, best, least = 0.0, len(tokens), None
+    for place, token in enumerate(tokens):
+        if place and token.breaks is not None:
+            cost = (width < room / 3, depth * ATOM + token.breaks)
+            if least is None or cost <= least:
+                best, least = place, cost
+        width, depth = width + token.width, depth + token.nesting
+        if width > room and least is not None:
+            return best
+    return len(tokens)
+
+
+def _rows(left: Formula, right: Formula) -> list[tuple[str, str]]:
+    """What stands before and after the point of alignment, for each line of one statement."""
+    is_beside = left.width < _LINE_WIDTH / 3
+    room = _LINE_WIDTH - left.width * is_beside
+    tokens, depth, lines = right.tokens if is_beside else left.tokens + right.tokens, 0, list[str]()
+    while tokens:
+        count = _first_line(tokens, room - _INDENT * bool(lines), depth)
+        lines.append(Formula(tokens[:count]).latex.strip().removesuffix(r"\quad"))
+        depth += sum([token.nesting for token in tokens[:count]])
+        tokens = tokens[count:]
+    # An empty group before a sign keeps it an operator between two terms.
+    return [(f"{left.latex} " * is_beside, lines[0]), *(("", rf"\quad {{}} {line}") for line in lines[1:])]
+
+
+def to_latex(statements: list[tuple[Formula, Formula]]) -> str:
+    """Several statements, or a long one, become an `aligned` block."""
+    rows = [each for left, right in statements for each in _rows(left, right)]
+    if len(rows) == 1:
+        return "".join(rows[0])
+    # The group keeps a row that opens with `[` from being read as an option.
+    lines = ["{}" * before.startswith("[") + f"{before}&{after}" for before, after in rows]
+    return "\\begin{aligned}\n" + " \\\\\n".join(lines) + "\n\\end{aligned}"
+
+
+def to_mathml(left: Formula, right: Formula) -> tuple[str, float]:
+    """MathML does not wrap, so there is an element for each piece. Also gives the width of the widest."""
+    pieces: list[list[Token]] = [[]]
+    wraps = left.width + right.width > _NEVER_WRAPPED
+    for place, token in enumerate(left.tokens + right.tokens):
+        if wraps and (token.breaks is not None or place == len(left.tokens)):
+            pieces.append([])
+        pieces[-1].append(token)
+    elements = [f"<math>{''.join([token.mathml for token in piece])}</math>" for piece in pieces]
+    return "<wbr>".join(elements), max([Formula(piece).width for piece in pieces])
+
+
+def _with_grouped_underscores(found: re.Match[str]) -> str:
+    return found[0].replace(r"\_", r"\_{") + "}" * found[0].count(r"\_")
+
+
+def for_markdown(latex: str) -> str:
+    r"""The same formula, spelled so that it survives being read as Markdown first.
+
+    GitHub does that, and so does VitePress without its math option. A backslash before punctuation is lost,
+    so `a\_b` is grouped to become a subscript at worst. `}_{` would start emphasis, and `{{` Vue's code.
+    """
+    latex = re.sub(r"\\mathrm\{[^{}]*\}", _with_grouped_underscores, latex)
+    latex = re.sub(r"\\([#%&])", lambda found: rf"\text{{{_LOOKALIKES[found[1]]}}}", latex)
+    latex = re.sub(r"(?<![A-Za-z\\])_|\{(?=\{)|\](?=\()", r"\g<0> ", latex)
+    return latex.replace(r" \\", r" \cr")
