@@ -124,8 +124,8 @@ class Typesetter:
                 return row([self.set(index), _RELATIONS["="], values], CHOICE)
             case Cases(cases, otherwise):
                 rows = [(self.set(value), self._compact.set(condition)) for condition, value in cases]
-                last = [] if otherwise is None else [(self.set(otherwise), self._otherwise)]
-                return layout.cases(rows + last)
+                rest = [] if otherwise is None else [(self.set(otherwise), self._otherwise)]
+                return layout.cases(rows + rest)
             case Listed(items):
                 return bracketed(self._list(items), "[]")
             case Merged(parts):
@@ -180,39 +180,39 @@ class Typesetter:
         return row([big, THIN_SPACE, self.set(term.body).at_least(OPEN_ENDED)], OPEN_ENDED)
 
     def _operation(self, function: str, args: tuple[Term, ...]) -> Formula:
-        match (function, *args):
-            case ("add", first, *others):
+        match function, args:
+            case "add", [first, *others]:
                 return self._sum(first, [(True, term) for term in others])
-            case ("subtract", first, second):
+            case "subtract", [first, second]:
                 return self._sum(first, [(False, second)])
-            case ("multiply", *factors):
+            case "multiply", [*factors]:
                 return self._product(factors)
-            case ("divide" | "true_divide", above, below):
+            case "divide" | "true_divide", [above, below]:
                 return self._quotient(above, below)
-            case ("reciprocal", below):
+            case "reciprocal", [below]:
                 return self._quotient(1, below)
-            case ("floor_divide", above, below):
+            case "floor_divide", [above, below]:
                 return bracketed(self._compact._quotient(above, below), "⌊⌋")
-            case ("negative", term):
+            case "negative", [term]:
                 return row([MINUS, self.set(term).at_least(OPEN_ENDED)], SIGNED)
-            case ("logical_not", term):
+            case "logical_not", [term]:
                 return row([atom(r"\lnot ", "<mo>¬</mo>"), self.set(term).at_least(ATOM)], COMPARISON)
-            case ("square", base):
+            case "square", [base]:
                 return self._operation("power", (base, 2))
-            case ("power", base, exponent):
+            case "power", [base, exponent]:
                 return scripted(self.set(base).at_least(ATOM), above=self._script([exponent]))
-            case ("sqrt", term):
+            case "sqrt", [term]:
                 if (inner := self.set(term)).width <= _WIDEST_UNBROKEN:
                     return layout.root(inner)
                 return scripted(inner.at_least(ATOM), above=self._compact._quotient(1, 2))
-            case ("log1p", term):
+            case "log1p", [term]:
                 return self._operation("log", (Operation("add", (1, term)),))
-            case ("expm1", term):
+            case "expm1", [term]:
                 return self._sum(Operation("exp", (term,)), [(False, 1)])
-            case ("within", index, size):
+            case "within", [index, size]:
                 index_is, size_is = (self.set(term).at_least(MODULO) for term in (index, size))
                 return row([number(0), sign(r"\le", "≤"), index_is, sign("<", "<"), size_is], COMPARISON)
-            case (_, term) if function in _ENCLOSING:
+            case _, [term] if function in _ENCLOSING:
                 return bracketed(self.set(term), _ENCLOSING[function])
         if function in _INFIX:
             between, precedence, least = _INFIX[function]
@@ -263,7 +263,7 @@ def _without_minus(term: Term) -> Term | None:
             return -term
         case Operation("negative", (size,)):
             return size
-        case Operation("multiply", (first, *others)) if (size := _without_minus(first)) is not None:
-            factors = others if size == 1 and others else [size, *others]
+        case Operation("multiply", (first, *others)) if (positive := _without_minus(first)) is not None:
+            factors = others if positive == 1 and others else [positive, *others]
             return Operation("multiply", tuple(factors)) if len(factors) > 1 else factors[0]
     return None
