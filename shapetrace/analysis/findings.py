@@ -63,7 +63,8 @@ def dropped_results(flow: Dataflow, outline: Outline) -> list[DroppedResult]:
     run = flow.run
     last_use = _last_uses(run)
     found: dict[tuple, DroppedResult] = {}
-    for call in () if run.error else (call for page in outline.pages for call in page.calls):
+    read = (call for call in run.calls if outline.own_variant(call) or outline.folded_as(call) == "wrapper")
+    for call in () if run.error else read:
         returned = set(tensors_in(call.result))
         for step in flow.tree.invocations[call.id]:
             if dropped := [

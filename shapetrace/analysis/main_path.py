@@ -61,7 +61,7 @@ def _main_path(run: Run, root: Call) -> list[int]:
 
 def _is_one_step(outline: Outline, call: Call, depth: int) -> bool:
     """A stock layer, a call below `depth`, or a repeat of one that was already opened."""
-    page = outline.own_page(call)
+    page = outline.own_variant(call)
     if page is None:
         return not outline.passes_on(call)
     return page.layer > depth or page.call is not call

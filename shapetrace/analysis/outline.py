@@ -1,36 +1,71 @@
-"""Which calls get a page, and which share one."""
+"""Which functions get a page, which of their calls are variants of it, and which calls are only steps."""
 
 import re
 from collections import Counter
+from collections.abc import Collection, Iterator
 from difflib import get_close_matches
 
 from msgspec import Struct
 
 from shapetrace.analysis.calls import CallTree
+from shapetrace.analysis.inlining import Inlined, Inliner
 from shapetrace.errors import UsageError
 from shapetrace.records.schema import Call, Op, tensors_in
 
 MAX_DEPTH = 48  # calls within calls; only recursion goes deeper
-MAX_VARIANTS = 32  # pages for one function; a loop over growing shapes would otherwise make thousands
+MAX_VARIANTS = 32  # of one function; a loop over growing shapes would otherwise make thousands
 
 
-class Page(Struct, eq=False):
-    """Calls with the same code, path taken and shapes."""
+class Variant(Struct, eq=False):
+    """The calls of a function that took the same path with the same shapes, and so have the same steps."""
 
-    id: str  # safe as a file name and in a URL
-    number: int  # in reading order
-    layer: int
-    variant: int  # counts the pages of one function, from 1
-    parent: "Page | None"
+    id: str  # its address, safe as a file name and in a URL. Readers know it by its modules' paths instead
+    page: "Page"
     calls: list[Call] = []
 
     @property
     def call(self) -> Call:
         return self.calls[0]
 
+    @property
+    def layer(self) -> int:
+        return self.page.layer
 
-def id_of(page: Page | None) -> str | None:
-    return page.id if page else None
+
+class Page(Struct, eq=False):
+    """One function, with the variants in which it ran. The first is shown whole, and lends it its id."""
+
+    number: int  # in reading order
+    layer: int
+    variants: list[Variant] = []
+    calls_left_out: int = 0  # those past `MAX_VARIANTS`
+
+    @property
+    def main(self) -> Variant:
+        return self.variants[0]
+
+    @property
+    def id(self) -> str:
+        return self.main.id
+
+    @property
+    def call(self) -> Call:
+        return self.main.call
+
+    @property
+    def calls(self) -> list[Call]:
+        return sorted((call for variant in self.variants for call in variant.calls), key=lambda call: call.id)
+
+
+def variant_apart(call: Call, name: str) -> Variant:
+    """A variant that no outline lists, by which to draw one call on its own."""
+    variant = Variant(name, Page(0, 0), [call])
+    variant.page.variants.append(variant)
+    return variant
+
+
+def id_of(variant: Variant | Page | None) -> str | None:
+    return variant.id if variant else None
 
 
 def module_path(typed: str) -> str:
@@ -42,20 +77,31 @@ def slug(name: str) -> str:
     return re.sub(r"[^\w.-]+", "_", name).strip("._-")[:80] or "page"
 
 
-class Outline:
-    """Decides which calls of a run get a page, and numbers the pages. A report makes one, first of all."""
+def _function(call: Call) -> tuple[str, int | None]:
+    return call.name, call.source
 
-    def __init__(self, tree: CallTree, focus: str | None = None) -> None:
+
+class Outline:
+    """Decides which calls of a run get a page, and numbers the pages. A report makes one, first of all.
+
+    The functions named in `kept` have a page however slight they are, because someone wrote about them.
+    """
+
+    def __init__(self, tree: CallTree, focus: str | None = None, kept: Collection[str] = ()) -> None:
         self.tree, self.run = tree, tree.run
         self.pages: list[Page] = []
+        self.variants: list[Variant] = []  # page by page
+        self.first_calls: dict[str, Call] = {}  # by id, of the variants and of the inlined calls alike
+        self.former: dict[str, Call] = {}  # only the inlined, whose ids a link may still hold
         self._numbers: dict[object, int] = {}
         self._tensor_keys = [self._number((t.shape, t.axes, t.dtype)) for t in self.run.tensors]
         self._call_keys = [0] * len(self.run.calls)
         for call in reversed(self.run.calls):
             self._call_keys[call.id] = self._call_key(call)
         self.roots = self._focused(focus) if focus else tree.roots
-        self._page_of: dict[int, Page] = {}
-        self._assign_pages()
+        self._variant_of: dict[int, Variant] = {}
+        self._inlined: dict[int, Inlined] = {}
+        self._assign_pages(kept)
 
     def _number(self, key: object) -> int:
         return self._numbers.setdefault(key, len(self._numbers))
@@ -105,47 +151,108 @@ class Outline:
         passed = set(tensors_in(list(child.arguments.values())))
         return passed <= given and list(tensors_in(call.result)) == list(tensors_in(child.result))
 
-    def _assign_pages(self) -> None:
-        by_key: dict[int, Page] = {}
-        variants: Counter[str] = Counter()
+    def _calls_to_read(self) -> Iterator[tuple[Call, str | None]]:
+        """Each call that does something of its own, in the order run, with the id of its variant.
+
+        Inlined calls are numbered too. So an id does not depend on what is inlined, and links to it last.
+        """
+        ids: dict[int, str] = {}
+        counts: Counter[str] = Counter()
         to_failure = self.tree.to_failure
-        waiting: list[tuple[Call, Page | None, int]] = [(root, None, 0) for root in reversed(self.roots)]
+        waiting = [(root, 0) for root in reversed(self.roots)]
         while waiting:
-            call, parent, depth = waiting.pop()
-            page, steps = None, self.tree.invocations[call.id]
-            if parent is None or (
-                call.kind == "code" and (steps or call.raised) and not self.passes_on(call)
-            ):
+            call, depth = waiting.pop()
+            steps = self.tree.invocations[call.id]
+            if not depth or (call.kind == "code" and (steps or call.raised) and not self.passes_on(call)):
                 key = ~call.id if call.id in to_failure else self._call_keys[call.id]
-                page, name = by_key.get(key), slug(call.name.replace(".__init__", ".init"))
-                if page is None:
-                    if variants[name.lower()] >= MAX_VARIANTS and call.id not in to_failure:
+                if key not in ids:
+                    name = slug(call.name.replace(".__init__", ".init"))
+                    if counts[name.lower()] >= MAX_VARIANTS and call.id not in to_failure:
+                        yield call, None
                         continue
-                    variants[name.lower()] += 1
-                    variant = variants[name.lower()]
-                    name += f"-{variant}" if variant > 1 or name == "overview" else ""
-                    layer = parent.layer + 1 if parent else 0
-                    page = by_key[key] = Page(name, len(self.pages) + 1, layer, variant, parent)
-                    self.pages.append(page)
-                page.calls.append(call)
-                self._page_of[call.id] = page
-            children = [step for step in reversed(steps) if isinstance(step, Call) and depth < MAX_DEPTH]
-            waiting += [(child, page or parent, depth + 1) for child in children]
+                    counts[name.lower()] += 1
+                    count = counts[name.lower()]
+                    ids[key] = f"{name}-{count}" if count > 1 or name == "overview" else name
+                yield call, ids[key]
+            if depth < MAX_DEPTH:
+                waiting += [(step, depth + 1) for step in reversed(steps) if isinstance(step, Call)]
 
-    def own_page(self, call: Call) -> Page | None:
-        return self._page_of.get(call.id)
+    def _inlined_functions(self, kept: Collection[str]) -> dict[str, Inlined]:
+        """By id, the variants of those functions that are slight in every call."""
+        inliner = Inliner(self.tree)
+        reasons = {name: inliner.reason_for(call) for name, call in self.first_calls.items()}
+        with_pages = {_function(root) for root in self.roots} | {
+            _function(call)
+            for name, call in self.first_calls.items()
+            if reasons[name] is None or call.name in kept or call.id in self.tree.to_failure
+        }
+        return {
+            name: reason
+            for name, reason in reasons.items()
+            if reason and _function(self.first_calls[name]) not in with_pages
+        }
 
-    def page_below(self, call: Call) -> Page | None:
-        """The page that shows what a call does: its own, or that of the call it passes on to."""
-        while call.id not in self._page_of and self.passes_on(call):
+    def _assign_pages(self, kept: Collection[str]) -> None:
+        calls = list(self._calls_to_read())
+        for call, name in calls:
+            if name:
+                self.first_calls.setdefault(name, call)
+        reasons = self._inlined_functions(kept)
+        pages: dict[tuple[str, int | None], Page] = {}
+        variants: dict[str, Variant] = {}
+        for call, name in calls:
+            above = self.shown_at(call)
+            if above and self.inlined_around(call) and call.name not in kept:
+                continue
+            page = pages.get(_function(call))
+            if name is None:
+                if page:
+                    page.calls_left_out += 1
+                continue
+            if name in reasons:
+                self._inlined[call.id] = reasons[name]
+                continue
+            if page is None:
+                page = pages[_function(call)] = Page(len(pages) + 1, above[0].layer + 1 if above else 0)
+            if name not in variants:
+                variants[name] = Variant(name, page)
+                page.variants.append(variants[name])
+            variants[name].calls.append(call)
+            self._variant_of[call.id] = variants[name]
+        self.pages = list(pages.values())
+        self.variants = [variant for page in self.pages for variant in page.variants]
+        self.former = {name: call for name, call in self.first_calls.items() if name not in variants}
+
+    def inlined_around(self, call: Call) -> Call | None:
+        """The inlined call that another ran inside, unless a call with a page stands between them."""
+        while call.parent is not None and call.parent not in self._variant_of:
+            call = self.run.calls[call.parent]
+            if call.id in self._inlined:
+                return call
+        return None
+
+    def doer_of(self, call: Call) -> Call:
+        """The call itself, or the one that it passes on to."""
+        while call.id not in self._variant_of and self.passes_on(call):
             call = self.run.calls[self.tree.invocations[call.id][0].id]
-        return self._page_of.get(call.id)
+        return call
 
-    def shown_at(self, step: Op | Call) -> tuple[Page, Call, Op | Call] | None:
-        """The page on which something that ran is a step or part of one, that page's call, and that step."""
+    def folded_as(self, call: Call) -> Inlined | None:
+        """Why a call of the model's own code is only a step of its caller, if it is."""
+        return self._inlined.get(self.doer_of(call).id)
+
+    def own_variant(self, call: Call) -> Variant | None:
+        return self._variant_of.get(call.id)
+
+    def variant_below(self, call: Call) -> Variant | None:
+        """The variant that shows what a call does: its own, or that of the call it passes on to."""
+        return self._variant_of.get(self.doer_of(call).id)
+
+    def shown_at(self, step: Op | Call) -> tuple[Variant, Call, Op | Call] | None:
+        """The variant of which an op or call is a step or part of one, its call, and that step."""
         while (owner := step.call if isinstance(step, Op) else step.parent) is not None:
             call = self.run.calls[owner]
-            if page := self._page_of.get(owner):
-                return page, call, step
+            if variant := self._variant_of.get(owner):
+                return variant, call, step
             step = call
         return None

@@ -121,7 +121,7 @@ def environment() -> Environment:
 
 @collector_paused()
 def to_html(report: Report) -> str:
-    stepper = Stepper(report.analysed, report.pages)
+    stepper = Stepper(report.analysed, report.variants)
     data = {"moments": stepper.moments, "values": stepper.book.data(), "words": report.say.table("ui")}
     words = report.say.for_templates()
     return (

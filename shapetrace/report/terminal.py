@@ -16,7 +16,7 @@ def _rows(
 ) -> Iterator[tuple[str, str]]:
     for row in siblings:
         is_last = row is siblings[-1]
-        name = row.name + (f" ×{row.times}" if row.times > 1 else "")
+        name = f"{row.name} {row.count}".rstrip()
         shapes = report.say("ui.passes_on") if row.passes_on else row.shapes(_MAX_SHAPES)
         if row.failed and not row.passes_on:
             shapes = f"{shapes} → {report.say('failure.raised')}".strip()

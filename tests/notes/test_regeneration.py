@@ -24,12 +24,12 @@ WORDS = "\n我的笔记  \n\n\t{{ mine }} *why?*\n\n".encode()
 
 class Scale(nn.Module):
     def forward(self, x):
-        return x * 2
+        return (x * 2).flip(1)
 
 
 class Shift(nn.Module):
     def forward(self, x):
-        return x + 1
+        return (x + 1).flip(1)
 
 
 class Net(nn.Module):
@@ -270,10 +270,14 @@ def test_words_follow_their_group_when_groups_are_renumbered(vault):
 
 
 def test_words_stay_with_their_variant_when_another_variant_goes(tmp_path):
+    class ByLength(nn.Module):
+        def forward(self, x):
+            return x.flip(0).exp() if len(x) == 1 else x.flip(0).sin() if len(x) == 2 else x.flip(0).cos()
+
     class Three(nn.Module):
         def __init__(self):
             super().__init__()
-            self.a, self.b, self.c = Shift(), Shift(), Shift()
+            self.a, self.b, self.c = ByLength(), ByLength(), ByLength()
 
         def forward(self, x, y, z):
             return self.a(x), self.b(y), self.c(z)
@@ -281,11 +285,17 @@ def test_words_stay_with_their_variant_when_another_variant_goes(tmp_path):
     def run(*sizes):
         shapetrace.trace(Three(), tuple(map(torch.ones, sizes))).write(tmp_path, ["md"])
 
+    def below_c(text):
+        above, heading, below = text.partition(b"### Other steps in `c`")
+        return above + heading + below.replace(END, END + WORDS, 1)
+
     run(1, 2, 3)
-    change(tmp_path / "notes" / "04-Layer1-Shift-3.md", annotated)
+    note = tmp_path / "notes" / "02-Layer1-ByLength.md"
+    assert b"Other steps in `b`" in change(note, below_c)
     run(1, 1, 3)
-    text = (tmp_path / "notes" / "03-Layer1-Shift-2.md").read_bytes()
-    assert WORDS in text and b"self.c(z)" in text
+    assert b"Other steps in `b`" not in note.read_bytes()
+    assert note.read_bytes() == below_c(note.read_bytes().replace(WORDS, b""))
+    assert WORDS in note.read_bytes()
 
 
 def test_an_edited_diagram_is_left_alone(vault):

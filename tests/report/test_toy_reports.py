@@ -123,13 +123,13 @@ def test_groups_that_a_reader_expects(target, name, expected):
 
 def test_every_step_is_in_exactly_one_of_at_most_seven_groups():
     report = Report(toy("autoformer").run)
-    for page, view in zip(report.analysed.outline.pages, report.pages):
+    for page, view in zip(report.analysed.outline.variants, report.variants):
         assert [step.number for step in steps(view)] == [
             n.number for n in report.analysed.of(page).wiring.nodes
         ]
         assert 1 <= len(view.groups) <= 7
-    linked = {box.page for box in report.overview.index.boxes}
-    assert linked == {page.id for page in report.pages}
+    linked = {report.name_of(box.page) for box in report.overview.index.boxes}
+    assert linked == {page.name for page in report.pages}
 
 
 def test_a_crash_opens_at_the_failing_step():

@@ -1,12 +1,10 @@
 """One call's sequence diagram, with what differs from the other run marked."""
 
-from msgspec.structs import replace
-
 from shapetrace.analysis.calls import ops_in
 from shapetrace.analysis.diff.compared_run import ComparedRun
 from shapetrace.analysis.diff.comparison import Comparison
 from shapetrace.analysis.diff.differences import StepSite
-from shapetrace.analysis.outline import Page, slug
+from shapetrace.analysis.outline import slug, variant_apart
 from shapetrace.analysis.page.loops import FoldedStep
 from shapetrace.records.schema import Call
 from shapetrace.report.diagrams.diagram import Box, Diagram, TextLine
@@ -23,8 +21,7 @@ class MarkedCall:
     def __init__(self, comparison: Comparison, side: ComparedRun, analysed: AnalysedRun, call: Call) -> None:
         self.comparison, self.side, self.say = comparison, side, analysed.say
         # Calls that share a page in a report need not differ alike from the other run.
-        page = analysed.outline.own_page(call) or Page(slug(call.name), 0, 0, 1, None)
-        self.page = AnalysedPage(analysed, replace(page, calls=[call]))
+        self.page = AnalysedPage(analysed, variant_apart(call, slug(call.name)))
         self.nodes = self.page.wiring.nodes
         self._numbers = {
             ops[0]: node.number for node in self.nodes for step in node.steps if (ops := ops_in(step.item))

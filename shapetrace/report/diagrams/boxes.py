@@ -43,7 +43,7 @@ def _subtitle(page: AnalysedPage, node: FoldedStep) -> str:
     # The unrolled iterations of a loop over modules would otherwise read alike.
     if node.step.node in page.wiring.repeated and item.module and len(node.steps) == 1:
         name = f"{item.path.removeprefix(page.call.path).lstrip('.')}: {name}"
-    if below := page.page_below(node):
+    if below := page.variant_below(node):
         return page.say("diagram.leads_to", name=name, layer=below.layer)
     if family in ("linear", "conv") and (op := main_op(page.analysed.tree, item)):
         arguments = page.analysed.describer.axes_of(op).bound.arguments
@@ -60,7 +60,7 @@ def step_box(page: AnalysedPage, node: FoldedStep) -> Box:
         lines += wrapped(subtitle, "note", 44, 2)
     if has_result:
         lines += result_lines(page, node, node.step.outputs)
-    number, below = node.number, id_of(page.page_below(node))
+    number, below = node.number, id_of(page.variant_below(node))
     return Box(f"s{number}", page.kind_of(node), lines, str(number), step=number, page=below)
 
 

@@ -29,7 +29,7 @@ class Sketch:
 
     def __init__(self, page: AnalysedPage, suffix: str, heading: str) -> None:
         self.page, self.wiring, self.say = page, page.wiring, page.say
-        self.diagram = Diagram(f"{page.page.id}.{suffix}", f"{page.call.name}: {page.say(heading)}")
+        self.diagram = Diagram(f"{page.variant.id}.{suffix}", f"{page.call.name}: {page.say(heading)}")
         self.box_of: dict[End, Box] = {}
         self.inputs: list[Box] = []
         self._labelled: set[tuple[str, int]] = set()

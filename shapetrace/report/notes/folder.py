@@ -16,7 +16,7 @@ from shapetrace.errors import UsageError
 from shapetrace.files import write_whole
 from shapetrace.ownership import checksum, is_own_diagram, sealed
 from shapetrace.report.notes.earlier import DIAGRAMS, notes_of_series, read_notes, read_text
-from shapetrace.report.notes.markdown import prose
+from shapetrace.report.notes.markdown import code, prose
 from shapetrace.report.notes.markers import Note, StoredNote, compose, parse
 from shapetrace.report.wording import Wording
 
@@ -31,6 +31,10 @@ _MAX_LISTED = 6
 
 def _is_utf8(path: Path) -> bool:
     return _UNDECODED_BYTE.search(read_text(path)) is None
+
+
+def _link(name: str) -> str:
+    return f"[{prose(name)}]({name}.md)"
 
 
 def _write(path: Path, text: str) -> None:
@@ -56,6 +60,8 @@ class _NotesUpdate:
     def __init__(self, folder: Path, notes: Sequence[Note], say: Wording, series: str) -> None:
         self.folder, self.say = folder, say
         self.notes = [replace(note, key=f"{series}/{note.key}") for note in notes]
+        self.merged = {f"{series}/{key}": (n, path) for n in self.notes for key, path in n.merged.items()}
+        self.by_key = {note.key: note for note in self.notes}
         self.warnings: list[str] = []
         self.written: set[Path] = set()
         self.files = [_NoteFile(*found) for found in notes_of_series(read_notes(folder), series).items()]
@@ -105,6 +111,32 @@ class _NotesUpdate:
         place = path if self._is_free(path) else next(filter(self._is_free, map(path.with_stem, names)))
         self._put(place, text)
         return place
+
+    def _successor(self, key: str) -> tuple[Note | None, str]:
+        """The note that now covers what `key` stood for, and the module's path by which it knows that."""
+        if key in self.by_key:
+            return self.by_key[key], ""
+        function = key.partition("@")[0]
+        return self.merged.get(key) or (
+            self.by_key.get(function) or self.merged.get(function, (None,))[0],
+            "",
+        )
+
+    def link_merged_pages(self) -> None:
+        """Words on a page that merged stay in their file, and the page that it joined leads to them."""
+        kept: dict[str, list[str]] = {}
+        for file in self.files:
+            note, path = self._successor(file.stored.key)
+            if (
+                note
+                and note.key != file.stored.key
+                and file.path == self._home(file)
+                and not file.is_untouched
+            ):
+                link = f"- {_link(file.stored.name)}"
+                kept.setdefault(note.key, []).append(f"{link} · {code(path)}" if path else link)
+        for key, links in kept.items():
+            self.by_key[key].blocks["kept"] = "\n".join([prose(self.say.text("merge.kept")), "", *links])
 
     def write_diagrams(self, diagrams: Mapping[str, str]) -> None:
         self.spare |= {path for path in self.folder.glob(f"{DIAGRAMS}/*.svg") if is_own_diagram(path)}
@@ -176,20 +208,23 @@ class _NotesUpdate:
                 waiting.remove(pair)
 
     def empty_gone_pages(self) -> None:
-        """Of a page that is gone, keep the reader's words under their headings, and nothing measured."""
-        keys = {note.key for note in self.notes}
+        """Of a page that is gone or merged, keep only the reader's words and their headings."""
         for file in self.files:
             stored = file.stored
-            if stored.key in keys or file.path != self._home(file) or self._is_free(file.path):
+            if stored.key in self.by_key or file.path != self._home(file) or self._is_free(file.path):
                 continue
             if file.path in self.written or stored.edits() or not stored.is_in_order() or not stored.blocks:
                 continue
             headings = {block.key: _HEADING.match(block.body) for block in stored.blocks}
             blocks = {key: heading[0] if heading else _NO_HEADING for key, heading in headings.items()}
             first = stored.blocks[0].key
-            blocks[first] += "\n\n" + self._signpost(stored, None).blocks["signpost"]
-            self._put(file.path, compose(Note(stored.key, stored.name, blocks), stored))
-            self._warn("page_emptied", file.path)
+            blocks[first] += "\n\n" + self._signpost(stored).blocks["signpost"]
+            text = compose(Note(stored.key, stored.name, blocks), stored)
+            if (successor := self._successor(stored.key)[0]) is None:
+                self._warn("page_emptied", file.path)
+            elif text != read_text(file.path):
+                self._warn("page_merged", file.path, self._path(successor.name))
+            self._put(file.path, text)
 
     def _readers_text(self) -> str:
         """Everything whose links this run cannot bring up to date."""
@@ -200,24 +235,25 @@ class _NotesUpdate:
                 texts.append(stored.words if stored else text)
         return unquote("\n".join(texts))
 
-    def _signpost(self, old: StoredNote, successor: Note | None) -> Note:
-        name = (successor or self.notes[0]).name
-        words = self.say.text("merge.signpost_moved" if successor else "merge.signpost_gone")
-        return Note(old.key, old.name, {"signpost": f"{prose(words)} [{prose(name)}]({name}.md)"})
+    def _signpost(self, old: StoredNote) -> Note:
+        successor, path = self._successor(old.key)
+        fate = "gone" if successor is None else "moved" if successor.key == old.key else "merged"
+        words = f"{prose(self.say.text(f'merge.signpost_{fate}'))} {_link((successor or self.notes[0]).name)}"
+        return Note(old.key, old.name, {"signpost": f"{words} · {code(path)}" if path else words})
 
     def retire(self) -> None:
         """Deal with what the new notes no longer need. A name that the reader links to keeps a signpost."""
-        linked, successors = self._readers_text(), {note.key: note for note in self.notes}
+        linked = self._readers_text()
         vacated = []
         for file in self.files:
-            successor, is_home = successors.get(file.stored.key), file.path == self._home(file)
+            successor, is_home = self._successor(file.stored.key)[0], file.path == self._home(file)
             if file.path in self.written or not is_home:
                 continue
             if not self._is_free(file.path):
-                if successor is None:
+                if file.stored.key not in self.by_key:
                     self._warn("page_gone", file.path)
             elif file.stored.name in linked:
-                self._put(file.path, compose(self._signpost(file.stored, successor)))
+                self._put(file.path, compose(self._signpost(file.stored)))
             else:
                 vacated.append(file.stored.name + (f" → {successor.name}" if successor else ""))
         for path in self.spare:
@@ -238,6 +274,7 @@ def write_notes(
     writer = _NotesUpdate(folder, notes, say, series)
     try:
         writer.write_diagrams(diagrams)
+        writer.link_merged_pages()
         writer.write_notes()
         writer.empty_gone_pages()
         writer.retire()

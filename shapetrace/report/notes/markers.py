@@ -28,6 +28,8 @@ class Note:
     key: str  # what it is about, which outlasts a change of number or language
     name: str  # of its file, without ".md"
     blocks: dict[str, str]  # Markdown, under keys that are as lasting; an empty one is left out
+    # What it covers that may have had a note of its own: that note's key, and the module's path.
+    merged: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         bodies = {key: body.strip() for key, body in self.blocks.items()}

@@ -1,9 +1,10 @@
 """The report as Markdown notes: an overview and one note per page, each a series of blocks."""
 
 import re
+from collections import Counter
 from typing import Any
 
-from shapetrace.analysis.outline import slug
+from shapetrace.analysis.outline import Outline, Page, slug
 from shapetrace.ownership import checksum
 from shapetrace.report.diagrams.diagram import Diagram
 from shapetrace.report.diagrams.mermaid import to_mermaid
@@ -11,9 +12,8 @@ from shapetrace.report.notes import markdown
 from shapetrace.report.notes.earlier import DIAGRAMS
 from shapetrace.report.notes.markers import Note
 from shapetrace.report.notes.plain_text import StepValues, commented_source
-from shapetrace.report.views.page import PageView
+from shapetrace.report.views.page import PageView, VariantView
 from shapetrace.report.views.report import Report
-from shapetrace.report.views.stepper import choices
 from shapetrace.report.views.values import ValueBook
 
 _OVERVIEW = "overview"
@@ -22,27 +22,40 @@ _BEFORE_GROUPS = ("title", "position", "io", "sequence", "groups", "source", "pa
 _AFTER_GROUPS = ("children", "links")
 
 
-def _file_name(page: PageView, digits: int) -> str:
+def _file_name(page: VariantView, digits: int) -> str:
     """The same in every language: `02-Layer1-encoder`. A module's `forward` goes by its class."""
     owner, _, function = page.name.rpartition(".")
     subject = owner if owner and function in ("forward", "__call__") else function
-    variant = f"-{page.variant}" * (page.variant > 1)
-    return f"{page.number:0{digits}}-Layer{page.layer}-{slug(subject)}{variant}"
+    return f"{page.number:0{digits}}-Layer{page.layer}-{slug(subject)}"
 
 
 def _distinct(keys: list[str]) -> list[str]:
-    return [
-        f"{key}-{repeats + 1}" if (repeats := keys[:place].count(key)) else key
-        for place, key in enumerate(keys)
-    ]
+    seen: Counter[str] = Counter()
+    found = []
+    for key in keys:
+        seen[key] += 1
+        found.append(f"{key}-{seen[key]}" if seen[key] > 1 else key)
+    return found
 
 
-def _page_keys(pages: list[PageView]) -> list[str]:
-    """Variants come and go with the sizes, so a later one is known by its module's path, not its number."""
-    keys = [
-        page.id if page.variant == 1 else f"{slug(page.name)}@{checksum(page.paths[0])[:6]}" for page in pages
-    ]
-    return _distinct(keys)
+def _keys(outline: Outline) -> dict[str, str]:
+    """By id. Variants come and go with the sizes, so a later one is known by its module's path."""
+    named: set[str] = set()
+    keys = []
+    for name, call in outline.first_calls.items():
+        function = slug(call.name)
+        keys.append(f"{function}@{checksum(call.path)[:6]}" if function.lower() in named else name)
+        named.add(function.lower())
+    return dict(zip(outline.first_calls, _distinct(keys)))
+
+
+def _merged(outline: Outline, keys: dict[str, str]) -> dict[Page, dict[str, str]]:
+    """Each page's other variants and inlined calls, for `Note.merged`."""
+    merged = {page: {keys[each.id]: each.call.path for each in page.variants[1:]} for page in outline.pages}
+    for name, call in outline.former.items():
+        if shown := outline.shown_at(call):
+            merged[shown[0].page][keys[name]] = call.path
+    return merged
 
 
 def _group_keys(page: PageView) -> list[str]:
@@ -59,8 +72,9 @@ class NoteRenderer:
         self._book = ValueBook(report.run, report.say, elements=report.analysed.elements)
         digits = max(len(str(len(report.pages))), 2)
         self._names = {_OVERVIEW: f"{0:0{digits}}-Overview"}
-        self._names |= {page.id: _file_name(page, digits) for page in report.pages}
-        self.images = {} if mermaid else {diagram.name: report.svg(diagram) for diagram in report.diagrams}
+        self._names |= {view.id: _file_name(view, digits) for view in report.variants}
+        self._keys = _keys(report.analysed.outline)
+        self.images: dict[str, str] = {}  # by name, those that the notes printed so far show
 
     def _link(self, page: str, label: str = "") -> str:
         name = self._names[page]
@@ -69,6 +83,7 @@ class NoteRenderer:
     def _figure(self, diagram: Diagram) -> str:
         if self._mermaid:
             return markdown.fenced(to_mermaid(diagram), "mermaid")
+        self.images[diagram.name] = self._report.svg(diagram)
         return f"![{diagram.name}]({DIAGRAMS}/{diagram.name}.svg)"
 
     def _macros(self, template: str) -> Any:
@@ -78,7 +93,6 @@ class NoteRenderer:
             "say": say,
             "link": self._link,
             "figure": self._figure,
-            "choices": choices,
         }
         shared |= say.for_templates()
         shared["commented"] = lambda listing: markdown.fenced(commented_source(listing, say), "python")
@@ -87,7 +101,10 @@ class NoteRenderer:
     def _page_blocks(self, page: PageView, macros: Any) -> dict[str, str]:
         values = StepValues(self._report.run, self._report.say, self._book)
         blocks = {key: getattr(macros, key)(page) for key in _BEFORE_GROUPS}
-        blocks |= {key: macros.group(group, values) for key, group in zip(_group_keys(page), page.groups)}
+        blocks |= {key: macros.group(page, view, values) for key, view in zip(_group_keys(page), page.groups)}
+        for view in page.others:
+            if view.is_whole:
+                blocks[f"variant-{checksum(self._keys[view.id])[:6]}"] = macros.variant(view, values)
         return blocks | {key: getattr(macros, key)(page) for key in _AFTER_GROUPS}
 
     def all(self) -> list[Note]:
@@ -95,6 +112,8 @@ class NoteRenderer:
         blocks = {key: getattr(macros, key)(report.overview) for key in _OVERVIEW_BLOCKS}
         notes = [Note(_OVERVIEW, self._names[_OVERVIEW], blocks)]
         macros = self._macros("page.md.j2")
-        for key, page in zip(_page_keys(report.pages), report.pages):
-            notes.append(Note(key, self._names[page.id], self._page_blocks(page, macros)))
+        merged = _merged(report.analysed.outline, self._keys)
+        for page, others in zip(report.pages, merged.values()):
+            blocks = self._page_blocks(page, macros)
+            notes.append(Note(self._keys[page.id], self._names[page.id], blocks, others))
         return notes

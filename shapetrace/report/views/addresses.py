@@ -7,7 +7,7 @@ from bisect import bisect_left
 from weakref import WeakKeyDictionary
 
 from shapetrace.analysis.calls import first_op_of
-from shapetrace.analysis.outline import Page
+from shapetrace.analysis.outline import Variant
 from shapetrace.analysis.page.graph import PageGraph
 from shapetrace.analysis.page.loops import Block, FoldedLoop, FoldedStep
 from shapetrace.records.schema import Call, Op
@@ -45,13 +45,13 @@ def _address(path: str, places: dict[str, int]) -> str:
     return f"{path}?{query}" if query else path
 
 
-def _place_of(call: Call, page: Page) -> int:
+def _place_of(call: Call, page: Variant) -> int:
     return bisect_left(page.calls, call.id, key=lambda each: each.id)
 
 
 def page_address(analysed: AnalysedRun, call: Call) -> str | None:
     """The page that shows what `call` does, with that call chosen. None if no page does."""
-    page = analysed.outline.page_below(call)
+    page = analysed.outline.variant_below(call)
     return _address(page.id, {"call": _place_of(call, page)}) if page else None
 
 

@@ -14,7 +14,7 @@ from shapetrace.analysis.dataflow.graph import Dataflow
 from shapetrace.analysis.meaning.descriptions import MOVES, Describer
 from shapetrace.analysis.meaning.groups import Group, find_groups
 from shapetrace.analysis.meaning.titles import Titler
-from shapetrace.analysis.outline import Outline, Page
+from shapetrace.analysis.outline import Outline, Variant
 from shapetrace.analysis.page.branches import UntakenBranch, untaken_branches
 from shapetrace.analysis.page.graph import PageGraph
 from shapetrace.analysis.page.loops import FoldedStep
@@ -38,15 +38,15 @@ class AnalysedRun:
         self.flow = Dataflow(run)
         self.tree = self.flow.tree
         self.describer = Describer(self.tree)
-        self.outline = Outline(self.tree, focus)
         self.annotations = annotations.of_run(run.annotations)
+        self.outline = Outline(self.tree, focus, kept=self.annotations.pages)
         self._costs: dict[tuple[range, ...], Cost] = {}
-        self._pages: dict[Page, AnalysedPage] = {}
+        self._pages: dict[Variant, AnalysedPage] = {}
 
-    def of(self, page: Page) -> "AnalysedPage":
-        if page not in self._pages:
-            self._pages[page] = AnalysedPage(self, page)
-        return self._pages[page]
+    def of(self, variant: Variant) -> "AnalysedPage":
+        if variant not in self._pages:
+            self._pages[variant] = AnalysedPage(self, variant)
+        return self._pages[variant]
 
     @cached_property
     def elements(self) -> "WorkedElements":
@@ -113,14 +113,14 @@ def _without_spaces(text: str) -> str:
 
 
 class AnalysedPage:
-    """One page's call with its steps, groups and annotations, for that page's view and diagrams."""
+    """One variant's first call with its steps, groups and annotations, for that page's view and diagrams."""
 
-    def __init__(self, analysed: AnalysedRun, page: Page) -> None:
-        self.analysed, self.page, self.call = analysed, page, page.call
+    def __init__(self, analysed: AnalysedRun, variant: Variant) -> None:
+        self.analysed, self.variant, self.call = analysed, variant, variant.call
         self.run, self.say = analysed.run, analysed.say
-        self.wiring = PageGraph(analysed.flow, analysed.outline, page.call)
+        self.wiring = PageGraph(analysed.flow, analysed.outline, variant.call)
         self.function = self.wiring.steps.function
-        self.notes = analysed.annotations.pages.get(page.call.name) or PageNotes()
+        self.notes = analysed.annotations.pages.get(variant.call.name) or PageNotes()
         self.titler = Titler(self.wiring, analysed.describer)
         self.meanings = self.titler.meanings
 
@@ -192,6 +192,6 @@ class AnalysedPage:
             return "other"
         return "reshape" if family in MOVES or family == "gather" else "compute"
 
-    def page_below(self, node: FoldedStep) -> Page | None:
+    def variant_below(self, node: FoldedStep) -> Variant | None:
         item = node.step.item
-        return self.analysed.outline.page_below(item) if isinstance(item, Call) else None
+        return self.analysed.outline.variant_below(item) if isinstance(item, Call) else None

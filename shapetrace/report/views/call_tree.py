@@ -1,10 +1,11 @@
 """The calls as an outline for the sidebar and the terminal, and the pages as an index diagram."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from msgspec import Struct
 
-from shapetrace.analysis.outline import Page
+from shapetrace.analysis.outline import Page, Variant
 from shapetrace.analysis.page.steps import inputs_of, outputs_of
 from shapetrace.records.schema import Call
 from shapetrace.report.diagrams.diagram import Arrow, Box, Diagram, TextLine, wrapped
@@ -24,7 +25,9 @@ class CallTreeRow(Struct, eq=False):
     after: Shape | None
     page: str | None = None
     layer: int | None = None
-    times: int = 1  # calls of this page by the same parent
+    times: int = 1  # calls of this page by one call of the parent, at most
+    fewest: int = 1  # and at least, over the parent's variants
+    varies: bool = False  # `before` and `after` are the first call's, and others have other shapes
     repeats: bool = False  # the page stands earlier in the tree, with its children
     children: "list[CallTreeRow]" = []
 
@@ -32,8 +35,18 @@ class CallTreeRow(Struct, eq=False):
     def passes_on(self) -> bool:
         return self.page is None
 
+    @property
+    def count(self) -> str:
+        """`×3`, `×3–6`, or nothing for a single call."""
+        if self.times == 1:
+            return ""
+        return f"×{self.times}" if self.fewest == self.times else f"×{self.fewest}–{self.times}"
+
     def shapes(self, room: int) -> str:
         """Its first input and output, with as many of their axes' names as there is room for."""
+        return self._first_shapes(room - 3) + ", …" if self.varies else self._first_shapes(room)
+
+    def _first_shapes(self, room: int) -> str:
         before, after = self.before, self.after
         if not (before and after) or before == after:
             only = after or before
@@ -57,35 +70,55 @@ def _short_name(call: Call, caller: Call | None) -> str:
 
 
 def call_tree(analysed: AnalysedRun) -> list[CallTreeRow]:
-    outline = analysed.outline
-    opened: set[Page] = set()
+    """A row stands for a page's calls under one parent, whatever their variants."""
+    outline, tree = analysed.outline, analysed.tree
+    listed: set[Page] = set()
+    opened: set[Variant] = set()
 
     def inside(call: Call) -> list[Call]:
-        calls = [step for step in analysed.tree.invocations[call.id] if isinstance(step, Call)]
+        calls = [step for step in tree.invocations[call.id] if isinstance(step, Call)]
         return [found for child in calls for found in ([child] if child.kind == "code" else inside(child))]
 
-    def branch_of(call: Call, caller: Call | None) -> CallTreeRow:
-        page = outline.own_page(call)
-        branch = CallTreeRow(
-            call.name, _short_name(call, caller), call.path, call.raised, *_shapes(analysed, call)
-        )
-        if page:
-            branch.page, branch.layer, branch.repeats = page.id, page.layer, page in opened
-            opened.add(page)
-        if not branch.repeats:
-            branch.children = branches(inside(call), call)
-        return branch
+    def is_unopened(call: Call) -> bool:
+        variant = outline.variant_below(call)
+        return variant is not None and variant not in opened
 
-    def branches(calls: list[Call], caller: Call | None) -> list[CallTreeRow]:
-        found: dict[Page, CallTreeRow] = {}
-        for call in map(analysed.tree.undecorated, calls) if caller else calls:
-            if (page := outline.page_below(call)) in found:
-                found[page].times += 1
-            elif page:
-                found[page] = branch_of(call, caller)
-        return list(found.values())
+    def row_of(calls: list[Call], caller: Call | None) -> CallTreeRow:
+        call, variant = calls[0], outline.own_variant(calls[0])
+        distinct = list({outline.variant_below(each): each for each in calls}.values())
+        row = CallTreeRow(call.name, _short_name(call, caller), call.path, False, *_shapes(analysed, call))
+        row.failed = any(each.raised for each in calls)
+        row.varies = len({_shapes(analysed, each) for each in distinct}) > 1
+        if variant:
+            row.page, row.layer, row.repeats = variant.id, variant.layer, variant.page in listed
+            listed.add(variant.page)
+            distinct = list(filter(is_unopened, distinct))
+            opened.update(filter(None, map(outline.own_variant, distinct)))
+        row.children = rows([inside(each) for each in distinct], call)
+        if row.repeats:  # only what its earlier row does not lead to
+            row.children = [child for child in row.children if child.children or _is_new(child)]
+        return row
 
-    return branches(outline.roots, None)
+    def rows(calls_by_parent: list[list[Call]], caller: Call | None) -> list[CallTreeRow]:
+        found: dict[tuple[Page, str], list[Call]] = {}
+        counts: list[Counter[tuple[Page, str]]] = []
+        for calls in calls_by_parent:
+            counts.append(Counter())
+            for call in map(tree.undecorated, calls) if caller else calls:
+                if variant := outline.variant_below(call):
+                    found.setdefault((variant.page, call.name), []).append(call)
+                    counts[-1][variant.page, call.name] += 1
+        made = [row_of(calls, caller) for calls in found.values()]
+        for row, key in zip(made, found):
+            times = [count[key] for count in counts if key in count]
+            row.fewest, row.times = min(times), max(times)
+        return made
+
+    return rows([outline.roots], None)
+
+
+def _is_new(row: CallTreeRow) -> bool:
+    return row.failed or not (row.repeats or row.passes_on)
 
 
 def rows_of(
@@ -116,7 +149,7 @@ def index_diagram(analysed: AnalysedRun, tree: list[CallTreeRow]) -> Diagram:
     rows = list(rows_of(tree, deepest_within(tree, MAX_NODES)))[:MAX_NODES]
     ids = {branch: f"p{place}" for place, (branch, _) in enumerate(rows)}
     for branch, parent in rows:
-        name = shortened(branch.short_name, 44) + (f" ×{branch.times}" if branch.times > 1 else "")
+        name = f"{shortened(branch.short_name, 44)} {branch.count}".rstrip()
         if branch.passes_on:
             box = Box(
                 ids[branch],

@@ -125,7 +125,7 @@ def failure_view(analysed: AnalysedRun) -> FailureView | None:
     page, step = None, None
     if failure.call is not None:
         call = run.calls[failure.call]
-        page = analysed.outline.own_page(call)
+        page = analysed.outline.own_variant(call)
         if (op or page is None) and (shown := analysed.outline.shown_at(op or call)):
             page, _, item = shown
             nodes = analysed.of(page).wiring.nodes

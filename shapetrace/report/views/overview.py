@@ -79,7 +79,7 @@ def _where(analysed: AnalysedRun, step: Op | Call) -> tuple[str, str]:
 def _stop(analysed: AnalysedRun, root: Call, step: Op | Call | None, tensor: int) -> ShapeChangeRow:
     shape = str(shape_of(analysed.run, tensor))
     if step is None or (shown := analysed.outline.shown_at(step)) is None:
-        page = analysed.outline.pages[0]
+        page = analysed.outline.variants[0]
         return ShapeChangeRow(root.name, page.id, analysed.of(page).wiring.steps.names.get(tensor, ""), shape)
     page, call, item = shown
     expression = shortened(_where(analysed, item)[1], 90)
@@ -166,7 +166,7 @@ def overview_view(analysed: AnalysedRun, tree: list[CallTreeRow]) -> OverviewVie
     ]
     return OverviewView(
         name=run.name,
-        summary=analysed.of(outline.pages[0]).summary()
+        summary=analysed.of(outline.variants[0]).summary()
         if outline.pages
         else say.text("overview.nothing_ran"),
         facts=say.joined(facts, "list.dot"),

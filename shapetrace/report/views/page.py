@@ -1,15 +1,18 @@
 """The six sections of a page as plain data, which HTML and Markdown both print."""
 
 import re
+from typing import ClassVar
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from shapetrace.analysis.locations import expression_at, location_of
 from shapetrace.analysis.meaning.groups import Group
 from shapetrace.analysis.meaning.purposes import callee_name
-from shapetrace.analysis.outline import Page, id_of
+from shapetrace.analysis.outline import Page, Variant, id_of
 from shapetrace.analysis.page.loops import FoldedStep
 from shapetrace.analysis.page.steps import CallInput, inputs_of, outputs_of
+from shapetrace.analysis.page.variants import Site, new_sites, paths_in_brief, site_of
 from shapetrace.analysis.phrases import Code, axis_name
 from shapetrace.records.schema import Call, tensor_in
 from shapetrace.report.diagrams.diagram import Diagram
@@ -24,15 +27,18 @@ from shapetrace.report.views.listing import (
     plain_listing,
 )
 from shapetrace.report.views.step import StepView, cost_lines, step_view
+from shapetrace.report.views.variants import VariantTable, variant_table
 from shapetrace.report.wording import Text, from_author, paragraphs
 from shapetrace.source.syntax import one_line
 
 MAX_STEPS_IN_GROUP = 96
+_MAX_STEPS_OF_VARIANT = 7 * MAX_STEPS_IN_GROUP
 _MAX_ROWS = 24
+_MAX_MODULES = 8
 
 
 class Breadcrumb(Struct):
-    """One of the calls that lead from the root down to a page."""
+    """One of the calls above or below a page."""
 
     name: str
     path: str
@@ -61,18 +67,19 @@ class GroupView(Struct):
     steps: list[StepView]
     omitted: int
     diagrams: list[Diagram]  # its own steps, if the sequence diagram folds it
+    is_new: bool = True  # it has a step that no earlier variant of the page has
 
 
 class ChildCallRow(Struct):
     """One row of a page's table of the calls that it makes."""
 
     name: str
+    step: int  # that makes the call
     expression: str
     does: Text
     inputs: list[str]
     outputs: list[str]
     page: str | None
-    layer: int | None
     times: int
 
 
@@ -94,33 +101,48 @@ class SizeRow(Struct):
     meaning: Text
 
 
-class PageView(Struct):
-    """All that one page shows, for the HTML and Markdown templates."""
+class VariantView(Struct, kw_only=True):
+    """A variant's shapes and steps: all that is shown of one that runs no steps of its own."""
+
+    is_whole: ClassVar[bool] = False
 
     id: str
+    function: str  # the id of its page
     number: int
     layer: int
     name: str
-    variant: int
+    label: Text = Text()  # what tells it from the page's other variants, if there are any
+    table: VariantTable | None = None
     place: str
-    paths: list[str]  # of each call that shares the page
+    paths: list[str]  # of each of its calls
+    modules: Text  # the same in brief
+    chain: list[Breadcrumb]  # from the root down to this page
+    below: list[Breadcrumb]  # the pages that it calls
+    called_as: Text
+    io: list[IoRow]
+    cost: list[Text]
+    groups: list[GroupView]
+    inlined: dict[int, Listing]  # by step, the source of a call that has no page; each function once
+    diagrams: list[Diagram] = []
+
+
+class PageView(VariantView, kw_only=True):
+    """All six sections, of a page's first variant or of one that runs other steps."""
+
+    is_whole: ClassVar[bool] = True
+
     summary: Text
     why: list[Text]
-    chain: list[Breadcrumb]  # from the root down to this page
-    called_as: Text
     signature: str
-    io: list[IoRow]
     sizes: list[SizeRow]  # the source's own names for sizes, as used on this page
-    cost: list[Text]
     sequence: Diagram
     group_diagram: Diagram
     constructor: Listing | None
     listing: Listing | None
     no_listing: Text
-    groups: list[GroupView]
     paper: list[PaperView]
     children: list[ChildCallRow]
-    diagrams: list[Diagram] = []
+    others: list[VariantView] = []  # of a first variant, the page's others
 
 
 def size_rows(analysed: AnalysedRun, names: list[str]) -> list[SizeRow]:
@@ -137,53 +159,87 @@ def size_rows(analysed: AnalysedRun, names: list[str]) -> list[SizeRow]:
 
 
 class _PageBuilder:
-    """Makes the view of one page, a section to a method."""
+    """Makes the view of one variant, a section to a method."""
 
     def __init__(self, page: AnalysedPage) -> None:
         self.page, self.analysed, self.run, self.say = page, page.analysed, page.run, page.say
         self.call, self.wiring = page.call, page.wiring
-        self.diagrams = PageDiagrams(page)
 
-    def view(self) -> PageView:
-        page, call, run = self.page.page, self.call, self.run
-        source = None if call.source is None else run.sources[call.source]
-        view = PageView(
-            id=page.id,
-            number=page.number,
-            layer=page.layer,
+    def _view(self, groups: list[GroupView]) -> VariantView:
+        variant, call = self.page.variant, self.call
+        paths = [each.path for each in variant.calls]
+        return VariantView(
+            id=variant.id,
+            function=variant.page.id,
+            number=variant.page.number,
+            layer=variant.layer,
             name=call.name,
-            variant=page.variant,
-            place=place_of_source(source) if source else "",
-            paths=[each.path for each in page.calls],
+            place="" if call.source is None else place_of_source(self.run.sources[call.source]),
+            paths=paths,
+            modules=self.say.some(paths_in_brief([path or call.name for path in paths]), _MAX_MODULES),
+            chain=[self._crumb(each) for each in self.analysed.tree.ancestry(call)],
+            below=self._below(),
+            called_as=self._called_as(),
+            io=self._io(),
+            cost=cost_lines(self.say, self.analysed.cost_of(call)),
+            groups=groups,
+            inlined=self._inlined(groups),
+        )
+
+    def brief(self) -> VariantView:
+        """Its steps stand in one group without a title."""
+        nodes = self.wiring.nodes
+        steps = [step_view(self.page, node) for node in nodes[:_MAX_STEPS_OF_VARIANT]]
+        return self._view([GroupView(0, Text(), Text(), [], steps, len(nodes) - len(steps), [])])
+
+    def whole(self, new: set[Site] | None = None) -> PageView:
+        """`new` are the steps that earlier variants lack, if that is not all of them."""
+        call, diagrams = self.call, PageDiagrams(self.page)
+        groups = [self._group(number, group, diagrams) for number, group in enumerate(self.page.groups, 1)]
+        for view, group in zip(groups, self.page.groups):
+            view.is_new = new is None or any(site_of(node.step.item) in new for node in group.nodes)
+        page = PageView(
+            **asdict(self._view(groups)),
             summary=self.page.summary(),
             why=paragraphs(self.analysed.words(self.page.notes.why)),
-            chain=[self._crumb(each) for each in self.analysed.tree.ancestry(call)],
-            called_as=self._called_as(),
             signature=self._signature(),
-            io=self._io(),
             sizes=self._sizes(),
-            cost=cost_lines(self.say, self.analysed.cost_of(call)),
-            sequence=self.diagrams.sequence(),
-            group_diagram=self.diagrams.groups(),
-            constructor=None if call.constructor is None else plain_listing(run.sources[call.constructor]),
+            sequence=diagrams.sequence(),
+            group_diagram=diagrams.groups(),
+            constructor=None
+            if call.constructor is None
+            else plain_listing(self.run.sources[call.constructor]),
             listing=annotated_listing(self.page),
             no_listing=missing_source(self.page),
-            groups=[self._group(number, group) for number, group in enumerate(self.page.groups, 1)],
             paper=self._paper(),
             children=self._children(),
         )
-        view.diagrams = [
-            view.sequence,
-            view.group_diagram,
-            *(d for group in view.groups for d in group.diagrams),
-        ]
-        return view
+        page.diagrams = [page.sequence, page.group_diagram, *(d for group in groups for d in group.diagrams)]
+        return page
+
+    def _inlined(self, groups: list[GroupView]) -> dict[int, Listing]:
+        outline = self.analysed.outline
+        first_steps: dict[int | None, int] = {}
+        for step in (step for group in groups for step in group.steps):
+            if isinstance(item := step.node.step.item, Call) and outline.folded_as(item):
+                first_steps.setdefault(outline.doer_of(item).source, step.number)
+        own = {step: self.run.sources[source] for source, step in first_steps.items() if source is not None}
+        listings = {step: plain_listing(source) for step, source in own.items() if not source.stock}
+        return {step: listing for step, listing in listings.items() if listing}
 
     def _crumb(self, call: Call) -> Breadcrumb:
-        page = self.analysed.outline.own_page(call)
+        page = self.analysed.outline.own_variant(call)
         return Breadcrumb(
             call.name, call.path, id_of(page), page is None and self.analysed.outline.passes_on(call)
         )
+
+    def _below(self) -> list[Breadcrumb]:
+        found: dict[Page, Breadcrumb] = {}
+        for item in self.analysed.tree.invocations[self.call.id]:
+            if isinstance(item, Call) and (variant := self.analysed.outline.variant_below(item)):
+                name = callee_name(self.analysed.tree.undecorated(item))
+                found.setdefault(variant.page, Breadcrumb(name, item.path, variant.id, times=0)).times += 1
+        return list(found.values())[: 2 * _MAX_ROWS]
 
     def _called_as(self) -> Text:
         place = location_of(self.run, self.call.parent, self.call.span, stock=True)
@@ -257,12 +313,12 @@ class _PageBuilder:
             [name for name in names if name in run.sizes and run.sizes[name].origin == "variable"],
         )
 
-    def _group(self, number: int, group: Group) -> GroupView:
+    def _group(self, number: int, group: Group, diagrams: PageDiagrams) -> GroupView:
         why = self.page.explanation_of(group)
         steps = [step_view(self.page, node) for node in group.nodes[:MAX_STEPS_IN_GROUP]]
         title, comment = self.page.title_of(group), self.page.comment_of(group)
         return GroupView(
-            number, title, comment, why, steps, len(group.nodes) - len(steps), self.diagrams.unfolded(group)
+            number, title, comment, why, steps, len(group.nodes) - len(steps), diagrams.unfolded(group)
         )
 
     def _paper(self) -> list[PaperView]:
@@ -283,7 +339,7 @@ class _PageBuilder:
         return rows
 
     def _children(self) -> list[ChildCallRow]:
-        children: dict[tuple[FoldedStep, Page | None], ChildCallRow] = {}
+        children: dict[tuple[FoldedStep, Variant | None], ChildCallRow] = {}
         for node in self.wiring.nodes:
             for step in node.steps:
                 item = step.item
@@ -291,9 +347,10 @@ class _PageBuilder:
                     not isinstance(item, Call)
                     or item.kind != "code"
                     or not self.analysed.tree.invocations[item.id]
+                    or self.analysed.outline.folded_as(item)
                 ):
                     continue
-                below = self.analysed.outline.page_below(item)
+                below = self.analysed.outline.variant_below(item)
                 if (node, below) in children:
                     children[node, below].times += 1
                 elif len(children) < 2 * _MAX_ROWS:
@@ -309,16 +366,28 @@ class _PageBuilder:
                     expression = shortened(self.wiring.texts[node], 80)
                     children[node, below] = ChildCallRow(
                         callee_name(self.analysed.tree.undecorated(item)),
+                        node.number,
                         expression,
                         does,
                         inputs,
                         outputs,
                         id_of(below),
-                        below.layer if below else None,
                         1,
                     )
         return list(children.values())
 
 
-def page_view(page: AnalysedPage) -> PageView:
-    return _PageBuilder(page).view()
+def whole_view(page: AnalysedPage) -> PageView:
+    """One variant as if it were alone."""
+    return _PageBuilder(page).whole()
+
+
+def page_view(analysed: AnalysedRun, page: Page) -> PageView:
+    main, new = whole_view(analysed.of(page.main)), new_sites(analysed.tree, page)
+    for variant in page.variants[1:]:
+        builder = _PageBuilder(analysed.of(variant))
+        main.others.append(builder.whole(new[variant]) if variant in new else builder.brief())
+    if table := variant_table(analysed, page):
+        for view, row in zip([main, *main.others], table.rows):
+            view.table, view.label = table, row.label
+    return main

@@ -9,7 +9,7 @@ from shapetrace.report.views.analysed_run import AnalysedRun
 from shapetrace.report.views.call_tree import CallTreeRow, call_tree
 from shapetrace.report.views.failure import FailureView, failure_view
 from shapetrace.report.views.overview import OverviewView, overview_view
-from shapetrace.report.views.page import PageView, page_view
+from shapetrace.report.views.page import PageView, VariantView, page_view
 
 
 class Report:
@@ -35,8 +35,17 @@ class Report:
 
     @cached_property
     def pages(self) -> list[PageView]:
-        return [page_view(self.analysed.of(page)) for page in self.analysed.outline.pages]
+        return [page_view(self.analysed, page) for page in self.analysed.outline.pages]
+
+    @property
+    def variants(self) -> list[VariantView]:
+        """One for each of `outline.variants`: every page, followed by its other variants."""
+        return [variant for page in self.pages for variant in (page, *page.others)]
+
+    def name_of(self, variant: str) -> str:
+        """What a link calls a variant, whose id is only an address."""
+        return self.analysed.outline.first_calls[variant].name
 
     @property
     def diagrams(self) -> list[Diagram]:
-        return [self.overview.index, *(diagram for page in self.pages for diagram in page.diagrams)]
+        return [self.overview.index, *(diagram for view in self.variants for diagram in view.diagrams)]

@@ -94,7 +94,7 @@ def step_view(page: AnalysedPage, node: FoldedStep, iteration: int = 0, call: Ca
     is_first = item is node.step.item
     description = page.meanings[node] if is_first else describe_step(page.analysed.describer, item)
     sentence = page.say.of(description.sentence)
-    below = page.analysed.outline.page_below(item) if isinstance(item, Call) else None
+    below = page.analysed.outline.variant_below(item) if isinstance(item, Call) else None
     if below and (summary := page.analysed.of(below).summary()):
         sentence = page.say.of(phrase("sentence.both", first=sentence, second=summary))
     is_layer = isinstance(item, Call) and item.kind == "layer" and item.module

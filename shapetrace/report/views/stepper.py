@@ -11,7 +11,7 @@ from shapetrace.analysis.meaning.purposes import main_op
 from shapetrace.analysis.page.loops import FoldedStep
 from shapetrace.records.schema import Call, Op, Value, tensor_in
 from shapetrace.report.views.analysed_run import AnalysedPage, AnalysedRun
-from shapetrace.report.views.page import PageView
+from shapetrace.report.views.page import VariantView
 from shapetrace.report.views.step import StepView, ends_of, step_view
 from shapetrace.report.views.values import ValueBook
 from shapetrace.report.wording import Text
@@ -81,37 +81,37 @@ def _iteration_label(page: AnalysedPage, step: StepView, iteration: int) -> str:
 class Stepper:
     """`moments[page][step][call][iteration]` is what a step shows at that choice, beyond what is printed."""
 
-    def __init__(self, analysed: AnalysedRun, pages: list[PageView]) -> None:
+    def __init__(self, analysed: AnalysedRun, pages: list[VariantView]) -> None:
         self.book = ValueBook(analysed.run, analysed.say, elements=analysed.elements)
         self.moments: dict[str, dict[int, list[list[Moment]]]] = {page.id: {} for page in pages}
         self._room = _MAX_LATER_MOMENTS
         self._told: dict[tuple[FoldedStep, int], tuple[StepView, Moment]] = {}
         steps = [
             (analysed.of(page), step)
-            for page, view in zip(analysed.outline.pages, pages)
+            for page, view in zip(analysed.outline.variants, pages)
             for group in view.groups
             for step in group.steps
         ]
         # The book has a budget, so what pages open with comes first, and other calls come last.
         for page, step in steps:
-            self.moments[page.page.id][step.number] = [
+            self.moments[page.variant.id][step.number] = [
                 [self._values(page, step, step.node.step.item, step.op)]
             ]
             self._told[step.node, 0] = step, {}
         for page, step in steps:
-            (iterations,) = self.moments[page.page.id][step.number]
+            (iterations,) = self.moments[page.variant.id][step.number]
             iterations += [
                 self._later(page, step, iteration, page.call) for iteration in choices(step.times)[1:]
             ]
             for moment, iteration in zip(iterations, choices(step.times)) if step.times > 1 else ():
                 moment["label"] = _iteration_label(page, step, iteration)
         for page, step in steps:
-            self.moments[page.page.id][step.number] += [
+            self.moments[page.variant.id][step.number] += [
                 [
-                    self._later(page, step, iteration, page.page.calls[call])
+                    self._later(page, step, iteration, page.variant.calls[call])
                     for iteration in choices(step.times)
                 ]
-                for call in choices(len(page.page.calls))[1:]
+                for call in choices(len(page.variant.calls))[1:]
             ]
 
     def _retold(
