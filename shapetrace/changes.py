@@ -73,10 +73,10 @@ class Changes:
         self.structure_differs, self.values_differ = found.fails_check, found.values_differ
         self.output_check, self.hidden = found.output_check, found.hidden
 
-    def _view(self, lang: str) -> ComparisonView:
+    def _view(self, lang: str, title: str | None = None) -> ComparisonView:
         from shapetrace.report.comparison.view import ComparisonView
 
-        return ComparisonView(self._comparison, lang)
+        return ComparisonView(self._comparison, lang, title)
 
     def summary(self, lang: str = "en") -> str:
         """A few lines of plain text."""
@@ -85,7 +85,12 @@ class Changes:
         return summary(self._view(lang))
 
     def write(
-        self, folder: str | PathLike[str], formats: Iterable[str] = ("html",), lang: str = "en"
+        self,
+        folder: str | PathLike[str],
+        formats: Iterable[str] = ("html",),
+        lang: str = "en",
+        *,
+        title: str | None = None,
     ) -> Written:
         """Write `index.html` and `diagrams/`, and whatever `formats` adds to those.
 
@@ -93,7 +98,7 @@ class Changes:
         """
         from shapetrace.report.comparison.output import write_comparison
 
-        return write_comparison(self._view(lang), Path(folder), formats)
+        return write_comparison(self._view(lang, title), Path(folder), formats)
 
     def __bool__(self) -> bool:
         return self._comparison.anything_differs

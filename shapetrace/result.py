@@ -137,6 +137,17 @@ class Trace:
         require_replaceable(Path(path), ".json")
         write_whole(Path(path), storage.encode(self.run))
 
+    @property
+    def title(self) -> str:
+        """The heading of its reports: the model's name, unless one was set. It is saved with the trace."""
+        from shapetrace.analysis.model_name import title_of
+
+        return title_of(self.run)
+
+    @title.setter
+    def title(self, text: str) -> None:
+        self.run.title = " ".join(text.split())
+
     @cached_property
     def tensors(self) -> list[Tensor]:
         return [Tensor(record) for record in self.run.tensors]
@@ -194,12 +205,15 @@ class Trace:
         lang: str = "en",
         *,
         focus: str | None = None,
+        title: str | None = None,
         wikilinks: bool = False,
         mermaid: bool = False,
     ) -> Written:
         """Write `trace.json`, `index.html` and `diagrams/`, and whatever `formats` adds to those."""
         from shapetrace.report.output import write_report
 
+        if title is not None:
+            self.title = title
         return write_report(self._report(lang, focus), Path(folder), formats, wikilinks, mermaid)
 
     def show(

@@ -155,7 +155,7 @@ def _diff(options: argparse.Namespace) -> int:
     ):
         announce("Comparing")
         changes = api.diff(before, after, focus=options.focus)
-        written = changes.write(folder, options.formats, options.lang)
+        written = changes.write(folder, options.formats, options.lang, title=options.title)
     _conclude(changes.summary(options.lang), written, options)
     return RUNS_DIFFER if options.check and changes.structure_differs else DONE
 
@@ -218,6 +218,7 @@ def _report(trace: Trace, options: argparse.Namespace, origin: tuple[str | Path,
             formats=options.formats,
             lang=options.lang,
             focus=options.focus,
+            title=options.title,
             wikilinks=options.wikilinks,
             mermaid=options.mermaid_blocks,
         )

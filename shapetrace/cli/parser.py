@@ -169,6 +169,7 @@ def _add_output_options(
     add("--lang", choices=LANGUAGES, default="en", help="default: en")
     add("--focus", metavar="MODULE.PATH", help="limit the report to one part, such as encoder.attn_layers.0")
     add("--annotations", type=Path, metavar="FILE", help="your own words for axes, variables and calls")
+    add("--title", metavar="TEXT", help="the report's heading (default: the model's name)")
     if one_run:
         add("--wikilinks", action="store_true", help="with md: link the notes as [[page]]")
         add("--mermaid-blocks", action="store_true", help="with md: Mermaid blocks in place of SVG images")

@@ -213,6 +213,7 @@ class Run(Struct):
     format: Literal["shapetrace"] = "shapetrace"  # first, so that a file's opening tells whose it is
     version: int = FORMAT_VERSION
     name: str = ""
+    title: str = ""  # heads its reports, in place of the model's own name
     training: bool = False
     device: str = "cpu"
     settings: dict[str, Value] = {}

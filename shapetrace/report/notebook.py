@@ -34,4 +34,4 @@ class EmbeddedReport:
     height: int
 
     def _repr_html_(self) -> str:
-        return framed(self.report.run.name or "shapetrace", to_html(self.report), self.height)
+        return framed(self.report.overview.name or "shapetrace", to_html(self.report), self.height)

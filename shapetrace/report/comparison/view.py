@@ -77,16 +77,18 @@ def mark_of(change: StepChange) -> str:
 class ComparisonView:
     """A comparison laid out in one language, for the HTML page, the Markdown note and the terminal."""
 
-    def __init__(self, comparison: Comparison, lang: str = "en") -> None:
+    def __init__(self, comparison: Comparison, lang: str = "en", title: str | None = None) -> None:
         self.comparison, self.alignment = comparison, comparison.alignment
         self.say = Wording(lang)
         self.words = ComparisonWords(comparison, self.say)
         self.runs = self.words.runs
-        self.names = [run.name or (run.calls[0].name if run.calls else MISSING) for run in self.runs]
+        self.names = [
+            run.title or run.name or (run.calls[0].name if run.calls else MISSING) for run in self.runs
+        ]
         if self.names[0] == self.names[1] and self.runs[0].training != self.runs[1].training:
             modes = (self.say("overview.train" if run.training else "overview.eval") for run in self.runs)
             self.names = [self.say("diff.aside", text=self.names[0], aside=mode) for mode in modes]
-        self.title = self.say("diff.title", before=self.names[0], after=self.names[1])
+        self.title = title or self.say("diff.title", before=self.names[0], after=self.names[1])
         self.svg = svg_by_name()
 
     @cached_property

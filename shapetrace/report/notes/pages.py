@@ -17,7 +17,7 @@ from shapetrace.report.views.report import Report
 from shapetrace.report.views.values import ValueBook
 
 _OVERVIEW = "overview"
-_OVERVIEW_BLOCKS = ("title", "settings", "axes", "calls", "journey", "costs", "findings")
+_OVERVIEW_BLOCKS = ("title", "notices", "findings", "costs", "calls", "journey", "settings", "axes")
 _BEFORE_GROUPS = ("title", "position", "io", "sequence", "groups", "source", "paper")
 _AFTER_GROUPS = ("children", "links")
 

@@ -2,12 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import groupby
+from operator import itemgetter
 
 from msgspec import Struct
 
+from shapetrace.analysis.model_name import title_of
 from shapetrace.analysis.outline import Page, Variant
 from shapetrace.analysis.page.steps import inputs_of, outputs_of
-from shapetrace.records.schema import Call
+from shapetrace.records.schema import Call, Run
 from shapetrace.report.diagrams.diagram import Arrow, Box, Diagram, TextLine, wrapped
 from shapetrace.report.diagrams.page_diagrams import MAX_NODES
 from shapetrace.report.views.analysed_run import AnalysedRun
@@ -28,6 +31,7 @@ class CallTreeRow(Struct, eq=False):
     times: int = 1  # calls of this page by one call of the parent, at most
     fewest: int = 1  # and at least, over the parent's variants
     varies: bool = False  # `before` and `after` are the first call's, and others have other shapes
+    modules: str = ""  # their paths within the caller: "stages.0–3", "decomp1, decomp2"
     repeats: bool = False  # the page stands earlier in the tree, with its children
     children: "list[CallTreeRow]" = []
 
@@ -69,6 +73,25 @@ def _short_name(call: Call, caller: Call | None) -> str:
     return owner if method == "forward" else method if caller.name.startswith(f"{owner}.") else call.name
 
 
+def _modules(run: Run, calls: list[Call]) -> str:
+    paths = dict.fromkeys(
+        call.path.removeprefix(f"{run.calls[call.parent].path}.")
+        for call in calls
+        if call.module and call.parent is not None
+    )
+    names = []
+    for holder, members in groupby([path.rpartition(".") for path in paths], itemgetter(0)):
+        ends = [member[2] for member in members]
+        if (
+            len(ends) > 1
+            and ends[0].isdecimal()
+            and ends == [str(int(ends[0]) + n) for n in range(len(ends))]
+        ):
+            ends = [f"{ends[0]}–{ends[-1]}"]
+        names += [f"{holder}.{end}".removeprefix(".") for end in ends]
+    return shortened(", ".join(names), 32)
+
+
 def call_tree(analysed: AnalysedRun) -> list[CallTreeRow]:
     """A row stands for a page's calls under one parent, whatever their variants."""
     outline, tree = analysed.outline, analysed.tree
@@ -88,6 +111,7 @@ def call_tree(analysed: AnalysedRun) -> list[CallTreeRow]:
         distinct = list({outline.variant_below(each): each for each in calls}.values())
         row = CallTreeRow(call.name, _short_name(call, caller), call.path, False, *_shapes(analysed, call))
         row.failed = any(each.raised for each in calls)
+        row.modules = _modules(analysed.run, calls)
         row.varies = len({_shapes(analysed, each) for each in distinct}) > 1
         if variant:
             row.page, row.layer, row.repeats = variant.id, variant.layer, variant.page in listed
@@ -145,7 +169,7 @@ def deepest_within(tree: list[CallTreeRow], most: int) -> int:
 def index_diagram(analysed: AnalysedRun, tree: list[CallTreeRow]) -> Diagram:
     """The tree as deep as fits one diagram."""
     say = analysed.say
-    diagram = Diagram("overview.calls", f"{analysed.run.name}: {say('overview.calls')}", is_outline=True)
+    diagram = Diagram("overview.calls", f"{title_of(analysed.run)}: {say('overview.calls')}", is_outline=True)
     rows = list(rows_of(tree, deepest_within(tree, MAX_NODES)))[:MAX_NODES]
     ids = {branch: f"p{place}" for place, (branch, _) in enumerate(rows)}
     for branch, parent in rows:
@@ -160,7 +184,8 @@ def index_diagram(analysed: AnalysedRun, tree: list[CallTreeRow]) -> Diagram:
         else:
             kind = "failed" if branch.failed else "call"
             box = Box(ids[branch], kind, wrapped(name, "main", 60, 1), f"L{branch.layer}", page=branch.page)
-            box.aside = wrapped(branch.shapes(64), "axes", 80, 1)
+            aside = [branch.modules, branch.shapes(max(64 - len(branch.modules), 40))]
+            box.aside = wrapped(": ".join(filter(None, aside)), "axes", 96, 1)
         if branch.children and branch.children[0] not in ids:
             box.lines = [TextLine(f"{box.lines[0].text} …", box.lines[0].style)]
         diagram.boxes.append(box)

@@ -1,0 +1,106 @@
+"""The overview's table of parameters and multiply-adds by block, with the lengths of its bars."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from shapetrace.analysis.block_costs import Block, blocks_of
+from shapetrace.analysis.outline import module_path
+from shapetrace.report.views.addresses import address_of, page_address
+from shapetrace.report.views.analysed_run import AnalysedRun
+from shapetrace.report.wording import Text
+
+_MAX_ROWS = 32
+_TEXT_BAR = 12  # characters
+
+
+class Amount(Struct):
+    """One block's parameters or multiply-adds, as a number and as a bar."""
+
+    number: int
+    share: float  # of the whole
+    length: float  # of its bar, where the longest in its column is 1
+
+    @property
+    def text(self) -> str:
+        return f"{self.number:,}"
+
+    @property
+    def percent(self) -> str:
+        """Only nothing is 0%, and only all is 100%."""
+        if 0 < self.share < 0.01 or 0.99 < self.share < 1:
+            return "<1%" if self.share < 0.01 else ">99%"
+        return f"{self.share:.0%}"
+
+    @property
+    def bar(self) -> str:
+        """For notes."""
+        whole, eighths = divmod(round(self.length * _TEXT_BAR * 8), 8)
+        return "█" * whole + " ▏▎▍▌▋▊▉"[eighths].strip()
+
+
+class BlockRow(Struct):
+    """One block, or the sum of those that are too small to list."""
+
+    depth: int
+    name: str  # below another row, the rest of its path
+    remark: Text
+    amounts: list[Amount]  # parameters, then multiply-adds
+    times: int = 1
+    address: str | None = None
+
+
+def _name(block: Block, parent: Block) -> str:
+    """Repeats go by their first and last number: `layers.1–5`."""
+    first, last = block.paths[0], block.paths[-1]
+    name = first.removeprefix(f"{parent.paths[0]}.")
+    if len(block.paths) > len(parent.paths):
+        return f"{name}–{last.rpartition('.')[2]}"
+    return "" if block.is_own_part and first == parent.paths[0] else name
+
+
+def _remark(analysed: AnalysedRun, block: Block) -> Text:
+    say = analysed.say
+    remarks: list[object] = [block.call.module] if block.call and block.call.module else []
+    if block.is_own_part:
+        remarks = [say.text("blocks.own")]
+    if not block.is_used:
+        remarks.append(say.text("blocks.unused"))
+    if block.shares:
+        remarks.append(say.text("blocks.shares", names=say.some(block.shares, 2)))
+    return say.joined(remarks, "list.dot")
+
+
+def _listed(parent: Block, depth: int = 0) -> Iterator[tuple[Block, Block, int]]:
+    for block in parent.shown:
+        yield block, parent, depth
+        yield from _listed(block, depth + 1)
+
+
+def block_rows(analysed: AnalysedRun) -> list[BlockRow]:
+    """None if there is only one block, which would repeat the totals."""
+    outline = analysed.outline
+    whole = blocks_of(analysed.tree, outline.roots, module_path(analysed.focus or ""))
+    listed = list(_listed(whole))
+    if len(listed) < 2:
+        return []
+    totals = whole.parameters or 1, whole.multiply_adds or 1
+    small = sorted(whole.shown, key=lambda each: each.parameters / totals[0] + each.multiply_adds / totals[1])
+    left_out = set(small[: -_MAX_ROWS + 1]) if len(small) > _MAX_ROWS else set()
+
+    rows, numbers = [], []
+    for block, parent, depth in listed:
+        if block not in left_out:
+            row = BlockRow(depth, _name(block, parent), _remark(analysed, block), [])
+            row.times = len(block.paths) // len(parent.paths)
+            if block.call:
+                row.address = page_address(analysed, block.call) or address_of(analysed, block.call)
+            rows.append(row)
+            numbers.append((block.parameters, block.multiply_adds))
+    if left_out:
+        rows.append(BlockRow(0, "", analysed.say.text("blocks.others", count=len(left_out)), []))
+        numbers.append((sum(b.parameters for b in left_out), sum(b.multiply_adds for b in left_out)))
+    longest = [max(column) or 1 for column in zip(*numbers)]
+    for row, pair in zip(rows, numbers):
+        row.amounts = [Amount(n, n / total, n / most) for n, total, most in zip(pair, totals, longest)]
+    return rows
