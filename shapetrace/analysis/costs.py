@@ -2,16 +2,18 @@
 
 import ast
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache
 from math import prod
+from typing import Literal, get_args
 
-from shapetrace.analysis.phrases import abbreviated
+from shapetrace.analysis.local_names import size_text
+from shapetrace.analysis.loop_sums import Axes, sum_over_loops
 from shapetrace.ops.recorded import family_of
-from shapetrace.records.schema import Op, Run
+from shapetrace.records.schema import AxisRef, Op, Run
 
 MAX_TERMS = 4
 MAX_FORMULA_LENGTH = 90
@@ -23,8 +25,7 @@ _ONLY_MOVE_DATA = frozenset({
 _BIAS_NAME = re.compile(r"bias|^b(\d*$|_)", re.IGNORECASE)
 _SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
 
-Axes = tuple[tuple[str | None, int], ...]
-"""The name and size of each axis in a product."""
+_Part = Literal["weights", "biases", "multiply_adds"]
 
 Powers = tuple[tuple[str, int], ...]
 """Factors with their exponents, in reading order."""
@@ -61,36 +62,32 @@ class ParameterTotals:
         return self.weights + self.biases
 
 
-_NOTHING = Count(0)
-
-
 def cost_of(run: Run, ops: Iterable[Op], with_uncounted: bool = True) -> Cost:
     """What `ops` cost together. A parameter counts once, however many of them read it."""
-    tensors = run.tensors
-    read: set[int] = set()
-    products: dict[Axes, int] = defaultdict(int)
+    seen: set[str | int] = set()
+    amounts: list[tuple[Op, _Part, Axes, int]] = []
     uncounted: set[str] = set()
     for op in ops:
-        read.update(op.reads)
+        for id in op.reads:
+            tensor = run.tensors[id]
+            if tensor.kind == "parameter" and (key := tensor.label or id) not in seen:
+                seen.add(key)
+                part: _Part = "biases" if is_bias(tensor.label or "", tensor.shape) else "weights"
+                amounts.append((op, part, _axes(run, [(id, axis) for axis in range(len(tensor.shape))]), 1))
         if op.error:
             continue
         for product in op.multiply_adds:
-            products[tuple([_axis(run, tensor, axis) for tensor, axis in product.axes])] += product.factor
+            amounts.append((op, "multiply_adds", _axes(run, product.axes), product.factor))
         if with_uncounted and not op.multiply_adds and op.name not in uncounted and _computes(run, op):
             uncounted.add(op.name)
-
-    used = [tensors[id] for id in sorted(read) if tensors[id].kind == "parameter"]
-    if not (used or products):
-        return Cost(_NOTHING, _NOTHING, _NOTHING, 0, tuple(sorted(uncounted)))
-    weights: dict[Axes, int] = defaultdict(int)
-    biases: dict[Axes, int] = defaultdict(int)
-    for tensor in {tensor.label or tensor.id: tensor for tensor in used}.values():
-        axes = tuple([_axis(run, tensor.id, axis) for axis in range(len(tensor.shape))])
-        (biases if is_bias(tensor.label or "", tensor.shape) else weights)[axes] += 1
-    matrices = sum(times for axes, times in weights.items() if len(axes) >= 2)
-    return Cost(
-        _count(run, weights), _count(run, biases), _count(run, products), matrices, tuple(sorted(uncounted))
+    weights, biases, multiply_adds = (
+        _count(
+            sum_over_loops(run, [(op, axes, times) for op, part, axes, times in amounts if part == wanted])
+        )
+        for wanted in get_args(_Part)
     )
+    matrices = sum(part == "weights" and len(axes) >= 2 for _, part, axes, _ in amounts)
+    return Cost(weights, biases, multiply_adds, matrices, tuple(sorted(uncounted)))
 
 
 def parameter_totals(run: Run) -> ParameterTotals:
@@ -114,21 +111,19 @@ def _computes(run: Run, op: Op) -> bool:
     return family_of(run, op) not in _ONLY_MOVE_DATA
 
 
-def _axis(run: Run, id: int, axis: int) -> tuple[str | None, int]:
-    tensor = run.tensors[id]
-    return (tensor.axes[axis] if tensor.axes else None), tensor.shape[axis]
+def _axes(run: Run, places: Iterable[AxisRef]) -> Axes:
+    return tuple([(size_text(run, id, axis), run.tensors[id].shape[axis]) for id, axis in places])
 
 
-def _count(run: Run, products: dict[Axes, int]) -> Count:
+def _count(products: dict[Axes, int]) -> Count:
     number = sum(times * prod([size for _, size in axes]) for axes, times in products.items())
-    return Count(number, _formula(run, products) if number else None)
+    return Count(number, _formula(products) if number else None)
 
 
-def _formula(run: Run, products: dict[Axes, int]) -> str | None:
+def _formula(products: dict[Axes, int]) -> str | None:
     terms: dict[frozenset[tuple[str, int]], tuple[Fraction | int, Powers]] = {}
     for axes, times in products.items():
-        named = tuple([(abbreviated(run, name), size) for name, size in axes])
-        coefficient, powers = _monomial(named)
+        coefficient, powers = _monomial(axes)
         so_far, first_order = terms.get(frozenset(powers), (0, powers))
         terms[frozenset(powers)] = (so_far + coefficient * times, first_order)
         if len(terms) > MAX_TERMS:

@@ -9,6 +9,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from shapetrace.analysis.local_names import size_text, size_texts
 from shapetrace.records.schema import Run
 
 MAX_AXIS_LABEL = 28
@@ -46,9 +47,7 @@ def abbreviated(run: Run, name: str | None) -> str | None:
 
 def axis_name(run: Run, tensor: int, axis: int, limit: int = MAX_AXIS_LABEL) -> str | None:
     """An axis's expression in its shortest form, or None if it has none that short."""
-    axes = run.tensors[tensor].axes
-    name = axes[axis] if axes else None
-    name = abbreviated(run, name)
+    name = size_text(run, tensor, axis)
     return name if name and len(name) <= limit else None
 
 
@@ -59,7 +58,7 @@ def size_of(run: Run, tensor: int, axis: int) -> Code:
 
 def axis_of(run: Run, tensor: int, axis: int) -> Code | Phrase:
     """An axis as a direction: its name, with its position if that is needed to tell which."""
-    name, axes = axis_name(run, tensor, axis), run.tensors[tensor].axes
+    name, axes = axis_name(run, tensor, axis), size_texts(run, tensor)
     if name is None:
         return phrase("axis.unnamed", position=axis)
     return (

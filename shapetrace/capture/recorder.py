@@ -165,7 +165,7 @@ class Recorder:
         except BaseException:
             self._stop(None)
             self._collector.close()
-            observers.axes.finish()
+            observers.axes.finish(observers.stack.sources)
             raise
         return self
 
@@ -209,7 +209,7 @@ class Recorder:
 
     def _finish(self, observers: _Observers) -> None:
         run, sampler = self._draft, observers.table.sampler
-        observers.axes.finish()
+        observers.axes.finish(observers.stack.sources)
         run.parameters = observers.index.parameters()
         has_values = run.device != "meta"
         notices = {

@@ -85,6 +85,10 @@ class Redactor:
         for size in run.sizes.values():
             size.definition = size.definition and public(size.definition)
         run.sizes = {public(name): size for name, size in run.sizes.items()}
+        for variable in run.variables:
+            variable.size = public(variable.size)
+        for loop in run.loops:
+            loop.size = loop.size and public(loop.size)
         run.abbreviations = {public(long): public(short) for long, short in run.abbreviations.items()}
 
     def store_settings(self, run: Run, settings: dict[str, Value]) -> None:

@@ -182,12 +182,39 @@ class Parameter(Record):
     shape: tuple[int, ...]
 
 
+class Binding(Record):
+    """Where the source gives a size its name."""
+
+    name: str  # as the source spells it: `top_k` for the size `top_k_2`
+    function: str
+    code: str = ""  # the statement or comment; empty for an argument, and in code that has no source
+
+
 class SizeName(Record):
     """A name that axes may use."""
 
     value: int
     origin: Literal["setting", "input", "variable"]  # variable: the source's own name for a size
     definition: str | None = None  # a variable's expression over other names, where one is known
+    binding: Binding | None = None  # of a variable
+
+
+class SizeVariable(Record):
+    """A variable of one function, and a size of some axis that it held in a call of that function."""
+
+    source: int
+    name: str
+    value: int
+    size: str  # as in `Tensor.axes`
+
+
+class Loop(Record):
+    """A `for` of one function, as a statement or in a comprehension, that always had as many rounds."""
+
+    source: int
+    series: Span  # what it runs over
+    rounds: int
+    size: str | None = None  # the same, as in `Tensor.axes`
 
 
 class Failure(Record):
@@ -219,6 +246,8 @@ class Run(Struct):
     settings: dict[str, Value] = {}
     sizes: dict[str, SizeName] = {}
     abbreviations: dict[str, str] = {}  # a long axis expression → the same in the source's own names
+    variables: list[SizeVariable] = []
+    loops: list[Loop] = []
     notices: list[Notice] = []
     annotations: dict[str, Any] = {}
     error: Failure | None = None

@@ -106,7 +106,7 @@ def make_inputs(
                 inputs.random.append(name)
         inputs.values[name] = tensor.to(device)
         inputs.axes[name] = axis_names(spec.dims or ())
-        inputs.sizes |= {size: sizes[size] for dim in spec.dims or () for size in names_in(dim)}
+        inputs.sizes |= {size: sizes[size] for dim in spec.dims or () if dim != "_" for size in names_in(dim)}
         settings.used.update(inputs.sizes, *map(names_in, spec.bounds or ()))
 
     _add_plain_arguments(model, inputs, settings)

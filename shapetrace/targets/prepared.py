@@ -45,6 +45,7 @@ class Prepared:
     notices: list[Notice] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)  # for the terminal; `trace` may add some
     annotations: Path | None = None
+    title: str = ""
     observing: Callable[[], AbstractContextManager[Any]] = nullcontext  # notes what forward reads
 
     @property
@@ -90,7 +91,7 @@ class Prepared:
                 lists = "; ".join(f"{kind}: {keys}" for kind, keys in notice.details.items() if keys)
                 self.warnings.append(f"Some keys of the weights do not fit the model ({lists}).")
 
-        trace.run.name = self.name
+        trace.run.name, trace.run.title = self.name, self.title
         store_settings(trace.run, self.settings.read, recorder.redactor)
         trace.run.notices += self.notices
         if self.annotations:

@@ -146,17 +146,17 @@ def evaluate(expression: str, values: Mapping[str, Any]) -> Any:
 
 def axis_names(dims: tuple[str, ...]) -> str:
     """`dims` in the form that `shapetrace.trace` takes for `axes`."""
-    return " ".join(dim if names_in(dim) else "_" for dim in dims)
+    return " ".join(dim if names_in(dim) or dim.isdecimal() else "_" for dim in dims)
 
 
 def names_that_hold(
     dims: tuple[str, ...], shape: tuple[int, ...], values: Mapping[str, Any]
 ) -> tuple[str, ...]:
-    """An input's usual `dims`, with a plain number wherever the real tensor disagrees with them."""
+    """An input's usual `dims`, with `_` wherever the real tensor disagrees with them."""
 
     def holds(dim: str, size: int) -> bool:
         return all(type(values.get(name)) is int for name in names_in(dim)) and evaluate(dim, values) == size
 
     if len(dims) != len(shape):
-        return tuple(map(str, shape))
-    return tuple(dim if holds(dim, size) else str(size) for dim, size in zip(dims, shape))
+        return ("_",) * len(shape)
+    return tuple(dim if holds(dim, size) else "_" for dim, size in zip(dims, shape))

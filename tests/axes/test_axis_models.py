@@ -18,7 +18,7 @@ from torch import nn
 
 import shapetrace
 from shapetrace.models.dlinear import DLinear
-from shapetrace.records.schema import SizeName
+from shapetrace.records.schema import Binding, SizeName
 from shapetrace.targets import prepare
 
 
@@ -39,7 +39,10 @@ def test_the_toys_are_named_although_their_sizes_tie():
     autoformer = prepare("autoformer", True).trace()
     queries = next(t for t in autoformer.tensors if "queries" in t.names and len(t.shape) == 4)
     assert queries.axes == ("B", "seq_len", "n_heads", "d_model/n_heads")
-    assert autoformer.run.sizes["top_k"] == SizeName(2, "variable")
+    function = "AutoCorrelation.time_delay_agg_inference"
+    assert autoformer.run.sizes["top_k"] == SizeName(
+        2, "variable", None, Binding("top_k", function, "top_k = int(self.factor * math.log(L))")
+    )
 
 
 class Mixer(nn.Module):
@@ -248,7 +251,7 @@ def test_a_long_expression_is_abbreviated_in_the_sources_own_names():
     trace = shapetrace.trace(model, torch.ones(2, 12), axes={"x": "B seq_len"})
     short = [trace.run.abbreviations[axis] for axis in trace.outputs[0].axes]
     assert short == ["patch_num", "d_model*patch_num"]
-    assert trace.run.sizes["patch_num"] == SizeName(5, "variable", "(seq_len-patch_len)//stride+1")
+    assert trace.run.sizes["patch_num"].definition == "(seq_len-patch_len)//stride+1"
 
 
 def test_expressions_do_not_grow_without_bound():

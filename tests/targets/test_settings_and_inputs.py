@@ -84,8 +84,8 @@ def first_input(spec):
 @pytest.mark.parametrize(
     ("spec", "shape", "axes"),
     [
-        ("B,seq_len,7", (2, 12, 7), "B seq_len _"),
-        ("(3, 5, 8)", (3, 5, 8), "_ _ _"),
+        ("B,seq_len,7", (2, 12, 7), "B seq_len 7"),
+        ("(3, 5, 8)", (3, 5, 8), "3 5 8"),
         ("B,T=5,d_model/n_heads", (2, 5, 2), "B T d_model/n_heads"),
         ("(B+1)*2,seq_len + 1", (6, 13), "(B+1)*2 seq_len+1"),
     ],

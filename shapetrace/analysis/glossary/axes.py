@@ -8,8 +8,9 @@ import ast
 import contextlib
 import re
 
-from shapetrace.analysis.glossary.terms import Kind, Term, Usage, names_in, terms_named
+from shapetrace.analysis.glossary.terms import Kind, Term, Usage, terms_named
 from shapetrace.records.schema import Run
+from shapetrace.source.size_texts import names_in
 
 _LETTERS: dict[Kind, str] = {
     "batch": "b", "time": "tsu", "token": "tsu", "patch": "nm", "frequency": "f", "height": "i",

@@ -3,9 +3,11 @@
 import re
 from collections.abc import Callable
 from functools import cached_property, lru_cache
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from shapetrace.records.schema import Run, Tensor
+from shapetrace.source.size_texts import names_in
 
 Kind = Literal[
     "batch", "time", "token", "patch", "frequency", "height", "width", "space",
@@ -14,11 +16,7 @@ Kind = Literal[
 """What an axis counts. channel: a variable of a series or a colour of an image. feature: a learned one.
 space: either side of a square image, or both merged. choice: the k of a top-k. window: a kernel or stride."""
 
-
-@lru_cache(maxsize=4096)
-def names_in(expression: str) -> tuple[str, ...]:
-    """The size names in an axis's text."""
-    return tuple(re.findall(r"\b[^\W\d]\w*\b(?!\()", expression))
+_Shape = tuple[str | None, ...]
 
 
 class Usage:
@@ -33,15 +31,23 @@ class Usage:
         return [tensor for tensor in self.inputs if name in tensor.axes]
 
     @cached_property
+    def shapes(self) -> set[_Shape]:
+        return {tensor.axes for tensor in self.run.tensors}
+
+    @cached_property
+    def weights(self) -> set[_Shape]:
+        return {tensor.axes for tensor in self.run.tensors if tensor.kind in ("parameter", "buffer")}
+
+    @cached_property
     def in_weights(self) -> set[str]:
-        return self._names_in({tensor.axes for tensor in self.run.tensors if tensor.kind == "parameter"})
+        return self._names_in(self.weights)
 
     @cached_property
     def in_top_k(self) -> set[str]:
         ops = (op for op in self.run.ops if op.name == "topk" and op.outputs)
         return self._names_in({self.run.tensors[op.outputs[0]].axes for op in ops})
 
-    def _names_in(self, shapes: set[tuple[str | None, ...]]) -> set[str]:
+    def _names_in(self, shapes: set[_Shape]) -> set[str]:
         """A size that is defined by others, such as `head_dim`, is where its definition is."""
         texts = {axis for axes in shapes for axis in axes if axis}
         defined = {name for name, size in self.run.sizes.items() if size.definition in texts}
@@ -74,18 +80,41 @@ def _is_past(usage: Usage, name: str) -> bool:
     return _is_input(usage, name) and any(re.fullmatch(_HORIZON, other) for other in usage.run.sizes)
 
 
-def _is_forecast(usage: Usage, name: str) -> bool:
-    """Not in a model that only classifies or imputes, although it was given the setting."""
+def _is_output(usage: Usage, name: str) -> bool:
+    """A forecaster that is built to classify has `pred_len` among its settings all the same."""
     run = usage.run
     return any(name in names_in(axis or "") for id in run.outputs for axis in run.tensors[id].axes)
 
 
-def _is_image_axis(*places: int) -> Check:
+def _follows(first: str, second: str) -> Check:
+    """`H` is a height only before a width, and not in `(B, H, L, D)`."""
+
     def check(usage: Usage, name: str) -> bool:
-        images = [tensor.axes for tensor in usage.inputs_with(name) if len(tensor.shape) >= 4]
-        return any(axes[place] == name for axes in images for place in places)
+        pairs = (pair for tensor in usage.inputs for pair in pairwise(tensor.axes) if name in pair)
+        return any(re.fullmatch(first, a or "") and re.fullmatch(second, b or "") for a, b in pairs)
 
     return check
+
+
+def _is_in_input(usage: Usage, name: str) -> bool:
+    return any(name in names_in(axis or "") for tensor in usage.inputs for axis in tensor.axes)
+
+
+def _lies_between_layers(usage: Usage, name: str) -> bool:
+    """Some weight has it on each side. Time-Series-Library's Mamba takes `d_ff` for the size of its state."""
+    return all(any(len(axes) > 1 and axes[side] == name for axes in usage.weights) for side in (0, 1))
+
+
+def _splits_features(usage: Usage, name: str) -> bool:
+    """As attention's heads do, and not the heads of a model with several outputs."""
+    return any(
+        (len(axes) >= 4 and name in axes) or (len(axes) == 3 and name in names_in(axes[0] or "")[1:])
+        for axes in usage.shapes
+    ) or any(f"/{name}" in (axis or "") for axes in usage.shapes for axis in axes)
+
+
+def _counts_rounds(usage: Usage, name: str) -> bool:
+    return any(loop.size == name for loop in usage.run.loops)
 
 
 def _is_learned(usage: Usage, name: str) -> bool:
@@ -111,6 +140,8 @@ class Term(NamedTuple):
 
 _LENGTH = r"seq_?len(gth)?|sequence_length|(input|src|source|context|ctx)_len(gth)?|in_len"
 _HORIZON = r"pred_len|prediction_length|(forecast_)?horizon|forecast_len(gth)?|target_window"
+_HEIGHT, _WIDTH = r"H|h|height|(img|image)_(h|height)", r"W|w|width|(img|image)_(w|width)"
+_SIDE = r"(img|image|input)_size|resolution|size|side"
 _COUNT = r"(?:n|num|nb)_?"
 
 TERMS = (
@@ -119,17 +150,17 @@ TERMS = (
     Term("target_tokens", "token", r"(target|tgt)_len(gth)?", _counts_tokens),
     Term("past", "time", rf"{_LENGTH}|T|L|look_?back(_window)?|context_window", _is_past),
     Term("sequence", "time", rf"{_LENGTH}|T|seq|time|(n_|num_|time_?)steps", _is_input),
-    Term("horizon", "time", _HORIZON, _is_forecast),
-    Term("label_len", "time", r"label_len"),
+    Term("horizon", "time", _HORIZON, _is_output),
+    Term("label_len", "time", r"label_len", _is_in_input),
     Term("frames", "time", rf"({_COUNT})?frames", _is_input),
-    Term("height", "height", r"H|h|height|(img|image)_(h|height)", _is_image_axis(-2, -3)),
-    Term("width", "width", r"W|w|width|(img|image)_(w|width)", _is_image_axis(-1, -2)),
-    Term("image_side", "space", r"(img|image|input)_size|resolution", _is_image_axis(-2)),
+    Term("height", "height", _HEIGHT, _follows(_HEIGHT, _WIDTH)),
+    Term("width", "width", _WIDTH, _follows(_HEIGHT, _WIDTH)),
+    Term("image_side", "space", _SIDE, _follows(_SIDE, _SIDE)),
     Term("variables", "channel",
          rf"enc_in|{_COUNT}(vars|variates|variables|series)|num_input_channels", _is_input),
     Term("channels", "channel", rf"C|c_in|({_COUNT}|in_|input_)?(channels|chans|ch)", _is_input),
     Term("decoder_variables", "channel", r"dec_in", _is_learned),
-    Term("output_variables", "channel", r"c_out", _is_forecast),
+    Term("output_variables", "channel", r"c_out", _is_output),
     Term("time_features", "channel", r"time_features", _is_input),
     Term("mel_bins", "frequency", rf"{_COUNT}mel(s|_bins)", _is_input),
     Term("input_features", "feature",
@@ -141,8 +172,9 @@ TERMS = (
     Term("features", "feature", r"dim|D|d", _is_learned),
     Term("feed_forward_width", "feature",
          r"d_?ff|(ff|ffn|mlp)_(hidden_)?(dim|size)|dim_feedforward|intermediate_size|n_inner|(en|de)coder_ffn_dim",
-         _is_hidden),
-    Term("heads", "head", rf"({_COUNT}|(en|de)coder_)?(attention_|attn_)?heads|{_COUNT}head"),
+         _lies_between_layers),
+    Term("heads", "head",
+         rf"({_COUNT}|(en|de)coder_)?(attention_|attn_)?heads|{_COUNT}head", _splits_features),
     Term("key_value_heads", "head", rf"({_COUNT})?(kv|key_value)_heads?"),
     Term("head_width", "feature", r"(attention_)?head_(dim|size)|(d|dim)_head|d_kv"),
     Term("key_width", "feature", r"d_k|d_keys?|key_dim"),
@@ -150,9 +182,9 @@ TERMS = (
     Term("state_width", "feature", r"d_state|state_(size|dim)"),
     Term("latent_width", "feature", r"latent_(dim|size)|z_dim", _is_learned),
     Term("vocabulary", "vocabulary", rf"vocab(_size)?|{_COUNT}vocab", _is_learned),
-    Term("max_positions", None, r"n_positions|n_ctx|max_(position_embeddings|(seq_)?len(gth)?)"),
+    Term("max_positions", None, r"n_positions|n_ctx|max_(position_embeddings|(seq_)?len(gth)?)", _is_learned),
     Term("token_types", None, r"type_vocab_size", _is_learned),
-    Term("classes", "class", rf"({_COUNT})?classes|{_COUNT}(class|labels)", _is_learned),
+    Term("classes", "class", rf"({_COUNT})?classes|{_COUNT}(class|labels)", _is_output),
     Term("patches", "patch", rf"patch_num|{_COUNT}patch(es)?"),
     Term("patch_length", "window", r"patch_len(gth)?|seg_len"),
     Term("patch_size", "window", r"patch_size"),
@@ -163,7 +195,9 @@ TERMS = (
     Term("experts", "expert", rf"{_COUNT}(local_|routed_)?experts"),
     Term("experts_per_token", "choice", r"num_experts_per_tok", _is_top_k),
     Term("top_k", "choice", r"top_?k|k", _is_top_k),
-    Term("layers", None, rf"({_COUNT}|num_hidden_|e_|d_)layers?"),
+    Term("encoder_layers", None, rf"e_layers|({_COUNT})?enc(oder)?_layers", _counts_rounds),
+    Term("decoder_layers", None, rf"d_layers|({_COUNT})?dec(oder)?_layers", _counts_rounds),
+    Term("layers", None, rf"({_COUNT}|num_hidden_)?(layers?|blocks)|depth", _counts_rounds),
 )  # fmt: skip
 
 

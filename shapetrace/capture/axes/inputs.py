@@ -9,6 +9,7 @@ from fractions import Fraction
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from shapetrace.capture.axes.algebra.equations import Equations, Solver
 from shapetrace.capture.axes.algebra.polynomials import ONE, Axes, Expr, Symbol, constant, linear_in, unknown
 from shapetrace.capture.axes.algebra.rounding import divide
 from shapetrace.capture.axes.construction.registry import NamedSizes
@@ -125,6 +126,10 @@ def _shadow(node: ast.expr, lookup: Callable[[str], Expr]) -> Shadow:
     return lookup(node.id) if isinstance(node, ast.Name) else shadow_of(node.value, constant)  # type: ignore[attr-defined]
 
 
+def _is_name(size: Expr) -> bool:
+    return size.weight == 1 and not (size.has_unknown or size.is_constant)
+
+
 class InputNames:
     """Checks the `axes` argument against the real inputs, and gives each new name its size."""
 
@@ -132,6 +137,7 @@ class InputNames:
         self.order: dict[str, None] = {}  # every name, as the user listed them
         self.given: dict[str, str] = {}  # the names that no setting has, and where each got its size
         self._sizes = sizes
+        self._numbers: list[Expr] = []  # the axes that were given as numbers
 
     def resolve(self, axes: Mapping[str, Any], inputs: Mapping[str, list[Tensor]]) -> dict[int, Axes]:
         """The axes of each input that `axes` names, by tensor id."""
@@ -144,7 +150,20 @@ class InputNames:
         for axis in declared:
             if (expr := self._expression(axis)).atoms:
                 result[axis.tensor.id][axis.axis] = expr
+            else:
+                self._numbers.append(result[axis.tensor.id][axis.axis])
         return {tensor: tuple(sizes) for tensor, sizes in result.items()}
+
+    def solver(self, meaning: Callable[[Symbol], Expr], equations: Equations) -> Solver:
+        """The run's equations, solved. An axis given as a number is a constant, unless it has met a name."""
+        solver = Solver(meaning)
+        solver.learn(equations)
+        fixed = [(size, constant(size.value)) for size in self._numbers if not _is_name(solver.rewrite(size))]
+        if fixed:
+            solver = Solver(meaning)
+            solver.learn(fixed)
+            solver.learn(equations)
+        return solver
 
     def _define(self, name: str, value: int, axis: _Axis) -> None:
         self._sizes.symbols[name] = Symbol(name, value, self._sizes)

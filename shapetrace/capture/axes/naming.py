@@ -1,51 +1,48 @@
 """After a run: the text of each size, and the legend of the names that those texts use."""
 
-import contextlib
 from collections.abc import Iterable, Mapping
 
-from shapetrace.capture.axes.algebra.equations import Solver, isolate
-from shapetrace.capture.axes.algebra.polynomials import (
-    Atom,
-    Expr,
-    Symbol,
-    Unknown,
-    atoms_within,
-    has_denominator,
-)
+from shapetrace.capture.axes.algebra.equations import Solver
+from shapetrace.capture.axes.algebra.polynomials import Expr, Symbol, Unknown, atoms_within
 from shapetrace.capture.axes.algebra.printing import Printer
 from shapetrace.capture.axes.algebra.rounding import Least, rebuild, substitute
-from shapetrace.capture.axes.provenance.context import Variables
-from shapetrace.records.schema import SizeName
-
-LONG = 20
-"""An expression with more characters than this is offered a shorter form."""
-_MAX_ALIASES = 32
+from shapetrace.capture.axes.provenance.context import Loops, Variables
+from shapetrace.capture.axes.short_names import ShortNames, Variable
+from shapetrace.capture.calls.code import KNOWN_CODE, CodeInfo
+from shapetrace.records.schema import Loop, Run, SizeName, SizeVariable
+from shapetrace.source.syntax import span_of
 
 
 class Naming:
-    """Turns the sizes of one finished run into text. Ask for `texts`, and then for the `legend`."""
+    """Turns the sizes of one finished run into text. The tracker asks for `texts`, and then to `explain`."""
 
-    def __init__(self, solver: Solver, variables: Variables, order: Iterable[str]) -> None:
-        self._solver = solver
-        self._variables = {key: site for key, site in variables.items() if key[0].strip("_")}
+    def __init__(self, solver: Solver, variables: Variables, loops: Loops, order: Iterable[str]) -> None:
+        self._solver, self._loops = solver, loops
+        self._variables = [
+            Variable(name, size, KNOWN_CODE[code], line)
+            for (name, size, code), line in variables.items()
+            if name.strip("_")
+        ]
         self._ranks = {name: rank for rank, name in enumerate(dict.fromkeys(order))}
         self._printer = Printer(self._ranks)
-        self._computed: dict[tuple[str, int, tuple[int, int]], Symbol] = {}
+        self._computed: dict[Symbol, Variable] = {}
         self._shown: dict[Expr, str] = {}
+        self._taken: set[str] = set()
 
     def texts(self, sizes: Iterable[Expr]) -> dict[Expr, str | None]:
-        sizes = list(sizes)
+        sizes = [*sizes, *(rounds for each in self._loops.values() for rounds in each if rounds)]
         if self._ranks and _has_computed(map(self._resolve, sizes)):
             self._name_computed()
             self._solver.learn(())
         resolved = {size: self._resolve(size) for size in sizes}
         worth_showing = [expr for expr in dict.fromkeys(resolved.values()) if _is_worth_showing(expr)]
-        self._make_unique(atoms_within(*worth_showing))
+        self._make_unique(worth_showing)
         self._shown = {expr: self._printer.text(expr) for expr in worth_showing}
-        return {
-            size: self._shown.get(expr) if expr.value == size.value else None
-            for size, expr in resolved.items()
-        }
+        return {size: self._text(size) for size in resolved}
+
+    def _text(self, size: Expr) -> str | None:
+        expr = self._resolve(size)
+        return self._shown.get(expr) if expr.value == size.value else None
 
     def _resolve(self, size: Expr) -> Expr:
         try:
@@ -54,60 +51,76 @@ class Naming:
             return Unknown(size.value).expr
 
     def _name_computed(self) -> None:
-        """A size that came from floats or data takes the name of the first variable that held it."""
-        for (name, size), site in self._variables.items():
+        """A size that came from floats or data takes the name of the first variable that held it.
+
+        A stock layer's `in_features` says least, and so comes last.
+        """
+        symbols: dict[tuple, Symbol] = {}
+        for variable in sorted(self._variables, key=lambda variable: variable.is_stock):
+            name, size, code, line = variable
             expr = self._resolve(size)
-            if sought := [atom for atom in expr.atoms if _has_computed([atom.expr])]:
-                symbol = self._computed.setdefault((name, expr.value, site), Symbol(name, expr.value, None))
+            if line is not None and (sought := [atom for atom in expr.atoms if _has_computed([atom.expr])]):
+                symbol = symbols.setdefault((name, expr.value, code, line), Symbol(name, expr.value, None))
+                self._computed[symbol] = variable
                 self._solver.solve_for(expr - symbol.expr, sought)
 
-    def _make_unique(self, used: Mapping[Atom, None]) -> None:
-        """One name has one value, so a variable that had several is `period`, `period_2` and so on."""
+    def _make_unique(self, shown: list[Expr]) -> None:
+        """One name has one value, so a variable that had several is `period`, `period_2` and so on.
+
+        A setting that the model never took leaves its name free.
+        """
+        used = atoms_within(*shown)
+        held = atoms_within(*{variable.size for variable in self._variables})
+        self._taken = {atom.name for atom in used | held if type(atom) is Symbol and atom.owner}
         counts: dict[str, int] = {}
-        for (name, *_), symbol in self._computed.items():
+        for symbol, variable in self._computed.items():
             if symbol in used:
-                while symbol.name in self._ranks:
-                    counts[name] = counts.get(name, 1) + 1
-                    symbol.name = f"{name}_{counts[name]}"
-                self._ranks[symbol.name] = len(self._ranks)
+                while symbol.name in self._taken:
+                    counts[variable.name] = counts.get(variable.name, 1) + 1
+                    symbol.name = f"{variable.name}_{counts[variable.name]}"
+                self._taken.add(symbol.name)
+                self._ranks.setdefault(symbol.name, len(self._ranks))
 
-    def legend(self, given: Iterable[str]) -> tuple[dict[str, SizeName], dict[str, str]]:
-        """The names in use, and the short forms of long texts. The names `given` came with the inputs."""
-        given = set(given)
-        long = [expr for expr, text in self._shown.items() if len(text) > LONG]
-        aliases = self._aliases() if long else {}
-        short = {expr: _abbreviate(expr, aliases) for expr in long}
-        abbreviations = {
-            self._shown[expr]: text
-            for expr, form in short.items()
-            if len(text := self._printer.text(form)) < len(self._shown[expr])
+    def explain(self, run: Run, given: Iterable[str], sources: Mapping[CodeInfo, int]) -> None:
+        """Fill in what the run says about its sizes, once its tensors have axes. Inputs had the `given`."""
+        resolved = [variable._replace(size=self._resolve(variable.size)) for variable in self._variables]
+        of_axes = [variable for variable in resolved if variable.size in self._shown]
+        short = ShortNames(run, self._shown, of_axes, self._taken, self._printer)
+        run.abbreviations = {
+            self._shown[expr]: self._printer.text(form) for expr, form in short.forms.items()
         }
-        used = atoms_within(
-            *self._shown, *(form for expr, form in short.items() if self._shown[expr] in abbreviations)
-        )
-        used |= atoms_within(*(meaning for alias, meaning in aliases.items() if alias in used))
-        sizes = {}
-        symbols = (atom for atom in used if isinstance(atom, Symbol))
-        for symbol in sorted(symbols, key=lambda s: (self._ranks.get(s.name, len(self._ranks)), s.name)):
-            if symbol.owner is None:
-                definition = self._printer.text(aliases[symbol]) if symbol in aliases else None
-                sizes[symbol.name] = SizeName(symbol.value, "variable", definition)
-            else:
-                sizes[symbol.name] = SizeName(symbol.value, "input" if symbol.name in given else "setting")
-        return sizes, abbreviations
+        run.sizes = self._legend(short, set(given))
+        derived = (each[:3] for each in of_axes if each.size.weight > 1 and each.is_local)
+        run.variables = [
+            SizeVariable(sources[code], name, size.value, self._shown[size])
+            for name, size, code in dict.fromkeys(derived)
+            if code in sources
+        ]
+        run.loops = self._steady_loops(sources)
 
-    def _aliases(self) -> dict[Symbol, Expr]:
-        """The source's names for derived sizes. A name that meant several sizes would mislead."""
-        meanings: dict[str, dict[Expr, None]] = {}
-        for name, size in self._variables:
-            if name not in self._ranks:
-                meanings.setdefault(name, {})[self._resolve(size)] = None
-        names: dict[Expr, str] = {}
-        for name, (expr, *others) in meanings.items():
-            is_derived = expr.weight > 1 and _is_worth_showing(expr)
-            if is_derived and not others and len(names.get(expr, "")) < min(len(name), 3):
-                names[expr] = name
-        return {Symbol(name, expr.value, None): expr for expr, name in list(names.items())[:_MAX_ALIASES]}
+    def _legend(self, short: ShortNames, given: set[str]) -> dict[str, SizeName]:
+        used = atoms_within(*self._shown, *short.forms.values())
+        symbols = (atom for atom in used if isinstance(atom, Symbol))
+        sizes = {}
+        for symbol in sorted(symbols, key=lambda s: (self._ranks.get(s.name, len(self._ranks)), s.name)):
+            if symbol.owner is not None:
+                size = SizeName(symbol.value, "input" if symbol.name in given else "setting")
+            elif symbol in self._computed:
+                size = SizeName(symbol.value, "variable", None, self._computed[symbol].binding())
+            else:
+                meaning, binding = short.aliases[symbol]
+                size = SizeName(symbol.value, "variable", self._shown[meaning], binding)
+            sizes[symbol.name] = size
+        return sizes
+
+    def _steady_loops(self, sources: Mapping[CodeInfo, int]) -> list[Loop]:
+        loops = []
+        for (code, series), counts in self._loops.items():
+            source = sources.get(KNOWN_CODE[code])
+            only, *others = {rounds and (rounds.value, self._text(rounds)) for rounds in counts}
+            if source is not None and only and not others:
+                loops.append(Loop(source, span_of(series), *only))
+        return loops
 
 
 def _has_computed(exprs: Iterable[Expr]) -> bool:
@@ -125,38 +138,4 @@ def _unclamped(expr: Expr) -> Expr:
         return expr
     return substitute(
         expr, lambda atom: _unclamped(atom.parts[0]) if type(atom) is Least else rebuild(atom, _unclamped)
-    )
-
-
-def _abbreviate(expr: Expr, aliases: Mapping[Symbol, Expr]) -> Expr:
-    while True:
-        forms = [expr]
-        inner = atoms_within(expr)
-        for alias, meaning in aliases.items():
-            if meaning is expr:
-                return alias.expr
-            for atom in meaning.atoms:
-                if atom in inner and (solution := isolate(meaning - alias.expr, atom)) is not None:
-                    with contextlib.suppress(ArithmeticError):
-                        forms.append(_with(expr, atom, solution))
-        # `width-seq_len` may be shorter than what it stands for, but it is no clearer.
-        forms = [form for form in forms if _is_as_plain(form, expr)]
-        shortest = min(forms, key=lambda form: form.weight)
-        if shortest is expr:
-            return expr
-        expr = shortest
-
-
-def _is_as_plain(form: Expr, expr: Expr) -> bool:
-    def losses(expr: Expr) -> int:
-        return sum(factor < 0 for monomial, factor in expr.terms.items() if monomial) + has_denominator(expr)
-
-    own = atoms_within(expr)
-    is_new = (isinstance(atom, Symbol) and atom.owner and atom not in own for atom in atoms_within(form))
-    return losses(form) <= losses(expr) and not any(is_new)
-
-
-def _with(expr: Expr, old: Atom, new: Expr) -> Expr:
-    return substitute(
-        expr, lambda atom: new if atom is old else rebuild(atom, lambda part: _with(part, old, new))
     )

@@ -7,7 +7,6 @@ from typing import Any, Protocol
 import torch
 
 from shapetrace.capture.axes.algebra import polynomials
-from shapetrace.capture.axes.algebra.equations import Solver
 from shapetrace.capture.axes.algebra.polynomials import Axes, Expr, Symbol, constant, unknown
 from shapetrace.capture.axes.construction.registry import BuiltModule, NamedSizes, find_built
 from shapetrace.capture.axes.inputs import InputNames
@@ -21,6 +20,7 @@ from shapetrace.capture.axes.provenance.treatments import UNFOLLOWED
 from shapetrace.capture.axes.result_cache import RuleResult
 from shapetrace.capture.axes.rule_runner import RuleRunner
 from shapetrace.capture.axes.stock_weights import stock_weights
+from shapetrace.capture.calls.code import CodeInfo
 from shapetrace.records.schema import AxisRef, Op, Product, Run, Tensor
 
 
@@ -174,26 +174,27 @@ class AxisTracker:
         """The dict keys that each size is named after, unless the user gave that name to an input's axis."""
         return {name: keys for name, keys in self._sizes.keys.items() if name not in self._inputs.order}
 
-    def finish(self) -> None:
-        """Fill in every tensor's `axes`, and the run's `sizes` and `abbreviations`."""
+    def finish(self, sources: Mapping[CodeInfo, int]) -> None:
+        """Fill in every tensor's `axes`, and what the run says about its sizes. `sources` have their ids."""
         self._renaming.restore(everything=True)
         run, settings = self.run, self._sizes
         names: dict[Axes, tuple[str | None, ...]] = {}
+        naming, loops = None, self._provenance.context.loops
         if settings.symbols and not self._nameless:
-            solver = Solver(self._meaning)
-            solver.learn(settings.equations)
-            naming = Naming(solver, settings.variables, [*self._inputs.order, *settings.symbols])
+            solver = self._inputs.solver(self._meaning, settings.equations)
+            naming = Naming(solver, settings.variables, loops, [*self._inputs.order, *settings.symbols])
             distinct = dict.fromkeys(self._axes.values())
             text = naming.texts(dict.fromkeys([size for axes in distinct for size in axes])).__getitem__
             names = {axes: tuple(map(text, axes)) for axes in distinct}
-            run.sizes, run.abbreviations = naming.legend(self._inputs.given)
         for tensor in run.tensors:
             tensor.axes = names.get(self._axes.get(tensor.id, ())) or (None,) * len(tensor.shape)
         for id_, axis in self._provisional:
             tensor = run.tensors[id_]
             tensor.axes = (*tensor.axes[:axis], None, *tensor.axes[axis + 1 :])
+        if naming:
+            naming.explain(run, self._inputs.given, sources)
         # What was learned refers to itself, and would otherwise wait for the cycle collector.
-        for learned in (settings.equations, settings.variables, settings.attributes, self._modules):
+        for learned in (settings.equations, settings.variables, settings.attributes, self._modules, loops):
             learned.clear()
         self._provenance.clear()
         self._rules.clear()

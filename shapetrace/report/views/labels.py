@@ -3,7 +3,8 @@
 from functools import lru_cache
 from typing import NamedTuple
 
-from shapetrace.analysis.phrases import MAX_AXIS_LABEL, abbreviated, as_tuple
+from shapetrace.analysis.local_names import size_texts
+from shapetrace.analysis.phrases import MAX_AXIS_LABEL, as_tuple
 from shapetrace.records.schema import Run, Value
 
 _FULL_AXIS_LABEL = 80
@@ -23,8 +24,7 @@ class Shape(NamedTuple):
 def shape_of(run: Run, tensor: int, brief: bool = False) -> Shape:
     """An axis with no name shows its number. So does one with a long formula, if `brief`."""
     record = run.tensors[tensor]
-    names = tuple([abbreviated(run, name) for name in record.axes])
-    return _shape(record.shape, names, MAX_AXIS_LABEL if brief else _FULL_AXIS_LABEL)
+    return _shape(record.shape, size_texts(run, tensor), MAX_AXIS_LABEL if brief else _FULL_AXIS_LABEL)
 
 
 @lru_cache(maxsize=4096)

@@ -15,6 +15,7 @@ class BuiltIn:
     toy: dict[str, Any]
     inputs: dict[str, str]
     annotations: str
+    title: str = ""  # where its top class's name would not do
     by_hand: bool = False  # the toy has counting inputs and zero biases, so that one can check it on paper
 
 
@@ -64,6 +65,7 @@ BUILT_INS = {
         toy=_TOY_ENCODER,
         inputs={"x": "B,seq_len,d_model"},
         annotations="autoformer.yaml",
+        title="Autoformer encoder",
     ),
 }
 

@@ -49,6 +49,7 @@ def prepare_built_in(request: Request) -> Prepared:
         _make_checkable_by_hand(prepared)
     annotations = Path(models.__file__).with_name(entry.annotations)
     prepared.annotations = annotations if annotations.exists() else None
+    prepared.title = entry.title
     return prepared
 
 

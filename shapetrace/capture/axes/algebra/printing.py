@@ -127,6 +127,8 @@ class Printer:
         common = content(expr)
         [(monomial, factor)] = common.terms.items()
         parts = self._split(over_term(expr, common))
+        if len(parts) == 1 and (root := _square_root(parts[0])) is not None:
+            return [self._product(factor, [*self._factors(monomial), (f"({self.text(root)})**2", _POWER)])]
         if common is ONE and len(parts) == 1:
             return []
         return [self._product(factor, [*self._factors(monomial), *map(self._sum, parts)])]
@@ -141,3 +143,14 @@ class Printer:
                 if other is not None and not has_denominator(other):
                     return [other, *self._split(factor)]
         return [expr]
+
+
+def _square_root(expr: Expr) -> Expr | None:
+    """`H-2` for `H**2-4*H+4`, the area of a square image. Half the derivative is the only candidate."""
+    for atom in expr.atoms:
+        if expr.terms.get(((atom, 2),)) == 1:
+            linear = {m: f for m, f in expr.terms.items() if (atom, 1) in m}
+            root = atom.expr + over_term(polynomial(linear), atom.expr * 2)
+            if root * root is expr and not has_denominator(root):
+                return root
+    return None

@@ -98,7 +98,7 @@ class Assignment:
         if KINDS[type(owner)] == DICT and type(table := evaluator.shadow(holder)) is Entries:
             table.entries[name] = shadow
         if type(shadow) is Expr and context.renaming is None:
-            context.note(name, shadow, evaluator.frame)
+            context.note(name, shadow, evaluator.frame, self._statement.lineno)
 
     def _store_item(self, holder: ast.expr, key: Shadow, shadow: Shadow) -> None:
         container = self._evaluator.shadow(holder)

@@ -55,6 +55,7 @@ def _rounds(
 ) -> Shadow:
     generator, *inner = generators
     length = sequences.length_of(series)
+    evaluator.context.note_loop(generator.iter, length, evaluator.frame)
     if length is None or length.value > MAX_ITEMS:
         return UNREADABLE if length is None or inner or generator.ifs else Items(None, length)
     items = []

@@ -16,8 +16,12 @@ from shapetrace.capture.axes.provenance.program import Program
 from shapetrace.capture.axes.provenance.renaming import Renaming
 from shapetrace.capture.axes.provenance.shadows import Shadow
 
-Variables = dict[tuple[str, Expr], tuple[int, int]]
-"""The source's own names for sizes, in order, each with the code's id and the line that assigned it."""
+Variables = dict[tuple[str, Expr, int], int | None]
+"""The source's own names for sizes, in order: name, size and the id of the code, with the line that assigned
+it. The line is 0 for an argument that could not be followed, and None for one that could."""
+
+Loops = dict[tuple[int, ast.expr], dict[Expr | None, None]]
+"""By the id of the code and what a loop runs over, each number of rounds that it had; None if unreadable."""
 
 
 class ShadowFrame:
@@ -57,11 +61,16 @@ class SizeContext:
     )  # by the id of a frame of ours that makes a call
     totals: set[Expr] = field(default_factory=set)  # of what loops have joined up
     contingent: set[tuple[ast.AST, str]] = field(default_factory=set)  # assignments that a remainder decides
+    loops: Loops = field(default_factory=dict)
 
-    def note(self, name: str, size: Expr, frame: FrameType, line: int = 0) -> None:
+    def note(self, name: str, size: Expr, frame: FrameType, line: int | None) -> None:
         """The source has a name of its own for a size."""
         if not size.is_constant:
-            self.variables.setdefault((name, size), (id(frame.f_code), line))
+            self.variables.setdefault((name, size, id(frame.f_code)), line)
+
+    def note_loop(self, series: ast.expr, rounds: Expr | None, frame: FrameType) -> None:
+        if self.renaming:
+            self.loops.setdefault((id(frame.f_code), series), {})[rounds] = None
 
     def enclosing(self, frame: FrameType) -> ShadowFrame | None:
         """The running call of the function that holds this frame's code."""

@@ -11,6 +11,7 @@ from shapetrace.capture.axes.provenance.conditions import truth
 from shapetrace.capture.axes.provenance.divisibility_branches import branch_at
 from shapetrace.capture.axes.provenance.evaluator import Evaluator
 from shapetrace.capture.axes.provenance.loops import Held, LoopRun
+from shapetrace.capture.axes.provenance.sequences import length_of
 from shapetrace.source.safe_getattr import MISSING
 from shapetrace.source.scopes import ancestors
 from shapetrace.source.syntax import Function
@@ -28,6 +29,10 @@ def held_in(loop: ast.For, evaluator: Evaluator) -> Held:
 
 def end_round(run: LoopRun, evaluator: Evaluator) -> None:
     """What grows or shrinks with each round ends up with a size that depends on their number."""
+    if run.has_ended and evaluator.context.renaming:
+        # A loop on one line shows no rounds, so what it runs over has not been read yet.
+        rounds = run.rounds if run.number >= 0 else length_of(evaluator.iterated(run.loop.iter))
+        evaluator.context.note_loop(run.loop.iter, rounds, evaluator.frame)
     before, run.before = run.before, {}
     if not before:
         return
@@ -48,7 +53,7 @@ def _replace(evaluator: Evaluator, place: ast.expr, size: Expr) -> None:
         evaluator.context.note(place.id, size, evaluator.frame, place.lineno)
     elif isinstance(place, ast.Attribute) and (owner := evaluator.peek(place.value)) is not MISSING:
         evaluator.context.attributes.of(owner)[place.attr] = size
-        evaluator.context.note(place.attr, size, evaluator.frame)
+        evaluator.context.note(place.attr, size, evaluator.frame, place.lineno)
 
 
 def learn_from_equalities(comparisons: Iterable[ast.Compare], evaluator: Evaluator) -> None:

@@ -148,8 +148,8 @@ class Evaluator:
             )
             return shadow_of(real, constant) if is_constant else UNREADABLE
         shadow = settle(passed, real)
-        if passed is UNREADABLE and type(shadow) is Expr:
-            self.context.note(name, shadow, frame)
+        if type(shadow) is Expr and (passed is UNREADABLE or self.context.renaming):
+            self.context.note(name, shadow, frame, 0 if passed is UNREADABLE else None)
         return shadow
 
     def _passed(self) -> dict[str, Shadow]:
