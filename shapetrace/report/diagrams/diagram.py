@@ -38,10 +38,22 @@ KINDS = {
     "failed": ("#fddede", "#d23b3b"),
     "end": ("#ffffff", "#525c6b"),
     "stub": ("#f7f8f9", "#a5adb8"),
+    "embedding": ("#fbe3e8", "#cf7489"),
+    "attention": ("#fde3c3", "#d68a2e"),
+    "feed_forward": ("#d3eafa", "#4b94c9"),
+    "layer": ("#e4e2f8", "#8079cc"),
+    "norm": ("#f8f5cf", "#b3a93f"),
+    "signal": ("#d0f0ea", "#3c9e8d"),
+    "resampling": ("#dff1d6", "#6aa44f"),
+    "gate": ("#f3dff5", "#b06fb8"),
+    "formula": ("#f6f7f9", "#9aa3b0"),
+    "module": ("#e3e8ef", "#66748a"),
+    "join": ("#ffffff", "#4a5463"),
 }
-"""Fill and outline of each kind of box."""
+"""Fill and outline of each kind of box. Those from "embedding" on are the figure's."""
 
 MARKS = {"added": "#1a8a43", "removed": "#d23b3b", "changed": "#c76a00"}
+MARK_SIGNS = {"added": "+", "removed": "−", "changed": "Δ"}
 
 _WORDS = re.compile(r"(?:[^\s\u2e80-\uffef]+|.)[，。：、）]?\s*")
 
@@ -99,11 +111,15 @@ class Diagram(Struct):
     is_outline: bool = False  # a tree, with its boxes in reading order
 
 
+def is_wide(character: str) -> bool:
+    return unicodedata.east_asian_width(character) in "WF"
+
+
 def _columns(text: str) -> float:
     if text.isascii():
         return len(text)
     return sum(
-        1.67 if unicodedata.east_asian_width(character) in "WF" else 1 if character < "\u2000" else 1.3
+        1.67 if is_wide(character) else 1 if character < "\u2000" else 1.3
         for character in text
     )
 

@@ -9,6 +9,8 @@ from html import escape
 
 from shapetrace.report.diagrams import diagram as d
 from shapetrace.report.diagrams.diagram import Arrow, Box, Diagram, Frame, TextLine
+from shapetrace.report.diagrams.figure.parts import FigureDiagram
+from shapetrace.report.diagrams.figure.svg import figure_svg
 from shapetrace.report.diagrams.layout import MARGIN, Point, Positions, Route, lay_out
 
 _DASHES = {"shape": "2 3", "python": "6 4", "carried": "3 3", "frame": "6 4"}
@@ -119,6 +121,8 @@ def _legend(entries: dict[str, str], width: float, height: float) -> tuple[str, 
 
 def to_svg(diagram: Diagram, known: Positions | None = None) -> str:
     """It has no ids and no XML prolog, so any number of them can stand inline in one document."""
+    if isinstance(diagram, FigureDiagram):
+        return figure_svg(diagram)
     layout = lay_out(diagram, known)
     parts = [_frame(frame, layout.frames[frame.id]) for frame in _frames(diagram.frames)]
     parts += map(_arrow, diagram.arrows, layout.routes)

@@ -1,0 +1,186 @@
+"""What a component's box says, in no language yet, and which colour it has."""
+
+import re
+from typing import Literal, NamedTuple
+
+from shapetrace.analysis.architecture.building import sign_of
+from shapetrace.analysis.architecture.components import Component, Occurrence
+from shapetrace.analysis.architecture.skeleton import Skeleton, plain_name
+from shapetrace.analysis.ideas import Idea
+from shapetrace.analysis.phrases import Phrase, axis_name, phrase
+from shapetrace.ops import BoundOp
+from shapetrace.records.schema import Call, Op, Run
+
+Role = Literal[
+    "embedding", "attention", "feed_forward", "layer", "norm", "signal", "resampling", "gate", "formula",
+    "module", "failed", "join", "end",
+]  # fmt: skip
+Words = Phrase | str
+
+_IDEA_ROLES: dict[str, Role] = {
+    "attention": "attention", "feed_forward": "feed_forward", "embedding": "embedding", "norm": "norm",
+    "decomposition": "signal", "frequency": "signal", "routing": "gate", "gate": "gate", "mixing": "layer",
+    "recurrence": "layer", "resampling": "resampling", "layout": "resampling",
+}  # fmt: skip
+_FAMILY_ROLES: dict[str, Role] = {
+    "attention": "attention", "embedding": "embedding", "norm": "norm", "fft": "signal", "pool": "resampling",
+    "interpolate": "resampling", "unfold": "resampling",
+}  # fmt: skip
+_TELLING_FAMILIES = ("attention", "fft", "topk", "sort", "softmax", "matmul", "cumulative", "scatter", "reduce")
+_NAMED_OPS = re.compile(
+    r"(layer|batch|group|instance|rms)_norm|(max|avg)_pool|lstm|gru|rnn|dropout|interpolate|unfold|embedding"
+    r"|attention"
+)
+_ACTIVATIONS = {name.lower(): name for name in ("ReLU", "ReLU6", "GELU", "SiLU", "ELU", "SELU", "PReLU", "GLU")}
+_CONTAINERS = ("Sequential",)
+_MAX_SIZE_NAME = 20
+_MAX_LISTED = 3
+
+
+class Caption(NamedTuple):
+    """The colour and words of a box or frame."""
+
+    role: Role
+    title: Words
+    details: tuple[Words, ...] = ()
+
+
+def short_size(run: Run, tensor: int, axis: int) -> str:
+    """An axis's name if it is plainer than its number: `d_model`, but 56 for `(height+3)//4`."""
+    name = axis_name(run, tensor, axis, _MAX_SIZE_NAME)
+    return name if name and not re.search(r"//|_\d", name) else str(run.tensors[tensor].shape[axis])
+
+
+def naming_call(occurrence: Occurrence) -> Call | None:
+    """The call whose name says most: the outermost module that is no mere container, or else a function."""
+    calls = [call for call in occurrence.calls if call.kind != "layer"]
+    return min(calls, key=lambda call: (call.module is None, call.module in _CONTAINERS), default=None)
+
+
+def _name_of(call: Call) -> str:
+    if call.module in _CONTAINERS and call.path:
+        return re.sub(r".*\.(?=\D)", "", call.path)
+    return call.module or call.name.rpartition(".")[2].lstrip("_")
+
+
+def _shortened(words: list[Words]) -> tuple[Words, ...]:
+    distinct = list(dict.fromkeys(words))
+    return (*distinct[:_MAX_LISTED], "…") if len(distinct) > _MAX_LISTED else tuple(distinct)
+
+
+class Captions:
+    """Words each component when a figure first draws it. A detail is given only if true of every repeat."""
+
+    def __init__(self, skeleton: Skeleton) -> None:
+        self.skeleton, self.run = skeleton, skeleton.run
+        self._known: dict[Component, Caption] = {}
+
+    def of(self, component: Component) -> Caption:
+        if component not in self._known:
+            self._known[component] = self._caption(component)
+        return self._known[component]
+
+    def _caption(self, component: Component) -> Caption:
+        ops, skeleton = component.first.ops, self.skeleton
+        if component.form in ("input", "output"):
+            names = [(skeleton.inputs | skeleton.outputs)[node] or phrase("figure.output") for node in ops]
+            return Caption("end", names[0], _shortened(names[1:]))
+        if component.form == "join":
+            return Caption("join", sign_of(skeleton, ops[0]) or "")
+        if component.children:
+            return self._of_parent(component)
+        unlike = {self._shapes(occurrence): occurrence for occurrence in component.occurrences}
+        first, *others = (self._of_leaf(component, occurrence) for occurrence in unlike.values())
+        shared = [detail for detail in first.details if all(detail in other.details for other in others)]
+        has_failed = self.run.error is not None and self.run.error.op in component.ops
+        return Caption("failed" if has_failed else first.role, first.title, tuple(shared))
+
+    def _shapes(self, occurrence: Occurrence) -> tuple[object, ...]:
+        op = self.run.ops[occurrence.ops[0]]
+        return len(occurrence.ops), *(self.run.tensors[tensor].shape for tensor in op.inputs + op.outputs)
+
+    def _of_idea(self, idea: Idea, details: tuple[Words, ...] = ()) -> Caption:
+        return Caption(_IDEA_ROLES.get(idea.role, "formula"), idea.label, details)
+
+    def _of_parent(self, component: Component) -> Caption:
+        inside = [self.of(child) for child in component.children]
+        has_failed = any(caption.role == "failed" for caption in inside)
+        titles = _shortened([caption.title for caption in inside if caption.role != "join"])
+        if idea := component.first.idea:
+            caption = self._of_idea(idea)
+        elif call := naming_call(component.first):
+            caption = Caption("module", _name_of(call), titles)
+        else:
+            caption = Caption("module", phrase("figure.layers", count=len(inside)), titles)
+        return caption._replace(role="failed") if has_failed else caption
+
+    def _of_leaf(self, component: Component, occurrence: Occurrence) -> Caption:
+        ops = [self.run.ops[op] for op in occurrence.ops]
+        idea, call = occurrence.idea, naming_call(occurrence)
+        if component.form == "formula":
+            return self._of_idea(idea) if idea else self._of_formula(ops, call)
+        own = self._of_op(ops[0])
+        covered = idea.ops if idea else (ops[0].id,)
+        following = self._following([op for op in ops if op.id not in covered])
+        if idea:
+            return self._of_idea(idea, (own.details if component.form == "layer" else ()) + following)
+        return own._replace(details=own.details + following)
+
+    def _following(self, ops: list[Op]) -> tuple[Words, ...]:
+        """The norms and activations after a layer. One written by hand has no name of its own."""
+        families = self.skeleton.families
+        is_by_hand = any(families[op.id] == "elementwise" and op.id not in self.skeleton.weights for op in ops)
+        named = [op for op in ops if families[op.id] in (("norm",) if is_by_hand else ("norm", "activation", "dropout"))]
+        return (*map(self._op_words, named), *[phrase("figure.activation")] * is_by_hand)
+
+    def _op_words(self, op: Op) -> Words:
+        name = plain_name(op)
+        if found := _NAMED_OPS.search(name):
+            return phrase(f"figure_op.{found[0]}")
+        return _ACTIVATIONS.get(name, name.removeprefix("fft_").removeprefix("linalg_"))
+
+    def _of_formula(self, ops: list[Op], call: Call | None) -> Caption:
+        families = self.skeleton.families
+        telling = [op for op in ops if families[op.id] in _TELLING_FAMILIES]
+        names = _shortened([self._op_words(op) for op in telling or ops])
+        role: Role = "signal" if any(families[op.id] == "fft" for op in ops) else "formula"
+        if call:
+            return Caption(role, _name_of(call), names)
+        return Caption(role, phrase("figure.list", items=names))
+
+    def _of_op(self, op: Op) -> Caption:
+        family, weights = self.skeleton.families[op.id], self.skeleton.weights.get(op.id)
+        role = _FAMILY_ROLES.get(family, "layer" if weights or family == "conv" else "formula")
+        if op.error is None and family == "conv":
+            return self._of_convolution(op)
+        if op.error is None and weights and family in ("linear", "matmul"):
+            return Caption(role, phrase("figure.linear"), self._widths(op))
+        if weights and family not in (*_FAMILY_ROLES, "recurrent", "activation"):
+            names = _shortened([re.sub(r".*\.(?=\D)(?!weight|bias)", "", path) for path in sorted(weights)])
+            title = {"+": "figure.add", "×": "figure.scale", "‖": "figure.attach"}.get(sign_of(self.skeleton, op.id) or "")
+            return Caption(role, phrase(title) if title else self._op_words(op), names)
+        return Caption(role, self._op_words(op))
+
+    def _widths(self, op: Op) -> tuple[Words, ...]:
+        """`seq_len → pred_len`, if a product changes no other axis than the last."""
+        tensors, [result] = self.run.tensors, op.outputs
+        read = [feed.tensor for feed in self.skeleton.feeds[op.id] if feed.tensor is not None]
+        after = tensors[result].shape
+        if len(read) != 1 or not after or (before := tensors[read[0]].shape)[:-1] != after[:-1] or not before:
+            return ()
+        return (" → ".join(short_size(self.run, tensor, -1) for tensor in (read[0], result)),)
+
+    def _of_convolution(self, op: Op) -> Caption:
+        arguments = BoundOp(self.run, op).arguments
+        if "weight" not in arguments:
+            return Caption("layer", self._op_words(op))
+        _, per_group, *kernel = arguments["weight"].shape
+        kind = "transposed" if "transpose" in op.name else "conv"
+        kind = "depthwise" if kind == "conv" and per_group == 1 < arguments["groups"] else kind
+        title = phrase(f"figure.{kind}{'_1d' * (len(kernel) == 1)}", kernel="×".join(map(str, kernel)))
+        details = [
+            phrase(f"figure.{name}", size="×".join(map(str, sizes if len(set(sizes)) > 1 else sizes[:1])))
+            for name in ("stride", "dilation")
+            if set(sizes := arguments[name]) != {1}
+        ]
+        return Caption("layer", title, tuple(details))

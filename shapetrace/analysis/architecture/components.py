@@ -1,0 +1,72 @@
+"""The tree from which a figure is cut: modules, ideas and loops, down to the smallest possible boxes."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from shapetrace.analysis.ideas import Idea
+from shapetrace.records.schema import Call
+
+Form = Literal[
+    "layer",  # an op with weights, with the norm and activation that follow it
+    "norm",
+    "activation",  # or dropout
+    "join",  # a sum, product or concatenation of several paths
+    "formula",  # any other ops, connected and without weights
+    "idea",
+    "call",
+    "group",  # the body of a loop, or a stretch of a very long call
+    "input",
+    "output",
+]
+
+
+class Occurrence(NamedTuple):
+    """One time that a component ran."""
+
+    ops: list[int]  # the shown ones, in the order run; for an input or output, its nodes
+    calls: tuple[Call, ...] = ()  # those that did this and nothing else, outermost first
+    idea: Idea | None = None
+
+
+@dataclass(eq=False, slots=True)
+class Component:
+    """Something that a figure draws as one box or, if it has children, as a frame around them.
+
+    It stands for all its repeats. Its children are in an order in which values only flow forwards, except
+    from one repeat to the next.
+    """
+
+    form: Form
+    key: Hashable  # equal for components that may be repeats of one another
+    occurrences: list[Occurrence]
+    children: "list[Component]" = field(default_factory=list)
+    counts: list[int] = field(default_factory=lambda: [1])  # its repeats, in each of its parent's that has it
+
+    @property
+    def first(self) -> Occurrence:
+        return self.occurrences[0]
+
+    @property
+    def repeats(self) -> bool:
+        return len(self.occurrences) > len(self.counts)
+
+    @property
+    def ops(self) -> list[int]:
+        """Of all its occurrences."""
+        if len(self.occurrences) == 1:
+            return self.first.ops
+        return [op for occurrence in self.occurrences for op in occurrence.ops]
+
+    def walk(self) -> "Iterator[Component]":
+        """Itself and all below it, parents first."""
+        waiting = [self]
+        while waiting:
+            component = waiting.pop()
+            yield component
+            waiting += reversed(component.children)
+
+
+def around(form: Form, key: Hashable, children: list[Component], idea: Idea | None = None) -> Component:
+    ops = sorted([op for child in children for op in child.ops])
+    return Component(form, key, [Occurrence(ops, (), idea)], children)

@@ -1,0 +1,190 @@
+"""A run's architecture: the tree of its components, and the links along which values flow between them."""
+
+from collections.abc import Iterable
+from itertools import pairwise
+from typing import NamedTuple
+
+from shapetrace.analysis.architecture.building import TreeBuilder
+from shapetrace.analysis.architecture.captions import Captions
+from shapetrace.analysis.architecture.components import Component, Form, Occurrence
+from shapetrace.analysis.architecture.scope import Scope
+from shapetrace.analysis.architecture.skeleton import Skeleton, is_real
+from shapetrace.analysis.dataflow.graph import Dataflow
+from shapetrace.analysis.ideas import Idea
+from shapetrace.analysis.phrases import Phrase, phrase
+from shapetrace.records.schema import tensors_in
+
+_MAX_INPUTS, _MAX_OUTPUTS = 6, 4
+
+
+class Link(NamedTuple):
+    """The first flow of values from one leaf to another."""
+
+    node: int  # of the skeleton, that it starts at
+    tensor: int | None  # as it arrives; None if it goes through Python
+
+
+def _ends(form: Form, nodes: list[int], most: int) -> list[Component]:
+    """A component for each input or output. The last takes all that are too many."""
+    shares = [[node] for node in nodes[: most - 1]] + [nodes[most - 1 :]]
+    return [Component(form, None, [Occurrence(share)]) for share in shares if share]
+
+
+def _all_ideas(ideas: Iterable[Idea]) -> list[Idea]:
+    found = list(ideas)
+    for idea in found:
+        found += idea.children
+    return found
+
+
+class Architecture:
+    """All that can be drawn of one scope of a run. `folding` cuts figures from it.
+
+    `top` holds the inputs, the model and the outputs. A link that leads to an earlier leaf is one from a
+    repeat to the next, and is in `carried` instead of `links`.
+    """
+
+    def __init__(self, flow: Dataflow, scope: Scope, outermost_ideas: Iterable[Idea]) -> None:
+        self.run, self.scope = flow.run, scope
+        ideas = list(outermost_ideas)
+        every = _all_ideas(ideas)
+        patching = {op for idea in every if idea.role == "layout" and "patch" in idea.kind for op in idea.ops}
+        masking = {op for idea in every if idea.role == "mask" for op in idea.ops}
+        self.skeleton = skeleton = Skeleton(flow, scope, patching, masking)
+        self.captions = Captions(skeleton)
+        self.root = TreeBuilder(flow.tree, skeleton).build(scope.roots, ideas)
+        body = [self.root] if self.root.first.ops else []
+        inputs = _ends("input", self._drawn_inputs(), _MAX_INPUTS)
+        outputs = _ends("output", list(skeleton.outputs), _MAX_OUTPUTS)
+        self.top = Component("group", None, [Occurrence([])], inputs + body + outputs)
+        self.numbers = {component: number for number, component in enumerate(self.top.walk())}
+        """Parents come before their children, and a link's start before its end."""
+        self.parents = {child: parent for parent in self.numbers for child in parent.children}
+        self.leaves = [component for component in self.numbers if not component.children]
+        self.links: dict[tuple[Component, Component], Link] = {}
+        self.carried: list[tuple[Component, Component]] = []
+        self._chained: set[Component] = set()  # repeats that work on the one before
+        self._owners = {path: leaf for leaf in reversed(self.leaves) for path in self.weights_of(leaf)}
+        self._link()
+
+    def _drawn_inputs(self) -> list[int]:
+        """Those that are used, other than for a mask: as numbers, as indices or by a layer."""
+        skeleton, tensors = self.skeleton, self.run.tensors
+        starts: dict[int, set[int]] = {node: {node} for node in skeleton.inputs}
+        drawn: set[int] = set()
+        for node, feeds in skeleton.feeds.items():
+            for feed in (feed for feed in feeds if feed.source in starts):
+                if node not in skeleton.families and node not in skeleton.outputs:
+                    starts.setdefault(node, set()).update(starts[feed.source])
+                elif feed.is_signal or node in skeleton.weights or node in skeleton.outputs:
+                    drawn |= starts[feed.source] if feed.tensor is not None else set()
+                elif feed.tensor is not None and not is_real(tensor := tensors[feed.tensor]):
+                    drawn |= starts[feed.source] if tensor.dtype != "bool" else set()
+        return sorted(drawn) or [node for node in skeleton.inputs if node in skeleton.users]
+
+    def _link(self) -> None:
+        leaf_of = {node: leaf for leaf in self.leaves for node in leaf.ops}
+        behind_hubs: dict[int, dict[Component, Link]] = {}
+        found: dict[tuple[Component, Component], Link] = {}
+        for node, feeds in self.skeleton.feeds.items():
+            sources: dict[Component, Link] = {}
+            for source, tensor, _ in feeds:
+                starts = {leaf_of[source]: Link(source, tensor)} if source in leaf_of else behind_hubs.get(source, {})
+                for leaf, link in starts.items():
+                    if leaf not in sources or sources[leaf].tensor is None:
+                        sources[leaf] = Link(link.node, None if link.tensor is None else tensor)
+            if (target := leaf_of.get(node)) is None:
+                behind_hubs[node] = sources
+                continue
+            for leaf, link in sources.items():
+                if (leaf, target) not in found or found[leaf, target].tensor is None:
+                    found[leaf, target] = link
+        for (start, end), link in found.items():
+            if self.numbers[start] < self.numbers[end]:
+                self.links[start, end] = link
+            elif start is not end:
+                self.carried.append((start, end))
+                self._chained.update(self.ancestry(self.common_parent(start, end)))
+            elif start.form != "join" and self._feeds_its_next(start):
+                self._chained.update(self.ancestry(start))
+        self._link_late_starters(found)
+
+    def _feeds_its_next(self, leaf: Component) -> bool:
+        return any(self.skeleton.is_fed_by(later.ops, earlier.ops) for earlier, later in pairwise(leaf.occurrences[:3]))
+
+    def _link_late_starters(self, found: dict[tuple[Component, Component], Link]) -> None:
+        """A leaf that the first repeat lacks, such as a residual sum, gets the arrow that it would have had."""
+        for start, late in self.carried:
+            repeat = self.common_parent(start, late)
+            if late.first.ops[0] <= repeat.first.ops[-1]:
+                continue
+            entries = {end for other, end in self.carried if other is start and end is not late}
+            for (source, entry), link in found.items():
+                if entry in entries and self.numbers[source] < self.numbers[repeat]:
+                    self.links.setdefault((source, late), link)
+
+    def ancestry(self, component: Component) -> list[Component]:
+        """From the component itself up to, but without, `top`."""
+        chain = [component]
+        while (parent := self.parents[chain[-1]]) is not self.top:
+            chain.append(parent)
+        return chain
+
+    def common_parent(self, one: Component, other: Component) -> Component:
+        above = set(self.ancestry(other))
+        return next((component for component in self.ancestry(one) if component in above), self.top)
+
+    def weights_of(self, component: Component) -> list[str]:
+        """The paths of the parameters that it uses, in all its repeats."""
+        return self._weights(component.ops)
+
+    def _weights(self, ops: list[int]) -> list[str]:
+        weights = self.skeleton.weights
+        return list(dict.fromkeys(path for op in ops if op in weights for path in sorted(weights[op])))
+
+    def is_partial(self, component: Component) -> bool:
+        """Whether some repeats of a frame around it lack it."""
+        chain = self.ancestry(component)
+        return any(len(part.counts) < len(parent.occurrences) for part, parent in pairwise(chain))
+
+    def remarks_on(self, component: Component) -> list[Phrase]:
+        """How its repeats or its weights relate to others."""
+        remarks, parent = [], self.parents[component]
+        if parent is not self.top and len(component.counts) < len(parent.occurrences):
+            remarks.append(phrase("figure.partial", count=len(component.counts), total=len(parent.occurrences)))
+        if component.repeats:
+            first, second = (self._weights(occurrence.ops) for occurrence in component.occurrences[:2])
+            remarks += [phrase("figure.parallel")] * (component not in self._chained)
+            remarks += [phrase("figure.shared")] * bool(first and first == second)
+        for path in self._weights(component.first.ops) if not component.children else ():
+            if (owner := self._owners[path]) is not component and not component.repeats:
+                return [*remarks, phrase("figure.tied", name=self.captions.of(owner).title)]
+        return remarks
+
+    def result_of(self, component: Component) -> int | None:
+        """The tensor that it hands on. None if it has no single shape, as in repeats of different sizes."""
+        if component.form in ("input", "output"):
+            names, tensors = self.skeleton.inputs, self.scope.inputs
+            if component.form == "output":
+                names, tensors = self.skeleton.outputs, self.scope.outputs
+            results = [tensor for node in component.first.ops for tensor in tensors[names[node]]]
+        else:
+            results = [tensor for each in component.occurrences for tensor in self._results(each)[:1]]
+        return results[0] if len({self.run.tensors[tensor].shape for tensor in results}) == 1 else None
+
+    def _results(self, occurrence: Occurrence) -> list[int]:
+        """Its last op's, as they are after any moves that end its call or idea."""
+        last = occurrence.ops[-1]
+        ends = [tensor for call in occurrence.calls[:1] for tensor in tensors_in(call.result)]
+        ends += occurrence.idea.outputs if occurrence.idea else ()
+        made = [tensor for tensor in ends if self.skeleton.origin_of(tensor) in occurrence.ops]
+        return made or list(self.run.ops[last].outputs)
+
+    def name_of_result(self, op: int) -> str:
+        """The first variable that held an op's result, or the same values after a move."""
+        feeds = (feed for user in self.skeleton.users[op] for feed in self.skeleton.feeds[user])
+        read = [feed.tensor for feed in feeds if feed.source == op and feed.tensor is not None]
+        tensors = self.run.tensors
+        held = range(self.run.ops[op].outputs[0], min(read) + 1) if read and self.run.ops[op].outputs else ()
+        named = (tensors[t].names[0] for t in held if tensors[t].names and self.skeleton.origin_of(t) == op)
+        return next(named, "")

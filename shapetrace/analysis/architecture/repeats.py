@@ -1,0 +1,119 @@
+"""Folds sibling components that repeat, alone or as the body of a loop, into one of each."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator
+
+from shapetrace.analysis.architecture.components import Component, around
+from shapetrace.analysis.architecture.skeleton import Skeleton
+
+_MAX_PERIOD = 64
+_MAX_VARIANTS = 8  # of one key, that a newcomer is compared with
+
+
+def _merge(kept: Component, other: Component) -> None:
+    """Add another occurrence. A child that only one of the two has keeps its place in the order."""
+    kept.occurrences += other.occurrences
+    kept.counts += other.counts
+    children, place = kept.children, 0
+    later = Counter(child.key for child in other.children)
+    for child in other.children:
+        later[child.key] -= 1
+        match = next((n for n in range(place, len(children)) if children[n].key == child.key), None)
+        # Passing over a child that still has a partner to come would leave both of those unmatched.
+        if match is None or any(later[passed.key] for passed in children[place:match]):
+            children.insert(place, child)
+        else:
+            place = match
+            _merge(children[place], child)
+        place += 1
+
+
+def _is_variant(one: set[Hashable], other: set[Hashable]) -> bool:
+    """Whether one has the parts of the other and only a few more, such as a shortcut."""
+    smaller, larger = sorted((one, other), key=len)
+    return smaller <= larger and 2 * len(smaller) >= len(larger)
+
+
+def _tokens(siblings: list[Component]) -> list[int]:
+    """Equal numbers for those that have the same key and much the same inside."""
+    uses = Counter(sibling.key for sibling in siblings)
+    variants: dict[Hashable, list[tuple[int, set[Hashable]]]] = defaultdict(list)
+    tokens = []
+    for place, sibling in enumerate(siblings):
+        inside = {part.key for part in sibling.walk()} if uses[sibling.key] > 1 else set()
+        known = variants[sibling.key]
+        token = next((token for token, parts in known[-_MAX_VARIANTS:] if _is_variant(inside, parts)), place)
+        if token == place:
+            known.append((place, inside))
+        tokens.append(token)
+    return tokens
+
+
+def _loops(tokens: list[int]) -> Iterator[tuple[int, int, int]]:
+    """The start, period and number of rounds of each stretch, left to right. Most have one round of one."""
+    following: dict[int, int] = {}
+    latest: dict[int, int] = {}
+    for place, token in enumerate(tokens):
+        if token in latest:
+            following[latest[token]] = place
+        latest[token] = place
+    start = 0
+    while start < len(tokens):
+        best, again = (1, 1), following.get(start)
+        while again is not None and (period := again - start) <= _MAX_PERIOD and best[1] == 1:
+            body, rounds = tokens[start:again], 1
+            while tokens[start + rounds * period : again + rounds * period] == body:
+                rounds += 1
+            best, again = (period, rounds) if rounds > 1 else best, following.get(again)
+        yield start, *best
+        start += best[0] * best[1]
+
+
+class RepeatFolder:
+    """Folds the children of each call and idea, for the builder of the tree."""
+
+    def __init__(self, skeleton: Skeleton) -> None:
+        self.skeleton, self.run = skeleton, skeleton.run
+
+    def folded(self, siblings: list[Component]) -> list[Component]:
+        """Inner loops go first, since the rounds of an outer one may only then look alike."""
+        while len({sibling.key for sibling in siblings}) < len(siblings):
+            shorter: list[Component] = []
+            for start, period, count in _loops(_tokens(siblings)):
+                rounds = [siblings[at : at + period] for at in range(start, start + period * count, period)]
+                for alike in self._stages(rounds):
+                    shorter += alike[0] if len(alike) == 1 else [self._as_one(alike)]
+            if len(shorter) == len(siblings):
+                break
+            siblings = shorter
+        return siblings
+
+    def _shape(self, body: list[Component]) -> list[tuple[int, ...]]:
+        last = self.run.ops[body[-1].occurrences[-1].ops[-1]]
+        return [self.run.tensors[tensor].shape for tensor in last.outputs]
+
+    def _is_new_stage(self, before: list[Component], after: list[Component]) -> bool:
+        """Whether a round takes the last one's result to another shape, with weights of its own."""
+        if self._shape(before) == self._shape(after):
+            return False
+        earlier, later = ({op for part in body for op in part.ops} for body in (before, after))
+        weights = [{self.skeleton.weights.get(op) for op in ops} for ops in (earlier, later)]
+        # An accumulating sum joins rounds that are otherwise side by side.
+        working = (op for part in after if part.form != "join" or part is after[0] for op in part.ops)
+        return weights[0] != weights[1] and any(self.skeleton.sources_of(op) & earlier for op in working)
+
+    def _stages(self, rounds: list[list[Component]]) -> list[list[list[Component]]]:
+        stages = [[rounds[0]]]
+        for body in rounds[1:]:
+            if self._is_new_stage(stages[-1][-1], body):
+                stages.append([])
+            stages[-1].append(body)
+        return stages
+
+    def _as_one(self, rounds: list[list[Component]]) -> Component:
+        key = tuple([part.key for part in rounds[0]])
+        bodies = [body[0] if len(body) == 1 else around("group", key, self.folded(body)) for body in rounds]
+        for body in bodies[1:]:
+            _merge(bodies[0], body)
+        bodies[0].counts = [sum(bodies[0].counts)]
+        return bodies[0]

@@ -1,0 +1,53 @@
+"""What goes into the part of a run that a figure shows, and what comes out of it, by name."""
+
+from typing import NamedTuple
+
+from shapetrace.analysis.calls import ops_in
+from shapetrace.records.schema import Call, Run, Value, tensors_in
+
+
+class Scope(NamedTuple):
+    """The calls that a figure shows, with their inputs and outputs. An output may have the name ""."""
+
+    roots: list[Call]
+    inputs: dict[str, list[int]]
+    outputs: dict[str, list[int]]
+
+
+def _results(run: Run, result: Value) -> list[tuple[str, list[int]]]:
+    """A result taken apart once: by its fields, or else by the variables that held its items."""
+    if isinstance(result, dict) and "fields" in result:
+        return [(name, list(tensors_in(value))) for name, value in result["fields"].items()]
+    if not isinstance(result, list):
+        return [("", list(tensors_in(result)))]
+    items = [tensors for item in result if (tensors := list(tensors_in(item)))]
+    return [("".join(run.tensors[tensors[0]].names[-1:]) * (len(items) > 1), tensors) for tensors in items]
+
+
+def _by_name(named: list[tuple[str, list[int]]]) -> dict[str, list[int]]:
+    found: dict[str, list[int]] = {}
+    for name, tensors in named:
+        if tensors:
+            found.setdefault(name, []).extend(tensors)
+    return found
+
+
+def whole_run(run: Run, roots: list[Call]) -> Scope:
+    outputs = set(run.outputs)
+    results = [pair for root in roots for pair in _results(run, root.result)]
+    named = [(name, [tensor for tensor in tensors if tensor in outputs]) for name, tensors in results]
+    unnamed = outputs.difference(*(tensors for _, tensors in named))
+    return Scope(roots, run.inputs, _by_name([*named, ("", sorted(unnamed))]))
+
+
+def part_of_run(run: Run, roots: list[Call]) -> Scope:
+    """A tensor that one of the calls hands to the next is neither an input nor an output."""
+    inside = {op for root in roots for op in ops_in(root)}
+    arguments = [(name, list(tensors_in(value))) for root in roots for name, value in root.arguments.items()]
+    passed = {tensor for _, tensors in arguments for tensor in tensors}
+    results = [pair for root in roots for pair in _results(run, root.result)]
+    return Scope(
+        roots,
+        _by_name([(name, [t for t in ids if run.tensors[t].op not in inside]) for name, ids in arguments]),
+        _by_name([(name, [t for t in ids if t not in passed]) for name, ids in results]),
+    )

@@ -1,0 +1,237 @@
+"""The dataflow cut down to the ops that belong in a box, for the rest of this package.
+
+Moves, casts, inactive dropout, scaling by a number and the building of masks pass their source on. So does
+arithmetic on weights alone, and its weights go to the op that uses the result.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from shapetrace.analysis.architecture.scope import Scope
+from shapetrace.analysis.calls import ops_in
+from shapetrace.analysis.dataflow.graph import Dataflow
+from shapetrace.ops import BoundOp
+from shapetrace.ops.recorded import family_of
+from shapetrace.records.schema import Family, Op, Tensor
+
+_MOVES = frozenset({
+    "permute", "reshape", "index", "repeat", "split", "copy", "pad", "roll", "flip", "factory", "cat", "stack",
+    "gather",
+})  # fmt: skip
+_LAYERS = frozenset({"linear", "conv", "embedding", "recurrent"})
+_ARITHMETIC = frozenset({"add", "sub", "mul", "div", "truediv", "neg", "rsub", "radd", "rmul"})
+_NO_WEIGHTS: frozenset[str] = frozenset()
+
+
+class Feed(NamedTuple):
+    """One way in which a node gets values: from an op's id, or from an input's or a hub's node."""
+
+    source: int
+    tensor: int | None  # as it is read; None for a value that went through Python
+    is_signal: bool  # as opposed to a mask or an index
+
+
+class _Origin(NamedTuple):
+    """Where a tensor's values come from."""
+
+    node: int | None = None
+    is_signal: bool = False
+    weights: frozenset[str] = _NO_WEIGHTS  # that no shown op has taken yet
+
+
+_CONSTANT = _Origin()
+
+
+def is_real(tensor: Tensor) -> bool:
+    return "float" in tensor.dtype or "complex" in tensor.dtype
+
+
+def plain_name(op: Op) -> str:
+    """The same for an op and its in-place forms."""
+    name = op.name.rstrip("_")
+    return name[1:] if name in ("iadd", "isub", "imul", "itruediv") else name
+
+
+class Skeleton:
+    """The shown ops of one scope and what feeds each. An `Architecture` makes one, first of all.
+
+    A *hub* is a node that is not shown and has several feeds, such as a tensor filled in by a loop.
+    `wanted` and `unwanted` are ops that an idea wants shown, or not shown.
+    """
+
+    def __init__(self, flow: Dataflow, scope: Scope, wanted: Collection[int], unwanted: Collection[int]) -> None:
+        self.run, self._flow, self._scope = flow.run, flow, scope
+        self._wanted, self._unwanted = wanted, unwanted
+        self._ops = [self.run.ops[op] for root in scope.roots for op in ops_in(root)]
+        self._forced: set[int] = set()
+        self._trace()
+        # A weight that only ever met other weights still needs a box.
+        if unclaimed := self._first_readers.keys() - set().union(*self.weights.values()):
+            self._forced = {self._first_readers[path] for path in unclaimed}
+            self._trace()
+
+    def _trace(self) -> None:
+        run, scope = self.run, self._scope
+        self.families: dict[int, Family] = {}
+        """Of the shown ops, in the order run."""
+        self.weights: dict[int, frozenset[str]] = {}
+        self.feeds: dict[int, list[Feed]] = {}
+        """Of shown ops, hubs and outputs, each after its sources."""
+        self.users: dict[int, list[int]] = defaultdict(list)
+        self.inputs: dict[int, str] = {}
+        self.outputs: dict[int, str] = {}
+        self._first_readers: dict[str, int] = {}
+        self._of_tensor: dict[int, _Origin] = {}
+        self._of_op: dict[int, _Origin] = {}  # and of junctions
+        self._next_node = len(run.ops)
+        given = [run.tensors[tensor] for tensors in scope.inputs.values() for tensor in tensors]
+        all_count = not run.parameters and not any(map(is_real, given))
+        self._constant = _Origin(None, not given)
+        for name, tensors in scope.inputs.items():
+            node = self._new_node()
+            self.inputs[node] = name
+            for tensor in tensors:
+                self._of_tensor.setdefault(tensor, _Origin(node, all_count or is_real(run.tensors[tensor])))
+        useful = self._flow.useful if run.outputs and not run.error else None
+        for op in self._ops:
+            self._of_op[op.id] = self._visit(op, useful is None or ~op.id in useful)
+        chosen_by = self._python_feeds(self._flow.influence.on_outputs)
+        for name, tensors in scope.outputs.items():
+            if feeds := self._tensor_feeds(tensors) + chosen_by:
+                node = self._new_node()
+                self.outputs[node] = name
+                self._connect(node, feeds)
+
+    def _new_node(self) -> int:
+        self._next_node += 1
+        return self._next_node - 1
+
+    def _connect(self, node: int, feeds: list[Feed]) -> None:
+        self.feeds[node] = feeds
+        for source in {feed.source for feed in feeds}:
+            self.users[source].append(node)
+
+    def _passed_on(self, feeds: list[Feed], node: int | None = None) -> int | None:
+        """The one source of something that is not shown, or else a hub for all its sources."""
+        if not feeds:
+            return None
+        if all(feed.source == feeds[0].source and feed.tensor is not None for feed in feeds):
+            return feeds[0].source
+        node = self._new_node() if node is None else node
+        self._connect(node, feeds)
+        return node
+
+    def origin_of(self, tensor: int) -> int | None:
+        """The node that a tensor's values come from."""
+        return self._origin(tensor).node
+
+    def _origin(self, id: int) -> _Origin:
+        if (known := self._of_tensor.get(id)) is not None:
+            return known
+        tensor = self.run.tensors[id]
+        if tensor.kind == "parameter":
+            found = _Origin(None, False, frozenset([tensor.label or ""]))
+        elif not tensor.sources and not tensor.writes:
+            found = self._constant if tensor.op is None else self._of_op.get(tensor.op, _CONSTANT)
+        else:
+            makers = tensor.writes if tensor.op is None else (*tensor.writes, tensor.op)
+            parts = [*map(self._origin, tensor.sources), *(self._of_op.get(op, _CONSTANT) for op in makers)]
+            feeds = [Feed(part.node, id, part.is_signal) for part in parts if part.node is not None]
+            weights = _NO_WEIGHTS.union(*(part.weights for part in parts))
+            found = _Origin(self._passed_on(feeds), any(part.is_signal for part in parts), weights)
+        self._of_tensor[id] = found
+        return found
+
+    def _tensor_feeds(self, tensors: Iterable[int]) -> list[Feed]:
+        origins = [(tensor, self._origin(tensor)) for tensor in tensors]
+        return [Feed(node, tensor, is_signal) for tensor, (node, is_signal, _) in origins if node is not None]
+
+    def _python_feeds(self, escapes: Iterable[int]) -> list[Feed]:
+        members, known = self._flow.influence.junctions.members, self._of_op
+        waiting = [source for source in escapes if source in members]
+        while waiting:  # a chain of junctions is as long as the loop that made it
+            if missing := [each for each in members[waiting[-1]] if each in members and each not in known]:
+                waiting += missing
+            elif (junction := waiting.pop()) not in known:
+                known[junction] = _Origin(self._passed_on(self._escaped(members[junction])))
+        return self._escaped(escapes)
+
+    def _escaped(self, escapes: Iterable[int]) -> list[Feed]:
+        nodes = {self._of_op.get(source, _CONSTANT).node for source in escapes}
+        return [Feed(node, None, False) for node in sorted(node for node in nodes if node is not None)]
+
+    def _visit(self, op: Op, is_useful: bool) -> _Origin:
+        feeds, weights, is_signal = [], _NO_WEIGHTS, False
+        for tensor in op.reads:
+            origin = self._origin(tensor)
+            if origin.node is not None:
+                feeds.append(Feed(origin.node, tensor, origin.is_signal))
+            if origin.weights:
+                weights |= origin.weights
+                for path in origin.weights:
+                    self._first_readers.setdefault(path, op.id)
+            is_signal |= origin.is_signal
+        if escapes := self._flow.influence.on_ops.get(op.id):
+            feeds += self._python_feeds(escapes)
+        family = family_of(self.run, op)
+        if op.id in self._forced or (self.run.error and op.id == self.run.error.op):
+            is_shown = True
+        elif weights:
+            is_shown = is_signal or family in _LAYERS or any(feed.tensor is not None for feed in feeds)
+        elif not is_signal:
+            is_shown = is_useful and family == "embedding" and bool(feeds)
+        else:
+            is_shown = is_useful and self._computes(op, family, feeds)
+        if not is_shown:
+            is_mask = bool(op.outputs) and self.run.tensors[op.outputs[0]].dtype == "bool"
+            is_signal = is_signal and not is_mask if op.reads else self._constant.is_signal
+            return _Origin(self._passed_on(feeds, op.id), is_signal, weights)
+        self.families[op.id] = family
+        if weights:
+            self.weights[op.id] = weights
+        self._connect(op.id, feeds)
+        return _Origin(op.id, True)
+
+    def _computes(self, op: Op, family: Family, feeds: list[Feed]) -> bool:
+        """Whether an op without weights, on values from the input, is worth a place in a box."""
+        tensors = self.run.tensors
+        if not op.outputs or op.id in self._unwanted or family == "assign":
+            return False
+        if op.id in self._wanted:
+            return True
+        if family in _MOVES:
+            return len({feed.source for feed in feeds if feed.is_signal}) > 1
+        if family == "dropout":
+            return bool(BoundOp(self.run, op).arguments.get("training"))
+        if plain_name(op) in _ARITHMETIC and len(feeds) == 1:
+            return any(tensors[tensor].shape and tensor != feeds[0].tensor for tensor in op.reads)
+        return tensors[op.outputs[0]].dtype != "bool"
+
+    def sources_of(self, op: int) -> set[int]:
+        """The nodes whose values an op works on, without its masks and indices."""
+        return {feed.source for feed in self.feeds[op] if feed.is_signal}
+
+    def is_fed_by(self, later: list[int], earlier: list[int]) -> bool:
+        """Whether any of the later ops gets values from the earlier ones, directly or through hubs."""
+        seen, waiting, wanted = set(later), list(later), set(earlier)
+        while waiting:
+            for source, _, _ in self.feeds.get(waiting.pop(), ()):
+                if source in wanted:
+                    return True
+                if source not in seen and source not in self.families:
+                    seen.add(source)
+                    waiting.append(source)
+        return False
+
+    def is_used_midway(self, ops: list[int]) -> bool:
+        """Whether an op that is not among these, and ran before the last of them, depends on one of them."""
+        seen, waiting = set(ops), list(ops)
+        while waiting:
+            for user in self.users.get(waiting.pop(), ()):
+                if user not in seen and not ops[-1] < user < len(self.run.ops):
+                    if user in self.families:
+                        return True
+                    seen.add(user)
+                    waiting.append(user)
+        return False

@@ -1,0 +1,202 @@
+"""Turns the figure's plan into pixels: the height of each row and gap, and the corners of each arrow.
+
+From top to bottom a gap holds the shapes, the ends of frames, the level stretches of arrows, the headings of
+frames, the forks inside those, and the arrowheads.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable
+from itertools import pairwise
+from typing import NamedTuple
+
+from shapetrace.report.diagrams.figure import parts
+from shapetrace.report.diagrams.figure.arranging import Arrangement
+from shapetrace.report.diagrams.figure.grid import Node, Wire
+from shapetrace.report.diagrams.figure.parts import FigureDiagram
+from shapetrace.report.diagrams.layout import Point
+
+MARGIN = 16
+HEADING_HEIGHT = 22
+_SHAPE_HEIGHT, _FRAME_END, _TRACK, _ARROW = 15, 9, 9, 17
+_PORT = 18  # between two arrows into the top of one box
+
+
+class Area(NamedTuple):
+    """A rectangle."""
+
+    left: float
+    top: float
+    width: float
+    height: float
+
+    @property
+    def right(self) -> float:
+        return self.left + self.width
+
+    @property
+    def bottom(self) -> float:
+        return self.top + self.height
+
+    @property
+    def centre(self) -> Point:
+        return self.left + self.width / 2, self.top + self.height / 2
+
+    def meets(self, other: "Area") -> bool:
+        return self.left < other.right and other.left < self.right and self.top < other.bottom and other.top < self.bottom
+
+
+class _Stretch(NamedTuple):
+    """A level part of an arrow, in the gap below a row."""
+
+    gap: int
+    is_fork: bool
+    start: float
+    end: float
+    owner: Hashable
+
+
+class Geometry:
+    """Where everything in one figure is, from the top left corner. The SVG and PNG printers read it."""
+
+    def __init__(self, diagram: FigureDiagram) -> None:
+        self._plan = plan = Arrangement(diagram)
+        self._ports = self._top_ports()
+        self._stretches = {wire: self._stretches_of(wire) for wire in plan.wires}
+        self._shift = MARGIN - min(patch.start for patch in plan.patches)
+        self.width = max(patch.end for patch in plan.patches) + self._shift + MARGIN
+        self.boxes: dict[str, Area] = {}
+        self.shapes: dict[str, Area] = {}
+        self.frames: dict[str, Area] = {}
+        self._levels: dict[_Stretch, float] = {}
+        self.height = self._stack_rows() + MARGIN
+        self.routes = [self._corners(wire) for wire in plan.wires]
+        """For each arrow, from its start to its tip."""
+        self.labels: dict[int, Area] = {}
+        """By the arrow's place. One for which there is no room is left out."""
+        self._place_labels()
+
+    def _top_ports(self) -> dict[Wire, float]:
+        """Where each arrow meets the top of its box. The straightest one takes the middle."""
+        arriving: dict[Node, list[tuple[float, Wire]]] = defaultdict(list)
+        for wire in self._plan.wires:
+            if wire.enters == "top" and wire.line:
+                came_from = wire.start[1] if wire.line.x == wire.target.x else wire.line.x
+                arriving[wire.target].append((came_from - wire.target.x, wire))
+        ports = {}
+        for node, wires in arriving.items():
+            wires.sort(key=lambda each: each[0])
+            fixed = [n for n, (offset, wire) in enumerate(wires) if wire.is_trunk or abs(offset) < 1]
+            middle = fixed[0] if fixed else (len(wires) - 1) / 2
+            step = 0 if node.box.kind == "join" else min(_PORT, (node.width / 2 - 8) / len(wires))
+            for place, (_, wire) in enumerate(wires):
+                ports[wire] = node.x + (place - middle) * step
+        return ports
+
+    def _stretches_of(self, wire: Wire) -> tuple[_Stretch | None, _Stretch | None]:
+        """From its start to its line, and from its line to its port."""
+        assert wire.line
+        (row, start), x, port = wire.start, wire.line.x, self._ports.get(wire)
+        if port is not None and wire.leaves == "bottom" and row + 1 == wire.target.top:
+            x = port
+        leaving = _Stretch(row, bool(wire.fork), start, x, wire.owner)
+        arriving = _Stretch(wire.target.top - 1, False, x, x if port is None else port, wire.owner)
+        is_needed = wire.leaves == "bottom" and abs(start - x) > 0.5
+        return leaving if is_needed else None, arriving if abs(arriving.end - x) > 0.5 else None
+
+    def _lay_tracks(self, stretches: list[_Stretch], top: float) -> float:
+        """Stretches of different tensors that would overlap go one below the other. Returns the room taken."""
+        by_owner: dict[Hashable, list[_Stretch]] = defaultdict(list)
+        for stretch in stretches:
+            by_owner[stretch.owner].append(stretch)
+
+        def order(own: list[_Stretch]) -> float:
+            """Of two that lead the same way, the one that starts further along turns first."""
+            return -own[0].start if own[0].end > own[0].start else own[0].start
+
+        laid: list[tuple[float, float, int]] = []
+        for own in sorted(by_owner.values(), key=order):
+            xs = [x for stretch in own for x in (stretch.start, stretch.end)]
+            low, high = min(xs), max(xs)
+            track = max((track + 1 for start, end, track in laid if start < high + 4 and low - 4 < end), default=0)
+            laid.append((low, high, track))
+            self._levels.update(dict.fromkeys(own, top + (track + 1) * _TRACK))
+        return max((track + 1 for _, _, track in laid), default=0) * _TRACK
+
+    def _stack_rows(self) -> float:
+        plan = self._plan
+        rows: dict[int, list[Node]] = defaultdict(list)
+        for node in plan.nodes.values():
+            rows[node.top].append(node)
+        in_gap: dict[tuple[int, bool], list[_Stretch]] = defaultdict(list)
+        for stretch in (stretch for pair in self._stretches.values() for stretch in pair if stretch):
+            in_gap[stretch.gap, stretch.is_fork].append(stretch)
+        named = {wire.target.top for wire in plan.wires if wire.arrow.lines and wire.leaves == "bottom"}
+        tops: dict[str, float] = {}
+        y: float = MARGIN
+        for row in range(max(rows) + 1):
+            y += self._lay_tracks(in_gap[row - 1, False], y)
+            beginning = [outline for outline in plan.outlines if outline.top == row]
+            if beginning:
+                y += 11 * (y > MARGIN) + HEADING_HEIGHT * (max(outline.depth_above for outline in beginning) + 1)
+                tops |= {each.frame.id: y - HEADING_HEIGHT * (each.depth_above + 1) for each in beginning}
+            forks = self._lay_tracks(in_gap[row - 1, True], y - 3 * bool(beginning))
+            y += forks + (0 if y == MARGIN else 4 if beginning and not forks else _ARROW) + 5 * (row in named)
+            height = max((node.height for node in rows[row]), default=0)
+            middle, y = y + height / 2, y + height
+            for node in rows[row]:
+                x = node.x + self._shift
+                area = Area(x - node.width / 2, middle - node.height / 2, node.width, node.height)
+                self.boxes[node.box.id] = area
+                if node.box.shape:
+                    self.shapes[node.box.id] = Area(x + 8, area.bottom + 3, parts.shape_width(node.box.shape), 14)
+                    y = max(y, area.bottom + _SHAPE_HEIGHT - 5 * (not in_gap[row, False]))
+            ending = [outline for outline in plan.outlines if outline.bottom == row]
+            y += 3 * bool(ending)
+            for outline in ending:
+                top, bottom = tops[outline.frame.id], y + _FRAME_END * (outline.depth_below + 1)
+                width = outline.left + outline.right
+                self.frames[outline.frame.id] = Area(outline.start + self._shift, top, width, bottom - top)
+            y += _FRAME_END * max((outline.depth_below + 1 for outline in ending), default=0)
+        return y + self._lay_tracks(in_gap[max(rows), False], y)
+
+    def _corners(self, wire: Wire) -> list[Point]:
+        assert wire.line
+        source, target = self.boxes[wire.source.box.id], self.boxes[wire.target.box.id]
+        leaving, arriving = self._stretches[wire]
+        x = (leaving.end if leaving else wire.line.x if wire.leaves == "side" else wire.start[1]) + self._shift
+        if wire.leaves == "side":
+            points = [(source.left if x < source.left else source.right, source.centre[1]), (x, source.centre[1])]
+        elif leaving:
+            start, level = leaving.start + self._shift, self._levels[leaving]
+            points = [(start, level - 6 if wire.fork else source.bottom), (start, level), (x, level)]
+        else:
+            points = [(x, source.bottom)]
+        if wire.enters == "side":
+            return [*points, (x, target.centre[1]), (target.left if x < target.left else target.right, target.centre[1])]
+        if arriving:
+            x, level = arriving.end + self._shift, self._levels[arriving]
+            points += (arriving.start + self._shift, level), (x, level)
+        return [*points, (x, target.top)]
+
+    def _place_labels(self) -> None:
+        named = [(place, wire) for place, wire in enumerate(self._plan.wires) if wire.arrow.lines]
+        taken = [*self.boxes.values(), *self.shapes.values()]
+        for route in self.routes if named else ():
+            for (x1, y1), (x2, y2) in pairwise(route):
+                taken.append(Area(min(x1, x2) - 1, min(y1, y2) - 1, abs(x2 - x1) + 2, abs(y2 - y1) + 2))
+        taken += [Area(area.left, area.top, area.width, HEADING_HEIGHT) for area in self.frames.values()]
+        done = set()
+        for place, wire in named:
+            route, width = self.routes[place], parts.line_width(wire.arrow.lines[0])
+            (x, y), (next_x, _), (end_x, end_y) = route[0], route[1], route[-1]
+            if wire.leaves == "side":
+                corners = [(x + 6 if next_x > x else x - 6 - width, y - 16)]
+            else:
+                corners = [(end_x + 8, end_y - 17), (end_x - 8 - width, end_y - 17)] * (wire.enters == "top")
+                corners += [(x - 7 - width, y + 2), (x + 7, y + 2)] * (not wire.fork)
+            for area in (Area(*corner, width, 13) for corner in corners):
+                is_inside = area.left > 2 and area.right < self.width - 2
+                if wire.owner not in done and is_inside and not any(map(area.meets, taken)):
+                    self.labels[place] = area
+                    taken.append(area)
+                    done.add(wire.owner)

@@ -1,0 +1,103 @@
+"""The figure's plan while it is made: rows by number, positions across in pixels, and the room that is taken."""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from shapetrace.report.diagrams.figure.parts import FigureArrow, FigureBox, FigureFrame
+
+LEFT, RIGHT = -1, 1
+
+
+@dataclass(eq=False, slots=True)
+class Patch:
+    """Room that is taken, from row `top` to row `bottom`, around a line at `x`."""
+
+    top: int
+    bottom: int
+    x: float
+    left: float = 0  # how far it reaches from `x`
+    right: float = 0
+    owner: Hashable = None  # wires of one owner may share a line
+
+    @property
+    def start(self) -> float:
+        return self.x - self.left
+
+    @property
+    def end(self) -> float:
+        return self.x + self.right
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class Node(Patch):
+    """A box, with the shape that is written below it."""
+
+    box: FigureBox
+    width: float
+    height: float
+    frames: "list[Outline]" = field(default_factory=list)  # around it, innermost first
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class Outline(Patch):
+    """A frame."""
+
+    frame: FigureFrame
+    depth_above: int  # the frames inside it that begin in its first row, and those that end in its last
+    depth_below: int
+
+
+@dataclass(eq=False, slots=True)
+class Wire:
+    """An arrow. It leaves its source, runs up or down its `line`, and enters its target."""
+
+    arrow: FigureArrow
+    source: Node
+    target: Node
+    fork: Node | None = None  # it branches off the arrow to this box, inside their frame
+    is_trunk: bool = False  # others branch off it
+    line: Patch | None = None
+    leaves: Literal["bottom", "side"] = "bottom"
+    enters: Literal["top", "side"] = "top"
+
+    @property
+    def owner(self) -> Hashable:
+        return self.arrow.source, *self.arrow.lines
+
+    @property
+    def start(self) -> tuple[int, float]:
+        """The row below which it begins, and where."""
+        return (self.fork.top - 1, self.fork.x) if self.fork else (self.source.top, self.source.x)
+
+
+@dataclass(eq=False)
+class Block:
+    """Boxes that have their places relative to one another. Its main path runs down x = 0, from row 0."""
+
+    nodes: list[Node]
+    patches: list[Patch]
+
+    @property
+    def rows(self) -> int:
+        return max(node.top for node in self.nodes) + 1
+
+    def move(self, rows: int, across: float) -> None:
+        for patch in self.patches:
+            patch.top += rows
+            patch.bottom += rows
+            patch.x += across
+
+
+def in_rows(patches: Iterable[Patch], top: int, bottom: int) -> list[Patch]:
+    if top > bottom:
+        return []
+    return [patch for patch in patches if patch.top <= bottom and top <= patch.bottom and patch.top <= patch.bottom]
+
+
+def nearest_free(taken: Iterable[tuple[float, float]], x: float, side: int) -> float:
+    """The first position from `x` towards one side that lies in none of the open intervals."""
+    for near, far in sorted((start, end) if side == RIGHT else (-end, -start) for start, end in taken):
+        if near < x * side < far:
+            x = far * side
+    return x

@@ -1,0 +1,147 @@
+"""The figure as SVG. As in any diagram, colours are attributes, and classes let the HTML report restyle it."""
+
+import math
+from html import escape
+
+from shapetrace.report.diagrams import diagram as d
+from shapetrace.report.diagrams.figure import parts
+from shapetrace.report.diagrams.figure.geometry import HEADING_HEIGHT, Area, Geometry
+from shapetrace.report.diagrams.figure.legend import LEGEND_TEXT, legend_areas
+from shapetrace.report.diagrams.figure.parts import FigureArrow, FigureBox, FigureDiagram, FigureFrame, Toggle
+from shapetrace.report.diagrams.layout import Point
+
+ARROW_INK, FRAME_FILL, FRAME_INK = "#4a5463", "#8794a8", "#aab3c0"
+_BEND, _TIP = 7, 7
+_NOTE = f'class="note" font-size="{parts.NOTE_SIZE}" fill="{d.INKS["note"]}"'
+_AXES = f'class="axes" font-family="{d.FONT}" font-size="{d.FONT_SIZES["axes"]}" fill="{d.INKS["axes"]}"'
+_SIGNS = {"+": "m-5 0h10m-5-5v10", "−": "m-5 0h10", "×": "m-4-4l8 8m0-8l-8 8", "‖": "m-2.5-5v10m5 0v-10"}
+
+
+def _rect(area: Area, paint: str) -> str:
+    return f'<rect x="{area.left:.0f}" y="{area.top:.0f}" width="{area.width:.0f}" height="{area.height:.0f}" {paint}/>'
+
+
+def _text(text: str, x: float, y: float, paint: str, more: str = "") -> str:
+    return f'<text x="{x:.0f}" y="{y:.0f}" {paint}>{escape(text, False)}{more}</text>'
+
+
+def _group(classes: str, data: dict[str, str], tooltip: str, drawn: str) -> str:
+    attributes = "".join([f' data-{name}="{escape(value)}"' for name, value in data.items()])
+    title = f"<title>{escape(tooltip, False)}</title>" if tooltip else ""
+    return f'<g class="{classes.strip()}"{attributes}>{title}{drawn}</g>'
+
+
+def _sign(sign: str, x: float, y: float, radius: float, edge: str) -> str:
+    circle = f'<circle cx="{x:.0f}" cy="{y:.0f}" r="{radius}" fill="{d.PAPER}" {edge}/>'
+    return f'{circle}<path d="M{x:.0f} {y:.0f}{_SIGNS[sign]}" stroke="{ARROW_INK}" stroke-width="1.5"/>'
+
+
+def _toggle(toggle: Toggle | None, name: str, is_open: bool, x: float, y: float) -> str:
+    if toggle is None:
+        return ""
+    state = f'aria-expanded="{str(is_open).lower()}" aria-label="{escape(name)}"'
+    return (
+        f'<g class="toggle" data-frame="{toggle.frame}" data-view="{toggle.view}" {state}>'
+        + _rect(Area(x - 12, y - 12, 24, 24), 'fill="none" pointer-events="all"')
+        + f'<path d="M{x:.0f} {y:.0f}{"m-4-2l4 4l4-4" if is_open else "m-2-4l4 4l-4 4"}" fill="none" '
+        f'stroke="{d.INKS["note"]}" stroke-width="1.6"/></g>'
+    )
+
+
+def _edge(mark: str, ink: str, is_dashed: bool = False) -> str:
+    edge = f'stroke="{d.MARKS[mark]}" stroke-width="3"' if mark else f'stroke="{ink}" stroke-width="1.2"'
+    return edge + ' stroke-dasharray="4 3"' * is_dashed
+
+
+def _box(box: FigureBox, area: Area) -> str:
+    (x, y), (fill, ink) = area.centre, d.KINDS[box.kind]
+    edge, classes = _edge(box.mark, ink, box.is_partial), f"box {box.kind} {box.mark}"
+    if box.kind == "join":
+        return _group(classes, box.data, box.tooltip, _sign(box.lines[0].text, x, y, parts.SIGN_RADIUS, edge))
+    paint = f'rx="{14 if box.kind == "end" else 6}" fill="{fill}" {edge}'
+    title, *notes = box.lines
+    badge = f'<tspan dx="7" font-weight="700">{escape(box.badge)}</tspan>' if box.badge else ""
+    drawn = _rect(area, paint) + _text(title.text, x, area.top + 19, 'text-anchor="middle"', badge)
+    for place, note in enumerate(notes):
+        drawn += _text(note.text, x, area.top + 34 + 14 * place, f'{_AXES if note.style == "axes" else _NOTE} text-anchor="middle"')
+    button = _toggle(box.toggle, title.text, False, area.left + 13, area.top + 14)
+    return _group(classes, box.data, box.tooltip, drawn) + button
+
+
+def _frame(frame: FigureFrame, area: Area) -> str:
+    x, y = area.left + (parts.SIGN_ROOM if frame.toggle else 10), area.top + HEADING_HEIGHT - 6
+    note = f'<tspan dx="8" font-weight="400">{escape(frame.note)}</tspan>' if frame.note else ""
+    heading = _text(frame.label, x, y, f'{_NOTE} font-weight="700"', note)
+    if frame.badge:
+        heading += _text(frame.badge, area.right - 10, y + 2, 'font-weight="700" text-anchor="end"')
+    outline = _rect(area, f'rx="10" fill="{FRAME_FILL}" fill-opacity=".07" {_edge(frame.mark, FRAME_INK)}')
+    button = _toggle(frame.toggle, frame.label, True, area.left + 12, y - 4)
+    return _group("frame", frame.data, frame.tooltip, outline + heading) + button
+
+
+def _towards(start: Point, end: Point, distance: float) -> Point:
+    share = distance / (math.dist(start, end) or 1)
+    return start[0] + (end[0] - start[0]) * share, start[1] + (end[1] - start[1]) * share
+
+
+def curve(route: list[Point]) -> tuple[list[tuple[Point, Point, Point]], Point]:
+    """The start, corner and end of each rounded bend, and where the line ends and its arrowhead begins."""
+    points = [*route[:-1], _towards(route[-1], route[-2], _TIP)]
+    bends = []
+    for before, corner, after in zip(points, points[1:], points[2:]):
+        radius = min(_BEND, math.dist(before, corner) / 2, math.dist(corner, after) / 2)
+        bends.append((_towards(corner, before, radius), corner, _towards(corner, after, radius)))
+    return bends, points[-1]
+
+
+def _stroke(style: str) -> str:
+    dashes = ' stroke-dasharray="5 4"' * (style == "python")
+    return f'fill="none" stroke="{d.ARROW_INKS.get(style, ARROW_INK)}" stroke-width="1.3"{dashes}'
+
+
+def _arrow(arrow: FigureArrow, route: list[Point], label: Area | None) -> str:
+    bends, (x, y) = curve(route)
+    path = "M{:.0f} {:.0f}".format(*route[0])
+    for start, corner, end in bends:
+        path += "L{:.0f} {:.0f}Q{:.0f} {:.0f} {:.0f} {:.0f}".format(*start, *corner, *end)
+    dx, dy = route[-1][0] - x, route[-1][1] - y
+    tip = f"M{route[-1][0]:.0f} {route[-1][1]:.0f}l{dy / 2 - dx:.1f} {-dy - dx / 2:.1f}l{-dy:.0f} {dx:.0f}z"
+    drawn = f'<path class="line" d="{path}L{x:.0f} {y:.0f}" {_stroke(arrow.style)}/>'
+    drawn += f'<path class="tip" d="{tip}" fill="{d.ARROW_INKS.get(arrow.style, ARROW_INK)}"/>'
+    if label:
+        drawn += _text(arrow.lines[0].text, label.left, label.bottom - 2, f'{_NOTE} font-style="italic"')
+    return _group(f"arrow {arrow.style}", {"axes": arrow.axes} if arrow.axes else {}, "", drawn)
+
+
+def _key(kind: str, words: str, area: Area) -> str:
+    x, y = area.left, area.centre[1]
+    if kind in _SIGNS:
+        swatch = _sign(kind, x + 9, y, 8, _edge("", ARROW_INK))
+    elif kind in d.KINDS or kind in d.MARKS:
+        fill, ink = d.KINDS.get(kind) or (d.PAPER, d.MARKS[kind])
+        swatch = _rect(Area(x, y - 6, 18, 12), f'rx="3" fill="{fill}" stroke="{ink}"')
+    else:
+        swatch = f'<path d="M{x:.0f} {y:.0f}h18" {_stroke(kind)}/>'
+    return _group(f"key {'join' if kind in _SIGNS else kind}", {}, "", swatch + _text(words, x + LEGEND_TEXT, y + 4, _NOTE))
+
+
+def figure_svg(diagram: FigureDiagram) -> str:
+    geometry = Geometry(diagram)
+    layers = [_frame(frame, geometry.frames[frame.id]) for frame in parts.all_frames(diagram.frames)]
+    for place, (arrow, route) in enumerate(zip(diagram.arrows, geometry.routes)):
+        layers.append(_arrow(arrow, route, geometry.labels.get(place)))
+    for box in diagram.boxes:
+        layers.append(_box(box, geometry.boxes[box.id]))
+        if area := geometry.shapes.get(box.id):
+            layers.append(_text(box.shape, area.left, area.bottom - 4, _AXES))
+    keys, page = legend_areas(diagram.legend, geometry.width, geometry.height)
+    legend = "".join(_key(kind, diagram.legend[kind], area) for kind, area in keys.items())
+    width, height = math.ceil(page.width), math.ceil(page.height)
+    return (
+        f'<svg xmlns="http://www.w3.org/2000/svg" class="figure" width="{width}" height="{height}" '
+        f'viewBox="0 0 {width} {height}" font-family="{parts.FONT}" font-size="{parts.TITLE_SIZE}" '
+        f'fill="{d.INKS["main"]}" role="group" aria-label="{escape(diagram.title)}">'
+        f'<rect class="paper" width="{width}" height="{height}" rx="8" fill="{d.PAPER}"/>'
+        f'<g transform="translate({(width - geometry.width) // 2 + 0.5} .5)">{"".join(layers)}</g>'
+        f'<g class="legend">{legend}</g></svg>'
+    )

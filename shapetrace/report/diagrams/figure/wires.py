@@ -1,0 +1,89 @@
+"""Finds each arrow a free line to run along, with as few bends and crossings as there is room for."""
+
+from shapetrace.report.diagrams.figure.grid import LEFT, RIGHT, Node, Outline, Patch, Wire, in_rows, nearest_free
+from shapetrace.report.diagrams.figure.parts import NOTE_SIZE, text_width
+
+CLEARANCE = 13  # between a line and anything beside it
+_SIDE_ROOM = 20  # for a bend and an arrowhead
+_CROSSING = 150  # costs as much as a detour of this many pixels
+
+
+def _in_the_way(wire: Wire, patches: list[Patch]) -> list[Patch]:
+    """The frames around its own ends are open to it."""
+    own = {*wire.source.frames, *wire.target.frames}
+    return [patch for patch in patches if patch not in own and patch.owner != wire.owner]
+
+
+def _is_free(patches: list[Patch], top: int, bottom: int, x: float) -> bool:
+    return not any(p.start - CLEARANCE + 1 < x < p.end + CLEARANCE - 1 for p in in_rows(patches, top, bottom))
+
+
+def _between(patches: list[Patch], row: int, one: float, other: float) -> list[Patch]:
+    low, high = sorted((one, other))
+    return [patch for patch in patches if patch.top <= row <= patch.bottom and low < patch.end and patch.start < high]
+
+
+def _reaches_side(patches: list[Patch], node: Node, x: float, room: float = _SIDE_ROOM) -> bool:
+    """Whether a level line joins `x` to a box's side, crossing nothing but other lines."""
+    blocking = (patch for patch in _between(patches, node.top, node.x, x) if isinstance(patch, Node | Outline))
+    return abs(x - node.x) >= node.width / 2 + room - 1 and all(patch is node for patch in blocking)
+
+
+def _straight_line(wire: Wire, patches: list[Patch]) -> float | None:
+    """Below the source or above the target, if nothing stands there."""
+    (row, start), target = wire.start, wire.target
+    if row >= target.top:
+        return None
+    for x in (target.x,) if wire.fork else (start, target.x):
+        if _is_free(patches, row + 1, target.top - 1, x):
+            return x
+    return None
+
+
+def _label_room(wire: Wire) -> float:
+    return _SIDE_ROOM + sum(text_width(line.text, NOTE_SIZE) for line in wire.arrow.lines)
+
+
+def _side_line(wire: Wire, patches: list[Patch], everything: list[Patch]) -> float:
+    """The cheapest line beside all that stands between the two ends."""
+    (row, start), source, target = wire.start, wire.source, wire.target
+    first = row + 1 - bool(wire.arrow.lines and not wire.fork) if row < target.top else target.top
+    last = max(target.top, row)
+    # It runs outside any frame that holds only one of its ends.
+    outlines = set(target.frames).symmetric_difference((wire.fork or source).frames)
+    beside = in_rows([*patches, *outlines.intersection(everything)], first, last)
+    taken = [(patch.start - CLEARANCE, patch.end + CLEARANCE) for patch in beside]
+    taken.append((target.x - target.width / 2 - _SIDE_ROOM, target.x + target.width / 2 + _SIDE_ROOM))
+    if wire.arrow.lines and not wire.fork:
+        reach = source.width / 2 + _label_room(wire)
+        taken.append((source.x - reach, source.x + reach))
+    shared = [patch.x for patch in in_rows(everything, first, last) if patch.owner == wire.owner]
+
+    def cost(x: float) -> float:
+        crossed = _between(patches, row + (row < target.top), start, x) + _between(patches, target.top, x, target.x)
+        ends = [patch for patch in crossed if patch.x not in (start, target.x)]
+        return abs(x - start) + abs(x - target.x) + _CROSSING * (len(ends) - (x in shared)) + 40 * (x > target.x)
+
+    starts = dict.fromkeys([target.x, start, *shared])
+    return min((nearest_free(taken, x, side) for x in starts for side in (LEFT, RIGHT)), key=cost)
+
+
+def route(wire: Wire, everything: list[Patch]) -> None:
+    """Set the wire's line and the sides that it uses, and add the line to `everything`."""
+    patches = _in_the_way(wire, everything)
+    (row, start), target = wire.start, wire.target
+    x = _straight_line(wire, patches)
+    is_straight = x is not None
+    x = _side_line(wire, patches, everything) if x is None else x
+    may_turn_in = not wire.is_trunk and (not is_straight or target.box.kind == "join" or row + 1 < target.top)
+    if may_turn_in and _reaches_side(patches, target, x) and _is_free(patches, target.top, target.top, x):
+        wire.enters = "side"
+    is_named = wire.arrow.lines and not wire.fork and x != start
+    if is_named and _reaches_side(patches, wire.source, x, _label_room(wire)) and _is_free(patches, row, row, x):
+        wire.leaves = "side"
+    if row < target.top:
+        top, bottom = row + (wire.leaves == "bottom"), target.top - (wire.enters == "top")
+    else:
+        top, bottom = target.top, row
+    wire.line = Patch(top, bottom, x, owner=wire.owner)
+    everything.append(wire.line)
