@@ -14,6 +14,7 @@ from pygments.token import Comment, Keyword, Name, Number, Operator, String
 
 from shapetrace.gc_pause import collector_paused
 from shapetrace.report.diagrams.mermaid import to_mermaid
+from shapetrace.report.diagrams.svg import to_svg
 from shapetrace.report.views.report import Report
 from shapetrace.report.views.stepper import Stepper, choices
 from shapetrace.report.wording import Text
@@ -114,6 +115,7 @@ def environment() -> Environment:
         "highlighted": highlighted,
         "script_data": script_data,
         "mermaid": to_mermaid,
+        "svg": to_svg,
     }
     env.globals |= {"asset": asset, "choices": choices}
     return env

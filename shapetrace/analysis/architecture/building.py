@@ -123,7 +123,9 @@ class TreeBuilder:
         [only] = children
         only.key = self._key(component.key, only.key) if not only.children or only.repeats else component.key
         if not only.repeats:
-            only.occurrences = [Occurrence(own.ops, own.calls + only.first.calls, own.idea or only.first.idea)]
+            only.occurrences = [
+                Occurrence(own.ops, own.calls + only.first.calls, own.idea or only.first.idea)
+            ]
             only.form = "idea" if own.idea and only.children else only.form
         return only
 

@@ -26,12 +26,24 @@ _FAMILY_ROLES: dict[str, Role] = {
     "attention": "attention", "embedding": "embedding", "norm": "norm", "fft": "signal", "pool": "resampling",
     "interpolate": "resampling", "unfold": "resampling",
 }  # fmt: skip
-_TELLING_FAMILIES = ("attention", "fft", "topk", "sort", "softmax", "matmul", "cumulative", "scatter", "reduce")
+_TELLING_FAMILIES = (
+    "attention",
+    "fft",
+    "topk",
+    "sort",
+    "softmax",
+    "matmul",
+    "cumulative",
+    "scatter",
+    "reduce",
+)
 _NAMED_OPS = re.compile(
     r"(layer|batch|group|instance|rms)_norm|(max|avg)_pool|lstm|gru|rnn|dropout|interpolate|unfold|embedding"
     r"|attention"
 )
-_ACTIVATIONS = {name.lower(): name for name in ("ReLU", "ReLU6", "GELU", "SiLU", "ELU", "SELU", "PReLU", "GLU")}
+_ACTIVATIONS = {
+    name.lower(): name for name in ("ReLU", "ReLU6", "GELU", "SiLU", "ELU", "SELU", "PReLU", "GLU")
+}
 _CONTAINERS = ("Sequential",)
 _MAX_SIZE_NAME = 20
 _MAX_LISTED = 3
@@ -129,8 +141,14 @@ class Captions:
     def _following(self, ops: list[Op]) -> tuple[Words, ...]:
         """The norms and activations after a layer. One written by hand has no name of its own."""
         families = self.skeleton.families
-        is_by_hand = any(families[op.id] == "elementwise" and op.id not in self.skeleton.weights for op in ops)
-        named = [op for op in ops if families[op.id] in (("norm",) if is_by_hand else ("norm", "activation", "dropout"))]
+        is_by_hand = any(
+            families[op.id] == "elementwise" and op.id not in self.skeleton.weights for op in ops
+        )
+        named = [
+            op
+            for op in ops
+            if families[op.id] in (("norm",) if is_by_hand else ("norm", "activation", "dropout"))
+        ]
         return (*map(self._op_words, named), *[phrase("figure.activation")] * is_by_hand)
 
     def _op_words(self, op: Op) -> Words:
@@ -157,7 +175,9 @@ class Captions:
             return Caption(role, phrase("figure.linear"), self._widths(op))
         if weights and family not in (*_FAMILY_ROLES, "recurrent", "activation"):
             names = _shortened([re.sub(r".*\.(?=\D)(?!weight|bias)", "", path) for path in sorted(weights)])
-            title = {"+": "figure.add", "×": "figure.scale", "‖": "figure.attach"}.get(sign_of(self.skeleton, op.id) or "")
+            title = {"+": "figure.add", "×": "figure.scale", "‖": "figure.attach"}.get(
+                sign_of(self.skeleton, op.id) or ""
+            )
             return Caption(role, phrase(title) if title else self._op_words(op), names)
         return Caption(role, self._op_words(op))
 

@@ -1,8 +1,10 @@
-"""Cuts a figure from an architecture: which components are open, and the boxes, frames and arrows then seen."""
+"""Cuts a figure from an architecture: which components are open, and what is then seen."""
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable
+from functools import cached_property
 from heapq import heappop, heappush
+from typing import NamedTuple
 
 from shapetrace.analysis.architecture.captions import naming_call
 from shapetrace.analysis.architecture.components import Component
@@ -13,11 +15,18 @@ _FEW_BOXES = 4  # besides inputs and outputs. With fewer, even ideas are opened
 _MAX_SOURCES = 3  # of one box. Beyond that, arrows that other arrows imply are left out
 
 
-class Figure:
-    """One state of the figure, in which `opened` are replaced by their children. Views draw it."""
+class State(NamedTuple):
+    """Which components are replaced by their children."""
 
-    def __init__(self, architecture: Architecture, opened: frozenset[Component]) -> None:
-        self.architecture, self.opened = architecture, opened
+    opened: frozenset[Component]
+    chosen: frozenset[Component] = frozenset()  # opened by the reader, and so framed in any case
+
+
+class Figure:
+    """The boxes, arrows and frames that are seen in one state. `FigureView` words and draws it."""
+
+    def __init__(self, architecture: Architecture, state: State) -> None:
+        self.architecture, self.state = architecture, state
         self.boxes: list[Component] = []
         """In an order in which all arrows lead forwards."""
         self._box_of: dict[Component, Component] = {}
@@ -25,7 +34,7 @@ class Figure:
             parent = architecture.parents.get(component)
             if parent in self._box_of:
                 self._box_of[component] = self._box_of[parent]
-            elif parent and component not in opened:
+            elif parent and component not in state.opened:
                 self._box_of[component] = component
                 self.boxes.append(component)
         self.arrows = self._arrows()
@@ -52,12 +61,14 @@ class Figure:
         results = {box: architecture.result_of(box) for box in self.boxes}
         sizes = {box: sorted(tensors[tensor].shape) for box, tensor in results.items() if tensor is not None}
         unchanged = {
-            end
-            for start, end in self.arrows
-            if (sizes.get(start) == sizes.get(end) and end.form != "output")
+            end for start, end in self.arrows if (sizes.get(start) == sizes.get(end) and end.form != "output")
         }
         # The output states it, directly below.
-        unchanged |= {start for start, end in self.arrows if end.form == "output" and start.form != "input" and sizes.get(start) == sizes.get(end)}
+        unchanged |= {
+            start
+            for start, end in self.arrows
+            if end.form == "output" and start.form != "input" and sizes.get(start) == sizes.get(end)
+        }
         return {box: tensor for box, tensor in results.items() if tensor is not None and box not in unchanged}
 
     def arrow_names(self) -> dict[tuple[Component, Component], str]:
@@ -66,14 +77,15 @@ class Figure:
         for (start, end), link in self.arrows.items():
             if link.tensor is not None and start.form != "input":
                 leaving[start][end] = link.node
-        names = {}
+        names: dict[tuple[Component, Component], str] = {}
         for start, nodes in leaving.items():
             if len(set(nodes.values())) > 1:
                 names |= {(start, end): self.architecture.name_of_result(node) for end, node in nodes.items()}
         return names
 
-    def frames(self, chosen: frozenset[Component] = frozenset()) -> list[Component]:
-        """The open components that get an outline, outermost first: repeats, `chosen`, and the main modules."""
+    @cached_property
+    def frames(self) -> list[Component]:
+        """Those that get an outline, outermost first: repeats, chosen ones and the main modules."""
         architecture = self.architecture
         sizes = Counter(above for box in self.boxes for above in architecture.ancestry(box)[1:])
         framed: list[Component] = []
@@ -86,7 +98,11 @@ class Figure:
             is_mostly_one = any(
                 child.repeats and sizes[child] + 2 >= sizes[component] > 3 for child in component.children
             )
-            if component.repeats or component in chosen or (is_main and sizes[component] > 2 and not is_mostly_one):
+            if (
+                component.repeats
+                or component in self.state.chosen
+                or (is_main and sizes[component] > 2 and not is_mostly_one)
+            ):
                 framed.append(component)
         return framed
 
@@ -108,11 +124,15 @@ class _Opener:
     def _is_worth_opening(self, component: Component) -> bool:
         """Ideas stay shut, and so do modules that have no weights, or whose like is open already."""
         weights = self.architecture.skeleton.weights
-        if component is self.architecture.root or any(child.repeats and child.children for child in component.children):
+        if component is self.architecture.root or any(
+            child.repeats and child.children for child in component.children
+        ):
             return not component.first.idea or component is self.architecture.root
         if component.first.idea or (component.form != "group" and self._outline(component) in self._drawn):
             return False
-        return any(op in weights for op in component.first.ops) or any(c.first.idea for c in component.children)
+        return any(op in weights for op in component.first.ops) or any(
+            c.first.idea for c in component.children
+        )
 
     def open_from(self, starts: list[Component], everything: bool, most: int) -> None:
         numbers = self.architecture.numbers
@@ -133,21 +153,24 @@ class _Opener:
                     heappush(waiting, (depth + (not is_method), numbers[child], child))
 
 
-def default_figure(architecture: Architecture) -> Figure:
+def default_figure(architecture: Architecture, most: int = MAX_BOXES) -> Figure:
     opener = _Opener(architecture)
-    opener.open_from(architecture.top.children, False, MAX_BOXES)
-    figure = Figure(architecture, frozenset(opener.opened))
-    if len(figure.boxes) - len(architecture.top.children) + 1 < _FEW_BOXES:
-        opener.open_from(figure.boxes, True, MAX_BOXES)
-        figure = Figure(architecture, frozenset(opener.opened))
+    opener.open_from(architecture.top.children, False, most)
+    figure = Figure(architecture, State(frozenset(opener.opened)))
+    if sum(box.form not in ("input", "output") for box in figure.boxes) < _FEW_BOXES:
+        opener.open_from(figure.boxes, True, most)
+        figure = Figure(architecture, State(frozenset(opener.opened)))
     return figure
 
 
-def toggled(figure: Figure, component: Component) -> Figure:
-    """With a closed component opened, as far as it would be by default, or an open one closed."""
-    if component in figure.opened:
-        return Figure(figure.architecture, figure.opened.difference(component.walk()))
-    opener = _Opener(figure.architecture)
+def toggled(architecture: Architecture, state: State, component: Component, default: State) -> State:
+    """With an open component closed, or a closed one opened as far as it is, or would be, by default."""
+    inside = set(component.walk())
+    if component in state.opened:
+        return State(state.opened - inside, state.chosen - inside)
+    if component in default.opened:
+        return State(state.opened | (default.opened & inside), state.chosen)
+    opener = _Opener(architecture)
     opener.boxes = len(component.children)
     opener.open_from(component.children, False, MAX_BOXES // 2)
-    return Figure(figure.architecture, figure.opened | opener.opened | {component})
+    return State(state.opened | opener.opened | {component}, state.chosen | {component})

@@ -1,7 +1,9 @@
 """A run's architecture: the tree of its components, and the links along which values flow between them."""
 
 from collections.abc import Iterable
+from functools import cached_property
 from itertools import pairwise
+from math import prod
 from typing import NamedTuple
 
 from shapetrace.analysis.architecture.building import TreeBuilder
@@ -89,7 +91,11 @@ class Architecture:
         for node, feeds in self.skeleton.feeds.items():
             sources: dict[Component, Link] = {}
             for source, tensor, _ in feeds:
-                starts = {leaf_of[source]: Link(source, tensor)} if source in leaf_of else behind_hubs.get(source, {})
+                starts = (
+                    {leaf_of[source]: Link(source, tensor)}
+                    if source in leaf_of
+                    else behind_hubs.get(source, {})
+                )
                 for leaf, link in starts.items():
                     if leaf not in sources or sources[leaf].tensor is None:
                         sources[leaf] = Link(link.node, None if link.tensor is None else tensor)
@@ -110,10 +116,13 @@ class Architecture:
         self._link_late_starters(found)
 
     def _feeds_its_next(self, leaf: Component) -> bool:
-        return any(self.skeleton.is_fed_by(later.ops, earlier.ops) for earlier, later in pairwise(leaf.occurrences[:3]))
+        return any(
+            self.skeleton.is_fed_by(later.ops, earlier.ops)
+            for earlier, later in pairwise(leaf.occurrences[:3])
+        )
 
     def _link_late_starters(self, found: dict[tuple[Component, Component], Link]) -> None:
-        """A leaf that the first repeat lacks, such as a residual sum, gets the arrow that it would have had."""
+        """A leaf that the first repeat lacks, such as a residual sum, gets the arrow it would have had."""
         for start, late in self.carried:
             repeat = self.common_parent(start, late)
             if late.first.ops[0] <= repeat.first.ops[-1]:
@@ -134,6 +143,13 @@ class Architecture:
         above = set(self.ancestry(other))
         return next((component for component in self.ancestry(one) if component in above), self.top)
 
+    def count_parameters(self, component: Component) -> int:
+        return sum(self._sizes.get(path, 0) for path in self.weights_of(component))
+
+    @cached_property
+    def _sizes(self) -> dict[str, int]:
+        return {name: prod(parameter.shape) for parameter in self.run.parameters for name in parameter.names}
+
     def weights_of(self, component: Component) -> list[str]:
         """The paths of the parameters that it uses, in all its repeats."""
         return self._weights(component.ops)
@@ -151,7 +167,9 @@ class Architecture:
         """How its repeats or its weights relate to others."""
         remarks, parent = [], self.parents[component]
         if parent is not self.top and len(component.counts) < len(parent.occurrences):
-            remarks.append(phrase("figure.partial", count=len(component.counts), total=len(parent.occurrences)))
+            remarks.append(
+                phrase("figure.partial", count=len(component.counts), total=len(parent.occurrences))
+            )
         if component.repeats:
             first, second = (self._weights(occurrence.ops) for occurrence in component.occurrences[:2])
             remarks += [phrase("figure.parallel")] * (component not in self._chained)
@@ -161,13 +179,18 @@ class Architecture:
                 return [*remarks, phrase("figure.tied", name=self.captions.of(owner).title)]
         return remarks
 
+    def tensors_of(self, end: Component) -> list[int]:
+        """Those that an input or output stands for."""
+        skeleton, scope = self.skeleton, self.scope
+        names, tensors = (
+            (skeleton.inputs, scope.inputs) if end.form == "input" else (skeleton.outputs, scope.outputs)
+        )
+        return [tensor for node in end.first.ops for tensor in tensors[names[node]]]
+
     def result_of(self, component: Component) -> int | None:
         """The tensor that it hands on. None if it has no single shape, as in repeats of different sizes."""
         if component.form in ("input", "output"):
-            names, tensors = self.skeleton.inputs, self.scope.inputs
-            if component.form == "output":
-                names, tensors = self.skeleton.outputs, self.scope.outputs
-            results = [tensor for node in component.first.ops for tensor in tensors[names[node]]]
+            results = self.tensors_of(component)
         else:
             results = [tensor for each in component.occurrences for tensor in self._results(each)[:1]]
         return results[0] if len({self.run.tensors[tensor].shape for tensor in results}) == 1 else None

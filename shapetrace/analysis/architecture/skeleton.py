@@ -16,8 +16,8 @@ from shapetrace.ops.recorded import family_of
 from shapetrace.records.schema import Family, Op, Tensor
 
 _MOVES = frozenset({
-    "permute", "reshape", "index", "repeat", "split", "copy", "pad", "roll", "flip", "factory", "cat", "stack",
-    "gather",
+    "permute", "reshape", "index", "repeat", "split", "copy", "pad", "roll", "flip", "factory", "cat",
+    "stack", "gather",
 })  # fmt: skip
 _LAYERS = frozenset({"linear", "conv", "embedding", "recurrent"})
 _ARITHMETIC = frozenset({"add", "sub", "mul", "div", "truediv", "neg", "rsub", "radd", "rmul"})
@@ -60,7 +60,9 @@ class Skeleton:
     `wanted` and `unwanted` are ops that an idea wants shown, or not shown.
     """
 
-    def __init__(self, flow: Dataflow, scope: Scope, wanted: Collection[int], unwanted: Collection[int]) -> None:
+    def __init__(
+        self, flow: Dataflow, scope: Scope, wanted: Collection[int], unwanted: Collection[int]
+    ) -> None:
         self.run, self._flow, self._scope = flow.run, flow, scope
         self._wanted, self._unwanted = wanted, unwanted
         self._ops = [self.run.ops[op] for root in scope.roots for op in ops_in(root)]

@@ -110,6 +110,10 @@ class Diagram(Struct):
     narrower: list[list[tuple[str, str]]] = []  # orders to try if it is too wide
     is_outline: bool = False  # a tree, with its boxes in reading order
 
+    def plain(self) -> "Diagram":
+        """In the terms that DOT and Mermaid have."""
+        return self
+
 
 def is_wide(character: str) -> bool:
     return unicodedata.east_asian_width(character) in "WF"
@@ -118,10 +122,7 @@ def is_wide(character: str) -> bool:
 def _columns(text: str) -> float:
     if text.isascii():
         return len(text)
-    return sum(
-        1.67 if is_wide(character) else 1 if character < "\u2000" else 1.3
-        for character in text
-    )
+    return sum(1.67 if is_wide(character) else 1 if character < "\u2000" else 1.3 for character in text)
 
 
 @lru_cache(maxsize=4096)

@@ -50,6 +50,8 @@ class _Printer:
         style = ' style="rounded,filled,dashed"' if box.kind == "stub" else ""
         outline, style = (d.MARKS[box.mark], f"{style} penwidth=3") if box.mark else (outline, style)
         label = self.label(box.lines + box.aside, box.badge, 0)
+        if box.kind == "join":
+            size = "shape=circle margin=0 width=0.3 height=0.3 fixedsize=true"
         return f'{box.id} [{size} fillcolor="{fill}" color="{outline}"{style} label={label}]'
 
     def arrow(self, number: int, arrow: Arrow) -> str:
@@ -96,10 +98,10 @@ class _Printer:
 
 
 def to_dot(diagram: Diagram, words: bool = True) -> str:
-    return "\n".join(_Printer(diagram, words).lines())
+    return "\n".join(_Printer(diagram.plain(), words).lines())
 
 
-def run_graphviz(dot: str, form: str, options: str = "") -> bytes:
+def run_graphviz(dot: str, form: str, options: str = "", engine: str = "dot") -> bytes:
     try:
         import pygraphviz
     except ImportError as error:  # its Linux wheels leave these to the system, and slim containers lack them
@@ -107,4 +109,4 @@ def run_graphviz(dot: str, form: str, options: str = "") -> bytes:
             f"Diagrams need pygraphviz, which cannot be loaded: {error}. On Debian or Ubuntu, install "
             "libglib2.0-0, libexpat1, libxext6 and libxrender1."
         ) from None
-    return pygraphviz.AGraph(string=dot).draw(format=form, prog="dot", args=options)
+    return pygraphviz.AGraph(string=dot).draw(format=form, prog=engine, args=options)

@@ -19,6 +19,7 @@ _UNSAFE = re.compile(
     re.VERBOSE,
 )
 _NO_WRAPPING = '  %%{init: {"flowchart": {"wrappingWidth": 640}}}%%'  # the labels are wrapped already
+_SHAPES = {"end": "([{}])", "join": "(({}))"}
 _ARROWS = {"values": "-->", "shape": "-.->", "python": "-.->", "carried": "-.->", "stub": "-.-"}
 
 
@@ -45,10 +46,11 @@ def _frame(frame: Frame, indent: str) -> Iterator[str]:
 
 
 def to_mermaid(diagram: Diagram) -> str:
+    diagram = diagram.plain()
     lines = [f"flowchart {'LR' if diagram.is_outline else 'TB'}"]
     for box in diagram.boxes:
         label = _label(box.lines + box.aside, box.badge)
-        lines.append(f"  {box.id}{f'([{label}])' if box.kind == 'end' else f'[{label}]'}:::is_{box.kind}")
+        lines.append(f"  {box.id}{_SHAPES.get(box.kind, '[{}]').format(label)}:::is_{box.kind}")
     for frame in diagram.frames:
         lines += _frame(frame, "  ")
     for arrow in diagram.arrows:

@@ -7,6 +7,9 @@ from contextlib import contextmanager
 
 from shapetrace.report.diagrams.diagram import Diagram
 from shapetrace.report.diagrams.dot import run_graphviz, to_dot
+from shapetrace.report.diagrams.figure.parts import FigureDiagram
+from shapetrace.report.diagrams.figure.svg import figure_svg
+from shapetrace.report.diagrams.figure.xdot import pinned_dot
 
 _STDERR = 2
 _CHINESE = "[\\u4e00-\\u9fff]"  # slow to compile, and rarely needed
@@ -25,16 +28,18 @@ def _silenced() -> Iterator[None]:
         os.close(saved)
 
 
-def _draw(dot: str, form: str, options: str = "") -> bytes | None:
+def _draw(dot: str, form: str, options: str = "", engine: str = "dot") -> bytes | None:
     """None if this build of Graphviz lacks the format."""
     try:
         with _silenced():
-            return run_graphviz(dot, form, options)
+            return run_graphviz(dot, form, options, engine)
     except (ValueError, TypeError):  # pygraphviz 2.0 raises TypeError, while it reports the error
         return None
 
 
 def to_png(diagram: Diagram) -> bytes | None:
+    if isinstance(diagram, FigureDiagram):
+        return _draw(pinned_dot(figure_svg(diagram)), "png", "-Gdpi=144", "nop")
     return _draw(to_dot(diagram), "png", "-Gdpi=144")
 
 

@@ -1,7 +1,7 @@
 """Gives each box a row and a place across, frame by frame from the inside out.
 
-The longest path runs straight down. Streams of like length stand evenly beside one another, other branches go to
-the nearest free room, and a stack that only feeds the middle of another stands beside that one.
+The longest path runs straight down. Streams of like length stand evenly beside one another, other branches
+go to the nearest free room, and a stack that only feeds the middle of another stands beside it.
 """
 
 from collections import defaultdict
@@ -9,7 +9,16 @@ from itertools import pairwise
 
 from shapetrace.report.diagrams.diagram import Frame
 from shapetrace.report.diagrams.figure import parts
-from shapetrace.report.diagrams.figure.grid import LEFT, RIGHT, Block, Node, Outline, Patch, Wire, nearest_free
+from shapetrace.report.diagrams.figure.grid import (
+    LEFT,
+    RIGHT,
+    Block,
+    Node,
+    Outline,
+    Patch,
+    Wire,
+    nearest_free,
+)
 from shapetrace.report.diagrams.figure.parts import FigureDiagram, FigureFrame
 from shapetrace.report.diagrams.figure.wires import route
 
@@ -72,7 +81,7 @@ class _Siblings:
     def rows(self) -> dict[Block, int]:
         """Each as high as it can be, but what only serves one later block moves down to that."""
         tops: dict[Block, int] = {}
-        feeders = set()
+        feeders: set[Block] = set()
         for block in self.blocks:
             tops[block] = max((tops[earlier] + earlier.rows for earlier in self.before[block]), default=0)
             if len(self.after[block]) <= 1 and feeders.issuperset(self.before[block]):
@@ -80,7 +89,11 @@ class _Siblings:
         for block in reversed(self.blocks):
             if block in feeders or not self.before[block]:
                 needed = [tops[later] for later in self.after[block]]
-                needed += [tops[self.between[w][1]] + w.target.top for w in self.crossing if self.between[w][0] is block]
+                needed += [
+                    tops[self.between[w][1]] + w.target.top
+                    for w in self.crossing
+                    if self.between[w][0] is block
+                ]
                 tops[block] = max(tops[block], min(needed, default=0) - block.rows)
         return tops
 
@@ -92,7 +105,10 @@ class _Siblings:
             for block in left:
                 options = [best[earlier] for earlier in self.before[block] if earlier in best]
                 weight, path = max(options, key=lambda option: option[0], default=(0, []))
-                best[block] = weight + sum(1 if n.box.kind == "join" else 1.1 for n in block.nodes), [*path, block]
+                best[block] = (
+                    weight + sum(1 if n.box.kind == "join" else 1.1 for n in block.nodes),
+                    [*path, block],
+                )
             paths.append(max(best.values(), key=lambda option: option[0])[1])
             left = [block for block in left if block not in paths[-1]]
         return paths
@@ -112,7 +128,9 @@ class _Siblings:
             ends = [block for block in self.before[meeting] if self.after[block] == [meeting]]
             by_origin: dict[frozenset[Block], list[list[Block]]] = defaultdict(list)
             for stream in map(self._stream, ends if len(ends) > 1 else ()):
-                origin = frozenset(early for block in stream for early in self.before[block]).difference(stream)
+                origin = frozenset(early for block in stream for early in self.before[block]).difference(
+                    stream
+                )
                 by_origin[origin].append(stream)
             for streams in by_origin.values():
                 sizes = [sum(block.rows for block in stream) for stream in streams]
@@ -122,7 +140,7 @@ class _Siblings:
 
 
 class Arrangement:
-    """The plan of one figure: `nodes`, `outlines` and `wires`, all placed. `geometry` turns it into pixels."""
+    """The plan of one figure: `nodes`, `outlines` and `wires`, placed. `Geometry` turns it into pixels."""
 
     def __init__(self, diagram: FigureDiagram) -> None:
         self.nodes: dict[str, Node] = {}
@@ -130,11 +148,15 @@ class Arrangement:
             width, height = parts.box_size(box)
             right = max(width / 2, parts.shape_width(box.shape) + 10)
             self.nodes[box.id] = Node(0, 0, 0, width / 2, right, box=box, width=width, height=height)
-        self.wires = [Wire(arrow, self.nodes[arrow.source], self.nodes[arrow.target]) for arrow in diagram.arrows]
+        self.wires = [
+            Wire(arrow, self.nodes[arrow.source], self.nodes[arrow.target]) for arrow in diagram.arrows
+        ]
         self.outlines: list[Outline] = []
         self._order = {node: place for place, node in enumerate(self.nodes.values())}
         framed = {box for frame in diagram.frames for box in self._boxes_in(frame)}
-        top = self._contents(Frame("", "", [box for box in self.nodes if box not in framed], list(diagram.frames)))
+        top = self._contents(
+            Frame("", "", [box for box in self.nodes if box not in framed], list(diagram.frames))
+        )
         self.patches = self._in_columns(top).patches
 
     def _boxes_in(self, frame: Frame) -> list[str]:
@@ -152,7 +174,9 @@ class Arrangement:
             if wire.target in nodes and wire.source not in nodes and not wire.fork:
                 entering[wire.owner].append(wire)
         fed_within = {wire.target for wire in self.wires if wire.source in nodes}
-        for trunk, *others in (sorted(wires, key=lambda w: self._order[w.target]) for wires in entering.values()):
+        for trunk, *others in (
+            sorted(wires, key=lambda w: self._order[w.target]) for wires in entering.values()
+        ):
             if others and trunk.target not in fed_within:
                 trunk.is_trunk = True
                 for wire in others:
@@ -205,7 +229,9 @@ class Arrangement:
         passing, cut = min(cuts, key=lambda each: 3 * each[0] + abs(each[1] - rows / 2), default=(0, 0))
         if rows <= _MAX_ROWS or not cut or passing > 2:
             return self._placed(blocks)
-        halves = [[block for block in blocks if (tops[block] < cut) == is_first] for is_first in (True, False)]
+        halves = [
+            [block for block in blocks if (tops[block] < cut) == is_first] for is_first in (True, False)
+        ]
         return self._placed([self._side_by_side([self._placed(half) for half in halves], _GUTTER)])
 
     def _placed(self, blocks: list[Block]) -> Block:
@@ -214,7 +240,9 @@ class Arrangement:
             placed = [self._placed(stream) for stream in streams]
             rows = max(block.rows for block in placed)
             for block in placed:  # those that begin at an input or at a weight end level
-                if not any(wire.target in block.nodes and wire.source not in block.nodes for wire in self.wires):
+                if not any(
+                    wire.target in block.nodes and wire.source not in block.nodes for wire in self.wires
+                ):
                     block.move(rows - block.rows, 0)
             gone = {block for stream in streams for block in stream}
             place = siblings.blocks.index(streams[0][0])
@@ -230,7 +258,9 @@ class Arrangement:
         main, *paths = siblings.paths()
         whole = Block([], [])
         everyone = {node for block in siblings.blocks for node in block.nodes}
-        wires = [w for w in self.wires if not w.line and w.target in everyone and (w.fork or w.source) in everyone]
+        wires = [
+            w for w in self.wires if not w.line and w.target in everyone and (w.fork or w.source) in everyone
+        ]
         self._add_path(main, whole, wires)
         while paths or wires:
             placed = set(whole.nodes)
@@ -250,18 +280,24 @@ class Arrangement:
             self._add_path(path, whole, wires)
         return whole
 
-    def _reach(self, path: list[Block], placed: set[Node], wires: list[Wire]) -> tuple[bool, int, int, int, float]:
-        """Whether nothing ties a path in yet; the rows that it needs with its arrows; and where it belongs."""
+    def _reach(
+        self, path: list[Block], placed: set[Node], wires: list[Wire]
+    ) -> tuple[bool, int, int, int, float]:
+        """Whether a path is still loose; the rows that it needs with its arrows; and where it belongs."""
         nodes = {node for block in path for node in block.nodes}
         first, last = min(node.top for node in nodes), max(node.top for node in nodes)
         above = [w.start for w in wires if w.target in nodes and (w.fork or w.source) in placed]
-        below = [(w.target.top, w.target.x) for w in wires if (w.fork or w.source) in nodes and w.target in placed]
+        below = [
+            (w.target.top, w.target.x) for w in wires if (w.fork or w.source) in nodes and w.target in placed
+        ]
         top = max((row + 1 for row, _ in above if row < first), default=first)
         bottom = min((row for row, _ in below if row > last), default=last)
         ties = below or above
         return not ties, bottom - top + 1, top, bottom, min(ties)[1] if ties else 0
 
-    def _free_place(self, path: list[Block], whole: Block, line: Patch, anchor: float, is_upstream: bool) -> float:
+    def _free_place(
+        self, path: list[Block], whole: Block, line: Patch, anchor: float, is_upstream: bool
+    ) -> float:
         taken = []
         for own in [line, *(patch for block in path for patch in block.patches)]:
             for other in whole.patches:
@@ -271,9 +307,19 @@ class Arrangement:
         left, right = (nearest_free(taken, anchor, side) for side in (LEFT, RIGHT))
         if is_upstream and len(path) + path[0].rows > _TALL_FRAME:
             return left
-        passed = [patch.x for patch in whole.patches if isinstance(patch, Node) and line.top <= patch.top <= line.bottom]
-        return min((right, left), key=lambda x: abs(x - anchor) + 80 * (x < anchor) + 300 * any(
-            min(x, anchor) < other < max(x, anchor) for other in passed))
+        passed = [
+            patch.x
+            for patch in whole.patches
+            if isinstance(patch, Node) and line.top <= patch.top <= line.bottom
+        ]
+        return min(
+            (right, left),
+            key=lambda x: (
+                abs(x - anchor)
+                + 80 * (x < anchor)
+                + 300 * any(min(x, anchor) < other < max(x, anchor) for other in passed)
+            ),
+        )
 
     def _add_path(self, path: list[Block], whole: Block, wires: list[Wire]) -> None:
         """With those of its arrows that can run straight, before others take their room."""
@@ -282,9 +328,17 @@ class Arrangement:
         whole.patches += [patch for block in path for patch in block.patches]
         placed = set(whole.nodes)
         ready = [wire for wire in wires if not wire.fork and wire.source in placed and wire.target in placed]
-        ready = sorted((w for w in ready if w.source.top < w.target.top), key=lambda w: w.target.top - w.source.top)
+        ready = sorted(
+            (w for w in ready if w.source.top < w.target.top), key=lambda w: w.target.top - w.source.top
+        )
         links = [
-            [wire for wire in ready if wire.source in upper.nodes and wire.target in lower.nodes and wire.source.x == wire.target.x]
+            [
+                wire
+                for wire in ready
+                if wire.source in upper.nodes
+                and wire.target in lower.nodes
+                and wire.source.x == wire.target.x
+            ]
             for upper, lower in pairwise(path)
         ]
         links.append([wire for wire in ready if wire.source in path[-1].nodes and wire.target not in nodes])

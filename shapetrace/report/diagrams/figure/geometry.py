@@ -42,7 +42,12 @@ class Area(NamedTuple):
         return self.left + self.width / 2, self.top + self.height / 2
 
     def meets(self, other: "Area") -> bool:
-        return self.left < other.right and other.left < self.right and self.top < other.bottom and other.top < self.bottom
+        return (
+            self.left < other.right
+            and other.left < self.right
+            and self.top < other.bottom
+            and other.top < self.bottom
+        )
 
 
 class _Stretch(NamedTuple):
@@ -104,7 +109,7 @@ class Geometry:
         return leaving if is_needed else None, arriving if abs(arriving.end - x) > 0.5 else None
 
     def _lay_tracks(self, stretches: list[_Stretch], top: float) -> float:
-        """Stretches of different tensors that would overlap go one below the other. Returns the room taken."""
+        """Those of different tensors that would overlap go one below the other. Returns the room taken."""
         by_owner: dict[Hashable, list[_Stretch]] = defaultdict(list)
         for stretch in stretches:
             by_owner[stretch.owner].append(stretch)
@@ -117,7 +122,9 @@ class Geometry:
         for own in sorted(by_owner.values(), key=order):
             xs = [x for stretch in own for x in (stretch.start, stretch.end)]
             low, high = min(xs), max(xs)
-            track = max((track + 1 for start, end, track in laid if start < high + 4 and low - 4 < end), default=0)
+            track = max(
+                (track + 1 for start, end, track in laid if start < high + 4 and low - 4 < end), default=0
+            )
             laid.append((low, high, track))
             self._levels.update(dict.fromkeys(own, top + (track + 1) * _TRACK))
         return max((track + 1 for _, _, track in laid), default=0) * _TRACK
@@ -137,7 +144,9 @@ class Geometry:
             y += self._lay_tracks(in_gap[row - 1, False], y)
             beginning = [outline for outline in plan.outlines if outline.top == row]
             if beginning:
-                y += 11 * (y > MARGIN) + HEADING_HEIGHT * (max(outline.depth_above for outline in beginning) + 1)
+                y += 11 * (y > MARGIN) + HEADING_HEIGHT * (
+                    max(outline.depth_above for outline in beginning) + 1
+                )
                 tops |= {each.frame.id: y - HEADING_HEIGHT * (each.depth_above + 1) for each in beginning}
             forks = self._lay_tracks(in_gap[row - 1, True], y - 3 * bool(beginning))
             y += forks + (0 if y == MARGIN else 4 if beginning and not forks else _ARROW) + 5 * (row in named)
@@ -148,7 +157,9 @@ class Geometry:
                 area = Area(x - node.width / 2, middle - node.height / 2, node.width, node.height)
                 self.boxes[node.box.id] = area
                 if node.box.shape:
-                    self.shapes[node.box.id] = Area(x + 8, area.bottom + 3, parts.shape_width(node.box.shape), 14)
+                    self.shapes[node.box.id] = Area(
+                        x + 8, area.bottom + 3, parts.shape_width(node.box.shape), 14
+                    )
                     y = max(y, area.bottom + _SHAPE_HEIGHT - 5 * (not in_gap[row, False]))
             ending = [outline for outline in plan.outlines if outline.bottom == row]
             y += 3 * bool(ending)
@@ -163,16 +174,25 @@ class Geometry:
         assert wire.line
         source, target = self.boxes[wire.source.box.id], self.boxes[wire.target.box.id]
         leaving, arriving = self._stretches[wire]
-        x = (leaving.end if leaving else wire.line.x if wire.leaves == "side" else wire.start[1]) + self._shift
+        x = (
+            leaving.end if leaving else wire.line.x if wire.leaves == "side" else wire.start[1]
+        ) + self._shift
         if wire.leaves == "side":
-            points = [(source.left if x < source.left else source.right, source.centre[1]), (x, source.centre[1])]
+            points = [
+                (source.left if x < source.left else source.right, source.centre[1]),
+                (x, source.centre[1]),
+            ]
         elif leaving:
             start, level = leaving.start + self._shift, self._levels[leaving]
             points = [(start, level - 6 if wire.fork else source.bottom), (start, level), (x, level)]
         else:
             points = [(x, source.bottom)]
         if wire.enters == "side":
-            return [*points, (x, target.centre[1]), (target.left if x < target.left else target.right, target.centre[1])]
+            return [
+                *points,
+                (x, target.centre[1]),
+                (target.left if x < target.left else target.right, target.centre[1]),
+            ]
         if arriving:
             x, level = arriving.end + self._shift, self._levels[arriving]
             points += (arriving.start + self._shift, level), (x, level)

@@ -1,4 +1,4 @@
-"""The figure's plan while it is made: rows by number, positions across in pixels, and the room that is taken."""
+"""The figure's plan while it is made: rows by number, places across in pixels, and the room taken."""
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
@@ -92,7 +92,11 @@ class Block:
 def in_rows(patches: Iterable[Patch], top: int, bottom: int) -> list[Patch]:
     if top > bottom:
         return []
-    return [patch for patch in patches if patch.top <= bottom and top <= patch.bottom and patch.top <= patch.bottom]
+    return [
+        patch
+        for patch in patches
+        if patch.top <= bottom and top <= patch.bottom and patch.top <= patch.bottom
+    ]
 
 
 def nearest_free(taken: Iterable[tuple[float, float]], x: float, side: int) -> float:

@@ -2,9 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
-from shapetrace.report.diagrams.diagram import Arrow, Box, Diagram, Frame, TextLine, is_wide, width_of
+from msgspec import field
+
+from shapetrace.report.diagrams.diagram import KINDS, MARKS, Arrow, Box, Diagram, Frame, TextLine, is_wide
 
 FONT = "Helvetica, Arial, 'Liberation Sans', 'PingFang SC', 'Microsoft YaHei', 'Noto Sans CJK SC', sans-serif"
 TITLE_SIZE, NOTE_SIZE = 14, 12
@@ -26,9 +29,8 @@ class FigureBox(Box):
     shape: str = ""  # of its result, where that changes
     tooltip: str = ""
     is_partial: bool = False  # only some repeats of its frame have it
-    can_open: bool = False
     toggle: Toggle | None = None
-    data: dict[str, str] = {}  # for the report's scripts
+    data: dict[str, str] = field(default_factory=dict)  # for the report's scripts
 
 
 class FigureArrow(Arrow):
@@ -45,15 +47,48 @@ class FigureFrame(Frame):
     tooltip: str = ""
     mark: str = ""
     toggle: Toggle | None = None
-    data: dict[str, str] = {}
+    data: dict[str, str] = field(default_factory=dict)
 
 
 class FigureDiagram(Diagram):
     """One view of the figure. Its boxes are in an order in which every arrow leads forwards."""
 
-    boxes: list[FigureBox] = []  # type: ignore[assignment]
-    arrows: list[FigureArrow] = []  # type: ignore[assignment]
-    frames: list[FigureFrame] = []  # type: ignore[assignment]
+    boxes: list[FigureBox] = field(default_factory=list)  # type: ignore[assignment]
+    arrows: list[FigureArrow] = field(default_factory=list)  # type: ignore[assignment]
+    frames: list[FigureFrame] = field(default_factory=list)  # type: ignore[assignment]
+    legend_title: str = ""
+
+    def plain(self) -> Diagram:
+        """Shapes stand on arrows, repeats in titles, and the legend is a frame of sample boxes."""
+        shapes = {box.id: [TextLine(box.shape, "axes")] for box in self.boxes if box.shape}
+        arrows = [Arrow(a.source, a.target, a.lines + shapes.pop(a.source, []), a.style) for a in self.arrows]
+        boxes = [
+            Box(
+                box.id,
+                box.kind,
+                [TextLine(f"{box.lines[0].text} {box.badge}".strip()), *box.lines[1:]],
+                mark=box.mark,
+            )
+            for box in self.boxes
+        ]
+        keys = [_plain_key(f"key{place}", *entry) for place, entry in enumerate(self.legend.items())]
+        legend = [Frame("legend", self.legend_title, [key.id for key in keys], [])] if keys else []
+        frames, order = [*map(_plain_frame, self.frames), *legend], list(pairwise(key.id for key in keys))
+        return Diagram(self.name, self.title, boxes + keys, arrows, frames, order=order)
+
+
+def _plain_key(id: str, kind: str, words: str) -> Box:
+    if kind in KINDS or kind in MARKS:
+        return Box(
+            id, kind if kind in KINDS else "end", [TextLine(words, "note")], mark=kind * (kind in MARKS)
+        )
+    return Box(id, "end", [TextLine(f"{'- - -' if kind == 'python' else kind}  {words}", "note")])
+
+
+def _plain_frame(frame: Frame) -> Frame:
+    assert isinstance(frame, FigureFrame)
+    label = " ".join(filter(None, (frame.label, frame.badge, frame.note)))
+    return Frame(frame.id, label, frame.boxes, [_plain_frame(inner) for inner in frame.frames])
 
 
 def _ems(character: str) -> float:
@@ -71,13 +106,11 @@ def text_width(text: str, size: int, is_bold: bool = False) -> float:
 
 
 def line_width(line: TextLine) -> float:
-    if line.style == "axes":
-        return width_of(line)
     return text_width(line.text, TITLE_SIZE if line.style == "title" else NOTE_SIZE)
 
 
 def shape_width(shape: str) -> float:
-    return width_of(TextLine(shape, "axes"))
+    return text_width(shape, NOTE_SIZE)
 
 
 def badge_width(badge: str) -> float:
@@ -88,7 +121,7 @@ def box_size(box: FigureBox) -> tuple[float, float]:
     if box.kind == "join":
         return 2 * SIGN_RADIUS, 2 * SIGN_RADIUS
     title, *notes = map(line_width, box.lines)
-    width = max([title + badge_width(box.badge) + 2 * (SIGN_ROOM - 8) * box.can_open, *notes]) + 24
+    width = max([title + badge_width(box.badge) + 2 * (SIGN_ROOM - 8) * bool(box.toggle), *notes]) + 24
     return max(width, 0 if box.kind == "end" else _MIN_WIDTH), 28 + 14 * len(notes)
 
 

@@ -1,4 +1,4 @@
-"""The figure as SVG. As in any diagram, colours are attributes, and classes let the HTML report restyle it."""
+"""The figure as SVG. Colours are attributes, and classes let the HTML report restyle it."""
 
 import math
 from html import escape
@@ -13,12 +13,26 @@ from shapetrace.report.diagrams.layout import Point
 ARROW_INK, FRAME_FILL, FRAME_INK = "#4a5463", "#8794a8", "#aab3c0"
 _BEND, _TIP = 7, 7
 _NOTE = f'class="note" font-size="{parts.NOTE_SIZE}" fill="{d.INKS["note"]}"'
-_AXES = f'class="axes" font-family="{d.FONT}" font-size="{d.FONT_SIZES["axes"]}" fill="{d.INKS["axes"]}"'
-_SIGNS = {"+": "m-5 0h10m-5-5v10", "−": "m-5 0h10", "×": "m-4-4l8 8m0-8l-8 8", "‖": "m-2.5-5v10m5 0v-10"}
+_AXES = f'class="axes" font-size="{parts.NOTE_SIZE}" fill="{d.INKS["axes"]}"'
+_SIGNS: dict[str, list[list[Point]]] = {
+    "+": [[(-5, 0), (5, 0)], [(0, -5), (0, 5)]],
+    "−": [[(-5, 0), (5, 0)]],
+    "×": [[(-4, -4), (4, 4)], [(4, -4), (-4, 4)]],
+    "‖": [[(-2, -5), (-2, 5)], [(2, -5), (2, 5)]],
+}
+_OPEN: list[Point] = [(-4, -2), (0, 2), (4, -2)]
+_SHUT: list[Point] = [(-2, -4), (2, 0), (-2, 4)]
+
+
+def _strokes(strokes: list[list[Point]], x: float = 0, y: float = 0) -> str:
+    """A path's data, for lines through these points around (x, y)."""
+    x, y = round(x), round(y)
+    return "".join("M" + "L".join(f"{x + dx:g} {y + dy:g}" for dx, dy in points) for points in strokes)
 
 
 def _rect(area: Area, paint: str) -> str:
-    return f'<rect x="{area.left:.0f}" y="{area.top:.0f}" width="{area.width:.0f}" height="{area.height:.0f}" {paint}/>'
+    left, top, width, height = map(round, area)
+    return f'<rect x="{left}" y="{top}" width="{width}" height="{height}" {paint}/>'
 
 
 def _text(text: str, x: float, y: float, paint: str, more: str = "") -> str:
@@ -33,7 +47,8 @@ def _group(classes: str, data: dict[str, str], tooltip: str, drawn: str) -> str:
 
 def _sign(sign: str, x: float, y: float, radius: float, edge: str) -> str:
     circle = f'<circle cx="{x:.0f}" cy="{y:.0f}" r="{radius}" fill="{d.PAPER}" {edge}/>'
-    return f'{circle}<path d="M{x:.0f} {y:.0f}{_SIGNS[sign]}" stroke="{ARROW_INK}" stroke-width="1.5"/>'
+    pen = f'fill="none" stroke="{ARROW_INK}" stroke-width="1.5"'
+    return f'{circle}<path class="sign" d="{_strokes(_SIGNS[sign], x, y)}" {pen}/>'
 
 
 def _toggle(toggle: Toggle | None, name: str, is_open: bool, x: float, y: float) -> str:
@@ -43,7 +58,7 @@ def _toggle(toggle: Toggle | None, name: str, is_open: bool, x: float, y: float)
     return (
         f'<g class="toggle" data-frame="{toggle.frame}" data-view="{toggle.view}" {state}>'
         + _rect(Area(x - 12, y - 12, 24, 24), 'fill="none" pointer-events="all"')
-        + f'<path d="M{x:.0f} {y:.0f}{"m-4-2l4 4l4-4" if is_open else "m-2-4l4 4l-4 4"}" fill="none" '
+        + f'<path d="{_strokes([_OPEN if is_open else _SHUT], x, y)}" fill="none" '
         f'stroke="{d.INKS["note"]}" stroke-width="1.6"/></g>'
     )
 
@@ -63,7 +78,12 @@ def _box(box: FigureBox, area: Area) -> str:
     badge = f'<tspan dx="7" font-weight="700">{escape(box.badge)}</tspan>' if box.badge else ""
     drawn = _rect(area, paint) + _text(title.text, x, area.top + 19, 'text-anchor="middle"', badge)
     for place, note in enumerate(notes):
-        drawn += _text(note.text, x, area.top + 34 + 14 * place, f'{_AXES if note.style == "axes" else _NOTE} text-anchor="middle"')
+        drawn += _text(
+            note.text,
+            x,
+            area.top + 34 + 14 * place,
+            f'{_AXES if note.style == "axes" else _NOTE} text-anchor="middle"',
+        )
     button = _toggle(box.toggle, title.text, False, area.left + 13, area.top + 14)
     return _group(classes, box.data, box.tooltip, drawn) + button
 
@@ -104,8 +124,8 @@ def _arrow(arrow: FigureArrow, route: list[Point], label: Area | None) -> str:
     path = "M{:.0f} {:.0f}".format(*route[0])
     for start, corner, end in bends:
         path += "L{:.0f} {:.0f}Q{:.0f} {:.0f} {:.0f} {:.0f}".format(*start, *corner, *end)
-    dx, dy = route[-1][0] - x, route[-1][1] - y
-    tip = f"M{route[-1][0]:.0f} {route[-1][1]:.0f}l{dy / 2 - dx:.1f} {-dy - dx / 2:.1f}l{-dy:.0f} {dx:.0f}z"
+    dx, dy = round(route[-1][0] - x), round(route[-1][1] - y)
+    tip = _strokes([[(dx, dy), (dy / 2, -dx / 2), (-dy / 2, dx / 2)]], x, y) + "z"
     drawn = f'<path class="line" d="{path}L{x:.0f} {y:.0f}" {_stroke(arrow.style)}/>'
     drawn += f'<path class="tip" d="{tip}" fill="{d.ARROW_INKS.get(arrow.style, ARROW_INK)}"/>'
     if label:
@@ -121,8 +141,13 @@ def _key(kind: str, words: str, area: Area) -> str:
         fill, ink = d.KINDS.get(kind) or (d.PAPER, d.MARKS[kind])
         swatch = _rect(Area(x, y - 6, 18, 12), f'rx="3" fill="{fill}" stroke="{ink}"')
     else:
-        swatch = f'<path d="M{x:.0f} {y:.0f}h18" {_stroke(kind)}/>'
-    return _group(f"key {'join' if kind in _SIGNS else kind}", {}, "", swatch + _text(words, x + LEGEND_TEXT, y + 4, _NOTE))
+        swatch = f'<path d="{_strokes([[(0, 0), (18, 0)]], x, y)}" {_stroke(kind)}/>'
+    return _group(
+        f"key {'join' if kind in _SIGNS else kind}",
+        {},
+        "",
+        swatch + _text(words, x + LEGEND_TEXT, y + 4, _NOTE),
+    )
 
 
 def figure_svg(diagram: FigureDiagram) -> str:

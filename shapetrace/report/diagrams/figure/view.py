@@ -1,7 +1,6 @@
-"""The figure of one run in one language: as diagrams for every format, and as a graph for `trace.architecture`."""
+"""The figure of one run in one language: as diagrams for every format, and as `trace.architecture`."""
 
 import re
-from collections import defaultdict
 from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -9,14 +8,15 @@ from typing import TYPE_CHECKING
 from shapetrace.analysis.architecture import scope
 from shapetrace.analysis.architecture.captions import short_size
 from shapetrace.analysis.architecture.components import Component
-from shapetrace.analysis.architecture.folding import Figure, default_figure, toggled
+from shapetrace.analysis.architecture.folding import Figure, default_figure
 from shapetrace.analysis.architecture.model import Architecture, Link
 from shapetrace.analysis.ideas import Ideas
 from shapetrace.analysis.phrases import as_tuple
-from shapetrace.report.diagrams.diagram import MARK_SIGNS, TextLine, wrapped
+from shapetrace.report.diagrams.diagram import MARK_SIGNS, ArrowStyle, TextLine, wrapped
+from shapetrace.report.diagrams.figure.interaction import interactive_views
 from shapetrace.report.diagrams.figure.parts import FigureArrow, FigureBox, FigureDiagram, FigureFrame
 from shapetrace.report.views.analysed_run import AnalysedRun
-from shapetrace.report.views.labels import printable, shape_of, shortened
+from shapetrace.report.views.labels import printable, shortened
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -37,7 +37,12 @@ class FigureView:
         self.architecture = Architecture(analysed.flow, shown, Ideas(self.run).outermost)
         self.figure = default_figure(self.architecture)
 
-    def _id(self, component: Component) -> str:
+    @cached_property
+    def views(self) -> list[FigureDiagram]:
+        """For the HTML report: the figure, and then what its buttons turn it into."""
+        return interactive_views(self.analysed, self.figure, self.diagram_of)
+
+    def id_of(self, component: Component) -> str:
         return f"n{self.architecture.numbers[component]}"
 
     def _words(self, words: object) -> str:
@@ -59,45 +64,88 @@ class FigureView:
         if caption.role == "end" and shape:
             lines, shape = [*lines, TextLine(shape, "axes")], ""
         return FigureBox(
-            self._id(component),
+            self.id_of(component),
             caption.role,
             lines,
             self._badge(component),
             shape=shape,
             is_partial=self.architecture.is_partial(component),
-            can_open=bool(component.children),
         )
 
     def _shape(self, tensor: int) -> str:
-        return printable(as_tuple([short_size(self.run, tensor, n) for n in range(len(self.run.tensors[tensor].shape))]))
+        return printable(
+            as_tuple([short_size(self.run, tensor, n) for n in range(len(self.run.tensors[tensor].shape))])
+        )
 
     def _arrow(self, source: Component, target: Component, link: Link, name: str) -> FigureArrow:
         lines = [TextLine(shortened(printable(name), 20), "note")] if name else []
         axes = self.run.tensors[link.tensor].axes if link.tensor is not None else ()
         names = dict.fromkeys(re.findall(r"[^\W\d]\w*", " ".join(filter(None, axes))))
-        style = "python" if link.tensor is None else "values"
-        return FigureArrow(self._id(source), self._id(target), lines, style, " ".join(names))
+        style: ArrowStyle = "python" if link.tensor is None else "values"
+        return FigureArrow(self.id_of(source), self.id_of(target), lines, style, " ".join(names))
 
     def diagram(self, name: str = NAME, mark: Mark | None = None) -> FigureDiagram:
-        return self._diagram(self.figure, name, mark)
+        """For files, notes and comparisons: it has no links and no buttons."""
+        diagram = self.diagram_of(self.figure, name)
+        if mark:
+            for component, box in zip(self.figure.boxes, diagram.boxes):
+                box.mark = mark(component.ops) if component.form not in ("input", "output") else ""
+                if box.mark and box.kind != "join":
+                    box.lines[0] = TextLine(f"{MARK_SIGNS[box.mark]} {box.lines[0].text}", "title")
+            used = [name for name in MARK_SIGNS if any(box.mark == name for box in diagram.boxes)]
+            diagram.legend = {
+                name: f"{MARK_SIGNS[name]} {self.say(f'diff.{name}')}" for name in used
+            } | diagram.legend
+        return diagram
 
-    def _diagram(self, figure: Figure, name: str, mark: Mark | None = None) -> FigureDiagram:
+    def to_networkx(self) -> "nx.DiGraph[str]":
+        import networkx as nx
+
+        figure, architecture = self.figure, self.architecture
+        frames = {
+            self.id_of(f): {"title": self.title_of(f), "repeat": len(f.occurrences)} for f in figure.frames
+        }
+        graph: nx.DiGraph[str] = nx.DiGraph(frames=frames)
+        for box in figure.boxes:
+            caption, is_end = architecture.captions.of(box), box.form in ("input", "output")
+            graph.add_node(
+                self.id_of(box),
+                title=self.title_of(box),
+                details=[self._words(detail) for detail in caption.details],
+                role=box.form if is_end else caption.role,
+                repeat=len(box.occurrences),
+                parameters=architecture.weights_of(box),
+                ops=[] if is_end else sorted(box.ops),
+                tensors=architecture.tensors_of(box) if is_end else [],
+                frames=[
+                    id for above in architecture.ancestry(box)[:0:-1] if (id := self.id_of(above)) in frames
+                ],
+            )
+        for (start, end), link in figure.arrows.items():
+            graph.add_edge(self.id_of(start), self.id_of(end), python=link.tensor is None)
+        return graph
+
+    def diagram_of(self, figure: Figure, name: str = NAME) -> FigureDiagram:
+        """Its boxes are in the order of the figure's."""
         architecture = self.architecture
-        diagram = FigureDiagram(name, self.say("figure.title", name=printable(self.run.name)))
+        title = self.say("figure.title", name=printable(self.run.name))
+        diagram = FigureDiagram(name, title, legend_title=self.say("figure.legend"))
         frames = {
             component: FigureFrame(
-                self._id(component),
+                self.id_of(component),
                 shortened(self.title_of(component), 36) if component.form != "group" else "",
                 [],
                 [],
                 self._badge(component),
                 " · ".join(map(self._words, architecture.remarks_on(component))),
             )
-            for component in figure.frames()
+            for component in figure.frames
         }
 
         def frame_around(component: Component) -> FigureFrame | None:
-            return next((frames[above] for above in architecture.ancestry(component)[1:] if above in frames), None)
+            return next(
+                (frames[above] for above in architecture.ancestry(component)[1:] if above in frames), None
+            )
 
         for component, frame in frames.items():
             (frame_around(component) or diagram).frames.append(frame)
@@ -107,8 +155,12 @@ class FigureView:
             diagram.boxes.append(box)
             if outer := frame_around(component):
                 outer.boxes.append(box.id)
-        diagram.arrows = [self._arrow(*ends, link, names.get(ends, "")) for ends, link in figure.arrows.items()]
+        diagram.arrows = [
+            self._arrow(*ends, link, names.get(ends, "")) for ends, link in figure.arrows.items()
+        ]
         used = {box.lines[0].text if box.kind == "join" else box.kind for box in diagram.boxes}
         used |= {arrow.style for arrow in diagram.arrows}
-        diagram.legend = {kind: words for kind, words in self.say.table("figure_legend").items() if kind in used}
+        diagram.legend = {
+            kind: words for kind, words in self.say.table("figure_legend").items() if kind in used
+        }
         return diagram

@@ -1,6 +1,15 @@
 """Finds each arrow a free line to run along, with as few bends and crossings as there is room for."""
 
-from shapetrace.report.diagrams.figure.grid import LEFT, RIGHT, Node, Outline, Patch, Wire, in_rows, nearest_free
+from shapetrace.report.diagrams.figure.grid import (
+    LEFT,
+    RIGHT,
+    Node,
+    Outline,
+    Patch,
+    Wire,
+    in_rows,
+    nearest_free,
+)
 from shapetrace.report.diagrams.figure.parts import NOTE_SIZE, text_width
 
 CLEARANCE = 13  # between a line and anything beside it
@@ -20,12 +29,18 @@ def _is_free(patches: list[Patch], top: int, bottom: int, x: float) -> bool:
 
 def _between(patches: list[Patch], row: int, one: float, other: float) -> list[Patch]:
     low, high = sorted((one, other))
-    return [patch for patch in patches if patch.top <= row <= patch.bottom and low < patch.end and patch.start < high]
+    return [
+        patch
+        for patch in patches
+        if patch.top <= row <= patch.bottom and low < patch.end and patch.start < high
+    ]
 
 
 def _reaches_side(patches: list[Patch], node: Node, x: float, room: float = _SIDE_ROOM) -> bool:
     """Whether a level line joins `x` to a box's side, crossing nothing but other lines."""
-    blocking = (patch for patch in _between(patches, node.top, node.x, x) if isinstance(patch, Node | Outline))
+    blocking = (
+        patch for patch in _between(patches, node.top, node.x, x) if isinstance(patch, Node | Outline)
+    )
     return abs(x - node.x) >= node.width / 2 + room - 1 and all(patch is node for patch in blocking)
 
 
@@ -60,9 +75,13 @@ def _side_line(wire: Wire, patches: list[Patch], everything: list[Patch]) -> flo
     shared = [patch.x for patch in in_rows(everything, first, last) if patch.owner == wire.owner]
 
     def cost(x: float) -> float:
-        crossed = _between(patches, row + (row < target.top), start, x) + _between(patches, target.top, x, target.x)
+        crossed = _between(patches, row + (row < target.top), start, x) + _between(
+            patches, target.top, x, target.x
+        )
         ends = [patch for patch in crossed if patch.x not in (start, target.x)]
-        return abs(x - start) + abs(x - target.x) + _CROSSING * (len(ends) - (x in shared)) + 40 * (x > target.x)
+        return (
+            abs(x - start) + abs(x - target.x) + _CROSSING * (len(ends) - (x in shared)) + 40 * (x > target.x)
+        )
 
     starts = dict.fromkeys([target.x, start, *shared])
     return min((nearest_free(taken, x, side) for x in starts for side in (LEFT, RIGHT)), key=cost)
@@ -79,7 +98,11 @@ def route(wire: Wire, everything: list[Patch]) -> None:
     if may_turn_in and _reaches_side(patches, target, x) and _is_free(patches, target.top, target.top, x):
         wire.enters = "side"
     is_named = wire.arrow.lines and not wire.fork and x != start
-    if is_named and _reaches_side(patches, wire.source, x, _label_room(wire)) and _is_free(patches, row, row, x):
+    if (
+        is_named
+        and _reaches_side(patches, wire.source, x, _label_room(wire))
+        and _is_free(patches, row, row, x)
+    ):
         wire.leaves = "side"
     if row < target.top:
         top, bottom = row + (wire.leaves == "bottom"), target.top - (wire.enters == "top")

@@ -1,0 +1,106 @@
+"""The figure as the HTML report has it: with links, and with a view for each frame that can open or close.
+
+The report's scripts lay nothing out. They swap whole views, and so there is a limit to their number.
+"""
+
+from bisect import bisect_left
+from collections.abc import Callable
+from functools import cache
+
+from shapetrace.analysis.architecture.captions import naming_call
+from shapetrace.analysis.architecture.components import Component
+from shapetrace.analysis.architecture.folding import Figure, State, toggled
+from shapetrace.report.diagrams.figure.parts import FigureBox, FigureDiagram, FigureFrame, Toggle, all_frames
+from shapetrace.report.views.addresses import address_of, page_address
+from shapetrace.report.views.analysed_run import AnalysedRun
+from shapetrace.report.views.labels import printable
+
+_MAX_VIEWS = 24
+_MAX_DRAWN = 480  # boxes, in all views together
+_MAX_RANGES = 256
+
+
+def _switches(figure: Figure) -> list[Component]:
+    """What can open or close: modules before ideas, and the larger first."""
+    found = [*(box for box in figure.boxes if box.children), *figure.frames]
+    return sorted(found, key=lambda each: (each.first.idea is not None, -len(each.first.ops)))
+
+
+def _views(default: Figure) -> tuple[list[Figure], list[dict[Component, int]]]:
+    """The figures, and for each the view that each of its buttons leads to.
+
+    A view differs from the default in one frame and its contents. Other buttons start from the default.
+    """
+    architecture, figures, numbers = default.architecture, [default], {default.state: 0}
+    buttons: list[dict[Component, int]] = []
+    drawn = len(default.boxes)
+    for figure in figures:
+        buttons.append({})
+        for component in _switches(figure):
+            state: State = toggled(architecture, figure.state, component, default.state)
+            if state not in numbers and component in buttons[0]:
+                buttons[-1][component] = buttons[0][component]
+                continue
+            is_new_here = figure is default or component not in _switches(default)
+            if state not in numbers and is_new_here and len(figures) < _MAX_VIEWS and drawn < _MAX_DRAWN:
+                numbers[state] = len(figures)
+                figures.append(Figure(architecture, state))
+                drawn += len(figures[-1].boxes)
+            if state in numbers:
+                buttons[-1][component] = numbers[state]
+    return figures, buttons
+
+
+def _ranges(ops: list[int], shown: list[int]) -> str:
+    """As "12-30 55-73". A range runs on over the ops that have no box."""
+    ranges: list[list[int]] = []
+    for op in sorted(ops):
+        if ranges and shown[bisect_left(shown, op) - 1] == ranges[-1][1] - 1:
+            ranges[-1][1] = op + 1
+        else:
+            ranges.append([op, op + 1])
+    ranges = ranges if len(ranges) <= _MAX_RANGES else [[ranges[0][0], ranges[-1][1]]]
+    return " ".join(f"{start}-{end}" for start, end in ranges)
+
+
+def interactive_views(
+    analysed: AnalysedRun, default: Figure, draw: Callable[[Figure], FigureDiagram]
+) -> list[FigureDiagram]:
+    run, architecture = analysed.run, default.architecture
+    shown = list(architecture.skeleton.families)
+
+    @cache
+    def address(component: Component) -> str | None:
+        call = naming_call(component.first)
+        return (call and page_address(analysed, call)) or address_of(
+            analysed, run.ops[component.first.ops[0]]
+        )
+
+    @cache
+    def tooltip(component: Component) -> str:
+        calls = [each.calls[0] for each in component.occurrences if each.calls]
+        paths = list(dict.fromkeys(call.path for call in calls)) or [
+            run.calls[run.ops[component.ops[0]].call].path
+        ]
+        count = architecture.count_parameters(component)
+        parts = [
+            " … ".join(paths[:1] + paths[1:][-1:]),
+            analysed.say("figure.parameters", count=count) if count else "",
+        ]
+        return printable(" · ".join(filter(None, parts)))
+
+    def link(part: FigureBox | FigureFrame, component: Component, view: int | None, is_default: bool) -> None:
+        part.tooltip, part.toggle = tooltip(component), None if view is None else Toggle(part.id, view)
+        part.data = {"address": found} if (found := address(component)) else {}
+        if is_default:
+            part.data["ops"] = _ranges(component.ops, shown)
+
+    diagrams = []
+    for figure, buttons in zip(*_views(default)):
+        diagram = draw(figure)
+        parts: list[FigureBox | FigureFrame] = [*diagram.boxes, *all_frames(diagram.frames)]
+        for part, component in zip(parts, [*figure.boxes, *figure.frames]):
+            if component.form not in ("input", "output"):
+                link(part, component, buttons.get(component), figure is default)
+        diagrams.append(diagram)
+    return diagrams
