@@ -13,6 +13,7 @@ from shapetrace.capture.calls.roots import Runaway
 from shapetrace.capture.calls.stack import CallStack
 from shapetrace.capture.encoding import GLANCE, PLAIN_OPERANDS, WHOLE, ValueEncoder, tensors_among
 from shapetrace.capture.functions import Behaviour
+from shapetrace.capture.tensors.blocks import Blocks
 from shapetrace.capture.tensors.data_sizes import DataSizes
 from shapetrace.capture.tensors.live import LiveTensor
 from shapetrace.capture.tensors.memory import PLAIN_TENSORS, is_dense
@@ -54,6 +55,7 @@ class OpWriter:
         self.data_sizes = DataSizes(run)
         self._run, self._stack, self._table, self._axes, self._undo = run, stack, table, axes, undo
         self._max_ops = max_ops
+        self._blocks = table.sampler and Blocks(run, table.sampler)
         self._backward_passes: tuple[int, ...] = ()
         self._operands: list[torch.Tensor] = []
         self._entries: list[LiveTensor] = []
@@ -168,6 +170,8 @@ class OpWriter:
                 self._stack.scopes[-1].rebound.append((entry, self._run.tensors[entry.record.same_as]))
         self._stack.add(op)
         self._axes.apply(op, pending.args, pending.kwargs, pending.operands, pending.frame)
+        if self._blocks:
+            self._blocks.keep(op, pending.operands)
         is_decided = behaviour.sized_by_values and (len(entries) > 1 or op.name != "getitem")
         if is_decided or self.data_sizes.deciders:
             arguments = bind(op.name, pending.args, pending.kwargs) if is_decided else None

@@ -5,7 +5,7 @@ from functools import lru_cache
 from itertools import chain
 from math import prod
 
-from shapetrace.records.schema import Action, Call, Op, Run, Span, Tensor, Value
+from shapetrace.records.schema import Action, Call, Op, Run, Span, Tensor, Value, Values
 
 _ITEM_BYTES = {
     "bool": 1, "uint8": 1, "int8": 1, "int16": 2, "int32": 4, "int64": 8, "float16": 2, "float32": 4,
@@ -26,6 +26,14 @@ def _fits_ranks(action: Action, result: int, *operands: int) -> bool:
     return len(action.links) == len(action.along) == len(operands) and all(
         len(links) == rank and _within(links, result) and _within(along, rank)
         for rank, links, along in zip(operands, action.links, action.along)
+    )
+
+
+def _fits_in(values: Values | None, shape: tuple[int, ...]) -> bool:
+    return values is None or (
+        len(values.shape) == len(shape)
+        and len(values.data) == prod(values.shape) * _ITEM_BYTES.get(values.dtype, -1)
+        and (values.shape == shape or all(0 <= held <= size for held, size in zip(values.shape, shape)))
     )
 
 
@@ -56,12 +64,8 @@ class _Checker:
         return False
 
     def tensor(self, tensor: Tensor) -> bool:
-        shape, values = tensor.shape, tensor.values
-        if values and not (
-            len(values.shape) == len(shape)
-            and len(values.data) == prod(values.shape) * _ITEM_BYTES.get(values.dtype, -1)
-            and (values.shape == shape or all(0 <= held <= size for held, size in zip(values.shape, shape)))
-        ):
+        shape = tensor.shape
+        if not (_fits_in(tensor.values, shape) and _fits_in(tensor.block, shape)):
             return False
         return (
             len(tensor.axes) == len(shape)

@@ -83,6 +83,7 @@ class Tensor(Record):
     same_as: int | None = None  # `op` handed back this operand untouched
     is_view: bool = False  # `op` made it over an operand's memory
     previous: int | None = None  # of an "updated" tensor: its record before the write. It gives no edge
+    block: Values | None = None  # of a large tensor: the leading cells that a sum over it begins with
 
     @property
     def is_whole(self) -> bool:

@@ -119,3 +119,11 @@ class Sampler:
             return None
         self.spent += len(values.data)
         return values
+
+    def read_block(self, tensor: torch.Tensor, shape: tuple[int, ...]) -> Values | None:
+        """The leading block of that shape, of a tensor whose corner could be read."""
+        if self.spent >= BUDGET_BYTES // 2:
+            return None
+        values = _copy(tensor.detach().as_strided(shape, tensor.stride()), shape)
+        self.spent += len(values.data)
+        return values
