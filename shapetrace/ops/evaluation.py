@@ -31,6 +31,8 @@ MAX_ELEMENTS = 1 << 23  # of any array on the way; what needs more is not known
 
 Values = Callable[[int], np.ndarray | None]
 """By a tensor's id, its elements or their leading corner."""
+Rounding = Callable[[Node, np.ndarray], np.ndarray]
+"""Changes the floating values of a part of an expression, to show how much rounding there can matter."""
 
 
 class Evaluated(NamedTuple):
@@ -61,12 +63,14 @@ def evaluate_result(formula: Formula, values: Values, cells: Sequence[Any] | Non
     return Evaluated(np.broadcast_to(found.values, shape), np.broadcast_to(found.known, shape))
 
 
-def evaluate(expr: Expr, at: Mapping[Index, Any], values: Values) -> Evaluated:
+def evaluate(
+    expr: Expr, at: Mapping[Index, Any], values: Values, rounding: Rounding | None = None
+) -> Evaluated:
     """Any part of a formula. `at` gives each free index an int or an array, and arrays are broadcast."""
     try:
         with np.errstate(all="ignore"):
             rank = max([0 if type(index) is int else np.ndim(index) for index in at.values()], default=0)
-            return _Grid(at, rank, values).evaluate(expr)
+            return _Grid(at, rank, values, rounding).evaluate(expr)
     except _TooLarge:
         return _UNKNOWN
 
@@ -100,8 +104,8 @@ def _widened(values: Any) -> np.ndarray:
 class _Grid:
     """Values for the indices in scope. An array has length 1 on the axes that it does not depend on."""
 
-    def __init__(self, at: Mapping[Index, Any], rank: int, values: Values) -> None:
-        self._at, self._rank, self._values = at, rank, values
+    def __init__(self, at: Mapping[Index, Any], rank: int, values: Values, rounding: Rounding | None) -> None:
+        self._at, self._rank, self._values, self._rounding = at, rank, values, rounding
         self._done: dict[int, tuple[Node, Evaluated]] = {}  # a definition repeats its arguments
 
     def evaluate(self, expr: Any) -> Evaluated:
@@ -109,8 +113,12 @@ class _Grid:
             return Evaluated(_widened(expr), np.True_)
         if (done := self._done.get(id(expr))) is None:
             values, known = self._compute(expr)
-            done = self._done[id(expr)] = expr, Evaluated(_widened(values), known)
+            done = self._done[id(expr)] = expr, Evaluated(self._rounded(expr, _widened(values)), known)
         return done[1]
+
+    def _rounded(self, node: Node, values: np.ndarray) -> np.ndarray:
+        is_rounded = values.dtype.kind in "fc" and type(node) not in (Select, Named)
+        return np.asarray(self._rounding(node, values)) if self._rounding and is_rounded else values
 
     def _compute(self, node: Node) -> tuple[Any, Any]:
         match node:
@@ -185,7 +193,8 @@ class _Grid:
 
     def _spread(self, over: Sequence[Index], *exprs: Expr) -> list[np.ndarray]:
         """The values and the `known` of each expression, with a full leading axis for each of `over`."""
-        inner = _Grid(with_indices(self._at, self._rank, over), self._rank + len(over), self._values)
+        at = with_indices(self._at, self._rank, over)
+        inner = _Grid(at, self._rank + len(over), self._values, self._rounding)
         full = np.broadcast_to(0, tuple(index.size for index in over) + (1,) * self._rank)
         arrays = [array for expr in exprs for array in inner.evaluate(expr)]
         shape = _joint_shape(full, *arrays)
@@ -197,7 +206,7 @@ class _Grid:
             return _UNKNOWN
         if node.where is True and node.function in ("sum", "mean"):  # most, and they need no counting
             terms, known = self._spread(node.over, node.body)
-            along = tuple(range(axes))
+            terms, along = self._rounded(node, terms), tuple(range(axes))
             return terms.sum(along) / count if node.function == "mean" else terms.sum(along), known.all(along)
         arrays = self._spread(node.over, node.body, node.where)
         terms, known, counts, is_sure = (array.reshape(count, *array.shape[axes:]) for array in arrays)
@@ -208,6 +217,7 @@ class _Grid:
             agree = ((terms == first) | ~counts).all(0) | (counts.sum(0) == 1)
             return first[0], known & agree & counts.any(0)
         function, neutral = REDUCTIONS["sum" if node.function == "mean" else node.function]
+        terms = self._rounded(node, terms) if node.function in ("sum", "mean", "prod") else terms
         result = function(terms if node.where is True else np.where(counts, terms, neutral), axis=0)
         return result / counts.sum(0) if node.function == "mean" else result, known
 
@@ -221,7 +231,7 @@ class _Grid:
                 axes = tuple(range(len(arg.over)))
                 values, is_known = self._spread(arg.over, arg.body)
                 known = known & is_known.all(axes)
-                arg = np.moveaxis(values, axes, range(-len(axes), 0))
+                arg = np.moveaxis(self._rounded(arg, values), axes, range(-len(axes), 0))
             args.append(arg)
         if not known.any():
             return _UNKNOWN

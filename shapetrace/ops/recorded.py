@@ -180,14 +180,14 @@ class BoundOp:
         return self._formulas[output]
 
     @cached_property
-    def _results(self) -> tuple[Operand, ...]:
+    def results(self) -> tuple[Operand, ...]:
         return tuple(self._operand(id, f"y{number}", None) for number, id in enumerate(self.op.outputs))
 
     def _build(self, output: int) -> Formula | None:
         arguments, entry = self.arguments, self.entry
         if entry is None or not self._is_covered:
             return None
-        y = Result(entry.name, self._results, output, indices(self._results[output].shape))
+        y = Result(entry.name, self.results, output, indices(self.results[output].shape))
         value = External("empty", (), ()) if 0 in y.shape else _cell(entry, y, arguments)
         return None if value is None else Formula(y.position, value, Trait.UPPER_BOUND not in entry.traits)
 

@@ -32,6 +32,8 @@ class CellChooser:
 
     def choose(self, results: np.ndarray, values: Values) -> tuple[int, ...]:
         """A sum with all its terms, such as a window clear of the padding; then a result that is not 0."""
+        if results.dtype.kind == "c" and results.imag.any():
+            results = results.imag  # frequency 0 has no imaginary part to show
         if self._depends_on_values or results.shape not in self._settled:
             self._settled[results.shape] = self._fullest(dict(zip(self._position, results.shape)), values)
         settled = self._settled[results.shape]

@@ -10,8 +10,6 @@ The `id` of each operand in such an expression is that of the run's tensor.
 
 from collections.abc import Callable, Iterable, Sequence
 
-from msgspec.structs import replace
-
 from shapetrace.analysis.cells.shared_formulas import SharedFormulas
 from shapetrace.ops.expressions import (
     Apply,
@@ -126,7 +124,10 @@ def _split_sums(node: Node) -> Expr:
         return node
     outer, inner, place = Index(index.size // size), Index(size), node.over.index(index)
     over = (*node.over[:place], outer, inner, *node.over[place + 1 :])
-    return _split_sums(substitute(replace(node, over=over), {index: outer * size + inner}))  # type: ignore[arg-type]
+    merged = {index: outer * size + inner}
+    return _split_sums(
+        Reduce(node.function, over, substitute(node.body, merged), substitute(node.where, merged))
+    )
 
 
 def _divisions(nodes: Iterable[Node]) -> Iterable[tuple[Index, int]]:

@@ -1,6 +1,7 @@
 """`x[index]`, `x[index] = value` and their relatives."""
 
 import re
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 from shapetrace.ops.expressions import (
@@ -24,7 +25,7 @@ from shapetrace.ops.expressions import (
     unravel,
     within,
 )
-from shapetrace.ops.formulas import Result
+from shapetrace.ops.formulas import Formula, Result
 from shapetrace.ops.functions import numeric, wrapped
 from shapetrace.ops.parameters import Axis, Context, Data, Kind, NotCovered, Size, Text, is_mask
 from shapetrace.ops.registry import Write, op
@@ -215,6 +216,24 @@ def _value_at(y: Result, value: Any, region: Position) -> Expr:
 def setitem(y: Result, input: Operand, index: Subscript, value: Data) -> Expr:
     over, where, region = _assignment(y, input, index)
     return written(over, where, _value_at(y, value, region), input[y.position])
+
+
+def assigned_cells(arguments: Mapping[str, Any]) -> tuple[Formula, Position] | None:
+    """`setitem` as the source writes it: the value for a cell of the selection, and where that is put.
+
+    None for a mask, of whose selection the shape is not known.
+    """
+    input, items, value = arguments["input"], arguments["index"], arguments["value"]
+    arrays = [item for item in items if _is_array(item)]
+    if any(isinstance(item, Text) or _is_mask(item) for item in arrays):
+        return None
+    sizes = iter(input.shape)
+    taken = [(item, 1 if item is None else next(sizes)) for item in items]
+    kept = [len(range(size)[item or WHOLE]) for item, size in taken if item is None or type(item) is slice]
+    first = _layout(items)[0]
+    region = indices([*kept[:first], *broadcast_shape(*map(_shape_of, arrays)), *kept[first:]])
+    y = Result("setitem", (input,), 0, region)
+    return Formula(region, _value_at(y, value, region)), _source(input, items, region)
 
 
 @op("scatter")

@@ -1,0 +1,176 @@
+"""What one call did, as its equations see it: ops and child calls in order, with loops and variables."""
+
+import ast
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterator
+from functools import cached_property
+from itertools import groupby
+from operator import itemgetter
+
+from msgspec import Struct
+
+from shapetrace.analysis.calls import CallTree
+from shapetrace.analysis.iterations import Iterations
+from shapetrace.analysis.locations import function_of
+from shapetrace.records.schema import Call, Op, Value, tensor_in, tensors_in
+from shapetrace.source import scopes
+from shapetrace.source.assignments import targets_of
+
+Item = Op | Call
+
+
+class Loop(Struct, eq=False):
+    """Consecutive iterations of one of the source's loops that ran the same steps."""
+
+    node: scopes.Loop
+    counter: str | None  # the source's variable, if one counts these iterations
+    first: int  # its value, or else the number of iterations before
+    last: int
+    is_whole: bool  # these are all of them
+
+
+Iteration = tuple[tuple[Loop, int], ...]
+"""For each loop around something, from the outermost in, the iteration in which it ran."""
+
+
+class Entry(Struct, eq=False):
+    """An op, or a child call that stays a named function."""
+
+    item: Item
+    step: int  # the place, among the call's own ops and calls, of the one that it ran in
+    site: Hashable  # the same for the entries that repeat it in other iterations
+    iteration: Iteration
+
+
+class Variable(Struct, frozen=True):
+    """What the source calls a tensor: `x`, or `xs` and a place in that list."""
+
+    name: str
+    places: tuple[int, ...] = ()
+
+
+def flattened(tree: CallTree, item: Item, is_opened: Callable[[Call], bool]) -> Iterator[Item]:
+    """An op or a closed call itself, or else what ran inside the call."""
+    if isinstance(item, Call) and is_opened(item):
+        for inner in tree.invocations[item.id]:
+            yield from flattened(tree, inner, is_opened)
+    else:
+        yield item
+
+
+def results_of(item: Item) -> list[int]:
+    return list(dict.fromkeys(item.outputs if isinstance(item, Op) else tensors_in(item.result)))
+
+
+class Body:
+    """One call's entries and the variables that held their tensors. Equations are derived from it."""
+
+    def __init__(self, tree: CallTree, call: Call, is_opened: Callable[[Call], bool]) -> None:
+        self.tree, self.run, self.call, self._is_opened = tree, tree.run, call, is_opened
+        self.function = function_of(self.run, call)
+        self.entries: list[Entry] = []
+        self._items = tree.invocations[call.id]
+        self._nodes = [self.function.node_at(item.span) if self.function else None for item in self._items]
+        around = {
+            node: scopes.loops_around(self.function, node)
+            for node in {*self._nodes}
+            if self.function and node
+        }
+        self._loops = [around.get(node, []) if node else [] for node in self._nodes]
+        self._iterations = Iterations(self.function, call)
+        self._add(list(range(len(self._items))), 0, (), ())
+        self.returned = list(dict.fromkeys(tensors_in(call.result)))
+        self.variables = self._variables()
+
+    def node_of(self, entry: Entry) -> ast.AST | None:
+        """The expression of the call's own source that an entry ran in."""
+        return self._nodes[entry.step]
+
+    def _add(self, steps: list[int], depth: int, site: tuple[Hashable, ...], iteration: Iteration) -> None:
+        def loop_at_depth(step: int) -> scopes.Loop | None:
+            return self._loops[step][depth] if depth < len(self._loops[step]) else None
+
+        places = Counter[Hashable]()
+        for node, stretch in groupby(steps, loop_at_depth):
+            if node is not None:
+                places[node] += 1
+                self._add_loop(node, list(stretch), depth, (*site, node, places[node]), iteration)
+                continue
+            for step in stretch:
+                span = self._items[step].span
+                for item in flattened(self.tree, self._items[step], self._is_opened):
+                    places[span] += 1
+                    self.entries.append(Entry(item, step, (*site, span, places[span]), iteration))
+
+    def _add_loop(
+        self, node: scopes.Loop, steps: list[int], depth: int, site: tuple[Hashable, ...], outer: Iteration
+    ) -> None:
+        """An iteration that is like neither of its neighbours counts as code outside the loop."""
+
+        def steps_run(part: list[int]) -> Hashable:
+            return frozenset((self._items[step].span, self._items[step].name) for step in part)
+
+        numbers = self._iterations.numbers(node, [self._items[step] for step in steps])
+        parts = [[step for _, step in part] for _, part in groupby(zip(numbers, steps), lambda pair: pair[0])]
+        first = 0
+        for _, group in groupby(parts, steps_run):
+            alike = list(group)
+            counter, start = self._counter(node, [self._items[part[0]].visit for part in alike]) or (
+                None,
+                first,
+            )
+            loop = Loop(node, counter, start, start + len(alike) - 1, len(alike) == len(parts))
+            for number, part in enumerate(alike, start):
+                self._add(part, depth + 1, (*site, first), (*outer, (loop, number)) if alike[1:] else outer)
+            first += len(alike)
+
+    def _counter(self, node: scopes.Loop, visits: list[int]) -> tuple[str, int] | None:
+        """The loop's variable that rose by one from each of these visits to the next, and its first value."""
+        targets = ast.walk(node.target) if isinstance(node, ast.For) else ()
+        for name in (target.id for target in targets if isinstance(target, ast.Name) and target.id != "_"):
+            bound = self._bindings[name]
+            places = [bisect_right(bound, visit, key=itemgetter(0)) for visit in visits]
+            values = [bound[place - 1][1] if place else None for place in places]
+            if type(start := values[0]) is int and values == list(range(start, start + len(values))):
+                return name, start
+        return None
+
+    @cached_property
+    def _bindings(self) -> dict[str, list[tuple[int, Value]]]:
+        by_name = defaultdict(list)
+        for visit, name, value in self.call.bindings:
+            by_name[name].append((visit, value))
+        return by_name
+
+    def _variables(self) -> dict[int, Variable]:
+        """A tensor's first variable, or failing that the attribute or the container that it was put in."""
+        # Of `y = x = f(x)`, it is `x` that goes on.
+        bound = sorted(enumerate(self.call.bindings), key=lambda pair: (pair[1][0], -pair[0]))
+        held = [*self.call.arguments.items(), *((name, value) for _, (_, name, value) in bound)]
+        variables: dict[int, Variable] = {}
+        for name, value in held:
+            if (tensor := tensor_in(value)) is not None and name != "_":
+                variables.setdefault(tensor, Variable(name))
+        for item, node in zip(self._items, self._nodes):
+            statement = self.function.parents.get(node) if self.function and node else None
+            if isinstance(statement, ast.Assign) and len(results := results_of(item)) == 1:
+                for target in targets_of(statement):
+                    if isinstance(target, ast.Attribute):
+                        variables.setdefault(results[0], Variable(target.attr))
+        result = {"tensor": self.returned[0]} if len(self.returned) == 1 else self.call.result
+        for name, value in [*held, ("return", result)]:
+            for tensor, variable in _contents(Variable(name), value) if name != "_" else ():
+                variables.setdefault(tensor, variable)
+        return variables
+
+
+def _contents(variable: Variable, value: Value) -> Iterator[tuple[int, Variable]]:
+    if (tensor := tensor_in(value)) is not None:
+        yield tensor, variable
+    elif type(value) is list:
+        for place, item in enumerate(value):
+            yield from _contents(Variable(variable.name, (*variable.places, place)), item)
+    elif type(value) is dict:
+        for key, item in value.get("fields", {}).items():
+            yield from _contents(Variable(key if key.isidentifier() else f"{variable.name}.{key}"), item)

@@ -1,0 +1,183 @@
+"""Evaluating an equation on the recorded values, and comparing the outcome with its recorded left side."""
+
+import enum
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from shapetrace.analysis.cells.shared_formulas import SharedFormulas
+from shapetrace.analysis.equations.definitions import Definition
+from shapetrace.ops.evaluation import Rounding, Values, evaluate
+from shapetrace.ops.expressions import Each, Expr, Index, Node, Operand, Read, Reduce
+from shapetrace.ops.rewriting import children, free_indices, walk
+from shapetrace.records.schema import Op, Run, Tensor
+
+MAX_CELLS = 96
+_MAX_TERMS = 1 << 14  # of all the cells that are evaluated together, unless there are only two
+_TRIALS = 8  # of random rounding, before a cell counts as wrong
+_MAX_DOUBT = 0.25  # a cell that rounding may change by a greater share confirms nothing
+
+
+class Verdict(enum.IntEnum):
+    """The greatest of several verdicts stands for them all."""
+
+    UNKNOWN = 0
+    AGREES = 1
+    DISAGREES = 2
+
+
+class _Precision(NamedTuple):
+    """Of a floating dtype."""
+
+    epsilon: float
+    margin: float  # how many roundings a result may be off by; kernels sum narrow types in a wider one
+    smallest: float
+    largest: float
+
+
+_SINGLE, _DOUBLE = _Precision(2.0**-23, 64, 1e-37, 3.4e38), _Precision(2.0**-52, 1024, 1e-307, 1.7e308)
+_PRECISIONS = {
+    "float16": _Precision(2.0**-10, 3, 2.0**-23, 65504), "bfloat16": _Precision(2.0**-7, 3, 1e-37, 3.3e38),
+    "float32": _SINGLE, "complex64": _SINGLE, "float64": _DOUBLE, "complex128": _DOUBLE,
+}  # fmt: skip
+_TENSOR_FLOAT = _Precision(2.0**-10, 3, 1e-37, 3.4e38)  # in which a GPU may multiply float32 matrices
+
+
+class Check:
+    """One definition, made ready to be evaluated in its own call and in those that did the same."""
+
+    def __init__(self, formulas: SharedFormulas, definition: Definition) -> None:
+        self._formulas, self._run, self._definition = formulas, formulas.run, definition
+        self._precision = _precision_of(self._run, definition.ops)
+        self._equality = _Equality(definition.left, definition.right)
+
+    def verdict(self, tensor_for: Callable[[int], int] = int, ops: Sequence[Op] | None = None) -> Verdict:
+        """In another call, `tensor_for` gives the tensor in the place of each of the definition's.
+
+        Where too little of the tensors is stored to compute any cell from the right side's own operands, each
+        op in it is evaluated from the operands that it had.
+        """
+        run, copies = self._run, self._definition.copies
+        records = {id: [run.tensors[tensor_for(id)]] for id in self._equality.tensors}
+        for copy, original in copies.items():
+            records.get(original, []).append(run.tensors[tensor_for(copy)])
+        verdict = self._equality.verdict(records, self._precision)
+        if verdict or all(each[0].is_whole for each in records.values()):
+            return verdict
+        each_op = [self._of_op(op) for op in ops or self._definition.ops if self._computes(op)]
+        return max(each_op) if each_op and (all(each_op) or Verdict.DISAGREES in each_op) else Verdict.UNKNOWN
+
+    def _computes(self, op: Op) -> bool:
+        formula = self._formulas.of(op).formula
+        return formula is not None and not formula.only_moves
+
+    def _of_op(self, op: Op) -> Verdict:
+        shared = self._formulas.of(op)
+        first, formula = shared.first.op, shared.formula
+        assert formula is not None
+        result = self._run.tensors[first.outputs[0]]
+        equality = _Equality(Operand(result.id, result.shape, result.dtype)[formula.position], formula.value)
+        own = dict(zip(first.inputs + first.outputs, op.inputs + op.outputs))
+        return equality.verdict(
+            {id: [self._run.tensors[own[id]]] for id in equality.tensors}, self._precision
+        )
+
+
+class _Equality:
+    """Two sides to compare, and the cells at which to do it."""
+
+    def __init__(self, left: Read, right: Expr) -> None:
+        self._left, self._right, self._free = left, right, free_indices(left)
+        self.tensors = {node.tensor.id for side in (left, right) for node in walk(side) if type(node) is Read}
+        self._terms = _terms_in(right)
+
+    def verdict(self, records: dict[int, list[Tensor]], precision: _Precision) -> Verdict:
+        """`records` has for each tensor its own record, and those of its copies."""
+        result = records[self._left.tensor.id][0].values
+        if result is None or not result.data:
+            return Verdict.UNKNOWN
+        stored = dict(zip(self._left.position, result.shape))
+        sizes = tuple([min(index.size, stored.get(index, index.size)) for index in self._free])
+        corners = {id: each[0].values.array() for id, each in records.items() if each[0].values}
+        blocks = {
+            id: block.array()
+            for id, each in records.items()
+            if (block := next((record.block for record in each if record.block), None))
+            and id != self._left.tensor.id
+        }
+        if blocks and self._terms > 1:
+            verdict = self._compare(_cells(sizes, 2), (corners | blocks).get, precision)
+            if verdict:
+                return verdict
+        count = min(max(_MAX_TERMS // self._terms, 2), MAX_CELLS)
+        return self._compare(_cells(sizes, count), corners.get, precision)
+
+    def _compare(self, cells: Sequence[np.ndarray], values: Values, precision: _Precision) -> Verdict:
+        at = dict(zip(self._free, cells))
+        sides = (*evaluate(self._left, at, values), *evaluate(self._right, at, values))
+        recorded, is_stored, computed, is_known = np.broadcast_arrays(*map(np.atleast_1d, sides))
+        known = is_stored & is_known
+        with np.errstate(all="ignore"):
+            size, error = abs(computed), abs(computed - recorded)
+            is_exact = recorded.dtype.kind == "i"
+            allowed = 0 if is_exact else precision.margin * precision.epsilon * size + precision.smallest
+            agrees = (computed == recorded) | ((error <= allowed) & np.isfinite(error))
+            if agrees[known].all():
+                return Verdict(bool(known.any()))
+            overflows = (size > precision.largest) & ~np.isfinite(recorded)
+            wrong = known & ~agrees & ~overflows & ~(np.isnan(computed) & np.isnan(recorded))
+            # Terms that cancel, and comparisons on the edge, make more of a rounding error.
+            for trial in range(_TRIALS):
+                if not wrong.any():
+                    break
+                rounded = evaluate(self._right, at, values, _rounding(precision, trial)).values
+                doubt = np.nan_to_num(abs(rounded - computed) * precision.margin, nan=0.0)
+                explained = wrong & (error <= allowed + doubt)
+                agrees |= explained & (doubt <= _MAX_DOUBT * size)
+                wrong &= ~explained
+        return Verdict.DISAGREES if wrong.any() else Verdict(bool((agrees & known).any()))
+
+
+def _precision_of(run: Run, ops: Iterable[Op]) -> _Precision:
+    """That of the narrowest dtype on the way. Integers may be divided or compared as float32."""
+    found = []
+    for op in ops:
+        found += [_PRECISIONS.get(run.tensors[id].dtype) for id in op.inputs + op.outputs]
+        if op.multiply_adds and run.device != "cpu" and _SINGLE in found:
+            found.append(_TENSOR_FLOAT)
+    return max(filter(None, found), default=_SINGLE)
+
+
+def _rounding(precision: _Precision, seed: int) -> Rounding:
+    """Errs at random by as much as each step's rounding may. A cell that is read errs only if it is cast."""
+    generator = np.random.default_rng(seed)
+
+    def rounded(node: Node, values: Any) -> Any:
+        if type(node) is Read and _PRECISIONS.get(node.tensor.dtype, precision) >= precision:
+            return values
+        return values * (1 + precision.epsilon * generator.uniform(-1, 1, values.shape))
+
+    return rounded
+
+
+def _terms_in(expr: Expr) -> int:
+    """The most values that any of its parts takes on the way to one cell."""
+    if not isinstance(expr, Node) or type(expr) is Index:
+        return 1
+    inner = max(map(_terms_in, children(expr)), default=1)
+    return (
+        inner * max(prod(index.size for index in expr.over), 1) if isinstance(expr, Reduce | Each) else inner
+    )
+
+
+@lru_cache(maxsize=1024)
+def _cells(sizes: tuple[int, ...], count: int) -> tuple[np.ndarray, ...]:
+    """An index array for each axis: all cells if there are so few, or the first two, the last and others."""
+    total = prod(sizes)
+    flat = np.arange(min(total, count))
+    if total > count > 2:
+        flat[2:] = (total - 1 + (flat[2:] - 2) * 1_000_003) % total  # a prime stride meets every axis
+    return np.unravel_index(flat, sizes) if sizes else ()

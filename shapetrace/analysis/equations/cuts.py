@@ -1,0 +1,235 @@
+"""Which tensors of a call get an equation of their own. Every other is written out where it is read."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from shapetrace.analysis.equations.body import Body, Entry, Variable, results_of
+from shapetrace.analysis.equations.folding import MAX_DEPTH, tensor_of
+from shapetrace.analysis.equations.op_forms import OpForm, OpForms
+from shapetrace.analysis.page.steps import STORED
+from shapetrace.records.schema import Op, tensors_in
+
+# The length of an equation, in what each of its parts takes up.
+_CELL, _WEIGHT, _SUM, _OP = 10, 5, 5, 1
+_MAX_LENGTH = 80
+_MAX_LENGTH_PAST_A_VARIABLE = 35  # a variable of the source is left out only of a short equation
+_MAX_PIECES = 4  # of a split that each repeat the equation of the whole
+
+
+class Made(NamedTuple):
+    """How a tensor was made."""
+
+    entry: Entry
+    op: Op
+    form: OpForm
+
+
+class _Extent(NamedTuple):
+    """A computed tensor's expression, with all that is written out in it."""
+
+    length: int
+    sums: int
+    has_cases: bool
+    is_constant: bool  # it reads no tensor
+
+
+class Cuts:
+    """Cuts one call's dataflow into equations. `cut` has the tensors on their left sides."""
+
+    def __init__(self, body: Body, forms: OpForms) -> None:
+        self.body, self._tensors = body, body.run.tensors
+        self.made: dict[int, Made] = {}
+        self.origin: dict[int, Entry] = {}  # of every tensor that the call made, with or without a formula
+        self.variables = dict(body.variables)
+        self._originals: dict[int, int] = {}
+        ops = (entry.item for entry in body.entries if isinstance(entry.item, Op))
+        self._overwritten = {id for op in ops if op.name == "setitem" for id in (op.inputs[0], *op.outputs)}
+        for entry in body.entries:
+            self._note(entry, forms)
+        self.cut: set[int] = set()
+        self.readers: dict[int, set[Entry]] = defaultdict(set)
+        self._needed = {self.original(tensor) for tensor in body.returned}
+        self._live = self._find_live()
+        self._carried = {
+            variable.name
+            for tensor, entry in self.origin.items()
+            if entry.iteration and (variable := self.variables.get(tensor))
+        }
+        self._extents: dict[int, _Extent] = {}
+        for tensor in self._live:
+            self._place(tensor)
+
+    def original(self, tensor: int) -> int:
+        """The tensor of which it is a copy, such as a cast or what inactive dropout hands back."""
+        return self._originals.get(tensor, tensor)
+
+    def is_written_out(self, tensor: int) -> bool:
+        return tensor in self.made and tensor not in self.cut
+
+    def _note(self, entry: Entry, forms: OpForms) -> None:
+        item = entry.item
+        for tensor in results_of(item):
+            maker = self._tensors[tensor].op
+            if not isinstance(item, Op):
+                if maker is not None and item.first_op <= maker < item.end_op:
+                    self.origin[tensor] = entry
+                continue
+            if maker != item.id:
+                continue
+            self.origin[tensor] = entry
+            if item.in_place and item.inputs and (variable := self.variables.get(item.inputs[0])):
+                self.variables.setdefault(tensor, variable)
+            if form := forms.of(item, item.outputs.index(tensor)):
+                self.made[tensor] = Made(entry, item, form)
+                if form.kind == "copy" and self._overwritten.isdisjoint([tensor, *self.operands(tensor)]):
+                    original = self._originals[tensor] = self.operands(tensor)[0]
+                    if tensor in self.variables and original in self.origin:
+                        self.variables.setdefault(original, self.variables[tensor])
+
+    def operands(self, tensor: int) -> list[int]:
+        _, op, form = self.made[tensor]
+        return [self.original(tensor_of(op, operand)) for operand in form.reads]
+
+    def _find_live(self) -> list[int]:
+        """The tensors that equations must account for: all but copies, and moves that lead nowhere."""
+        live = []
+        for entry in reversed(self.body.entries):
+            item = entry.item
+            results = [tensor for tensor in results_of(item) if tensor in self.made and isinstance(item, Op)]
+            if not results:
+                taken = item.reads if isinstance(item, Op) else tensors_in(list(item.arguments.values()))
+                for tensor in map(self.original, taken):
+                    self._needed.add(tensor)
+                    self.readers[tensor].add(entry)
+                continue
+            used = [tensor for tensor in results if tensor in self.readers or tensor in self._needed]
+            if not used and self.made[results[0]].form.kind == "compute" and self._is_kept(results[0]):
+                used = results[:1]
+            for tensor in used:  # it grows by the results that are read through, such as a top-k's indices
+                _, op, form = self.made[tensor]
+                for operand in self.operands(tensor):
+                    self.readers[operand].add(entry)
+                    if operand in op.outputs:
+                        self.cut.add(operand)
+                        used += [operand] * (operand not in used)
+                if form.target is not None:
+                    self._needed.update([tensor, self.original(op.inputs[0])])
+            live += used
+        return live[::-1]
+
+    def _is_kept(self, unread: int) -> bool:
+        """A constant that nothing here reads is worth a line only if the call itself names it."""
+        return bool(self.made[unread].form.reads) or unread in self.variables
+
+    def _chain(self, tensor: int) -> list[int]:
+        """From a tensor down through the moves that are written out, to what they move."""
+        chain = [tensor]
+        while self.is_written_out(chain[-1]) and self.made[chain[-1]].form.kind != "compute":
+            chain.append(self.operands(chain[-1])[0])
+        return chain
+
+    def _cut_computed(self, chain: list[int]) -> None:
+        """Ends an equation at the last variable that holds its result, in whichever order of axes."""
+        best = chain[-1]
+        for tensor in chain[-2::-1]:
+            _, op, form = self.made[tensor]
+            is_piece = len(op.outputs) > 1
+            if not (form.keeps_cells or is_piece) and best in self.variables:
+                break
+            if is_piece or tensor in self.variables:
+                best = tensor
+        self.cut.add(best)
+
+    def _is_computed(self, chain: list[int]) -> bool:
+        """Whether it ends in an expression that is worth more than writing it out wherever it is read."""
+        if not self.is_written_out(chain[-1]):
+            return False
+        extent = self._extents[chain[-1]]
+        return not extent.is_constant or extent.has_cases or extent.length > 3 * _OP
+
+    def _place(self, tensor: int) -> None:
+        entry, op, form = self.made[tensor]
+        for operand in self.operands(tensor):
+            self._cut_between_iterations(operand, entry)
+        if form.kind == "compute":
+            self._extents[tensor] = self._joined(tensor)
+        elif not form.keeps_cells and self._is_computed(below := self._chain(self.operands(tensor)[0])):
+            is_long = self._extents[below[-1]].length > _CELL + _SUM + _OP
+            if len(op.outputs) > _MAX_PIECES or (is_long and any(each in self.variables for each in below)):
+                self._cut_computed(below)
+        chain, readers = self._chain(tensor), self.readers.get(tensor, ())
+        if tensor in self._needed or not readers or form.stands_alone or len(chain) > MAX_DEPTH // 3:
+            self.cut.add(tensor)
+            named = (self.variables[each] for each in chain if each in self.variables)
+            if self._is_computed(chain) and (name := next(named, None)):
+                self.variables.setdefault(tensor, name)
+        elif len(readers) > 1 and self._is_computed(chain):
+            self._cut_computed(chain)
+        if form.target is not None:
+            self._cut_readers_of(self.original(op.inputs[0]), op)
+
+    def _cut_between_iterations(self, operand: int, reader: Entry) -> None:
+        """Each iteration must read the same, so nothing that varies is written out in another."""
+        if (
+            not self.is_written_out(operand)
+            or (made := self.made[operand]).entry.iteration == reader.iteration
+        ):
+            return
+        is_outside = made.entry.iteration == reader.iteration[: len(made.entry.iteration)]
+        if not is_outside or self.variables.get(operand, Variable("")).name in self._carried:
+            self.cut.add(operand)
+        elif self._is_computed(chain := self._chain(operand)):
+            self._cut_computed(chain[1:] if len(made.op.outputs) > 1 and chain[1:] else chain)
+
+    def _cut_readers_of(self, overwritten: int, write: Op) -> None:
+        """An assignment keeps its target's symbol, so what was read from it before must be stated before."""
+        earlier = [overwritten]
+        for tensor in earlier:
+            for entry in self.readers.get(tensor, ()):
+                if isinstance(entry.item, Op) and entry.item.id < write.id:
+                    earlier += filter(self.is_written_out, entry.item.outputs)
+                elif entry.item is not write and tensor != overwritten:
+                    self.cut.add(tensor)
+
+    def _joined(self, tensor: int) -> _Extent:
+        """Writes out in an op those of its operands that fit, and cuts at the others."""
+        _, op, form = self.made[tensor]
+        shown = [self.original(tensor_of(op, operand)) for operand in form.shown]
+        length = _OP + _SUM * form.sums + sum(map(self._length_of_cell, shown))
+        extent = _Extent(length, form.sums, form.has_cases, not shown)
+        chains = [
+            (self._chain(operand), times)
+            for operand, times in zip(self.operands(tensor), form.reads.values())
+        ]
+        constants = 0
+        for chain, times in sorted(chains, key=lambda pair: self._has_variable(pair[0])):
+            if self.is_written_out(chain[-1]):
+                inner = self._extents[chain[-1]]
+                length = extent.length - _CELL + inner.length
+                limit = _MAX_LENGTH_PAST_A_VARIABLE if self._has_variable(chain) else _MAX_LENGTH
+                is_once = times == self.operands(tensor).count(chain[0]) == 1
+                if self._is_computed(chain) and not (is_once and length <= limit and _nests(inner, form)):
+                    self._cut_computed(chain)
+                else:
+                    constants += inner.is_constant
+                    extent = extent._replace(length=length, sums=extent.sums + inner.sums)
+            if not form.reads_plainly and any(self._dividing(chain[0])):
+                self.cut.add(chain[0])
+        return extent._replace(is_constant=constants == len(chains))
+
+    def _dividing(self, tensor: int) -> Iterator[bool]:
+        return (self.made[each].form.divides for each in self._chain(tensor)[:-1])
+
+    def _has_variable(self, chain: list[int]) -> bool:
+        return any(tensor in self.variables for tensor in chain)
+
+    def _length_of_cell(self, tensor: int) -> int:
+        return _WEIGHT if self._tensors[self._chain(tensor)[-1]].kind in STORED else _CELL
+
+
+def _nests(inner: _Extent, outer: OpForm) -> bool:
+    """Whether one expression reads well inside another."""
+    if inner.has_cases or outer.stands_alone:
+        return False
+    return not inner.sums or not (outer.sums or outer.has_cases) or (outer.takes_sums and inner.sums == 1)

@@ -1,0 +1,97 @@
+"""One tensor's cells as an expression over tensors that have symbols: what is checked, and then printed."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from shapetrace.analysis.equations.body import Entry
+from shapetrace.analysis.equations.cuts import Cuts
+from shapetrace.analysis.equations.folding import cell_of, operand, with_split_indices
+from shapetrace.analysis.page.variables import operand_names
+from shapetrace.ops.expressions import Apply, Expr, Index, Node, Position, Read, Reduce, indices
+from shapetrace.ops.formulas import Formula
+from shapetrace.ops.functions import bordered, wrapped
+from shapetrace.ops.rewriting import rewrite, substitute
+from shapetrace.records.schema import Op, Run, tensor_in
+
+
+class Definition(Struct, eq=False):
+    """`left = right` at all values of the indices in `left`, for one iteration of one call.
+
+    An operand's `name` is the parameter by which the source reads it, where several hold the same tensor.
+    """
+
+    left: Read
+    right: Expr
+    entries: list[Entry]  # of the ops that it stands for, in the order run
+    copies: dict[int, int]  # the copies that those ops read, each with the tensor that stands for it
+    is_assignment: bool  # `left` is only a part of its tensor
+
+    @property
+    def ops(self) -> list[Op]:
+        return [entry.item for entry in self.entries if isinstance(entry.item, Op)]
+
+
+def definition_of(cuts: Cuts, tensor: int) -> Definition:
+    run, entries, copies = cuts.body.run, dict[Entry, None](), dict[int, int]()
+
+    def written_out(tensor: int, formula: Formula, position: Position) -> Expr:
+        entry, op, _ = cuts.made[tensor]
+        entries[entry] = None
+
+        def read(source: int, at: Position, _: bool) -> Expr:
+            if (original := cuts.original(source)) != source:
+                copies[source], source = original, original
+            if cuts.is_written_out(source):
+                return written_out(source, cuts.made[source].form.formula, at)
+            return replace(operand(run, source), name=parameter_read(cuts, source, entry))[at]
+
+        return cell_of(op, formula, position, read)
+
+    form = cuts.made[tensor].form
+    free = position = indices(index.size for index in form.formula.position)
+    right = written_out(tensor, form.formula, free)
+    if form.target is not None:
+        parts = (Formula(form.formula.position, at) for at in form.target)
+        position = tuple([written_out(tensor, part, free) for part in parts])  # type: ignore[misc]
+    target, right = with_split_indices(*_simplified(run, tensor, position, right))
+    in_order = sorted(entries, key=lambda entry: entry.item.id)
+    return Definition(
+        replace(operand(run, tensor), name="")[target], right, in_order, copies, form.target is not None
+    )
+
+
+def parameter_read(cuts: Cuts, tensor: int, entry: Entry, passed_as: str = "") -> str:
+    """Self-attention gets one tensor as `queries`, `keys` and `values`."""
+    names = [name for name, value in cuts.body.call.arguments.items() if tensor_in(value) == tensor]
+    node = cuts.body.node_of(entry)
+    written = [name for name in operand_names(node) if name in names] if names[1:] and node else []
+    return passed_as if passed_as in written else written[0] if len(written) == 1 else ""
+
+
+def _simplified(run: Run, tensor: int, position: Position, value: Expr) -> tuple[Position, Expr]:
+    """An index that can only be 0 is written so, unless its axis has a name, as a batch of one has."""
+
+    def is_unit(tensor: int, axis: int) -> bool:
+        record = run.tensors[tensor]
+        return record.shape[axis] == 1 and not (record.axes and record.axes[axis])
+
+    def change(node: Node) -> Expr:
+        if type(node) is Read and 1 in node.tensor.shape:
+            id = node.tensor.id
+            ats = [
+                0 if type(at) is Index and is_unit(id, axis) else at for axis, at in enumerate(node.position)
+            ]
+            return node.tensor[ats]
+        if type(node) is Apply and node.function == wrapped.__name__:
+            return bordered(wrapped, *node.args)
+        if type(node) is Apply and node.function == "logical_and" and node.args[0] == 1:
+            return node.args[1]
+        if type(node) is Reduce and node.function in ("sum", "mean"):
+            units = {index: 0 for index in node.over if index.size == 1}
+            over = tuple([index for index in node.over if index not in units])
+            if units and (over or node.where is True):
+                return substitute(replace(node, over=over) if over else node.body, units)
+        return node
+
+    units = {at: 0 for axis, at in enumerate(position) if type(at) is Index and is_unit(tensor, axis)}
+    return rewrite(position, lambda node: node, units), rewrite(value, change, units)

@@ -1,0 +1,138 @@
+"""Notation before its loops are folded: numbers and symbols keep what may differ between iterations.
+
+`generalised` turns the drafts of all iterations into one, and `finished` turns that into plain notation.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import astuple
+
+from shapetrace.analysis.equations.notation import Cell, Listed, Name, Notation, Operation, Scripted, Term
+from shapetrace.analysis.equations.op_forms import MAX_LISTED
+
+
+class Number(Notation, frozen=True):
+    """A number, with the source's or an axis's expression for it if one is known."""
+
+    value: Any
+    named: Term | None = None
+
+
+class Symbol(Notation, frozen=True):
+    """A tensor. `below` has its place in a list, or the iteration of each loop in which it was made."""
+
+    name: Name
+    below: tuple[Term, ...] = ()
+    above: tuple[Term, ...] = ()
+
+
+class Unlike(Exception):
+    """Drafts differ in more than a counter can tell."""
+
+
+def plus(*terms: Term) -> Operation:
+    return Operation("add", terms)
+
+
+def times(*factors: Term) -> Operation:
+    return Operation("multiply", factors)
+
+
+def generalised(
+    drafts: Sequence[Any], counter: Name, at: Sequence[int], starts: list[Term] | None = None
+) -> Any:
+    """One draft that is each of them when `counter` has the value beside it in `at`.
+
+    A recurrence first reads another tensor than its own last result. If `starts` is given, it gets the
+    equations that say which.
+    """
+    first = drafts[0]
+    if all(draft == first for draft in drafts[1:]):
+        return first
+    if any(type(draft) is not type(first) for draft in drafts):
+        raise Unlike
+    if type(first) is Number:
+        return _varying(drafts, counter, at)
+    if type(first) is Symbol and starts is not None and drafts[1].below[-1:] == (plus(counter, Number(-1)),):
+        later = generalised(drafts[1:], counter, at[1:])
+        starts.append(Operation("equal", (Symbol(later.name, (*later.below[:-1], Number(at[0] - 1))), first)))
+        return later
+    if not isinstance(first, tuple | Struct):
+        raise Unlike
+    fields = drafts if type(first) is tuple else list(map(astuple, drafts))
+    if len(set(map(len, fields))) > 1:
+        raise Unlike
+    parts = [generalised(column, counter, at, starts) for column in zip(*fields)]
+    return tuple(parts) if type(first) is tuple else type(first)(*parts)
+
+
+def _varying(numbers: Sequence[Number], counter: Name, at: Sequence[int]) -> Term:
+    values, name = [number.value for number in numbers], numbers[0].named
+    if len(set(values)) == 1:
+        return Number(values[0])
+    if all(type(value) is int for value in values):
+        step = (values[1] - values[0]) // (at[1] - at[0])
+        if len(offsets := {value - step * place for value, place in zip(values, at)}) == 1:
+            return plus(times(Number(step), counter), Number(offsets.pop()))
+    if type(name) is Name and all(number.named == name for number in numbers):
+        return Symbol(name, (counter,))
+    if len(values) > MAX_LISTED or at[-1] - at[0] >= len(at):
+        raise Unlike
+    return Cell(Listed(tuple(map(Number, values))), (plus(counter, Number(-at[0])),))
+
+
+def finished(draft: Any) -> Any:
+    """Plain notation, without the zeros and ones that kept the drafts of all iterations alike."""
+    kind = type(draft)
+    if kind is tuple:
+        return tuple([finished(part) for part in draft])
+    if kind is Name or not issubclass(kind, Struct):
+        return draft
+    if kind is Number:
+        return draft.value if draft.named is None else finished(draft.named)
+    if kind is Symbol:
+        return (
+            Scripted(draft.name, *finished((draft.below, draft.above)))
+            if draft.below or draft.above
+            else draft.name
+        )
+    if kind is Operation and draft.function in ("add", "multiply"):
+        return (_sum if draft.function == "add" else _product)(finished(draft.args))
+    return kind(*finished(astuple(draft)))
+
+
+def _spread(function: str, args: Sequence[Term]) -> list[Term]:
+    return [
+        part
+        for arg in args
+        for part in (arg.args if type(arg) is Operation and arg.function == function else [arg])
+    ]
+
+
+def _sum(args: Sequence[Term]) -> Term:
+    terms = _spread("add", args)
+    for term in list(terms):
+        if type(term) is Operation and term.function == "negative" and term.args[0] in terms:
+            terms.remove(term)
+            terms.remove(term.args[0])
+    whole = [term for term in terms if type(term) is int]
+    if len(whole) > 1 or whole == [0]:
+        terms = [term for term in terms if type(term) is not int] + [sum(whole)] * bool(sum(whole))
+    if len(terms) == 2 and _is_negative(terms[0]) and not _is_negative(terms[1]):
+        terms.reverse()
+    return plus(*terms) if terms[1:] else terms[0] if terms else 0
+
+
+def _product(args: Sequence[Term]) -> Term:
+    factors = [factor for factor in _spread("multiply", args) if type(factor) is not int or factor != 1]
+    if len(factors) == 2 and type(factors[0]) is int and factors[0] == -1:
+        return Operation("negative", (factors[1],))
+    return times(*factors) if factors[1:] else factors[0] if factors else 1
+
+
+def _is_negative(term: Term) -> bool:
+    if type(term) is Operation:
+        return term.function == "negative" or (term.function == "multiply" and _is_negative(term.args[0]))
+    return type(term) is int and term < 0

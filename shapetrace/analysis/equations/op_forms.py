@@ -1,0 +1,146 @@
+"""An op's formula in the form that an equation shows, with what decides whether it folds into another."""
+
+from collections import Counter
+from math import prod
+
+from msgspec import Struct
+
+from shapetrace.analysis.cells.shared_formulas import SharedFormula, SharedFormulas
+from shapetrace.ops import BoundOp
+from shapetrace.ops.entries.subscripts import assigned_cells
+from shapetrace.ops.expressions import (
+    Along,
+    Apply,
+    Each,
+    Expr,
+    External,
+    Index,
+    Named,
+    Node,
+    Operand,
+    Position,
+    Read,
+    Reduce,
+    Select,
+    Table,
+)
+from shapetrace.ops.formulas import Formula, accesses_in
+from shapetrace.ops.functions import defined, definition
+from shapetrace.ops.rewriting import rewrite, walk
+from shapetrace.records.schema import Op
+
+MAX_LISTED = 8  # numbers of a Python list; a tensor made from more has no equation
+_NORMS = {
+    "layer_norm": "LayerNorm", "rms_norm": "RMSNorm", "group_norm": "GroupNorm", "batch_norm": "BatchNorm",
+    "native_batch_norm": "BatchNorm", "instance_norm": "InstanceNorm",
+}  # fmt: skip
+
+
+@defined
+def norm_layer(name: str, value: Expr) -> Expr:
+    """A stock norm with its scale and shift, which is shown by its name."""
+    return value
+
+
+class OpForm(Struct, eq=False):
+    """One result of like ops. Its operands are those of the first of them: see `folding.tensor_of`."""
+
+    formula: Formula
+    target: Position | None  # of an assignment: the cells written. The formula's position then runs over them
+    reads: Counter[Operand]  # how often each operand is read
+    shown: list[Operand]  # those that the equation names
+    kind: str  # "copy" leaves each cell where it is, "move" picks it from elsewhere, or else "compute"
+    keeps_cells: bool  # a move that neither drops nor repeats a cell
+    divides: bool  # a move whose indices have a quotient
+    reads_plainly: bool  # its indices can be split into those of a merged axis
+    sums: int  # and functions of whole axes
+    takes_sums: bool  # it is a softmax or a plain reduction, inside which another sum reads well
+    has_cases: bool
+    stands_alone: bool  # it draws random numbers, or has named parts
+
+
+class OpForms:
+    """Works out each `OpForm` once for a run."""
+
+    def __init__(self, formulas: SharedFormulas) -> None:
+        self.formulas = formulas
+        self._forms: dict[SharedFormula, OpForm | None] = {}
+
+    def of(self, op: Op, output: int = 0) -> OpForm | None:
+        """None where there is no formula, or nothing to say, as of uninitialised memory."""
+        shared = self.formulas.of(op, output)
+        if shared not in self._forms:
+            self._forms[shared] = _form_of(shared.first, shared.formula, output) if shared.formula else None
+        return self._forms[shared]
+
+
+def _form_of(bound: BoundOp, formula: Formula, output: int) -> OpForm | None:
+    name, target = bound.entry.name if bound.entry else "", None
+    if name == "setitem" and (assigned := assigned_cells(bound.arguments)):
+        formula, target = assigned
+    elif type(formula.value) is Along and formula.value.function == "recurrence":
+        formula = Formula(formula.position, _as_recurrence(bound, formula, formula.value, output))
+    nodes = list(walk(formula.value))
+    if any(map(_is_unknown, nodes)) or (type(formula.value) is External and formula.value.source == "empty"):
+        return None
+    value = formula.value
+    if any(type(node) is Named and node.returned for node in nodes):
+        nodes = list(walk(value := rewrite(value, _as_returned)))
+    accesses = [access for part in (value, *(target or ())) for access in accesses_in(part)]
+    reads = Counter(access.tensor for access in accesses if access.tensor != bound.results[output])
+    shown = [each for each in reads if name not in _NORMS or each.name == "input"]
+    is_move = type(value) is Read and len(accesses) == 1 and target is None and value.tensor.place is not None
+    shape = tuple([index.size for index in formula.position])
+    whole_axes = {index for node in nodes if type(node) is Each for index in node.over}
+    positions = [at for access in accesses for at in access.position]
+    is_copy = is_move and accesses[0].position == formula.position and shown[0].shape == shape
+    return OpForm(
+        Formula(formula.position, norm_layer(_NORMS[name], value) if name in _NORMS else value),
+        target,
+        reads,
+        shown,
+        kind="copy" if is_copy else "move" if is_move else "compute",
+        keeps_cells=is_move and prod(shown[0].shape) == prod(shape),
+        divides=is_move and any(type(node) is Apply and node.function == "floor_divide" for node in nodes),
+        reads_plainly=all(type(at) in (Index, int) and at not in whole_axes for at in positions),
+        sums=sum(type(node) in (Reduce, Along) for node in nodes),
+        takes_sums=bound.entry is not None and bound.entry.family in ("softmax", "reduce"),
+        has_cases=any(type(node) is Select for node in nodes),
+        stands_alone=any(type(node) in (External, Named) for node in nodes),
+    )
+
+
+def _as_recurrence(bound: BoundOp, formula: Formula, layer: Along, output: int) -> Expr:
+    """A single recurrent layer by its gates, each step from the result of the step before."""
+    arguments, states = bound.arguments, bound.results[0]
+    if (
+        arguments["num_layers"] > 1
+        or arguments["bidirectional"]
+        or output > 1
+        or len(arguments["params"]) % 2
+    ):
+        return layer
+    time = int(arguments["batch_first"])
+    sample = formula.position[1 if output else 1 - time]
+
+    def state(step: Expr, unit: Expr) -> Expr:
+        return states[(sample, step, unit) if time else (step, sample, unit)]
+
+    def earlier(node: Node) -> Expr:
+        is_state = type(node) is Along and node.function == "recurrent_state" and node.args[1] == 0
+        return state(*node.at) if is_state else node  # type: ignore[attr-defined]
+
+    return (
+        state(states.shape[time] - 1, formula.position[2]) if output else rewrite(definition(layer), earlier)
+    )
+
+
+def _is_unknown(node: Node) -> bool:
+    if type(node) is Table:
+        return len(node.values) > MAX_LISTED
+    return type(node) is External and node.source == "data"
+
+
+def _as_returned(node: Node) -> Expr:
+    """The values of a top-k are read through its indices, which get an equation of their own."""
+    return node.returned if type(node) is Named and node.returned else node

@@ -1,0 +1,430 @@
+"""A definition in mathematical notation: the same expression, written as a paper would write it."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import Any
+
+from shapetrace.analysis.equations.body import Iteration
+from shapetrace.analysis.equations.definitions import Definition
+from shapetrace.analysis.equations.drafts import Number, Symbol, Unlike, generalised, plus, times
+from shapetrace.analysis.equations.letters import IndexLetters
+from shapetrace.analysis.equations.named_numbers import NamedNumbers, axis_size
+from shapetrace.analysis.equations.notation import (
+    BigOperator,
+    Call,
+    Cases,
+    Cell,
+    Dots,
+    Listed,
+    Merged,
+    Name,
+    Operation,
+    Range,
+    Slice,
+    Statement,
+    Term,
+)
+from shapetrace.analysis.equations.op_forms import norm_layer
+from shapetrace.analysis.equations.symbols import Symbols
+from shapetrace.analysis.glossary.axes import Glossary
+from shapetrace.ops.expressions import (
+    Affine,
+    Along,
+    Apply,
+    Each,
+    Expr,
+    External,
+    Index,
+    Named,
+    Node,
+    Read,
+    Reduce,
+    Select,
+    Table,
+    as_affine,
+    bounds,
+)
+from shapetrace.ops.formulas import conjuncts
+from shapetrace.ops.functions import definition as written_out
+from shapetrace.ops.rewriting import free_indices, substitute, walk
+
+_FOURIER = {"fft": "FFT", "ifft": "IFFT", "irfft": "IRFFT"}
+_PER_CELL = {"softmax": "softmax", "log_softmax": "logsoftmax"}  # their result has the axes of their argument
+_DISTRIBUTIONS = {"normal": "Normal", "uniform": "Uniform", "bernoulli": "Bernoulli", "integers": "RandInt"}
+
+
+class Translator:
+    """Drafts the lines of one definition: one for each named part, such as a gate, and then its own."""
+
+    def __init__(
+        self, glossary: Glossary, symbols: Symbols, definition: Definition, iteration: Iteration
+    ) -> None:
+        self._run, self._symbols, self._definition, self._iteration = (
+            glossary.run,
+            symbols,
+            definition,
+            iteration,
+        )
+        self._numbers = NamedNumbers(self._run, definition.ops)
+        reads = [
+            node for side in (definition.left, definition.right) for node in walk(side) if type(node) is Read
+        ]
+        self._tensors = {
+            read.tensor: symbols.of(read.tensor.id, iteration, read.tensor.name) for read in reads
+        }
+        reserved = {
+            term.name.text for term in self._tensors.values() if type(term) is Symbol and not term.above
+        }
+        reserved |= {symbols.counter(iteration, depth).text for depth in range(len(iteration))}
+        self._letters = IndexLetters(glossary, definition, reserved | self._numbers.names)
+        self._free = free_indices(definition.left)
+        self._names: dict[Index, Any] = self._letters.named(self._free, {}, are_bound=False)
+        self._parts: dict[str, Statement | None] = {}
+        self._in_index = False
+
+    def lines(self) -> tuple[Statement, ...]:
+        left, right = self._definition.left, self._definition.right
+        ranges = [self._range(index, left) for index in self._free] if self._definition.is_assignment else []
+        given = tuple([each for each in ranges if type(each) is Range])
+        relation = "←" if self._definition.is_assignment else "∼" if type(right) is External else "="
+        whole_axis, value = self._along_whole_axis(right) or (None, self._term(right))
+        with self._naming({whole_axis: Slice()} if whole_axis else {}):
+            own = Statement(self._term(left), value, given, relation)
+        return (*filter(None, self._parts.values()), own)
+
+    @contextmanager
+    def _naming(self, names: dict[Index, Any]) -> Iterator[None]:
+        outer, self._names = self._names, self._names | names
+        yield
+        self._names = outer
+
+    def _binding(self, node: Reduce | Each) -> AbstractContextManager[None]:
+        self._letters.note_axes(node)
+        return self._naming(self._letters.named(node.over, self._names, are_bound=True))
+
+    def _term(self, expr: Any) -> Term:
+        match expr:
+            case Index():
+                return self._names[expr]
+            case Read(tensor, position):
+                return Cell(
+                    self._tensors[tensor], tuple([self._on_axis(expr, axis) for axis in range(len(position))])
+                )
+            case Affine():
+                return self._affine(expr)
+            case Apply(norm_layer.__name__):
+                return self._norm(expr)
+            case Apply():
+                return self._applied(expr)
+            case Select(((External("bernoulli"), Apply("divide", (kept, Apply("subtract", (_, rate))))),)):
+                return Call("Dropout", (self._term(kept),), (self._term(rate),))
+            case Select(cases, otherwise):
+                if (stacked := self._stacked(expr)) is not None:
+                    return stacked
+                if pieces := _pieces(expr):
+                    *values, otherwise = [
+                        substitute(value, {pieces[0]: start}) if length == 1 else value
+                        for start, length, value in pieces[1]
+                    ]
+                    cases = tuple([(condition, value) for (condition, _), value in zip(cases, values)])
+                pairs = [(self._term(condition), self._term(value)) for condition, value in cases]
+                return Cases(tuple(pairs), self._term(otherwise))
+            case Reduce():
+                with self._binding(expr):
+                    return self._reduced(expr)
+            case Along():
+                return self._along(expr)
+            case Named():
+                return self._part(expr)
+            case Table(values, at):
+                return Cell(Listed(tuple(map(Number, values))), (self._term(at),))
+            case External("empty"):
+                return Name("undefined")
+            case External(source, args):
+                return Call(_DISTRIBUTIONS.get(source, source), self._terms(args))
+        if isinstance(expr, int | float | complex):
+            return (
+                self._numbers.index(expr)
+                if self._in_index and type(expr) is int
+                else self._numbers.value(expr)
+            )
+        return Name(str(expr))
+
+    def _terms(self, exprs: Sequence[Any]) -> tuple[Term, ...]:
+        return tuple([self._term(expr) for expr in exprs])
+
+    def _index(self, expr: Any) -> Term:
+        """With an offset even if that is 0, as it may be in only one iteration of a loop."""
+        outer, self._in_index = self._in_index, True
+        term = self._affine(as_affine(expr)) if type(expr) is Index else self._term(expr)
+        self._in_index = outer
+        return term
+
+    def _on_axis(self, read: Read, axis: int) -> Term:
+        match at := read.position[axis]:
+            case Apply("wrapped", (Read() | Table() as index, _)):  # as in Python, −1 is the last
+                return self._term(index)
+            case Apply("wrapped" | "remainder" | "clamped" | "reflected" as border, (index, size)) if (
+                size == read.tensor.shape[axis]
+            ):
+                size = axis_size(self._run, read.tensor.id, axis)
+                if border in ("wrapped", "remainder"):
+                    return Operation(border, (self._index(index), size))
+                return Call(border.removesuffix("ed"), (self._index(index), 0, plus(size, -1)))
+        return self._index(at)
+
+    def _affine(self, affine: Affine) -> Term:
+        merged = _merged_parts(affine)
+        terms: list[Term] = [Merged(self._terms(merged))] if merged else []
+        for term, factor in affine.terms:
+            if term not in merged:
+                terms.append(
+                    self._term(term) if factor == 1 else times(self._numbers.index(factor), self._term(term))
+                )
+        return plus(*terms, self._numbers.index(affine.offset))
+
+    def _applied(self, node: Apply) -> Term:
+        match node:
+            case Apply("within", (index, size)) if (ends := bounds(index)) and ends[0] >= 0:
+                return Operation("less", (self._index(index), self._index(size)))
+            case Apply("multiply", (value, Apply("divide", (1, divisor)))):
+                return Operation("divide", self._terms((value, divisor)))
+            case Apply("multiply", (Node() as value, int() | float() as factor)):
+                return times(self._term(factor), self._term(value))
+            case Apply(function, args) if all(bounds(arg) is not None for arg in args):
+                return Operation(function, tuple(map(self._index, args)))
+        return Operation(node.function, self._terms(node.args))
+
+    def _size(self, index: Index) -> Number:
+        return self._letters.size(index) or self._numbers.index(index.size)
+
+    def _range(self, index: Index, within: Expr) -> Term:
+        """An index needs no range if it runs along a whole axis, or is one part of a merged one."""
+        for node in walk(within):
+            for at, size in zip(node.position, node.tensor.shape) if type(node) is Read else ():
+                parts = _merged_parts(at) if type(at) is Affine else [at] if at is index else []
+                if index in parts and math.prod(part.size for part in parts) == size:
+                    return self._names[index]
+        return Range(self._names[index], 0, plus(self._size(index), -1))
+
+    def _where(self, where: Expr, body: Expr) -> Term | None:
+        """That a term lies inside its tensor goes without saying."""
+        inside = {
+            each
+            for node in walk(body)
+            if type(node) is Read
+            for each in zip(node.position, node.tensor.shape)
+        }
+        stated = [
+            self._term(condition)
+            for condition in conjuncts(where)
+            if not (type(condition) is Apply and condition.function == "within" and condition.args in inside)
+        ]
+        return Operation("logical_and", tuple(stated)) if stated[1:] else stated[0] if stated else None
+
+    def _reduced(self, node: Reduce) -> Term:
+        over = tuple([self._range(index, node.body) for index in node.over])
+        body, where = self._term(node.body), self._where(node.where, node.body)
+        if node.function == "mean" and node.where is True:
+            count = times(*map(self._size, node.over))
+            return times(Operation("divide", (1, count)), BigOperator("sum", over, body))
+        return BigOperator(node.function, over, body, where)
+
+    def _along(self, node: Along) -> Term:
+        match node.function, node.args:
+            case name, (Each() as values,) if name in _PER_CELL:
+                return self._per_cell(_PER_CELL[name], values, node.at)
+            case name, (Each() as values, lengths) if name in _FOURIER:
+                return self._fourier(node, values, lengths)
+            case "variance", (Each() as values, 0 | 1 as correction):
+                return self._over(("Var", "SampleVar")[int(correction)], values)
+            case "argsort", (Each() as values, descending, _):
+                return self._over(
+                    "argsort", values.map(lambda value: -value) if descending else values, node.at
+                )
+            case "unordered_top", (Each() as values, largest):
+                return self._over("argtopk", values if largest else values.map(lambda value: -value), node.at)
+            case "nonzero", (Each() as values, _):
+                return self._over("nonzero", values, node.at)
+            case "recurrent_state", _:  # an LSTM's cell state, which has a line of its own
+                time = free_indices(node.at[0])
+                steps = [node.at[0] if index in time else index for index in self._free[:-1]]
+                return Cell(self._symbols.for_part("c"), tuple(map(self._index, [*steps, node.at[1]])))
+            case "recurrence" | "recurrence_with_dropout", (kind, result, _, _, _, steps, *states):
+                steps = steps.map(lambda value: value.cases[0][1] if type(value) is Select else value)
+                given = tuple(map(self._sliced, [steps, *states[: 1 + (kind == "lstm")]]))
+                which = (Name("hc"[result - 1]),) if result else ()
+                return Cell(
+                    Call(kind.partition("_")[0].upper(), given, which), tuple(map(self._index, node.at))
+                )
+        if (defined := written_out(node)) is not None:
+            return self._term(defined)
+        args = [
+            self._sliced(arg) if type(arg) is Each else self._term(arg)
+            for arg in node.args
+            if arg is not None
+        ]
+        return Cell(Call(node.function, tuple(args)), tuple(map(self._index, node.at)))
+
+    def _sliced(self, values: Each) -> Term:
+        with self._naming(dict.fromkeys(values.over, Slice())):
+            return self._term(values.body)
+
+    def _over(self, name: str, values: Each, at: Sequence[Expr] = (), options: tuple[Term, ...] = ()) -> Term:
+        """`f_k(x[k])[j]`: element j of a function of the whole axis that k runs along."""
+        with self._binding(values):
+            over = tuple([self._range(index, values.body) for index in values.over])
+            call = Call(name, (self._term(values.body), *options), over)
+        return Cell(call, tuple(map(self._index, at))) if at else call
+
+    def _per_cell(self, name: str, values: Each, at: Sequence[Expr]) -> Term:
+        """`softmax_s(x[s])`, which is element s of the softmax along the axis that s runs along."""
+        used = free_indices(values)
+        if not all(
+            type(own) is Index and own not in used and own.size == index.size
+            for index, own in zip(values.over, at)
+        ):
+            return self._over(name, values, at)
+        body = substitute(values.body, dict(zip(values.over, at)))
+        if type(body) is Select and body.otherwise == -math.inf and len(body.cases) == 1:
+            return Call(
+                name, (self._term(body.cases[0][1]),), (*self._terms(at), self._term(body.cases[0][0]))
+            )
+        return Call(name, (self._term(body),), self._terms(at))
+
+    def _fourier(self, node: Along, values: Each, lengths: tuple[int, ...]) -> Term:
+        """The length is stated where the values are padded to it, and where only half a spectrum is given."""
+        sizes = [
+            self._size(at) if type(at) is Index and at.size == length else Number(length)
+            for at, length in zip(node.at, lengths)
+        ]
+        options = (
+            ()
+            if lengths == values.shape
+            else (Operation("equal", (Name("n"), Merged(tuple(sizes)) if sizes[1:] else sizes[0])),)
+        )
+        return self._over(_FOURIER[node.function], values, node.at, options)
+
+    def _norm(self, node: Apply, as_slice: bool = False) -> Term:
+        name, (inner, weights) = node.args[0], _normalised(node)
+        if type(inner) is not Along:
+            term: Term = Call(name, (self._term(inner),))
+        else:
+            term = (
+                Call(name, (self._sliced(inner.args[0]),))
+                if as_slice
+                else self._per_cell(name, inner.args[0], inner.at)
+            )
+        symbol = self._tensors[weights[0].tensor] if weights else None
+        if (
+            type(term) is Call
+            and type(symbol) is Symbol
+            and (self._symbols.has_several_norms or symbol.below)
+        ):
+            return Call(name, term.args, term.below, (*symbol.above, *symbol.below))
+        return term
+
+    def _along_whole_axis(self, right: Expr) -> tuple[Index, Term] | None:
+        """A norm or a join of whole axes needs no index there: `y[b, :] = LayerNorm(x[b, :])`."""
+        plain = self._definition.left.position
+        if type(right) is Apply and right.function == norm_layer.__name__:
+            match _normalised(right)[0]:
+                case Along(_, (Each((inner,), body), _), (Index() as index,)) if index in plain:
+                    if index not in free_indices(body) and _is_sliceable(inner, body):
+                        return index, self._norm(right, as_slice=True)
+        if type(right) is Select and (pieces := _pieces(right)) and pieces[0] in plain:
+            index, parts = pieces
+            own_indices = [Index(length) for _, length, _ in parts]
+            values = [
+                substitute(value, {index: own + start}) for own, (start, _, value) in zip(own_indices, parts)
+            ]
+            if all(own.size > 1 and _is_sliceable(own, value) for own, value in zip(own_indices, values)):
+                items = [self._sliced(Each((own,), value)) for own, value in zip(own_indices, values)]
+                with suppress(Unlike):
+                    if len(items) > 4 and generalised(items, Name(""), range(len(items))):
+                        items[2:-1] = [Dots()]
+                return index, Listed(tuple(items))
+        return None
+
+    def _stacked(self, node: Select) -> Term | None:
+        """Results of a loop's iterations, stacked: `ys[b, t] = y_t[b]`."""
+        index, parts = _pieces(node) or (None, [])
+        if index is None or len(parts) != index.size or type(self._names[index]) is not Name:
+            return None
+        terms = [self._term(substitute(value, {index: start})) for start, _, value in parts]
+        with suppress(Unlike):
+            return generalised(terms, self._names[index], range(len(parts)))
+        return None
+
+    def _part(self, part: Named) -> Term:
+        own = free_indices(part.value)
+        order = [index for index in self._free if index in own] + [
+            index for index in own if index not in self._free
+        ]
+        name = self._symbols.for_part(part.name)
+        cell = Cell(name, tuple(map(self._index, order)))
+        if part.name not in self._parts:
+            self._parts[part.name] = None
+            line = Statement(cell, self._term(part.value))
+            del self._parts[part.name]
+            self._parts[part.name] = line  # after the parts that it reads
+        return cell
+
+
+def _merged_parts(affine: Affine) -> list[Index]:
+    """The indices that count through a merged axis as the digits of a number do, the slowest first."""
+    parts: list[Index] = []
+    step = 1
+    for term, factor in sorted(affine.terms, key=lambda pair: pair[1]):
+        if type(term) is Index and factor == step:
+            parts.append(term)
+            step *= term.size
+    return parts[::-1] if parts[1:] else []
+
+
+def _normalised(norm: Apply) -> tuple[Expr, list[Read]]:
+    """What a stock norm takes, or its function of whole axes, and then its scale and shift."""
+    value, weights = norm.args[1], []
+    while type(value) is Apply and value.function != "divide":
+        value, weight = value.args
+        weights += [weight] * (type(weight) is Read)
+    return value.args[0].args[0] if type(value) is Apply else value, weights
+
+
+def _is_sliceable(index: Index, body: Expr) -> bool:
+    """Whether it only ever stands alone for a whole axis, so that `:` can take its place."""
+    nodes = list(walk(body))
+    reads = [node for node in nodes if type(node) is Read]
+    whole = sum(
+        at is index and size == index.size
+        for read in reads
+        for at, size in zip(read.position, read.tensor.shape)
+    )
+    return 0 < whole == sum(node is index for node in nodes) and not any(
+        type(node) in (Reduce, Each) for node in nodes
+    )
+
+
+def _pieces(node: Select) -> tuple[Index, list[tuple[int, int, Expr]]] | None:
+    """Of parts that are laid end to end: the index along them, and the start, length and value of each."""
+    index, start, parts = None, 0, []
+    for condition, value in node.cases:
+        match condition:
+            case Apply("equal", (Index() as at, int() as place)) if place == start:
+                length = 1
+            case Apply("within", (Index() as at, length)) if not start:
+                pass
+            case Apply("within", (Affine(((Index() as at, 1),), offset), length)) if offset == -start:
+                pass
+            case _:
+                return None
+        if index not in (None, at):
+            return None
+        parts.append((start, length, value))
+        index, start = at, start + length
+    return (
+        (index, [*parts, (start, index.size - start, node.otherwise)])
+        if index and start < index.size
+        else None
+    )
