@@ -4,8 +4,8 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-# About as many as a few hundred ops leave behind.
-_YOUNG_OBJECTS = 10_000
+# The records of one or two thousand ops. Alone, a model that leaves a cycle now and then waits about as long.
+_YOUNG_OBJECTS = 50_000
 
 
 @contextmanager

@@ -31,7 +31,7 @@ _WORD_BOUNDARY = re.compile(r"(?<=[a-z])(?=[A-Z])|\W+")
 
 # The last group that matches is the credential. A pattern is tried only on text that has one of its hints.
 _CREDENTIALS = {
-    "@": r"://([^\s/:'\"]*+:[^\s'\"]{0,256}|[^\s/'\"]{16,})@",
+    "://": r"://([^\s/:'\"]*+:[^\s'\"]{0,256}|[^\s/'\"]{16,})@",
     "bearer": r"(?i:\bbearer) +(?!tokens?\b)([\w.~+/=-]{4,})",
     "basic token": r"\b(?:Basic|Token) +((?=[A-Za-z]*+[\d=]|(?:[a-z]*+[A-Z]){4})[\w+/=-]{8,})",
     "secret pass pwd credential auth api access private license signing session account client bearer "
@@ -39,9 +39,9 @@ _CREDENTIALS = {
         rf"(?i:{_SECRET}|{_PASS})\\?['\"]?\]? *[:=] *"
         r"(?:[rb]?\\?['\"]([^'\"\n]+)|((?i:bearer |basic )?[^\s'\";&,]+))"
     ),
-    "? & ;": r"[?&;](?i:key|token|sig|signature|auth|pass)=([^\s'\";&]+)",
-    "--": r"--(?i:password|token|api-key) +([^\s'\"]+)",
-    "k- xox glpat": r"\b((?:sk|pk|rk|xox[a-z]|glpat)-[\w-]{6,})",
+    "key= token= sig= signature= auth= pass=": r"[?&;](?i:key|token|sig|signature|auth|pass)=([^\s'\";&]+)",
+    "--password --token --api-key": r"--(?i:password|token|api-key) +([^\s'\"]+)",
+    "sk- pk- rk- xox glpat": r"\b((?:sk|pk|rk|xox[a-z]|glpat)-[\w-]{6,})",
     "akia asia aiza eyj": r"\b((?:AKIA|ASIA)[A-Z\d]{12,}|AIza[\w-]{20,}|eyJ[\w-]{8,}\.[\w.-]+)",
     "ghp_ gho_ ghu_ ghs_ ghr_ github_ _live_ _test_ hf_": (
         r"\b((?:gh[pousr]|github_pat|[sr]k_live|[sr]k_test)_\w{8,}|hf_[A-Za-z\d]{16,})"

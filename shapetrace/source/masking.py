@@ -29,8 +29,9 @@ def masked(text: str, first_line: int, tree: ast.expr | ast.stmt) -> str:
     def offset(line: int, column: int) -> int:
         return starts[line - first_line] + len(lines[line - first_line].encode()[:column].decode())
 
-    if ("'" in text or '"' in text) and MENTIONS_CREDENTIAL.search(text):
-        spans = map(syntax.span_of, _credential_literals(tree))
+    quoted = {number for number, line in enumerate(lines, first_line) if "'" in line or '"' in line}
+    if quoted and MENTIONS_CREDENTIAL.search(text):
+        spans = map(syntax.span_of, _credential_literals(tree, quoted))
         ranges += [(offset(*span[:2]), offset(*span[2:])) for span in spans]
     if not ranges:
         return text
@@ -123,8 +124,13 @@ def _literals_of(value: ast.AST) -> Iterator[ast.expr]:
                 yield from _literals_of(part)
 
 
-def _credential_literals(tree: ast.AST) -> Iterator[ast.expr]:
-    for node in ast.walk(tree):
+def _credential_literals(tree: ast.AST, quoted_lines: set[int]) -> Iterator[ast.expr]:
+    waiting = [tree]
+    for node in waiting:
+        is_simple = isinstance(node, ast.stmt) and not hasattr(node, "body")
+        if is_simple and quoted_lines.isdisjoint(range(node.lineno, node.end_lineno + 1)):  # type: ignore[attr-defined]
+            continue
+        waiting += syntax.children(node)
         for name, value in _named_values(node):
             if MENTIONS_CREDENTIAL.search(name):
                 yield from (part for part in _literals_of(value) if names_a_credential(name, _text_of(part)))

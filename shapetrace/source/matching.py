@@ -9,9 +9,11 @@ import ast
 import copy
 import dis
 import inspect
+import re
 import symtable
 from collections.abc import Callable, Collection, Iterator
 from functools import lru_cache
+from operator import itemgetter
 from types import CodeType, FunctionType
 from typing import NamedTuple
 
@@ -22,6 +24,7 @@ _INLINE_NODES: dict[str, type[ast.expr]] = {
     "<setcomp>": ast.SetComp, "<dictcomp>": ast.DictComp,
 }  # fmt: skip
 _NAMING = frozenset((*dis.hasname, *dis.haslocal, *dis.hasfree))
+_IMPORT = re.compile(r"\n *+(?:from \S+ )?import (\([^)]*|.*)")
 _OPERATORS = ("BINARY_OP", "COMPARE_OP", "IS_OP", "CONTAINS_OP")
 
 
@@ -32,13 +35,11 @@ class Match(NamedTuple):
     tree: ast.expr | ast.stmt
 
 
-def find_source(
-    code: CodeType, lines: list[str], modules: Collection[str], function: Callable[[], FunctionType | None]
-) -> Match | None:
-    """`modules` are the global names that hold modules. `function` gives a function that has this code."""
+def find_source(code: CodeType, lines: list[str], function: Callable[[], FunctionType | None]) -> Match | None:
+    """`function` gives a function that has this code."""
     with syntax.without_warnings():
         for match in _candidates(code, lines):
-            if _compiles_to(match.tree, code, modules, lines) and _has_defaults(match.tree, function):
+            if _compiles_to(match.tree, code, lines) and _has_defaults(match.tree, function):
                 return match
     return None
 
@@ -56,7 +57,7 @@ def _candidates(code: CodeType, lines: list[str]) -> Iterator[Match]:
     first = code.co_firstlineno
     inline = _INLINE_NODES.get(code.co_name)
     if inline is None:
-        last = max((end for _, end, _, _ in code.co_positions() if end), default=first)
+        last = max(filter(None, map(itemgetter(1), code.co_positions())), default=first)
         yield from _definition(code, lines, first, max(first, last))
     nodes = [node for node in _scopes_in("".join(lines)) if isinstance(node, inline or syntax.Definition)]
     for node in sorted(nodes, key=lambda node: abs(node.lineno - first)):
@@ -102,31 +103,34 @@ def _alone(node: ast.expr | ast.stmt, lines: list[str]) -> str:
     return " " * node.col_offset + syntax.text_at(whole, 1, syntax.span_of(node))
 
 
-def _compiles_to(
-    tree: ast.expr | ast.stmt, code: CodeType, modules: Collection[str], lines: list[str]
-) -> bool:
+def _compiles_to(tree: ast.expr | ast.stmt, code: CodeType, lines: list[str]) -> bool:
     compiled: list[CodeType] = []
-    for imported in _imported_names(modules, lines):
-        compiled = _compile(tree, code, imported)
+    for imported in _imported_names("".join(lines)):
+        compiled = _compile(tree, code, imported & _names(code))
         if any(_is_identical(each, code) for each in compiled):
             return True
     return any(_is_instrumented(each, code, tree) for each in compiled)
 
 
-def _imported_names(modules: Collection[str], lines: list[str]) -> Iterator[Collection[str]]:
+def _imported_names(file_text: str) -> Iterator[set[str]]:
     """`a.f()` compiles differently if the file imports `a`. These are the possibilities, cheapest first."""
-    yield modules
-    yield ()  # a notebook compiles each statement by itself
-    yield _imported_by("".join(lines))
+    yield _words_of_imports(file_text)
+    yield set()  # a notebook compiles each statement by itself
+    yield _imported_by(file_text)
+
+
+@lru_cache(maxsize=16)
+def _words_of_imports(file_text: str) -> set[str]:
+    return set(re.findall(r"\w+", " ".join(_IMPORT.findall("\n" + file_text))))
 
 
 @lru_cache(maxsize=4)
-def _imported_by(file_text: str) -> list[str]:
+def _imported_by(file_text: str) -> set[str]:
     try:
         symbols = symtable.symtable(file_text, "<file>", "exec").get_symbols()
     except (SyntaxError, ValueError):
-        return []
-    return [symbol.get_name() for symbol in symbols if symbol.is_imported()]
+        return set()
+    return {symbol.get_name() for symbol in symbols if symbol.is_imported()}
 
 
 def _compile(tree: ast.expr | ast.stmt, code: CodeType, imported: Collection[str]) -> list[CodeType]:

@@ -33,6 +33,17 @@ def dotted(node: ast.AST) -> str | None:
     return None
 
 
+def children(node: ast.AST) -> list[ast.AST]:
+    """As `ast.iter_child_nodes` in half the time, less operators and contexts such as `Add` and `Load`."""
+    found = []
+    for field in node._fields:
+        value = getattr(node, field, None)
+        for child in value if type(value) is list else (value,):
+            if isinstance(child, ast.AST) and (child._fields or isinstance(child, ast.stmt)):
+                found.append(child)
+    return found
+
+
 def header_of(statement: ast.stmt) -> list[ast.expr] | None:
     """The expressions that a compound statement evaluates itself; None for a simple statement."""
     match statement:
@@ -69,10 +80,9 @@ class Function:
         parents: dict[ast.AST, ast.AST] = {}
         queue: list[ast.AST] = [self.tree]
         for node in queue:
-            for child in ast.iter_child_nodes(node):
-                if child._fields or isinstance(child, ast.stmt):
-                    parents[child] = node
-                    queue.append(child)
+            for child in children(node):
+                parents[child] = node
+                queue.append(child)
         return parents
 
     @cached_property

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
-from types import CodeType, FrameType, FunctionType, ModuleType
+from types import CodeType, FrameType, FunctionType
 from typing import Any, NamedTuple
 
 from shapetrace.capture.calls.roles import TORCH_FOLDER, Role, role_of
@@ -132,13 +132,7 @@ class CodeInfo:
         file, namespace = self.code.co_filename, getattr(sys.modules.get(self.module), "__dict__", {})
         linecache.checkcache(file)
         lines = linecache.getlines(file, namespace or None)
-        names = {name for code in code_within(self.code) for name in code.co_names if name.isidentifier()}
-        modules = [name for name in names if issubclass(type(namespace.get(name)), ModuleType)]
-        match = (
-            find_source(self.code, lines, modules, lambda: self._function_object(namespace))
-            if lines
-            else None
-        )
+        match = find_source(self.code, lines, lambda: self._function_object(namespace)) if lines else None
         return match, bool(lines)
 
     def _function_object(self, namespace: Mapping[str, Any]) -> FunctionType | None:
