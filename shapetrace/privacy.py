@@ -29,7 +29,7 @@ _PLAIN_WORDS = re.compile(r"(?:\W|(?:[A-Za-z][a-z]{0,11}|[A-Z]{1,6})\b)*+")
 MENTIONS_CREDENTIAL = re.compile(r"(?i)secret|pass|pw|cred|auth|key|token|cookie|login")  # a quick first test
 _WORD_BOUNDARY = re.compile(r"(?<=[a-z])(?=[A-Z])|\W+")
 
-# The last group that matches is the credential. A pattern is tried only on text that has one of its hints.
+# The last group that matches is the credential. A pattern is tried only on lines with one of its hints.
 _CREDENTIALS = {
     "://": r"://([^\s/:'\"]*+:[^\s'\"]{0,256}|[^\s/'\"]{16,})@",
     "bearer": r"(?i:\bbearer) +(?!tokens?\b)([\w.~+/=-]{4,})",
@@ -46,7 +46,6 @@ _CREDENTIALS = {
     "ghp_ gho_ ghu_ ghs_ ghr_ github_ _live_ _test_ hf_": (
         r"\b((?:gh[pousr]|github_pat|[sr]k_live|[sr]k_test)_\w{8,}|hf_[A-Za-z\d]{16,})"
     ),
-    "-----begin": r"-----BEGIN [A-Z ]*PRIVATE KEY-----((?s:.*?))(?:-----END|\Z)",
     # A long run of letters and digits in no order is no word. A link to a commit or a paper stays.
     "0 1 2 3 4 5 6 7 8 9": (
         r"(?<![A-Za-z\d])(?=[A-Za-z\d]{20})(?<!/blob/)(?<!/tree/)(?<!/commit/)"
@@ -54,6 +53,7 @@ _CREDENTIALS = {
         r"((?=(?:[A-Za-z]*+\d++[A-Za-z]){3})[A-Za-z\d]+)"
     ),
 }
+_PRIVATE_KEY = r"-----BEGIN [A-Z ]*PRIVATE KEY-----((?s:.*?))(?:-----END|\Z)"
 _FOLDER = r"(?:[^\n'\"\\/:*?<>|]|(?<=\w)'(?=\w))++[\\/]+"
 # The folders of a POSIX, Windows or UNC path, which may have spaces in their names, or a home folder.
 _FOLDERS = re.compile(
@@ -80,18 +80,28 @@ def names_a_credential(name: str, text: str = "") -> bool:
     return "secret" in text.lower() or not (" " in text or _PLAIN_WORDS.fullmatch(text.replace("_", " ")))
 
 
-def _credential_ranges(text: str) -> Iterator[tuple[int, int]]:
+def _matches_near(hints: str, pattern: str | re.Pattern[str], text: str) -> Iterator[re.Match[str]]:
+    """For a pattern that spans no lines. It is far slower than a search for its hints."""
     lowered = text.lower()
+    present = [hint for hint in hints.split() if hint in lowered]
+    start = 0
+    for line in text.split("\n") if present else ():
+        if any(map(line.lower().__contains__, present)):
+            yield from re.compile(pattern).finditer(text, start, start + len(line))
+        start += len(line) + 1
+
+
+def _credential_ranges(text: str) -> Iterator[tuple[int, int]]:
     for hints, pattern in _CREDENTIALS.items():
-        if any(hint in lowered for hint in hints.split()):
-            yield from (match.span(match.lastindex or 0) for match in re.finditer(pattern, text))
+        yield from (match.span(match.lastindex or 0) for match in _matches_near(hints, pattern, text))
+    if "-----BEGIN" in text:
+        yield from (match.span(1) for match in re.finditer(_PRIVATE_KEY, text))
 
 
 def private_ranges(text: str) -> Iterator[tuple[int, int]]:
     """The start and end of each credential in `text`, and of the folders of each absolute path."""
     yield from _credential_ranges(text)
-    if "/" in text or "\\" in text:
-        yield from (match.span() for match in _FOLDERS.finditer(text))
+    yield from (match.span() for match in _matches_near("/ \\", _FOLDERS, text))
 
 
 def scrubbed(text: str) -> str:

@@ -24,6 +24,7 @@ _MUTABLE = (dict, list, set, deque, bytearray)
 _SETTLED = frozenset((type(None), bool, int, float, str))
 _BASE_ATTRIBUTES = frozenset(vars(nn.Module()))
 _TABLES = operator.itemgetter("_parameters", "_buffers", "_modules", "_forward_hooks", "_forward_pre_hooks")
+_EMPTY: dict = {}
 _HELD_ELSEWHERE = (torch.Tensor, nn.Module, int)
 _MAX_NESTED_OBJECTS = 100_000  # a model may hold a whole data set
 
@@ -46,11 +47,11 @@ def _refill(container: Any, saved: Any) -> None:
 
 
 def _hold_the_same(tables: list[dict], saved: list[dict]) -> bool:
-    flat = chain.from_iterable
-    return (
-        list(map(len, tables)) == list(map(len, saved))
-        and all(map(operator.is_, flat(tables), flat(saved)))
-        and all(map(operator.is_, flat(map(dict.values, tables)), flat(map(dict.values, saved))))
+    if list(map(len, tables)) != list(map(len, saved)):
+        return False
+    flat, tables, saved = chain.from_iterable, list(filter(None, tables)), list(filter(None, saved))
+    return all(map(operator.is_, flat(tables), flat(saved))) and all(
+        map(operator.is_, flat(map(dict.values, tables)), flat(map(dict.values, saved)))
     )
 
 
@@ -125,9 +126,11 @@ class Undo:
         """Its mode, its hooks, which tensors and children it holds, and its other `attributes`, a copy."""
         if "_initialize_hook" in attributes or isinstance(module, torch.jit.ScriptModule):
             return  # a lazy module stays initialised, and a scripted one keeps its state elsewhere
-        tables = _TABLES(attributes)
-        self._tables += (vars(module), *tables)
-        self._saved_tables += (attributes, *map(dict, tables))
+        self._tables.append(vars(module))
+        self._saved_tables.append(attributes)
+        for table in _TABLES(attributes):
+            self._tables.append(table)
+            self._saved_tables.append(dict(table) if table else _EMPTY)
         if attributes["_non_persistent_buffers_set"]:
             self.keep_container(attributes["_non_persistent_buffers_set"])
         for name in attributes.keys() - _BASE_ATTRIBUTES:

@@ -11,6 +11,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache, cached_property, lru_cache
+from itertools import chain
 from typing import Any
 
 import torch
@@ -243,10 +244,13 @@ def public_docstring(cls: type) -> str:
     if not opening:
         return ""
     file = getattr(sys.modules.get(cls.__module__), "__file__", None) or ""
-    if "-packages" not in file:  # a library may well generate its docstrings
+    if "-packages" not in file and not _is_spelled_in(opening, file):  # a library may generate its docstrings
         methods = (code_of(value)[0] for value in vars(cls).values() if inspect.isfunction(value))
-        files = {file, *(info.code.co_filename for info in methods if info)}
-        text = "".join(line for each in files for line in linecache.getlines(each))
-        if not all(word in text for word in re.findall(r"\w+", opening)):
+        if not _is_spelled_in(opening, file, *{info.code.co_filename for info in methods if info}):
             return ""
     return _scrubbed_once(opening)
+
+
+def _is_spelled_in(text: str, *files: str) -> bool:
+    source = "".join(chain.from_iterable(map(linecache.getlines, files)))
+    return text in source or all(word in source for word in re.findall(r"\w+", text))

@@ -87,8 +87,8 @@ def _bound(entry: Entry, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Argu
     given: Sequence[Any] = arguments.get(variadic, ()) if variadic else ()
     if variadic and len(given) == 1 and (given[0] is None or isinstance(given[0], (tuple, list))):
         arguments[variadic] = given[0]
-    for name in [name for name, value in arguments.items() if value is None]:
-        if name not in signature.required:
+    for name, value in tuple(arguments.items()):
+        if value is None and name not in signature.required:
             del arguments[name]
     return arguments if arguments.keys() >= signature.required else None
 

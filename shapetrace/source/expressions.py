@@ -39,7 +39,7 @@ def elements_of(node: ast.AST) -> list[ast.expr] | None:
 
 def has_starred(items: Iterable[ast.expr]) -> bool:
     """Whether a `*x` hides how many items there are, and so which is which."""
-    return any(isinstance(item, ast.Starred) for item in items)
+    return ast.Starred in map(type, items)
 
 
 def callee_name(call: ast.Call) -> str | None:

@@ -11,10 +11,10 @@ import dis
 import inspect
 import re
 import symtable
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import lru_cache
 from operator import itemgetter
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, ModuleType
 from typing import NamedTuple
 
 from shapetrace.source import syntax
@@ -24,7 +24,7 @@ _INLINE_NODES: dict[str, type[ast.expr]] = {
     "<setcomp>": ast.SetComp, "<dictcomp>": ast.DictComp,
 }  # fmt: skip
 _NAMING = frozenset((*dis.hasname, *dis.haslocal, *dis.hasfree))
-_IMPORT = re.compile(r"\n *+(?:from \S+ )?import (\([^)]*|.*)")
+_IMPORT = re.compile(r"import (\([^)]*|.*)")
 _OPERATORS = ("BINARY_OP", "COMPARE_OP", "IS_OP", "CONTAINS_OP")
 
 
@@ -35,11 +35,16 @@ class Match(NamedTuple):
     tree: ast.expr | ast.stmt
 
 
-def find_source(code: CodeType, lines: list[str], function: Callable[[], FunctionType | None]) -> Match | None:
-    """`function` gives a function that has this code."""
+def find_source(
+    code: CodeType,
+    lines: list[str],
+    namespace: Mapping[str, object],
+    function: Callable[[], FunctionType | None],
+) -> Match | None:
+    """`namespace` has the globals of its module. `function` gives a function that has this code."""
     with syntax.without_warnings():
         for match in _candidates(code, lines):
-            if _compiles_to(match.tree, code, lines) and _has_defaults(match.tree, function):
+            if _compiles_to(match.tree, code, namespace, lines) and _has_defaults(match.tree, function):
                 return match
     return None
 
@@ -103,25 +108,29 @@ def _alone(node: ast.expr | ast.stmt, lines: list[str]) -> str:
     return " " * node.col_offset + syntax.text_at(whole, 1, syntax.span_of(node))
 
 
-def _compiles_to(tree: ast.expr | ast.stmt, code: CodeType, lines: list[str]) -> bool:
+def _compiles_to(
+    tree: ast.expr | ast.stmt, code: CodeType, namespace: Mapping[str, object], lines: list[str]
+) -> bool:
     compiled: list[CodeType] = []
-    for imported in _imported_names("".join(lines)):
-        compiled = _compile(tree, code, imported & _names(code))
+    names = set(filter(str.isidentifier, _names(code)))
+    modules = {name for name in names if issubclass(type(namespace.get(name)), ModuleType)}
+    for imported in _imported_names(modules, "".join(lines)):
+        compiled = _compile(tree, code, imported & names)
         if any(_is_identical(each, code) for each in compiled):
             return True
     return any(_is_instrumented(each, code, tree) for each in compiled)
 
 
-def _imported_names(file_text: str) -> Iterator[set[str]]:
+def _imported_names(modules: set[str], file_text: str) -> Iterator[set[str]]:
     """`a.f()` compiles differently if the file imports `a`. These are the possibilities, cheapest first."""
-    yield _words_of_imports(file_text)
+    yield modules | _words_of_imports(file_text)
     yield set()  # a notebook compiles each statement by itself
     yield _imported_by(file_text)
 
 
 @lru_cache(maxsize=16)
 def _words_of_imports(file_text: str) -> set[str]:
-    return set(re.findall(r"\w+", " ".join(_IMPORT.findall("\n" + file_text))))
+    return set(re.findall(r"\w+", " ".join(_IMPORT.findall(file_text))))
 
 
 @lru_cache(maxsize=4)

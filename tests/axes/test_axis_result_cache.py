@@ -44,8 +44,8 @@ def test_names_and_actions_are_those_without_the_cache(monkeypatch):
 
 @pytest.fixture
 def rules_run(monkeypatch):
-    calls, call = [], rule_runner._call
-    monkeypatch.setattr(rule_runner, "_call", lambda *args: calls.append(1) or call(*args))
+    calls, call = [], rule_runner._invoke
+    monkeypatch.setattr(rule_runner, "_invoke", lambda *args: calls.append(1) or call(*args))
 
     def count(layers):
         calls.clear()

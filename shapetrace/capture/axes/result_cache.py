@@ -9,6 +9,8 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import torch
+from msgspec import Struct
+from msgspec.structs import replace
 
 from shapetrace.capture.axes.algebra.equations import Equations
 from shapetrace.capture.axes.algebra.polynomials import (
@@ -39,7 +41,7 @@ _PLAIN = {
 _LONGEST_KEY = 256
 
 
-class RuleResult(NamedTuple):
+class RuleResult(Struct, gc=False):
     """What a rule has said about one op. `OpAxes` explains the last three."""
 
     axes: list[Axes]  # of each output
@@ -183,7 +185,7 @@ class CallResults:
         for left, right in precedent.equations:
             self._equations[new(left, left), new(right, right)] = None
         outputs = [tuple(map(new, axes, axes)) for axes in earlier.axes]
-        result = self._exact[sizes] = RuleResult._make((outputs, *earlier[1:]))
+        result = self._exact[sizes] = replace(earlier, axes=outputs)
         return result
 
     def keep(self, sizes: tuple[Axes, ...], result: RuleResult, equations: list[Equation]) -> None:

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import count
 from operator import attrgetter
 from types import FrameType
 from typing import Any
 
 import torch
+from msgspec import Struct
 
 from shapetrace.capture.axes.algebra.polynomials import LATEST_UNKNOWN, Axes, Expr, unknown
 from shapetrace.capture.axes.algebra.rounding import MAX_WEIGHT
@@ -34,6 +36,18 @@ def _unanswered(shapes: list[Shape]) -> RuleResult:
     return RuleResult([unknown_axes(shape) for shape in shapes])
 
 
+class _Call(Struct, gc=False):
+    """The arguments of `RuleRunner.run`."""
+
+    name: str
+    args: tuple
+    kwargs: dict
+    operands: list[torch.Tensor]
+    inputs: list[Axes]
+    shapes: list[Shape]
+    frame: FrameType
+
+
 class RuleRunner:
     """Runs the rule of each op of a run or a construction. Layers repeat, so many answers are used again."""
 
@@ -42,14 +56,14 @@ class RuleRunner:
         self._context = provenance.context
         self._growths: Growths = {}
         self._cache = ResultCache(self._context.equations)
-        self._unary_actions: dict[tuple, Action | None] = {}  # by call and rank
+        self._actions_on_equal_axes: dict[tuple, Action | None] = {}
         # Where a rule could have read sizes and did not, as in `x[:, 0]`. Naming them takes time.
         self._places_without_sizes: set[tuple[int, int] | None] = set()
 
     def clear(self) -> None:
         """Let go of the answers after a run, so that the cycle collector need not go through them."""
         self._cache.clear()
-        self._unary_actions.clear()
+        self._actions_on_equal_axes.clear()
         self._growths.clear()
 
     def run(
@@ -66,39 +80,11 @@ class RuleRunner:
         rules = rules_for(name)
         if rules is None:
             return _unanswered(shapes)
-        call: tuple = (name, *shapes, *kwargs)
-        # The commonest ops by far return the axes of their one operand, whatever those are.
-        unary = (call, len(inputs[0])) if rules.is_cell_by_cell and len(inputs) == 1 else None
-        if unary and (action := self._unary_actions.get(unary)):
-            return RuleResult(inputs * len(shapes), action)
-        site = place = None
-        if (rules.reads_sizes or rules.reads_source) and not self.is_nameless:
-            site, place = OpSite(self._context, frame), (id(frame.f_code), frame.f_lasti)
-            call += (place,) if rules.reads_source else ()
-        given, sizes = (args, kwargs), tuple(inputs)
+        call = _Call(name, args, kwargs, operands, inputs, shapes, frame)
         try:
-            if not (site and rules.reads_sizes) or place in self._places_without_sizes:
-                results = self._cache[(call, _key(args, kwargs, [])) if rules.reads_options else call]
-                if result := results.find(sizes):
-                    return result
-            if site and rules.reads_sizes:
-                args, kwargs = site.named(args, kwargs)
-                carried: list[Expr] = []
-                results = self._cache[call, _key(args, kwargs, carried), "named"]
-                sizes += (tuple(carried),)
-                if result := results.find(sizes):
-                    return result
-            latest_unknown = LATEST_UNKNOWN[0]
-            tensors = list(map(TensorAxes, operands, inputs, range(len(inputs))))
-            op, result = self._apply(rules, _bound(name, args, kwargs, tensors), tensors, shapes, site)
-            if unary and shapes and result.axes == inputs * len(shapes):
-                self._unary_actions[unary] = result.action
-            elif shapes and op.is_reusable and latest_unknown == LATEST_UNKNOWN[0]:
-                if site and rules.reads_sizes and not op.has_read_sizes:
-                    self._places_without_sizes.add(place)
-                    results, sizes = self._cache[call, _key(*given, [])], sizes[:-1]
-                results.keep(sizes, result, op.equations)
-            return result
+            if rules.is_cell_by_cell and inputs and inputs.count(inputs[0]) == len(inputs):
+                return self._on_equal_axes(rules, call)
+            return self._cached(rules, call)
         except NotCovered:
             pass
         except Exception as fault:
@@ -106,14 +92,50 @@ class RuleRunner:
             tolerate(fault)
         return _unanswered(shapes)
 
-    def _apply(
-        self,
-        rules: OpRules,
-        arguments: Arguments,
-        tensors: list[TensorAxes],
-        shapes: list[Shape],
-        site: OpSite | None,
-    ) -> tuple[OpAxes, RuleResult]:
+    def _on_equal_axes(self, rules: OpRules, call: _Call) -> RuleResult:
+        """The commonest ops by far return the axes that all their operands have, whatever those are."""
+        inputs, shapes = call.inputs, call.shapes
+        key, kept = (call.name, len(inputs), len(inputs[0]), *shapes, *call.kwargs), inputs[:1] * len(shapes)
+        if action := self._actions_on_equal_axes.get(key):
+            return RuleResult(kept, action)
+        result = self._apply(rules, call, None)[1]
+        if shapes and result.axes == kept:
+            self._actions_on_equal_axes[key] = result.action
+        return result
+
+    def _cached(self, rules: OpRules, call: _Call) -> RuleResult:
+        """Look the answer up by the arguments' values if it rests on no more, and else by their names."""
+        args, kwargs, frame = call.args, call.kwargs, call.frame
+        key: tuple = (call.name, *call.shapes, *kwargs)
+        place = None
+        if (rules.reads_sizes or rules.reads_source) and not self.is_nameless:
+            place = id(frame.f_code), frame.f_lasti
+            key += (place,) if rules.reads_source else ()
+        sizes, needs_names = tuple(call.inputs), rules.reads_sizes and place is not None
+        if not needs_names or place in self._places_without_sizes:
+            results = self._cache[(key, _key(args, kwargs, [])) if rules.reads_options else key]
+            if result := results.find(sizes):
+                return result
+        site = place and OpSite(self._context, frame)
+        if site and needs_names:
+            call.args, call.kwargs = site.named(args, kwargs)
+            carried: list[Expr] = []
+            results = self._cache[key, _key(call.args, call.kwargs, carried), "named"]
+            sizes += (tuple(carried),)
+            if result := results.find(sizes):
+                return result
+        latest_unknown = LATEST_UNKNOWN[0]
+        op, result = self._apply(rules, call, site)
+        if call.shapes and op.is_reusable and latest_unknown == LATEST_UNKNOWN[0]:
+            if needs_names and not op.has_read_sizes:
+                self._places_without_sizes.add(place)
+                results, sizes = self._cache[key, _key(args, kwargs, [])], sizes[:-1]
+            results.keep(sizes, result, op.equations)
+        return result
+
+    def _apply(self, rules: OpRules, call: _Call, site: OpSite | None) -> tuple[OpAxes, RuleResult]:
+        tensors, shapes = list(map(TensorAxes, call.operands, call.inputs, count())), call.shapes
+        arguments = _bound(call.name, call.args, call.kwargs, tensors)
         entry = arguments.entry
         if (rule := rules.by_entry.get(entry)) is None:
             raise NotCovered
@@ -123,11 +145,11 @@ class RuleRunner:
         if not shapes:
             # The op has failed, so its arguments may be anything. The clashes found until then stand.
             with suppress(Exception):
-                _call(rule, op, arguments)
+                _invoke(rule, op, arguments)
             for tensor in tensors:
                 tensor.links = (*tensor.links, *[None] * tensor.rank)[: tensor.rank]
             return op, RuleResult([], _action(op, tensors), (), op.clashes)
-        axes = _checked(_call(rule, op, arguments), shapes)
+        axes = _checked(_invoke(rule, op, arguments), shapes)
         for equation in op.equations:
             self._context.equations[equation] = None
         return op, RuleResult(axes, _action(op, tensors), op.multiply_adds, (), op.provisional_axis)
@@ -141,10 +163,10 @@ def _action(op: OpAxes, tensors: list[TensorAxes]) -> Action:
     return Action(op.family, tuple(map(_LINKS, tensors)), tuple(map(_ALONG, tensors)))
 
 
-def _call(rule: AxisRule, op: OpAxes, arguments: Arguments) -> OutputAxes:
+def _invoke(rule: AxisRule, op: OpAxes, arguments: Arguments) -> OutputAxes:
     if rule.fallbacks:
         arguments.update(rule.fallbacks)
-    values = [arguments[name] for name in rule.parameters]
+    values = list(map(arguments.__getitem__, rule.parameters))
     for position, convert in rule.conversions:
         if values[position] is not None:
             values[position] = convert(op, values[position])

@@ -150,8 +150,11 @@ class AxisTracker:
         if self._renaming.pending:
             self._renaming.restore()
         tensors, known = self.run.tensors, self._axes
-        inputs = [known.get(tensor) or self._axes_of(tensors[tensor]) for tensor in op.inputs]
-        shapes = [tensors[tensor].shape for tensor in outputs]
+        inputs, shapes = [], []  # a comprehension would cost a call
+        for tensor in op.inputs:
+            inputs.append(known.get(tensor) or self._axes_of(tensors[tensor]))
+        for tensor in outputs:
+            shapes.append(tensors[tensor].shape)
         outcome = self._rules.run(op.name, args, kwargs, operands, inputs, shapes, frame)
         for tensor, axes in zip(outputs, outcome.axes):
             known[tensor] = axes

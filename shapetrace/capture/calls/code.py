@@ -132,7 +132,11 @@ class CodeInfo:
         file, namespace = self.code.co_filename, getattr(sys.modules.get(self.module), "__dict__", {})
         linecache.checkcache(file)
         lines = linecache.getlines(file, namespace or None)
-        match = find_source(self.code, lines, lambda: self._function_object(namespace)) if lines else None
+        match = (
+            find_source(self.code, lines, namespace, lambda: self._function_object(namespace))
+            if lines
+            else None
+        )
         return match, bool(lines)
 
     def _function_object(self, namespace: Mapping[str, Any]) -> FunctionType | None:

@@ -33,7 +33,7 @@ class Expr:
 
     @property
     def atoms(self) -> list["Atom"]:
-        return list(dict.fromkeys(atom for monomial in self.terms for atom, _ in monomial))
+        return list({atom: None for monomial in self.terms for atom, _ in monomial})
 
     def __add__(self, other: "Expr | int") -> "Expr":
         return add(self, constant(other) if isinstance(other, int) else other)

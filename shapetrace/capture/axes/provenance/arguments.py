@@ -2,9 +2,10 @@
 
 import inspect
 from collections.abc import Container, Mapping
-from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any
+
+from msgspec import Struct
 
 from shapetrace.capture.axes.algebra.polynomials import ZERO, Expr
 from shapetrace.capture.axes.provenance.shadows import KINDS, UNREADABLE, Entries, Items, Shadow, fits
@@ -14,13 +15,12 @@ DEFAULT: Any = object()
 """In place of a shadow: the call left this parameter out."""
 
 
-@dataclass(slots=True)
-class WrittenArguments:
+class WrittenArguments(Struct, eq=False):
     """The shadows of one call's arguments."""
 
-    positional: list[Shadow] = field(default_factory=list)
-    keywords: dict[str, Shadow] = field(default_factory=dict)
-    objects: list[Any] = field(default_factory=list)  # per positional one, the real object or MISSING
+    positional: list[Shadow] = []
+    keywords: dict[str, Shadow] = {}
+    objects: list[Any] = []  # per positional one, the real object or MISSING
     after_gap: list[Shadow] | None = None  # the positional ones that follow a `*x` of unknown length
     surplus: Expr = ZERO  # how many more positional ones there are at other sizes
     has_all_keywords: bool = True

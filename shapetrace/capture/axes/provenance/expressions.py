@@ -30,7 +30,7 @@ from shapetrace.capture.axes.provenance.shadows import (
     exact,
     shadow_of,
 )
-from shapetrace.source.expressions import literal_key
+from shapetrace.source.expressions import has_starred, literal_key
 from shapetrace.source.safe_getattr import MISSING
 
 
@@ -126,13 +126,14 @@ def _is_another_at_other_sizes(
 
 @evaluates(ast.Slice)
 def _slice(evaluator: Evaluator, node: ast.Slice) -> Shadow:
-    return slice(*[part and evaluator.shadow(part) for part in (node.lower, node.upper, node.step)])
+    lower, upper, step, shadow = node.lower, node.upper, node.step, evaluator.shadow
+    return slice(lower and shadow(lower), upper and shadow(upper), step and shadow(step))
 
 
 @evaluates(ast.Tuple, ast.List)
 def _sequence(evaluator: Evaluator, node: ast.Tuple | ast.List) -> Shadow:
-    if not any(type(item) is ast.Starred for item in node.elts):
-        return tuple([evaluator.shadow(item) for item in node.elts])
+    if not has_starred(node.elts):
+        return tuple(map(evaluator.shadow, node.elts))
     return sequences.joined(
         [
             evaluator.iterated(item.value) if type(item) is ast.Starred else (evaluator.shadow(item),)

@@ -140,11 +140,13 @@ class Follower:
             return
         if type(shadow) is Expr and statement.computes and scope.program.counts_rounds(node):
             shadow = UNREADABLE
-        stored = [
-            (target, Choice((evaluator.shadow(target), shadow)) if statement.is_optional else shadow)
-            for target in statement.targets
-        ]
-        stored += [(walrus.target, evaluator.shadow(walrus)) for walrus in statement.walruses]
+        stored = []
+        for target in statement.targets:
+            stored.append(
+                (target, Choice((evaluator.shadow(target), shadow)) if statement.is_optional else shadow)
+            )
+        for walrus in statement.walruses:
+            stored.append((walrus.target, evaluator.shadow(walrus)))
         scope.variables.update(dict.fromkeys(statement.variables, UNREADABLE))
         for target, value in stored:
             assignment.store(target, value, statement.computes)
@@ -194,7 +196,7 @@ class Follower:
                 return
             has_sizes, line = KINDS[type(result)] > ITSELF, self._line
             if type(result) is tuple and line.returns_tuple:  # most hold only tensors
-                has_sizes = any(KINDS[type(item)] > ITSELF for item in result)
+                has_sizes = max(map(KINDS.__getitem__, map(type, result)), default=0) > ITSELF
             if has_sizes or scope.runs or not line.only_returns:
                 self._move_to(NO_LINE, 0)
             if has_sizes:

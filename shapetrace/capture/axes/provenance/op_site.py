@@ -19,7 +19,7 @@ from shapetrace.capture.axes.provenance.evaluator import Evaluator, evaluator_at
 from shapetrace.capture.axes.provenance.loops import LoopRun
 from shapetrace.capture.axes.provenance.program import Site, program_of
 from shapetrace.capture.axes.provenance.sequences import length_of
-from shapetrace.capture.axes.provenance.shadows import ITSELF, KINDS, UNREADABLE, Entries, Items
+from shapetrace.capture.axes.provenance.shadows import ITSELF, KINDS, UNREADABLE, Entries, Items, Shadow
 from shapetrace.capture.axes.provenance.sizes import with_sizes
 from shapetrace.capture.axes.provenance.treatments import Part, part_of
 from shapetrace.source.expressions import has_starred
@@ -29,21 +29,38 @@ _MODULE_CALL = nn.Module._call_impl.__code__
 _CONVOLUTIONS = {id(layer._conv_forward.__code__) for layer in (nn.Conv1d, nn.Conv2d, nn.Conv3d)}
 
 
-def _where_needed(evaluator: Evaluator, call: ast.Call, args: tuple, kwargs: dict) -> WrittenArguments:
+def _where_needed(evaluator: Evaluator, call: ast.Call, args: tuple, kwargs: dict) -> tuple[tuple, dict]:
     """The usual call, with no `*`. Only what holds numbers is worked out.
 
     Positions are counted from the end: a method's own tensor is not written among its arguments, and torch's
     Python functions write two more in front when they hand themselves over.
     """
-    nodes = ([None] * len(args) + call.args)[-len(args) :] if args else []
-    positional = [
-        evaluator.shadow(node) if node and KINDS[type(real)] > ITSELF else UNREADABLE
-        for node, real in zip(nodes, args)
-    ]
-    wanted = [keyword for keyword in call.keywords if KINDS[type(kwargs.get(keyword.arg))] > ITSELF]
-    return WrittenArguments(
-        positional, {keyword.arg or "": evaluator.shadow(keyword.value) for keyword in wanted}
-    )
+    named, unwritten = list(args), len(args) - len(call.args)
+    for place, real in enumerate(args):
+        if KINDS[type(real)] > ITSELF:
+            shadow = evaluator.shadow(call.args[place - unwritten]) if place >= unwritten else UNREADABLE
+            named[place] = with_sizes(shadow, real)
+    if not kwargs:
+        return tuple(named), kwargs
+    keywords = {
+        keyword.arg: evaluator.shadow(keyword.value)
+        for keyword in call.keywords
+        if keyword.arg and KINDS[type(kwargs.get(keyword.arg))] > ITSELF
+    }
+    return tuple(named), _keywords_with_sizes(keywords, kwargs)
+
+
+def _keywords_with_sizes(shadows: dict[str, Shadow], kwargs: dict) -> dict:
+    return {key: with_sizes(shadows.get(key, UNREADABLE), real) for key, real in kwargs.items()}
+
+
+def _all_with_sizes(written: WrittenArguments, args: tuple, kwargs: dict) -> tuple[tuple, dict]:
+    shadows = written.positional
+    if written.after_gap is not None:
+        shadows += [UNREADABLE] * (len(args) - len(shadows) - len(written.after_gap)) + written.after_gap
+    if len(shadows) != len(args):
+        shadows = [UNREADABLE] * len(args)
+    return tuple(map(with_sizes, shadows, args)), kwargs and _keywords_with_sizes(written.keywords, kwargs)
 
 
 def _list_argument(call: ast.AST | None) -> ast.expr | None:
@@ -62,44 +79,40 @@ class OpSite:
 
     def named(self, args: tuple, kwargs: dict) -> tuple[tuple, dict]:
         """The op's arguments, with a `Size` for each int that is not a constant."""
-        frame = self._frame
-        if id(frame.f_code) in _CONVOLUTIONS and not self._context.attributes.knows(frame.f_locals["self"]):
+        frame, context = self._frame, self._context
+        code = frame.f_code
+        if id(code) in _CONVOLUTIONS and not context.attributes.knows(frame.f_locals["self"]):
             return args, kwargs  # the commonest case by far, in which all are fixed options
-        if program_of(frame).site(frame.f_lasti).is_literal_index:
-            return args, kwargs
-        written = self._written(args, kwargs)
-        shadows = written.positional
-        if written.after_gap is not None:
-            shadows += [UNREADABLE] * (len(args) - len(shadows) - len(written.after_gap)) + written.after_gap
-        if len(shadows) != len(args):
-            shadows = [UNREADABLE] * len(args)
-        named = {key: with_sizes(written.keywords.get(key, UNREADABLE), real) for key, real in kwargs.items()}
-        return tuple(map(with_sizes, shadows, args)), named
-
-    def _written(self, args: tuple, kwargs: dict) -> WrittenArguments:
-        frame = self._frame
-        if frame.f_code is _MODULE_CALL:  # an einops layer, whose forward is the op
+        if code is _MODULE_CALL:  # an einops layer, whose forward is the op
             layer = frame.f_locals["self"]
-            table = self._context.attributes.read(layer, "axes_lengths", layer.axes_lengths, frame)
-            return WrittenArguments(keywords=table.entries if type(table) is Entries else {})
-        is_handed_over = frame.f_code is _HAND_OVER
-        evaluator, site = evaluator_at(
-            self._context, frame.f_back if is_handed_over and frame.f_back else frame
-        )
-        node = site.node
+            table = context.attributes.read(layer, "axes_lengths", layer.axes_lengths, frame)
+            return _all_with_sizes(
+                WrittenArguments(keywords=table.entries if type(table) is Entries else {}), args, kwargs
+            )
+        is_handed_over = code is _HAND_OVER
+        evaluator, site = evaluator_at(context, frame.f_back if is_handed_over and frame.f_back else frame)
+        if site.is_literal_index:
+            return args, kwargs
+        call: Any = site.node
+        if site.is_plain_call and len(args) - len(call.args) in ((-2,) if is_handed_over else (0, 1)):
+            return _where_needed(evaluator, call, args, kwargs)
+        return _all_with_sizes(self._written(evaluator, site.node, len(args), is_handed_over), args, kwargs)
+
+    @staticmethod
+    def _written(
+        evaluator: Evaluator, node: ast.AST | None, count: int, is_handed_over: bool
+    ) -> WrittenArguments:
+        """For an op that was given `count` positional arguments."""
         if isinstance(node, ast.Subscript):
-            return WrittenArguments([UNREADABLE, evaluator.shadow(node.slice), UNREADABLE][: len(args)])
+            return WrittenArguments([UNREADABLE, evaluator.shadow(node.slice), UNREADABLE][:count])
         if not isinstance(node, ast.Call):
             return WrittenArguments()
-        fits_call = len(args) - len(node.args) in ((-2,) if is_handed_over else (0, 1))
-        if fits_call and not has_starred(node.args) and all(keyword.arg for keyword in node.keywords):
-            return _where_needed(evaluator, node, args, kwargs)
         written = evaluator.arguments(node)
         if is_handed_over:
             del written.positional[:2]
         elif written.after_gap is None:
             # A method's own tensor is among the arguments, but is not written among them.
-            written.positional[:0] = [UNREADABLE] * (len(args) == len(written.positional) + 1)
+            written.positional[:0] = [UNREADABLE] * (count == len(written.positional) + 1)
         elif isinstance(node.func, ast.Attribute) and type(evaluator.peek(node.func.value)) is not ModuleType:
             written.positional.insert(0, UNREADABLE)
         return written

@@ -125,6 +125,7 @@ class Site(NamedTuple):
     generators: tuple[ast.comprehension, ...] = ()  # whose variables it sees, outermost first
     runs_every_round: bool = False  # of its one generator, and calls the same function each time
     is_literal_index: bool = False  # as in `x[:, 1:, None]`
+    is_plain_call: bool = False  # with no `*` or `**`
 
 
 class Program:
@@ -233,7 +234,8 @@ class Program:
     def _find_site(self, instruction: int) -> Site:
         function = self.function
         if function is None:
-            return Site(*self._decompiled.sites.get(instruction, (None, None)))
+            expression, owner = self._decompiled.sites.get(instruction, (None, None))
+            return Site(expression, owner, is_plain_call=_is_plain_call(expression))
         node = function.node_at(self.info.spans[instruction // 2])
         if node is None:
             return Site(None)
@@ -250,6 +252,7 @@ class Program:
             generators,
             len(generators) == 1 and _runs_every_round(own, loops[0]),
             type(node) is ast.Subscript and _is_literal(node.slice),
+            _is_plain_call(node),
         )
 
     @cached_property
@@ -299,6 +302,10 @@ class Program:
     @cached_property
     def is_generator(self) -> bool:
         return bool(self.code.co_flags & inspect.CO_GENERATOR)
+
+
+def _is_plain_call(node: ast.AST | None) -> bool:
+    return type(node) is ast.Call and not has_starred(node.args) and all(each.arg for each in node.keywords)
 
 
 def _is_literal(node: ast.expr) -> bool:

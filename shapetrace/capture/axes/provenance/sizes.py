@@ -57,9 +57,13 @@ def with_sizes(shadow: Shadow, real: Any) -> Any:
     if type(shadow) is Choice:
         shadow = settle(shadow, real)
     if kind == SLICE:
+        if real.start is real.stop is real.step is None:
+            return real
         parts = shadow if type(shadow) is slice else slice(UNREADABLE, UNREADABLE, UNREADABLE)
         return slice(
-            *map(with_sizes, (parts.start, parts.stop, parts.step), (real.start, real.stop, real.step))
+            with_sizes(parts.start, real.start),
+            with_sizes(parts.stop, real.stop),
+            with_sizes(parts.step, real.step),
         )
     if kind in (TUPLE, LIST) and len(real) <= MAX_ITEMS:
         items = items_of(shadow)
