@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 EXAMPLES := reports/examples
 
-.PHONY: demo test lint wheel-check node-tools bench examples
+.PHONY: demo test lint lint-scripts wheel-check node-tools bench examples
 
 demo: .venv/base.stamp
 	$(BIN)/shapetrace run dlinear --toy
@@ -17,12 +17,16 @@ lint: .venv/dev.stamp
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+lint-scripts:
+	tests/browser/node_modules/.bin/biome ci --error-on-warnings
+
 wheel-check: .venv/dev.stamp
 	bash .ci/check-wheel $(BIN)/python
 
-# VitePress and Mermaid, for the tests of the notes. Without them those tests are skipped.
+# Biome, for lint-scripts, and the programs that the notes are tested against, without which those tests skip.
 node-tools:
 	npm ci --prefix tests/notes --ignore-scripts --no-audit --no-fund
+	npm ci --prefix tests/browser --ignore-scripts --no-audit --no-fund
 
 bench: .venv/bench.stamp
 	$(BIN)/python -m benchmarks

@@ -15,8 +15,10 @@ from pygments.token import Comment, Keyword, Name, Number, Operator, String
 from shapetrace.gc_pause import collector_paused
 from shapetrace.report.diagrams.mermaid import to_mermaid
 from shapetrace.report.diagrams.svg import to_svg
+from shapetrace.report.scripts import script
+from shapetrace.report.views.addresses import address_of
 from shapetrace.report.views.report import Report
-from shapetrace.report.views.stepper import Stepper, choices
+from shapetrace.report.views.stepper import Stepper, choices_on
 from shapetrace.report.wording import Text
 
 _TOKEN_CLASSES = (
@@ -91,10 +93,8 @@ def script_data(data: object) -> Markup:
 
 
 def asset(name: str) -> Markup:
-    """A script or style sheet, or all those of a folder."""
-    found = files("shapetrace.templates").joinpath(name)
-    parts = sorted(found.iterdir(), key=lambda part: part.name) if found.is_dir() else [found]
-    return Markup("\n".join(part.read_text(encoding="utf-8") for part in parts))
+    """A style sheet's text."""
+    return Markup(files("shapetrace.templates").joinpath(name).read_text(encoding="utf-8"))
 
 
 @cache
@@ -117,17 +117,20 @@ def environment() -> Environment:
         "mermaid": to_mermaid,
         "svg": to_svg,
     }
-    env.globals |= {"asset": asset, "choices": choices}
+    env.globals |= {"asset": asset, "script": script}
     return env
 
 
 @collector_paused()
 def to_html(report: Report) -> str:
-    stepper = Stepper(report.analysed, report.variants)
-    data = {"moments": stepper.moments, "values": stepper.book.data(), "words": report.say.table("ui")}
-    words = report.say.for_templates()
-    return (
-        environment()
-        .get_template("report.html.j2")
-        .render(report=report, say=report.say, moments=stepper.moments, data=data, **words)
-    )
+    analysed, say = report.analysed, report.say
+    stepper = Stepper(analysed, report.variants)
+    data = {
+        "words": {**say.table("ui"), **say.table("values")},
+        "pages": {variant.id: choices_on(analysed.of(variant)) for variant in analysed.outline.variants},
+        "moved": {id: address_of(analysed, call) for id, call in analysed.outline.former.items()},
+        "moments": stepper.moments,
+        "values": stepper.book.data(),
+    }
+    template = environment().get_template("report.html.j2")
+    return template.render(report=report, say=say, data=data, **say.for_templates())

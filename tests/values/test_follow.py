@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from panel_page import write_panel_page
 from value_cases import COMPUTED, MOVES, SELECTING, STRUCTURED, random_operands, record
 
 from shapetrace.analysis.cells import following
@@ -16,7 +17,6 @@ from shapetrace.analysis.cells.shared_formulas import SharedFormulas
 from shapetrace.ops import BoundOp
 from shapetrace.ops.evaluation import recorded_values
 from shapetrace.ops.reads import cells_read
-from shapetrace.report.html import asset
 
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
 
@@ -28,9 +28,7 @@ FOLLOW = """(text) => JSON.stringify(JSON.parse(text).map(([data, ends, start, c
 @pytest.fixture
 def followed(open_report, tmp_path):
     """For each (run, op, output, cells), and each of the cells, the script's sources and choosers."""
-    path = tmp_path / "index.html"
-    path.write_text(f"<!doctype html><meta charset=utf-8><script>{asset('values')}</script>", "utf-8")
-    page = open_report(path)
+    page = open_report(write_panel_page(tmp_path))
 
     def followed(jobs):
         asked = []
@@ -103,7 +101,7 @@ def test_every_entry_is_followed_with_no_code_of_its_own(followed, monkeypatch):
 
 
 def test_the_script_knows_the_functions_that_python_leaves_to_it(followed):
-    assert set(followed.page.evaluate("Object.keys(FUNCTIONS)")) == following.FUNCTIONS
+    assert set(followed.page.evaluate("Object.keys(INDEX_FUNCTIONS)")) == following.FUNCTIONS
 
 
 def positions(shapes):

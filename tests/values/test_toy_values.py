@@ -1,6 +1,5 @@
 """The built-in toy models, end to end."""
 
-import json
 from pathlib import Path
 
 import pytest
@@ -10,7 +9,6 @@ import shapetrace
 from shapetrace.analysis.cells.following import UPPER_BOUND
 from shapetrace.analysis.costs import cost_of, parameter_totals
 from shapetrace.report.views.values import ValueBook
-from shapetrace.report.wording import Wording
 from shapetrace.targets import prepare
 
 COMPUTING = {"linear", "conv", "pool", "reduce", "norm", "softmax", "elementwise", "activation"}
@@ -26,7 +24,7 @@ def toy(target, settings):
 @pytest.mark.parametrize(("target", "settings"), TOYS)
 def test_every_op_is_followed_and_every_computation_worked_out(target, settings):
     run = toy(target, settings).trace().run
-    book = ValueBook(run, Wording("en"))
+    book = ValueBook(run)
     for op in (op for op in run.ops if op.outputs and op.reads):
         number = book.panel([("x", op.reads[0])], [("y", op.outputs[0])], op)
         assert book.data()["panels"][number]["follow"] == [op.outputs[0]], op.name
@@ -50,10 +48,10 @@ def test_costs_agree_with_torch(target, settings):
 def test_dlinear_has_the_numbers_that_one_gets_on_paper():
     run = toy("dlinear", {}).trace().run
     seasonal = next(op for op in run.ops if op.name == "linear")
-    book = ValueBook(run, Wording("en"))
+    book = ValueBook(run)
     book.panel([("x", seasonal.inputs[0])], [("y", seasonal.outputs[0])], seasonal)
     assert book.worked(seasonal).text == "0.167×(−0.333) + 0.167×0 + … + 0.167×0.333 + 0 = 0.000"
-    assert "-333, 0, 0, 0, 0, 333" in json.dumps(book.data())
+    assert book.grid(seasonal.inputs[0]).cells[0] == ("−0.333", "0", "0", "0", "0", "0.333")
     assert book.grid(seasonal.outputs[0]).cells == (("0", "0"),) * 3
     grid = book.grid(run.outputs[0])
     assert (grid.row_axis, grid.column_axis) == ("pred_len", "enc_in")

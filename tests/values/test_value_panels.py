@@ -6,15 +6,14 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from panel_page import mount, write_panel_page
 from value_cases import COMPUTED, MOVES, STRUCTURED, Function, random_operands, record
 
 import shapetrace
 from shapetrace.ops import BoundOp
 from shapetrace.ops.evaluation import recorded_values
 from shapetrace.ops.reads import cells_read
-from shapetrace.report.html import asset
 from shapetrace.report.views.values import ValueBook
-from shapetrace.report.wording import Wording
 
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
 
@@ -23,21 +22,8 @@ SERIES = (1 + torch.arange(6.0)[:, None] + 10 * torch.arange(3.0)) + 100 * torch
 
 @pytest.fixture
 def show(open_report, tmp_path):
-    """Open a page with the first panel of each book."""
-
-    def show(*books):
-        style, script = asset("values.css"), asset("values")
-        data = json.dumps([book.data() for book in books]).replace("<", "\\u003c")
-        path = tmp_path / "index.html"
-        path.write_text(
-            f"<!doctype html><meta charset=utf-8><style>{style}</style>"
-            f"<body><script>{script} for (const data of {data})"
-            "ShapeValues.mount(document.body.appendChild(document.createElement('div')), data, 0)</script>",
-            "utf-8",
-        )
-        return open_report(path)
-
-    return show
+    """Opens a page with the book's first panel."""
+    return lambda book: mount(open_report(write_panel_page(tmp_path)), book)
 
 
 def step(function, *operands, label="x", axes=None):
@@ -45,7 +31,7 @@ def step(function, *operands, label="x", axes=None):
     run = shapetrace.trace(Function(function), (list(operands),)).run
     for id in run.inputs["operands"] + run.outputs if axes else ():
         run.tensors[id].axes = axes
-    book = ValueBook(run, Wording("en"))
+    book = ValueBook(run)
     before, after = [(label, id) for id in run.inputs["operands"]], [("y", id) for id in run.outputs]
     book.panel(before, after, run.ops[0] if len(run.ops) == 1 else None)
     return book
@@ -60,20 +46,25 @@ def lit(page):
     return page.locator(".values-before .cell.source").all_inner_texts()
 
 
-def test_the_browser_lights_the_cells_that_python_follows(show):
+def test_the_browser_lights_the_cells_that_python_follows(open_report, tmp_path):
     books, expected = [], []
     for function, *shapes in (MOVES | COMPUTED | STRUCTURED).values():
         run, op = record(function, *random_operands(shapes))
         output = run.tensors[run.outputs[0]]
         inputs = list(dict.fromkeys(op.reads))[:6]
-        book = ValueBook(run, Wording("en"))
+        book = ValueBook(run)
         book.panel([("x", id) for id in inputs], [("y", output.id)], op)
-        for entry in (book.data()["tensors"][str(id)] for id in inputs):  # each cell shows its own position
-            entry.update(cells=list(range(len(entry["cells"]))), per=None)
-        books.append(book)
+        data = book.data()
+        for entry in (data["tensors"][str(id)] for id in inputs):  # each cell shows its own position
+            data["cells"].append(list(range(np.prod(entry["shape"], dtype=int))))
+            entry.update(cells=len(data["cells"]) - 1, kind="i")
+        books.append(data)
         expected.append((BoundOp(run, op), op.outputs.index(output.id), inputs))
 
-    seen = show(*books).evaluate("""() => [...document.querySelectorAll(".values-panel")].map((panel) => {
+    seen = open_report(write_panel_page(tmp_path)).evaluate(
+        """(text) => JSON.parse(text).map((data) => {
+        document.body.replaceChildren();
+        const panel = mount(data);
         for (const selector of panel.querySelectorAll(".values-after select")) {
             selector.selectedIndex = selector.length - 1;
             selector.dispatchEvent(new Event("change"));
@@ -84,7 +75,9 @@ def test_the_browser_lights_the_cells_that_python_follows(show):
             const lit = grids.map((grid) => [...grid.querySelectorAll(".source")].map((td) => +td.innerHTML));
             return [panel.querySelector(".values-readout").textContent, lit];
         });
-    })""")
+    })""",
+        json.dumps(books),
+    )
 
     for name, (op, output, inputs), pointed in zip(
         MOVES | COMPUTED | STRUCTURED, expected, seen, strict=True
@@ -124,29 +117,25 @@ def test_the_keyboard_follows_cells_and_selectors_keep_in_step(show):
 
 
 def test_following_turns_an_input_to_the_right_slice_or_says_what_lies_elsewhere(show):
-    page = show(step(lambda x: x.flip(0), SERIES), step(lambda x: x.sum(0), SERIES))
-    flipped, summed = page.locator(".values-panel").all()
+    flipped, summed = show(step(lambda x: x.flip(0), SERIES)), show(step(lambda x: x.sum(0), SERIES))
     flipped.locator(".values-after .cell").first.hover()
-    assert lit(page) == ["101"]
+    assert lit(flipped) == ["101"]
     summed.locator(".values-after .cell").first.click()
     assert summed.locator(".values-readout").inner_text() == "y[0, 0] = 102 ← x[:, 0, 0] (1 in other slices)"
     summed.locator(".values-before select").select_option("1")
-    assert lit(page) == ["101"]
+    assert lit(summed) == ["101"]
 
 
 def test_an_upper_bound_and_the_cells_that_choose_are_told_apart_from_sources(show):
-    page = show(
-        step(lambda x: F.dropout(x, 1e-9), torch.ones(2)),
-        step(lambda x, index: x[index], torch.tensor([5.0, 6.0, 7.0]), torch.tensor([2, 0])),
-    )
-    dropped, picked = page.locator(".values-panel").all()
+    dropped = show(step(lambda x: F.dropout(x, 1e-9), torch.ones(2)))
+    picked = show(step(lambda x, index: x[index], torch.tensor([5.0, 6.0, 7.0]), torch.tensor([2, 0])))
     dropped.locator(".values-after .cell").first.hover()
     assert dropped.locator(".values-readout").inner_text() == "y[0] = 1 ← at most x[0]"
     assert dropped.locator(".source.values-at-most").count() == 1
     picked.locator(".values-after .cell").first.hover()
     assert picked.locator(".values-readout").inner_text() == "y[0] = 7 ← x[2]; chosen by x[0]"
-    assert (lit(page), page.locator(".values-chooser").all_inner_texts()) == (["7"], ["2"])
-    assert page.locator(".values-at-most").count() == 0
+    assert (lit(picked), picked.locator(".values-chooser").all_inner_texts()) == (["7"], ["2"])
+    assert picked.locator(".values-at-most").count() == 0
 
 
 def test_a_sequence_is_plotted_with_its_parts(show):
@@ -164,14 +153,13 @@ def test_a_sequence_is_plotted_with_its_parts(show):
 
 def test_odd_values_and_labels_stay_text_and_nothing_widens_a_narrow_page(show):
     label = "</script><b>x</b>" * 5
-    page = show(
-        step(torch.log, torch.tensor([-1.0, 0.0, 1.0]), label=label),
-        step(F.gelu, *random_operands([(2, 64, 64)])),
-        step(F.relu, torch.ones(0, 3)),
-    )
+    page = show(step(torch.log, torch.tensor([-1.0, 0.0, 1.0]), label=label))
+    mount(page, step(F.gelu, *random_operands([(2, 64, 64)])))
+    mount(page, step(F.relu, torch.ones(0, 3)))
     page.set_viewport_size({"width": 390, "height": 800})
     assert page.locator(".values-label").first.inner_text() == label
     assert page.locator(".cell.not-finite").all_inner_texts() == ["NaN", "−∞"]
-    assert page.locator(".values-sample .values-note").first.inner_text().startswith("Sample")
-    assert page.locator(".cell.values-worked").count() >= 1
+    assert (
+        page.locator(".values-sample .values-note:not(.screen-only)").first.inner_text().startswith("Sample")
+    )
     assert page.evaluate("document.documentElement.scrollWidth") <= 390

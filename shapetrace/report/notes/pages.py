@@ -69,7 +69,7 @@ class NoteRenderer:
 
     def __init__(self, report: Report, wikilinks: bool = False, mermaid: bool = False) -> None:
         self._report, self._wikilinks, self._mermaid = report, wikilinks, mermaid
-        self._book = ValueBook(report.run, report.say, elements=report.analysed.elements)
+        self._book = ValueBook(report.run, elements=report.analysed.elements)
         digits = max(len(str(len(report.pages))), 2)
         self._names = {_OVERVIEW: f"{0:0{digits}}-Overview"}
         self._names |= {view.id: _file_name(view, digits) for view in report.variants}

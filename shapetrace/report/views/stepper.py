@@ -1,4 +1,8 @@
-"""The values of each step, for each call that shares its page and each time round a loop."""
+"""What each step shows in each call and iteration that a reader can choose, as data for the report's scripts.
+
+A *moment* is one step at one such choice. It may have the number of a value `panel`, the lines of a `worked`
+element, an iteration's `label`, and those of the step's words that differ from what the page prints.
+"""
 
 import ast
 from bisect import bisect_left
@@ -10,6 +14,7 @@ from shapetrace.analysis.meaning.descriptions import NO_CHANGE
 from shapetrace.analysis.meaning.purposes import main_op
 from shapetrace.analysis.page.loops import FoldedStep
 from shapetrace.records.schema import Call, Op, Value, tensor_in
+from shapetrace.report.views.addresses import address_of, loops_of
 from shapetrace.report.views.analysed_run import AnalysedPage, AnalysedRun
 from shapetrace.report.views.page import VariantView
 from shapetrace.report.views.step import StepView, ends_of, step_view
@@ -50,7 +55,6 @@ def _words(step: StepView) -> Moment:
         "sentence": _pieces(step.sentence),
         "cost": [_pieces(line) for line in step.cost],
         "layer": step.layer,
-        "page": step.page,
     }
 
 
@@ -78,11 +82,33 @@ def _iteration_label(page: AnalysedPage, step: StepView, iteration: int) -> str:
     return label
 
 
+def choices_on(page: AnalysedPage) -> dict[str, Any]:
+    """A variant's calls, each with its ops, its module and the step that made it, and the variant's loops."""
+    analysed, calls, loops = page.analysed, page.variant.calls, loops_of(page.wiring.block)
+    return {
+        "calls": [
+            (
+                call.first_op,
+                call.end_op,
+                call.path,
+                analysed.outline.shown_at(call) and address_of(analysed, call),
+            )
+            for call in calls
+        ],
+        "choices": choices(len(calls)),
+        "loops": {
+            loop: {"count": len(node.steps), "choices": choices(len(node.steps))}
+            for node, loop in loops.items()
+        },
+        "loopOfStep": {node.number: loop for node, loop in loops.items()},
+    }
+
+
 class Stepper:
-    """`moments[page][step][call][iteration]` is what a step shows at that choice, beyond what is printed."""
+    """`moments[page][step][call][iteration]` for the HTML report, and the `book` of their value panels."""
 
     def __init__(self, analysed: AnalysedRun, pages: list[VariantView]) -> None:
-        self.book = ValueBook(analysed.run, analysed.say, elements=analysed.elements)
+        self.book = ValueBook(analysed.run, elements=analysed.elements)
         self.moments: dict[str, dict[int, list[list[Moment]]]] = {page.id: {} for page in pages}
         self._room = _MAX_LATER_MOMENTS
         self._told: dict[tuple[FoldedStep, int], tuple[StepView, Moment]] = {}

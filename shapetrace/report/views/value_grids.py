@@ -1,7 +1,6 @@
-"""A tensor's recorded values, rounded to what a reader sees."""
+"""How finely a tensor's recorded values are shown, and its first slice as a table for the notes."""
 
 from math import floor, isfinite, log10, prod
-from typing import Any
 
 import numpy as np
 from msgspec import Struct
@@ -15,6 +14,7 @@ from shapetrace.records.schema import Stats, Tensor
 
 MAX_ROWS, MAX_COLUMNS = 8, 12
 DECIMALS = 3
+_MAX_OPS_BACK = 256  # to the sum that left the noise
 _SUMMING = frozenset({"reduce", "linear", "matmul", "conv", "pool", "norm", "fft", "cumulative"})
 
 
@@ -50,13 +50,15 @@ def cropped(array: np.ndarray, limit: int, keep: tuple[int, ...]) -> np.ndarray:
     return array[tuple(map(slice, shape))]
 
 
-def _peak(tensor: Tensor) -> float:
-    """The largest finite magnitude among the recorded cells."""
-    if tensor.values is None:
-        return 0.0
-    sizes = np.abs(tensor.values.array())
+def _finite_peak(array: np.ndarray) -> float:
+    sizes = np.abs(array)
     peak = float(sizes.max(initial=0))
     return peak if isfinite(peak) else float(np.max(sizes, where=np.isfinite(sizes), initial=0))
+
+
+def _peak(tensor: Tensor) -> float:
+    """The largest finite magnitude among the recorded cells."""
+    return _finite_peak(tensor.values.array()) if tensor.values else 0.0
 
 
 def is_sum_of_two(formula: Formula | None) -> bool:
@@ -70,11 +72,13 @@ def is_sum_of_two(formula: Formula | None) -> bool:
 def is_noise(formulas: SharedFormulas, tensor: Tensor, peak: float) -> bool:
     """Whether tiny values are what rounding left of a sum that cancels, rather than tiny in earnest."""
     run = formulas.run
-    for _ in range(16):
+    for _ in range(_MAX_OPS_BACK):
         if not 0 < peak < NOISE or tensor.op is None:
             return False
         op = run.ops[tensor.op]
-        operands = [run.tensors[id] for id in op.reads]
+        # An assignment does not read the tensor that it writes to, but leaves the rest of it as it was.
+        is_assignment = op.action and op.action.family == "assign"
+        operands = [run.tensors[id] for id in (op.inputs if is_assignment else op.reads)]
         if not operands:
             return False
         sums = is_sum_of_two(formulas.of(op).formula) or (op.action and op.action.family in _SUMMING)
@@ -85,41 +89,31 @@ def is_noise(formulas: SharedFormulas, tensor: Tensor, peak: float) -> bool:
     return False
 
 
-class Rounded(Struct):
-    """A tensor's cells as a grid shows them."""
+class Precision(Struct):
+    """How a grid rounds a tensor's cells, in the notes and in `templates/scripts/values/tensor.js` alike."""
 
-    cells: np.ndarray
-    peak: float  # the largest finite magnitude, before rounding
-    finite: bool = True
-    noise: bool = False
-    per: int | None = None  # the cells are whole multiples of 1 / per
+    peak: float  # the largest finite magnitude
+    decimals: int  # one fewer from 10, from 100 and from 1000 on
+    is_noise: bool
 
 
-def rounded(formulas: SharedFormulas, tensor: Tensor, array: np.ndarray) -> Rounded:
+def precision_of(formulas: SharedFormulas, tensor: Tensor, array: np.ndarray) -> Precision:
     """At most three decimals and four digits; in a tensor of small values, three digits of the largest."""
-    if array.dtype.kind in "biu":
-        return Rounded(array, max(float(array.max(initial=0)), -float(array.min(initial=0))))
-    if array.dtype.kind == "c":
-        array = np.stack([array.real, array.imag], axis=-1)
-    array = array.astype(np.float64)
-    sizes = np.abs(array)
-    peak = float(sizes.max(initial=0))
-    finite = isfinite(peak)
-    if not finite:
-        peak = float(np.max(sizes, where=np.isfinite(sizes), initial=0))
+    peak = _finite_peak(array)
     noise = peak < NOISE and is_noise(formulas, tensor, peak)
-    scale: Any = 10.0**DECIMALS
-    if peak >= 10:
-        scale = np.where(sizes < 10, scale, np.where(sizes < 100, 100.0, np.where(sizes < 1000, 10.0, 1.0)))
-    elif 0 < peak < 0.01 and not noise:
-        digits = f"%.{DECIMALS - 1}e"
-        if peak < 1e-19:  # powers of ten this large are inexact, and would leave long tails of digits
-            return Rounded(np.char.mod(digits, array).astype(np.float64), peak, finite)
-        scale = 10.0 ** (DECIMALS - 1 - floor(log10(peak)))
-    cells = np.rint(array * scale) / scale + 0.0  # adding 0 turns −0 into 0
-    return Rounded(
-        cells, peak, finite, noise, 10**DECIMALS if 0.01 <= peak < 10 or noise or not peak else None
-    )
+    is_small = 0 < peak < 0.01 and not noise
+    return Precision(peak, min(DECIMALS - 1 - floor(log10(peak)), 300) if is_small else DECIMALS, noise)
+
+
+def _rounded(array: np.ndarray, decimals: int) -> np.ndarray:
+    if array.dtype.kind in "biu":
+        return array
+    if array.dtype.kind == "c":
+        parts = _rounded(np.stack([array.real, array.imag], axis=-1), decimals)
+        return parts.view(np.complex128)[..., 0]
+    sizes = np.abs(array := array.astype(np.float64))
+    scale = 10.0 ** (decimals - np.searchsorted([10, 100, 1000], sizes, "right"))
+    return np.rint(array * scale) / scale + 0.0  # adding 0 turns −0 into 0
 
 
 def stats_text(stats: Stats) -> dict[str, str]:
@@ -135,11 +129,8 @@ def grid_of(formulas: SharedFormulas, tensor: Tensor) -> Grid | None:
     axes = plane(tensor.shape)
     limits = dict(zip(reversed(axes), (MAX_COLUMNS, MAX_ROWS)))
     array = tensor.values.array()
-    shown = rounded(formulas, tensor, array)
     index = tuple(slice(limits[axis]) if axis in axes else 0 for axis in range(array.ndim))
-    cells = np.asarray(shown.cells[index])
-    if array.dtype.kind == "c":
-        cells = np.ascontiguousarray(cells).view(np.complex128)[..., 0]
+    cells = _rounded(np.asarray(array[index]), precision_of(formulas, tensor, array).decimals)
     sizes = dict(zip(axes, cells.shape))
 
     def subscript(axis: int) -> str:

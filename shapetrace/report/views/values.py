@@ -1,29 +1,29 @@
-"""The before-and-after panels of a report, as the data that `templates/values/` draws."""
+"""The before-and-after panels of a report, as the data that `templates/scripts/values/` draws."""
 
+from base64 import b64encode
 from collections.abc import Sequence
-from math import isfinite
 from typing import Any
 
 import numpy as np
 
 from shapetrace.analysis.cells.following import Following
-from shapetrace.analysis.cells.numerals import NOISE, numeral
-from shapetrace.analysis.cells.shared_formulas import SharedFormulas
-from shapetrace.analysis.cells.worked import Worked, WorkedElements
+from shapetrace.analysis.cells.numerals import numeral
+from shapetrace.analysis.cells.shared_formulas import SharedFormula, SharedFormulas
+from shapetrace.analysis.cells.worked import TOLERANCE, Worked, WorkedElements
 from shapetrace.analysis.page.steps import STORED
 from shapetrace.analysis.phrases import abbreviated
 from shapetrace.records.schema import Op, Run, Tensor
+from shapetrace.report.views.marks import normalised_axis, picked_part
 from shapetrace.report.views.value_grids import (
     Grid,
-    Rounded,
     cropped,
     grid_of,
     is_sum_of_two,
     plane,
-    rounded,
+    precision_of,
     stats_text,
 )
-from shapetrace.report.wording import Wording
+from shapetrace.report.views.workings import recipe_of
 
 BUDGET = 2_000_000  # bytes of JSON, by estimate
 MAX_GRIDS = 6  # on either side of a panel
@@ -31,7 +31,7 @@ MAX_ROUTE = 12  # tensors that a cell is followed through, in a step of several 
 # Early panels matter most, so their tensors are shown whole; later ones are cropped to leave room for more.
 GENEROUS_CELLS, THRIFTY_CELLS = 4096, 384
 
-_BYTES_PER_CELL, _BYTES_PER_ENTRY = 6.5, 110
+_BYTES_PER_WHOLE_NUMBER, _BYTES_PER_ENTRY = 5, 130
 _KEEP_THE_CURVE = ("permute", "reshape", "unfold", "index", "split", "repeat", "assign", "stack")
 _LARGEST_EXACT_IN_JAVASCRIPT = 2**53
 
@@ -41,11 +41,8 @@ Labelled = Sequence[tuple[str, int]]
 class ValueBook:
     """Collects panels, most important first, until the budget is spent."""
 
-    def __init__(
-        self, run: Run, say: Wording, budget: int = BUDGET, elements: WorkedElements | None = None
-    ) -> None:
+    def __init__(self, run: Run, budget: int = BUDGET, elements: WorkedElements | None = None) -> None:
         self._run = run
-        self._say = say
         self._budget = budget
         self._spent = 0.0
         self._panels: list[dict[str, Any]] = []
@@ -54,7 +51,10 @@ class ValueBook:
         self._elements = elements or WorkedElements(SharedFormulas(run))
         self._formulas = self._elements.formulas
         self._following = Following(self._formulas)
-        self._rounded: dict[object, tuple[Rounded, dict[str, Any]]] = {}
+        self._cells: list[Any] = []
+        self._cell_numbers: dict[object, int] = {}
+        self._recipes: list[Any] = []
+        self._recipe_numbers: dict[SharedFormula, int] = {}
         self._grids: dict[int, Grid | None] = {}
 
     def panel(self, before: Labelled, after: Labelled, op: Op | None = None) -> int | None:
@@ -83,10 +83,8 @@ class ValueBook:
                 ends.update(op.inputs)
             panel["follow"] = [id for _, id in panel["after"] if self._add_route(id, ends)]
             panel["ends"] = sorted(ends)
-        if op and not is_sum_of_two(self._formulas.of(op).formula):
-            panel["along"] = self._axes_worked_along(op)
-        if op and (worked := self.worked(op)):
-            panel["worked"] = [op.outputs[0], worked.index]
+        if op:
+            panel |= self._about(op)
         self._spent += _BYTES_PER_ENTRY + 4 * len(panel.get("ends", ()))
         self._numbers[key] = len(self._panels)
         self._panels.append(panel)
@@ -103,11 +101,35 @@ class ValueBook:
 
     def data(self) -> dict[str, Any]:
         return {
-            "words": dict(self._say.table("values")),
             "panels": self._panels,
             "tensors": self._tensors,
+            "cells": self._cells,
+            "recipes": self._recipes,
             **self._following.data(),
         }
+
+    def _about(self, op: Op) -> dict[str, Any]:
+        """What a panel knows from its op's formula: what to plot, what to mark, and how to work cells out."""
+        shared, about = self._formulas.of(op), dict[str, Any]()
+        if not is_sum_of_two(shared.formula):
+            about["along"] = self._axes_worked_along(op)
+        if shared.formula is None:
+            return about
+        if picked := picked_part(op, shared.formula):
+            about["picked"] = picked
+        if (axis := normalised_axis(shared.formula)) is not None:
+            about["summed"] = axis
+        if worked := self.worked(op):
+            about["worked"] = [op.outputs[0], worked.index]
+            if shared not in self._recipe_numbers:
+                self._recipe_numbers[shared] = len(self._recipes)
+                self._recipes.append(recipe_of(shared.formula))
+                self._spent += len(str(self._recipes[-1]))
+            for place in shared.places_read:
+                self._add_tensor(self._run.tensors[op.inputs[place]])
+            tolerance = TOLERANCE.get(self._run.tensors[op.outputs[0]].dtype, 0)
+            about["recipe"] = [self._recipe_numbers[shared], op.inputs, tolerance]
+        return about
 
     def _with_values(self, pairs: Labelled) -> list[tuple[str, int]]:
         return [pair for pair in dict.fromkeys(pairs) if self._run.tensors[pair[1]].values is not None]
@@ -129,7 +151,9 @@ class ValueBook:
         return list(dict.fromkeys(filter(None, names)))
 
     def _axis_names(self, tensor: Tensor) -> list[str | None]:
-        return [abbreviated(self._run, name) for name in tensor.axes]
+        """A name that comes again gets a prime, as the keys' axis does in attention's scores."""
+        names = [abbreviated(self._run, name) for name in tensor.axes]
+        return [name and name + "′" * names[:axis].count(name) for axis, name in enumerate(names)]
 
     def _add_tensor(self, tensor: Tensor) -> None:
         if str(tensor.id) in self._tensors or tensor.values is None:
@@ -137,28 +161,35 @@ class ValueBook:
         axes = plane(tensor.shape)
         limit = GENEROUS_CELLS if self._spent < self._budget / 3 else THRIFTY_CELLS
         array = cropped(tensor.values.array(), limit, axes)
-        # A reshape or a copy holds the same numbers. Only tiny ones are rounded by where they came from.
-        same = tensor.values.data, array.dtype, None if array.shape == tensor.values.shape else tensor.id
-        if same not in self._rounded or self._rounded[same][0].peak < NOISE:
-            shown = rounded(self._formulas, tensor, array)
-            self._rounded[same] = shown, _encoded(shown)
-        shown, cells = self._rounded[same]
+        precision = precision_of(self._formulas, tensor, array)
         entry: dict[str, Any] = {
             "shape": tensor.shape,
             "axes": self._axis_names(tensor),
             "plane": axes,
             "kind": array.dtype.kind,
-            **cells,
+            "cells": self._add_cells(array),
+            "decimals": precision.decimals,
         }
         if array.shape != tensor.shape:
             entry["held"] = array.shape
             entry["sample"] = not tensor.is_whole
         if stats := tensor.values.stats:
             entry |= {"stats": stats_text(stats), "nan": stats.has_nan, "inf": stats.has_inf}
-        if shown.noise:
-            entry["noise"] = numeral(shown.peak)
+        if precision.is_noise:
+            entry["noise"] = numeral(precision.peak)
         self._tensors[str(tensor.id)] = entry
-        self._spent += _BYTES_PER_ENTRY + _BYTES_PER_CELL * shown.cells.size
+        self._spent += _BYTES_PER_ENTRY
+
+    def _add_cells(self, array: np.ndarray) -> int:
+        """The number under which these cells are stored. A reshape or a copy holds the same ones."""
+        key = array.dtype, array.tobytes()
+        if key not in self._cell_numbers:
+            self._cell_numbers[key] = len(self._cells)
+            self._cells.append(cells := _encoded(array))
+            self._spent += (
+                len(cells["bytes"]) if type(cells) is dict else _BYTES_PER_WHOLE_NUMBER * len(cells)
+            )
+        return self._cell_numbers[key]
 
     def _add_route(self, start: int, ends: set[int]) -> bool:
         """Store the way from tensor `start` back to `ends`, if an op accounts for every tensor on it."""
@@ -192,13 +223,12 @@ class ValueBook:
         return not op.reads and not op.opaque
 
 
-def _encoded(shown: Rounded) -> dict[str, Any]:
-    """Cells as JSON. Where all have the same last decimal they are whole numbers, to be divided by `per`."""
-    if shown.finite and shown.per:
-        return {"cells": np.rint(shown.cells * shown.per).astype(int).ravel().tolist(), "per": shown.per}
-    cells = shown.cells.ravel().tolist()
-    if not shown.finite:
-        cells = [cell if isfinite(cell) else numeral(cell) for cell in cells]
-    elif shown.cells.dtype.kind in "iu" and shown.peak >= _LARGEST_EXACT_IN_JAVASCRIPT:
-        cells = [numeral(cell) for cell in cells]
-    return {"cells": cells}
+def _encoded(array: np.ndarray) -> dict[str, Any] | list[Any]:
+    """Floats go unrounded, as bytes, since the browser works cells out from them."""
+    if array.dtype.kind in "biu":
+        return [
+            cell if abs(cell) < _LARGEST_EXACT_IN_JAVASCRIPT else str(cell) for cell in array.ravel().tolist()
+        ]
+    floats = np.stack([array.real, array.imag], axis=-1) if array.dtype.kind == "c" else array
+    width = max(floats.itemsize, 4)
+    return {"width": width, "bytes": b64encode(floats.astype(f"<f{width}").tobytes()).decode()}

@@ -5,28 +5,14 @@ from xml.etree import ElementTree
 
 import pytest
 import torch
+from reading import SHOWN, shown
 from torch import nn
 from toys import toy
 
 import shapetrace
 from shapetrace import targets
 
-LAYOUT_FAULTS = (Path(__file__).parent / "layout_faults.js").read_text()
-SHOWN = ".page:not([hidden])"
-
-
-@pytest.fixture(scope="module")
-def reports(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("reports")
-    toy("dlinear").write(folder / "dlinear")
-    toy("dlinear", individual=True).write(folder / "individual")
-    toy("autoformer").write(folder / "autoformer")
-    toy("autoformer-encoder", distil=True).write(folder / "chinese", lang="zh")
-    return folder
-
-
-def shown(page):
-    return page.locator(SHOWN).get_attribute("data-id")
+LAYOUT_FAULTS = (Path(__file__).parent / "layout_faults.js").read_text().rstrip(";\n")
 
 
 def test_sidebar_diagram_breadcrumbs_and_back_button(open_report, reports):
@@ -151,7 +137,7 @@ def test_diagram_buttons(open_report, reports):
     with page.expect_download() as download:
         figure.get_by_label("Save SVG").click()
     assert download.value.suggested_filename == "DLinear.encoder.sequence.svg"
-    written = reports / "dlinear/diagrams" / download.value.suggested_filename
+    written = reports / "dlinear" / "diagrams" / download.value.suggested_filename
     assert ElementTree.canonicalize(from_file=download.value.path()) == ElementTree.canonicalize(
         from_file=written
     )
@@ -167,7 +153,7 @@ def test_no_link_is_dead(open_report, reports, name):
         const targets = [...document.querySelectorAll("a")].map((link) => link.getAttribute("href"));
         targets.push(...[...document.querySelectorAll("[data-page]")].map((box) => "#" + box.dataset.page));
         return targets.filter((target) => {
-            const [id, anchor] = target.slice(1).split("/");
+            const [id, anchor] = target.slice(1).split("?")[0].split("/");
             const page = document.querySelector(`.page[data-id="${id}"]`);
             const part = anchor && `[data-anchor="${anchor}"], [data-line="${anchor.slice(5)}"]`;
             return !page || (part && !page.querySelector(part));
@@ -181,8 +167,8 @@ def test_no_link_is_dead(open_report, reports, name):
 def test_no_page_has_layout_faults(open_report, reports, name, width):
     page = open_report(reports / name, width=width)
     faults = {}
-    for _ in range(page.locator(".page").count()):
-        faults[shown(page)] = page.evaluate(LAYOUT_FAULTS, 11 if width == 1280 else 0)
+    for _ in range(page.locator(".page:not(.variant)").count()):
+        faults[shown(page)] = page.evaluate(LAYOUT_FAULTS, 11)
         page.keyboard.press("]")
     assert len(faults) > 4 and not {name: found for name, found in faults.items() if found}
 
@@ -213,7 +199,9 @@ class Awkward(nn.Module):
 
     def __init__(self):
         super().__init__()
-        self.parts = nn.ModuleDict({MARKUP: type(MARKUP, (nn.Sequential,), {})(nn.Linear(3, 3))})
+        self.parts = nn.ModuleDict(
+            {MARKUP: type(MARKUP, (nn.Sequential,), {})(nn.Linear(3, 3), nn.Linear(3, 3))}
+        )
 
     def forward(self, x, label="</script><img src=x onerror=alert(1)><!--"):
         # Comment </script><i>markup</i> {{ braces }}

@@ -1,41 +1,24 @@
-// Which input cells an output cell came from. shapetrace/analysis/cells/following.py describes the data.
-const [STEERS, UPPER_BOUND] = [1, 2];
+// Which input cells an output cell came from. `shapetrace/analysis/cells/following.py` describes the data.
+
+import { INDEX_FUNCTIONS } from "./arithmetic.js";
+import { ascending, boxOf, cellsOf, product, range } from "./boxes.js";
+
+export const [STEERS, UPPER_BOUND] = [1, 2];
 const MAX_TRIED = 1 << 18; // values of bound indices; past it the whole axis is given, as an upper bound
 
 // A number that is not known is NaN.
-const FUNCTIONS = {
-  add: (...terms) => terms.reduce((sum, term) => sum + term),
-  subtract: (a, b) => a - b,
-  multiply: (a, b) => a * b,
-  floor_divide: (a, b) => Math.floor(a / b),
-  remainder: (a, b) => a - Math.floor(a / b) * b,
-  abs: Math.abs,
-  minimum: Math.min,
-  maximum: Math.max,
-  within: (a, size) => a >= 0 && a < size,
-  equal: (a, b) => a === b,
-  not_equal: (a, b) => a !== b,
-  less: (a, b) => a < b,
-  less_equal: (a, b) => a <= b,
-  greater: (a, b) => a > b,
-  greater_equal: (a, b) => a >= b,
-  logical_and: (a, b) => Boolean(a && b),
-  logical_or: (a, b) => Boolean(a || b),
-  logical_not: (a) => !a,
-};
-
-function valueOf(term, scope) {
+function termValue(term, scope) {
   if (!Array.isArray(term)) return term ?? NaN;
   const [name, ...rest] = term;
   if (name === "y" || name === "k") return scope[name][rest[0]];
-  const args = rest.map((arg) => valueOf(arg, scope));
+  const args = rest.map((arg) => termValue(arg, scope));
   if (name === "select") {
     while (args.length > 1 && args[0] === 0) args.splice(0, 2);
     return args.length === 1 || Number.isNaN(args[0]) ? args[0] : args[1];
   }
   if (name === "logical_and" && args.includes(0)) return 0;
   if (args.includes(NaN)) return NaN;
-  if (name !== "table") return Number(FUNCTIONS[name](...args));
+  if (name !== "table") return Number(INDEX_FUNCTIONS[name](...args));
   const [extents, strides, entries] = scope.tables[args.shift()];
   if (args.some((index, axis) => index >= extents[axis])) return NaN;
   return Number(entries[args.reduce((place, index, axis) => place + index * strides[axis], 0)] ?? NaN);
@@ -72,19 +55,18 @@ function boxesOfGroup({ axes, guards, bound }, scope) {
   for (let place = 0; place < tried; place++) {
     let rest = place;
     for (const [number, size] of bound) [scope.k[number], rest] = [rest % size, Math.floor(rest / size)];
-    const holds = guards.map((guard) => valueOf(guard, scope));
-    const at = axes.map(({ term }) => valueOf(term, scope));
+    const holds = guards.map((guard) => termValue(guard, scope));
+    const at = axes.map(({ term }) => termValue(term, scope));
     if (holds.includes(0) || at.some((index, n) => index < 0 || index >= axes[n].size)) continue;
     isExact &&= !holds.includes(NaN) && at.every((index, n) => index >= 0 || axes[n].size === 1);
     found.set(at.join(), at);
   }
-  const boxes = [...found.values()].map((at) => at.map((index, n) => (index >= 0 ? [index] : range(axes[n].size))));
-  const merged = () => [[[...new Set(boxes.flat(2))].sort((a, b) => a - b)]];
+  const boxes = [...found.values()].map((at) =>
+    at.map((index, n) => (index >= 0 ? [index] : range(axes[n].size))),
+  );
+  const merged = () => [[ascending(boxes.flat(2))]];
   return [axes.length === 1 && boxes.length ? merged() : boxes, isExact];
 }
-
-const cellsOf = (box) =>
-  box.reduce((cells, indices) => cells.flatMap((cell) => indices.map((index) => [...cell, index])), [[]]);
 
 // What one cell of tensor `id` reads, as [operand's id, box, flags]. A box is a list of indices per axis.
 function readBy(data, id, cell) {
@@ -93,11 +75,14 @@ function readBy(data, id, cell) {
   return data.rules[rule].flatMap((number) => {
     const access = data.accesses[number];
     let [boxes, flags] = [[[]], access[1]];
-    for (const group of (access.groups ??= groupsOf(data, access))) {
+    access.groups ??= groupsOf(data, access);
+    for (const group of access.groups) {
       const [parts, isExact] = boxesOfGroup(group, scope);
       if (!parts.length) return [];
       if (!isExact) flags |= UPPER_BOUND;
-      const onAxes = parts.map((part) => Object.fromEntries(group.axes.map(({ axis }, n) => [axis, part[n]])));
+      const onAxes = parts.map((part) =>
+        Object.fromEntries(group.axes.map(({ axis }, n) => [axis, part[n]])),
+      );
       boxes = boxes.flatMap((box) => onAxes.map((part) => Object.assign([...box], part)));
     }
     return boxes.map((box) => [operands[access[0]], box, flags]);
@@ -106,7 +91,7 @@ function readBy(data, id, cell) {
 
 // Where `cell` of tensor `start` came from, among the tensors `ends`: the cells whose values flow into it,
 // and those that only choose which. Each of the two has its boxes by tensor id.
-function sourcesOf(data, ends, start, cell) {
+export function sourcesOf(data, ends, start, cell) {
   const found = [0, STEERS].map(() => ({ boxes: new Map(), inexact: new Set() }));
   const seen = new Set();
   const firstTime = (key) => !seen.has(key) && seen.add(key);
@@ -124,36 +109,15 @@ function sourcesOf(data, ends, start, cell) {
       for (const [operand, next, own] of readBy(data, id, at)) reach(operand, next, flags | own);
     }
   }
-  reach(start, cell.map((index) => [index]), 0);
+  reach(start, boxOf(cell), 0);
   return found;
 }
 
 // Whether the op that made `output` hands its index on one axis straight to an axis of `input`.
-function carries(data, output, outputAxis, input, inputAxis) {
+export function carries(data, output, outputAxis, input, inputAxis) {
   const [rule, operands] = data.routes[output] ?? [];
   return data.rules[rule]?.some((number) => {
     const [place, , axes] = data.accesses[number];
     return operands[place] === input && String(data.terms[axes[inputAxis]][1]) === `y,${outputAxis}`;
   });
-}
-
-// Boxes that may overlap, as boxes that do not. Null if there are too many cells to tell.
-function disjoint(boxes) {
-  const covers = (box, other) =>
-    box.every((indices, axis) => new Set([...indices, ...other[axis]]).size === indices.length);
-  const largest = boxes.reduce((best, box) => (sizeOf(box) > sizeOf(best) ? box : best));
-  if (boxes.every((box) => box === largest || covers(largest, box))) return [largest];
-  if (boxes.reduce((sum, box) => sum + sizeOf(box), 0) > 1e5) return null;
-  const cells = new Map(boxes.flatMap(cellsOf).map((cell) => [cell.join(), cell]));
-  return [...cells.values()].map((cell) => cell.map((index) => [index]));
-}
-
-const sizeOf = (box) => product(box.map((indices) => indices.length));
-
-function subscriptOf(indices, size) {
-  if (indices.length === 1) return indices[0];
-  if (indices.length === size) return ":";
-  const [first, last] = [indices[0], indices.at(-1)];
-  if (last - first === indices.length - 1) return `${first}:${last + 1}`;
-  return `[${indices.length > 4 ? `${first}, ${indices[1]}, …, ${last}` : indices.join(", ")}]`;
 }

@@ -1,0 +1,101 @@
+// Zooming, panning, saving and copying diagrams.
+
+import { copyButton } from "./clipboard.js";
+import { say } from "./data.js";
+import { all, button, make } from "./dom.js";
+
+const SMALLEST_OPENING_SCALE = 0.92; // a diagram's smallest text is 12 px, and does not open below 11
+const NARROWEST = 120; // px
+const LARGEST_SCALE = 4;
+const CONTROLS = "[data-step], [data-group], [data-page], [data-address], [data-to-view]";
+
+const asWritten = new WeakMap();
+
+const drawingIn = (viewport) => viewport.firstElementChild;
+
+const naturalWidth = (svg) => svg.viewBox.baseVal.width;
+
+export function setWidth(svg, pixels) {
+  svg.style.width = `${Math.min(Math.max(pixels, NARROWEST), LARGEST_SCALE * naturalWidth(svg))}px`;
+  svg.style.minWidth = svg.style.width;
+}
+
+// What lies under the point stays there. Without a point, the top of the middle does.
+function zoom(viewport, factor, point) {
+  const svg = drawingIn(viewport);
+  const [before, frame] = [svg.getBoundingClientRect(), viewport.getBoundingClientRect()];
+  const { x, y } = point ?? { x: frame.left + frame.width / 2, y: before.top };
+  setWidth(svg, before.width * factor);
+  const after = svg.getBoundingClientRect();
+  const scale = after.width / before.width;
+  viewport.scrollLeft += after.left + (x - before.left) * scale - x;
+  scrollBy(0, after.top + (y - before.top) * scale - y);
+}
+
+// Touch screens pan by themselves.
+function enableDragging(viewport) {
+  let distance = 0;
+  viewport.addEventListener("pointerdown", () => (distance = 0));
+  viewport.addEventListener("pointermove", (event) => {
+    if (event.pointerType !== "mouse" || event.buttons !== 1) return;
+    distance += Math.abs(event.movementX) + Math.abs(event.movementY);
+    viewport.scrollLeft -= event.movementX;
+    scrollBy(0, -event.movementY);
+  });
+  viewport.addEventListener(
+    "click",
+    (event) => event.detail && distance > 4 && event.stopPropagation(),
+    true,
+  );
+}
+
+function saveSvg(name, svg) {
+  const markup = new XMLSerializer().serializeToString(asWritten.get(svg));
+  const href = URL.createObjectURL(new Blob([markup], { type: "image/svg+xml" }));
+  make("a", { href, download: `${name}.svg` }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 1000);
+}
+
+export function prepareDrawing(svg) {
+  asWritten.set(svg, svg.cloneNode(true));
+  svg.style.minWidth = `${Math.ceil(naturalWidth(svg) * SMALLEST_OPENING_SCALE)}px`;
+  for (const control of all(svg, CONTROLS)) {
+    control.tabIndex = 0;
+    control.setAttribute("role", "button");
+  }
+}
+
+function prepareDiagram(diagram) {
+  const viewport = diagram.querySelector(".viewport");
+  const fit = () =>
+    setWidth(drawingIn(viewport), Math.min(naturalWidth(drawingIn(viewport)), viewport.clientWidth));
+  prepareDrawing(drawingIn(viewport));
+  diagram.prepend(
+    make(
+      "div",
+      { className: "tools" },
+      button("−", say("zoom_out"), () => zoom(viewport, 0.8)),
+      button("+", say("zoom_in"), () => zoom(viewport, 1.25)),
+      button(say("zoom_fit"), say("zoom_fit"), fit),
+      button(say("save_svg"), say("save_svg"), () => saveSvg(diagram.dataset.name, drawingIn(viewport))),
+      copyButton(say("copy_mermaid"), () => diagram.dataset.mermaid),
+    ),
+  );
+  const zoomByWheel = (event) => {
+    if (!event.ctrlKey && !event.metaKey) return;
+    event.preventDefault();
+    zoom(viewport, event.deltaY < 0 ? 1.1 : 0.9, event);
+  };
+  viewport.addEventListener("wheel", zoomByWheel, { passive: false });
+  enableDragging(viewport);
+}
+
+// One that is wider than the screen opens at its first box.
+export function prepareDiagrams(root) {
+  all(root, ".diagram").forEach(prepareDiagram);
+  for (const viewport of all(root, ".viewport")) {
+    const first = (viewport.querySelector(".box") ?? drawingIn(viewport)).getBoundingClientRect();
+    const frame = viewport.getBoundingClientRect();
+    viewport.scrollLeft += first.left - frame.left - Math.max(frame.width - first.width, 0) / 2;
+  }
+}

@@ -1,0 +1,52 @@
+// The script of a report: it draws everything from the state, and starts listening to the reader.
+
+import { drawChoosers } from "./choosers.js";
+import { addLatexButtons } from "./clipboard.js";
+import { prepareDiagrams } from "./diagrams.js";
+import { drawCrumbs, listenToMenu, showPage } from "./frame.js";
+import { listenToKeys } from "./keys.js";
+import { listenToClicks } from "./links.js";
+import { anchoredElement, PAGES } from "./pages.js";
+import { restoreScroll, scrollPosition, scrollToElement } from "./scrolling.js";
+import { listenToSearch } from "./search.js";
+import { drawSelection } from "./selection.js";
+import { start, state } from "./state.js";
+import { drawAllForPaper, drawSteps } from "./steps.js";
+
+const preparedPages = new Set();
+
+function draw(isArriving = false) {
+  drawCrumbs();
+  drawChoosers();
+  drawSelection();
+  drawSteps(isArriving);
+}
+
+// The focus follows a link, so that Tab goes on from where it led.
+function focusOn(target) {
+  const element = target.querySelector(":scope > header button") ?? target;
+  if (!element.matches("button, [tabindex]")) element.tabIndex = -1;
+  element.focus({ preventScroll: true });
+}
+
+function arrive(position, missing) {
+  const page = PAGES.get(state.page);
+  showPage(missing);
+  if (!preparedPages.has(page)) {
+    preparedPages.add(page);
+    prepareDiagrams(page);
+    addLatexButtons(page);
+  }
+  draw(true);
+  if (position) return restoreScroll(position);
+  const target = missing ? null : anchoredElement(state);
+  scrollToElement(target);
+  focusOn(target ?? page);
+}
+
+listenToClicks();
+listenToKeys();
+listenToMenu();
+listenToSearch();
+addEventListener("beforeprint", drawAllForPaper);
+start({ draw, arrive, scrollPosition });

@@ -1,0 +1,150 @@
+// A page's steps in the chosen call and iteration. Their words follow at once, and their values when in sight.
+
+import { callsMadeBy } from "./calls.js";
+import { DATA, say } from "./data.js";
+import { alignTop, all, isOnScreen, make } from "./dom.js";
+import { PAGES, stepsOn } from "./pages.js";
+import { change, state } from "./state.js";
+import { Panel } from "./values/panel.js";
+
+const LEFT_OUT = { omitted: true };
+const stepViews = new WeakMap();
+
+const prose = (pieces) => pieces.map((piece) => (Array.isArray(piece) ? make("code", {}, piece[0]) : piece));
+
+// One step's element, with the moment that it shows. `shapetrace/report/views/stepper.py` describes moments.
+class StepView {
+  constructor(element) {
+    this.element = element;
+    this.number = Number(element.dataset.step);
+    this.moments = DATA.moments[state.page][this.number];
+    this.moment = this.moments[0][0];
+    this.values = element.querySelector(".values");
+    this.working = element.querySelector(".working");
+    this.isDrawn = false;
+  }
+
+  chosenMoment() {
+    const { choices, loops, loopOfStep } = DATA.pages[state.page];
+    const loop = loopOfStep[this.number];
+    const iteration = loop ? loops[loop].choices.indexOf(state.loops[loop] ?? 0) : 0;
+    return this.moments[choices.indexOf(state.call)]?.[iteration] ?? LEFT_OUT;
+  }
+
+  // Another moment's numbers go at once, but keep their room, so that the page does not jump.
+  followState(height) {
+    const moment = this.chosenMoment();
+    if (moment === this.moment) return;
+    Object.assign(this, { moment, isDrawn: false, panel: null });
+    this.element.style.minHeight = `${height}px`;
+    this.values.replaceChildren();
+    this.working.replaceChildren();
+    this.reword();
+  }
+
+  // A moment holds only the words that differ from those printed in the page.
+  reword() {
+    const { moment } = this;
+    const parts = ["header code.muted", ".operands", ".sentence", ".cost"].map((part) =>
+      this.element.querySelector(part),
+    );
+    this.printed ??= parts.map((part) => part?.cloneNode(true));
+    for (const [place, part] of parts.entries()) {
+      part?.replaceChildren(...this.printed[place].cloneNode(true).childNodes);
+      part?.toggleAttribute("hidden", Boolean(moment.omitted));
+    }
+    const [layer, operands, sentence, cost] = parts;
+    for (const [place, [label, shape]] of (moment.operands ?? []).entries()) {
+      all(operands, "code")[place]?.replaceChildren(`${label} `, make("span", { className: "axes" }, shape));
+    }
+    if (moment.layer) layer?.replaceChildren(moment.layer);
+    if (moment.sentence) sentence.replaceChildren(...prose(moment.sentence));
+    if (moment.cost) cost.replaceChildren(...moment.cost.map((line) => make("span", {}, ...prose(line))));
+    const [made] = callsMadeBy(state, this.number);
+    const link = made && make("a", { href: `#${made.page}` }, `→ ${PAGES.get(made.page).dataset.title}`);
+    if (link) this.element.querySelector("header a")?.replaceWith(link);
+  }
+
+  drawValues() {
+    if (!this.isDrawn) this.mount();
+    const isSelected = state.step === this.number;
+    this.panel?.show(state.slice, isSelected && state.cell ? [state.result, state.cell] : null);
+  }
+
+  mount() {
+    const { moment } = this;
+    this.isDrawn = true;
+    this.element.style.minHeight = "";
+    if (moment.panel !== undefined) {
+      this.panel = new Panel(this.values, this.working, moment, (slice, held) => this.choose(slice, held));
+    } else if (moment.omitted || this.moments[0][0].panel !== undefined) {
+      this.values.append(make("p", { className: "muted" }, say(moment.omitted ? "omitted" : "no_values")));
+    }
+  }
+
+  choose(slice, held) {
+    const [result, cell] = held ?? [0, null];
+    const selection = held === undefined ? {} : { step: this.number, anchor: "", result, cell };
+    change({ slice: { ...state.slice, ...slice }, ...selection });
+  }
+}
+
+function viewOf(step) {
+  if (!stepViews.has(step)) stepViews.set(step, new StepView(step));
+  return stepViews.get(step);
+}
+
+export const drawValuesOf = (step) => viewOf(step).drawValues();
+
+export function drawAllForPaper() {
+  for (const view of stepsOn(state.page).map(viewOf)) {
+    view.drawValues();
+    view.panel?.fitToPaper();
+  }
+}
+
+export const hasValuesDrawn = (step) => viewOf(step).isDrawn;
+
+// Values take room once drawn, so `align` scrolls back to where the reader is after each step.
+export function drawValuesOnScreen(align) {
+  const done = new Set();
+  for (;;) {
+    align();
+    const step = stepsOn(state.page).find((each) => !done.has(each) && isOnScreen(each));
+    if (!step) return;
+    done.add(step);
+    drawValuesOf(step);
+  }
+}
+
+// What the reader is using stays where it is on the screen, or else the first thing there.
+function stayInPlace() {
+  const page = PAGES.get(state.page);
+  const inUse = [document.activeElement.closest(".step"), page.querySelector(".step.selected")];
+  const fixed = [...inUse, ...all(page, "[data-anchor]")].find((element) => element && isOnScreen(element));
+  const top = fixed?.getBoundingClientRect().top;
+  return () => fixed && alignTop(fixed, top);
+}
+
+const nearScreen = new IntersectionObserver(
+  (entries) => {
+    const align = stayInPlace();
+    for (const { target, isIntersecting } of entries) {
+      if (isIntersecting && PAGES.get(state.page).contains(target)) drawValuesOf(target);
+    }
+    align();
+  },
+  { rootMargin: "400px" },
+);
+
+// On arriving at a page, the values wait until it has been scrolled.
+export function drawSteps(isArriving) {
+  const [steps, align] = [stepsOn(state.page), stayInPlace()];
+  const heights = steps.map((step) => step.offsetHeight);
+  nearScreen.disconnect();
+  for (const [place, step] of steps.entries()) {
+    viewOf(step).followState(heights[place]);
+    nearScreen.observe(step);
+  }
+  if (!isArriving) drawValuesOnScreen(align);
+}

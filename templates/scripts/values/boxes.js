@@ -1,0 +1,44 @@
+// Sets of cells. A cell is an index per axis, and a box is a list of indices per axis.
+
+const MAX_LISTED_CELLS = 1e5;
+
+export const product = (sizes) => sizes.reduce((total, size) => total * size, 1);
+
+export const range = (length) => Array.from({ length }, (_, index) => index);
+
+export const ascending = (indices) => [...new Set(indices)].sort((a, b) => a - b);
+
+export const sizeOf = (box) => product(box.map((indices) => indices.length));
+
+export const totalSize = (boxes) => boxes.reduce((total, box) => total + sizeOf(box), 0);
+
+export const boxOf = (cell) => cell.map((index) => [index]);
+
+export function cellsOf(box) {
+  return box.reduce(
+    (cells, indices) => cells.flatMap((cell) => indices.map((index) => [...cell, index])),
+    [[]],
+  );
+}
+
+// Boxes that may overlap, as boxes that do not. Null if there are too many cells to tell.
+export function disjoint(boxes) {
+  const covers = (box, other) =>
+    box.every((indices, axis) => new Set([...indices, ...other[axis]]).size === indices.length);
+  const largest = boxes.reduce((best, box) => (sizeOf(box) > sizeOf(best) ? box : best));
+  if (boxes.every((box) => box === largest || covers(largest, box))) return [largest];
+  if (totalSize(boxes) > MAX_LISTED_CELLS) return null;
+  return [...new Map(boxes.flatMap(cellsOf).map((cell) => [cell.join(), cell])).values()].map(boxOf);
+}
+
+// Ascending indices on an axis of this size, as Python would subscript them.
+export function subscriptOf(indices, size) {
+  if (indices.length === 1) return indices[0];
+  if (indices.length === size) return ":";
+  const [first, last] = [indices[0], indices.at(-1)];
+  if (last - first === indices.length - 1) return `${first}:${last + 1}`;
+  return `[${indices.length > 4 ? `${first}, ${indices[1]}, …, ${last}` : indices.join(", ")}]`;
+}
+
+export const subscripted = (name, subscripts) =>
+  subscripts.length ? `${name}[${subscripts.join(", ")}]` : name;
