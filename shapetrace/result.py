@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -187,6 +187,18 @@ class Trace:
 
         return Dataflow(self.run).to_networkx()
 
+    @cached_property
+    def architecture(self) -> nx.DiGraph:
+        """The boxes and arrows of the overview's figure. A notebook displays it as that figure."""
+        import networkx as nx
+
+        figure = self._report("en", None).figure
+        if figure is None:
+            return nx.DiGraph()
+        graph = figure.to_networkx()
+        vars(graph)["_repr_svg_"] = partial(self.show, "overview", "svg")
+        return graph
+
     def annotate(self, path: str | PathLike[str]) -> None:
         """Use an annotations file in this trace's reports. It is saved with the trace."""
         from shapetrace.analysis import annotations
@@ -221,14 +233,15 @@ class Trace:
     ) -> str:
         """One page's diagram as `mermaid`, `dot` or `svg`, or its shapes as a Markdown `table`.
 
-        `page` is a page's id, a call's name or a module's path. It defaults to the top call.
+        `page` is a page's id, a call's name or a module's path. It defaults to the top call, and
+        `overview` is the figure of the whole model.
         """
         from shapetrace.report.excerpt import excerpt
 
         return excerpt(self._report(lang, None), page, form, groups)
 
     def diagram(self, page: str | None = None, groups: bool = False, lang: str = "en") -> EmbeddedDiagram:
-        """One page's sequence diagram or semantic groups, for a notebook to display."""
+        """One page's sequence diagram or groups, or the `overview`'s figure, for a notebook to display."""
         from shapetrace.report.notebook import EmbeddedDiagram
 
         return EmbeddedDiagram(self.show(page, "svg", groups=groups, lang=lang))

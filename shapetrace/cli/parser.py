@@ -74,7 +74,10 @@ def make_parser() -> argparse.ArgumentParser:
     show = command("show", "print one page's diagram or shape table, for pasting")
     show.add_argument("trace", metavar="TRACE", help=_TRACE_HELP)
     show.add_argument(
-        "page", metavar="PAGE", nargs="?", help="a call's name or a module's path (default: the top)"
+        "page",
+        metavar="PAGE",
+        nargs="?",
+        help="a call's name, a module's path or overview (default: the top call)",
     )
     show.add_argument("--as", dest="form", choices=EXCERPT_FORMS, default="mermaid", help="default: mermaid")
     show.add_argument("--groups", action="store_true", help="the semantic groups, not the sequence diagram")

@@ -11,6 +11,7 @@ from shapetrace.report.views.page import whole_view
 from shapetrace.report.views.report import Report
 
 _PRINTERS = {"mermaid": to_mermaid, "dot": to_dot, "svg": to_svg}
+_FIGURE_NAMES = ("overview", "overview.architecture")
 
 
 def find_page(outline: Outline, wanted: str | None) -> Variant:
@@ -49,6 +50,10 @@ def find_page(outline: Outline, wanted: str | None) -> Variant:
 def excerpt(report: Report, wanted: str | None, form: str, groups: bool) -> str:
     if form not in EXCERPT_FORMS:
         raise UsageError(f"Unknown form {form!r}. Choose from {', '.join(EXCERPT_FORMS)}.")
+    if wanted in _FIGURE_NAMES and report.figure_diagram:
+        if form not in _PRINTERS:
+            raise UsageError(f"The overview's figure can be shown as {', '.join(_PRINTERS)}, not as {form}.")
+        return _PRINTERS[form](report.figure_diagram)
     view = whole_view(report.analysed.of(find_page(report.analysed.outline, wanted)))
     if form == "table":
         template = markdown.environment().get_template("shapes.md.j2")

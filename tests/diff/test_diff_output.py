@@ -49,7 +49,7 @@ def test_marks_show_in_every_format_without_colour(tmp_path):
     compared(m.Block, m.Scaled).write(tmp_path, ["mermaid"])
     for suffix, badge in (("svg", ">{}<"), ("dot", ">{}  "), ("mmd", '"{} ')):
         before, after = (
-            unescape(next(tmp_path.glob(f"diagrams/*.{run}.{suffix}")).read_text().replace("#43;", "+"))
+            unescape(next(tmp_path.glob(f"diagrams/call-*.{run}.{suffix}")).read_text().replace("#43;", "+"))
             for run in "AB"
         )
         assert badge.format("+5") in after and badge.format("6") in after
@@ -130,7 +130,7 @@ def test_the_readers_words_survive_in_the_note(tmp_path):
     changes.write(tmp_path, ["md"])
     note = tmp_path / "notes/comparison.md"
     images = re.findall(r"!\[.*\]\((.*)\)", note.read_text())
-    assert len(images) == 2 and all((note.parent / image).exists() for image in images)
+    assert len(images) == 4 and all((note.parent / image).exists() for image in images)
     note.write_text(note.read_text() + "\nOne W per channel.\n")
     assert not changes.write(tmp_path, ["md"], "zh").warnings
     assert "One W per channel." in note.read_text() and "配置差异" in note.read_text()
@@ -162,5 +162,7 @@ def test_pages_are_readable_at_any_width(pair, lang, tmp_path, open_report):
     if pair == "unrelated":
         assert "Little aligned" in page.inner_text("#summary") and not page.query_selector("#steps")
     else:
-        left, right = (figure.bounding_box() for figure in page.query_selector_all(".pair > div")[:2])
+        left, right = (
+            figure.bounding_box() for figure in page.query_selector_all("[id^=call-] .pair > div")[:2]
+        )
         assert left["y"] == right["y"] and left["x"] < right["x"]

@@ -101,3 +101,19 @@ def test_the_call_tree_tells_repeated_modules_apart_by_their_paths():
     [top] = report_of(Tied(), torch.tensor([0]), None).tree
     [stages] = top.children
     assert [stages.modules, *(row.modules for row in stages.children)] == ["stages", "0–2"]
+
+
+def test_the_figure_is_a_graph_a_file_a_note_and_a_display(tmp_path):
+    trace = toy("dlinear")
+    graph = trace.architecture
+    owned = [path for _, paths in graph.nodes(data="parameters") for path in paths]
+    assert sorted(owned) == sorted(parameter.names[0] for parameter in trace.run.parameters)
+    trace.write(tmp_path, ["md"])
+    assert "(diagrams/overview.architecture.svg)" in (tmp_path / "notes" / "00-Overview.md").read_text(
+        "utf-8"
+    )
+    svg = trace.show("overview", "svg")
+    assert graph._repr_svg_() == trace.diagram("overview")._repr_svg_() == svg
+    assert svg.strip() in (tmp_path / "diagrams" / "overview.architecture.svg").read_text("utf-8")
+    with pytest.raises(shapetrace.UsageError, match="not as table"):
+        trace.show("overview", "table")

@@ -1,7 +1,7 @@
 """Everything that differs between two runs."""
 
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator, Sequence
 from itertools import accumulate
 
 from shapetrace.analysis.calls import ops_in
@@ -53,7 +53,7 @@ class Comparison:
         self.shapes, self._reshaped = shape_changes(alignment)
         edits = Edits(alignment, self.shapes)
         self._edited = edits.affected
-        self._differing_up_to = {side: self._count_differing(side) for side in alignment.sides}
+        self._differing_up_to = {side: [0, *accumulate(self._differing(side))] for side in alignment.sides}
         lone = [change for side in alignment.sides for change in unpaired_steps(alignment, side)]
         self.steps = sorted(
             [*self._replaced_calls(), *lone, *edits.changes],
@@ -92,14 +92,16 @@ class Comparison:
     def _cost(self, side: ComparedRun) -> Cost:
         return cost_of(side.run, (side.run.ops[op] for op in self.alignment.ops[side]))
 
-    def _count_differing(self, side: ComparedRun) -> list[int]:
-        later = side.own if side is self.alignment.after else side.partners
-        reached = self.alignment.reached[side]
-        differing = (
-            op < reached if partner == UNPAIRED else later[op] in self._edited or later[op] in self._reshaped
-            for op, partner in enumerate(side.partners)
-        )
-        return [0, *accumulate(differing)]
+    def _in_later_run(self, side: ComparedRun) -> Sequence[int]:
+        """By op, the id that it or its partner has in the later run."""
+        return side.own if side is self.alignment.after else side.partners
+
+    def _differing(self, side: ComparedRun, causes_only: bool = False) -> Iterator[bool]:
+        """For each op, whether it has no partner or differs from it."""
+        later, reached = self._in_later_run(side), self.alignment.reached[side]
+        reshaped = {op for op, is_cause in self._reshaped.items() if is_cause or not causes_only}
+        for op, partner in enumerate(side.partners):
+            yield op < reached if partner == UNPAIRED else later[op] in self._edited or later[op] in reshaped
 
     def _holds_difference(self, side: ComparedRun, step: Op | Call) -> bool:
         ops, differing = ops_in(step), self._differing_up_to[side]
@@ -112,6 +114,24 @@ class Comparison:
         return self._holds_difference(side, step) or (
             partner is not None and self._holds_difference(other, other.run.calls[partner])
         )
+
+    def marks(self, boxes: Sequence[Sequence[Sequence[int]]], causes_only: bool = False) -> list[list[str]]:
+        """For each run's boxes, given by their ops: "removed", "added", "changed" or "".
+
+        A box that holds just the counterparts of a changed one is changed too, as when a loop grew longer.
+        With `causes_only`, an op that merely passes on another shape does not count.
+        """
+        found: list[list[tuple[frozenset[int], str]]] = []
+        for side, own, lone in zip(self.alignment.sides, boxes, ("removed", "added")):
+            later = self._in_later_run(side)
+            differing = list(self._differing(side, causes_only))
+            found.append([])
+            for ops in own:
+                pairs = frozenset([later[op] for op in ops if side.partners[op] != UNPAIRED])
+                differs = any(differing[op] for op in ops)
+                found[-1].append((pairs, ("changed" if pairs else lone) if differs else ""))
+        changed = {pairs for own in found for pairs, mark in own if mark == "changed"}
+        return [["changed" if pairs in changed else mark for pairs, mark in own] for own in found]
 
     def _replaced_calls(self) -> list[StepChange]:
         """Methods and functions that ran in place of others. One that was only renamed is no change."""

@@ -94,6 +94,11 @@ class ShapeChange:
     weight: str | None  # its path, if the tensor is a weight
     starts_here: bool  # the step's operands agree in shape
     count: int = 1  # ops that show it
+    maker: StepSite | None = None  # a step of only one run that made the new size, before `sites`
+
+    @property
+    def first_seen(self) -> StepSite:
+        return self.maker or self.sites[1]
 
 
 Verdict = Literal["identical", "close", "different", "unknown"]

@@ -7,12 +7,18 @@ from shapetrace.analysis.diff.differences import StepSite
 from shapetrace.analysis.outline import slug, variant_apart
 from shapetrace.analysis.page.loops import FoldedStep
 from shapetrace.records.schema import Call
-from shapetrace.report.diagrams.diagram import Box, Diagram, TextLine
+from shapetrace.report.diagrams.diagram import MARK_SIGNS, Box, Diagram, TextLine
 from shapetrace.report.diagrams.page_diagrams import PageDiagrams
 from shapetrace.report.views.analysed_run import AnalysedPage, AnalysedRun
 
-SIGNS = {"added": "+", "removed": "−", "changed": "Δ"}
 _MAX_UNFOLDED = 2
+
+
+class _UnlinkedPage(AnalysedPage):
+    """A call as a comparison draws it, where there are no pages for its steps to lead to."""
+
+    def variant_below(self, node: FoldedStep) -> None:
+        return None
 
 
 class MarkedCall:
@@ -21,8 +27,9 @@ class MarkedCall:
     def __init__(self, comparison: Comparison, side: ComparedRun, analysed: AnalysedRun, call: Call) -> None:
         self.comparison, self.side, self.say = comparison, side, analysed.say
         # Calls that share a page in a report need not differ alike from the other run.
-        self.page = AnalysedPage(analysed, variant_apart(call, slug(call.name)))
+        self.page = _UnlinkedPage(analysed, variant_apart(call, slug(call.name)))
         self.nodes = self.page.wiring.nodes
+        self.changed: set[FoldedStep] = set()  # see `mark_counterparts`
         self._numbers = {
             ops[0]: node.number for node in self.nodes for step in node.steps if (ops := ops_in(step.item))
         }
@@ -34,7 +41,7 @@ class MarkedCall:
     def _mark(self, nodes: list[FoldedStep]) -> str:
         alignment = self.comparison.alignment
         steps = [step.item for node in nodes for step in node.steps]
-        if not any(self.comparison.differs(self.side, step) for step in steps):
+        if self.changed.isdisjoint(nodes) and not any(self.comparison.differs(self.side, s) for s in steps):
             return ""
         if any(alignment.has_partners(self.side, step) for step in steps):
             return "changed"
@@ -49,12 +56,14 @@ class MarkedCall:
         for box in diagram.boxes:
             nodes = self._nodes_of(box)
             if mark := self._mark(nodes):
-                box.mark, box.badge = mark, f"{SIGNS[mark]}{box.badge}"
+                box.mark, box.badge = mark, f"{MARK_SIGNS[mark]}{box.badge}"
             if box.group:  # its last line refers to a section of the run's own report
                 box.lines[-1] = TextLine(self.say("diff.folded", count=len(nodes)), "note")
             box.step = box.group = box.page = None
         used = {box.mark for box in diagram.boxes}
-        legend = {mark: f"{sign} {self.say(f'diff.{mark}')}" for mark, sign in SIGNS.items() if mark in used}
+        legend = {
+            mark: f"{sign} {self.say(f'diff.{mark}')}" for mark, sign in MARK_SIGNS.items() if mark in used
+        }
         diagram.name, diagram.legend = name, legend | diagram.legend
         return diagram
 
@@ -72,3 +81,11 @@ class MarkedCall:
             self._marked(drawer.sequence(), name),
             *(self._marked(part, f"{name}.{part.name.rpartition('.')[2]}") for part in parts[:_MAX_UNFOLDED]),
         ]
+
+
+def mark_counterparts(before: MarkedCall, after: MarkedCall) -> None:
+    """Puts a Δ on both sides, also where only one has more to show, such as another round of a loop."""
+    calls = before, after
+    ops = [[[op for step in node.steps for op in ops_in(step.item)] for node in call.nodes] for call in calls]
+    for call, marks in zip(calls, before.comparison.marks(ops)):
+        call.changed = {node for node, mark in zip(call.nodes, marks) if mark == "changed"}

@@ -1,9 +1,9 @@
 """A comparison in a few lines of plain text."""
 
 from shapetrace.analysis.diff.differences import StepSite
-from shapetrace.report.comparison.diagrams import SIGNS
 from shapetrace.report.comparison.view import ComparisonView, mark_of
 from shapetrace.report.comparison.words import LETTERS
+from shapetrace.report.diagrams.diagram import MARK_SIGNS
 from shapetrace.report.views.labels import printable, shortened
 
 _MAX_ENTRIES = 6
@@ -30,7 +30,7 @@ def _branches(view: ComparisonView) -> list[str]:
 
 def _steps(view: ComparisonView) -> list[str]:
     return [
-        f"{SIGNS[mark_of(change)]} {_place(site)}  {shortened(str(view.words.step(site)), 60)}: "
+        f"{MARK_SIGNS[mark_of(change)]} {_place(site)}  {shortened(str(view.words.step(site)), 60)}: "
         f"{view.words.step_change(change)}"
         for change in view.comparison.steps
         if (site := change.after or change.before)
@@ -43,7 +43,7 @@ def _shapes(view: ComparisonView) -> list[str]:
             "diff.shape_line",
             change=view.words.shape_change(change),
             count=change.count,
-            step=shortened(change.weight or change.sites[1].expression, 60),
+            step=shortened(change.weight or change.first_seen.expression, 60),
         )
         for change in view.comparison.shapes
     ]

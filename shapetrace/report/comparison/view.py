@@ -11,10 +11,12 @@ from shapetrace.analysis.diff.differences import Port, StepChange, StepSite, Ten
 from shapetrace.analysis.outline import slug
 from shapetrace.analysis.phrases import Code
 from shapetrace.records.schema import Run
-from shapetrace.report.comparison.diagrams import SIGNS, MarkedCall
+from shapetrace.report.comparison.diagrams import MarkedCall, mark_counterparts
+from shapetrace.report.comparison.figures import marks_of
 from shapetrace.report.comparison.layout import side_by_side
 from shapetrace.report.comparison.words import LETTERS, MISSING, ComparisonWords, call_label, expression_of
-from shapetrace.report.diagrams.diagram import Diagram
+from shapetrace.report.diagrams.diagram import MARK_SIGNS, Diagram
+from shapetrace.report.diagrams.figure.view import FigureView
 from shapetrace.report.diagrams.svg import svg_by_name
 from shapetrace.report.views.analysed_run import AnalysedRun
 from shapetrace.report.views.call_tree import call_tree, index_diagram
@@ -37,7 +39,7 @@ class Row(Struct):
 
     @property
     def sign(self) -> str:
-        return SIGNS.get(self.mark, "")
+        return MARK_SIGNS.get(self.mark, "")
 
 
 class SectionTable(Struct):
@@ -71,7 +73,7 @@ class Section(Struct):
 
 
 def mark_of(change: StepChange) -> str:
-    return change.kind if change.kind in SIGNS else "changed"
+    return change.kind if change.kind in MARK_SIGNS else "changed"
 
 
 class ComparisonView:
@@ -82,9 +84,9 @@ class ComparisonView:
         self.say = Wording(lang)
         self.words = ComparisonWords(comparison, self.say)
         self.runs = self.words.runs
-        self.names = [
-            run.title or run.name or (run.calls[0].name if run.calls else MISSING) for run in self.runs
-        ]
+        self.names = [run.name or (run.calls[0].name if run.calls else MISSING) for run in self.runs]
+        if all(run.title for run in self.runs) and self.runs[0].title != self.runs[1].title:
+            self.names = [run.title for run in self.runs]
         if self.names[0] == self.names[1] and self.runs[0].training != self.runs[1].training:
             modes = (self.say("overview.train" if run.training else "overview.eval") for run in self.runs)
             self.names = [self.say("diff.aside", text=self.names[0], aside=mode) for mode in modes]
@@ -103,10 +105,10 @@ class ComparisonView:
     def sections(self) -> list[Section]:
         values = self._section("values", paragraphs=self.words.values())
         if self.comparison.little_aligned:
-            parts = [self._summary(), self._overview(), self._settings(), self._call_trees(), values]
+            details = [self._call_trees()]
         else:
-            parts = [self._summary(), self._overview(), self._settings(), self._branches()]
-            parts += [*self._calls(), self._shapes(), values]
+            details = [self._branches(), *self._calls(), self._shapes()]
+        parts = [self._summary(), self._figures(), self._overview(), self._settings(), *details, values]
         return [part for part in parts if part and (part.paragraphs or part.table or part.figures)]
 
     def _section(self, key: str, **contents: object) -> Section:
@@ -232,8 +234,8 @@ class ComparisonView:
                 self.words.shape_change(change),
                 self.say.text(
                     "diff.located",
-                    step=Code(change.weight) if change.weight else expression_of(change.sites[1]),
-                    call=Code(change.sites[1].call),
+                    step=Code(change.weight) if change.weight else expression_of(change.first_seen),
+                    call=Code(change.first_seen.call),
                 ),
                 *self.shapes_of(change.before, change.after),
                 change.count,
@@ -241,6 +243,23 @@ class ComparisonView:
             for change in self.comparison.shapes
         ]
         return self._section("shapes", table=self._table(("change", "first_seen", *LETTERS, "ops"), rows))
+
+    def _figures(self) -> Section | None:
+        focus = self.alignment.focus
+        if not all(self.alignment.roots.values()):  # a module may have run in only one of the two
+            return None
+        runs = [AnalysedRun(run, self.say.lang, focus) for run in self.runs] if focus else self._analysed_runs
+        views = [FigureView(analysed) for analysed in runs]
+        if not all(view.figure.boxes for view in views):
+            return None
+        marks, figures = marks_of(self.comparison, views), []
+        for letter, name, view, own in zip(LETTERS, self.names, views, marks):
+            by_ops = {tuple(box.ops): mark for box, mark in own.items()}
+            diagram = view.diagram(f"architecture.{letter}", lambda ops: by_ops.get(tuple(ops), ""))  # noqa: B023
+            figures.append(Figure(self.say.text("diff.caption", run=letter, name=Code(name)), [diagram]))
+        key = "diff.unrelated_boxes" if self.comparison.little_aligned else "diff.boxes"
+        is_marked = any(mark for own in marks for mark in own.values())
+        return self._section("figures", paragraphs=[self.say.text(key)] * is_marked, figures=figures)
 
     def _call_trees(self) -> Section:
         figures = []
@@ -293,13 +312,16 @@ class ComparisonView:
         return self._row(*cells, self.words.step_change(change), mark=mark_of(change))
 
     def _call_section(self, pair: CallPair, changes: list[StepChange], key: str) -> Section:
-        marked: list[MarkedCall | None] = []
+        marked = [
+            None if call is None else MarkedCall(self.comparison, side, analysed, side.run.calls[call])
+            for side, analysed, call in zip(self.alignment.sides, self._analysed_runs, pair)
+        ]
+        if all(marked):
+            mark_counterparts(*filter(None, marked))
         figures, names, paths = [], [], []
-        for letter, side, analysed, number in zip(LETTERS, self.alignment.sides, self._analysed_runs, pair):
-            call = None if number is None else side.run.calls[number]
-            drawn = MarkedCall(self.comparison, side, analysed, call) if call else None
-            marked.append(drawn)
-            if call and drawn:
+        for letter, drawn in zip(LETTERS, marked):
+            if drawn:
+                call = drawn.page.call
                 names.append(call.name)
                 paths += [call.path] if call.path else []
                 caption = self.say.text("diff.caption", run=letter, name=Code(call.name))

@@ -17,7 +17,9 @@ from shapetrace.report.views.report import Report
 from shapetrace.report.views.values import ValueBook
 
 _OVERVIEW = "overview"
-_OVERVIEW_BLOCKS = ("title", "notices", "findings", "costs", "calls", "journey", "settings", "axes")
+_OVERVIEW_BLOCKS = (
+    "title", "architecture", "notices", "findings", "costs", "calls", "journey", "settings", "axes",
+)  # fmt: skip
 _BEFORE_GROUPS = ("title", "position", "io", "sequence", "groups", "source", "paper")
 _AFTER_GROUPS = ("children", "links")
 

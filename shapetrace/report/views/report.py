@@ -4,6 +4,7 @@ from functools import cached_property
 
 from shapetrace.records.schema import Run
 from shapetrace.report.diagrams.diagram import Diagram
+from shapetrace.report.diagrams.figure.view import FigureView
 from shapetrace.report.diagrams.svg import svg_by_name
 from shapetrace.report.views.analysed_run import AnalysedRun
 from shapetrace.report.views.call_tree import CallTreeRow, call_tree
@@ -24,6 +25,16 @@ class Report:
     @cached_property
     def overview(self) -> OverviewView:
         return overview_view(self.analysed, self.tree)
+
+    @cached_property
+    def figure(self) -> FigureView | None:
+        """None if there is nothing to draw, as when the model raised at once."""
+        view = FigureView(self.analysed) if self.analysed.outline.roots else None
+        return view if view and view.figure.boxes else None
+
+    @cached_property
+    def figure_diagram(self) -> Diagram | None:
+        return self.figure.diagram() if self.figure else None
 
     @cached_property
     def tree(self) -> list[CallTreeRow]:
@@ -48,4 +59,5 @@ class Report:
 
     @property
     def diagrams(self) -> list[Diagram]:
-        return [self.overview.index, *(diagram for view in self.variants for diagram in view.diagrams)]
+        overview = filter(None, [self.figure_diagram, self.overview.index])
+        return [*overview, *(diagram for view in self.variants for diagram in view.diagrams)]

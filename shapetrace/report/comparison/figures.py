@@ -1,0 +1,33 @@
+"""The two models' figures, with a mark on each box that differs."""
+
+from collections.abc import Sequence
+
+from shapetrace.analysis.architecture.components import Component
+from shapetrace.analysis.diff.comparison import Comparison
+from shapetrace.report.diagrams.figure.view import FigureView
+
+Marks = dict[Component, str]
+
+
+def _inner_boxes(view: FigureView) -> list[Component]:
+    return [box for box in view.figure.boxes if box.form not in ("input", "output")]
+
+
+def _by_ops(comparison: Comparison, views: Sequence[FigureView]) -> list[Marks]:
+    old, new = map(_inner_boxes, views)
+    marks = comparison.marks([[box.ops for box in boxes] for boxes in (old, new)], causes_only=True)
+    return [dict(zip(boxes, own)) for boxes, own in zip((old, new), marks)]
+
+
+def _by_titles(views: Sequence[FigureView]) -> list[Marks]:
+    """Unrelated models' ops pair by chance, but their figures do tell which kinds of box only one has."""
+    old, new = ({box: view.title_of(box) for box in _inner_boxes(view)} for view in views)
+    return [
+        {box: mark for box, title in own.items() if title not in others}
+        for mark, own, others in (("removed", old, {*new.values()}), ("added", new, {*old.values()}))
+    ]
+
+
+def marks_of(comparison: Comparison, views: Sequence[FigureView]) -> list[Marks]:
+    """For the figure of A, and for that of B."""
+    return _by_titles(views) if comparison.little_aligned else _by_ops(comparison, views)
