@@ -3,19 +3,19 @@
 import ast
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Hashable, Iterator
 from functools import cached_property
 from itertools import groupby
 from operator import itemgetter
 
 from msgspec import Struct
 
-from shapetrace.analysis.calls import CallTree
 from shapetrace.analysis.iterations import Iterations
+from shapetrace.analysis.local_names import as_seen_from
 from shapetrace.analysis.locations import function_of
+from shapetrace.analysis.outline import Outline
 from shapetrace.records.schema import Call, Op, Value, tensor_in, tensors_in
 from shapetrace.source import scopes
-from shapetrace.source.assignments import targets_of
 
 Item = Op | Call
 
@@ -50,11 +50,11 @@ class Variable(Struct, frozen=True):
     places: tuple[int, ...] = ()
 
 
-def flattened(tree: CallTree, item: Item, is_opened: Callable[[Call], bool]) -> Iterator[Item]:
-    """An op or a closed call itself, or else what ran inside the call."""
-    if isinstance(item, Call) and is_opened(item):
-        for inner in tree.invocations[item.id]:
-            yield from flattened(tree, inner, is_opened)
+def flattened(outline: Outline, item: Item) -> Iterator[Item]:
+    """An op, or a call that has a page of its own, or else what ran inside the call."""
+    if isinstance(item, Call) and item.kind != "opaque" and outline.variant_below(item) is None:
+        for inner in outline.tree.invocations[item.id]:
+            yield from flattened(outline, inner)
     else:
         yield item
 
@@ -66,11 +66,11 @@ def results_of(item: Item) -> list[int]:
 class Body:
     """One call's entries and the variables that held their tensors. Equations are derived from it."""
 
-    def __init__(self, tree: CallTree, call: Call, is_opened: Callable[[Call], bool]) -> None:
-        self.tree, self.run, self.call, self._is_opened = tree, tree.run, call, is_opened
+    def __init__(self, outline: Outline, call: Call) -> None:
+        self.outline, self.run, self.call = outline, as_seen_from(outline.run, call), call
         self.function = function_of(self.run, call)
         self.entries: list[Entry] = []
-        self._items = tree.invocations[call.id]
+        self._items = outline.tree.invocations[call.id]
         self._nodes = [self.function.node_at(item.span) if self.function else None for item in self._items]
         around = {
             node: scopes.loops_around(self.function, node)
@@ -99,7 +99,7 @@ class Body:
                 continue
             for step in stretch:
                 span = self._items[step].span
-                for item in flattened(self.tree, self._items[step], self._is_opened):
+                for item in flattened(self.outline, self._items[step]):
                     places[span] += 1
                     self.entries.append(Entry(item, step, (*site, span, places[span]), iteration))
 
@@ -153,16 +153,22 @@ class Body:
             if (tensor := tensor_in(value)) is not None and name != "_":
                 variables.setdefault(tensor, Variable(name))
         for item, node in zip(self._items, self._nodes):
-            statement = self.function.parents.get(node) if self.function and node else None
-            if isinstance(statement, ast.Assign) and len(results := results_of(item)) == 1:
-                for target in targets_of(statement):
-                    if isinstance(target, ast.Attribute):
-                        variables.setdefault(results[0], Variable(target.attr))
+            user = self.function.parents.get(node) if self.function and node else None
+            if (kept := _kept_as(user)) and len(results := results_of(item)) == 1:
+                variables.setdefault(results[0], Variable(kept))
         result = {"tensor": self.returned[0]} if len(self.returned) == 1 else self.call.result
         for name, value in [*held, ("return", result)]:
             for tensor, variable in _contents(Variable(name), value) if name != "_" else ():
                 variables.setdefault(tensor, variable)
         return variables
+
+
+def _kept_as(user: ast.AST | None) -> str | None:
+    """The attribute that a value is assigned to, or the list that it is appended to."""
+    match user:
+        case ast.Assign([ast.Attribute(_, name)]) | ast.Call(ast.Attribute(ast.Name(name), "append")):
+            return name
+    return None
 
 
 def _contents(variable: Variable, value: Value) -> Iterator[tuple[int, Variable]]:

@@ -1,22 +1,23 @@
 """Evaluating an equation on the recorded values, and comparing the outcome with its recorded left side."""
 
 import enum
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from shapetrace.analysis.cells.shared_formulas import SharedFormulas
+from shapetrace.analysis.cells.shared_formulas import SharedFormula, SharedFormulas
 from shapetrace.analysis.equations.definitions import Definition
 from shapetrace.ops.evaluation import Rounding, Values, evaluate
-from shapetrace.ops.expressions import Each, Expr, Index, Node, Operand, Read, Reduce
+from shapetrace.ops.expressions import Each, Expr, Index, Node, Read, Reduce
 from shapetrace.ops.rewriting import children, free_indices, walk
 from shapetrace.records.schema import Op, Run, Tensor
 
 MAX_CELLS = 96
 _MAX_TERMS = 1 << 14  # of all the cells that are evaluated together, unless there are only two
+_MAX_CORNER_TERMS = 144  # no longer sum lies within a corner
 _TRIALS = 8  # of random rounding, before a cell counts as wrong
 _MAX_DOUBT = 0.25  # a cell that rounding may change by a greater share confirms nothing
 
@@ -46,28 +47,32 @@ _PRECISIONS = {
 _TENSOR_FLOAT = _Precision(2.0**-10, 3, 1e-37, 3.4e38)  # in which a GPU may multiply float32 matrices
 
 
-class Check:
-    """One definition, made ready to be evaluated in its own call and in those that did the same."""
+class Checker:
+    """Evaluates the definitions of one run, each in its own call and in those that did the same."""
 
-    def __init__(self, formulas: SharedFormulas, definition: Definition) -> None:
-        self._formulas, self._run, self._definition = formulas, formulas.run, definition
-        self._precision = _precision_of(self._run, definition.ops)
-        self._equality = _Equality(definition.left, definition.right)
+    def __init__(self, formulas: SharedFormulas) -> None:
+        self._formulas, self._run = formulas, formulas.run
+        self._equalities: dict[Definition | SharedFormula, _Equality] = {}
+        self._of_ops: dict[int, Verdict] = {}
 
-    def verdict(self, tensor_for: Callable[[int], int] = int, ops: Sequence[Op] | None = None) -> Verdict:
-        """In another call, `tensor_for` gives the tensor in the place of each of the definition's.
+    def verdict(self, definition: Definition, tensors: Mapping[int, int], ops: Mapping[int, int]) -> Verdict:
+        """In the call that has these tensors and ops in the places of the definition's.
 
         Where too little of the tensors is stored to compute any cell from the right side's own operands, each
-        op in it is evaluated from the operands that it had.
+        op in it that computes is evaluated from the operands that it had.
         """
-        run, copies = self._run, self._definition.copies
-        records = {id: [run.tensors[tensor_for(id)]] for id in self._equality.tensors}
-        for copy, original in copies.items():
-            records.get(original, []).append(run.tensors[tensor_for(copy)])
-        verdict = self._equality.verdict(records, self._precision)
+        run = self._run
+        if definition not in self._equalities:
+            precision = _precision_of(run, definition.ops, definition.copies)
+            self._equalities[definition] = _Equality(definition.left, definition.right, precision)
+        equality = self._equalities[definition]
+        records = {id: [run.tensors[tensors[id]]] for id in equality.tensors}
+        for copy, original in definition.copies.items():
+            records.get(original, []).append(run.tensors[tensors[copy]])
+        verdict = equality.verdict(records)
         if verdict or all(each[0].is_whole for each in records.values()):
             return verdict
-        each_op = [self._of_op(op) for op in ops or self._definition.ops if self._computes(op)]
+        each_op = [self._of_op(run.ops[ops[op.id]]) for op in definition.ops if self._computes(op)]
         return max(each_op) if each_op and (all(each_op) or Verdict.DISAGREES in each_op) else Verdict.UNKNOWN
 
     def _computes(self, op: Op) -> bool:
@@ -78,23 +83,30 @@ class Check:
         shared = self._formulas.of(op)
         first, formula = shared.first.op, shared.formula
         assert formula is not None
-        result = self._run.tensors[first.outputs[0]]
-        equality = _Equality(Operand(result.id, result.shape, result.dtype)[formula.position], formula.value)
-        own = dict(zip(first.inputs + first.outputs, op.inputs + op.outputs))
-        return equality.verdict(
-            {id: [self._run.tensors[own[id]]] for id in equality.tensors}, self._precision
-        )
+        if shared not in self._equalities:
+            left = shared.first.results[0][formula.position]
+            self._equalities[shared] = _Equality(left, formula.value, _precision_of(self._run, [op]))
+        if op.id not in self._of_ops:
+            equality, own = (
+                self._equalities[shared],
+                dict(zip(first.inputs + first.outputs, op.inputs + op.outputs)),
+            )
+            self._of_ops[op.id] = equality.verdict(
+                {id: [self._run.tensors[own[id]]] for id in equality.tensors}
+            )
+        return self._of_ops[op.id]
 
 
 class _Equality:
     """Two sides to compare, and the cells at which to do it."""
 
-    def __init__(self, left: Read, right: Expr) -> None:
+    def __init__(self, left: Read, right: Expr, precision: _Precision) -> None:
+        self._precision = precision
         self._left, self._right, self._free = left, right, free_indices(left)
         self.tensors = {node.tensor.id for side in (left, right) for node in walk(side) if type(node) is Read}
         self._terms = _terms_in(right)
 
-    def verdict(self, records: dict[int, list[Tensor]], precision: _Precision) -> Verdict:
+    def verdict(self, records: dict[int, list[Tensor]]) -> Verdict:
         """`records` has for each tensor its own record, and those of its copies."""
         result = records[self._left.tensor.id][0].values
         if result is None or not result.data:
@@ -109,14 +121,16 @@ class _Equality:
             and id != self._left.tensor.id
         }
         if blocks and self._terms > 1:
-            verdict = self._compare(_cells(sizes, 2), (corners | blocks).get, precision)
+            verdict = self._compare(_cells(sizes, 2), (corners | blocks).get)
             if verdict:
                 return verdict
+        if blocks and self._terms > _MAX_CORNER_TERMS:
+            return Verdict.UNKNOWN
         count = min(max(_MAX_TERMS // self._terms, 2), MAX_CELLS)
-        return self._compare(_cells(sizes, count), corners.get, precision)
+        return self._compare(_cells(sizes, count), corners.get)
 
-    def _compare(self, cells: Sequence[np.ndarray], values: Values, precision: _Precision) -> Verdict:
-        at = dict(zip(self._free, cells))
+    def _compare(self, cells: Sequence[np.ndarray], values: Values) -> Verdict:
+        at, precision = dict(zip(self._free, cells)), self._precision
         sides = (*evaluate(self._left, at, values), *evaluate(self._right, at, values))
         recorded, is_stored, computed, is_known = np.broadcast_arrays(*map(np.atleast_1d, sides))
         known = is_stored & is_known
@@ -141,9 +155,9 @@ class _Equality:
         return Verdict.DISAGREES if wrong.any() else Verdict(bool((agrees & known).any()))
 
 
-def _precision_of(run: Run, ops: Iterable[Op]) -> _Precision:
+def _precision_of(run: Run, ops: Iterable[Op], copies: Mapping[int, int] | None = None) -> _Precision:
     """That of the narrowest dtype on the way. Integers may be divided or compared as float32."""
-    found = []
+    found = [_PRECISIONS.get(run.tensors[id].dtype) for id in copies or ()]
     for op in ops:
         found += [_PRECISIONS.get(run.tensors[id].dtype) for id in op.inputs + op.outputs]
         if op.multiply_adds and run.device != "cpu" and _SINGLE in found:

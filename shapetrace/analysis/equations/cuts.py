@@ -30,7 +30,7 @@ class _Extent(NamedTuple):
 
     length: int
     sums: int
-    has_cases: bool
+    is_bulky: bool
     is_constant: bool  # it reads no tensor
 
 
@@ -63,6 +63,13 @@ class Cuts:
     def original(self, tensor: int) -> int:
         """The tensor of which it is a copy, such as a cast or what inactive dropout hands back."""
         return self._originals.get(tensor, tensor)
+
+    def copies_down_from(self, tensor: int) -> Iterator[int]:
+        """A copy, and those that lie between it and the original."""
+        while tensor in self._originals:
+            yield tensor
+            _, op, form = self.made[tensor]
+            tensor = tensor_of(op, form.shown[0])
 
     def is_written_out(self, tensor: int) -> bool:
         return tensor in self.made and tensor not in self.cut
@@ -146,7 +153,7 @@ class Cuts:
         if not self.is_written_out(chain[-1]):
             return False
         extent = self._extents[chain[-1]]
-        return not extent.is_constant or extent.has_cases or extent.length > 3 * _OP
+        return not extent.is_constant or extent.is_bulky or extent.length > 3 * _OP
 
     def _place(self, tensor: int) -> None:
         entry, op, form = self.made[tensor]
@@ -197,7 +204,7 @@ class Cuts:
         _, op, form = self.made[tensor]
         shown = [self.original(tensor_of(op, operand)) for operand in form.shown]
         length = _OP + _SUM * form.sums + sum(map(self._length_of_cell, shown))
-        extent = _Extent(length, form.sums, form.has_cases, not shown)
+        extent = _Extent(length, form.sums, form.is_bulky, not shown)
         chains = [
             (self._chain(operand), times)
             for operand, times in zip(self.operands(tensor), form.reads.values())
@@ -230,6 +237,6 @@ class Cuts:
 
 def _nests(inner: _Extent, outer: OpForm) -> bool:
     """Whether one expression reads well inside another."""
-    if inner.has_cases or outer.stands_alone:
+    if inner.is_bulky or outer.stands_alone:
         return False
-    return not inner.sums or not (outer.sums or outer.has_cases) or (outer.takes_sums and inner.sums == 1)
+    return not inner.sums or not (outer.sums or outer.is_bulky) or (outer.takes_sums and inner.sums == 1)

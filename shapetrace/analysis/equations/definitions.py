@@ -22,25 +22,21 @@ class Definition(Struct, eq=False):
 
     left: Read
     right: Expr
-    entries: list[Entry]  # of the ops that it stands for, in the order run
+    ops: list[Op]  # that it stands for, in the order run
     copies: dict[int, int]  # the copies that those ops read, each with the tensor that stands for it
     is_assignment: bool  # `left` is only a part of its tensor
 
-    @property
-    def ops(self) -> list[Op]:
-        return [entry.item for entry in self.entries if isinstance(entry.item, Op)]
 
-
-def definition_of(cuts: Cuts, tensor: int) -> Definition:
-    run, entries, copies = cuts.body.run, dict[Entry, None](), dict[int, int]()
+def definition_of(cuts: Cuts, tensor: int, ops: list[Op]) -> Definition:
+    run, copies = cuts.body.run, dict[int, int]()
 
     def written_out(tensor: int, formula: Formula, position: Position) -> Expr:
         entry, op, _ = cuts.made[tensor]
-        entries[entry] = None
 
         def read(source: int, at: Position, _: bool) -> Expr:
             if (original := cuts.original(source)) != source:
-                copies[source], source = original, original
+                copies.update(dict.fromkeys(cuts.copies_down_from(source), original))
+                source = original
             if cuts.is_written_out(source):
                 return written_out(source, cuts.made[source].form.formula, at)
             return replace(operand(run, source), name=parameter_read(cuts, source, entry))[at]
@@ -54,9 +50,8 @@ def definition_of(cuts: Cuts, tensor: int) -> Definition:
         parts = (Formula(form.formula.position, at) for at in form.target)
         position = tuple([written_out(tensor, part, free) for part in parts])  # type: ignore[misc]
     target, right = with_split_indices(*_simplified(run, tensor, position, right))
-    in_order = sorted(entries, key=lambda entry: entry.item.id)
     return Definition(
-        replace(operand(run, tensor), name="")[target], right, in_order, copies, form.target is not None
+        replace(operand(run, tensor), name="")[target], right, ops, copies, form.target is not None
     )
 
 
@@ -94,4 +89,4 @@ def _simplified(run: Run, tensor: int, position: Position, value: Expr) -> tuple
         return node
 
     units = {at: 0 for axis, at in enumerate(position) if type(at) is Index and is_unit(tensor, axis)}
-    return rewrite(position, lambda node: node, units), rewrite(value, change, units)
+    return rewrite(position, change, units), rewrite(value, change, units)

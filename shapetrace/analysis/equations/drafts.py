@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from shapetrace.analysis.equations.notation import Cell, Listed, Name, Notation, Operation, Scripted, Term
 from shapetrace.analysis.equations.op_forms import MAX_LISTED
@@ -28,6 +28,13 @@ class Symbol(Notation, frozen=True):
     above: tuple[Term, ...] = ()
 
 
+class Letter(Notation, frozen=True):
+    """An index. Iterations may name it differently, after their axes, but agree in its number."""
+
+    number: int
+    name: Name
+
+
 class Unlike(Exception):
     """Drafts differ in more than a counter can tell."""
 
@@ -41,7 +48,7 @@ def times(*factors: Term) -> Operation:
 
 
 def generalised(
-    drafts: Sequence[Any], counter: Name, at: Sequence[int], starts: list[Term] | None = None
+    drafts: Sequence[Any], counter: Term, at: Sequence[int], starts: list[Term] | None = None
 ) -> Any:
     """One draft that is each of them when `counter` has the value beside it in `at`.
 
@@ -53,11 +60,15 @@ def generalised(
         return first
     if any(type(draft) is not type(first) for draft in drafts):
         raise Unlike
+    if type(first) is Letter and all(draft.number == first.number for draft in drafts):
+        return first
     if type(first) is Number:
         return _varying(drafts, counter, at)
     if type(first) is Symbol and starts is not None and drafts[1].below[-1:] == (plus(counter, Number(-1)),):
         later = generalised(drafts[1:], counter, at[1:])
-        starts.append(Operation("equal", (Symbol(later.name, (*later.below[:-1], Number(at[0] - 1))), first)))
+        starts.append(
+            Operation("equal", (replace(later, below=(*later.below[:-1], Number(at[0] - 1))), first))
+        )
         return later
     if not isinstance(first, tuple | Struct):
         raise Unlike
@@ -68,7 +79,7 @@ def generalised(
     return tuple(parts) if type(first) is tuple else type(first)(*parts)
 
 
-def _varying(numbers: Sequence[Number], counter: Name, at: Sequence[int]) -> Term:
+def _varying(numbers: Sequence[Number], counter: Term, at: Sequence[int]) -> Term:
     values, name = [number.value for number in numbers], numbers[0].named
     if len(set(values)) == 1:
         return Number(values[0])
@@ -83,6 +94,19 @@ def _varying(numbers: Sequence[Number], counter: Name, at: Sequence[int]) -> Ter
     return Cell(Listed(tuple(map(Number, values))), (plus(counter, Number(-at[0])),))
 
 
+def at_value(draft: Any, counter: Name, value: int) -> Any:
+    """A draft for the one iteration in which the counter has that value."""
+    if draft == counter:
+        return Number(value)
+    if type(draft) is tuple:
+        return tuple([at_value(part, counter, value) for part in draft])
+    if not isinstance(draft, Struct) or type(draft) in (Name, Letter):
+        return draft
+    if type(draft) is Symbol:
+        return replace(draft, below=at_value(draft.below, counter, value))
+    return type(draft)(*at_value(astuple(draft), counter, value))
+
+
 def finished(draft: Any) -> Any:
     """Plain notation, without the zeros and ones that kept the drafts of all iterations alike."""
     kind = type(draft)
@@ -90,6 +114,8 @@ def finished(draft: Any) -> Any:
         return tuple([finished(part) for part in draft])
     if kind is Name or not issubclass(kind, Struct):
         return draft
+    if kind is Letter:
+        return draft.name
     if kind is Number:
         return draft.value if draft.named is None else finished(draft.named)
     if kind is Symbol:

@@ -131,11 +131,13 @@ def _split_sums(node: Node) -> Expr:
 
 
 def _divisions(nodes: Iterable[Node]) -> Iterable[tuple[Index, int]]:
-    """Each index that is divided by a factor of its size, with the size of its faster part."""
+    """Each index that is divided by a factor of its size, with the size of the part that is left."""
     for node in nodes:
         if type(node) is Apply and node.function in ("floor_divide", "remainder") and bounds(node):
             dividend, divisor = as_affine(node.args[0]), node.args[1]
             for term, factor in dividend.terms if not dividend.offset % divisor else ():
                 size = divisor // factor if factor > 0 and not divisor % factor else 0
                 if type(term) is Index and 1 < size < term.size and not term.size % size:
-                    yield term, size
+                    split = substitute(node, {term: Index(term.size // size) * size + Index(size)})
+                    if not any(type(part) is Apply for part in walk(split)):
+                        yield term, size

@@ -12,7 +12,7 @@ from shapetrace.analysis.glossary.axes import Glossary
 from shapetrace.ops.expressions import Affine, Along, Each, Expr, Index, Read
 from shapetrace.ops.recorded import family_of
 from shapetrace.ops.rewriting import walk
-from shapetrace.records.schema import AxisRef, Op
+from shapetrace.records.schema import AxisRef, Op, Run
 
 _SPARE = "ijkmnpqrsuvwaeglz"
 _USUAL = {
@@ -28,8 +28,8 @@ _MADE_BY = {"fft": "f", "ifft": "t", "irfft": "t", "argsort": "k"}  # the axis t
 class IndexLetters:
     """Finds the axes of one definition's indices, and gives each index a letter that is still free."""
 
-    def __init__(self, glossary: Glossary, definition: Definition, reserved: set[str]) -> None:
-        self._glossary, self._run, self._reserved = glossary, glossary.run, reserved
+    def __init__(self, run: Run, glossary: Glossary, definition: Definition, reserved: set[str]) -> None:
+        self._glossary, self._run, self._reserved = glossary, run, reserved
         self._axes: dict[Index, list[AxisRef]] = defaultdict(list)  # that it runs along from end to end
         self._parts_of: dict[Index, list[AxisRef]] = defaultdict(list)  # on which it is shifted or merged
         self._made: dict[Index, str] = {}
@@ -82,7 +82,7 @@ class IndexLetters:
             if index not in names:
                 spare = self._spare(index, is_tap=are_bound and not self._axes[index])
                 names[index] = self._first_free(spare, names) or _primed("i", names)
-        return names
+        return outer | {index: names[index] for index in indices}
 
     def _first_free(self, letters: Iterable[str], names: dict[Index, Name]) -> Name | None:
         free = (Name(letter) for letter in letters if letter not in self._reserved)
@@ -100,8 +100,11 @@ class IndexLetters:
         return self._first_free(self._suggested(axes), names)
 
     def _suggested(self, axes: list[AxisRef]) -> str:
-        known = [self._glossary.letters(*axis) for axis in axes]
-        return "".join(known + [self._usual.get(axis, "") for axis in axes])
+        """By what the axes count, by what is usual for the op, and last by their initials."""
+        glossary = self._glossary
+        known = [glossary.letters(*axis) for axis in axes if any(glossary.factors(*axis))]
+        usual = [self._usual.get(axis, "") for axis in axes]
+        return "".join(known + usual + [glossary.letters(*axis) for axis in axes])
 
     def _spare(self, index: Index, is_tap: bool) -> str:
         if is_tap:

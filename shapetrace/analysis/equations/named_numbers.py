@@ -14,14 +14,19 @@ from shapetrace.ops import BoundOp
 from shapetrace.ops.recorded import family_of
 from shapetrace.records.schema import Call, Op, Run
 from shapetrace.source.expressions import callee_name, has_starred, literal
-from shapetrace.source.syntax import span_of
+from shapetrace.source.syntax import dotted, span_of
 
 _OPERATORS = {
     ast.Add: "add", ast.Sub: "subtract", ast.Mult: "multiply", ast.Div: "divide",
     ast.FloorDiv: "floor_divide", ast.Mod: "remainder", ast.Pow: "power",
 }  # fmt: skip
-_FUNCTIONS = {"sqrt": "sqrt", "log": "log", "exp": "exp", "max": "maximum", "min": "minimum"}
+_FUNCTIONS: dict[tuple[str | None, int], str] = {
+    **{(module + name, 1): name for module in ("", "math.", "np.") for name in ("sqrt", "log", "exp")},
+    ("max", 2): "maximum",
+    ("min", 2): "minimum",
+}
 _SHIFTING = ("roll", "unfold", "index", "assign", "pad")  # families whose numbers end up in indices
+_WITH_NUMBERS = ("elementwise", "activation", "attention", "factory", "dropout", *_SHIFTING)
 _GATES = 4
 
 Found = Iterator[tuple[Any, Term | None]]
@@ -42,8 +47,8 @@ def term_of(node: ast.AST) -> Term | None:
             function, parts = "negative", [operand]
         case ast.Call(_, [only], []) if callee_name(node) == "float":
             return term_of(only)
-        case ast.Call(_, parts, []) if parts and (function := _FUNCTIONS.get(callee_name(node) or "", "")):
-            pass
+        case ast.Call(callee, parts, []) if (dotted(callee), len(parts)) in _FUNCTIONS:
+            function = _FUNCTIONS[dotted(callee), len(parts)]
         case _:
             return None
     args = [term for part in parts if (term := term_of(part)) is not None]
@@ -73,7 +78,7 @@ class NamedNumbers:
         for op in ops:
             family = family_of(run, op)
             names = self._in_indices if family in _SHIFTING else self._in_values
-            _merge(names, _written_in(run, op))
+            _merge(names, _written_in(run, op) if family in _WITH_NUMBERS else iter(()))
             _merge(self._in_indices, self._from_axes(op, family))
             if family == "attention" and op.inputs:
                 width = axis_size(run, op.inputs[0], -1)
@@ -102,6 +107,9 @@ class NamedNumbers:
         if family == "recurrent":
             size = axis_size(run, op.outputs[0], -1)
             yield from ((gate * size.value, _multiple(gate, size)) for gate in range(1, _GATES))
+            if len(run.tensors[op.outputs[0]].shape) == 3:
+                steps = axis_size(run, op.outputs[0], int(BoundOp(run, op).arguments["batch_first"]))
+                yield steps.value - 1, None if steps.named is None else plus(steps.named, -1)
         elif family in ("split", "cat") and op.name not in ("unbind", "iter"):
             pieces = op.outputs if family == "split" else op.inputs
             axis = BoundOp(run, op).arguments.get("dim")

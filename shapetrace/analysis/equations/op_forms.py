@@ -55,7 +55,7 @@ class OpForm(Struct, eq=False):
     reads_plainly: bool  # its indices can be split into those of a merged axis
     sums: int  # and functions of whole axes
     takes_sums: bool  # it is a softmax or a plain reduction, inside which another sum reads well
-    has_cases: bool
+    is_bulky: bool  # it has cases or cuts out windows, and would not read well inside another
     stands_alone: bool  # it draws random numbers, or has named parts
 
 
@@ -75,7 +75,8 @@ class OpForms:
 
 
 def _form_of(bound: BoundOp, formula: Formula, output: int) -> OpForm | None:
-    name, target = bound.entry.name if bound.entry else "", None
+    name, family = (bound.entry.name, bound.entry.family) if bound.entry else ("", "")
+    target = None
     if name == "setitem" and (assigned := assigned_cells(bound.arguments)):
         formula, target = assigned
     elif type(formula.value) is Along and formula.value.function == "recurrence":
@@ -90,6 +91,7 @@ def _form_of(bound: BoundOp, formula: Formula, output: int) -> OpForm | None:
     reads = Counter(access.tensor for access in accesses if access.tensor != bound.results[output])
     shown = [each for each in reads if name not in _NORMS or each.name == "input"]
     is_move = type(value) is Read and len(accesses) == 1 and target is None and value.tensor.place is not None
+    is_move = is_move and family != "unfold"
     shape = tuple([index.size for index in formula.position])
     whole_axes = {index for node in nodes if type(node) is Each for index in node.over}
     positions = [at for access in accesses for at in access.position]
@@ -104,8 +106,8 @@ def _form_of(bound: BoundOp, formula: Formula, output: int) -> OpForm | None:
         divides=is_move and any(type(node) is Apply and node.function == "floor_divide" for node in nodes),
         reads_plainly=all(type(at) in (Index, int) and at not in whole_axes for at in positions),
         sums=sum(type(node) in (Reduce, Along) for node in nodes),
-        takes_sums=bound.entry is not None and bound.entry.family in ("softmax", "reduce"),
-        has_cases=any(type(node) is Select for node in nodes),
+        takes_sums=family in ("softmax", "reduce"),
+        is_bulky=family == "unfold" or any(type(node) is Select for node in nodes),
         stands_alone=any(type(node) in (External, Named) for node in nodes),
     )
 

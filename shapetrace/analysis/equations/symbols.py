@@ -5,22 +5,29 @@ import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
+from msgspec.structs import replace
+
 from shapetrace.analysis.equations import notation
 from shapetrace.analysis.equations.body import Entry, Iteration, Loop, Variable, results_of
 from shapetrace.analysis.equations.cuts import Cuts
 from shapetrace.analysis.equations.definitions import parameter_read
 from shapetrace.analysis.equations.drafts import Number, Symbol, plus
+from shapetrace.analysis.equations.named_numbers import term_of
 from shapetrace.analysis.equations.notation import Dots, Listed, Name, Term
 from shapetrace.analysis.page.steps import STORED
 from shapetrace.ops.recorded import family_of
 from shapetrace.records.schema import Call, Op, Run, Value, tensor_in, tensors_in
 from shapetrace.source.assignments import local_names
-from shapetrace.source.expressions import callee_name
 
 _MAX_PRIMES = 3
 _MAX_ITEMS = 4  # of a list of tensors
 _COUNTERS = "iklmnr"
+_MAX_COUNTER = 3  # letters
 _UNNAMED = "u"
+_PARTS = {
+    "reset gate": "r", "update gate": "z", "input gate": "i", "forget gate": "f", "output gate": "o",
+    "candidate": "g",
+}  # fmt: skip
 _LETTERS = {"weight": "W", "bias": "b"}
 _LETTERS_IN_NORMS = {"weight": "gamma", "bias": "beta"}
 
@@ -49,12 +56,13 @@ class Symbols:
     """Names the tensors of one call. No two of them get the same symbol, unless one is assigned into."""
 
     def __init__(self, cuts: Cuts) -> None:
-        self._cuts, self._body, self._run = cuts, cuts.body, cuts.body.run
+        self.cuts, self._body, self._run = cuts, cuts.body, cuts.body.run
         self._weights: dict[int, Symbol] = {}
         self._targets: dict[int, int] = {}  # what an assignment made → the tensor that it first wrote into
         self._versions: dict[Hashable, dict[Hashable, int]] = defaultdict(dict)
         self._lists: dict[str, int] = defaultdict(int)  # how many lists had each name
-        self._norms: set[Hashable] = set()
+        self._variable_names = {variable.name for variable in cuts.variables.values()}
+        self._norms: set[int] = set()
         self.nested = {tensor for tensor in cuts.origin if self._is_nested(tensor)}
         """Results of child calls that are written as that call where they are read."""
         for name, value in self._body.call.arguments.items():
@@ -67,7 +75,7 @@ class Symbols:
         self.has_several_norms = len(self._norms) > 1
 
     def _is_nested(self, tensor: int) -> bool:
-        cuts, entry = self._cuts, self._cuts.origin[tensor]
+        cuts, entry = self.cuts, self.cuts.origin[tensor]
         if isinstance(entry.item, Op) or tensor in cuts.variables or results_of(entry.item) != [tensor]:
             return False
         readers = list(cuts.readers.get(tensor, ()))
@@ -77,7 +85,7 @@ class Symbols:
 
     def _in_equations(self, entry: Entry) -> Iterator[int]:
         """The tensors that an entry reads or makes and that have symbols, in that order."""
-        cuts, item = self._cuts, entry.item
+        cuts, item = self.cuts, entry.item
         taken = item.reads if isinstance(item, Op) else tensors_in(list(item.arguments.values()))
         for tensor in map(cuts.original, taken):
             record = self._run.tensors[tensor]
@@ -86,7 +94,7 @@ class Symbols:
             elif tensor not in cuts.origin and not self._is_updated_in_assignment(tensor, item):
                 yield tensor
         if isinstance(item, Op) and family_of(self._run, item) == "norm":
-            self._norms.add(entry.site)
+            self._norms.update(item.inputs[1:2])
         for tensor in results_of(item):
             if tensor in cuts.made and cuts.made[tensor].form.target is not None:
                 old = cuts.original(cuts.made[tensor].op.inputs[0])
@@ -101,7 +109,7 @@ class Symbols:
 
     def is_dropped(self, tensor: int) -> bool:
         """Whether it is one of a child call's several results, and the source has no use or name for it."""
-        cuts = self._cuts
+        cuts = self.cuts
         is_idle = tensor not in cuts.readers and tensor not in cuts.variables and tensor not in cuts.made
         return is_idle and len(results_of(cuts.origin[tensor].item)) > 1
 
@@ -119,46 +127,46 @@ class Symbols:
         if tensor in self._weights:
             return
         run, call = self._run, self._body.call
-        is_op = isinstance(reader, Op)
-        label = relative_path(call, run.tensors[tensor].label or "")
-        path, numbers = _labelled(weight_path(run, call, reader, tensor) if isinstance(reader, Op) else label)
+        label, letters = relative_path(call, run.tensors[tensor].label or ""), dict[str, str]()
+        if isinstance(reader, Op):
+            label = weight_path(run, call, reader, tensor)
+            letters = _LETTERS_IN_NORMS if family_of(run, reader) == "norm" else _LETTERS
+        path, numbers = _labelled(label)
         owner, _, name = path.rpartition(".")
-        letters = (
-            _LETTERS_IN_NORMS if isinstance(reader, Op) and family_of(run, reader) == "norm" else _LETTERS
-        )
         kind, _, suffix = name.partition("_")
-        if is_op and kind in letters:
-            name, above = letters[kind], [owner.removeprefix("Linear_"), suffix]
-        else:
-            above = [owner]
+        above = [owner]
+        if kind in letters and (owner or numbers):
+            name, above = letters[kind], [owner.removeprefix("Linear_"), suffix.removesuffix("_l0")]
+        if not any(above) and name in self._variable_names:
+            above = ["self"]
         symbol = Symbol(Name(name or _UNNAMED), numbers, tuple([Name(text) for text in above if text]))
-        is_like_variable = not symbol.above and name in self._variable_names()
-        others = self._versions[symbol]
-        primes = others.setdefault(tensor, len(others)) + is_like_variable * (_MAX_PRIMES + 1)
-        self._weights[tensor] = Symbol(Name(symbol.name.text, primes), numbers, symbol.above)
-
-    def _variable_names(self) -> set[str]:
-        return {variable.name for variable in self._cuts.variables.values()}
+        alike = self._versions[symbol]
+        self._weights[tensor] = replace(
+            symbol, name=Name(symbol.name.text, alike.setdefault(tensor, len(alike)))
+        )
 
     def _variable(self, tensor: int) -> Variable:
         record = self._run.tensors[tensor]
-        if variable := self._cuts.variables.get(tensor):
+        if variable := self.cuts.variables.get(tensor):
             return variable
-        if record.previous is not None and record.previous in self._cuts.variables:
-            return self._cuts.variables[record.previous]
-        calls = [entry.item for entry in self._cuts.readers.get(tensor, ()) if isinstance(entry.item, Call)]
+        if record.previous is not None and record.previous in self.cuts.variables:
+            return self.cuts.variables[record.previous]
+        calls = [entry.item for entry in self.cuts.readers.get(tensor, ()) if isinstance(entry.item, Call)]
         passed_as = [
             name
             for call in sorted(calls, key=lambda call: call.id)
             for name, value in call.arguments.items()
-            if (given := tensor_in(value)) is not None and self._cuts.original(given) == tensor
+            if (given := tensor_in(value)) is not None and self.cuts.original(given) == tensor
         ]
+        maker = self.cuts.made.get(tensor)
+        if maker and family_of(self._run, maker.op) == "recurrent":
+            return Variable("h")
         names = (name for name in (*passed_as, *record.names) if name not in ("input", "_"))
         return Variable(next(names, _UNNAMED))
 
     def _version(self, tensor: int) -> tuple[Variable, int, int]:
         """A tensor's variable, which of those under that name it is, and how many they are so far."""
-        variable, entry = self._variable(tensor), self._cuts.origin.get(tensor)
+        variable, entry = self._variable(tensor), self.cuts.origin.get(tensor)
         if entry and entry.iteration:
             variable = Variable(variable.name)
             versions = self._versions[variable.name]
@@ -172,37 +180,53 @@ class Symbols:
 
     def of(self, tensor: int, reader: Iteration, parameter: str = "") -> Term:
         """As an equation of that iteration writes it. `parameter` picks one of an argument's names."""
-        tensor = self._cuts.original(tensor)
+        tensor = self.cuts.original(tensor)
         tensor = self._targets.get(tensor, tensor)
         if tensor in self._weights:
             return self._weights[tensor]
         if tensor in self.nested:
-            return self.call_in(self._cuts.origin[tensor])
+            return self.call_in(self.cuts.origin[tensor])
         if parameter:
             return Symbol(Name(parameter))
         variable, number, count = self._version(tensor)
         below: list[Term] = list(map(Number, variable.places))
-        made = self._cuts.origin[tensor].iteration if tensor in self._cuts.origin else ()
+        made = self.cuts.origin[tensor].iteration if tensor in self.cuts.origin else ()
         for depth, (loop, iteration) in enumerate(made):
             if depth < len(reader) and reader[depth][0] is loop:
                 below.append(plus(self.counter(made, depth), Number(iteration - reader[depth][1])))
             else:
-                below.append(Number(iteration))
+                below.append(self.counted(loop, iteration))
         if count > _MAX_PRIMES + 1:
             return Symbol(Name(variable.name), tuple(below), (Name(f"({number})"),) if number else ())
         return Symbol(Name(variable.name, number), tuple(below))
 
     def for_part(self, name: str) -> Name:
         """For a part of an op that no tensor holds, such as a gate."""
+        name = _PARTS.get(name, name)
         return Name(name, len(self._versions.get(Variable(name), ())))
 
     def counter(self, iteration: Iteration, depth: int) -> Name:
-        loop: Loop = iteration[depth][0]
-        if loop.counter:
-            return Name(loop.counter)
+        """The loop's own variable if that is short, or else a letter that the function does not use."""
+        own = iteration[depth][0].counter
+        if own and len(own) <= _MAX_COUNTER:
+            return Name(own)
         taken = local_names(self._body.function) if self._body.function else frozenset()
         free = [letter for letter in _COUNTERS if letter not in taken]
         return Name(free[depth]) if depth < len(free) else Name(f"i{depth}")
+
+    def counted(self, loop: Loop, iteration: int) -> Number:
+        """The last iteration goes by its name, if the loop is over a `range` and cannot leave it early."""
+        match loop.node:
+            case ast.For(_, ast.Call(ast.Name("range"), [stop] | [_, stop])) if (
+                loop.counter and loop.is_whole
+            ):
+                if (
+                    iteration == loop.last
+                    and not _may_leave(loop.node)
+                    and (term := term_of(stop)) is not None
+                ):
+                    return Number(iteration, plus(term, -1))
+        return Number(iteration)
 
     def call_in(self, entry: Entry) -> Term:
         """A child call, or an op without a formula, as a function of the tensors that it takes."""
@@ -210,22 +234,24 @@ class Symbols:
         if isinstance(item, Op):
             return notation.Call(item.name, tuple([self.of(id, entry.iteration) for id in item.reads]))
         name, numbers = _labelled(relative_path(self._body.call, item.path))
-        method = item.name.removesuffix(".forward").removesuffix(".__init__")
-        if not item.module:
-            method = method if item.name.endswith(".__init__") else method.rpartition(".")[2]
-        node = self._body.node_of(entry)
-        if not (name or numbers) and isinstance(node, ast.Call) and item.parent == self._body.call.id:
-            method = callee_name(node) or method  # the name that it is called by, and not a wrapper's
-        name = (name or method) if item.module else f"{name}.{method}".lstrip(".")
+        doer = self._body.outline.doer_of(item)
+        if not (name and item.module):
+            owner, _, method = doer.name.rpartition(".")
+            function = owner if method in ("forward", "__init__", "__call__") and owner else method
+            name = f"{name}.{function}".lstrip(".")
         args = [term for key, value in item.arguments.items() for term in self._argument(key, value, entry)]
         return notation.Call(name, tuple(args), numbers)
 
     def _argument(self, key: str, value: Value, entry: Entry) -> list[Term]:
         terms = [
-            self.of(id, entry.iteration, parameter_read(self._cuts, self._cuts.original(id), entry, key))
+            self.of(id, entry.iteration, parameter_read(self.cuts, self.cuts.original(id), entry, key))
             for id in tensors_in(value)
         ]
         return [listed(terms)] if terms[1:] and key not in ("args", "kwargs") else terms
+
+
+def _may_leave(loop: ast.For) -> bool:
+    return any(isinstance(node, ast.Break | ast.Return | ast.Continue) for node in ast.walk(loop))
 
 
 def listed(terms: list[Term]) -> Listed:

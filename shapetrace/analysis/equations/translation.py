@@ -7,7 +7,7 @@ from typing import Any
 
 from shapetrace.analysis.equations.body import Iteration
 from shapetrace.analysis.equations.definitions import Definition
-from shapetrace.analysis.equations.drafts import Number, Symbol, Unlike, generalised, plus, times
+from shapetrace.analysis.equations.drafts import Letter, Number, Symbol, Unlike, generalised, plus, times
 from shapetrace.analysis.equations.letters import IndexLetters
 from shapetrace.analysis.equations.named_numbers import NamedNumbers, axis_size
 from shapetrace.analysis.equations.notation import (
@@ -26,6 +26,14 @@ from shapetrace.analysis.equations.notation import (
     Term,
 )
 from shapetrace.analysis.equations.op_forms import norm_layer
+from shapetrace.analysis.equations.structure import (
+    is_sliceable,
+    merged_parts,
+    normalised,
+    pieces_of,
+    reads_in,
+    spans_an_axis,
+)
 from shapetrace.analysis.equations.symbols import Symbols
 from shapetrace.analysis.glossary.axes import Glossary
 from shapetrace.ops.expressions import (
@@ -60,38 +68,34 @@ class Translator:
     def __init__(
         self, glossary: Glossary, symbols: Symbols, definition: Definition, iteration: Iteration
     ) -> None:
-        self._run, self._symbols, self._definition, self._iteration = (
-            glossary.run,
-            symbols,
-            definition,
-            iteration,
-        )
+        self._run, self._symbols, self._definition = symbols.cuts.body.run, symbols, definition
         self._numbers = NamedNumbers(self._run, definition.ops)
-        reads = [
-            node for side in (definition.left, definition.right) for node in walk(side) if type(node) is Read
-        ]
-        self._tensors = {
-            read.tensor: symbols.of(read.tensor.id, iteration, read.tensor.name) for read in reads
-        }
-        reserved = {
-            term.name.text for term in self._tensors.values() if type(term) is Symbol and not term.above
-        }
+        operands = {read.tensor for read in reads_in(definition.left, definition.right)}
+        self._tensors = {each: symbols.of(each.id, iteration, each.name) for each in operands}
+        reserved = {term.name.text for term in self._tensors.values() if type(term) is Symbol} - {"b"}
         reserved |= {symbols.counter(iteration, depth).text for depth in range(len(iteration))}
-        self._letters = IndexLetters(glossary, definition, reserved | self._numbers.names)
+        reserved |= {
+            symbols.for_part(part.name).text for part in walk(definition.right) if type(part) is Named
+        }
+        self._letters = IndexLetters(self._run, glossary, definition, reserved | self._numbers.names)
         self._free = free_indices(definition.left)
         self._names: dict[Index, Any] = self._letters.named(self._free, {}, are_bound=False)
-        self._parts: dict[str, Statement | None] = {}
+        self._parts: dict[str, Statement] = {}
         self._in_index = False
 
     def lines(self) -> tuple[Statement, ...]:
         left, right = self._definition.left, self._definition.right
-        ranges = [self._range(index, left) for index in self._free] if self._definition.is_assignment else []
-        given = tuple([each for each in ranges if type(each) is Range])
         relation = "←" if self._definition.is_assignment else "∼" if type(right) is External else "="
         whole_axis, value = self._along_whole_axis(right) or (None, self._term(right))
+        is_plain = all(type(at) in (Index, int) for at in left.position) and relation != "←"
+        ranges = (
+            [] if is_plain else [self._range(index, Apply("equal", (left, right))) for index in self._free]
+        )
         with self._naming({whole_axis: Slice()} if whole_axis else {}):
-            own = Statement(self._term(left), value, given, relation)
-        return (*filter(None, self._parts.values()), own)
+            own = Statement(
+                self._term(left), value, tuple([each for each in ranges if type(each) is Range]), relation
+            )
+        return (*self._parts.values(), own)
 
     @contextmanager
     def _naming(self, names: dict[Index, Any]) -> Iterator[None]:
@@ -106,7 +110,8 @@ class Translator:
     def _term(self, expr: Any) -> Term:
         match expr:
             case Index():
-                return self._names[expr]
+                name = self._names[expr]
+                return Letter(list(self._names).index(expr), name) if type(name) is Name else name
             case Read(tensor, position):
                 return Cell(
                     self._tensors[tensor], tuple([self._on_axis(expr, axis) for axis in range(len(position))])
@@ -122,7 +127,7 @@ class Translator:
             case Select(cases, otherwise):
                 if (stacked := self._stacked(expr)) is not None:
                     return stacked
-                if pieces := _pieces(expr):
+                if pieces := pieces_of(expr):
                     *values, otherwise = [
                         substitute(value, {pieces[0]: start}) if length == 1 else value
                         for start, length, value in pieces[1]
@@ -175,7 +180,7 @@ class Translator:
         return self._index(at)
 
     def _affine(self, affine: Affine) -> Term:
-        merged = _merged_parts(affine)
+        merged = merged_parts(affine)
         terms: list[Term] = [Merged(self._terms(merged))] if merged else []
         for term, factor in affine.terms:
             if term not in merged:
@@ -200,22 +205,12 @@ class Translator:
         return self._letters.size(index) or self._numbers.index(index.size)
 
     def _range(self, index: Index, within: Expr) -> Term:
-        """An index needs no range if it runs along a whole axis, or is one part of a merged one."""
-        for node in walk(within):
-            for at, size in zip(node.position, node.tensor.shape) if type(node) is Read else ():
-                parts = _merged_parts(at) if type(at) is Affine else [at] if at is index else []
-                if index in parts and math.prod(part.size for part in parts) == size:
-                    return self._names[index]
-        return Range(self._names[index], 0, plus(self._size(index), -1))
+        letter = self._term(index)
+        return letter if spans_an_axis(index, within) else Range(letter, 0, plus(self._size(index), -1))
 
     def _where(self, where: Expr, body: Expr) -> Term | None:
         """That a term lies inside its tensor goes without saying."""
-        inside = {
-            each
-            for node in walk(body)
-            if type(node) is Read
-            for each in zip(node.position, node.tensor.shape)
-        }
+        inside = {each for read in reads_in(body) for each in zip(read.position, read.tensor.shape)}
         stated = [
             self._term(condition)
             for condition in conjuncts(where)
@@ -307,7 +302,7 @@ class Translator:
         return self._over(_FOURIER[node.function], values, node.at, options)
 
     def _norm(self, node: Apply, as_slice: bool = False) -> Term:
-        name, (inner, weights) = node.args[0], _normalised(node)
+        name, (inner, weights) = node.args[0], normalised(node)
         if type(inner) is not Along:
             term: Term = Call(name, (self._term(inner),))
         else:
@@ -317,29 +312,26 @@ class Translator:
                 else self._per_cell(name, inner.args[0], inner.at)
             )
         symbol = self._tensors[weights[0].tensor] if weights else None
-        if (
-            type(term) is Call
-            and type(symbol) is Symbol
-            and (self._symbols.has_several_norms or symbol.below)
-        ):
-            return Call(name, term.args, term.below, (*symbol.above, *symbol.below))
+        if type(term) is Call and type(symbol) is Symbol and self._symbols.has_several_norms:
+            layer = next((each for each in symbol.above if type(each) is Name), Name("self"))
+            return Call(name, term.args, term.below, (Symbol(layer, symbol.below),))
         return term
 
     def _along_whole_axis(self, right: Expr) -> tuple[Index, Term] | None:
         """A norm or a join of whole axes needs no index there: `y[b, :] = LayerNorm(x[b, :])`."""
         plain = self._definition.left.position
         if type(right) is Apply and right.function == norm_layer.__name__:
-            match _normalised(right)[0]:
+            match normalised(right)[0]:
                 case Along(_, (Each((inner,), body), _), (Index() as index,)) if index in plain:
-                    if index not in free_indices(body) and _is_sliceable(inner, body):
+                    if index not in free_indices(body) and is_sliceable(inner, body):
                         return index, self._norm(right, as_slice=True)
-        if type(right) is Select and (pieces := _pieces(right)) and pieces[0] in plain:
+        if type(right) is Select and (pieces := pieces_of(right)) and pieces[0] in plain:
             index, parts = pieces
             own_indices = [Index(length) for _, length, _ in parts]
             values = [
                 substitute(value, {index: own + start}) for own, (start, _, value) in zip(own_indices, parts)
             ]
-            if all(own.size > 1 and _is_sliceable(own, value) for own, value in zip(own_indices, values)):
+            if all(own.size > 1 and is_sliceable(own, value) for own, value in zip(own_indices, values)):
                 items = [self._sliced(Each((own,), value)) for own, value in zip(own_indices, values)]
                 with suppress(Unlike):
                     if len(items) > 4 and generalised(items, Name(""), range(len(items))):
@@ -349,12 +341,12 @@ class Translator:
 
     def _stacked(self, node: Select) -> Term | None:
         """Results of a loop's iterations, stacked: `ys[b, t] = y_t[b]`."""
-        index, parts = _pieces(node) or (None, [])
+        index, parts = pieces_of(node) or (None, [])
         if index is None or len(parts) != index.size or type(self._names[index]) is not Name:
             return None
         terms = [self._term(substitute(value, {index: start})) for start, _, value in parts]
         with suppress(Unlike):
-            return generalised(terms, self._names[index], range(len(parts)))
+            return generalised(terms, self._term(index), range(len(parts)))
         return None
 
     def _part(self, part: Named) -> Term:
@@ -365,66 +357,5 @@ class Translator:
         name = self._symbols.for_part(part.name)
         cell = Cell(name, tuple(map(self._index, order)))
         if part.name not in self._parts:
-            self._parts[part.name] = None
-            line = Statement(cell, self._term(part.value))
-            del self._parts[part.name]
-            self._parts[part.name] = line  # after the parts that it reads
+            self._parts[part.name] = Statement(cell, self._term(part.value))  # after the parts that it reads
         return cell
-
-
-def _merged_parts(affine: Affine) -> list[Index]:
-    """The indices that count through a merged axis as the digits of a number do, the slowest first."""
-    parts: list[Index] = []
-    step = 1
-    for term, factor in sorted(affine.terms, key=lambda pair: pair[1]):
-        if type(term) is Index and factor == step:
-            parts.append(term)
-            step *= term.size
-    return parts[::-1] if parts[1:] else []
-
-
-def _normalised(norm: Apply) -> tuple[Expr, list[Read]]:
-    """What a stock norm takes, or its function of whole axes, and then its scale and shift."""
-    value, weights = norm.args[1], []
-    while type(value) is Apply and value.function != "divide":
-        value, weight = value.args
-        weights += [weight] * (type(weight) is Read)
-    return value.args[0].args[0] if type(value) is Apply else value, weights
-
-
-def _is_sliceable(index: Index, body: Expr) -> bool:
-    """Whether it only ever stands alone for a whole axis, so that `:` can take its place."""
-    nodes = list(walk(body))
-    reads = [node for node in nodes if type(node) is Read]
-    whole = sum(
-        at is index and size == index.size
-        for read in reads
-        for at, size in zip(read.position, read.tensor.shape)
-    )
-    return 0 < whole == sum(node is index for node in nodes) and not any(
-        type(node) in (Reduce, Each) for node in nodes
-    )
-
-
-def _pieces(node: Select) -> tuple[Index, list[tuple[int, int, Expr]]] | None:
-    """Of parts that are laid end to end: the index along them, and the start, length and value of each."""
-    index, start, parts = None, 0, []
-    for condition, value in node.cases:
-        match condition:
-            case Apply("equal", (Index() as at, int() as place)) if place == start:
-                length = 1
-            case Apply("within", (Index() as at, length)) if not start:
-                pass
-            case Apply("within", (Affine(((Index() as at, 1),), offset), length)) if offset == -start:
-                pass
-            case _:
-                return None
-        if index not in (None, at):
-            return None
-        parts.append((start, length, value))
-        index, start = at, start + length
-    return (
-        (index, [*parts, (start, index.size - start, node.otherwise)])
-        if index and start < index.size
-        else None
-    )

@@ -1,0 +1,80 @@
+"""One equation in one iteration of one call, worked out only as far as it is asked for."""
+
+from collections.abc import Hashable, Iterator
+from functools import cached_property
+
+from shapetrace.analysis.equations.body import Entry
+from shapetrace.analysis.equations.definitions import Definition, definition_of
+from shapetrace.analysis.equations.drafts import Number
+from shapetrace.analysis.equations.notation import Name, Statement
+from shapetrace.analysis.equations.symbols import Symbols, listed
+from shapetrace.analysis.equations.translation import Translator
+from shapetrace.analysis.glossary.axes import Glossary
+from shapetrace.records.schema import Op, Value
+
+
+class Occurrence:
+    """The making of `tensors` by `entry`: one tensor by a formula, or all the results of a child call."""
+
+    def __init__(self, symbols: Symbols, glossary: Glossary, entry: Entry, tensors: list[int]) -> None:
+        self._symbols, self._glossary, self._cuts = symbols, glossary, symbols.cuts
+        self.entry, self.tensors = entry, tensors
+        self.is_call = tensors[0] not in self._cuts.made
+
+    @cached_property
+    def _parts(self) -> tuple[list[Entry], list[int]]:
+        """The entries that are written out in it, and the tensors that it reads."""
+        if self.is_call:
+            return [self.entry], []
+        cuts, written_out, read = self._cuts, self.tensors[:1], list[int]()
+        for tensor in written_out:
+            for operand in cuts.operands(tensor):
+                (written_out if cuts.is_written_out(operand) else read).append(operand)
+        return sorted(
+            {cuts.made[tensor].entry for tensor in written_out}, key=lambda entry: entry.item.id
+        ), read
+
+    @property
+    def entries(self) -> list[Entry]:
+        return self._parts[0]
+
+    @property
+    def ops(self) -> list[Op]:
+        """Those that it stands for. The ops of a child call stand in that call's equations."""
+        return [] if self.is_call else [entry.item for entry in self.entries if isinstance(entry.item, Op)]
+
+    @cached_property
+    def definition(self) -> Definition:
+        return definition_of(self._cuts, self.tensors[0], self.ops)
+
+    @cached_property
+    def lines(self) -> tuple[Statement, ...]:
+        symbols, iteration = self._symbols, self.entry.iteration
+        if not self.is_call:
+            return Translator(self._glossary, symbols, self.definition, iteration).lines()
+        left = [Name("_") if symbols.is_dropped(id) else symbols.of(id, iteration) for id in self.tensors]
+        return (Statement(listed(left) if left[1:] else left[0], symbols.call_in(self.entry)),)
+
+    @cached_property
+    def sketch(self) -> tuple[Hashable, ...]:
+        """All that its lines are made from, which takes far less time to compare than they take to draft."""
+        if self.is_call:
+            return self.lines
+        tensors = self._cuts.body.run.tensors
+        parts: list[Hashable] = [
+            self._symbols.of(id, self.entry.iteration) for id in self.tensors + self._parts[1]
+        ]
+        for op in self.ops:
+            shapes = [list(tensors[id].shape) for id in op.inputs + op.outputs[:1]]
+            parts += op.name, *_leaves([op.args, op.kwargs, shapes])
+        return tuple(parts)
+
+
+def _leaves(value: Value) -> Iterator[Hashable]:
+    if type(value) is list or type(value) is tuple:
+        for item in value:
+            yield from _leaves(item)
+    elif type(value) is not dict:
+        yield Number(value) if type(value) in (int, float) else value
+    elif "tensor" not in value:
+        yield from _leaves(list(value.items()))

@@ -1,0 +1,78 @@
+"""Finds in an expression what has a notation of its own: merged indices, joined parts and stock norms."""
+
+from math import prod
+
+from shapetrace.ops.expressions import Affine, Apply, Each, Expr, Index, Read, Reduce, Select
+from shapetrace.ops.rewriting import walk
+
+
+def reads_in(*exprs: Expr) -> list[Read]:
+    return [node for expr in exprs for node in walk(expr) if type(node) is Read]
+
+
+def spans_an_axis(index: Index, expr: Expr) -> bool:
+    """Whether it runs along a whole axis, alone or as the slowest part, and so needs no range."""
+    for read in reads_in(expr):
+        for at, size in zip(read.position, read.tensor.shape):
+            parts = merged_parts(at) if type(at) is Affine else [at] if type(at) is Index else []
+            if parts[:1] == [index] and prod(part.size for part in parts) == size:
+                return True
+    return False
+
+
+def merged_parts(affine: Affine) -> list[Index]:
+    """The indices that count through a merged axis as the digits of a number do, the slowest first."""
+    parts: list[Index] = []
+    step = 1
+    for term, factor in sorted(affine.terms, key=lambda pair: pair[1]):
+        if type(term) is Index and factor == step:
+            parts.append(term)
+            step *= term.size
+    return parts[::-1] if parts[1:] else []
+
+
+def normalised(norm: Apply) -> tuple[Expr, list[Read]]:
+    """What a stock norm takes, or its function of whole axes, and then its scale and shift."""
+    value, weights = norm.args[1], []
+    while type(value) is Apply and value.function != "divide":
+        value, weight = value.args
+        weights += [weight] * (type(weight) is Read)
+    return value.args[0].args[0] if type(value) is Apply else value, weights
+
+
+def is_sliceable(index: Index, body: Expr) -> bool:
+    """Whether it only ever stands alone for a whole axis, so that `:` can take its place."""
+    nodes = list(walk(body))
+    reads = [node for node in nodes if type(node) is Read]
+    whole = sum(
+        at is index and size == index.size
+        for read in reads
+        for at, size in zip(read.position, read.tensor.shape)
+    )
+    return 0 < whole == sum(node is index for node in nodes) and not any(
+        type(node) in (Reduce, Each) for node in nodes
+    )
+
+
+def pieces_of(node: Select) -> tuple[Index, list[tuple[int, int, Expr]]] | None:
+    """Of parts that are laid end to end: the index along them, and the start, length and value of each."""
+    index, start, parts = None, 0, []
+    for condition, value in node.cases:
+        match condition:
+            case Apply("equal", (Index() as at, int() as place)) if place == start:
+                length = 1
+            case Apply("within", (Index() as at, length)) if not start:
+                pass
+            case Apply("within", (Affine(((Index() as at, 1),), offset), length)) if offset == -start:
+                pass
+            case _:
+                return None
+        if index not in (None, at):
+            return None
+        parts.append((start, length, value))
+        index, start = at, start + length
+    return (
+        (index, [*parts, (start, index.size - start, node.otherwise)])
+        if index and start < index.size
+        else None
+    )
