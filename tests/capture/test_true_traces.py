@@ -142,3 +142,15 @@ def test_tied_weights_are_counted_once():
     trace = shapetrace.trace(case.model, case.args)
     assert trace.run.parameters == [schema.Parameter(("embed.weight", "head.weight"), (7, 4))]
     assert sum(tensor.kind == "parameter" for tensor in trace.tensors) == 1
+
+
+def test_a_tensor_without_elements_is_not_taken_to_be_filled_unseen():
+    def default(given, otherwise):
+        return otherwise if given is None else given
+
+    def model(x, keys=None):
+        keys = default(keys, torch.empty(2, 0, 3))
+        return torch.cat([x, keys], 1) * keys.shape[-1]
+
+    trace = shapetrace.trace(model, torch.ones(2, 4, 3))
+    assert [op.name for op in trace.ops] == ["empty", "cat", "mul"]

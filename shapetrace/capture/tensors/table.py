@@ -222,7 +222,7 @@ class TensorTable:
         entry = self._add(tensor, "result", op.id)
         if entry.memory.origins is not entry.first:
             self._describe_view(tensor, entry, op, operands)
-        elif blank:
+        elif blank and entry.size():
             entry.memory.blank = True
         elif self.sampler:
             entry.record.values = self.sampler.read(tensor, entry.record.shape)
