@@ -52,7 +52,7 @@ class _Observers:
     ) -> None:
         live, open_calls = LiveTensors(), OpenCalls(run)
         self.index = index = ModuleIndex(target, undo)
-        self.axes = axes = AxisTracker(run, index.model, live.record_of)
+        self.axes = axes = AxisTracker(run, index, live.record_of)
         self.untraced = untraced = UntracedSteps(run, open_calls, index, live)
         self.table = table = TensorTable(run, live, index, untraced, axes, values, undo)
         self.roots = roots = RootCalls(run, input_axes, index, table, axes, undo)

@@ -87,8 +87,7 @@ class _Outlines(dict[Expr, tuple[Hashable, tuple[Expr, ...]]]):
     def __missing__(self, size: Expr) -> tuple[Hashable, tuple[Expr, ...]]:
         found: tuple[Hashable, tuple[Expr, ...]] = size, ()
         if size.has_unknown:
-            first = next(iter(size.terms))
-            if not first or (atom := first[0][0]).expr is not size:
+            if (atom := size.atom) is None:
                 parts = [atom.expr for monomial in size.terms for atom, _ in monomial]
                 form = [
                     (factor, *[power for _, power in monomial]) for monomial, factor in size.terms.items()

@@ -21,6 +21,7 @@ from shapetrace.capture.axes.result_cache import RuleResult
 from shapetrace.capture.axes.rule_runner import RuleRunner
 from shapetrace.capture.axes.stock_weights import stock_weights
 from shapetrace.capture.calls.code import CodeInfo
+from shapetrace.capture.calls.modules import ModuleIndex
 from shapetrace.records.schema import AxisRef, Op, Product, Run, Tensor
 
 
@@ -36,7 +37,9 @@ class RecorderState(Protocol):
 class AxisTracker:
     """Follows axis names through one run. Torch function handling is off during every method."""
 
-    def __init__(self, run: Run, model: object, record_of: Callable[[torch.Tensor], Tensor | None]) -> None:
+    def __init__(
+        self, run: Run, index: ModuleIndex, record_of: Callable[[torch.Tensor], Tensor | None]
+    ) -> None:
         self.run, self._record_of = run, record_of
         self._axes: dict[int, Axes] = {}
         self._weights: dict[int, dict[str, Axes]] = {}  # by the id of a module
@@ -45,8 +48,8 @@ class AxisTracker:
         self._sizes = sizes = NamedSizes(attributes=Attributes(self._include))
         self._included: set[NamedSizes] = set()
         self._foreign: dict[Symbol, Expr] = {}
-        self._is_module, self._nameless = isinstance(model, torch.nn.Module), False
-        for module in model.modules() if isinstance(model, torch.nn.Module) else ():
+        self._is_module, self._nameless = isinstance(index.model, torch.nn.Module), False
+        for module in index.modules if self._is_module else ():
             self._include(module)
         self._inputs = InputNames(sizes)
         self._renaming = Renaming(self._axes, record_of)

@@ -142,7 +142,7 @@ class ModuleIndex:
         self.quantized: dict[int, list[Parameter]] = {}  # the packed weights, by the id of their layer
         self._methods: dict[tuple[type, CodeInfo], bool] = {}
         self.has_unregistered = False  # a module or tensor whose path leads through a plain container
-        self._modules: list[nn.Module] = []  # so that no id is reused
+        self.modules: list[nn.Module] = []  # held, so that no id is reused
         self._parameter_names: dict[int, list[str]] = {}
         self._forwards: dict[type, Forward] = {}
         self._undo = undo
@@ -218,7 +218,7 @@ class ModuleIndex:
         if id(module) in self.paths:
             return
         self.paths[id(module)] = path
-        self._modules.append(module)
+        self.modules.append(module)
         self.keep_state(module)
         prefix = f"{path}." if path else ""
         for name, tensor in module._parameters.items():
@@ -257,12 +257,12 @@ class ModuleIndex:
         return self.paths[id(module)]
 
     def classes(self) -> Iterable[type]:
-        return dict.fromkeys(map(type, self._modules))
+        return dict.fromkeys(map(type, self.modules))
 
     def names(self) -> set[str]:
         """Of the modules' classes, children, weights and other attributes."""
         names = {cls.__name__ for cls in self.classes()}.union(*self.attributes.values())
-        for module in self._modules:
+        for module in self.modules:
             names.update(module._modules.keys(), module._parameters.keys(), module._buffers.keys())
         return names.union(
             item.names[0].rpartition(".")[2] for listed in self.quantized.values() for item in listed

@@ -47,8 +47,7 @@ class Solver:
     def rewrite(self, expr: Expr) -> Expr:
         result = self._rewritten.get(expr)
         if result is None:
-            atom = _lone_atom(expr)
-            result = self._replace(atom) if atom else substitute(expr, self._rewrite_atom)
+            result = self._replace(expr.atom) if expr.atom else substitute(expr, self._rewrite_atom)
             result = self._rewritten[expr] = self._equals.get(result, result)
         return result
 
@@ -92,11 +91,12 @@ class Solver:
             left, right = self.rewrite(left), self.rewrite(right)
             if left is right or left.value != right.value:
                 return True
-            first, second = (atom if _is_free(atom) else None for atom in map(_lone_atom, (left, right)))
+            first, second = _is_free(left.atom) and left.atom, _is_free(right.atom) and right.atom
             if type(first) is Unknown and type(second) is Unknown:
                 # The one that may yet take a variable's name stays, or else the older.
-                kept, gone = sorted((first, second), key=lambda atom: (not atom.computed, atom.serial))
-                return self._define(gone, kept.expr)
+                if (first.computed, -first.serial) > (second.computed, -second.serial):
+                    return self._define(second, left)
+                return self._define(first, right)
             for atom, other in ((first, right), (second, left)):
                 if type(atom) is Unknown and not other.has_unknown:
                     return self._define(atom, other)
@@ -114,7 +114,7 @@ class Solver:
         """An equation among sizes that will never have a name is not worth solving."""
         for atom in atoms_within(*sides):
             if not atom.parts:
-                meaning = _lone_atom(self.rewrite(atom.expr))
+                meaning = self.rewrite(atom.expr).atom
                 if type(meaning) is not Unknown or meaning.computed:
                     return True
         return False
@@ -169,12 +169,6 @@ def _fixes_an_unknown(zero: Expr) -> bool:
     `L + 2*padding - 2 == L` after a pool of width 3 names the pooled axis, and not the padded one.
     """
     return not any(type(atom) is Symbol for atom in atoms_within(zero))
-
-
-def _lone_atom(expr: Expr) -> Atom | None:
-    for monomial in expr.terms:
-        return monomial[0][0] if monomial and monomial[0][0].expr is expr else None
-    return None
 
 
 def isolate(zero: Expr, atom: Atom) -> Expr | None:

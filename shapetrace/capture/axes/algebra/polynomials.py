@@ -20,7 +20,7 @@ _serials = itertools.count()
 class Expr:
     """A size: a sum of terms over atoms, with its value in this run."""
 
-    __slots__ = ("divisors", "has_unknown", "is_constant", "size", "terms", "value", "weight")
+    __slots__ = ("atom", "divisors", "has_unknown", "is_constant", "size", "terms", "value", "weight")
 
     def __init__(self, terms: Terms, value: Any, weight: int, has_unknown: bool) -> None:
         self.terms = terms
@@ -28,6 +28,7 @@ class Expr:
         self.weight = weight  # roughly, the number of names and numbers it takes to write
         self.has_unknown = has_unknown
         self.is_constant = not any(terms)
+        self.atom: Atom | None = None  # if it is one atom and no more
         self.size: Any = None  # the int that carries it to an axis rule
         self.divisors: tuple[Expr, ...] = ()  # what the model has checked that it is a multiple of
 
@@ -62,6 +63,7 @@ class Atom:
         self.value = value
         self.serial = next(_serials)
         self.expr = Expr({((self, 1),): 1}, value, weight, has_unknown)
+        self.expr.atom = self
         # Expressions are interned on their newest atom, and so are freed with its run or model.
         self.interned: dict[Any, Expr] = {}
 
