@@ -38,7 +38,7 @@ class Page(Struct, eq=False):
     number: int  # in reading order
     layer: int
     variants: list[Variant] = []
-    calls_left_out: int = 0  # those past `MAX_VARIANTS`
+    is_cut_short: bool = False  # at `MAX_VARIANTS`
 
     @property
     def main(self) -> Variant:
@@ -207,7 +207,7 @@ class Outline:
             page = pages.get(_function(call))
             if name is None:
                 if page:
-                    page.calls_left_out += 1
+                    page.is_cut_short = True
                 continue
             if name in reasons:
                 self._inlined[call.id] = reasons[name]
@@ -220,8 +220,18 @@ class Outline:
             variants[name].calls.append(call)
             self._variant_of[call.id] = variants[name]
         self.pages = list(pages.values())
+        for page in self.pages:
+            page.variants.insert(0, page.variants.pop(self._place_of_main(page)))
         self.variants = [variant for page in self.pages for variant in page.variants]
         self.former = {name: call for name, call in self.first_calls.items() if name not in variants}
+
+    def _place_of_main(self, page: Page) -> int:
+        """The first variant that was given something to work on: an expert may be routed no samples."""
+        for place, variant in enumerate(page.variants):
+            given = [self.run.tensors[t].shape for t in tensors_in(list(variant.call.arguments.values()))]
+            if not given or all(given[0]):
+                return place
+        return 0
 
     def inlined_around(self, call: Call) -> Call | None:
         """The inlined call that another ran inside, unless a call with a page stands between them."""

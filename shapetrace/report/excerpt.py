@@ -26,12 +26,14 @@ def find_page(outline: Outline, wanted: str | None) -> Variant:
     path = module_path(wanted)
     calls = outline.run.calls
     at_path = [call for call in calls if call.path == path]
+    followed = {(page.call.name, page.call.source): page.call for page in outline.pages}
+    by_name = [followed.get((call.name, call.source), call) for call in calls]
     candidates = [
         *(variant.call for variant in outline.variants if variant.id == wanted),
         *(call for name, call in outline.former.items() if name == wanted),
         *at_path,
-        *(call for call in calls if call.name == wanted),
-        *(call for call in calls if wanted in call.name.rsplit(".", 1)),
+        *(call for call in by_name if call.name == wanted),
+        *(call for call in by_name if wanted in call.name.rsplit(".", 1)),
     ]
     for call in map(outline.doer_of, candidates):
         if variant := outline.own_variant(call):

@@ -1,12 +1,11 @@
-"""How the variants of a page differ from its first, and where in the model each of them ran."""
+"""Which steps the variants of a page share, and short names for the modules in which they ran."""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby
 from math import prod
 
-from shapetrace.analysis.calls import CallTree
+from shapetrace.analysis.calls import CallTree, ops_in
 from shapetrace.analysis.outline import Page, Variant
 from shapetrace.records.schema import Call, Op, Span
 
@@ -18,9 +17,13 @@ def site_of(item: Op | Call) -> Site:
     return item.span, item.name
 
 
-def times_by_site(tree: CallTree, variant: Variant) -> Counter[Site]:
-    """In the order first run."""
-    return Counter(map(site_of, tree.invocations[variant.call.id]))
+def steps_by_site(tree: CallTree, variant: Variant) -> dict[Site, list[Op | Call]]:
+    """In the order first run. Reading a size or calling an `Identity` does not count."""
+    steps: dict[Site, list[Op | Call]] = {}
+    for item in tree.invocations[variant.call.id]:
+        if item.outputs if isinstance(item, Op) else ops_in(item):
+            steps.setdefault(site_of(item), []).append(item)
+    return steps
 
 
 def _is_part_of(route: list[Site], other: list[Site]) -> bool:
@@ -36,7 +39,7 @@ def new_sites(tree: CallTree, page: Page) -> dict[Variant, set[Site]]:
     found: dict[Variant, set[Site]] = {}
     routes: list[list[Site]] = []
     for variant in page.variants:
-        route = list(times_by_site(tree, variant))
+        route = list(steps_by_site(tree, variant))
         if variant.call.raised or not any(_is_part_of(route, earlier) for earlier in routes):
             found[variant] = set(route).difference(*routes) or set(route)
             routes.append(route)
@@ -45,37 +48,39 @@ def new_sites(tree: CallTree, page: Page) -> dict[Variant, set[Site]]:
 
 def shared_prefix(paths: Sequence[str]) -> str:
     """What labels can leave out of all these module paths: `encoder.` of `encoder.stages.3`."""
-    columns = zip(*[path.split(".") for path in paths])
-    shared = []
-    for parts in columns:
-        if len(set(parts)) > 1:
-            break
-        shared.append(parts[0])
-    rests = [path.split(".")[len(shared) :] for path in paths]
-    if not all(rest and not rest[0].isdecimal() for rest in rests):
-        while shared and shared.pop().isdecimal():
-            pass
-    return "".join(f"{part}." for part in shared)
+    split = [path.split(".") for path in paths]
+    shared = next((at for at, parts in enumerate(zip(*split)) if len(set(parts)) > 1), min(map(len, split)))
+    while shared and not all(parts[shared:] and not parts[shared].isdecimal() for parts in split):
+        shared -= 1
+    return "".join(f"{part}." for part in split[0][:shared])
 
 
-def _numbers(indices: set[str]) -> str:
-    """`3`, `1–5` or `{0, 2, 4}`."""
-    numbers = sorted(map(int, indices))
-    runs = [[n for _, n in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])]
+def _ranges(numerals: set[str]) -> str:
+    """`3`, `1–5` or `{0, 2–4}`."""
+    if len(numerals) == 1:
+        return min(numerals)
+    numbers = enumerate(sorted(map(int, numerals)))
+    runs = [[number for _, number in run] for _, run in groupby(numbers, lambda pair: pair[1] - pair[0])]
     texts = [f"{run[0]}–{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]
     return texts[0] if len(texts) == 1 else "{" + ", ".join(texts) + "}"
 
 
+def _gathered(members: list[list[str]]) -> list[str]:
+    """Paths that differ only in their numbers. A range stands only where every combination ran."""
+    columns = [set(parts) for parts in zip(*members)]
+    if prod(map(len, columns)) == len(members):
+        return ["".join(map(_ranges, columns))]
+    varying = next(at for at, column in enumerate(columns) if len(column) > 1)
+    by_number: dict[str, list[list[str]]] = {}
+    for parts in members:
+        by_number.setdefault(parts[varying], []).append(parts)
+    return [path for alike in by_number.values() for path in _gathered(alike)]
+
+
 def paths_in_brief(paths: Sequence[str]) -> list[str]:
-    """Module paths with their indices gathered, where every combination ran: `layers.0–11.mlp`."""
-    alike: dict[str, list[list[str]]] = {}
+    """Module paths with their numbers gathered: `layers.0–11.norm1–2`."""
+    alike: dict[tuple[str, ...], list[list[str]]] = {}
     for path in dict.fromkeys(paths):
-        alike.setdefault(re.sub(r"(?<![^.])\d+(?![^.])", "0", path), []).append(path.split("."))
-    found = []
-    for members in alike.values():
-        columns = [set(parts) for parts in zip(*members)]
-        if prod(map(len, columns)) == len(members):
-            found.append(".".join(_numbers(parts) if len(parts) > 1 else min(parts) for parts in columns))
-        else:
-            found += [".".join(parts) for parts in members]
-    return found
+        parts = re.split(r"((?<![0-9])(?:0|[1-9][0-9]{0,8}))(?=\.|$)", path)
+        alike.setdefault(tuple(parts[::2]), []).append(parts)
+    return [path for members in alike.values() for path in _gathered(members)]

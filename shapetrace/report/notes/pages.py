@@ -48,7 +48,12 @@ def _keys(outline: Outline) -> dict[str, str]:
         function = slug(call.name)
         keys.append(f"{function}@{checksum(call.path)[:6]}" if function.lower() in named else name)
         named.add(function.lower())
-    return dict(zip(outline.first_calls, _distinct(keys)))
+    found = dict(zip(outline.first_calls, _distinct(keys)))
+    # A page keeps the key of the variant that ran first, whichever it follows.
+    for page in outline.pages:
+        earliest = min(page.variants, key=lambda variant: variant.call.id).id
+        found[page.id], found[earliest] = found[earliest], found[page.id]
+    return found
 
 
 def _merged(outline: Outline, keys: dict[str, str]) -> dict[Page, dict[str, str]]:

@@ -106,8 +106,14 @@ def call_tree(analysed: AnalysedRun) -> list[CallTreeRow]:
         variant = outline.variant_below(call)
         return variant is not None and variant not in opened
 
+    def is_followed(call: Call) -> bool:
+        variant = outline.variant_below(call)
+        return variant is not None and variant is variant.page.main
+
     def row_of(calls: list[Call], caller: Call | None) -> CallTreeRow:
-        call, variant = calls[0], outline.own_variant(calls[0])
+        # The row leads to the page itself, if the call that the page follows is among these.
+        call = next((each for each in calls if is_followed(each)), calls[0])
+        variant = outline.own_variant(call)
         distinct = list({outline.variant_below(each): each for each in calls}.values())
         row = CallTreeRow(call.name, _short_name(call, caller), call.path, False, *_shapes(analysed, call))
         row.failed = any(each.raised for each in calls)

@@ -12,7 +12,7 @@ from shapetrace.analysis.meaning.purposes import callee_name
 from shapetrace.analysis.outline import Page, Variant, id_of
 from shapetrace.analysis.page.loops import FoldedStep
 from shapetrace.analysis.page.steps import CallInput, inputs_of, outputs_of
-from shapetrace.analysis.page.variants import Site, new_sites, paths_in_brief, site_of
+from shapetrace.analysis.page.variants import Site, new_sites, site_of
 from shapetrace.analysis.phrases import Code, axis_name
 from shapetrace.records.schema import Call, tensor_in
 from shapetrace.report.diagrams.diagram import Diagram
@@ -34,7 +34,6 @@ from shapetrace.source.syntax import one_line
 MAX_STEPS_IN_GROUP = 96
 _MAX_STEPS_OF_VARIANT = 7 * MAX_STEPS_IN_GROUP
 _MAX_ROWS = 24
-_MAX_MODULES = 8
 
 
 class Breadcrumb(Struct):
@@ -115,7 +114,6 @@ class VariantView(Struct, kw_only=True):
     table: VariantTable | None = None
     place: str
     paths: list[str]  # of each of its calls
-    modules: Text  # the same in brief
     chain: list[Breadcrumb]  # from the root down to this page
     below: list[Breadcrumb]  # the pages that it calls
     called_as: Text
@@ -167,7 +165,6 @@ class _PageBuilder:
 
     def _view(self, groups: list[GroupView]) -> VariantView:
         variant, call = self.page.variant, self.call
-        paths = [each.path for each in variant.calls]
         return VariantView(
             id=variant.id,
             function=variant.page.id,
@@ -175,8 +172,7 @@ class _PageBuilder:
             layer=variant.layer,
             name=call.name,
             place="" if call.source is None else place_of_source(self.run.sources[call.source]),
-            paths=paths,
-            modules=self.say.some(paths_in_brief([path or call.name for path in paths]), _MAX_MODULES),
+            paths=[each.path for each in variant.calls],
             chain=[self._crumb(each) for each in self.analysed.tree.ancestry(call)],
             below=self._below(),
             called_as=self._called_as(),
@@ -387,7 +383,7 @@ def page_view(analysed: AnalysedRun, page: Page) -> PageView:
     for variant in page.variants[1:]:
         builder = _PageBuilder(analysed.of(variant))
         main.others.append(builder.whole(new[variant]) if variant in new else builder.brief())
-    if table := variant_table(analysed, page):
-        for view, row in zip([main, *main.others], table.rows):
-            view.table, view.label = table, row.label
+    table = variant_table(analysed, page)
+    for view, label in zip([main, *main.others], table.labels):
+        view.table, view.label = table, label
     return main
