@@ -49,7 +49,7 @@ class MarkedCall:
 
     def _nodes_of(self, box: Box) -> list[FoldedStep]:
         if box.step:
-            return [self.nodes[box.step - 1]]
+            return [self.nodes[number - 1] for number in box.steps]
         return self.page.groups[box.group - 1].nodes if box.group else []
 
     def _marked(self, diagram: Diagram, name: str) -> Diagram:
@@ -60,6 +60,7 @@ class MarkedCall:
             if box.group:  # its last line refers to a section of the run's own report
                 box.lines[-1] = TextLine(self.say("diff.folded", count=len(nodes)), "note")
             box.step = box.group = box.page = None
+            box.steps = ()
         used = {box.mark for box in diagram.boxes}
         legend = {
             mark: f"{sign} {self.say(f'diff.{mark}')}" for mark, sign in MARK_SIGNS.items() if mark in used

@@ -7,6 +7,7 @@ from shapetrace.analysis.meaning.purposes import callee_name, main_op
 from shapetrace.analysis.outline import id_of
 from shapetrace.analysis.page.graph import PageEdge
 from shapetrace.analysis.page.loops import FoldedStep
+from shapetrace.analysis.page.statements import Statement
 from shapetrace.records.schema import Call, Run
 from shapetrace.report.diagrams.diagram import KINDS, Box, TextLine, wrapped
 from shapetrace.report.views.analysed_run import AnalysedPage
@@ -28,10 +29,12 @@ def result_lines(page: AnalysedPage, node: FoldedStep, tensors: list[int]) -> li
     return [line for tensor in tensors[:2] for line in tensor_lines(page.run, tensor, names.get(tensor, ""))]
 
 
-def shows_its_result(page: AnalysedPage, node: FoldedStep) -> bool:
+def shows_its_result(page: AnalysedPage, nodes: list[FoldedStep]) -> bool:
     """A tensor made from nothing is shown like an input, in its box, and its arrows stay bare."""
-    is_made = page.meanings[node].family == "factory" and len(node.step.outputs) == 1
-    return is_made and bool(page.wiring.out_of[node])
+    first, last = nodes[0], nodes[-1]
+    is_made = page.meanings[first].family == "factory" and len(last.step.outputs) == 1
+    reads = (wire for node in nodes[1:] for wire in page.wiring.into[node] if wire.kind == "values")
+    return is_made and bool(page.wiring.out_of[last]) and all(wire.source in nodes for wire in reads)
 
 
 def _subtitle(page: AnalysedPage, node: FoldedStep) -> str:
@@ -53,29 +56,42 @@ def _subtitle(page: AnalysedPage, node: FoldedStep) -> str:
     return f"{name} · {opaque}" if opaque else name
 
 
-def step_box(page: AnalysedPage, node: FoldedStep) -> Box:
-    has_result = shows_its_result(page, node)
-    lines = wrapped(_PLACEMENT.sub(", …", page.wiring.texts[node]), columns=26 if has_result else 38)
-    if subtitle := _subtitle(page, node):
-        lines += wrapped(subtitle, "note", 44, 2)
-    if has_result:
-        lines += result_lines(page, node, node.step.outputs)
-    number, below = node.number, id_of(page.variant_below(node))
-    return Box(f"s{number}", page.kind_of(node), lines, str(number), step=number, page=below)
+def _badge(nodes: list[FoldedStep]) -> str:
+    return f"{nodes[0].number}–{nodes[-1].number}" if len(nodes) > 1 else str(nodes[0].number)
+
+
+def _kind(page: AnalysedPage, nodes: list[FoldedStep]) -> str:
+    return min({page.kind_of(node) for node in nodes}, key=_KINDS_BY_RANK.index)
+
+
+def statement_box(page: AnalysedPage, statement: Statement) -> Box:
+    """The statement as it is written, over the modules that it calls. It leads to the last one's page."""
+    nodes = statement.nodes
+    lines = wrapped(_PLACEMENT.sub(", …", statement.text), columns=44, most=4)
+    subtitles = list(dict.fromkeys(filter(None, (_subtitle(page, node) for node in nodes))))
+    if len(subtitles) > _MAX_LISTED:
+        subtitles[_MAX_LISTED - 1 :] = ["…"]
+    lines += [line for subtitle in subtitles for line in wrapped(subtitle, "note", 44, 2)]
+    if shows_its_result(page, nodes):
+        lines += result_lines(page, nodes[-1], nodes[-1].step.outputs)
+    below = next(filter(None, map(page.variant_below, reversed(nodes))), None)
+    steps = tuple(node.number for node in nodes)
+    return Box(
+        f"s{steps[0]}", _kind(page, nodes), lines, _badge(nodes), steps[0], page=id_of(below), steps=steps
+    )
 
 
 def _titled_box(page: AnalysedPage, group: Group, columns: int) -> Box:
     number = page.groups.index(group) + 1
-    kind = min({page.kind_of(node) for node in group.nodes}, key=_KINDS_BY_RANK.index)
     title = wrapped(str(page.title_of(group)), "title", columns, 4)
-    return Box(f"g{number}", kind, title, f"5.{number}", group=number)
+    return Box(f"g{number}", _kind(page, group.nodes), title, f"5.{number}", group=number)
 
 
 def folded_box(page: AnalysedPage, group: Group) -> Box:
     """A group that stands for its steps in a long sequence diagram."""
     box = _titled_box(page, group, 38)
     box.lines.append(TextLine(page.say("diagram.folded", count=len(group.nodes), section=box.badge), "note"))
-    box.badge = f"{group.nodes[0].number}–{group.nodes[-1].number}"
+    box.badge = _badge(group.nodes)
     return box
 
 

@@ -72,11 +72,12 @@ class Box(Struct):
     kind: str
     lines: list[TextLine]
     badge: str = ""  # the number before its first line
-    step: int | None = None  # the step of its page that it stands for
+    step: int | None = None  # the first step of its page that it stands for
     group: int | None = None  # or the group
     page: str | None = None  # the page that it leads to
     aside: list[TextLine] = []  # in an outline, to its right
     mark: str = ""  # for a comparison: "added", "removed" or "changed"
+    steps: tuple[int, ...] = ()  # all of them, since a statement may have several
 
 
 class Arrow(Struct):

@@ -1,12 +1,14 @@
 """A page's two diagrams: what ran, in order, and what it is for."""
 
+from collections import Counter
 from itertools import pairwise
 from math import ceil
 
 from shapetrace.analysis.meaning.groups import Group
 from shapetrace.analysis.page.branches import UntakenBranch
 from shapetrace.analysis.page.loops import FoldedStep
-from shapetrace.report.diagrams.boxes import folded_box, group_box, result_lines, step_box, tensor_lines
+from shapetrace.analysis.page.statements import Statement, statements_of
+from shapetrace.report.diagrams.boxes import folded_box, group_box, result_lines, statement_box, tensor_lines
 from shapetrace.report.diagrams.diagram import Box, Diagram, TextLine, wrapped
 from shapetrace.report.diagrams.sketch import Sketch
 from shapetrace.report.views.analysed_run import AnalysedPage
@@ -24,15 +26,24 @@ class PageDiagrams:
     def __init__(self, page: AnalysedPage) -> None:
         self.page, self.wiring, self.say = page, page.wiring, page.say
         self.inputs = [given for given in self.wiring.steps.given.values() if self.wiring.out_of[given]]
+        self._statements = statements_of(self.wiring, lambda node: None)
         self.folded = self._groups_to_fold()
+        self._folded_in = {node: group for group in self.folded for node in group.nodes}
+        if self.folded:
+            self._statements = statements_of(self.wiring, self._folded_in.get)
 
     def _groups_to_fold(self) -> list[Group]:
-        count = len(self.wiring.nodes) + min(len(self.inputs), _MAX_INPUTS) + 1
+        count = len(self._statements) + min(len(self.inputs), _MAX_INPUTS) + 1
+        if count <= MAX_NODES:
+            return []
+        group_of = {node: group for group in self.page.groups for node in group.nodes}
+        parts = statements_of(self.wiring, group_of.get)
+        count += len(parts) - len(self._statements)
         folded = []
-        for group in sorted(self.page.groups, key=lambda group: -len(group.nodes)):
-            if count > MAX_NODES and len(group.nodes) > 1:
+        for group, size in Counter(group_of[part.nodes[0]] for part in parts).most_common():
+            if count > MAX_NODES and size > 1:
                 folded.append(group)
-                count -= len(group.nodes) - 1
+                count -= size - 1
         return folded
 
     def _add_ends(self, sketch: Sketch, with_shapes: bool) -> None:
@@ -83,19 +94,19 @@ class PageDiagrams:
     def sequence(self) -> Diagram:
         sketch = Sketch(self.page, "sequence", "section.sequence")
         self._add_ends(sketch, with_shapes=True)
-        folded = {node: group for group in self.folded for node in group.nodes}
-        for node in self.wiring.nodes:
-            if node not in folded:
-                sketch.add(step_box(self.page, node), [node])
-            elif node not in sketch.box_of:
-                sketch.add(folded_box(self.page, folded[node]), folded[node].nodes)
+        for statement in self._statements:
+            if (group := self._folded_in.get(statement.nodes[0])) is None:
+                sketch.add(statement_box(self.page, statement), statement.nodes)
+            elif statement.nodes[0] not in sketch.box_of:
+                sketch.add(folded_box(self.page, group), group.nodes)
         sketch.connect(self.wiring.wires)
         self._add_untaken_branches(sketch)
         self._add_unused_results(sketch)
         sketch.arrange(self.wiring.nodes)
         return sketch.finished()
 
-    def _stretch(self, nodes: list[FoldedStep]) -> Diagram:
+    def _stretch(self, statements: list[Statement]) -> Diagram:
+        nodes = [node for statement in statements for node in statement.nodes]
         sketch = Sketch(self.page, f"steps-{nodes[0].number}-{nodes[-1].number}", "section.sequence")
         entering = [wire for node in nodes for wire in self.wiring.into[node]]
         for wire in entering:
@@ -104,8 +115,8 @@ class PageDiagrams:
             if is_new and wire.tensor is not None and len(sketch.inputs) < _MAX_INPUTS:
                 name = f"#{source.number}" if isinstance(source, FoldedStep) else source.name
                 sketch.add_input(tensor_lines(self.page.run, wire.tensor, name), [source])
-        for node in nodes:
-            sketch.add(step_box(self.page, node), [node])
+        for statement in statements:
+            sketch.add(statement_box(self.page, statement), statement.nodes)
         leaving = [w for node in nodes for w in self.wiring.out_of[node] if w.target not in sketch.box_of]
         if leaving:
             onward = Box("onward", "end", [TextLine(self.say("diagram.onward"), "note")])
@@ -118,9 +129,10 @@ class PageDiagrams:
         """The steps of a group that the sequence diagram shows as one box, in parts of about equal length."""
         if group not in self.folded:
             return []
-        size = ceil(len(group.nodes) / ceil(len(group.nodes) / (MAX_NODES - _MAX_INPUTS)))
-        starts = range(0, len(group.nodes), size)[:_MAX_PARTS]
-        return [self._stretch(group.nodes[start : start + size]) for start in starts]
+        statements = [each for each in self._statements if self._folded_in.get(each.nodes[0]) is group]
+        size = ceil(len(statements) / ceil(len(statements) / (MAX_NODES - _MAX_INPUTS)))
+        starts = range(0, len(statements), size)[:_MAX_PARTS]
+        return [self._stretch(statements[start : start + size]) for start in starts]
 
     def groups(self) -> Diagram:
         sketch = Sketch(self.page, "groups", "section.groups")

@@ -1,7 +1,7 @@
 """One diagram of a page while it is put together: which box stands for what, and the arrows between them."""
 
-from collections.abc import Callable, Iterable
-from itertools import groupby, pairwise
+from collections.abc import Iterable
+from itertools import pairwise
 
 from shapetrace.analysis.page.graph import PageEdge
 from shapetrace.analysis.page.loops import Block, FoldedLoop, FoldedStep, nodes_in
@@ -15,13 +15,7 @@ from shapetrace.report.views.labels import shortened
 End = FoldedStep | CallInput | None
 """What a wire starts or ends at; None is the call's result."""
 
-
-def _loose_ends(
-    nodes: list[FoldedStep], neighbours: Callable[[FoldedStep], list[FoldedStep]]
-) -> list[FoldedStep]:
-    """A few of the nodes that have no such neighbour among the others."""
-    members = set(nodes)
-    return [node for node in nodes if members.isdisjoint(neighbours(node))][:3]
+_MAX_ABREAST = 3
 
 
 class Sketch:
@@ -55,11 +49,9 @@ class Sketch:
 
     def _label(self, bundle: list[PageEdge], with_shapes: bool) -> list[TextLine]:
         """A tensor's shape stands on its first arrow, and only its variable on the others."""
-        source = bundle[0].source
-        box = self.box_of[source]
-        if box.kind == "end" or (
-            box.step and isinstance(source, FoldedStep) and shows_its_result(self.page, source)
-        ):
+        box = self.box_of[bundle[0].source]
+        nodes = [self.wiring.nodes[number - 1] for number in box.steps]
+        if box.kind == "end" or (nodes and shows_its_result(self.page, nodes)):
             return []
         names = {wire.tensor: wire.name for wire in bundle if wire.tensor is not None}
         fresh = {(box.id, tensor) for tensor in names} - self._labelled
@@ -76,8 +68,9 @@ class Sketch:
         bundles: dict[tuple[str, str, ArrowStyle], list[PageEdge]] = {}
         for wire in wires:
             source, target = self.box_of.get(wire.source), self.box_of.get(wire.target)
-            # Within one box, only a step that feeds its own next iteration has an arrow.
-            if source and target and (source is not target or source.step) and not self._is_idle(wire):
+            # Within one box, only a statement that feeds its own next iteration has an arrow.
+            is_inner = source is target and not (source and source.step and wire.is_carried)
+            if source and target and not is_inner and not self._is_idle(wire):
                 style: ArrowStyle = "carried" if wire.is_carried else wire.kind
                 bundles.setdefault((source.id, target.id, style), []).append(wire)
         for (start, end, style), bundle in bundles.items():
@@ -90,7 +83,7 @@ class Sketch:
         for place, loop in enumerate(block):
             if isinstance(loop, FoldedLoop):
                 drawn = (self.box_of.get(node) for node in loop.body if isinstance(node, FoldedStep))
-                boxes = [box.id for box in drawn if box and box.step]
+                boxes = list(dict.fromkeys(box.id for box in drawn if box and box.step))
                 inner = self._frames(loop.body, f"{prefix}{place}_")
                 label = wrapped(f"×{loop.count}  {shortened(loop.header, 48)}", "note", 80, 1)[0].text
                 if any(node.varies for node in nodes_in(loop.body)):
@@ -98,21 +91,30 @@ class Sketch:
                 frames += [Frame(f"{prefix}{place}", label, boxes, inner)] if boxes or inner else []
         return frames
 
+    def _rows(self, nodes: list[FoldedStep], joined: set[tuple[str, str]]) -> list[list[str]]:
+        """Boxes that ran one after another stand side by side, unless one needs another or a loop begins."""
+        rows: list[list[str]] = []
+        rounds = None
+        for box, times in {self.box_of[node].id: len(node.steps) for node in nodes}.items():
+            if times != rounds or len(rows[-1]) == _MAX_ABREAST or any((b, box) in joined for b in rows[-1]):
+                rows.append([])
+            rows[-1].append(box)
+            rounds = times
+        return rows
+
     def arrange(self, nodes: list[FoldedStep]) -> None:
-        """Frame the loops, and offer two ways to save width: each group below the last, then each step."""
-        self.diagram.frames = self._frames(self.wiring.block, "loop")
-        group_of = {node: group for group in self.page.groups for node in group.nodes}
-        stages = [list(stage) for _, stage in groupby(nodes, lambda node: (group_of[node], len(node.steps)))]
-        staged = dict.fromkeys(
-            (self.box_of[last].id, self.box_of[first].id)
-            for upper, lower in pairwise(stages)
-            for last in _loose_ends(upper, self.wiring.consumers)
-            for first in _loose_ends(lower, self.wiring.producers)
-            if self.box_of[last] is not self.box_of[first]
-        )
-        inputs, steps = [box.id for box in self.inputs], list(dict.fromkeys(self.box_of[n].id for n in nodes))
-        on_top = [(box, steps[0]) for box in inputs if steps] + list(zip(inputs, inputs[3:]))
-        self.diagram.narrower = [[*staged, *on_top], [*pairwise(steps), *on_top]]
+        """Frame the loops and keep the boxes in the order run. To save width, offer one box to a row."""
+        diagram = self.diagram
+        diagram.frames = self._frames(self.wiring.block, "loop")
+        joined = {(arrow.source, arrow.target) for arrow in diagram.arrows}
+        rows = self._rows(nodes, joined)
+        for upper, lower in pairwise(rows):
+            order = [(upper[-1], box) for box in lower if joined.isdisjoint((above, box) for above in upper)]
+            order += [(box, lower[0]) for box in upper if joined.isdisjoint((box, below) for below in lower)]
+            diagram.order += dict.fromkeys(order)
+        inputs, boxes = [box.id for box in self.inputs], [box for row in rows for box in row]
+        on_top = [(box, boxes[0]) for box in inputs if boxes] + list(zip(inputs, inputs[3:]))
+        diagram.narrower = [[*pairwise(boxes), *on_top]]
 
     def finished(self) -> Diagram:
         diagram = self.diagram

@@ -94,7 +94,8 @@ def _box(box: Box, centre: Point) -> str:
         drawn += f"<text {place} {paint}>{escape(box.badge)}</text>"
     drawn += _text(box.lines, left + d.PAD_X + d.badge_width(box), top + d.PAD_Y)
     drawn += _text(box.aside, left + width + d.PAD_X, top + d.PAD_Y)
-    targets = {"step": box.step, "group": box.group, "page": box.page}
+    steps = " ".join(map(str, box.steps)) or None
+    targets = {"step": box.step, "steps": steps, "group": box.group, "page": box.page}
     data = "".join(f' data-{name}="{escape(str(to))}"' for name, to in targets.items() if to is not None)
     return f'<g class="{f"box {box.kind} {box.mark}".strip()}"{data}>{drawn}</g>'
 

@@ -251,4 +251,6 @@ def variant_table(analysed: AnalysedRun, page: Page) -> VariantTable:
         VariantRow([variant.id for variant in variants], label, len(group), *described)
         for (described, variants), label, group in zip(alike.items(), labeller.labels(groups), groups)
     ]
-    return VariantTable(say.text("variants.intro", count=len(calls), scope=scope, first=first), rows, labels, left_out)
+    return VariantTable(
+        say.text("variants.intro", count=len(calls), scope=scope, first=first), rows, labels, left_out
+    )
