@@ -10,6 +10,7 @@ from shapetrace.gc_pause import collector_paused
 from shapetrace.ownership import require_own_report
 from shapetrace.records import storage
 from shapetrace.report.diagrams.diagram import Diagram
+from shapetrace.report.diagrams.embedded import embedded_diagrams
 from shapetrace.report.diagrams.files import DiagramFolder
 from shapetrace.report.html import to_html
 from shapetrace.report.notes.earlier import EarlierNotes
@@ -65,14 +66,16 @@ def write_report(
     # The trace goes first: whatever happens to the rendering, the run is not lost.
     write_whole(folder / "trace.json", storage.encode(report.run))
     write_whole(written.report, to_html(report))
-    written.warnings += output.write_diagrams(report.diagrams, report.svg, report.say)
+    embedded = embedded_diagrams(report.analysed, output.notes.readers_words)
+    diagrams = {diagram.name: diagram for diagram in (*embedded, *report.diagrams)}
+    written.warnings += output.write_diagrams(list(diagrams.values()), report.svg, report.say)
     if "md" in output.formats:
         from shapetrace.report.notes.folder import write_notes
         from shapetrace.report.notes.pages import NoteRenderer
 
         if "md" not in asked:
             wikilinks, mermaid = wikilinks or output.notes.has_wikilinks, mermaid or output.notes.has_mermaid
-        notes = NoteRenderer(report, wikilinks, mermaid)
+        notes = NoteRenderer(report, wikilinks, mermaid, embedded)
         written.warnings += write_notes(folder / "notes", notes.all(), notes.images, report.say)
     if not report.analysed.annotations.partial and (entries := report.analysed.unmatched_annotations()):
         listed = [" ".join(entry.split()) for entry in entries[:_MAX_UNMATCHED_LISTED]]

@@ -52,8 +52,8 @@ def test_marks_show_in_every_format_without_colour(tmp_path):
             unescape(next(tmp_path.glob(f"diagrams/call-*.{run}.{suffix}")).read_text().replace("#43;", "+"))
             for run in "AB"
         )
-        assert badge.format("+5") in after and badge.format("6") in after
-        assert badge.format("5") in before and "Δ" not in before + after
+        assert badge.format("Δ3–6") in after and badge.format("7–8") in after
+        assert badge.format("3–5") in before and "Δ" not in before
 
 
 def test_a_change_inside_a_folded_stretch_is_drawn(tmp_path):
@@ -66,7 +66,7 @@ def test_a_change_inside_a_folded_stretch_is_drawn(tmp_path):
         return m.of(namespace["function"])
 
     compared(long_function("sin"), long_function("cos")).write(tmp_path / "out")
-    assert any(">Δ7<" in path.read_text() for path in tmp_path.glob("out/diagrams/*.B.steps-*.svg"))
+    assert any(">Δ7–8<" in path.read_text() for path in tmp_path.glob("out/diagrams/*.B.steps-*.svg"))
 
 
 def test_odd_traces_can_be_compared_with_any_other(tmp_path):

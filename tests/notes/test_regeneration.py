@@ -428,3 +428,16 @@ def test_no_mix_of_edits_and_runs_loses_a_word(tmp_path, seed):
         path.write_text("".join(lines), newline="\r\n" if action == "crlf" else "\n")
         if action in ("rename", "copy"):
             (shutil.move if action == "rename" else shutil.copy)(path, tmp_path / f"mine-{turn}.md")
+
+
+def test_words_follow_the_first_step_of_a_group_that_was_cut_anew(tmp_path):
+    def write(keys, heirs):
+        note = Note("page", "page", {key: f"## {key}" for key in keys}, heirs=heirs)
+        return write_notes(tmp_path / "notes", [note], {}, Wording("en"))
+
+    write("abc", {})
+    path = tmp_path / "notes" / "page.md"
+    change(path, lambda text: re.sub(rb"(## (\w)\n\n" + END + b")", rb"\1on \2\n", text))
+    assert write("axy", {"b": "x", "c": "x"}) == []
+    found = re.findall(r"(?:##|on) \w", path.read_text("utf-8"))
+    assert found == ["## a", "on a", "## x", "on b", "on c", "## y"]

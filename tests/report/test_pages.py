@@ -122,11 +122,12 @@ def test_a_step_that_returns_its_input_takes_over_only_its_own_arrow(middle):
 def test_a_no_op_and_its_input_both_reach_a_step_that_takes_both():
     def both(x):
         y = x.contiguous()
-        return x + y, x * x.contiguous()
+        z = x + y
+        return z, x * y.contiguous()
 
     drawn = arrows(report_of(both, X).pages[0].sequence)
     assert {(source, target) for source, target in drawn if target != "result"} == {
-        ("in0", "s1"), ("in0", "s2"), ("s1", "s2"), ("in0", "s3"), ("in0", "s4"), ("s3", "s4"),
+        ("in0", "s1"), ("in0", "s2"), ("s1", "s2"), ("s1", "s3"), ("in0", "s3"),
     }  # fmt: skip
 
 
@@ -140,7 +141,7 @@ def test_influence_through_python_is_dashed_and_shape_only_use_dotted():
 
     page = report_of(gated, X, torch.ones(1), X.clone()).pages[0]
     assert [step.text for step in steps(page)][:3] == ["gate.sum()", "#1 > 0", "bool(#2)"]
-    assert arrows(page.sequence, "python") == {("s3", "s4")}
+    assert arrows(page.sequence, "python") == {("s1", "s4")}
     assert arrows(page.sequence, "shape") == {("in2", "s4")}
     assert stubs(page.sequence) == ["else branch of if gate.sum() > 0 not taken"]
 
@@ -218,7 +219,7 @@ def test_a_write_through_a_view_reaches_the_next_use_of_its_base():
         base[0].add_(patch)
         return base * 2
 
-    assert {("s3", "s4"), ("in1", "s3")} <= arrows(report_of(patched, X, torch.ones(4)).pages[0].sequence)
+    assert {("s2", "s4"), ("in1", "s2")} <= arrows(report_of(patched, X, torch.ones(4)).pages[0].sequence)
 
 
 class Block(nn.Module):

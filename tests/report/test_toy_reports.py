@@ -72,8 +72,8 @@ def test_the_channel_loop_is_drawn_once_and_steps_through_its_iterations():
     report = Report(toy("dlinear", individual=True).run)
     page = page_of(report, "DLinear.encoder")
     (frame,) = page.sequence.frames
-    assert frame.label.startswith("×3") and len(frame.boxes) == 6
-    assert {("s6", "s7"), ("s7", "s8"), ("s8", "s12"), ("s11", "s12")} <= arrows(page.sequence)
+    assert frame.label.startswith("×3") and frame.boxes == ["s6", "s9"]
+    assert {("s6", "s12"), ("s9", "s12")} <= arrows(page.sequence)
     (iterations,) = Stepper(report.analysed, report.pages).moments[page.id][6]
     assert [moment["label"] for moment in iterations] == ["1 / 3 · i = 0", "2 / 3 · i = 1", "3 / 3 · i = 2"]
     assert len({moment["panel"] for moment in iterations}) == 3
@@ -144,7 +144,7 @@ def test_a_crash_opens_at_the_failing_step():
     ]
     page = page_of(report, failure.page)
     assert [words(box) for box in page.sequence.boxes if box.kind == "failed"] == [
-        f"{failure.expression} Linear"
+        f"seasonal_output = {failure.expression} Linear"
     ]
     assert str(failure.clashes[0]) in trace.summary()
 

@@ -171,7 +171,7 @@ class _NotesUpdate:
         # Renaming first means that the reader's words are in exactly one file at every moment.
         file.path.replace(path)
         self._put(path, compose(note, stored))
-        if any(block.after.strip() for block in stored.blocks if block.key not in note.blocks):
+        if any(block.after.strip() for block in stored.blocks if not note.block_for(block.key)):
             self._warn("section_gone", path)
         return file
 

@@ -30,10 +30,15 @@ class Note:
     blocks: dict[str, str]  # Markdown, under keys that are as lasting; an empty one is left out
     # What it covers that may have had a note of its own: that note's key, and the module's path.
     merged: dict[str, str] = field(default_factory=dict)
+    heirs: dict[str, str] = field(default_factory=dict)  # a key that a block may have had → the block now
 
     def __post_init__(self) -> None:
         bodies = {key: body.strip() for key, body in self.blocks.items()}
         self.blocks = {key: _LIKE_A_MARKER.sub(" ", body) for key, body in bodies.items() if body}
+
+    def block_for(self, key: str) -> str | None:
+        """The block that covers what an earlier run's block of that key began with."""
+        return key if key in self.blocks else self.heirs.get(key)
 
 
 @dataclass
@@ -92,17 +97,23 @@ def parse(text: str) -> StoredNote | None:
 def _words_after(note: Note, old: StoredNote) -> dict[str, str]:
     """Words follow their block. Where that is gone, they go before the next block that is still there."""
     keys = list(note.blocks)
-    after = {block.key: block.after for block in old.blocks if block.key in note.blocks}
+    after: dict[str, str] = {}
     strays: list[str] = []
+
+    def add(host: str, words: list[str]) -> None:
+        parts = [after.get(host, ""), *words]
+        after[host] = old.eol.join(part for part in parts if part.strip("\r\n")) or max(parts)
+
     for block in [*old.blocks, None]:
-        if block and block.key not in note.blocks:
+        host = note.block_for(block.key) if block else None
+        if block and not host:
             strays += [block.after] if block.after.strip("\r\n") else []
-        elif strays:
-            host = keys[max(keys.index(block.key) - 1, 0) if block else -1]
-            after[host] = old.eol.join(
-                filter(lambda words: words.strip("\r\n"), [after.get(host, ""), *strays])
-            )
+            continue
+        if strays:
+            add(keys[max(keys.index(host) - 1, 0) if host else -1], strays)
             strays = []
+        if block and host:
+            add(host, [block.after])
     return after
 
 

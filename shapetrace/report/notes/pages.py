@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 from shapetrace.analysis.outline import Outline, Page, slug
@@ -14,6 +15,7 @@ from shapetrace.report.notes.markers import Note
 from shapetrace.report.notes.plain_text import StepValues, commented_source
 from shapetrace.report.views.page import PageView, VariantView
 from shapetrace.report.views.report import Report
+from shapetrace.report.views.step import StepView
 from shapetrace.report.views.values import ValueBook
 
 _OVERVIEW = "overview"
@@ -65,23 +67,37 @@ def _merged(outline: Outline, keys: dict[str, str]) -> dict[Page, dict[str, str]
     return merged
 
 
+def _step_key(step: StepView) -> str:
+    code = re.sub(r"#\d+", "#", step.text)  # steps are renumbered too
+    return f"group-{checksum(code)[:6]}"
+
+
 def _group_keys(page: PageView) -> list[str]:
     """A group is known by the code of its first step, which outlasts its number and its title."""
-    codes = [re.sub(r"#\d+", "#", group.steps[0].text) for group in page.groups]  # steps are renumbered too
-    return _distinct([f"group-{checksum(code)[:6]}" for code in codes])
+    return _distinct([_step_key(group.steps[0]) for group in page.groups])
+
+
+def _heirs(page: PageView) -> dict[str, str]:
+    """Groups are cut anew as the code changes. What was written below one follows its first step."""
+    groups = zip(_group_keys(page), page.groups)
+    steps = [(_step_key(step), key) for key, group in groups for step in group.steps]
+    return dict(reversed(steps))
 
 
 class NoteRenderer:
     """Prints a report as notes. `write_report` hands them, and their `images`, to `write_notes`."""
 
-    def __init__(self, report: Report, wikilinks: bool = False, mermaid: bool = False) -> None:
+    def __init__(
+        self, report: Report, wikilinks: bool = False, mermaid: bool = False, embedded: Iterable[Diagram] = ()
+    ) -> None:
         self._report, self._wikilinks, self._mermaid = report, wikilinks, mermaid
         self._book = ValueBook(report.run, elements=report.analysed.elements)
         digits = max(len(str(len(report.pages))), 2)
         self._names = {_OVERVIEW: f"{0:0{digits}}-Overview"}
         self._names |= {view.id: _file_name(view, digits) for view in report.variants}
         self._keys = _keys(report.analysed.outline)
-        self.images: dict[str, str] = {}  # by name, those that the notes printed so far show
+        # By name: those that the reader has embedded, and those that the notes printed so far show.
+        self.images = {diagram.name: report.svg(diagram) for diagram in embedded}
 
     def _link(self, page: str, label: str = "") -> str:
         name = self._names[page]
@@ -122,5 +138,5 @@ class NoteRenderer:
         merged = _merged(report.analysed.outline, self._keys)
         for page, others in zip(report.pages, merged.values()):
             blocks = self._page_blocks(page, macros)
-            notes.append(Note(self._keys[page.id], self._names[page.id], blocks, others))
+            notes.append(Note(self._keys[page.id], self._names[page.id], blocks, others, _heirs(page)))
         return notes
