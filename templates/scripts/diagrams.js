@@ -7,7 +7,7 @@ import { all, button, make } from "./dom.js";
 const SMALLEST_OPENING_SCALE = 0.92; // a diagram's smallest text is 12 px, and does not open below 11
 const NARROWEST = 120; // px
 const LARGEST_SCALE = 4;
-const CONTROLS = "[data-step], [data-group], [data-page], [data-address], [data-to-view]";
+const CONTROLS = "[data-step], [data-group], [data-page], [data-address], .toggle";
 
 const asWritten = new WeakMap();
 

@@ -5,10 +5,10 @@ import { callersOf, callsMadeBy, callsOfFunction, nearestCall } from "./calls.js
 import { functionOf, PAGES, stepsOf } from "./pages.js";
 import { change, go, selectStep, state } from "./state.js";
 
-// The chosen slice and the figure's look go along with every link.
+// The chosen slice and the figure's look go along with every link. Only the first view can mark ops.
 export function carrying(target) {
   const { slice, view, axis } = state;
-  return formatAddress({ ...target, slice, view, axis });
+  return formatAddress({ ...target, slice, axis, view: target.ops ? 0 : view });
 }
 
 const opening = ({ page, call }) => carrying({ page, call });
@@ -64,7 +64,7 @@ export function goToCaller() {
 }
 
 // A click, or Enter on a diagram's box. The first selects a step, and the second opens the call that it makes.
-export function activate(target) {
+function activate(target) {
   const { group, page, address } = target.closest(".box, [data-address]")?.dataset ?? {};
   const part =
     target.closest("[data-step]") ?? target.closest(".source .line")?.querySelector(".note:last-of-type");

@@ -57,7 +57,8 @@ export function resolveAddress(address) {
     slice: Object.values(state.slice).every((index) => isBelow(index, Infinity)),
     result: isBelow(state.result, Infinity),
     cell: (state.cell ?? []).every((index) => isBelow(index, Infinity)),
-    view: !state.view || document.querySelector(`.architecture [data-view="${state.view}"]`),
+    ops: !state.ops || state.ops.length === 2,
+    view: !state.view || document.querySelector(`.architecture template[data-view="${state.view}"]`),
   };
   const wrong = Object.keys(checks).filter((field) => !checks[field]);
   for (const field of wrong) state[field] = BLANK[field];

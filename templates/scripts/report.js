@@ -3,21 +3,26 @@
 import { drawChoosers } from "./choosers.js";
 import { addLatexButtons } from "./clipboard.js";
 import { prepareDiagrams } from "./diagrams.js";
+import { drawFigure, listenToFigure, markedBox } from "./figure.js";
 import { drawCrumbs, listenToMenu, showPage } from "./frame.js";
 import { listenToKeys } from "./keys.js";
 import { listenToClicks } from "./links.js";
 import { anchoredElement, PAGES } from "./pages.js";
+import { listenToPrinting } from "./printing.js";
 import { restoreScroll, scrollPosition, scrollToElement } from "./scrolling.js";
 import { listenToSearch } from "./search.js";
 import { drawSelection } from "./selection.js";
 import { start, state } from "./state.js";
 import { drawAllForPaper, drawSteps } from "./steps.js";
+import { drawWhereabouts } from "./whereabouts.js";
 
 const preparedPages = new Set();
 
 function draw(isArriving = false) {
   drawCrumbs();
   drawChoosers();
+  drawFigure();
+  drawWhereabouts();
   drawSelection();
   drawSteps(isArriving);
 }
@@ -39,14 +44,16 @@ function arrive(position, missing) {
   }
   draw(true);
   if (position) return restoreScroll(position);
-  const target = missing ? null : anchoredElement(state);
+  const target = missing ? null : (markedBox() ?? anchoredElement(state));
   scrollToElement(target);
   focusOn(target ?? page);
 }
 
 listenToClicks();
+listenToFigure();
 listenToKeys();
 listenToMenu();
+listenToPrinting(() => PAGES.get(state.page));
 listenToSearch();
 addEventListener("beforeprint", drawAllForPaper);
 start({ draw, arrive, scrollPosition });
