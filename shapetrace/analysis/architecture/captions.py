@@ -55,6 +55,7 @@ class Caption(NamedTuple):
     role: Role
     title: Words
     details: tuple[Words, ...] = ()
+    width_before: int = 0  # of the last axis, if a detail says how that changes
 
 
 def short_size(run: Run, tensor: int, axis: int) -> str:
@@ -105,7 +106,8 @@ class Captions:
         first, *others = (self._of_leaf(component, occurrence) for occurrence in unlike.values())
         shared = [detail for detail in first.details if all(detail in other.details for other in others)]
         has_failed = self.run.error is not None and self.run.error.op in component.ops
-        return Caption("failed" if has_failed else first.role, first.title, tuple(shared))
+        width_before = first.width_before if shared[:1] == list(first.details[:1]) else 0
+        return Caption("failed" if has_failed else first.role, first.title, tuple(shared), width_before)
 
     def _shapes(self, occurrence: Occurrence) -> tuple[object, ...]:
         op = self.run.ops[occurrence.ops[0]]
@@ -135,7 +137,7 @@ class Captions:
         covered = idea.ops if idea else (ops[0].id,)
         following = self._following([op for op in ops if op.id not in covered])
         if idea:
-            return self._of_idea(idea, (own.details if component.form == "layer" else ()) + following)
+            own = self._of_idea(idea)._replace(details=own.details, width_before=own.width_before) if component.form == "layer" else self._of_idea(idea)
         return own._replace(details=own.details + following)
 
     def _following(self, ops: list[Op]) -> tuple[Words, ...]:
@@ -172,7 +174,7 @@ class Captions:
         if op.error is None and family == "conv":
             return self._of_convolution(op)
         if op.error is None and weights and family in ("linear", "matmul"):
-            return Caption(role, phrase("figure.linear"), self._widths(op))
+            return self._of_linear(op)
         if weights and family not in (*_FAMILY_ROLES, "recurrent", "activation"):
             names = _shortened([re.sub(r".*\.(?=\D)(?!weight|bias)", "", path) for path in sorted(weights)])
             title = {"+": "figure.add", "×": "figure.scale", "‖": "figure.attach"}.get(
@@ -181,14 +183,15 @@ class Captions:
             return Caption(role, phrase(title) if title else self._op_words(op), names)
         return Caption(role, self._op_words(op))
 
-    def _widths(self, op: Op) -> tuple[Words, ...]:
-        """`seq_len → pred_len`, if a product changes no other axis than the last."""
-        tensors, [result] = self.run.tensors, op.outputs
+    def _of_linear(self, op: Op) -> Caption:
+        """With `seq_len → pred_len`, if it changes no other axis than the last."""
+        tensors, result, title = self.run.tensors, op.outputs[0], phrase("figure.linear")
         read = [feed.tensor for feed in self.skeleton.feeds[op.id] if feed.tensor is not None]
-        after = tensors[result].shape
-        if len(read) != 1 or not after or (before := tensors[read[0]].shape)[:-1] != after[:-1] or not before:
-            return ()
-        return (" → ".join(short_size(self.run, tensor, -1) for tensor in (read[0], result)),)
+        before, after = tensors[read[0]].shape if len(read) == 1 else (), tensors[result].shape
+        if not before or not after or before[:-1] != after[:-1]:
+            return Caption("layer", title)
+        widths = " → ".join(short_size(self.run, tensor, -1) for tensor in (read[0], result))
+        return Caption("layer", title, (widths,), before[-1])
 
     def _of_convolution(self, op: Op) -> Caption:
         arguments = BoundOp(self.run, op).arguments

@@ -1,25 +1,15 @@
-"""Cuts a figure from an architecture: which components are open, and what is then seen."""
+"""What is seen of an architecture when some of its components are open: boxes, arrows, shapes and frames."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable
 from functools import cached_property
-from heapq import heappop, heappush
-from typing import NamedTuple
 
 from shapetrace.analysis.architecture.captions import naming_call
 from shapetrace.analysis.architecture.components import Component
 from shapetrace.analysis.architecture.model import Architecture, Link
+from shapetrace.analysis.architecture.opening import State
 
-MAX_BOXES = 36
-_FEW_BOXES = 4  # besides inputs and outputs. With fewer, even ideas are opened
 _MAX_SOURCES = 3  # of one box. Beyond that, arrows that other arrows imply are left out
-
-
-class State(NamedTuple):
-    """Which components are replaced by their children."""
-
-    opened: frozenset[Component]
-    chosen: frozenset[Component] = frozenset()  # opened by the reader, and so framed in any case
+_MAX_NESTING = 2  # of frames that only name a module
 
 
 class Figure:
@@ -56,20 +46,33 @@ class Figure:
         return arrows
 
     def shapes(self) -> dict[Component, int]:
-        """A tensor for each box at which the shape changes by more than the order of its axes."""
+        """A tensor for each box whose shape a reader could not tell from the boxes before it.
+
+        A new order of the axes is no change. A sum states it for its terms, and an output for its source.
+        """
         architecture, tensors = self.architecture, self.architecture.run.tensors
-        results = {box: architecture.result_of(box) for box in self.boxes}
-        sizes = {box: sorted(tensors[tensor].shape) for box, tensor in results.items() if tensor is not None}
-        unchanged = {
-            end for start, end in self.arrows if (sizes.get(start) == sizes.get(end) and end.form != "output")
-        }
-        # The output states it, directly below.
-        unchanged |= {
-            start
-            for start, end in self.arrows
-            if end.form == "output" and start.form != "input" and sizes.get(start) == sizes.get(end)
-        }
-        return {box: tensor for box, tensor in results.items() if tensor is not None and box not in unchanged}
+        results = {box: tensor for box in self.boxes if (tensor := architecture.result_of(box)) is not None}
+        sources, targets = defaultdict(list), defaultdict(list)
+        for start, end in self.arrows:
+            sources[end].append(start)
+            targets[start].append(end)
+        known: dict[Component, list[int]] = {}
+        stated = {}
+        for box, tensor in results.items():
+            shape, caption = tensors[tensor].shape, architecture.captions.of(box)
+            before = sorted((*shape[:-1], caption.width_before) if caption.width_before else shape)
+            is_plain = any(known.get(source) == before for source in sources[box])
+            later = [end for end in targets[box] if end in results and self._states_shape(end, results[end], shape)]
+            if box.form in ("input", "output") or not (is_plain or (later and later == targets[box])):
+                stated[box] = tensor
+            if is_plain or box in stated:
+                known[box] = sorted(shape)
+        return stated
+
+    def _states_shape(self, end: Component, result: int, shape: tuple[int, ...]) -> bool:
+        if end.form == "join":
+            return self.architecture.captions.of(end).title != "‖"
+        return end.form == "output" and sorted(self.architecture.run.tensors[result].shape) == sorted(shape)
 
     def arrow_names(self) -> dict[tuple[Component, Component], str]:
         """For each arrow from a box with several results, the variable that first held its own."""
@@ -80,7 +83,7 @@ class Figure:
         names: dict[tuple[Component, Component], str] = {}
         for start, nodes in leaving.items():
             if len(set(nodes.values())) > 1:
-                names |= {(start, end): self.architecture.name_of_result(node) for end, node in nodes.items()}
+                names |= {(start, end): self.architecture.name_of_result(start, node) for end, node in nodes.items()}
         return names
 
     @cached_property
@@ -94,7 +97,7 @@ class Figure:
             call = naming_call(component.first)
             is_module = component.first.idea is not None or (call is not None and call.module is not None)
             is_wrapper = sizes[component] > 0.75 * sizes[outer[0] if outer else architecture.root]
-            is_main = is_module and not is_wrapper and len(outer) < 2 and not any(o.repeats for o in outer)
+            is_main = is_module and not is_wrapper and len(outer) < _MAX_NESTING and not any(o.repeats for o in outer)
             is_mostly_one = any(
                 child.repeats and sizes[child] + 2 >= sizes[component] > 3 for child in component.children
             )
@@ -105,72 +108,3 @@ class Figure:
             ):
                 framed.append(component)
         return framed
-
-
-class _Opener:
-    """Opens components from the top down while they fit, and so leaves the deepest folded."""
-
-    def __init__(self, architecture: Architecture) -> None:
-        self.architecture = architecture
-        self.opened: set[Component] = set()
-        self.boxes = len(architecture.top.children)
-        self._drawn: set[Hashable] = set()
-
-    def _outline(self, component: Component) -> Hashable:
-        """Equal for components whose insides would be drawn alike."""
-        captions = self.architecture.captions
-        return frozenset(captions.of(leaf).title for leaf in component.walk() if not leaf.children)
-
-    def _is_worth_opening(self, component: Component) -> bool:
-        """Ideas stay shut, and so do modules that have no weights, or whose like is open already."""
-        weights = self.architecture.skeleton.weights
-        if component is self.architecture.root or any(
-            child.repeats and child.children for child in component.children
-        ):
-            return not component.first.idea or component is self.architecture.root
-        if component.first.idea or (component.form != "group" and self._outline(component) in self._drawn):
-            return False
-        return any(op in weights for op in component.first.ops) or any(
-            c.first.idea for c in component.children
-        )
-
-    def open_from(self, starts: list[Component], everything: bool, most: int) -> None:
-        numbers = self.architecture.numbers
-        waiting: list[tuple[int, int, Component]] = []
-        for start in starts:
-            heappush(waiting, (0, numbers[start], start))
-        while waiting:
-            depth, _, component = heappop(waiting)
-            boxes = self.boxes + len(component.children) - 1
-            if component.children and boxes <= most and (everything or self._is_worth_opening(component)):
-                self.opened.add(component)
-                self.boxes = boxes
-                if component is not self.architecture.root and boxes > 3:
-                    self._drawn.add(self._outline(component))
-                for child in () if everything else component.children:
-                    # A method of the same module is no level of its own.
-                    is_method = child.form == "call" and not any(call.module for call in child.first.calls)
-                    heappush(waiting, (depth + (not is_method), numbers[child], child))
-
-
-def default_figure(architecture: Architecture, most: int = MAX_BOXES) -> Figure:
-    opener = _Opener(architecture)
-    opener.open_from(architecture.top.children, False, most)
-    figure = Figure(architecture, State(frozenset(opener.opened)))
-    if sum(box.form not in ("input", "output") for box in figure.boxes) < _FEW_BOXES:
-        opener.open_from(figure.boxes, True, most)
-        figure = Figure(architecture, State(frozenset(opener.opened)))
-    return figure
-
-
-def toggled(architecture: Architecture, state: State, component: Component, default: State) -> State:
-    """With an open component closed, or a closed one opened as far as it is, or would be, by default."""
-    inside = set(component.walk())
-    if component in state.opened:
-        return State(state.opened - inside, state.chosen - inside)
-    if component in default.opened:
-        return State(state.opened | (default.opened & inside), state.chosen)
-    opener = _Opener(architecture)
-    opener.boxes = len(component.children)
-    opener.open_from(component.children, False, MAX_BOXES // 2)
-    return State(state.opened | opener.opened | {component}, state.chosen | {component})

@@ -203,11 +203,9 @@ class Architecture:
         made = [tensor for tensor in ends if self.skeleton.origin_of(tensor) in occurrence.ops]
         return made or list(self.run.ops[last].outputs)
 
-    def name_of_result(self, op: int) -> str:
-        """The first variable that held an op's result, or the same values after a move."""
-        feeds = (feed for user in self.skeleton.users[op] for feed in self.skeleton.feeds[user])
-        read = [feed.tensor for feed in feeds if feed.source == op and feed.tensor is not None]
-        tensors = self.run.tensors
-        held = range(self.run.ops[op].outputs[0], min(read) + 1) if read and self.run.ops[op].outputs else ()
-        named = (tensors[t].names[0] for t in held if tensors[t].names and self.skeleton.origin_of(t) == op)
-        return next(named, "")
+    def name_of_result(self, box: Component, op: int) -> str:
+        """The variable that held one of a box's results, if it has a telling name."""
+        results = [tensor for each in box.occurrences[-1:] + box.occurrences[:1] for tensor in self._results(each)]
+        own = [tensor for tensor in results if self.skeleton.origin_of(tensor) == op]
+        names = (name for tensor in (*own, *self.run.ops[op].outputs) for name in self.run.tensors[tensor].names)
+        return next((name for name in names if len(name) > 1 and name != "input"), "")

@@ -28,6 +28,7 @@ _GUTTER = 48  # between columns, with room for arrows
 _TALL_FRAME = 4  # rows
 _MAX_ROWS = 19  # a taller figure continues in a second column
 _MAX_COLUMN_WIDTH = 470
+_MAX_EVEN_WIDTH = 200
 
 
 def _extent(patches: list[Patch]) -> tuple[float, float]:
@@ -36,6 +37,14 @@ def _extent(patches: list[Patch]) -> tuple[float, float]:
 
 def _joined(blocks: list[Block]) -> Block:
     return Block([node for b in blocks for node in b.nodes], [patch for b in blocks for patch in b.patches])
+
+
+def _even_widths(nodes: list[Node]) -> None:
+    """The boxes of one path are as wide as one another, but for a very wide one."""
+    boxes = [node for node in nodes if node.box.kind not in ("join", "end") and node.width <= _MAX_EVEN_WIDTH]
+    width = max((node.width for node in boxes), default=0)
+    for node in boxes:
+        node.width, node.left, node.right = width, width / 2, max(node.right, width / 2)
 
 
 class _Siblings:
@@ -106,7 +115,7 @@ class _Siblings:
                 options = [best[earlier] for earlier in self.before[block] if earlier in best]
                 weight, path = max(options, key=lambda option: option[0], default=(0, []))
                 best[block] = (
-                    weight + sum(1 if n.box.kind == "join" else 1.1 for n in block.nodes),
+                    weight + sum(0.3 if n.box.kind == "join" else 1 for n in block.nodes),
                     [*path, block],
                 )
             paths.append(max(best.values(), key=lambda option: option[0])[1])
@@ -168,19 +177,20 @@ class Arrangement:
         return sorted(blocks, key=lambda block: min(map(self._order.__getitem__, block.nodes)))
 
     def _fork_inside(self, nodes: set[Node]) -> None:
-        """Arrows that bring one tensor to several boxes of a frame enter it as one, to the first of them."""
+        """Arrows that bring one tensor to several boxes of a frame enter it as one, and fork inside."""
         entering: dict[object, list[Wire]] = defaultdict(list)
         for wire in self.wires:
             if wire.target in nodes and wire.source not in nodes and not wire.fork:
                 entering[wire.owner].append(wire)
         fed_within = {wire.target for wire in self.wires if wire.source in nodes}
-        for trunk, *others in (
-            sorted(wires, key=lambda w: self._order[w.target]) for wires in entering.values()
-        ):
-            if others and trunk.target not in fed_within:
+        for wires in entering.values():
+            firsts = [wire for wire in wires if wire.target not in fed_within]
+            if firsts and len(wires) > 1:
+                firsts.sort(key=lambda wire: self._order[wire.target])
+                trunk = firsts[(len(firsts) - 1) // 2]
                 trunk.is_trunk = True
-                for wire in others:
-                    wire.fork = trunk.target
+                for wire in wires:
+                    wire.fork = None if wire is trunk else trunk.target
 
     def _framed(self, frame: FigureFrame) -> Block:
         contents = self._contents(frame)
@@ -256,6 +266,8 @@ class Arrangement:
     def _packed(self, siblings: _Siblings) -> Block:
         """Paths and arrows take their room shortest first, so that the longer ones go round them."""
         main, *paths = siblings.paths()
+        for path in (main, *paths):
+            _even_widths([block.nodes[0] for block in path if len(block.patches) == 1])
         whole = Block([], [])
         everyone = {node for block in siblings.blocks for node in block.nodes}
         wires = [

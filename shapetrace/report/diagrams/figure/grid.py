@@ -1,6 +1,6 @@
 """The figure's plan while it is made: rows by number, places across in pixels, and the room taken."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -18,7 +18,7 @@ class Patch:
     x: float
     left: float = 0  # how far it reaches from `x`
     right: float = 0
-    owner: Hashable = None  # wires of one owner may share a line
+    owner: tuple[str, ...] = ()  # of a wire: its box and its result. Wires of one owner may share a line
 
     @property
     def start(self) -> float:
@@ -57,13 +57,14 @@ class Wire:
     target: Node
     fork: Node | None = None  # it branches off the arrow to this box, inside their frame
     is_trunk: bool = False  # others branch off it
+    is_offshoot: bool = False  # its source hands a different result to the box below
     line: Patch | None = None
     leaves: Literal["bottom", "side"] = "bottom"
     enters: Literal["top", "side"] = "top"
 
     @property
-    def owner(self) -> Hashable:
-        return self.arrow.source, *self.arrow.lines
+    def owner(self) -> tuple[str, ...]:
+        return self.arrow.source, *(line.text for line in self.arrow.lines)
 
     @property
     def start(self) -> tuple[int, float]:

@@ -9,7 +9,8 @@ from functools import cache
 
 from shapetrace.analysis.architecture.captions import naming_call
 from shapetrace.analysis.architecture.components import Component
-from shapetrace.analysis.architecture.folding import Figure, State, toggled
+from shapetrace.analysis.architecture.folding import Figure
+from shapetrace.analysis.architecture.opening import toggled
 from shapetrace.report.diagrams.figure.parts import FigureBox, FigureDiagram, FigureFrame, Toggle, all_frames
 from shapetrace.report.views.addresses import address_of, page_address
 from shapetrace.report.views.analysed_run import AnalysedRun
@@ -37,7 +38,7 @@ def _views(default: Figure) -> tuple[list[Figure], list[dict[Component, int]]]:
     for figure in figures:
         buttons.append({})
         for component in _switches(figure):
-            state: State = toggled(architecture, figure.state, component, default.state)
+            state = toggled(architecture, figure.state, component, default.state)
             if state not in numbers and component in buttons[0]:
                 buttons[-1][component] = buttons[0][component]
                 continue

@@ -8,13 +8,16 @@ from typing import TYPE_CHECKING
 from shapetrace.analysis.architecture import scope
 from shapetrace.analysis.architecture.captions import short_size
 from shapetrace.analysis.architecture.components import Component
-from shapetrace.analysis.architecture.folding import Figure, default_figure
+from shapetrace.analysis.architecture.folding import Figure
+from shapetrace.analysis.architecture.opening import default_states
+from shapetrace.report.diagrams.figure.geometry import Geometry
+from shapetrace.report.diagrams.layout import FITTING_WIDTH
 from shapetrace.analysis.architecture.model import Architecture, Link
 from shapetrace.analysis.ideas import Ideas
 from shapetrace.analysis.phrases import as_tuple
 from shapetrace.report.diagrams.diagram import MARK_SIGNS, ArrowStyle, TextLine, wrapped
 from shapetrace.report.diagrams.figure.interaction import interactive_views
-from shapetrace.report.diagrams.figure.parts import FigureArrow, FigureBox, FigureDiagram, FigureFrame
+from shapetrace.report.diagrams.figure.parts import NOTE_SIZE, text_width, FigureArrow, FigureBox, FigureDiagram, FigureFrame
 from shapetrace.report.views.analysed_run import AnalysedRun
 from shapetrace.report.views.labels import printable, shortened
 
@@ -25,6 +28,19 @@ Mark = Callable[[list[int]], str]
 """From the ids of a box's ops to "changed", "added", "removed" or ""."""
 
 NAME = "overview.architecture"
+_MAX_HEIGHT = 1400
+_DETAILS_WIDTH, _MAX_DETAIL_LINES = 190, 3
+
+
+def _in_lines(details: list[str]) -> list[TextLine]:
+    """Side by side, as many as a narrow box holds."""
+    lines: list[str] = []
+    for detail in details:
+        if lines and text_width(longer := f"{lines[-1]} · {detail}", NOTE_SIZE) <= _DETAILS_WIDTH + 24 * (detail == "…"):
+            lines[-1] = longer
+        else:
+            lines.append(detail)
+    return [line for text in lines[:_MAX_DETAIL_LINES] for line in wrapped(text, "note", 44, 1)]
 
 
 class FigureView:
@@ -35,7 +51,18 @@ class FigureView:
         roots = analysed.outline.roots
         shown = scope.part_of_run(self.run, roots) if analysed.focus else scope.whole_run(self.run, roots)
         self.architecture = Architecture(analysed.flow, shown, Ideas(self.run).outermost)
-        self.figure = default_figure(self.architecture)
+        self.figure = self._fitting_figure()
+
+    def _fitting_figure(self) -> Figure:
+        """The fullest that a page shows at a legible size, or else the one that comes nearest."""
+        tried: list[tuple[float, Figure]] = []
+        for state in default_states(self.architecture):
+            figure = Figure(self.architecture, state)
+            geometry = Geometry(self.diagram_of(figure))
+            if geometry.width <= FITTING_WIDTH and geometry.height <= _MAX_HEIGHT:
+                return figure
+            tried.append((max(geometry.width, FITTING_WIDTH), figure))
+        return min(tried, key=lambda each: each[0])[1]
 
     @cached_property
     def views(self) -> list[FigureDiagram]:
@@ -60,7 +87,7 @@ class FigureView:
         lines = wrapped(self.title_of(component), "title", 36, 1)
         details = [*caption.details, *self.architecture.remarks_on(component)]
         if details and caption.role != "join":
-            lines += wrapped(" · ".join(map(self._words, details)), "note", 40, 2)
+            lines += _in_lines([self._words(detail) for detail in details])
         if caption.role == "end" and shape:
             lines, shape = [*lines, TextLine(shape, "axes")], ""
         return FigureBox(

@@ -62,14 +62,14 @@ def _label_room(wire: Wire) -> float:
 def _side_line(wire: Wire, patches: list[Patch], everything: list[Patch]) -> float:
     """The cheapest line beside all that stands between the two ends."""
     (row, start), source, target = wire.start, wire.source, wire.target
-    first = row + 1 - bool(wire.arrow.lines and not wire.fork) if row < target.top else target.top
+    first = row + 1 - wire.is_offshoot if row < target.top else target.top
     last = max(target.top, row)
     # It runs outside any frame that holds only one of its ends.
     outlines = set(target.frames).symmetric_difference((wire.fork or source).frames)
     beside = in_rows([*patches, *outlines.intersection(everything)], first, last)
     taken = [(patch.start - CLEARANCE, patch.end + CLEARANCE) for patch in beside]
     taken.append((target.x - target.width / 2 - _SIDE_ROOM, target.x + target.width / 2 + _SIDE_ROOM))
-    if wire.arrow.lines and not wire.fork:
+    if wire.is_offshoot:
         reach = source.width / 2 + _label_room(wire)
         taken.append((source.x - reach, source.x + reach))
     shared = [patch.x for patch in in_rows(everything, first, last) if patch.owner == wire.owner]
@@ -80,7 +80,7 @@ def _side_line(wire: Wire, patches: list[Patch], everything: list[Patch]) -> flo
         )
         ends = [patch for patch in crossed if patch.x not in (start, target.x)]
         return (
-            abs(x - start) + abs(x - target.x) + _CROSSING * (len(ends) - (x in shared)) + 40 * (x > target.x)
+            abs(x - start) + abs(x - target.x) + _CROSSING * (len(ends) - (x in shared)) + 40 * ((x > target.x) != wire.is_offshoot)
         )
 
     starts = dict.fromkeys([target.x, start, *shared])
@@ -91,13 +91,15 @@ def route(wire: Wire, everything: list[Patch]) -> None:
     """Set the wire's line and the sides that it uses, and add the line to `everything`."""
     patches = _in_the_way(wire, everything)
     (row, start), target = wire.start, wire.target
+    below = [patch for patch in everything if patch.x == start and patch.top == row + 1 and patch.owner]
+    wire.is_offshoot = not wire.fork and any(patch in patches and patch.owner[0] == wire.arrow.source for patch in below)
     x = _straight_line(wire, patches)
     is_straight = x is not None
     x = _side_line(wire, patches, everything) if x is None else x
     may_turn_in = not wire.is_trunk and (not is_straight or target.box.kind == "join" or row + 1 < target.top)
     if may_turn_in and _reaches_side(patches, target, x) and _is_free(patches, target.top, target.top, x):
         wire.enters = "side"
-    is_named = wire.arrow.lines and not wire.fork and x != start
+    is_named = wire.is_offshoot and x != start
     if (
         is_named
         and _reaches_side(patches, wire.source, x, _label_room(wire))
