@@ -51,7 +51,7 @@ class TreeBuilder:
 
     def _of_op(self, op: Op) -> Component:
         family, has_weights = self.skeleton.families[op.id], op.id in self.skeleton.weights
-        form: Form = "layer" if has_weights or family in _OWN_BOX else "formula"
+        form: Form = "layer" if (has_weights and family != "elementwise") or family in _OWN_BOX else "formula"
         if family in ("norm", "activation", "dropout"):
             form = "norm" if family == "norm" else "activation"
         kernels = [self.run.tensors[tensor].shape[2:] for tensor in op.inputs[1:2] if family == "conv"]
@@ -180,7 +180,11 @@ class TreeBuilder:
         has_weights = last.form == "layer" and last.first.ops[0] in skeleton.weights
         if len(sources) > 1 or not (has_weights or last.form == "norm"):
             return False
-        if child.form == "layer":
-            return skeleton.families[start] == "elementwise" and skeleton.families[end] == "matmul"
+        if child.form == "formula":
+            return (
+                child.first.ops == [start]
+                and start in skeleton.weights
+                and skeleton.families[end] == "matmul"
+            )
         is_norm = has_weights and self.run.ops[start].name.endswith(_NORMS_OF_A_LAYER)
         return child.form == "activation" or (child.form == "norm" and is_norm)

@@ -1,7 +1,7 @@
 """What a component's box says, in no language yet, and which colour it has."""
 
 import re
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 from shapetrace.analysis.architecture.building import sign_of
 from shapetrace.analysis.architecture.components import Component, Occurrence
@@ -15,7 +15,9 @@ Role = Literal[
     "embedding", "attention", "feed_forward", "layer", "norm", "signal", "resampling", "gate", "formula",
     "module", "failed", "join", "end",
 ]  # fmt: skip
-Words = Phrase | str
+Words = Phrase | str | tuple[Phrase | str, ...]
+"""A tuple is a list of several."""
+_Words = TypeVar("_Words", bound=Words)
 
 _IDEA_ROLES: dict[str, Role] = {
     "attention": "attention", "feed_forward": "feed_forward", "embedding": "embedding", "norm": "norm",
@@ -44,7 +46,6 @@ _NAMED_OPS = re.compile(
 _ACTIVATIONS = {
     name.lower(): name for name in ("ReLU", "ReLU6", "GELU", "SiLU", "ELU", "SELU", "PReLU", "GLU")
 }
-_CONTAINERS = ("Sequential",)
 _MAX_SIZE_NAME = 20
 _MAX_LISTED = 3
 
@@ -55,7 +56,7 @@ class Caption(NamedTuple):
     role: Role
     title: Words
     details: tuple[Words, ...] = ()
-    width_before: int = 0  # of the last axis, if a detail says how that changes
+    width_before: str = ""  # of the last axis, if a detail says how that changes
 
 
 def short_size(run: Run, tensor: int, axis: int) -> str:
@@ -64,19 +65,32 @@ def short_size(run: Run, tensor: int, axis: int) -> str:
     return name if name and not re.search(r"//|_\d", name) else str(run.tensors[tensor].shape[axis])
 
 
+def short_shape(run: Run, tensor: int) -> list[str]:
+    return [short_size(run, tensor, axis) for axis in range(len(run.tensors[tensor].shape))]
+
+
+def has_own_class(call: Call) -> bool:
+    return call.module not in (None, "Sequential")
+
+
 def naming_call(occurrence: Occurrence) -> Call | None:
     """The call whose name says most: the outermost module that is no mere container, or else a function."""
     calls = [call for call in occurrence.calls if call.kind != "layer"]
-    return min(calls, key=lambda call: (call.module is None, call.module in _CONTAINERS), default=None)
+    return min(calls, key=lambda call: (call.module is None, not has_own_class(call)), default=None)
 
 
 def _name_of(call: Call) -> str:
-    if call.module in _CONTAINERS and call.path:
-        return re.sub(r".*\.(?=\D)", "", call.path)
+    if call.module and call.path and not has_own_class(call):
+        return _last_name(call.path)
     return call.module or call.name.rpartition(".")[2].lstrip("_")
 
 
-def _shortened(words: list[Words]) -> tuple[Words, ...]:
+def _last_name(path: str) -> str:
+    """`encoder.layers.3` is `layers.3`, and `head.fc.weight` is `fc.weight`."""
+    return re.sub(r".*\.(?=\D)(?!weight|bias)", "", path)
+
+
+def _shortened(words: list[_Words]) -> tuple[_Words | str, ...]:
     distinct = list(dict.fromkeys(words))
     return (*distinct[:_MAX_LISTED], "…") if len(distinct) > _MAX_LISTED else tuple(distinct)
 
@@ -106,7 +120,7 @@ class Captions:
         first, *others = (self._of_leaf(component, occurrence) for occurrence in unlike.values())
         shared = [detail for detail in first.details if all(detail in other.details for other in others)]
         has_failed = self.run.error is not None and self.run.error.op in component.ops
-        width_before = first.width_before if shared[:1] == list(first.details[:1]) else 0
+        width_before = first.width_before if shared[:1] == list(first.details[:1]) else ""
         return Caption("failed" if has_failed else first.role, first.title, tuple(shared), width_before)
 
     def _shapes(self, occurrence: Occurrence) -> tuple[object, ...]:
@@ -119,7 +133,7 @@ class Captions:
     def _of_parent(self, component: Component) -> Caption:
         inside = [self.of(child) for child in component.children]
         has_failed = any(caption.role == "failed" for caption in inside)
-        titles = _shortened([caption.title for caption in inside if caption.role != "join"])
+        titles = _shortened(self._contents(component))
         if idea := component.first.idea:
             caption = self._of_idea(idea)
         elif call := naming_call(component.first):
@@ -128,16 +142,39 @@ class Captions:
             caption = Caption("module", phrase("figure.layers", count=len(inside)), titles)
         return caption._replace(role="failed") if has_failed else caption
 
+    def _contents(self, component: Component) -> list[Words]:
+        """The titles of the ideas and layers inside, or failing those of whatever is there."""
+        found: list[Caption] = []
+        waiting = component.children[::-1]
+        while waiting:
+            if (part := waiting.pop()).children and not part.first.idea:
+                waiting += reversed(part.children)
+            elif part.form != "join":
+                found.append(self.of(part))
+        telling = [caption for caption in found if caption.role not in ("norm", "formula")]
+        return [caption.title for caption in telling or found]
+
     def _of_leaf(self, component: Component, occurrence: Occurrence) -> Caption:
         ops = [self.run.ops[op] for op in occurrence.ops]
         idea, call = occurrence.idea, naming_call(occurrence)
         if component.form == "formula":
-            return self._of_idea(idea) if idea else self._of_formula(ops, call)
+            is_plain = len(ops) == 1 and (not call or ops[0].id in self.skeleton.weights)
+            return (
+                self._of_idea(idea)
+                if idea
+                else self._of_op(ops[0])
+                if is_plain
+                else self._of_formula(ops, call)
+            )
         own = self._of_op(ops[0])
         covered = idea.ops if idea else (ops[0].id,)
         following = self._following([op for op in ops if op.id not in covered])
         if idea:
-            own = self._of_idea(idea)._replace(details=own.details, width_before=own.width_before) if component.form == "layer" else self._of_idea(idea)
+            own = (
+                self._of_idea(idea)._replace(details=own.details, width_before=own.width_before)
+                if component.form == "layer"
+                else self._of_idea(idea)
+            )
         return own._replace(details=own.details + following)
 
     def _following(self, ops: list[Op]) -> tuple[Words, ...]:
@@ -153,7 +190,7 @@ class Captions:
         ]
         return (*map(self._op_words, named), *[phrase("figure.activation")] * is_by_hand)
 
-    def _op_words(self, op: Op) -> Words:
+    def _op_words(self, op: Op) -> Phrase | str:
         name = plain_name(op)
         if found := _NAMED_OPS.search(name):
             return phrase(f"figure_op.{found[0]}")
@@ -164,9 +201,9 @@ class Captions:
         telling = [op for op in ops if families[op.id] in _TELLING_FAMILIES]
         names = _shortened([self._op_words(op) for op in telling or ops])
         role: Role = "signal" if any(families[op.id] == "fft" for op in ops) else "formula"
-        if call:
-            return Caption(role, _name_of(call), names)
-        return Caption(role, phrase("figure.list", items=names))
+        if role == "formula" and any(op.id in self.skeleton.weights for op in ops):
+            role = "layer"
+        return Caption(role, _name_of(call), names) if call else Caption(role, names)
 
     def _of_op(self, op: Op) -> Caption:
         family, weights = self.skeleton.families[op.id], self.skeleton.weights.get(op.id)
@@ -176,7 +213,7 @@ class Captions:
         if op.error is None and weights and family in ("linear", "matmul"):
             return self._of_linear(op)
         if weights and family not in (*_FAMILY_ROLES, "recurrent", "activation"):
-            names = _shortened([re.sub(r".*\.(?=\D)(?!weight|bias)", "", path) for path in sorted(weights)])
+            names = _shortened([_last_name(path) for path in sorted(weights)])
             title = {"+": "figure.add", "×": "figure.scale", "‖": "figure.attach"}.get(
                 sign_of(self.skeleton, op.id) or ""
             )
@@ -190,8 +227,8 @@ class Captions:
         before, after = tensors[read[0]].shape if len(read) == 1 else (), tensors[result].shape
         if not before or not after or before[:-1] != after[:-1]:
             return Caption("layer", title)
-        widths = " → ".join(short_size(self.run, tensor, -1) for tensor in (read[0], result))
-        return Caption("layer", title, (widths,), before[-1])
+        old, new = (short_size(self.run, tensor, -1) for tensor in (read[0], result))
+        return Caption("layer", title, (f"{old} → {new}",), old)
 
     def _of_convolution(self, op: Op) -> Caption:
         arguments = BoundOp(self.run, op).arguments

@@ -1,9 +1,10 @@
 """What is seen of an architecture when some of its components are open: boxes, arrows, shapes and frames."""
 
 from collections import Counter, defaultdict
+from collections.abc import Hashable
 from functools import cached_property
 
-from shapetrace.analysis.architecture.captions import naming_call
+from shapetrace.analysis.architecture.captions import naming_call, short_shape
 from shapetrace.analysis.architecture.components import Component
 from shapetrace.analysis.architecture.model import Architecture, Link
 from shapetrace.analysis.architecture.opening import State
@@ -33,7 +34,9 @@ class Figure:
         into: dict[Component, dict[Component, Link]] = {box: {} for box in self.boxes}
         for (start, end), link in self.architecture.links.items():
             source, target = self._box_of[start], self._box_of[end]
-            if source is not target and (source not in into[target] or into[target][source].tensor is None):
+            if source is not target and (
+                source not in into[target] or link.is_stronger_than(into[target][source])
+            ):
                 into[target][source] = link
         above: dict[Component, set[Component]] = {}
         arrows = {}
@@ -41,7 +44,7 @@ class Figure:
             implied = set().union(*(above[source] for source in links))
             above[target] = implied | links.keys()
             for source, link in links.items():
-                if source not in implied or (link.tensor is not None and len(links) <= _MAX_SOURCES):
+                if source not in implied or (link.is_signal and len(links) <= _MAX_SOURCES):
                     arrows[source, target] = link
         return arrows
 
@@ -50,29 +53,31 @@ class Figure:
 
         A new order of the axes is no change. A sum states it for its terms, and an output for its source.
         """
-        architecture, tensors = self.architecture, self.architecture.run.tensors
+        architecture = self.architecture
         results = {box: tensor for box in self.boxes if (tensor := architecture.result_of(box)) is not None}
         sources, targets = defaultdict(list), defaultdict(list)
         for start, end in self.arrows:
             sources[end].append(start)
             targets[start].append(end)
-        known: dict[Component, list[int]] = {}
+        known: dict[Component, list[str]] = {}
         stated = {}
         for box, tensor in results.items():
-            shape, caption = tensors[tensor].shape, architecture.captions.of(box)
+            shape, caption = short_shape(architecture.run, tensor), architecture.captions.of(box)
             before = sorted((*shape[:-1], caption.width_before) if caption.width_before else shape)
             is_plain = any(known.get(source) == before for source in sources[box])
-            later = [end for end in targets[box] if end in results and self._states_shape(end, results[end], shape)]
+            later = [
+                end for end in targets[box] if end in results and self._states_shape(end, results[end], shape)
+            ]
             if box.form in ("input", "output") or not (is_plain or (later and later == targets[box])):
                 stated[box] = tensor
             if is_plain or box in stated:
                 known[box] = sorted(shape)
         return stated
 
-    def _states_shape(self, end: Component, result: int, shape: tuple[int, ...]) -> bool:
+    def _states_shape(self, end: Component, result: int, shape: list[str]) -> bool:
         if end.form == "join":
             return self.architecture.captions.of(end).title != "‖"
-        return end.form == "output" and sorted(self.architecture.run.tensors[result].shape) == sorted(shape)
+        return end.form == "output" and sorted(short_shape(self.architecture.run, result)) == sorted(shape)
 
     def arrow_names(self) -> dict[tuple[Component, Component], str]:
         """For each arrow from a box with several results, the variable that first held its own."""
@@ -83,8 +88,30 @@ class Figure:
         names: dict[tuple[Component, Component], str] = {}
         for start, nodes in leaving.items():
             if len(set(nodes.values())) > 1:
-                names |= {(start, end): self.architecture.name_of_result(start, node) for end, node in nodes.items()}
+                names |= {
+                    (start, end): self.architecture.name_of_result(start, node) for end, node in nodes.items()
+                }
         return names
+
+    def telling_paths(self) -> dict[Component, str]:
+        """For modules of one name, and like layers with one source, the shortest paths that tell them apart."""
+        architecture = self.architecture
+        alike: dict[Hashable, list[Component]] = defaultdict(list)
+        for component in (*self.boxes, *self.frames):
+            if component.children and not component.first.idea:
+                alike[architecture.captions.of(component).title].append(component)
+        for source, box in self.arrows:
+            if box.form == "layer":
+                alike[source, architecture.captions.of(box)].append(box)
+        told: dict[Component, str] = {}
+        for group in alike.values():
+            paths = [architecture.path_of(component).split(".") for component in group] if group[1:] else []
+            for length in range(1, max(map(len, paths), default=0) + 1):
+                endings = [".".join(path[-length:]) for path in paths]
+                if len(set(endings)) == len(endings) and not any(ending[:1].isdigit() for ending in endings):
+                    told |= zip(group, endings)
+                    break
+        return told
 
     @cached_property
     def frames(self) -> list[Component]:
@@ -97,7 +124,12 @@ class Figure:
             call = naming_call(component.first)
             is_module = component.first.idea is not None or (call is not None and call.module is not None)
             is_wrapper = sizes[component] > 0.75 * sizes[outer[0] if outer else architecture.root]
-            is_main = is_module and not is_wrapper and len(outer) < _MAX_NESTING and not any(o.repeats for o in outer)
+            is_main = (
+                is_module
+                and not is_wrapper
+                and len(outer) < _MAX_NESTING
+                and not any(o.repeats for o in outer)
+            )
             is_mostly_one = any(
                 child.repeats and sizes[child] + 2 >= sizes[component] > 3 for child in component.children
             )

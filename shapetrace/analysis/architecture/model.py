@@ -1,8 +1,9 @@
 """A run's architecture: the tree of its components, and the links along which values flow between them."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from math import prod
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from shapetrace.analysis.architecture.building import TreeBuilder
 from shapetrace.analysis.architecture.captions import Captions
 from shapetrace.analysis.architecture.components import Component, Form, Occurrence
 from shapetrace.analysis.architecture.scope import Scope
-from shapetrace.analysis.architecture.skeleton import Skeleton, is_real
+from shapetrace.analysis.architecture.skeleton import Skeleton
 from shapetrace.analysis.dataflow.graph import Dataflow
 from shapetrace.analysis.ideas import Idea
 from shapetrace.analysis.phrases import Phrase, phrase
@@ -24,6 +25,10 @@ class Link(NamedTuple):
 
     node: int  # of the skeleton, that it starts at
     tensor: int | None  # as it arrives; None if it goes through Python
+    is_signal: bool  # as opposed to a mask or an index
+
+    def is_stronger_than(self, other: "Link") -> bool:
+        return (self.is_signal, self.tensor is not None) > (other.is_signal, other.tensor is not None)
 
 
 def _ends(form: Form, nodes: list[int], most: int) -> list[Component]:
@@ -42,8 +47,8 @@ def _all_ideas(ideas: Iterable[Idea]) -> list[Idea]:
 class Architecture:
     """All that can be drawn of one scope of a run. `folding` cuts figures from it.
 
-    `top` holds the inputs, the model and the outputs. A link that leads to an earlier leaf is one from a
-    repeat to the next, and is in `carried` instead of `links`.
+    `top` holds the inputs, the model and the outputs. `links` leaves out the flow from one repeat to the
+    next, which "×N" implies.
     """
 
     def __init__(self, flow: Dataflow, scope: Scope, outermost_ideas: Iterable[Idea]) -> None:
@@ -57,80 +62,75 @@ class Architecture:
         self.root = TreeBuilder(flow.tree, skeleton).build(scope.roots, ideas)
         body = [self.root] if self.root.first.ops else []
         inputs = _ends("input", self._drawn_inputs(), _MAX_INPUTS)
-        outputs = _ends("output", list(skeleton.outputs), _MAX_OUTPUTS)
+        outputs = _ends("output", self._drawn_outputs(), _MAX_OUTPUTS)
         self.top = Component("group", None, [Occurrence([])], inputs + body + outputs)
         self.numbers = {component: number for number, component in enumerate(self.top.walk())}
         """Parents come before their children, and a link's start before its end."""
         self.parents = {child: parent for parent in self.numbers for child in parent.children}
         self.leaves = [component for component in self.numbers if not component.children]
         self.links: dict[tuple[Component, Component], Link] = {}
-        self.carried: list[tuple[Component, Component]] = []
         self._chained: set[Component] = set()  # repeats that work on the one before
         self._owners = {path: leaf for leaf in reversed(self.leaves) for path in self.weights_of(leaf)}
         self._link()
 
     def _drawn_inputs(self) -> list[int]:
-        """Those that are used, other than for a mask: as numbers, as indices or by a layer."""
+        """Those that are used other than for a mask: as numbers, as indices or by a layer."""
         skeleton, tensors = self.skeleton, self.run.tensors
         starts: dict[int, set[int]] = {node: {node} for node in skeleton.inputs}
         drawn: set[int] = set()
         for node, feeds in skeleton.feeds.items():
-            for feed in (feed for feed in feeds if feed.source in starts):
+            for source, tensor, is_signal in feeds:
+                if source not in starts or tensor is None:
+                    continue
+                is_index = "int" in tensors[tensor].dtype
                 if node not in skeleton.families and node not in skeleton.outputs:
-                    starts.setdefault(node, set()).update(starts[feed.source])
-                elif feed.is_signal or node in skeleton.weights or node in skeleton.outputs:
-                    drawn |= starts[feed.source] if feed.tensor is not None else set()
-                elif feed.tensor is not None and not is_real(tensor := tensors[feed.tensor]):
-                    drawn |= starts[feed.source] if tensor.dtype != "bool" else set()
+                    starts.setdefault(node, set()).update(starts[source])
+                elif is_signal or is_index or node in skeleton.weights or node in skeleton.outputs:
+                    drawn |= starts[source]
         return sorted(drawn) or [node for node in skeleton.inputs if node in skeleton.users]
+
+    def _drawn_outputs(self) -> list[int]:
+        """Without those after the first that collect many tensors, such as a cache or every layer's state."""
+        names = self.skeleton.outputs
+        return [
+            node for place, node in enumerate(names) if not place or len(self.scope.outputs[names[node]]) <= 2
+        ]
 
     def _link(self) -> None:
         leaf_of = {node: leaf for leaf in self.leaves for node in leaf.ops}
-        behind_hubs: dict[int, dict[Component, Link]] = {}
-        found: dict[tuple[Component, Component], Link] = {}
+        arriving: dict[int | Component, dict[Component, Link]] = defaultdict(dict)  # at each hub and leaf
         for node, feeds in self.skeleton.feeds.items():
-            sources: dict[Component, Link] = {}
-            for source, tensor, _ in feeds:
-                starts = (
-                    {leaf_of[source]: Link(source, tensor)}
-                    if source in leaf_of
-                    else behind_hubs.get(source, {})
-                )
-                for leaf, link in starts.items():
-                    if leaf not in sources or sources[leaf].tensor is None:
-                        sources[leaf] = Link(link.node, None if link.tensor is None else tensor)
-            if (target := leaf_of.get(node)) is None:
-                behind_hubs[node] = sources
-                continue
-            for leaf, link in sources.items():
-                if (leaf, target) not in found or found[leaf, target].tensor is None:
-                    found[leaf, target] = link
-        for (start, end), link in found.items():
-            if self.numbers[start] < self.numbers[end]:
-                self.links[start, end] = link
-            elif start is not end:
-                self.carried.append((start, end))
-                self._chained.update(self.ancestry(self.common_parent(start, end)))
-            elif start.form != "join" and self._feeds_its_next(start):
-                self._chained.update(self.ancestry(start))
-        self._link_late_starters(found)
+            known = arriving[leaf_of.get(node, node)]
+            for source, tensor, is_signal in feeds:
+                own = {leaf_of[source]: Link(source, tensor, is_signal)} if source in leaf_of else None
+                for leaf, first in (own or arriving[source]).items():
+                    link = Link(
+                        first.node, None if first.tensor is None else tensor, is_signal and first.is_signal
+                    )
+                    if leaf not in known or link.is_stronger_than(known[leaf]):
+                        known[leaf] = link
+        for end in self.leaves:
+            for start, link in arriving[end].items():
+                if self.numbers[start] < self.numbers[end]:
+                    self.links[start, end] = link
+                elif start is not end or (start.form != "join" and self._feeds_its_next(start)):
+                    self._chained.update(self.ancestry(self.common_parent(start, end)))
+            if end.form == "join" and self.is_partial(end):
+                self._link_late_join(end, leaf_of)
 
     def _feeds_its_next(self, leaf: Component) -> bool:
-        return any(
-            self.skeleton.is_fed_by(later.ops, earlier.ops)
-            for earlier, later in pairwise(leaf.occurrences[:3])
-        )
+        pairs = pairwise(leaf.occurrences[:3])
+        return any(self.skeleton.is_fed_by(later.ops, earlier.ops) for earlier, later in pairs)
 
-    def _link_late_starters(self, found: dict[tuple[Component, Component], Link]) -> None:
-        """A leaf that the first repeat lacks, such as a residual sum, gets the arrow it would have had."""
-        for start, late in self.carried:
-            repeat = self.common_parent(start, late)
-            if late.first.ops[0] <= repeat.first.ops[-1]:
-                continue
-            entries = {end for other, end in self.carried if other is start and end is not late}
-            for (source, entry), link in found.items():
-                if entry in entries and self.numbers[source] < self.numbers[repeat]:
-                    self.links.setdefault((source, late), link)
+    def _link_late_join(self, join: Component, leaf_of: dict[int, Component]) -> None:
+        """A residual sum that the first repeat lacks gets the arrow that it would have had there."""
+        repeat, op = next((each for each in self.ancestry(join) if each.repeats), join), join.first.ops[0]
+        own = next(occurrence.ops for occurrence in repeat.occurrences if op in occurrence.ops)
+        skipped = self.skeleton.sources_of(op).difference(own) if own is not repeat.first.ops else ()
+        entries = {leaf_of.get(user) for node in skipped for user in self.skeleton.users[node] if user in own}
+        for (source, entry), link in list(self.links.items()):
+            if entry in entries and entry is not join and self.numbers[source] < self.numbers[repeat]:
+                self.links.setdefault((source, join), link)
 
     def ancestry(self, component: Component) -> list[Component]:
         """From the component itself up to, but without, `top`."""
@@ -142,6 +142,15 @@ class Architecture:
     def common_parent(self, one: Component, other: Component) -> Component:
         above = set(self.ancestry(other))
         return next((component for component in self.ancestry(one) if component in above), self.top)
+
+    def path_of(self, component: Component) -> str:
+        """Its module's. Of repeats, what their paths have in common."""
+        calls = self.run.calls
+        ends = component.first, component.occurrences[component.counts[0] - 1]
+        one, other = (
+            (each.calls or [calls[self.run.ops[each.ops[0]].call]])[0].path.split(".") for each in ends
+        )
+        return ".".join(name for name, _ in takewhile(lambda pair: pair[0] == pair[1], zip(one, other)))
 
     def count_parameters(self, component: Component) -> int:
         return sum(self._sizes.get(path, 0) for path in self.weights_of(component))
@@ -205,7 +214,11 @@ class Architecture:
 
     def name_of_result(self, box: Component, op: int) -> str:
         """The variable that held one of a box's results, if it has a telling name."""
-        results = [tensor for each in box.occurrences[-1:] + box.occurrences[:1] for tensor in self._results(each)]
+        results = [
+            tensor for each in box.occurrences[-1:] + box.occurrences[:1] for tensor in self._results(each)
+        ]
         own = [tensor for tensor in results if self.skeleton.origin_of(tensor) == op]
-        names = (name for tensor in (*own, *self.run.ops[op].outputs) for name in self.run.tensors[tensor].names)
+        names = (
+            name for tensor in (*own, *self.run.ops[op].outputs) for name in self.run.tensors[tensor].names
+        )
         return next((name for name in names if len(name) > 1 and name != "input"), "")

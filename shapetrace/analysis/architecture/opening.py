@@ -1,10 +1,11 @@
 """Decides which components of an architecture are open: by default, and after a reader's click."""
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from heapq import heappop, heappush
 from typing import NamedTuple
 
+from shapetrace.analysis.architecture.captions import has_own_class, naming_call
 from shapetrace.analysis.architecture.components import Component
 from shapetrace.analysis.architecture.model import Architecture
 
@@ -19,9 +20,16 @@ class State(NamedTuple):
     chosen: frozenset[Component] = frozenset()  # opened by the reader, and so framed in any case
 
 
+Fits = Callable[[State], bool]
+"""Whether the figure in a state is small enough for a page."""
+
+
 def _kind(component: Component) -> Hashable:
-    """Equal for components whose insides are alike."""
-    return frozenset(child.key for child in component.children)
+    """Equal for modules of one class, and for other components whose insides are alike."""
+    call = naming_call(component.first)
+    return (
+        call.module if call and has_own_class(call) else frozenset(child.key for child in component.children)
+    )
 
 
 def _is_worth_opening(architecture: Architecture, component: Component) -> bool:
@@ -32,57 +40,74 @@ def _is_worth_opening(architecture: Architecture, component: Component) -> bool:
     return has_weights or component.form == "group" or any(child.first.idea for child in component.children)
 
 
-def _steps(architecture: Architecture, start: Component, room: int) -> list[list[Component]]:
-    """What to open below `start` while it adds no more than `room` boxes, from the top down.
+class _Opener:
+    """Opens the components below `start` from the top down, so that the deepest are those left folded.
 
-    Two that are alike open together. Of more, only the first opens, unless each holds a repeat to be counted.
+    Two that are alike open together. Of more only the first opens, unless each holds a repeat to be counted.
     """
-    alike: dict[Hashable, list[Component]] = defaultdict(list)
-    for component in start.walk():
-        alike[_kind(component)].append(component)
-    steps: list[list[Component]] = []
-    visible: set[Component] = set()
-    decided: set[Component] = set()
-    waiting: list[tuple[int, int, int, Component]] = []
 
-    def reveal(parent: Component, depth: int) -> None:
+    def __init__(
+        self, architecture: Architecture, start: Component, most: int, fits: Fits | None = None
+    ) -> None:
+        self.architecture, self._most, self._fits = architecture, most, fits
+        self.opened = frozenset([start])
+        self.boxes = set(start.children)
+        self._alike: dict[Hashable, list[Component]] = defaultdict(list)
+        for component in start.walk():
+            if component.children:
+                self._alike[_kind(component)].append(component)
+        self._waiting: list[tuple[int, int, int, Component]] = []
+        self._reveal(start, 0)
+        self._open_all()
+
+    def _reveal(self, parent: Component, depth: int) -> None:
         for child in parent.children:
-            size = len(child.ops)
-            if child.children and _is_worth_opening(architecture, child):
-                visible.add(child)
+            if child.children and _is_worth_opening(self.architecture, child):
+                size, number = len(child.ops), self.architecture.numbers[child]
                 # The bulk of a module is no deeper than the module.
-                heappush(waiting, (depth + (2 * size < len(parent.ops)), -size, architecture.numbers[child], child))
+                heappush(self._waiting, (depth + (2 * size < len(parent.ops)), -size, number, child))
 
-    reveal(start, 0)
-    while waiting:
-        depth, _, _, component = heappop(waiting)
-        if component in decided:
-            continue
-        twins = [twin for twin in alike[_kind(component)] if twin in visible and twin not in decided]
-        holds_repeat = any(child.repeats and child.children for child in component.children)
-        is_common = len(alike[_kind(component)]) > 2 and not holds_repeat
-        decided.update(alike[_kind(component)] if is_common else twins)
-        step = twins[:1] if is_common else twins
-        if (added := sum(len(each.children) - 1 for each in step)) <= room:
-            room -= added
-            steps.append(step)
-            for each in step:
-                reveal(each, depth)
-    return steps
+    def _open_all(self) -> None:
+        decided: set[Component] = set()
+        while self._waiting:
+            depth, _, _, component = heappop(self._waiting)
+            if component in decided:
+                continue
+            alike = self._alike[_kind(component)]
+            step = [each for each in alike if each in self.boxes and each not in decided]
+            if len(alike) > 2 and not any(child.repeats and child.children for child in component.children):
+                step = [max(step, key=lambda each: len(each.children))]
+                decided.update(alike)
+            decided.update(step)
+            if self.try_opening(step):
+                for each in step:
+                    self._reveal(each, depth)
+
+    def try_opening(self, step: list[Component]) -> bool:
+        opened, boxes = (
+            self.opened.union(step),
+            self.boxes.difference(step).union(*(each.children for each in step)),
+        )
+        if len(boxes) > self._most or (self._fits and not self._fits(State(opened))):
+            return False
+        self.opened, self.boxes = opened, boxes
+        return True
 
 
-def default_states(architecture: Architecture) -> list[State]:
-    """The fullest state that has at most `MAX_BOXES`, and then ever more folded ones, for where it is too large."""
-    root = architecture.root
-    if not root.children:
-        return [State(frozenset())]
-    room = MAX_BOXES - (len(architecture.top.children) - 1) - len(root.children)
-    steps = [[root], *_steps(architecture, root, room)]
-    opened = {component for step in steps for component in step}
-    boxes = [child for parent in opened for child in parent.children if child not in opened]
-    if len(boxes) <= _FEW_BOXES and sum(len(box.children) for box in boxes) <= room:
-        steps += [[box] for box in sorted(boxes, key=architecture.numbers.__getitem__) if box.children]
-    return [State(frozenset().union(*steps[:count])) for count in range(len(steps), 0, -1)]
+def _fullest(architecture: Architecture, fits: Fits | None) -> State:
+    ends = len(architecture.top.children) - 1
+    opener = _Opener(architecture, architecture.root, MAX_BOXES - ends, fits)
+    if len(opener.boxes) <= _FEW_BOXES and (closed := [box for box in opener.boxes if box.children]):
+        opener.try_opening(closed)
+    return State(opener.opened)
+
+
+def default_state(architecture: Architecture, fits: Fits) -> State:
+    """As far open as `MAX_BOXES` and the size of a page allow."""
+    if not architecture.root.children:
+        return State(frozenset())
+    state = _fullest(architecture, None)
+    return state if fits(state) else _fullest(architecture, fits)
 
 
 def toggled(architecture: Architecture, state: State, component: Component, default: State) -> State:
@@ -92,5 +117,5 @@ def toggled(architecture: Architecture, state: State, component: Component, defa
         return State(state.opened - inside, state.chosen - inside)
     if component in default.opened:
         return State(state.opened | (default.opened & inside), state.chosen)
-    steps = _steps(architecture, component, MAX_BOXES // 2 - len(component.children))
-    return State(state.opened.union([component], *steps), state.chosen | {component})
+    opened = _Opener(architecture, component, MAX_BOXES // 2).opened
+    return State(state.opened | opened, state.chosen | {component})

@@ -35,6 +35,10 @@ def _extent(patches: list[Patch]) -> tuple[float, float]:
     return min(patch.start for patch in patches), max(patch.end for patch in patches)
 
 
+def _weight(node: Node) -> float:
+    return 0.3 if node.box.kind == "join" else 1
+
+
 def _joined(blocks: list[Block]) -> Block:
     return Block([node for b in blocks for node in b.nodes], [patch for b in blocks for patch in b.patches])
 
@@ -96,7 +100,8 @@ class _Siblings:
             if len(self.after[block]) <= 1 and feeders.issuperset(self.before[block]):
                 feeders.add(block)
         for block in reversed(self.blocks):
-            if block in feeders or not self.before[block]:
+            is_fork = any(wire.fork and end is block for wire, (_, end) in self.between.items())
+            if (block in feeders or not self.before[block]) and (self.before[block] or not is_fork):
                 needed = [tops[later] for later in self.after[block]]
                 needed += [
                     tops[self.between[w][1]] + w.target.top
@@ -106,8 +111,8 @@ class _Siblings:
                 tops[block] = max(tops[block], min(needed, default=0) - block.rows)
         return tops
 
-    def paths(self) -> list[list[Block]]:
-        """The heaviest path, then the heaviest through what is left, and so on."""
+    def paths(self, onward: dict[Block, float]) -> list[list[Block]]:
+        """The heaviest path, counting how it goes on outside; then the heaviest of what is left, and so on."""
         paths, left = [], self.blocks
         while left:
             best: dict[Block, tuple[float, list[Block]]] = {}
@@ -115,10 +120,10 @@ class _Siblings:
                 options = [best[earlier] for earlier in self.before[block] if earlier in best]
                 weight, path = max(options, key=lambda option: option[0], default=(0, []))
                 best[block] = (
-                    weight + sum(0.3 if n.box.kind == "join" else 1 for n in block.nodes),
+                    weight + sum(map(_weight, block.nodes)),
                     [*path, block],
                 )
-            paths.append(max(best.values(), key=lambda option: option[0])[1])
+            paths.append(best[max(best, key=lambda last: best[last][0] + onward[last])][1])
             left = [block for block in left if block not in paths[-1]]
         return paths
 
@@ -161,6 +166,14 @@ class Arrangement:
             Wire(arrow, self.nodes[arrow.source], self.nodes[arrow.target]) for arrow in diagram.arrows
         ]
         self.outlines: list[Outline] = []
+        self._targets: dict[Node, list[Node]] = {node: [] for node in self.nodes.values()}
+        for wire in self.wires:
+            self._targets[wire.source].append(wire.target)
+        self._onward: dict[Node, float] = {}  # the weight of the heaviest path that starts at each
+        for node in reversed(self._targets):
+            self._onward[node] = _weight(node) + max(
+                map(self._onward.__getitem__, self._targets[node]), default=0
+            )
         self._order = {node: place for place, node in enumerate(self.nodes.values())}
         framed = {box for frame in diagram.frames for box in self._boxes_in(frame)}
         top = self._contents(
@@ -265,11 +278,16 @@ class Arrangement:
 
     def _packed(self, siblings: _Siblings) -> Block:
         """Paths and arrows take their room shortest first, so that the longer ones go round them."""
-        main, *paths = siblings.paths()
+        everyone = {node for block in siblings.blocks for node in block.nodes}
+
+        def onward(block: Block) -> float:
+            outside = (end for node in block.nodes for end in self._targets[node] if end not in everyone)
+            return max(map(self._onward.__getitem__, outside), default=0)
+
+        main, *paths = siblings.paths({block: onward(block) for block in siblings.blocks})
         for path in (main, *paths):
             _even_widths([block.nodes[0] for block in path if len(block.patches) == 1])
         whole = Block([], [])
-        everyone = {node for block in siblings.blocks for node in block.nodes}
         wires = [
             w for w in self.wires if not w.line and w.target in everyone and (w.fork or w.source) in everyone
         ]

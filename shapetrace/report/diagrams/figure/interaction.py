@@ -79,13 +79,9 @@ def interactive_views(
 
     @cache
     def tooltip(component: Component) -> str:
-        calls = [each.calls[0] for each in component.occurrences if each.calls]
-        paths = list(dict.fromkeys(call.path for call in calls)) or [
-            run.calls[run.ops[component.ops[0]].call].path
-        ]
         count = architecture.count_parameters(component)
         parts = [
-            " … ".join(paths[:1] + paths[1:][-1:]),
+            architecture.path_of(component),
             analysed.say("figure.parameters", count=count) if count else "",
         ]
         return printable(" · ".join(filter(None, parts)))

@@ -6,18 +6,25 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from shapetrace.analysis.architecture import scope
-from shapetrace.analysis.architecture.captions import short_size
+from shapetrace.analysis.architecture.captions import short_shape
 from shapetrace.analysis.architecture.components import Component
 from shapetrace.analysis.architecture.folding import Figure
-from shapetrace.analysis.architecture.opening import default_states
-from shapetrace.report.diagrams.figure.geometry import Geometry
-from shapetrace.report.diagrams.layout import FITTING_WIDTH
 from shapetrace.analysis.architecture.model import Architecture, Link
+from shapetrace.analysis.architecture.opening import State, default_state
 from shapetrace.analysis.ideas import Ideas
 from shapetrace.analysis.phrases import as_tuple
 from shapetrace.report.diagrams.diagram import MARK_SIGNS, ArrowStyle, TextLine, wrapped
+from shapetrace.report.diagrams.figure.geometry import Geometry
 from shapetrace.report.diagrams.figure.interaction import interactive_views
-from shapetrace.report.diagrams.figure.parts import NOTE_SIZE, text_width, FigureArrow, FigureBox, FigureDiagram, FigureFrame
+from shapetrace.report.diagrams.figure.parts import (
+    NOTE_SIZE,
+    FigureArrow,
+    FigureBox,
+    FigureDiagram,
+    FigureFrame,
+    text_width,
+)
+from shapetrace.report.diagrams.layout import FITTING_WIDTH
 from shapetrace.report.views.analysed_run import AnalysedRun
 from shapetrace.report.views.labels import printable, shortened
 
@@ -36,7 +43,9 @@ def _in_lines(details: list[str]) -> list[TextLine]:
     """Side by side, as many as a narrow box holds."""
     lines: list[str] = []
     for detail in details:
-        if lines and text_width(longer := f"{lines[-1]} · {detail}", NOTE_SIZE) <= _DETAILS_WIDTH + 24 * (detail == "…"):
+        if lines and text_width(longer := f"{lines[-1]} · {detail}", NOTE_SIZE) <= _DETAILS_WIDTH + 24 * (
+            detail == "…"
+        ):
             lines[-1] = longer
         else:
             lines.append(detail)
@@ -51,18 +60,11 @@ class FigureView:
         roots = analysed.outline.roots
         shown = scope.part_of_run(self.run, roots) if analysed.focus else scope.whole_run(self.run, roots)
         self.architecture = Architecture(analysed.flow, shown, Ideas(self.run).outermost)
-        self.figure = self._fitting_figure()
+        self.figure = Figure(self.architecture, default_state(self.architecture, self._fits))
 
-    def _fitting_figure(self) -> Figure:
-        """The fullest that a page shows at a legible size, or else the one that comes nearest."""
-        tried: list[tuple[float, Figure]] = []
-        for state in default_states(self.architecture):
-            figure = Figure(self.architecture, state)
-            geometry = Geometry(self.diagram_of(figure))
-            if geometry.width <= FITTING_WIDTH and geometry.height <= _MAX_HEIGHT:
-                return figure
-            tried.append((max(geometry.width, FITTING_WIDTH), figure))
-        return min(tried, key=lambda each: each[0])[1]
+    def _fits(self, state: State) -> bool:
+        geometry = Geometry(self.diagram_of(Figure(self.architecture, state)))
+        return geometry.width <= FITTING_WIDTH and geometry.height <= _MAX_HEIGHT
 
     @cached_property
     def views(self) -> list[FigureDiagram]:
@@ -73,6 +75,8 @@ class FigureView:
         return f"n{self.architecture.numbers[component]}"
 
     def _words(self, words: object) -> str:
+        if isinstance(words, tuple):
+            return ", ".join(map(self._words, words))
         return printable(str(self.say.of(words)))
 
     def title_of(self, component: Component) -> str:
@@ -82,10 +86,16 @@ class FigureView:
         low, high = min(component.counts), max(component.counts)
         return "" if high == 1 else f"×{low}" if low == high else f"×{low}–{high}"
 
-    def _box(self, component: Component, shape: str) -> FigureBox:
+    def _box(self, component: Component, result: int | None, path: str | None) -> FigureBox:
+        shape = "" if result is None else printable(as_tuple(short_shape(self.run, result)))
         caption = self.architecture.captions.of(component)
         lines = wrapped(self.title_of(component), "title", 36, 1)
-        details = [*caption.details, *self.architecture.remarks_on(component)]
+        # The path of a folded module says more than a second list of the same contents.
+        details = [
+            *filter(None, [path]),
+            *(() if path and component.repeats and component.children else caption.details),
+        ]
+        details += self.architecture.remarks_on(component)
         if details and caption.role != "join":
             lines += _in_lines([self._words(detail) for detail in details])
         if caption.role == "end" and shape:
@@ -97,11 +107,6 @@ class FigureView:
             self._badge(component),
             shape=shape,
             is_partial=self.architecture.is_partial(component),
-        )
-
-    def _shape(self, tensor: int) -> str:
-        return printable(
-            as_tuple([short_size(self.run, tensor, n) for n in range(len(self.run.tensors[tensor].shape))])
         )
 
     def _arrow(self, source: Component, target: Component, link: Link, name: str) -> FigureArrow:
@@ -157,6 +162,7 @@ class FigureView:
         architecture = self.architecture
         title = self.say("figure.title", name=printable(self.run.name))
         diagram = FigureDiagram(name, title, legend_title=self.say("figure.legend"))
+        shapes, names, paths = figure.shapes(), figure.arrow_names(), figure.telling_paths()
         frames = {
             component: FigureFrame(
                 self.id_of(component),
@@ -164,7 +170,11 @@ class FigureView:
                 [],
                 [],
                 self._badge(component),
-                " · ".join(map(self._words, architecture.remarks_on(component))),
+                " · ".join(
+                    map(
+                        self._words, filter(None, [paths.get(component), *architecture.remarks_on(component)])
+                    )
+                ),
             )
             for component in figure.frames
         }
@@ -176,9 +186,8 @@ class FigureView:
 
         for component, frame in frames.items():
             (frame_around(component) or diagram).frames.append(frame)
-        shapes, names = figure.shapes(), figure.arrow_names()
         for component in figure.boxes:
-            box = self._box(component, self._shape(shapes[component]) if component in shapes else "")
+            box = self._box(component, shapes.get(component), paths.get(component))
             diagram.boxes.append(box)
             if outer := frame_around(component):
                 outer.boxes.append(box.id)

@@ -80,7 +80,10 @@ def _side_line(wire: Wire, patches: list[Patch], everything: list[Patch]) -> flo
         )
         ends = [patch for patch in crossed if patch.x not in (start, target.x)]
         return (
-            abs(x - start) + abs(x - target.x) + _CROSSING * (len(ends) - (x in shared)) + 40 * ((x > target.x) != wire.is_offshoot)
+            abs(x - start)
+            + abs(x - target.x)
+            + _CROSSING * (len(ends) - (x in shared))
+            + 40 * ((x > target.x) != wire.is_offshoot)
         )
 
     starts = dict.fromkeys([target.x, start, *shared])
@@ -92,7 +95,9 @@ def route(wire: Wire, everything: list[Patch]) -> None:
     patches = _in_the_way(wire, everything)
     (row, start), target = wire.start, wire.target
     below = [patch for patch in everything if patch.x == start and patch.top == row + 1 and patch.owner]
-    wire.is_offshoot = not wire.fork and any(patch in patches and patch.owner[0] == wire.arrow.source for patch in below)
+    wire.is_offshoot = not wire.fork and any(
+        patch in patches and patch.owner[0] == wire.arrow.source for patch in below
+    )
     x = _straight_line(wire, patches)
     is_straight = x is not None
     x = _side_line(wire, patches, everything) if x is None else x
