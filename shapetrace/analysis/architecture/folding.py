@@ -94,11 +94,11 @@ class Figure:
         return names
 
     def telling_paths(self) -> dict[Component, str]:
-        """For modules of one name, and like layers with one source, the shortest paths that tell them apart."""
+        """The shortest paths that tell apart modules of one name, and like layers with one source."""
         architecture = self.architecture
         alike: dict[Hashable, list[Component]] = defaultdict(list)
         for component in (*self.boxes, *self.frames):
-            if component.children and not component.first.idea:
+            if component.children and not component.first.idea and architecture.has_weights(component):
                 alike[architecture.captions.of(component).title].append(component)
         for source, box in self.arrows:
             if box.form == "layer":
@@ -108,7 +108,7 @@ class Figure:
             paths = [architecture.path_of(component).split(".") for component in group] if group[1:] else []
             for length in range(1, max(map(len, paths), default=0) + 1):
                 endings = [".".join(path[-length:]) for path in paths]
-                if len(set(endings)) == len(endings) and not any(ending[:1].isdigit() for ending in endings):
+                if len(set(endings)) == len(endings) and all(ending[:1].isidentifier() for ending in endings):
                     told |= zip(group, endings)
                     break
         return told

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property
-from itertools import pairwise, takewhile
+from itertools import pairwise
 from math import prod
 from typing import NamedTuple
 
@@ -144,13 +144,22 @@ class Architecture:
         return next((component for component in self.ancestry(one) if component in above), self.top)
 
     def path_of(self, component: Component) -> str:
-        """Its module's. Of repeats, what their paths have in common."""
-        calls = self.run.calls
-        ends = component.first, component.occurrences[component.counts[0] - 1]
+        """Its module's, with a star where the repeats differ: `layers.*.mlp`, but `layers` for `layers.*`."""
+        calls, ends = self.run.calls, (component.first, component.occurrences[-1])
         one, other = (
             (each.calls or [calls[self.run.ops[each.ops[0]].call]])[0].path.split(".") for each in ends
         )
-        return ".".join(name for name, _ in takewhile(lambda pair: pair[0] == pair[1], zip(one, other)))
+        return ".".join(name if name == last else "*" for name, last in zip(one, other)).removesuffix(".*")
+
+    def has_weights(self, component: Component) -> bool:
+        return not self.skeleton.weights.keys().isdisjoint(component.first.ops)
+
+    def leads_to(self, start: Component, end: Component) -> bool:
+        reached = set(start.walk())
+        for source, target in sorted(self.links, key=lambda link: self.numbers[link[0]]):
+            if source in reached:
+                reached.add(target)
+        return not reached.isdisjoint(end.walk())
 
     def count_parameters(self, component: Component) -> int:
         return sum(self._sizes.get(path, 0) for path in self.weights_of(component))

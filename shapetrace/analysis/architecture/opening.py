@@ -34,17 +34,12 @@ def _kind(component: Component) -> Hashable:
 
 def _is_worth_opening(architecture: Architecture, component: Component) -> bool:
     """An idea stays shut, and so does a module that has neither weights nor ideas."""
-    if component.first.idea:
-        return False
-    has_weights = any(op in architecture.skeleton.weights for op in component.first.ops)
-    return has_weights or component.form == "group" or any(child.first.idea for child in component.children)
+    holds_more = architecture.has_weights(component) or any(child.first.idea for child in component.children)
+    return not component.first.idea and (holds_more or component.form == "group")
 
 
 class _Opener:
-    """Opens the components below `start` from the top down, so that the deepest are those left folded.
-
-    Two that are alike open together. Of more only the first opens, unless each holds a repeat to be counted.
-    """
+    """Opens the components below `start` from the top down, so that the deepest are those left folded."""
 
     def __init__(
         self, architecture: Architecture, start: Component, most: int, fits: Fits | None = None
@@ -75,13 +70,22 @@ class _Opener:
                 continue
             alike = self._alike[_kind(component)]
             step = [each for each in alike if each in self.boxes and each not in decided]
-            if len(alike) > 2 and not any(child.repeats and child.children for child in component.children):
+            if self._is_drawn_once(alike):
                 step = [max(step, key=lambda each: len(each.children))]
                 decided.update(alike)
             decided.update(step)
             if self.try_opening(step):
                 for each in step:
                     self._reveal(each, depth)
+
+    def _is_drawn_once(self, alike: list[Component]) -> bool:
+        """Stages that hold a repeat all open, so that each can be counted. So do two towers, or two that differ."""
+        if any(child.repeats and child.children for child in alike[0].children):
+            return False
+        if len(alike) != 2:
+            return True
+        one, other = ({child.key for child in each.children} for each in alike)
+        return one == other and len(one) > 2 and self.architecture.leads_to(*alike)
 
     def try_opening(self, step: list[Component]) -> bool:
         opened, boxes = (

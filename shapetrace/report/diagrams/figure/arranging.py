@@ -4,7 +4,7 @@ The longest path runs straight down. Streams of like length stand evenly beside 
 go to the nearest free room, and a stack that only feeds the middle of another stands beside it.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from itertools import pairwise
 
 from shapetrace.report.diagrams.diagram import Frame
@@ -112,13 +112,15 @@ class _Siblings:
         return tops
 
     def paths(self, onward: dict[Block, float]) -> list[list[Block]]:
-        """The heaviest path, counting how it goes on outside; then the heaviest of what is left, and so on."""
+        """The heaviest path, with how it goes on outside; then the heaviest of the rest, and so on."""
         paths, left = [], self.blocks
+        fed_from_beside = {self.between[wire][1] for wire in self.crossing}
         while left:
             best: dict[Block, tuple[float, list[Block]]] = {}
             for block in left:
                 options = [best[earlier] for earlier in self.before[block] if earlier in best]
                 weight, path = max(options, key=lambda option: option[0], default=(0, []))
+                weight += len(self.between) * (block in fed_from_beside)
                 best[block] = (
                     weight + sum(map(_weight, block.nodes)),
                     [*path, block],
@@ -165,6 +167,9 @@ class Arrangement:
         self.wires = [
             Wire(arrow, self.nodes[arrow.source], self.nodes[arrow.target]) for arrow in diagram.arrows
         ]
+        owners = Counter(wire.owner for wire in self.wires)
+        for wire in self.wires:
+            wire.is_alone = owners[wire.owner] == 1
         self.outlines: list[Outline] = []
         self._targets: dict[Node, list[Node]] = {node: [] for node in self.nodes.values()}
         for wire in self.wires:

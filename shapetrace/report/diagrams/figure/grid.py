@@ -18,7 +18,7 @@ class Patch:
     x: float
     left: float = 0  # how far it reaches from `x`
     right: float = 0
-    owner: tuple[str, ...] = ()  # of a wire: its box and its result. Wires of one owner may share a line
+    wire: "Wire | None" = None  # whose line it is
 
     @property
     def start(self) -> float:
@@ -58,13 +58,27 @@ class Wire:
     fork: Node | None = None  # it branches off the arrow to this box, inside their frame
     is_trunk: bool = False  # others branch off it
     is_offshoot: bool = False  # its source hands a different result to the box below
+    is_alone: bool = False  # no other arrow carries the same result
     line: Patch | None = None
     leaves: Literal["bottom", "side"] = "bottom"
     enters: Literal["top", "side"] = "top"
 
     @property
     def owner(self) -> tuple[str, ...]:
+        """Equal for arrows that carry one result."""
         return self.arrow.source, *(line.text for line in self.arrow.lines)
+
+    def may_share(self, other: "Wire | None") -> bool:
+        """Whether one line can stand for both without showing a path that is not there."""
+        if other is None:
+            return False
+        meet = (
+            self.target is other.target
+            and self.target.box.kind == "join"
+            and self.is_alone
+            and other.is_alone
+        )
+        return self.owner == other.owner or (meet and self.is_offshoot and bool(other.arrow.lines))
 
     @property
     def start(self) -> tuple[int, float]:

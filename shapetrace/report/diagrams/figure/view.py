@@ -93,7 +93,7 @@ class FigureView:
         # The path of a folded module says more than a second list of the same contents.
         details = [
             *filter(None, [path]),
-            *(() if path and component.repeats and component.children else caption.details),
+            *(() if path and component.children else caption.details),
         ]
         details += self.architecture.remarks_on(component)
         if details and caption.role != "join":

@@ -20,7 +20,7 @@ _CROSSING = 150  # costs as much as a detour of this many pixels
 def _in_the_way(wire: Wire, patches: list[Patch]) -> list[Patch]:
     """The frames around its own ends are open to it."""
     own = {*wire.source.frames, *wire.target.frames}
-    return [patch for patch in patches if patch not in own and patch.owner != wire.owner]
+    return [patch for patch in patches if patch not in own and not wire.may_share(patch.wire)]
 
 
 def _is_free(patches: list[Patch], top: int, bottom: int, x: float) -> bool:
@@ -72,7 +72,7 @@ def _side_line(wire: Wire, patches: list[Patch], everything: list[Patch]) -> flo
     if wire.is_offshoot:
         reach = source.width / 2 + _label_room(wire)
         taken.append((source.x - reach, source.x + reach))
-    shared = [patch.x for patch in in_rows(everything, first, last) if patch.owner == wire.owner]
+    shared = [patch.x for patch in in_rows(everything, first, last) if wire.may_share(patch.wire)]
 
     def cost(x: float) -> float:
         crossed = _between(patches, row + (row < target.top), start, x) + _between(
@@ -92,12 +92,12 @@ def _side_line(wire: Wire, patches: list[Patch], everything: list[Patch]) -> flo
 
 def route(wire: Wire, everything: list[Patch]) -> None:
     """Set the wire's line and the sides that it uses, and add the line to `everything`."""
-    patches = _in_the_way(wire, everything)
     (row, start), target = wire.start, wire.target
-    below = [patch for patch in everything if patch.x == start and patch.top == row + 1 and patch.owner]
+    others = (patch.wire for patch in everything if patch.wire and patch.wire.source is wire.source)
     wire.is_offshoot = not wire.fork and any(
-        patch in patches and patch.owner[0] == wire.arrow.source for patch in below
+        other.owner != wire.owner and other.target.x == start for other in others
     )
+    patches = _in_the_way(wire, everything)
     x = _straight_line(wire, patches)
     is_straight = x is not None
     x = _side_line(wire, patches, everything) if x is None else x
@@ -115,5 +115,5 @@ def route(wire: Wire, everything: list[Patch]) -> None:
         top, bottom = row + (wire.leaves == "bottom"), target.top - (wire.enters == "top")
     else:
         top, bottom = target.top, row
-    wire.line = Patch(top, bottom, x, owner=wire.owner)
+    wire.line = Patch(top, bottom, x, wire=wire)
     everything.append(wire.line)
