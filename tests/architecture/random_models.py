@@ -1,4 +1,4 @@
-"""Seeded models with any mix of branches, residuals, loops, shared modules and values that pass through Python."""
+"""Seeded models that mix branches, residuals, loops, shared modules and values that pass through Python."""
 
 import random
 
@@ -48,8 +48,8 @@ class Program(nn.Module):
         draw = random.Random(seed)
         self.parts, self.plan, self.results = nn.ModuleList(), [], results
         self.gain = nn.Parameter(torch.ones(WIDTH))
-        for known in range(2, 2 + draw.randint(2, 7)):
-            reads = known - 1 if draw.random() < 0.7 else draw.randrange(known), draw.randrange(known)
+        for known in range(2, 2 + draw.randint(4, 9)):
+            reads = known - 1 if draw.random() < 0.85 else draw.randrange(known), draw.randrange(known)
             kind = draw.choice([*STEPS, "add", "add", "gain", "again", *["part"] * 9])
             if kind == "part":
                 self.parts.append(self._part(draw, depth))

@@ -64,7 +64,8 @@ class TreeBuilder:
                 if step.id in self.skeleton.families:
                     children.append(self._of_op(step))
             elif child := self._of_call(step, depth + 1):
-                children.append(child)
+                is_anonymous = step.name.endswith(">")  # a lambda or a comprehension
+                children += child.children if is_anonymous else [child]
         if not children:
             return None
         ops = [op for child in children for op in child.first.ops]

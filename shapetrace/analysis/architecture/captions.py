@@ -82,12 +82,17 @@ def naming_call(occurrence: Occurrence) -> Call | None:
 def _name_of(call: Call) -> str:
     if call.module and call.path and not has_own_class(call):
         return _last_name(call.path)
-    return call.module or call.name.rpartition(".")[2].lstrip("_")
+    return call.module or re.sub(r"\.(forward|__call__)$", "", call.name).rpartition(".")[2].lstrip("_")
 
 
 def _last_name(path: str) -> str:
     """`encoder.layers.3` is `layers.3`, and `head.fc.weight` is `fc.weight`."""
     return re.sub(r".*\.(?=\D)(?!weight|bias)", "", path)
+
+
+def _end_name(name: str) -> Phrase | str:
+    """An output may be known only by its place, as "[0]", or not even by that."""
+    return phrase("figure.output", place=name) if name[:1] in ("", "[") else name
 
 
 def _shortened(words: list[_Words]) -> tuple[_Words | str, ...]:
@@ -110,7 +115,7 @@ class Captions:
     def _caption(self, component: Component) -> Caption:
         ops, skeleton = component.first.ops, self.skeleton
         if component.form in ("input", "output"):
-            names = [(skeleton.inputs | skeleton.outputs)[node] or phrase("figure.output") for node in ops]
+            names = [_end_name((skeleton.inputs | skeleton.outputs)[node]) for node in ops]
             return Caption("end", names[0], _shortened(names[1:]))
         if component.form == "join":
             return Caption("join", sign_of(skeleton, ops[0]) or "")
@@ -139,7 +144,11 @@ class Captions:
         elif call := naming_call(component.first):
             caption = Caption("module", _name_of(call), titles)
         else:
-            caption = Caption("module", phrase("figure.layers", count=len(inside)), titles)
+            caption = Caption(
+                "module",
+                phrase("figure.layers", count=sum(caption.role != "join" for caption in inside)),
+                titles,
+            )
         return caption._replace(role="failed") if has_failed else caption
 
     def _contents(self, component: Component) -> list[Words]:

@@ -43,8 +43,10 @@ class Figure:
         for target, links in into.items():
             implied = set().union(*(above[source] for source in links))
             above[target] = implied | links.keys()
+            signals = sorted((source for source in links if links[source].is_signal), key=self.boxes.index)
+            kept = signals if len(signals) <= _MAX_SOURCES else signals[-1:]
             for source, link in links.items():
-                if source not in implied or (link.is_signal and len(links) <= _MAX_SOURCES):
+                if source not in implied or source in kept:
                     arrows[source, target] = link
         return arrows
 

@@ -79,7 +79,7 @@ class _Opener:
                     self._reveal(each, depth)
 
     def _is_drawn_once(self, alike: list[Component]) -> bool:
-        """Stages that hold a repeat all open, so that each can be counted. So do two towers, or two that differ."""
+        """Not so stages, whose repeats must each be counted; nor two towers, nor two that differ."""
         if any(child.repeats and child.children for child in alike[0].children):
             return False
         if len(alike) != 2:

@@ -7,11 +7,12 @@ from shapetrace.records.schema import Call, Run, Value, tensors_in
 
 
 class Scope(NamedTuple):
-    """The calls that a figure shows, with their inputs and outputs. An output may have the name ""."""
+    """The calls that a figure shows, with their inputs and outputs. An output's name may be "" or "[0]"."""
 
     roots: list[Call]
     inputs: dict[str, list[int]]
     outputs: dict[str, list[int]]
+    is_whole: bool = False
 
 
 def _results(run: Run, result: Value) -> list[tuple[str, list[int]]]:
@@ -20,8 +21,11 @@ def _results(run: Run, result: Value) -> list[tuple[str, list[int]]]:
         return [(name, list(tensors_in(value))) for name, value in result["fields"].items()]
     if not isinstance(result, list):
         return [("", list(tensors_in(result)))]
-    items = [tensors for item in result if (tensors := list(tensors_in(item)))]
-    return [("".join(run.tensors[tensors[0]].names[-1:]) * (len(items) > 1), tensors) for tensors in items]
+    items = {place: tensors for place, item in enumerate(result) if (tensors := list(tensors_in(item)))}
+    names = ["".join(run.tensors[tensors[0]].names[-1:]) for tensors in items.values()]
+    if not all(names) or len(set(names)) < len(names):
+        names = [f"[{place}]" for place in items]
+    return list(zip(names if len(names) > 1 else [""], items.values()))
 
 
 def _by_name(named: list[tuple[str, list[int]]]) -> dict[str, list[int]]:
@@ -37,7 +41,7 @@ def whole_run(run: Run, roots: list[Call]) -> Scope:
     results = [pair for root in roots for pair in _results(run, root.result)]
     named = [(name, [tensor for tensor in tensors if tensor in outputs]) for name, tensors in results]
     unnamed = outputs.difference(*(tensors for _, tensors in named))
-    return Scope(roots, run.inputs, _by_name([*named, ("", sorted(unnamed))]))
+    return Scope(roots, run.inputs, _by_name([*named, ("", sorted(unnamed))]), True)
 
 
 def part_of_run(run: Run, roots: list[Call]) -> Scope:

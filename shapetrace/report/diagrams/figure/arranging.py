@@ -218,13 +218,13 @@ class Arrangement:
         first_row = [node.x for node in block.nodes if node.top == 0]
         heading = parts.heading_width(frame)
         start = min(start - FRAME_PADDING, min(first_row) - heading - 16)
-        end = max(end + FRAME_PADDING, max(first_row) + parts.badge_width(frame.badge) + 24)
+        end = max(end + FRAME_PADDING, max(first_row) + parts.remark_width(frame) + 24)
         inner, last = [patch for patch in block.patches if isinstance(patch, Outline)], block.rows - 1
         above = max((outline.depth_above + 1 for outline in inner if outline.top == 0), default=0)
         below = max((outline.depth_below + 1 for outline in inner if outline.bottom == last), default=0)
         outline = Outline(0, last, 0, -start, end, frame=frame, depth_above=above, depth_below=below)
         self.outlines.insert(0, outline)
-        block.patches += outline, Patch(0, 0, start, 0, heading)
+        block.patches += outline, Patch(0, 0, start, 0, heading), Patch(0, 0, end, parts.remark_width(frame))
         for node in block.nodes:
             node.frames.append(outline)
         return block
@@ -340,7 +340,7 @@ class Arrangement:
                     gap = _GUTTER if isinstance(own, Outline) and isinstance(other, Outline) else _GAP
                     taken.append((other.start - gap - own.end, other.end + gap - own.start))
         left, right = (nearest_free(taken, anchor, side) for side in (LEFT, RIGHT))
-        if is_upstream and len(path) + path[0].rows > _TALL_FRAME:
+        if is_upstream and sum(block.rows for block in path) >= _TALL_FRAME:
             return left
         passed = [
             patch.x

@@ -54,7 +54,7 @@ class _Stretch(NamedTuple):
     """A level part of an arrow, in the gap below a row."""
 
     gap: int
-    is_fork: bool
+    tier: int | None  # of a fork: how many frames begin inside its own, in this gap
     start: float
     end: float
     owner: Hashable
@@ -103,8 +103,10 @@ class Geometry:
         (row, start), x, port = wire.start, wire.line.x, self._ports.get(wire)
         if port is not None and wire.leaves == "bottom" and row + 1 == wire.target.top:
             x = port
-        leaving = _Stretch(row, bool(wire.fork), start, x, wire.owner)
-        arriving = _Stretch(wire.target.top - 1, False, x, x if port is None else port, wire.owner)
+        shared = [outline for outline in wire.target.frames if wire.fork and outline in wire.fork.frames]
+        tier = None if not shared else shared[0].depth_above if shared[0].top == row + 1 else 0
+        leaving = _Stretch(row, tier, start, x, wire.owner)
+        arriving = _Stretch(wire.target.top - 1, None, x, x if port is None else port, wire.owner)
         is_needed = wire.leaves == "bottom" and abs(start - x) > 0.5
         return leaving if is_needed else None, arriving if abs(arriving.end - x) > 0.5 else None
 
@@ -134,22 +136,22 @@ class Geometry:
         rows: dict[int, list[Node]] = defaultdict(list)
         for node in plan.nodes.values():
             rows[node.top].append(node)
-        in_gap: dict[tuple[int, bool], list[_Stretch]] = defaultdict(list)
+        in_gap: dict[tuple[int, int | None], list[_Stretch]] = defaultdict(list)
         for stretch in (stretch for pair in self._stretches.values() for stretch in pair if stretch):
-            in_gap[stretch.gap, stretch.is_fork].append(stretch)
+            in_gap[stretch.gap, stretch.tier].append(stretch)
         named = {wire.target.top for wire in plan.wires if wire.arrow.lines and wire.leaves == "bottom"}
         tops: dict[str, float] = {}
         y: float = MARGIN
         for row in range(max(rows) + 1):
-            y += self._lay_tracks(in_gap[row - 1, False], y)
+            y += self._lay_tracks(in_gap[row - 1, None], y)
             beginning = [outline for outline in plan.outlines if outline.top == row]
-            if beginning:
-                y += 11 * (y > MARGIN) + HEADING_HEIGHT * (
-                    max(outline.depth_above for outline in beginning) + 1
-                )
-                tops |= {each.frame.id: y - HEADING_HEIGHT * (each.depth_above + 1) for each in beginning}
-            forks = self._lay_tracks(in_gap[row - 1, True], y - 3 * bool(beginning))
-            y += forks + (0 if y == MARGIN else 4 if beginning and not forks else _ARROW) + 5 * (row in named)
+            y += 11 * bool(beginning and y > MARGIN)
+            for tier in range(max((outline.depth_above for outline in beginning), default=0), -1, -1):
+                tops |= {outline.frame.id: y for outline in beginning if outline.depth_above == tier}
+                y += HEADING_HEIGHT * bool(beginning)
+                forks = self._lay_tracks(in_gap[row - 1, tier], y - 3 * bool(beginning))
+                y += forks + 4 * bool(forks and tier)
+            y += (0 if y == MARGIN else 4 if beginning and not forks else _ARROW) + 5 * (row in named)
             height = max((node.height for node in rows[row]), default=0)
             middle, y = y + height / 2, y + height
             for node in rows[row]:
@@ -160,7 +162,7 @@ class Geometry:
                     self.shapes[node.box.id] = Area(
                         x + 8, area.bottom + 3, parts.shape_width(node.box.shape), 14
                     )
-                    y = max(y, area.bottom + _SHAPE_HEIGHT - 5 * (not in_gap[row, False]))
+                    y = max(y, area.bottom + _SHAPE_HEIGHT - 5 * (not in_gap[row, None]))
             ending = [outline for outline in plan.outlines if outline.bottom == row]
             y += 3 * bool(ending)
             for outline in ending:
@@ -168,7 +170,7 @@ class Geometry:
                 width = outline.left + outline.right
                 self.frames[outline.frame.id] = Area(outline.start + self._shift, top, width, bottom - top)
             y += _FRAME_END * max((outline.depth_below + 1 for outline in ending), default=0)
-        return y + self._lay_tracks(in_gap[max(rows), False], y)
+        return y + self._lay_tracks(in_gap[max(rows), None], y)
 
     def _corners(self, wire: Wire) -> list[Point]:
         assert wire.line

@@ -48,6 +48,10 @@ class Outline(Patch):
     depth_below: int
 
 
+class Level(Patch):
+    """The stretch of an arrow between its line and the side of a box. Other lines may cross it."""
+
+
 @dataclass(eq=False, slots=True)
 class Wire:
     """An arrow. It leaves its source, runs up or down its `line`, and enters its target."""

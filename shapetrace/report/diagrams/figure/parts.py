@@ -126,9 +126,13 @@ def box_size(box: FigureBox) -> tuple[float, float]:
 
 
 def heading_width(frame: FigureFrame) -> float:
-    """Of its button, name and note. The number of repeats stands at the other end."""
-    note = text_width(frame.note, NOTE_SIZE) + 8 if frame.note else 0
-    return SIGN_ROOM + text_width(frame.label, NOTE_SIZE, is_bold=True) + note
+    """Of its button and name, at the top left."""
+    return SIGN_ROOM + text_width(frame.label, NOTE_SIZE, is_bold=True)
+
+
+def remark_width(frame: FigureFrame) -> float:
+    """Of its note and number of repeats, at the top right."""
+    return text_width(frame.note, NOTE_SIZE) + badge_width(frame.badge)
 
 
 def all_frames(frames: Iterable[Frame]) -> Iterator[FigureFrame]:

@@ -90,10 +90,13 @@ def _box(box: FigureBox, area: Area) -> str:
 
 def _frame(frame: FigureFrame, area: Area) -> str:
     x, y = area.left + (parts.SIGN_ROOM if frame.toggle else 10), area.top + HEADING_HEIGHT - 6
-    note = f'<tspan dx="8" font-weight="400">{escape(frame.note)}</tspan>' if frame.note else ""
-    heading = _text(frame.label, x, y, f'{_NOTE} font-weight="700"', note)
+    heading = _text(frame.label, x, y, f'{_NOTE} font-weight="700"')
+    if frame.note:
+        heading += _text(
+            frame.note, area.right - 10 - parts.badge_width(frame.badge), y, f'{_NOTE} text-anchor="end"'
+        )
     if frame.badge:
-        heading += _text(frame.badge, area.right - 10, y + 2, 'font-weight="700" text-anchor="end"')
+        heading += _text(frame.badge, area.right - 10, y + 1, 'font-weight="700" text-anchor="end"')
     outline = _rect(area, f'rx="10" fill="{FRAME_FILL}" fill-opacity=".07" {_edge(frame.mark, FRAME_INK)}')
     button = _toggle(frame.toggle, frame.label, True, area.left + 12, y - 4)
     return _group("frame", frame.data, frame.tooltip, outline + heading) + button

@@ -3,8 +3,8 @@
 from shapetrace.report.diagrams.figure.grid import (
     LEFT,
     RIGHT,
+    Level,
     Node,
-    Outline,
     Patch,
     Wire,
     in_rows,
@@ -20,7 +20,7 @@ _CROSSING = 150  # costs as much as a detour of this many pixels
 def _in_the_way(wire: Wire, patches: list[Patch]) -> list[Patch]:
     """The frames around its own ends are open to it."""
     own = {*wire.source.frames, *wire.target.frames}
-    return [patch for patch in patches if patch not in own and not wire.may_share(patch.wire)]
+    return [p for p in patches if p not in own and not wire.may_share(p.wire) and not isinstance(p, Level)]
 
 
 def _is_free(patches: list[Patch], top: int, bottom: int, x: float) -> bool:
@@ -34,14 +34,6 @@ def _between(patches: list[Patch], row: int, one: float, other: float) -> list[P
         for patch in patches
         if patch.top <= row <= patch.bottom and low < patch.end and patch.start < high
     ]
-
-
-def _reaches_side(patches: list[Patch], node: Node, x: float, room: float = _SIDE_ROOM) -> bool:
-    """Whether a level line joins `x` to a box's side, crossing nothing but other lines."""
-    blocking = (
-        patch for patch in _between(patches, node.top, node.x, x) if isinstance(patch, Node | Outline)
-    )
-    return abs(x - node.x) >= node.width / 2 + room - 1 and all(patch is node for patch in blocking)
 
 
 def _straight_line(wire: Wire, patches: list[Patch]) -> float | None:
@@ -72,7 +64,11 @@ def _side_line(wire: Wire, patches: list[Patch], everything: list[Patch]) -> flo
     if wire.is_offshoot:
         reach = source.width / 2 + _label_room(wire)
         taken.append((source.x - reach, source.x + reach))
-    shared = [patch.x for patch in in_rows(everything, first, last) if wire.may_share(patch.wire)]
+    shared = [
+        patch.x
+        for patch in in_rows(everything, first, last)
+        if wire.may_share(patch.wire) and type(patch) is Patch
+    ]
 
     def cost(x: float) -> float:
         crossed = _between(patches, row + (row < target.top), start, x) + _between(
@@ -90,26 +86,33 @@ def _side_line(wire: Wire, patches: list[Patch], everything: list[Patch]) -> flo
     return min((nearest_free(taken, x, side) for x in starts for side in (LEFT, RIGHT)), key=cost)
 
 
-def route(wire: Wire, everything: list[Patch]) -> None:
-    """Set the wire's line and the sides that it uses, and add the line to `everything`."""
-    (row, start), target = wire.start, wire.target
-    others = (patch.wire for patch in everything if patch.wire and patch.wire.source is wire.source)
-    wire.is_offshoot = not wire.fork and any(
-        other.owner != wire.owner and other.target.x == start for other in others
-    )
+def _take_level(wire: Wire, node: Node, x: float, room: float, everything: list[Patch]) -> bool:
+    """Join `x` to the side of a box, if the row is free between them but for lines that cross it."""
     patches = _in_the_way(wire, everything)
-    x = _straight_line(wire, patches)
-    is_straight = x is not None
-    x = _side_line(wire, patches, everything) if x is None else x
-    may_turn_in = not wire.is_trunk and (not is_straight or target.box.kind == "join" or row + 1 < target.top)
-    if may_turn_in and _reaches_side(patches, target, x) and _is_free(patches, target.top, target.top, x):
+    patches += [p for p in everything if isinstance(p, Level) and p.wire and p.wire.target is not wire.target]
+    crossed = _between(patches, node.top, node.x + (1 if x > node.x else -1), x)
+    if abs(x - node.x) < node.width / 2 + room - 1 or not _is_free(patches, node.top, node.top, x):
+        return False
+    if any(patch is not node and type(patch) is not Patch for patch in crossed):
+        return False
+    everything.append(Level(node.top, node.top, min(x, node.x), 0, abs(x - node.x), wire))
+    return True
+
+
+def route(wire: Wire, everything: list[Patch]) -> None:
+    """Set the wire's line and the sides that it uses, and add the room that it takes to `everything`."""
+    (row, start), source, target = wire.start, wire.source, wire.target
+    others = (patch.wire for patch in everything if patch.wire and patch.wire.source is source)
+    wire.is_offshoot = not wire.fork and any(o.owner != wire.owner and o.target.x == start for o in others)
+    patches = _in_the_way(wire, everything)
+    straight = _straight_line(wire, patches)
+    x = _side_line(wire, patches, everything) if straight is None else straight
+    may_turn_in = not wire.is_trunk and (
+        straight is None or target.box.kind == "join" or row + 1 < target.top
+    )
+    if may_turn_in and _take_level(wire, target, x, _SIDE_ROOM, everything):
         wire.enters = "side"
-    is_named = wire.is_offshoot and x != start
-    if (
-        is_named
-        and _reaches_side(patches, wire.source, x, _label_room(wire))
-        and _is_free(patches, row, row, x)
-    ):
+    if wire.is_offshoot and _take_level(wire, source, x, _label_room(wire), everything):
         wire.leaves = "side"
     if row < target.top:
         top, bottom = row + (wire.leaves == "bottom"), target.top - (wire.enters == "top")
