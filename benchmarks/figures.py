@@ -2,8 +2,8 @@
 
 python -m benchmarks.figures [PATH/TO/Time-Series-Library] [--save FOLDER]
 
-Each must pass the truth test, have at most 36 boxes, and show no overlap and no text under 11 px when Chromium
-opens its report in a window of 1280 px.
+Each must pass the truth test, have at most 36 boxes, and show no overlap and no text under 11 px when
+Chromium opens its report in a window of 1280 px.
 """
 
 import shutil

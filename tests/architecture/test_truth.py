@@ -67,16 +67,19 @@ def test_a_failed_run_ends_at_the_layer_that_failed():
     ("function", "arguments"),
     [
         (lambda x: x, [torch.ones(2)]),
-        (lambda x: None, [torch.ones(2)]),
         (lambda: torch.randn(3).exp(), []),
         (lambda n: (n * n).cumsum(0), [torch.arange(3)]),
         (lambda *xs: [x.exp() for x in xs], list(torch.ones(40, 2).clone().unbind())),
         (lambda a, b: {"sum": a + b, "largest": torch.maximum(a, b).max()}, [torch.ones(2), torch.ones(2)]),
     ],
-    ids=["identity", "no result", "no input", "integers", "many", "named results"],
+    ids=["identity", "no input", "integers", "many", "named results"],
 )
 def test_the_figure_of_a_plain_function_is_true(function, arguments):
     assert faults(shapetrace.trace(function, tuple(arguments))) == []
+
+
+def test_a_function_that_does_nothing_has_no_figure():
+    assert not shapetrace.trace(lambda x: None, torch.ones(2)).architecture
 
 
 def test_a_long_flat_model_folds_to_fit():
