@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
@@ -114,6 +115,19 @@ class Call(_Placed):
         return f"<Call {self.id} {self.name} at {self.path!r}>"
 
 
+@dataclass(frozen=True)
+class Equation:
+    """One equation of a page, as `Trace.equations` gives it to users. A notebook displays it typeset."""
+
+    latex: str
+    checked: bool  # evaluated on the recorded values, and found to agree with them
+    page: str
+    ops: list[Op] = field(repr=False)  # all that it stands for, in every call and iteration
+
+    def _repr_latex_(self) -> str:
+        return f"$${self.latex}$$"
+
+
 class Error(NamedTuple):
     """The exception that ended the run, and where in the model it was raised."""
 
@@ -199,6 +213,20 @@ class Trace:
         vars(graph)["_repr_svg_"] = partial(self.show, "overview", "svg")
         return graph
 
+    def equations(self, page: str | None = None) -> list[Equation]:
+        """Those of one page, which is named as for `show`, or by default of every page in reading order."""
+        from shapetrace.report.excerpt import find_page
+
+        report = self._report("en", None)
+        outline = report.analysed.outline
+        return [
+            Equation(
+                report.equations.latex(found), found.checked, each.id, [self.ops[op] for op in found.ops]
+            )
+            for each in ([find_page(outline, page).page] if page else outline.pages)
+            for found in report.equations.derived.of(each.calls)
+        ]
+
     def annotate(self, path: str | PathLike[str]) -> None:
         """Use an annotations file in this trace's reports. It is saved with the trace."""
         from shapetrace.analysis import annotations
@@ -231,7 +259,7 @@ class Trace:
     def show(
         self, page: str | None = None, form: str = "mermaid", *, groups: bool = False, lang: str = "en"
     ) -> str:
-        """One page's diagram as `mermaid`, `dot` or `svg`, or its shapes as a Markdown `table`.
+        """One page's diagram as `mermaid`, `dot` or `svg`, its shapes as a `table`, or its `latex`.
 
         `page` is a page's id, a call's name or a module's path. It defaults to the top call, and
         `overview` is the figure of the whole model.

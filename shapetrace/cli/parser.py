@@ -71,7 +71,7 @@ def make_parser() -> argparse.ArgumentParser:
     render.add_argument("trace", metavar="TRACE", help=_TRACE_HELP)
     _add_output_options(render, folder="beside the trace")
 
-    show = command("show", "print one page's diagram or shape table, for pasting")
+    show = command("show", "print one page's diagram, shape table or equations, for pasting")
     show.add_argument("trace", metavar="TRACE", help=_TRACE_HELP)
     show.add_argument(
         "page",

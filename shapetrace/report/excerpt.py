@@ -1,4 +1,4 @@
-"""One page's diagram or table of shapes, for pasting."""
+"""One page's diagram, table of shapes or equations, for pasting."""
 
 from shapetrace.analysis.outline import Outline, Variant, module_path, slug, variant_apart
 from shapetrace.errors import UsageError
@@ -56,7 +56,10 @@ def excerpt(report: Report, wanted: str | None, form: str, groups: bool) -> str:
         if form not in _PRINTERS:
             raise UsageError(f"The overview's figure can be shown as {', '.join(_PRINTERS)}, not as {form}.")
         return _PRINTERS[form](report.figure_diagram)
-    view = whole_view(report.analysed.of(find_page(report.analysed.outline, wanted)))
+    variant = find_page(report.analysed.outline, wanted)
+    if form == "latex":
+        return "\n".join(map(report.equations.latex, report.equations.of_first_call(variant)))
+    view = whole_view(report.analysed.of(variant))
     if form == "table":
         template = markdown.environment().get_template("shapes.md.j2")
         return template.render(page=view, groups=groups, column=report.say.table("column"), say=report.say)

@@ -2,4 +2,4 @@
 
 FORMATS = ("html", "md", "svg", "png", "dot", "mermaid")
 LANGUAGES = ("en", "zh")
-EXCERPT_FORMS = ("mermaid", "dot", "svg", "table")
+EXCERPT_FORMS = ("mermaid", "dot", "svg", "table", "latex")

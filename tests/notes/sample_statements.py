@@ -17,8 +17,15 @@ from shapetrace.analysis.equations.notation import (
     Slice,
     Statement,
 )
+from shapetrace.report.typesetting.lines import to_latex
+from shapetrace.report.typesetting.terms import Typesetter
 
+TYPESETTER = Typesetter("otherwise")
 b, c, d, e, h, i, k, p, s, t = map(Name, "bcdehikpst")
+
+
+def latex_of(*statements):
+    return to_latex([TYPESETTER.sides(statement) for statement in statements])
 
 
 def cell(tensor, *indices):

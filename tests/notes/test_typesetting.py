@@ -12,19 +12,14 @@ from xml.etree import ElementTree
 import awkward
 import pytest
 from markdown_it import MarkdownIt
-from notes_support import npm_package
-from sample_statements import STATEMENTS, b, c, cell, op, s, statement_with, t, total
+from notes_support import awkward_trace, npm_package
+from sample_statements import STATEMENTS, TYPESETTER, b, c, cell, latex_of, op, s, statement_with, t, total
+from toys import toy
 
 from shapetrace.analysis.equations.notation import Name, Operation, Scripted, Statement
 from shapetrace.report.typesetting.lines import for_markdown, to_latex, to_mathml
-from shapetrace.report.typesetting.terms import Typesetter
 
-TYPESETTER = Typesetter("otherwise")
 NAMES = [*awkward.TEXTS, *awkward.scrambled(200), "a_b_c", "x_", "季节_分量", "α", "x̅", "{}", "$", "é"]
-
-
-def latex_of(*statements):
-    return to_latex([TYPESETTER.sides(statement) for statement in statements])
 
 
 def in_katex(formulas):
@@ -143,5 +138,14 @@ def test_a_long_equation_is_split_at_its_outermost_signs():
     terms = [
         op("multiply", cell(f"first_factor_{n}", b, t), cell(f"second_factor_{n}", b, t)) for n in range(4)
     ]
-    lines = latex_of(Statement(cell("y", b, t), op("add", *terms))).splitlines()[1:-1]
+    lines = latex_of(Statement(cell("y", b, t), op("add", *terms))).split(r" \\ ")
     assert len(lines) == 4 and all(re.match(r"&\\quad \{\} \+ ", line) for line in lines[1:])
+
+
+def test_katex_takes_every_equation_of_the_built_ins():
+    traces = [toy("dlinear"), toy("dlinear", individual=True), toy("autoformer"), awkward_trace()]
+    traces += [toy("autoformer", train=True), toy("autoformer-encoder", distil=True)]
+    formulas = list({equation.latex for trace in traces for equation in trace.equations()})
+    texts = in_katex(formulas)
+    assert len(texts) > 50 and any("趋势" in text for text in texts)
+    assert in_katex([for_markdown(latex) for latex in formulas]) == texts

@@ -1,6 +1,7 @@
 """A stock VitePress site, built from the notes and read in a browser."""
 
 import re
+import shutil
 import subprocess
 from urllib.parse import unquote, urlsplit
 
@@ -8,10 +9,12 @@ import awkward
 import pytest
 from markdown_it import MarkdownIt
 from notes_support import NODE_MODULES, awkward_trace, broken_trace, npm_package
+from sample_statements import STATEMENTS, latex_of, statement_with
 from toys import toy
 
 from shapetrace.analysis.phrases import Code
 from shapetrace.report.notes import markdown
+from shapetrace.report.typesetting.lines import for_markdown
 from shapetrace.report.wording import Text
 
 TEXTS = awkward.TEXTS + awkward.scrambled(400)
@@ -22,15 +25,27 @@ PLACES = {
     "td": lambda text: f"{markdown.header(['a'])}\n{markdown.row([markdown.prose(text)])}",
 }
 FOLDERS = ("dlinear", "autoformer", "awkward", "broken", "renumbered")
+AWKWARD_EQUATIONS = "# Names\n\n" + "\n\n".join(
+    f"$$\n{for_markdown(latex_of(statement))}\n$$"
+    for statement in [*STATEMENTS, *map(statement_with, [*awkward.TEXTS, *awkward.scrambled(60)])]
+)
 
 
 def as_code(text):
     return Text((Code(text),))
 
 
+def build(root):
+    vitepress = npm_package("vitepress") / "bin" / "vitepress.js"
+    (root / "node_modules").symlink_to(NODE_MODULES)
+    built = subprocess.run(["node", vitepress, "build", root], capture_output=True, text=True, timeout=600)
+    assert built.returncode == 0, built.stdout + built.stderr
+    assert "Error" not in built.stderr
+
+
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
-    vitepress = npm_package("vitepress") / "bin" / "vitepress.js"
+    npm_package("vitepress")
     root, scratch = tmp_path_factory.mktemp("site"), tmp_path_factory.mktemp("reports")
 
     toy("autoformer-encoder").write(scratch / "renumbered", ["md"])
@@ -47,10 +62,8 @@ def site(tmp_path_factory):
         texts = [*TEXTS, *map(as_code, TEXTS)]
         (root / f"{tag}.md").write_text("# Texts\n\n" + "\n\n".join(map(place, texts)), "utf-8")
 
-    (root / "node_modules").symlink_to(NODE_MODULES)
-    built = subprocess.run(["node", vitepress, "build", root], capture_output=True, text=True, timeout=600)
-    assert built.returncode == 0, built.stdout + built.stderr
-    assert "Error" not in built.stderr
+    (root / "names.md").write_text(AWKWARD_EQUATIONS, "utf-8")
+    build(root)
     return root
 
 
@@ -121,3 +134,23 @@ def test_any_text_stays_text(site, visit, tag):
     shown = page.locator(f".vp-doc {tag}").all_text_contents()
     assert [text.strip("\u200b ") for text in shown] == TEXTS * 2
     assert page.locator(f".vp-doc {tag} :not(code, .header-anchor)").count() == 0
+
+
+def test_with_its_math_option_a_site_typesets_every_equation(tmp_path):
+    npm_package("markdown-it-mathjax3")
+    for name, trace in {"dlinear": toy("dlinear"), "awkward": awkward_trace()}.items():
+        trace.write(tmp_path / name, ["md"])
+        shutil.copytree(tmp_path / name / "notes", tmp_path / "site" / name)
+    root = tmp_path / "site"
+    (root / "names.md").write_text(AWKWARD_EQUATIONS, "utf-8")
+    (root / ".vitepress").mkdir()
+    (root / ".vitepress" / "config.mjs").write_text("export default { markdown: { math: true } };")
+    notes = {note: note.read_text("utf-8").splitlines().count("$$") // 2 for note in root.rglob("*.md")}
+    build(root)
+    assert sum(notes.values()) > len(STATEMENTS) + len(awkward.TEXTS) + 10
+    for note, count in notes.items():
+        built = (root / ".vitepress" / "dist" / note.relative_to(root).with_suffix(".html")).read_text(
+            "utf-8"
+        )
+        assert built.count("<mjx-container") == count, note
+        assert "merror" not in built and 'mathcolor="red"' not in built, note

@@ -22,7 +22,7 @@ _OVERVIEW = "overview"
 _OVERVIEW_BLOCKS = (
     "title", "architecture", "notices", "findings", "costs", "calls", "journey", "settings", "axes",
 )  # fmt: skip
-_BEFORE_GROUPS = ("title", "position", "io", "sequence", "groups", "source", "paper")
+_BEFORE_GROUPS = ("title", "equations", "position", "io", "sequence", "groups", "source", "paper")
 _AFTER_GROUPS = ("children", "links")
 
 

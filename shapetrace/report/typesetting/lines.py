@@ -2,7 +2,7 @@
 
 import re
 
-from shapetrace.report.typesetting.layout import ATOM, Formula, Token
+from shapetrace.report.typesetting.layout import ATOM, SUM, Formula, Token
 
 _LINE_WIDTH = 76  # what a note's column holds
 _INDENT = 4
@@ -40,25 +40,39 @@ def _rows(left: Formula, right: Formula) -> list[tuple[str, str]]:
 
 
 def to_latex(statements: list[tuple[Formula, Formula]]) -> str:
-    """Several statements, or a long one, become an `aligned` block."""
+    """One line of text. Several statements, or a long one, become an `aligned` block."""
     rows = [each for left, right in statements for each in _rows(left, right)]
     if len(rows) == 1:
         return "".join(rows[0])
     # The group keeps a row that opens with `[` from being read as an option.
     lines = ["{}" * before.startswith("[") + f"{before}&{after}" for before, after in rows]
-    return "\\begin{aligned}\n" + " \\\\\n".join(lines) + "\n\\end{aligned}"
+    return r"\begin{aligned} " + r" \\ ".join(lines) + r" \end{aligned}"
+
+
+def _split(tokens: list[Token], tightest: int) -> list[list[Token]]:
+    """Before each operator that binds no tighter than `tightest`."""
+    pieces: list[list[Token]] = []
+    for token in tokens:
+        if not pieces or (token.breaks is not None and token.breaks <= tightest):
+            pieces.append([])
+        pieces[-1].append(token)
+    return pieces
+
+
+def _math(tokens: list[Token]) -> str:
+    return f"<math>{''.join([token.mathml for token in tokens])}</math>"
 
 
 def to_mathml(left: Formula, right: Formula) -> tuple[str, float]:
-    """MathML does not wrap, so there is an element for each piece. Also gives the width of the widest."""
-    pieces: list[list[Token]] = [[]]
-    wraps = left.width + right.width > _NEVER_WRAPPED
-    for place, token in enumerate(left.tokens + right.tokens):
-        if wraps and (token.breaks is not None or place == len(left.tokens)):
-            pieces.append([])
-        pieces[-1].append(token)
-    elements = [f"<math>{''.join([token.mathml for token in piece])}</math>" for piece in pieces]
-    return "<wbr>".join(elements), max([Formula(piece).width for piece in pieces])
+    """MathML does not wrap, so there is an element for each piece. Also gives the width of the widest.
+
+    The factors of a term share a span, which wraps only if it is longer than a line.
+    """
+    if (width := left.width + right.width) <= _NEVER_WRAPPED:
+        return _math(left.tokens + right.tokens), width
+    terms = [_split(term, ATOM) for side in (left, right) for term in _split(side.tokens, SUM)]
+    spans = [f"<span>{'<wbr>'.join(map(_math, pieces))}</span>" for pieces in terms]
+    return "".join(spans), max([Formula(piece).width for pieces in terms for piece in pieces])
 
 
 def _with_grouped_underscores(found: re.Match[str]) -> str:
@@ -74,4 +88,4 @@ def for_markdown(latex: str) -> str:
     latex = re.sub(r"\\mathrm\{[^{}]*\}", _with_grouped_underscores, latex)
     latex = re.sub(r"\\([#%&])", lambda found: rf"\text{{{_LOOKALIKES[found[1]]}}}", latex)
     latex = re.sub(r"(?<![A-Za-z\\])_|\{(?=\{)|\](?=\()", r"\g<0> ", latex)
-    return latex.replace(r" \\", r" \cr")
+    return latex.replace(r" \\ &", " \\cr\n&").replace(r" \\ ", r" \cr ")

@@ -41,7 +41,7 @@ _WORDS_AND_OTHERS = re.compile(r"([A-Za-z0-9_.]+)|([^\x00-\x7f]+|.)")
 _COMBINING_MARKS = re.compile("[\u0300-\u036f]")
 
 MINUS = atom("-", '<mo form="prefix">−</mo>', 1.5)
-THIN_SPACE = atom(" ", '<mspace width="0.1em"></mspace>', 0.2)
+THIN_SPACE = atom(" ", '<mspace width="0.15em"></mspace>', 0.2)
 
 
 def _in_latex(found: re.Match[str]) -> str:

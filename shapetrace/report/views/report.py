@@ -8,6 +8,7 @@ from shapetrace.report.diagrams.figure.view import FigureView
 from shapetrace.report.diagrams.svg import svg_by_name
 from shapetrace.report.views.analysed_run import AnalysedRun
 from shapetrace.report.views.call_tree import CallTreeRow, call_tree
+from shapetrace.report.views.equations import EquationViews
 from shapetrace.report.views.failure import FailureView, failure_view
 from shapetrace.report.views.overview import OverviewView, overview_view
 from shapetrace.report.views.page import PageView, VariantView, page_view
@@ -39,6 +40,10 @@ class Report:
     @cached_property
     def tree(self) -> list[CallTreeRow]:
         return call_tree(self.analysed)
+
+    @cached_property
+    def equations(self) -> EquationViews:
+        return EquationViews(self.analysed)
 
     @cached_property
     def failure(self) -> FailureView | None:

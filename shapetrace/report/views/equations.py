@@ -1,0 +1,97 @@
+"""A page's equations, typeset: those that it opens with, and those that each of its groups repeats."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+from msgspec.structs import astuple
+
+from shapetrace.analysis.equations.notation import Merged
+from shapetrace.analysis.equations.page_equations import Equation, Equations
+from shapetrace.analysis.outline import Variant
+from shapetrace.records.schema import Call
+from shapetrace.report.typesetting.lines import for_markdown, to_latex, to_mathml
+from shapetrace.report.typesetting.terms import Typesetter
+from shapetrace.report.views.analysed_run import AnalysedRun
+from shapetrace.report.wording import Text
+
+_MAX_OPEN = 12  # a page's further equations are folded
+_MAX_SHOWN = 96
+
+
+class EquationView(Struct):
+    """One equation in every form that a report prints."""
+
+    latex: str
+    mathml: list[tuple[str, float]]  # for each statement, with the width of its widest piece
+    checked: bool
+    remark: Text
+
+    @property
+    def markdown(self) -> str:
+        mark = r" \qquad \checkmark" * self.checked
+        return f"$$\n{for_markdown(self.latex)}{mark}\n$$"
+
+
+class PageEquations(Struct):
+    """The equations of a variant's first call, for the templates."""
+
+    opening: list[EquationView]
+    folded: list[EquationView]
+    by_group: dict[int, list[EquationView]]  # by the group's number
+    key: list[Text]  # how to read them
+
+
+def _has_merged_index(part: object) -> bool:
+    if isinstance(part, Struct):
+        return isinstance(part, Merged) or _has_merged_index(astuple(part))
+    return isinstance(part, tuple) and any(map(_has_merged_index, part))
+
+
+class EquationViews:
+    """Typesets the equations of a run, each variant's when it is first asked for. A `Report` has one."""
+
+    def __init__(self, analysed: AnalysedRun) -> None:
+        self._analysed, self._say = analysed, analysed.say
+        self.derived = Equations(analysed.outline, analysed.elements.formulas)
+        self._typesetter = Typesetter(self._say("equations.otherwise"))
+        self._variants = {variant.id: variant for variant in analysed.outline.variants}
+        self._pages: dict[str, PageEquations] = {}
+
+    def latex(self, equation: Equation) -> str:
+        return to_latex([self._typesetter.sides(statement) for statement in equation.statements])
+
+    def of_first_call(self, variant: Variant) -> list[Equation]:
+        return [each for each in self.derived.of(variant.calls) if variant.call.id in each.calls]
+
+    def of(self, variant: str) -> PageEquations:
+        if variant not in self._pages:
+            self._pages[variant] = self._page(self._variants[variant])
+        return self._pages[variant]
+
+    def _view(self, equation: Equation, calls: Sequence[Call]) -> EquationView:
+        sides = [self._typesetter.sides(statement) for statement in equation.statements]
+        remark = Text()
+        if len(equation.calls) < len(calls):
+            remark = self._say.text("equations.some_calls", count=len(equation.calls), calls=len(calls))
+        return EquationView(to_latex(sides), [to_mathml(*pair) for pair in sides], equation.checked, remark)
+
+    def _page(self, variant: Variant) -> PageEquations:
+        equations = self.of_first_call(variant)
+        shown = equations[:_MAX_SHOWN]
+        views = [self._view(equation, variant.calls) for equation in shown]
+        groups = enumerate(self._analysed.of(variant).groups, 1)
+        group_of = {step.index: at for at, group in groups for node in group.nodes for step in node.steps}
+        by_group: dict[int, list[EquationView]] = {}
+        for equation, view in zip(shown, views):
+            if not equation.is_call and equation.steps[-1] in group_of:
+                by_group.setdefault(group_of[equation.steps[-1]], []).append(view)
+        applies = {
+            "checked": any(equation.checked for equation in shown),
+            "unchecked": any(not (equation.checked or equation.is_call) for equation in shown),
+            "merged": any(_has_merged_index(equation.statements) for equation in shown),
+        }
+        key = [self._say.text(f"equations.{name}_key") for name, holds in applies.items() if holds]
+        if len(equations) > len(shown):
+            key.append(self._say.text("equations.left_out", count=len(equations) - len(shown)))
+        cut = _MAX_OPEN if len(views) > _MAX_OPEN + 2 else len(views)
+        return PageEquations(views[:cut], views[cut:], by_group, key)
