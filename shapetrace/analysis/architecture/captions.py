@@ -7,7 +7,7 @@ from shapetrace.analysis.architecture.building import sign_of
 from shapetrace.analysis.architecture.components import Component, Occurrence
 from shapetrace.analysis.architecture.skeleton import Skeleton, plain_name
 from shapetrace.analysis.ideas import Idea
-from shapetrace.analysis.phrases import Phrase, axis_name, phrase
+from shapetrace.analysis.phrases import Phrase, axis_name, catalogue_file, phrase
 from shapetrace.ops import BoundOp
 from shapetrace.records.schema import Call, Op, Run
 
@@ -39,10 +39,14 @@ _TELLING_FAMILIES = (
     "scatter",
     "reduce",
 )
-_NAMED_OPS = re.compile(
-    r"(layer|batch|group|instance|rms)_norm|(max|avg)_pool|lstm|gru|rnn|dropout|interpolate|unfold|embedding"
-    r"|attention"
+_SPELLING = re.compile(
+    r"^(adaptive|native|fft|linalg|einops|special)[_.]|\dd(_with_indices)?$|_cell$|^r(?=sub|add|mul)"
 )
+_SYNONYMS = {
+    "einsum": "matmul", "bmm": "matmul", "mm": "matmul", "baddbmm": "matmul", "addmm": "matmul", "truediv": "div",
+    "rfft": "fft", "irfft": "ifft", "scaled_dot_product_attention": "attention", "rnn_tanh": "rnn",
+    "rnn_relu": "rnn", "stack": "cat",
+}  # fmt: skip
 _ACTIVATIONS = {
     name.lower(): name for name in ("ReLU", "ReLU6", "GELU", "SiLU", "ELU", "SELU", "PReLU", "GLU")
 }
@@ -200,15 +204,17 @@ class Captions:
         return (*map(self._op_words, named), *[phrase("figure.activation")] * is_by_hand)
 
     def _op_words(self, op: Op) -> Phrase | str:
-        name = plain_name(op)
-        if found := _NAMED_OPS.search(name):
-            return phrase(f"figure_op.{found[0]}")
-        return _ACTIVATIONS.get(name, name.removeprefix("fft_").removeprefix("linalg_"))
+        name = _SPELLING.sub("", plain_name(op))
+        name = _SYNONYMS.get(name, name)
+        is_worded = name in catalogue_file("en", "figure.toml")["figure_op"]
+        return phrase(f"figure_op.{name}") if is_worded else _ACTIVATIONS.get(name, name)
 
     def _of_formula(self, ops: list[Op], call: Call | None) -> Caption:
         families = self.skeleton.families
         telling = [op for op in ops if families[op.id] in _TELLING_FAMILIES]
-        names = _shortened([self._op_words(op) for op in telling or ops])
+        names = _shortened([self._op_words(op) for op in ops])
+        if "…" in names and telling:
+            names = _shortened([*map(self._op_words, telling), "…"])
         role: Role = "signal" if any(families[op.id] == "fft" for op in ops) else "formula"
         if role == "formula" and any(op.id in self.skeleton.weights for op in ops):
             role = "layer"

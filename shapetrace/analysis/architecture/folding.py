@@ -10,6 +10,7 @@ from shapetrace.analysis.architecture.model import Architecture, Link
 from shapetrace.analysis.architecture.opening import State
 
 _MAX_SOURCES = 3  # of one box. Beyond that, arrows that other arrows imply are left out
+_MAX_CARRIED = 4
 _MAX_NESTING = 2  # of frames that only name a module
 
 
@@ -39,16 +40,25 @@ class Figure:
             ):
                 into[target][source] = link
         above: dict[Component, set[Component]] = {}
-        arrows = {}
+        arrows, is_partial = {}, self.architecture.is_partial
         for target, links in into.items():
             implied = set().union(*(above[source] for source in links))
             above[target] = implied | links.keys()
             signals = sorted((source for source in links if links[source].is_signal), key=self.boxes.index)
             kept = signals if len(signals) <= _MAX_SOURCES else signals[-1:]
+            # Where a repeat lacks a box, the flow passes it by, as its dashed outline says.
+            kept = [s for s in kept if not any(s in into[other] and is_partial(other) for other in links)]
             for source, link in links.items():
                 if source not in implied or source in kept:
                     arrows[source, target] = link
         return arrows
+
+    def carried(self) -> dict[tuple[Component, Component], Link]:
+        """The arrows that lead back, to the next round of a recurrence. Many of them would only confuse."""
+        links = self.architecture.carried.items()
+        found = {(self._box_of[start], self._box_of[end]): link for (start, end), link in links}
+        found = {(start, end): link for (start, end), link in found.items() if start is not end}
+        return found if len(found) <= _MAX_CARRIED else {}
 
     def shapes(self) -> dict[Component, int]:
         """A tensor for each box whose shape a reader could not tell from the boxes before it.

@@ -69,6 +69,8 @@ class Architecture:
         self.parents = {child: parent for parent in self.numbers for child in parent.children}
         self.leaves = [component for component in self.numbers if not component.children]
         self.links: dict[tuple[Component, Component], Link] = {}
+        self.carried: dict[tuple[Component, Component], Link] = {}
+        """The links from one round of a recurrence to the next: of a repeat that has the same weights each time."""
         self._chained: set[Component] = set()  # repeats that work on the one before
         self._owners = {path: leaf for leaf in reversed(self.leaves) for path in self.weights_of(leaf)}
         self._link()
@@ -114,7 +116,10 @@ class Architecture:
                 if self.numbers[start] < self.numbers[end]:
                     self.links[start, end] = link
                 elif start is not end or (start.form != "join" and self._feeds_its_next(start)):
-                    self._chained.update(self.ancestry(self.common_parent(start, end)))
+                    around = self.ancestry(self.common_parent(start, end))
+                    self._chained.update(around)
+                    if link.is_signal and self._reuses_weights(next((c for c in around if c.repeats), end)):
+                        self.carried[start, end] = link
             if end.form == "join" and self.is_partial(end):
                 self._link_late_join(end, leaf_of)
 
@@ -181,6 +186,10 @@ class Architecture:
         chain = self.ancestry(component)
         return any(len(part.counts) < len(parent.occurrences) for part, parent in pairwise(chain))
 
+    def _reuses_weights(self, repeat: Component) -> bool:
+        first, *second = (self._weights(occurrence.ops) for occurrence in repeat.occurrences[:2])
+        return bool(first) and [first] == second
+
     def remarks_on(self, component: Component) -> list[Phrase]:
         """How its repeats or its weights relate to others."""
         remarks, parent = [], self.parents[component]
@@ -189,9 +198,8 @@ class Architecture:
                 phrase("figure.partial", count=len(component.counts), total=len(parent.occurrences))
             )
         if component.repeats:
-            first, second = (self._weights(occurrence.ops) for occurrence in component.occurrences[:2])
             remarks += [phrase("figure.parallel")] * (component not in self._chained)
-            remarks += [phrase("figure.shared")] * bool(first and first == second)
+            remarks += [phrase("figure.shared")] * self._reuses_weights(component)
         for path in self._weights(component.first.ops) if not component.children else ():
             if (owner := self._owners[path]) is not component and not component.repeats:
                 return [*remarks, phrase("figure.tied", name=self.captions.of(owner).title)]

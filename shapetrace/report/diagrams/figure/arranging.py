@@ -172,7 +172,8 @@ class Arrangement:
             wire.is_alone = owners[wire.owner] == 1
         self.outlines: list[Outline] = []
         self._targets: dict[Node, list[Node]] = {node: [] for node in self.nodes.values()}
-        for wire in self.wires:
+        self._forwards = [wire for wire in self.wires if wire.arrow.style != "carried"]
+        for wire in self._forwards:
             self._targets[wire.source].append(wire.target)
         self._onward: dict[Node, float] = {}  # the weight of the heaviest path that starts at each
         for node in reversed(self._targets):
@@ -197,10 +198,10 @@ class Arrangement:
     def _fork_inside(self, nodes: set[Node]) -> None:
         """Arrows that bring one tensor to several boxes of a frame enter it as one, and fork inside."""
         entering: dict[object, list[Wire]] = defaultdict(list)
-        for wire in self.wires:
+        for wire in self._forwards:
             if wire.target in nodes and wire.source not in nodes and not wire.fork:
                 entering[wire.owner].append(wire)
-        fed_within = {wire.target for wire in self.wires if wire.source in nodes}
+        fed_within = {wire.target for wire in self._forwards if wire.source in nodes}
         for wires in entering.values():
             firsts = [wire for wire in wires if wire.target not in fed_within]
             if firsts and len(wires) > 1:
@@ -240,7 +241,7 @@ class Arrangement:
 
     def _in_columns(self, blocks: list[Block]) -> Block:
         """In two columns if one would be very tall, parted near the middle where the fewest arrows pass."""
-        siblings = _Siblings(blocks, self.wires)
+        siblings = _Siblings(blocks, self._forwards)
         tops = siblings.rows()
         rows = max(tops[block] + block.rows for block in blocks)
         widths = [0.0] * rows
@@ -263,7 +264,7 @@ class Arrangement:
         return self._placed([self._side_by_side([self._placed(half) for half in halves], _GUTTER)])
 
     def _placed(self, blocks: list[Block]) -> Block:
-        siblings = _Siblings(blocks, self.wires)
+        siblings = _Siblings(blocks, self._forwards)
         while streams := siblings.parallel_streams():
             placed = [self._placed(stream) for stream in streams]
             rows = max(block.rows for block in placed)
@@ -276,7 +277,7 @@ class Arrangement:
             place = siblings.blocks.index(streams[0][0])
             blocks = [block for block in siblings.blocks if block not in gone]
             blocks.insert(place, self._side_by_side(placed, _GAP))
-            siblings = _Siblings(blocks, self.wires)
+            siblings = _Siblings(blocks, self._forwards)
         for block, top in siblings.rows().items():
             block.move(top, 0)
         return self._packed(siblings)

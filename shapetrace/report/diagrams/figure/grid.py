@@ -70,7 +70,7 @@ class Wire:
     @property
     def owner(self) -> tuple[str, ...]:
         """Equal for arrows that carry one result."""
-        return self.arrow.source, *(line.text for line in self.arrow.lines)
+        return self.arrow.source, self.arrow.style, *(line.text for line in self.arrow.lines)
 
     def may_share(self, other: "Wire | None") -> bool:
         """Whether one line can stand for both without showing a path that is not there."""

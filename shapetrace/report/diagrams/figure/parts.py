@@ -7,7 +7,17 @@ from typing import NamedTuple
 
 from msgspec import field
 
-from shapetrace.report.diagrams.diagram import KINDS, MARKS, Arrow, Box, Diagram, Frame, TextLine, is_wide
+from shapetrace.report.diagrams.diagram import (
+    ARROW_INKS,
+    KINDS,
+    MARKS,
+    Arrow,
+    Box,
+    Diagram,
+    Frame,
+    TextLine,
+    is_wide,
+)
 
 FONT = "Helvetica, Arial, 'Liberation Sans', 'PingFang SC', 'Microsoft YaHei', 'Noto Sans CJK SC', sans-serif"
 TITLE_SIZE, NOTE_SIZE = 14, 12
@@ -51,7 +61,7 @@ class FigureFrame(Frame):
 
 
 class FigureDiagram(Diagram):
-    """One view of the figure. Its boxes are in an order in which every arrow leads forwards."""
+    """One view of the figure. Its boxes are in an order in which arrows lead forwards, unless carried."""
 
     boxes: list[FigureBox] = field(default_factory=list)  # type: ignore[assignment]
     arrows: list[FigureArrow] = field(default_factory=list)  # type: ignore[assignment]
@@ -82,7 +92,7 @@ def _plain_key(id: str, kind: str, words: str) -> Box:
         return Box(
             id, kind if kind in KINDS else "end", [TextLine(words, "note")], mark=kind * (kind in MARKS)
         )
-    return Box(id, "end", [TextLine(f"{'- - -' if kind == 'python' else kind}  {words}", "note")])
+    return Box(id, "end", [TextLine(f"{'- - -' if kind in ARROW_INKS else kind}  {words}", "note")])
 
 
 def _plain_frame(frame: Frame) -> Frame:

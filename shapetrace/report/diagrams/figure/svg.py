@@ -118,7 +118,7 @@ def curve(route: list[Point]) -> tuple[list[tuple[Point, Point, Point]], Point]:
 
 
 def _stroke(style: str) -> str:
-    dashes = ' stroke-dasharray="5 4"' * (style == "python")
+    dashes = ' stroke-dasharray="5 4"' * (style in d.ARROW_INKS)
     return f'fill="none" stroke="{d.ARROW_INKS.get(style, ARROW_INK)}" stroke-width="1.3"{dashes}'
 
 
@@ -144,7 +144,7 @@ def _key(kind: str, words: str, area: Area) -> str:
         fill, ink = d.KINDS.get(kind) or (d.PAPER, d.MARKS[kind])
         swatch = _rect(Area(x, y - 6, 18, 12), f'rx="3" fill="{fill}" stroke="{ink}"')
     else:
-        swatch = f'<path d="{_strokes([[(0, 0), (18, 0)]], x, y)}" {_stroke(kind)}/>'
+        swatch = f'<path class="line" d="{_strokes([[(0, 0), (18, 0)]], x, y)}" {_stroke(kind)}/>'
     return _group(
         f"key {'join' if kind in _SIGNS else kind}",
         {},

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from shapetrace.analysis.architecture import scope
 from shapetrace.analysis.architecture.captions import short_shape
 from shapetrace.analysis.architecture.components import Component
@@ -12,7 +14,9 @@ from shapetrace.analysis.architecture.folding import Figure
 from shapetrace.analysis.architecture.model import Architecture, Link
 from shapetrace.analysis.architecture.opening import State, default_state
 from shapetrace.analysis.ideas import Ideas
+from shapetrace.analysis.model_name import title_of
 from shapetrace.analysis.phrases import as_tuple
+from shapetrace.gc_pause import collector_paused
 from shapetrace.report.diagrams.diagram import MARK_SIGNS, ArrowStyle, TextLine, wrapped
 from shapetrace.report.diagrams.figure.geometry import Geometry
 from shapetrace.report.diagrams.figure.interaction import interactive_views
@@ -55,6 +59,7 @@ def _in_lines(details: list[str]) -> list[TextLine]:
 class FigureView:
     """The figure of a report's model, or of its `--focus`. A report makes one."""
 
+    @collector_paused()
     def __init__(self, analysed: AnalysedRun) -> None:
         self.analysed, self.run, self.say = analysed, analysed.run, analysed.say
         roots = analysed.outline.roots
@@ -160,7 +165,7 @@ class FigureView:
     def diagram_of(self, figure: Figure, name: str = NAME) -> FigureDiagram:
         """Its boxes are in the order of the figure's."""
         architecture = self.architecture
-        title = self.say("figure.title", name=printable(self.run.name))
+        title = self.say("figure.title", name=printable(title_of(self.run)))
         diagram = FigureDiagram(name, title, legend_title=self.say("figure.legend"))
         shapes, names, paths = figure.shapes(), figure.arrow_names(), figure.telling_paths()
         frames = {
@@ -193,6 +198,9 @@ class FigureView:
                 outer.boxes.append(box.id)
         diagram.arrows = [
             self._arrow(*ends, link, names.get(ends, "")) for ends, link in figure.arrows.items()
+        ]
+        diagram.arrows += [
+            replace(self._arrow(*ends, link, ""), style="carried") for ends, link in figure.carried().items()
         ]
         used = {box.lines[0].text if box.kind == "join" else box.kind for box in diagram.boxes}
         used |= {arrow.style for arrow in diagram.arrows}

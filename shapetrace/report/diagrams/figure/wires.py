@@ -103,7 +103,9 @@ def route(wire: Wire, everything: list[Patch]) -> None:
     """Set the wire's line and the sides that it uses, and add the room that it takes to `everything`."""
     (row, start), source, target = wire.start, wire.source, wire.target
     others = (patch.wire for patch in everything if patch.wire and patch.wire.source is source)
-    wire.is_offshoot = not wire.fork and any(o.owner != wire.owner and o.target.x == start for o in others)
+    wire.is_offshoot = not wire.fork and any(
+        o.arrow.lines != wire.arrow.lines and o.target.x == start for o in others
+    )
     patches = _in_the_way(wire, everything)
     straight = _straight_line(wire, patches)
     x = _side_line(wire, patches, everything) if straight is None else straight
