@@ -43,9 +43,9 @@ _SPELLING = re.compile(
     r"^(adaptive|native|fft|linalg|einops|special)[_.]|\dd(_with_indices)?$|_cell$|^r(?=sub|add|mul)"
 )
 _SYNONYMS = {
-    "einsum": "matmul", "bmm": "matmul", "mm": "matmul", "baddbmm": "matmul", "addmm": "matmul", "truediv": "div",
+    "einsum": "matmul", "bmm": "matmul", "mm": "matmul", "baddbmm": "matmul", "addmm": "matmul",
     "rfft": "fft", "irfft": "ifft", "scaled_dot_product_attention": "attention", "rnn_tanh": "rnn",
-    "rnn_relu": "rnn", "stack": "cat",
+    "rnn_relu": "rnn", "stack": "cat", "truediv": "div",
 }  # fmt: skip
 _ACTIVATIONS = {
     name.lower(): name for name in ("ReLU", "ReLU6", "GELU", "SiLU", "ELU", "SELU", "PReLU", "GLU")
@@ -130,11 +130,16 @@ class Captions:
         shared = [detail for detail in first.details if all(detail in other.details for other in others)]
         has_failed = self.run.error is not None and self.run.error.op in component.ops
         width_before = first.width_before if shared[:1] == list(first.details[:1]) else ""
-        return Caption("failed" if has_failed else first.role, first.title, tuple(shared), width_before)
+        title = first.title
+        if isinstance(title, tuple):  # a list of ops, of which each repeat may have its own
+            lists = [each.title for each in (first, *others) if isinstance(each.title, tuple)]
+            title = _shortened([name for names in lists for name in names])
+        return Caption("failed" if has_failed else first.role, title, tuple(shared), width_before)
 
     def _shapes(self, occurrence: Occurrence) -> tuple[object, ...]:
         op = self.run.ops[occurrence.ops[0]]
-        return len(occurrence.ops), *(self.run.tensors[tensor].shape for tensor in op.inputs + op.outputs)
+        names = [self.run.ops[each].name for each in occurrence.ops]
+        return *names, *(self.run.tensors[tensor].shape for tensor in op.inputs + op.outputs)
 
     def _of_idea(self, idea: Idea, details: tuple[Words, ...] = ()) -> Caption:
         return Caption(_IDEA_ROLES.get(idea.role, "formula"), idea.label, details)

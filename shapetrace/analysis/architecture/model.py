@@ -70,7 +70,7 @@ class Architecture:
         self.leaves = [component for component in self.numbers if not component.children]
         self.links: dict[tuple[Component, Component], Link] = {}
         self.carried: dict[tuple[Component, Component], Link] = {}
-        """The links from one round of a recurrence to the next: of a repeat that has the same weights each time."""
+        """From one round to the next of a recurrence: a repeat with the same weights each time."""
         self._chained: set[Component] = set()  # repeats that work on the one before
         self._owners = {path: leaf for leaf in reversed(self.leaves) for path in self.weights_of(leaf)}
         self._link()
@@ -202,7 +202,12 @@ class Architecture:
             remarks += [phrase("figure.shared")] * self._reuses_weights(component)
         for path in self._weights(component.first.ops) if not component.children else ():
             if (owner := self._owners[path]) is not component and not component.repeats:
-                return [*remarks, phrase("figure.tied", name=self.captions.of(owner).title)]
+                is_same_module = self.path_of(owner) == self.path_of(component)
+                name = self.captions.of(owner).title
+                return [
+                    *remarks,
+                    phrase("figure.again") if is_same_module else phrase("figure.tied", name=name),
+                ]
         return remarks
 
     def tensors_of(self, end: Component) -> list[int]:

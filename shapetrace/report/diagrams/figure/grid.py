@@ -61,7 +61,7 @@ class Wire:
     target: Node
     fork: Node | None = None  # it branches off the arrow to this box, inside their frame
     is_trunk: bool = False  # others branch off it
-    is_offshoot: bool = False  # its source hands a different result to the box below
+    is_offshoot: bool = False  # it leads upwards, or its source hands another result to the box below
     is_alone: bool = False  # no other arrow carries the same result
     line: Patch | None = None
     leaves: Literal["bottom", "side"] = "bottom"

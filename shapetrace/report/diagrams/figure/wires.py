@@ -106,6 +106,7 @@ def route(wire: Wire, everything: list[Patch]) -> None:
     wire.is_offshoot = not wire.fork and any(
         o.arrow.lines != wire.arrow.lines and o.target.x == start for o in others
     )
+    wire.is_offshoot |= row >= target.top
     patches = _in_the_way(wire, everything)
     straight = _straight_line(wire, patches)
     x = _side_line(wire, patches, everything) if straight is None else straight
