@@ -1,7 +1,8 @@
 """What people add to a report: meanings, titles, reasons, and the paper's statements."""
 
+import re
 from os import PathLike
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
 import msgspec
@@ -9,8 +10,10 @@ from msgspec import Struct
 
 from shapetrace.data_files import parse_yaml, read_data
 from shapetrace.errors import UsageError
+from shapetrace.records.schema import Run
 
 _MAX_MEGABYTES = 1
+_MOST = 0.75
 
 Words = str | dict[Literal["en", "zh"], str]
 """One text for every language, or one for each."""
@@ -62,13 +65,58 @@ def in_language(words: Words | None, lang: str) -> str:
 
 
 def read(path: str | PathLike[str]) -> dict[str, Any]:
-    """Check an annotations file, and return it as the plain data that a run stores."""
+    """Check an annotations file, or a built-in model's, and return it as the plain data that a run stores."""
     label = f"The annotations file {path}"
-    data = read_data(Path(path), _parse, label, _MAX_MEGABYTES)
+    data = read_data(_file_for(Path(path)), _parse, label, _MAX_MEGABYTES)
     try:
-        return msgspec.to_builtins(msgspec.convert(data or {}, Annotations, strict=False))
+        notes = msgspec.convert(data or {}, Annotations, strict=False)
     except msgspec.ValidationError as error:
         raise UsageError(f"{label} is not valid: {error}") from None
+    # What `annotate` printed and nobody filled in must not change the report.
+    for page in notes.pages.values():
+        page.groups = [group for group in page.groups if group.title or group.why]
+    notes.pages = {name: page for name, page in notes.pages.items() if page != PageNotes()}
+    return msgspec.to_builtins(notes)
+
+
+def _built_ins() -> dict[str, Path]:
+    return {file.stem: file for file in sorted(Path(__file__).parents[1].glob("models/*.yaml"))}
+
+
+def _file_for(path: Path) -> Path:
+    """A bare word that is no file names a built-in model."""
+    if path.is_file() or path.suffix or len(path.parts) != 1:
+        return path
+    built_ins = _built_ins()
+    if path.name.lower() not in built_ins:
+        raise UsageError(
+            f"There is no annotations file {path}. The built-in ones are {' and '.join(built_ins)}."
+        )
+    return built_ins[path.name.lower()]
+
+
+def built_in_for(run: Run) -> str | None:
+    """The built-in annotations that fit a run which has none: most of their pages are among its calls."""
+    if run.annotations:
+        return None
+    calls = {*(call.name for call in run.calls), *_by_file(run)}
+    for name, file in _built_ins().items():
+        # Parsing the files would take longer than the rest of a small report.
+        pages = re.findall(r"(?m)^  (\w+\.\w+):$", file.read_text("utf-8"))
+        if sum(page in calls for page in pages) >= _MOST * len(pages):
+            return name
+    return None
+
+
+def _by_file(run: Run) -> dict[str, str]:
+    """`DLinear.forward` for `Model.forward` in DLinear.py, as a library may call every model `Model`."""
+    sources = {call.name: call.source for call in run.calls}
+    names = {
+        PurePosixPath(run.sources[source].file).stem + name.removeprefix("Model"): name
+        for name, source in sources.items()
+        if name.startswith("Model.") and source is not None
+    }
+    return {by_file: name for by_file, name in names.items() if by_file not in sources}
 
 
 def _parse(text: str) -> Any:
@@ -86,8 +134,13 @@ def _parse(text: str) -> Any:
     return parse_yaml(text, Loader)
 
 
-def of_run(stored: dict[str, Any]) -> Annotations:
+def of_run(run: Run) -> Annotations:
+    """The run's annotations, with each page under the name that its calls have."""
     try:
-        return msgspec.convert(stored, Annotations)
+        notes = msgspec.convert(run.annotations, Annotations)
     except msgspec.ValidationError as error:
         raise UsageError(f"The trace's annotations are not valid: {error}") from None
+    own = _by_file(run) if notes.pages else {}
+    for name in [name for name in notes.pages if name in own and own[name] not in notes.pages]:
+        notes.pages[own[name]] = notes.pages.pop(name)
+    return notes

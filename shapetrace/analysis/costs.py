@@ -15,8 +15,8 @@ from shapetrace.analysis.loop_sums import Axes, sum_over_loops
 from shapetrace.ops.recorded import family_of
 from shapetrace.records.schema import AxisRef, Op, Run
 
-MAX_TERMS = 4
-MAX_FORMULA_LENGTH = 90
+MAX_TERMS = 5
+MAX_FORMULA_LENGTH = 130
 
 _ONLY_MOVE_DATA = frozenset({
     "copy", "factory", "permute", "reshape", "unfold", "index", "assign", "split", "cat", "stack",

@@ -12,7 +12,7 @@ from msgspec import structs
 
 from shapetrace.records.schema import AxisRef, Call, Run, SizeVariable, tensor_in
 from shapetrace.source.expressions import elements_of, has_starred, literal
-from shapetrace.source.size_texts import LONG, is_unwieldy
+from shapetrace.source.size_texts import LONG, is_long
 from shapetrace.source.syntax import Function, parse_function
 
 _TAKE_SIZES = ("reshape", "factory", "repeat")
@@ -181,7 +181,8 @@ def _variables_of(run: Run, call: Call) -> list[SizeVariable]:
 
 
 def _is_worth_a_name(variable: SizeVariable) -> bool:
-    return is_unwieldy(variable.size) or ("/" in variable.size and len(variable.name) > 2)
+    """A letter says less than any formula that is short enough to read."""
+    return is_long(variable.size) or ("/" in variable.size and len(variable.name) > 2)
 
 
 def _is_free(run: Run, variable: SizeVariable) -> bool:

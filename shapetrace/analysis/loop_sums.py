@@ -9,6 +9,7 @@ from math import prod
 
 from shapetrace.records.schema import Call, Loop, Op, Run, Span
 from shapetrace.source.scopes import loops_around
+from shapetrace.source.size_texts import names_in
 from shapetrace.source.syntax import parse_function, span_of
 
 Axes = tuple[tuple[str | None, int], ...]
@@ -35,13 +36,29 @@ def sum_over_loops(run: Run, amounts: list[tuple[Op, Axes, int]]) -> Products:
         parts = []
         for span, each_time in costs.pop(call.id).items():
             rounds = _rounds(run, call, span, loops) if call.source in looping else ()
-            is_alike = len(each_time) > 1 and all(cost == each_time[0] for cost in each_time)
-            if is_alike and prod(number for _, number in rounds) == len(each_time):
-                parts.append({(*rounds, *axes): times for axes, times in each_time[0].items()})
+            is_each_round = 1 < len(each_time) == prod(number for _, number in rounds)
+            if is_each_round and _are_alike(run, call, each_time):
+                parts.append({_repeated(run, axes, rounds): times for axes, times in each_time[0].items()})
             else:
                 parts += each_time
         costs[call.parent][call.span].append(_total(parts))
     return _total([cost for each_time in costs[None].values() for cost in each_time])
+
+
+def _are_alike(run: Run, call: Call, costs: list[Products]) -> bool:
+    """A size that the function takes from the data may be the same in every round only by chance."""
+    own = {name for _, name, _ in call.bindings}
+    sizes = (run.sizes.get(name) for axes in costs[0] for text, _ in axes for name in names_in(text or ""))
+    return all(cost == costs[0] for cost in costs) and not any(
+        size and size.binding and not size.definition and size.binding.name in own for size in sizes
+    )
+
+
+def _repeated(run: Run, axes: Axes, rounds: Axes) -> Axes:
+    """In a reader's order: `n_layer·B·d²`, but `B·T·d²` for an input `(B, T, d)`."""
+    inputs = (run.tensors[id].axes for ids in run.inputs.values() for id in ids)
+    follows = bool(axes) and any(each[:1] == axes[0][:1] and rounds[0][0] in each for each in inputs)
+    return (*axes[:follows], *rounds, *axes[follows:])
 
 
 def _with_callers(run: Run, ids: set[int]) -> list[Call]:

@@ -160,6 +160,17 @@ def _diff(options: argparse.Namespace) -> int:
     return RUNS_DIFFER if options.check and changes.structure_differs else DONE
 
 
+def _annotate(options: argparse.Namespace) -> int:
+    from shapetrace.report.annotations_form import annotations_form
+
+    trace = api.load(options.trace)
+    if options.annotations:
+        trace.annotate(options.annotations)
+    with _blaming(options.trace):
+        print_to(sys.stdout, annotations_form(trace.run, options.lang))
+    return DONE
+
+
 def _list(options: argparse.Namespace) -> int:
     from shapetrace.targets.builtin.catalogue import describe_targets
 
@@ -167,7 +178,15 @@ def _list(options: argparse.Namespace) -> int:
     return DONE
 
 
-_COMMANDS = {"run": _run, "watch": _watch, "render": _render, "show": _show, "diff": _diff, "list": _list}
+_COMMANDS = {
+    "run": _run,
+    "watch": _watch,
+    "render": _render,
+    "show": _show,
+    "diff": _diff,
+    "annotate": _annotate,
+    "list": _list,
+}
 
 
 @contextmanager
@@ -204,6 +223,7 @@ def _check_output_options(options: argparse.Namespace) -> None:
 
 def _report(trace: Trace, options: argparse.Namespace, origin: tuple[str | Path, ...] = ()) -> None:
     """`origin` says which model ran. `render` cannot know that, and always has a folder."""
+    from shapetrace.analysis.annotations import built_in_for
     from shapetrace.cli.default_folders import folder_for, run_subject
 
     if options.annotations:
@@ -223,6 +243,9 @@ def _report(trace: Trace, options: argparse.Namespace, origin: tuple[str | Path,
             mermaid=options.mermaid_blocks,
         )
     _conclude(trace.summary(lang=options.lang, focus=options.focus), written, options)
+    if name := built_in_for(trace.run):
+        hint = f"the pages match the built-in {name}. For its explanations, add --annotations {name}."
+        print_to(sys.stderr, f"shapetrace: {hint}")
 
 
 def _conclude(summary: str, written: Written, options: argparse.Namespace) -> None:

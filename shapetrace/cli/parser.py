@@ -93,6 +93,13 @@ def make_parser() -> argparse.ArgumentParser:
     )
     _add_output_options(diff, one_run=False)
 
+    annotate = command("annotate", "print an annotations file to fill in, with what is already written")
+    annotate.add_argument("trace", metavar="TRACE", help=_TRACE_HELP)
+    annotate.add_argument(
+        "--annotations", type=Path, metavar="FILE", help="start from these, not the trace's"
+    )
+    annotate.add_argument("--lang", choices=LANGUAGES, default="en", help="of the hints (default: en)")
+
     command("list", "list the built-in models and their settings")
     return parser
 
@@ -171,7 +178,12 @@ def _add_output_options(
     )
     add("--lang", choices=LANGUAGES, default="en", help="default: en")
     add("--focus", metavar="MODULE.PATH", help="limit the report to one part, such as encoder.attn_layers.0")
-    add("--annotations", type=Path, metavar="FILE", help="your own words for axes, variables and calls")
+    add(
+        "--annotations",
+        type=Path,
+        metavar="FILE",
+        help="your own words for axes, variables and calls; or a built-in model's, such as dlinear",
+    )
     add("--title", metavar="TEXT", help="the report's heading (default: the model's name)")
     if one_run:
         add("--wikilinks", action="store_true", help="with md: link the notes as [[page]]")

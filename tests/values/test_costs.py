@@ -97,7 +97,7 @@ def formula(*products, abbreviations=None):
         ([["2*(L//2)", "(L-1)//2"]], "2·(L//2)·((L-1)//2)"),
         ([["d/2", "L"]], "d·L/2"),
         ([[None, None]], None),
-        ([[name] for name in "abcde"], None),
+        ([[name] for name in "abcdef"], None),
     ],
 )
 def test_formulas(products, expected):

@@ -17,7 +17,10 @@ _LETTERS: dict[Kind, str] = {
     "width": "j", "space": "ij", "channel": "c", "feature": "def", "head": "hg", "vocabulary": "v",
     "class": "k", "expert": "e", "choice": "k", "window": "k",
 }  # fmt: skip
-_LETTERS_OF_TERMS = {"horizon": "p", "feed_forward_width": "f", "patch_length": "p", "key_value_heads": "g"}
+_LETTERS_OF_TERMS = {
+    "horizon": "p", "feed_forward_width": "f", "patch_length": "p", "key_value_heads": "g",
+    "head_width": "e", "key_width": "e", "value_width": "e",
+}  # fmt: skip
 _SIDES: tuple[Kind, ...] = ("height", "width", "space")
 
 
@@ -59,6 +62,8 @@ class Glossary:
         factors = self.factors(tensor, axis)
         kind = "batch" if "batch" in factors else self.kind(tensor, axis)
         own = _LETTERS_OF_TERMS.get(term.key, "") if term else ""
+        if kind == "feature" and self._factors_of(text.rpartition("/")[2]) == ("head",):
+            own = _LETTERS_OF_TERMS["head_width"]
         initial = re.sub(r"^(n|num|d)_", "", text)[:1].lower() if text.isidentifier() else ""
         return "".join(dict.fromkeys(own + (_LETTERS[kind] if kind else "") + re.sub("[^a-z]", "", initial)))
 

@@ -168,7 +168,8 @@ TERMS = (
     Term("model_width", "feature", r"d_model|model_dim|n_embd|(embed|emb|embedding)_(dim|size)", _is_learned),
     Term("hidden_width", "feature",
          r"hidden(_size|_dim|_features|_channels|_units)?|[dn]_?hid(den)?", _is_hidden),
-    Term("stage_width", "feature", r"(hidden_sizes|hidden_dims|embed_dims|dims|widths)_\d+", _is_hidden),
+    Term("stage_width", "feature",
+         r"(hidden_sizes?|((hidden|embed|conv)_)?dims?|widths|channels)_\d+", _is_hidden),
     Term("features", "feature", r"dim|D|d", _is_learned),
     Term("feed_forward_width", "feature",
          r"d_?ff|(ff|ffn|mlp)_(hidden_)?(dim|size)|dim_feedforward|intermediate_size|n_inner|(en|de)coder_ffn_dim",
@@ -182,15 +183,17 @@ TERMS = (
     Term("state_width", "feature", r"d_state|state_(size|dim)"),
     Term("latent_width", "feature", r"latent_(dim|size)|z_dim", _is_learned),
     Term("vocabulary", "vocabulary", rf"vocab(_size)?|{_COUNT}vocab", _is_learned),
-    Term("max_positions", None, r"n_positions|n_ctx|max_(position_embeddings|(seq_)?len(gth)?)", _is_learned),
+    Term("max_positions", None,
+         r"n_positions|n_ctx|max_(position_embeddings|\w+_positions|(seq_)?len(gth)?)", _is_learned),
     Term("token_types", None, r"type_vocab_size", _is_learned),
     Term("classes", "class", rf"({_COUNT})?classes|{_COUNT}(class|labels)", _is_output),
     Term("patches", "patch", rf"patch_num|{_COUNT}patch(es)?"),
     Term("patch_length", "window", r"patch_len(gth)?|seg_len"),
     Term("patch_size", "window", r"patch_size"),
-    Term("stride", "window", r"(patch_)?stride"),
+    Term("stride", "window", r"(patch_|conv_)?stride"),
+    Term("window", "window", r"window(_size)?"),
     Term("moving_average", "window", r"moving_avg"),
-    Term("kernel", "window", r"kernel(_size)?|d_conv|conv_kernel(_\d+)?"),
+    Term("kernel", "window", r"kernel(_size)?|d_conv|conv_kernel"),
     Term("expansion", None, r"expand|expansion(_factor)?|(mlp|expand|ffn)_ratio", _is_hidden),
     Term("experts", "expert", rf"{_COUNT}(local_|routed_)?experts"),
     Term("experts_per_token", "choice", r"num_experts_per_tok", _is_top_k),
@@ -203,5 +206,7 @@ TERMS = (
 
 @lru_cache(maxsize=1024)
 def terms_named(name: str) -> list[Term]:
-    """The senses that a name may have, the most particular first."""
-    return [term for term in TERMS if re.fullmatch(term.names, name)]
+    """The senses that a name may have, the most particular first. `strides_0`, from a list, is a stride."""
+    stem = re.sub(r"_\d+$", "", name)
+    spellings = dict.fromkeys([name, stem, stem.removesuffix("s")] if stem != name else [name])
+    return [term for each in spellings for term in TERMS if re.fullmatch(term.names, each)]

@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from shapetrace.analysis.dataflow.graph import Dataflow
+from shapetrace.analysis.local_names import as_seen_from
 from shapetrace.analysis.outline import Outline
 from shapetrace.analysis.page.loops import FoldedStep, fold_loops, nodes_in
 from shapetrace.analysis.page.spelling import Speller
@@ -46,7 +47,7 @@ class PageGraph:
     """One call's folded steps and the edges between them. A page's groups and diagrams are made from it."""
 
     def __init__(self, flow: Dataflow, outline: Outline, call: Call) -> None:
-        self.run, self.tree, self.call = flow.run, flow.tree, call
+        self.run, self.tree, self.call = as_seen_from(flow.run, call), flow.tree, call
         self.steps = steps = CallSteps(flow, call)
         self.block = fold_loops(steps, outline)
         self.nodes = list(nodes_in(self.block))

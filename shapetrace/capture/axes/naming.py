@@ -1,5 +1,6 @@
 """After a run: the text of each size, and the legend of the names that those texts use."""
 
+import ast
 from collections.abc import Iterable, Mapping
 
 from shapetrace.capture.axes.algebra.equations import Solver
@@ -26,19 +27,28 @@ class Naming:
         self._ranks = {name: rank for rank, name in enumerate(dict.fromkeys(order))}
         self._printer = Printer(self._ranks)
         self._computed: dict[Symbol, Variable] = {}
+        self._steady: dict[tuple[int, ast.expr], Expr] = {}  # the loops that always had as many rounds
         self._shown: dict[Expr, str] = {}
         self._taken: set[str] = set()
 
     def texts(self, sizes: Iterable[Expr]) -> dict[Expr, str | None]:
-        sizes = [*sizes, *(rounds for each in self._loops.values() for rounds in each if rounds)]
-        if self._ranks and _has_computed(map(self._resolve, sizes)):
+        sizes, counts = list(sizes), [rounds for each in self._loops.values() for rounds in each if rounds]
+        if self._ranks and _has_computed(map(self._resolve, sizes + counts)):
             self._name_computed()
             self._solver.learn(())
+        for loop, (rounds, *others) in self._loops.items():
+            if rounds and all(other and self._are_equal(other, rounds) for other in others):
+                self._steady[loop] = rounds
+        sizes += [rounds for rounds in self._steady.values() if rounds.value > 1]
         resolved = {size: self._resolve(size) for size in sizes}
         worth_showing = [expr for expr in dict.fromkeys(resolved.values()) if _is_worth_showing(expr)]
         self._make_unique(worth_showing)
         self._shown = {expr: self._printer.text(expr) for expr in worth_showing}
         return {size: self._text(size) for size in resolved}
+
+    def _are_equal(self, first: Expr, second: Expr) -> bool:
+        first, second = self._resolve(first), self._resolve(second)
+        return first is second or (first.has_unknown and second.has_unknown and first.value == second.value)
 
     def _text(self, size: Expr) -> str | None:
         expr = self._resolve(size)
@@ -51,15 +61,13 @@ class Naming:
             return Unknown(size.value).expr
 
     def _name_computed(self) -> None:
-        """A size that came from floats or data takes the name of the first variable that held it.
-
-        A stock layer's `in_features` says least, and so comes last.
-        """
+        """A size that came from floats or data takes the name of the first variable that held it."""
         symbols: dict[tuple, Symbol] = {}
-        for variable in sorted(self._variables, key=lambda variable: variable.is_stock):
+        for variable in self._variables:
             name, size, code, line = variable
             expr = self._resolve(size)
-            if line is not None and (sought := [atom for atom in expr.atoms if _has_computed([atom.expr])]):
+            sought = [atom for atom in expr.atoms if _has_computed([atom.expr])]
+            if sought and line is not None and not variable.is_stock_option:
                 symbol = symbols.setdefault((name, expr.value, code, line), Symbol(name, expr.value, None))
                 self._computed[symbol] = variable
                 self._solver.solve_for(expr - symbol.expr, sought)
@@ -96,7 +104,11 @@ class Naming:
             for name, size, code in dict.fromkeys(derived)
             if code in sources
         ]
-        run.loops = self._steady_loops(sources)
+        run.loops = [
+            Loop(sources[KNOWN_CODE[code]], span_of(series), rounds.value, self._text(rounds))
+            for (code, series), rounds in self._steady.items()
+            if KNOWN_CODE[code] in sources
+        ]
 
     def _legend(self, short: ShortNames, given: set[str]) -> dict[str, SizeName]:
         used = atoms_within(*self._shown, *short.forms.values())
@@ -112,15 +124,6 @@ class Naming:
                 size = SizeName(symbol.value, "variable", self._shown[meaning], binding)
             sizes[symbol.name] = size
         return sizes
-
-    def _steady_loops(self, sources: Mapping[CodeInfo, int]) -> list[Loop]:
-        loops = []
-        for (code, series), counts in self._loops.items():
-            source = sources.get(KNOWN_CODE[code])
-            only, *others = {rounds and (rounds.value, self._text(rounds)) for rounds in counts}
-            if source is not None and only and not others:
-                loops.append(Loop(source, span_of(series), *only))
-        return loops
 
 
 def _has_computed(exprs: Iterable[Expr]) -> bool:

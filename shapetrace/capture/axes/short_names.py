@@ -19,7 +19,7 @@ from shapetrace.capture.axes.shape_comments import names_in_comments
 from shapetrace.capture.calls.code import CodeInfo
 from shapetrace.records.schema import Binding, Run
 from shapetrace.source import syntax
-from shapetrace.source.size_texts import LONG, is_unwieldy
+from shapetrace.source.size_texts import is_long, names_in
 
 _MAX_ALIASES = 32
 _MAX_CODE = 120
@@ -39,8 +39,9 @@ class Variable(NamedTuple):
     line: int | None  # as in `Variables`
 
     @property
-    def is_stock(self) -> bool:
-        return self.code.module.startswith("torch.")
+    def is_stock_option(self) -> bool:
+        """As the `in_features` of `nn.Linear`, which says nothing about a size."""
+        return self.code.module.startswith("torch.") and self.code.code.co_name == "__init__"
 
     @property
     def is_local(self) -> bool:
@@ -101,7 +102,7 @@ class ShortNames:
         for variable in variables:
             self._holders[variable.size].append(variable)
             self._meanings[variable.name].add(variable.size)
-        self._in_long = atoms_within(*(expr for expr, text in shown.items() if len(text) > LONG))
+        self._in_long = atoms_within(*(expr for expr, text in shown.items() if is_long(text)))
         self._comments: dict[str, list[Binding]] | None = None
         # The simplest first: with `patch_num` at hand, `d_model*patch_num` needs no name of its own.
         for expr in sorted((expr for expr in shown if expr.weight > 1), key=lambda expr: expr.weight):
@@ -129,7 +130,7 @@ class ShortNames:
     def _is_needed(self, expr: Expr) -> bool:
         form = self._abbreviate(expr)
         is_part_of_long = form is expr and any(atom.parts and atom in self._in_long for atom in expr.atoms)
-        return is_part_of_long or is_unwieldy(self._printer.text(form))
+        return is_part_of_long or _is_unwieldy(self._printer.text(form))
 
     def _is_usable(self, variable: Variable) -> bool:
         """A name that meant several sizes would mislead, and a letter belongs to its function."""
@@ -144,7 +145,7 @@ class ShortNames:
         return next((each for each in found if self._meanings.get(each.name, {expr}) == {expr}), None)
 
     def _abbreviate(self, expr: Expr) -> Expr:
-        is_long = len(self._shown[expr]) > LONG
+        was_long = is_long(self._shown[expr])
         while self.aliases and expr.weight > 1:
             forms = [expr]
             inner = atoms_within(expr)
@@ -158,12 +159,17 @@ class ShortNames:
             # `width-seq_len` may be shorter than what it stands for, but it is no clearer.
             forms = [form for form in forms if _is_as_plain(form, expr)]
             # A short size that is one more than a named one is so by chance, as likely as not.
-            forms = [form for form in forms if is_long or form.terms.get(()) == expr.terms.get(())]
+            forms = [form for form in forms if was_long or form.terms.get(()) == expr.terms.get(())]
             shortest = min(forms, key=lambda form: form.weight)
             if shortest is expr:
                 break
             expr = shortest
         return expr
+
+
+def _is_unwieldy(size: str) -> bool:
+    """Whether a name would serve a reader better. `4*d_model`, `H//2` and `B*C` say more than any name."""
+    return is_long(size) or ("/" in size and len(set(names_in(size))) > 1)
 
 
 def _is_as_plain(form: Expr, expr: Expr) -> bool:

@@ -11,6 +11,7 @@ from shapetrace.analysis.annotations import PageNotes, Words
 from shapetrace.analysis.calls import ops_in
 from shapetrace.analysis.costs import Cost, cost_of
 from shapetrace.analysis.dataflow.graph import Dataflow
+from shapetrace.analysis.glossary.axes import Glossary
 from shapetrace.analysis.meaning.descriptions import MOVES, Describer
 from shapetrace.analysis.meaning.groups import Group, find_groups
 from shapetrace.analysis.meaning.titles import Titler
@@ -38,7 +39,7 @@ class AnalysedRun:
         self.flow = Dataflow(run)
         self.tree = self.flow.tree
         self.describer = Describer(self.tree)
-        self.annotations = annotations.of_run(run.annotations)
+        self.annotations = annotations.of_run(run)
         self.outline = Outline(self.tree, focus, kept=self.annotations.pages)
         self._costs: dict[tuple[range, ...], Cost] = {}
         self._pages: dict[Variant, AnalysedPage] = {}
@@ -47,6 +48,10 @@ class AnalysedRun:
         if variant not in self._pages:
             self._pages[variant] = AnalysedPage(self, variant)
         return self._pages[variant]
+
+    @cached_property
+    def glossary(self) -> Glossary:
+        return Glossary(self.run)
 
     @cached_property
     def elements(self) -> "WorkedElements":
@@ -69,7 +74,8 @@ class AnalysedRun:
     def unmatched_annotations(self) -> list[str]:
         """The entries that name nothing in this run."""
         run, notes = self.run, self.annotations
-        missing = [f"axes: {name}" for name in notes.axes if name not in run.sizes]
+        names = {*run.sizes, *(variable.name for variable in run.variables)}
+        missing = [f"axes: {name}" for name in notes.axes if name not in names]
         calls_by_name = defaultdict(list)
         for call in run.calls:
             calls_by_name[call.name].append(call)
@@ -117,8 +123,8 @@ class AnalysedPage:
 
     def __init__(self, analysed: AnalysedRun, variant: Variant) -> None:
         self.analysed, self.variant, self.call = analysed, variant, variant.call
-        self.run, self.say = analysed.run, analysed.say
         self.wiring = PageGraph(analysed.flow, analysed.outline, variant.call)
+        self.run, self.say = self.wiring.run, analysed.say
         self.function = self.wiring.steps.function
         self.notes = analysed.annotations.pages.get(variant.call.name) or PageNotes()
         self.titler = Titler(self.wiring, analysed.describer)
@@ -139,6 +145,12 @@ class AnalysedPage:
         }
 
     @cached_property
+    def cost(self) -> Cost:
+        if self.run is self.analysed.run:
+            return self.analysed.cost_of(self.call)
+        return cost_of(self.run, self.analysed.tree.ops_of(self.call))
+
+    @cached_property
     def branches(self) -> list[UntakenBranch]:
         return untaken_branches(self.call, self.function) if self.function else []
 
@@ -146,13 +158,18 @@ class AnalysedPage:
     def group_notes(self) -> dict[Group, list[annotations.GroupNote]]:
         found: dict[Group, list[annotations.GroupNote]] = {group: [] for group in self.groups}
         for note in self.notes.groups:
-            lines = lines_matching(self.run, self.call, note.at)
-            for group in self.groups if lines else ():
-                spans = (node.step.item.span for node in group.nodes)
-                if any(span and span[0] <= line <= span[2] for span in spans for line in lines):
-                    found[group].append(note)
-                    break
+            if group := self.group_at(note.at):
+                found[group].append(note)
         return found
+
+    def group_at(self, at: str) -> Group | None:
+        """The group that an annotation's `at` selects."""
+        lines = lines_matching(self.run, self.call, at)
+        for group in self.groups if lines else ():
+            spans = (node.step.item.span for node in group.nodes)
+            if any(span and span[0] <= line <= span[2] for span in spans for line in lines):
+                return group
+        return None
 
     def summary(self, or_groups: bool = False) -> Text:
         """What the call does: in the annotations' words, the author's, or failing those its groups'."""

@@ -16,7 +16,7 @@ from shapetrace.report.views.blocks import BlockRow, block_rows
 from shapetrace.report.views.call_tree import CallTreeRow, index_diagram
 from shapetrace.report.views.findings import Finding, findings_of, place_and_expression
 from shapetrace.report.views.labels import Shape, leaves, shape_of, shortened, value_text
-from shapetrace.report.views.page import SizeRow, size_rows
+from shapetrace.report.views.meanings import SizeRow, size_rows
 from shapetrace.report.views.step import cost_lines
 from shapetrace.report.wording import Text
 

@@ -1,6 +1,5 @@
 """The six sections of a page as plain data, which HTML and Markdown both print."""
 
-import re
 from typing import ClassVar
 
 from msgspec import Struct
@@ -13,7 +12,7 @@ from shapetrace.analysis.outline import Page, Variant, id_of
 from shapetrace.analysis.page.loops import FoldedStep
 from shapetrace.analysis.page.steps import CallInput, inputs_of, outputs_of
 from shapetrace.analysis.page.variants import Site, new_sites, site_of
-from shapetrace.analysis.phrases import Code, axis_name
+from shapetrace.analysis.phrases import Code
 from shapetrace.records.schema import Call, tensor_in
 from shapetrace.report.diagrams.diagram import Diagram
 from shapetrace.report.diagrams.page_diagrams import PageDiagrams
@@ -26,6 +25,7 @@ from shapetrace.report.views.listing import (
     place_of_source,
     plain_listing,
 )
+from shapetrace.report.views.meanings import SizeRow, page_size_rows, tensor_meaning
 from shapetrace.report.views.step import StepView, cost_lines, step_view
 from shapetrace.report.views.variants import VariantTable, variant_table
 from shapetrace.report.wording import Text, from_author, paragraphs
@@ -91,15 +91,6 @@ class PaperView(Struct):
     why: Text
 
 
-class SizeRow(Struct):
-    """One size name with its value and meaning, in a table of axes."""
-
-    name: str
-    value: int
-    definition: str
-    meaning: Text
-
-
 class VariantView(Struct, kw_only=True):
     """A variant's shapes and steps: all that is shown of one that runs no steps of its own."""
 
@@ -143,19 +134,6 @@ class PageView(VariantView, kw_only=True):
     others: list[VariantView] = []  # of a first variant, the page's others
 
 
-def size_rows(analysed: AnalysedRun, names: list[str]) -> list[SizeRow]:
-    sizes, meanings = analysed.run.sizes, analysed.annotations.axes
-    return [
-        SizeRow(
-            name,
-            sizes[name].value,
-            sizes[name].definition or "",
-            from_author(analysed.words(meanings.get(name))),
-        )
-        for name in names
-    ]
-
-
 class _PageBuilder:
     """Makes the view of one variant, a section to a method."""
 
@@ -177,7 +155,7 @@ class _PageBuilder:
             below=self._below(),
             called_as=self._called_as(),
             io=self._io(),
-            cost=cost_lines(self.say, self.analysed.cost_of(call)),
+            cost=cost_lines(self.say, self.page.cost),
             groups=groups,
             inlined=self._inlined(groups),
         )
@@ -199,7 +177,7 @@ class _PageBuilder:
             summary=self.page.summary(),
             why=paragraphs(self.analysed.words(self.page.notes.why)),
             signature=self._signature(),
-            sizes=self._sizes(),
+            sizes=page_size_rows(self.page),
             sequence=diagrams.sequence(),
             group_diagram=diagrams.groups(),
             constructor=None
@@ -271,8 +249,8 @@ class _PageBuilder:
                         IoRow(is_result, name, shortened(value_text(self.run, value), 120), "", meaning)
                     )
                     continue
-                if not meaning and not is_result and tensor in unused and not call.raised:
-                    meaning = self.say.text("page.values_unused")
+                is_unused = not is_result and tensor in unused and not call.raised
+                meaning = meaning or tensor_meaning(self.page, tensor, is_result, is_unused)
                 label = f"{name} ({variable})" if variable else name
                 rows.append(
                     IoRow(
@@ -293,21 +271,6 @@ class _PageBuilder:
 
     def _is_read(self, given: CallInput) -> bool:
         return any(wire.kind == "values" for wire in self.wiring.out_of[given])
-
-    def _sizes(self) -> list[SizeRow]:
-        run = self.run
-        tensors = [
-            *self.wiring.steps.given,
-            *(t for node in self.wiring.nodes for t in node.step.outputs[:8]),
-        ]
-        labels = dict.fromkeys(
-            axis_name(run, t, axis, 80) or "" for t in tensors for axis in range(len(run.tensors[t].shape))
-        )
-        names = dict.fromkeys(name for label in labels for name in re.findall(r"[^\W\d]\w*", label))
-        return size_rows(
-            self.analysed,
-            [name for name in names if name in run.sizes and run.sizes[name].origin == "variable"],
-        )
 
     def _group(self, number: int, group: Group, diagrams: PageDiagrams) -> GroupView:
         why = self.page.explanation_of(group)

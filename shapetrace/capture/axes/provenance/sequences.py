@@ -126,7 +126,7 @@ def sliced(shadow: Shadow, bounds: slice) -> Shadow:
     trims_ends = step in (None, 1) and (start or 0) >= 0 and (stop is None or stop < 0) and count > 0
     if is_fixed and (length.is_constant or trims_ends or plain == [None, None, -1]):
         length -= length.value - count
-    else:
+    elif parts != (None, length, None):  # as in `self.layers[: config.num_layers]`
         length = unknown(count)
     items = listed(shadow).items
     return Items(items and items[slice(*plain)], length)
