@@ -34,8 +34,11 @@ class SharedFormulas:
     def __init__(self, run: Run, bind: Callable[[Op], BoundOp] | None = None) -> None:
         """`bind` gives ops whose formulas may be built already, as those of the sentences are."""
         self.run, self._bind = run, bind or partial(BoundOp, run)
+        self._last: BoundOp | None = None  # a loop over a tensor has many results
         self._by_op: dict[tuple[int, int], SharedFormula] = {}
-        self._by_call: dict[Hashable, SharedFormula] = {}
+        self._by_call: dict[tuple[int, int], SharedFormula] = {}
+        self._kinds: dict[Hashable, int] = {}
+        self._kind_of: dict[int, int] = {}  # by op; like ops have the same
 
     def of(self, op: Op, output: int = 0) -> SharedFormula:
         if (op.id, output) not in self._by_op:
@@ -43,14 +46,19 @@ class SharedFormulas:
         return self._by_op[op.id, output]
 
     def _find(self, op: Op, output: int) -> SharedFormula:
-        ids = op.inputs + op.outputs
-        key = call_key(self.run, op), output, *map(ids.index, ids)  # `x * x` is not `x * y`
+        if op.id not in self._kind_of:
+            places: dict[int, int] = {}
+            wiring = [
+                places.setdefault(id, len(places)) for id in op.inputs + op.outputs
+            ]  # `x * x` is not `x * y`
+            self._kind_of[op.id] = self._kinds.setdefault((call_key(self.run, op), *wiring), len(self._kinds))
+        key = self._kind_of[op.id], output
         if key in self._by_call:
             return self._by_call[key]
-        bound = self._bind(op)
+        bound = self._last = self._last if self._last and self._last.op is op else self._bind(op)
         accesses = bound.accesses(output)
-        places = dict.fromkeys(access.tensor.place for access in accesses if access.tensor.place is not None)
-        shared = SharedFormula(bound, bound.formula(output), accesses, list(places))
+        read = dict.fromkeys(access.tensor.place for access in accesses if access.tensor.place is not None)
+        shared = SharedFormula(bound, bound.formula(output), accesses, list(read))
         # A tensor that stands for a number, such as the end of a slice, has its value built into the formula.
         if shared.formula and len(shared.accesses) == len(shared.formula.accesses()):
             self._by_call[key] = shared

@@ -10,11 +10,12 @@ from operator import itemgetter
 
 from msgspec import Struct
 
+from shapetrace.analysis.equations.variables import Variable, kept_as, returned_by, variables_in
 from shapetrace.analysis.iterations import Iterations
 from shapetrace.analysis.local_names import as_seen_from
 from shapetrace.analysis.locations import function_of
 from shapetrace.analysis.outline import Outline
-from shapetrace.records.schema import Call, Op, Value, tensor_in, tensors_in
+from shapetrace.records.schema import Call, Op, Value, tensors_in
 from shapetrace.source import scopes
 
 Item = Op | Call
@@ -43,13 +44,6 @@ class Entry(Struct, eq=False):
     iteration: Iteration
 
 
-class Variable(Struct, frozen=True):
-    """What the source calls a tensor: `x`, or `xs` and a place in that list."""
-
-    name: str
-    places: tuple[int, ...] = ()
-
-
 def flattened(outline: Outline, item: Item) -> Iterator[Item]:
     """An op, or a call that has a page of its own, or else what ran inside the call."""
     if isinstance(item, Call) and item.kind != "opaque" and outline.variant_below(item) is None:
@@ -72,20 +66,32 @@ class Body:
         self.entries: list[Entry] = []
         self._items = outline.tree.invocations[call.id]
         self._nodes = [self.function.node_at(item.span) if self.function else None for item in self._items]
-        around = {
-            node: scopes.loops_around(self.function, node)
-            for node in {*self._nodes}
-            if self.function and node
-        }
-        self._loops = [around.get(node, []) if node else [] for node in self._nodes]
+        around = {node: self._loops_around(node) for node in set(self._nodes)}
+        self._loops = [around[node] for node in self._nodes]
         self._iterations = Iterations(self.function, call)
         self._add(list(range(len(self._items))), 0, (), ())
         self.returned = list(dict.fromkeys(tensors_in(call.result)))
-        self.variables = self._variables()
+        self.variables = variables_in(call)
+        for item in self._items:
+            if len(results := results_of(item)) == 1 and (name := kept_as(self.run, item)):
+                known = self.variables.get(results[0])
+                self.variables[results[0]] = known if known and not known.places else Variable(name)
+        self.variables = dict(returned_by(call)) | self.variables
 
     def node_of(self, entry: Entry) -> ast.AST | None:
         """The expression of the call's own source that an entry ran in."""
         return self._nodes[entry.step]
+
+    def _loops_around(self, node: ast.AST | None) -> list[scopes.Loop]:
+        """`q, k, v = (f(x) for x in xs)` counts as three statements, since each result has its own name."""
+        if self.function is None or node is None:
+            return []
+        users = [(loop, self.function.parents[loop]) for loop in scopes.loops_around(self.function, node)]
+        return [
+            loop
+            for loop, user in users
+            if not (isinstance(user, ast.Assign) and isinstance(user.targets[0], ast.Tuple))
+        ]
 
     def _add(self, steps: list[int], depth: int, site: tuple[Hashable, ...], iteration: Iteration) -> None:
         def loop_at_depth(step: int) -> scopes.Loop | None:
@@ -142,41 +148,3 @@ class Body:
         for visit, name, value in self.call.bindings:
             by_name[name].append((visit, value))
         return by_name
-
-    def _variables(self) -> dict[int, Variable]:
-        """A tensor's first variable, or failing that the attribute or the container that it was put in."""
-        # Of `y = x = f(x)`, it is `x` that goes on.
-        bound = sorted(enumerate(self.call.bindings), key=lambda pair: (pair[1][0], -pair[0]))
-        held = [*self.call.arguments.items(), *((name, value) for _, (_, name, value) in bound)]
-        variables: dict[int, Variable] = {}
-        for name, value in held:
-            if (tensor := tensor_in(value)) is not None and name != "_":
-                variables.setdefault(tensor, Variable(name))
-        for item, node in zip(self._items, self._nodes):
-            user = self.function.parents.get(node) if self.function and node else None
-            if (kept := _kept_as(user)) and len(results := results_of(item)) == 1:
-                variables.setdefault(results[0], Variable(kept))
-        result = {"tensor": self.returned[0]} if len(self.returned) == 1 else self.call.result
-        for name, value in [*held, ("return", result)]:
-            for tensor, variable in _contents(Variable(name), value) if name != "_" else ():
-                variables.setdefault(tensor, variable)
-        return variables
-
-
-def _kept_as(user: ast.AST | None) -> str | None:
-    """The attribute that a value is assigned to, or the list that it is appended to."""
-    match user:
-        case ast.Assign([ast.Attribute(_, name)]) | ast.Call(ast.Attribute(ast.Name(name), "append")):
-            return name
-    return None
-
-
-def _contents(variable: Variable, value: Value) -> Iterator[tuple[int, Variable]]:
-    if (tensor := tensor_in(value)) is not None:
-        yield tensor, variable
-    elif type(value) is list:
-        for place, item in enumerate(value):
-            yield from _contents(Variable(variable.name, (*variable.places, place)), item)
-    elif type(value) is dict:
-        for key, item in value.get("fields", {}).items():
-            yield from _contents(Variable(key if key.isidentifier() else f"{variable.name}.{key}"), item)

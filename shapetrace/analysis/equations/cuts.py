@@ -1,12 +1,13 @@
 """Which tensors of a call get an equation of their own. Every other is written out where it is read."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
-from shapetrace.analysis.equations.body import Body, Entry, Variable, results_of
+from shapetrace.analysis.equations.body import Body, Entry, results_of
 from shapetrace.analysis.equations.folding import MAX_DEPTH, tensor_of
 from shapetrace.analysis.equations.op_forms import OpForm, OpForms
+from shapetrace.analysis.equations.variables import Variable
 from shapetrace.analysis.page.steps import STORED
 from shapetrace.records.schema import Op, tensors_in
 
@@ -23,6 +24,7 @@ class Made(NamedTuple):
     entry: Entry
     op: Op
     form: OpForm
+    output: int  # which of the op's results it is
 
 
 class _Extent(NamedTuple):
@@ -30,7 +32,6 @@ class _Extent(NamedTuple):
 
     length: int
     sums: int
-    is_bulky: bool
     is_constant: bool  # it reads no tensor
 
 
@@ -48,6 +49,7 @@ class Cuts:
         for entry in body.entries:
             self._note(entry, forms)
         self.cut: set[int] = set()
+        self.read_by_siblings: set[int] = set()  # by the formula of another result of the same op
         self.readers: dict[int, set[Entry]] = defaultdict(set)
         self._needed = {self.original(tensor) for tensor in body.returned}
         self._live = self._find_live()
@@ -56,6 +58,9 @@ class Cuts:
             for tensor, entry in self.origin.items()
             if entry.iteration and (variable := self.variables.get(tensor))
         }
+        # What leaves one iteration is cut in all, so that the last has the same equations as the others.
+        leaving = {self._site(tensor) for tensor in self._live if self._leaves_iteration(tensor)}
+        self._needed.update(tensor for tensor in self._live if leaving and self._site(tensor) in leaving)
         self._extents: dict[int, _Extent] = {}
         for tensor in self._live:
             self._place(tensor)
@@ -68,7 +73,7 @@ class Cuts:
         """A copy, and those that lie between it and the original."""
         while tensor in self._originals:
             yield tensor
-            _, op, form = self.made[tensor]
+            _, op, form, _ = self.made[tensor]
             tensor = tensor_of(op, form.shown[0])
 
     def is_written_out(self, tensor: int) -> bool:
@@ -76,7 +81,7 @@ class Cuts:
 
     def _note(self, entry: Entry, forms: OpForms) -> None:
         item = entry.item
-        for tensor in results_of(item):
+        for output, tensor in enumerate(item.outputs if isinstance(item, Op) else results_of(item)):
             maker = self._tensors[tensor].op
             if not isinstance(item, Op):
                 if maker is not None and item.first_op <= maker < item.end_op:
@@ -87,15 +92,15 @@ class Cuts:
             self.origin[tensor] = entry
             if item.in_place and item.inputs and (variable := self.variables.get(item.inputs[0])):
                 self.variables.setdefault(tensor, variable)
-            if form := forms.of(item, item.outputs.index(tensor)):
-                self.made[tensor] = Made(entry, item, form)
+            if form := forms.of(item, output):
+                self.made[tensor] = Made(entry, item, form, output)
                 if form.kind == "copy" and self._overwritten.isdisjoint([tensor, *self.operands(tensor)]):
                     original = self._originals[tensor] = self.operands(tensor)[0]
                     if tensor in self.variables and original in self.origin:
                         self.variables.setdefault(original, self.variables[tensor])
 
     def operands(self, tensor: int) -> list[int]:
-        _, op, form = self.made[tensor]
+        _, op, form, _ = self.made[tensor]
         return [self.original(tensor_of(op, operand)) for operand in form.reads]
 
     def _find_live(self) -> list[int]:
@@ -114,16 +119,26 @@ class Cuts:
             if not used and self.made[results[0]].form.kind == "compute" and self._is_kept(results[0]):
                 used = results[:1]
             for tensor in used:  # it grows by the results that are read through, such as a top-k's indices
-                _, op, form = self.made[tensor]
+                _, op, form, _ = self.made[tensor]
                 for operand in self.operands(tensor):
                     self.readers[operand].add(entry)
-                    if operand in op.outputs:
+                    if self.origin.get(operand) is entry:
                         self.cut.add(operand)
+                        self.read_by_siblings.add(operand)
                         used += [operand] * (operand not in used)
                 if form.target is not None:
                     self._needed.update([tensor, self.original(op.inputs[0])])
             live += used
         return live[::-1]
+
+    def _site(self, tensor: int) -> Hashable:
+        return self.made[tensor].entry.site, self.made[tensor].output
+
+    def _leaves_iteration(self, tensor: int) -> bool:
+        own = self.made[tensor].entry.iteration
+        return bool(own) and any(
+            reader.iteration[: len(own)] != own for reader in self.readers.get(tensor, ())
+        )
 
     def _is_kept(self, unread: int) -> bool:
         """A constant that nothing here reads is worth a line only if the call itself names it."""
@@ -140,7 +155,7 @@ class Cuts:
         """Ends an equation at the last variable that holds its result, in whichever order of axes."""
         best = chain[-1]
         for tensor in chain[-2::-1]:
-            _, op, form = self.made[tensor]
+            _, op, form, _ = self.made[tensor]
             is_piece = len(op.outputs) > 1
             if not (form.keeps_cells or is_piece) and best in self.variables:
                 break
@@ -153,12 +168,12 @@ class Cuts:
         if not self.is_written_out(chain[-1]):
             return False
         extent = self._extents[chain[-1]]
-        return not extent.is_constant or extent.is_bulky or extent.length > 3 * _OP
+        return not extent.is_constant or self.made[chain[-1]].form.is_bulky or extent.length > 3 * _OP
 
     def _place(self, tensor: int) -> None:
-        entry, op, form = self.made[tensor]
+        entry, op, form, _ = self.made[tensor]
         for operand in self.operands(tensor):
-            self._cut_between_iterations(operand, entry)
+            self._cut_before_loop(operand, entry)
         if form.kind == "compute":
             self._extents[tensor] = self._joined(tensor)
         elif not form.keeps_cells and self._is_computed(below := self._chain(self.operands(tensor)[0])):
@@ -176,18 +191,15 @@ class Cuts:
         if form.target is not None:
             self._cut_readers_of(self.original(op.inputs[0]), op)
 
-    def _cut_between_iterations(self, operand: int, reader: Entry) -> None:
-        """Each iteration must read the same, so nothing that varies is written out in another."""
-        if (
-            not self.is_written_out(operand)
-            or (made := self.made[operand]).entry.iteration == reader.iteration
-        ):
+    def _cut_before_loop(self, operand: int, reader: Entry) -> None:
+        """What is computed before a loop is not written out in it, and nor is the start of a recurrence."""
+        if not self.is_written_out(operand) or self.made[operand].entry.iteration == reader.iteration:
             return
-        is_outside = made.entry.iteration == reader.iteration[: len(made.entry.iteration)]
-        if not is_outside or self.variables.get(operand, Variable("")).name in self._carried:
+        op = self.made[operand].op
+        if self.variables.get(operand, Variable("")).name in self._carried and len(op.outputs) == 1:
             self.cut.add(operand)
         elif self._is_computed(chain := self._chain(operand)):
-            self._cut_computed(chain[1:] if len(made.op.outputs) > 1 and chain[1:] else chain)
+            self._cut_computed(chain[1:] if len(op.outputs) > 1 and chain[1:] else chain)
 
     def _cut_readers_of(self, overwritten: int, write: Op) -> None:
         """An assignment keeps its target's symbol, so what was read from it before must be stated before."""
@@ -201,10 +213,10 @@ class Cuts:
 
     def _joined(self, tensor: int) -> _Extent:
         """Writes out in an op those of its operands that fit, and cuts at the others."""
-        _, op, form = self.made[tensor]
+        _, op, form, _ = self.made[tensor]
         shown = [self.original(tensor_of(op, operand)) for operand in form.shown]
         length = _OP + _SUM * form.sums + sum(map(self._length_of_cell, shown))
-        extent = _Extent(length, form.sums, form.is_bulky, not shown)
+        extent = _Extent(length, form.sums, not shown)
         chains = [
             (self._chain(operand), times)
             for operand, times in zip(self.operands(tensor), form.reads.values())
@@ -216,7 +228,9 @@ class Cuts:
                 length = extent.length - _CELL + inner.length
                 limit = _MAX_LENGTH_PAST_A_VARIABLE if self._has_variable(chain) else _MAX_LENGTH
                 is_once = times == self.operands(tensor).count(chain[0]) == 1
-                if self._is_computed(chain) and not (is_once and length <= limit and _nests(inner, form)):
+                if self._is_computed(chain) and not (
+                    is_once and length <= limit and _nests(inner, self.made[chain[-1]].form, form)
+                ):
                     self._cut_computed(chain)
                 else:
                     constants += inner.is_constant
@@ -235,8 +249,8 @@ class Cuts:
         return _WEIGHT if self._tensors[self._chain(tensor)[-1]].kind in STORED else _CELL
 
 
-def _nests(inner: _Extent, outer: OpForm) -> bool:
+def _nests(inner: _Extent, form: OpForm, outer: OpForm) -> bool:
     """Whether one expression reads well inside another."""
-    if inner.is_bulky or outer.stands_alone:
+    if (form.is_bulky and not (form.only_masks and outer.is_softmax)) or outer.stands_alone:
         return False
     return not inner.sums or not (outer.sums or outer.is_bulky) or (outer.takes_sums and inner.sums == 1)

@@ -31,7 +31,7 @@ def definition_of(cuts: Cuts, tensor: int, ops: list[Op]) -> Definition:
     run, copies = cuts.body.run, dict[int, int]()
 
     def written_out(tensor: int, formula: Formula, position: Position) -> Expr:
-        entry, op, _ = cuts.made[tensor]
+        entry, op, _, _ = cuts.made[tensor]
 
         def read(source: int, at: Position, _: bool) -> Expr:
             if (original := cuts.original(source)) != source:

@@ -2,14 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Hashable
-from itertools import islice
 
 from msgspec.structs import replace
 
 from shapetrace.analysis.equations.body import Body, results_of
 from shapetrace.analysis.equations.cuts import Cuts
 from shapetrace.analysis.equations.drafts import finished
-from shapetrace.analysis.equations.loops import Derived, folded
+from shapetrace.analysis.equations.loops import Derived, LoopFolder
 from shapetrace.analysis.equations.occurrences import Occurrence
 from shapetrace.analysis.equations.op_forms import OpForms
 from shapetrace.analysis.equations.symbols import Symbols
@@ -26,13 +25,13 @@ def derived_from(body: Body, forms: OpForms, glossary: Glossary) -> list[Derived
     by_site: dict[Hashable, list[Occurrence]] = defaultdict(list)
     for entry in body.entries:
         made = [tensor for tensor in results_of(entry.item) if cuts.origin.get(tensor) is entry]
-        for place, tensor in enumerate(made):
+        for place, tensor in sorted(enumerate(made), key=lambda pair: pair[1] not in cuts.read_by_siblings):
             if tensor in cuts.cut:
                 by_site[entry.site, place].append(Occurrence(symbols, glossary, entry, [tensor]))
         takes_tensors = not isinstance(entry.item, Op) or entry.item.reads
         if made and takes_tensors and made[0] not in cuts.made and made[0] not in symbols.nested:
             by_site[entry.site].append(Occurrence(symbols, glossary, entry, made))
-    found = [each for alike in islice(by_site.values(), MAX_PLACES) for each in folded(alike, symbols)]
+    found = LoopFolder(symbols).folded(list(by_site.values())[:MAX_PLACES])
     order = {entry: place for place, entry in enumerate(body.entries)}
-    found.sort(key=lambda each: (order[each.occurrences[0].entry], each.occurrences[0].tensors))
+    found.sort(key=lambda each: order[each.occurrences[0].entry])
     return [replace(each, lines=finished(each.lines)) for each in found]

@@ -48,7 +48,7 @@ def times(*factors: Term) -> Operation:
 
 
 def generalised(
-    drafts: Sequence[Any], counter: Term, at: Sequence[int], starts: list[Term] | None = None
+    drafts: Sequence[Any], counter: Term, at: Sequence[int], starts: list[Operation] | None = None
 ) -> Any:
     """One draft that is each of them when `counter` has the value beside it in `at`.
 

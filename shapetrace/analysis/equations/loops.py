@@ -8,14 +8,14 @@ from typing import TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from shapetrace.analysis.equations.body import Iteration
+from shapetrace.analysis.equations.body import Iteration, Loop
 from shapetrace.analysis.equations.drafts import Number, Symbol, Unlike, at_value, generalised, plus
 from shapetrace.analysis.equations.notation import BigOperator, Cell, Operation, Range, Statement, Term
 from shapetrace.analysis.equations.occurrences import Occurrence
 from shapetrace.analysis.equations.symbols import Symbols
 
 _MAX_DRAFTED = 16  # iterations; of any others only the sketches are compared
-_MAX_STRETCHES = 8  # of one loop that each get an equation, where its iterations differ
+_MAX_STRETCHES = 32  # of one loop that each get an equation, where its iterations differ
 _MAX_PASSES = 64  # through an inner loop
 
 _Item = TypeVar("_Item")
@@ -39,66 +39,95 @@ def evenly(items: Sequence[_Item], count: int) -> Sequence[_Item]:
     return [items[place * (len(items) - 1) // (count - 1)] for place in range(count)]
 
 
-def folded(occurrences: list[Occurrence], symbols: Symbols) -> list[Derived]:
-    """The equations of one place in the source, with its loops folded from the innermost outwards."""
-    found = [Derived([each], each.entry.iteration) for each in occurrences]
-    while found[0].iteration:
-        passes = islice(groupby(found, lambda each: each.iteration[-1][0]), _MAX_PASSES)
-        found = [each for _, one in passes for each in islice(_stretches(list(one), symbols), _MAX_STRETCHES)]
-    return [replace(each, lines=each.drafted()) for each in found]
+class LoopFolder:
+    """Folds the loops of one call."""
 
+    def __init__(self, symbols: Symbols) -> None:
+        self._symbols, cuts = symbols, symbols.cuts
+        assignments = (made.entry for made in cuts.made.values() if made.form.target is not None)
+        self._assigning = {loop for entry in assignments for loop, _ in entry.iteration}
+        self._breaks: set[tuple[Loop, int]] = set()  # iterations with which all equations begin anew
+        self._starts: dict[tuple[Loop, Term], Term] = {}
 
-def _stretches(iterations: list[Derived], symbols: Symbols) -> Iterator[Derived]:
-    """One equation if all iterations have the same, or else one for each stretch of those that do."""
-    while iterations:
-        count, joined = len(iterations), _joined(iterations, symbols)
-        if joined is None:
-            count = 1 + bisect_left(
-                range(2, count), True, key=lambda end: not _joined(iterations[:end], symbols)
+    def folded(self, sites: list[list[Occurrence]]) -> list[Derived]:
+        """Each of `sites` has the occurrences of one place in the source.
+
+        Assignments make the order of lines matter, so all lines of their loop must cover the same iterations.
+        """
+        while True:
+            known = len(self._breaks)
+            found = [each for occurrences in sites for each in self._of_site(occurrences)]
+            if len(self._breaks) == known:
+                return found
+
+    def _of_site(self, occurrences: list[Occurrence]) -> list[Derived]:
+        """From the innermost loop outwards."""
+        found = [Derived([each], each.entry.iteration) for each in occurrences]
+        while found[0].iteration:
+            passes = islice(groupby(found, lambda each: each.iteration[-1][0]), _MAX_PASSES)
+            found = [each for _, one in passes for each in islice(self._stretches(list(one)), _MAX_STRETCHES)]
+        return [replace(each, lines=each.drafted()) for each in found]
+
+    def _stretches(self, iterations: list[Derived]) -> Iterator[Derived]:
+        """One equation if all iterations have the same, or else one for each stretch of those that do."""
+        while iterations:
+            count, joined = len(iterations), self._joined(iterations)
+            if joined is None:
+                count = 1 + bisect_left(
+                    range(2, count), True, key=lambda end: not self._joined(iterations[:end])
+                )
+                joined = self._joined(iterations[:count])
+            (loop, first), (_, last) = iterations[0].iteration[-1], iterations[count - 1].iteration[-1]
+            if loop in self._assigning and len(self._breaks) < _MAX_STRETCHES:
+                self._breaks.update((loop, at) for at in (first, last + 1) if loop.first < at <= loop.last)
+            assert joined is not None
+            yield joined
+            iterations = iterations[count:]
+
+    def _joined(self, iterations: list[Derived]) -> Derived | None:
+        around, at = iterations[0].iteration, [each.iteration[-1][1] for each in iterations]
+        loop, counter = around[-1][0], self._symbols.counter(around, len(around) - 1)
+        occurrences = [occurrence for each in iterations for occurrence in each.occurrences]
+        if len(at) == 1:
+            return Derived(occurrences, around[:-1], at_value(iterations[0].drafted(), counter, at[0]))
+        if at[-1] - at[0] >= len(at) or any((loop, place) in self._breaks for place in at[1:]):
+            return None
+        starts: list[Operation] = []
+        is_first, places = at[0] == loop.first, list(range(len(at)))
+        try:
+            if len(at) > _MAX_DRAFTED and not iterations[0].lines:
+                generalised([each.sketch for each in occurrences], counter, at, [] if is_first else None)
+                places = [0, *evenly(places[1:], _MAX_DRAFTED - 1)]
+            drafts = [iterations[place].drafted() for place in places]
+            lines = generalised(
+                drafts, counter, [at[place] for place in places], starts if is_first else None
             )
-            joined = _joined(iterations[:count], symbols)
-        assert joined is not None
-        yield joined
-        iterations = iterations[count:]
+        except Unlike:
+            return None
+        if any(
+            self._starts.setdefault((loop, start.args[0]), start.args[1]) != start.args[1] for start in starts
+        ):
+            return None  # two variables that end each iteration as one tensor began as two
+        span = Range(counter, Number(at[0]), self._symbols.counted(loop, at[-1]))
+        given = (span, *dict.fromkeys(starts))
+        total = _as_sum(lines[0], span, starts[0]) if len(given) == 2 and len(lines) == 1 else None
+        if total and self._is_running_total(loop, iterations):
+            return Derived(occurrences, around[:-1], (total,))
+        return Derived(
+            occurrences, around[:-1], tuple([replace(line, given=(*line.given, *given)) for line in lines])
+        )
 
-
-def _joined(iterations: list[Derived], symbols: Symbols) -> Derived | None:
-    around, at = iterations[0].iteration, [each.iteration[-1][1] for each in iterations]
-    loop, counter = around[-1][0], symbols.counter(around, len(around) - 1)
-    occurrences = [occurrence for each in iterations for occurrence in each.occurrences]
-    if len(at) == 1:
-        return Derived(occurrences, around[:-1], at_value(iterations[0].drafted(), counter, at[0]))
-    if at[-1] - at[0] >= len(at):
-        return None
-    starts: list[Term] = []
-    is_first, places = at[0] == loop.first, range(len(at))
-    try:
-        if len(at) > _MAX_DRAFTED and not iterations[0].lines:
-            generalised([each.sketch for each in occurrences], counter, at, [] if is_first else None)
-            places = [0, *evenly(places[1:], _MAX_DRAFTED - 1)]  # type: ignore[assignment]
-        drafts = [iterations[place].drafted() for place in places]
-        lines = generalised(drafts, counter, [at[place] for place in places], starts if is_first else None)
-    except Unlike:
-        return None
-    span = Range(counter, Number(at[0]), symbols.counted(loop, at[-1]))
-    given = (span, *dict.fromkeys(starts))
-    is_running_total = (
-        len(occurrences) == len(at) and len(given) == 2 and _only_feed_the_next(occurrences, symbols)
-    )
-    if is_running_total and len(lines) == 1 and (total := _as_sum(lines[0], span, starts[0])):
-        return Derived(occurrences, around[:-1], (total,))
-    return Derived(
-        occurrences, around[:-1], tuple([replace(line, given=(*line.given, *given)) for line in lines])
-    )
-
-
-def _only_feed_the_next(occurrences: list[Occurrence], symbols: Symbols) -> bool:
-    """Whether the result of each iteration but the last is read once, and by the next."""
-    readers = symbols.cuts.readers
-    return all(
-        len(own := readers.get(each.tensors[0], set())) == 1 and own.issubset(later.entries)
-        for each, later in pairwise(occurrences)
-    )
+    def _is_running_total(self, loop: Loop, iterations: list[Derived]) -> bool:
+        """Whether the result of each iteration but the last is read once, and by the next."""
+        readers = self._symbols.cuts.readers
+        return (
+            loop not in self._assigning
+            and not iterations[0].lines
+            and all(
+                len(own := readers.get(each.tensors[0], set())) == 1 and own.issubset(later.entries)
+                for each, later in pairwise(iteration.occurrences[0] for iteration in iterations)
+            )
+        )
 
 
 def _as_sum(line: Statement, span: Range, start: Term) -> Statement | None:

@@ -22,21 +22,18 @@ class Occurrence:
         self.is_call = tensors[0] not in self._cuts.made
 
     @cached_property
-    def _parts(self) -> tuple[list[Entry], list[int]]:
-        """The entries that are written out in it, and the tensors that it reads."""
-        if self.is_call:
-            return [self.entry], []
+    def _parts(self) -> tuple[list[int], list[int]]:
+        """The tensors that are written out in it, and those that it reads."""
         cuts, written_out, read = self._cuts, self.tensors[:1], list[int]()
         for tensor in written_out:
             for operand in cuts.operands(tensor):
                 (written_out if cuts.is_written_out(operand) else read).append(operand)
-        return sorted(
-            {cuts.made[tensor].entry for tensor in written_out}, key=lambda entry: entry.item.id
-        ), read
+        return written_out, read
 
-    @property
+    @cached_property
     def entries(self) -> list[Entry]:
-        return self._parts[0]
+        entries = {self.entry} if self.is_call else {self._cuts.made[id].entry for id in self._parts[0]}
+        return sorted(entries, key=lambda entry: entry.item.id)
 
     @property
     def ops(self) -> list[Op]:
@@ -64,9 +61,10 @@ class Occurrence:
         parts: list[Hashable] = [
             self._symbols.of(id, self.entry.iteration) for id in self.tensors + self._parts[1]
         ]
-        for op in self.ops:
-            shapes = [list(tensors[id].shape) for id in op.inputs + op.outputs[:1]]
-            parts += op.name, *_leaves([op.args, op.kwargs, shapes])
+        for tensor in self._parts[0]:
+            _, op, _, output = self._cuts.made[tensor]
+            shapes = [tensors[id].shape for id in (*op.inputs, tensor)]
+            parts += op.name, *_leaves([op.args, op.kwargs, shapes, output])
         return tuple(parts)
 
 

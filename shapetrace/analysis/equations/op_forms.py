@@ -6,6 +6,7 @@ from math import prod
 from msgspec import Struct
 
 from shapetrace.analysis.cells.shared_formulas import SharedFormula, SharedFormulas
+from shapetrace.analysis.equations.structure import unmasked
 from shapetrace.ops import BoundOp
 from shapetrace.ops.entries.subscripts import assigned_cells
 from shapetrace.ops.expressions import (
@@ -54,8 +55,10 @@ class OpForm(Struct, eq=False):
     divides: bool  # a move whose indices have a quotient
     reads_plainly: bool  # its indices can be split into those of a merged axis
     sums: int  # and functions of whole axes
+    is_softmax: bool
     takes_sums: bool  # it is a softmax or a plain reduction, inside which another sum reads well
     is_bulky: bool  # it has cases or cuts out windows, and would not read well inside another
+    only_masks: bool  # its one case is -inf, which a softmax of it states as a condition
     stands_alone: bool  # it draws random numbers, or has named parts
 
 
@@ -106,8 +109,10 @@ def _form_of(bound: BoundOp, formula: Formula, output: int) -> OpForm | None:
         divides=is_move and any(type(node) is Apply and node.function == "floor_divide" for node in nodes),
         reads_plainly=all(type(at) in (Index, int) and at not in whole_axes for at in positions),
         sums=sum(type(node) in (Reduce, Along) for node in nodes),
+        is_softmax=family == "softmax",
         takes_sums=family in ("softmax", "reduce"),
         is_bulky=family == "unfold" or any(type(node) is Select for node in nodes),
+        only_masks=unmasked(value) is not None,
         stands_alone=any(type(node) in (External, Named) for node in nodes),
     )
 

@@ -1,9 +1,14 @@
 """Finds in an expression what has a notation of its own: merged indices, joined parts and stock norms."""
 
-from math import prod
+from math import inf, prod
 
 from shapetrace.ops.expressions import Affine, Apply, Each, Expr, Index, Read, Reduce, Select
 from shapetrace.ops.rewriting import walk
+
+_OPPOSITES = {
+    "less": "greater_equal", "less_equal": "greater", "greater": "less_equal", "greater_equal": "less",
+    "equal": "not_equal", "not_equal": "equal",
+}  # fmt: skip
 
 
 def reads_in(*exprs: Expr) -> list[Read]:
@@ -11,13 +16,16 @@ def reads_in(*exprs: Expr) -> list[Read]:
 
 
 def spans_an_axis(index: Index, expr: Expr) -> bool:
-    """Whether it runs along a whole axis, alone or as the slowest part, and so needs no range."""
-    for read in reads_in(expr):
-        for at, size in zip(read.position, read.tensor.shape):
-            parts = merged_parts(at) if type(at) is Affine else [at] if type(at) is Index else []
-            if parts[:1] == [index] and prod(part.size for part in parts) == size:
-                return True
-    return False
+    """Whether it needs no range: it runs along a whole axis, or along all that other parts leave of one."""
+    spans = [
+        parts
+        for read in reads_in(expr)
+        for at, size in zip(read.position, read.tensor.shape)
+        if (parts := merged_parts(at) if type(at) is Affine else [at] if type(at) is Index else [])
+        and prod(part.size for part in parts) == size
+    ]
+    inferred = {parts[0] for parts in spans if parts[:1] not in spans}
+    return any(parts[0] is index and inferred.isdisjoint(parts[1:]) for parts in spans)
 
 
 def merged_parts(affine: Affine) -> list[Index]:
@@ -38,6 +46,25 @@ def normalised(norm: Apply) -> tuple[Expr, list[Read]]:
         value, weight = value.args
         weights += [weight] * (type(weight) is Read)
     return value.args[0].args[0] if type(value) is Apply else value, weights
+
+
+def unmasked(scores: Expr) -> tuple[Expr, Expr] | None:
+    """If some scores are set to -inf: the condition on those that are not, and their value."""
+    match scores:
+        case Select(((condition, value),), otherwise) if otherwise == -inf:
+            return condition, value
+        case Select(((condition, value),), otherwise) if value == -inf:
+            return _negated(condition), otherwise
+    return None
+
+
+def _negated(condition: Expr) -> Expr:
+    match condition:
+        case Apply("logical_not", (inner,)):
+            return inner
+        case Apply(function, args) if function in _OPPOSITES:
+            return Apply(_OPPOSITES[function], args)
+    return Apply("logical_not", (condition,))
 
 
 def is_sliceable(index: Index, body: Expr) -> bool:

@@ -8,12 +8,13 @@ from collections.abc import Hashable, Iterator
 from msgspec.structs import replace
 
 from shapetrace.analysis.equations import notation
-from shapetrace.analysis.equations.body import Entry, Iteration, Loop, Variable, results_of
+from shapetrace.analysis.equations.body import Entry, Iteration, Loop, results_of
 from shapetrace.analysis.equations.cuts import Cuts
 from shapetrace.analysis.equations.definitions import parameter_read
 from shapetrace.analysis.equations.drafts import Number, Symbol, plus
 from shapetrace.analysis.equations.named_numbers import term_of
 from shapetrace.analysis.equations.notation import Dots, Listed, Name, Term
+from shapetrace.analysis.equations.variables import Variable, kept_as
 from shapetrace.analysis.page.steps import STORED
 from shapetrace.ops.recorded import family_of
 from shapetrace.records.schema import Call, Op, Run, Value, tensor_in, tensors_in
@@ -72,6 +73,8 @@ class Symbols:
             for tensor in self._in_equations(entry):
                 if tensor not in self._weights:
                     self._version(tensor)
+        around = {entry.site: entry.iteration for entry in self._body.entries}.values()
+        self.counters = {self.counter(each, depth).text for each in around for depth in range(len(each))}
         self.has_several_norms = len(self._norms) > 1
 
     def _is_nested(self, tensor: int) -> bool:
@@ -86,7 +89,11 @@ class Symbols:
     def _in_equations(self, entry: Entry) -> Iterator[int]:
         """The tensors that an entry reads or makes and that have symbols, in that order."""
         cuts, item = self.cuts, entry.item
-        taken = item.reads if isinstance(item, Op) else tensors_in(list(item.arguments.values()))
+        taken = (
+            item.inputs[: item.name == "setitem"] + item.reads
+            if isinstance(item, Op)
+            else tensors_in(list(item.arguments.values()))
+        )
         for tensor in map(cuts.original, taken):
             record = self._run.tensors[tensor]
             if record.kind in STORED and record.label and tensor not in self._body.variables:
@@ -158,6 +165,8 @@ class Symbols:
             for name, value in call.arguments.items()
             if (given := tensor_in(value)) is not None and self.cuts.original(given) == tensor
         ]
+        if record.op is not None and (attribute := kept_as(self._run, self._run.ops[record.op])):
+            return Variable(attribute)
         maker = self.cuts.made.get(tensor)
         if maker and family_of(self._run, maker.op) == "recurrent":
             return Variable("h")
@@ -168,9 +177,12 @@ class Symbols:
         """A tensor's variable, which of those under that name it is, and how many they are so far."""
         variable, entry = self._variable(tensor), self.cuts.origin.get(tensor)
         if entry and entry.iteration:
-            variable = Variable(variable.name)
-            versions = self._versions[variable.name]
-            number = versions.setdefault((entry.site, results_of(entry.item).index(tensor)), len(versions))
+            results = results_of(entry.item)
+            variable = variable if results[1:] else Variable(variable.name)
+            versions = self._versions[variable.name, variable.places]
+            number = versions.setdefault((entry.site, results.index(tensor)), len(versions))
+            if variable.places:
+                return variable, number, len(versions)
             return variable, number + self._lists[variable.name], len(versions) + self._lists[variable.name]
         versions = self._versions[variable]
         number = versions.setdefault(tensor, len(versions))

@@ -1,6 +1,5 @@
 """A definition in mathematical notation: the same expression, written as a paper would write it."""
 
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
@@ -33,6 +32,7 @@ from shapetrace.analysis.equations.structure import (
     pieces_of,
     reads_in,
     spans_an_axis,
+    unmasked,
 )
 from shapetrace.analysis.equations.symbols import Symbols
 from shapetrace.analysis.glossary.axes import Glossary
@@ -73,7 +73,7 @@ class Translator:
         operands = {read.tensor for read in reads_in(definition.left, definition.right)}
         self._tensors = {each: symbols.of(each.id, iteration, each.name) for each in operands}
         reserved = {term.name.text for term in self._tensors.values() if type(term) is Symbol} - {"b"}
-        reserved |= {symbols.counter(iteration, depth).text for depth in range(len(iteration))}
+        reserved |= symbols.counters
         reserved |= {
             symbols.for_part(part.name).text for part in walk(definition.right) if type(part) is Named
         }
@@ -124,6 +124,9 @@ class Translator:
                 return self._applied(expr)
             case Select(((External("bernoulli"), Apply("divide", (kept, Apply("subtract", (_, rate))))),)):
                 return Call("Dropout", (self._term(kept),), (self._term(rate),))
+            case Select(((Reduce("any"), Reduce("one", _, value, where) as sent),), old):
+                with self._binding(sent):
+                    return Cases(((self._term(where), self._term(value)),), self._term(old))
             case Select(cases, otherwise):
                 if (stacked := self._stacked(expr)) is not None:
                     return stacked
@@ -282,10 +285,8 @@ class Translator:
         ):
             return self._over(name, values, at)
         body = substitute(values.body, dict(zip(values.over, at)))
-        if type(body) is Select and body.otherwise == -math.inf and len(body.cases) == 1:
-            return Call(
-                name, (self._term(body.cases[0][1]),), (*self._terms(at), self._term(body.cases[0][0]))
-            )
+        if name in _PER_CELL.values() and (seen := unmasked(body)):
+            return Call(name, (self._term(seen[1]),), self._terms([*at, seen[0]]))
         return Call(name, (self._term(body),), self._terms(at))
 
     def _fourier(self, node: Along, values: Each, lengths: tuple[int, ...]) -> Term:

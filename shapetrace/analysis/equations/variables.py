@@ -1,0 +1,65 @@
+"""What a call's source calls each of its tensors, for the symbols of its equations."""
+
+import ast
+from collections import Counter
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from shapetrace.analysis.locations import function_of
+from shapetrace.records.schema import Call, Op, Run, Value, tensor_in, tensors_in
+
+
+class Variable(Struct, frozen=True):
+    """What the source calls a tensor: `x`, or `xs` and a place in that list."""
+
+    name: str
+    places: tuple[int, ...] = ()
+
+
+def variables_in(call: Call) -> dict[int, Variable]:
+    """A tensor's first variable, or its place in a list if it has none or a loop goes through that list."""
+    # Of `y = x = f(x)`, it is `x` that goes on.
+    bound = sorted(enumerate(call.bindings), key=lambda pair: (pair[1][0], -pair[0]))
+    held = [*call.arguments.items(), *((name, value) for _, (_, name, value) in bound if name != "_")]
+    plain: dict[int, Variable] = {}
+    contained: dict[int, Variable] = {}
+    for name, value in held:
+        if (tensor := tensor_in(value)) is not None:
+            plain.setdefault(tensor, Variable(name))
+            continue
+        for tensor, variable in _contents(Variable(name), value):
+            if tensor not in plain:
+                contained.setdefault(tensor, variable)
+    taken = {tensor: (plain[tensor], contained[tensor].name) for tensor in contained if tensor in plain}
+    places = {(pair, contained[tensor].places) for tensor, pair in taken.items()}
+    times = Counter(pair for pair, _ in places)
+    walked = {name for (_, name), count in times.items() if count > 1}
+    return contained | plain | {tensor: each for tensor, each in contained.items() if each.name in walked}
+
+
+def returned_by(call: Call) -> Iterator[tuple[int, Variable]]:
+    results = set(tensors_in(call.result))
+    return _contents(Variable("return"), {"tensor": results.pop()} if len(results) == 1 else call.result)
+
+
+def kept_as(run: Run, item: Op | Call) -> str | None:
+    """The attribute that the result of an op or a call is assigned to, or the list that it is appended to."""
+    caller = item.call if isinstance(item, Op) else item.parent
+    function = None if caller is None else function_of(run, run.calls[caller])
+    node = function.node_at(item.span) if function else None
+    match function.parents.get(node) if function and node else None:
+        case ast.Assign([ast.Attribute(_, name)]) | ast.Call(ast.Attribute(ast.Name(name), "append")):
+            return name
+    return None
+
+
+def _contents(variable: Variable, value: Value) -> Iterator[tuple[int, Variable]]:
+    if (tensor := tensor_in(value)) is not None:
+        yield tensor, variable
+    elif type(value) is list:
+        for place, item in enumerate(value):
+            yield from _contents(Variable(variable.name, (*variable.places, place)), item)
+    elif type(value) is dict:
+        for key, item in value.get("fields", {}).items():
+            yield from _contents(Variable(key if key.isidentifier() else f"{variable.name}.{key}"), item)
