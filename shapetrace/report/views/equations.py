@@ -11,7 +11,7 @@ from shapetrace.analysis.outline import Variant
 from shapetrace.records.schema import Call
 from shapetrace.report.typesetting.lines import for_markdown, to_latex, to_mathml
 from shapetrace.report.typesetting.terms import Typesetter
-from shapetrace.report.views.analysed_run import AnalysedRun
+from shapetrace.report.views.analysed_run import AnalysedPage, AnalysedRun
 from shapetrace.report.wording import Text
 
 _MAX_OPEN = 12  # a page's further equations are folded
@@ -47,6 +47,22 @@ def _has_merged_index(part: object) -> bool:
     return isinstance(part, tuple) and any(map(_has_merged_index, part))
 
 
+def _by_group(
+    page: AnalysedPage, shown: list[tuple[Equation, EquationView]]
+) -> dict[int, list[EquationView]]:
+    """A group repeats the equations that it completes, or failing those the ones that it computes part of."""
+    own = [(equation.steps, view) for equation, view in shown if not equation.is_call]
+    found = {}
+    for number, group in enumerate(page.groups, 1):
+        steps = {step.index for node in group.nodes for step in node.steps}
+        found[number] = [view for places, view in own if places[-1] in steps]
+        if not found[number]:
+            nodes = [node for node in group.nodes if page.kind_of(node) in ("compute", "weights")]
+            steps = {step.index for node in nodes for step in node.steps}
+            found[number] = [view for places, view in own if not steps.isdisjoint(places)]
+    return {number: views for number, views in found.items() if views}
+
+
 class EquationViews:
     """Typesets the equations of a run, each variant's when it is first asked for. A `Report` has one."""
 
@@ -79,12 +95,7 @@ class EquationViews:
         equations = self.of_first_call(variant)
         shown = equations[:_MAX_SHOWN]
         views = [self._view(equation, variant.calls) for equation in shown]
-        groups = enumerate(self._analysed.of(variant).groups, 1)
-        group_of = {step.index: at for at, group in groups for node in group.nodes for step in node.steps}
-        by_group: dict[int, list[EquationView]] = {}
-        for equation, view in zip(shown, views):
-            if not equation.is_call and equation.steps[-1] in group_of:
-                by_group.setdefault(group_of[equation.steps[-1]], []).append(view)
+        by_group = _by_group(self._analysed.of(variant), list(zip(shown, views)))
         applies = {
             "checked": any(equation.checked for equation in shown),
             "unchecked": any(not (equation.checked or equation.is_call) for equation in shown),
