@@ -1,9 +1,11 @@
 """Where a model's parameters and multiply-adds are: its modules as blocks, for the overview's bars."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
 from math import inf, prod
+from string import digits
 
 from shapetrace.analysis.calls import CallTree
 from shapetrace.records.schema import Call, Op, Run
@@ -25,9 +27,15 @@ class Block:
     first_op: float = inf
     is_used: bool = False  # it ran, or another module read its parameters
     is_own_part: bool = False
+    own: list[str] = field(default_factory=list)  # the names of the parameters that it holds itself
     shares: list[str] = field(default_factory=list)  # its own parameters that count in another block
     children: dict[str, "Block"] = field(default_factory=dict)
     shown: list["Block"] = field(default_factory=list)  # the parts that are listed below it
+
+    @property
+    def kind(self) -> str:
+        """Its class, if it ran."""
+        return (self.call and self.call.module) or ""
 
     def down_to(self, path: str) -> Iterator["Block"]:
         """Itself and each block on the way to a module inside it, made if they are missing."""
@@ -66,6 +74,7 @@ def _module_tree(tree: CallTree, roots: list[Call]) -> Block:
         for block in top.down_to(name.rpartition(".")[0]):
             block.parameters += count
             block.is_used |= is_read
+        block.own.append(name.rpartition(".")[2])
         for alias in aliases:
             *_, block = top.down_to(alias.rpartition(".")[0])
             block.shares.append(name)
@@ -85,6 +94,7 @@ def _together(blocks: list[Block]) -> Block:
         first.call,
         first.first_op,
         first.is_used,
+        own=first.own,
         shares=list(dict.fromkeys(name for block in blocks for name in block.shares)),
         children={
             name: _together([block.children[name] for block in blocks if name in block.children])
@@ -104,10 +114,10 @@ def _parts(block: Block) -> list[Block]:
     """In the order run. They add up to the block, and a list of modules is replaced by its members."""
 
     def likeness(child: tuple[str, Block]) -> object:
+        """Equal for repeats: members of a list, or modules such as `block1` and `block2` that have parts."""
         name, part = child
-        return (
-            (part.parameters, part.multiply_adds, part.call and part.call.name) if name.isdecimal() else name
-        )
+        stem = name.rstrip(digits) if name.isdecimal() or part.children else name
+        return stem, part.parameters, part.multiply_adds, part.kind
 
     children = sorted(block.children.items(), key=lambda child: child[1].first_op)
     parts: list[Block] = []
@@ -117,9 +127,8 @@ def _parts(block: Block) -> list[Block]:
     parameters = block.parameters - sum([part.parameters for part in parts])
     multiply_adds = block.multiply_adds - sum([part.multiply_adds for part in parts])
     if parameters or multiply_adds:
-        parts.append(
-            Block(block.paths, parameters, multiply_adds, block.call, is_used=True, is_own_part=True)
-        )
+        own = block.own + [name for name, child in children if child.parameters and not _has_a_row(child)]
+        parts.append(Block(block.paths, parameters, multiply_adds, is_used=True, is_own_part=True, own=own))
     return parts
 
 
@@ -137,8 +146,13 @@ def blocks_of(tree: CallTree, roots: list[Call], focus: str = "") -> Block:
         return [] if all(part.is_own_part for part in parts) else parts
 
     def main_parts(block: Block) -> Iterator[Block]:
-        for part in opened(block):
-            inner = list(main_parts(part)) if len(part.paths) == 1 and share(part) >= _NEARLY_ALL else []
+        parts = opened(block)
+        kinds = Counter(part.kind for part in parts)
+        for part in parts:
+            # The largest of several stages is still to be seen beside the others.
+            is_stage = part.paths[0][-1:].isdecimal() and kinds[part.kind] > 1
+            is_alone = len(part.paths) == 1 and not is_stage
+            inner = list(main_parts(part)) if is_alone and share(part) >= _NEARLY_ALL else []
             yield from inner or [part]
 
     level = whole.shown = list(main_parts(whole))

@@ -60,6 +60,7 @@ def test_blocks_go_by_their_paths_and_count_everything_once():
     ]
     remarks = {row.name: str(row.remark) for row in overview.blocks}
     assert "shares embed.weight" in remarks["head"] and remarks["spare"] == "did not run"
+    assert remarks[""] == "outside its submodules · scale"
     assert [row.amounts[1].length for row in overview.blocks[1:3]] == [0.25, 1]
 
 
@@ -117,3 +118,20 @@ def test_the_figure_is_a_graph_a_file_a_note_and_a_display(tmp_path):
     assert svg.strip() in (tmp_path / "diagrams" / "overview.architecture.svg").read_text("utf-8")
     with pytest.raises(shapetrace.UsageError, match="not as table"):
         trace.show("overview", "table")
+
+
+def test_the_largest_stage_is_not_dissolved_among_its_peers():
+    model = nn.Sequential(Stage(4, 1), Stage(4, 9))
+    assert table(report_of(model, torch.ones(4)).overview) == [(0, "0", 1, 16, 16), (0, "1", 1, 144, 144)]
+
+
+def test_a_crash_and_its_operands_lead_to_their_steps():
+    def mismatched(x):
+        doubled = x * 2
+        return doubled @ x
+
+    with pytest.raises(RuntimeError) as raised:
+        shapetrace.trace(mismatched, torch.ones(2, 3))
+    failure = Report(raised.value.trace.run).failure
+    assert failure.address == "mismatched/step-2"
+    assert [operand.address for operand in failure.operands] == ["mismatched/step-1", None]

@@ -6,8 +6,10 @@ from msgspec import Struct
 
 from shapetrace.analysis.block_costs import Block, blocks_of
 from shapetrace.analysis.outline import module_path
+from shapetrace.analysis.page.variants import paths_in_brief
 from shapetrace.report.views.addresses import address_of, page_address
 from shapetrace.report.views.analysed_run import AnalysedRun
+from shapetrace.report.views.labels import shortened
 from shapetrace.report.wording import Text
 
 _MAX_ROWS = 32
@@ -51,19 +53,17 @@ class BlockRow(Struct):
 
 
 def _name(block: Block, parent: Block) -> str:
-    """Repeats go by their first and last number: `layers.1–5`."""
-    first, last = block.paths[0], block.paths[-1]
-    name = first.removeprefix(f"{parent.paths[0]}.")
-    if len(block.paths) > len(parent.paths):
-        return f"{name}–{last.rpartition('.')[2]}"
-    return "" if block.is_own_part and first == parent.paths[0] else name
+    """Within the first of its parents. Repeats go by their numbers: `layers.1–5`."""
+    prefix = f"{parent.paths[0]}.".removeprefix(".")
+    paths = [path.removeprefix(prefix) for path in block.paths if path.startswith(prefix)]
+    return shortened(", ".join(paths_in_brief(paths)), 80)
 
 
 def _remark(analysed: AnalysedRun, block: Block) -> Text:
     say = analysed.say
-    remarks: list[object] = [block.call.module] if block.call and block.call.module else []
+    remarks: list[object] = [block.kind] if block.kind else []
     if block.is_own_part:
-        remarks = [say.text("blocks.own")]
+        remarks += [say.text("blocks.own"), *([say.some(block.own, 3)] if block.own else [])]
     if not block.is_used:
         remarks.append(say.text("blocks.unused"))
     if block.shares:

@@ -2,14 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from itertools import groupby
-from operator import itemgetter
 
 from msgspec import Struct
 
 from shapetrace.analysis.model_name import title_of
 from shapetrace.analysis.outline import Page, Variant
 from shapetrace.analysis.page.steps import inputs_of, outputs_of
+from shapetrace.analysis.page.variants import paths_in_brief
 from shapetrace.records.schema import Call, Run
 from shapetrace.report.diagrams.diagram import Arrow, Box, Diagram, TextLine, wrapped
 from shapetrace.report.diagrams.page_diagrams import MAX_NODES
@@ -31,7 +30,7 @@ class CallTreeRow(Struct, eq=False):
     times: int = 1  # calls of this page by one call of the parent, at most
     fewest: int = 1  # and at least, over the parent's variants
     varies: bool = False  # `before` and `after` are the first call's, and others have other shapes
-    modules: str = ""  # their paths within the caller: "stages.0–3", "decomp1, decomp2"
+    modules: str = ""  # their paths within the caller: "stages.0–3"
     repeats: bool = False  # the page stands earlier in the tree, with its children
     children: "list[CallTreeRow]" = []
 
@@ -74,22 +73,12 @@ def _short_name(call: Call, caller: Call | None) -> str:
 
 
 def _modules(run: Run, calls: list[Call]) -> str:
-    paths = dict.fromkeys(
+    paths = [
         call.path.removeprefix(f"{run.calls[call.parent].path}.")
         for call in calls
         if call.module and call.parent is not None
-    )
-    names = []
-    for holder, members in groupby([path.rpartition(".") for path in paths], itemgetter(0)):
-        ends = [member[2] for member in members]
-        if (
-            len(ends) > 1
-            and ends[0].isdecimal()
-            and ends == [str(int(ends[0]) + n) for n in range(len(ends))]
-        ):
-            ends = [f"{ends[0]}–{ends[-1]}"]
-        names += [f"{holder}.{end}".removeprefix(".") for end in ends]
-    return shortened(", ".join(names), 32)
+    ]
+    return shortened(", ".join(paths_in_brief(paths)), 32)
 
 
 def call_tree(analysed: AnalysedRun) -> list[CallTreeRow]:

@@ -9,6 +9,7 @@ from shapetrace.analysis.outline import id_of
 from shapetrace.analysis.page.variables import HeldTensors
 from shapetrace.analysis.phrases import Code, axis_name
 from shapetrace.records.schema import AxisRef, Call, Op, Run, Tensor, tensors_in
+from shapetrace.report.views.addresses import address_of, page_address
 from shapetrace.report.views.analysed_run import AnalysedRun
 from shapetrace.report.views.labels import shape_of, shortened
 from shapetrace.report.wording import Text
@@ -21,6 +22,7 @@ class FailedOperand(Struct):
     name: str
     shape: str
     origin: Text
+    address: str | None  # of the step that made it
 
 
 class FailureView(Struct):
@@ -32,6 +34,7 @@ class FailureView(Struct):
     expression: str
     page: str | None
     step: int | None
+    address: str | None
     operands: list[FailedOperand]
     clashes: list[Text]
 
@@ -42,16 +45,17 @@ def located(run: Run, place: SourceLocation) -> tuple[str, str]:
     return (f"{place.file}:{place.line}" if place.file else ""), expression
 
 
+def _maker(run: Run, tensor: Tensor) -> Op | Tensor:
+    """The op that made or last wrote a tensor, or else the tensor from outside the run that it is."""
+    if (maker := tensor.op if tensor.op is not None else next(reversed(tensor.writes), None)) is not None:
+        return run.ops[maker]
+    return _maker(run, run.tensors[tensor.sources[0]]) if tensor.sources else tensor
+
+
 def origin_of(analysed: AnalysedRun, tensor: Tensor) -> Text:
     run, say = analysed.run, analysed.say
-    maker = tensor.op if tensor.op is not None else tensor.writes[-1] if tensor.writes else None
-    if maker is None:
-        return (
-            origin_of(analysed, run.tensors[tensor.sources[0]])
-            if tensor.sources
-            else say.text(f"origin.{tensor.kind}")
-        )
-    op = run.ops[maker]
+    if isinstance(op := _maker(run, tensor), Tensor):
+        return say.text(f"origin.{op.kind}")
     place, expression = located(run, location_of(run, op.call, op.span))
     return say.text(
         "origin.made" if place else "origin.made_by",
@@ -82,6 +86,13 @@ class _Operands:
         return (
             record.label or self.names.get(tensor) or self.analysed.say("failure.operand", position=position)
         )
+
+    def described(self, tensor: int) -> FailedOperand:
+        analysed, run = self.analysed, self.analysed.run
+        maker = _maker(run, run.tensors[tensor])
+        address = address_of(analysed, maker) if isinstance(maker, Op) else None
+        origin = origin_of(analysed, run.tensors[tensor])
+        return FailedOperand(self.name(tensor), str(shape_of(run, tensor)), origin, address)
 
     def axis(self, reference: AxisRef) -> Text:
         tensor, axis = reference
@@ -122,12 +133,14 @@ def failure_view(analysed: AnalysedRun) -> FailureView | None:
     tensors = list(op.inputs) if op else []
     if op is None and failure.call is not None:
         tensors = _mentioned(run, run.calls[failure.call])
-    page, step = None, None
+    page, step, address = None, None, None
     if failure.call is not None:
         call = run.calls[failure.call]
         page = analysed.outline.own_variant(call)
+        address = page_address(analysed, call)
         if (op or page is None) and (shown := analysed.outline.shown_at(op or call)):
             page, _, item = shown
+            address = address_of(analysed, item)
             nodes = analysed.of(page).wiring.nodes
             step = next(
                 (node.number for node in nodes if any(each.item is item for each in node.steps)), None
@@ -139,12 +152,8 @@ def failure_view(analysed: AnalysedRun) -> FailureView | None:
         expression,
         id_of(page),
         step,
-        [
-            FailedOperand(
-                operands.name(tensor), str(shape_of(run, tensor)), origin_of(analysed, run.tensors[tensor])
-            )
-            for tensor in list(dict.fromkeys(tensors))[:8]
-        ],
+        address,
+        [operands.described(tensor) for tensor in list(dict.fromkeys(tensors))[:8]],
         [
             analysed.say.text("failure.clash", first=operands.axis(first), second=operands.axis(second))
             for first, second in (op.clashes if op else ())
