@@ -79,13 +79,14 @@ def _dropped(analysed: AnalysedRun, dropped: DroppedResults) -> Finding:
     more = [say.text("page.more", count=len(dropped.places) - len(results))] * (
         len(dropped.places) > len(results)
     )
+    how_often = "finding.each_time" if len(steps) == dropped.runs else "finding.some_times"
     return _at(
         analysed,
         steps[0],
         "finding.let_go" if dropped.is_used_inside else "finding.dropped",
         results=[*results, *more],
         count=len(dropped.places),
-        times=say.text("finding.times", times=len(steps), runs=dropped.runs) if dropped.runs > 1 else "",
+        times=say.text(how_often, times=len(steps), runs=dropped.runs) if dropped.runs > 1 else "",
     )
 
 
