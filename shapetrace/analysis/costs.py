@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache
 from math import prod
-from typing import Literal, get_args
 
 from shapetrace.analysis.local_names import size_text
-from shapetrace.analysis.loop_sums import Axes, sum_over_loops
+from shapetrace.analysis.loop_sums import Amount, Axes, sum_over_loops
 from shapetrace.ops.recorded import family_of
 from shapetrace.records.schema import AxisRef, Op, Run
 
@@ -24,8 +23,6 @@ _ONLY_MOVE_DATA = frozenset({
 })  # fmt: skip
 _BIAS_NAME = re.compile(r"bias|^b(\d*$|_)", re.IGNORECASE)
 _SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
-
-_Part = Literal["weights", "biases", "multiply_adds"]
 
 Powers = tuple[tuple[str, int], ...]
 """Factors with their exponents, in reading order."""
@@ -65,29 +62,27 @@ class ParameterTotals:
 def cost_of(run: Run, ops: Iterable[Op], with_uncounted: bool = True) -> Cost:
     """What `ops` cost together. A parameter counts once, however many of them read it."""
     seen: set[str | int] = set()
-    amounts: list[tuple[Op, _Part, Axes, int]] = []
+    weights: list[Amount] = []
+    biases: list[Amount] = []
+    products: list[Amount] = []
     uncounted: set[str] = set()
     for op in ops:
         for id in op.reads:
             tensor = run.tensors[id]
             if tensor.kind == "parameter" and (key := tensor.label or id) not in seen:
                 seen.add(key)
-                part: _Part = "biases" if is_bias(tensor.label or "", tensor.shape) else "weights"
-                amounts.append((op, part, _axes(run, [(id, axis) for axis in range(len(tensor.shape))]), 1))
+                axes = _axes(run, [(id, axis) for axis in range(len(tensor.shape))])
+                (biases if is_bias(tensor.label or "", tensor.shape) else weights).append((op, axes, 1))
         if op.error:
             continue
         for product in op.multiply_adds:
-            amounts.append((op, "multiply_adds", _axes(run, product.axes), product.factor))
+            products.append((op, _axes(run, product.axes), product.factor))
         if with_uncounted and not op.multiply_adds and op.name not in uncounted and _computes(run, op):
             uncounted.add(op.name)
-    weights, biases, multiply_adds = (
-        _count(
-            sum_over_loops(run, [(op, axes, times) for op, part, axes, times in amounts if part == wanted])
-        )
-        for wanted in get_args(_Part)
+    matrices = sum(len(axes) >= 2 for _, axes, _ in weights)
+    return Cost(
+        _count(run, weights), _count(run, biases), _count(run, products), matrices, tuple(sorted(uncounted))
     )
-    matrices = sum(part == "weights" and len(axes) >= 2 for _, part, axes, _ in amounts)
-    return Cost(weights, biases, multiply_adds, matrices, tuple(sorted(uncounted)))
 
 
 def parameter_totals(run: Run) -> ParameterTotals:
@@ -115,7 +110,10 @@ def _axes(run: Run, places: Iterable[AxisRef]) -> Axes:
     return tuple([(size_text(run, id, axis), run.tensors[id].shape[axis]) for id, axis in places])
 
 
-def _count(products: dict[Axes, int]) -> Count:
+def _count(run: Run, amounts: list[Amount]) -> Count:
+    if not amounts:
+        return Count(0)
+    products = sum_over_loops(run, amounts)
     number = sum(times * prod([size for _, size in axes]) for axes, times in products.items())
     return Count(number, _formula(products) if number else None)
 

@@ -45,6 +45,12 @@ class LocalNames:
             return self._names[size][0]
         return self._by_origin.get(self._origin(tensor, axis % len(axes)))
 
+    def of_count(self, size: str, series: ast.expr) -> str | None:
+        """The same for the rounds of a loop over `series`, which may spell out one of several names."""
+        spelled = {node.id for node in ast.walk(series) if isinstance(node, ast.Name)}
+        names = [name for name in self._names.get(size, ()) if name in spelled or self._is_plain(size)]
+        return names[0] if names else self._inside(size)
+
     def _is_plain(self, size: str) -> bool:
         return len(self._names[size]) == 1 and size not in self._twins
 
@@ -158,6 +164,11 @@ def size_text(run: Run, tensor: int, axis: int) -> str | None:
     if size is None:
         return None
     return (type(run) is ScopedRun and run.names.of_axis(tensor, axis)) or run.abbreviations.get(size, size)
+
+
+def count_text(run: Run, size: str, series: ast.expr) -> str:
+    """The same for the number of a loop's rounds."""
+    return (type(run) is ScopedRun and run.names.of_count(size, series)) or run.abbreviations.get(size, size)
 
 
 def size_texts(run: Run, tensor: int) -> tuple[str | None, ...]:

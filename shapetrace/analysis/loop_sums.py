@@ -7,6 +7,7 @@ import ast
 from collections import defaultdict
 from math import prod
 
+from shapetrace.analysis.local_names import count_text
 from shapetrace.records.schema import Call, Loop, Op, Run, Span
 from shapetrace.source.scopes import loops_around
 from shapetrace.source.size_texts import names_in
@@ -15,12 +16,14 @@ from shapetrace.source.syntax import parse_function, span_of
 Axes = tuple[tuple[str | None, int], ...]
 """The name and size of each factor in a product."""
 
+Amount = tuple[Op, Axes, int]
+"""A product that an op costs, and how many times."""
+
 Products = dict[Axes, int]
 """How often each product occurs."""
 
 
-def sum_over_loops(run: Run, amounts: list[tuple[Op, Axes, int]]) -> Products:
-    """`amounts` are the products that ops cost, each with how often."""
+def sum_over_loops(run: Run, amounts: list[Amount]) -> Products:
     loops = {(loop.source, loop.series): loop for loop in run.loops} if len(amounts) > 1 else {}
     if not any(loop.size for loop in loops.values()):
         return _total([{axes: times} for _, axes, times in amounts])
@@ -35,8 +38,8 @@ def sum_over_loops(run: Run, amounts: list[tuple[Op, Axes, int]]) -> Products:
     for call in _with_callers(run, {run.ops[id].call for id in by_op}):
         parts = []
         for span, each_time in costs.pop(call.id).items():
-            rounds = _rounds(run, call, span, loops) if call.source in looping else ()
-            is_each_round = 1 < len(each_time) == prod(number for _, number in rounds)
+            rounds = _rounds(run, call, span, loops) if len(each_time) > 1 and call.source in looping else ()
+            is_each_round = rounds and prod(number for _, number in rounds) == len(each_time)
             if is_each_round and _are_alike(run, call, each_time):
                 parts.append({_repeated(run, axes, rounds): times for axes, times in each_time[0].items()})
             else:
@@ -84,7 +87,7 @@ def _rounds(run: Run, call: Call, span: Span | None, loops: dict[tuple[int, Span
         for clause in [outer] if isinstance(outer, ast.For) else outer.generators:
             if (loop := loops.get((call.source, span_of(clause.iter)))) is None:
                 return ()
-            found.append((loop.size and run.abbreviations.get(loop.size, loop.size), loop.rounds))
+            found.append((loop.size and count_text(run, loop.size, clause.iter), loop.rounds))
     return tuple(found)
 
 

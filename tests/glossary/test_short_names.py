@@ -229,3 +229,17 @@ def test_a_number_takes_the_name_that_it_meets():
     trace = shapetrace.trace(lambda x: model(x).flatten(), torch.ones(2, 3, 5), axes={"x": "B 3 5"})
     assert trace.inputs["x"][0].axes == ("B", None, "in_features")
     assert trace.outputs[0].axes == ("3*B*out_features",)
+
+
+def test_a_loop_is_counted_in_the_name_that_it_runs_over():
+    def rows(x, weight, H, W):
+        grid = x.view(len(x), H, W)
+        return [grid[:, i] @ weight for i in range(H)]
+
+    def model(x):
+        side = (x.shape[1] - 1) // x.shape[0] + 1
+        return rows(x[:, :1].repeat(1, side * side), torch.ones(side), side, side)
+
+    run = shapetrace.trace(model, torch.ones(2, 6), axes={"x": "batch_size image_size"}).run
+    page = next(page for page in Report(run, "en", None).pages if page.name == "rows")
+    assert str(page.cost[0]) == "multiply-adds H·batch_size·W = 18"

@@ -86,6 +86,18 @@ def _is_output(usage: Usage, name: str) -> bool:
     return any(name in names_in(axis or "") for id in run.outputs for axis in run.tensors[id].axes)
 
 
+def _joins_output(usage: Usage, name: str) -> bool:
+    """Added to a series of `enc_in` channels, one of `c_out` channels takes on that name."""
+    run = usage.run
+    last = {run.tensors[id].axes[-1:] for id in run.outputs}
+    sums = (op for op in run.ops if op.name in ("add", "add_") and op.outputs)
+    return _is_output(usage, name) or any(
+        run.tensors[op.outputs[0]].axes[-1:] in last and run.tensors[id].axes[-1:] == (name,)
+        for op in sums
+        for id in op.inputs
+    )
+
+
 def _follows(first: str, second: str) -> Check:
     """`H` is a height only before a width, and not in `(B, H, L, D)`."""
 
@@ -160,12 +172,13 @@ TERMS = (
          rf"enc_in|{_COUNT}(vars|variates|variables|series)|num_input_channels", _is_input),
     Term("channels", "channel", rf"C|c_in|({_COUNT}|in_|input_)?(channels|chans|ch)", _is_input),
     Term("decoder_variables", "channel", r"dec_in", _is_learned),
-    Term("output_variables", "channel", r"c_out", _is_output),
+    Term("output_variables", "channel", r"c_out", _joins_output),
     Term("time_features", "channel", r"time_features", _is_input),
     Term("mel_bins", "frequency", rf"{_COUNT}mel(s|_bins)", _is_input),
     Term("input_features", "feature",
          rf"(in|input)_(features|dim|size)|d_in(put)?|{_COUNT}features", _is_input),
-    Term("model_width", "feature", r"d_model|model_dim|n_embd|(embed|emb|embedding)_(dim|size)", _is_learned),
+    Term("model_width", "feature", r"d_model|model_dim|n_embd", _is_learned),
+    Term("embedding_width", "feature", r"(embed|emb|embedding)_(dim|size)", _is_learned),
     Term("hidden_width", "feature",
          r"hidden(_size|_dim|_features|_channels|_units)?|[dn]_?hid(den)?", _is_hidden),
     Term("stage_width", "feature",
