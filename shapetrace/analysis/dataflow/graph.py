@@ -64,7 +64,7 @@ class Dataflow:
         return direct + self._through_python(vertex) if vertex < 0 else direct
 
     @cached_property
-    def _choosers(self) -> list[Vertex]:
+    def choosers(self) -> list[Vertex]:
         """The conditions that selected the outputs.
 
         One that was itself computed from an output is replaced by what else it read, so that no cycle arises.
@@ -83,7 +83,7 @@ class Dataflow:
     @cached_property
     def useful(self) -> set[Vertex]:
         """Every vertex that reaches an output."""
-        return _reachable([*self.run.outputs, *self._choosers], self._parents)
+        return _reachable([*self.run.outputs, *self.choosers], self._parents)
 
     def _edges(self) -> Iterator[tuple[Vertex, Vertex, bool]]:
         """Start, end, and whether the influence passes through Python."""
@@ -93,12 +93,12 @@ class Dataflow:
             yield from ((parent, vertex, True) for parent in self._through_python(vertex))
         members = influence.junctions.members
         used = {source for sources in influence.on_ops.values() for source in sources}
-        used.update(~chooser for chooser in self._choosers)
+        used.update(~chooser for chooser in self.choosers)
         for junction in reversed(members):  # those of values that were only logged are left out
             if junction in used:
                 used |= members[junction]
                 yield from ((parent, ~junction, True) for parent in self._through_python(~junction))
-        choosers, outputs = self._choosers, list(dict.fromkeys(run.outputs))
+        choosers, outputs = self.choosers, list(dict.fromkeys(run.outputs))
         if min(len(choosers), len(outputs)) > MAX_DIRECT:
             junction = ~(len(run.ops) + len(members))
             yield from ((chooser, junction, True) for chooser in choosers)

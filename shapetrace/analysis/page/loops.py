@@ -1,16 +1,17 @@
 """Loops folded: iterations that did the same are drawn once."""
 
 import ast
-from bisect import bisect_right
 from collections.abc import Callable, Iterator
-from itertools import groupby, pairwise
+from itertools import groupby
+from operator import itemgetter
 
 from msgspec import Struct
 
+from shapetrace.analysis.iterations import Iterations
 from shapetrace.analysis.outline import Outline
 from shapetrace.analysis.page.steps import CallSteps, Step
 from shapetrace.records.schema import Call, Op
-from shapetrace.source import scopes, syntax
+from shapetrace.source import scopes
 
 _MAX_PERIOD = 4
 _MAX_UNROLLED = 12  # beyond this many nodes, iterations fold although their shapes differ
@@ -90,7 +91,7 @@ class _Folder:
     def __init__(self, steps: CallSteps, outline: Outline) -> None:
         self.steps, self.function, self.key = steps, steps.function, outline.key
         self._loops: dict[ast.AST | None, list[ast.AST]] = {}
-        self._starts: dict[ast.AST, list[int]] = {}
+        self._counter = Iterations(steps.function, steps.call)
         self._sourceless = range(0) if self.function else self._repeating_stretch()
 
     def _repeating_stretch(self) -> range:
@@ -112,34 +113,9 @@ class _Folder:
             self._loops[step.node] = [*scopes.loops_around(self.function, step.node)] if step.node else []
         return self._loops[step.node]
 
-    def _first_visits(self, function: syntax.Function, loop: ast.For | ast.While) -> list[int]:
-        """The visit with which each iteration begins."""
-        if loop not in self._starts:
-            # `while True:` runs no code of its own when it comes round.
-            is_endless = isinstance(loop, ast.While) and isinstance(loop.test, ast.Constant)
-            head = loop.body[0] if is_endless else loop
-            self._starts[loop] = [
-                visit
-                for visit, (before, line) in enumerate(pairwise([0, *self.steps.call.lines]))
-                if function.statements.get(line) is head
-                and (before == line or function.statements.get(before) is not head)
-            ]
-        return self._starts[loop]
-
     def _iterations(self, loop: ast.AST, steps: list[Step]) -> list[list[Step]]:
-        if self.function and isinstance(loop, ast.For | ast.While):
-            starts = self._first_visits(self.function, loop)
-            return [
-                list(group) for _, group in groupby(steps, lambda step: bisect_right(starts, step.item.visit))
-            ]
-        # A comprehension comes round when its first step does.
-        first = steps[0].item
-        iterations: list[list[Step]] = []
-        for step in steps:
-            if step.item.span == first.span and (step.item.name == first.name or isinstance(step.item, Call)):
-                iterations.append([])
-            iterations[-1].append(step)
-        return iterations
+        numbered = zip(self._counter.numbers(loop, [step.item for step in steps]), steps)
+        return [[step for _, step in group] for _, group in groupby(numbered, itemgetter(0))]
 
     def fold(self, steps: list[Step], depth: int) -> Block:
         def loop_at_depth(step: Step) -> ast.AST | None:

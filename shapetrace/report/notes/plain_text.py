@@ -64,12 +64,13 @@ def _caption(grid: Grid, rows: int, columns: int) -> str:
     return re.sub(r":\d*", subscript, grid.caption)
 
 
-def _grid_lines(book: ValueBook, operand: OperandView) -> list[str]:
+def _grid_lines(book: ValueBook, operand: OperandView) -> tuple[list[str], list[str]]:
+    """A tensor's heading, and its table."""
     grid = book.grid(operand.tensor)
     if grid is None:
-        return []
+        return [], []
     if not grid.columns:
-        return [f"{operand.label} = {grid.cells[0][0]}"]
+        return [], [f"{operand.label} = {grid.cells[0][0]}"]
     rows, columns = (_CORNER_ROWS, _CORNER_COLUMNS) if grid.cut else (len(grid.cells), len(grid.columns))
     table = [
         ["", *map(str, grid.columns[:columns])],
@@ -79,7 +80,7 @@ def _grid_lines(book: ValueBook, operand: OperandView) -> list[str]:
     arrows = {"↓": grid.row_axis, "→": grid.column_axis}
     axes = "  ".join(f"{arrow} {axis}" for arrow, axis in arrows.items() if axis)
     lines = ["  ".join(map(str.rjust, cells, widths)) for cells in table]
-    return [operand.label + _caption(grid, rows, columns), *[axes] * bool(axes), *lines]
+    return [operand.label + _caption(grid, rows, columns), *[axes] * bool(axes)], lines
 
 
 def _side_by_side(grids: list[list[str]]) -> list[list[str]]:
@@ -98,14 +99,14 @@ def _side_by_side(grids: list[list[str]]) -> list[list[str]]:
 
 
 class StepValues:
-    """Prints the values of a step as plain text, for the template of one page's note."""
+    """Prints the shapes and values of a note's steps as plain text, each tensor where it first appears."""
 
     def __init__(self, run: Run, say: Wording, book: ValueBook) -> None:
         self._run, self._say, self._book = run, say, book
         self._shown: set[int] = set()
 
-    def _shapes(self, step: StepView) -> list[str]:
-        sides = {self._say("column.input"): step.inputs, self._say("column.output"): step.outputs}
+    def _shapes(self, inputs: list[OperandView], outputs: list[OperandView]) -> list[str]:
+        sides = {self._say("column.input"): inputs, self._say("column.output"): outputs}
         rows = [(side, operand) for side, operands in sides.items() for operand in operands]
         side_width = max(map(cell_len, sides))
         label_width = max((cell_len(operand.label) for _, operand in rows), default=0)
@@ -114,22 +115,27 @@ class StepValues:
             for side, operand in rows
         ]
 
-    def _grids(self, step: StepView) -> list[list[str]]:
-        """An input that the page has shown already is repeated only where that takes no more lines."""
-        if step.outputs and all(self._run.tensors[each.tensor].same_as is not None for each in step.outputs):
-            return []
-        operands = step.inputs[:_MAX_GRIDS] + step.outputs[:_MAX_GRIDS]
-        grids = {operand.tensor: _grid_lines(self._book, operand) for operand in operands}
-        new = _side_by_side([grid for tensor, grid in grids.items() if tensor not in self._shown])
-        every = _side_by_side(list(grids.values()))
-        self._shown.update(grids)
-        return every if len(every) == len(new) else new
+    def _grids(self, step: StepView, inputs: list[OperandView]) -> list[list[str]]:
+        """A result is left out where its corner holds what an input's does, as after most moves."""
+        given = [_grid_lines(self._book, each)[1] for each in step.inputs[:_MAX_GRIDS]]
+        before = [_grid_lines(self._book, each) for each in inputs[:_MAX_GRIDS]]
+        after = [_grid_lines(self._book, each) for each in step.outputs[:_MAX_GRIDS]]
+        moved = step.kind in ("reshape", "other")
+        grids = before + [(heading, table) for heading, table in after if not (moved and table in given)]
+        return _side_by_side([heading + table for heading, table in grids])
 
     def __call__(self, step: StepView) -> str:
+        inputs = [operand for operand in step.inputs if operand.tensor not in self._shown]
+        self._shown.update(operand.tensor for operand in step.inputs + step.outputs)
+        is_unchanged = all(self._run.tensors[each.tensor].same_as is not None for each in step.outputs)
+        if step.outputs and is_unchanged and not inputs:
+            return ""
         result = step.outputs[0] if step.outputs else None
         is_its_own = result and step.op and result.tensor in step.op.outputs
         worked = worked_lines(self._book, step.op, result.label) if result and is_its_own else []
         worked = [fill(line, _COLUMNS, subsequent_indent=_GAP, break_long_words=False) for line in worked]
         return "\n\n".join(
-            "\n".join(lines) for lines in [self._shapes(step), *self._grids(step), worked] if lines
+            "\n".join(lines)
+            for lines in [self._shapes(inputs, step.outputs), *self._grids(step, inputs), worked]
+            if lines
         )
