@@ -98,7 +98,7 @@ class Skeleton:
         useful = self._flow.useful if run.outputs and not run.error else None
         for op in self._ops:
             self._of_op[op.id] = self._visit(op, useful is None or ~op.id in useful)
-        choosers = self._flow._choosers if scope.is_whole else []
+        choosers = self._flow.choosers if scope.is_whole else []
         chosen_by = self._python_feeds([~vertex for vertex in choosers if vertex < 0])
         chosen_by += [
             Feed(node, None, False) for node, _, _ in self._tensor_feeds(v for v in choosers if v >= 0)
