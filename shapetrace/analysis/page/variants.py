@@ -40,7 +40,7 @@ def new_sites(tree: CallTree, page: Page) -> dict[Variant, set[Site]]:
     routes: list[list[Site]] = []
     for variant in page.variants:
         route = list(steps_by_site(tree, variant))
-        if variant.call.raised or not any(_is_part_of(route, earlier) for earlier in routes):
+        if not any(_is_part_of(route, earlier) for earlier in routes):
             found[variant] = set(route).difference(*routes) or set(route)
             routes.append(route)
     return found

@@ -1,5 +1,6 @@
 """The six sections of a page as plain data, which HTML and Markdown both print."""
 
+from dataclasses import replace
 from typing import ClassVar
 
 from msgspec import Struct
@@ -10,14 +11,15 @@ from shapetrace.analysis.meaning.groups import Group
 from shapetrace.analysis.meaning.purposes import callee_name
 from shapetrace.analysis.outline import Page, Variant, id_of
 from shapetrace.analysis.page.loops import FoldedStep
-from shapetrace.analysis.page.steps import CallInput, inputs_of, outputs_of
+from shapetrace.analysis.page.steps import inputs_of, outputs_of
 from shapetrace.analysis.page.variants import Site, new_sites, site_of
 from shapetrace.analysis.phrases import Code
-from shapetrace.records.schema import Call, tensor_in
+from shapetrace.records.schema import Call
 from shapetrace.report.diagrams.diagram import Diagram
 from shapetrace.report.diagrams.page_diagrams import PageDiagrams
 from shapetrace.report.views.analysed_run import AnalysedPage, AnalysedRun, lines_matching
-from shapetrace.report.views.labels import leaves, shape_of, shortened, value_text
+from shapetrace.report.views.io_table import IoRow, io_rows
+from shapetrace.report.views.labels import shape_of, shortened
 from shapetrace.report.views.listing import (
     Listing,
     annotated_listing,
@@ -25,7 +27,7 @@ from shapetrace.report.views.listing import (
     place_of_source,
     plain_listing,
 )
-from shapetrace.report.views.meanings import SizeRow, page_size_rows, tensor_meaning
+from shapetrace.report.views.meanings import SizeRow, page_size_rows
 from shapetrace.report.views.step import StepView, cost_lines, step_view
 from shapetrace.report.views.variants import VariantTable, variant_table
 from shapetrace.report.wording import Text, from_author, paragraphs
@@ -44,16 +46,6 @@ class Breadcrumb(Struct):
     page: str | None
     passes_on: bool = False
     times: int = 1
-
-
-class IoRow(Struct):
-    """One argument or result in a page's table of inputs and outputs."""
-
-    is_result: bool
-    name: str
-    value: str  # a shape with its axes, or a Python value
-    dtype: str
-    meaning: Text
 
 
 class GroupView(Struct):
@@ -122,8 +114,7 @@ class PageView(VariantView, kw_only=True):
 
     summary: Text
     why: list[Text]
-    signature: str
-    sizes: list[SizeRow]  # the source's own names for sizes, as used on this page
+    sizes: list[SizeRow]
     sequence: Diagram
     group_diagram: Diagram
     constructor: Listing | None
@@ -154,8 +145,8 @@ class _PageBuilder:
             chain=[self._crumb(each) for each in self.analysed.tree.ancestry(call)],
             below=self._below(),
             called_as=self._called_as(),
-            io=self._io(),
-            cost=cost_lines(self.say, self.page.cost),
+            io=io_rows(self.page),
+            cost=self._cost(),
             groups=groups,
             inlined=self._inlined(groups),
         )
@@ -176,7 +167,6 @@ class _PageBuilder:
             **asdict(self._view(groups)),
             summary=self.page.summary(),
             why=paragraphs(self.analysed.words(self.page.notes.why)),
-            signature=self._signature(),
             sizes=page_size_rows(self.page),
             sequence=diagrams.sequence(),
             group_diagram=diagrams.groups(),
@@ -215,6 +205,11 @@ class _PageBuilder:
                 found.setdefault(variant.page, Breadcrumb(name, item.path, variant.id, times=0)).times += 1
         return list(found.values())[: 2 * _MAX_ROWS]
 
+    def _cost(self) -> list[Text]:
+        """What is not counted needs saying only beside a count."""
+        cost = self.page.cost
+        return cost_lines(self.say, cost if cost.multiply_adds.number else replace(cost, uncounted=()))
+
     def _called_as(self) -> Text:
         place = location_of(self.run, self.call.parent, self.call.span, stock=True)
         expression = expression_at(self.run, place)
@@ -222,55 +217,6 @@ class _PageBuilder:
             return Text()
         code = Code(shortened(one_line(expression), 160))
         return self.say.text("page.called_as", expression=code, place=Code(f"{place.file}:{place.line}"))
-
-    def _signature(self) -> str:
-        if self.page.function is None:
-            return f"{self.call.name}({', '.join(self.call.arguments)})"
-        tree, body = self.page.function.tree, self.page.function.tree.body[0]
-        header = self.page.function.text_of((tree.lineno, tree.col_offset, body.lineno, body.col_offset))
-        return one_line(header).rstrip(": ")
-
-    def _io(self) -> list[IoRow]:
-        call, meanings = self.call, self.page.notes.tensors
-        arguments = [leaf for name, value in call.arguments.items() for leaf in leaves(name, value)]
-        results = [] if call.raised else leaves("return", call.result)
-        unused = {given.tensor for given in self.wiring.steps.given.values() if not self._is_read(given)}
-        rows = []
-        for is_result, parts in ((False, arguments), (True, results)):
-            for name, value in parts[: 2 * _MAX_ROWS]:
-                tensor = tensor_in(value)
-                variable = self.wiring.steps.names.get(tensor) if is_result and tensor is not None else None
-                given = meanings.get(name) or (
-                    meanings.get(variable) if variable and variable not in call.arguments else None
-                )
-                meaning = from_author(self.analysed.words(given))
-                if tensor is None:
-                    rows.append(
-                        IoRow(is_result, name, shortened(value_text(self.run, value), 120), "", meaning)
-                    )
-                    continue
-                is_unused = not is_result and tensor in unused and not call.raised
-                meaning = meaning or tensor_meaning(self.page, tensor, is_result, is_unused)
-                label = f"{name} ({variable})" if variable else name
-                rows.append(
-                    IoRow(
-                        is_result,
-                        label,
-                        str(shape_of(self.run, tensor)),
-                        self.run.tensors[tensor].dtype,
-                        meaning,
-                    )
-                )
-            if len(parts) > 2 * _MAX_ROWS:
-                rows.append(
-                    IoRow(
-                        is_result, "…", "", "", self.say.text("page.more", count=len(parts) - 2 * _MAX_ROWS)
-                    )
-                )
-        return rows
-
-    def _is_read(self, given: CallInput) -> bool:
-        return any(wire.kind == "values" for wire in self.wiring.out_of[given])
 
     def _group(self, number: int, group: Group, diagrams: PageDiagrams) -> GroupView:
         why = self.page.explanation_of(group)
@@ -345,7 +291,10 @@ def page_view(analysed: AnalysedRun, page: Page) -> PageView:
     main, new = whole_view(analysed.of(page.main)), new_sites(analysed.tree, page)
     for variant in page.variants[1:]:
         builder = _PageBuilder(analysed.of(variant))
-        main.others.append(builder.whole(new[variant]) if variant in new else builder.brief())
+        if variant.call.raised:
+            main.others.append(builder.whole())
+        else:
+            main.others.append(builder.whole(new[variant]) if variant in new else builder.brief())
     table = variant_table(analysed, page)
     for view, label in zip([main, *main.others], table.labels):
         view.table, view.label = table, label
