@@ -62,7 +62,7 @@ def joining(self, x):
 
 
 def recurrence(self, x):
-    h, states = torch.zeros(2, 6), []
+    h, states = x.new_zeros(2, 6), []
     for t in range(x.shape[1]):
         gate = torch.sigmoid(self.fc(h) + x[:, t])
         h = gate * h + (1 - gate) * x[:, t]

@@ -141,17 +141,17 @@ class _Equality:
             agrees = (computed == recorded) | ((error <= allowed) & np.isfinite(error))
             if agrees[known].all():
                 return Verdict(bool(known.any()))
-            overflows = (size > precision.largest) & ~np.isfinite(recorded)
-            wrong = known & ~agrees & ~overflows & ~(np.isnan(computed) & np.isnan(recorded))
+            wrong = known & ~agrees & ~(np.isnan(computed) & np.isnan(recorded))
             # Terms that cancel, and comparisons on the edge, make more of a rounding error.
             for trial in range(_TRIALS):
                 if not wrong.any():
                     break
                 rounded = evaluate(self._right, at, values, _rounding(precision, trial)).values
-                doubt = np.nan_to_num(abs(rounded - computed) * precision.margin, nan=0.0)
+                doubt = np.nan_to_num(abs(rounded - computed) * precision.margin, nan=0.0, posinf=0.0)
                 explained = wrong & (error <= allowed + doubt)
                 agrees |= explained & (doubt <= _MAX_DOUBT * size)
-                wrong &= ~explained
+                overflows = np.isfinite(computed) & ~np.isfinite(rounded) & ~np.isfinite(recorded)
+                wrong &= ~explained & ~overflows
         return Verdict.DISAGREES if wrong.any() else Verdict(bool((agrees & known).any()))
 
 
@@ -166,13 +166,14 @@ def _precision_of(run: Run, ops: Iterable[Op], copies: Mapping[int, int] | None 
 
 
 def _rounding(precision: _Precision, seed: int) -> Rounding:
-    """Errs at random by as much as each step's rounding may. A cell that is read errs only if it is cast."""
+    """Errs at random as each step's rounding may, and overflows. A read errs only if it is cast."""
     generator = np.random.default_rng(seed)
 
     def rounded(node: Node, values: Any) -> Any:
         if type(node) is Read and _PRECISIONS.get(node.tensor.dtype, precision) >= precision:
             return values
-        return values * (1 + precision.epsilon * generator.uniform(-1, 1, values.shape))
+        values = values * (1 + precision.epsilon * generator.uniform(-1, 1, values.shape))
+        return np.where(abs(values) > precision.largest, values * np.inf, values)
 
     return rounded
 

@@ -95,7 +95,7 @@ class LoopFolder:
         starts: list[Operation] = []
         is_first, places = at[0] == loop.first, list(range(len(at)))
         try:
-            if len(at) > _MAX_DRAFTED and not iterations[0].lines:
+            if len(at) > _MAX_DRAFTED and not iterations[0].lines and occurrences[0].is_affine:
                 generalised([each.sketch for each in occurrences], counter, at, [] if is_first else None)
                 places = [0, *evenly(places[1:], _MAX_DRAFTED - 1)]
             drafts = [iterations[place].drafted() for place in places]

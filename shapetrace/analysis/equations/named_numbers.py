@@ -102,7 +102,7 @@ class NamedNumbers:
         return Number(number, _negated(opposite) if named is None and opposite is not None else named)
 
     def _from_axes(self, op: Op, family: str) -> Found:
-        """Where the pieces of an axis begin."""
+        """Where the pieces of an axis begin. A window's numbers must not take another's name."""
         run = self._run
         if family == "recurrent":
             size = axis_size(run, op.outputs[0], -1)
@@ -110,13 +110,17 @@ class NamedNumbers:
             if len(run.tensors[op.outputs[0]].shape) == 3:
                 steps = axis_size(run, op.outputs[0], int(BoundOp(run, op).arguments["batch_first"]))
                 yield steps.value - 1, None if steps.named is None else plus(steps.named, -1)
+        elif family in ("conv", "pool"):
+            given = BoundOp(run, op).arguments
+            options = [given.get(key) for key in ("kernel_size", "stride", "padding", "dilation")]
+            yield from ((number, None) for each in options if type(each) is tuple for number in each)
         elif family in ("split", "cat") and op.name not in ("unbind", "iter"):
             pieces = op.outputs if family == "split" else op.inputs
             axis = BoundOp(run, op).arguments.get("dim")
             if type(axis) is not int or any(len(run.tensors[id].shape) <= axis for id in pieces):
                 return
             sizes = [axis_size(run, id, axis) for id in pieces[: 2 * _GATES]]
-            yield from ((size.value, size.named) for size in sizes if size.named is not None)
+            yield from ((size.value, size.named) for size in sizes)
             for count in range(2, len(sizes)):
                 if any(size.named is not None for size in sizes[:count]):
                     is_even = len(set(sizes[:count])) == 1

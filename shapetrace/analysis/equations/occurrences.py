@@ -52,6 +52,11 @@ class Occurrence:
         left = [Name("_") if symbols.is_dropped(id) else symbols.of(id, iteration) for id in self.tensors]
         return (Statement(listed(left) if left[1:] else left[0], symbols.call_in(self.entry)),)
 
+    @property
+    def is_affine(self) -> bool:
+        """Whether its lines change evenly from one iteration to the next if its sketch does."""
+        return self.is_call or all(self._cuts.made[tensor].form.is_affine for tensor in self._parts[0])
+
     @cached_property
     def sketch(self) -> tuple[Hashable, ...]:
         """All that its lines are made from, which takes far less time to compare than they take to draft."""

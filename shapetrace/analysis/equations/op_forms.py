@@ -53,6 +53,7 @@ class OpForm(Struct, eq=False):
     kind: str  # "copy" leaves each cell where it is, "move" picks it from elsewhere, or else "compute"
     keeps_cells: bool  # a move that neither drops nor repeats a cell
     divides: bool  # a move whose indices have a quotient
+    is_affine: bool  # its indices have no quotient, remainder or border
     reads_plainly: bool  # its indices can be split into those of a merged axis
     sums: int  # and functions of whole axes
     is_softmax: bool
@@ -107,6 +108,7 @@ def _form_of(bound: BoundOp, formula: Formula, output: int) -> OpForm | None:
         kind="copy" if is_copy else "move" if is_move else "compute",
         keeps_cells=is_move and prod(shown[0].shape) == prod(shape),
         divides=is_move and any(type(node) is Apply and node.function == "floor_divide" for node in nodes),
+        is_affine=not any(type(node) is Apply for at in positions for node in walk(at)),
         reads_plainly=all(type(at) in (Index, int) and at not in whole_axes for at in positions),
         sums=sum(type(node) in (Reduce, Along) for node in nodes),
         is_softmax=family == "softmax",
