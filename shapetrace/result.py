@@ -160,7 +160,9 @@ class Trace:
 
     @title.setter
     def title(self, text: str) -> None:
-        self.run.title = " ".join(text.split())
+        from shapetrace.report.views.labels import printable
+
+        self.run.title = " ".join(printable(text).split())
 
     @cached_property
     def tensors(self) -> list[Tensor]:

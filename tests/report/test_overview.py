@@ -92,7 +92,7 @@ def test_the_title_is_the_models_name_without_settings(model, title):
 
 def test_a_title_stays_text_and_outlasts_rendering_again(tmp_path):
     toy("dlinear").save(tmp_path / "trace.json")
-    assert main(["render", str(tmp_path), "--title", "A <b>\n*title*", "--format", "md"]) == 0
+    assert main(["render", str(tmp_path), "--title", "A <b>\n*title*\udcff", "--format", "md"]) == 0
     assert main(["render", str(tmp_path)]) == 0
     assert "<title>A &lt;b&gt; *title* · shapetrace</title>" in (tmp_path / "index.html").read_text("utf-8")
     assert r"# A &lt;b> \*title\*" in (tmp_path / "notes" / "00-Overview.md").read_text("utf-8")

@@ -152,7 +152,7 @@ def cases(rows: Sequence[tuple[Formula, Formula]]) -> Formula:
         rf"\begin{{cases}} {latex} \end{{cases}}",
         f'<mrow class="cases"><mtable>{table}</mtable></mrow>',
         sum([max([part.width for part in column]) + 2 for column in zip(*rows)]),
-        OPEN_ENDED,
+        MODULO,  # bracketed in any arithmetic, which would seem to belong to the last condition
         2,
     )
 

@@ -205,6 +205,8 @@ class Typesetter:
                 if (inner := self.set(term)).width <= _WIDEST_UNBROKEN:
                     return layout.root(inner)
                 return scripted(inner.at_least(ATOM), above=self._compact._quotient(1, 2))
+            case "log2" | "log10", [term]:
+                return self.set(Call("log", (term,), (int(function.removeprefix("log")),)))
             case "log1p", [term]:
                 return self._operation("log", (Operation("add", (1, term)),))
             case "expm1", [term]:
