@@ -4,7 +4,10 @@ from collections.abc import Sequence
 
 from shapetrace.analysis.architecture.components import Component
 from shapetrace.analysis.diff.comparison import Comparison
+from shapetrace.report.comparison.words import LETTERS
+from shapetrace.report.diagrams.diagram import Diagram
 from shapetrace.report.diagrams.figure.view import FigureView
+from shapetrace.report.views.analysed_run import AnalysedRun
 
 Marks = dict[Component, str]
 
@@ -28,6 +31,15 @@ def _by_titles(views: Sequence[FigureView]) -> list[Marks]:
     ]
 
 
-def marks_of(comparison: Comparison, views: Sequence[FigureView]) -> list[Marks]:
-    """For the figure of A, and for that of B."""
-    return _by_titles(views) if comparison.little_aligned else _by_ops(comparison, views)
+def _drawn(view: FigureView, letter: str, marks: Marks) -> Diagram:
+    by_ops = {tuple(box.ops): mark for box, mark in marks.items()}
+    return view.diagram(f"architecture.{letter}", lambda ops: by_ops.get(tuple(ops), ""))
+
+
+def marked_figures(comparison: Comparison, runs: Sequence[AnalysedRun]) -> list[Diagram]:
+    """That of A and that of B, or none if either has nothing to draw."""
+    views = [FigureView(analysed) for analysed in runs]
+    if not all(view.figure.boxes for view in views):
+        return []
+    marks = _by_titles(views) if comparison.little_aligned else _by_ops(comparison, views)
+    return list(map(_drawn, views, LETTERS, marks))

@@ -12,11 +12,10 @@ from shapetrace.analysis.outline import slug
 from shapetrace.analysis.phrases import Code
 from shapetrace.records.schema import Run
 from shapetrace.report.comparison.diagrams import MarkedCall, mark_counterparts
-from shapetrace.report.comparison.figures import marks_of
+from shapetrace.report.comparison.figures import marked_figures
 from shapetrace.report.comparison.layout import side_by_side
 from shapetrace.report.comparison.words import LETTERS, MISSING, ComparisonWords, call_label, expression_of
 from shapetrace.report.diagrams.diagram import MARK_SIGNS, Diagram
-from shapetrace.report.diagrams.figure.view import FigureView
 from shapetrace.report.diagrams.svg import svg_by_name
 from shapetrace.report.views.analysed_run import AnalysedRun
 from shapetrace.report.views.call_tree import call_tree, index_diagram
@@ -249,16 +248,13 @@ class ComparisonView:
         if not all(self.alignment.roots.values()):  # a module may have run in only one of the two
             return None
         runs = [AnalysedRun(run, self.say.lang, focus) for run in self.runs] if focus else self._analysed_runs
-        views = [FigureView(analysed) for analysed in runs]
-        if not all(view.figure.boxes for view in views):
-            return None
-        marks, figures = marks_of(self.comparison, views), []
-        for letter, name, view, own in zip(LETTERS, self.names, views, marks):
-            by_ops = {tuple(box.ops): mark for box, mark in own.items()}
-            diagram = view.diagram(f"architecture.{letter}", lambda ops: by_ops.get(tuple(ops), ""))  # noqa: B023
-            figures.append(Figure(self.say.text("diff.caption", run=letter, name=Code(name)), [diagram]))
+        diagrams = marked_figures(self.comparison, runs)
+        figures = [
+            Figure(self.say.text("diff.caption", run=letter, name=Code(name)), [diagram])
+            for letter, name, diagram in zip(LETTERS, self.names, diagrams)
+        ]
         key = "diff.unrelated_boxes" if self.comparison.little_aligned else "diff.boxes"
-        is_marked = any(mark for own in marks for mark in own.values())
+        is_marked = any(box.mark for diagram in diagrams for box in diagram.boxes)
         return self._section("figures", paragraphs=[self.say.text(key)] * is_marked, figures=figures)
 
     def _call_trees(self) -> Section:

@@ -78,7 +78,7 @@ def _listed(parent: Block, depth: int = 0) -> Iterator[tuple[Block, Block, int]]
 
 
 def block_rows(analysed: AnalysedRun) -> list[BlockRow]:
-    """None if there is only one block, which would repeat the totals."""
+    """Empty if there is only one block, which would repeat the totals."""
     outline = analysed.outline
     whole = blocks_of(analysed.tree, outline.roots, module_path(analysed.focus or ""))
     listed = list(_listed(whole))
