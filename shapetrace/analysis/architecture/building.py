@@ -28,8 +28,8 @@ def sign_of(skeleton: Skeleton, op: int) -> str | None:
 
 @lru_cache(maxsize=4096)
 def _attribute(path: str) -> str:
-    """`encoder.layers.3` is `layers`."""
-    return re.sub(r"(^|\.)\d+(?=\.|$)", "", path).rpartition(".")[2]
+    """`encoder.layers.3` is `layers`, and `block.layer3` is `layer`."""
+    return re.sub(r"\.?\d+(?=\.|$)", "", path).rpartition(".")[2]
 
 
 class TreeBuilder:

@@ -1,10 +1,10 @@
 """What is seen of an architecture when some of its components are open: boxes, arrows, shapes and frames."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from functools import cached_property
 
-from shapetrace.analysis.architecture.captions import naming_call, short_shape
+from shapetrace.analysis.architecture.captions import has_own_class, naming_call, short_shape
 from shapetrace.analysis.architecture.components import Component
 from shapetrace.analysis.architecture.model import Architecture, Link
 from shapetrace.analysis.architecture.opening import State
@@ -12,6 +12,10 @@ from shapetrace.analysis.architecture.opening import State
 _MAX_SOURCES = 3  # of one box. Beyond that, arrows that other arrows imply are left out
 _MAX_CARRIED = 4
 _MAX_NESTING = 2  # of frames that only name a module
+
+
+def _in_any_order(shape: Iterable[str]) -> list[str]:
+    return sorted(size for size in shape if size != "1")
 
 
 class Figure:
@@ -75,7 +79,7 @@ class Figure:
         stated = {}
         for box, tensor in results.items():
             shape, caption = short_shape(architecture.run, tensor), architecture.captions.of(box)
-            before = sorted((*shape[:-1], caption.width_before) if caption.width_before else shape)
+            before = _in_any_order((*shape[:-1], caption.width_before) if caption.width_before else shape)
             is_plain = any(known.get(source) == before for source in sources[box])
             later = [
                 end for end in targets[box] if end in results and self._states_shape(end, results[end], shape)
@@ -83,13 +87,15 @@ class Figure:
             if box.form in ("input", "output") or not (is_plain or (later and later == targets[box])):
                 stated[box] = tensor
             if is_plain or box in stated:
-                known[box] = sorted(shape)
+                known[box] = _in_any_order(shape)
         return stated
 
     def _states_shape(self, end: Component, result: int, shape: list[str]) -> bool:
         if end.form == "join":
             return self.architecture.captions.of(end).title != "‖"
-        return end.form == "output" and sorted(short_shape(self.architecture.run, result)) == sorted(shape)
+        return end.form == "output" and _in_any_order(
+            short_shape(self.architecture.run, result)
+        ) == _in_any_order(shape)
 
     def arrow_names(self) -> dict[tuple[Component, Component], str]:
         """For each arrow from a box with several results, the variable that first held its own."""
@@ -130,25 +136,31 @@ class Figure:
         """Those that get an outline, outermost first: repeats, chosen ones and the main modules."""
         architecture = self.architecture
         sizes = Counter(above for box in self.boxes for above in architecture.ancestry(box)[1:])
+        folded = {architecture.captions.of(box).title for box in self.boxes if box.form == "call"}
         framed: list[Component] = []
         for component in sorted(sizes, key=architecture.numbers.__getitem__):
             outer = [above for above in architecture.ancestry(component) if above in framed]
-            call = naming_call(component.first)
-            is_module = component.first.idea is not None or (call is not None and call.module is not None)
-            is_wrapper = sizes[component] > 0.75 * sizes[outer[0] if outer else architecture.root]
-            is_main = (
-                is_module
-                and not is_wrapper
-                and len(outer) < _MAX_NESTING
-                and not any(o.repeats for o in outer)
-            )
-            is_mostly_one = any(
-                child.repeats and sizes[child] + 2 >= sizes[component] > 3 for child in component.children
-            )
+            explains = component.form == "call" and architecture.captions.of(component).title in folded
+            explains &= component is not architecture.root
             if (
                 component.repeats
                 or component in self.state.chosen
-                or (is_main and sizes[component] > 2 and not is_mostly_one)
+                or explains
+                or _is_main(component, outer, sizes)
             ):
                 framed.append(component)
         return framed
+
+
+def _is_main(component: Component, outer: list[Component], sizes: Counter[Component]) -> bool:
+    """Whether an outline around a module would say more than those around it and inside it do."""
+    call, size = naming_call(component.first), sizes[component]
+    if not (component.first.idea or (call and has_own_class(call))) or size <= 2:
+        return False
+    if len(outer) >= _MAX_NESTING or any(frame.repeats for frame in outer):
+        return False
+    is_wrapper = size > 0.75 * (sizes[outer[0]] if outer else max(sizes.values()))
+    holds_stack = any(
+        child.repeats and child.children and max(sizes[child], 1) + 2 >= size for child in component.children
+    )
+    return not is_wrapper and not holds_stack

@@ -10,6 +10,7 @@ from shapetrace.analysis.architecture.components import Component
 from shapetrace.analysis.architecture.model import Architecture
 
 MAX_BOXES = 36
+_SMALL = 2  # children of a module that is told as well by its name
 _FEW_BOXES = 3  # besides inputs and outputs. With no more than these, even ideas are opened
 
 
@@ -33,9 +34,11 @@ def _kind(component: Component) -> Hashable:
 
 
 def _is_worth_opening(architecture: Architecture, component: Component) -> bool:
-    """An idea stays shut, and so does a module that has neither weights nor ideas."""
-    holds_more = architecture.has_weights(component) or any(child.first.idea for child in component.children)
-    return not component.first.idea and (holds_more or component.form == "group")
+    """An idea stays shut, and so does a call that is all arithmetic, with no layer and no idea in it."""
+    if component.first.idea:
+        return False
+    has_layer = any(part.form == "layer" and architecture.has_weights(part) for part in component.walk())
+    return has_layer or any(part.first.idea and part.children for part in component.walk())
 
 
 class _Opener:
@@ -72,20 +75,24 @@ class _Opener:
             step = [each for each in alike if each in self.boxes and each not in decided]
             if self._is_drawn_once(alike):
                 step = [max(step, key=lambda each: len(each.children))]
+                step = step if len(step[0].children) > _SMALL or step[0].repeats else []
                 decided.update(alike)
             decided.update(step)
-            if self.try_opening(step):
+            if step and self.try_opening(step):
                 for each in step:
                     self._reveal(each, depth)
 
     def _is_drawn_once(self, alike: list[Component]) -> bool:
         """Not so stages, whose repeats must each be counted; nor two towers, nor two that differ."""
-        if any(child.repeats and child.children for child in alike[0].children):
+        call = naming_call(alike[0].first)
+        if len(alike) == 1 or (len(alike[0].children) <= _SMALL and not (call and has_own_class(call))):
+            return False
+        if any(child.repeats and child.children for each in alike for child in each.children):
             return False
         if len(alike) != 2:
             return True
         one, other = ({child.key for child in each.children} for each in alike)
-        return one == other and len(one) > 2 and self.architecture.leads_to(*alike)
+        return one == other and len(one) > _SMALL and self.architecture.leads_to(*alike)
 
     def try_opening(self, step: list[Component]) -> bool:
         opened, boxes = (
