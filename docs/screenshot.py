@@ -1,4 +1,4 @@
-"""Takes the README's picture from the example report: python docs/screenshot.py"""
+"""Writes the README's figure, and takes its picture from the example report: python docs/screenshot.py"""
 
 import io
 import shutil
@@ -7,13 +7,20 @@ from pathlib import Path
 from PIL import Image
 from playwright.sync_api import sync_playwright
 
+from shapetrace.targets import prepare
+
 DOCS = Path(__file__).resolve().parent
 REPORT = (DOCS.parent / "reports/examples/dlinear/index.html").as_uri()
 WIDTH, HEIGHT, GAP = 860, 724, 10
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 
-def main() -> None:
+def write_figure() -> None:
+    svg = prepare("autoformer", toy=True).trace().show("overview", "svg")
+    (DOCS / "figure.svg").write_text(svg + "\n", encoding="utf-8")
+
+
+def take_picture() -> None:
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
         page = browser.new_page(viewport={"width": WIDTH, "height": HEIGHT})
@@ -31,4 +38,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    write_figure()
+    take_picture()

@@ -99,6 +99,10 @@ def _end_name(name: str) -> Phrase | str:
     return phrase("figure.output", place=name) if name[:1] in ("", "[") else name
 
 
+def _listed(words: Words) -> tuple[Phrase | str, ...]:
+    return words if isinstance(words, tuple) else (words,)
+
+
 def _shortened(words: list[_Words]) -> tuple[_Words | str, ...]:
     distinct = list(dict.fromkeys(words))
     return (*distinct[:_MAX_LISTED], "…") if len(distinct) > _MAX_LISTED else tuple(distinct)
@@ -113,7 +117,9 @@ class Captions:
 
     def of(self, component: Component) -> Caption:
         if component not in self._known:
-            self._known[component] = self._caption(component)
+            caption, error = self._caption(component), self.run.error
+            has_failed = error is not None and error.op in component.ops
+            self._known[component] = caption._replace(role="failed") if has_failed else caption
         return self._known[component]
 
     def _caption(self, component: Component) -> Caption:
@@ -128,13 +134,11 @@ class Captions:
         unlike = {self._shapes(occurrence): occurrence for occurrence in component.occurrences}
         first, *others = (self._of_leaf(component, occurrence) for occurrence in unlike.values())
         shared = [detail for detail in first.details if all(detail in other.details for other in others)]
-        has_failed = self.run.error is not None and self.run.error.op in component.ops
         width_before = first.width_before if shared[:1] == list(first.details[:1]) else ""
         title = first.title
         if isinstance(title, tuple):  # a list of ops, of which each repeat may have its own
-            lists = [each.title for each in (first, *others) if isinstance(each.title, tuple)]
-            title = _shortened([name for names in lists for name in names])
-        return Caption("failed" if has_failed else first.role, title, tuple(shared), width_before)
+            title = _shortened([name for each in (first, *others) for name in _listed(each.title)])
+        return Caption(first.role, title, tuple(shared), width_before)
 
     def _shapes(self, occurrence: Occurrence) -> tuple[object, ...]:
         op = self.run.ops[occurrence.ops[0]]
@@ -145,20 +149,12 @@ class Captions:
         return Caption(_IDEA_ROLES.get(idea.role, "formula"), idea.label, details)
 
     def _of_parent(self, component: Component) -> Caption:
-        inside = [self.of(child) for child in component.children]
-        has_failed = any(caption.role == "failed" for caption in inside)
-        titles = _shortened(self._contents(component))
         if idea := component.first.idea:
-            caption = self._of_idea(idea)
-        elif call := naming_call(component.first):
-            caption = Caption("module", _name_of(call), titles)
-        else:
-            caption = Caption(
-                "module",
-                phrase("figure.layers", count=sum(caption.role != "join" for caption in inside)),
-                titles,
-            )
-        return caption._replace(role="failed") if has_failed else caption
+            return self._of_idea(idea)
+        titles = self._contents(component)
+        if call := naming_call(component.first):
+            return Caption("module", _name_of(call), _shortened(titles))
+        return Caption("module", _shortened([name for title in titles for name in _listed(title)]))
 
     def _contents(self, component: Component) -> list[Words]:
         """The titles of the ideas and layers inside, or failing those of whatever is there."""
@@ -167,10 +163,12 @@ class Captions:
         while waiting:
             if (part := waiting.pop()).children and not part.first.idea:
                 waiting += reversed(part.children)
-            elif part.form != "join":
+            else:
                 found.append(self.of(part))
-        telling = [caption for caption in found if caption.role not in ("norm", "formula")]
-        return [caption.title for caption in telling or found]
+        telling = [caption for caption in found if caption.role not in ("norm", "formula", "join")]
+        return [
+            caption.title for caption in telling or [each for each in found if each.role != "join"] or found
+        ]
 
     def _of_leaf(self, component: Component, occurrence: Occurrence) -> Caption:
         ops = [self.run.ops[op] for op in occurrence.ops]

@@ -223,16 +223,17 @@ class Architecture:
         if component.form in ("input", "output"):
             results = self.tensors_of(component)
         else:
-            results = [tensor for each in component.occurrences for tensor in self._results(each)[:1]]
+            results = [tensor for each in component.occurrences for tensor in self._results(each)]
         return results[0] if len({self.run.tensors[tensor].shape for tensor in results}) == 1 else None
 
     def _results(self, occurrence: Occurrence) -> list[int]:
-        """Its last op's, as they are after any moves that end its call or idea."""
-        last = occurrence.ops[-1]
+        """Those of its call or idea that are used later, or else its last op's."""
+        skeleton, own = self.skeleton, set(occurrence.ops)
         ends = [tensor for call in occurrence.calls[:1] for tensor in tensors_in(call.result)]
-        ends += occurrence.idea.outputs if occurrence.idea else ()
-        made = [tensor for tensor in ends if self.skeleton.origin_of(tensor) in occurrence.ops]
-        return made or list(self.run.ops[last].outputs)
+        ends = ends or list(occurrence.idea.outputs if occurrence.idea else ())
+        made = [(tensor, node) for tensor in ends if (node := skeleton.origin_of(tensor)) in own]
+        used = [tensor for tensor, node in made if not own.issuperset(skeleton.users.get(node or 0, ()))]
+        return used or list(self.run.ops[occurrence.ops[-1]].outputs[:1])
 
     def name_of_result(self, box: Component, op: int) -> str:
         """The variable that held one of a box's results, if it has a telling name."""

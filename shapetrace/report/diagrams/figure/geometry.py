@@ -200,6 +200,21 @@ class Geometry:
             points += (arriving.start + self._shift, level), (x, level)
         return [*points, (x, target.top)]
 
+    def count_crossings(self) -> int:
+        stretches = [
+            (wire.owner, sorted(ends))
+            for wire, route in zip(self._plan.wires, self.routes)
+            for ends in pairwise(route)
+        ]
+        level = [(owner, start, end) for owner, (start, end) in stretches if start[1] == end[1]]
+        upright = [(owner, start, end) for owner, (start, end) in stretches if start[1] != end[1]]
+        return len({
+            (round(x), round(y))
+            for owner, (left, y), (right, _) in level
+            for other, (x, top), (_, bottom) in upright
+            if left + 1 < x < right - 1 and top + 1 < y < bottom - 1 and owner != other
+        })  # fmt: skip
+
     def _place_labels(self) -> None:
         named = [(place, wire) for place, wire in enumerate(self._plan.wires) if wire.arrow.lines]
         taken = [*self.boxes.values(), *self.shapes.values()]

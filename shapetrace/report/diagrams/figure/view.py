@@ -39,7 +39,7 @@ Mark = Callable[[list[int]], str]
 """From the ids of a box's ops to "changed", "added", "removed" or ""."""
 
 NAME = "overview.architecture"
-_MAX_HEIGHT = 1400
+_MAX_HEIGHT, _MAX_CROSSINGS = 1400, 7
 _DETAILS_WIDTH, _MAX_DETAIL_LINES = 190, 3
 
 
@@ -69,7 +69,8 @@ class FigureView:
 
     def _fits(self, state: State) -> bool:
         geometry = Geometry(self.diagram_of(Figure(self.architecture, state)))
-        return geometry.width <= FITTING_WIDTH and geometry.height <= _MAX_HEIGHT
+        is_small = geometry.width <= FITTING_WIDTH and geometry.height <= _MAX_HEIGHT
+        return is_small and geometry.count_crossings() <= _MAX_CROSSINGS
 
     @cached_property
     def views(self) -> list[FigureDiagram]:
