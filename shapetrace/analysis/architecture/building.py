@@ -7,7 +7,7 @@ from functools import lru_cache
 from shapetrace.analysis.architecture.components import Component, Form, Occurrence, around
 from shapetrace.analysis.architecture.repeats import RepeatFolder
 from shapetrace.analysis.architecture.skeleton import Skeleton, plain_name
-from shapetrace.analysis.calls import CallTree
+from shapetrace.analysis.calls import CallTree, ops_in
 from shapetrace.analysis.ideas import Idea
 from shapetrace.records.schema import Call, Op
 
@@ -27,9 +27,11 @@ def sign_of(skeleton: Skeleton, op: int) -> str | None:
 
 
 @lru_cache(maxsize=4096)
-def _attribute(path: str) -> str:
-    """`encoder.layers.3` is `layers`, and `block.layer3` is `layer`."""
-    return re.sub(r"\.?\d+(?=\.|$)", "", path).rpartition(".")[2]
+def _attribute(path: str) -> tuple[str, bool]:
+    """`layers` for `encoder.layers.3`, and `block` for `block3`; and whether the name was numbered."""
+    name = re.sub(r"(^|\.)\d+(?=\.|$)", "", path).rpartition(".")[2]
+    stem = re.sub(r"\d.*", "", name)
+    return stem, stem != name
 
 
 class TreeBuilder:
@@ -64,12 +66,23 @@ class TreeBuilder:
                 if step.id in self.skeleton.families:
                     children.append(self._of_op(step))
             elif child := self._of_call(step, depth + 1):
-                is_anonymous = step.name.endswith(">")  # a lambda or a comprehension
-                children += child.children if is_anonymous else [child]
+                # A lambda has no name worth showing, and neither has a method that is most of its caller.
+                is_bulk = (
+                    3 * len(ops_in(step)) > 2 * len(ops_in(call))
+                    and child.children[1:]
+                    and any(each.first.calls and each.first.calls[0].module for each in child.children)
+                )
+                children += (
+                    child.children if not step.module and (is_bulk or step.name.endswith(">")) else [child]
+                )
         if not children:
             return None
         ops = [op for child in children for op in child.first.ops]
-        key = self._key(call.name, call.span, _attribute(call.path))
+        # `block1` and `block2` may be repeats, though each has a line of its own.
+        name, is_numbered = _attribute(call.path)
+        key = self._key(
+            call.name, name, None if is_numbered and call.module and call.kind == "code" else call.span
+        )
         return Component("call", key, [Occurrence(ops, (call,))], children)
 
     def _drawable(self, ideas: Iterable[Idea]) -> Iterator[Idea]:

@@ -78,8 +78,8 @@ def has_own_class(call: Call) -> bool:
 
 
 def naming_call(occurrence: Occurrence) -> Call | None:
-    """The call whose name says most: the outermost module that is no mere container, or else a function."""
-    calls = [call for call in occurrence.calls if call.kind != "layer"]
+    """The call whose name says most: the innermost module that is no mere container, or else a function."""
+    calls = [call for call in reversed(occurrence.calls) if call.kind != "layer"]
     return min(calls, key=lambda call: (call.module is None, not has_own_class(call)), default=None)
 
 

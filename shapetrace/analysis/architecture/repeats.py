@@ -49,7 +49,7 @@ def _tokens(siblings: list[Component]) -> list[int]:
     return tokens
 
 
-def _loops(tokens: list[int]) -> Iterator[tuple[int, int, int]]:
+def _loops(tokens: list[int], longest: int) -> Iterator[tuple[int, int, int]]:
     """The start, period and number of rounds of each stretch, left to right. Most have one round of one."""
     following: dict[int, int] = {}
     latest: dict[int, int] = {}
@@ -60,7 +60,7 @@ def _loops(tokens: list[int]) -> Iterator[tuple[int, int, int]]:
     start = 0
     while start < len(tokens):
         best, again = (1, 1), following.get(start)
-        while again is not None and (period := again - start) <= _MAX_PERIOD and best[1] == 1:
+        while again is not None and (period := again - start) <= longest and best[1] == 1:
             body, rounds = tokens[start:again], 1
             while tokens[start + rounds * period : again + rounds * period] == body:
                 rounds += 1
@@ -77,16 +77,20 @@ class RepeatFolder:
 
     def folded(self, siblings: list[Component]) -> list[Component]:
         """Inner loops go first, since the rounds of an outer one may only then look alike."""
-        while len({sibling.key for sibling in siblings}) < len(siblings):
-            shorter: list[Component] = []
-            for start, period, count in _loops(_tokens(siblings)):
-                rounds = [siblings[at : at + period] for at in range(start, start + period * count, period)]
-                for alike in self._stages(rounds):
-                    shorter += alike[0] if len(alike) == 1 else [self._as_one(alike)]
-            if len(shorter) == len(siblings):
-                break
+        siblings = self._folded_once(siblings, 1)
+        while len(shorter := self._folded_once(siblings, _MAX_PERIOD)) < len(siblings):
             siblings = shorter
         return siblings
+
+    def _folded_once(self, siblings: list[Component], longest: int) -> list[Component]:
+        if len({sibling.key for sibling in siblings}) == len(siblings):
+            return siblings
+        shorter: list[Component] = []
+        for start, period, count in _loops(_tokens(siblings), longest):
+            rounds = [siblings[at : at + period] for at in range(start, start + period * count, period)]
+            for alike in self._stages(rounds):
+                shorter += alike[0] if len(alike) == 1 else [self._as_one(alike)]
+        return shorter
 
     def _shape(self, body: list[Component]) -> list[tuple[int, ...]]:
         last = self.run.ops[body[-1].occurrences[-1].ops[-1]]

@@ -114,11 +114,20 @@ class _Siblings:
     def paths(self, onward: dict[Block, float]) -> list[list[Block]]:
         """The heaviest path, with how it goes on outside; then the heaviest of the rest, and so on."""
         paths, left = [], self.blocks
+        aligned = {
+            (start, end)
+            for wire, (start, end) in self.between.items()
+            if end.nodes[1:] and wire.target.x == wire.target.top == 0 and not wire.fork
+        }
         fed_from_beside = {self.between[wire][1] for wire in self.crossing}
         while left:
             best: dict[Block, tuple[float, list[Block]]] = {}
             for block in left:
-                options = [best[earlier] for earlier in self.before[block] if earlier in best]
+                options = [
+                    (best[earlier][0] + 2 * ((earlier, block) in aligned), best[earlier][1])
+                    for earlier in self.before[block]
+                    if earlier in best
+                ]
                 weight, path = max(options, key=lambda option: option[0], default=(0, []))
                 weight += len(self.between) * (block in fed_from_beside)
                 best[block] = (
@@ -278,8 +287,6 @@ class Arrangement:
             blocks = [block for block in siblings.blocks if block not in gone]
             blocks.insert(place, self._side_by_side(placed, _GAP))
             siblings = _Siblings(blocks, self._forwards)
-        for block, top in siblings.rows().items():
-            block.move(top, 0)
         return self._packed(siblings)
 
     def _packed(self, siblings: _Siblings) -> Block:
@@ -290,7 +297,10 @@ class Arrangement:
             outside = (end for node in block.nodes for end in self._targets[node] if end not in everyone)
             return max(map(self._onward.__getitem__, outside), default=0)
 
+        tops = siblings.rows()
         main, *paths = siblings.paths({block: onward(block) for block in siblings.blocks})
+        for block, top in tops.items():
+            block.move(top, 0)
         for path in (main, *paths):
             _even_widths([block.nodes[0] for block in path if len(block.patches) == 1])
         whole = Block([], [])
