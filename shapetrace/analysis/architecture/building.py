@@ -4,7 +4,7 @@ import re
 from collections.abc import Hashable, Iterable, Iterator
 from functools import lru_cache
 
-from shapetrace.analysis.architecture.components import Component, Form, Occurrence, around
+from shapetrace.analysis.architecture.components import Component, Form, Occurrence, around, has_own_class
 from shapetrace.analysis.architecture.repeats import RepeatFolder
 from shapetrace.analysis.architecture.skeleton import Skeleton, plain_name
 from shapetrace.analysis.calls import CallTree, ops_in
@@ -32,6 +32,26 @@ def _attribute(path: str) -> tuple[str, bool]:
     name = re.sub(r"(^|\.)\d+(?=\.|$)", "", path).rpartition(".")[2]
     stem = re.sub(r"\d.*", "", name)
     return stem, stem != name
+
+
+def _is_only_a_detail(step: Call, made: Component, caller: Call) -> bool:
+    """Whether a call's parts had better be its caller's, as with a lambda or a module's main method."""
+    if step.module:
+        return False
+    runs_modules = any(call.module for child in made.children for call in child.first.calls)
+    return step.name.endswith(">") or (runs_modules and 3 * len(ops_in(step)) > 2 * len(ops_in(caller)))
+
+
+def _unpacked(children: list[Component]) -> list[Component]:
+    """With the layers of each short `Sequential` in its place."""
+
+    def parts(child: Component) -> list[Component]:
+        is_container = child.form == "call" and not any(map(has_own_class, child.first.calls))
+        is_flat = not child.repeats and not any(part.children for part in child.children)
+        return child.children if is_container and is_flat and child.first.calls[-1].module else [child]
+
+    unpacked = [part for child in children for part in parts(child)]
+    return unpacked if len(unpacked) <= _FEW_OPS else children
 
 
 class TreeBuilder:
@@ -66,15 +86,7 @@ class TreeBuilder:
                 if step.id in self.skeleton.families:
                     children.append(self._of_op(step))
             elif child := self._of_call(step, depth + 1):
-                # A lambda has no name worth showing, and neither has a method that is most of its caller.
-                is_bulk = (
-                    3 * len(ops_in(step)) > 2 * len(ops_in(call))
-                    and child.children[1:]
-                    and any(each.first.calls and each.first.calls[0].module for each in child.children)
-                )
-                children += (
-                    child.children if not step.module and (is_bulk or step.name.endswith(">")) else [child]
-                )
+                children += child.children if _is_only_a_detail(step, child, call) else [child]
         if not children:
             return None
         ops = [op for child in children for op in child.first.ops]
@@ -125,7 +137,7 @@ class TreeBuilder:
         """With its children fused and folded. If only one is left, that takes its place."""
         if not component.children:
             return component
-        children = [self._tidied(child) for child in component.children]
+        children = _unpacked([self._tidied(child) for child in component.children])
         own = component.first
         if own.idea and own.idea.role in ("activation", "norm") and len(children) > 1:
             return Component("norm" if own.idea.role == "norm" else "activation", component.key, [own])

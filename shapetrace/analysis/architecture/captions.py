@@ -4,7 +4,7 @@ import re
 from typing import Literal, NamedTuple, TypeVar
 
 from shapetrace.analysis.architecture.building import sign_of
-from shapetrace.analysis.architecture.components import Component, Occurrence
+from shapetrace.analysis.architecture.components import Component, Occurrence, has_own_class, naming_call
 from shapetrace.analysis.architecture.skeleton import Skeleton, plain_name
 from shapetrace.analysis.ideas import Idea
 from shapetrace.analysis.phrases import Phrase, axis_name, catalogue_file, phrase
@@ -71,16 +71,6 @@ def short_size(run: Run, tensor: int, axis: int) -> str:
 
 def short_shape(run: Run, tensor: int) -> list[str]:
     return [short_size(run, tensor, axis) for axis in range(len(run.tensors[tensor].shape))]
-
-
-def has_own_class(call: Call) -> bool:
-    return call.module not in (None, "Sequential")
-
-
-def naming_call(occurrence: Occurrence) -> Call | None:
-    """The call whose name says most: the innermost module that is no mere container, or else a function."""
-    calls = [call for call in reversed(occurrence.calls) if call.kind != "layer"]
-    return min(calls, key=lambda call: (call.module is None, not has_own_class(call)), default=None)
 
 
 def _name_of(call: Call) -> str:

@@ -70,3 +70,13 @@ class Component:
 def around(form: Form, key: Hashable, children: list[Component], idea: Idea | None = None) -> Component:
     ops = sorted([op for child in children for op in child.ops])
     return Component(form, key, [Occurrence(ops, (), idea)], children)
+
+
+def has_own_class(call: Call) -> bool:
+    return call.module not in (None, "Sequential")
+
+
+def naming_call(occurrence: Occurrence) -> Call | None:
+    """The call whose name says most: the innermost module that is no mere container, or else a function."""
+    calls = [call for call in reversed(occurrence.calls) if call.kind != "layer"]
+    return min(calls, key=lambda call: (call.module is None, not has_own_class(call)), default=None)

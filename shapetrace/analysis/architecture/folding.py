@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
 from functools import cached_property
 
-from shapetrace.analysis.architecture.captions import has_own_class, naming_call, short_shape
-from shapetrace.analysis.architecture.components import Component
+from shapetrace.analysis.architecture.captions import short_shape
+from shapetrace.analysis.architecture.components import Component, has_own_class, naming_call
 from shapetrace.analysis.architecture.model import Architecture, Link
 from shapetrace.analysis.architecture.opening import State
 

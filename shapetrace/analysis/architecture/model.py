@@ -1,7 +1,6 @@
 """A run's architecture: the tree of its components, and the links along which values flow between them."""
 
 from collections import defaultdict
-from collections.abc import Iterable
 from functools import cached_property
 from itertools import pairwise
 from math import prod
@@ -10,12 +9,12 @@ from typing import NamedTuple
 from shapetrace.analysis.architecture.building import TreeBuilder
 from shapetrace.analysis.architecture.captions import Captions
 from shapetrace.analysis.architecture.components import Component, Form, Occurrence
-from shapetrace.analysis.architecture.scope import Scope
+from shapetrace.analysis.architecture.scope import part_of_run, whole_run
 from shapetrace.analysis.architecture.skeleton import Skeleton
 from shapetrace.analysis.dataflow.graph import Dataflow
-from shapetrace.analysis.ideas import Idea
+from shapetrace.analysis.ideas import Ideas
 from shapetrace.analysis.phrases import Phrase, phrase
-from shapetrace.records.schema import tensors_in
+from shapetrace.records.schema import Call, tensors_in
 
 _MAX_INPUTS, _MAX_OUTPUTS = 6, 4
 
@@ -37,29 +36,24 @@ def _ends(form: Form, nodes: list[int], most: int) -> list[Component]:
     return [Component(form, None, [Occurrence(share)]) for share in shares if share]
 
 
-def _all_ideas(ideas: Iterable[Idea]) -> list[Idea]:
-    found = list(ideas)
-    for idea in found:
-        found += idea.children
-    return found
-
-
 class Architecture:
-    """All that can be drawn of one scope of a run. `folding` cuts figures from it.
+    """All that can be drawn of a run, or of the calls in `focus`. `folding` cuts figures from it.
 
     `top` holds the inputs, the model and the outputs. `links` leaves out the flow from one repeat to the
     next, which "×N" implies.
     """
 
-    def __init__(self, flow: Dataflow, scope: Scope, outermost_ideas: Iterable[Idea]) -> None:
-        self.run, self.scope = flow.run, scope
-        ideas = list(outermost_ideas)
-        every = _all_ideas(ideas)
-        patching = {op for idea in every if idea.role == "layout" and "patch" in idea.kind for op in idea.ops}
-        masking = {op for idea in every if idea.role == "mask" for op in idea.ops}
-        self.skeleton = skeleton = Skeleton(flow, scope, patching, masking)
+    def __init__(self, flow: Dataflow, ideas: Ideas, focus: list[Call] | None = None) -> None:
+        self.run, self.scope = flow.run, whole_run(flow.run, flow.tree.roots)
+        patching = {op for idea in ideas if idea.role == "layout" and "patch" in idea.kind for op in idea.ops}
+        masking = {op for idea in ideas if idea.role == "mask" for op in idea.ops}
+        skeleton = Skeleton(flow, self.scope, patching, masking)
+        if focus:
+            self.scope = part_of_run(self.run, focus, skeleton.is_data)
+            skeleton = Skeleton(flow, self.scope, patching, masking)
+        self.skeleton = skeleton
         self.captions = Captions(skeleton)
-        self.root = TreeBuilder(flow.tree, skeleton).build(scope.roots, ideas)
+        self.root = TreeBuilder(flow.tree, skeleton).build(self.scope.roots, ideas.outermost)
         body = [self.root] if self.root.first.ops else []
         inputs = _ends("input", self._drawn_inputs(), _MAX_INPUTS)
         outputs = _ends("output", self._drawn_outputs(), _MAX_OUTPUTS)

@@ -5,8 +5,7 @@ from collections.abc import Callable, Hashable
 from heapq import heappop, heappush
 from typing import NamedTuple
 
-from shapetrace.analysis.architecture.captions import has_own_class, naming_call
-from shapetrace.analysis.architecture.components import Component
+from shapetrace.analysis.architecture.components import Component, has_own_class, naming_call
 from shapetrace.analysis.architecture.model import Architecture
 
 MAX_BOXES = 36
@@ -84,10 +83,9 @@ class _Opener:
 
     def _is_drawn_once(self, alike: list[Component]) -> bool:
         """Not so stages, whose repeats must each be counted; nor two towers, nor two that differ."""
-        call = naming_call(alike[0].first)
-        if len(alike) == 1 or (len(alike[0].children) <= _SMALL and not (call and has_own_class(call))):
-            return False
-        if any(child.repeats and child.children for each in alike for child in each.children):
+        if len(alike) == 1 or any(
+            child.repeats and child.children for each in alike for child in each.children
+        ):
             return False
         if len(alike) != 2:
             return True

@@ -1,5 +1,6 @@
 """What goes into the part of a run that a figure shows, and what comes out of it, by name."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from shapetrace.analysis.calls import ops_in
@@ -44,7 +45,7 @@ def whole_run(run: Run, roots: list[Call]) -> Scope:
     return Scope(roots, run.inputs, _by_name([*named, ("", sorted(unnamed))]), True)
 
 
-def part_of_run(run: Run, roots: list[Call]) -> Scope:
+def part_of_run(run: Run, roots: list[Call], is_data: Callable[[int], bool]) -> Scope:
     """A tensor that one of the calls hands to the next is neither an input nor an output."""
     inside = {op for root in roots for op in ops_in(root)}
     arguments = [(name, list(tensors_in(value))) for root in roots for name, value in root.arguments.items()]
@@ -52,6 +53,11 @@ def part_of_run(run: Run, roots: list[Call]) -> Scope:
     results = [pair for root in roots for pair in _results(run, root.result)]
     return Scope(
         roots,
-        _by_name([(name, [t for t in ids if run.tensors[t].op not in inside]) for name, ids in arguments]),
+        _by_name(
+            [
+                (name, [t for t in ids if run.tensors[t].op not in inside and is_data(t)])
+                for name, ids in arguments
+            ]
+        ),
         _by_name([(name, [t for t in ids if t not in passed]) for name, ids in results]),
     )

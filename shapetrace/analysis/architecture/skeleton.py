@@ -43,7 +43,7 @@ class _Origin(NamedTuple):
 _CONSTANT = _Origin()
 
 
-def is_real(tensor: Tensor) -> bool:
+def _is_real(tensor: Tensor) -> bool:
     return "float" in tensor.dtype or "complex" in tensor.dtype
 
 
@@ -88,13 +88,13 @@ class Skeleton:
         self._of_op: dict[int, _Origin] = {}  # and of junctions
         self._next_node = len(run.ops)
         given = [run.tensors[tensor] for tensors in scope.inputs.values() for tensor in tensors]
-        all_count = not run.parameters and not any(map(is_real, given))
+        all_count = not run.parameters and not any(map(_is_real, given))
         self._constant = _Origin(None, not given)
         for name, tensors in scope.inputs.items():
             node = self._new_node()
             self.inputs[node] = name
             for tensor in tensors:
-                self._of_tensor.setdefault(tensor, _Origin(node, all_count or is_real(run.tensors[tensor])))
+                self._of_tensor.setdefault(tensor, _Origin(node, all_count or _is_real(run.tensors[tensor])))
         useful = self._flow.useful if run.outputs and not run.error else None
         for op in self._ops:
             self._of_op[op.id] = self._visit(op, useful is None or ~op.id in useful)
@@ -131,6 +131,11 @@ class Skeleton:
     def origin_of(self, tensor: int) -> int | None:
         """The node that a tensor's values come from."""
         return self._origin(tensor).node
+
+    def is_data(self, tensor: int) -> bool:
+        """As opposed to a mask, or to a table that depends on no input."""
+        origin = self._origin(tensor)
+        return origin.is_signal or (origin.node is not None and "int" in self.run.tensors[tensor].dtype)
 
     def _origin(self, id: int) -> _Origin:
         if (known := self._of_tensor.get(id)) is not None:

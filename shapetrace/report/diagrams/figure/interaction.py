@@ -7,8 +7,7 @@ from bisect import bisect_left
 from collections.abc import Callable
 from functools import cache
 
-from shapetrace.analysis.architecture.captions import naming_call
-from shapetrace.analysis.architecture.components import Component
+from shapetrace.analysis.architecture.components import Component, naming_call
 from shapetrace.analysis.architecture.folding import Figure
 from shapetrace.analysis.architecture.opening import toggled
 from shapetrace.report.diagrams.figure.parts import FigureBox, FigureDiagram, FigureFrame, Toggle, all_frames

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from shapetrace.analysis.architecture import scope
 from shapetrace.analysis.architecture.captions import short_shape
 from shapetrace.analysis.architecture.components import Component
 from shapetrace.analysis.architecture.folding import Figure
@@ -62,9 +61,8 @@ class FigureView:
     @collector_paused()
     def __init__(self, analysed: AnalysedRun) -> None:
         self.analysed, self.run, self.say = analysed, analysed.run, analysed.say
-        roots = analysed.outline.roots
-        shown = scope.part_of_run(self.run, roots) if analysed.focus else scope.whole_run(self.run, roots)
-        self.architecture = Architecture(analysed.flow, shown, Ideas(self.run).outermost)
+        focus = analysed.outline.roots if analysed.focus else None
+        self.architecture = Architecture(analysed.flow, Ideas(self.run), focus)
         self.figure = Figure(self.architecture, default_state(self.architecture, self._fits))
 
     def _fits(self, state: State) -> bool:
