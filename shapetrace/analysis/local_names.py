@@ -12,7 +12,7 @@ from msgspec import structs
 
 from shapetrace.records.schema import AxisRef, Call, Run, SizeVariable, tensor_in
 from shapetrace.source.expressions import elements_of, has_starred, literal
-from shapetrace.source.size_texts import LONG, is_long
+from shapetrace.source.size_texts import LONG, is_long, is_side_of_square
 from shapetrace.source.syntax import Function, parse_function
 
 _TAKE_SIZES = ("reshape", "factory", "repeat")
@@ -29,7 +29,10 @@ class LocalNames:
             self._names[variable.size].append(variable.name)
         self._origins: dict[AxisRef, AxisRef] = {}
         self._by_origin: dict[AxisRef, str] = {}
-        self._twins: dict[str, set[str]] = {}  # a size that one tensor has twice, with the names of both
+        self._twins: dict[str, set[str]] = {}  # a size that one tensor has twice, with the names of either
+        for variable in variables:
+            if is_side_of_square(variable.name, variable.size, run):
+                self._twins.setdefault(variable.size, set()).add(variable.name)
         source = run.sources[call.source or 0]
         function = parse_function(source.text, source.first_line)
         for name, tensor, axis in (*self._read(function), *self._written(function)) if function else ():

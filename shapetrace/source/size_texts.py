@@ -3,7 +3,10 @@
 import re
 from functools import lru_cache
 
+from shapetrace.records.schema import Run
+
 LONG = 20
+_ONE_SIDE = re.compile(r"height|width|rows|col(umn)?s|(^|_)[hw]p?($|_|\d)", re.IGNORECASE)
 
 
 def is_long(size: str) -> bool:
@@ -13,4 +16,10 @@ def is_long(size: str) -> bool:
 
 @lru_cache(maxsize=4096)
 def names_in(size: str) -> tuple[str, ...]:
-    return tuple(re.findall(r"\b[^\W\d]\w*\b(?!\()", size))
+    """Also in a cost's formula, whose exponents are superscripts."""
+    return tuple(re.findall(r"\b[^\W\d]\w*\b(?!\()", re.sub("[⁰¹²³⁴-⁹]", " ", size)))
+
+
+def is_side_of_square(name: str, size: str, run: Run) -> bool:
+    """Whether it is a name such as `out_h`, for a size that is also the width of some tensor."""
+    return bool(_ONE_SIDE.search(name)) and any(tensor.axes.count(size) > 1 for tensor in run.tensors)

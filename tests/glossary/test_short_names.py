@@ -243,3 +243,19 @@ def test_a_loop_is_counted_in_the_name_that_it_runs_over():
     run = shapetrace.trace(model, torch.ones(2, 6), axes={"x": "batch_size image_size"}).run
     page = next(page for page in Report(run, "en", None).pages if page.name == "rows")
     assert str(page.cost[0]) == "multiply-adds H·batch_size·W = 18"
+
+
+class OneSide(Square):
+    def __init__(self, size, kernel, stride):
+        super().__init__(kernel, stride)
+        self.out_h = (size - kernel) // stride + 1
+
+    def forward(self, x):
+        height = self.out_h
+        return self.conv(x) / height
+
+
+def test_the_name_of_one_side_is_not_given_to_both():
+    model = shapetrace.build(OneSide, size=9, kernel=3, stride=2)
+    trace = shapetrace.trace(model, torch.ones(2, 3, 9, 9), axes={"x": "B 3 size size"})
+    assert shown(trace, "OneSide.forward")[0][2:] == ("(size-kernel)//stride+1",) * 2

@@ -19,7 +19,7 @@ from shapetrace.capture.axes.shape_comments import names_in_comments
 from shapetrace.capture.calls.code import CodeInfo
 from shapetrace.records.schema import Binding, Run
 from shapetrace.source import syntax
-from shapetrace.source.size_texts import is_long, names_in
+from shapetrace.source.size_texts import is_long, is_side_of_square, names_in
 
 _MAX_ALIASES = 32
 _MAX_CODE = 120
@@ -113,9 +113,10 @@ class ShortNames:
         self.forms = {expr: form for expr, form in forms if form is not expr}
 
     def _name_for(self, expr: Expr) -> Binding | None:
-        holders = [variable for variable in self._holders.get(expr, ()) if self._is_usable(variable)]
         is_needed = self._is_needed(expr)
-        computed = [each for each in holders if (is_needed or each.is_derived_setting) and each.is_computed]
+        wanted = (each for each in self._holders.get(expr, ()) if is_needed or each.is_derived_setting)
+        holders = [variable for variable in wanted if self._is_usable(variable)]
+        computed = [variable for variable in holders if variable.is_computed]
         for variable in computed:
             # `d_keys` and `d_values` are equal here, and an axis of that size could be either.
             if all(other.name == variable.name for other in computed if other.code is variable.code):
@@ -133,10 +134,14 @@ class ShortNames:
         return is_part_of_long or _is_unwieldy(self._printer.text(form))
 
     def _is_usable(self, variable: Variable) -> bool:
-        """A name that meant several sizes would mislead, and a letter belongs to its function."""
+        """A name that meant several sizes would mislead, and a letter belongs to its function.
+
+        One that the code does not spell came through `setattr`, and may be private data.
+        """
         name, code = variable.name, variable.code
         is_own = len(name) > 2 or not variable.is_local
-        return is_own and name not in self._taken and len(self._meanings[name]) == 1 and name in code.names
+        is_clear = name not in self._taken and len(self._meanings[name]) == 1 and name in code.names
+        return is_own and is_clear and not is_side_of_square(name, self._shown[variable.size], self._run)
 
     def _from_comments(self, expr: Expr) -> Binding | None:
         if self._comments is None:
