@@ -129,7 +129,7 @@ class TreeBuilder:
                 idea = inner[0]
                 members.setdefault(idea, []).append(child)
                 if ops[-1] == self._ops_of[idea][-1]:
-                    key = self._key(idea.kind, idea.label.key, child.key)
+                    key = self._key(idea.kind, idea.label, child.key)
                     parent.children.append(around("idea", key, members.pop(idea), idea))
                     self._place(parent.children[-1], list(self._drawable(idea.children)))
 

@@ -114,8 +114,8 @@ class Captions:
 
     def _caption(self, component: Component) -> Caption:
         ops, skeleton = component.first.ops, self.skeleton
-        if component.form in ("input", "output"):
-            names = [_end_name((skeleton.inputs | skeleton.outputs)[node]) for node in ops]
+        if component.is_end:
+            names = [_end_name(skeleton.ends[node].name) for node in ops]
             return Caption("end", names[0], _shortened(names[1:]))
         if component.form == "join":
             return Caption("join", sign_of(skeleton, ops[0]) or "")

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from shapetrace.analysis.ideas import Idea
@@ -42,6 +43,8 @@ class Component:
     occurrences: list[Occurrence]
     children: "list[Component]" = field(default_factory=list)
     counts: list[int] = field(default_factory=lambda: [1])  # its repeats, in each of its parent's that has it
+    ancestry: "tuple[Component, ...]" = ()  # itself, then its parents up to the model
+    number: int = 0  # parents come before their children, and so does the start of a link before its end
 
     @property
     def first(self) -> Occurrence:
@@ -57,6 +60,15 @@ class Component:
         if len(self.occurrences) == 1:
             return self.first.ops
         return [op for occurrence in self.occurrences for op in occurrence.ops]
+
+    @property
+    def is_end(self) -> bool:
+        return self.form in ("input", "output")
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether some repeats of a frame around it lack it."""
+        return any(len(part.counts) < len(parent.occurrences) for part, parent in pairwise(self.ancestry))
 
     def walk(self) -> "Iterator[Component]":
         """Itself and all below it, parents first."""

@@ -3,14 +3,18 @@
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
 from functools import cached_property
+from operator import attrgetter
 
 from shapetrace.analysis.architecture.captions import short_shape
 from shapetrace.analysis.architecture.components import Component, has_own_class, naming_call
-from shapetrace.analysis.architecture.model import Architecture, Link
+from shapetrace.analysis.architecture.links import Ends, Link
+from shapetrace.analysis.architecture.model import Architecture
 from shapetrace.analysis.architecture.opening import State
+from shapetrace.analysis.phrases import Phrase
 
 _MAX_SOURCES = 3  # of one box. Beyond that, arrows that other arrows imply are left out
 _MAX_CARRIED = 4
+_NUMBER = attrgetter("number")
 _MAX_NESTING = 2  # of frames that only name a module
 
 
@@ -26,40 +30,40 @@ class Figure:
         self.boxes: list[Component] = []
         """In an order in which all arrows lead forwards."""
         self._box_of: dict[Component, Component] = {}
-        for component in architecture.numbers:
-            parent = architecture.parents.get(component)
-            if parent in self._box_of:
-                self._box_of[component] = self._box_of[parent]
-            elif parent and component not in state.opened:
-                self._box_of[component] = component
+        waiting = architecture.top[::-1]
+        while waiting:
+            if (component := waiting.pop()) in state.opened:
+                waiting += reversed(component.children)
+            else:
                 self.boxes.append(component)
+                self._box_of |= dict.fromkeys(component.walk(), component)
         self.arrows = self._arrows()
 
-    def _arrows(self) -> dict[tuple[Component, Component], Link]:
+    def _arrows(self) -> dict[Ends, Link]:
         into: dict[Component, dict[Component, Link]] = {box: {} for box in self.boxes}
-        for (start, end), link in self.architecture.links.items():
+        for (start, end), link in self.architecture.links.forward.items():
             source, target = self._box_of[start], self._box_of[end]
             if source is not target and (
                 source not in into[target] or link.is_stronger_than(into[target][source])
             ):
                 into[target][source] = link
         above: dict[Component, set[Component]] = {}
-        arrows, is_partial = {}, self.architecture.is_partial
+        arrows = {}
         for target, links in into.items():
             implied = set().union(*(above[source] for source in links))
             above[target] = implied | links.keys()
-            signals = sorted((source for source in links if links[source].is_signal), key=self.boxes.index)
+            signals = sorted((source for source in links if links[source].is_signal), key=_NUMBER)
             kept = signals if len(signals) <= _MAX_SOURCES else signals[-1:]
             # Where a repeat lacks a box, the flow passes it by, as its dashed outline says.
-            kept = [s for s in kept if not any(s in into[other] and is_partial(other) for other in links)]
+            kept = [s for s in kept if not any(s in into[other] and other.is_partial for other in links)]
             for source, link in links.items():
                 if source not in implied or source in kept:
                     arrows[source, target] = link
         return arrows
 
-    def carried(self) -> dict[tuple[Component, Component], Link]:
+    def carried(self) -> dict[Ends, Link]:
         """The arrows that lead back, to the next round of a recurrence. Many of them would only confuse."""
-        links = self.architecture.carried.items()
+        links = self.architecture.links.carried.items()
         found = {(self._box_of[start], self._box_of[end]): link for (start, end), link in links}
         found = {(start, end): link for (start, end), link in found.items() if start is not end}
         return found if len(found) <= _MAX_CARRIED else {}
@@ -70,7 +74,7 @@ class Figure:
         A new order of the axes is no change. A sum states it for its terms, and an output for its source.
         """
         architecture = self.architecture
-        results = {box: tensor for box in self.boxes if (tensor := architecture.result_of(box)) is not None}
+        results = {box: tensor for box in self.boxes if (tensor := architecture.results.of(box)) is not None}
         sources, targets = defaultdict(list), defaultdict(list)
         for start, end in self.arrows:
             sources[end].append(start)
@@ -84,7 +88,7 @@ class Figure:
             later = [
                 end for end in targets[box] if end in results and self._states_shape(end, results[end], shape)
             ]
-            if box.form in ("input", "output") or not (is_plain or (later and later == targets[box])):
+            if box.is_end or not (is_plain or (later and later == targets[box])):
                 stated[box] = tensor
             if is_plain or box in stated:
                 known[box] = _in_any_order(shape)
@@ -97,17 +101,18 @@ class Figure:
             short_shape(self.architecture.run, result)
         ) == _in_any_order(shape)
 
-    def arrow_names(self) -> dict[tuple[Component, Component], str]:
+    def arrow_names(self) -> dict[Ends, Phrase | str]:
         """For each arrow from a box with several results, the variable that first held its own."""
         leaving: dict[Component, dict[Component, int]] = defaultdict(dict)
         for (start, end), link in self.arrows.items():
             if link.tensor is not None and start.form != "input":
                 leaving[start][end] = link.node
-        names: dict[tuple[Component, Component], str] = {}
+        names: dict[Ends, Phrase | str] = {}
         for start, nodes in leaving.items():
             if len(set(nodes.values())) > 1:
                 names |= {
-                    (start, end): self.architecture.name_of_result(start, node) for end, node in nodes.items()
+                    (start, end): self.architecture.results.name_of(start, node)
+                    for end, node in nodes.items()
                 }
         return names
 
@@ -116,7 +121,11 @@ class Figure:
         architecture = self.architecture
         alike: dict[Hashable, list[Component]] = defaultdict(list)
         for component in (*self.boxes, *self.frames):
-            if component.children and not component.first.idea and architecture.has_weights(component):
+            if (
+                component.children
+                and not component.first.idea
+                and architecture.skeleton.has_weights(component.first.ops)
+            ):
                 alike[architecture.captions.of(component).title].append(component)
         for source, box in self.arrows:
             if box.form == "layer":
@@ -135,11 +144,11 @@ class Figure:
     def frames(self) -> list[Component]:
         """Those that get an outline, outermost first: repeats, chosen ones and the main modules."""
         architecture = self.architecture
-        sizes = Counter(above for box in self.boxes for above in architecture.ancestry(box)[1:])
+        sizes = Counter(above for box in self.boxes for above in box.ancestry[1:])
         folded = {architecture.captions.of(box).title for box in self.boxes if box.form == "call"}
         framed: list[Component] = []
-        for component in sorted(sizes, key=architecture.numbers.__getitem__):
-            outer = [above for above in architecture.ancestry(component) if above in framed]
+        for component in sorted(sizes, key=_NUMBER):
+            outer = [above for above in component.ancestry if above in framed]
             explains = component.form == "call" and architecture.captions.of(component).title in folded
             explains &= component is not architecture.root
             if (

@@ -36,7 +36,10 @@ def _is_worth_opening(architecture: Architecture, component: Component) -> bool:
     """An idea stays shut, and so does a call that is all arithmetic, with no layer and no idea in it."""
     if component.first.idea:
         return False
-    has_layer = any(part.form == "layer" and architecture.has_weights(part) for part in component.walk())
+    has_layer = any(
+        part.form == "layer" and architecture.skeleton.has_weights(part.first.ops)
+        for part in component.walk()
+    )
     return has_layer or any(part.first.idea and part.children for part in component.walk())
 
 
@@ -60,9 +63,9 @@ class _Opener:
     def _reveal(self, parent: Component, depth: int) -> None:
         for child in parent.children:
             if child.children and _is_worth_opening(self.architecture, child):
-                size, number = len(child.ops), self.architecture.numbers[child]
+                size = len(child.ops)
                 # The bulk of a module is no deeper than the module.
-                heappush(self._waiting, (depth + (2 * size < len(parent.ops)), -size, number, child))
+                heappush(self._waiting, (depth + (2 * size < len(parent.ops)), -size, child.number, child))
 
     def _open_all(self) -> None:
         decided: set[Component] = set()
@@ -90,7 +93,7 @@ class _Opener:
         if len(alike) != 2:
             return True
         one, other = ({child.key for child in each.children} for each in alike)
-        return one == other and len(one) > _SMALL and self.architecture.leads_to(*alike)
+        return one == other and len(one) > _SMALL and self.architecture.links.leads(*alike)
 
     def try_opening(self, step: list[Component]) -> bool:
         opened, boxes = (
@@ -104,7 +107,7 @@ class _Opener:
 
 
 def _fullest(architecture: Architecture, fits: Fits | None) -> State:
-    ends = len(architecture.top.children) - 1
+    ends = len(architecture.top) - 1
     opener = _Opener(architecture, architecture.root, MAX_BOXES - ends, fits)
     if len(opener.boxes) <= _FEW_BOXES and (closed := [box for box in opener.boxes if box.children]):
         opener.try_opening(closed)

@@ -32,6 +32,13 @@ class Feed(NamedTuple):
     is_signal: bool  # as opposed to a mask or an index
 
 
+class End(NamedTuple):
+    """An input or an output."""
+
+    name: str
+    tensors: list[int]
+
+
 class _Origin(NamedTuple):
     """Where a tensor's values come from."""
 
@@ -81,8 +88,9 @@ class Skeleton:
         self.feeds: dict[int, list[Feed]] = {}
         """Of shown ops, hubs and outputs, each after its sources."""
         self.users: dict[int, list[int]] = defaultdict(list)
-        self.inputs: dict[int, str] = {}
-        self.outputs: dict[int, str] = {}
+        self.ends: dict[int, End] = {}
+        self.inputs: list[int] = []
+        self.outputs: list[int] = []
         self._first_readers: dict[str, int] = {}
         self._of_tensor: dict[int, _Origin] = {}
         self._of_op: dict[int, _Origin] = {}  # and of junctions
@@ -92,7 +100,8 @@ class Skeleton:
         self._constant = _Origin(None, not given)
         for name, tensors in scope.inputs.items():
             node = self._new_node()
-            self.inputs[node] = name
+            self.inputs.append(node)
+            self.ends[node] = End(name, tensors)
             for tensor in tensors:
                 self._of_tensor.setdefault(tensor, _Origin(node, all_count or _is_real(run.tensors[tensor])))
         useful = self._flow.useful if run.outputs and not run.error else None
@@ -106,7 +115,8 @@ class Skeleton:
         for name, tensors in scope.outputs.items():
             if feeds := self._tensor_feeds(tensors) + chosen_by:
                 node = self._new_node()
-                self.outputs[node] = name
+                self.outputs.append(node)
+                self.ends[node] = End(name, tensors)
                 self._connect(node, feeds)
 
     def _new_node(self) -> int:
@@ -218,6 +228,14 @@ class Skeleton:
         if plain_name(op) in _ARITHMETIC and len(feeds) == 1:
             return any(tensors[tensor].shape and tensor != feeds[0].tensor for tensor in op.reads)
         return tensors[op.outputs[0]].dtype != "bool"
+
+    def weights_in(self, ops: Iterable[int]) -> list[str]:
+        """The paths of the parameters that these ops use."""
+        weights = self.weights
+        return list(dict.fromkeys(path for op in ops if op in weights for path in sorted(weights[op])))
+
+    def has_weights(self, ops: Iterable[int]) -> bool:
+        return not self.weights.keys().isdisjoint(ops)
 
     def sources_of(self, op: int) -> set[int]:
         """The nodes whose values an op works on, without its masks and indices."""

@@ -7,6 +7,8 @@ from typing import Literal
 from shapetrace.report.diagrams.figure.parts import FigureArrow, FigureBox, FigureFrame
 
 LEFT, RIGHT = -1, 1
+GAP = 26  # between neighbours in a row
+GUTTER = 48  # between columns, with room for arrows
 
 
 @dataclass(eq=False, slots=True)
@@ -59,6 +61,7 @@ class Wire:
     arrow: FigureArrow
     source: Node
     target: Node
+    owner: tuple[str, ...] = ()  # equal for arrows that carry one result
     fork: Node | None = None  # it branches off the arrow to this box, inside their frame
     is_trunk: bool = False  # others branch off it
     is_offshoot: bool = False  # it leads upwards, or its source hands another result to the box below
@@ -67,10 +70,8 @@ class Wire:
     leaves: Literal["bottom", "side"] = "bottom"
     enters: Literal["top", "side"] = "top"
 
-    @property
-    def owner(self) -> tuple[str, ...]:
-        """Equal for arrows that carry one result."""
-        return self.arrow.source, self.arrow.style, *(line.text for line in self.arrow.lines)
+    def __post_init__(self) -> None:
+        self.owner = self.arrow.source, self.arrow.style, *(line.text for line in self.arrow.lines)
 
     def may_share(self, other: "Wire | None") -> bool:
         """Whether one line can stand for both without showing a path that is not there."""
@@ -83,6 +84,14 @@ class Wire:
             and other.is_alone
         )
         return self.owner == other.owner or (meet and self.is_offshoot and bool(other.arrow.lines))
+
+    @property
+    def origin(self) -> Node:
+        return self.fork or self.source
+
+    @property
+    def rows(self) -> int:
+        return abs(self.target.top - self.start[0])
 
     @property
     def start(self) -> tuple[int, float]:

@@ -96,7 +96,7 @@ def interactive_views(
         diagram = draw(figure)
         parts: list[FigureBox | FigureFrame] = [*diagram.boxes, *all_frames(diagram.frames)]
         for part, component in zip(parts, [*figure.boxes, *figure.frames]):
-            if component.form not in ("input", "output"):
+            if not component.is_end:
                 link(part, component, buttons.get(component), figure is default)
         diagrams.append(diagram)
     return diagrams

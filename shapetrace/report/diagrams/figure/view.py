@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from shapetrace.analysis.architecture.captions import short_shape
 from shapetrace.analysis.architecture.components import Component
 from shapetrace.analysis.architecture.folding import Figure
-from shapetrace.analysis.architecture.model import Architecture, Link
+from shapetrace.analysis.architecture.links import Link
+from shapetrace.analysis.architecture.model import Architecture
 from shapetrace.analysis.architecture.opening import State, default_state
 from shapetrace.analysis.ideas import Ideas
 from shapetrace.analysis.model_name import title_of
@@ -76,7 +77,7 @@ class FigureView:
         return interactive_views(self.analysed, self.figure, self.diagram_of)
 
     def id_of(self, component: Component) -> str:
-        return f"n{self.architecture.numbers[component]}"
+        return f"n{component.number}"
 
     def _words(self, words: object) -> str:
         if isinstance(words, tuple):
@@ -110,7 +111,7 @@ class FigureView:
             lines,
             self._badge(component),
             shape=shape,
-            is_partial=self.architecture.is_partial(component),
+            is_partial=component.is_partial,
         )
 
     def _arrow(self, source: Component, target: Component, link: Link, name: str) -> FigureArrow:
@@ -125,7 +126,7 @@ class FigureView:
         diagram = self.diagram_of(self.figure, name)
         if mark:
             for component, box in zip(self.figure.boxes, diagram.boxes):
-                box.mark = mark(component.ops) if component.form not in ("input", "output") else ""
+                box.mark = mark(component.ops) if not component.is_end else ""
                 if box.mark and box.kind != "join":
                     box.lines[0] = TextLine(f"{MARK_SIGNS[box.mark]} {box.lines[0].text}", "title")
             used = [name for name in MARK_SIGNS if any(box.mark == name for box in diagram.boxes)]
@@ -143,19 +144,17 @@ class FigureView:
         }
         graph: nx.DiGraph[str] = nx.DiGraph(frames=frames)
         for box in figure.boxes:
-            caption, is_end = architecture.captions.of(box), box.form in ("input", "output")
+            caption = architecture.captions.of(box)
             graph.add_node(
                 self.id_of(box),
                 title=self.title_of(box),
                 details=[self._words(detail) for detail in caption.details],
-                role=box.form if is_end else caption.role,
+                role=box.form if box.is_end else caption.role,
                 repeat=len(box.occurrences),
-                parameters=architecture.weights_of(box),
-                ops=[] if is_end else sorted(box.ops),
-                tensors=architecture.tensors_of(box) if is_end else [],
-                frames=[
-                    id for above in architecture.ancestry(box)[:0:-1] if (id := self.id_of(above)) in frames
-                ],
+                parameters=architecture.skeleton.weights_in(box.ops),
+                ops=[] if box.is_end else sorted(box.ops),
+                tensors=architecture.results.of_end(box) if box.is_end else [],
+                frames=[id for above in box.ancestry[:0:-1] if (id := self.id_of(above)) in frames],
             )
         for (start, end), link in figure.arrows.items():
             graph.add_edge(self.id_of(start), self.id_of(end), python=link.tensor is None)
@@ -184,9 +183,7 @@ class FigureView:
         }
 
         def frame_around(component: Component) -> FigureFrame | None:
-            return next(
-                (frames[above] for above in architecture.ancestry(component)[1:] if above in frames), None
-            )
+            return next((frames[above] for above in component.ancestry[1:] if above in frames), None)
 
         for component, frame in frames.items():
             (frame_around(component) or diagram).frames.append(frame)
@@ -196,7 +193,7 @@ class FigureView:
             if outer := frame_around(component):
                 outer.boxes.append(box.id)
         diagram.arrows = [
-            self._arrow(*ends, link, names.get(ends, "")) for ends, link in figure.arrows.items()
+            self._arrow(*ends, link, self._words(names.get(ends, ""))) for ends, link in figure.arrows.items()
         ]
         diagram.arrows += [
             replace(self._arrow(*ends, link, ""), style="carried") for ends, link in figure.carried().items()

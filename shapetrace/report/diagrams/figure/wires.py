@@ -57,7 +57,7 @@ def _side_line(wire: Wire, patches: list[Patch], everything: list[Patch]) -> flo
     first = row + 1 - wire.is_offshoot if row < target.top else target.top
     last = max(target.top, row)
     # It runs outside any frame that holds only one of its ends.
-    outlines = set(target.frames).symmetric_difference((wire.fork or source).frames)
+    outlines = set(target.frames).symmetric_difference(wire.origin.frames)
     beside = in_rows([*patches, *outlines.intersection(everything)], first, last)
     taken = [(patch.start - CLEARANCE, patch.end + CLEARANCE) for patch in beside]
     taken.append((target.x - target.width / 2 - _SIDE_ROOM, target.x + target.width / 2 + _SIDE_ROOM))

@@ -1,0 +1,96 @@
+"""The flow of values between the leaves of an architecture, from which a figure gets its arrows."""
+
+from collections import defaultdict
+from itertools import pairwise
+from typing import NamedTuple
+
+from shapetrace.analysis.architecture.components import Component
+from shapetrace.analysis.architecture.skeleton import Skeleton
+
+
+class Link(NamedTuple):
+    """The first flow of values from one leaf to another."""
+
+    node: int  # of the skeleton, that it starts at
+    tensor: int | None  # as it arrives; None if it goes through Python
+    is_signal: bool  # as opposed to a mask or an index
+
+    def is_stronger_than(self, other: "Link") -> bool:
+        return (self.is_signal, self.tensor is not None) > (other.is_signal, other.tensor is not None)
+
+
+Ends = tuple[Component, Component]
+
+
+class Links:
+    """The links of one `Architecture`. Those from a repeat to the next are not `forward`: ×N implies them."""
+
+    def __init__(self, skeleton: Skeleton, leaves: list[Component]) -> None:
+        self._skeleton = skeleton
+        self._leaf_of = {node: leaf for leaf in leaves for node in leaf.ops}
+        self.forward: dict[Ends, Link] = {}
+        """In the order of their ends."""
+        self.carried: dict[Ends, Link] = {}
+        """From one round to the next of a recurrence: a repeat with the same weights each time."""
+        self.chained: set[Component] = set()
+        """Holds the repeats that each work on the one before."""
+        arriving = self._arriving()
+        for end in leaves:
+            for start, link in arriving[end].items():
+                if start.number < end.number:
+                    self.forward[start, end] = link
+                elif start is not end or self._feeds_its_next(start):
+                    self._add_backward(start, end, link)
+            if end.form == "join" and end.is_partial:
+                self._add_late_skip(end)
+
+    def _arriving(self) -> dict[int | Component, dict[Component, Link]]:
+        """At each hub and leaf, from each leaf."""
+        leaf_of = self._leaf_of
+        arriving: dict[int | Component, dict[Component, Link]] = defaultdict(dict)
+        for node, feeds in self._skeleton.feeds.items():
+            known = arriving[leaf_of.get(node, node)]
+            for source, tensor, is_signal in feeds:
+                own = {leaf_of[source]: Link(source, tensor, is_signal)} if source in leaf_of else None
+                for leaf, first in (own or arriving[source]).items():
+                    link = Link(
+                        first.node, None if first.tensor is None else tensor, is_signal and first.is_signal
+                    )
+                    if leaf not in known or link.is_stronger_than(known[leaf]):
+                        known[leaf] = link
+        return arriving
+
+    def _feeds_its_next(self, leaf: Component) -> bool:
+        """A sum that gathers repeats does not chain them."""
+        pairs = pairwise(leaf.occurrences[:3] if leaf.form != "join" else ())
+        return any(self._skeleton.is_fed_by(later.ops, earlier.ops) for earlier, later in pairs)
+
+    def _add_backward(self, start: Component, end: Component, link: Link) -> None:
+        repeats = [each for each in start.ancestry if each.repeats and each in end.ancestry]
+        self.chained.update(repeats)
+        if link.is_signal and repeats and self.reuses_weights(repeats[0]):
+            self.carried[start, end] = link
+
+    def _add_late_skip(self, join: Component) -> None:
+        """A residual sum that the first repeat lacks gets the arrow that it would have had there."""
+        repeat, op = next((each for each in join.ancestry if each.repeats), join), join.first.ops[0]
+        own = next(occurrence.ops for occurrence in repeat.occurrences if op in occurrence.ops)
+        skipped = self._skeleton.sources_of(op).difference(own) if own is not repeat.first.ops else ()
+        users = (user for node in skipped for user in self._skeleton.users[node] if user in own)
+        entries = {self._leaf_of[user] for user in users} - {join}
+        for (source, entry), link in list(self.forward.items()):
+            if entry in entries and source.number < repeat.number:
+                self.forward.setdefault((source, join), link)
+
+    def reuses_weights(self, repeat: Component) -> bool:
+        first, *others = (
+            self._skeleton.weights_in(each.ops) for each in repeat.occurrences[: repeat.counts[0]]
+        )
+        return bool(first and others) and all(weights == first for weights in others)
+
+    def leads(self, start: Component, end: Component) -> bool:
+        reached = set(start.walk())
+        for source, target in self.forward:
+            if source in reached:
+                reached.add(target)
+        return not reached.isdisjoint(end.walk())

@@ -1,0 +1,120 @@
+"""Finds the places across for blocks that have their rows, and for the arrows between them.
+
+The main path runs down x = 0. Other paths and arrows take their room shortest first, so that the longer
+ones go round them.
+"""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+from shapetrace.report.diagrams.figure.grid import (
+    GAP,
+    GUTTER,
+    LEFT,
+    RIGHT,
+    Block,
+    Node,
+    Outline,
+    Patch,
+    Wire,
+    in_rows,
+    nearest_free,
+)
+from shapetrace.report.diagrams.figure.siblings import TALL
+from shapetrace.report.diagrams.figure.wires import route
+
+_MAX_EVEN_WIDTH = 200
+_LEFT_COST = 80  # in pixels of distance. The left is for residuals
+_PASSING_COST = 300  # for a place beyond another path
+
+
+class _Reach(NamedTuple):
+    """What a path needs, with the arrows that tie it in. The least goes first."""
+
+    is_loose: bool  # nothing that has a place ties it in
+    rows: int
+    top: int
+    anchor: float  # where it would best be
+
+
+def _even_widths(nodes: list[Node]) -> None:
+    """The boxes of one path are as wide as one another, but for a very wide one."""
+    boxes = [node for node in nodes if node.box.kind not in ("join", "end") and node.width <= _MAX_EVEN_WIDTH]
+    width = max((node.width for node in boxes), default=0)
+    for node in boxes:
+        node.width, node.left, node.right = width, width / 2, max(node.right, width / 2)
+
+
+class Packer:
+    """Fills `whole` with one set of siblings, for the `Arrangement`."""
+
+    def __init__(self, paths: list[list[Block]], wires: list[Wire], upstream: set[Block]) -> None:
+        """`upstream` blocks feed the middle of another, and stand to its left."""
+        self.whole, self._wires, self._upstream = Block([], []), wires, upstream
+        self._placed: set[Node] = set()
+        for path in paths:
+            _even_widths([block.nodes[0] for block in path if len(block.patches) == 1])
+        main, *paths = paths
+        self._add(main)
+        while paths or wires:
+            wire = min(filter(self._is_ready, wires), key=lambda wire: wire.rows, default=None)
+            reach, place = min(((self._reach(path), n) for n, path in enumerate(paths)), default=(None, 0))
+            if wire and (reach is None or reach.is_loose or wire.rows < reach.rows):
+                self._route(wire)
+            elif reach:
+                x = self._free_place(paths[place], reach)
+                for block in paths[place]:
+                    block.move(0, x)
+                self._add(paths.pop(place))
+
+    def _is_ready(self, wire: Wire) -> bool:
+        return wire.target in self._placed and wire.origin in self._placed
+
+    def _route(self, wire: Wire) -> None:
+        self._wires.remove(wire)
+        route(wire, self.whole.patches)
+
+    def _reach(self, path: list[Block]) -> _Reach:
+        nodes = {node for block in path for node in block.nodes}
+        first, last = min(node.top for node in nodes), max(node.top for node in nodes)
+        above = [wire.start for wire in self._wires if wire.target in nodes and wire.origin in self._placed]
+        ends = [wire.target for wire in self._wires if wire.origin in nodes and wire.target in self._placed]
+        top = max((row + 1 for row, _ in above if row < first), default=first)
+        bottom = min((end.top for end in ends if end.top > last), default=last)
+        ties = [(end.top, end.x) for end in ends] or above
+        return _Reach(not ties, bottom - top + 1, top, min(ties)[1] if ties else 0)
+
+    def _free_place(self, path: list[Block], reach: _Reach) -> float:
+        line, anchor, taken = Patch(reach.top, reach.top + reach.rows - 1, 0), reach.anchor, []
+        for own in [line, *(patch for block in path for patch in block.patches)]:
+            for other in in_rows(self.whole.patches, own.top, own.bottom):
+                gap = GUTTER if isinstance(own, Outline) and isinstance(other, Outline) else GAP
+                taken.append((other.start - gap - own.end, other.end + gap - own.start))
+        left, right = (nearest_free(taken, anchor, side) for side in (LEFT, RIGHT))
+        if not self._upstream.isdisjoint(path) and sum(block.rows for block in path) >= TALL:
+            return left
+        beside = [node.x for node in in_rows(self.whole.nodes, line.top, line.bottom)]
+
+        def cost(x: float) -> float:
+            passes = any(min(x, anchor) < other < max(x, anchor) for other in beside)
+            return abs(x - anchor) + _LEFT_COST * (x < anchor) + _PASSING_COST * passes
+
+        return min((right, left), key=cost)
+
+    def _add(self, path: list[Block]) -> None:
+        """With those of its arrows that can run straight, before others take their room."""
+        nodes = [node for block in path for node in block.nodes]
+        self.whole.nodes += nodes
+        self.whole.patches += [patch for block in path for patch in block.patches]
+        self._placed.update(nodes)
+        downwards = [wire for wire in self._wires if not wire.fork and wire.source.top < wire.target.top]
+        ready = sorted(filter(self._is_ready, downwards), key=lambda wire: wire.rows)
+        straight = [wire for wire in ready if wire.source.x == wire.target.x]
+        links = [
+            [wire for wire in straight if wire.source in upper.nodes and wire.target in lower.nodes]
+            for upper, lower in pairwise(path)
+        ]
+        links.append([wire for wire in ready if wire.source in path[-1].nodes and wire.target not in nodes])
+        links.append([wire for wire in ready if wire.target in path[0].nodes and wire.source not in nodes])
+        for candidates in filter(None, links):
+            self._route(candidates[0])

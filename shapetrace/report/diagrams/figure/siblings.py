@@ -1,0 +1,124 @@
+"""The order among blocks that are placed together: their rows, their paths and their parallel streams."""
+
+from collections import defaultdict
+
+from shapetrace.report.diagrams.figure.grid import Block, Node, Wire
+
+TALL = 4  # rows of a block that another may stand beside
+
+
+def weight_of(node: Node) -> float:
+    return 0.3 if node.box.kind == "join" else 1
+
+
+class Siblings:
+    """Blocks that are about to be placed together, and which must come below which."""
+
+    def __init__(self, blocks: list[Block], wires: list[Wire]) -> None:
+        block_of = {node: block for block in blocks for node in block.nodes}
+        self.between: dict[Wire, tuple[Block, Block]] = {}
+        self.before: dict[Block, list[Block]] = {block: [] for block in blocks}
+        self.after: dict[Block, list[Block]] = {block: [] for block in blocks}
+        fed_within = set()
+        for wire in wires:
+            start, end = block_of.get(wire.origin), block_of.get(wire.target)
+            if start and start is end and not wire.fork:
+                fed_within.add(wire.target)
+            elif start and end and wire.line is None:
+                self.between[wire] = start, end
+        self.crossing = {
+            wire
+            for wire, (_, end) in self.between.items()
+            if wire.target in fed_within and wire.target.top > 0 and end.rows >= TALL
+        }
+        """Those that lead into the middle of a tall block, and so may come from beside it."""
+        for wire, (start, end) in self.between.items():
+            if wire not in self.crossing and not wire.fork and start not in self.before[end]:
+                self.before[end].append(start)
+                self.after[start].append(end)
+        self.blocks = self._in_order(blocks)
+
+    def _in_order(self, blocks: list[Block]) -> list[Block]:
+        ordered: dict[Block, None] = {}
+
+        def add(block: Block) -> None:
+            if block not in ordered:
+                for earlier in self.before[block]:
+                    add(earlier)
+                ordered[block] = None
+
+        for block in blocks:
+            add(block)
+        return list(ordered)
+
+    def rows(self) -> dict[Block, int]:
+        """Each as high as it can be, but what only serves one later block moves down to that."""
+        tops: dict[Block, int] = {}
+        feeders: set[Block] = set()
+        for block in self.blocks:
+            tops[block] = max((tops[earlier] + earlier.rows for earlier in self.before[block]), default=0)
+            if len(self.after[block]) <= 1 and feeders.issuperset(self.before[block]):
+                feeders.add(block)
+        for block in reversed(self.blocks):
+            is_fork = any(wire.fork and end is block for wire, (_, end) in self.between.items())
+            if (block in feeders or not self.before[block]) and (self.before[block] or not is_fork):
+                needed = [tops[later] for later in self.after[block]]
+                needed += [
+                    tops[self.between[w][1]] + w.target.top
+                    for w in self.crossing
+                    if self.between[w][0] is block
+                ]
+                tops[block] = max(tops[block], min(needed, default=0) - block.rows)
+        return tops
+
+    def paths(self, onward: dict[Block, float]) -> list[list[Block]]:
+        """The heaviest path, with how it goes on outside; then the heaviest of the rest, and so on."""
+        paths, left = [], self.blocks
+        aligned = {
+            (start, end)
+            for wire, (start, end) in self.between.items()
+            if end.nodes[1:] and wire.target.x == wire.target.top == 0 and not wire.fork
+        }
+        fed_from_beside = {self.between[wire][1] for wire in self.crossing}
+        while left:
+            best: dict[Block, tuple[float, list[Block]]] = {}
+            for block in left:
+                options = [
+                    (best[earlier][0] + 2 * ((earlier, block) in aligned), best[earlier][1])
+                    for earlier in self.before[block]
+                    if earlier in best
+                ]
+                weight, path = max(options, key=lambda option: option[0], default=(0, []))
+                weight += len(self.between) * (block in fed_from_beside)
+                best[block] = (
+                    weight + sum(map(weight_of, block.nodes)),
+                    [*path, block],
+                )
+            paths.append(best[max(best, key=lambda last: best[last][0] + onward[last])][1])
+            left = [block for block in left if block not in paths[-1]]
+        return paths
+
+    def _stream(self, last: Block) -> list[Block]:
+        """A block with all that leads nowhere else."""
+        stream = {last}
+        for block in reversed(self.blocks):
+            users = {end for start, end in self.between.values() if start is block}
+            if users and users <= stream:
+                stream.add(block)
+        return [block for block in self.blocks if block in stream]
+
+    def parallel_streams(self) -> list[list[Block]]:
+        """Streams of like length that begin at the same place and meet in one block, if there are any."""
+        for meeting in reversed(self.blocks):
+            ends = [block for block in self.before[meeting] if self.after[block] == [meeting]]
+            by_origin: dict[frozenset[Block], list[list[Block]]] = defaultdict(list)
+            for stream in map(self._stream, ends if len(ends) > 1 else ()):
+                origin = frozenset(early for block in stream for early in self.before[block]).difference(
+                    stream
+                )
+                by_origin[origin].append(stream)
+            for streams in by_origin.values():
+                sizes = [sum(block.rows for block in stream) for stream in streams]
+                if len(streams) > 1 and 2 * min(sizes) >= max(sizes):
+                    return sorted(streams, key=lambda stream: self.blocks.index(stream[-1]))
+        return []
