@@ -14,7 +14,7 @@ Role = Literal[
 
 @dataclass(eq=False)
 class Part:
-    """One stage of an idea, such as attention's scores. It titles a page's steps that hold only that stage."""
+    """One stage of an idea, such as attention's scores. It titles the steps that hold only that stage."""
 
     name: str
     ops: frozenset[int]

@@ -1,18 +1,30 @@
-"""The ideas of a whole run, and how they nest."""
+"""The ideas of a whole run: the order in which they are looked for, and how they nest."""
 
 from collections.abc import Iterator
 
+from shapetrace.analysis.ideas.families import RECOGNISERS
+from shapetrace.analysis.ideas.finding import Finding, Recogniser
 from shapetrace.analysis.ideas.idea import Idea
+from shapetrace.analysis.ideas.terms import TermGraph
+from shapetrace.gc_pause import collector_paused
 from shapetrace.records.schema import Run
 
 
 class Ideas:
     """All the ideas in one run. A report makes one, for its titles and its figure."""
 
+    @collector_paused()
     def __init__(self, run: Run) -> None:
         self.all: list[Idea] = []
         """By first op, each before those inside it."""
-        self._innermost: dict[int, Idea] = {}
+        graph = TermGraph(run)
+        self._innermost = graph.innermost
+        for recogniser in RECOGNISERS:
+            self._apply(recogniser, graph)
+        self.all.sort(key=lambda idea: (min(idea.ops), -len(idea.ops), len(list(_outward(idea)))))
+        for idea in self.all:
+            if idea.parent:
+                idea.parent.children.append(idea)
 
     def __iter__(self) -> Iterator[Idea]:
         return iter(self.all)
@@ -23,8 +35,43 @@ class Ideas:
 
     def at(self, op: int) -> list[Idea]:
         """Those that hold an op, innermost first."""
-        chain, idea = [], self._innermost.get(op)
-        while idea:
-            chain.append(idea)
-            idea = idea.parent
-        return chain
+        return list(_outward(self._innermost.get(op)))
+
+    def _apply(self, recogniser: Recogniser, graph: TermGraph) -> None:
+        anchors = [term for function in recogniser.anchors for term in graph.by_function.get(function, ())]
+        inside: set[int] = set()
+        for term in sorted(anchors, key=lambda term: term.number, reverse=recogniser.longest):
+            if term.op not in inside and (finding := recogniser.find(term)) and self._place(finding):
+                graph.results.update(dict.fromkeys(finding.results, finding.idea))
+                if recogniser.longest:
+                    inside |= finding.idea.ops
+
+    def _place(self, finding: Finding) -> bool:
+        """Puts an idea around those that it holds. One that would cut across an earlier one is dropped."""
+        idea, innermost = finding.idea, self._innermost
+        met = {other for first in {innermost.get(op) for op in idea.ops} for other in _outward(first)}
+        around = [other for other in met if other.ops > idea.ops]
+        held = met.difference(around)
+        if any(other.ops == idea.ops and other.kind == idea.kind for other in held):
+            return False
+        if stray := frozenset().union(*(other.ops for other in held)) - idea.ops:
+            if not finding.wraps:
+                return False
+            idea.ops |= stray
+            for part in idea.parts[:1]:
+                part.ops |= stray
+        idea.parent = min(
+            around, key=lambda other: (len(other.ops), -len(list(_outward(other)))), default=None
+        )
+        for other in held:
+            if other.parent is idea.parent:
+                other.parent = idea
+        innermost.update({op: idea for op in idea.ops if innermost.get(op) is idea.parent})
+        self.all.append(idea)
+        return True
+
+
+def _outward(idea: Idea | None) -> Iterator[Idea]:
+    while idea:
+        yield idea
+        idea = idea.parent

@@ -1,0 +1,169 @@
+"""Following an axis back through terms, so that a recogniser can ask what it is and where it came from."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice, pairwise
+from math import prod
+from typing import NamedTuple
+
+from shapetrace.analysis.glossary.terms import Kind
+from shapetrace.analysis.ideas.forms import Link
+from shapetrace.analysis.ideas.terms import Term
+from shapetrace.analysis.phrases import Code, Phrase, axis_name, axis_of, size_of
+from shapetrace.ops.expressions import Index
+
+_NAME_REACH = 12  # terms
+
+
+class Axis(NamedTuple):
+    """An axis of a term, or one factor of it: the heads in `B*H`, or a patch's steps in `seq_len`."""
+
+    term: Term
+    place: int
+    step: int
+    size: int
+
+    @property
+    def is_whole(self) -> bool:
+        return self.size == self.term.shape[self.place]
+
+    def back(self, arg: int) -> list["Axis"]:
+        """What it was in one argument of its term: nothing if it is new, several if they were merged."""
+        return _read(self.term, arg, self.term.form.position[self.place], self.step, self.size)
+
+    def before(self) -> list["Axis"]:
+        """The same in the argument that it came with: the oldest data that has it, else any other."""
+        term = self.term
+        having = [axes for arg in range(len(term.form.args)) if (axes := self.back(arg))]
+        if len(having) > 1:
+            return min(having, key=lambda axes: (not axes[0].term.is_data, axes[0].term.number))
+        return having[0] if having else []
+
+    def origins(self) -> tuple["Axis", ...]:
+        """Where it began: in an input, in a weight that made it, or in an op such as `stack`."""
+        memo, path, axis = self.term.graph.memo, [], self
+        while (found := memo.get(axis)) is None:
+            path.append(axis)
+            before = axis.before()
+            if len(before) != 1:
+                found = tuple(origin for each in before for origin in each.origins()) or (axis,)
+                break
+            axis = before[0]
+        memo.update(dict.fromkeys(path, found))
+        return found
+
+    def lineage(self) -> Iterator["Axis"]:
+        """Itself, and then what it was in earlier terms for as long as it was one axis."""
+        axes = [self]
+        while len(axes) == 1:
+            yield axes[0]
+            axes = axes[0].before()
+
+    @property
+    def is_features(self) -> bool:
+        """Whether weights made it, as they make the output axis of a linear layer."""
+        return all(origin.term.is_weight for origin in self.origins())
+
+    @property
+    def is_positions(self) -> bool:
+        """Whether it came with an input."""
+        return all(origin.term.function == "input" for origin in self.origins())
+
+    @property
+    def is_recorded(self) -> bool:
+        """Whether it lies on an axis of a tensor, and not of a value inside an op."""
+        return self.term.shape == self.term.record.shape and self.term.form.family != "attention"
+
+    def _recorded(self) -> list["Axis"]:
+        """The nearest of its lineage that are whole axes of tensors, of its own size."""
+        nearest = islice(self.lineage(), _NAME_REACH)
+        return [axis for axis in nearest if axis.is_whole and axis.size == self.size and axis.is_recorded]
+
+    @property
+    def kind(self) -> Kind | None:
+        """What it counts, if the glossary knows its name, or one that it had before a pad or a slice."""
+        glossary = self.term.graph.glossary
+        for axis in islice(self.lineage(), _NAME_REACH if glossary.run.sizes else 0):
+            is_factor = axis.step != 1 or axis.term.shape[axis.place] >= 2 * axis.size
+            if is_factor:
+                break
+            if axis.is_recorded and (kind := glossary.kind(axis.term.tensor, axis.place)):
+                return kind
+        return None
+
+    @property
+    def name(self) -> Code | Phrase:
+        """For "along ...": its name, or else its place."""
+        run, axes = self.term.graph.run, self._recorded() or [self]
+        named = next((axis for axis in axes if axis_name(run, axis.term.tensor, axis.place)), axes[0])
+        return axis_of(run, named.term.tensor, named.place)
+
+    @property
+    def extent(self) -> Code:
+        """Its size, by name if it has one."""
+        run = self.term.graph.run
+        names = (size_of(run, axis.term.tensor, axis.place) for axis in self._recorded())
+        return next((name for name in names if not name.text.isdecimal()), Code(str(self.size)))
+
+
+def _read(term: Term, arg: int, index: Index, step: int, size: int) -> list[Axis]:
+    if type(term.form.args[arg]) is not Link:
+        return []
+    source = term.args[arg]
+    return [
+        Axis(source, place, gap, min(count, source.shape[place]))
+        for place, gap, count in term.form.stretches(arg, index, step, size)
+        if source.shape[place] > 1
+    ]
+
+
+def axis(term: Term, place: int) -> Axis:
+    return Axis(term, place % len(term.shape), 1, term.shape[place])
+
+
+def axes_of(term: Term) -> list[Axis]:
+    """All that are longer than 1."""
+    return [Axis(term, place, 1, size) for place, size in enumerate(term.shape) if size > 1]
+
+
+def along(term: Term, arg: int = 0) -> list[Axis]:
+    """The axes of an argument that a term sums over, or takes a function such as softmax along."""
+    return [axis for index in term.form.over for axis in _read(term, arg, index, 1, index.size)]
+
+
+class Window(NamedTuple):
+    """A stretch of cells that slides along an axis, in a convolution or a pool."""
+
+    axis: Axis  # the whole of the argument's
+    size: int
+    stride: int
+    places: Axis  # of the result
+
+
+def windows(term: Term, arg: int = 0) -> list[Window]:
+    """One for each axis that the result keeps and that the term also sums along."""
+    taps = {found.place: found.size for found in along(term, arg)}
+    if term.form.family == "conv":  # a group of channels is no window
+        taps.pop(len(term.shape) - len(term.args[1 - arg].shape) + 1, None)
+    return [
+        Window(axis(term.args[arg], read.place), taps[read.place], read.step, own)
+        for own in axes_of(term)
+        for read in own.back(arg)
+        if read.place in taps
+    ]
+
+
+def carried(axes: Iterable[Axis], path: Sequence[Term]) -> list[Axis]:
+    """What axes of the first term of a path were in its last. Each term is an argument of the one before."""
+    found = list(axes)
+    for term, source in pairwise(path):
+        arg = next(arg for arg, given in enumerate(term.args) if given is source)
+        found = [earlier for each in found for earlier in each.back(arg)]
+    return found
+
+
+def size(axes: Iterable[Axis]) -> int:
+    return prod(each.size for each in axes)
+
+
+def names(axes: Iterable[Axis]) -> tuple[Code | Phrase, ...]:
+    return tuple(dict.fromkeys(each.name for each in axes))

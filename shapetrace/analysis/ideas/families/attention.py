@@ -1,0 +1,185 @@
+"""Attention: a softmax over scores of queries against keys, which weights a sum of values."""
+
+from typing import NamedTuple
+
+from shapetrace.analysis.ideas.axes import Axis, along, axes_of, carried, names, size
+from shapetrace.analysis.ideas.families.heads import feeds, head_count, merged, relation
+from shapetrace.analysis.ideas.families.masks import Mask, masks_on, ops_that_build
+from shapetrace.analysis.ideas.finding import Finding, found, recognises, words
+from shapetrace.analysis.ideas.terms import Term
+from shapetrace.analysis.ideas.walks import back, entrance, is_move, is_scaling, onward, projection, uses
+
+
+class Scores(NamedTuple):
+    """A product of queries and keys, on the way to a softmax over the keys."""
+
+    path: list[Term]  # from the argument of the softmax back to the product
+    key: Axis  # of the first of those
+    keys_arg: int
+
+    @property
+    def product(self) -> Term:
+        return self.path[-1]
+
+    def sides(self, arg: int, axes: list[Axis]) -> list[Axis]:
+        """What axes of the scores are in the queries or the keys."""
+        return [read for axis in carried(axes, self.path) for read in axis.back(arg)]
+
+    def heads(self, arg: int) -> int:
+        others = [axis for axis in axes_of(self.path[0]) if axis != self.key]
+        features, keys = along(self.product, arg), self.sides(self.keys_arg, [self.key])
+        if (
+            arg == self.keys_arg
+            and all(key.is_features for key in keys)
+            and not any(axis.is_features for axis in features)
+        ):
+            features = keys  # the features are compared with one another, and the sum runs over positions
+        return head_count(self.sides(arg, others), features)
+
+    @property
+    def query_axes(self) -> list[Axis]:
+        """Those along which the keys stay the same, other than the heads that share them."""
+        own = [axis for axis in axes_of(self.path[0]) if not self.sides(self.keys_arg, [axis])]
+        features = along(self.product, 1 - self.keys_arg)
+        return [axis for axis in own if head_count(self.sides(1 - self.keys_arg, [axis]), features) == 1]
+
+    @property
+    def masks(self) -> list[Mask]:
+        queries = self.query_axes
+        return masks_on(self.path, queries[0] if len(queries) == 1 else None, self.key)
+
+
+def _scores(softmax: Term) -> Scores | None:
+    """Past any scale, bias, mask or cap."""
+    keys, paths, seen = along(softmax), [[softmax.args[0]]], set[Term]()
+    while len(keys) == 1 and paths and len(seen) < 40:
+        path = paths.pop()
+        term = path[-1]
+        if term.function == "product" and term.form.family != "conv":
+            having = [arg for arg in (0, 1) if any(axis.back(arg) for axis in carried(keys, path))]
+            if len(having) == 1 and term.args[having[0]].is_data and not term.args[1 - having[0]].is_constant:
+                return Scores(path, keys[0], having[0])
+        elif term not in seen and (is_move(term) or term.form.is_pointwise):
+            seen.add(term)
+            paths += ([*path, arg] for arg in reversed(term.data))
+    return None
+
+
+def _weighted_sum(softmax: Term) -> tuple[Term, Term] | None:
+    """The product that sums data along the axis of a softmax, and that data."""
+
+    def keeps_weights(term: Term) -> bool:
+        return is_move(term) or is_scaling(term) or term.function == "select"
+
+    for path in uses(softmax, keeps_weights):
+        product, arg = path[0], int(path[0].args[0] is not path[1])
+        if product.function == "product" and product.args[1 - arg].is_data and along(product, 1 - arg):
+            summed = carried(along(product, arg), path[1:])
+            if summed and all(softmax.form.position[axis.place] in softmax.form.at for axis in summed):
+                return product, product.args[1 - arg]
+    return None
+
+
+@recognises("softmax")
+def attention_mask(softmax: Term) -> Finding | None:
+    scores = _scores(softmax)
+    for mask in scores.masks if scores and _weighted_sum(softmax) else ():
+        if ops := ops_that_build(mask.term):
+            return found("mask", "mask", (), mask.term, mask.kind, ops=ops)
+    return None
+
+
+@recognises("softmax")
+def attention(softmax: Term) -> Finding | None:
+    scores, summed = _scores(softmax), _weighted_sum(softmax)
+    if not scores or not summed:
+        return None
+    (mixed, value), product, keys_arg = summed, scores.product, scores.keys_arg
+    query_count = size(scores.query_axes)
+    if product.args[1 - keys_arg].is_weight and query_count == 1:
+        return None  # a layer scores each position, which is pooling
+    queries, keys, _ = each = feeds(product.args[1 - keys_arg], product.args[keys_arg], value)
+    heads, key_heads = scores.heads(1 - keys_arg), scores.heads(keys_arg)
+    is_projected = all(feed.projection for feed in each if feed.source.is_data)
+    chosen = [term for term in queries.path if term.function == "gather" and _is_ranked(term)]
+    mixed = _written_back(mixed) if chosen else mixed
+    is_fused = mixed.op == product.op
+    parts = {
+        "heads" if max(heads, key_heads) > 1 else "projections": [
+            feed.split for feed in each if is_projected
+        ],
+        "positions": [
+            term for feed in each for term in feed.path if term.idea and term.idea.role == "embedding"
+        ],
+        "selection": chosen,
+        "scores": None if is_fused else softmax.args[0],
+        "weights": None if is_fused else softmax,
+        "fused" if is_fused else "values": mixed,
+    }
+    result = merged(mixed) if is_projected else None
+    if result:
+        is_mixed = bool(projection(back(result)[-1]))
+        parts[
+            ("merge" if is_mixed else "join")
+            if max(heads, key_heads) > 1
+            else "output"
+            if is_mixed
+            else "values"
+        ] = result
+    mask = min((mask.kind for mask in scores.masks), default="")
+    source = relation(queries, keys) if queries.source.is_data else "learned"
+    name = words("attention", "_".join(filter(None, ["name", "sparse" if chosen else mask, source])))
+    key_axes = scores.sides(keys_arg, [scores.key])
+    if scope := _scope(scores, key_axes):
+        name = words("attention", scope, name=name)
+    return found(
+        "attention", "attention", [feed.source for feed in each if feed.source.is_data], parts,
+        "single" if max(heads, key_heads) == 1 else "grouped" if key_heads < heads else "",
+        name=name, heads=max(heads, key_heads), key_heads=key_heads, width=size(along(product, keys_arg)),
+        queries=words("attention", "queries", count=query_count), chosen=query_count, keys=scores.key.size,
+        limit=words("attention", "limit", mask), wraps=True,
+    )  # fmt: skip
+
+
+def _is_ranked(gather: Term) -> bool:
+    return any(back(place)[-1].function == "topk" for place in gather.operands[1:])
+
+
+def _written_back(mixed: Term) -> Term:
+    """The results for a few chosen queries go into a tensor that has a default for all the others."""
+    return onward(mixed, lambda term: term.function in ("assign", "scatter"))
+
+
+def _scope(scores: Scores, keys: list[Axis]) -> str | None:
+    """What the keys are, where they are not simply all positions."""
+    if [key.kind for key in keys] == ["channel"]:
+        return "across_channels"
+    origins = [origin for key in keys for origin in key.origins()]
+    if all(origin.term.is_weight for origin in origins):
+        is_transposed = all(axis.is_positions for axis in along(scores.product, scores.keys_arg))
+        return "across_features" if is_transposed else None
+    shared = scores.sides(scores.keys_arg, [axis for axis in axes_of(scores.path[0]) if axis != scores.key])
+    places = {(origin.term, origin.place) for axis in shared for origin in axis.origins()}
+    return "in_groups" if any((origin.term, origin.place) in places for origin in origins) else None
+
+
+@recognises("softmax")
+def weighted_sum(softmax: Term) -> Finding | None:
+    """Softmax weights that come from no queries: over positions they pool, over branches they blend."""
+    summed = None if softmax.holder else _weighted_sum(softmax)
+    if not summed or not softmax.is_data:
+        return None
+    (mixed, value), over = summed, along(softmax)
+    data = back(value, lambda term: is_move(term) and len(term.users) <= 2 and not term.holder)[-1]
+    scored = back(softmax.args[0], lambda term: term is not data and not term.holder, limit=12)
+    if scored[-1] is data and all(axis.is_positions for axis in over) and mixed.count < value.count:
+        parts = {"scores": softmax.args[0], "weights": softmax, "sum": mixed}
+        return found("attention_pooling", "attention", data, parts, axes=names(over), count=size(over))
+    return found(
+        "weighted_sum",
+        "mixing",
+        [entrance(value), softmax.args[0]],
+        mixed,
+        axes=names(over),
+        count=size(over),
+    )

@@ -1,0 +1,120 @@
+"""Feed-forward networks, plain and gated, and activation functions that are written out by hand."""
+
+from shapetrace.analysis.ideas.axes import Axis, axes_of, size
+from shapetrace.analysis.ideas.finding import Finding, found, recognises, words
+from shapetrace.analysis.ideas.terms import Term
+from shapetrace.analysis.ideas.walks import (
+    Projection,
+    any_of,
+    back,
+    entrance,
+    has_one_use,
+    is_activation,
+    is_norm,
+    is_regrouping,
+    is_scaling,
+    onward,
+    projection,
+    ungrouped,
+    unmoved,
+)
+from shapetrace.analysis.phrases import Phrase
+
+_CURVES = ("tanh", "erf", "sigmoid", "hardsigmoid", "relu6", "minimum")
+
+
+@recognises("multiply")
+def activation(term: Term) -> Finding | None:
+    """A tensor times a curve of itself, as GELU and SiLU are."""
+    if len(term.data) != 2 or term.form.family == "activation":
+        return None
+    inside, waiting = set[Term](), set(term.data)
+    while len(waiting) > 1 and len(inside) < 16:
+        last = max(waiting, key=lambda term: term.number)
+        if not last.form.is_pointwise or any(not (arg.is_data or arg.is_constant) for arg in last.operands):
+            return None
+        inside.add(last)
+        waiting = waiting - {last} | set(last.data)
+    if len(waiting) > 1 or not any(each.function in _CURVES for each in inside):
+        return None
+    result = onward(term, lambda user: user.function in ("multiply", "divide") and len(user.operands) == 1)
+    return found("activation", "activation", waiting.pop(), result, name=_curve_name(inside))
+
+
+def _curve_name(inside: set[Term]) -> Phrase | None:
+    numbers = {round(arg, 4) for term in inside for arg in term.args if isinstance(arg, float)}
+    functions = sorted(term.function for term in inside)
+    is_gelu = ("erf" in functions and numbers & {1.4142, 0.7071}) or (
+        "tanh" in functions and {0.0447, 0.7979} <= numbers
+    )
+    return words("activation", "name", "gelu" if is_gelu else "silu" if functions == ["sigmoid"] else "")
+
+
+def _layer(term: Term) -> Projection | None:
+    layer = projection(term)
+    return layer if layer and layer.is_pointwise and layer.summed and not layer.product.holder else None
+
+
+def _hidden(term: Term) -> tuple[Term, bool]:
+    """What a term was before activations, norms and moves, and whether there was an activation."""
+    passes = any_of(is_regrouping, is_scaling, is_norm, is_activation)
+    path = back(term, lambda each: passes(each) and has_one_use(each))
+    return path[-1], any(map(is_activation, path[:-1]))
+
+
+def _feeds(first: Projection, second: Projection) -> bool:
+    """Whether the second sums over the very axis that the first makes."""
+    made = {origin.term for axis in first.made for origin in axis.origins()}
+    return all(origin.term in made for axis in second.summed for origin in axis.origins())
+
+
+@recognises("product", longest=True)
+def feed_forward(term: Term) -> Finding | None:
+    """Linear layers on one axis, with an activation after each but the last."""
+    layers = [last] if (last := _layer(term)) else []
+    while layers:
+        before, is_curved = _hidden(layers[0].input)
+        if not (is_curved and (layer := _layer(before)) and _feeds(layer, layers[0])):
+            break
+        layers.insert(0, layer)
+    if len(layers) < 2:
+        return None
+    first, last = layers[0], layers[-1]
+    sizes = _sizes(first.summed, *(layer.made for layer in layers))
+    return found(
+        "feed_forward", "feed_forward", entrance(first.input), onward(last.output, is_regrouping),
+        _direction(first), count=len(layers), axis=first.summed[0].name, sizes=sizes,
+    )  # fmt: skip
+
+
+@recognises("product")
+def gated_feed_forward(term: Term) -> Finding | None:
+    """Two projections of one input, of which one passes an activation and scales the other; then a third."""
+    last = _layer(term)
+    gated = last and _hidden(last.input)[0]
+    if not last or not gated or gated.function != "multiply" or len(gated.data) != 2:
+        return None
+    sides = [_hidden(side) for side in gated.data]
+    left, right = (_layer(unmoved(before)) for before, _ in sides)
+    if not (left and right and any(is_curved for _, is_curved in sides)):
+        return None
+    if ungrouped(left.input) is not ungrouped(right.input) or not (_feeds(left, last) or _feeds(right, last)):
+        return None
+    return found(
+        "gated_feed_forward", "feed_forward", [entrance(left.input), entrance(right.input)],
+        {"gate": gated, "output": onward(last.output, is_regrouping)},
+        sizes=_sizes(left.summed, last.summed, last.made), hidden=size(last.summed), width=size(last.made),
+    )  # fmt: skip
+
+
+def _sizes(*axes: list[Axis]) -> str:
+    return " → ".join(str(size(each)) for each in axes)
+
+
+def _direction(layer: Projection) -> str:
+    """What it mixes, if that is not the features of each position."""
+    [summed, *_] = layer.summed
+    if summed.kind in ("time", "channel") and any(axis.kind == "time" for axis in axes_of(layer.input)):
+        return str(summed.kind)
+    has_features = any(axis.is_features for axis in axes_of(layer.input))
+    return "positions" if summed.is_positions and has_features else ""

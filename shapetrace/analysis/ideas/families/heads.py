@@ -1,0 +1,147 @@
+"""The projections around a mixer such as attention, and the heads that their features are split into."""
+
+from collections.abc import Iterable
+from itertools import takewhile
+from typing import NamedTuple
+
+from shapetrace.analysis.ideas.axes import Axis, axes_of, size
+from shapetrace.analysis.ideas.finding import Finding, found, recognises
+from shapetrace.analysis.ideas.terms import Term
+from shapetrace.analysis.ideas.walks import (
+    Projection,
+    back,
+    entrance,
+    is_move,
+    is_norm,
+    is_regrouping,
+    is_scaling,
+    onward,
+    projection,
+)
+
+
+class Feed(NamedTuple):
+    """The way by which queries, keys or values reach a mixer."""
+
+    path: list[Term]  # from the mixer's operand back
+    projection: Projection | None
+
+    @property
+    def source(self) -> Term:
+        return entrance(self.projection.input) if self.projection else self.path[0]
+
+    @property
+    def split(self) -> Term:
+        """After the projection and the moves that follow it."""
+        if self.projection is None:
+            return self.path[0]
+        after = [term for term in self.path[::-1] if term.number > self.projection.output.number]
+        return [self.projection.output, *takewhile(lambda term: term.function in ("move", "norm"), after)][-1]
+
+    def ancestry(self) -> set[Term]:
+        """The nearest terms that it was made from."""
+        chain = back(self.source, lambda term: True, limit=16)
+        return {*chain, *chain[-1].data}
+
+
+def _prepares(term: Term) -> bool:
+    is_rotated = bool(term.idea and term.idea.kind == "rotary_embedding")
+    return term.function in ("move", "gather") or is_scaling(term) or is_norm(term) or is_rotated
+
+
+def _feed(operand: Term) -> Feed:
+    path = back(operand, _prepares)
+    if path[-1].function == "join" and path[-1].data:  # a cache, with the new keys or values last
+        path += back(path[-1].data[-1], _prepares)
+    layer = projection(path[-1])
+    return Feed(path, layer if layer and not layer.product.holder else None)
+
+
+def feeds(*operands: Term) -> list[Feed]:
+    """A layer whose whole result serves as queries, keys and values alike is none of their projections."""
+    each = [_feed(operand) for operand in operands]
+    ends = {feed.path[-1] for feed in each}
+    if len(ends) == 1 and ends.pop().count == operands[-1].count:
+        return [Feed(feed.path, None) for feed in each]
+    return each
+
+
+def relation(queries: Feed, keys: Feed) -> str:
+    """`self`, `cross`, or nothing where keys and queries are different views of one tensor."""
+    if back(queries.source, is_regrouping)[-1] is back(keys.source, is_regrouping)[-1]:
+        return "self"
+    positions = [
+        {origin for axis in axes_of(feed.source) for origin in axis.origins() if not origin.term.is_weight}
+        for feed in (queries, keys)
+    ]
+    if queries.ancestry().isdisjoint(keys.ancestry()):
+        return "cross" if (queries.projection and keys.projection) or positions[0] != positions[1] else ""
+    return "self" if positions[0] == positions[1] else ""
+
+
+def merged(mixed: Term) -> Term | None:
+    """The result of the projection that follows a mixer's, or else of the moves that do."""
+    moved = onward(mixed, is_move)
+    layer = projection(moved.users[0]) if len(moved.users) == 1 else None
+    if (
+        layer
+        and layer.is_pointwise
+        and any(axis.is_features for axis in layer.summed)
+        and not layer.product.holder
+    ):
+        return onward(layer.output, is_regrouping)
+    return moved if moved is not mixed else None
+
+
+def head_count(axes: Iterable[Axis], features: Iterable[Axis]) -> int:
+    """How many positions on some axes were cut from the same features as a head's own."""
+
+    def home(origin: Axis) -> tuple[Term, int | None]:
+        return origin.term, None if origin.term.is_weight else origin.place
+
+    homes = {home(origin) for axis in features for origin in axis.origins()}
+    return size(origin for axis in axes for origin in axis.origins() if home(origin) in homes)
+
+
+def _heads_axis(term: Term) -> Axis | None:
+    return next((axis for axis in axes_of(term) if axis.kind == "head" and axis.is_features), None)
+
+
+@recognises("product")
+def split_heads(term: Term) -> Finding | None:
+    """Around a mixer that is not known. Only the name of the axis tells heads from any other split."""
+    layer = projection(term)
+    if not layer or term.holder:
+        return None
+    siblings = [each for user in layer.input.users if (each := projection(user)) and not user.holder]
+    splits = [
+        split for each in siblings if (heads := _heads_axis(split := onward(each.output, is_regrouping)))
+    ]
+    if not splits or not (heads := _heads_axis(splits[0])):
+        return None
+    return found("split_heads", "attention", layer.input, splits, count=len(splits), heads=heads.size)
+
+
+@recognises("product")
+def merge_heads(term: Term) -> Finding | None:
+    layer = projection(term)
+    if not layer or term.holder or len(layer.summed) != 1:
+        return None
+    path = back(layer.input, lambda term: is_regrouping(term) and not term.holder)
+    heads = [
+        axis
+        for step in layer.summed[0].lineage()
+        if step.term in path[:-1]
+        for axis in step.before()
+        if axis.kind == "head"
+    ]
+    if not heads:
+        return None
+    return found(
+        "merge_heads",
+        "attention",
+        entrance(layer.input),
+        layer.output,
+        heads=heads[0].size,
+        width=size(layer.made),
+    )

@@ -1,0 +1,81 @@
+"""What hides keys from queries on the way from attention's scores to their softmax."""
+
+from itertools import pairwise
+from typing import Literal, NamedTuple
+
+from shapetrace.analysis.ideas.axes import Axis, carried
+from shapetrace.analysis.ideas.terms import Term
+from shapetrace.analysis.ideas.values import cells
+
+_HIDES = -1e4  # a score this low gets a weight of exactly 0
+_DAMPS = -100  # and one this low, as Swin writes it, next to none
+
+
+class Mask(NamedTuple):
+    """A term that decides which scores count."""
+
+    term: Term
+    kind: Literal["causal", "masked"]
+
+
+def masks_on(path: list[Term], query: Axis | None, key: Axis) -> list[Mask]:
+    """Those on a path from the argument of a softmax back to the scores. The axes are its first term's."""
+    masks = []
+    hidden_if: bool | None
+    for end, (term, scores) in enumerate(pairwise(path), 1):
+        match term:
+            case Term("select", (Term(), first, second)) if _is_low(first if second is scores else second):
+                arg, hidden_if = 0, second is scores
+            case Term("add", (Term(), Term())):
+                arg, hidden_if = int(term.args[0] is scores), None
+            case _:
+                continue
+        rows, columns = (
+            [read for axis in carried(filter(None, [own]), path[:end]) for read in axis.back(arg)]
+            for own in (query, key)
+        )
+        is_grid = len(rows) == len(columns) == 1 and rows[0].is_whole and columns[0].is_whole
+        question = term.args[arg], hidden_if, (rows[0].place, columns[0].place) if is_grid else None
+        if question not in term.graph.memo:
+            term.graph.memo[question] = _kind(*question)
+        if kind := term.graph.memo[question]:
+            masks.append(Mask(term.args[arg], kind))
+    return masks
+
+
+def _is_low(value: Term | float) -> bool:
+    if not isinstance(value, Term):
+        return value <= _DAMPS
+    found = None if value.is_data else cells(value)
+    return bool(found and found.known.all() and (found.values <= _DAMPS).all())
+
+
+def _kind(mask: Term, hidden_if: bool | None, grid: tuple[int, int] | None) -> str | None:
+    """`hidden_if` is the truth value that hides a score, or None for a mask that is added to it."""
+    import numpy as np
+
+    found = cells(mask)
+    if found is None:
+        return None if hidden_if is None else "masked"
+    hidden = found.known & (found.values <= _HIDES if hidden_if is None else (found.values != 0) == hidden_if)
+    if grid:
+        hidden = np.moveaxis(hidden, grid, (-2, -1))
+        queries, keys = (mask.shape[place] for place in grid)
+        # With more keys than queries, as from a cache, the queries are the last positions.
+        ahead = np.arange(keys) - np.arange(queries)[:, None] - (keys - queries)
+        if keys >= queries and (hidden | (ahead <= 0)).all() and not (hidden | (ahead >= 0)).all():
+            return "causal"
+    return "masked" if hidden_if is not None or (found.known & (found.values <= _DAMPS)).any() else None
+
+
+def ops_that_build(mask: Term) -> set[int]:
+    """Those that no other idea holds."""
+    graph, tensors = mask.graph, [mask.tensor] if mask.graph.of(mask.tensor) is mask else []
+    ops = set[int]()
+    for tensor in tensors:
+        term, record = graph.of(tensor), graph.run.tensors[tensor]
+        is_taken = record.op in ops or record.op in graph.innermost
+        if not (term.is_data or term.is_learned or record.op is None or is_taken):
+            ops.add(record.op)
+            tensors += graph.sources_of(record)
+    return ops

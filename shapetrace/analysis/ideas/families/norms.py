@@ -1,0 +1,133 @@
+"""Normalisation written by hand, and its undoing. A stock layer norm is one op, and needs no recognising."""
+
+from shapetrace.analysis.ideas.axes import Axis, axes_of, names, size
+from shapetrace.analysis.ideas.families.statistics import Statistic, mean_in, mean_taken_out, spread_in
+from shapetrace.analysis.ideas.finding import Finding, found, recognises, words
+from shapetrace.analysis.ideas.idea import Idea
+from shapetrace.analysis.ideas.terms import Term
+from shapetrace.analysis.ideas.walks import back, either_way, is_move, is_scaling, unmoved
+
+_UNCENTRED = {"mean_square": "rms_norm", "sum_of_squares": "unit_length", "variance": "scaling"}
+
+
+@recognises("divide", "multiply")
+def normalisation(term: Term) -> Finding | None:
+    """A tensor, centred or not, divided by its own spread."""
+    is_quotient = term.function == "divide"
+    for scaled, scale in ([term.args] if is_quotient else either_way(term)) if len(term.data) == 2 else ():
+        spread = spread_in(scale, -1 if is_quotient else 1)
+        if spread is None or not spread.axes:
+            continue
+        if scaled is not spread.of and scaled.function == "multiply" and is_scaling(scaled):
+            scaled = scaled.data[0]  # `weight * (x - mean) / std`
+        mean = mean_taken_out(scaled)
+        if mean and _is_variance(spread, mean):
+            return _normalised(_standardisation(mean), mean, term)
+        if spread.of is scaled:
+            return _normalised(_UNCENTRED[spread.name], spread, term)
+    return None
+
+
+def _is_variance(spread: Statistic, mean: Statistic) -> bool:
+    """Whether a spread is the variance of what that is the mean of."""
+    own = mean_taken_out(spread.of)
+    is_centred = bool(own and own.of is mean.of and own.places == mean.places)
+    is_same = is_centred or (spread.name == "variance" and spread.of is mean.of)
+    return is_same and spread.name != "sum_of_squares" and spread.places == mean.places
+
+
+def _standardisation(mean: Statistic) -> str:
+    """Its usual name, which depends on the axes that the statistics are taken over."""
+    x, kinds = mean.of, {axis.kind for axis in mean.axes}
+    if "batch" in kinds or (0 in mean.places and len(x.shape) > 1):
+        return "standardisation"
+    if kinds <= {"time", "height", "width", "space"}:
+        return "instance_norm"
+    if x.is_learned:
+        whole = [axis.is_features and all(origin.is_whole for origin in axis.origins()) for axis in mean.axes]
+        return "layer_norm" if all(whole) else "standardisation"
+    if mean.places == {len(x.shape) - 1}:
+        return "layer_norm" if kinds <= {None, "feature"} else "standardisation"
+    return "standardisation" if kinds & {"channel", "feature"} else "instance_norm"
+
+
+def _normalised(kind: str, statistic: Statistic, term: Term) -> Finding | None:
+    result = term
+    for function in ("multiply", "add"):  # the learned scale and shift
+        match result.users:
+            case [user] if user.function == function and any(map(_is_vector_of_weights, user.operands)):
+                result = user
+    affine = words("norm", "affine", "" if result is term else "learned")
+    axes = statistic.axes
+    return found(kind, "norm", statistic.of, result, axes=names(axes), count=size(axes), affine=affine)
+
+
+def _is_vector_of_weights(term: Term) -> bool:
+    return term.is_weight and len(axes_of(term)) <= 1
+
+
+@recognises("subtract")
+def centring(term: Term) -> Finding | None:
+    """A tensor less its own mean, or less its last step."""
+    if term.holder or len(term.data) != 2:
+        return None
+    if mean := mean_taken_out(term):
+        return found("centring", "norm", mean.of, term, axes=names(mean.axes), count=size(mean.axes))
+    x, level = term.args
+    path = back(level, lambda each: each is not x and is_move(each))
+    if path[-1] is x and len(path) > 1 and (last := _last_of(path[-2])):
+        return found("centring", "norm", x, term, "last", axes=last.name, count=last.size)
+    return None
+
+
+def _last_of(move: Term) -> Axis | None:
+    """The axis of which a move takes only the last position."""
+    source, starts = move.args[0], move.form.starts()
+    cut = [axis for axis in axes_of(source) if starts[axis.place] == axis.size - 1]
+    return cut[0] if len(cut) == 1 and move.count * cut[0].size == source.count else None
+
+
+def _statistic_of(term: Term) -> tuple[Term, Idea] | None:
+    """If the term is, but for moves, a statistic that a normalisation took: that, and the normalisation."""
+    inner = next((each for each in back(term) if each.holder), None)
+    earlier = inner and inner.holder
+    if inner and earlier and earlier.role == "norm" and inner.count < term.graph.of(earlier.inputs[0]).count:
+        return inner, earlier
+    return None
+
+
+@recognises("add")
+def denormalisation(term: Term) -> Finding | None:
+    """The level that a normalisation took out is added again, after its spread was multiplied in."""
+    for result, level in either_way(term) if len(term.data) == 2 and not term.holder else ():
+        mean, earlier = _statistic_of(level) or (None, None)
+        if earlier is None:
+            continue
+        ops = {term.op, *_moves_of(level)}
+        if earlier.kind == "centring":
+            return found("denormalisation", "norm", result, term, "level", ops=ops)
+        for scaled, spread in either_way(result) if result.function == "multiply" and mean_in(mean) else ():
+            if isinstance(spread, Term) and (_statistic_of(spread) or (None, None))[1] is earlier:
+                *affine, start = _before_affine(scaled, earlier)
+                ops |= {result.op, *_moves_of(spread), *(step.op for step in affine)}
+                ops |= {step.args[1].op for step in affine if step.args[1].args}
+                return found("denormalisation", "norm", start, term, ops=ops, earlier=earlier.label)
+    return None
+
+
+def _moves_of(statistic: Term) -> list[int]:
+    """The ops that only bring it into shape."""
+    return [term.op for term in back(statistic, lambda term: is_move(term) and not term.holder)[:-1]]
+
+
+def _before_affine(term: Term, earlier: Idea) -> list[Term]:
+    """The path back through the steps that subtract or divide by a normalisation's own weights."""
+
+    def undoes(step: Term) -> bool:
+        match step:
+            case Term("divide" | "subtract", (_, Term(is_weight=True) as weight)):
+                weights = map(unmoved, [weight, *weight.operands])
+                return any(user.op in earlier.ops for each in weights for user in each.users)
+        return False
+
+    return back(term, undoes)

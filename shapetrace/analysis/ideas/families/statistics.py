@@ -1,0 +1,93 @@
+"""Means and spreads, however they are written, for the recognisers of normalisation."""
+
+from typing import Any, Literal, NamedTuple
+
+from shapetrace.analysis.ideas.axes import Axis, along, size, windows
+from shapetrace.analysis.ideas.terms import Term
+from shapetrace.analysis.ideas.walks import factors, unmoved
+
+
+class Statistic(NamedTuple):
+    """A mean or a spread of some term along some of its axes."""
+
+    name: Literal["mean", "variance", "mean_square", "sum_of_squares"]
+    of: Term
+    axes: list[Axis]
+
+    @property
+    def places(self) -> set[int]:
+        return {axis.place for axis in self.axes}
+
+
+def mean_in(term: Any) -> Statistic | None:
+    """`mean`, or a sum divided by the count of its terms, of which a mask may leave some out."""
+    match term := unmoved(term):
+        case Term("mean", (x,)) if not windows(term):
+            return Statistic("mean", x, along(term))
+        case Term("divide", (Term("sum", (x,)) as total, count)) if _counts(count, along(total)):
+            return Statistic("mean", x, along(total))
+        case Term("divide", (Term("product", data=[x]) as total, Term() as count)) if _counts(count, []):
+            return Statistic("mean", x, along(total, total.args.index(x)))
+    return None
+
+
+def _counts(count: Any, axes: list[Axis]) -> bool:
+    match count:
+        case Term("maximum", (Term("sum") as total, _)) | (Term("sum") as total):
+            return not total.is_data
+    return count in (size(axes), size(axes) - 1)
+
+
+def mean_taken_out(term: Term) -> Statistic | None:
+    """The mean, if the term is a tensor less its own mean."""
+    match term:
+        case Term("subtract", (x, level)) if (mean := mean_in(level)) and mean.of is x and mean.axes:
+            return mean
+    return None
+
+
+def _root_of_square(term: Any) -> Term | None:
+    """`x`, for `x ** 2` or `x * x`. A mask beside `x` is passed."""
+    parts = factors(term)
+    data = [base for base, _ in parts if isinstance(base, Term) and base.is_data]
+    is_square = all(exponent == 2 and isinstance(base, Term) for base, exponent in parts)
+    return data[0] if is_square and len(data) == 1 and not any(base.is_weight for base, _ in parts) else None
+
+
+def _under_the_root(term: Any, exponent: float) -> tuple[Any, float]:
+    """A term to some power as a power of what it holds, past moves, roots, reciprocals and an `eps`."""
+    match term:
+        case (
+            Term("move", (inner,)) | Term("add" | "maximum", (inner, float())) | Term("add", (float(), inner))
+        ):
+            return _under_the_root(inner, exponent)
+        case Term("sqrt" | "power" | "divide"):
+            match [part for part in factors(term, exponent) if part[0] != 1]:
+                case [(inner, power)] if inner is not term:
+                    return _under_the_root(inner, power)
+    return term, exponent
+
+
+def spread_in(term: Any, exponent: float) -> Statistic | None:
+    """The statistic of squares, if the term to that power is one over its root."""
+    term, exponent = _under_the_root(term, exponent)
+    match term:
+        case Term("norm", (x,)) if exponent == -1 and term.form.family == "reduce":
+            arguments = term.bound.arguments
+            is_length = arguments.get("p", arguments.get("ord")) in (2, None)
+            return Statistic("sum_of_squares", x, along(term)) if is_length else None
+        case _ if exponent != -0.5:
+            return None
+        case Term("variance", (x,)):
+            return Statistic("variance", x, along(term))
+        case Term("product", (x, y)) if x is y:
+            return Statistic("sum_of_squares", x, along(term))
+        case Term("sum", (squares,)) if x := _root_of_square(squares):
+            return Statistic("sum_of_squares", x, along(term))
+        case Term("subtract", (first, second)):  # E[x²] - E[x]²
+            squares, mean = mean_in(first), mean_in(_root_of_square(second))
+            if squares and mean and _root_of_square(squares.of) is mean.of and squares.places == mean.places:
+                return mean._replace(name="variance")
+    if (mean := mean_in(term)) and (x := _root_of_square(mean.of)):
+        return Statistic("mean_square", x, mean.axes)
+    return None

@@ -1,0 +1,119 @@
+"""How a recogniser is entered, and how it says what it found."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from shapetrace.analysis.ideas.idea import Idea, Part, Role
+from shapetrace.analysis.ideas.terms import Term, TermGraph
+from shapetrace.analysis.phrases import Phrase, catalogue_file
+
+Terms = Term | Sequence[Term]
+
+
+class Finding(NamedTuple):
+    """An idea that has no place among the others yet."""
+
+    idea: Idea
+    results: tuple[Term, ...]
+    wraps: bool  # it takes in the whole of each idea that it shares ops with
+
+
+class Recogniser(NamedTuple):
+    """A function that is tried on each term of some functions, and the order in which it is."""
+
+    find: Callable[[Term], Finding | None]
+    anchors: tuple[str, ...]
+    longest: bool  # it goes from the end of the run, and passes over the terms inside what it has found
+
+
+def recognises(
+    *anchors: str, longest: bool = False
+) -> Callable[[Callable[[Term], Finding | None]], Recogniser]:
+    return lambda find: Recogniser(find, anchors, longest)
+
+
+def _listed(terms: Terms) -> Sequence[Term]:
+    return (terms,) if isinstance(terms, Term) else terms
+
+
+def _ops_between(graph: TermGraph, inputs: Sequence[Term], stages: Iterable[Terms]) -> list[set[int]]:
+    """For each stage, the further ops that lead from the inputs to it, with those that only serve them."""
+    tensors, floor = graph.run.tensors, min([term.op for term in inputs], default=0)
+    reached: dict[int, bool] = {}  # by tensor: whether it is computed from the inputs
+    found, taken = [], set[int]()
+    for stage in stages:
+        waiting = [term.tensor for term in _listed(stage) if term not in inputs]
+        sources: dict[int, Iterable[int]] = {}
+        for tensor in waiting:
+            if tensor not in reached:
+                term, record = graph.of(tensor), tensors[tensor]
+                reached[tensor] = term in inputs
+                if not reached[tensor] and term.op >= floor:
+                    sources[tensor] = graph.sources_of(record)
+                    waiting += sources[tensor]
+        ops, others = set[int](), []
+        for tensor in sorted(sources):
+            reached[tensor] = any(reached[source] for source in sources[tensor])
+            if (op := tensors[tensor].op) is not None and op not in taken:
+                ops.add(op) if reached[tensor] else others.append((op, graph.of(tensor)))
+        taken |= ops
+        for op, term in reversed(others):
+            if (
+                not term.is_data
+                and op not in graph.innermost
+                and all(user.op in taken for user in term.users)
+            ):
+                ops.add(op)
+                taken.add(op)
+        found.append(ops)
+    return found
+
+
+def words(kind: str, entry: str, variant: str = "", **fields: object) -> Phrase | None:
+    """An entry of an idea's table in `ideas.toml`: `entry_variant` if there is one, else `entry`."""
+    table = catalogue_file("en", "ideas.toml")[f"idea_{kind}"]
+    key = next((key for key in (f"{entry}_{variant}", entry) if key in table), None)
+    if key is None:
+        return None
+    return Phrase(
+        f"idea_{kind}.{key}", tuple(item for item in fields.items() if f"{{{item[0]}}}" in table[key])
+    )
+
+
+def found(
+    kind: str, role: Role, inputs: Terms, result: Terms | Mapping[str, Terms | None], variant: str = "", *,
+    ops: Iterable[int] | None = None, outputs: Terms | None = None, wraps: bool = False, **fields: object,
+) -> Finding | None:  # fmt: skip
+    """The idea that consists of all that lies between its inputs and its result, unless `ops` are given.
+
+    For one with parts, `result` gives each part's last terms by its name. `fields` fill in its words.
+    """
+    stages = (
+        {name: last for name, last in result.items() if last} if isinstance(result, Mapping) else {"": result}
+    )
+    inputs, outputs = list(dict.fromkeys(_listed(inputs))), _listed(outputs or [*stages.values()][-1])
+    graph = outputs[0].graph
+    held = _ops_between(graph, inputs, stages.values()) if ops is None else [set(ops)]
+    parts = tuple(
+        Part(name, frozenset(own), title, words(kind, f"{name}_sentence", variant, **fields))
+        for name, own in zip(stages, held)
+        if name and own and (title := words(kind, name, variant, **fields))
+    )
+    label, title, sentence = (
+        words(kind, entry, variant, **fields) for entry in ("label", "title", "sentence")
+    )
+    assert label and sentence
+    all_ops = frozenset().union(*held)
+    ends = [tuple(term.tensor for term in terms) for terms in (inputs, outputs)]
+    idea = Idea(
+        kind,
+        role,
+        all_ops,
+        ends[0],
+        ends[1],
+        label,
+        title or label,
+        sentence,
+        parts if len(parts) > 1 else (),
+    )
+    return Finding(idea, tuple(outputs), wraps) if all_ops else None

@@ -1,0 +1,204 @@
+"""Short walks over terms: what recognisers use to look past moves, scales and biases."""
+
+from collections.abc import Callable, Collection, Iterator
+from typing import Any, NamedTuple
+
+from shapetrace.analysis.ideas.axes import Axis, along, axes_of
+from shapetrace.analysis.ideas.terms import Term
+
+Test = Callable[[Term], bool]
+_ARITHMETIC = frozenset({"add", "subtract", "multiply", "divide", "negative"})
+
+
+def is_move(term: Term) -> bool:
+    return term.function == "move"
+
+
+def is_regrouping(term: Term) -> bool:
+    """Whether it keeps each cell exactly once, as a transpose or a reshape does."""
+    return (
+        term.function == "move"
+        and term.form.family not in ("pad", "roll", "flip")
+        and term.count == term.args[0].count
+    )
+
+
+def is_scaling(term: Term) -> bool:
+    """Whether it multiplies or divides data by numbers or weights, or adds those to it."""
+    data = term.data
+    return (
+        term.function in _ARITHMETIC
+        and len(data) == 1
+        and (term.function != "divide" or term.args[0] is data[0])
+    )
+
+
+def is_activation(term: Term) -> bool:
+    """Whether it is a function of each cell alone that is not a straight line."""
+    if term.idea:
+        return term.idea.role == "activation"
+    return term.form.is_pointwise and term.function not in _ARITHMETIC and len(term.data) == 1
+
+
+def is_norm(term: Term) -> bool:
+    return term.function == "norm" or bool(term.idea and term.idea.role == "norm")
+
+
+def any_of(*tests: Test) -> Test:
+    return lambda term: any(test(term) for test in tests)
+
+
+def source_of(term: Term) -> Term | None:
+    """The one term that it was made from, if there is one. An idea with one input counts as one step."""
+    if term.function in ("move", "gather"):
+        return term.args[0]
+    if (idea := term.idea) and idea.role != "residual":
+        return term.graph.of(idea.inputs[0]) if len(idea.inputs) == 1 else None
+    data = term.data
+    return data[0] if data and all(other is data[0] for other in data) else None
+
+
+def back(term: Term, through: Test = is_move, limit: int = 40) -> list[Term]:
+    """The term, its source, and so on, up to the first that is not to be passed."""
+    path = [term]
+    while len(path) < limit and through(path[-1]) and (source := source_of(path[-1])):
+        path.append(source)
+    return path
+
+
+def unmoved(term: Any) -> Any:
+    """What a term was before any moves. A constant stays as it is."""
+    while type(term) is Term and term.function == "move":
+        term = term.args[0]
+    return term
+
+
+def ungrouped(term: Term) -> Term:
+    """What it was before any transposes and reshapes."""
+    return back(term, is_regrouping)[-1]
+
+
+def has_one_use(term: Term) -> bool:
+    """Several uses inside one idea, such as a norm written by hand, count as one."""
+    return len({user.holder or user for user in term.users}) == 1
+
+
+def entrance(term: Term) -> Term:
+    """What it was before the transposes and reshapes that serve only its one use."""
+    return back(term, lambda term: is_regrouping(term) and len(term.users) == 1 and not term.holder)[-1]
+
+
+def onward(term: Term, through: Test) -> Term:
+    """The last term of those that follow it one by one, with no other use."""
+    while len(term.users) == 1 and term not in term.graph.outputs and through(term.users[0]):
+        term = term.users[0]
+    return term
+
+
+def uses(term: Term, through: Test = is_move, limit: int = 200) -> Iterator[list[Term]]:
+    """Each first use of a term that is not to be passed, as the path from that use back to the term."""
+    paths, seen = [[term]], {term}
+    for path in paths:
+        for user in path[0].users:
+            if user not in seen and len(seen) < limit:
+                seen.add(user)
+                if through(user):
+                    paths.append([user, *path])
+                else:
+                    yield [user, *path]
+
+
+def between(start: Term, end: Term, avoiding: Collection[Term] = ()) -> list[Term]:
+    """The terms on the paths from one term to a later one, in order and without the first."""
+    above, waiting = {end}, [end] if end.number > start.number else []
+    for term in waiting:
+        for arg in term.operands:
+            if arg.number > start.number and arg.is_data and arg not in above and arg not in avoiding:
+                above.add(arg)
+                waiting.append(arg)
+    below = {start: None}
+    for term in sorted(waiting, key=lambda term: term.number):
+        if any(arg in below for arg in term.operands):
+            below[term] = None
+    return list(below)[1:] if end in below else []
+
+
+def other_than(term: Term, arg: Term) -> Any:
+    """The other of its two arguments."""
+    return term.args[term.args[0] is arg]
+
+
+def either_way(term: Term) -> list[tuple[Any, Any]]:
+    """Its two arguments, in both orders."""
+    return [term.args, term.args[::-1]]
+
+
+def factors(term: Any, exponent: float = 1) -> list[tuple[Any, float]]:
+    """A product as its factors with their exponents: `a / sqrt(b)` and `rsqrt(b) * a` give the same."""
+    found, waiting = list[tuple[Any, float]](), [(term, exponent)]
+    while waiting and len(found) < 12:
+        term, exponent = waiting.pop()
+        match term:
+            case Term("multiply", (left, right)) if left is right:
+                waiting.append((left, 2 * exponent))
+            case Term("multiply" | "divide" as function, (left, right)):
+                waiting += (right, exponent if function == "multiply" else -exponent), (left, exponent)
+            case Term("power", (base, int() | float() as power)):
+                waiting.append((base, exponent * power))
+            case Term("sqrt" | "square" as function, (base,)):
+                waiting.append((base, exponent * (0.5 if function == "sqrt" else 2)))
+            case _:
+                found.append((term, exponent))
+    return found + waiting
+
+
+class Projection(NamedTuple):
+    """A product of data and weights: a linear layer however it is written, or a convolution."""
+
+    product: Term
+    arg: int  # which argument is the data
+
+    @property
+    def input(self) -> Term:
+        return self.product.args[self.arg]
+
+    @property
+    def weight(self) -> Term:
+        return self.product.args[1 - self.arg]
+
+    @property
+    def output(self) -> Term:
+        """With its bias."""
+        return onward(self.product, lambda term: _without_bias(term) is self.product)
+
+    @property
+    def summed(self) -> list[Axis]:
+        return along(self.product, self.arg)
+
+    @property
+    def made(self) -> list[Axis]:
+        return [axis for axis in axes_of(self.product) if not axis.back(self.arg)]
+
+    @property
+    def is_pointwise(self) -> bool:
+        """Whether it mixes no neighbours, as a linear layer or a 1×1 convolution."""
+        return self.product.form.family != "conv" or all(size == 1 for size in self.weight.shape[2:])
+
+
+def _without_bias(term: Term) -> Term:
+    match term:
+        case Term("add", (Term() as left, Term() as right)) if left.is_weight != right.is_weight:
+            return right if left.is_weight else left
+    return term
+
+
+def projection(term: Any) -> Projection | None:
+    """If the term multiplies data by weights. A bias after it is passed."""
+    if type(term) is not Term:
+        return None
+    term = _without_bias(term)
+    if term.function == "product":
+        left, right = term.args
+        if left.is_weight != right.is_weight and (left.is_data or right.is_data):
+            return Projection(term, int(left.is_weight))
+    return None
