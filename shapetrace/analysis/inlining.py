@@ -1,6 +1,7 @@
 """Tells from its ops whether a call is too slight for a page, and is one step of its caller instead."""
 
 from functools import cached_property
+from itertools import filterfalse
 from typing import Literal
 
 from shapetrace.analysis.calls import CallTree
@@ -16,6 +17,7 @@ _CELL_BY_CELL = ("elementwise", "activation")
 _KEEPING_VALUES = (*_UNCHANGED, *_VIEWS, "elementwise", "repeat", "pad", "cat", "flip", "assign", "factory")
 _MAX_VIEWS = 2  # one on either side; with more, the rearranging is itself worth reading
 _MAX_WRAPPED_OPS = 16
+_BLOCKING = -1e4  # what softmax turns into 0, as in `(1 - mask) * -1e9`
 
 
 class Inliner:
@@ -38,14 +40,16 @@ class Inliner:
         working = [op for op in ops if families[op.id] not in _VIEWS + _UNCHANGED]
         if len(views) > _MAX_VIEWS:
             return False
-        if len({self._layer_or_op(op) for op in working}) <= 1:
+        if len({self._computation_of(op, families[op.id]) for op in working}) <= 1:
             return True
         # An activation that is written out, such as GELU by its tanh formula.
         is_cell_by_cell = not views and all(families[op.id] in _CELL_BY_CELL for op in working)
         return is_cell_by_cell and len({t for op in ops for t in op.reads if self._is_given(call, t)}) == 1
 
-    def _layer_or_op(self, op: Op) -> int:
-        """The ops of one stock layer count once."""
+    def _computation_of(self, op: Op, family: str) -> object:
+        """The ops of one stock layer count once, and so do all that only make new tensors."""
+        if family == "factory":
+            return family
         return op.id if self._run.calls[op.call].kind == "code" else ~op.call
 
     def _is_given(self, call: Call, tensor: int) -> bool:
@@ -54,26 +58,32 @@ class Inliner:
             return max(record.writes) < call.first_op
         return record.op is None or record.op < call.first_op
 
-    def _holds_numbers(self, tensor: int) -> bool:
+    def _is_boolean(self, tensor: int) -> bool:
+        return self._run.tensors[tensor].dtype == "bool"
+
+    def _is_float(self, tensor: int) -> bool:
         return not self._run.tensors[tensor].dtype.startswith(("bool", "int", "uint"))
 
     def _as_mask_helper(self, call: Call) -> Inlined | None:
-        """It reads no weight or activation, and what it hands on is boolean, or constants put in by such."""
-        run, ops = self._run, range(call.first_op, call.end_op)
+        """It computes with no weight or activation, and hands on only booleans or constants."""
+        run = self._run
         graded: set[int] = set()  # tensors whose cells may hold any number, such as positions
         selects = False
-        for op in map(run.ops.__getitem__, ops):
+        for op in map(run.ops.__getitem__, range(call.first_op, call.end_op)):
             reads = [part for t in op.reads for part in (t, *run.tensors[t].sources)]
             given = [tensor for tensor in reads if self._is_given(call, tensor)]
-            if op.opaque or any(map(self._holds_numbers, given)):
+            tests = bool(op.outputs) and all(map(self._is_boolean, op.outputs))
+            if op.opaque or (not tests and any(map(self._is_float, given))):
                 return None
-            graded.update(tensor for tensor in given if run.tensors[tensor].dtype != "bool")
+            graded.update(filterfalse(self._is_boolean, given))
             written = [made for t in reads for w in run.tensors[t].writes for made in run.ops[w].outputs]
             keeps_values = family_of(run, op) in _KEEPING_VALUES and graded.isdisjoint(reads + written)
             is_constant = keeps_values if reads else self._fills(op)
-            booleans = [tensor for tensor in op.outputs if run.tensors[tensor].dtype == "bool"]
-            selects = selects or bool(booleans) or op.name.rstrip("_") in ("triu", "tril")
-            graded.update(() if is_constant or booleans else op.outputs)
+            blocks = op.name == "mul" and any(
+                type(arg) in (int, float) and arg <= _BLOCKING for arg in op.args
+            )
+            selects = selects or tests or blocks or op.name.rstrip("_") in ("triu", "tril")
+            graded.update(() if is_constant or tests or blocks else op.outputs)
         if not selects:
             return None
         returned = set(tensors_in(call.result))

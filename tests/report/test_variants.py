@@ -44,6 +44,8 @@ def additive_mask(x):
         (lambda x: x.view(2, 5, 2, 2).transpose(1, 2).reshape(4, 5, 2), "page"),
         (lambda x: torch.cat([x[:, :1], x], 1).mean(1), "page"),
         (additive_mask, "mask"),
+        (lambda x: (x != 0).any(-1)[:, None], "mask"),
+        (lambda x: [torch.zeros(4), torch.ones(4)][1], "wrapper"),
         (lambda x: torch.full((5, 5), -math.inf).triu(1)[None], "mask"),
         (lambda x: (x @ WEIGHT > 0) | (x < 0), "page"),
         (lambda x: torch.arange(5.0).sin()[:, None].masked_fill(torch.eye(5).bool(), 0), "page"),
@@ -57,6 +59,7 @@ def test_only_one_computation_or_a_mask_is_a_step(helper, expected):
     ("helper", "expected"),
     [
         (lambda ids: (ids != 0)[:, None] & (ids != 0)[:, :, None], "mask"),
+        (lambda ids: (1.0 - ids[:, None, None].float()) * -1e9, "mask"),
         (lambda ids: (ids != 0).int().cumsum(1) * (ids != 0), "page"),
         (lambda ids: None if (ids >= 0).all() else ids, "check"),
     ],
