@@ -96,7 +96,7 @@ def lay_out(diagram: Diagram, known: Positions | None = None) -> Layout:
     best = _by_graphviz(diagram, known)
     for order in diagram.narrower:
         if best.width > FITTING_WIDTH:
-            other = _by_graphviz(replace(diagram, order=order), known)
+            other = _by_graphviz(replace(diagram, order=order, narrower=[]), known)
             # A little scrolling is better than losing the parallel paths for little gain.
             best = other if other.width <= max(FITTING_WIDTH, 0.88 * best.width) else best
     return best

@@ -47,13 +47,19 @@ class Sketch:
         neighbours = self.wiring.out_of[wire.source], self.wiring.into[wire.target]
         return to_call and all(any(other.kind == "values" for other in wires) for wires in neighbours)
 
+    def _leaving(self, nodes: list[FoldedStep]) -> set[int | None]:
+        wires = (wire for node in nodes for wire in self.wiring.out_of[node])
+        return {wire.tensor for wire in wires if wire.target not in nodes}
+
     def _label(self, bundle: list[PageEdge], with_shapes: bool) -> list[TextLine]:
-        """A tensor's shape stands on its first arrow, and only its variable on the others."""
+        """A tensor's shape stands on its first arrow, and its variable where its box leaves that in doubt."""
         box = self.box_of[bundle[0].source]
         nodes = [self.wiring.nodes[number - 1] for number in box.steps]
         if box.kind == "end" or (nodes and shows_its_result(self.page, nodes)):
             return []
         names = {wire.tensor: wire.name for wire in bundle if wire.tensor is not None}
+        if nodes and len(self._leaving(nodes)) == 1:
+            names = dict.fromkeys(names, "")
         fresh = {(box.id, tensor) for tensor in names} - self._labelled
         if with_shapes and fresh:
             self._labelled |= fresh

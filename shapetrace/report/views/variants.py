@@ -50,11 +50,11 @@ class _Labeller:
     def __init__(self, analysed: AnalysedRun, page: Page) -> None:
         self._run, self._say, calls = analysed.run, analysed.say, page.calls
         self.prefix = shared_prefix([call.path for call in calls])
-        seen: Counter[str] = Counter()
+        self._counts: Counter[str] = Counter()
         self._ordinals = {}
         for call in calls:
-            seen[call.path] += 1
-            self._ordinals[call.id] = seen[call.path]
+            self._counts[call.path] += 1
+            self._ordinals[call.id] = self._counts[call.path]
 
     def labels(self, groups: list[list[Call]]) -> list[Text]:
         labels = list(map(self.paths, groups))
@@ -68,12 +68,10 @@ class _Labeller:
             labels = [new if not old or spread[old] > 1 else old for old, new in zip(labels, longer)]
         return labels
 
-    def first(self, page: Page) -> Text:
-        """Of the one call that the page follows."""
-        path, is_alone = self.paths([page.call]), sum(c.path == page.call.path for c in page.calls) == 1
-        if path and is_alone:
+    def one(self, call: Call) -> Text:
+        path, number = self.paths([call]), str(self._ordinals[call.id])
+        if path and self._counts[call.path] == 1:
             return path
-        number = str(self._ordinals[page.call.id])
         return self._say.text("variants.call_of" if path else "variants.call", numbers=number, module=path)
 
     def paths(self, calls: list[Call]) -> Text:
@@ -88,8 +86,14 @@ class _Labeller:
         return self._say.text("variants.from", caller=caller, line=str(first.span[0]))
 
     def _ordinal(self, calls: list[Call]) -> Text:
-        numbers = paths_in_brief([str(self._ordinals[call.id]) for call in calls])[0]
-        return self._say.text("variants.call", numbers=shortened(numbers, 24))
+        """Which of their modules' calls they are, if that is the same in each module, or else the first."""
+        by_module: dict[str, list[str]] = {}
+        for call in calls:
+            by_module.setdefault(call.path, []).append(str(self._ordinals[call.id]))
+        numbers = by_module[calls[0].path]
+        if any(others != numbers for others in by_module.values()):
+            return self._say.text("variants.first", call=self.one(calls[0]))
+        return self._say.text("variants.call", numbers=shortened(paths_in_brief(numbers)[0], 24))
 
 
 class _Comparer:
@@ -238,7 +242,7 @@ def variant_table(analysed: AnalysedRun, page: Page) -> VariantTable:
         labels = labeller.labels([variant.calls for variant in page.variants])
         for variant in page.variants:
             alike.setdefault((comparer.shapes[variant], comparer.differences(variant)), []).append(variant)
-    first = labeller.first(page)
+    first = labeller.one(page.call)
     within = Code(labeller.prefix.rstrip("."))
     scope = say.text("variants.within", path=within) if labeller.prefix else Text()
     if len(alike) < 2:
