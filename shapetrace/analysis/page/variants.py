@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from itertools import groupby
 from math import prod
+from typing import NamedTuple
 
 from shapetrace.analysis.calls import CallTree, ops_in
 from shapetrace.analysis.outline import Page, Variant
@@ -31,19 +32,25 @@ def _is_part_of(route: list[Site], other: list[Site]) -> bool:
     return all(site in rest for site in route)
 
 
-def new_sites(tree: CallTree, page: Page) -> dict[Variant, set[Site]]:
-    """The variants that a page must explain, each with the steps that no earlier one explains.
+class Coverage(NamedTuple):
+    """How much of each variant its page must explain. One that is in neither table is explained whole."""
 
-    The others run an earlier variant's steps, or some of them, in the same order.
-    """
-    found: dict[Variant, set[Site]] = {}
-    routes: list[list[Site]] = []
-    for variant in page.variants:
+    explained_by: dict[Variant, Variant]  # it runs that earlier variant's steps, or some, in the same order
+    new_sites: dict[Variant, set[Site]]  # it has these steps, which no earlier variant has
+
+
+def coverage_of(tree: CallTree, page: Page) -> Coverage:
+    coverage = Coverage({}, {})
+    routes: dict[Variant, list[Site]] = {}
+    for variant in (variant for variant in page.variants if not variant.call.raised):
         route = list(steps_by_site(tree, variant))
-        if not any(_is_part_of(route, earlier) for earlier in routes):
-            found[variant] = set(route).difference(*routes) or set(route)
-            routes.append(route)
-    return found
+        if earlier := next((other for other in routes if _is_part_of(route, routes[other])), None):
+            coverage.explained_by[variant] = earlier
+            continue
+        if new := set(route).difference(*routes.values()):
+            coverage.new_sites[variant] = new
+        routes[variant] = route
+    return coverage
 
 
 def shared_prefix(paths: Sequence[str]) -> str:

@@ -52,14 +52,12 @@ class Sketch:
         return {wire.tensor for wire in wires if wire.target not in nodes}
 
     def _label(self, bundle: list[PageEdge], with_shapes: bool) -> list[TextLine]:
-        """A tensor's shape stands on its first arrow, and its variable where its box leaves that in doubt."""
+        """A tensor's shape stands on its first arrow. The others name it if its box gives several."""
         box = self.box_of[bundle[0].source]
         nodes = [self.wiring.nodes[number - 1] for number in box.steps]
         if box.kind == "end" or (nodes and shows_its_result(self.page, nodes)):
             return []
         names = {wire.tensor: wire.name for wire in bundle if wire.tensor is not None}
-        if nodes and len(self._leaving(nodes)) == 1:
-            names = dict.fromkeys(names, "")
         fresh = {(box.id, tensor) for tensor in names} - self._labelled
         if with_shapes and fresh:
             self._labelled |= fresh
@@ -67,6 +65,8 @@ class Sketch:
                 line for named in list(names.items())[:2] for line in tensor_lines(self.page.run, *named)
             ]
             return lines + [TextLine("…", "shape")] * (len(names) > 2)
+        if nodes and len(self._leaving(nodes)) == 1:
+            return []
         variables = ", ".join(dict.fromkeys(filter(None, names.values())))
         return wrapped(variables, "shape", 32, 2) if variables else []
 

@@ -39,6 +39,11 @@ class CallTreeRow(Struct, eq=False):
         return self.page is None
 
     @property
+    def badge(self) -> str:
+        """A page's layer is that of its first row, so a later row points up to it."""
+        return "↑" if self.repeats else f"L{self.layer}"
+
+    @property
     def count(self) -> str:
         """`×3`, `×3–6`, or nothing for a single call."""
         if self.times == 1:
@@ -178,7 +183,7 @@ def index_diagram(analysed: AnalysedRun, tree: list[CallTreeRow]) -> Diagram:
             )
         else:
             kind = "failed" if branch.failed else "call"
-            box = Box(ids[branch], kind, wrapped(name, "main", 60, 1), f"L{branch.layer}", page=branch.page)
+            box = Box(ids[branch], kind, wrapped(name, "main", 60, 1), branch.badge, page=branch.page)
             aside = [branch.modules, branch.shapes(max(64 - len(branch.modules), 40))]
             box.aside = wrapped(": ".join(filter(None, aside)), "axes", 96, 1)
         if branch.children and branch.children[0] not in ids:

@@ -12,7 +12,7 @@ from shapetrace.analysis.meaning.purposes import callee_name
 from shapetrace.analysis.outline import Page, Variant, id_of
 from shapetrace.analysis.page.loops import FoldedStep
 from shapetrace.analysis.page.steps import inputs_of, outputs_of
-from shapetrace.analysis.page.variants import Site, new_sites, site_of
+from shapetrace.analysis.page.variants import Site, coverage_of, site_of
 from shapetrace.analysis.phrases import Code
 from shapetrace.records.schema import Call
 from shapetrace.report.diagrams.diagram import Diagram
@@ -95,6 +95,7 @@ class VariantView(Struct, kw_only=True):
     name: str
     label: Text = Text()  # what tells it from the page's other variants, if there are any
     table: VariantTable | None = None
+    explained_by: str = ""  # if it is not whole, the variant that shows its steps in full
     place: str
     paths: list[str]  # of each of its calls
     chain: list[Breadcrumb]  # from the root down to this page
@@ -151,11 +152,13 @@ class _PageBuilder:
             inlined=self._inlined(groups),
         )
 
-    def brief(self) -> VariantView:
+    def brief(self, explained_by: Variant) -> VariantView:
         """Its steps stand in one group without a title."""
         nodes = self.wiring.nodes
         steps = [step_view(self.page, node) for node in nodes[:_MAX_STEPS_OF_VARIANT]]
-        return self._view([GroupView(0, Text(), Text(), [], steps, len(nodes) - len(steps), [])])
+        view = self._view([GroupView(0, Text(), Text(), [], steps, len(nodes) - len(steps), [])])
+        view.explained_by = explained_by.id
+        return view
 
     def whole(self, new: set[Site] | None = None) -> PageView:
         """`new` are the steps that earlier variants lack, if that is not all of them."""
@@ -288,13 +291,13 @@ def whole_view(page: AnalysedPage) -> PageView:
 
 
 def page_view(analysed: AnalysedRun, page: Page) -> PageView:
-    main, new = whole_view(analysed.of(page.main)), new_sites(analysed.tree, page)
+    main, coverage = whole_view(analysed.of(page.main)), coverage_of(analysed.tree, page)
     for variant in page.variants[1:]:
         builder = _PageBuilder(analysed.of(variant))
-        if variant.call.raised:
-            main.others.append(builder.whole())
+        if variant in coverage.explained_by:
+            main.others.append(builder.brief(coverage.explained_by[variant]))
         else:
-            main.others.append(builder.whole(new[variant]) if variant in new else builder.brief())
+            main.others.append(builder.whole(coverage.new_sites.get(variant)))
     table = variant_table(analysed, page)
     for view, label in zip([main, *main.others], table.labels):
         view.table, view.label = table, label
