@@ -23,7 +23,7 @@ lint-scripts:
 wheel-check: .venv/dev.stamp
 	bash .ci/check-wheel $(BIN)/python
 
-# Biome, for lint-scripts, and the programs that the notes are tested against, without which those tests skip.
+# Biome, for lint-scripts, and what the tests of the notes and of Firefox need. Without it those tests skip.
 node-tools:
 	npm ci --prefix tests/notes --ignore-scripts --no-audit --no-fund
 	npm ci --prefix tests/browser --ignore-scripts --no-audit --no-fund

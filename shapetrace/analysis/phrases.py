@@ -41,10 +41,6 @@ def catalogue_file(lang: str, name: str) -> dict[str, dict[str, str]]:
     return tomllib.loads(files("shapetrace.templates").joinpath(f"lang/{lang}/{name}").read_text("utf-8"))
 
 
-def abbreviated(run: Run, name: str | None) -> str | None:
-    return name and run.abbreviations.get(name, name)
-
-
 def axis_name(run: Run, tensor: int, axis: int, limit: int = MAX_AXIS_LABEL) -> str | None:
     """An axis's expression in its shortest form, or None if it has none that short."""
     name = size_text(run, tensor, axis)

@@ -18,10 +18,13 @@ const stepIn = (anchor) => Number(anchor.match(/^(?:step|node)-(\d+)$/)?.[1]) ||
 
 const numbersIn = (text) => (text === null ? null : text.split(",").filter(Boolean).map(Number));
 
+// Unlike `decodeURIComponent`, it does not fail on a broken escape.
+export const unescaped = (text) => new URLSearchParams(`text=${text.replaceAll("&", "%26")}`).get("text");
+
 // Whatever is not a number comes out as NaN, for `pages.js` to refuse.
 export function parseAddress(address) {
   const [path, query = ""] = address.replace(/^#/, "").split(/\?(.*)/);
-  const [page, anchor = ""] = new URLSearchParams(`path=${path}`).get("path").split(/\/(.*)/);
+  const [page, anchor = ""] = unescaped(path).split(/\/(.*)/);
   const given = new URLSearchParams(query);
   const named = (prefix, first) =>
     Object.fromEntries(

@@ -37,6 +37,9 @@ export function callersOf(state) {
   return step ? [step, ...callersOf(step)] : [];
 }
 
+export const isCalledFrom = ({ caller }, page) =>
+  caller && functionOf(parseAddress(caller).page) === functionOf(page);
+
 // The calls that a step made, in the chosen call and iteration.
 export function callsMadeBy({ page, call, loops }, step) {
   const loop = DATA.pages[page]?.loopOfStep[step];

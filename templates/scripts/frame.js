@@ -1,7 +1,7 @@
 // What surrounds a page: which one shows, the title, the sidebar, the trail of callers and the notice.
 
-import { formatAddress } from "./address.js";
-import { callersOf } from "./calls.js";
+import { formatAddress, unescaped } from "./address.js";
+import { callersOf, chosenCall, isCalledFrom } from "./calls.js";
 import { say } from "./data.js";
 import { all, make } from "./dom.js";
 import { functionOf, PAGES } from "./pages.js";
@@ -10,6 +10,18 @@ import { state } from "./state.js";
 const REPORT_TITLE = document.title;
 const menuButton = document.getElementById("menu");
 const sidebar = document.getElementById("sidebar");
+
+// A link's `href` follows the state, so the address that it was written with is kept beside it.
+export function writtenAddress(link) {
+  link.dataset.to ??= link.getAttribute("href").slice(1);
+  return link.dataset.to;
+}
+
+// The page under which a link stands in the sidebar, if any.
+export function pageAbove(link) {
+  const above = link.closest("#tree li")?.parentNode.closest("li:has(> a)")?.firstElementChild;
+  return above && writtenAddress(above);
+}
 
 // Scrolls the sidebar alone: `scrollIntoView` would move the page too.
 function revealCurrentLink() {
@@ -32,16 +44,21 @@ export function listenToMenu() {
 export function showPage(missing) {
   for (const [id, page] of PAGES) if (page.hidden === (id === state.page)) page.hidden = !page.hidden;
   document.title = `${PAGES.get(state.page).dataset.title} · ${REPORT_TITLE}`;
-  for (const link of all(sidebar, "#tree a")) {
-    const id = link.dataset.to ?? link.getAttribute("href").slice(1);
-    link.ariaCurrent = id === functionOf(state.page) ? "page" : null;
-  }
   const notice = document.getElementById("not-found");
   notice.hidden = !missing;
-  notice.textContent = missing
-    ? say("not_found", { address: new URLSearchParams(`_=${missing.replaceAll("&", "%26")}`).get("_") })
-    : "";
+  notice.textContent = missing ? say("not_found", { address: unescaped(missing) }) : "";
   openMenu(false);
+}
+
+// A function may stand under several callers. The row that is marked is that of the chosen call.
+export function drawSidebar() {
+  const links = all(sidebar, "#tree a");
+  const own = links.filter((link) => functionOf(writtenAddress(link)) === functionOf(state.page));
+  const current =
+    own.find((link) => pageAbove(link) && isCalledFrom(chosenCall(state), pageAbove(link))) ?? own[0];
+  if (current?.ariaCurrent) return;
+  for (const link of links) link.ariaCurrent = link === current ? "page" : null;
+  revealCurrentLink();
 }
 
 // Each link leads to the very step that made the chosen call.

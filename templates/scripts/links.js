@@ -1,8 +1,9 @@
 // Where links and boxes lead from the present state, and what a click on them does.
 
 import { anchorOf, formatAddress, parseAddress } from "./address.js";
-import { callersOf, callsMadeBy, callsOfFunction, nearestCall } from "./calls.js";
-import { functionOf, PAGES, stepsOf } from "./pages.js";
+import { callersOf, callsMadeBy, callsOfFunction, chosenCall, isCalledFrom, nearestCall } from "./calls.js";
+import { pageAbove, writtenAddress } from "./frame.js";
+import { functionOf, PAGES, stepElement, stepsOf } from "./pages.js";
 import { change, go, selectStep, state } from "./state.js";
 
 // The chosen slice and the figure's look go along with every link. Only the first view can mark ops.
@@ -13,38 +14,38 @@ export function carrying(target) {
 
 const opening = ({ page, call }) => carrying({ page, call });
 
-// A link names a page or a part of one, and the state supplies the call. `steps` are those that it is about.
-export function completed(address, steps = []) {
-  const target = parseAddress(address);
-  if (!PAGES.has(target.page)) return address;
-  const isOfTarget = ({ page }) => functionOf(page) === functionOf(target.page);
-  const made = steps.flatMap((step) => callsMadeBy(state, step)).find(isOfTarget);
-  if (made && !anchorOf(target)) return opening(made);
-  if (target.page === state.page) {
-    const held = target.step === state.step ? { result: state.result, cell: state.cell } : {};
-    const isOnLine = (step) => PAGES.get(state.page).querySelector(`.step[data-step="${step}"]`)?.dataset.at;
-    const step = target.anchor === `line-${isOnLine(state.step)}` ? state.step : target.step;
-    return carrying({ ...target, ...held, step, call: state.call, loops: state.loops });
-  }
-  // A step's number holds within one variant only, and so does a link to any variant but the first.
-  const isOfOneVariant = anchorOf(target) || functionOf(target.page) !== target.page;
-  const candidates = callsOfFunction(target.page).filter(
-    ({ page }) => !isOfOneVariant || page === target.page,
-  );
-  const caller = anchorOf(target) ? null : callersOf(state).find(isOfTarget);
-  const { page, call } = nearestCall(state, candidates) ?? target;
-  return carrying(caller && !isOfOneVariant ? { ...caller, step: null } : { ...target, page, call });
+// A link to another part of the page keeps the choices made on it, and the selection if it is about that.
+function withinPage(target) {
+  const isOwnLine = target.anchor === `line-${stepElement(state.page, state.step)?.dataset.at}`;
+  const isOwnStep = target.step ? target.step === state.step : isOwnLine;
+  const selection = isOwnStep ? { step: state.step, result: state.result, cell: state.cell } : {};
+  return carrying({ ...target, ...selection, call: state.call, loops: state.loops });
 }
 
-// The overview, a crash and the figure are about one call each, and their links say which.
+// A link names a page or a part of one, and the state supplies the call: the nearest of those that are wanted.
+export function completed(address, isWanted = () => true) {
+  const target = parseAddress(address);
+  if (!PAGES.has(target.page)) return address;
+  if (target.page === state.page && isWanted(chosenCall(state))) return withinPage(target);
+  // A link to a function's page may turn to any variant, but not one to a part of it, or from another variant.
+  const isOfAnyVariant = !anchorOf(target) && functionOf(state.page) !== functionOf(target.page);
+  const calls = callsOfFunction(target.page).filter(({ page }) => page === target.page || isOfAnyVariant);
+  const { page, call } = nearestCall(state, calls.some(isWanted) ? calls.filter(isWanted) : calls) ?? target;
+  return carrying({ ...target, page, call });
+}
+
 function destinationOf(link) {
-  link.dataset.to ??= link.getAttribute("href").slice(1);
-  const { to } = link.dataset;
-  const isExact =
-    to.includes("?") || link.closest("[data-id=overview], .failure, .crumbs, .variants, .whereabouts");
-  if (isExact) return carrying(parseAddress(to));
-  const about = link.closest("[data-from], .step")?.dataset;
-  return completed(to, about ? [Number(about.from ?? about.step)] : []);
+  const address = writtenAddress(link);
+  // The overview, a crash and the trail of callers are about one call each, and their links say which.
+  if (address.includes("?") || link.closest("[data-id=overview], .failure, .crumbs, .variants")) {
+    return carrying(parseAddress(address));
+  }
+  const { from, step } = link.closest("[data-from], .step")?.dataset ?? {};
+  const made = callsMadeBy(state, Number(from ?? step));
+  const parent = pageAbove(link);
+  return completed(address, (call) =>
+    parent ? isCalledFrom(call, parent) : !made.length || made.includes(call),
+  );
 }
 
 // Done just before a link is used, so that it also leads there in a new tab, or when copied.
@@ -70,7 +71,8 @@ function activate(target) {
     target.closest("[data-step]") ?? target.closest(".source .line")?.querySelector(".note:last-of-type");
   if (address) go(carrying(parseAddress(address)));
   else if (group) go(completed(`${state.page}/group-${group}`));
-  else if (!part) page && go(completed(page));
+  else if (page && !part) go(completed(page));
+  else if (!part) return;
   else if (!stepsOf(part).includes(state.step)) selectStep(stepsOf(part)[0]);
   else if (target.closest(".box, .step header button")) openCallOf(stepsOf(part));
 }

@@ -4,7 +4,7 @@ import { drawChoosers } from "./choosers.js";
 import { addLatexButtons } from "./clipboard.js";
 import { prepareDiagrams } from "./diagrams.js";
 import { drawFigure, listenToFigure, markedBox } from "./figure.js";
-import { drawCrumbs, listenToMenu, showPage } from "./frame.js";
+import { drawCrumbs, drawSidebar, listenToMenu, showPage } from "./frame.js";
 import { listenToKeys } from "./keys.js";
 import { listenToClicks } from "./links.js";
 import { anchoredElement, PAGES } from "./pages.js";
@@ -19,6 +19,7 @@ import { drawWhereabouts } from "./whereabouts.js";
 const preparedPages = new Set();
 
 function draw(isArriving = false) {
+  drawSidebar();
   drawCrumbs();
   drawChoosers();
   drawFigure();

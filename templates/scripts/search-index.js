@@ -17,7 +17,7 @@ const PIECES = [
 const NOT_CONTENT = ".tools, .copy, .stepper, .values, .working, .crumbs, .whereabouts, footer, annotation";
 const SPACED = "td, th, text, b, button, .step header > *, .line .note > *";
 
-let pieces;
+const piecesByPage = new Map();
 
 // Capitals and the spaces around punctuation do not count: `(2,1,8)` finds `(2, 1, 8)`.
 function patternsOf(query) {
@@ -61,8 +61,11 @@ function callPaths() {
   );
 }
 
-export function buildSearchIndex() {
-  pieces ??= [...[...PAGES].flatMap(([id, page]) => piecesOn(page, id)), ...callPaths()];
+// Returns whether any pages are left, so that a large report can be indexed between keystrokes.
+export function indexNextPage() {
+  const next = [...PAGES][piecesByPage.size];
+  if (next) piecesByPage.set(next[0], piecesOn(next[1], next[0]));
+  return piecesByPage.size < PAGES.size;
 }
 
 // The step, the line or else the section that a piece stands in.
@@ -78,7 +81,8 @@ export function anchorNear({ page, element }) {
 
 // The pieces that hold every term, each with the `spans` of text that matched. Variants' repeats are left out.
 export function searchFor(query) {
-  buildSearchIndex();
+  while (indexNextPage());
+  const pieces = [...piecesByPage.values(), callPaths()].flat();
   const [patterns, seen] = [patternsOf(query), new Set()];
   const phrase = query.trim().toLowerCase();
   const found = pieces.filter(({ page, text }) => {

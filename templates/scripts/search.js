@@ -5,7 +5,7 @@ import { all, make, markOnly } from "./dom.js";
 import { completed } from "./links.js";
 import { PAGES } from "./pages.js";
 import { scrollToElement } from "./scrolling.js";
-import { anchorNear, buildSearchIndex, searchFor } from "./search-index.js";
+import { anchorNear, indexNextPage, searchFor } from "./search-index.js";
 import { go } from "./state.js";
 
 const MAX_RESULTS = 40;
@@ -35,7 +35,7 @@ function resultItem(piece, spans) {
   link.onclick = (event) => {
     if (event.ctrlKey || event.metaKey || event.shiftKey || !piece.element) return;
     event.preventDefault();
-    go(completed(address));
+    go(completed(address, (call) => !call || call.page === piece.page));
     markOnly(document, "found", [piece.element]);
     if (piece.element.isConnected && !piece.element.closest(".step, h1")) scrollToElement(piece.element);
   };
@@ -83,7 +83,8 @@ export function focusSearch() {
 }
 
 export function listenToSearch() {
-  searchField.addEventListener("focus", () => setTimeout(buildSearchIndex));
+  const indexSome = () => indexNextPage() && setTimeout(indexSome);
+  searchField.addEventListener("focus", () => setTimeout(indexSome), { once: true });
   searchField.addEventListener("input", drawResults);
   searchField.addEventListener("keydown", (event) => {
     // While an input method composes, these keys are its own. Safari tells so by the key code alone.

@@ -117,11 +117,15 @@ export function drawValuesOnScreen(align) {
   }
 }
 
-// What the reader is using stays where it is on the screen, or else the first thing there.
+// What stays where it is on the screen while values are drawn: the step in use, or else the first thing there.
+// A reader who comes up from below, or jumps to the end, is looking at the last thing.
 function stayInPlace() {
   const page = PAGES.get(state.page);
+  const inSight = all(page, "[data-anchor]").filter(isOnScreen);
   const inUse = [document.activeElement.closest(".step"), page.querySelector(".step.selected")];
-  const fixed = [...inUse, ...all(page, "[data-anchor]")].find((element) => element && isOnScreen(element));
+  const isPending = (element) => element?.matches(".step") && !hasValuesDrawn(element);
+  const isFromBelow = !isPending(inSight.at(-1)) && inSight.some(isPending);
+  const fixed = inUse.find((step) => inSight.includes(step)) ?? inSight.at(isFromBelow ? -1 : 0);
   const top = fixed?.getBoundingClientRect().top;
   return () => fixed && alignTop(fixed, top);
 }

@@ -37,6 +37,10 @@ class Half(nn.Module):
         return x + self.second(self.first(x).relu())
 
 
+def halved(x):
+    return x / 2
+
+
 class Layer(nn.Module):
     def __init__(self):
         super().__init__()
@@ -44,7 +48,7 @@ class Layer(nn.Module):
 
     def forward(self, x):
         x = self.early(x)
-        return self.late(x) / 2
+        return halved(self.late(x))
 
 
 class ManyLayers(nn.Module):

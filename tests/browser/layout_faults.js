@@ -19,7 +19,7 @@
     ]);
     texts.forEach(([text, area], place) => {
       const fault = (what) => faults.push(`${what}: ${text.textContent}`);
-      if (text.getAttribute("font-size") * scale < smallest) fault("too small");
+      if (Number.parseFloat(getComputedStyle(text).fontSize) * scale < smallest) fault("too small");
       if (!within(area, whole)) fault("clipped");
       if (texts.slice(0, place).some(([, other]) => overlap(area, other))) fault("overlaps text");
       if (

@@ -9,7 +9,7 @@ def shown(page):
 
 
 def address(page):
-    return page.url.partition("#")[2]
+    return page.evaluate("location.hash")[1:]
 
 
 def selected_step(page):

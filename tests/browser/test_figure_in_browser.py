@@ -1,7 +1,7 @@
 """The figure of the whole model, and equations, as a reader uses them."""
 
 import pytest
-from reading import CALLS, address, shown
+from reading import CALLS, SHOWN, address, shown
 
 FIGURE = ".architecture .viewport svg"
 
@@ -78,3 +78,12 @@ def test_a_page_shows_where_its_chosen_call_sits_in_the_figure(open_report, repo
     assert here.get_attribute("data-address") == first and 0 < here.bounding_box()["y"] < 900
     page.go_back()
     assert address(page) == "series_decomp.forward?call=3"
+
+
+def test_an_equation_is_copied_as_latex(open_report, reports):
+    page = open_report(reports / "dlinear", "DLinear.encoder")
+    equation = page.locator(f"{SHOWN} .equation").last
+    equation.get_by_label("Copy LaTeX").click()
+    page.focus("#search")
+    page.keyboard.press("ControlOrMeta+v")
+    assert page.input_value("#search") == equation.get_attribute("data-latex").replace("\n", " ")

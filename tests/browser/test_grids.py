@@ -18,7 +18,7 @@ def test_a_softmax_is_plotted_along_its_row_which_sums_to_one(open_report, repor
     step = step_of(open_report(reports / "attention", "Attention.forward"), "softmax")
     assert step.locator(".values-plot-axis option").all_inner_texts() == ["none", "seq_len", "seq_len′"]
     assert step.locator(".values-key").last.inner_text() == "weights[0, 0, 0, :]"
-    assert step.locator("td.values-sum").all_inner_texts() == ["1"] * 28
+    assert step.locator("td.values-sum").all_inner_texts() == ["1"] * 16
 
 
 def test_a_grid_says_that_it_has_more_rows(open_report, reports):
@@ -26,8 +26,24 @@ def test_a_grid_says_that_it_has_more_rows(open_report, reports):
     grid = step_of(page, "softmax").locator(".values-after-grid")
     assert "28 rows" in grid.inner_text()
     grid.locator(".values-more-below").wait_for()
-    grid.locator(".values-scroll").evaluate("(view) => view.scrollTop = view.scrollHeight")
+    scroller = grid.locator(".values-scroll")
+    scroller.evaluate("(view) => view.scrollTop = view.scrollHeight")
+    grid.locator("tbody th", has_text="27").wait_for()
+    scroller.evaluate("(view) => view.scrollTop = view.scrollHeight")
     grid.locator(".values-more-below").wait_for(state="detached")
+
+
+def test_a_held_cell_far_down_is_shown_with_its_sources(open_report, reports):
+    page = open_report(reports / "attention", "Attention.forward")
+    number = step_of(page, "softmax").get_attribute("data-step")
+    step = open_report(reports / "attention", f"Attention.forward/step-{number}?cell=26,27").locator(
+        ".step.selected"
+    )
+    held, view = (
+        step.locator(f".values-after {part}").bounding_box() for part in (".values-target", ".values-scroll")
+    )
+    assert view["y"] < held["y"] < view["y"] + view["height"] and held["x"] < view["x"] + view["width"]
+    assert step.locator(".values-before tr:has(.source) th").all_inner_texts() == ["26"]
 
 
 def test_a_complex_example_has_an_imaginary_part(open_report, reports):

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 import pytest
 import torch
-from reading import SHOWN, shown
+from reading import SHOWN, address, shown
 from torch import nn
 from toys import toy
 
@@ -66,7 +66,7 @@ def test_node_line_and_values_select_one_another(open_report, reports):
     page.click(f'{SHOWN} .step[data-step="6"] header button')
     assert selected() == ("6", "x = seasonal_output + trend_output")
     page.click(f'{SHOWN} .box[data-group="3"]')
-    assert page.url.endswith("#DLinear.encoder/group-3")
+    assert address(page) == "DLinear.encoder/group-3"
     page.dblclick(f'{SHOWN} .box[data-step="1"]')
     assert shown(page) == "series_decomp.forward"
 
@@ -234,4 +234,6 @@ def test_names_comments_and_annotations_stay_text(open_report, tmp_path):
             "rect",
             "path",
             "text",
+            "tspan",
+            "circle",
         }

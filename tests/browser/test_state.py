@@ -18,6 +18,7 @@ from reading import (
 from toys import toy
 
 from shapetrace.report.notebook import framed
+from shapetrace.targets import prepare
 
 
 def residual_sum(layer):
@@ -179,7 +180,7 @@ def test_pointing_at_an_input_leaves_the_held_cell_and_its_head_alone(open_repor
     step = step_of(page, "blhe,bshe")
     head = step.locator(".values-after select").last
     head.select_option("1")
-    result_cells(step).nth(30).click()
+    step.locator(".values-after tbody tr").nth(1).locator(".cell").nth(2).click()
     before = address(page), step.locator(".working").inner_text(), step.locator(".source").all_inner_texts()
     step.locator(".values-before .cell").first.hover()
     after = address(page), step.locator(".working").inner_text(), step.locator(".source").all_inner_texts()
@@ -203,3 +204,47 @@ def test_a_notebooks_frame_keeps_the_state_without_an_address(open_report, repor
     frame.select_option(CALLS, index=1)
     frame.click(f'{SHOWN} .step:has-text("self.decomp2(") header a')
     assert chosen_call(frame) == "4 / 4 · attn_layers.1.decomp2"
+
+
+def test_a_brief_variant_leads_back_to_the_whole_page(open_report, reports):
+    page = open_report(reports / "layers", "Half.forward-2")
+    page.click(f'{SHOWN} > p > a[href^="#Half.forward"]')
+    assert shown(page) == "Half.forward"
+
+
+def test_a_row_of_the_sidebar_stands_for_the_calls_under_its_own_parent(open_report, reports):
+    page = open_report(reports / "autoformer", "EncoderLayer.forward?call=2")
+    row = page.locator('#tree li:has(> a:has-text("DecoderLayer")) > ul > li > a:has-text("series_decomp")')
+    row.click()
+    assert "decoder.layers.0.decomp1" in chosen_call(page)
+    assert row.get_attribute("aria-current") == "page" and page.locator("#tree [aria-current]").count() == 1
+
+
+def test_a_call_that_once_had_a_page_opens_at_its_step(open_report, reports):
+    page = open_report(reports / "layers", "halved/step-1")
+    assert "halved(" in page.inner_text(".step.selected header") and not page.is_visible("#not-found")
+
+
+def test_findings_and_the_overviews_rows_lead_to_their_steps(open_report, reports):
+    page = open_report(reports / "encoder")
+    page.locator('.findings li:has-text("self.decomp2(") a').click()
+    assert "self.decomp2(" in page.inner_text(".step.selected header")
+    page.go_back()
+    row = page.locator(f"{SHOWN} details tr", has_text="self.conv1(").first
+    page.locator("details", has=row.page.get_by_text("self.conv1(")).first.locator("summary").click()
+    row.locator("a").click()
+    assert "self.conv1(" in page.inner_text(".step.selected header")
+
+
+def test_a_crashs_operand_leads_to_the_step_that_made_it(open_report, tmp_path):
+    prepare("dlinear", toy=True, inputs={"x_enc": "B,7,enc_in"}).trace().write(tmp_path)
+    page = open_report(tmp_path)
+    page.locator(f"{SHOWN} .failure tr a").first.click()
+    assert "seasonal_init.permute" in page.inner_text(".step.selected header")
+
+
+def test_the_end_of_a_page_stays_in_sight_while_the_values_above_it_are_drawn(open_report, reports):
+    page = open_report(reports / "encoder", "EncoderLayer.forward")
+    scroll_by(page, 100_000)
+    page.locator(f"{SHOWN} .step").last.locator(".cell").first.wait_for(state="attached")
+    assert top_of(page.locator(f"{SHOWN} footer")) < 900

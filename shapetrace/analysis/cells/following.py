@@ -1,4 +1,4 @@
-"""The cells that each result reads, as data for `templates/values/follow.js`.
+"""The cells that each result reads, as data for `templates/scripts/values/follow.js`.
 
 A *rule* is a formula's accesses, each as `[operand's place, flags, axes, guards]`. Axes are `[size, term]`.
 A *term* is arithmetic on indices, in prefix form:

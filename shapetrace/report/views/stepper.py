@@ -171,7 +171,7 @@ class Stepper:
             for operands, tensors in zip((step.inputs, step.outputs), ends_of(page, item))
         )
         op = op if op and after and after[0][1] in op.outputs else None
-        panel = self.book.panel(before, after, op)
+        panel = self.book.panel(before, after, op, page.run)
         if panel is None:
             return {}
         worked = self.book.worked(op) if op else None

@@ -7,10 +7,10 @@ from msgspec import Struct
 
 from shapetrace.analysis.cells.numerals import NOISE, numeral
 from shapetrace.analysis.cells.shared_formulas import SharedFormulas
-from shapetrace.analysis.phrases import abbreviated
+from shapetrace.analysis.local_names import size_text
 from shapetrace.ops.expressions import Apply, Node, Read
 from shapetrace.ops.formulas import Formula
-from shapetrace.records.schema import Stats, Tensor
+from shapetrace.records.schema import Run, Stats, Tensor
 
 MAX_ROWS, MAX_COLUMNS = 8, 12
 DECIMALS = 3
@@ -123,7 +123,8 @@ def stats_text(stats: Stats) -> dict[str, str]:
     return {"min": numeral(stats.min), "max": numeral(stats.max), "mean": numeral(stats.mean, cancelled)}
 
 
-def grid_of(formulas: SharedFormulas, tensor: Tensor) -> Grid | None:
+def grid_of(formulas: SharedFormulas, tensor: Tensor, scope: Run) -> Grid | None:
+    """`scope` is the run as the page sees it, which has the page's own names for sizes."""
     if tensor.values is None or not tensor.values.data:
         return None
     axes = plane(tensor.shape)
@@ -136,8 +137,7 @@ def grid_of(formulas: SharedFormulas, tensor: Tensor) -> Grid | None:
     def subscript(axis: int) -> str:
         return "0" if axis not in axes else ":" if sizes[axis] == tensor.shape[axis] else f":{sizes[axis]}"
 
-    names = [None, None, *(tensor.axes[axis] if tensor.axes else None for axis in axes)]
-    row_axis, column_axis = (abbreviated(formulas.run, name) for name in names[-2:])
+    row_axis, column_axis = [None, None, *(size_text(scope, tensor.id, axis) for axis in axes)][-2:]
     return Grid(
         caption=f"[{', '.join(map(subscript, range(array.ndim)))}]" if axes else "",
         row_axis=row_axis,

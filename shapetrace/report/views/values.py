@@ -10,8 +10,8 @@ from shapetrace.analysis.cells.following import Following
 from shapetrace.analysis.cells.numerals import numeral
 from shapetrace.analysis.cells.shared_formulas import SharedFormula, SharedFormulas
 from shapetrace.analysis.cells.worked import TOLERANCE, Worked, WorkedElements
+from shapetrace.analysis.local_names import size_texts
 from shapetrace.analysis.page.steps import STORED
-from shapetrace.analysis.phrases import abbreviated
 from shapetrace.records.schema import Op, Run, Tensor
 from shapetrace.report.views.marks import normalised_axis, picked_part
 from shapetrace.report.views.value_grids import (
@@ -55,14 +55,16 @@ class ValueBook:
         self._cell_numbers: dict[object, int] = {}
         self._recipes: list[Any] = []
         self._recipe_numbers: dict[SharedFormula, int] = {}
-        self._grids: dict[int, Grid | None] = {}
 
-    def panel(self, before: Labelled, after: Labelled, op: Op | None = None) -> int | None:
+    def panel(
+        self, before: Labelled, after: Labelled, op: Op | None = None, scope: Run | None = None
+    ) -> int | None:
         """Register a panel of (label, tensor id) pairs. None if it has no values, or no room is left.
 
         `op` is the step's only op, or the one that makes its result after some preparation such as padding.
+        `scope` is the run as the page sees it, which has the page's own names for sizes.
         """
-        key = (tuple(before), tuple(after), op and op.id)
+        key = (tuple(before), tuple(after), op and op.id, getattr(scope, "names", None))
         if key in self._numbers or self._spent >= self._budget:
             return self._numbers.get(key)
         inputs, outputs = self._with_values(before), self._with_values(after)
@@ -83,8 +85,12 @@ class ValueBook:
                 ends.update(op.inputs)
             panel["follow"] = [id for _, id in panel["after"] if self._add_route(id, ends)]
             panel["ends"] = sorted(ends)
+        scope = scope or self._run
+        shown = (id for side in ("before", "weights", "after") for _, id in panel.get(side, ()))
+        if scope is not self._run:
+            panel["names"] = {str(id): _axis_names(scope, id) for id in shown}
         if op:
-            panel |= self._about(op)
+            panel |= self._about(op, scope)
         self._spent += _BYTES_PER_ENTRY + 4 * len(panel.get("ends", ()))
         self._numbers[key] = len(self._panels)
         self._panels.append(panel)
@@ -94,10 +100,8 @@ class ValueBook:
         """The worked element that `op`'s panel marks."""
         return self._elements.telling(op)
 
-    def grid(self, tensor_id: int) -> Grid | None:
-        if tensor_id not in self._grids:
-            self._grids[tensor_id] = grid_of(self._formulas, self._run.tensors[tensor_id])
-        return self._grids[tensor_id]
+    def grid(self, tensor_id: int, scope: Run | None = None) -> Grid | None:
+        return grid_of(self._formulas, self._run.tensors[tensor_id], scope or self._run)
 
     def data(self) -> dict[str, Any]:
         return {
@@ -108,11 +112,11 @@ class ValueBook:
             **self._following.data(),
         }
 
-    def _about(self, op: Op) -> dict[str, Any]:
+    def _about(self, op: Op, scope: Run) -> dict[str, Any]:
         """What a panel knows from its op's formula: what to plot, what to mark, and how to work cells out."""
         shared, about = self._formulas.of(op), dict[str, Any]()
         if not is_sum_of_two(shared.formula):
-            about["along"] = self._axes_worked_along(op)
+            about["along"] = _axes_worked_along(op, scope)
         if shared.formula is None:
             return about
         if picked := picked_part(op, shared.formula):
@@ -142,19 +146,6 @@ class ValueBook:
             if tensor.kind in STORED and tensor.label and tensor.values is not None
         ][:MAX_GRIDS]
 
-    def _axes_worked_along(self, op: Op) -> list[str]:
-        """A plot is drawn unasked only along these, or where sequences are added to one another."""
-        if op.action is None or op.action.family in _KEEP_THE_CURVE:
-            return []
-        inputs = [self._axis_names(self._run.tensors[id]) for id in op.inputs]
-        names = (names[axis] for names, axes in zip(inputs, op.action.along) if names for axis in axes)
-        return list(dict.fromkeys(filter(None, names)))
-
-    def _axis_names(self, tensor: Tensor) -> list[str | None]:
-        """A name that comes again gets a prime, as the keys' axis does in attention's scores."""
-        names = [abbreviated(self._run, name) for name in tensor.axes]
-        return [name and name + "′" * names[:axis].count(name) for axis, name in enumerate(names)]
-
     def _add_tensor(self, tensor: Tensor) -> None:
         if str(tensor.id) in self._tensors or tensor.values is None:
             return
@@ -164,7 +155,7 @@ class ValueBook:
         precision = precision_of(self._formulas, tensor, array)
         entry: dict[str, Any] = {
             "shape": tensor.shape,
-            "axes": self._axis_names(tensor),
+            "axes": _axis_names(self._run, tensor.id),
             "plane": axes,
             "kind": array.dtype.kind,
             "cells": self._add_cells(array),
@@ -221,6 +212,21 @@ class ValueBook:
             return tensor.kind in STORED or tensor.kind == "input"
         op = self._run.ops[tensor.op]
         return not op.reads and not op.opaque
+
+
+def _axis_names(scope: Run, tensor: int) -> list[str | None]:
+    """A name that comes again gets a prime, as the keys' axis does in attention's scores."""
+    names = size_texts(scope, tensor)
+    return [name and name + "′" * names[:axis].count(name) for axis, name in enumerate(names)]
+
+
+def _axes_worked_along(op: Op, scope: Run) -> list[str]:
+    """A plot is drawn unasked only along these, or where sequences are added to one another."""
+    if op.action is None or op.action.family in _KEEP_THE_CURVE:
+        return []
+    inputs = [_axis_names(scope, id) for id in op.inputs]
+    names = (names[axis] for names, axes in zip(inputs, op.action.along) if names for axis in axes)
+    return list(dict.fromkeys(filter(None, names)))
 
 
 def _encoded(array: np.ndarray) -> dict[str, Any] | list[Any]:

@@ -4,25 +4,31 @@ import { say } from "../data.js";
 import { add, make } from "../dom.js";
 import { ascending, cellsOf, disjoint, range, sizeOf, subscripted, subscriptOf, totalSize } from "./boxes.js";
 import { numeral } from "./numerals.js";
+import { Table } from "./table.js";
 import { tensorWithId } from "./tensor.js";
 
-const FADED_EDGE = 48; // px
 const ROWS_IN_SIGHT = 13; // as values.css has room for
-const [PRINTED_ROWS, PRINTED_CHARACTERS] = [32, 84]; // what a sheet of A4 or Letter has room for
-const LIT = ["source", "values-chooser", "values-at-most", "values-target", "values-worked"];
 
 const tuple = (sizes) => `(${sizes.join(", ")})`;
 
 export class Grid {
-  // `role` is "before", "weight" or "after". `marks` has what the panel points out in this tensor: the `picked`
+  // `role` is "before", "weight" or "after". `marks` has the page's own `names` for the axes, the `picked`
   // stretch of each axis, and the axis that is `summed`.
   constructor(parent, [label, id], role, marks) {
     const tensor = tensorWithId(id);
-    Object.assign(this, { label, role, tensor, marks, cells: [], selectors: new Map(), lit: [] });
+    Object.assign(this, {
+      label,
+      role,
+      tensor,
+      marks,
+      names: marks.names ?? tensor.axes,
+      selectors: new Map(),
+    });
     this.at = tensor.held.map(() => 0); // the slice, and the cell within it that plots run through
     this.others = range(this.at.length).filter((axis) => !tensor.plane.includes(axis));
-    [this.rowAxis, this.columnAxis] = tensor.plane.length === 2 ? tensor.plane : [undefined, tensor.plane[0]];
-    [this.rows, this.columns] = [tensor.held[this.rowAxis] ?? 1, tensor.held[this.columnAxis] ?? 1];
+    // The axes of the rows and of the columns. A vector has no rows, and a scalar neither.
+    this.sides = [tensor.plane.at(-2), tensor.plane.at(-1)];
+    this.size = this.sides.map((axis) => tensor.held[axis] ?? 1);
 
     this.element = add(parent, "figure", `values-grid values-${role}-grid`);
     const caption = add(this.element, "figcaption", "", make("span", { className: "values-label" }, label));
@@ -35,8 +41,12 @@ export class Grid {
     this.addNotes();
   }
 
+  axisName(axis) {
+    return this.names[axis] || say("axis", { axis });
+  }
+
   addSelectors(slice) {
-    const { held, shape, plane, axes } = this.tensor;
+    const { held, shape, plane } = this.tensor;
     for (const [axis, size] of held.entries()) {
       slice.append(axis ? ", " : "[");
       if (plane.includes(axis)) {
@@ -44,58 +54,66 @@ export class Grid {
         continue;
       }
       const selector = add(
-        add(slice, "label", "", axes[axis] ? `${axes[axis]}=` : ""),
+        add(slice, "label", "", this.names[axis] ? `${this.names[axis]}=` : ""),
         size > 1 ? "select" : "span",
       );
       selector.append(...(size > 1 ? range(size).map((index) => make("option", {}, index)) : ["0"]));
       if (size === 1) continue;
-      selector.ariaLabel = say("index_of", { axis: this.tensor.axisName(axis), label: this.label });
+      selector.ariaLabel = say("index_of", { axis: this.axisName(axis), label: this.label });
       this.selectors.set(axis, selector);
     }
     slice.append("]");
   }
 
   addTable() {
-    const { tensor, rowAxis, columnAxis, marks } = this;
-    const names = tensor.plane.map((axis) => `${tensor.axisName(axis)} ${axis === columnAxis ? "→" : "↓"}`);
+    const { tensor, sides, size } = this;
+    const names = sides.flatMap((axis, side) =>
+      axis === undefined ? [] : `${this.axisName(axis)} ${"↓→"[side]}`,
+    );
     if (names.length) add(this.element, "div", "values-axes", names.join("  "));
-    this.scroller = add(this.element, "div", "values-scroll");
-    this.table = add(this.scroller, "table");
-    this.table.ariaLabel = this.label;
-    const heading = (line, axis, index) => {
-      const [start, stop] = marks.picked?.[axis] ?? [];
-      const isPicked = index >= start && index < stop && stop - start < tensor.shape[axis];
-      add(line, "th", isPicked ? "values-picked" : "", index).scope = axis === rowAxis ? "row" : "col";
-    };
-    const header = names.length ? add(add(this.table, "thead"), "tr") : make("tr");
-    if (rowAxis !== undefined) add(header, "th", "values-corner");
-    for (const column of range(this.columns)) heading(header, columnAxis, column);
-    const body = add(this.table, "tbody");
-    for (const row of range(this.rows)) {
-      const line = add(body, "tr");
-      if (rowAxis !== undefined) heading(line, rowAxis, row);
-      for (let column = 0; column < this.columns; column++) this.cells.push(line.insertCell());
-    }
-    this.addSums(header, body);
-    this.fadeCutEdges();
+    // A softmax shows its sums if the page has all their terms: in the margin, or else in a note.
+    const { summed } = this.marks;
+    const isSummed = summed !== undefined && tensor.held[summed] === tensor.shape[summed];
+    const summedSide = isSummed && sides.includes(summed) ? 1 - sides.indexOf(summed) : undefined;
+    this.table = new Table(this.element, {
+      size,
+      summedSide,
+      sum: (index) => this.sumThrough(this.cellAt([0, 0].with(summedSide, index))),
+      heading: (side, index) =>
+        sides[side] === undefined ? null : this.isPickedAlone(sides[side], index) ? "values-picked" : "",
+      cell: (place) => this.lookOf(this.cellAt(place)),
+    });
+    this.table.element.ariaLabel = this.label;
+    if (isSummed && summedSide === undefined) this.sumNote = add(this.element, "p", "values-note");
   }
 
-  // A softmax's rows or columns get their sums in the margin, if the page has all their cells.
-  addSums(header, body) {
-    const { summed } = this.marks;
-    this.sums = [];
-    if (summed === undefined || this.tensor.held[summed] < this.tensor.shape[summed]) return;
-    const addSum = (line, position) => this.sums.push([add(line, "td", "values-sum"), position]);
-    if (summed === this.columnAxis) {
-      add(header, "th", "values-sum", "Σ");
-      for (const [row, line] of [...body.rows].entries()) addSum(line, row * this.columns);
-    } else if (summed === this.rowAxis) {
-      const line = add(add(this.table, "tfoot"), "tr", "", make("th", {}, "Σ"));
-      for (const column of range(this.columns)) addSum(line, column);
-    } else {
-      const axis = this.tensor.axisName(summed);
-      this.sums.push([add(add(this.element, "p", "values-note", `Σ ${axis} = `), "span", "values-sum"), 0]);
-    }
+  isPicked(axis, index) {
+    const [start, stop] = this.marks.picked?.[axis] ?? [];
+    return index >= start && index < stop;
+  }
+
+  isPickedAlone(axis, index) {
+    return (
+      this.isPicked(axis, index) &&
+      !(this.isPicked(axis, 0) && this.isPicked(axis, this.tensor.shape[axis] - 1))
+    );
+  }
+
+  lookOf(cell) {
+    const level = this.tensor.level(cell);
+    const kind = !Number.isFinite(level) ? " not-finite" : level < 0 ? " negative" : "";
+    const isPicked = this.marks.picked && cell.every((index, axis) => this.isPicked(axis, index));
+    return {
+      text: this.tensor.text(cell),
+      className: `cell${kind}${isPicked ? " values-picked" : ""}`,
+      level: Number.isFinite(level) ? Math.abs(level) / this.peak || 0 : 0,
+    };
+  }
+
+  sumThrough(cell) {
+    return numeral(
+      this.lineThrough(cell, this.marks.summed).reduce((sum, each) => sum + this.tensor.value(each), 0),
+    );
   }
 
   addNotes() {
@@ -110,90 +128,42 @@ export class Grid {
       tensor.noise && say("noise", { peak: tensor.noise }),
     ];
     this.element.classList.toggle("values-sample", Boolean(tensor.sample));
-    if (this.rows > ROWS_IN_SIGHT)
-      add(this.element, "p", "values-note screen-only", say("rows", { count: this.rows }));
+    if (this.size[0] > ROWS_IN_SIGHT)
+      add(this.element, "p", "values-note screen-only", say("rows", { count: this.size[0] }));
     for (const note of notes.filter(Boolean)) add(this.element, "p", "values-note", note);
     this.printNote = add(this.element, "p", "values-note print-only");
   }
 
-  fadeCutEdges() {
-    const view = this.scroller;
-    const update = () => {
-      view.classList.toggle("values-scrolled", view.scrollLeft > 2);
-      view.classList.toggle("values-more-right", view.scrollLeft + view.clientWidth < view.scrollWidth - 2);
-      view.classList.toggle("values-more-below", view.scrollTop + view.clientHeight < view.scrollHeight - 2);
-    };
-    view.addEventListener("scroll", update);
-    new ResizeObserver(update).observe(view);
+  // A place is a cell's `[row, column]` in the table.
+  cellAt(place) {
+    return this.at.map((index, axis) => place[this.sides.indexOf(axis)] ?? index);
   }
 
-  // A position counts the table's cells row by row.
-  cellAt(position) {
-    const cell = [...this.at];
-    if (this.columnAxis !== undefined) cell[this.columnAxis] = position % this.columns;
-    if (this.rowAxis !== undefined) cell[this.rowAxis] = Math.floor(position / this.columns);
-    return cell;
-  }
-
-  nodeOf(cell) {
-    return this.cells[(cell[this.rowAxis] ?? 0) * this.columns + (cell[this.columnAxis] ?? 0)];
+  placeOf(cell) {
+    return this.sides.map((axis) => cell[axis] ?? 0);
   }
 
   // Writes the numbers of the slice that `at` is in, unless they are there already.
   paint() {
-    const { tensor } = this;
     for (const [axis, selector] of this.selectors) selector.selectedIndex = this.at[axis];
+    this.sumNote?.replaceChildren(
+      `Σ ${subscripted(this.label, this.at.with(this.marks.summed, ":"))} = ${this.sumThrough(this.at)}`,
+    );
     const slice = this.others.map((axis) => this.at[axis]).join();
-    if (slice === this.painted || !this.cells.length) return;
+    if (slice === this.painted || !this.table) return;
     this.painted = slice;
-    const cells = this.cells.map((_, position) => this.cellAt(position));
-    const levels = cells.map((cell) => tensor.level(cell));
-    const peak = Math.max(...levels.filter(Number.isFinite).map(Math.abs));
-    const isPicked = (cell) =>
-      this.marks.picked?.every(([start, stop], axis) => cell[axis] >= start && cell[axis] < stop);
-    for (const [position, node] of this.cells.entries()) {
-      const level = levels[position];
-      const kind = !Number.isFinite(level) ? " not-finite" : level < 0 ? " negative" : "";
-      node.textContent = tensor.text(cells[position]);
-      node.className = `cell${kind}${isPicked(cells[position]) ? " values-picked" : ""}`;
-      node.style.setProperty(
-        "--level",
-        (kind === " not-finite" ? 0 : Math.abs(level) / peak || 0).toFixed(2),
-      );
-    }
-    for (const [node, position] of this.sums) {
-      const line = this.lineThrough(cells[position], this.marks.summed);
-      node.textContent = numeral(line.reduce((sum, cell) => sum + tensor.value(cell), 0));
-    }
+    const levels = cellsOf(this.size.map(range)).map((place) => this.tensor.level(this.cellAt(place)));
+    this.peak = Math.max(...levels.filter(Number.isFinite).map(Math.abs));
+    this.table.refill();
   }
 
   lineThrough(cell, axis) {
     return range(this.tensor.held[axis]).map((index) => cell.with(axis, index));
   }
 
-  // Paper does not scroll, so it gets the rows and the whole columns that fit, and says so.
   fitToPaper() {
-    if (!this.table) return;
-    const lines = [...this.table.rows];
-    const widthOf = (place) =>
-      1 + Math.max(3, ...lines.map((line) => line.cells[place]?.textContent.length ?? 0));
-    let [width, fitting] = [0, 0];
-    for (; fitting < lines[0].cells.length && width + widthOf(fitting) <= PRINTED_CHARACTERS; fitting++) {
-      width += widthOf(fitting);
-    }
-    for (const line of lines) {
-      line.classList.toggle("screen-only", line.sectionRowIndex >= PRINTED_ROWS);
-      for (const node of line.cells) node.classList.toggle("screen-only", node.cellIndex >= fitting);
-    }
-    const whole = [this.rows, this.columns];
-    const part = [
-      Math.min(this.rows, PRINTED_ROWS),
-      Math.min(this.columns, fitting - (this.rowAxis !== undefined)),
-    ];
-    this.printNote.textContent =
-      String(part) === String(whole)
-        ? ""
-        : say("printed", { part: part.join(" × "), whole: whole.join(" × ") });
+    const [part, whole] = [this.table?.fitToPaper() ?? this.size, this.size].map((size) => size.join(" × "));
+    this.printNote?.replaceChildren(part === whole ? "" : say("printed", { part, whole }));
   }
 
   inSlice(box) {
@@ -212,22 +182,16 @@ export class Grid {
       this.at = box.map((indices, axis) => (indices.includes(this.at[axis]) ? this.at[axis] : indices[0]));
   }
 
-  mark(node, ...classes) {
-    node.classList.add(...classes);
-    this.lit.push(node);
-  }
-
-  darken() {
-    this.scroller?.classList.remove("values-following");
-    for (const node of this.lit.splice(0)) node.classList.remove(...LIT);
+  mark(cell, className) {
+    this.table.mark(this.placeOf(cell), className);
   }
 
   // Lights the boxes' cells in this slice, and says in words what they are and how many lie elsewhere.
   light(boxes, classes) {
     const here = boxes.filter((box) => this.inSlice(box)).map((box) => this.heldPart(box));
-    const inPlane = (box) => box.map((indices, axis) => (this.others.includes(axis) ? [0] : indices));
-    const nodes = new Set(here.flatMap((box) => cellsOf(inPlane(box))).map((cell) => this.nodeOf(cell)));
-    for (const node of nodes) this.mark(node, ...classes);
+    const places = here.flatMap((box) => cellsOf(this.sides.map((axis) => box[axis] ?? [0])));
+    for (const place of places) this.table.mark(place, ...classes);
+    const lit = new Set(places.map(String)).size;
 
     const parts = disjoint(boxes);
     if (!parts) return this.label;
@@ -240,18 +204,9 @@ export class Grid {
         ? subscripted(this.label, subscripts)
         : say("cells", { count: total, label: this.label });
     const elsewhere = [
-      held > nodes.size && say("other_slices", { count: held - nodes.size }),
+      held > lit && say("other_slices", { count: held - lit }),
       total > held && say("not_shown", { count: total - held }),
     ].filter(Boolean);
     return elsewhere.length ? `${name} (${elsewhere.join(", ")})` : name;
-  }
-
-  // Scrolls the grid alone: `scrollIntoView` would move the page under the pointer.
-  reveal(node) {
-    const [cell, view] = [node.getBoundingClientRect(), this.scroller.getBoundingClientRect()];
-    // The margins keep the cell clear of the headers and of the faded edges.
-    const [down, across] = [cell.top - view.top - cell.height, cell.left - view.left - FADED_EDGE];
-    if (down < 0 || cell.bottom > view.bottom - cell.height) this.scroller.scrollTop += down;
-    if (across < 0 || cell.right > view.right - FADED_EDGE) this.scroller.scrollLeft += across;
   }
 }

@@ -28,10 +28,11 @@ export class Panel {
   constructor(element, working, moment, choose) {
     const spec = DATA.values.panels[moment.panel];
     Object.assign(this, { spec, working, choose, printed: moment.worked });
-    this.pointed = null; // `[grid, position]` under the pointer
+    this.pointed = null; // `[grid, place]` under the pointer
     this.browsed = new Map(); // by input, the slice in which the reader looks for the held cell's sources
 
     const root = add(element, "div", "values-panel");
+    this.root = root;
     const sides = add(root, "div", "values-sides");
     const gridsIn = (side, pairs, role) =>
       pairs.map((pair) => new Grid(side, pair, role, this.marksIn(pair[1], role)));
@@ -58,6 +59,7 @@ export class Panel {
   marksIn(id, role) {
     const [pickedId, picked] = this.spec.picked ?? [];
     return {
+      names: this.spec.names?.[id],
       picked: id === pickedId ? picked : undefined,
       summed: role === "after" ? this.spec.summed : undefined,
     };
@@ -68,44 +70,35 @@ export class Panel {
       this.pointed = pointed;
       this.draw();
     };
+    const table = grid.table.element;
     const onCell = (type, action) =>
-      grid.table.addEventListener(type, (event) => {
-        const position = grid.cells.indexOf(event.target);
-        if (position >= 0) action(position, event);
-      });
-    onCell("mouseover", (position) => point([grid, position]));
-    grid.table.addEventListener("mouseleave", () => point(null));
+      table.addEventListener(type, (event) => event.target.place && action(event.target.place, event));
+    onCell("mouseover", (place) => point([grid, place]));
+    table.addEventListener("mouseleave", () => point(null));
     for (const [axis, selector] of grid.selectors) {
       selector.onchange = () => this.chooseSlice(grid, axis, selector.selectedIndex);
     }
     if (grid.role !== "after") return;
-    grid.table.role = "grid";
-    grid.cells[0].tabIndex = 0;
-    onCell("click", (position) => this.hold(grid, position));
-    onCell(
-      "focusin",
-      (position, { target }) => target.matches(":focus-visible") && this.hold(grid, position),
-    );
-    onCell("keydown", (position, event) => this.moveInGrid(grid, position, event));
+    table.role = "grid";
+    onCell("click", (place) => this.hold(grid, place));
+    onCell("focusin", (place, { target }) => target.matches(":focus-visible") && this.hold(grid, place));
+    onCell("keydown", (place, event) => this.moveInGrid(grid, place, event));
   }
 
-  moveInGrid(grid, position, event) {
-    const { columns } = grid;
-    const column = position % columns;
-    const move = {
-      ArrowLeft: column ? -1 : 0,
-      ArrowRight: column < columns - 1 ? 1 : 0,
-      ArrowUp: -columns,
-      ArrowDown: columns,
-      Home: -column,
-      End: columns - 1 - column,
-      Escape: 0,
+  moveInGrid(grid, [row, column], event) {
+    if (event.altKey || event.ctrlKey || event.metaKey) return;
+    const place = {
+      ArrowLeft: [row, column - 1],
+      ArrowRight: [row, column + 1],
+      ArrowUp: [row - 1, column],
+      ArrowDown: [row + 1, column],
+      Home: [row, 0],
+      End: [row, grid.size[1] - 1],
     }[event.key];
-    if (move === undefined || event.altKey || event.ctrlKey || event.metaKey) return;
-    if (event.key === "Escape" && !this.held) return;
-    event.preventDefault();
-    if (event.key === "Escape") this.choose({}, null);
-    else if (grid.cells[position + move]) this.hold(grid, position + move);
+    const isRelease = event.key === "Escape" && this.held;
+    if (place || isRelease) event.preventDefault();
+    if (isRelease) this.choose({}, null);
+    else if (place?.every((index, side) => index >= 0 && index < grid.size[side])) this.hold(grid, place);
   }
 
   // The axes of all grids that go with this one, itself included, as `[grid, axis]`.
@@ -129,14 +122,14 @@ export class Panel {
     this.draw();
   }
 
-  hold(grid, position) {
-    const cell = grid.cellAt(position);
+  hold(grid, place) {
+    const cell = grid.cellAt(place);
     // The slice is written down unless it is the first, since another call may open at another.
     const turned = grid.others.filter((axis) => cell[axis]);
     const slice = Object.assign({}, ...turned.map((axis) => this.sliceWith(grid, axis, cell[axis])));
     this.pointed = null;
     this.choose(slice, [this.results.indexOf(grid), grid.tensor.plane.map((axis) => cell[axis])]);
-    grid.cells[position].focus({ preventScroll: true });
+    grid.table.nodeAt(place).focus({ preventScroll: true });
   }
 
   show(slice, held) {
@@ -148,13 +141,22 @@ export class Panel {
     this.turnToSlice();
     const grid = this.results[held?.[0]];
     const cell = grid?.at.map((index, axis) => held[1][grid.tensor.plane.indexOf(axis)] ?? index);
-    if (grid?.cells.length && grid.tensor.holds(cell)) this.held = [grid, cell];
+    if (grid?.table && grid.tensor.holds(cell)) this.held = [grid, cell];
     this.drawWorking(this.held?.[0] === this.workedGrid ? cell : this.workedGrid?.at);
     this.draw();
-    if (!this.held) return;
-    for (const node of grid.table.querySelectorAll("[tabindex]")) node.tabIndex = -1;
-    grid.nodeOf(cell).tabIndex = 0;
-    if (!grid.nodeOf(cell).matches(":hover")) grid.reveal(grid.nodeOf(cell));
+    for (const each of this.results) if (each.table) this.placeTabStop(each);
+  }
+
+  // Tab stops at one cell of a result: the held one, which is brought into sight, or else the first.
+  placeTabStop(grid) {
+    const { table } = grid;
+    const isHolding = this.held?.[0] === grid;
+    const stop = table.element.querySelector('[tabindex="0"]');
+    if (stop && !isHolding) return;
+    const node = table.nodeAt(isHolding ? grid.placeOf(this.held[1]) : [0, 0]);
+    if (stop) stop.tabIndex = -1;
+    node.tabIndex = 0;
+    if (isHolding && !node.matches(":hover")) table.reveal(node.place);
   }
 
   // Where the reader has chosen nothing, the grids open at the picked part and at the most telling cell.
@@ -201,11 +203,11 @@ export class Panel {
 
   // A result's cell under the pointer is followed for as long as it is there, and otherwise the held cell is.
   draw() {
-    const [pointedGrid, position] = this.pointed ?? [];
-    const pointed = pointedGrid && [pointedGrid, pointedGrid.cellAt(position)];
+    const [pointedGrid, place] = this.pointed ?? [];
+    const pointed = pointedGrid && [pointedGrid, pointedGrid.cellAt(place)];
     const followed = pointedGrid?.role === "after" ? pointed : this.held;
     const isHeld = followed && this.held?.[0] === followed[0] && String(this.held[1]) === String(followed[1]);
-    for (const grid of this.grids) grid.darken();
+    for (const grid of this.grids) grid.table?.unmark();
     this.turnToSlice();
     const found = followed && this.turnToSources(...followed);
     for (const [grid, at] of isHeld ? this.browsed : []) grid.at = [...at];
@@ -215,14 +217,14 @@ export class Panel {
     const nameOf = ([grid, cell]) => `${subscripted(grid.label, cell)} = ${grid.tensor.text(cell)}`;
     const texts = followed ? [found ? this.light(found, nameOf(followed)) : nameOf(followed)] : [];
     if (pointed && pointed !== followed) texts.push(nameOf(pointed));
-    for (const [grid, cell] of [this.held, pointed].filter(Boolean))
-      grid.mark(grid.nodeOf(cell), "values-target");
+    for (const [grid, cell] of [this.held, pointed].filter(Boolean)) grid.mark(cell, "values-target");
     const { workedGrid, workedCell } = this;
     if (workedCell && workedGrid.inSlice(boxOf(workedCell))) {
-      workedGrid.mark(workedGrid.nodeOf(workedCell), "values-worked");
+      workedGrid.mark(workedCell, "values-worked");
     }
     this.readout.textContent = texts.join(" · ") || (this.spec.follow?.length ? say("hint") : "");
     this.readout.classList.toggle("values-active", texts.length > 0);
+    this.root.classList.toggle("values-following", Boolean(found));
     this.plots.draw();
   }
 
@@ -249,10 +251,10 @@ export class Panel {
     };
     const [sources, bound] = lit(found[0], "source");
     const [choosers, choosersBound] = lit(found[STEERS], "values-chooser");
-    for (const input of this.inputs) {
-      input.scroller?.classList.add("values-following");
-      // A grid that the reader is looking through stays as they scrolled it.
-      if (input.lit.length && (!this.pointed || this.pointed[0].role === "after")) input.reveal(input.lit[0]);
+    // An input that the reader is pointing at stays as they scrolled it.
+    for (const { table } of this.pointed && this.pointed[0].role !== "after" ? [] : this.inputs) {
+      const [first] = table?.marks.values() ?? [];
+      if (first) table.reveal(first.place);
     }
     const text =
       sources || !choosers ? say(sources ? `from${bound}` : "from_nothing", { cell, sources }) : cell;

@@ -56,10 +56,10 @@ export class Plots {
   // `along` names the axes that the step works along. Only a sequence among them is plotted unasked.
   constructor(grids, along, footer, parent) {
     this.grids = grids.filter(
-      ({ role, cells, tensor }) => role !== "weight" && cells.length && "fiu".includes(tensor.kind),
+      ({ role, table, tensor }) => role !== "weight" && table && "fiu".includes(tensor.kind),
     );
-    const names = this.grids.flatMap(({ tensor }) =>
-      axesLongerThan(tensor, 2).map((axis) => tensor.axisName(axis)),
+    const names = this.grids.flatMap((grid) =>
+      axesLongerThan(grid.tensor, 2).map((axis) => grid.axisName(axis)),
     );
     if (!names.length) return;
     this.selector = make(
@@ -76,15 +76,15 @@ export class Plots {
   }
 
   // A step may turn one sequence axis into another, as in seq_len → pred_len.
-  axisOf(tensor) {
-    const [chosen, axes] = [this.selector.value, axesLongerThan(tensor, 1)];
-    const isSequence = (axis) => SEQUENCE_NAME.test(chosen) && SEQUENCE_NAME.test(tensor.axes[axis] ?? "");
-    return axes.find((axis) => tensor.axisName(axis) === chosen) ?? axes.find(isSequence);
+  axisOf(grid) {
+    const [chosen, axes] = [this.selector.value, axesLongerThan(grid.tensor, 1)];
+    const isSequence = (axis) => SEQUENCE_NAME.test(chosen) && SEQUENCE_NAME.test(grid.axisName(axis));
+    return axes.find((axis) => grid.axisName(axis) === chosen) ?? axes.find(isSequence);
   }
 
   lineOf(grid, colour) {
     const { tensor } = grid;
-    const axis = this.axisOf(tensor);
+    const axis = this.axisOf(grid);
     if (axis === undefined) return [];
     const levels = grid.lineThrough(grid.at, axis).map((cell) => tensor.level(cell));
     const finite = levels.filter(Number.isFinite);
@@ -97,7 +97,7 @@ export class Plots {
       name,
       levels,
       colour,
-      axis: tensor.axisName(axis),
+      axis: grid.axisName(axis),
       low: Math.min(...finite),
       high: Math.max(...finite),
     };

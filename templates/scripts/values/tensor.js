@@ -1,6 +1,6 @@
 // A tensor's recorded cells. `shapetrace/report/views/values.py` writes the entry that this reads.
 
-import { DATA, say } from "../data.js";
+import { DATA } from "../data.js";
 import { decimalsAt, magnitude, numeral, rounded, wholeNumeral } from "./numerals.js";
 
 const decodedTensors = new WeakMap();
@@ -18,10 +18,6 @@ class Tensor {
     Object.assign(this, { id, held: entry.shape, isCut: "held" in entry }, entry);
     this.cells = decoded(DATA.values.cells[entry.cells]);
     this.isWhole = "biu".includes(entry.kind);
-  }
-
-  axisName(axis) {
-    return this.axes[axis] || say("axis", { axis });
   }
 
   // What the state calls an axis. One with no name is told from others by its place and size.
