@@ -104,7 +104,7 @@ class Reader:
         if key in self.starts:
             return self.array_of(self.starts[key])
         own = {"W": "weight", "b": "bias"}.get(name.text, name.text)
-        path = ".".join([*(each.text for each in above), *map(str, below), own])
+        path = ".".join([*(getattr(each, "text", "") for each in above), *map(str, below), own])
         if key not in self.tensors and path not in self.weights:
             raise Undefined
         return self.tensors[key] if key in self.tensors else self.weights[path]

@@ -159,7 +159,7 @@ def _precision_of(run: Run, ops: Iterable[Op], copies: Mapping[int, int] | None 
     """That of the narrowest dtype on the way. Integers may be divided or compared as float32."""
     found = [_PRECISIONS.get(run.tensors[id].dtype) for id in copies or ()]
     for op in ops:
-        found += [_PRECISIONS.get(run.tensors[id].dtype) for id in op.inputs + op.outputs]
+        found += [_PRECISIONS.get(run.tensors[id].dtype) for id in op.inputs + op.outputs[:1]]
         if op.multiply_adds and run.device != "cpu" and _SINGLE in found:
             found.append(_TENSOR_FLOAT)
     return max(filter(None, found), default=_SINGLE)

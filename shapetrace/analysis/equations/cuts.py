@@ -51,6 +51,7 @@ class Cuts:
         self.cut: set[int] = set()
         self.read_by_siblings: set[int] = set()  # by the formula of another result of the same op
         self.readers: dict[int, set[Entry]] = defaultdict(set)
+        self._kept = {self.original(tensor) for tensor in body.returned} | self._overwritten
         self._needed = {self.original(tensor) for tensor in body.returned}
         self._live = self._find_live()
         self._carried = {
@@ -181,7 +182,9 @@ class Cuts:
             if len(op.outputs) > _MAX_PIECES or (is_long and any(each in self.variables for each in below)):
                 self._cut_computed(below)
         chain, readers = self._chain(tensor), self.readers.get(tensor, ())
-        if tensor in self._needed or not readers or form.stands_alone or len(chain) > MAX_DEPTH // 3:
+        if self._is_passed_as_slice(tensor):
+            self.cut.update(filter(self.is_written_out, self.operands(tensor)))
+        elif tensor in self._needed or not readers or form.stands_alone or len(chain) > MAX_DEPTH // 3:
             self.cut.add(tensor)
             named = (self.variables[each] for each in chain if each in self.variables)
             if self._is_computed(chain) and (name := next(named, None)):
@@ -190,6 +193,17 @@ class Cuts:
             self._cut_computed(chain)
         if form.target is not None:
             self._cut_readers_of(self.original(op.inputs[0]), op)
+
+    def _is_passed_as_slice(self, tensor: int) -> bool:
+        """`f(x[:, t])` needs no line for its argument, and nor does `f(row)` in a loop over `x`."""
+        _, op, form, _ = self.made[tensor]
+        if not form.is_slice or (
+            tensor in self.variables and len(op.outputs) <= _MAX_PIECES and op.name != "iter"
+        ):
+            return False
+        readers = self.readers.get(tensor, ())
+        is_passed = any(not isinstance(reader.item, Op) for reader in readers)
+        return is_passed and tensor not in self._kept and not self._leaves_iteration(tensor)
 
     def _cut_before_loop(self, operand: int, reader: Entry) -> None:
         """What is computed before a loop is not written out in it, and nor is the start of a recurrence."""

@@ -1,5 +1,7 @@
 """One tensor's cells as an expression over tensors that have symbols: what is checked, and then printed."""
 
+from typing import Any
+
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -7,7 +9,18 @@ from shapetrace.analysis.equations.body import Entry
 from shapetrace.analysis.equations.cuts import Cuts
 from shapetrace.analysis.equations.folding import cell_of, operand, with_split_indices
 from shapetrace.analysis.page.variables import operand_names
-from shapetrace.ops.expressions import Apply, Expr, Index, Node, Position, Read, Reduce, indices
+from shapetrace.ops.expressions import (
+    Apply,
+    Expr,
+    Index,
+    Node,
+    Position,
+    Read,
+    Reduce,
+    Select,
+    choose,
+    indices,
+)
 from shapetrace.ops.formulas import Formula
 from shapetrace.ops.functions import bordered, wrapped
 from shapetrace.ops.rewriting import rewrite, substitute
@@ -64,29 +77,31 @@ def parameter_read(cuts: Cuts, tensor: int, entry: Entry, passed_as: str = "") -
 
 
 def _simplified(run: Run, tensor: int, position: Position, value: Expr) -> tuple[Position, Expr]:
-    """An index that can only be 0 is written so, unless its axis has a name, as a batch of one has."""
+    """Without needless conditions, and with 0 for an index that can be nothing else.
 
-    def is_unit(tensor: int, axis: int) -> bool:
+    An axis with a name keeps its index, as in a batch of one.
+    """
+
+    def is_unit(tensor: int, axis: int, at: Expr) -> bool:
         record = run.tensors[tensor]
-        return record.shape[axis] == 1 and not (record.axes and record.axes[axis])
+        return type(at) is Index and record.shape[axis] == 1 and not (record.axes and record.axes[axis])
 
     def change(node: Node) -> Expr:
-        if type(node) is Read and 1 in node.tensor.shape:
-            id = node.tensor.id
-            ats = [
-                0 if type(at) is Index and is_unit(id, axis) else at for axis, at in enumerate(node.position)
-            ]
-            return node.tensor[ats]
-        if type(node) is Apply and node.function == wrapped.__name__:
-            return bordered(wrapped, *node.args)
-        if type(node) is Apply and node.function == "logical_and" and node.args[0] == 1:
-            return node.args[1]
-        if type(node) is Reduce and node.function in ("sum", "mean"):
-            units = {index: 0 for index in node.over if index.size == 1}
-            over = tuple([index for index in node.over if index not in units])
-            if units and (over or node.where is True):
-                return substitute(replace(node, over=over) if over else node.body, units)
+        match node:
+            case Read(source, position) if 1 in source.shape:
+                return source[[0 if is_unit(source.id, axis, at) else at for axis, at in enumerate(position)]]
+            case Apply(wrapped.__name__, (index, size)):
+                return bordered(wrapped, index, size)
+            case Apply("logical_and", (1, condition)) | Select(((Apply() as condition, 1),), 0):
+                return condition
+            case Select(((Apply("logical_not", (condition,)), value),), otherwise):
+                return choose(condition, otherwise, value)
+            case Reduce("sum" | "mean", over, body, where):
+                units = {index: 0 for index in over if index.size == 1}
+                over = tuple([index for index in over if index not in units])
+                if units and (over or where is True):
+                    return substitute(replace(node, over=over) if over else body, units)
         return node
 
-    units = {at: 0 for axis, at in enumerate(position) if type(at) is Index and is_unit(tensor, axis)}
+    units: dict[Any, Expr] = {at: 0 for axis, at in enumerate(position) if is_unit(tensor, axis, at)}
     return rewrite(position, change, units), rewrite(value, change, units)

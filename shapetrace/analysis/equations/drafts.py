@@ -153,8 +153,11 @@ def _sum(args: Sequence[Term]) -> Term:
 
 def _product(args: Sequence[Term]) -> Term:
     factors = [factor for factor in _spread("multiply", args) if type(factor) is not int or factor != 1]
-    if len(factors) == 2 and type(factors[0]) is int and factors[0] == -1:
-        return Operation("negative", (factors[1],))
+    match factors:
+        case [-1, other]:
+            return Operation("negative", (other,))
+        case [Name() as count, Operation("divide", (Name() as whole, divisor))] if divisor == count:
+            return whole
     return times(*factors) if factors[1:] else factors[0] if factors else 1
 
 

@@ -110,10 +110,16 @@ class IndexLetters:
         if is_tap:
             return "k" + _SPARE
         if axes := self._axes[index]:
-            return "b" * any(map(self._is_batch, axes)) + _SPARE
+            return "b" * any(map(self._is_batch, axes)) + "de" * any(map(self._ends_sequence, axes)) + _SPARE
         shapes = [(id, self._run.tensors[id].shape) for id in self._results]
         alike = [(id, axis) for id, shape in shapes for axis, size in enumerate(shape) if size == index.size]
         return self._suggested(alike + self._parts_of[index]) + _SPARE
+
+    def _ends_sequence(self, axis: AxisRef) -> bool:
+        """Whether it is the last of a tensor with steps or tokens, where the features usually are."""
+        rank = len(self._run.tensors[axis[0]].shape)
+        kinds = [self._glossary.kind(axis[0], other) for other in range(rank)]
+        return axis[1] == rank - 1 and ("time" in kinds or "token" in kinds)
 
     def _is_batch(self, axis: AxisRef) -> bool:
         """Whether it is a first axis, and as long as that of the model's first input."""

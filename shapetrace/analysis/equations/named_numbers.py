@@ -55,6 +55,12 @@ def term_of(node: ast.AST) -> Term | None:
     return Operation(function, tuple(args)) if len(args) == len(parts) else None
 
 
+def names_in(term: Term | None) -> set[str]:
+    if type(term) is Operation:
+        return set().union(*map(names_in, term.args))
+    return {term.text} if type(term) is Name else set()
+
+
 @lru_cache(maxsize=1024)
 def _parsed(text: str) -> Term | None:
     try:
@@ -89,10 +95,7 @@ class NamedNumbers:
     @property
     def names(self) -> set[str]:
         """Those that an index must not take."""
-        terms = [*self._in_values.values(), *self._in_indices.values()]
-        for term in terms:
-            terms += term.args if type(term) is Operation else ()
-        return {term.text for term in terms if type(term) is Name}
+        return set().union(*map(names_in, [*self._in_values.values(), *self._in_indices.values()]))
 
     def value(self, number: Any) -> Number:
         return Number(number, None if isinstance(number, bool) else self._in_values.get(number))

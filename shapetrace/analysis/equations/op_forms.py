@@ -24,6 +24,7 @@ from shapetrace.ops.expressions import (
     Reduce,
     Select,
     Table,
+    as_affine,
 )
 from shapetrace.ops.formulas import Formula, accesses_in
 from shapetrace.ops.functions import defined, definition
@@ -52,6 +53,7 @@ class OpForm(Struct, eq=False):
     shown: list[Operand]  # those that the equation names
     kind: str  # "copy" leaves each cell where it is, "move" picks it from elsewhere, or else "compute"
     keeps_cells: bool  # a move that neither drops nor repeats a cell
+    is_slice: bool  # a move that Python's subscripts can say
     divides: bool  # a move whose indices have a quotient
     is_affine: bool  # its indices have no quotient, remainder or border
     reads_plainly: bool  # its indices can be split into those of a merged axis
@@ -107,6 +109,7 @@ def _form_of(bound: BoundOp, formula: Formula, output: int) -> OpForm | None:
         shown,
         kind="copy" if is_copy else "move" if is_move else "compute",
         keeps_cells=is_move and prod(shown[0].shape) == prod(shape),
+        is_slice=is_move and family in ("index", "split") and _is_slice(formula.position, positions),
         divides=is_move and any(type(node) is Apply and node.function == "floor_divide" for node in nodes),
         is_affine=not any(type(node) is Apply for at in positions for node in walk(at)),
         reads_plainly=all(type(at) in (Index, int) and at not in whole_axes for at in positions),
@@ -141,6 +144,14 @@ def _as_recurrence(bound: BoundOp, formula: Formula, layer: Along, output: int) 
 
     return (
         state(states.shape[time] - 1, formula.position[2]) if output else rewrite(definition(layer), earlier)
+    )
+
+
+def _is_slice(position: Position, source: list[Expr]) -> bool:
+    """Whether each axis of the result steps along one of the operand's, in the same order."""
+    stepping = [at for at in map(as_affine, source) if at.terms]
+    return [term for at in stepping for term, _ in at.terms] == list(position) and len(stepping) == len(
+        position
     )
 
 

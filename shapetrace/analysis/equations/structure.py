@@ -1,8 +1,10 @@
 """Finds in an expression what has a notation of its own: merged indices, joined parts and stock norms."""
 
 from math import inf, prod
+from typing import Any
 
 from shapetrace.ops.expressions import Affine, Apply, Each, Expr, Index, Read, Reduce, Select
+from shapetrace.ops.functions import DEFINITIONS
 from shapetrace.ops.rewriting import walk
 
 _OPPOSITES = {
@@ -26,6 +28,18 @@ def spans_an_axis(index: Index, expr: Expr) -> bool:
     ]
     inferred = {parts[0] for parts in spans if parts[:1] not in spans}
     return any(parts[0] is index and inferred.isdisjoint(parts[1:]) for parts in spans)
+
+
+def is_cropped(index: Index, expr: Expr) -> bool:
+    """Whether it looks as if it ran along a whole axis, but stops short."""
+    axes = (axis for read in reads_in(expr) for axis in zip(read.position, read.tensor.shape))
+    return type(expr) is Read and any(at is index and index.size < size for at, size in axes)
+
+
+def without_defaults(node: Apply) -> tuple[Any, ...]:
+    """The arguments of a function such as `softplus`, without its options if they are as usual."""
+    defaults = getattr(DEFINITIONS.get(node.function), "__defaults__", None)
+    return node.args[: -len(defaults)] if defaults and node.args[-len(defaults) :] == defaults else node.args
 
 
 def merged_parts(affine: Affine) -> list[Index]:

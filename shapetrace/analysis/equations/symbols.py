@@ -12,10 +12,11 @@ from shapetrace.analysis.equations.body import Entry, Iteration, Loop, results_o
 from shapetrace.analysis.equations.cuts import Cuts
 from shapetrace.analysis.equations.definitions import parameter_read
 from shapetrace.analysis.equations.drafts import Number, Symbol, plus
-from shapetrace.analysis.equations.named_numbers import term_of
-from shapetrace.analysis.equations.notation import Dots, Listed, Name, Term
-from shapetrace.analysis.equations.variables import Variable, kept_as
+from shapetrace.analysis.equations.named_numbers import names_in, term_of
+from shapetrace.analysis.equations.notation import Cell, Dots, Listed, Name, Slice, Term
+from shapetrace.analysis.equations.variables import Variable, called_as, kept_as
 from shapetrace.analysis.page.steps import STORED
+from shapetrace.ops.expressions import Index, Read, as_affine
 from shapetrace.ops.recorded import family_of
 from shapetrace.records.schema import Call, Op, Run, Value, tensor_in, tensors_in
 from shapetrace.source.assignments import local_names
@@ -74,7 +75,9 @@ class Symbols:
                 if tensor not in self._weights:
                     self._version(tensor)
         around = {entry.site: entry.iteration for entry in self._body.entries}.values()
-        self.counters = {self.counter(each, depth).text for each in around for depth in range(len(each))}
+        self.loop_names = {self.counter(each, depth).text for each in around for depth in range(len(each))}
+        loops = {loop for each in around for loop, _ in each}
+        self.loop_names.update(*(names_in(self.counted(loop, loop.last).named) for loop in loops))
         self.has_several_norms = len(self._norms) > 1
 
     def _is_nested(self, tensor: int) -> bool:
@@ -198,6 +201,8 @@ class Symbols:
             return self._weights[tensor]
         if tensor in self.nested:
             return self.call_in(self.cuts.origin[tensor])
+        if self.cuts.is_written_out(tensor):
+            return self._slice(tensor, reader)
         if parameter:
             return Symbol(Name(parameter))
         variable, number, count = self._version(tensor)
@@ -209,8 +214,23 @@ class Symbols:
             else:
                 below.append(self.counted(loop, iteration))
         if count > _MAX_PRIMES + 1:
-            return Symbol(Name(variable.name), tuple(below), (Name(f"({number})"),) if number else ())
+            return Symbol(Name(variable.name), tuple(below), (number,) if number else ())
         return Symbol(Name(variable.name, number), tuple(below))
+
+    def _slice(self, tensor: int, reader: Iteration) -> Cell:
+        [whole], read = self.cuts.operands(tensor), self.cuts.made[tensor].form.formula.value
+        assert type(read) is Read
+        subscripts: list[Term] = []
+        for at, size in zip(map(as_affine, read.position), read.tensor.shape):
+            match at.terms:
+                case ((Index(count), step),) if count < size:
+                    stop = at.offset + (count - 1) * step + 1
+                    subscripts.append(
+                        Slice(Number(at.offset), Number(stop), Number(step) if step > 1 else None)
+                    )
+                case _:
+                    subscripts.append(Slice() if at.terms else Number(at.offset))
+        return Cell(self.of(whole, reader), tuple(subscripts))
 
     def for_part(self, name: str) -> Name:
         """For a part of an op that no tensor holds, such as a gate."""
@@ -250,6 +270,8 @@ class Symbols:
         if not (name and item.module):
             owner, _, method = doer.name.rpartition(".")
             function = owner if method in ("forward", "__init__", "__call__") and owner else method
+            if item.module and not (name or numbers):  # not registered, such as a wrapper of a function
+                function = called_as(self._run, item) or function
             name = f"{name}.{function}".lstrip(".")
         args = [term for key, value in item.arguments.items() for term in self._argument(key, value, entry)]
         return notation.Call(name, tuple(args), numbers)

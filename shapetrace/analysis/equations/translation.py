@@ -26,6 +26,7 @@ from shapetrace.analysis.equations.notation import (
 )
 from shapetrace.analysis.equations.op_forms import norm_layer
 from shapetrace.analysis.equations.structure import (
+    is_cropped,
     is_sliceable,
     merged_parts,
     normalised,
@@ -33,6 +34,7 @@ from shapetrace.analysis.equations.structure import (
     reads_in,
     spans_an_axis,
     unmasked,
+    without_defaults,
 )
 from shapetrace.analysis.equations.symbols import Symbols
 from shapetrace.analysis.glossary.axes import Glossary
@@ -73,7 +75,7 @@ class Translator:
         operands = {read.tensor for read in reads_in(definition.left, definition.right)}
         self._tensors = {each: symbols.of(each.id, iteration, each.name) for each in operands}
         reserved = {term.name.text for term in self._tensors.values() if type(term) is Symbol} - {"b"}
-        reserved |= symbols.counters
+        reserved |= symbols.loop_names
         reserved |= {
             symbols.for_part(part.name).text for part in walk(definition.right) if type(part) is Named
         }
@@ -87,13 +89,16 @@ class Translator:
         left, right = self._definition.left, self._definition.right
         relation = "←" if self._definition.is_assignment else "∼" if type(right) is External else "="
         whole_axis, value = self._along_whole_axis(right) or (None, self._term(right))
-        is_plain = all(type(at) in (Index, int) for at in left.position) and relation != "←"
-        ranges = (
-            [] if is_plain else [self._range(index, Apply("equal", (left, right))) for index in self._free]
-        )
+        ranges = [self._range(index, Apply("equal", (left, right))) for index in self._free]
+        if relation != "←":  # the left side's shape says the rest
+            ranges = [each for each, index in zip(ranges, self._free) if index not in left.position]
+            ranges += [self._range(index, right) for index in self._free if is_cropped(index, right)]
         with self._naming({whole_axis: Slice()} if whole_axis else {}):
             own = Statement(
-                self._term(left), value, tuple([each for each in ranges if type(each) is Range]), relation
+                self._term(left),
+                value,
+                tuple([each for each in dict.fromkeys(ranges) if type(each) is Range]),
+                relation,
             )
         return (*self._parts.values(), own)
 
@@ -202,7 +207,7 @@ class Translator:
                 return times(self._term(factor), self._term(value))
             case Apply(function, args) if all(bounds(arg) is not None for arg in args):
                 return Operation(function, tuple(map(self._index, args)))
-        return Operation(node.function, self._terms(node.args))
+        return Operation(node.function, self._terms(without_defaults(node)))
 
     def _size(self, index: Index) -> Number:
         return self._letters.size(index) or self._numbers.index(index.size)

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from shapetrace.analysis.locations import function_of
 from shapetrace.records.schema import Call, Op, Run, Value, tensor_in, tensors_in
+from shapetrace.source.expressions import callee_name
 
 
 class Variable(Struct, frozen=True):
@@ -45,13 +46,23 @@ def returned_by(call: Call) -> Iterator[tuple[int, Variable]]:
 
 def kept_as(run: Run, item: Op | Call) -> str | None:
     """The attribute that the result of an op or a call is assigned to, or the list that it is appended to."""
-    caller = item.call if isinstance(item, Op) else item.parent
-    function = None if caller is None else function_of(run, run.calls[caller])
-    node = function.node_at(item.span) if function else None
-    match function.parents.get(node) if function and node else None:
+    match _placed(run, item)[1]:
         case ast.Assign([ast.Attribute(_, name)]) | ast.Call(ast.Attribute(ast.Name(name), "append")):
             return name
     return None
+
+
+def called_as(run: Run, call: Call) -> str | None:
+    node = _placed(run, call)[0]
+    return callee_name(node) if isinstance(node, ast.Call) else None
+
+
+def _placed(run: Run, item: Op | Call) -> tuple[ast.AST | None, ast.AST | None]:
+    """Its expression in its caller's source, and what stands around that."""
+    caller = item.call if isinstance(item, Op) else item.parent
+    function = None if caller is None else function_of(run, run.calls[caller])
+    node = function.node_at(item.span) if function else None
+    return node, function.parents.get(node) if function and node else None
 
 
 def _contents(variable: Variable, value: Value) -> Iterator[tuple[int, Variable]]:
