@@ -133,14 +133,21 @@ def copy_is_written(self, x):
 
 def long_loop(self, x):
     h = x[:, 0]
-    for t in range(40):
+    for t in range(20):
         h = (h + x[:, t % 4] * t).tanh()
     return h
 
 
+def idle_at_the_end(self, x):
+    for i in range(self.steps):
+        if i < 2:
+            x = self.each[i](x)
+    return x
+
+
 METHODS = [
     attention, rebinding, convolutions, patches, joining, recurrence, running_total, backwards, two_back,
-    nested, first_differs, filling, overwriting, copy_is_written,
+    nested, first_differs, filling, overwriting, copy_is_written, long_loop, idle_at_the_end,
 ]  # fmt: skip
 
 

@@ -37,6 +37,9 @@ STATEMENTS = [
 ]  # fmt: skip
 
 
+INNER = ["for j in range(2):", "for j in range(i + 1):", "if i:", "if i != 1:"]
+
+
 def program(seed):
     chooser = random.Random(seed)
 
@@ -51,16 +54,16 @@ def program(seed):
         "    y, z = x.tanh(), x.sigmoid()",
         *block("    ", 3, 1),
     ]
-    lines += [
-        "    for i in range(3):",
-        *block("        ", 3, "i"),
-        *block("    ", 2, 2),
-        "    return x + y * z",
-    ]
+    lines += ["    for i in range(3):", *block("        ", 3, "i")]
+    after = [*block("    ", 2, 2), "    return x + y * z"]
+    if seed % 3 == 0:
+        inner = chooser.choice(INNER)
+        lines += ["        " + inner, *block("            ", 2, "j" if "for" in inner else "i")]
+    lines += after
     return "\n".join(lines) + "\n"
 
 
-@pytest.mark.parametrize("seed", [*range(30), 100, 137])
+@pytest.mark.parametrize("seed", [*range(30), 100, 137, 873, 882, 891, 909])
 def test_a_random_program(seed, tmp_path):
     file, names = tmp_path / f"program{seed}.py", {}
     file.write_text(program(seed))

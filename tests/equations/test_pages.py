@@ -1,6 +1,7 @@
 """Whole pages, as they are printed."""
 
 import re
+from functools import partial
 
 import torch
 from torch import nn
@@ -11,7 +12,7 @@ import shapetrace
 
 def lines(trace, page=None):
     """The LaTeX without what only sets its type."""
-    markup = r"\\(mathrm|begin\{aligned\}|end\{aligned\}|quad|cdot|left\b|right\b|\\)|[\s{}&\\]"
+    markup = r"\\(mathrm|begin\{aligned\}|end\{aligned\}|quad|cdot|[Bb]igg?[lr]|left\b|right\b|\\)|[\s{}&\\]"
     return [re.sub(markup, "", equation.latex) for equation in trace.equations(page)]
 
 
@@ -31,9 +32,8 @@ def test_a_loop_over_layers_is_one_line_for_all_its_ops():
     )
     equation = trace.equations("DLinear.encoder")[lines(trace, "DLinear.encoder").index(line)]
     assert equation.checked
-    assert [op.name for op in equation.ops] == ["getitem", "linear", "setitem"] * trace.run.sizes[
-        "enc_in"
-    ].value
+    channels = trace.run.sizes["enc_in"].value
+    assert [op.name for op in equation.ops] == ["permute", *["getitem", "linear", "setitem"] * channels]
 
 
 def test_a_norm_goes_by_its_name_and_a_second_index_is_primed():
@@ -65,9 +65,9 @@ def test_attention_keeps_the_letters_of_einsum_and_the_names_of_its_arguments():
 
 
 class Recurrent(nn.Module):
-    def __init__(self, layer, hidden_size):
+    def __init__(self, layer, H):
         super().__init__()
-        self.rnn = layer(3, hidden_size, batch_first=True)
+        self.rnn = layer(3, H, batch_first=True)
 
     def forward(self, x):
         return self.rnn(x)[0]
@@ -75,9 +75,8 @@ class Recurrent(nn.Module):
 
 def test_a_recurrent_layer_shows_its_gates_with_their_offsets_by_name():
     for layer, gates in (nn.GRU, "zrg"), (nn.LSTM, "ifgoc"):
-        trace = shapetrace.trace(
-            Recurrent(layer, 5), torch.randn(2, 4, 3), axes={"x": "B,T,C"}, sizes={"H": 5}
-        )
+        model = shapetrace.build(partial(Recurrent, layer), H=5)
+        trace = shapetrace.trace(model, torch.randn(2, 4, 3), axes={"x": "B,T,C"})
         [text], [equation] = lines(trace), trace.equations()
         assert equation.checked and "+2H" in text and "10" not in text
         assert all(re.search(rf"{gate}\[b,t,\w\]=", text) for gate in gates)

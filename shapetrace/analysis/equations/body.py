@@ -3,14 +3,20 @@
 import ast
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
 from itertools import groupby
 from operator import itemgetter
 
 from msgspec import Struct
 
-from shapetrace.analysis.equations.variables import Variable, kept_as, returned_by, variables_in
+from shapetrace.analysis.equations.variables import (
+    Variable,
+    changing_names,
+    kept_as,
+    returned_by,
+    variables_in,
+)
 from shapetrace.analysis.iterations import Iterations
 from shapetrace.analysis.local_names import as_seen_from
 from shapetrace.analysis.locations import function_of
@@ -28,7 +34,7 @@ class Loop(Struct, eq=False):
     counter: str | None  # the source's variable, if one counts these iterations
     first: int  # its value, or else the number of iterations before
     last: int
-    is_whole: bool  # these are all of them
+    is_last: bool  # it has a counter, which went no further
 
 
 Iteration = tuple[tuple[Loop, int], ...]
@@ -53,6 +59,10 @@ def flattened(outline: Outline, item: Item) -> Iterator[Item]:
         yield item
 
 
+def operands_of(item: Item) -> Sequence[int]:
+    return item.inputs if isinstance(item, Op) else list(tensors_in(list(item.arguments.values())))
+
+
 def results_of(item: Item) -> list[int]:
     return list(dict.fromkeys(item.outputs if isinstance(item, Op) else tensors_in(item.result)))
 
@@ -64,6 +74,7 @@ class Body:
         self.outline, self.run, self.call = outline, as_seen_from(outline.run, call), call
         self.function = function_of(self.run, call)
         self.entries: list[Entry] = []
+        self._changing: dict[int, set[str]] = {}
         self._items = outline.tree.invocations[call.id]
         self._nodes = [self.function.node_at(item.span) if self.function else None for item in self._items]
         around = {node: self._loops_around(node) for node in set(self._nodes)}
@@ -81,6 +92,12 @@ class Body:
     def node_of(self, entry: Entry) -> ast.AST | None:
         """The expression of the call's own source that an entry ran in."""
         return self._nodes[entry.step]
+
+    def changing_in(self, call: Call) -> set[str]:
+        """The names that stand for no one number, in this call or in one that is opened in it."""
+        if call.id not in self._changing:
+            self._changing[call.id] = changing_names(self.run, call)
+        return self._changing[call.id]
 
     def _loops_around(self, node: ast.AST | None) -> list[scopes.Loop]:
         """`q, k, v = (f(x) for x in xs)` counts as three statements, since each result has its own name."""
@@ -122,24 +139,27 @@ class Body:
         first = 0
         for _, group in groupby(parts, steps_run):
             alike = list(group)
-            counter, start = self._counter(node, [self._items[part[0]].visit for part in alike]) or (
-                None,
-                first,
-            )
-            loop = Loop(node, counter, start, start + len(alike) - 1, len(alike) == len(parts))
+            visits = [self._items[part[0]].visit for part in alike]
+            counter, start, is_last = self._counter(node, visits) or (None, first, False)
+            loop = Loop(node, counter, start, start + len(alike) - 1, is_last)
+            own = (*site, first, len(alike) > 1)
             for number, part in enumerate(alike, start):
-                self._add(part, depth + 1, (*site, first), (*outer, (loop, number)) if alike[1:] else outer)
+                self._add(part, depth + 1, own, (*outer, (loop, number)) if alike[1:] else outer)
             first += len(alike)
 
-    def _counter(self, node: scopes.Loop, visits: list[int]) -> tuple[str, int] | None:
-        """The loop's variable that rose by one from each of these visits to the next, and its first value."""
+    def _counter(self, node: scopes.Loop, visits: list[int]) -> tuple[str, int, bool] | None:
+        """The loop's variable that rose by one from each of these visits to the next.
+
+        With it come its first value, and whether it then rose no more.
+        """
         targets = ast.walk(node.target) if isinstance(node, ast.For) else ()
         for name in (target.id for target in targets if isinstance(target, ast.Name) and target.id != "_"):
             bound = self._bindings[name]
             places = [bisect_right(bound, visit, key=itemgetter(0)) for visit in visits]
             values = [bound[place - 1][1] if place else None for place in places]
             if type(start := values[0]) is int and values == list(range(start, start + len(values))):
-                return name, start
+                following = [value for _, value in bound[places[-1] : places[-1] + 1]]
+                return name, start, following != [start + len(values)]
         return None
 
     @cached_property

@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
-from shapetrace.analysis.equations.body import Body, Entry, results_of
+from shapetrace.analysis.equations.body import Body, Entry, operands_of, results_of
 from shapetrace.analysis.equations.folding import MAX_DEPTH, tensor_of
 from shapetrace.analysis.equations.op_forms import OpForm, OpForms
 from shapetrace.analysis.equations.variables import Variable
 from shapetrace.analysis.page.steps import STORED
-from shapetrace.records.schema import Op, tensors_in
+from shapetrace.records.schema import Op
 
 # The length of an equation, in what each of its parts takes up.
 _CELL, _WEIGHT, _SUM, _OP = 10, 5, 5, 1
@@ -51,8 +51,8 @@ class Cuts:
         self.cut: set[int] = set()
         self.read_by_siblings: set[int] = set()  # by the formula of another result of the same op
         self.readers: dict[int, set[Entry]] = defaultdict(set)
-        self._kept = {self.original(tensor) for tensor in body.returned} | self._overwritten
-        self._needed = {self.original(tensor) for tensor in body.returned}
+        self._whole = {self.original(tensor) for tensor in body.returned} | self._overwritten  # never a slice
+        self._needed = {self.original(tensor) for tensor in body.returned}  # must have a symbol
         self._live = self._find_live()
         self._carried = {
             variable.name
@@ -111,7 +111,7 @@ class Cuts:
             item = entry.item
             results = [tensor for tensor in results_of(item) if tensor in self.made and isinstance(item, Op)]
             if not results:
-                taken = item.reads if isinstance(item, Op) else tensors_in(list(item.arguments.values()))
+                taken = item.reads if isinstance(item, Op) else operands_of(item)
                 for tensor in map(self.original, taken):
                     self._needed.add(tensor)
                     self.readers[tensor].add(entry)
@@ -203,7 +203,7 @@ class Cuts:
             return False
         readers = self.readers.get(tensor, ())
         is_passed = any(not isinstance(reader.item, Op) for reader in readers)
-        return is_passed and tensor not in self._kept and not self._leaves_iteration(tensor)
+        return is_passed and tensor not in self._whole and not self._leaves_iteration(tensor)
 
     def _cut_before_loop(self, operand: int, reader: Entry) -> None:
         """What is computed before a loop is not written out in it, and nor is the start of a recurrence."""

@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from shapetrace.analysis.equations.body import Entry
+from shapetrace.analysis.equations.body import Entry, operands_of
 from shapetrace.analysis.equations.cuts import Cuts
 from shapetrace.analysis.equations.folding import cell_of, operand, with_split_indices
 from shapetrace.analysis.page.variables import operand_names
@@ -46,13 +46,13 @@ def definition_of(cuts: Cuts, tensor: int, ops: list[Op]) -> Definition:
     def written_out(tensor: int, formula: Formula, position: Position) -> Expr:
         entry, op, _, _ = cuts.made[tensor]
 
-        def read(source: int, at: Position, _: bool) -> Expr:
+        def read(source: int, at: Position, place: int | None) -> Expr:
             if (original := cuts.original(source)) != source:
                 copies.update(dict.fromkeys(cuts.copies_down_from(source), original))
                 source = original
             if cuts.is_written_out(source):
                 return written_out(source, cuts.made[source].form.formula, at)
-            return replace(operand(run, source), name=parameter_read(cuts, source, entry))[at]
+            return replace(operand(run, source), name=parameter_read(cuts, source, entry, place or 0))[at]
 
         return cell_of(op, formula, position, read)
 
@@ -68,12 +68,13 @@ def definition_of(cuts: Cuts, tensor: int, ops: list[Op]) -> Definition:
     )
 
 
-def parameter_read(cuts: Cuts, tensor: int, entry: Entry, passed_as: str = "") -> str:
-    """Self-attention gets one tensor as `queries`, `keys` and `values`."""
+def parameter_read(cuts: Cuts, tensor: int, entry: Entry, place: int) -> str:
+    """Self-attention gets one tensor as `queries`, `keys` and `values`. This tells which is meant."""
     names = [name for name, value in cuts.body.call.arguments.items() if tensor_in(value) == tensor]
     node = cuts.body.node_of(entry)
     written = [name for name in operand_names(node) if name in names] if names[1:] and node else []
-    return passed_as if passed_as in written else written[0] if len(written) == 1 else ""
+    places = [own for own, id in enumerate(operands_of(entry.item)) if cuts.original(id) == tensor]
+    return written[places.index(place)] if len(written) == len(places) and place in places else ""
 
 
 def _simplified(run: Run, tensor: int, position: Position, value: Expr) -> tuple[Position, Expr]:

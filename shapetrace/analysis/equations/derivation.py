@@ -29,7 +29,7 @@ def derived_from(body: Body, forms: OpForms, glossary: Glossary) -> list[Derived
             if tensor in cuts.cut:
                 by_site[entry.site, place].append(Occurrence(symbols, glossary, entry, [tensor]))
         takes_tensors = not isinstance(entry.item, Op) or entry.item.reads
-        if made and takes_tensors and made[0] not in cuts.made and made[0] not in symbols.nested:
+        if made and takes_tensors and cuts.made.keys().isdisjoint(made) and made[0] not in symbols.nested:
             by_site[entry.site].append(Occurrence(symbols, glossary, entry, made))
     found = LoopFolder(symbols).folded(list(by_site.values())[:MAX_PLACES])
     order = {entry: place for place, entry in enumerate(body.entries)}

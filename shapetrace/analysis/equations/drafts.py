@@ -80,15 +80,13 @@ def generalised(
 
 
 def _varying(numbers: Sequence[Number], counter: Term, at: Sequence[int]) -> Term:
-    values, name = [number.value for number in numbers], numbers[0].named
+    values = [number.value for number in numbers]
     if len(set(values)) == 1:
         return Number(values[0])
     if all(type(value) is int for value in values):
         step = (values[1] - values[0]) // (at[1] - at[0])
         if len(offsets := {value - step * place for value, place in zip(values, at)}) == 1:
             return plus(times(Number(step), counter), Number(offsets.pop()))
-    if type(name) is Name and all(number.named == name for number in numbers):
-        return Symbol(name, (counter,))
     if len(values) > MAX_LISTED or at[-1] - at[0] >= len(at):
         raise Unlike
     return Cell(Listed(tuple(map(Number, values))), (plus(counter, Number(-at[0])),))

@@ -63,8 +63,8 @@ class Folding:
         if made is None:
             return operand(self.run, tensor)[position]
 
-        def read(source: int, at: Position, is_own: bool) -> Expr:
-            is_opened = not is_own and opens(source)
+        def read(source: int, at: Position, place: int | None) -> Expr:
+            is_opened = place is not None and opens(source)
             return self._cell(source, at, opens, depth - 1) if is_opened else operand(self.run, source)[at]
 
         return cell_of(*made, position, read)
@@ -81,14 +81,14 @@ def tensor_of(op: Op, shared: Operand) -> int:
 
 
 def cell_of(
-    op: Op, formula: Formula, position: Sequence[Expr], read: Callable[[int, Position, bool], Expr]
+    op: Op, formula: Formula, position: Sequence[Expr], read: Callable[[int, Position, int | None], Expr]
 ) -> Expr:
-    """A cell of an op's result. `read` gets each tensor, its cell, and whether the op returned it."""
+    """A cell of an op's result. `read` gets each tensor, its cell, and its place in `op.inputs`, if any."""
 
     def change(node: Node) -> Expr:
         if type(node) is not Read:
             return node
-        return read(tensor_of(op, node.tensor), node.position, node.tensor.place is None)
+        return read(tensor_of(op, node.tensor), node.position, node.tensor.place)
 
     return rewrite(formula.value, change, dict(zip(formula.position, position, strict=True)))
 

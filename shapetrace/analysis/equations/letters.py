@@ -33,8 +33,8 @@ class IndexLetters:
         self._axes: dict[Index, list[AxisRef]] = defaultdict(list)  # that it runs along from end to end
         self._parts_of: dict[Index, list[AxisRef]] = defaultdict(list)  # on which it is shifted or merged
         self._made: dict[Index, str] = {}
-        self._written: dict[AxisRef, str] = {}  # in an einsum
-        self._usual: dict[AxisRef, str] = {}
+        self._written: dict[AxisRef, str] = defaultdict(str)  # in an einsum
+        self._usual: dict[AxisRef, str] = defaultdict(str)
         for op in definition.ops:
             self._note_letters(op, definition.copies)
         self._results = [op.outputs[0] for op in definition.ops]
@@ -65,7 +65,8 @@ class IndexLetters:
             labels, letters = equation.replace(" ", "").replace("->", ",").split(","), self._written
         if list(map(len, labels)) == ranks and "".join(labels).isalpha():
             for id, own in zip(tensors, labels):
-                letters.update({(copies.get(id, id), axis): letter for axis, letter in enumerate(own)})
+                for axis, letter in enumerate(own):
+                    letters[copies.get(id, id), axis] += letter
 
     def size(self, index: Index) -> Number | None:
         """That of the axis which it runs along from end to end, if there is one."""
@@ -91,7 +92,7 @@ class IndexLetters:
     def _after_axis(self, index: Index, names: dict[Index, Name]) -> Name | None:
         """A second index along an axis gets the first's letter, primed."""
         axes, size = self._axes[index], self.size(index)
-        written = "".join([self._written.get(axis, "") for axis in axes]) + self._made.get(index, "")
+        written = "".join([self._written[axis] for axis in axes]) + self._made.get(index, "")
         if name := self._first_free(written, names):
             return name
         for other, name in names.items() if size and size.named is not None else ():
@@ -103,7 +104,7 @@ class IndexLetters:
         """By what the axes count, by what is usual for the op, and last by their initials."""
         glossary = self._glossary
         known = [glossary.letters(*axis) for axis in axes if any(glossary.factors(*axis))]
-        usual = [self._usual.get(axis, "") for axis in axes]
+        usual = [self._usual[axis] for axis in axes]
         return "".join(known + usual + [glossary.letters(*axis) for axis in axes])
 
     def _spare(self, index: Index, is_tap: bool) -> str:

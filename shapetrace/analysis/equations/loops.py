@@ -1,7 +1,8 @@
 """Folds the equations of a loop's iterations into one: a recurrence, a sum, or one for each iteration."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, islice, pairwise
 from typing import TypeVar
 
@@ -65,7 +66,9 @@ class LoopFolder:
         found = [Derived([each], each.entry.iteration) for each in occurrences]
         while found[0].iteration:
             passes = islice(groupby(found, lambda each: each.iteration[-1][0]), _MAX_PASSES)
-            found = [each for _, one in passes for each in islice(self._stretches(list(one)), _MAX_STRETCHES)]
+            rows = [row for _, one_pass in passes for row in _one_per_iteration(one_pass)]
+            found = [each for row in rows for each in islice(self._stretches(row), _MAX_STRETCHES)]
+            found.sort(key=lambda each: each.occurrences[0].tensors)
         return [replace(each, lines=each.drafted()) for each in found]
 
     def _stretches(self, iterations: list[Derived]) -> Iterator[Derived]:
@@ -128,6 +131,15 @@ class LoopFolder:
                 for each, later in pairwise(iteration.occurrences[0] for iteration in iterations)
             )
         )
+
+
+def _one_per_iteration(found: Iterable[Derived]) -> Iterable[list[Derived]]:
+    """The first equation of each iteration, then the second, where an inner loop has left several."""
+    rows: dict[int, list[Derived]] = defaultdict(list)
+    for _, own in groupby(found, lambda each: each.iteration):
+        for place, each in enumerate(own):
+            rows[place].append(each)
+    return rows.values()
 
 
 def _as_sum(line: Statement, span: Range, start: Term) -> Statement | None:

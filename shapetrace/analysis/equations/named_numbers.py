@@ -1,11 +1,12 @@
 """What the numbers in an equation are called: by the source's own expressions, or by the sizes of axes."""
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterable
 from functools import lru_cache
 from math import sqrt
 from typing import Any
 
+from shapetrace.analysis.equations.body import Body
 from shapetrace.analysis.equations.drafts import Number, plus, times
 from shapetrace.analysis.equations.notation import Name, Operation, Term
 from shapetrace.analysis.locations import function_of
@@ -29,7 +30,7 @@ _SHIFTING = ("roll", "unfold", "index", "assign", "pad")  # families whose numbe
 _WITH_NUMBERS = ("elementwise", "activation", "attention", "factory", "dropout", *_SHIFTING)
 _GATES = 4
 
-Found = Iterator[tuple[Any, Term | None]]
+Found = Iterable[tuple[Any, Term | None]]
 """Numbers, each with its expression if that can be shown."""
 
 
@@ -77,14 +78,16 @@ def axis_size(run: Run, tensor: int, axis: int) -> Number:
 class NamedNumbers:
     """The names for the numbers of some ops. A number that has two meanings among them gets neither."""
 
-    def __init__(self, run: Run, ops: list[Op]) -> None:
-        self._run = run
+    def __init__(self, body: Body, ops: list[Op]) -> None:
+        self._run = run = body.run
         self._in_values: dict[Any, Term | None] = {}
         self._in_indices: dict[Any, Term | None] = {}
         for op in ops:
             family = family_of(run, op)
             names = self._in_indices if family in _SHIFTING else self._in_values
-            _merge(names, _written_in(run, op) if family in _WITH_NUMBERS else iter(()))
+            for number, term in _written_in(run, op) if family in _WITH_NUMBERS else ():
+                is_fixed = names_in(term).isdisjoint(body.changing_in(run.calls[op.call]))
+                _merge(names, [(number, term if is_fixed else None)])
             _merge(self._in_indices, self._from_axes(op, family))
             if family == "attention" and op.inputs:
                 width = axis_size(run, op.inputs[0], -1)

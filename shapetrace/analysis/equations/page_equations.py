@@ -7,14 +7,14 @@ from functools import cached_property
 from msgspec import Struct
 
 from shapetrace.analysis.cells.shared_formulas import SharedFormulas
-from shapetrace.analysis.equations.body import Body, flattened, results_of
+from shapetrace.analysis.equations.body import Body, flattened, operands_of, results_of
 from shapetrace.analysis.equations.checking import Checker, Verdict
 from shapetrace.analysis.equations.derivation import derived_from
 from shapetrace.analysis.equations.loops import Derived, evenly
 from shapetrace.analysis.equations.notation import Statement
 from shapetrace.analysis.equations.occurrences import Occurrence
 from shapetrace.analysis.equations.op_forms import OpForms
-from shapetrace.analysis.equations.symbols import relative_path, weight_path
+from shapetrace.analysis.equations.paths import relative_path, weight_path
 from shapetrace.analysis.glossary.axes import Glossary
 from shapetrace.analysis.outline import Outline
 from shapetrace.ops import EntryFault
@@ -121,7 +121,7 @@ class Equations:
         def numbered(tensors: Iterable[int]) -> tuple[int, ...]:
             return tuple([numbers.setdefault(tensor, len(numbers)) for tensor in tensors])
 
-        key: list[Hashable] = [call.source, numbered(tensors_in(list(call.arguments.values())))]
+        key: list[Hashable] = [call.source, tuple(call.lines), numbered(operands_of(call))]
         for item in (
             item for own in self._tree.invocations[call.id] for item in flattened(self._outline, own)
         ):
@@ -131,7 +131,7 @@ class Equations:
                 formula = self._formulas.of(item) if item.outputs else item.name
                 key += item.span, formula, numbered(item.inputs), *weights
             else:
-                taken = numbered(tensors_in(list(item.arguments.values())))
+                taken = numbered(operands_of(item))
                 key += item.span, item.name, relative_path(call, item.path), taken
             key.append(numbered(results_of(item)))
         key += numbered(tensors_in(call.result)), *(run.tensors[tensor].axes for tensor in numbers)

@@ -1,24 +1,25 @@
 """The symbol of each tensor in one call's equations: its variable, primed if rebound, or its layer's W."""
 
 import ast
-import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
+from itertools import count
 
 from msgspec.structs import replace
 
 from shapetrace.analysis.equations import notation
-from shapetrace.analysis.equations.body import Entry, Iteration, Loop, results_of
+from shapetrace.analysis.equations.body import Entry, Iteration, Loop, operands_of, results_of
 from shapetrace.analysis.equations.cuts import Cuts
 from shapetrace.analysis.equations.definitions import parameter_read
 from shapetrace.analysis.equations.drafts import Number, Symbol, plus
 from shapetrace.analysis.equations.named_numbers import names_in, term_of
 from shapetrace.analysis.equations.notation import Cell, Dots, Listed, Name, Slice, Term
-from shapetrace.analysis.equations.variables import Variable, called_as, kept_as
+from shapetrace.analysis.equations.paths import function_name, weight_symbol
+from shapetrace.analysis.equations.variables import Variable, kept_as
 from shapetrace.analysis.page.steps import STORED
 from shapetrace.ops.expressions import Index, Read, as_affine
 from shapetrace.ops.recorded import family_of
-from shapetrace.records.schema import Call, Op, Run, Value, tensor_in, tensors_in
+from shapetrace.records.schema import Call, Op, tensor_in, tensors_in
 from shapetrace.source.assignments import local_names
 
 _MAX_PRIMES = 3
@@ -30,28 +31,6 @@ _PARTS = {
     "reset gate": "r", "update gate": "z", "input gate": "i", "forget gate": "f", "output gate": "o",
     "candidate": "g",
 }  # fmt: skip
-_LETTERS = {"weight": "W", "bias": "b"}
-_LETTERS_IN_NORMS = {"weight": "gamma", "bias": "beta"}
-
-
-def relative_path(call: Call, path: str) -> str:
-    """A module's or a weight's path, as the call's own module reaches it."""
-    return "" if path == call.path else path.removeprefix(call.path + ".")
-
-
-def weight_path(run: Run, call: Call, op: Op, tensor: int) -> str:
-    """A tied weight goes by the layer that uses it here, whichever name it was registered under."""
-    label, user = run.tensors[tensor].label or "", run.calls[op.call]
-    if user.kind == "layer" and user.path and not label.startswith(user.path + "."):
-        label = f"{user.path}.{label.rpartition('.')[2]}"
-    return relative_path(call, label)
-
-
-def _labelled(path: str) -> tuple[str, tuple[Term, ...]]:
-    """`layers.3.fc` is `layers.fc`, with the subscript 3."""
-    parts = re.findall(r"[^.\[\]']+", path)
-    numbers = tuple([Number(int(part)) for part in parts if part.isdecimal()])
-    return ".".join(part for part in parts if not part.isdecimal()), numbers
 
 
 class Symbols:
@@ -93,15 +72,13 @@ class Symbols:
         """The tensors that an entry reads or makes and that have symbols, in that order."""
         cuts, item = self.cuts, entry.item
         taken = (
-            item.inputs[: item.name == "setitem"] + item.reads
-            if isinstance(item, Op)
-            else tensors_in(list(item.arguments.values()))
+            item.inputs[: item.name == "setitem"] + item.reads if isinstance(item, Op) else operands_of(item)
         )
         for tensor in map(cuts.original, taken):
             record = self._run.tensors[tensor]
             if record.kind in STORED and record.label and tensor not in self._body.variables:
                 self._name_weight(tensor, item)
-            elif tensor not in cuts.origin and not self._is_updated_in_assignment(tensor, item):
+            elif tensor not in cuts.origin and not self._is_updated_in_assignment(tensor, entry):
                 yield tensor
         if isinstance(item, Op) and family_of(self._run, item) == "norm":
             self._norms.update(item.inputs[1:2])
@@ -123,10 +100,12 @@ class Symbols:
         is_idle = tensor not in cuts.readers and tensor not in cuts.variables and tensor not in cuts.made
         return is_idle and len(results_of(cuts.origin[tensor].item)) > 1
 
-    def _is_updated_in_assignment(self, tensor: int, item: Op | Call) -> bool:
+    def _is_updated_in_assignment(self, tensor: int, entry: Entry) -> bool:
         """`x[i] += y` first writes through a view, and then assigns what is already there."""
-        record = self._run.tensors[tensor]
+        record, item, function = self._run.tensors[tensor], entry.item, self._body.function
         if not isinstance(item, Op) or item.name != "setitem" or record.previous is None:
+            return False
+        if not (function and item.span and isinstance(function.statements.get(item.span[0]), ast.AugAssign)):
             return False
         if tensor != item.inputs[0] or record.writes != (self._run.tensors[item.inputs[-1]].op,):
             return False
@@ -134,26 +113,14 @@ class Symbols:
         return True
 
     def _name_weight(self, tensor: int, reader: Op | Call) -> None:
-        if tensor in self._weights:
-            return
-        run, call = self._run, self._body.call
-        label, letters = relative_path(call, run.tensors[tensor].label or ""), dict[str, str]()
-        if isinstance(reader, Op):
-            label = weight_path(run, call, reader, tensor)
-            letters = _LETTERS_IN_NORMS if family_of(run, reader) == "norm" else _LETTERS
-        path, numbers = _labelled(label)
-        owner, _, name = path.rpartition(".")
-        kind, _, suffix = name.partition("_")
-        above = [owner]
-        if kind in letters and (owner or numbers):
-            name, above = letters[kind], [owner.removeprefix("Linear_"), suffix.removesuffix("_l0")]
-        if not any(above) and name in self._variable_names:
-            above = ["self"]
-        symbol = Symbol(Name(name or _UNNAMED), numbers, tuple([Name(text) for text in above if text]))
-        alike = self._versions[symbol]
-        self._weights[tensor] = replace(
-            symbol, name=Name(symbol.name.text, alike.setdefault(tensor, len(alike)))
-        )
+        if tensor not in self._weights:
+            symbol = weight_symbol(self._run, self._body.call, reader, tensor)
+            if not symbol.above and symbol.name.text in self._variable_names:
+                symbol = replace(symbol, above=(Name("self"),))
+            alike = self._versions[symbol]
+            self._weights[tensor] = replace(
+                symbol, name=Name(symbol.name.text, alike.setdefault(tensor, len(alike)))
+            )
 
     def _variable(self, tensor: int) -> Variable:
         record = self._run.tensors[tensor]
@@ -205,7 +172,7 @@ class Symbols:
             return self._slice(tensor, reader)
         if parameter:
             return Symbol(Name(parameter))
-        variable, number, count = self._version(tensor)
+        variable, number, versions = self._version(tensor)
         below: list[Term] = list(map(Number, variable.places))
         made = self.cuts.origin[tensor].iteration if tensor in self.cuts.origin else ()
         for depth, (loop, iteration) in enumerate(made):
@@ -213,7 +180,7 @@ class Symbols:
                 below.append(plus(self.counter(made, depth), Number(iteration - reader[depth][1])))
             else:
                 below.append(self.counted(loop, iteration))
-        if count > _MAX_PRIMES + 1:
+        if versions > _MAX_PRIMES + 1:
             return Symbol(Name(variable.name), tuple(below), (number,) if number else ())
         return Symbol(Name(variable.name, number), tuple(below))
 
@@ -223,8 +190,8 @@ class Symbols:
         subscripts: list[Term] = []
         for at, size in zip(map(as_affine, read.position), read.tensor.shape):
             match at.terms:
-                case ((Index(count), step),) if count < size:
-                    stop = at.offset + (count - 1) * step + 1
+                case ((Index(length), step),) if length < size:
+                    stop = at.offset + (length - 1) * step + 1
                     subscripts.append(
                         Slice(Number(at.offset), Number(stop), Number(step) if step > 1 else None)
                     )
@@ -249,14 +216,10 @@ class Symbols:
     def counted(self, loop: Loop, iteration: int) -> Number:
         """The last iteration goes by its name, if the loop is over a `range` and cannot leave it early."""
         match loop.node:
-            case ast.For(_, ast.Call(ast.Name("range"), [stop] | [_, stop])) if (
-                loop.counter and loop.is_whole
-            ):
-                if (
-                    iteration == loop.last
-                    and not _may_leave(loop.node)
-                    and (term := term_of(stop)) is not None
-                ):
+            case ast.For(_, ast.Call(ast.Name("range"), [stop] | [_, stop])) if iteration == loop.last:
+                term, body = term_of(stop), self._body
+                is_fixed = names_in(term).isdisjoint(body.changing_in(body.call))
+                if term is not None and is_fixed and loop.is_last and not _may_leave(loop.node):
                     return Number(iteration, plus(term, -1))
         return Number(iteration)
 
@@ -265,23 +228,16 @@ class Symbols:
         item = entry.item
         if isinstance(item, Op):
             return notation.Call(item.name, tuple([self.of(id, entry.iteration) for id in item.reads]))
-        name, numbers = _labelled(relative_path(self._body.call, item.path))
-        doer = self._body.outline.doer_of(item)
-        if not (name and item.module):
-            owner, _, method = doer.name.rpartition(".")
-            function = owner if method in ("forward", "__init__", "__call__") and owner else method
-            if item.module and not (name or numbers):  # not registered, such as a wrapper of a function
-                function = called_as(self._run, item) or function
-            name = f"{name}.{function}".lstrip(".")
-        args = [term for key, value in item.arguments.items() for term in self._argument(key, value, entry)]
+        name, numbers = function_name(self._body.outline, self._body.call, item)
+        args: list[Term] = []
+        places = count()
+        for key, value in item.arguments.items():
+            terms = [
+                self.of(id, entry.iteration, parameter_read(self.cuts, id, entry, next(places)))
+                for id in map(self.cuts.original, tensors_in(value))
+            ]
+            args += [listed(terms)] if terms[1:] and key not in ("args", "kwargs") else terms
         return notation.Call(name, tuple(args), numbers)
-
-    def _argument(self, key: str, value: Value, entry: Entry) -> list[Term]:
-        terms = [
-            self.of(id, entry.iteration, parameter_read(self.cuts, self.cuts.original(id), entry, key))
-            for id in tensors_in(value)
-        ]
-        return [listed(terms)] if terms[1:] and key not in ("args", "kwargs") else terms
 
 
 def _may_leave(loop: ast.For) -> bool:

@@ -71,7 +71,7 @@ class Translator:
         self, glossary: Glossary, symbols: Symbols, definition: Definition, iteration: Iteration
     ) -> None:
         self._run, self._symbols, self._definition = symbols.cuts.body.run, symbols, definition
-        self._numbers = NamedNumbers(self._run, definition.ops)
+        self._numbers = NamedNumbers(symbols.cuts.body, definition.ops)
         operands = {read.tensor for read in reads_in(definition.left, definition.right)}
         self._tensors = {each: symbols.of(each.id, iteration, each.name) for each in operands}
         reserved = {term.name.text for term in self._tensors.values() if type(term) is Symbol} - {"b"}

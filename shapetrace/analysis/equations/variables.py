@@ -3,12 +3,15 @@
 import ast
 from collections import Counter
 from collections.abc import Iterator
+from functools import lru_cache
 
 from msgspec import Struct
 
 from shapetrace.analysis.locations import function_of
 from shapetrace.records.schema import Call, Op, Run, Value, tensor_in, tensors_in
 from shapetrace.source.expressions import callee_name
+from shapetrace.source.scopes import Loop
+from shapetrace.source.syntax import Function
 
 
 class Variable(Struct, frozen=True):
@@ -50,6 +53,24 @@ def kept_as(run: Run, item: Op | Call) -> str | None:
         case ast.Assign([ast.Attribute(_, name)]) | ast.Call(ast.Attribute(ast.Name(name), "append")):
             return name
     return None
+
+
+def changing_names(run: Run, call: Call) -> set[str]:
+    """The variables and attributes that may hold one number here and another there, and so can name none."""
+    function = function_of(run, call)
+    names = set(_assigned_in_loops(function)) if function else set()
+    numbers: dict[str, Value] = {}
+    for name, value in (*call.arguments.items(), *(binding[1:] for binding in call.bindings)):
+        if type(value) in (int, float) and numbers.setdefault(name, value) != value:
+            names.add(name)
+    return names
+
+
+@lru_cache(maxsize=256)
+def _assigned_in_loops(function: Function) -> frozenset[str]:
+    inside = (node for loop in function.parents if isinstance(loop, Loop) for node in ast.walk(loop))
+    stored = [node for node in inside if isinstance(getattr(node, "ctx", None), ast.Store)]
+    return frozenset(getattr(node, "id", None) or getattr(node, "attr", "") for node in stored)
 
 
 def called_as(run: Run, call: Call) -> str | None:
