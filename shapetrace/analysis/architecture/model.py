@@ -8,14 +8,14 @@ from shapetrace.analysis.architecture.captions import Captions
 from shapetrace.analysis.architecture.components import Component, Form, Occurrence
 from shapetrace.analysis.architecture.links import Links
 from shapetrace.analysis.architecture.results import Results
-from shapetrace.analysis.architecture.scope import part_of_run, whole_run
+from shapetrace.analysis.architecture.scope import MAX_OUTPUTS, part_of_run, whole_run
 from shapetrace.analysis.architecture.skeleton import Skeleton
 from shapetrace.analysis.dataflow.graph import Dataflow
 from shapetrace.analysis.ideas import Ideas
 from shapetrace.analysis.phrases import Phrase, phrase
 from shapetrace.records.schema import Call
 
-_MAX_INPUTS, _MAX_OUTPUTS = 6, 4
+_MAX_INPUTS = 6
 
 
 def _ends(form: Form, nodes: list[int], most: int) -> list[Component]:
@@ -41,10 +41,9 @@ def _drawn_inputs(skeleton: Skeleton) -> list[int]:
 
 
 def _drawn_outputs(skeleton: Skeleton) -> list[int]:
-    """Without those after the first that collect many tensors, such as a cache or every layer's state."""
-    return skeleton.outputs[:1] + [
-        node for node in skeleton.outputs[1:] if not skeleton.ends[node].tensors[2:]
-    ]
+    """The first few, without those that collect many tensors, such as a cache or every layer's state."""
+    further = [node for node in skeleton.outputs[1:] if len(skeleton.ends[node].tensors) <= 2]
+    return (skeleton.outputs[:1] + further)[:MAX_OUTPUTS]
 
 
 class Architecture:
@@ -66,7 +65,7 @@ class Architecture:
         self.top = [
             *_ends("input", _drawn_inputs(skeleton), _MAX_INPUTS),
             *([self.root] if self.root.first.ops else []),
-            *_ends("output", _drawn_outputs(skeleton), _MAX_OUTPUTS),
+            *_ends("output", _drawn_outputs(skeleton), MAX_OUTPUTS),
         ]
         components = [component for each in self.top for component in each.walk()]
         for number, component in enumerate(components):

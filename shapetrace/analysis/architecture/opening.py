@@ -85,15 +85,17 @@ class _Opener:
                     self._reveal(each, depth)
 
     def _is_drawn_once(self, alike: list[Component]) -> bool:
-        """Not so stages, whose repeats must each be counted; nor two towers, nor two that differ."""
-        if len(alike) == 1 or any(
-            child.repeats and child.children for each in alike for child in each.children
-        ):
+        """Not so stages, whose repeats must each be counted; nor mere wrappers; nor two towers."""
+        children = [child for each in alike for child in each.children]
+        if len(alike) == 1 or any(child.repeats and child.children for child in children):
             return False
-        if len(alike) != 2:
+        if len(children) <= _SMALL * len(alike) and not alike[0].repeats:
+            has_name = any(map(has_own_class, alike[0].first.calls))
+            return has_name and len(alike) > 2 and not any(child.children for child in children)
+        if len(alike) > 2:
             return True
         one, other = ({child.key for child in each.children} for each in alike)
-        return one == other and len(one) > _SMALL and self.architecture.links.leads(*alike)
+        return one == other and alike[0].repeats and self.architecture.links.leads(*alike)
 
     def try_opening(self, step: list[Component]) -> bool:
         opened, boxes = (

@@ -6,6 +6,8 @@ from typing import NamedTuple
 from shapetrace.analysis.calls import ops_in
 from shapetrace.records.schema import Call, Run, Value, tensors_in
 
+MAX_OUTPUTS = 4
+
 
 class Scope(NamedTuple):
     """The calls that a figure shows, with their inputs and outputs. An output's name may be "" or "[0]"."""
@@ -20,13 +22,14 @@ def _results(run: Run, result: Value) -> list[tuple[str, list[int]]]:
     """A result taken apart once: by its fields, or else by the variables that held its items."""
     if isinstance(result, dict) and "fields" in result:
         return [(name, list(tensors_in(value))) for name, value in result["fields"].items()]
-    if not isinstance(result, list):
+    listed = enumerate(result) if isinstance(result, list) else ()
+    items = {place: tensors for place, item in listed if (tensors := list(tensors_in(item)))}
+    if not 1 < len(items) <= MAX_OUTPUTS:
         return [("", list(tensors_in(result)))]
-    items = {place: tensors for place, item in enumerate(result) if (tensors := list(tensors_in(item)))}
     names = ["".join(run.tensors[tensors[0]].names[-1:]) for tensors in items.values()]
     if not all(names) or len(set(names)) < len(names):
         names = [f"[{place}]" for place in items]
-    return list(zip(names if len(names) > 1 else [""], items.values()))
+    return list(zip(names, items.values()))
 
 
 def _by_name(named: list[tuple[str, list[int]]]) -> dict[str, list[int]]:

@@ -221,7 +221,7 @@ class Skeleton:
             return False
         if op.id in self._wanted:
             return True
-        if family in _MOVES:
+        if family in _MOVES or op.name == "as_strided":
             return len({feed.source for feed in feeds if feed.is_signal}) > 1
         if family == "dropout":
             return bool(BoundOp(self.run, op).arguments.get("training"))

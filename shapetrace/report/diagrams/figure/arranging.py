@@ -85,6 +85,8 @@ class Arrangement:
         for wires in entering.values():
             firsts = [wire for wire in wires if wire.target not in fed_within]
             if firsts and len(wires) > 1:
+                heaviest = max(self._onward[wire.target] for wire in firsts)
+                firsts = [wire for wire in firsts if self._onward[wire.target] == heaviest]
                 firsts.sort(key=lambda wire: self._order[wire.target])
                 trunk = firsts[(len(firsts) - 1) // 2]
                 trunk.is_trunk = True

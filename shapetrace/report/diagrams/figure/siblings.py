@@ -19,9 +19,12 @@ class Siblings:
         self.between: dict[Wire, tuple[Block, Block]] = {}
         self.before: dict[Block, list[Block]] = {block: [] for block in blocks}
         self.after: dict[Block, list[Block]] = {block: [] for block in blocks}
+        self._outer_sources: dict[Block, set[Node]] = {block: set() for block in blocks}
         fed_within = set()
         for wire in wires:
             start, end = block_of.get(wire.origin), block_of.get(wire.target)
+            if end and wire.source not in block_of:
+                self._outer_sources[end].add(wire.source)
             if start and start is end and not wire.fork:
                 fed_within.add(wire.target)
             elif start and end and wire.line is None:
@@ -60,8 +63,8 @@ class Siblings:
             if len(self.after[block]) <= 1 and feeders.issuperset(self.before[block]):
                 feeders.add(block)
         for block in reversed(self.blocks):
-            is_fork = any(wire.fork and end is block for wire, (_, end) in self.between.items())
-            if (block in feeders or not self.before[block]) and (self.before[block] or not is_fork):
+            is_entry = self._outer_sources[block] and not self.before[block]
+            if (block in feeders or not self.before[block]) and not is_entry:
                 needed = [tops[later] for later in self.after[block]]
                 needed += [
                     tops[self.between[w][1]] + w.target.top
@@ -88,7 +91,11 @@ class Siblings:
                     for earlier in self.before[block]
                     if earlier in best
                 ]
-                weight, path = max(options, key=lambda option: option[0], default=(0, []))
+                weight, path = max(
+                    options,
+                    key=lambda option: option[0],
+                    default=(0.5 * bool(self._outer_sources[block]), []),
+                )
                 weight += len(self.between) * (block in fed_from_beside)
                 best[block] = (
                     weight + sum(map(weight_of, block.nodes)),
@@ -111,12 +118,12 @@ class Siblings:
         """Streams of like length that begin at the same place and meet in one block, if there are any."""
         for meeting in reversed(self.blocks):
             ends = [block for block in self.before[meeting] if self.after[block] == [meeting]]
-            by_origin: dict[frozenset[Block], list[list[Block]]] = defaultdict(list)
+            by_origin: dict[frozenset[Block | Node], list[list[Block]]] = defaultdict(list)
             for stream in map(self._stream, ends if len(ends) > 1 else ()):
-                origin = frozenset(early for block in stream for early in self.before[block]).difference(
-                    stream
-                )
-                by_origin[origin].append(stream)
+                origin = [
+                    each for block in stream for each in (*self.before[block], *self._outer_sources[block])
+                ]
+                by_origin[frozenset(origin).difference(stream)].append(stream)
             for streams in by_origin.values():
                 sizes = [sum(block.rows for block in stream) for stream in streams]
                 if len(streams) > 1 and 2 * min(sizes) >= max(sizes):

@@ -90,6 +90,8 @@ def _take_level(wire: Wire, node: Node, x: float, room: float, everything: list[
     """Join `x` to the side of a box, if the row is free between them but for lines that cross it."""
     patches = _in_the_way(wire, everything)
     patches += [p for p in everything if isinstance(p, Level) and p.wire and p.wire.target is not wire.target]
+    if node is wire.target and wire.start[0] < node.top:  # its shape is written further down
+        patches.remove(node)
     crossed = _between(patches, node.top, node.x + (1 if x > node.x else -1), x)
     if abs(x - node.x) < node.width / 2 + room - 1 or not _is_free(patches, node.top, node.top, x):
         return False
