@@ -135,16 +135,19 @@ class Captions:
         names = [self.run.ops[each].name for each in occurrence.ops]
         return *names, *(self.run.tensors[tensor].shape for tensor in op.inputs + op.outputs)
 
-    def _of_idea(self, idea: Idea, details: tuple[Words, ...] = ()) -> Caption:
-        return Caption(_IDEA_ROLES.get(idea.role, "formula"), idea.label, details)
+    def _of_idea(self, idea: Idea) -> Caption:
+        role = _IDEA_ROLES.get(idea.role, "formula")
+        return Caption(
+            "formula" if role == "layer" and not self.skeleton.has_weights(idea.ops) else role, idea.label
+        )
 
     def _of_parent(self, component: Component) -> Caption:
         if idea := component.first.idea:
             return self._of_idea(idea)
-        titles = self._contents(component)
+        names = [name for title in self._contents(component) for name in _listed(title) if name != "…"]
         if call := naming_call(component.first):
-            return Caption("module", _name_of(call), _shortened(titles))
-        return Caption("module", _shortened([name for title in titles for name in _listed(title)]))
+            return Caption("module", _name_of(call), _shortened(names))
+        return Caption("module", (*names[:2], "…") if len(names) > _MAX_LISTED else tuple(names))
 
     def _contents(self, component: Component) -> list[Words]:
         """The titles of the ideas and layers inside, or failing those of whatever is there."""
@@ -225,6 +228,7 @@ class Captions:
             title = {"+": "figure.add", "×": "figure.scale", "‖": "figure.attach"}.get(
                 sign_of(self.skeleton, op.id) or ""
             )
+            title = title if self.skeleton.feeds[op.id] else "figure.learned"
             return Caption(role, phrase(title) if title else self._op_words(op), names)
         return Caption(role, self._op_words(op))
 

@@ -71,7 +71,7 @@ class Figure:
     def shapes(self) -> dict[Component, int]:
         """A tensor for each box whose shape a reader could not tell from the boxes before it.
 
-        A new order of the axes is no change. A sum states it for its terms, and an output for its source.
+        A new order of the axes is no change. A join states it for its parts, and an output for its source.
         """
         architecture = self.architecture
         results = {box: tensor for box in self.boxes if (tensor := architecture.results.of(box)) is not None}
@@ -96,7 +96,7 @@ class Figure:
 
     def _states_shape(self, end: Component, result: int, shape: list[str]) -> bool:
         if end.form == "join":
-            return self.architecture.captions.of(end).title != "‖"
+            return True
         return end.form == "output" and _in_any_order(
             short_shape(self.architecture.run, result)
         ) == _in_any_order(shape)
@@ -105,7 +105,7 @@ class Figure:
         """For each arrow from a box with several results, the variable that first held its own."""
         leaving: dict[Component, dict[Component, int]] = defaultdict(dict)
         for (start, end), link in self.arrows.items():
-            if link.tensor is not None and start.form != "input":
+            if link.tensor is not None and start.children:
                 leaving[start][end] = link.node
         names: dict[Ends, Phrase | str] = {}
         for start, nodes in leaving.items():
@@ -166,7 +166,7 @@ def _is_main(component: Component, outer: list[Component], sizes: Counter[Compon
     call, size = naming_call(component.first), sizes[component]
     if not (component.first.idea or (call and has_own_class(call))) or size <= 2:
         return False
-    if len(outer) >= _MAX_NESTING or any(frame.repeats for frame in outer):
+    if len(outer) >= _MAX_NESTING or any(frame.repeats and frame.form != "group" for frame in outer):
         return False
     is_wrapper = size > 0.75 * (sizes[outer[0]] if outer else max(sizes.values()))
     holds_stack = any(

@@ -32,15 +32,13 @@ class Links:
         """In the order of their ends."""
         self.carried: dict[Ends, Link] = {}
         """From one round to the next of a recurrence: a repeat with the same weights each time."""
-        self.chained: set[Component] = set()
-        """Holds the repeats that each work on the one before."""
         arriving = self._arriving()
         for end in leaves:
             for start, link in arriving[end].items():
                 if start.number < end.number:
                     self.forward[start, end] = link
-                elif start is not end or self._feeds_its_next(start):
-                    self._add_backward(start, end, link)
+                elif link.is_signal and start is not end and self._is_recurrent(start, end):
+                    self.carried[start, end] = link
             if end.form == "join" and end.is_partial:
                 self._add_late_skip(end)
 
@@ -60,16 +58,18 @@ class Links:
                         known[leaf] = link
         return arriving
 
-    def _feeds_its_next(self, leaf: Component) -> bool:
-        """A sum that gathers repeats does not chain them."""
-        pairs = pairwise(leaf.occurrences[:3] if leaf.form != "join" else ())
-        return any(self._skeleton.is_fed_by(later.ops, earlier.ops) for earlier, later in pairs)
+    def _is_recurrent(self, start: Component, end: Component) -> bool:
+        repeat = next((each for each in start.ancestry if each.repeats and each in end.ancestry), None)
+        return repeat is not None and self.reuses_weights(repeat)
 
-    def _add_backward(self, start: Component, end: Component, link: Link) -> None:
-        repeats = [each for each in start.ancestry if each.repeats and each in end.ancestry]
-        self.chained.update(repeats)
-        if link.is_signal and repeats and self.reuses_weights(repeats[0]):
-            self.carried[start, end] = link
+    def are_side_by_side(self, repeat: Component) -> bool:
+        """Whether none of its repeats works on the one before, apart from a last sum that gathers them."""
+        gathers = bool(repeat.children) and repeat.children[-1].form == "join"
+        pairs = pairwise(each.ops for each in repeat.occurrences[: repeat.counts[0]])
+        is_fed = (
+            self._skeleton.is_fed_by(later[: -1 if gathers else None], earlier) for earlier, later in pairs
+        )
+        return repeat.counts[0] > 1 and not any(is_fed)
 
     def _add_late_skip(self, join: Component) -> None:
         """A residual sum that the first repeat lacks gets the arrow that it would have had there."""

@@ -111,7 +111,7 @@ class Architecture:
         for parent in component.ancestry[1:2]:
             if count < len(parent.occurrences):
                 remarks.append(phrase("figure.partial", count=count, total=len(parent.occurrences)))
-        if component.repeats and component not in self.links.chained:
+        if self.links.are_side_by_side(component):
             remarks.append(phrase("figure.parallel"))
         return remarks + [phrase("figure.shared")] * self.links.reuses_weights(component)
 

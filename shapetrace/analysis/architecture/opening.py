@@ -44,7 +44,7 @@ def _is_worth_opening(architecture: Architecture, component: Component) -> bool:
 
 
 class _Opener:
-    """Opens the components below `start` from the top down, so that the deepest are those left folded."""
+    """Opens the components below `start` from the top down, so that the deepest and smallest stay folded."""
 
     def __init__(
         self, architecture: Architecture, start: Component, most: int, fits: Fits | None = None
@@ -56,33 +56,40 @@ class _Opener:
         for component in start.walk():
             if component.children:
                 self._alike[_kind(component)].append(component)
-        self._waiting: list[tuple[int, int, int, Component]] = []
+        self._waiting: list[tuple[float, int, int, Component]] = []
         self._reveal(start, 0)
         self._open_all()
 
     def _reveal(self, parent: Component, depth: int) -> None:
         for child in parent.children:
             if child.children and _is_worth_opening(self.architecture, child):
-                size = len(child.ops)
                 # The bulk of a module is no deeper than the module.
-                heappush(self._waiting, (depth + (2 * size < len(parent.ops)), -size, child.number, child))
+                own = depth + (2 * len(child.ops) < len(parent.ops))
+                heappush(self._waiting, (-len(child.ops) / 2**own, child.number, own, child))
 
     def _open_all(self) -> None:
         decided: set[Component] = set()
         while self._waiting:
-            depth, _, _, component = heappop(self._waiting)
+            _, _, depth, component = heappop(self._waiting)
             if component in decided:
                 continue
             alike = self._alike[_kind(component)]
             step = [each for each in alike if each in self.boxes and each not in decided]
             if self._is_drawn_once(alike):
-                step = [max(step, key=lambda each: len(each.children))]
-                step = step if len(step[0].children) > _SMALL or step[0].repeats else []
+                # The fullest block explains the others. A plain chain of layers is told by its name.
+                blocks = [
+                    each
+                    for each in step
+                    if each.repeats or any(part.form == "join" for part in each.children)
+                ]
+                step = sorted(blocks, key=lambda each: -len(each.children))[:1]
                 decided.update(alike)
             decided.update(step)
-            if step and self.try_opening(step):
-                for each in step:
-                    self._reveal(each, depth)
+            if step and not self.try_opening(step):
+                is_large = len(step) == 2 and len(step[0].children) > 2 * _SMALL
+                step = step[:1] if is_large and self.try_opening(step[:1]) else []
+            for each in step:
+                self._reveal(each, depth)
 
     def _is_drawn_once(self, alike: list[Component]) -> bool:
         """Not so stages, whose repeats must each be counted; nor mere wrappers; nor two towers."""

@@ -13,12 +13,13 @@ from shapetrace.analysis.calls import ops_in
 from shapetrace.analysis.dataflow.graph import Dataflow
 from shapetrace.ops import BoundOp
 from shapetrace.ops.recorded import family_of
-from shapetrace.records.schema import Family, Op, Tensor
+from shapetrace.records.schema import Family, Op, Tensor, tensor_in
 
 _MOVES = frozenset({
     "permute", "reshape", "index", "repeat", "split", "copy", "pad", "roll", "flip", "factory", "cat",
     "stack", "gather",
 })  # fmt: skip
+_VIEWS = frozenset({"as_strided", "real", "imag", "view_as_real", "view_as_complex"})
 _LAYERS = frozenset({"linear", "conv", "embedding", "recurrent"})
 _ARITHMETIC = frozenset({"add", "sub", "mul", "div", "truediv", "neg", "rsub", "radd", "rmul"})
 _NO_WEIGHTS: frozenset[str] = frozenset()
@@ -73,12 +74,26 @@ class Skeleton:
         self.run, self._flow, self._scope = flow.run, flow, scope
         self._wanted, self._unwanted = wanted, unwanted
         self._ops = [self.run.ops[op] for root in scope.roots for op in ops_in(root)]
+        self._needed = self._needed_ops()
+        calls = (call for call in self.run.calls if call.module and call.kind == "code")
+        self._handed_on = {tensor_in(next(iter(call.arguments.values()), None)) for call in calls}
         self._forced: set[int] = set()
         self._trace()
         # A weight that only ever met other weights still needs a box.
         if unclaimed := self._first_readers.keys() - set().union(*self.weights.values()):
             self._forced = {self._first_readers[path] for path in unclaimed}
             self._trace()
+
+    def _needed_ops(self) -> set[int | None]:
+        """Those that lead to an output, or to a layer whose result is then thrown away."""
+        run, useful = self.run, self._flow.useful
+        needed: set[int | None] = set()
+        for op in reversed(self._ops):
+            if ~op.id in useful or run.error or not run.outputs:
+                needed.add(op.id)
+            elif op.id in needed or any(run.tensors[tensor].kind == "parameter" for tensor in op.reads):
+                needed.update(run.tensors[tensor].op for tensor in op.reads)
+        return needed
 
     def _trace(self) -> None:
         run, scope = self.run, self._scope
@@ -104,9 +119,8 @@ class Skeleton:
             self.ends[node] = End(name, tensors)
             for tensor in tensors:
                 self._of_tensor.setdefault(tensor, _Origin(node, all_count or _is_real(run.tensors[tensor])))
-        useful = self._flow.useful if run.outputs and not run.error else None
         for op in self._ops:
-            self._of_op[op.id] = self._visit(op, useful is None or ~op.id in useful)
+            self._of_op[op.id] = self._visit(op)
         choosers = self._flow.choosers if scope.is_whole else []
         chosen_by = self._python_feeds([~vertex for vertex in choosers if vertex < 0])
         chosen_by += [
@@ -182,7 +196,7 @@ class Skeleton:
         nodes = {self._of_op.get(source, _CONSTANT).node for source in escapes}
         return [Feed(node, None, False) for node in sorted(node for node in nodes if node is not None)]
 
-    def _visit(self, op: Op, is_useful: bool) -> _Origin:
+    def _visit(self, op: Op) -> _Origin:
         feeds, weights, is_signal = [], _NO_WEIGHTS, False
         for tensor in op.reads:
             origin = self._origin(tensor)
@@ -200,10 +214,12 @@ class Skeleton:
             is_shown = True
         elif weights:
             is_shown = is_signal or family in _LAYERS or any(feed.tensor is not None for feed in feeds)
+            # Learned values that a module works on, such as a decoder's queries, start a path of their own.
+            is_shown |= not self._handed_on.isdisjoint(op.outputs) and family in _MOVES
         elif not is_signal:
-            is_shown = is_useful and family == "embedding" and bool(feeds)
+            is_shown = op.id in self._needed and family == "embedding" and bool(feeds)
         else:
-            is_shown = is_useful and self._computes(op, family, feeds)
+            is_shown = op.id in self._needed and self._computes(op, family, feeds)
         if not is_shown:
             is_mask = bool(op.outputs) and self.run.tensors[op.outputs[0]].dtype == "bool"
             is_signal = is_signal and not is_mask if op.reads else self._constant.is_signal
@@ -221,7 +237,7 @@ class Skeleton:
             return False
         if op.id in self._wanted:
             return True
-        if family in _MOVES or op.name == "as_strided":
+        if family in _MOVES or op.name in _VIEWS:
             return len({feed.source for feed in feeds if feed.is_signal}) > 1
         if family == "dropout":
             return bool(BoundOp(self.run, op).arguments.get("training"))

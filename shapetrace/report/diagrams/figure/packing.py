@@ -21,11 +21,10 @@ from shapetrace.report.diagrams.figure.grid import (
     nearest_free,
 )
 from shapetrace.report.diagrams.figure.siblings import TALL
-from shapetrace.report.diagrams.figure.wires import route
+from shapetrace.report.diagrams.figure.wires import CROSSING_COST, passed, route
 
 _MAX_EVEN_WIDTH = 200
 _LEFT_COST = 80  # in pixels of distance. The left is for residuals
-_PASSING_COST = 300  # for a place beyond another path
 
 
 class _Reach(NamedTuple):
@@ -35,6 +34,7 @@ class _Reach(NamedTuple):
     rows: int
     top: int
     anchor: float  # where it would best be
+    ties: list[tuple[int, float]]  # the row and place at which each of those arrows ends
 
 
 def _even_widths(nodes: list[Node]) -> None:
@@ -81,8 +81,9 @@ class Packer:
         ends = [wire.target for wire in self._wires if wire.origin in nodes and wire.target in self._placed]
         top = max((row + 1 for row, _ in above if row < first), default=first)
         bottom = min((end.top for end in ends if end.top > last), default=last)
-        ties = [(end.top, end.x) for end in ends] or above
-        return _Reach(not ties, bottom - top + 1, top, min(ties)[1] if ties else 0)
+        below = [(end.top, end.x) for end in ends]
+        ties = [*below, *((row + 1, x) for row, x in above)]
+        return _Reach(not ties, bottom - top + 1, top, min(below or ties or [(0, 0)])[1], ties)
 
     def _free_place(self, path: list[Block], reach: _Reach) -> float:
         line, anchor, taken = Patch(reach.top, reach.top + reach.rows - 1, 0), reach.anchor, []
@@ -93,11 +94,11 @@ class Packer:
         left, right = (nearest_free(taken, anchor, side) for side in (LEFT, RIGHT))
         if not self._upstream.isdisjoint(path) and sum(block.rows for block in path) >= TALL:
             return left
-        beside = [node.x for node in in_rows(self.whole.nodes, line.top, line.bottom)]
 
         def cost(x: float) -> float:
-            passes = any(min(x, anchor) < other < max(x, anchor) for other in beside)
-            return abs(x - anchor) + _LEFT_COST * (x < anchor) + _PASSING_COST * passes
+            patches = self.whole.patches
+            crossed = sum(len(passed(patches, row, x, end)) for row, end in reach.ties)
+            return abs(x - anchor) + _LEFT_COST * (x < anchor) + CROSSING_COST * crossed
 
         return min((right, left), key=cost)
 

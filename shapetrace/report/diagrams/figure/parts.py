@@ -119,6 +119,10 @@ def line_width(line: TextLine) -> float:
     return text_width(line.text, TITLE_SIZE if line.style == "title" else NOTE_SIZE)
 
 
+def line_height(line: TextLine) -> int:
+    return 16 if line.style == "title" else 14
+
+
 def shape_width(shape: str) -> float:
     return text_width(shape, NOTE_SIZE)
 
@@ -130,9 +134,9 @@ def badge_width(badge: str) -> float:
 def box_size(box: FigureBox) -> tuple[float, float]:
     if box.kind == "join":
         return 2 * SIGN_RADIUS, 2 * SIGN_RADIUS
-    title, *notes = map(line_width, box.lines)
-    width = max([title + badge_width(box.badge) + 2 * (SIGN_ROOM - 8) * bool(box.toggle), *notes]) + 24
-    return max(width, 0 if box.kind == "end" else _MIN_WIDTH), 28 + 14 * len(notes)
+    first, *others = map(line_width, box.lines)
+    width = max([first + badge_width(box.badge) + 2 * (SIGN_ROOM - 8) * bool(box.toggle), *others]) + 24
+    return max(width, 0 if box.kind == "end" else _MIN_WIDTH), 12 + sum(map(line_height, box.lines))
 
 
 def heading_width(frame: FigureFrame) -> float:

@@ -115,12 +115,15 @@ class Siblings:
         return [block for block in self.blocks if block in stream]
 
     def parallel_streams(self) -> list[list[Block]]:
-        """Streams of like length that begin at the same place and meet in one block, if there are any."""
+        """Streams of like length that begin at the same place and meet in one box, if there are any."""
         for meeting in reversed(self.blocks):
             ends = [block for block in self.before[meeting] if self.after[block] == [meeting]]
+            entries = {
+                wire.target for wire, (start, end) in self.between.items() if start in ends and end is meeting
+            }
             by_origin: dict[frozenset[Block | Node], list[list[Block]]] = defaultdict(list)
-            for stream in map(self._stream, ends if len(ends) > 1 else ()):
-                origin = [
+            for stream in map(self._stream, ends if len(ends) > 1 == len(entries) else ()):
+                origin: list[Block | Node] = [
                     each for block in stream for each in (*self.before[block], *self._outer_sources[block])
                 ]
                 by_origin[frozenset(origin).difference(stream)].append(stream)

@@ -14,6 +14,7 @@ ARROW_INK, FRAME_FILL, FRAME_INK = "#4a5463", "#8794a8", "#aab3c0"
 _BEND, _TIP = 7, 7
 _NOTE = f'class="note" font-size="{parts.NOTE_SIZE}" fill="{d.INKS["note"]}"'
 _AXES = f'class="axes" font-size="{parts.NOTE_SIZE}" fill="{d.INKS["axes"]}"'
+_LINE_PAINTS = {"title": "", "note": f"{_NOTE} ", "axes": f"{_AXES} "}
 _SIGNS: dict[str, list[list[Point]]] = {
     "+": [[(-5, 0), (5, 0)], [(0, -5), (0, 5)]],
     "−": [[(-5, 0), (5, 0)]],
@@ -74,17 +75,13 @@ def _box(box: FigureBox, area: Area) -> str:
     if box.kind == "join":
         return _group(classes, box.data, box.tooltip, _sign(box.lines[0].text, x, y, parts.SIGN_RADIUS, edge))
     paint = f'rx="{14 if box.kind == "end" else 6}" fill="{fill}" {edge}'
-    title, *notes = box.lines
     badge = f'<tspan dx="7" font-weight="700">{escape(box.badge)}</tspan>' if box.badge else ""
-    drawn = _rect(area, paint) + _text(title.text, x, area.top + 19, 'text-anchor="middle"', badge)
-    for place, note in enumerate(notes):
-        drawn += _text(
-            note.text,
-            x,
-            area.top + 34 + 14 * place,
-            f'{_AXES if note.style == "axes" else _NOTE} text-anchor="middle"',
-        )
-    button = _toggle(box.toggle, title.text, False, area.left + 13, area.top + 14)
+    drawn, baseline = _rect(area, paint), area.top + 3
+    for line in box.lines:
+        baseline += parts.line_height(line)
+        drawn += _text(line.text, x, baseline, f'{_LINE_PAINTS[line.style]}text-anchor="middle"', badge)
+        badge = ""
+    button = _toggle(box.toggle, box.lines[0].text, False, area.left + 13, area.top + 14)
     return _group(classes, box.data, box.tooltip, drawn) + button
 
 

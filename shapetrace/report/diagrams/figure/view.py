@@ -94,7 +94,7 @@ class FigureView:
     def _box(self, component: Component, result: int | None, path: str | None) -> FigureBox:
         shape = "" if result is None else printable(as_tuple(short_shape(self.run, result)))
         caption = self.architecture.captions.of(component)
-        lines = wrapped(self.title_of(component), "title", 36, 1)
+        lines = wrapped(self.title_of(component), "title", 30, 2)
         # The path of a folded module says more than a second list of the same contents.
         details = [
             *filter(None, [path]),

@@ -14,7 +14,8 @@ from shapetrace.report.diagrams.figure.parts import NOTE_SIZE, text_width
 
 CLEARANCE = 13  # between a line and anything beside it
 _SIDE_ROOM = 20  # for a bend and an arrowhead
-_CROSSING = 150  # costs as much as a detour of this many pixels
+_WRONG_SIDE_COST = 40  # residuals belong on the left, and second results on the right
+CROSSING_COST = 150  # as a detour, in pixels
 
 
 def _in_the_way(wire: Wire, patches: list[Patch]) -> list[Patch]:
@@ -34,6 +35,11 @@ def _between(patches: list[Patch], row: int, one: float, other: float) -> list[P
         for patch in patches
         if patch.top <= row <= patch.bottom and low < patch.end and patch.start < high
     ]
+
+
+def passed(patches: list[Patch], row: int, one: float, other: float) -> list[Patch]:
+    """What a level line between two places would cross, other than what stands at those."""
+    return [patch for patch in _between(patches, row, one, other) if patch.x not in (one, other)]
 
 
 def _straight_line(wire: Wire, patches: list[Patch]) -> float | None:
@@ -71,16 +77,12 @@ def _side_line(wire: Wire, patches: list[Patch], everything: list[Patch]) -> flo
     ]
 
     def cost(x: float) -> float:
-        crossed = _between(patches, row + (row < target.top), start, x) + _between(
+        crossed = passed(patches, row + (row < target.top), start, x) + passed(
             patches, target.top, x, target.x
         )
-        ends = [patch for patch in crossed if patch.x not in (start, target.x)]
-        return (
-            abs(x - start)
-            + abs(x - target.x)
-            + _CROSSING * (len(ends) - (x in shared))
-            + 40 * ((x > target.x) != wire.is_offshoot)
-        )
+        is_on_wrong_side = (x > target.x) != wire.is_offshoot
+        detour = abs(x - start) + abs(x - target.x)
+        return detour + CROSSING_COST * (len(crossed) - (x in shared)) + _WRONG_SIDE_COST * is_on_wrong_side
 
     starts = dict.fromkeys([target.x, start, *shared])
     return min((nearest_free(taken, x, side) for x in starts for side in (LEFT, RIGHT)), key=cost)
