@@ -19,6 +19,7 @@ _GROUP_SIZE = 6
 _MAX_DEPTH = 48  # only recursion goes deeper
 _FEW_OPS = 12  # a run with no more than this has a box for each
 _OWN_BOX = ("pool", "interpolate", "unfold", "attention", "recurrent", "embedding", "conv", "linear")
+_SEEN_THROUGH = ("residual", "skip", "split_heads", "merge_heads")  # ideas that their parts show better
 _NORMS_OF_A_LAYER = ("batch_norm", "group_norm", "instance_norm")
 
 
@@ -101,7 +102,7 @@ class TreeBuilder:
         """The outermost of these ideas and their children that can stand as one box."""
         for idea in ideas:
             ops = sorted(op for op in idea.ops if op in self.skeleton.families)
-            if ops and idea.role != "residual" and not self.skeleton.is_used_midway(ops):
+            if ops and idea.kind not in _SEEN_THROUGH and not self.skeleton.is_used_midway(ops):
                 self._ops_of[idea] = ops
                 yield idea
             else:

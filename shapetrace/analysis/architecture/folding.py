@@ -126,10 +126,12 @@ class Figure:
                 and not component.first.idea
                 and architecture.skeleton.has_weights(component.first.ops)
             ):
-                alike[architecture.captions.of(component).title].append(component)
+                alike[self.frame_around(component), architecture.captions.of(component).title].append(
+                    component
+                )
         for source, box in self.arrows:
             if box.form == "layer":
-                alike[source, architecture.captions.of(box)].append(box)
+                alike[self.frame_around(box), source, architecture.captions.of(box)].append(box)
         told: dict[Component, str] = {}
         for group in alike.values():
             paths = [architecture.path_of(component).split(".") for component in group] if group[1:] else []
@@ -139,6 +141,9 @@ class Figure:
                     told |= zip(group, endings)
                     break
         return told
+
+    def frame_around(self, component: Component) -> Component | None:
+        return next((above for above in component.ancestry[1:] if above in self.frames), None)
 
     @cached_property
     def frames(self) -> list[Component]:
@@ -164,11 +169,11 @@ class Figure:
 def _is_main(component: Component, outer: list[Component], sizes: Counter[Component]) -> bool:
     """Whether an outline around a module would say more than those around it and inside it do."""
     call, size = naming_call(component.first), sizes[component]
-    if not (component.first.idea or (call and has_own_class(call))) or size <= 2:
+    named = [frame for frame in outer if frame.form != "group"]
+    smallest = 4 if any(frame.repeats for frame in named) else 3
+    if not (call and has_own_class(call)) or size < smallest or len(outer) >= _MAX_NESTING:
         return False
-    if len(outer) >= _MAX_NESTING or any(frame.repeats and frame.form != "group" for frame in outer):
-        return False
-    is_wrapper = size > 0.75 * (sizes[outer[0]] if outer else max(sizes.values()))
+    is_wrapper = size > 0.75 * (sizes[named[0]] if named else max(sizes.values()))
     holds_stack = any(
         child.repeats and child.children and max(sizes[child], 1) + 2 >= size for child in component.children
     )

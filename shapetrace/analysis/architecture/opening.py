@@ -10,6 +10,7 @@ from shapetrace.analysis.architecture.model import Architecture
 
 MAX_BOXES = 36
 _SMALL = 2  # children of a module that is told as well by its name
+_ENOUGH_BOXES = 8  # with more, arithmetic is not opened just to have something to show
 _FEW_BOXES = 3  # besides inputs and outputs. With no more than these, even ideas are opened
 
 
@@ -43,6 +44,13 @@ def _is_worth_opening(architecture: Architecture, component: Component) -> bool:
     return has_layer or any(part.first.idea and part.children for part in component.walk())
 
 
+def _is_mostly_arithmetic(component: Component) -> bool:
+    """Whether a module within a block would open into boxes that say less than its name."""
+    formulas = sum(part.form == "formula" and not part.first.idea for part in component.walk())
+    is_in_block = any(each.repeats and each.form != "group" for each in component.ancestry[1:])
+    return formulas > 1 and is_in_block and not component.repeats
+
+
 class _Opener:
     """Opens the components below `start` from the top down, so that the deepest and smallest stay folded."""
 
@@ -71,7 +79,7 @@ class _Opener:
         decided: set[Component] = set()
         while self._waiting:
             _, _, depth, component = heappop(self._waiting)
-            if component in decided:
+            if component in decided or (len(self.boxes) > _ENOUGH_BOXES and _is_mostly_arithmetic(component)):
                 continue
             alike = self._alike[_kind(component)]
             step = [each for each in alike if each in self.boxes and each not in decided]

@@ -14,6 +14,8 @@ def _merge(kept: Component, other: Component) -> None:
     """Add another occurrence. A child that only one of the two has keeps its place in the order."""
     kept.occurrences += other.occurrences
     kept.counts += other.counts
+    if other.form == "join":  # a running sum may begin from zeros
+        kept.form = "join"
     children, place = kept.children, 0
     later = Counter(child.key for child in other.children)
     for child in other.children:
@@ -69,6 +71,18 @@ def _loops(tokens: list[int], longest: int) -> Iterator[tuple[int, int, int]]:
         start += best[0] * best[1]
 
 
+def _first_rounds(siblings: list[Component], tokens: list[int]) -> Iterator[tuple[int, int]]:
+    """For each loop whose first round has nothing to add to yet: where its sum would be, and the sum's token."""
+    places: dict[int, list[int]] = defaultdict(list)
+    for place, sibling in enumerate(siblings):
+        if sibling.form == "join":
+            places[tokens[place]].append(place)
+    for token, (first, *later) in places.items():
+        body = tokens[first + 1 : later[0]] if later else []
+        if body and tokens[max(first - 2 * len(body), 0) : first] == 2 * body:
+            yield first - len(body), token
+
+
 class RepeatFolder:
     """Folds the children of each call and idea, for the builder of the tree."""
 
@@ -85,12 +99,29 @@ class RepeatFolder:
     def _folded_once(self, siblings: list[Component], longest: int) -> list[Component]:
         if len({sibling.key for sibling in siblings}) == len(siblings):
             return siblings
+        tokens = _tokens(siblings)
+        slots: list[Component | None] = [*siblings]
+        for place, token in sorted(_first_rounds(siblings, tokens), reverse=True):
+            tokens.insert(place, token)
+            slots.insert(place, None)
         shorter: list[Component] = []
-        for start, period, count in _loops(_tokens(siblings), longest):
-            rounds = [siblings[at : at + period] for at in range(start, start + period * count, period)]
-            for alike in self._stages(rounds):
-                shorter += alike[0] if len(alike) == 1 else [self._as_one(alike)]
+        for start, period, count in _loops(tokens, longest):
+            rounds = (
+                [*filter(None, slots[at : at + period])]
+                for at in range(start, start + period * count, period)
+            )
+            for alike in self._stages([body for body in rounds if body]):
+                shorter += (
+                    [self._as_one(alike)]
+                    if self._is_loop(alike)
+                    else [part for body in alike for part in body]
+                )
         return shorter
+
+    def _is_loop(self, rounds: list[list[Component]]) -> bool:
+        """Two modules that have a line each are more likely a pair than a stack."""
+        spans = {call.span for body in rounds[:2] for call in body[0].first.calls[:1]}
+        return len(rounds) > max(len(spans), 1)
 
     def _shape(self, body: list[Component]) -> list[tuple[int, ...]]:
         last = self.run.ops[body[-1].occurrences[-1].ops[-1]]
@@ -107,16 +138,16 @@ class RepeatFolder:
         return weights[0] != weights[1] and any(self.skeleton.sources_of(op) & earlier for op in working)
 
     def _stages(self, rounds: list[list[Component]]) -> list[list[list[Component]]]:
-        stages = [[rounds[0]]]
-        for body in rounds[1:]:
-            if self._is_new_stage(stages[-1][-1], body):
+        stages: list[list[list[Component]]] = []
+        for body in rounds:
+            if not stages or self._is_new_stage(stages[-1][-1], body):
                 stages.append([])
             stages[-1].append(body)
         return stages
 
     def _as_one(self, rounds: list[list[Component]]) -> Component:
-        key = tuple([part.key for part in rounds[0]])
-        bodies = [body[0] if len(body) == 1 else around("group", key, self.folded(body)) for body in rounds]
+        key = tuple([part.key for part in rounds[-1]])
+        bodies = [body[0] if len(key) == 1 else around("group", key, self.folded(body)) for body in rounds]
         for body in bodies[1:]:
             _merge(bodies[0], body)
         bodies[0].counts = [sum(bodies[0].counts)]

@@ -23,7 +23,7 @@ from shapetrace.report.diagrams.figure.grid import (
 from shapetrace.report.diagrams.figure.siblings import TALL
 from shapetrace.report.diagrams.figure.wires import CROSSING_COST, passed, route
 
-_MAX_EVEN_WIDTH = 200
+_MAX_EVEN_WIDTH = 224
 _LEFT_COST = 80  # in pixels of distance. The left is for residuals
 
 

@@ -123,10 +123,10 @@ class Siblings:
             }
             by_origin: dict[frozenset[Block | Node], list[list[Block]]] = defaultdict(list)
             for stream in map(self._stream, ends if len(ends) > 1 == len(entries) else ()):
-                origin: list[Block | Node] = [
-                    each for block in stream for each in (*self.before[block], *self._outer_sources[block])
-                ]
-                by_origin[frozenset(origin).difference(stream)].append(stream)
+                before = frozenset(early for block in stream for early in self.before[block]).difference(
+                    stream
+                )
+                by_origin[before.union(*(self._outer_sources[block] for block in stream))].append(stream)
             for streams in by_origin.values():
                 sizes = [sum(block.rows for block in stream) for stream in streams]
                 if len(streams) > 1 and 2 * min(sizes) >= max(sizes):

@@ -182,16 +182,14 @@ class FigureView:
             for component in figure.frames
         }
 
-        def frame_around(component: Component) -> FigureFrame | None:
-            return next((frames[above] for above in component.ancestry[1:] if above in frames), None)
-
         for component, frame in frames.items():
-            (frame_around(component) or diagram).frames.append(frame)
+            outer = figure.frame_around(component)
+            (frames[outer] if outer else diagram).frames.append(frame)
         for component in figure.boxes:
             box = self._box(component, shapes.get(component), paths.get(component))
             diagram.boxes.append(box)
-            if outer := frame_around(component):
-                outer.boxes.append(box.id)
+            if outer := figure.frame_around(component):
+                frames[outer].boxes.append(box.id)
         diagram.arrows = [
             self._arrow(*ends, link, self._words(names.get(ends, ""))) for ends, link in figure.arrows.items()
         ]
