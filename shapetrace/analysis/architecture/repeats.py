@@ -72,7 +72,7 @@ def _loops(tokens: list[int], longest: int) -> Iterator[tuple[int, int, int]]:
 
 
 def _first_rounds(siblings: list[Component], tokens: list[int]) -> Iterator[tuple[int, int]]:
-    """For each loop whose first round has nothing to add to yet: where its sum would be, and the sum's token."""
+    """For each loop whose first round has nothing to add to: where its sum would be, and its token."""
     places: dict[int, list[int]] = defaultdict(list)
     for place, sibling in enumerate(siblings):
         if sibling.form == "join":

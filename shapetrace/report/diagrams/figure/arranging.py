@@ -82,8 +82,10 @@ class Arrangement:
             if wire.target in nodes and wire.source not in nodes and not wire.fork:
                 entering[wire.owner].append(wire)
         fed_within = {wire.target for wire in self._forwards if wire.source in nodes}
+        # Arrows into a join merge above it, and a fork below that would seem to carry them all.
+        arriving = Counter(wire.target for wire in self._forwards if wire.target.box.kind == "join")
         for wires in entering.values():
-            firsts = [wire for wire in wires if wire.target not in fed_within]
+            firsts = [wire for wire in wires if wire.target not in fed_within and arriving[wire.target] < 2]
             if firsts and len(wires) > 1:
                 heaviest = max(self._onward[wire.target] for wire in firsts)
                 firsts = [wire for wire in firsts if self._onward[wire.target] == heaviest]
@@ -173,4 +175,7 @@ class Arrangement:
         for block, top in siblings.rows().items():
             block.move(top, 0)
         wires = [wire for wire in self.wires if not wire.line and {wire.origin, wire.target} <= inside]
+        for wire in [wire for wire in wires if wire.fork and wire.fork.top > wire.target.top]:
+            wire.fork = None  # it would have to climb, and comes in on its own instead
+            wires.remove(wire)
         return Packer(paths, wires, {siblings.between[wire][0] for wire in siblings.crossing}).whole

@@ -122,10 +122,8 @@ def route(wire: Wire, everything: list[Patch]) -> None:
     if wire.is_offshoot and _take_level(wire, source, x, _label_room(wire), everything):
         wire.leaves = "side"
     if row < target.top:
-        top, bottom = (
-            row + (wire.leaves == "bottom"),
-            target.top - (wire.enters == "top" and straight is not None),
-        )
+        stops_above = wire.enters == "top" and straight is not None
+        top, bottom = row + (wire.leaves == "bottom"), target.top - stops_above
     else:
         top, bottom = target.top, row
     wire.line = Patch(top, bottom, x, wire=wire)
