@@ -72,25 +72,25 @@ pages:
   AutoCorrelation.forward:
     summary:
       en: Finds the lags at which queries and keys agree best, and mixes the values shifted by those lags.
-      zh: 找出 query 与 key 最相关的几个时延，再把按这些时延平移后的 value 加权求和。
+      zh: 找出查询与键最相关的几个时延，再把按这些时延平移后的值加权求和。
     paper:
       - says: {en: The correlation at all lags follows from two FFTs and one inverse., zh: 两次 FFT 加一次逆变换即可得到所有时延上的相关值。}
         at: torch.fft.irfft
         why: {en: "It costs `L·log L`, where comparing every pair of steps costs `L²`.", zh: "复杂度为 `L·log L`，而逐对比较时间步需要 `L²`。"}
 
   AutoCorrelation.time_delay_agg_inference:
-    summary: {en: "Mixes shifted values, with each sample's own best lags.", zh: 按每个样本各自的最佳时延平移 value 并加权求和。}
+    summary: {en: "Mixes shifted values, with each sample's own best lags.", zh: 按每个样本各自的最佳时延平移值并加权求和。}
     tensors: &aggregation
-      values: {en: "The values, with time last", zh: value，时间轴在最后}
+      values: {en: "The values, with time last", zh: 值，时间轴在最后}
       corr: {en: The correlation at each lag, zh: 每个时延上的相关值}
-      return: {en: The weighted sum of the shifted values, zh: 平移后 value 的加权和}
+      return: {en: The weighted sum of the shifted values, zh: 平移后值的加权和}
     paper:
       - says: {en: "The best `c·log L` lags are kept, and a softmax turns their scores into weights.", zh: "保留最好的 `c·log L` 个时延，并用 softmax 把得分变成权重。"}
         at: torch.topk
         why: {en: A lag with a high score is a likely period., zh: 得分高的时延很可能就是周期。}
 
   AutoCorrelation.time_delay_agg_training:
-    summary: {en: "Mixes shifted values, with the same lags for the whole batch.", zh: 整个批次共用同一组时延，平移 value 并加权求和。}
+    summary: {en: "Mixes shifted values, with the same lags for the whole batch.", zh: 整个批次共用同一组时延，平移值并加权求和。}
     tensors: *aggregation
 
   my_Layernorm.forward:
@@ -142,3 +142,51 @@ pages:
 
   moving_avg.forward:
     summary: {en: Smooths a series along time and keeps its length., zh: 沿时间轴平滑序列，长度不变。}
+
+comments:
+  The Autoformer's encoder by itself.:
+    zh: 单独的 Autoformer 编码器。
+  "Predicts the last `label_len` known steps and the `pred_len` after them.":
+    zh: "预测最后 `label_len` 个已知步及其后的 `pred_len` 步。"
+  "A first guess at the future: the trend stays at the mean, and there is no season.":
+    zh: 未来的初值：趋势取历史均值，季节分量取零。
+  Encode the past.:
+    zh: 编码历史序列。
+  Refine the guess.:
+    zh: 在初值上逐层修正。
+  "Forecasts `pred_len` steps. `x_dec` supplies only a shape.":
+    zh: "预测 `pred_len` 步；`x_dec` 只提供形状。"
+  "Mixes shifted values, with the same lags for the whole batch.":
+    zh: 整个批次共用同一组时延，平移值并加权求和。
+  Keep the lags that score best on average over the batch.:
+    zh: 保留整个批次上平均得分最高的时延。
+  Step t receives the value of step (t + lag) mod L.:
+    zh: 第 t 步取第 (t + lag) mod L 步的值。
+  "Mixes shifted values, with each sample's own best lags.":
+    zh: 按每个样本各自的最佳时延平移值并加权求和。
+  Keep each sample's best lags.:
+    zh: 保留每个样本各自得分最高的时延。
+  Bring keys and values to the length of the queries.:
+    zh: 把键和值对齐到查询的长度。
+  A product of spectra gives the correlation at every lag at once.:
+    zh: 频谱相乘，一次得到所有时延上的相关值。
+  Mix the values at the best lags.:
+    zh: 按得分最高的时延聚合值。
+  "Project, then split into heads.":
+    zh: 先投影，再拆成多头。
+  "Merge the heads, then project.":
+    zh: 先合并各头，再投影。
+  A convolution of kernel 1 is a linear layer applied to each step.:
+    zh: 核大小为 1 的卷积，相当于对每个时间步做同一个线性变换。
+  Distilling shortens the series after each layer but the last.:
+    zh: 除最后一层外，每层之后都用蒸馏缩短序列。
+  Keys and values come from the encoder.:
+    zh: 键和值来自编码器。
+  Sum the three trends and project them to the output channels.:
+    zh: 把三份趋势相加，再投影到输出通道。
+  Published checkpoints hold a positional table that the model never reads.:
+    zh: 已发布的检查点里有一张位置编码表，但模型从不读取它。
+  "Repeat the first and last step, so that the ends have full windows too.":
+    zh: 复制首尾两步，使两端也有完整的窗口。
+  "Pooling slides along the last axis, so time goes there and back.":
+    zh: 池化沿最后一个轴滑动，所以先把时间轴换到最后，算完再换回。

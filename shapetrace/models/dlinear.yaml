@@ -77,3 +77,23 @@ pages:
         why:
           en: Zeros would pull the average towards zero at both ends. Copies of the end values keep its level.
           zh: 如果补零，两端的平均值会被拉向零；复制首尾的值则能保持原有水平。
+
+comments:
+  A map from past to future steps that starts out predicting the mean of the past.:
+    zh: 从历史步到未来步的线性映射，初始时预测的是历史均值。
+  spelled as in the published checkpoints:
+    zh: 拼写沿用已发布的检查点
+  Decomposes the past and maps each part to the future.:
+    zh: 分解历史序列，再把每个分量映射到未来。
+  "A linear layer acts on the last axis, so time goes there.":
+    zh: 线性层作用于最后一个轴，所以把时间轴换到最后。
+  Each channel has its own weights.:
+    zh: 每个通道各用一套权重。
+  All channels share the same weights.:
+    zh: 所有通道共用一套权重。
+  "Takes the four inputs that forecasting libraries pass to every model, and needs only the first.":
+    zh: 接收预测库传给每个模型的四个输入，但只用第一个。
+  "Repeat the first and last step, so that the ends have full windows too.":
+    zh: 复制首尾两步，使两端也有完整的窗口。
+  "Pooling slides along the last axis, so time goes there and back.":
+    zh: 池化沿最后一个轴滑动，所以先把时间轴换到最后，算完再换回。

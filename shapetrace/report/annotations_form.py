@@ -55,7 +55,7 @@ def _page(page: AnalysedPage | None, notes: PageNotes) -> list[str]:
         lines += _section("tensors", tensors)
     groups = [(note, "") for note in notes.groups]
     for group in page.groups if page else ():
-        if page and not page.group_notes[group] and (at := _selector(page, group)):
+        if page and not page.notes_on(group) and (at := _selector(page, group)):
             groups.append((GroupNote(at), str(page.title_of(group))))
     if groups:
         lines += _section("groups", [line for note, hint in groups for line in _group(note, hint)])

@@ -13,6 +13,10 @@ from shapetrace.errors import UsageError
 from shapetrace.report.options import LANGUAGES
 
 _MARKS = re.compile(r"(`[^`]*`|\{\w+\})")
+_CHINESE = re.compile("[\u3001-\u9fff\uff00-\uffef]")
+_HAN_BESIDE_LATIN = re.compile(
+    "[\u4e00-\u9fff][^\u2010-\u201f\u3001-\uffef]|[^\u2010-\u201f\u3001-\uffef][\u4e00-\u9fff]"
+)
 
 
 class Text(Struct, frozen=True):
@@ -48,6 +52,26 @@ def catalogue(lang: str) -> dict[str, dict[str, str]]:
 @cache
 def _parts(template: str) -> list[str]:
     return [part for part in _MARKS.split(template) if part]
+
+
+def _spaced_as_chinese(pieces: list[str | Code]) -> list[str | Code]:
+    """Where pieces meet, a space parts Chinese from code; none stands within Chinese or at its marks."""
+    spaced: list[str | Code] = []
+    for piece in pieces:
+        before = spaced[-1] if spaced else ""
+        left = "x" if isinstance(before, Code) else before.rstrip(" ")[-1:]
+        right = "x" if isinstance(piece, Code) else piece.lstrip(" ")[:1]
+        gap = ""
+        if _CHINESE.search(left + right) and left and right:
+            gap = " " * bool(_HAN_BESIDE_LATIN.fullmatch(left + right))
+            piece = piece if isinstance(piece, Code) else piece.lstrip(" ")
+            spaced[-1] = before = before if isinstance(before, Code) else before.rstrip(" ")
+        if spaced and isinstance(before, str):
+            spaced[-1] = before + gap + piece if isinstance(piece, str) else before + gap
+            spaced += [piece] * isinstance(piece, Code)
+        else:
+            spaced += [gap + piece] if isinstance(piece, str) else [piece]
+    return spaced
 
 
 class Wording:
@@ -88,7 +112,10 @@ class Wording:
                 pieces += self.of(fields[part[1:-1]]).pieces
             else:
                 pieces.append(part)
-        return Text(tuple(pieces))
+        return self._spaced(pieces)
+
+    def _spaced(self, pieces: list[str | Code]) -> Text:
+        return Text(tuple(_spaced_as_chinese(pieces) if self.lang == "zh" else pieces))
 
     def of(self, value: object) -> Text:
         if isinstance(value, Text):
@@ -113,4 +140,4 @@ class Wording:
             if place:
                 pieces.append(self._template(last if last and place == len(items) - 1 else joint))
             pieces += self.of(item).pieces
-        return Text(tuple(pieces))
+        return self._spaced(pieces)

@@ -117,7 +117,7 @@ def test_chinese_labels_fit_their_boxes(tmp_path, open_report):
         """texts => texts.map(text => text.parentNode.firstChild.getBoundingClientRect().right
                                       - text.getBoundingClientRect().right)""",
     )
-    assert "分解" in svgs and min(spare) > 0
+    assert "残差" in svgs and min(spare) > 0
 
 
 @pytest.mark.parametrize(

@@ -26,4 +26,4 @@ pytestmark = pytest.mark.filterwarnings("error::shapetrace.ops.EntryFault")
 def test_an_op_on_an_empty_operand_is_described(function, shapes):
     trace = shapetrace.trace(lambda tensors: function(*tensors), ([torch.ones(shape) for shape in shapes],))
     report = Report(trace.run)
-    assert to_html(report) and report.pages[0].groups[0].steps[-1].sentence
+    assert to_html(report) and report.pages[0].groups[0].title

@@ -83,9 +83,8 @@ def test_all_spellings_read_the_same_in_each_language(name):
         assert all(described(op) == description for _, op in others)
         for say in map(Wording, LANGUAGES):
             title, sentence = (str(say.of(part)) for part in (description.title, description.sentence))
-            assert (
-                title and sentence.endswith((".", "。")) and not re.search(r"[{}]|None|  ", title + sentence)
-            )
+            assert title and not re.search(r"[{}]|None|  ", title + sentence)
+            assert sentence.endswith((".", "。")) or not sentence
 
 
 @each_case
@@ -112,9 +111,9 @@ def check_claims(phrase, op, operands, results):
     """What particular sentences imply for the shapes and the values."""
     key, fields = phrase.key, dict(phrase.fields)
     values = [op.run.tensors[tensor].values for tensor in (*op.op.inputs[:1], *op.op.outputs[:1])]
-    if key in NO_CHANGE or key in ("sentence.reshape", "sentence.add_axis", "sentence.drop_axis"):
+    if key in NO_CHANGE or key in ("sentence.reshape", "title.add_axis", "title.drop_axis"):
         assert None in values or values[0].data == values[1].data
-    if key in ("sentence.permute", "sentence.rearrange", "sentence.same_values"):
+    if key in ("title.move_last", "title.swap", "title.reorder", "title.rearrange", "title.split_axis"):
         assert sorted(values[0].array().ravel().tolist(), key=abs) == sorted(
             values[1].array().ravel().tolist(), key=abs
         )
@@ -127,8 +126,8 @@ def check_claims(phrase, op, operands, results):
         margins = dict(fields["margins"].fields)
         added = sum(sizes(margins["before"]) + sizes(margins["after"]))
         assert [size + added for size in sizes(fields["old"])] == sizes(fields["new"])
-    if key in ("sentence.cat", "sentence.cat_parts"):
-        assert sum(sizes(fields["parts"])) == sizes(fields["new"])[0]
+    if key == "sentence.cat":
+        assert sum(sizes(fields["parts"])) == results[0][fields["axes"]["position"]]
     if key == "op_sentence.image_patches":
         assert sizes(fields["last_size"]) == [results[0][-1]]
     if key == "op_sentence.unfold":
@@ -142,7 +141,7 @@ def check_claims(phrase, op, operands, results):
 def test_an_op_without_a_formula_gets_only_its_name(name):
     for op, description in plain_calls(name):
         if op.op.outputs and not op.op.escapes and op.formula() is None:
-            assert description.sentence.key == "sentence.call"
+            assert description.sentence.key in ("sentence.nothing", "sentence.empty")
 
 
 def test_all_own_words_belong_to_an_entry_and_name_what_it_has():

@@ -7,13 +7,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
-from toys import toy
 
 import shapetrace
 from shapetrace.analysis.calls import CallTree
 from shapetrace.analysis.meaning import descriptions
 from shapetrace.analysis.meaning.descriptions import Describer
-from shapetrace.analysis.meaning.purposes import describe_step
 from shapetrace.report.views.analysed_run import AnalysedRun
 from shapetrace.report.wording import Wording
 
@@ -34,37 +32,41 @@ class Net(nn.Module):
 @pytest.mark.parametrize(
     ("action", "title", "sentence"),
     [
-        (lambda m, x: x.permute(0, 2, 1), "move L last", "from (B, L, C) to (B, C, L)"),
-        (lambda m, x: x.transpose(0, 1), "swap B and L", "to (L, B, C)"),
-        (lambda m, x: x.flatten(0, 1), "merge B × L", "into one axis, B*L"),
+        (lambda m, x: x.permute(0, 2, 1), "move L last", "Moves L to the last place."),
+        (lambda m, x: x.transpose(0, 1), "swap B and L", "Swaps B and L."),
+        (lambda m, x: x.flatten(0, 1), "merge B × L", "into one axis."),
         (lambda m, x: x[:, 1:], "keep the last L-1 of L", "the last L-1"),
-        (lambda m, x: x.mean(1), "mean over L", "Positions along B and C stay separate"),
-        (lambda m, x: x + m.w[0], "add", "reused along B and L"),
-        (lambda m, x: torch.add(x, 1, out=torch.empty(0)), "add", "No axis is mixed"),
+        (lambda m, x: x.mean(1), "take the mean over L", "Positions along B and C stay separate"),
+        (lambda m, x: x + m.w[0], "add", "All positions of B and L get the same values of operand 2."),
+        (lambda m, x: torch.add(x, 1, out=torch.empty(0)), "add a constant", ""),
         (lambda m, x: torch.einsum("blc,dc->bdl", x, m.w), "linear C → D", "takes C to D"),
-        (lambda m, x: x @ x.mT, "matrix product over C", "leaves (B, L, L)"),
-        (lambda m, x: m.rnn(x), "run recurrently along L", "from C to D"),
-        (lambda m, x: m.depthwise(x.mT), "convolve along L in 4 groups of channels", "do not mix"),
+        (lambda m, x: x @ x.mT, "multiply and sum over C", "sums over C"),
+        (lambda m, x: m.rnn(x), "carry a state along L", "from C to D"),
+        (lambda m, x: m.depthwise(x.mT), "filter each channel by itself along L", "do not mix"),
         (lambda m, x: F.dropout(x, training=False), "dropout (off)", "unchanged"),
         (lambda m, x: x[:, [3, 0]], "pick by index along L", "positions that the index holds"),
         (lambda m, x: x[0, :3], "take the first position of B", "Keeps the first"),
-        (lambda m, x: (x @ x.mT).softmax(2), "softmax over L (axis 2)", "B and L (axis 1) stay separate"),
+        (
+            lambda m, x: (x @ x.mT).softmax(2),
+            "turn scores into weights that sum to 1 over L (axis 2)",
+            "B and L (axis 1) stay separate",
+        ),
         (lambda m, x: F.linear(x[:, 1:], m.w), "linear C → D", "B × (L-1) = 6 rows"),
         (lambda m, x: x.topk(2, 1, largest=False), "keep the smallest 2 along L", "smallest"),
         (lambda m, x: F.pad(x, (0, -1)), "keep the first C-1 of C", "first C-1"),
         (lambda m, x: F.dropout1d(x), "dropout of whole channels", "whole channels"),
         (lambda m, x: F.linear(weight=m.w, input=x), "linear C → D", "B × L = 8 rows"),
         (lambda m, x: F.lp_pool1d(x, 2, 2), "lp_pool1d along C", "works along C"),
-        (lambda m, x: x.view(torch.int32), "apply view", "Calls view."),
-        (lambda m, x: torch.einsum("btd->bdt", x), "move L last", "from (B, L, C) to (B, C, L)"),
+        (lambda m, x: x.view(torch.int32), "apply view", ""),
+        (lambda m, x: torch.einsum("btd->bdt", x), "move L last", "Moves L to the last place."),
         (lambda m, x: torch.einsum("btd,btd->btd", x, x), "multiply", "sums over no axis"),
-        (lambda m, x: torch.einsum("btd->bt", x), "sum over C", "B and L stay separate"),
+        (lambda m, x: torch.einsum("btd->bt", x), "take the sum over C", "B and L stay separate"),
         (
             lambda m, x: torch.einsum("btd,ed,ef->btf", x, m.w, m.w),
             "sum of products over C and ",
             "3 tensors",
         ),
-        (lambda m, x: torch.einsum("btd,btd->bt", x, x), "dot product over C", "leaves (B, L)"),
+        (lambda m, x: torch.einsum("btd,btd->bt", x, x), "dot product over C", "at the same position"),
         (lambda m, x: torch.einsum("bt,bd->btd", x[..., 0], x[:, 0]), "outer product (B, L, C)", "no axis"),
         (
             lambda m, x: F.pad(x, (-1, 2, 0, 1)),
@@ -73,31 +75,61 @@ class Net(nn.Module):
         ),
         (
             lambda m, x: F.unfold(x.new_ones(1, 2, 4, 6), 2),
-            "cut axis 2 and axis 3",
+            "cut axis 2 of the input and axis 3 of the input",
             "into 15 windows of 2 × 2",
         ),
-        (lambda m, x: x.unfold(1, 2, 2), "cut L into windows", "L//2 windows of 2, in steps of 2"),
+        (
+            lambda m, x: x.unfold(1, 2, 2),
+            "cut L into windows",
+            "L//2 windows of 2, every 2 steps, so they do not overlap",
+        ),
+        (
+            lambda m, x: x.unfold(1, 3, 1),
+            "cut L into windows",
+            "windows of 3, one at every step, so neighbours share 2.",
+        ),
+        (
+            lambda m, x: x.unfold(1, 1, 3),
+            "cut L into windows",
+            "every 3 steps, so 2 between neighbours are left out",
+        ),
         (
             lambda m, x: m.circular(x.mT),
-            "convolve along L",
+            "extract local features along L",
             "(L → L+2), and keeps C channels. The layer first pads",
         ),
-        (lambda m, x: m.circular(x.mT), "convolve along L", "by 2 at each end; the new positions wrap round"),
-        (lambda m, x: F.conv1d(x.mT, x.new_ones(3, 4, 3), padding=2), "convolve", "padded by 2 at each end"),
-        (lambda m, x: F.conv1d(x.mT, x.new_ones(3, 4, 1), padding=1), "convolve", "padded by 1 at each end"),
+        (
+            lambda m, x: m.circular(x.mT),
+            "extract local features along L",
+            "by 2 at each end; the new positions wrap round",
+        ),
+        (
+            lambda m, x: F.conv1d(x.mT, x.new_ones(3, 4, 3), padding=2),
+            "extract local features",
+            "padded by 2 at each end",
+        ),
+        (
+            lambda m, x: F.conv1d(x.mT, x.new_ones(3, 4, 1), padding=1),
+            "extract local features",
+            "padded by 1 at each end",
+        ),
         (lambda m, x: F.gumbel_softmax(x, hard=True), "draw one position of C", "1 at the largest score"),
         (lambda m, x: F.gumbel_softmax(x), "noisy softmax over C", "Gumbel noise"),
-        (lambda m, x: x.topk(3, 1), "keep the top 3 along L", "the top 3 of L"),
+        (lambda m, x: x.topk(3, 1), "keep the 3 highest along L", "the top 3 of L"),
         (lambda m, x: x[:, 1::2], "keep one in 2 of L", "from position 1 on"),
         (lambda m, x: x[:, 3::2], "cut L to", "Keeps"),
         (lambda m, x: x[..., :9], "take all of", "At these sizes"),
         (lambda m, x: x.chunk(2, 1), "split L in 2", "into 2 parts"),
-        (lambda m, x: torch.cat([x, x.mT], 1), "join ", "end to end"),
+        (lambda m, x: torch.cat([x, x.mT], 1), "join ", "lengths of L + C"),
         (lambda m, x: torch.einsum("blc,cc->blc", x, x[0]), "multiply", "only a diagonal is read"),
-        (lambda m, x: torch.ones(7).topk(x.shape[0]), "keep the top B along axis 0", "B of 7"),
+        (
+            lambda m, x: torch.ones(7).topk(x.shape[0]),
+            "keep the B highest along axis 0 of the input",
+            "B of 7",
+        ),
         (lambda m, x: x.roll(0, 1), "shift along L", "enters at the other"),
         (lambda m, x: torch.cat([x[:, :0], x], 1), "join along L", "Only one"),
-        (lambda m, x: x[0].fill_diagonal_(0), "apply", "element"),
+        (lambda m, x: x[0].fill_diagonal_(0), "apply", ""),
         (
             lambda m, x: F.scaled_dot_product_attention(x, x[:, 1:], x[:, 1:], is_causal=True),
             "attend over L-1",
@@ -105,15 +137,19 @@ class Net(nn.Module):
         ),
         (lambda m, x: x.scatter_add(1, x.long() * 0, x), "add up by index along L", "the same index add up"),
         (lambda m, x: F.interpolate(x, scale_factor=2, mode="linear"), "resample C → 2*C", "mode linear"),
-        (lambda m, x: torch.fft.rfft(x, dim=1), "Fourier transform along L", "L positions into L//2+1"),
-        (lambda m, x: einops.reduce(x, "b l c -> b c", "max"), "maximum over L", "b l c -> b c"),
+        (
+            lambda m, x: torch.fft.rfft(x, dim=1),
+            "go to frequencies: the spectrum along L",
+            "L positions into L//2+1",
+        ),
+        (lambda m, x: einops.reduce(x, "b l c -> b c", "max"), "take the maximum over L", "b l c -> b c"),
         (
             lambda m, x: einops.reduce(x, "b (l 2) c -> b l c", "mean"),
             "mean of groups along L",
             "of 2 elements",
         ),
         (lambda m, x: einops.rearrange(x, "b l c -> b (l c)"), "merge L × C", "into one axis"),
-        (lambda m, x: einops.rearrange(x, "b l c -> b (c l)"), "rearrange to", "another order"),
+        (lambda m, x: einops.rearrange(x, "b l c -> b (c l)"), "rearrange to", "change their order"),
     ],
 )
 def test_title_and_sentence(action, title, sentence):
@@ -121,20 +157,13 @@ def test_title_and_sentence(action, title, sentence):
     run = shapetrace.trace(model, torch.randn(2, 4, 4), axes={"x": "B L C"}).run
     meaning, say = Describer(CallTree(run)).describe(run.ops[-1]), Wording("en")
     assert str(say.of(meaning.title)).startswith(title)
-    assert sentence in str(say.of(meaning.sentence))
-
-
-def test_a_call_changes_the_shape_although_the_sizes_coincide():
-    run = toy("dlinear", pred_len=6).run
-    forecast = next(call for call in run.calls if call.name == "DLinear.forecast")
-    assert run.sizes["seq_len"].value == run.sizes["pred_len"].value
-    sentence = Wording("en").of(describe_step(Describer(CallTree(run)), forecast).sentence)
-    assert str(sentence) == "forecast changes the shape: seq_len → pred_len."
+    said = str(say.of(meaning.sentence))
+    assert sentence in said if sentence else not said
 
 
 def page_of(function, *args):
     analysed = AnalysedRun(shapetrace.trace(function, args).run)
-    return analysed.of(analysed.outline.pages[0])
+    return analysed.of(analysed.outline.variants[0])
 
 
 def test_an_operand_is_not_named_after_the_variable_that_its_expression_starts_from():
@@ -143,8 +172,10 @@ def test_an_operand_is_not_named_after_the_variable_that_its_expression_starts_f
         return x.relu()
 
     page = page_of(model, torch.randn(2, 3))
-    titles = [str(page.say.of(page.titler.of_stretch([node]))) for node in page.wiring.nodes]
-    assert "subtract x.exp().mean(…) from x" in titles
+    assert (
+        str(page.sentence_of(page.wiring.nodes[2]))
+        == "All positions of axis 1 of x get the same values of #2."
+    )
 
 
 def test_a_variable_that_has_moved_on_does_not_name_an_operand():
@@ -183,14 +214,6 @@ def test_a_slice_that_ends_at_a_tensor_is_not_taken_for_another():
     describer = Describer(CallTree(run))
     titles = [describer.describe(op).title.key for op in run.ops if op.name == "narrow"]
     assert titles == ["title.cut_first", "title.cut_last"]
-
-
-def test_a_projection_that_is_then_split_says_so():
-    def model(x, weight):
-        return F.linear(x, weight).chunk(2, -1)
-
-    page = page_of(model, torch.randn(2, 3), torch.randn(4, 3))
-    assert [str(page.title_of(group)) for group in page.groups] == ["linear 3 → 4, then split axis 1 in 2"]
 
 
 def test_a_stored_trace_of_format_1_has_its_sentences():

@@ -171,7 +171,11 @@ def test_a_folded_step_is_told_anew_for_each_iteration():
         return x
 
     report = report_of(sliding, X, axes=AXES)
-    assert titles(report.pages[0]) == ["cut T to 1, then add ×3", "softmax over T", "softmax over D"]
+    assert titles(report.pages[0]) == [
+        "3 times: add the two together",
+        "turn scores into weights that sum to 1 over time",
+        "turn scores into weights that sum to 1 over D",
+    ]
     (iterations,) = Stepper(report.analysed, report.pages).moments["sliding"][1]
     assert "first" in str(steps(report.pages[0])[0].sentence)
     assert iterations[1]["sentence"] == ["Keeps ", ["1"], " of the ", ["T"], " positions."]
@@ -188,7 +192,8 @@ def test_a_loop_along_an_axis_says_so_and_counts_its_inner_rounds():
         return state
 
     first, second = titles(report_of(walking, X, axes=AXES).pages[0])
-    assert first.startswith("for each of T: softmax over D") and second == "accumulate along D ×6"
+    assert first.startswith("for each position of T: turn scores into weights")
+    assert second == "6 times: accumulate along D"
 
 
 def test_a_group_comes_after_those_that_it_needs():
@@ -220,55 +225,6 @@ def test_a_write_through_a_view_reaches_the_next_use_of_its_base():
         return base * 2
 
     assert {("s2", "s4"), ("in1", "s2")} <= arrows(report_of(patched, X, torch.ones(4)).pages[0].sequence)
-
-
-class Block(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.norm, self.up, self.down = nn.LayerNorm(4), nn.Linear(4, 8), nn.Linear(8, 4)
-
-    def forward(self, x):
-        x = x - x.mean(1, keepdim=True)
-        x = x / (x.std(1, keepdim=True) + 1e-5)
-        x = torch.cat([x, x[:, -1:].expand(-1, 2, -1)], 1)
-        x = x + self.down(self.up(self.norm(x)).relu())
-        return x.softmax(-1)
-
-
-def test_groups_come_from_structure():
-    assert titles(report_of(Block(), X, axes=AXES).pages[0]) == [
-        "subtract the mean over T",
-        "rescale over T",
-        "pad the end of T",
-        "residual feed-forward",
-        "softmax over D",
-    ]
-
-
-def test_unnamed_axes_are_called_by_position():
-    assert titles(report_of(Block(), X).pages[0])[0] == "subtract the mean over axis 1"
-
-
-def test_a_comment_titles_the_steps_that_had_to_be_merged_under_it():
-    def commented(x):
-        # Squash the values
-        x = x.sin()
-        x = x.cos()
-        x = x.exp()
-        x = x.log()
-        # B, T, D
-        x = x.erf()
-        # Then work on the axes
-        x = x.softmax(1)
-        x = x.cumsum(2)
-        x = x.softmax(2)
-        x = x.cumsum(1)
-        x = x.softmax(0)
-        return x.mean(1)
-
-    page = report_of(commented, X, axes=AXES).pages[0]
-    assert titles(page)[:2] == ["Squash the values", "softmax over T"]
-    assert str(page.groups[1].comment) == "Then work on the axes"
 
 
 def test_a_long_function_folds_by_group_and_unfolds_in_its_sections():

@@ -19,6 +19,13 @@ _SEVERAL_WORDS = re.compile(r"([A-Za-z]{2,} ){2}[A-Za-z]{2}|[\u4e00-\u9fff]{4}")
 _PART_OF_CODE = re.compile(
     r"^(else:|elif .*:|try:|except.*:|[)\]}]+,?|[\w.]+(, [\w.]+)* [-+*/]?= .*[(\[{,]|[\w.]+\()$"
 )
+_MAX_TITLE = 72
+_DISCUSSION = re.compile(
+    r"\b(i|we|you|our|this|that|it|if|when|because|since|but|not|no|should|must|may|might|can|needs?|see"
+    r"|is|are|only|otherwise|always|compat\w*|workaround|hack|bug|fix|version|onnx|jit|torchscript)\b"
+    r"|[.;?!] |n't|[。？！；]",
+    re.IGNORECASE,
+)
 
 
 def _is_prose(text: str) -> bool:
@@ -59,6 +66,11 @@ class Heading(NamedTuple):
 
     line: int  # of the first statement under it
     text: str
+
+    @property
+    def is_title(self) -> bool:
+        """Whether it names what the code does, briefly, rather than discusses it."""
+        return len(self.text) <= _MAX_TITLE and not _DISCUSSION.search(self.text.rstrip(".:。："))
 
 
 class Headings:

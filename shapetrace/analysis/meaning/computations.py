@@ -4,7 +4,7 @@ from math import prod
 
 from shapetrace.analysis.meaning.op_roles import UNTOUCHED, OpRoles
 from shapetrace.analysis.meaning.op_words import Words, filled, has_words, in_sequence, words
-from shapetrace.analysis.phrases import Code, Phrase, axis_of, phrase, shape_in_names, size_of
+from shapetrace.analysis.phrases import Code, Phrase, phrase, shape_in_names, size_of
 from shapetrace.ops.expressions import Index, Operand, Read, Reduce
 from shapetrace.ops.roles import RoleKind
 
@@ -26,12 +26,17 @@ def computation_in_words(op: OpRoles, family: str) -> Words | None:
 
 
 def _pointwise(op: OpRoles) -> Words:
-    reused = {
-        axis for operand, roles in op.roles.operands.items() if operand.rank for axis in roles.reused_along
-    }
-    axes = tuple(axis_of(op.run, op.result, axis) for axis in sorted(reused))
-    sentence = phrase("sentence.broadcast", axes=axes) if axes else phrase("sentence.elementwise")
-    return Words(filled(op, "title.apply"), sentence)
+    read = ((operand, op.roles.operands.get(operand)) for operand in op.bound.ordered_operands)
+    reused = [(operand, roles) for operand, roles in read if operand.rank and roles and roles.reused_along]
+    sentences = [
+        phrase(
+            "sentence.broadcast",
+            operand=op.mention(operand.id),
+            axes=tuple(op.axis_of(op.result, axis) for axis in roles.reused_along),
+        )
+        for operand, roles in reused
+    ]
+    return Words(filled(op, "title.apply"), in_sequence(*sentences))
 
 
 def _plain_reduction(op: OpRoles) -> Reduce | None:
@@ -86,7 +91,7 @@ def _product(op: OpRoles, family: str) -> Words | None:
             if is_outer
             else Words(phrase("op_title.multiply"), sentence, "elementwise")
         )
-    axes = tuple(axis_of(op.run, operand.id, axis) for (operand, axis), *_ in summed)
+    axes = tuple(op.axis_of(operand.id, axis) for (operand, axis), *_ in summed)
     # What is added to the product afterwards has a parameter of its own.
     names = {operand.name for shared in summed for operand, _ in shared}
     factors = [operand for operand in op.operands if operand.name in names]

@@ -6,14 +6,15 @@ from contextlib import suppress
 from msgspec import Struct
 
 from shapetrace.analysis.calls import CallTree
+from shapetrace.analysis.local_names import size_texts
 from shapetrace.analysis.meaning.computations import computation_in_words
 from shapetrace.analysis.meaning.moves import move_in_words
 from shapetrace.analysis.meaning.op_roles import OpRoles, Unstated, padding_before
-from shapetrace.analysis.meaning.op_words import Words, filled, in_sequence, own_words, words
+from shapetrace.analysis.meaning.op_words import NOTHING, Words, filled, in_sequence, own_words, words
 from shapetrace.analysis.phrases import Code, Phrase, phrase
 from shapetrace.ops import BoundOp
 from shapetrace.ops.recorded import call_key, family_of
-from shapetrace.records.schema import Op
+from shapetrace.records.schema import Op, Run
 
 MOVES = frozenset({
     "permute", "reshape", "index", "cat", "repeat", "split", "copy", "pad", "unfold", "roll", "flip", "stack",
@@ -24,7 +25,7 @@ NO_CHANGE = ("sentence.unchanged", "sentence.dropout_off", "sentence.identity", 
 
 
 class Description(Struct, frozen=True):
-    """What one step does. `family` decides its colour and how much it counts in its group's title."""
+    """What one step does. `family` decides its colour and how much it counts in its group."""
 
     family: str
     title: Phrase
@@ -34,8 +35,9 @@ class Description(Struct, frozen=True):
 class Describer:
     """Describes the ops of one run, for all its pages. Ops that are alike share one description."""
 
-    def __init__(self, tree: CallTree) -> None:
-        self.tree, self.run = tree, tree.run
+    def __init__(self, tree: CallTree, run: Run | None = None) -> None:
+        """`run` is the tree's, as a page sees it that has its own names for sizes."""
+        self.tree, self.run = tree, run or tree.run
         self._descriptions: dict[Hashable, Description] = {}
         self._axes: dict[int, OpRoles] = {}
 
@@ -59,9 +61,7 @@ class Describer:
             family = "escape" if op.escapes else "opaque"
             return Description(family, phrase(f"title.{key}"), phrase(f"sentence.{key}"))
         if not op.outputs:
-            name = Code(op.name)
-            title, sentence = phrase("title.apply", name=name), phrase("sentence.call", name=name)
-            return Description(family_of(self.run, op), title, sentence)
+            return Description(family_of(self.run, op), phrase("title.apply", name=Code(op.name)), NOTHING)
         likeness = self._likeness(op)
         if likeness in self._descriptions:
             return self._descriptions[likeness]
@@ -75,18 +75,20 @@ class Describer:
         """All that a description depends on."""
         tensors = map(self.run.tensors.__getitem__, (*op.inputs, *op.outputs))
         padding = padding_before(self.run, op)
-        names = [(tensor.axes, tensor.kind == "parameter") for tensor in tensors]
+        names = [(size_texts(self.run, tensor.id), tensor.kind == "parameter") for tensor in tensors]
         return call_key(self.run, op), padding and self._likeness(padding), *names
 
 
 def _described(op: OpRoles) -> Description:
     family: str = op.bound.entry.family if op.bound.entry else "other"
     title = next(own_words(op, "op_title"), None)
-    if op.formula is None:
-        return Description(family, title or filled(op, "title.apply"), filled(op, "sentence.call"))
     if 0 in op.result_shape:
         return Description(family, title or filled(op, "title.turns"), filled(op, "sentence.empty"))
+    if op.formula is None:
+        return Description(family, title or filled(op, "title.apply"), NOTHING)
     sentence = next(own_words(op, "op_sentence"), None)
+    if family == "factory" and not sentence:
+        sentence = NOTHING
     if not (title and sentence):
         derived = _from_roles(op, family)
         title, sentence, family = (
@@ -103,7 +105,5 @@ def _from_roles(op: OpRoles, family: str) -> Words:
         is_move = op.formula.only_moves
         if found := (is_move and move_in_words(op, family)) or computation_in_words(op, family):
             return found
-        return (
-            Words(filled(op, "title.turns"), filled(op, "sentence.moves")) if is_move else words(op, "mixes")
-        )
+        return Words(filled(op, "title.turns"), NOTHING) if is_move else words(op, "mixes")
     return words(op, "turns")

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from shapetrace.analysis.meaning.op_roles import OpRoles, Unstated
-from shapetrace.analysis.phrases import Code, Phrase, axis_name, axis_of, phrase, shape_in_names
+from shapetrace.analysis.phrases import Code, Phrase, axis_name, phrase, shape_in_names
 from shapetrace.ops.expressions import Node, Operand, Select
 from shapetrace.ops.recorded import is_axis
 from shapetrace.ops.roles import AxisRole
@@ -50,14 +50,14 @@ def _argument(op: OpRoles, field: str) -> Any:
             return shape_in_names(op.run, operand.id)
         roles = enumerate(op.roles.operands[operand].axes)
         summed = [axis for axis, role in roles if role.function == "sum" and aspect == "summed"]
-        return tuple(axis_of(op.run, operand.id, axis) for axis in summed)
+        return tuple(op.axis_of(operand.id, axis) for axis in summed)
     items = arguments[field] if isinstance(arguments[field], tuple) else (arguments[field],)
     if not all(isinstance(item, int | float | str) for item in items):
         raise Unstated
     if not is_axis(field):
         return _numbers(items)
     first = op.bound.ordered_operands[0]  # it may be overwritten whole, and so not be read
-    return op.names(items) if first == op.main else tuple(axis_of(op.run, first.id, axis) for axis in items)
+    return op.names(items) if first == op.main else tuple(op.axis_of(first.id, axis) for axis in items)
 
 
 def _numbers(items: Iterable[Any]) -> Code:
@@ -112,6 +112,13 @@ def _positions(op: OpRoles) -> list[int]:
 def positions(op: OpRoles) -> tuple[Code | Phrase, ...]:
     """The axes that it works along, other than its features or channels."""
     return op.names(_positions(op))
+
+
+@_field
+def along(op: OpRoles) -> Phrase | str:
+    """A clause for a title, where a kernel slides along one axis and that has a name."""
+    axes = positions(op)
+    return phrase("clause.along", axes=axes) if len(axes) == 1 and isinstance(axes[0], Code) else ""
 
 
 @_field
@@ -188,6 +195,26 @@ def steps(op: OpRoles) -> Phrase | str:
 
 
 @_field
+def overlap(op: OpRoles) -> Phrase | str:
+    """A clause on how neighbouring windows along one axis lie to each other."""
+    size, step = op.bound.arguments["size"], op.bound.arguments["step"]
+    key = "overlap" if size > step else "abut" if size == step else "skip"
+    has_neighbours = op.result_shape[op.bound.arguments["dimension"]] > 1
+    return phrase(f"clause.{key}", count=abs(size - step)) if has_neighbours else ""
+
+
+@_field
+def is_global(op: OpRoles) -> bool:
+    """Whether one window holds all the positions."""
+    return all(op.result_shape[axis] == 1 for axis in op.becomes(op.worked))
+
+
+@_field
+def is_depthwise(op: OpRoles) -> bool:
+    return is_grouped(op) and op.bound.arguments["weight"].shape[1] == 1
+
+
+@_field
 def has_single_taps(op: OpRoles) -> bool:
     """Whether each window is the one position at which its result stands."""
     roles = {axis: op.main_roles[axis] for axis in _positions(op)}
@@ -258,6 +285,12 @@ def converts(op: OpRoles) -> bool:
 @_field
 def results(op: OpRoles) -> int:
     return len(op.op.outputs)
+
+
+@_field
+def with_constant(op: OpRoles) -> bool:
+    """Whether all its operands but one are plain numbers."""
+    return len(op.operands) == 1
 
 
 @_field

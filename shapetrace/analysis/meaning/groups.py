@@ -1,261 +1,303 @@
-"""Semantic groups: the steps of a call gathered into at most seven parts, each with what it is for."""
+"""Semantic groups: the steps of a call gathered into a few parts, each with what it is for.
 
-from collections.abc import Iterable
-from itertools import pairwise
+Ideas are cut out first. The other steps cluster round their computations, and the clusters are merged where
+they do the same side by side, where one comment heads them, and last for want of room.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from itertools import groupby, pairwise
 
 from msgspec import Struct
 
-from shapetrace.analysis.meaning.comments import Heading, Headings
-from shapetrace.analysis.meaning.descriptions import MOVES
-from shapetrace.analysis.meaning.idioms import find_idioms
-from shapetrace.analysis.meaning.titles import Part, Titler, summary
-from shapetrace.analysis.page.graph import PageGraph
-from shapetrace.analysis.page.loops import FoldedLoop, FoldedStep, nodes_in
+from shapetrace.analysis.meaning.clusters import Cluster, Clusterer
+from shapetrace.analysis.meaning.comments import Heading
+from shapetrace.analysis.meaning.compounds import rounds, title_of_loop, title_of_several
+from shapetrace.analysis.meaning.contents import HEAVY, MOVE, Telling
+from shapetrace.analysis.meaning.idea_groups import idea_groups
+from shapetrace.analysis.meaning.passages import Passage
+from shapetrace.analysis.meaning.steps import StepWords
+from shapetrace.analysis.meaning.titles import title_of, with_results
+from shapetrace.analysis.page.loops import Block, FoldedLoop, FoldedStep, nodes_in
 from shapetrace.analysis.phrases import Phrase, phrase
+from shapetrace.source import scopes
 
-MAX_GROUPS = 7
-_MAX_CAREFUL = 400  # with more parts than this, neighbours are first merged blindly
-_COMMENT_TITLE_LENGTHS = range(6, 91)
-_FOLLOWERS = frozenset({"activation", "dropout", "escape"})
-_LIGHT = MOVES | _FOLLOWERS | {"factory"}
-_STANDS_ALONE = ("cat", "stack", "unfold")
+MAX_GROUPS = 9
+_MAX_CAREFUL = 400  # with more groups than this, neighbours are first merged blindly
+_MAX_LOOP_STEPS = 24
+_MAX_UNDER_HEADING = 3  # groups; a comment over more is likely to be about the first few only
 
 
 class Group(Struct, eq=False):
     """Some steps of a page that serve one purpose, with its title. A page has a section for each."""
 
     nodes: list[FoldedStep]
-    title: Phrase
-    weight: float
-    closed: bool = False  # a loop, an idiom or a call, which takes in no neighbouring computation
-    comment: str | None = None  # the author's heading over its first step
-    parts: list[Part] = []  # once merged for want of room
+    main: FoldedStep
+    title: Phrase  # from the computation alone
+    sentence: Phrase | None = None  # its idea's
+    is_idea: bool = False
+    is_pinned: bool = False
+    passage: Passage | None = None  # where it is one computation and no idea
+    loop: range | None = None  # where it is only a part of a loop's body
+    comment: str | None = None  # the author's heading
+    is_headed: bool = False  # the comment is about just these steps, and makes their title
 
 
 def _in_order(nodes: Iterable[FoldedStep]) -> list[FoldedStep]:
     return sorted(nodes, key=lambda node: node.number)
 
 
-def _merged(groups: list[Group]) -> Group:
-    parts = [part for g in groups for part in g.parts or [(g.nodes[-1].number, g.weight, g.title)]]
-    nodes = _in_order(node for group in groups for node in group.nodes)
-    return Group(nodes, summary(parts), sum(group.weight for group in groups), True, parts=parts)
+def _folded_bodies(block: Block) -> Iterator[list[FoldedStep]]:
+    for part in block:
+        if isinstance(part, FoldedLoop):
+            yield list(nodes_in(part.body))
+            yield from _folded_bodies(part.body)
 
 
 class _Grouper:
-    """Gathers one call's steps: loops and idioms first, then each computation with its light steps."""
+    """Makes the groups of one page, a level of loops at a time."""
 
-    def __init__(self, wiring: PageGraph, titler: Titler) -> None:
-        self.wiring, self.titler, self.family = wiring, titler, titler.family
-        spans = (node.step.item.span for node in wiring.nodes)
-        self._headings = Headings(wiring.steps.function, (span[0] for span in spans if span))
-        self._owner: dict[FoldedStep, Group] = {}
+    def __init__(self, words: StepWords, pinned: Collection[FoldedStep]) -> None:
+        self.words, self.wiring, self.pinned = words, words.wiring, set(pinned)
+        self.clusterer = Clusterer(words)
+        # An idea gives way to a reader who has titled several of its steps.
+        self._claims = [
+            (set(nodes), told) for nodes, told in idea_groups(words) if len(self.pinned & set(nodes)) < 2
+        ]
+        self._loops = self._loops_of_steps()
+
+    def _loops_of_steps(self) -> dict[FoldedStep, list[range]]:
+        """The loops around each step, outermost first, as the numbers of their steps.
+
+        They are both the source's, whose iterations may differ, and the stretches of them that are folded.
+        """
+        function, members = self.wiring.steps.function, defaultdict(list)
+        for node in self.wiring.nodes if function else ():
+            for loop in scopes.loops_around(function, node.step.node) if function and node.step.node else ():
+                members[loop].append(node)
+        bodies = [*members.values(), *_folded_bodies(self.wiring.block)]
+        extents = {range(body[0].number, body[-1].number + 1) for body in bodies if self._comes_round(body)}
+        loops: dict[FoldedStep, list[range]] = {node: [] for node in self.wiring.nodes}
+        for extent in sorted(extents, key=len, reverse=True):
+            for number in extent:
+                loops[self.wiring.nodes[number - 1]].append(extent)
+        return loops
 
     def groups(self) -> list[Group]:
-        self._claim_loops_and_idioms()
-        self._claim_twin_moves()
-        for node in self.wiring.nodes:
-            if node not in self._owner and self.family(node) not in _LIGHT:
-                self._claim([node], closed=self.family(node) == "call")
-        self._attach_light_steps()
-        groups = self._merge_formulas(self._ordered())
+        groups = self._fewer(self._under_headings(self._level(self.wiring.nodes, 0)))
+        shown = {self.clusterer.heading(g.main) for g in groups if g.comment}
         for group in groups:
-            if not group.closed:
-                group.title = self.titler.of_stretch(group.nodes)
-                group.weight = self.titler.weight(self.titler.main(group.nodes))
-        groups = self._reduce(self._merge_twins(groups))
-        self._add_comments(groups)
+            headings = filter(None, map(self.clusterer.heading, (group.main, *group.nodes)))
+            if not group.comment and (heading := next(headings, None)) and heading not in shown:
+                group.comment = heading.text
+                shown.add(heading)
         return groups
 
-    def _heading(self, node: FoldedStep) -> Heading | None:
-        span = node.step.item.span
-        return self._headings.over(span[0] if span else None)
-
-    def _statement(self, node: FoldedStep) -> object:
-        function, span = self.wiring.steps.function, node.step.item.span
-        return function.statements.get(span[0]) if function and span else node
-
-    def _claim(
-        self, nodes: list[FoldedStep], closed: bool, title: Phrase | None = None, weight: float = 0.0
-    ) -> None:
-        main = self.titler.main(nodes)
-        weight = max(weight, self.titler.weight(main))
-        group = Group(_in_order(nodes), title or self.titler.meanings[main].title, weight, closed)
-        self._owner.update(dict.fromkeys(nodes, group))
-
-    def _claim_loops_and_idioms(self) -> None:
-        for part in self.wiring.block:
-            if isinstance(part, FoldedLoop):
-                members = list(nodes_in(part.body))
-                self._claim(members, True, self.titler.of_loop(members), 3.0)
-        for members, title in find_idioms(self.wiring, self.titler.describer, self.titler.meanings):
-            if any(node in self._owner for node in members):
-                continue
-            # A block that is the whole page is better told by its parts.
-            if not 3 < len(members) == len(self.wiring.nodes):
-                self._claim(members, True, title, 2.0)
-            elif title.key.startswith("title.residual"):
-                self._claim(members[-1:], True, phrase("title.add_back"))
-
-    def _claim_twin_moves(self) -> None:
-        """The same rearrangement of several tensors, one after the other, is a stage of its own."""
-        stretches: list[list[FoldedStep]] = []
-        for node in self.wiring.nodes:
-            if node in self._owner or self.family(node) not in ("permute", "reshape"):
-                continue
-            last = stretches[-1] if stretches else []
-            is_twin = (
-                last
-                and last[-1].number == node.number - 1
-                and self.titler.meanings[last[-1]].title == self.titler.meanings[node].title
-                and set(last[-8:]).isdisjoint(self.wiring.producers(node))
-            )
-            if is_twin:
-                last.append(node)
+    def _level(self, nodes: list[FoldedStep], depth: int) -> list[Group]:
+        """The groups of a function's or a loop's body."""
+        plain: list[FoldedStep] = []
+        opened: list[Group] = []
+        loops: dict[FoldedStep, tuple[list[FoldedStep], Group]] = {}
+        for around, stretch in groupby(nodes, lambda node: self._loops[node][depth : depth + 1]):
+            body = list(stretch)
+            if not around:
+                plain += body
+            elif claim := self._claim_over(body):
+                claim.update(body)
+                plain += body
             else:
-                stretches.append([node])
-        for stretch in stretches:
-            if len(stretch) > 1:
-                self._claim(stretch, True, weight=0.7)
+                inner = self._level(body, depth + 1)
+                if self._is_told_in_parts(body, inner, nodes):
+                    opened += [self._in_loop(group, around[0]) for group in inner]
+                else:
+                    loop = self._whole_loop(body, inner)
+                    loops[loop.main] = body, loop
+        clusters = self._seeds(plain) + [
+            Cluster(list(body), main, None, True, loop.is_pinned) for main, (body, loop) in loops.items()
+        ]
+        clusters.sort(key=lambda cluster: cluster.nodes[0].number)
+        groups = []
+        for cluster in self.clusterer.joined(clusters):
+            group = (
+                loops[cluster.main][1] if cluster.is_loop and cluster.main in loops else self._titled(cluster)
+            )
+            group.nodes = cluster.nodes
+            groups.append(group)
+        return self._without_twins(self._ordered(groups + opened))
 
-    def _join(self, node: FoldedStep, neighbours: list[FoldedStep], even_closed: bool = False) -> bool:
-        owners = {self._owner.get(neighbour) for neighbour in neighbours}
-        group = owners.pop() if len(owners) == 1 else None
-        if group is None or (group.closed and not even_closed):
-            return False
-        group.nodes.append(node)
-        self._owner[node] = group
-        return True
+    def _comes_round(self, body: list[FoldedStep]) -> bool:
+        """A loop that ran once is no more than its body."""
+        return rounds(body[0], body) > 1
 
-    def _follow_producer(self, node: FoldedStep) -> None:
-        family, producers, users = self.family(node), self.wiring.producers(node), self.wiring.consumers(node)
-        if family in ("dropout", "copy") or family in _FOLLOWERS:
-            self._join(node, producers, even_closed=family in ("dropout", "copy"))
-        elif producers and family not in _STANDS_ALONE and self._heading(producers[0]) == self._heading(node):
-            statement = self._statement(node)
-            continues = self._statement(producers[0]) is statement
-            if continues or not any(self._statement(user) is statement for user in users):
-                ends_section = bool(users) and self._heading(users[0]) != self._heading(node)
-                self._join(node, producers, even_closed=ends_section and self.titler.weight(node) < 0.3)
+    def _is_told_in_parts(self, body: list[FoldedStep], inner: list[Group], level: list[FoldedStep]) -> bool:
+        """Whether a loop is so much of a page that one group would leave the page without structure."""
+        if all(len(node.steps) > 1 for node in body) and len({len(node.steps) for node in body}) == 1:
+            heavy = [group for group in inner if self.words.effort(group.main) == HEAVY]
+            return len(heavy) > 2 and len(body) > len(level) / 2
+        # Iterations that differ are told one by one if each is one step, as in a Sequential, or is long.
+        is_all = all(node in body for node in level if self.words.effort(node) == HEAVY)
+        is_one_place = len({node.step.item.span for node in body}) == 1
+        return is_all and (
+            (is_one_place and (len(inner) > 1 or inner[0].is_idea)) or len(body) > _MAX_LOOP_STEPS
+        )
 
-    def _attach_light_steps(self) -> None:
-        """Reshaping and the like belong to the computation that they prepare for or tidy up after."""
-        light = [node for node in self.wiring.nodes if node not in self._owner]
-        for node in light:
-            self._follow_producer(node)
-        for node in reversed(light):
-            if node not in self._owner and self.family(node) not in ("activation", *_STANDS_ALONE):
-                is_trifle = self.titler.weight(node) < 0.2
-                self._join(node, self.wiring.consumers(node), even_closed=is_trifle)
-        leftovers: set[FoldedStep] = set()
-        for node in light:
-            if node not in self._owner:
-                if not self._join(node, [n for n in self.wiring.producers(node) if n in leftovers][-1:]):
-                    self._claim([node], closed=False)
-                leftovers.add(node)
-        for group in set(self._owner.values()):
-            group.nodes = _in_order(group.nodes)
+    def _claim_over(self, body: list[FoldedStep]) -> set[FoldedStep] | None:
+        """The steps of the one idea that a loop is part of as a whole."""
+        most = self.words.effort(self.words.main(body))
+        core = {node for node in body if self.words.effort(node) == most}
+        match [claim for claim, _ in self._claims if not claim.isdisjoint(body)]:
+            case [claim] if core <= claim and self._spans_rounds(claim):
+                return claim
+        return None
 
-    def _ordered(self) -> list[Group]:
+    def _spans_rounds(self, claim: set[FoldedStep]) -> bool:
+        """Whether it is one idea over all iterations, and not one that each iteration carries out anew."""
+        told = next(told for nodes, told in self._claims if nodes is claim)
+        main = self.words.main(_in_order(claim))
+        return told.idea in self.words.contents.holders(main.steps[-1].item)
+
+    def _seeds(self, nodes: list[FoldedStep]) -> list[Cluster]:
+        """A cluster for each idea that is mostly among these steps, and one for each other step."""
+        free, clusters = set(nodes), []
+        for claim, told in self._claims:
+            members = _in_order(claim & free)
+            if members and self.words.main(_in_order(claim)) in free:
+                free -= claim
+                clusters.append(self._cluster(members, told))
+        return clusters + [self._cluster([node], None) for node in nodes if node in free]
+
+    def _cluster(self, nodes: list[FoldedStep], told: Telling | None) -> Cluster:
+        return Cluster(nodes, self.words.main(nodes), told, is_pinned=not self.pinned.isdisjoint(nodes))
+
+    def _titled(self, cluster: Cluster) -> Group:
+        told = cluster.told or self.words.idea(cluster.main)
+        if told and (cluster.told or self.words.effort(cluster.main) > MOVE or len(cluster.nodes) == 1):
+            # An idea of one op is a mere layer, of which the author's heading may say more.
+            is_idea = len(told.idea.ops) > 1
+            return Group(cluster.nodes, cluster.main, told.title, told.sentence, is_idea, cluster.is_pinned)
+        passage = Passage(self.words, cluster.nodes, cluster.main)
+        return Group(
+            cluster.nodes, cluster.main, title_of(passage), is_pinned=cluster.is_pinned, passage=passage
+        )
+
+    def _in_loop(self, group: Group, loop: range) -> Group:
+        is_folded = all(len(self.wiring.nodes[number - 1].steps) > 1 for number in loop)
+        if is_folded and group.loop is None:
+            group.title = phrase("title.each_round", title=group.title)
+        group.loop = group.loop or loop
+        return group
+
+    def _whole_loop(self, body: list[FoldedStep], inner: list[Group]) -> Group:
+        title = title_of_loop(self.words, body, [group.title for group in inner])
+        sentence = inner[0].sentence if len(inner) == 1 else None
+        return Group(body, self.words.main(body), title, sentence, is_pinned=not self.pinned.isdisjoint(body))
+
+    def _ordered(self, groups: list[Group]) -> list[Group]:
         """As their main steps ran, except that a group comes after all that it needs."""
-        place = {group: self.titler.main(group.nodes).number for group in set(self._owner.values())}
+        owner = {node: group for group in groups for node in group.nodes}
         ordered: dict[Group, None] = {}
         entered: set[Group] = set()
-        waiting = sorted(place, key=place.__getitem__, reverse=True)
+        waiting = sorted(groups, key=lambda group: -group.main.number)
         while waiting:
             group = waiting[-1]
             if group in entered:
                 ordered[waiting.pop()] = None
                 continue
             entered.add(group)
-            needs = {self._owner[source] for node in group.nodes for source in self.wiring.producers(node)}
-            waiting += sorted(needs - entered, key=place.__getitem__, reverse=True)
+            needs = {owner[p] for node in group.nodes for p in self.wiring.producers(node) if p in owner}
+            waiting += sorted(needs - entered, key=lambda group: -group.main.number)
         return list(ordered)
 
     def _feeds(self, first: Group, second: Group) -> bool:
         members = set(first.nodes)
         return any(producer in members for node in second.nodes for producer in self.wiring.producers(node))
 
-    def _formula_of(self, group: Group) -> tuple[object, ...] | None:
-        """Equal for elementwise steps, or reductions of one kind, in one statement."""
-        main = self.titler.main(group.nodes)
-        title = self.titler.meanings[main].title
-        if group.closed or not (self.family(main) == "elementwise" or title.key == "title.reduce"):
-            return None
-        return self._statement(main), title["statistic"] if title.key == "title.reduce" else None
+    def _merged(self, groups: list[Group]) -> Group:
+        nodes = _in_order(node for group in groups for node in group.nodes)
+        title = title_of_several(self.words, nodes, [group.title for group in groups])
+        main, is_pinned = self.words.main([group.main for group in groups]), any(g.is_pinned for g in groups)
+        return Group(nodes, main, title, is_pinned=is_pinned, loop=groups[0].loop)
 
-    def _merge_formulas(self, groups: list[Group]) -> list[Group]:
-        merged: list[Group] = []
-        previous = None
-        for group in groups:
-            formula = self._formula_of(group)
-            if formula and formula == previous and (formula[1] is None or self._feeds(merged[-1], group)):
-                merged[-1].nodes = _in_order(merged[-1].nodes + group.nodes)
-            else:
-                merged.append(group)
-            previous = formula
-        return merged
-
-    def _merge_twins(self, groups: list[Group]) -> list[Group]:
+    def _without_twins(self, groups: list[Group]) -> list[Group]:
+        """Neighbours that do the same to different tensors are one group."""
         stretches: list[list[Group]] = []
         for group in groups:
             last = stretches[-1] if stretches else []
-            if (
-                last
-                and last[0].title == group.title
-                and not any(self._feeds(twin, group) for twin in last[-4:])
-            ):
+            is_twin = (
+                last and (last[0].title, last[0].loop) == (group.title, group.loop) and not group.is_pinned
+            )
+            if is_twin and not any(self._feeds(twin, group) for twin in last[-4:]):
                 last.append(group)
             else:
                 stretches.append([group])
-        for twins in stretches:
-            if (count := len(twins)) > 1:
-                first = twins[0]
-                first.nodes = _in_order(node for twin in twins for node in twin.nodes)
-                first.title = phrase(
-                    f"title.paths_{count if count < 4 else 'n'}", title=first.title, count=count
+        merged = []
+        for first, *others in stretches:
+            if first.passage and first.loop is None:
+                first.title = with_results(
+                    first.title, [twin.passage for twin in (first, *others) if twin.passage]
                 )
-                first.weight *= 1.3
-        return [twins[0] for twins in stretches]
+            elif others:
+                first.title = phrase("title.paths", title=first.title, count=len(others) + 1)
+            first.nodes = _in_order(node for twin in (first, *others) for node in twin.nodes)
+            merged.append(first)
+        return merged
 
-    def _reduce(self, groups: list[Group]) -> list[Group]:
+    def _under_headings(self, groups: list[Group]) -> list[Group]:
+        """A comment titles the groups under it, if none is an idea and they are few and connected."""
+        under: dict[Heading | None, set[Group]] = defaultdict(set)
+        for group in groups:
+            for node in group.nodes:
+                if node is group.main or self.words.effort(node) == HEAVY:
+                    under[self.clusterer.heading(node)].add(group)
+        merged = []
+        for heading, stretch in groupby(groups, lambda group: self.clusterer.heading(group.main)):
+            section = list(stretch)
+            if heading and heading.is_title and self._is_section(section, heading, under):
+                group = self._merged(section) if len(section) > 1 else section[0]
+                group.comment, group.is_headed, section = heading.text, True, [group]
+            merged += section
+        return merged
+
+    def _is_section(
+        self, groups: list[Group], heading: Heading, under: dict[Heading | None, set[Group]]
+    ) -> bool:
+        working = (node for group in groups for node in group.nodes if self.words.effort(node) == HEAVY)
+        return (
+            len(under[heading]) == len(groups) <= _MAX_UNDER_HEADING
+            and all(self.clusterer.heading(node) == heading for node in working)
+            and not any(group.is_idea or group.loop != groups[0].loop for group in groups)
+            and sum(group.is_pinned for group in groups) < 2
+            and all(
+                any(self._feeds(group, later) for later in groups[place:])
+                for place, group in enumerate(groups[:-1], 1)
+            )
+        )
+
+    def _fewer(self, groups: list[Group]) -> list[Group]:
         while len(groups) > _MAX_CAREFUL:
-            groups = [_merged(groups[place : place + 2]) for place in range(0, len(groups), 2)]
+            runs = [list(run) for _, run in groupby(groups, lambda group: group.loop)]
+            groups = [self._merged(run[place : place + 8]) for run in runs for place in range(0, len(run), 8)]
         costs = [self._cost(*pair) for pair in pairwise(groups)]
         while len(groups) > MAX_GROUPS:
             place = costs.index(min(costs))
-            groups[place : place + 2] = [_merged(groups[place : place + 2])]
+            groups[place : place + 2] = [self._merged(groups[place : place + 2])]
             del costs[place]
             for near in (place - 1, place):
                 if 0 <= near < len(costs):
                     costs[near] = self._cost(groups[near], groups[near + 1])
         return groups
 
-    def _cost(self, first: Group, second: Group) -> float:
-        """Light, connected neighbours under one comment are merged first."""
-        cost = min(first.weight, second.weight) + 0.35 * (first.weight + second.weight)
-        heading = self._heading(second.nodes[-1])
-        cost += 3.0 if heading != self._heading(first.nodes[-1]) else -1.0 * bool(heading)
-        return cost + (0.0 if self._feeds(first, second) else 0.8)
-
-    def _add_comments(self, groups: list[Group]) -> None:
-        """A comment that heads exactly one group of several parts says it better than their summary."""
-        headings = [self._heading(self.titler.main(group.nodes)) for group in groups]
-        for place, (group, heading) in enumerate(zip(groups, headings)):
-            if heading is None or heading in headings[:place]:
-                continue
-            if any(self._heading(node) != heading for node in group.nodes if self.family(node) not in _LIGHT):
-                continue
-            others = (node for other in groups if other is not group for node in other.nodes)
-            is_exact = all(self._heading(node) == heading for node in group.nodes) and not any(
-                self._heading(node) == heading for node in others
-            )
-            is_vague = group.parts or group.title.key.endswith("formula")
-            if is_exact and is_vague and len(heading.text) in _COMMENT_TITLE_LENGTHS:
-                group.title = phrase("title.comment", text=heading.text.rstrip(".:。："))
-            else:
-                group.comment = heading.text
+    def _cost(self, first: Group, second: Group) -> tuple[int, ...]:
+        """What merging two neighbours would break, the worst first, and then how large it would be."""
+        return (
+            first.loop != second.loop,
+            not self._feeds(first, second),
+            first.is_pinned + second.is_pinned,
+            first.is_idea + second.is_idea + first.is_headed + second.is_headed,
+            sum(self.words.effort(node) for node in first.nodes + second.nodes),
+        )
 
 
-def find_groups(wiring: PageGraph, titler: Titler) -> list[Group]:
-    return _Grouper(wiring, titler).groups()
+def find_groups(words: StepWords, pinned: Collection[FoldedStep] = ()) -> list[Group]:
+    """`pinned` are the steps to which annotations give a title. Each leads a group of its own if it can."""
+    return _Grouper(words, pinned).groups()

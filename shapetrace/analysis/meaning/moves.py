@@ -10,7 +10,7 @@ from math import prod
 from shapetrace.analysis.meaning.fields import border_in_words, margins_in_words
 from shapetrace.analysis.meaning.op_roles import UNTOUCHED, OpRoles
 from shapetrace.analysis.meaning.op_words import Words, filled, in_sequence, words
-from shapetrace.analysis.phrases import Code, Phrase, axis_name, axis_of, bracketed, phrase, size_of
+from shapetrace.analysis.phrases import Code, Phrase, axis_name, bracketed, phrase, size_of
 from shapetrace.ops.entries.reshaping import regrouped
 from shapetrace.ops.expressions import Read, bounds, ravel
 from shapetrace.ops.parameters import is_mask
@@ -55,7 +55,7 @@ def move_in_words(op: OpRoles, family: str) -> Words | None:
 
 
 def _input_axes(op: OpRoles, *kinds: str) -> tuple[Code | Phrase, ...]:
-    return tuple(axis_of(op.run, op.main.id, axis) for axis in op.having(*kinds))
+    return tuple(op.axis_of(op.main.id, axis) for axis in op.having(*kinds))
 
 
 def _renames(op: OpRoles) -> bool:
@@ -88,19 +88,9 @@ def _joined(op: OpRoles) -> Words | None:
     shown = parts[:_MAX_PARTS]
     sizes = [bracketed(size_of(op.run, tensor, axis).text) for tensor in shown]
     names = list(filter(None, (axis_name(op.run, tensor, axis) for tensor in (*shown, op.result))))
-    length = op.new([axis])
-    title, sentence, _ = words(
-        op,
-        "cat_parts" if len(sizes) <= 3 and names and len(set(sizes)) > 1 else "cat",
-        axes=Code(min(names, key=len)) if names else phrase("axis.unnamed", position=axis),
-        count=len(parts),
-        parts=Code(" + ".join(sizes + ["…"] * (len(parts) > len(shown)))),
-        new=length,
-    )
-    is_plain_sum = "+".join(sizes) == length.text  # "a + b gives a+b" would say it twice
-    return Words(
-        title, phrase("sentence.cat_sum", count=len(parts), new=length) if is_plain_sum else sentence
-    )
+    axes = Code(min(names, key=len)) if names else op.axis_of(op.result, axis)
+    lengths = Code(" + ".join(sizes + ["…"] * (len(parts) > len(shown))))
+    return words(op, "cat", axes=axes, parts=lengths)
 
 
 def _padded(op: OpRoles) -> Words:
@@ -128,7 +118,7 @@ def _padded(op: OpRoles) -> Words:
 def _gathered(op: OpRoles) -> Words:
     steering = [operand for operand, roles in op.roles.operands.items() if roles.steers]
     by_mask = steering and all(is_mask(operand.dtype) for operand in steering)
-    return words(op, "masked" if by_mask else "gather", axes=_input_axes(op, "gathered"))
+    return words(op, "masked" if by_mask else "gather", "gather", axes=_input_axes(op, "gathered"))
 
 
 def _written_slices(op: OpRoles) -> dict[int, slice]:
@@ -188,12 +178,12 @@ def _reordered(op: OpRoles) -> Words:
     last = len(targets) - 1
     others = [target for target in targets if target != last]
     if targets[last] != last and others == sorted(others):
-        title = phrase("title.move_last", axis=op.name(targets.index(last)))
-    elif len(moved) == 2:
-        title = phrase("title.swap", axes=op.names(moved))
-    else:
-        title = filled(op, "title.reorder")
-    return Words(title, filled(op, "sentence.permute"), "permute")
+        return words(op, "move_last", "permute", axis=op.name(targets.index(last)))
+    return (
+        words(op, "swap", "permute", axes=op.names(moved))
+        if len(moved) == 2
+        else words(op, "reorder", "permute")
+    )
 
 
 def _keeps_order(op: OpRoles, read: Read) -> bool:
@@ -223,7 +213,7 @@ def _reshaped(op: OpRoles, family: str) -> Words:
         return words(op, "add_axis" if added > 0 else "drop_axis", "reshape", count=abs(added))
     match list(_regroupings(op)):
         case [Words(title, sentence)] if not op.having("regrouped", "other"):
-            return Words(title, in_sequence(sentence, phrase("sentence.same_values")), "reshape")
+            return Words(title, sentence, "reshape")
     return words(op, "reshape", "reshape")
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from functools import cached_property
 
-from shapetrace.analysis.phrases import Code, Phrase, axis_name, axis_of, product_of, shape_in_names
+from shapetrace.analysis.phrases import Code, Phrase, axis_name, axis_of, phrase, product_of, shape_in_names
 from shapetrace.ops import BoundOp
 from shapetrace.ops.expressions import Operand
 from shapetrace.ops.recorded import family_of
@@ -109,7 +109,21 @@ class OpRoles:
             slides = role.kind == "windowed" and role.step == 1 and len(self.result_shape) == self.main.rank
             if after and (before.startswith(f"{after}+") if before else keeps_size or slides):
                 return Code(after)
-        return axis_of(self.run, self.input, axis)
+        return self.axis_of(self.input, axis)
+
+    def axis_of(self, tensor: int, axis: int) -> Code | Phrase:
+        """An axis of any of its tensors. One without a name is said to be whose axis."""
+        if axis_name(self.run, tensor, axis):
+            return axis_of(self.run, tensor, axis)
+        return phrase("axis.of", position=axis, owner=self.mention(tensor))
+
+    def mention(self, tensor: int) -> Phrase:
+        """One of its tensors by its place in the op. A page puts the variable's name there instead."""
+        operands = [operand.id for operand in self.bound.ordered_operands if operand.name != "out"]
+        if tensor in self.op.outputs:
+            return phrase("operand.result")
+        number = operands.index(tensor) + 1 if tensor in operands else 1
+        return phrase("operand.numbered" if len(operands) > 1 else "operand.only", number=number)
 
     def names(self, axes: Iterable[int]) -> tuple[Code | Phrase, ...]:
         return tuple(map(self.name, axes))

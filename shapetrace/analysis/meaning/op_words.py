@@ -15,6 +15,9 @@ from shapetrace.analysis.meaning import fields
 from shapetrace.analysis.meaning.op_roles import OpRoles, Unstated
 from shapetrace.analysis.phrases import Phrase, catalogue_file, phrase
 
+NOTHING = phrase("sentence.nothing")
+"""The sentence of a step whose expression and shapes say it all."""
+
 
 class Words(NamedTuple):
     """A title with its sentence. `family` is what the op turned out to be, where its entry cannot say."""
@@ -47,8 +50,9 @@ def filled(op: OpRoles, key: str, /, **given: object) -> Phrase:
 
 
 def words(op: OpRoles, key: str, family: str | None = None, /, **given: object) -> Words:
-    """The title and the sentence under one key of the tables `title` and `sentence`."""
-    return Words(filled(op, f"title.{key}", **given), filled(op, f"sentence.{key}", **given), family)
+    """What stands under one key in the table `title`, and in `sentence` if anything does."""
+    sentence = filled(op, f"sentence.{key}", **given) if has_words(f"sentence.{key}") else NOTHING
+    return Words(filled(op, f"title.{key}", **given), sentence, family)
 
 
 @cache
@@ -69,6 +73,7 @@ def own_words(op: OpRoles, table: str) -> Iterator[Phrase]:
                 continue
 
 
-def in_sequence(first: Phrase, *others: Phrase) -> Phrase:
+def in_sequence(*sentences: Phrase) -> Phrase:
     """Several sentences as one."""
+    first, *others = [sentence for sentence in sentences if sentence != NOTHING] or [NOTHING]
     return phrase("sentence.both", first=first, second=in_sequence(*others)) if others else first

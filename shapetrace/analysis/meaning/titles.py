@@ -1,182 +1,245 @@
-"""A title for a few steps of one page, which says what happens to which axis."""
+"""Titles for steps that are no known idea: the variable that they make, and what happens to which axis.
 
-import ast
+Each function under `_rule` titles one kind of passage or returns None, and the first title is used.
+"""
 
-from msgspec.structs import replace
+import re
+from collections.abc import Callable
 
-from shapetrace.analysis.meaning.descriptions import MOVES, Describer, Description
-from shapetrace.analysis.meaning.purposes import arithmetic_of, describe_step, main_op
-from shapetrace.analysis.page.graph import PageGraph
+from shapetrace.analysis.meaning.clusters import FORMULA
+from shapetrace.analysis.meaning.contents import HEAVY, MOVE
+from shapetrace.analysis.meaning.moves import joined_axis
+from shapetrace.analysis.meaning.passages import Passage
+from shapetrace.analysis.meaning.plain_words import with_one_owner
+from shapetrace.analysis.meaning.purposes import given_name
+from shapetrace.analysis.meaning.steps import StepWords, is_telling
 from shapetrace.analysis.page.loops import FoldedStep
 from shapetrace.analysis.phrases import Code, Phrase, phrase, shape_in_names
-from shapetrace.ops.recorded import frozen_value
-from shapetrace.records.schema import Op
+from shapetrace.ops.expressions import Node
+from shapetrace.records.schema import Call, Op, Tensor
 
-# How much a step says about the group that it is in. Families that are not listed count 2.
-_WEIGHTS = {
-    "failed": 9.0, "attention": 3.5, "recurrent": 3.5, "call": 3.0, "linear": 2.5, "conv": 2.5, "matmul": 2.5,
-    "reduce": 1.2, "norm": 1.2, "unfold": 0.9, "roll": 0.9, "other": 0.8, "elementwise": 0.6,
-    "activation": 0.5, "flip": 0.5, "cat": 0.45, "stack": 0.45, "split": 0.45, "pad": 0.45, "assign": 0.4,
-    "repeat": 0.3, "reshape": 0.3, "index": 0.28, "permute": 0.25, "factory": 0.15, "escape": 0.1,
-    "dropout": 0.02, "copy": 0.01,
-}  # fmt: skip
-_SAYS_LITTLE = ("title.unchanged", "title.add_axis", "title.drop_axis", "title.cut_all")
-_WORTH_ADDING = ("title.split_axis", "title.merge_axes", "op_title.split")
-_MAX_OPERAND = 26
-_CUTS = ("title.cut", "title.cut_first", "title.cut_last", "title.cut_every")
+_MAX_NAMES = 4
+_NEEDS_NO_NAME = ("title.compute", "title.build", "title.named", "title.topics", "title.decoder_start")
 
-Part = tuple[int, float, Phrase]
-"""A place in the order run, a weight and a title."""
+Rule = Callable[[Passage], Phrase | None]
+_RULES: list[Rule] = []
 
 
-def summary(parts: list[Part]) -> Phrase:
-    """The two weightiest different titles, in the order run."""
-    distinct = {title: (place, weight) for place, weight, title in reversed(parts)}
-    ranked = sorted(distinct, key=lambda title: (-distinct[title][1], distinct[title][0]))
-    chosen = [title for title in ranked[:2] if distinct[title][1] >= distinct[ranked[0]][1] / 4]
-    chosen.sort(key=lambda title: distinct[title][0])
-    return chosen[0] if len(chosen) == 1 else phrase("title.then", first=chosen[0], second=chosen[1])
+def _rule(function: Rule) -> Rule:
+    _RULES.append(function)
+    return function
 
 
-def _elided(node: ast.expr) -> str:
-    """A chain of calls and subscripts, without what stands in their brackets."""
-    match node:
-        case ast.Call(function, args, keywords):
-            return f"{_elided(function)}({'…' * bool(args or keywords)})"
-        case ast.Subscript(value):
-            return f"{_elided(value)}[…]"
-        case ast.Attribute(value, attribute):
-            return f"{_elided(value)}.{attribute}"
-    return node.id if isinstance(node, ast.Name) else "(…)"
+def title_of(passage: Passage) -> Phrase:
+    return next(filter(None, (rule(passage) for rule in _RULES)), None) or passage.title
 
 
-def _operand_name(operand: ast.expr) -> Code | None:
-    """Its whole expression, shortened if need be. A part of it, such as its variable, is another tensor."""
-    for spell in (ast.unparse, _elided):
-        if len(text := spell(operand).removeprefix("self.")) <= _MAX_OPERAND and not text.startswith("(…)"):
-            return Code(text)
+def with_results(title: Phrase, twins: list[Passage]) -> Phrase:
+    """With the variables that one or several like passages make, or else their layer, if the names tell."""
+    first, count = twins[0], len(twins)
+    if first.family == "mask":
+        return title
+    names = [twin.result for twin in twins if twin.result not in twin.sources]
+    names = [name for name in dict.fromkeys(names) if name and is_telling(name.text, in_a_set=count > 1)]
+    if not names and title.key.startswith("projection") and isinstance(layer := first.main.step.item, Call):
+        name = given_name(first.wiring.tree, layer) or ""
+        names = [Code(name)] * (len(name) > 3 and is_telling(name))
+    if len(names) == count <= _MAX_NAMES and not title.key.startswith(_NEEDS_NO_NAME):
+        return phrase("title.named", name=tuple(names), title=title)
+    is_counted = count > 1 and title.key != "title.decoder_start"
+    return phrase("title.paths", title=title, count=count) if is_counted else title
+
+
+@_rule
+def _preparation(passage: Passage) -> Phrase | None:
+    """Of a mask or a table that is worked out for later steps."""
+    words, outputs = passage.words, passage.nodes[-1].step.outputs
+    if passage.family == "mask":
+        return passage.title
+    if passage.op and passage.working and passage.result and words.constants.issuperset(passage.nodes):
+        return phrase("title.build", name=passage.result)
+    computes = any(words.contents.effort(node.step.item) > MOVE for node in passage.nodes)
+    if passage.working or not (outputs and computes):
+        return None
+    if passage.run.tensors[outputs[0]].dtype == "bool":
+        return phrase("title.mark")
+    if not words.constants.issuperset(passage.nodes):
+        return None
+    if passage.result:
+        return phrase("title.build", name=passage.result)
+    return phrase("title.build_table", shape=shape_in_names(passage.run, outputs[0]))
+
+
+@_rule
+def _arrangement(passage: Passage) -> Phrase | None:
+    words, nodes = passage.words, passage.nodes
+    if passage.working:
+        return None
+    telling = words.rearranges(nodes)
+    if len(telling) < 2 or not nodes[-1].step.outputs:
+        return words.title((telling or nodes)[0])
+    is_made = words.family(nodes[0]) == "factory" and words.constants.issuperset(nodes)
+    shape = shape_in_names(passage.run, nodes[-1].step.outputs[0])
+    return phrase("op_title.factory" if is_made else "title.arrange", shape=shape)
+
+
+@_rule
+def _collection(passage: Passage) -> Phrase | None:
+    """Of the results of a loop's iterations, joined or stacked."""
+    words, main = passage.words, passage.main
+    makers = [wire.source for wire in passage.wiring.into[main]]
+    if passage.family not in ("cat", "stack") or len(makers) != 1 or len(main.steps) > 1:
+        return None
+    rounds = len(makers[0].steps) if isinstance(makers[0], FoldedStep) else 1
+    computes = any(len(node.steps) == rounds and words.effort(node) > MOVE for node in passage.wiring.nodes)
+    return phrase("title.collect") if rounds > 1 and computes else None
+
+
+@_rule
+def _join(passage: Passage) -> Phrase | None:
+    axis = joined_axis(passage.op) if passage.op and passage.title.key == "title.cat" else None
+    if passage.op is None or axis is None:
+        return None
+    _, *added = (passage.run.tensors[operand.id] for operand in passage.op.operands)
+    if (
+        len(added) == 1
+        and _is_future(passage.words, added[0], axis)
+        and _is_filler(passage.words, added[0], axis)
+    ):
+        return phrase("title.decoder_start" if _starts_a_decoder(passage) else "title.placeholders")
+    along, names = passage.title["axes"], passage.operands
+    if isinstance(along, Phrase) and along.key == "axis.of":
+        along = phrase("axis.theirs", position=axis)
+    if 0 < len(set(names)) == len(names) <= _MAX_NAMES:
+        return phrase("title.join_these", names=names, axes=along)
+    return phrase("title.join_results", count=len(added) + 1, axes=along)
+
+
+def _is_future(words: StepWords, tensor: Tensor, axis: int) -> bool:
+    term = words.glossary.term(tensor.axes[axis] or "") if tensor.axes else None
+    return bool(term and term.key == "horizon")
+
+
+def _is_filler(words: StepWords, tensor: Tensor, axis: int) -> bool:
+    """Whether it was made with the same values at every position of an axis."""
+    op = None if tensor.op is None else words.roles(words.run.ops[tensor.op])
+    if op is None or op.formula is None or op.bound.entry is None:
+        return False
+    if op.bound.entry.family == "copy" and op.operands:
+        return _is_filler(words, words.run.tensors[op.main.id], axis)
+    if op.bound.entry.family == "repeat":
+        return op.main.rank == len(tensor.shape) and op.main.shape[axis] == 1
+    return not isinstance(op.formula.value, Node)
+
+
+def _starts_a_decoder(passage: Passage) -> bool:
+    """Whether it goes on, at once or after one more step, to a module that its author calls a decoder."""
+    users = passage.wiring.consumers(passage.main)
+    users += [later for user in users for later in passage.wiring.consumers(user)]
+    calls = (item for user in users if isinstance(item := user.step.item, Call))
+    return any(re.search("decoder", call.path.rpartition(".")[2], re.IGNORECASE) for call in calls)
+
+
+@_rule
+def _product(passage: Passage) -> Phrase | None:
+    """A square operand mixes the other's positions, and a square result compares them."""
+    op, title = passage.op, passage.title
+    if not op or title.key != "title.matmul" or len(passage.operands) != 2:
+        return None
+    left, right = passage.operands
+    is_square = [_is_square(passage.run.tensors[operand.id]) for operand in op.operands]
+    if sum(is_square) == 1:
+        weights, mixed = (left, right) if is_square[0] else (right, left)
+        return phrase("title.mix_by", mixed=mixed, weights=weights)
+    if not any(is_square) and _is_square(passage.run.tensors[op.result]):
+        return phrase("title.all_pairs", names=tuple(dict.fromkeys((left, right))))
+    return phrase("title.product_of", left=left, right=right, axes=title["axes"])
+
+
+def _is_square(tensor: Tensor) -> bool:
+    return len(tensor.shape) > 1 and len(set(tensor.shape[-2:])) == 1 and len(set(tensor.axes[-2:])) < 2
+
+
+@_rule
+def _statistic(passage: Passage) -> Phrase | None:
+    words = passage.words
+    reductions = [node for node in passage.working if words.effort(node) == HEAVY]
+    titles = [words.in_page_words(words.meanings[node].title, node) for node in reductions]
+    if not titles or any(title.key != "title.reduce" for title in titles):
+        return None
+    statistics = tuple(dict.fromkeys(title["statistic"] for title in titles))
+    axes = with_one_owner(tuple(dict.fromkeys(axis for title in titles for axis in title["axes"])))
+    before = words.roles(passage.working[0].step.item) if passage.working[1:] == reductions[:1] else None
+    if before and passage.op and len(before.operands) > 1:
+        if (
+            words.family(passage.working[0]) == "stack"
+            and tuple(passage.op.having("reduced")) == before.roles.made
+        ):
+            return phrase("title.reduce_results", statistic=statistics[0], count=len(before.operands))
+        if passage.wordings[0] == "multiply" and statistics == (phrase("statistic.sum"),):
+            return phrase("title.sum_of_products", axes=axes)
+    last = words.roles(passage.working[-1].step.item)
+    if passage.wordings[-1] in ("subtract", "divide") and last and passage.working[0] in reductions:
+        later = passage.nodes[passage.nodes.index(reductions[0]) :]
+        inside = {tensor for node in later for tensor in node.step.outputs}
+        is_plain = set(passage.wordings[len(reductions) : -1]) <= {"add"}  # but for an epsilon
+        if (
+            is_plain
+            and len(statistics) == 1
+            and [each.id in inside for each in last.operands] == [False, True]
+        ):
+            return phrase(f"title.{passage.wordings[-1]}_statistic", statistic=statistics, axes=axes)
+    if len(statistics) > 1:
+        return phrase(
+            "title.compute_by_several", name=passage.result or phrase("operand.result"), statistics=statistics
+        )
+    if passage.result and passage.working != reductions:
+        return phrase("title.compute_by", name=passage.result, statistics=statistics, axes=axes)
+    return phrase("title.reduce", statistic=statistics, axes=axes)
+
+
+def _is_cell_by_cell(passage: Passage) -> bool:
+    is_light = passage.words.effort(passage.main) < HEAVY and passage.family != "stack"
+    return is_light and passage.family in FORMULA and isinstance(passage.main.step.item, Op)
+
+
+@_rule
+def _draw(passage: Passage) -> Phrase | None:
+    """Of a formula in which fresh random numbers meet the data."""
+    made = (passage.words.roles(n.step.item) for n in passage.nodes if passage.words.family(n) == "factory")
+    sources = tuple(filter(None, passage.sources))
+    is_drawn = _is_cell_by_cell(passage) and sources and any(op and op.bound.may_draw for op in made)
+    return phrase("title.sample", sources=sources) if is_drawn else None
+
+
+@_rule
+def _arithmetic(passage: Passage) -> Phrase | None:
+    """Of one operation, or a plain sum, on tensors that have names."""
+    kinds, sources = passage.wordings, passage.sources
+    if not _is_cell_by_cell(passage):
+        return None
+    reads = (node.step.item.reads if isinstance(node.step.item, Op) else () for node in passage.working)
+    if sorted(kinds) == ["add", "multiply"] and all(
+        any(passage.run.tensors[tensor].kind == "parameter" for tensor in tensors) for tensors in reads
+    ):
+        return phrase("title.affine")
+    if set(kinds) == {"add"} and len(kinds) + 1 == len(sources) <= _MAX_NAMES and all(sources):
+        return phrase("title.add_these", names=tuple(sources))
+    if kinds in (["subtract"], ["multiply"], ["divide"]) and len(set(passage.operands)) == 2:
+        return phrase(f"title.{kinds[0]}_these", left=passage.operands[0], right=passage.operands[1])
     return None
 
 
-class Titler:
-    """Holds the description of each step of one page, and makes the titles of its groups from those."""
-
-    def __init__(self, wiring: PageGraph, describer: Describer) -> None:
-        self.wiring, self.describer = wiring, describer
-        self.meanings = {node: self._meaning(node) for node in wiring.nodes}
-
-    def _meaning(self, node: FoldedStep) -> Description:
-        """The first time's sentence, under a title that holds for every time round a loop."""
-        first, *others = (
-            describe_step(self.describer, step.item) for step in node.steps[:2] + node.steps[2:][-1:]
-        )
-        titles = [meaning.title for meaning in (first, *others)]
-        if len(set(titles)) == 1:
-            return first
-        if first.title.key in _CUTS and not node.varies:
-            return replace(first, title=phrase("title.cut", old=first.title["old"], new=first.title["new"]))
-        if first.title.key.startswith("title.pick") and not node.varies:
-            return replace(first, title=replace(first.title, key="title.pick"))
-        return replace(first, title=phrase("title.varying", title=first.title))
-
-    def family(self, node: FoldedStep) -> str:
-        return self.meanings[node].family
-
-    def weight(self, node: FoldedStep) -> float:
-        meaning = self.meanings[node]
-        return 0.05 if meaning.title.key in _SAYS_LITTLE else _WEIGHTS.get(meaning.family, 2.0)
-
-    def main(self, nodes: list[FoldedStep]) -> FoldedStep:
-        return max(nodes, key=self.weight)
-
-    def of_loop(self, nodes: list[FoldedStep]) -> Phrase:
-        """Its weightiest steps, how often they ran, and the axis that it walks along if it does."""
-        count = len(self.main(nodes).steps)
-        parts = [(n.number, self.weight(n), self.meanings[n].title) for n in nodes if len(n.steps) == count]
-        title = phrase("title.loop", body=summary(parts), count=count)
-        for node in nodes:
-            picked, op = self.meanings[node].title, node.step.item
-            if picked.key == "title.pick" and isinstance(op, Op) and len(node.steps) == count:
-                axes = self.describer.axes_of(op)
-                walked = [axes.main.shape[axis] for axis in axes.having("picked", "broadcast")]
-                ops = [step.item for step in node.steps if isinstance(step.item, Op)]
-                indices = {frozen_value([each.args, each.kwargs]) for each in ops}
-                if walked == [count] == [len(indices)] and isinstance(picked["axes"][0], Code):
-                    return phrase("title.for_each", axis=picked["axes"][0], loop=title)
-        return title
-
-    def of_stretch(self, nodes: list[FoldedStep]) -> Phrase:
-        """One computation, or one formula, with the light steps around it."""
-        main = self.main(nodes)
-        family, title = self.family(main), self.meanings[main].title
-        alike = [node for node in nodes if self.family(node) == family]
-        if len(alike) > 1 and all(self.meanings[node].title.key == "title.reduce" for node in alike):
-            axes = tuple(axis for node in alike for axis in self.meanings[node].title["axes"])
-            title = phrase(title.key, statistic=title["statistic"], axes=axes)
-        elif family == "elementwise" and len({self.meanings[node].title for node in alike}) > 1:
-            name = self._result_name(nodes[-1]) or self._result_name(alike[-1])
-            title = phrase("title.formula", name=name) if name else phrase("title.result_formula")
-        elif len(nodes) > 1 and self.weight(main) <= _WEIGHTS["repeat"] and title.key not in _WORTH_ADDING:
-            return self._of_arrangement(nodes) or title
-        for node in nodes[nodes.index(alike[-1]) + 1 :]:
-            later = self.meanings[node]
-            if later.family == "activation" or later.title.key in _WORTH_ADDING:
-                return phrase("title.then", first=title, second=later.title)
-            if later.family == "permute" and family == "elementwise":
-                second = phrase("title.move_back") if self._undoes_a_move(node) else later.title
-                return phrase("title.and", first=title, second=second)
-        if family != "elementwise" or len(alike) > 1:
-            return title
-        name = self._result_name(nodes[-1]) if len(nodes) > 2 else None
-        is_made_here = name and self.family(nodes[0]) == "factory"
-        if is_made_here:
-            return phrase("title.formula", name=name)
-        if named := self._with_operands(main):
-            return named
-        name = self._result_name(nodes[-1])
-        return phrase("title.giving", title=title, name=name) if name else title
-
-    def _result_name(self, node: FoldedStep) -> Code | None:
-        return next(map(Code, node.step.results.values()), None)
-
-    def _of_arrangement(self, nodes: list[FoldedStep]) -> Phrase | None:
-        telling = [node for node in nodes if self.weight(node) >= _WEIGHTS["factory"]]
-        if not nodes[-1].step.outputs or (len(telling) == 1 and self.family(telling[0]) in MOVES):
-            return None
-        shape = shape_in_names(self.wiring.run, nodes[-1].step.outputs[0])
-        return phrase(
-            "op_title.factory" if self.family(nodes[0]) == "factory" else "title.arrange", shape=shape
-        )
-
-    def _with_operands(self, node: FoldedStep) -> Phrase | None:
-        """Arithmetic touches no axis, so its title names its operands if they have short names."""
-        op, expression = node.step.item, node.step.node
-        kind = arithmetic_of(self.wiring.run, op) if isinstance(op, Op) else None
-        if kind not in ("add", "subtract", "multiply", "divide"):
-            return None
-        if isinstance(expression, ast.BinOp):
-            operands = [expression.left, expression.right]
-        elif isinstance(expression, ast.AugAssign):
-            operands = [expression.target, expression.value]
-        else:
-            return None
-        left, right = map(_operand_name, operands)
-        if right is None:
-            return None
-        return (
-            phrase(f"title.{kind}_these", left=left, right=right)
-            if left
-            else phrase(f"title.{kind}_this", right=right)
-        )
-
-    def _undoes_a_move(self, node: FoldedStep) -> bool:
-        def order(move: FoldedStep) -> list[int]:
-            op = main_op(self.wiring.tree, move.step.item) if self.family(move) == "permute" else None
-            axes = self.describer.axes_of(op) if op else None
-            return [to for role in axes.main_roles for to in role.to] if axes and axes.operands else []
-
-        back = order(node)
-        return any(
-            len(there) == len(back) > 0 and all(back[to] == axis for axis, to in enumerate(there))
-            for there in map(order, self.wiring.nodes[: node.number - 1])
-        )
+@_rule
+def _formula(passage: Passage) -> Phrase | None:
+    name, sources = passage.result, tuple(passage.sources)
+    if not _is_cell_by_cell(passage) or (len(passage.working) == 1 and not (name and is_telling(name.text))):
+        return None
+    others = tuple(source for source in sources if source and source != name)
+    if name and name in sources and others:
+        return phrase("title.compute_anew", name=name, sources=others[:_MAX_NAMES])
+    if not all(sources) or not 0 < len(others) <= _MAX_NAMES:
+        return phrase("title.compute_alone", name=name) if name else phrase("title.cell_by_cell")
+    if name:
+        return phrase("title.compute", name=name, sources=others)
+    return phrase("title.combine", sources=sources) if len(sources) > 1 else phrase("title.cell_by_cell")

@@ -1,10 +1,11 @@
 """One run with everything that has been worked out about it, shared by all the views of a report."""
 
-import ast
 import re
 from collections import defaultdict
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from shapetrace.analysis import annotations
 from shapetrace.analysis.annotations import PageNotes, Words
@@ -12,21 +13,28 @@ from shapetrace.analysis.calls import ops_in
 from shapetrace.analysis.costs import Cost, cost_of
 from shapetrace.analysis.dataflow.graph import Dataflow
 from shapetrace.analysis.glossary.axes import Glossary
+from shapetrace.analysis.ideas import Ideas
+from shapetrace.analysis.meaning.contents import MOVE, Contents
 from shapetrace.analysis.meaning.descriptions import MOVES, Describer
 from shapetrace.analysis.meaning.groups import Group, find_groups
-from shapetrace.analysis.meaning.titles import Titler
+from shapetrace.analysis.meaning.openings import derived_opening, docstring_opening
+from shapetrace.analysis.meaning.steps import StepWords, is_simple
 from shapetrace.analysis.outline import Outline, Variant
 from shapetrace.analysis.page.branches import UntakenBranch, untaken_branches
 from shapetrace.analysis.page.graph import PageGraph
 from shapetrace.analysis.page.loops import FoldedStep
 from shapetrace.analysis.page.steps import inputs_of
+from shapetrace.analysis.phrases import Phrase
 from shapetrace.gc_pause import collector_paused
-from shapetrace.records.schema import Call, Run
+from shapetrace.records.schema import Call, Run, Source
 from shapetrace.report.views.labels import shortened
 from shapetrace.report.wording import Text, Wording, from_author, paragraphs
 
 if TYPE_CHECKING:
     from shapetrace.analysis.cells.worked import WorkedElements
+
+_COMMENT = re.compile(r'''(?P<mark>(?<!\S)# +|^ *""")(?P<text>.+?)(?=(?:""")?$)''', re.MULTILINE)
+_MAX_LABEL_WORDS = 2  # a heading of so few only names its steps, and so their own title follows it
 
 
 class AnalysedRun:
@@ -49,6 +57,21 @@ class AnalysedRun:
             self._pages[variant] = AnalysedPage(self, variant)
         return self._pages[variant]
 
+    def titles_below(self, call: Call) -> list[Phrase]:
+        """Those of the groups that compute on the page of a call, if it has one."""
+        variant = self.outline.variant_below(call)
+        page = variant and self.of(variant)
+        return [group.title for group in page.groups if page.words.effort(group.main) > MOVE] if page else []
+
+    @cached_property
+    @collector_paused()
+    def ideas(self) -> Ideas:
+        return Ideas(self.run)
+
+    @cached_property
+    def contents(self) -> Contents:
+        return Contents(self.tree, self.ideas)
+
     @cached_property
     def glossary(self) -> Glossary:
         return Glossary(self.run)
@@ -70,6 +93,31 @@ class AnalysedRun:
 
     def words(self, words: Words | None) -> str:
         return annotations.in_language(words, self.say.lang)
+
+    @cached_property
+    def _translations(self) -> dict[str, str]:
+        given = self.annotations.comments.items()
+        return {
+            text: self.words(words)
+            for text, words in given
+            if isinstance(words, str) or self.say.lang in words
+        }
+
+    def translated(self, comment: str) -> str:
+        """A comment or a docstring, in the words that the annotations give it."""
+        return self._translations.get(comment, comment)
+
+    def translated_source(self, source: Source) -> Source:
+        """With the same lines of code, for a listing."""
+
+        def line(match: re.Match[str]) -> str:
+            return match["mark"] + " ".join(self.translated(match["text"]).split("\n"))
+
+        return (
+            replace(source, text=_COMMENT.sub(line, source.text))
+            if source.text and self._translations
+            else source
+        )
 
     def unmatched_annotations(self) -> list[str]:
         """The entries that name nothing in this run."""
@@ -127,19 +175,34 @@ class AnalysedPage:
         self.run, self.say = self.wiring.run, analysed.say
         self.function = self.wiring.steps.function
         self.notes = analysed.annotations.pages.get(variant.call.name) or PageNotes()
-        self.titler = Titler(self.wiring, analysed.describer)
-        self.meanings = self.titler.meanings
+        describer = analysed.describer if self.run is analysed.run else Describer(analysed.tree, self.run)
+        self.words = StepWords(
+            self.wiring,
+            describer,
+            analysed.contents,
+            analysed.glossary,
+            analysed.outline,
+            analysed.titles_below,
+        )
+        self.meanings = self.words.meanings
 
     @cached_property
     def groups(self) -> list[Group]:
-        return find_groups(self.wiring, self.titler)
+        return find_groups(self.words, [node for note, node in self._anchors if note.title])
+
+    @cached_property
+    def _reading(self) -> list[tuple[Group | None, list[FoldedStep]]]:
+        """The steps as the close reading has them. A later variant's are seldom grouped, so as they ran."""
+        if self.variant is not self.variant.page.main:
+            return [(None, self.wiring.nodes)]
+        return [(group, group.nodes) for group in self.groups]
 
     @cached_property
     def first_shown_at(self) -> dict[int, FoldedStep]:
         """For each tensor, the step at which the close reading first prints it."""
-        nodes = [node for group in self.groups for node in group.nodes]
         return {
             tensor: node
+            for _, nodes in reversed(self._reading)
             for node in reversed(nodes)
             for tensor in (*inputs_of(self.run, node.step.item), *node.step.outputs)
         }
@@ -155,53 +218,103 @@ class AnalysedPage:
         return untaken_branches(self.call, self.function) if self.function else []
 
     @cached_property
-    def group_notes(self) -> dict[Group, list[annotations.GroupNote]]:
-        found: dict[Group, list[annotations.GroupNote]] = {group: [] for group in self.groups}
-        for note in self.notes.groups:
-            if group := self.group_at(note.at):
-                found[group].append(note)
-        return found
+    def _anchors(self) -> list[tuple[annotations.GroupNote, FoldedStep]]:
+        """Each note on a group, with the step that it means."""
+        return [(note, node) for note in self.notes.groups if (node := self._step_at(note.at))]
+
+    def _step_at(self, at: str) -> FoldedStep | None:
+        """The main step on the first line that an annotation's `at` means, of those that have any."""
+        spans = [(node, node.step.item.span or (0, 0, 0, 0)) for node in self.wiring.nodes]
+        for line in lines_matching(self.run, self.call, at):
+            if nodes := [node for node, span in spans if span[0] <= line <= span[2]]:
+                return self.words.main(nodes)
+        return None
 
     def group_at(self, at: str) -> Group | None:
         """The group that an annotation's `at` selects."""
-        lines = lines_matching(self.run, self.call, at)
-        for group in self.groups if lines else ():
-            spans = (node.step.item.span for node in group.nodes)
-            if any(span and span[0] <= line <= span[2] for span in spans for line in lines):
-                return group
-        return None
+        node = self._step_at(at)
+        return next((group for group in self.groups if node in group.nodes), None)
 
-    def summary(self, or_groups: bool = False) -> Text:
-        """What the call does: in the annotations' words, the author's, or failing those its groups'."""
+    def notes_on(self, group: Group) -> list[annotations.GroupNote]:
+        return [note for note, node in self._anchors if node in group.nodes]
+
+    def summary(self) -> Text:
+        """What the call does: in the annotations' words, the author's, or those of its ideas."""
+        return self._summary
+
+    @cached_property
+    def _summary(self) -> Text:
         if self.notes.summary:
             return from_author(self.analysed.words(self.notes.summary))
-        is_stock = self.call.source is not None and self.run.sources[self.call.source].stock
-        own = (ast.get_docstring(self.function.tree) or "") if self.function else ""
-        for doc in () if is_stock else (self.call.doc, own) if self.call.module else (own,):
-            opening = re.split(r"\n\s*\n|\n\s*(?::param|Args:|Parameters)", doc.strip())[0]
-            # Many docstrings open with a list of arguments or shapes, which is no summary.
-            if len(opening) > 12 and not re.match(r"[:\-]|[\w ,]{1,20}\s*[:(\[]", opening):
-                return from_author(shortened(" ".join(opening.split()), 280))
-        return self.say.joined(map(self.title_of, self.groups), "list.dot") if or_groups else Text()
+        if opening := docstring_opening(self.wiring):
+            return from_author(shortened(self.analysed.translated(opening), 280))
+        derived = derived_opening(self.words, lambda: [group.title for group in self.groups])
+        return self.say.of(derived) if derived else Text()
 
     def title_of(self, group: Group) -> Text:
-        given = next((note.title for note in self.group_notes[group] if note.title), None)
-        return from_author(self.analysed.words(given)) if given else self.say.of(group.title)
+        if given := next((note.title for note in self.notes_on(group) if note.title), None):
+            return from_author(self.analysed.words(given))
+        if not (group.is_headed and group.comment):
+            return self.say.of(group.title)
+        heading = from_author(self.analysed.translated(group.comment).rstrip(".:。："))
+        is_label = len(group.comment.split()) <= _MAX_LABEL_WORDS and group.comment.isascii()
+        title = group.title["title"] if group.title.key == "title.named" else group.title
+        return (
+            self.say.text("title.named", name=heading, title=title)
+            if is_label and is_simple(title) and self.words.effort(group.main) > MOVE
+            else heading
+        )
 
     def comment_of(self, group: Group) -> Text:
         """The author's comment over a group, unless that is its title."""
-        return from_author(shortened(group.comment or "", 400))
+        is_title = group.is_headed and not any(note.title for note in self.notes_on(group))
+        return from_author("" if is_title else shortened(self.analysed.translated(group.comment or ""), 400))
 
     def explanation_of(self, group: Group) -> list[Text]:
-        """The paragraphs under a group's title."""
-        notes = self.group_notes[group]
-        return [text for note in notes for text in paragraphs(self.analysed.words(note.why))]
+        """The paragraphs under a group's title: its idea's sentence, and the annotations' reasons."""
+        sentence = self._sentences.get(group, self.say.of(group.sentence) if group.sentence else Text())
+        why = [text for note in self.notes_on(group) for text in paragraphs(self.analysed.words(note.why))]
+        return [sentence] * bool(sentence) + why
+
+    def sentence_of(self, node: FoldedStep) -> Text:
+        """What is particular to a step and has not been said on this page, or nothing."""
+        return self._sentences[node]
+
+    def purpose_of(self, child: Variant, node: FoldedStep) -> Text:
+        """What a call does: the opening of its page, or where this page has said that, its title."""
+        opening = self.analysed.of(child).summary()
+        is_said = opening == self._summary or opening in self._sentences.values()
+        return self.say.of(self.words.title(node)) if is_said or not opening else opening
+
+    @cached_property
+    def _sentences(self) -> dict[Group | FoldedStep, Text]:
+        """The page's sentences, each in the first place that has it."""
+        sentences: dict[Group | FoldedStep, Text] = {}
+        said = {None, self._summary if self._reading[:1] and self._reading[0][0] else None}
+
+        def new(*choices: Phrase | None) -> Text:
+            text = next((t for t in map(self.say.of, filter(None, choices)) if t not in said), Text())
+            said.add(text)
+            return text
+
+        for group, nodes in self._reading:
+            if group:
+                sentences[group] = new(group.sentence)
+            for node in nodes:
+                told = self.words.idea(node) if group and not self.variant_below(node) else None
+                own = self.words.sentence(node.step, node.step.item)
+                sentences[node] = new(
+                    told.sentence if told and self.words.is_all_of(node, told) else None, own
+                )
+        return sentences
 
     def kind_of(self, node: FoldedStep) -> str:
         """Which colour a step has."""
         item, family = node.step.item, self.meanings[node].family
-        if family == "failed" or (isinstance(item, Call) and family == "call" and item.kind == "code"):
+        if family == "failed":
             return family
+        if isinstance(item, Call) and item.kind == "code" and not self.analysed.outline.folded_as(item):
+            return "call" if item.first_op < item.end_op else "other"
         ops = self.analysed.tree.ops_of(item)
         if any(self.run.tensors[tensor].kind == "parameter" for op in ops for tensor in op.reads):
             return "weights"

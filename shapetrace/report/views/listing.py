@@ -142,7 +142,11 @@ def _folds(function: syntax.Function, lines: list[SourceLine]) -> list[range]:
 
 def annotated_listing(page: AnalysedPage) -> Listing | None:
     call, function = page.call, page.function
-    listing = None if call.source is None else plain_listing(page.run.sources[call.source])
+    listing = (
+        None
+        if call.source is None
+        else plain_listing(page.analysed.translated_source(page.run.sources[call.source]))
+    )
     if listing is None:
         return None
     lines = {line.number: line for line in listing.lines}

@@ -175,7 +175,7 @@ class _PageBuilder:
             group_diagram=diagrams.groups(),
             constructor=None
             if call.constructor is None
-            else plain_listing(self.run.sources[call.constructor]),
+            else plain_listing(self.analysed.translated_source(self.run.sources[call.constructor])),
             listing=annotated_listing(self.page),
             no_listing=missing_source(self.page),
             paper=self._paper(),
@@ -191,7 +191,11 @@ class _PageBuilder:
             if isinstance(item := step.node.step.item, Call) and outline.folded_as(item):
                 first_steps.setdefault(outline.doer_of(item).source, step.number)
         own = {step: self.run.sources[source] for source, step in first_steps.items() if source is not None}
-        listings = {step: plain_listing(source) for step, source in own.items() if not source.stock}
+        listings = {
+            step: plain_listing(self.analysed.translated_source(source))
+            for step, source in own.items()
+            if not source.stock
+        }
         return {step: listing for step, listing in listings.items() if listing}
 
     def _crumb(self, call: Call) -> Breadcrumb:
@@ -266,11 +270,7 @@ class _PageBuilder:
                         list(dict.fromkeys(str(shape_of(self.run, tensor)) for tensor in tensors))[:4]
                         for tensors in (inputs_of(self.run, item), outputs_of(item))
                     )
-                    does = (
-                        self.analysed.of(below).summary(or_groups=True)
-                        if below
-                        else self.say.text("page.no_page")
-                    )
+                    does = self.page.purpose_of(below, node) if below else self.say.text("page.no_page")
                     expression = shortened(self.wiring.texts[node], 80)
                     children[node, below] = ChildCallRow(
                         callee_name(self.analysed.tree.undecorated(item)),

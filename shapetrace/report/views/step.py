@@ -3,11 +3,11 @@
 from msgspec import Struct
 
 from shapetrace.analysis.costs import Cost, Count, cost_of
-from shapetrace.analysis.meaning.purposes import describe_step, main_op
+from shapetrace.analysis.meaning.purposes import main_op
 from shapetrace.analysis.outline import id_of
 from shapetrace.analysis.page.loops import FoldedStep
 from shapetrace.analysis.page.steps import Step, inputs_of, outputs_of
-from shapetrace.analysis.phrases import Code, phrase
+from shapetrace.analysis.phrases import Code
 from shapetrace.records.schema import Call, Op, tensor_in
 from shapetrace.report.views.analysed_run import AnalysedPage
 from shapetrace.report.views.labels import shape_of, shortened
@@ -91,25 +91,24 @@ def step_view(page: AnalysedPage, node: FoldedStep, iteration: int = 0, call: Ca
     )
     for operand, tensor in zip(inputs, ends_of(page, node.step.item)[0]):
         operand.is_repeat = page.first_shown_at.get(tensor, node) is not node
-    is_first = item is node.step.item
-    description = page.meanings[node] if is_first else describe_step(page.analysed.describer, item)
-    sentence = page.say.of(description.sentence)
+    told = page.words.sentence(step, item) if item is not node.step.item else None
+    is_as_first = told is None or told == page.words.sentence(node.step, node.step.item)
     below = page.analysed.outline.variant_below(item) if isinstance(item, Call) else None
-    if below and (summary := page.analysed.of(below).summary()):
-        sentence = page.say.of(phrase("sentence.both", first=sentence, second=summary))
-    is_layer = isinstance(item, Call) and item.kind == "layer" and item.module
+    op = main_op(tree, item)
+    layer = run.calls[op.call] if op and not below else item
+    is_layer = isinstance(item, Call) and isinstance(layer, Call) and layer.kind == "layer" and layer.module
     return StepView(
         node=node,
         number=node.number,
         text=shortened(page.wiring.texts[node], 200),
         line=item.span[0] if item.span and page.call.kind == "code" else None,
         kind=page.kind_of(node),
-        layer=f"{item.module}({item.settings})" if isinstance(item, Call) and is_layer else "",
-        sentence=sentence,
+        layer=f"{layer.module}({layer.settings})" if isinstance(layer, Call) and is_layer else "",
+        sentence=page.sentence_of(node) if is_as_first else page.say.of(told),
         inputs=inputs,
         outputs=outputs,
         cost=cost_lines(page.say, cost_of(run, tree.ops_of(item), with_uncounted=False)),
-        op=main_op(tree, item),
+        op=op,
         page=id_of(below),
         times=len(node.steps),
     )

@@ -1,0 +1,74 @@
+"""Titles for groups that hold several computations: loops, and neighbours that were merged."""
+
+from shapetrace.analysis.meaning.contents import MINOR, leading
+from shapetrace.analysis.meaning.steps import StepWords, is_simple, is_telling
+from shapetrace.analysis.page.loops import FoldedStep
+from shapetrace.analysis.phrases import Code, Phrase, phrase
+from shapetrace.ops.recorded import frozen_value
+from shapetrace.records.schema import Call, Op
+
+_SUMS = ("op_title.add", "op_title.subtract")
+
+
+def rounds(node: FoldedStep, body: list[FoldedStep]) -> int:
+    """How often a step's expression ran in a loop, whether or not the iterations are folded."""
+    item = node.step.item
+    alike = [step.item for other in body if other.step.item.span == item.span for step in other.steps]
+    # A loop over modules calls other classes at one place, and a comprehension may stay on its line.
+    return max(len({each.visit for each in alike}), sum(each.name == item.name for each in alike))
+
+
+def _items(nodes: list[FoldedStep]) -> list[Op | Call]:
+    steps = sorted((step for node in nodes for step in node.steps), key=lambda step: step.index)
+    return [step.item for step in steps]
+
+
+def title_of_several(words: StepWords, nodes: list[FoldedStep], titles: list[Phrase]) -> Phrase:
+    """The titles of its parts if they are two and simple, and else its topics."""
+    titles = list(dict.fromkeys(titles))
+    if len(titles) == 2 and all(is_simple(title) and title.key != "title.topics" for title in titles):
+        return phrase("title.then", first=titles[0], second=titles[1])
+    labels = leading(words.contents.topics(_items(nodes), counts_layers=False), 3)
+    return phrase("title.topics", topics=labels) if labels else words.title(words.main(nodes))
+
+
+def title_of_loop(words: StepWords, nodes: list[FoldedStep], titles: list[Phrase]) -> Phrase:
+    """A stack of layers; else its body's `titles`, and how often it ran or the axis that it walks along."""
+    main = words.main(nodes)
+    count = rounds(main, nodes)
+    telling = [topic for topic in words.contents.topics(_items(nodes)) if topic.rank > MINOR]
+    if len(telling) == 1 and telling[0].layer:
+        layers, sums = phrase("title.topics", topics=(telling[0].label,)), _running_sums(words, nodes)
+        return phrase("title.updating", title=layers, names=sums) if sums else layers
+    if len(main.steps) < count:  # its iterations differ, and each has titles of its own
+        if len(titles) == 1:
+            return titles[0]
+        if len(set(titles)) == count == 2:
+            return title_of_several(words, nodes, titles)
+        if len(titles) == count and len(set(titles)) > 1:
+            return phrase("title.loop_varying", first=titles[0], count=count - 1)
+        titles = titles if len(set(titles)) == 1 else []
+    body = titles[0] if len(set(titles)) == 1 else title_of_several(words, nodes, titles)
+    if axis := _walked_axis(words, nodes, count):
+        return phrase("title.loop_along", axis=axis, body=body)
+    return phrase("title.loop", body=body, count=count)
+
+
+def _walked_axis(words: StepWords, nodes: list[FoldedStep], count: int) -> Code | None:
+    """The axis of which each iteration takes another position, until it has had them all."""
+    for node in nodes:
+        picked = words.meanings[node].title
+        if picked.key == "title.pick" and len(node.steps) == count and (op := words.roles(node.step.item)):
+            walked = [op.main.shape[axis] for axis in op.having("picked", "broadcast")]
+            ops = [step.item for step in node.steps if isinstance(step.item, Op)]
+            indices = {frozen_value([each.args, each.kwargs]) for each in ops}
+            if walked == [count] == [len(indices)] and isinstance(axis := picked["axes"][0], Code):
+                return axis
+    return None
+
+
+def _running_sums(words: StepWords, nodes: list[FoldedStep]) -> tuple[Code, ...]:
+    """The variables that a loop's body adds to or takes from."""
+    steps = [node.step for node in nodes if words.meanings[node].title.key in _SUMS]
+    names = (name for step in steps for name in step.results.values() if name in step.operands.values())
+    return tuple(Code(name) for name in dict.fromkeys(names) if is_telling(name))

@@ -1,0 +1,238 @@
+"""What a call or a stretch of steps holds, in a few words: the idea that it is, or the topics in it.
+
+encoder  ->  "2 layers of self-attention + feed-forward"
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from shapetrace.analysis.calls import CallTree, ops_in
+from shapetrace.analysis.ideas import Idea, Ideas, Part
+from shapetrace.analysis.meaning.descriptions import MOVES
+from shapetrace.analysis.meaning.op_words import has_words
+from shapetrace.analysis.phrases import Phrase, phrase
+from shapetrace.ops.recorded import family_of
+from shapetrace.records.schema import Call, Op
+
+Item = Op | Call
+
+MOVE, LIGHT, HEAVY = range(3)
+"""How much an op does: it only places values, it changes each in its place, or it combines several."""
+_EFFORTS = dict.fromkeys([*MOVES, "dropout", "factory", "escape", "mask"], MOVE) | dict.fromkeys(
+    ["elementwise", "activation", "norm", "other"], LIGHT
+)
+MINOR, PLAIN, MAJOR = range(3)
+"""How much a topic tells of the method."""
+_MINOR_FAMILIES = ("reduce", "gather", "scatter", "sort", "norm", "activation")
+_MINOR_IDEAS = ("split_heads", "merge_heads")
+_MAX_DEPTH = 6  # of calls that are searched for stacked layers
+
+
+def effort_of(family: str) -> int:
+    return _EFFORTS.get(family, HEAVY)
+
+
+def is_finishing(idea: Idea) -> bool:
+    """Whether it is a norm or an activation of the kind that stands beside most layers."""
+    return idea.role == "activation" or (idea.role == "norm" and "instance" not in idea.kind)
+
+
+class Telling(NamedTuple):
+    """The words for some ops that are an idea, or some parts of one."""
+
+    title: Phrase
+    sentence: Phrase | None
+    idea: Idea
+
+
+class Topic(NamedTuple):
+    """One thing that happens inside a call: an idea, a kind of layer, or a stack of layers."""
+
+    label: Phrase
+    rank: int
+    role: str = ""  # of an idea
+    layer: tuple[Phrase, ...] = ()  # of a stack, the labels of what each layer holds
+
+
+def leading(topics: Iterable[Topic], limit: int) -> tuple[Phrase, ...]:
+    """The labels of the few that tell most, in the order run. Minor ones only where there are no others."""
+    distinct = list(dict.fromkeys(topics))
+    in_stacks = {label for topic in distinct for label in topic.layer}
+    telling = [topic for topic in distinct if topic.rank > MINOR and topic.label not in in_stacks] or distinct
+    chosen = sorted(telling, key=lambda topic: (not topic.layer, -topic.rank))[:limit]
+    return tuple(dict.fromkeys(topic.label for topic in telling if topic in chosen))
+
+
+class Contents:
+    """Tells what the calls of one run hold, for the titles and the opening sentences of all its pages."""
+
+    def __init__(self, tree: CallTree, ideas: Ideas) -> None:
+        self.tree, self.run, self.ideas = tree, tree.run, ideas
+        self._cores: dict[Idea | Part, list[int]] = {}
+
+    @cached_property
+    def _families(self) -> list[str]:
+        return ["escape" if op.escapes else family_of(self.run, op) for op in self.run.ops]
+
+    @cached_property
+    def _efforts(self) -> list[int]:
+        """Building a mask is no work of the method's, however it is done."""
+        efforts = list(map(effort_of, self._families))
+        for op in (op for idea in self.ideas if idea.role == "mask" for op in idea.ops):
+            efforts[op] = MOVE
+        return efforts
+
+    def effort(self, item: Item) -> int:
+        ops = ops_in(item)
+        return max(self._efforts[ops.start : ops.stop], default=MOVE)
+
+    def families(self, item: Item) -> set[str]:
+        ops = ops_in(item)
+        return set(self._families[ops.start : ops.stop])
+
+    def core(self, ops: Iterable[int]) -> list[int]:
+        """Those of some ops that do most, and so decide what all of them are for."""
+        ops = list(ops)
+        most = max(map(self._efforts.__getitem__, ops), default=MOVE)
+        return [op for op in ops if self._efforts[op] == most]
+
+    def _work_of(self, whole: Idea | Part) -> list[int]:
+        if whole not in self._cores:
+            self._cores[whole] = sorted([op for op in whole.ops if self._efforts[op]] or whole.ops)
+        return self._cores[whole]
+
+    def _share(self, whole: Idea | Part, ops: range | set[int]) -> float:
+        """How much of an idea's work is among some ops."""
+        work = self._work_of(whole)
+        return sum(op in ops for op in work) / max(len(work), 1)
+
+    def holders(self, item: Item) -> list[Idea]:
+        """The ideas that a step belongs to, outermost first."""
+        core = self.core(ops_in(item))
+        chain = self.ideas.at(core[0]) if core else []
+        return [idea for idea in reversed(chain) if idea.ops.issuperset(core)]
+
+    def told_as(self, idea: Idea, ops: range | set[int]) -> Telling | None:
+        """Words for some ops of an idea. None if they are too little of it to go by its name."""
+        parts = [part for part in idea.parts if self._share(part, ops) >= 0.5]
+        if len(parts) > 2 or self._share(idea, ops) == 1:
+            return Telling(self._title_of(idea), idea.sentence, idea)
+        if idea.role == "residual" and any(part.name == "branch" for part in parts):
+            return None
+        if len(parts) == 2:
+            return Telling(phrase("title.then", first=parts[0].title, second=parts[1].title), None, idea)
+        return Telling(parts[0].title, parts[0].sentence, idea) if parts else None
+
+    def _title_of(self, idea: Idea) -> Phrase:
+        """A residual whose branch is no one idea says what the branch holds."""
+        branch = idea.part_named("branch") if idea.role == "residual" and not idea.title.fields else None
+        if branch is None or not branch.ops:
+            return idea.title
+        ops = sorted(branch.ops)
+        labels = leading(self._flat_topics(ops, range(ops[0], ops[-1] + 1), is_branch=True), 2)
+        return phrase("title.named", name=idea.title, title=labels) if labels else idea.title
+
+    def idea_of(self, item: Item) -> Telling | None:
+        """The idea that a step or a page is, whole or in part."""
+        holders, ops = self.holders(item), ops_in(item)
+        whole = [idea for idea in holders if self._share(idea, ops) == 1]
+        return self.told_as((whole or holders[-1:])[0], ops) if holders else None
+
+    def topics(self, items: Sequence[Item], counts_layers: bool = True) -> list[Topic]:
+        """What some steps hold, in the order run."""
+        if not items:
+            return []
+        extent = range(ops_in(items[0]).start, ops_in(items[-1]).stop)
+        if counts_layers:
+            return list(self._topics(items, extent, 0))
+        return [topic for item in items for topic in self._flat_topics(ops_in(item), extent)]
+
+    def _topics(self, items: Sequence[Item], extent: range, depth: int) -> Iterator[Topic]:
+        stacks = self._stacks(items)
+        for item in items:
+            if isinstance(item, Call) and (layers := stacks.get(item.id)) is not None:
+                yield from self._stack_topics(layers, depth) if layers else ()
+            elif isinstance(item, Call) and item.kind == "code" and depth < _MAX_DEPTH:
+                yield from self._topics(self.tree.invocations[item.id], extent, depth + 1)
+            else:
+                yield from self._flat_topics(ops_in(item), extent)
+
+    def _flat_topics(self, ops: Iterable[int], extent: range, is_branch: bool = False) -> Iterator[Topic]:
+        """An idea is a topic if it lies within `extent`. A residual is told by what its branch holds."""
+        seen: set[Idea] = set()
+        for op in ops:
+            chain = self.ideas.at(op)
+            if not seen.isdisjoint(chain):
+                continue
+            idea = next((i for i in reversed(chain) if i.role != "residual" and self._is_in(i, extent)), None)
+            family = self._families[op]
+            if idea:
+                seen.add(idea)
+                is_minor = is_finishing(idea) or idea.role == "mask" or idea.kind in _MINOR_IDEAS
+                yield Topic(idea.label, MINOR if is_minor else MAJOR, idea.role)
+            elif (
+                family == "conv"
+                and not is_branch
+                and any(i.role == "residual" and self._is_in(i, extent) for i in chain)
+            ):
+                yield Topic(phrase("topic.residual_conv"), MAJOR)
+            elif has_words(f"topic.{family}") and (self._efforts[op] or effort_of(family) == MOVE):
+                yield Topic(phrase(f"topic.{family}"), MINOR if family in _MINOR_FAMILIES else PLAIN)
+
+    def _is_in(self, idea: Idea, extent: range) -> bool:
+        """Whether the middle of its work is, and one end."""
+        work = self._work_of(idea)
+        return work[len(work) // 2] in extent and (work[0] in extent or work[-1] in extent)
+
+    def _stacks(self, items: Sequence[Item]) -> dict[int, list[Call]]:
+        """Each series of layers of one class that feed each other, under the first. The rest map to []."""
+        by_class = defaultdict(list)
+        for item in items:
+            if isinstance(item, Call) and item.module and item.kind == "code" and self.effort(item) == HEAVY:
+                by_class[item.module, item.path.rpartition(".")[0], item.path[-1:].isdigit()].append(item)
+        stacks: dict[int, list[Call]] = {}
+        for (*_, is_numbered), calls in by_class.items():
+            is_series = is_numbered and len({call.path for call in calls}) == len(calls) > 1
+            if (
+                is_series
+                and any(op.multiply_adds for op in self.tree.ops_of(calls[0]))
+                and self._feeds(*calls[:2])
+            ):
+                stacks |= {call.id: [] for call in calls} | {calls[0].id: calls}
+        return stacks
+
+    def _feeds(self, first: Call, second: Call) -> bool:
+        run = self.run
+        waiting, seen = list(ops_in(second)), set(ops_in(second))
+        for op in waiting:
+            for maker in (run.tensors[tensor].op for tensor in run.ops[op].reads):
+                if maker is not None and maker >= first.first_op and maker not in seen:
+                    if maker < first.end_op:
+                        return True
+                    seen.add(maker)
+                    waiting.append(maker)
+        return False
+
+    def _stack_topics(self, layers: list[Call], depth: int) -> list[Topic]:
+        """The stack holds what its first and last layers share. Resampling in the first goes before it."""
+        first, last = (list(self._flat_topics(ops_in(c), ops_in(c))) for c in (layers[0], layers[-1]))
+        # Layers that alternate between kinds of attention still share attention.
+        alike = {topic.role for topic in last if has_words(f"topic.{topic.role}")}
+        first = [
+            topic._replace(label=phrase(f"topic.{topic.role}"))
+            if topic.role in alike and topic not in last
+            else topic
+            for topic in first
+        ]
+        shared = [topic for topic in first if topic.rank > MINOR and (topic in last or topic.role in alike)]
+        labels = leading(shared or first + last, 3) or (phrase("topic.matmul"),)
+        body = labels[0]
+        for label in labels[1:]:
+            body = phrase("topic.plus", first=body, second=label)
+        inner = (self._topics([call], ops_in(call), depth + 1) for call in (*layers[:2], layers[-1]))
+        has_blocks = any(topic.layer and topic.rank == MAJOR for topics in inner for topic in topics)
+        label = phrase("topic.stages" if has_blocks else "topic.layers", count=len(layers), body=body)
+        opening = [topic for topic in first if topic.role == "resampling" and topic not in last]
+        return [*opening, Topic(label, max([PLAIN, *(topic.rank for topic in shared)]), layer=labels)]

@@ -1,0 +1,95 @@
+"""Some steps of a page in the source's own names: what they read, and the variable that they make."""
+
+import ast
+from functools import cached_property
+
+from shapetrace.analysis.meaning.contents import MOVE
+from shapetrace.analysis.meaning.op_roles import OpRoles
+from shapetrace.analysis.meaning.purposes import given_name
+from shapetrace.analysis.meaning.steps import StepWords
+from shapetrace.analysis.page.graph import PageEdge
+from shapetrace.analysis.page.loops import FoldedStep
+from shapetrace.analysis.page.steps import CallInput
+from shapetrace.analysis.phrases import Code, Phrase
+from shapetrace.records.schema import Call
+
+_VIEWS = ("permute", "reshape", "copy", "dropout", "repeat")  # after which a tensor is still the same thing
+
+
+class Passage:
+    """One computation or one formula with the light steps around it, as `titles.py` reads it."""
+
+    def __init__(self, words: StepWords, nodes: list[FoldedStep], main: FoldedStep) -> None:
+        self.words, self.wiring, self.run = words, words.wiring, words.run
+        self.nodes, self.main = nodes, main
+        self.working = [node for node in nodes if words.effort(node) > MOVE]
+        self.family = words.family(main)
+
+    @cached_property
+    def op(self) -> OpRoles | None:
+        """That of its main step."""
+        return self.words.roles(self.main.step.item)
+
+    @cached_property
+    def title(self) -> Phrase:
+        """That of its main step."""
+        return self.words.title(self.main)
+
+    @cached_property
+    def wordings(self) -> list[str]:
+        """The kinds of op that compute in it: "add", "multiply", "exp"."""
+        ops = (self.words.roles(node.step.item) for node in self.working)
+        return [op.bound.entry.wording if op and op.bound.entry else "" for op in ops]
+
+    @cached_property
+    def result(self) -> Code | None:
+        """The one variable or attribute that takes what it computes."""
+        function = self.wiring.steps.function
+        end = self.nodes.index(self.working[-1]) if self.working else len(self.nodes) - 1
+        for node in self.nodes[end:]:
+            if names := [name for name in node.step.results.values() if name != "_"]:
+                return Code(names[0]) if len(names) == 1 else None
+            match function and node.step.node and function.parents.get(node.step.node):
+                case ast.Assign([ast.Attribute(ast.Name("self"), attribute)]):
+                    return Code(attribute)
+        return None
+
+    @cached_property
+    def sources(self) -> list[Code | None]:
+        """What it reads, in order. None stands for a tensor without a name."""
+        inside, sources = set(self.nodes), list[Code | None]()
+        for node in self.nodes:
+            wires = (wire for wire in self.wiring.into[node] if wire.kind == "values")
+            sources += [self._name_of(wire) for wire in wires if wire.source not in inside]
+            sources += map(Code, self.words.stored_names(node.step).values())
+        return list(dict.fromkeys(sources))
+
+    @cached_property
+    def operands(self) -> tuple[Code, ...]:
+        """The names of all the operands of its main step, in the op's order, if each has one."""
+        names = {tensor: Code(name) for tensor, name in self.words.stored_names(self.main.step).items()}
+        for wire in self.wiring.into[self.main]:
+            if wire.tensor is not None and (name := self._name_of(wire)):
+                names[wire.tensor] = name
+        tensors = [operand.id for operand in self.op.operands] if self.op else []
+        return tuple(map(names.__getitem__, tensors)) if names.keys() >= set(tensors) else ()
+
+    def _name_of(self, wire: PageEdge) -> Code | None:
+        """A tensor's variable; else that of which it is a view, or the module that made it."""
+        source = wire.source
+        if isinstance(source, CallInput):
+            name = wire.name or source.name
+        elif wire.name:
+            name = wire.name
+        elif self.words.family(source) in _VIEWS:
+            return self._viewed(source)
+        else:
+            item = source.step.item
+            name = (isinstance(item, Call) and given_name(self.wiring.tree, item)) or ""
+        return Code(name) if name else None
+
+    def _viewed(self, view: FoldedStep) -> Code | None:
+        match self.wiring.into[view]:
+            case [wire] if not wire.is_carried:
+                return self._name_of(wire)
+        return next(map(Code, self.words.stored_names(view.step).values()), None)

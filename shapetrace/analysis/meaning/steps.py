@@ -1,0 +1,255 @@
+"""The words for each step of one page: its sentence, and the title of a group that it leads."""
+
+import re
+from collections.abc import Callable
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from shapetrace.analysis.calls import ops_in
+from shapetrace.analysis.glossary.axes import Glossary
+from shapetrace.analysis.meaning.contents import (
+    LIGHT,
+    MAJOR,
+    MINOR,
+    MOVE,
+    Contents,
+    Telling,
+    effort_of,
+    is_finishing,
+    leading,
+)
+from shapetrace.analysis.meaning.descriptions import Describer, Description
+from shapetrace.analysis.meaning.op_roles import OpRoles
+from shapetrace.analysis.meaning.op_words import has_words
+from shapetrace.analysis.meaning.plain_words import axes_by_size, kinds_in, with_nouns, with_variables
+from shapetrace.analysis.meaning.purposes import describe_step, given_name, main_op
+from shapetrace.analysis.outline import Outline
+from shapetrace.analysis.page.graph import PageGraph
+from shapetrace.analysis.page.loops import FoldedStep
+from shapetrace.analysis.page.steps import STORED, Step
+from shapetrace.analysis.phrases import Code, Phrase, phrase
+from shapetrace.records.schema import Call, Op
+
+# Among steps of equal effort, which says more. Families that are not listed count 1.
+_RANKS = {
+    "failed": 4, "call": 3, "attention": 3, "recurrent": 3, "linear": 2, "conv": 2, "matmul": 2, "norm": 2,
+    "cat": 2, "unfold": 2, "mask": 2, "reduce": 0, "activation": 0, "stack": 0, "copy": 0, "dropout": 0,
+    "escape": 0,
+}  # fmt: skip
+_TELLING_MOVES = ("cat", "stack", "unfold", "roll", "flip")
+_SAYS_LITTLE = ("title.unchanged", "title.add_axis", "title.drop_axis", "title.cut_all", "title.dropout_off")
+_CUTS = ("title.cut", "title.cut_first", "title.cut_last", "title.cut_every")
+_COMPOUNDS = ("title.then", "title.loop", "title.loop_along", "title.loop_varying", "title.updating")
+_PROJECTIONS = ("title.linear", "op_title.conv has_single_taps")
+_ATTRIBUTE = re.compile(r".*\.(\D[^.]*(\.\d+)*)")  # the end of a path, with its place in a list
+_SAYS_NOTHING = re.compile(
+    r"_*([a-z]|x+|y+|out(put)?s?|res(ult)?s?|ret|te?mp|inp(ut)?s?|hidden(_states?)?|feat(ure)?s?"
+    r"|layers?|blocks?|net|model|fn|module|forward"
+    r"|fc|linear|dense|proj(ection)?|conv(olution)?(\dd)?|norm|bn|ln|act|pool(ing)?)[_\d]*"
+)
+
+
+def is_telling(name: str, in_a_set: bool = False) -> bool:
+    """Whether a name says more than `x`, `out` or `net` does. Side by side, `q`, `k` and `v` do."""
+    return (in_a_set and len(name) == 1) or not _SAYS_NOTHING.fullmatch(name)
+
+
+def is_simple(title: Phrase) -> bool:
+    """Whether it says one thing, and so can stand beside another."""
+    return is_simple(title["title"]) if title.key == "title.named" else title.key not in _COMPOUNDS
+
+
+class StepWords:
+    """Holds the description of each step of one page, for its groups, its titles and its close reading."""
+
+    def __init__(
+        self,
+        wiring: PageGraph,
+        describer: Describer,
+        contents: Contents,
+        glossary: Glossary,
+        outline: Outline,
+        titles_below: Callable[[Call], list[Phrase]],
+    ) -> None:
+        """`titles_below` gives the titles of the groups on a call's own page, if it has one."""
+        self._outline, self._titles_below = outline, titles_below
+        self.wiring, self.describer, self.contents, self.glossary = wiring, describer, contents, glossary
+        self.run, self.tree = wiring.run, wiring.tree
+        self.meanings = {node: self._meaning(node) for node in wiring.nodes}
+        self._efforts: dict[FoldedStep, int] = {}
+        self._ideas: dict[FoldedStep, Telling | None] = {}
+
+    def _meaning(self, node: FoldedStep) -> Description:
+        """The first time's sentence, under a title that holds for every time round a loop."""
+        first, *others = (
+            describe_step(self.describer, step.item) for step in node.steps[:2] + node.steps[2:][-1:]
+        )
+        if all(other.title == first.title for other in others):
+            return first
+        if first.title.key in _CUTS and not node.varies:
+            return replace(first, title=phrase("title.cut", old=first.title["old"], new=first.title["new"]))
+        if first.title.key.startswith("title.pick") and not node.varies:
+            return replace(first, title=replace(first.title, key="title.pick"))
+        return replace(first, title=phrase("title.varying", title=first.title))
+
+    def idea(self, node: FoldedStep) -> Telling | None:
+        if node not in self._ideas:
+            self._ideas[node] = self.contents.idea_of(node.step.item)
+        return self._ideas[node]
+
+    def is_all_of(self, node: FoldedStep, told: Telling) -> bool:
+        return len(told.idea.ops) <= len(ops_in(node.step.item))
+
+    def family(self, node: FoldedStep) -> str:
+        """A call that only normalises, activates or moves counts as an op that does."""
+        family = self.meanings[node].family
+        if family != "call":
+            return family
+        if self._is_mask(node):
+            return "mask"
+        if (told := self.idea(node)) and is_finishing(told.idea):
+            return told.idea.role
+        effort = self.contents.effort(node.step.item)
+        if self._inlined(node) == "check" or (effort == MOVE and not told):
+            return "reshape"
+        return "norm" if effort == LIGHT and "norm" in self.contents.families(node.step.item) else family
+
+    def _inlined(self, node: FoldedStep) -> str | None:
+        return self._outline.folded_as(item) if isinstance(item := node.step.item, Call) else None
+
+    def _is_mask(self, node: FoldedStep) -> bool:
+        told = self.idea(node)
+        return bool(told and told.idea.role == "mask") or self._inlined(node) == "mask"
+
+    def effort(self, node: FoldedStep) -> int:
+        if node not in self._efforts:
+            family = self.family(node)
+            effort = LIGHT if family in _TELLING_MOVES else effort_of(family)
+            self._efforts[node] = MOVE if node in self.preparations else effort
+        return self._efforts[node]
+
+    def rearranges(self, nodes: list[FoldedStep]) -> list[FoldedStep]:
+        """Those of some moves that do more than copy a tensor or add an axis."""
+        telling = (node for node in nodes if self.meanings[node].title.key not in _SAYS_LITTLE)
+        return [node for node in telling if self.family(node) not in ("copy", "escape")]
+
+    def main(self, nodes: list[FoldedStep]) -> FoldedStep:
+        """The step that says most about some steps."""
+        return max(nodes, key=lambda node: (self.effort(node), _RANKS.get(self.family(node), 1)))
+
+    @cached_property
+    def constants(self) -> set[FoldedStep]:
+        """The steps that read nothing that the call was given, as where a table of positions is built."""
+        found: set[FoldedStep] = set()
+        for node in self.wiring.nodes:
+            if all(wire.source in found for wire in self.wiring.into[node] if wire.kind == "values"):
+                found.add(node)
+        return found
+
+    @cached_property
+    def preparations(self) -> set[FoldedStep]:
+        """The steps that work out constants and masks with plain ops, for others to use."""
+        found = set(filter(self._is_mask, self.wiring.nodes))
+        for node in self.wiring.nodes:
+            is_boolean = any(self.run.tensors[tensor].dtype == "bool" for tensor in node.step.outputs[:1])
+            if (is_boolean or node in self.constants) and effort_of(self.meanings[node].family) <= LIGHT:
+                found.add(node)
+        return found
+
+    def roles(self, item: Op | Call) -> OpRoles | None:
+        op = main_op(self.tree, item)
+        return self.describer.axes_of(op) if op and op.outputs and not op.opaque else None
+
+    def names_in(self, step: Step) -> dict[int, str]:
+        """Each tensor of a step by its variable, its attribute, or the number of the step that made it."""
+        node_of = self.wiring.node_of
+        numbered = {
+            taken.tensor: f"#{node_of[taken.source].number}"
+            for taken in step.inputs
+            if isinstance(taken.source, Step) and taken.tensor is not None and len(taken.source.outputs) == 1
+        }
+        return step.results | numbered | self.stored_names(step) | step.operands
+
+    def stored_names(self, step: Step) -> dict[int, str]:
+        """The weights and constants that an op takes, by their attributes."""
+        tensors = map(self.run.tensors.__getitem__, step.item.reads if isinstance(step.item, Op) else ())
+        return {t.id: _ATTRIBUTE.sub(r"\1", t.label) for t in tensors if t.label and t.kind in STORED}
+
+    def sentence(self, step: Step, item: Op | Call) -> Phrase:
+        """`item` is the step's own, or its like in another call that shares the page."""
+        sentence, own = describe_step(self.describer, item).sentence, self.roles(step.item)
+        return with_variables(sentence, own, self.names_in(step)) if own and sentence.fields else sentence
+
+    def title(self, node: FoldedStep) -> Phrase:
+        """The idea that a step is; else what a call holds, or what an op does to which axis."""
+        item, title = node.step.item, self.meanings[node].title
+        if self.meanings[node].family == "failed":
+            return title
+        if told := self.idea(node):
+            return told.title
+        if op := self.roles(item):
+            first = title["title"] if title.key == "title.varying" else title
+            told_as = self.in_page_words(
+                self._of_projection(op, first) if first.key in _PROJECTIONS else first, node
+            )
+            return told_as if first is title else phrase("title.varying", title=told_as)
+        if isinstance(item, Op):
+            return title
+        if self._is_mask(node):
+            inside = (
+                idea for op in ops_in(item) for idea in self.contents.ideas.at(op) if idea.role == "mask"
+            )
+            return next((idea.title for idea in inside), phrase("title.build_mask"))
+        if self._inlined(node) == "check":
+            return phrase("title.check")
+        name, holds = given_name(self.tree, self._outline.doer_of(item)), self._of_call(node.step, item)
+        return phrase("title.named", name=Code(name), title=holds) if name and is_telling(name) else holds
+
+    def _of_call(self, step: Step, call: Call) -> Phrase:
+        """Its ideas; else the titles of its own page, if brief; else its kinds of layer, or what it makes."""
+        topics = self.contents.topics([call])
+        rank = max((topic.rank for topic in topics), default=MINOR)
+        titles = self._titles_below(call) if rank < MAJOR else []
+        titles = [title["title"] if title.key == "title.named" else title for title in titles]
+        if len(titles) == 1:
+            return titles[0]
+        if len(titles) == 2 and all(map(is_simple, titles)):
+            return phrase("title.then", first=titles[0], second=titles[1])
+        if self.contents.effort(call) == MOVE:
+            return phrase("title.moves")
+        made = [name for name in step.results.values() if name != "_"]
+        read = [step.operands.get(taken.tensor or 0) for taken in step.inputs if taken.kind == "values"]
+        if rank == MINOR and made and read and all(read) and set(made).isdisjoint(read):
+            names, sources = (tuple(Code(n) for n in dict.fromkeys(each) if n) for each in (made, read))
+            return phrase("title.compute", name=names, sources=sources)
+        return phrase("title.topics", topics=leading(topics, 3)) if topics else phrase("title.cell_by_cell")
+
+    def in_page_words(self, title: Phrase, node: FoldedStep) -> Phrase:
+        """A title of a step's op, with the page's variables and with nouns for axes."""
+        op = self.roles(node.step.item)
+        if op is None:
+            return title
+        names = self.names_in(node.step)
+        if len(op.op.inputs) == 1:  # then "the input" is plainer than a step's number
+            names = {tensor: name for tensor, name in names.items() if name.isidentifier()}
+        return with_nouns(with_variables(title, op, names), kinds_in(op, self.glossary))
+
+    def _of_projection(self, op: OpRoles, title: Phrase) -> Phrase:
+        """A linear map is told by what it takes to what, by its place in the model, or by its sizes."""
+        (_, old), (_, new) = title.fields
+        kinds, axes = kinds_in(op, self.glossary), axes_by_size(op)
+        term = self.glossary.term(new.text)
+        source, target = kinds.get(old), "horizon" if term and term.key == "horizon" else kinds.get(new)
+        taken, made = (self.run.tensors[axes[size][0]].shape[axes[size][1]] for size in (old, new))
+        keys = [f"{source}_{target}", f"to_{target}", *["output"] * self._is_output_layer(op.op, made)]
+        keys += [f"from_{source}", "widen" if made > taken else "narrow" if made < taken else "same"]
+        key = next(key for key in keys if has_words(f"projection.{key}"))
+        return phrase(f"projection.{key}", old=old, new=new)
+
+    def _is_output_layer(self, op: Op, size: int) -> bool:
+        """Whether it is the last of the run's several matrix products, and an output has its size."""
+        run = self.run
+        is_last = not any(run.ops[later].multiply_adds for later in range(op.id + 1, len(run.ops)))
+        is_kept = size == 1 or any(size in run.tensors[tensor].shape for tensor in run.outputs)
+        return is_last and is_kept and any(earlier.multiply_adds for earlier in run.ops[: op.id])
