@@ -58,7 +58,7 @@ export function resolveAddress(address) {
     result: isBelow(state.result, Infinity),
     cell: (state.cell ?? []).every((index) => isBelow(index, Infinity)),
     ops: !state.ops || state.ops.length === 2,
-    view: !state.view || document.querySelector(`.architecture template[data-view="${state.view}"]`),
+    view: state.view === 0 || document.querySelector(`.architecture template[data-view="${state.view}"]`),
   };
   const wrong = Object.keys(checks).filter((field) => !checks[field]);
   for (const field of wrong) state[field] = BLANK[field];

@@ -8,17 +8,17 @@ export let state = null;
 // A notebook shows the report in a frame with no address of its own, and so with no history.
 const HAS_HISTORY = location.protocol !== "about:";
 
-let view;
+let display;
 let isKeyRepeating = false;
 
 // Browsers refuse more than some ten writes a second, so a key that is held down writes when it is let go.
-function writeAddress() {
-  if (HAS_HISTORY && !isKeyRepeating) history.replaceState(history.state, "", `#${formatAddress(state)}`);
+function writeEntry(address) {
+  if (HAS_HISTORY && !isKeyRepeating) history.replaceState(display.scrollPosition(), "", address);
 }
 
-function rememberScroll() {
-  if (HAS_HISTORY && !isKeyRepeating) history.replaceState(view.scrollPosition(), "");
-}
+const rememberScroll = () => writeEntry(undefined);
+
+const rememberState = () => writeEntry(`#${formatAddress(state)}`);
 
 function pushEntry(next) {
   rememberScroll();
@@ -31,9 +31,8 @@ export function change(changes, isUndoable = false) {
   const next = { ...state, ...changes };
   if (isUndoable) pushEntry(next);
   state = next;
-  writeAddress();
-  view.draw();
-  if (isUndoable) rememberScroll();
+  display.draw();
+  rememberState();
 }
 
 export function selectStep(step) {
@@ -45,18 +44,18 @@ export function go(address) {
   const { state: next, isFound } = resolveAddress(address);
   pushEntry(next);
   state = next;
-  view.arrive(null, isFound ? null : address);
+  display.arrive(null, isFound ? null : address);
 }
 
 function readAddress() {
   const { state: next, isFound } = resolveAddress(location.hash);
   state = next;
-  view.arrive(history.state, isFound ? null : location.hash);
+  display.arrive(history.state, isFound ? null : location.hash);
 }
 
-// `drawing` has `draw()`, `scrollPosition()` and `arrive(scroll position, address that was not found)`.
-export function start(drawing) {
-  view = drawing;
+// `given` has `draw()`, `scrollPosition()` and `arrive(scroll position, address that was not found)`.
+export function start(given) {
+  display = given;
   if (HAS_HISTORY) history.scrollRestoration = "manual";
   addEventListener("popstate", readAddress);
   addEventListener("scrollend", rememberScroll);
@@ -66,8 +65,7 @@ export function start(drawing) {
     addEventListener(type, () => {
       if (!isKeyRepeating) return;
       isKeyRepeating = false;
-      writeAddress();
-      rememberScroll();
+      rememberState();
     });
   }
   readAddress();

@@ -137,6 +137,7 @@ def test_reload_back_and_forward_keep_the_scroll_position(open_report, reports):
         ("DLinear.encoder/gruop-1", "DLinear.encoder"),
         ("DLinear.encoder?call=2", "DLinear.encoder"),
         ("DLinear.encoder?loop1=x&view=%22&cell=-1", "DLinear.encoder"),
+        ("overview?view=x", "overview"),
         ("constructor", "overview"),
         ("%E0%A4%A", "overview"),
     ],

@@ -85,16 +85,9 @@ def _iteration_label(page: AnalysedPage, step: StepView, iteration: int) -> str:
 def choices_on(page: AnalysedPage) -> dict[str, Any]:
     """A variant's calls, each with its ops, its module and the step that made it, and the variant's loops."""
     analysed, calls, loops = page.analysed, page.variant.calls, loops_of(page.wiring.block)
+    has_caller = analysed.outline.shown_at
     return {
-        "calls": [
-            (
-                call.first_op,
-                call.end_op,
-                call.path,
-                analysed.outline.shown_at(call) and address_of(analysed, call),
-            )
-            for call in calls
-        ],
+        "calls": [(c.first_op, c.end_op, c.path, has_caller(c) and address_of(analysed, c)) for c in calls],
         "choices": choices(len(calls)),
         "loops": {
             loop: {"count": len(node.steps), "choices": choices(len(node.steps))}
