@@ -14,7 +14,8 @@ const PIECES = [
   "[data-latex], p, li, tr, dt, dd, pre, summary, .remark, .chain > div, .settings code",
   ".diagram .box, .diagram .frame",
 ];
-const NOT_CONTENT = ".tools, .copy, .stepper, .values, .working, .crumbs, .whereabouts, footer, annotation";
+const NOT_CONTENT =
+  ".tools, .copy, .stepper, .values, .working, .operands > [hidden], .crumbs, .whereabouts, footer, annotation";
 const SPACED = "td, th, text, b, button, .step header > *, .line .note > *";
 
 const piecesByPage = new Map();
