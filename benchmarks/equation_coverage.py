@@ -66,9 +66,9 @@ def main() -> int:
         groups = {"Traces": (shapetrace.load(path).run for path in options.traces)}
     rows, everything = [], Counter()
     for title, runs in groups.items():
-        tallies = list(map(tally, runs))
+        tallies = [tally(run) for run in runs if run.error is None]
         counts = sum(tallies, Counter())
-        shares = f"{share_of(counts):.1%}", f"{min(map(share_of, tallies)):.1%}"
+        shares = f"{share_of(counts):.2%}", f"{min(map(share_of, tallies)):.2%}"
         rows.append([title, len(tallies), counts.total(), *totals_of(counts), *shares])
         everything += counts
     print(table(["", "models", "computing ops", *OUTCOMES, "share checked", "in the worst model"], rows))

@@ -120,14 +120,11 @@ class _Equality:
             if (block := next((record.block for record in each if record.block), None))
             and id != self._left.tensor.id
         }
-        if blocks and self._terms > 1:
-            verdict = self._compare(_cells(sizes, 2), (corners | blocks).get)
-            if verdict:
+        if not blocks or self._terms <= _MAX_CORNER_TERMS:
+            count = min(max(_MAX_TERMS // self._terms, 2), MAX_CELLS)
+            if verdict := self._compare(_cells(sizes, count), corners.get):
                 return verdict
-        if blocks and self._terms > _MAX_CORNER_TERMS:
-            return Verdict.UNKNOWN
-        count = min(max(_MAX_TERMS // self._terms, 2), MAX_CELLS)
-        return self._compare(_cells(sizes, count), corners.get)
+        return self._compare(_cells(sizes, 2), (corners | blocks).get) if blocks else Verdict.UNKNOWN
 
     def _compare(self, cells: Sequence[np.ndarray], values: Values) -> Verdict:
         at, precision = dict(zip(self._free, cells)), self._precision
@@ -194,5 +191,6 @@ def _cells(sizes: tuple[int, ...], count: int) -> tuple[np.ndarray, ...]:
     total = prod(sizes)
     flat = np.arange(min(total, count))
     if total > count > 2:
-        flat[2:] = (total - 1 + (flat[2:] - 2) * 1_000_003) % total  # a prime stride meets every axis
+        # Steps of the golden ratio spread evenly, and fall into step with no axis.
+        flat[2:] = total - 1 - ((flat[2:] - 2) * 0.6180339887 % 1 * total).astype(int)
     return np.unravel_index(flat, sizes) if sizes else ()

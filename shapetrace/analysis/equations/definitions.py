@@ -10,7 +10,9 @@ from shapetrace.analysis.equations.cuts import Cuts
 from shapetrace.analysis.equations.folding import cell_of, operand, with_split_indices
 from shapetrace.analysis.page.variables import operand_names
 from shapetrace.ops.expressions import (
+    Along,
     Apply,
+    Each,
     Expr,
     Index,
     Node,
@@ -97,6 +99,13 @@ def _simplified(run: Run, tensor: int, position: Position, value: Expr) -> tuple
                 return condition
             case Select(((Apply("logical_not", (condition,)), value),), otherwise):
                 return choose(condition, otherwise, value)
+            case Reduce("sum", _, Apply("multiply", factors)) if 0 in factors:  # a first state of zeros
+                return 0
+            case Along("variance" | "standardised", (Each(over, body), option), at) if over[1:]:
+                units = {index: 0 for index in over[:-1] if index.size == 1}
+                values = Each(tuple([index for index in over if index not in units]), substitute(body, units))
+                at = tuple([own for own, index in zip(at, over) if index not in units])
+                return replace(node, args=(values, option), at=at)
             case Reduce("sum" | "mean", over, body, where):
                 units = {index: 0 for index in over if index.size == 1}
                 over = tuple([index for index in over if index not in units])

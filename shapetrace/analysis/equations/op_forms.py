@@ -87,6 +87,8 @@ def _form_of(bound: BoundOp, formula: Formula, output: int) -> OpForm | None:
         formula, target = assigned
     elif type(formula.value) is Along and formula.value.function == "recurrence":
         formula = Formula(formula.position, _as_recurrence(bound, formula, formula.value, output))
+    elif name == "lstm_cell":
+        formula = Formula(formula.position, _with_one_cell_state(bound, formula, output))
     nodes = list(walk(formula.value))
     if any(map(_is_unknown, nodes)) or (type(formula.value) is External and formula.value.source == "empty"):
         return None
@@ -145,6 +147,17 @@ def _as_recurrence(bound: BoundOp, formula: Formula, layer: Along, output: int) 
     return (
         state(states.shape[time] - 1, formula.position[2]) if output else rewrite(definition(layer), earlier)
     )
+
+
+def _with_one_cell_state(bound: BoundOp, formula: Formula, output: int) -> Expr:
+    """The hidden state reads the cell state, which is the other result, and does not repeat its gates."""
+
+    def change(node: Node) -> Expr:
+        if type(node) is not Named or node.name != "c":
+            return node
+        return node.value if output else bound.results[1][formula.position]
+
+    return rewrite(formula.value, change)
 
 
 def _is_slice(position: Position, source: list[Expr]) -> bool:

@@ -76,7 +76,8 @@ class Symbols:
         )
         for tensor in map(cuts.original, taken):
             record = self._run.tensors[tensor]
-            if record.kind in STORED and record.label and tensor not in self._body.variables:
+            variable = self._body.variables.get(tensor)
+            if record.kind in STORED and record.label and (variable is None or variable.places):
                 self._name_weight(tensor, item)
             elif tensor not in cuts.origin and not self._is_updated_in_assignment(tensor, entry):
                 yield tensor

@@ -127,8 +127,8 @@ class Translator:
                 return self._norm(expr)
             case Apply():
                 return self._applied(expr)
-            case Select(((External("bernoulli"), Apply("divide", (kept, Apply("subtract", (_, rate))))),)):
-                return Call("Dropout", (self._term(kept),), (self._term(rate),))
+            case Select(((External("bernoulli", (float() as share,)), Apply("divide", (kept, _))),), 0):
+                return Call("Dropout", (self._term(kept), self._term(round(1 - share, 12))))
             case Select(((Reduce("any"), Reduce("one", _, value, where) as sent),), old):
                 with self._binding(sent):
                     return Cases(((self._term(where), self._term(value)),), self._term(old))

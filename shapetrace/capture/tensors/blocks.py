@@ -29,7 +29,8 @@ class Blocks:
         self._shapes: dict[Hashable, dict[int, Shape]] = {}
 
     def keep(self, op: Op, operands: Sequence[torch.Tensor]) -> None:
-        if op.action is None or op.action.family not in _SUMMING or op.in_place or not op.outputs:
+        reaches_far = op.name == "glu" or (op.action is not None and op.action.family in _SUMMING)
+        if not reaches_far or op.in_place or not op.outputs:
             return
         records = [self._run.tensors[id] for id in op.inputs]
         if all(record.values is None or record.is_whole for record in records):
