@@ -286,14 +286,14 @@ def test_words_stay_with_their_variant_when_another_variant_goes(tmp_path):
         shapetrace.trace(Three(), tuple(map(torch.ones, sizes))).write(tmp_path, ["md"])
 
     def below_c(text):
-        above, heading, below = text.partition(b"### Other steps in `c`")
+        above, heading, below = text.partition(b"### Other steps of a variant: `c`")
         return above + heading + below.replace(END, END + WORDS, 1)
 
     run(1, 2, 3)
     note = tmp_path / "notes" / "02-Layer1-ByLength.md"
-    assert b"Other steps in `b`" in change(note, below_c)
+    assert b"Other steps of a variant: `b`" in change(note, below_c)
     run(1, 1, 3)
-    assert b"Other steps in `b`" not in note.read_bytes()
+    assert b"Other steps of a variant: `b`" not in note.read_bytes()
     assert note.read_bytes() == below_c(note.read_bytes().replace(WORDS, b""))
     assert WORDS in note.read_bytes()
 

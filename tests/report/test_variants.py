@@ -118,7 +118,7 @@ def test_each_variant_has_its_own_shapes_and_a_note_repeats_no_step(stages):
     assert shapes == ["(2, 10, 4)", "(2, 20, 2)", "(2, 40, 2)"]
     assert [view.is_whole for view in stages.variants[1:]] == [True, False, True]
     note = "\n".join(NoteRenderer(stages).all()[2].blocks.values())
-    _, other_steps = note.split("### Other steps in `stages.2`")
+    _, other_steps = note.split("### Other steps of a variant: `stages.2`")
     assert "`x.mean(-1)`" in other_steps and "`self.conv(x)`" not in other_steps
     assert note.count("x * x.sigmoid()") == 1 and "variant 2" not in note
 
@@ -164,7 +164,9 @@ def test_the_tree_leads_to_a_page_that_only_a_later_variant_calls():
     def outer(x):
         return either(x, True).sum()
 
-    (root,) = report_of(lambda x: either(x, False) + outer(x), X).tree
+    report = report_of(lambda x: either(x, False) + outer(x), X)
+    (root,), (child,) = report.tree, report.pages[1].children
+    assert child.page == "centred" and str(child.only_in).startswith("Variant: from outer")
     assert [row.name for row in root.children[1].children[0].children] == ["centred"]
 
 

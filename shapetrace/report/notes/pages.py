@@ -95,6 +95,7 @@ class NoteRenderer:
         digits = max(len(str(len(report.pages))), 2)
         self._names = {_OVERVIEW: f"{0:0{digits}}-Overview"}
         self._names |= {view.id: _file_name(view, digits) for view in report.variants}
+        self._variants = {variant.id: variant for variant in report.analysed.outline.variants}
         self._keys = _keys(report.analysed.outline)
         # By name: those that the reader has embedded, and those that the notes printed so far show.
         self.images = {diagram.name: report.svg(diagram) for diagram in embedded}
@@ -121,13 +122,19 @@ class NoteRenderer:
         shared["commented"] = lambda listing: markdown.fenced(commented_source(listing, say), "python")
         return markdown.environment().get_template(template).make_module(shared)
 
+    def _values(self, view: VariantView) -> StepValues:
+        page = self._report.analysed.of(self._variants[view.id])
+        return StepValues(page.run, page.say, self._book)
+
     def _page_blocks(self, page: PageView, macros: Any) -> dict[str, str]:
-        values = StepValues(self._report.run, self._report.say, self._book)
+        values = self._values(page)
         blocks = {key: getattr(macros, key)(page) for key in _BEFORE_GROUPS}
         blocks |= {key: macros.group(page, view, values) for key, view in zip(_group_keys(page), page.groups)}
         for view in page.others:
             if view.is_whole:
-                blocks[f"variant-{checksum(self._keys[view.id])[:6]}"] = macros.variant(view, values)
+                blocks[f"variant-{checksum(self._keys[view.id])[:6]}"] = macros.variant(
+                    view, self._values(view)
+                )
         return blocks | {key: getattr(macros, key)(page) for key in _AFTER_GROUPS}
 
     def all(self) -> list[Note]:

@@ -64,9 +64,8 @@ def _caption(grid: Grid, rows: int, columns: int) -> str:
     return re.sub(r":\d*", subscript, grid.caption)
 
 
-def _grid_lines(book: ValueBook, operand: OperandView) -> tuple[list[str], list[str]]:
+def _grid_lines(grid: Grid | None, operand: OperandView) -> tuple[list[str], list[str]]:
     """A tensor's heading, and its table."""
-    grid = book.grid(operand.tensor)
     if grid is None:
         return [], []
     if not grid.columns:
@@ -115,11 +114,14 @@ class StepValues:
             for side, operand in rows
         ]
 
+    def _grid(self, operand: OperandView) -> tuple[list[str], list[str]]:
+        return _grid_lines(self._book.grid(operand.tensor, self._run), operand)
+
     def _grids(self, step: StepView, inputs: list[OperandView]) -> list[list[str]]:
         """A result is left out where its corner holds what an input's does, as after most moves."""
-        given = [_grid_lines(self._book, each)[1] for each in step.inputs[:_MAX_GRIDS]]
-        before = [_grid_lines(self._book, each) for each in inputs[:_MAX_GRIDS]]
-        after = [_grid_lines(self._book, each) for each in step.outputs[:_MAX_GRIDS]]
+        given = [self._grid(each)[1] for each in step.inputs[:_MAX_GRIDS]]
+        before = [self._grid(each) for each in inputs[:_MAX_GRIDS]]
+        after = [self._grid(each) for each in step.outputs[:_MAX_GRIDS]]
         moved = step.kind in ("reshape", "other")
         grids = before + [(heading, table) for heading, table in after if not (moved and table in given)]
         return _side_by_side([heading + table for heading, table in grids])

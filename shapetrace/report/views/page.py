@@ -10,16 +10,15 @@ from shapetrace.analysis.locations import expression_at, location_of
 from shapetrace.analysis.meaning.groups import Group
 from shapetrace.analysis.meaning.purposes import callee_name
 from shapetrace.analysis.outline import Page, Variant, id_of
-from shapetrace.analysis.page.loops import FoldedStep
-from shapetrace.analysis.page.steps import inputs_of, outputs_of
 from shapetrace.analysis.page.variants import Site, coverage_of, site_of
 from shapetrace.analysis.phrases import Code
 from shapetrace.records.schema import Call
 from shapetrace.report.diagrams.diagram import Diagram
 from shapetrace.report.diagrams.page_diagrams import PageDiagrams
 from shapetrace.report.views.analysed_run import AnalysedPage, AnalysedRun, lines_matching
+from shapetrace.report.views.drill_down import ChildCallRow, child_rows, rows_of_other_variants
 from shapetrace.report.views.io_table import IoRow, io_rows
-from shapetrace.report.views.labels import shape_of, shortened
+from shapetrace.report.views.labels import shortened
 from shapetrace.report.views.listing import (
     Listing,
     annotated_listing,
@@ -35,7 +34,8 @@ from shapetrace.source.syntax import one_line
 
 MAX_STEPS_IN_GROUP = 96
 _MAX_STEPS_OF_VARIANT = 7 * MAX_STEPS_IN_GROUP
-_MAX_ROWS = 24
+_MAX_BELOW = 48
+_MAX_INLINED = 30  # lines; of a longer function, only its place is given
 
 
 class Breadcrumb(Struct):
@@ -59,19 +59,6 @@ class GroupView(Struct):
     omitted: int
     diagrams: list[Diagram]  # its own steps, if the sequence diagram folds it
     is_new: bool = True  # it has a step that no earlier variant of the page has
-
-
-class ChildCallRow(Struct):
-    """One row of a page's table of the calls that it makes."""
-
-    name: str
-    step: int  # that makes the call
-    expression: str
-    does: Text
-    inputs: list[str]
-    outputs: list[str]
-    page: str | None
-    times: int
 
 
 class PaperView(Struct):
@@ -173,16 +160,20 @@ class _PageBuilder:
             sizes=page_size_rows(self.page),
             sequence=diagrams.sequence(),
             group_diagram=diagrams.groups(),
-            constructor=None
-            if call.constructor is None
-            else plain_listing(self.analysed.translated_source(self.run.sources[call.constructor])),
+            constructor=self._listing(call.constructor),
             listing=annotated_listing(self.page),
             no_listing=missing_source(self.page),
             paper=self._paper(),
-            children=self._children(),
+            children=child_rows(self.page),
         )
         page.diagrams = [page.sequence, page.group_diagram, *(d for group in groups for d in group.diagrams)]
         return page
+
+    def _listing(self, source: int | None) -> Listing | None:
+        """Of another function than the page's own."""
+        if source is None:
+            return None
+        return plain_listing(self.analysed.translated_source(self.run.sources[source]))
 
     def _inlined(self, groups: list[GroupView]) -> dict[int, Listing]:
         outline = self.analysed.outline
@@ -190,13 +181,17 @@ class _PageBuilder:
         for step in (step for group in groups for step in group.steps):
             if isinstance(item := step.node.step.item, Call) and outline.folded_as(item):
                 first_steps.setdefault(outline.doer_of(item).source, step.number)
-        own = {step: self.run.sources[source] for source, step in first_steps.items() if source is not None}
-        listings = {
-            step: plain_listing(self.analysed.translated_source(source))
-            for step, source in own.items()
-            if not source.stock
-        }
-        return {step: listing for step, listing in listings.items() if listing}
+        found = {}
+        for source, number in first_steps.items():
+            if (
+                source is not None
+                and not self.run.sources[source].stock
+                and (listing := self._listing(source))
+            ):
+                found[number] = (
+                    listing if len(listing.lines) <= _MAX_INLINED else Listing(listing.place, "", [])
+                )
+        return found
 
     def _crumb(self, call: Call) -> Breadcrumb:
         page = self.analysed.outline.own_variant(call)
@@ -210,7 +205,7 @@ class _PageBuilder:
             if isinstance(item, Call) and (variant := self.analysed.outline.variant_below(item)):
                 name = callee_name(self.analysed.tree.undecorated(item))
                 found.setdefault(variant.page, Breadcrumb(name, item.path, variant.id, times=0)).times += 1
-        return list(found.values())[: 2 * _MAX_ROWS]
+        return list(found.values())[:_MAX_BELOW]
 
     def _cost(self) -> list[Text]:
         """What is not counted needs saying only beside a count."""
@@ -250,40 +245,6 @@ class _PageBuilder:
                 )
         return rows
 
-    def _children(self) -> list[ChildCallRow]:
-        children: dict[tuple[FoldedStep, Variant | None], ChildCallRow] = {}
-        for node in self.wiring.nodes:
-            for step in node.steps:
-                item = step.item
-                if (
-                    not isinstance(item, Call)
-                    or item.kind != "code"
-                    or not self.analysed.tree.invocations[item.id]
-                    or self.analysed.outline.folded_as(item)
-                ):
-                    continue
-                below = self.analysed.outline.variant_below(item)
-                if (node, below) in children:
-                    children[node, below].times += 1
-                elif len(children) < 2 * _MAX_ROWS:
-                    inputs, outputs = (
-                        list(dict.fromkeys(str(shape_of(self.run, tensor)) for tensor in tensors))[:4]
-                        for tensors in (inputs_of(self.run, item), outputs_of(item))
-                    )
-                    does = self.page.purpose_of(below, node) if below else self.say.text("page.no_page")
-                    expression = shortened(self.wiring.texts[node], 80)
-                    children[node, below] = ChildCallRow(
-                        callee_name(self.analysed.tree.undecorated(item)),
-                        node.number,
-                        expression,
-                        does,
-                        inputs,
-                        outputs,
-                        id_of(below),
-                        1,
-                    )
-        return list(children.values())
-
 
 def whole_view(page: AnalysedPage) -> PageView:
     """One variant as if it were alone."""
@@ -301,4 +262,5 @@ def page_view(analysed: AnalysedRun, page: Page) -> PageView:
     table = variant_table(analysed, page)
     for view, label in zip([main, *main.others], table.labels):
         view.table, view.label = table, label
+    main.children += rows_of_other_variants(analysed, page.variants, table.labels)
     return main
