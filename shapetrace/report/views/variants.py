@@ -103,6 +103,7 @@ class _Comparer:
         self._tree, self._run, self._say, self._page = analysed.tree, analysed.run, analysed.say, page
         self._function = function_of(self._run, page.call)
         self._steps = {variant: steps_by_site(self._tree, variant) for variant in page.variants}
+        self._chains = {variant: self._chain(variant) for variant in page.variants}
         self.shapes = dict(zip(page.variants, self._varying_shapes()))
         plain = [self._arguments(variant) | self._settings(variant) for variant in page.variants]
         self._plain = dict(zip(page.variants, _varying(plain, ignore_missing=True)))
@@ -185,9 +186,9 @@ class _Comparer:
         say, own, main = self._say, self._steps[variant], self._steps[self._page.main]
         if variant.call.raised:
             yield say.text("failure.raised")
-        elif self._chain(self._page.main) and (chain := self._chain(variant)):
-            if any(self._chain(other) != chain for other in self._page.variants):
-                yield Text((Code(chain),))
+        elif self._chains[self._page.main] and self._chains[variant]:
+            if len(set(self._chains.values())) > 1:
+                yield Text((Code(self._chains[variant]),))
         elif not self._page.call.raised:
             added, skipped = self._only_in(variant, self._page.main), self._only_in(self._page.main, variant)
             for key, names, others in (("variants.adds", added, skipped), ("variants.skips", skipped, added)):
