@@ -235,6 +235,49 @@ class Notice(Record):
     details: dict[str, str] = {}
 
 
+class Question(Record):
+    """What structure leaves open: which positions of these outputs does each position of an input change?"""
+
+    input: AxisRef
+    outputs: tuple[AxisRef, ...]  # all of one size
+    is_shared: bool = True  # they are the input's axis again, and so there is a verdict to give
+    wants_map: bool = False  # every position is worth a trial, even once the verdict is known
+
+
+class Trial(Record):
+    """One more run of the model, with one position of an input changed."""
+
+    position: int
+    changed: tuple[tuple[int, int], ...]  # start and stop of the output positions that moved beyond rounding
+    rounding: bool = False  # other positions moved too, by no more than rounding may
+
+
+class Meeting(Record):
+    """Where a change at `source` first gets to `target`, on its way to the output."""
+
+    source: int
+    target: int
+    op: int
+    kind: Literal["meets", "moves", "escapes"]
+    """meets: a cell of the op's result reads both positions. moves: it puts cells at another position, and
+    no two meet. escapes: it hands a value to Python, which then decides what runs."""
+    escape: int | None = None  # the op through which the change leaves for Python, if it does
+    mask: int | None = None  # a later op that discards some of the cells that met, but not these
+    spreads: tuple[tuple[int, int, int, int], ...] = ()
+    """For the arguments and results of calls: a tensor, an axis that is as long as the input's, and the first
+    and last position along it that the change at `source` reached."""
+
+
+class Experiment(Record):
+    """The trials made for one question. A changed output is proof; an unchanged one is only evidence."""
+
+    question: Question
+    trials: list[Trial] = []
+    verdict: Literal["separate", "causal", "mixed", "unknown"] = "unknown"
+    gave_up: Literal["budget", "unrepeatable", "no_values", "failed", "no_effect"] | None = None
+    meeting: Meeting | None = None
+
+
 class Run(Struct):
     """Everything that was recorded."""
 
@@ -255,6 +298,7 @@ class Run(Struct):
     inputs: dict[str, list[int]] = {}
     outputs: list[int] = []
     parameters: list[Parameter] = []
+    experiments: list[Experiment] = []
     sources: list[Source] = []
     calls: list[Call] = []  # in the order entered
     ops: list[Op] = []
