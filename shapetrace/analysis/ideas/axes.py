@@ -61,7 +61,8 @@ class Axis(NamedTuple):
     @property
     def is_features(self) -> bool:
         """Whether weights made it, as they make the output axis of a linear layer."""
-        return all(origin.term.is_weight for origin in self.origins())
+        made = [origin for origin in self.origins() if origin.term.function != "move"]  # not mere repeats
+        return bool(made) and all(origin.term.is_weight for origin in made)
 
     @property
     def is_positions(self) -> bool:
@@ -88,6 +89,8 @@ class Axis(NamedTuple):
                 break
             if axis.is_recorded and (kind := glossary.kind(axis.term.tensor, axis.place)):
                 return kind
+            if axis.term.function == "join" and axis.size != size(axis.before()):
+                break  # its first part does not tell what the others count
         return None
 
     @property
@@ -163,6 +166,10 @@ def carried(axes: Iterable[Axis], path: Sequence[Term]) -> list[Axis]:
 
 def size(axes: Iterable[Axis]) -> int:
     return prod(each.size for each in axes)
+
+
+def sides(sizes: Iterable[int]) -> str:
+    return " × ".join(map(str, sizes))
 
 
 def names(axes: Iterable[Axis]) -> tuple[Code | Phrase, ...]:

@@ -1,7 +1,9 @@
 """How a recogniser is entered, and how it says what it found."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
 from shapetrace.analysis.ideas.idea import Idea, Part, Role
 from shapetrace.analysis.ideas.terms import Term, TermGraph
@@ -71,49 +73,48 @@ def _ops_between(graph: TermGraph, inputs: Sequence[Term], stages: Iterable[Term
 
 def words(kind: str, entry: str, variant: str = "", **fields: object) -> Phrase | None:
     """An entry of an idea's table in `ideas.toml`: `entry_variant` if there is one, else `entry`."""
+    if (chosen := _entry(kind, entry, variant)) is None:
+        return None
+    key, used = chosen
+    return Phrase(key, tuple([(name, fields[name]) for name in used]))
+
+
+@cache
+def _entry(kind: str, entry: str, variant: str) -> tuple[str, tuple[str, ...]] | None:
+    """Its key, and the fields that it uses."""
     table = catalogue_file("en", "ideas.toml")[f"idea_{kind}"]
     key = next((key for key in (f"{entry}_{variant}", entry) if key in table), None)
-    if key is None:
-        return None
-    return Phrase(
-        f"idea_{kind}.{key}", tuple(item for item in fields.items() if f"{{{item[0]}}}" in table[key])
-    )
+    return (f"idea_{kind}.{key}", tuple(dict.fromkeys(re.findall(r"\{(\w+)\}", table[key])))) if key else None
 
 
 def found(
     kind: str, role: Role, inputs: Terms, result: Terms | Mapping[str, Terms | None], variant: str = "", *,
-    ops: Iterable[int] | None = None, outputs: Terms | None = None, wraps: bool = False, **fields: object,
+    ops: Iterable[int] | None = None, outputs: Mapping[str, Term] | None = None, wraps: bool = False,
+    **fields: Any,
 ) -> Finding | None:  # fmt: skip
     """The idea that consists of all that lies between its inputs and its result, unless `ops` are given.
 
     For one with parts, `result` gives each part's last terms by its name. `fields` fill in its words.
     """
-    stages = (
-        {name: last for name, last in result.items() if last} if isinstance(result, Mapping) else {"": result}
-    )
-    inputs, outputs = list(dict.fromkeys(_listed(inputs))), _listed(outputs or [*stages.values()][-1])
-    graph = outputs[0].graph
-    held = _ops_between(graph, inputs, stages.values()) if ops is None else [set(ops)]
-    parts = tuple(
-        Part(name, frozenset(own), title, words(kind, f"{name}_sentence", variant, **fields))
-        for name, own in zip(stages, held)
-        if name and own and (title := words(kind, name, variant, **fields))
-    )
-    label, title, sentence = (
-        words(kind, entry, variant, **fields) for entry in ("label", "title", "sentence")
-    )
-    assert label and sentence
-    all_ops = frozenset().union(*held)
-    ends = [tuple(term.tensor for term in terms) for terms in (inputs, outputs)]
+    by_part = result if isinstance(result, Mapping) else {"": result}
+    stages = {name: last for name, last in by_part.items() if last}
+    inputs = list(dict.fromkeys(_listed(inputs)))
+    results = tuple(outputs.values() if outputs else _listed([*stages.values()][-1]))
+    held = _ops_between(results[0].graph, inputs, stages.values()) if ops is None else [set(ops)]
+    if not any(held):
+        return None
+
+    def say(entry: str, table: str = kind) -> Any:
+        return words(table, entry, variant, **fields)
+
+    def part(name: str, own: set[int]) -> Part:
+        table, _, name = name.rpartition(".")  # "heads.merge" has its words in another idea's table
+        return Part(name, frozenset(own), say(name, table or kind), say(f"{name}_sentence", table or kind))
+
+    parts = tuple(part(name, own) for name, own in zip(stages, held) if name and own)
     idea = Idea(
-        kind,
-        role,
-        all_ops,
-        ends[0],
-        ends[1],
-        label,
-        title or label,
-        sentence,
-        parts if len(parts) > 1 else (),
-    )
-    return Finding(idea, tuple(outputs), wraps) if all_ops else None
+        kind, role, frozenset().union(*held), tuple(term.tensor for term in inputs),
+        tuple(term.tensor for term in results), say("label"), say("title") or say("label"), say("sentence"),
+        parts if len(parts) > 1 else (), tuple(say(f"{name}_label") for name in outputs or ()),
+    )  # fmt: skip
+    return Finding(idea, results, wraps)

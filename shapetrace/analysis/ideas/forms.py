@@ -82,10 +82,11 @@ class Form:
     def shape(self) -> tuple[int, ...]:
         return tuple(index.size for index in self.position)
 
-    def starts(self, arg: int = 0) -> list[Expr]:
-        """The cell of an argument that the result's first cell reads."""
+    @cached_property
+    def starts(self) -> list[Any]:
+        """The cell of its first argument that the result's first cell reads."""
         first = dict.fromkeys((*self.position, *self.over), 0)
-        return [substitute(at, first) for at in self.args[arg].position]
+        return [substitute(at, first) for at in self.args[0].position]
 
     def stretches(self, arg: int, index: Index, step: int, size: int) -> tuple[Stretch, ...]:
         """The cells of an argument that are read while one index takes `size` values, `step` apart."""

@@ -84,6 +84,11 @@ class Term:
         return BoundOp(self.graph.run, self.graph.run.ops[self.op])
 
     @property
+    def results(self) -> list["Term"]:
+        """Those of its op, such as the values and the places of a top-k."""
+        return [self.graph.of(tensor) for tensor in self.graph.run.ops[self.op].outputs]
+
+    @property
     def operands(self) -> list["Term"]:
         return [arg for arg in self.args if type(arg) is Term]
 
@@ -184,10 +189,11 @@ class TermGraph:
 
     def sources_of(self, record: Tensor) -> Iterable[int]:
         """The tensors that a tensor's values come from."""
-        if record.op is not None:
-            return self.run.ops[record.op].reads
+        reads = () if record.op is None else self.run.ops[record.op].reads
+        if not (record.sources or record.writes):
+            return reads
         written = [tensor for op in record.writes for tensor in self.run.ops[op].outputs[:1]]
-        return [tensor for tensor in (*record.sources, *written) if tensor < record.id]
+        return [tensor for tensor in (*reads, *record.sources, *written) if tensor < record.id]
 
     def _instance(self, form: Form, operands: list[Term], op: Op, tensor: int) -> Term:
         args = tuple([

@@ -35,9 +35,9 @@ def is_scaling(term: Term) -> bool:
 
 def is_activation(term: Term) -> bool:
     """Whether it is a function of each cell alone that is not a straight line."""
-    if term.idea:
-        return term.idea.role == "activation"
-    return term.form.is_pointwise and term.function not in _ARITHMETIC and len(term.data) == 1
+    if term.form.is_pointwise and term.function not in _ARITHMETIC:
+        return len(term.data) == 1
+    return bool(term.idea and term.idea.role == "activation")
 
 
 def is_norm(term: Term) -> bool:
@@ -49,11 +49,11 @@ def any_of(*tests: Test) -> Test:
 
 
 def source_of(term: Term) -> Term | None:
-    """The one term that it was made from, if there is one. An idea with one input counts as one step."""
+    """The one term that it was made from, if there is one. A norm or the like counts as one step."""
     if term.function in ("move", "gather"):
         return term.args[0]
-    if (idea := term.idea) and idea.role != "residual":
-        return term.graph.of(idea.inputs[0]) if len(idea.inputs) == 1 else None
+    if (idea := term.idea) and (idea.role in ("norm", "activation") or idea.kind == "rotary_embedding"):
+        return term.graph.of(idea.inputs[0])
     data = term.data
     return data[0] if data and all(other is data[0] for other in data) else None
 
@@ -76,6 +76,30 @@ def unmoved(term: Any) -> Any:
 def ungrouped(term: Term) -> Term:
     """What it was before any transposes and reshapes."""
     return back(term, is_regrouping)[-1]
+
+
+def unpadded(term: Term) -> Term:
+    """What it was before it was padded, or joined with constants or with its own ends."""
+    if term.function == "move" and term.form.family == "pad":
+        return term.args[0]
+    if term.form.family == "cat" and term.data:
+        middle = max(
+            term.data, key=lambda part: (all(part in back(other) for other in term.data), part.count)
+        )
+        if all(middle in back(part) for part in term.data):
+            return middle
+    return term
+
+
+def ancestors(term: Term, private: bool = False, limit: int = 60) -> list[Term]:
+    """The term and the nearest that ops made it from. With `private`, only those that serve nothing else."""
+    found = [term] if term.record.op is not None and not (private and len(term.users) > 1) else []
+    for each in found:
+        for arg in each.operands:
+            is_wanted = not private or (not arg.is_data and not arg.holder and set(arg.users) <= set(found))
+            if arg.record.op is not None and arg not in found and is_wanted and len(found) < limit:
+                found.append(arg)
+    return found
 
 
 def has_one_use(term: Term) -> bool:
@@ -123,33 +147,9 @@ def between(start: Term, end: Term, avoiding: Collection[Term] = ()) -> list[Ter
     return list(below)[1:] if end in below else []
 
 
-def other_than(term: Term, arg: Term) -> Any:
-    """The other of its two arguments."""
-    return term.args[term.args[0] is arg]
-
-
 def either_way(term: Term) -> list[tuple[Any, Any]]:
     """Its two arguments, in both orders."""
     return [term.args, term.args[::-1]]
-
-
-def factors(term: Any, exponent: float = 1) -> list[tuple[Any, float]]:
-    """A product as its factors with their exponents: `a / sqrt(b)` and `rsqrt(b) * a` give the same."""
-    found, waiting = list[tuple[Any, float]](), [(term, exponent)]
-    while waiting and len(found) < 12:
-        term, exponent = waiting.pop()
-        match term:
-            case Term("multiply", (left, right)) if left is right:
-                waiting.append((left, 2 * exponent))
-            case Term("multiply" | "divide" as function, (left, right)):
-                waiting += (right, exponent if function == "multiply" else -exponent), (left, exponent)
-            case Term("power", (base, int() | float() as power)):
-                waiting.append((base, exponent * power))
-            case Term("sqrt" | "square" as function, (base,)):
-                waiting.append((base, exponent * (0.5 if function == "sqrt" else 2)))
-            case _:
-                found.append((term, exponent))
-    return found + waiting
 
 
 class Projection(NamedTuple):

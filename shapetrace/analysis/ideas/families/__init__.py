@@ -1,6 +1,20 @@
 """The recognisers, one file for each family of ideas, and the order in which they are tried."""
 
-from shapetrace.analysis.ideas.families import attention, feed_forward, heads, norms, residuals
+from shapetrace.analysis.ideas.families import (
+    attention,
+    embeddings,
+    feed_forward,
+    frequency,
+    gates,
+    heads,
+    norms,
+    patches,
+    recurrence,
+    residuals,
+    resolution,
+    routing,
+    series,
+)  # fmt: skip
 
 # An idea comes after those that it looks past or names, and before those that could claim a piece of it.
 RECOGNISERS = (
@@ -8,13 +22,36 @@ RECOGNISERS = (
     norms.normalisation,
     norms.centring,
     norms.denormalisation,
+    series.moving_average,
+    series.running_average,
+    series.decomposition,
+    frequency.strongest_frequencies,
+    frequency.period_folding,
+    patches.channels_into_batch,
+    patches.patching,
+    patches.patch_embedding,
+    embeddings.rotary_embedding,
+    embeddings.position_embedding,
+    embeddings.token_embedding,
     attention.attention_mask,
     attention.attention,
+    frequency.correlation,
     feed_forward.gated_feed_forward,
     feed_forward.feed_forward,
+    gates.gate,
+    routing.routing,
+    routing.top_k,
     attention.weighted_sum,
     heads.split_heads,
     heads.merge_heads,
+    frequency.frequency_filter,
+    recurrence.loop,
+    recurrence.recurrent_layer,
+    resolution.resampling,
+    resolution.pooling,
+    resolution.flattening,
+    embeddings.tied_output,
+    series.mixing,
     residuals.residual,
     residuals.skip,
 )

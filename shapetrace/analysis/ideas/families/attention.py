@@ -1,13 +1,13 @@
 """Attention: a softmax over scores of queries against keys, which weights a sum of values."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from shapetrace.analysis.ideas.axes import Axis, along, axes_of, carried, names, size
-from shapetrace.analysis.ideas.families.heads import feeds, head_count, merged, relation
+from shapetrace.analysis.ideas.families.heads import feeds, framed, head_count, relation
 from shapetrace.analysis.ideas.families.masks import Mask, masks_on, ops_that_build
 from shapetrace.analysis.ideas.finding import Finding, found, recognises, words
 from shapetrace.analysis.ideas.terms import Term
-from shapetrace.analysis.ideas.walks import back, entrance, is_move, is_scaling, onward, projection, uses
+from shapetrace.analysis.ideas.walks import back, entrance, is_move, is_scaling, onward, unmoved, uses
 
 
 class Scores(NamedTuple):
@@ -96,36 +96,20 @@ def attention(softmax: Term) -> Finding | None:
         return None
     (mixed, value), product, keys_arg = summed, scores.product, scores.keys_arg
     query_count = size(scores.query_axes)
-    if product.args[1 - keys_arg].is_weight and query_count == 1:
+    is_scored_itself = unmoved(value) in back(product.args[keys_arg], lambda term: True, limit=12)
+    if product.args[1 - keys_arg].is_weight and query_count == 1 and is_scored_itself:
         return None  # a layer scores each position, which is pooling
     queries, keys, _ = each = feeds(product.args[1 - keys_arg], product.args[keys_arg], value)
     heads, key_heads = scores.heads(1 - keys_arg), scores.heads(keys_arg)
-    is_projected = all(feed.projection for feed in each if feed.source.is_data)
     chosen = [term for term in queries.path if term.function == "gather" and _is_ranked(term)]
     mixed = _written_back(mixed) if chosen else mixed
-    is_fused = mixed.op == product.op
-    parts = {
-        "heads" if max(heads, key_heads) > 1 else "projections": [
-            feed.split for feed in each if is_projected
-        ],
-        "positions": [
-            term for feed in each for term in feed.path if term.idea and term.idea.role == "embedding"
-        ],
-        "selection": chosen,
-        "scores": None if is_fused else softmax.args[0],
-        "weights": None if is_fused else softmax,
-        "fused" if is_fused else "values": mixed,
-    }
-    result = merged(mixed) if is_projected else None
-    if result:
-        is_mixed = bool(projection(back(result)[-1]))
-        parts[
-            ("merge" if is_mixed else "join")
-            if max(heads, key_heads) > 1
-            else "output"
-            if is_mixed
-            else "values"
-        ] = result
+    rotated = [term for feed in each for term in feed.path if term.idea and term.idea.role == "embedding"]
+    core: dict[str, Any] = {"positions": rotated, "selection": chosen}
+    if mixed.op == product.op:
+        core["fused"] = mixed
+    else:
+        core |= {"scores": softmax.args[0], "weights": softmax, "values": mixed}
+    parts = framed(each, core, max(heads, key_heads))
     mask = min((mask.kind for mask in scores.masks), default="")
     source = relation(queries, keys) if queries.source.is_data else "learned"
     name = words("attention", "_".join(filter(None, ["name", "sparse" if chosen else mask, source])))

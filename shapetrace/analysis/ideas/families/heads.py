@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 from itertools import takewhile
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from shapetrace.analysis.ideas.axes import Axis, axes_of, size
+from shapetrace.analysis.ideas.axes import Axis, axes_of, carried, size
 from shapetrace.analysis.ideas.finding import Finding, found, recognises
 from shapetrace.analysis.ideas.terms import Term
 from shapetrace.analysis.ideas.walks import (
@@ -79,18 +79,25 @@ def relation(queries: Feed, keys: Feed) -> str:
     return "self" if positions[0] == positions[1] else ""
 
 
-def merged(mixed: Term) -> Term | None:
-    """The result of the projection that follows a mixer's, or else of the moves that do."""
+def framed(each: list[Feed], core: dict[str, Any], heads: int) -> dict[str, Any]:
+    """The parts of a mixer, with its projections before them and the merging of its heads after them."""
+    if not all(feed.projection for feed in each if feed.source.is_data):
+        return core
+    first = {"attention.heads" if heads > 1 else "attention.projections": [feed.split for feed in each]}
+    mixed = [*core.values()][-1]
     moved = onward(mixed, is_move)
+    path = back(moved, lambda term: term is not mixed)
+
+    def is_merged(axis: Axis) -> bool:
+        """A reshape that lacks a transpose before it mixes positions in."""
+        return axis.is_features and all(part.is_whole or part.is_features for part in carried([axis], path))
+
     layer = projection(moved.users[0]) if len(moved.users) == 1 else None
-    if (
-        layer
-        and layer.is_pointwise
-        and any(axis.is_features for axis in layer.summed)
-        and not layer.product.holder
-    ):
-        return onward(layer.output, is_regrouping)
-    return moved if moved is not mixed else None
+    if layer and layer.is_pointwise and layer.summed and all(map(is_merged, layer.summed)):
+        last = "attention.merge" if heads > 1 else "attention.output"
+        return first | core | {last: onward(layer.output, is_regrouping)}
+    is_joined = heads > 1 and any(is_merged(axis) and len(axis.origins()) > 1 for axis in axes_of(moved))
+    return first | core | ({"attention.join": moved} if is_joined else {})
 
 
 def head_count(axes: Iterable[Axis], features: Iterable[Axis]) -> int:
@@ -103,45 +110,36 @@ def head_count(axes: Iterable[Axis], features: Iterable[Axis]) -> int:
     return size(origin for axis in axes for origin in axis.origins() if home(origin) in homes)
 
 
-def _heads_axis(term: Term) -> Axis | None:
-    return next((axis for axis in axes_of(term) if axis.kind == "head" and axis.is_features), None)
+def _split(layer: Projection) -> tuple[Term, int] | None:
+    """The result of a layer with its features cut into heads, and their number."""
+    split = onward(layer.output, is_regrouping)
+    heads = [axis for axis in axes_of(split) if axis.kind == "head"]
+    is_cut = heads and len(layer.made) == 1 and 1 < head_count(heads, layer.made) < layer.made[0].size
+    return (split, heads[0].size) if is_cut else None
 
 
 @recognises("product")
 def split_heads(term: Term) -> Finding | None:
     """Around a mixer that is not known. Only the name of the axis tells heads from any other split."""
-    layer = projection(term)
-    if not layer or term.holder:
+    layer = None if term.holder else projection(term)
+    if not layer or not (first := _split(layer)):
         return None
-    siblings = [each for user in layer.input.users if (each := projection(user)) and not user.holder]
-    splits = [
-        split for each in siblings if (heads := _heads_axis(split := onward(each.output, is_regrouping)))
-    ]
-    if not splits or not (heads := _heads_axis(splits[0])):
-        return None
-    return found("split_heads", "attention", layer.input, splits, count=len(splits), heads=heads.size)
+    siblings = [each for user in layer.input.users if not user.holder and (each := projection(user))]
+    splits = [split[0] for split in map(_split, siblings) if split]
+    return found("split_heads", "attention", layer.input, splits, count=len(splits), heads=first[1])
 
 
 @recognises("product")
 def merge_heads(term: Term) -> Finding | None:
-    layer = projection(term)
-    if not layer or term.holder or len(layer.summed) != 1:
+    layer = None if term.holder else projection(term)
+    if (
+        not layer
+        or len(layer.summed) != 1
+        or not all(origin.term.is_weight for origin in layer.summed[0].origins())
+    ):
         return None
     path = back(layer.input, lambda term: is_regrouping(term) and not term.holder)
-    heads = [
-        axis
-        for step in layer.summed[0].lineage()
-        if step.term in path[:-1]
-        for axis in step.before()
-        if axis.kind == "head"
-    ]
-    if not heads:
+    heads = [axis.size for axis in carried(layer.summed, path) if axis.kind == "head"]
+    if not heads or len(path) < 2:
         return None
-    return found(
-        "merge_heads",
-        "attention",
-        entrance(layer.input),
-        layer.output,
-        heads=heads[0].size,
-        width=size(layer.made),
-    )
+    return found("merge_heads", "attention", path[-1], layer.output, heads=heads[0], width=size(layer.made))

@@ -82,7 +82,7 @@ def centring(term: Term) -> Finding | None:
 
 def _last_of(move: Term) -> Axis | None:
     """The axis of which a move takes only the last position."""
-    source, starts = move.args[0], move.form.starts()
+    source, starts = move.args[0], move.form.starts
     cut = [axis for axis in axes_of(source) if starts[axis.place] == axis.size - 1]
     return cut[0] if len(cut) == 1 and move.count * cut[0].size == source.count else None
 

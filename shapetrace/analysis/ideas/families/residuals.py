@@ -16,9 +16,11 @@ from shapetrace.analysis.ideas.walks import (
     is_regrouping,
     is_scaling,
     projection,
+    unmoved,
 )
 
 _MIXING = frozenset({"product", "recurrent", "fft"})
+_BRANCH_ROLES = ("attention", "feed_forward", "frequency", "mixing", "recurrence", "routing")
 _MAX_SUMS = 8  # a tensor that is added in more places is a bias, and searching from each would be quadratic
 
 
@@ -27,11 +29,11 @@ def _is_plain(term: Term) -> bool:
 
 
 def _resamples(term: Term) -> bool:
-    return term.function in ("mean", "max", "interpolate") and term.form.family in ("pool", "interpolate")
+    return term.form.family in ("pool", "interpolate")
 
 
-def _starts(skipped: Term) -> Iterator[tuple[list[Term], bool]]:
-    """Ways back from one side of a sum to where the two sides may part, and whether each is projected."""
+def _shortcuts(skipped: Term) -> Iterator[tuple[list[Term], bool]]:
+    """Paths back from one side of a sum to where the two sides may part, and whether each is projected."""
     plain = back(skipped, _is_plain)
     for end in range(len(plain)):
         yield plain[: end + 1], False
@@ -42,85 +44,84 @@ def _starts(skipped: Term) -> Iterator[tuple[list[Term], bool]]:
     if (layer := projection(path[-1])) and layer.is_pointwise:
         path += back(layer.input, tidies)
     for end in range(len(plain), len(path)):
-        yield path[: end + 1], True
+        if any(term.function == "product" or _resamples(term) for term in path[:end]):
+            yield path[: end + 1], True
 
 
-def _branch(start: Term, end: Term, shortcut: list[Term]) -> list[Term]:
-    if (
-        len(start.users) < 2
-        or sum(user.function == "add" for user in start.users[: 4 * _MAX_SUMS]) > _MAX_SUMS
-    ):
+def _branch(shortcut: list[Term], end: Term) -> list[Term]:
+    start = shortcut[-1]
+    if len(start.users) < 2 or sum(user.function == "add" for user in start.users[:64]) > _MAX_SUMS:
         return []
+    if start.idea and start.idea.role == "decomposition" and start.tensor == start.idea.outputs[0]:
+        return []  # successive layers' trends are summed, and each was taken out before the next layer
     return between(start, end, avoiding=shortcut[:-1])
 
 
-def _main(branch: list[Term]) -> Idea | None:
-    """The one idea that holds all of a branch's mixing."""
-    holders = set()
-    for term in branch:
-        if term.function in _MIXING:
-            idea = term.holder
-            while idea and idea.parent:
-                idea = idea.parent
-            holders.add(idea)
-    return holders.pop() if len(holders) == 1 else None
+def _is_block(branch: list[Term], is_projected: bool) -> bool:
+    """Two projections that are summed are no residual, and nor are two layers' predictions."""
+    if not any(term.function in _MIXING or _resamples(term) for term in branch):
+        return False
+    holds_residual = any(term.idea and term.idea.kind == "residual" for term in branch)
+    return not is_projected or (any(map(is_activation, branch)) and not holds_residual)
+
+
+def _outermost(term: Term) -> Idea | None:
+    idea = term.holder
+    while idea and idea.parent:
+        idea = idea.parent
+    return idea
+
+
+def _changes_resolution(branch: list[Term]) -> bool:
+    """Whether it goes down and comes up again."""
+    return {"downsampling", "upsampling"} <= {term.idea.kind for term in branch if term.idea}
 
 
 @recognises("add")
 def residual(term: Term) -> Finding | None:
     """A tensor plus something that layers made of it."""
-    if len(term.data) != 2 or term.holder or any(side.shape != term.shape for side in term.args):
+    if len(term.data) != 2 or any(side.shape != term.shape for side in term.args):
         return None
-    for is_projected in (False, True):
-        for skipped, other in either_way(term):
-            for shortcut, projects in _starts(skipped):
-                branch = _branch(shortcut[-1], other, shortcut) if projects == is_projected else []
-                mixing = [each for each in branch if each.function in _MIXING or _resamples(each)]
-                if mixing and (not is_projected or any(map(is_activation, branch))):
-                    return _connection(term, shortcut, other, branch, is_projected)
+    if term.holder and term.holder.role not in ("recurrence", "routing"):
+        return None
+    ways = [(*way, other) for skipped, other in either_way(term) for way in _shortcuts(skipped)]
+    for shortcut, is_projected, other in sorted(ways, key=lambda way: way[1]):
+        if _is_block(branch := _branch(shortcut, other), is_projected):
+            return _connection(term, shortcut, branch, is_projected)
     return None
 
 
-def _connection(
-    total: Term, shortcut: list[Term], other: Term, branch: list[Term], is_projected: bool
-) -> Finding | None:
-    start, skipped = shortcut[-1], shortcut[0]
+def _connection(total: Term, shortcut: list[Term], branch: list[Term], is_projected: bool) -> Finding | None:
     if _changes_resolution(branch):
-        return found("skip", "residual", [skipped, other], total, "added", ops=[total.op])
-    main = _main(branch)
-    convolutions = sum(term.function == "product" and term.form.family == "conv" for term in branch)
-    is_convolutional = convolutions == sum(term.function in _MIXING for term in branch) > 0
-    variant = "around" if main else "convolutions" if is_convolutional else ""
+        return found("skip", "residual", total.args, total, "added", ops=[total.op])
+    mixing = [term for term in branch if term.function in _MIXING]
+    main, *others = {_outermost(term) for term in mixing} or {None}
+    if is_projected or not all(map(_is_plain, shortcut[:-1])):
+        variant = "projected" if is_projected else "parallel"
+    elif main and not others and main.role in _BRANCH_ROLES:
+        variant = "around"
+    else:
+        variant = "convolutions" if mixing and all(term.form.family == "conv" for term in mixing) else ""
+    parts = {"branch": branch[-1], "shortcut": shortcut[0], "sum": total}
+    name = main and main.label
     return found(
-        "residual", "residual", start, {"branch": other, "shortcut": skipped, "sum": total},
-        "projected" if is_projected else variant, wraps=True, main=main and main.label, count=convolutions,
-    )  # fmt: skip
-
-
-def _changes_resolution(branch: list[Term]) -> bool:
-    return {"downsampling", "upsampling"} <= {
-        term.holder.kind for term in branch if term.holder and not term.holder.parent
-    }
+        "residual", "residual", shortcut[-1], parts, variant, wraps=True, main=name, count=len(mixing)
+    )
 
 
 @recognises("join")
 def skip(term: Term) -> Finding | None:
     """Features joined with those that later layers made of them, as in a U-Net or a DenseNet."""
-    parts = sorted(term.data, key=lambda part: part.number)
+    parts = sorted(term.data, key=lambda part: unmoved(part).number)
     if term.form.family != "cat" or len(parts) < 2 or term.holder:
         return None
-    joined = [axis for axis in axes_of(term) if parts[-1].shape[axis.place : axis.place + 1] != (axis.size,)]
-    earlier = back(parts[-2], lambda term: term.function == "move")[-1]  # a U-Net may crop it
-    if (
-        len(joined) != 1
-        or len(earlier.users) < 2
-        or not all(axis.is_features for axis in joined[0].back(term.args.index(parts[-1])))
-    ):
+    earlier, later = unmoved(parts[-2]), parts[-1]  # a U-Net may crop the earlier
+    joined = [own for own in axes_of(later) if own.size != term.shape[own.place]]
+    if len(joined) != 1 or not joined[0].is_features or len(earlier.users) < 2:
         return None
-    branch = between(earlier, parts[-1])
-    if not any(projection(each) for each in branch):
+    branch = between(earlier, later)
+    if not any(map(projection, branch)):
         return None
-    return found(
-        "skip", "residual", parts, term, "resolution" if _changes_resolution(branch) else "", ops=[term.op],
-        new=parts[-1].shape[joined[0].place], old=joined[0].size - parts[-1].shape[joined[0].place],
-    )  # fmt: skip
+    old, new = term.shape[joined[0].place] - joined[0].size, joined[0].size
+    variant = "resolution" if _changes_resolution(branch) else ""
+    return found("skip", "residual", parts, term, variant, ops=[term.op], old=old, new=new)

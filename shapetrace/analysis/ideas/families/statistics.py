@@ -4,7 +4,7 @@ from typing import Any, Literal, NamedTuple
 
 from shapetrace.analysis.ideas.axes import Axis, along, size, windows
 from shapetrace.analysis.ideas.terms import Term
-from shapetrace.analysis.ideas.walks import factors, unmoved
+from shapetrace.analysis.ideas.walks import unmoved
 
 
 class Statistic(NamedTuple):
@@ -48,23 +48,30 @@ def mean_taken_out(term: Term) -> Statistic | None:
 
 def _root_of_square(term: Any) -> Term | None:
     """`x`, for `x ** 2` or `x * x`. A mask beside `x` is passed."""
-    parts = factors(term)
-    data = [base for base, _ in parts if isinstance(base, Term) and base.is_data]
-    is_square = all(exponent == 2 and isinstance(base, Term) for base, exponent in parts)
-    return data[0] if is_square and len(data) == 1 and not any(base.is_weight for base, _ in parts) else None
+    match term:
+        case Term("square", (x,)) | Term("power", (x, 2)):
+            pass
+        case Term("multiply", (x, y)) if x is y:
+            pass
+        case _:
+            return None
+    is_masked = x.function == "multiply" and any(
+        not (arg.is_data or arg.is_learned) and arg.shape == x.shape for arg in x.operands
+    )
+    return x.data[0] if is_masked and x.data and mean_taken_out(x.data[0]) else x
 
 
 def _under_the_root(term: Any, exponent: float) -> tuple[Any, float]:
     """A term to some power as a power of what it holds, past moves, roots, reciprocals and an `eps`."""
     match term:
-        case (
-            Term("move", (inner,)) | Term("add" | "maximum", (inner, float())) | Term("add", (float(), inner))
-        ):
-            return _under_the_root(inner, exponent)
-        case Term("sqrt" | "power" | "divide"):
-            match [part for part in factors(term, exponent) if part[0] != 1]:
-                case [(inner, power)] if inner is not term:
-                    return _under_the_root(inner, power)
+        case Term("move", (x,)) | Term("add" | "maximum", (x, float())) | Term("add", (float(), x)):
+            return _under_the_root(x, exponent)
+        case Term("sqrt", (x,)):
+            return _under_the_root(x, exponent / 2)
+        case Term("power", (x, int() | float() as power)):
+            return _under_the_root(x, exponent * power)
+        case Term("divide", (1, x)):
+            return _under_the_root(x, -exponent)
     return term, exponent
 
 

@@ -1,0 +1,192 @@
+"""Embeddings of tokens and of positions, added or rotary."""
+
+from typing import Any
+
+from shapetrace.analysis.ideas.axes import Axis, axes_of, axis, size
+from shapetrace.analysis.ideas.finding import Finding, found, recognises
+from shapetrace.analysis.ideas.terms import Term
+from shapetrace.analysis.ideas.values import known_cells
+from shapetrace.analysis.ideas.walks import (
+    ancestors,
+    back,
+    either_way,
+    is_move,
+    onward,
+    projection,
+    ungrouped,
+    unmoved,
+)
+
+
+def _lookup(term: Term) -> tuple[Term, Term] | None:
+    """The table and the ids, if the term takes whole rows of a table of weights."""
+    match term:
+        case Term("gather", (Term(is_data=False, shape=(_, width)) as table, Term() as ids)):
+            is_table = table.is_weight or term.form.family == "embedding"
+            return (table, ids) if is_table and term.shape == (*ids.shape, width) else None
+    return None
+
+
+def _is_of_tokens(table: Term, ids: Term) -> bool:
+    """Of the tables that sequences of given ids select from, the longest is the vocabulary."""
+    graph = table.graph
+    if "vocabulary" not in graph.memo:
+        lookups = filter(None, map(_lookup, graph.by_function["gather"]))
+        graph.memo["vocabulary"] = max((rows.shape[0] for rows, at in lookups if _are_given(at)), default=0)
+    return _are_given(ids) and table.shape[0] == graph.memo["vocabulary"]
+
+
+def _are_given(ids: Term) -> bool:
+    return len(ids.shape) >= 2 and ids.is_from_input and not ids.is_data
+
+
+@recognises("gather")
+def token_embedding(term: Term) -> Finding | None:
+    if term.holder or not (lookup := _lookup(term)) or not lookup[1].is_from_input:
+        return None
+    table, ids = lookup
+    result = onward(term, lambda user: user.function == "multiply" and len(user.operands) == 1)
+    kind = "token_embedding" if _is_of_tokens(table, ids) else "embedding"
+    return found(kind, "embedding", ids, result, rows=table.shape[0], width=table.shape[1])
+
+
+@recognises("product")
+def tied_output(term: Term) -> Finding | None:
+    """A projection whose weights are the table of the token embedding."""
+    layer = None if term.holder else projection(term)
+    if not layer or len(table := ungrouped(layer.weight).shape) != 2 or size(layer.made) != table[0]:
+        return None
+    if not any(
+        user.holder and user.holder.kind == "token_embedding" for user in ungrouped(layer.weight).users
+    ):
+        return None
+    return found("tied_output", "embedding", layer.input, layer.output, rows=table[0], width=table[1])
+
+
+def _varying(total: Term, arg: int) -> list[Axis]:
+    """The axes of a sum along which one of its sides is not merely repeated."""
+    return [
+        own
+        for own in axes_of(total)
+        if any(not is_move(origin.term) for read in own.back(arg) for origin in read.origins())
+    ]
+
+
+def _counts_up(ids: Term) -> bool:
+    values = known_cells(ids)
+    return (
+        values is not None
+        and values.shape[-1] > 1
+        and bool((values[..., 1:] - values[..., :-1] == 1).all(-1).any())
+    )
+
+
+def _is_position_table(table: Term, x: Term) -> bool:
+    source = unmoved(table)
+    if lookup := _lookup(source):
+        return not _is_of_tokens(*lookup) and _counts_up(lookup[1])
+    if table.is_data:
+        return False
+    if any(term.function in ("sin", "cos") for term in ancestors(table)):
+        return True
+    stored = source
+    while stored.function in ("move", "interpolate", "join") or (
+        stored.function == "multiply" and len(stored.operands) == 1
+    ):
+        stored = stored.operands[-1]
+    is_stored = stored.function in ("parameter", "buffer", "constant")
+    return is_stored and (x.is_learned or source.count > table.count)
+
+
+@recognises("add")
+def position_embedding(term: Term) -> Finding | None:
+    """Data plus a table that has a vector for each position."""
+    for x, table in either_way(term) if len(term.operands) == 2 and not term.holder else ():
+        if (
+            not x.is_data
+            or x.shape != term.shape
+            or len(axes_of(table)) < 2
+            or not _is_position_table(table, x)
+        ):
+            continue
+        varying = _varying(term, term.args.index(table))
+        features = [own for own in varying if own.is_features][-1:] if x.is_learned else varying[-1:]
+        places = [own for own in varying if own not in features and own.kind != "channel"]
+        places = [own for own in places if not own.is_features or own.kind == "time"]
+        if features and places:
+            ops = {term.op, *(each.op for each in ancestors(table, private=True))}
+            count = places[-1].size if unmoved(table).function == "gather" else size(places)
+            return found(
+                "position_embedding", "embedding", x, term, ops=ops, count=count, width=features[0].size
+            )
+    return None
+
+
+def _scaled_by_table(term: Any) -> tuple[Term, Term] | None:
+    """The data and the table, if the term is their product and no weights made the table."""
+    for x, table in either_way(term) if isinstance(term, Term) and term.function == "multiply" else ():
+        if isinstance(x, Term) and isinstance(table, Term) and x.is_data:
+            return (x, table) if not (table.is_data or table.is_learned) and axes_of(table) else None
+    return None
+
+
+def _common_source(first: Term, second: Term) -> Term | None:
+    """The latest term of which both are pieces."""
+    others = back(second)[1:]
+    return next((term for term in back(first)[1:] if term in others), None) if first is not second else None
+
+
+def _rotated_by_halves(term: Term) -> Term | None:
+    """`x * cos + (-x₂, x₁) * sin`"""
+    for plain, turned in either_way(term):
+        match _scaled_by_table(plain), _scaled_by_table(turned):
+            case (x, cos), (swapped, sin) if (
+                cos is not sin and (joined := unmoved(swapped)).function == "join"
+            ):
+                match list(map(unmoved, joined.args)):
+                    case [Term("negative", (second,)), first] if first is unmoved(second) is unmoved(x):
+                        return x
+    return None
+
+
+def _rotated_in_pairs(term: Term) -> Term | None:
+    """`(x₁ * cos - x₂ * sin, x₁ * sin + x₂ * cos)`"""
+    match list(map(unmoved, term.args)):
+        case [Term("subtract", real), Term("add", imaginary)]:
+            products = [each for each in map(_scaled_by_table, (*real, *imaginary)) if each]
+            if len(products) == 4:
+                (first, cos), (second, sin) = products[:2]
+                cos, sin = unmoved(cos), unmoved(sin)
+                others = {
+                    (x.form.starts[-1] if is_move(x) else x, unmoved(table)) for x, table in products[2:]
+                }
+                wanted = {
+                    (x.form.starts[-1] if is_move(x) else x, table)
+                    for x, table in ((first, sin), (second, cos))
+                }
+                return _common_source(first, second) if others == wanted else None
+    return None
+
+
+def _rotated_as_complex(term: Term) -> Term | None:
+    """Pairs of features as complex numbers, times numbers of length 1."""
+    match _scaled_by_table(term) if term.record.dtype.startswith("complex") else None:
+        case Term("add", (Term("move", (pairs,)), _)) as x, table if x.form.family == "reshape":
+            values = known_cells(table)
+            is_polar = any(each.function == "exp" for each in ancestors(table))
+            if is_polar if values is None else abs(abs(values) - 1).max() < 1e-3:
+                return pairs.args[0] if is_move(pairs) else pairs
+    return None
+
+
+_ROTATIONS = {"add": _rotated_by_halves, "join": _rotated_in_pairs, "multiply": _rotated_as_complex}
+
+
+@recognises(*_ROTATIONS)
+def rotary_embedding(term: Term) -> Finding | None:
+    if len(term.operands) != 2 or not (x := _ROTATIONS[term.function](term)):
+        return None
+    result = term
+    if term.function == "multiply":  # back to pairs of real numbers
+        result = next((user for part in term.users for user in part.users if user.op == part.op), term)
+    return found("rotary_embedding", "embedding", x, result, pairs=axis(x, -1).size // 2)

@@ -1,0 +1,118 @@
+"""Cutting a series or an image into patches, embedding them, and folding channels into the batch."""
+
+from typing import NamedTuple
+
+from shapetrace.analysis.ideas.axes import Axis, axes_of, axis, carried, names, sides, size, windows
+from shapetrace.analysis.ideas.finding import Finding, found, recognises, words
+from shapetrace.analysis.ideas.terms import Term
+from shapetrace.analysis.ideas.walks import back, entrance, is_regrouping, onward, projection, unpadded
+
+
+class Cut(NamedTuple):
+    """One axis cut into pieces."""
+
+    places: Axis  # where each piece starts
+    inside: Axis  # the cells of one piece
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the pieces cover the axis, each cell once."""
+        whole = self.inside.term.shape[self.inside.place]
+        return self.places.step == self.inside.size and self.places.size * self.inside.size == whole
+
+
+def cuts(path: list[Term]) -> list[Cut]:
+    """The axes of the last term of a path of moves that its first term has in two parts."""
+    parts: dict[int, list[Axis]] = {}
+    for own in axes_of(path[0]):
+        for read in carried([own], path):
+            parts.setdefault(read.place, []).append(read)
+    pairs = (sorted(each, key=lambda part: -part.step) for each in parts.values() if len(each) == 2)
+    return [Cut(*pair) for pair in pairs if pair[1].step == 1]
+
+
+def _is_window(term: Term) -> bool:
+    return term.function == "move" and term.form.family == "unfold"
+
+
+def _is_sequence(whole: Axis) -> bool:
+    """Whether it is one axis of an input other than the batch, or is named as time."""
+    origins = whole.origins()
+    return whole.kind == "time" or (len(origins) == 1 and whole.is_positions and origins[0].place > 0)
+
+
+@recognises("move")
+def patching(term: Term) -> Finding | None:
+    """Sliding windows, or an axis that is split so that a layer can take in each piece."""
+    source = term.args[0]
+    if term.form.family not in ("unfold", "reshape") or not term.is_data or not cuts([term, source]):
+        return None
+    if term.holder and term.holder.kind != "channels_into_batch":
+        return None
+    last = onward(term, lambda user: is_regrouping(user) or _is_window(user))
+    path = back(last, lambda each: each is not source)
+    each = cuts(path)
+    wholes = [axis(source, cut.places.place) for cut in each]
+    if not each or not all(map(_is_sequence, wholes)):
+        return None
+    if not _is_window(term):
+        layers = [layer for layer in map(projection, last.users) if layer and layer.is_pointwise]
+        summed = [read for layer in layers for read in carried(layer.summed, path)]
+        if not all(cut.inside in summed and cut.is_exact for cut in each):
+            return None
+    stride, length = each[0].places.step, each[0].inside.size
+    has_channels = len(each) == 1 and any(own.kind == "channel" for own in axes_of(source))
+    return found(
+        "patching", "layout", entrance(unpadded(source)), last,
+        "overlapping" if stride < length else "spaced" if stride > length else "", wraps=True,
+        what=words("patching", "each_channel") if has_channels else names(wholes),
+        count=size(cut.places for cut in each), length=sides(cut.inside.size for cut in each),
+        stride=stride, shared=length - stride,
+    )  # fmt: skip
+
+
+@recognises("product")
+def patch_embedding(term: Term) -> Finding | None:
+    """A layer on the cells of each patch of an input, or a convolution whose windows become tokens."""
+    layer = None if term.holder else projection(term)
+    if not layer or any(own.is_features for own in axes_of(layer.input)):
+        return None
+    if layer.is_pointwise:
+        cut = next((each.holder for each in back(layer.input) if each.holder), None)
+        if not cut or "patching" not in (cut.kind, cut.parent and cut.parent.kind):
+            return None
+        if not any(
+            origin.step == 1 and not origin.is_whole for own in layer.summed for origin in own.origins()
+        ):
+            return None
+        return found(
+            "patch_embedding",
+            "embedding",
+            layer.input,
+            layer.output,
+            cells=size(layer.summed),
+            width=size(layer.made),
+        )
+    slides = windows(term, layer.arg)
+    tokens = onward(layer.output, is_regrouping)
+    is_tiled = all(window.stride == window.size for window in slides)
+    is_flattened = len(tokens.shape) < len(term.shape) and all(window.stride > 1 for window in slides)
+    if not slides or not (is_tiled or is_flattened):
+        return None
+    return found(
+        "patch_embedding", "embedding", layer.input, tokens, "convolution", width=size(layer.made),
+        count=size(window.places for window in slides), length=sides(window.size for window in slides),
+    )  # fmt: skip
+
+
+@recognises("move")
+def channels_into_batch(term: Term) -> Finding | None:
+    if term.form.family != "reshape" or not term.shape or not term.is_data:
+        return None
+    reads = axis(term, 0).back(0)
+    merged = {read.kind: read.size for read in reads}
+    if len(reads) != 2 or merged.keys() != {"batch", "channel"}:
+        return None
+    return found(
+        "channels_into_batch", "layout", term.args[0], term, channels=merged["channel"], count=term.shape[0]
+    )

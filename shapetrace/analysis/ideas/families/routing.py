@@ -1,0 +1,82 @@
+"""Choosing the best few: top-k, and routing to experts."""
+
+from typing import Any
+
+from shapetrace.analysis.ideas.axes import along
+from shapetrace.analysis.ideas.finding import Finding, found, recognises
+from shapetrace.analysis.ideas.terms import Term
+from shapetrace.analysis.ideas.walks import back, between, entrance, is_scaling, onward, projection, uses
+
+_HANDLING = (
+    "move", "gather", "scatter", "assign", "join", "updated", "select", "softmax", "sigmoid", "sum", "divide",
+)  # fmt: skip
+
+
+def _weighted(top: Term) -> list[Term]:
+    """The products of data with the chosen scores, wherever those were put or however they were rescaled."""
+
+    def handles(term: Term) -> bool:
+        return term.function in _HANDLING or is_scaling(term)
+
+    values, places = top.results
+    scores = set(back(top.args[0], lambda term: not projection(term)))
+    picked = [path[0] for path in uses(places) if path[0].function == "gather" and path[0].args[0] in scores]
+    ends = (path[0] for start in (values, *picked) for path in uses(start, handles, limit=2000))
+    return [term for term in ends if term.function in ("multiply", "product") and len(term.data) == 2]
+
+
+def _router_inputs(top: Term) -> list[Term]:
+    """What the layers that score the branches were given and others use too, nearest first."""
+    chain = back(top.args[0], lambda term: True, limit=24)
+    while (idea := chain[-1].idea) and idea.kind == "residual" and len(chain) < 32:
+        chain.append(top.graph.of(idea.inputs[0]))
+    first = next((place for place, term in enumerate(chain) if _has_weights(term)), len(chain))
+    return [term for term in chain[first + 1 :] if len(term.users) > 1]
+
+
+def _has_weights(term: Term) -> bool:
+    return term.function == "product" and any(arg.is_weight for arg in term.operands)
+
+
+def _total(weighted: list[Term]) -> Term:
+    """Where the weighted results have been summed, or put back in the order of their rows."""
+    first = min(term.number for term in weighted)
+
+    def collects(term: Term) -> bool:
+        is_running_sum = term.function == "add" and all(arg.number >= first for arg in term.data)
+        return term.function in ("move", "scatter", "assign", "sum") or (is_running_sum and len(weighted) > 1)
+
+    return onward(max(weighted, key=lambda term: term.number), collects)
+
+
+@recognises("topk")
+def routing(term: Term) -> Finding | None:
+    """A layer scores some branches for each row, and the best few scores weight those branches' results."""
+    over, results = along(term), term.results
+    if term.holder or len(over) != 1 or not over[0].is_features or term is not results[0]:
+        return None
+    weighted = _weighted(term)
+    for source in _router_inputs(term) if weighted else ():
+        experts = {
+            arg: product
+            for product in weighted
+            for arg in product.data
+            if any(map(_has_weights, between(source, arg, avoiding=(*results, term.args[0]))))
+        }
+        if experts:
+            total = _total([*experts.values()])
+            parts: dict[str, Any] = {"router": results, "experts": [*experts], "combine": total}
+            count, size = term.shape[over[0].place], over[0].size
+            return found("routing", "routing", entrance(source), parts, wraps=True, count=count, experts=size)
+    return None
+
+
+@recognises("topk")
+def top_k(term: Term) -> Finding | None:
+    over = along(term)
+    if term.holder or len(over) != 1 or not term.is_data:
+        return None
+    return found(
+        "top_k", "routing", term.args[0], term.results, "" if term.bound.arguments["largest"] else "smallest",
+        count=term.shape[over[0].place], total=over[0].size, axis=over[0].name,
+    )  # fmt: skip
