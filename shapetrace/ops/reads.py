@@ -40,7 +40,7 @@ def cells_read(
     sources: dict[Operand, np.ndarray] = {}
     is_exact = bool(formula and formula.is_exact)
     for access in op.accesses(output):
-        found, is_sure = _cells_of(access, at, wanted, values or (lambda _: None))
+        found, is_sure = cells_of(access, at, wanted, values or (lambda _: None))
         is_exact &= is_sure
         for masks in () if found is None else (read,) if access.steers else (read, sources):
             if access.tensor not in masks:
@@ -49,7 +49,7 @@ def cells_read(
     return Reads(read, sources, is_exact)
 
 
-def _cells_of(access: Access, at: dict[Index, Any], wanted: Any, values: Values) -> tuple[Any, bool]:
+def cells_of(access: Access, at: dict[Index, Any], wanted: Any, values: Values) -> tuple[Any, bool]:
     """A NumPy subscript of the cells, or None if there are none, and whether that is certain."""
     over = list(access.binders)
     if any(index.size == 0 for index in over):

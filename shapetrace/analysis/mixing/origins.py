@@ -1,0 +1,156 @@
+"""Where the cells of each tensor of a run come from: through a formula, a write, a shape or Python.
+
+Verdicts and maps walk these forwards, and `reads` and the browser walk them backwards.
+"""
+
+from collections.abc import Iterable
+from functools import cache
+
+from msgspec import Struct
+
+from shapetrace.analysis.cells.shared_formulas import SharedFormula, SharedFormulas
+from shapetrace.analysis.dataflow.graph import Dataflow, Vertex
+from shapetrace.ops import BoundOp
+from shapetrace.ops.expressions import Operand, Shape, indices
+from shapetrace.ops.formulas import Access, Formula
+from shapetrace.ops.parameters import is_mask
+from shapetrace.records.schema import Op, Tensor
+
+_MAX_DECIDERS = 16
+
+
+class Rule(Struct, eq=False):
+    """A formula that like tensors share. `ids` are the tensors that it was written for."""
+
+    formula: Formula
+    ids: tuple[int, ...]
+    sizing: tuple[int, ...] = ()  # places in `ids` of the tensors whose values decide the result's shape
+    bound: BoundOp | None = None
+
+
+class Origin(Struct):
+    """All that one vertex is made from. An op or a junction, as a vertex, is one cell that reads all it got."""
+
+    op: int | None = None  # where to point a reader
+    rule: Rule | None = None
+    tensors: tuple[int, ...] = ()  # in place of `rule.ids`
+    read: tuple[int, ...] = ()  # those of `tensors` that the rule reads
+    whole: tuple[Vertex, ...] = ()  # any cell of these may flow into any cell
+    steering: tuple[Vertex, ...] = ()  # these chose the path, an argument or a shape
+
+    @property
+    def parents(self) -> tuple[Vertex, ...]:
+        return self.read + self.whole + self.steering
+
+
+@cache
+def _copying(shape: Shape) -> Rule:
+    position = indices(shape)
+    return Rule(Formula(position, Operand(0, shape, "", "input", 0)[position]), (0,))
+
+
+def _sizing_places(bound: BoundOp, numbers: list[Access]) -> tuple[int, ...]:
+    name = bound.entry.sized_by if bound.entry else None
+    deciding = [each for each in bound.operands if each.name == name]
+    if bound.op.name == "getitem":  # an index decides nothing by its values, unlike a mask
+        deciding = [each for each in deciding if is_mask(each.dtype)]
+    operands = [*deciding, *(access.tensor for access in numbers)]
+    return tuple([each.place for each in operands if each.place is not None])
+
+
+class Origins(dict[Vertex, Origin]):
+    """The origin of every tensor, and of the ops and junctions that those name, each after its parents."""
+
+    def __init__(self, flow: Dataflow, formulas: SharedFormulas) -> None:
+        self.run, self._formulas, self._influence = flow.run, formulas, flow.influence
+        self._rules: dict[SharedFormula, tuple[Rule, tuple[int, ...]]] = {}
+        self._deciders: dict[int, tuple[Vertex, ...]] = {}  # by tensor, of its shape
+        self._places: dict[int, int] = {}  # of the tensors among their ops' results
+        for op in self.run.ops:
+            if len(op.outputs) > 1:
+                self._places.update((tensor, place) for place, tensor in enumerate(op.outputs))
+        for tensor in self.run.tensors:
+            origin = self._of_tensor(tensor)
+            if origin.whole or origin.steering:
+                self._add_cells(origin.whole + origin.steering)
+            self[tensor.id] = origin
+        self.choosers = tuple([~source for source in sorted(self._influence.on_outputs)])
+        """The conditions that selected the run's outputs."""
+        self._add_cells(self.choosers)
+        self.order = list(self)
+        self.rank = {vertex: place for place, vertex in enumerate(self.order)}
+        self.escapes = [~vertex for vertex in self.order if vertex < 0 and self._is_escape(~vertex)]
+        """The ops whose Python results steer something."""
+
+    def _is_escape(self, id: int) -> bool:
+        return id < len(self.run.ops) and self.run.ops[id].escapes
+
+    def _add_cells(self, vertices: Iterable[Vertex]) -> None:
+        """Add the ops and junctions among them, and those behind those."""
+        waiting = [vertex for vertex in vertices if vertex < 0 and vertex not in self]
+        found: dict[Vertex, Origin] = {}
+        while waiting:
+            if (vertex := waiting[-1]) in found or vertex in self:
+                self.setdefault(waiting.pop(), found.get(vertex) or self[vertex])
+            else:
+                found[vertex] = origin = self._of_cell(~vertex)
+                waiting += [each for each in origin.parents if each < 0 and each not in found]
+
+    def _of_cell(self, id: int) -> Origin:
+        if id >= len(self.run.ops):
+            return Origin(whole=tuple([~member for member in sorted(self._influence.junctions.members[id])]))
+        op = self.run.ops[id]
+        return Origin(id, whole=op.reads, steering=self._steering(op))
+
+    def _steering(self, op: Op) -> tuple[Vertex, ...]:
+        if not self._deciders and op.id not in self._influence.on_ops:
+            return ()
+        found = [~source for source in sorted(self._influence.on_ops.get(op.id, ()))]
+        found += [decider for tensor in op.inputs for decider in self._deciders.get(tensor, ())]
+        return tuple(dict.fromkeys(found))
+
+    def _of_tensor(self, tensor: Tensor) -> Origin:
+        if tensor.op is not None:
+            return self._of_result(tensor, self.run.ops[tensor.op])
+        if not (tensor.sources or tensor.writes or tensor.previous is not None):
+            return Origin()
+        writes = tuple([~op for op in tensor.writes])
+        before = tensor.previous
+        if before is None or self.run.tensors[before].shape != tensor.shape:
+            # An alias may lie over its source's memory in any order.
+            return Origin(max(tensor.writes, default=None), whole=tensor.sources + writes)
+        if before in self._deciders:
+            self._deciders[tensor.id] = self._deciders[before]
+        return Origin(max(tensor.writes, default=None), _copying(tensor.shape), (before,), (before,), writes)
+
+    def _of_result(self, tensor: Tensor, op: Op) -> Origin:
+        steering = self._steering(op)
+        shared = self._formulas.of(op, self._places.get(tensor.id, 0))
+        if shared.formula is None:
+            whole = (*op.reads, *tensor.sources, *(~write for write in tensor.writes))
+            sizing = _sizing_places(shared.first, [])
+            origin = Origin(op.id, whole=tuple(dict.fromkeys(whole)), steering=steering)
+        else:
+            rule, places = self._rules.get(shared) or self._add_rule(shared, shared.formula)
+            read, sizing = tuple([op.inputs[place] for place in places]), rule.sizing
+            if sizing:
+                steering += tuple([op.inputs[place] for place in sizing])
+            origin = Origin(op.id, rule, op.inputs + op.outputs, read, (), steering)
+        if (steering or sizing) and tensor.shape:
+            self._note_deciders(tensor, op, (*steering, *(op.inputs[place] for place in sizing)))
+        return origin
+
+    def _add_rule(self, shared: SharedFormula, formula: Formula) -> tuple[Rule, tuple[int, ...]]:
+        """Accesses beyond the formula's are to tensors that stand for a number, such as a slice's end."""
+        numbers, first = shared.accesses[len(formula.accesses()) :], shared.first
+        rule = Rule(formula, first.op.inputs + first.op.outputs, _sizing_places(first, numbers), first)
+        self._rules[shared] = found = rule, tuple(shared.places_read)
+        return found
+
+    def _note_deciders(self, tensor: Tensor, op: Op, deciders: tuple[Vertex, ...]) -> None:
+        """Whatever takes a tensor that values shaped depends on those, whichever of its cells it reads."""
+        if op.in_place and op.inputs and op.inputs[0] not in self._deciders and not tensor.is_view:
+            return
+        # The tensor itself depends on them all, which keeps a long loop from piling them up.
+        few = tuple(dict.fromkeys(deciders))
+        self._deciders[tensor.id] = few if len(few) <= _MAX_DECIDERS else (tensor.id,)

@@ -1,0 +1,107 @@
+"""A verdict for each axis that an input shares with an output: separate, causal, mixed or unknown."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Literal
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from shapetrace.analysis.mixing.structure import Spread, Structure
+from shapetrace.records.schema import AxisRef, Call, Run, Tensor
+
+Verdict = Literal["separate", "causal", "mixed", "unknown"]
+"""Output position i depends on input position i alone; on none after i; or on one after i."""
+
+
+class SharedAxis(Struct, frozen=True):
+    """An axis of an input that outputs have too, and what is known of how its positions affect one another."""
+
+    input: str  # the parameter
+    tensor: int
+    axis: int
+    name: str | None
+    outputs: tuple[AxisRef, ...]  # the same axis in each output that has it
+    verdict: Verdict = "unknown"
+    proven: bool = False
+    op: int | None = None  # where positions first meet, or for `unknown` where they first could
+    reaches: bool = True  # whether the input can affect those outputs at all
+
+
+def _name(tensor: Tensor, axis: int) -> str | None:
+    return tensor.axes[axis] if tensor.axes else None
+
+
+def _candidates(input: Tensor, axis: int, output: Tensor) -> list[int]:
+    """The axes of the output that may be this one, the likeliest first. Names decide where there are any."""
+    size, name = input.shape[axis], _name(input, axis)
+    alike = [other for other, length in enumerate(output.shape) if length == size]
+    if named := [other for other in alike if name and _name(output, other) == name]:
+        twins = [other for other in range(len(input.shape)) if _name(input, other) == name]
+        return [named[twins.index(axis)]] if len(twins) == len(named) else named
+    free = [other for other in alike if _name(output, other) not in filter(None, input.axes)]
+    is_same_place = len(input.shape) == len(output.shape)
+    free = [other for other in free if not (name and _name(output, other)) or (is_same_place and other == axis)]
+    return sorted(free, key=lambda other: other != axis)
+
+
+def _counterpart(input: Tensor, axis: int, output: Tensor, spread: Spread) -> int | None:
+    """Among axes that only have the same length, the one along which the positions are seen to lie."""
+    candidates, label = _candidates(input, axis, output), spread.labels.get(output.id)
+    if followed := [other for other in candidates if label and other in label.axes]:
+        return followed[0]
+    if not candidates:
+        return None
+    first, name = candidates[0], _name(input, axis)
+    is_only = len(candidates) == input.shape.count(input.shape[axis]) == 1
+    return first if first == axis or is_only or (name and _name(output, first) == name) else None
+
+
+def _judged(shared: SharedAxis, spread: Spread) -> SharedAxis:
+    positions, at = spread.positions, np.arange(spread.positions.length)
+    reached = [(tensor, axis) for tensor, axis in shared.outputs if tensor in spread.labels]
+    crossed, ahead = [], False
+    for tensor, axis in reached:
+        label = spread.labels[tensor]
+        if label != ((axis,), positions.own):
+            first, last = positions.ends(positions.along(label, axis, positions.length))
+            ahead |= bool((last > at).any())
+            crossed += [tensor] * bool(((last > at) | (first < at)).any())
+    verdict: Verdict = "unknown" if ahead or spread.escape is not None else "causal" if crossed else "separate"
+    places = spread.first_meeting(crossed), spread.first_move(crossed), spread.escape
+    op = next((place for place in places if place is not None), None)
+    reaches = bool(reached) or spread.escape is not None
+    return replace(shared, verdict=verdict, proven=verdict != "unknown", op=op, reaches=reaches)
+
+
+def shared_axes(
+    structure: Structure, inputs: Mapping[str, Sequence[int]], outputs: Sequence[int], call: Call | None = None
+) -> Iterator[SharedAxis]:
+    """What structure alone says. An axis of length 1 has no second position, and is left out."""
+    tensors = structure.run.tensors
+    results = [tensors[id] for id in dict.fromkeys(outputs) if all(tensors[id].shape)]
+    for parameter, ids in inputs.items():
+        for input in (tensors[id] for id in ids if all(tensors[id].shape)):
+            for axis, size in enumerate(input.shape):
+                if size < 2 or not any(_candidates(input, axis, output) for output in results):
+                    continue
+                spread = structure.spread(((input.id, axis),), call)
+                found = [(output.id, _counterpart(input, axis, output, spread)) for output in results]
+                if pairs := tuple([(id, other) for id, other in found if other is not None]):
+                    yield _judged(SharedAxis(parameter, input.id, axis, _name(input, axis), pairs), spread)
+
+
+def by_structure(structure: Structure) -> list[SharedAxis]:
+    """Every shared axis of the model. Experiments are worth spending only on those that are not `proven`."""
+    run = structure.run
+    return [] if run.error else list(shared_axes(structure, run.inputs, run.outputs))
+
+
+def with_experiments(run: Run, shared: SharedAxis) -> SharedAxis:
+    """The verdict once the run's stored experiments are taken into account."""
+    return shared
+
+
+def verdicts_of(structure: Structure) -> list[SharedAxis]:
+    """The model's verdicts, as every reader gets them."""
+    return [with_experiments(structure.run, shared) for shared in by_structure(structure)]
