@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from os import PathLike
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     import networkx as nx
     import numpy as np
 
+    from shapetrace.analysis.mixing.answers import Mixing, Reads
+    from shapetrace.analysis.mixing.structure import Structure
     from shapetrace.report.notebook import EmbeddedDiagram, EmbeddedReport
     from shapetrace.report.output import Written
     from shapetrace.report.views.report import Report
@@ -228,6 +230,37 @@ class Trace:
             for each in ([find_page(outline, page).page] if page else outline.pages)
             for found in report.equations.derived.of(each.calls)
         ]
+
+    @cached_property
+    def _structure(self) -> Structure:
+        from shapetrace.analysis.dataflow.graph import Dataflow
+        from shapetrace.analysis.mixing.structure import Structure
+
+        return Structure(Dataflow(self.run))
+
+    def mixing(self, input: str, axis: str | int) -> Mixing:
+        """Whether the positions along an axis of an input affect one another on their way to the outputs.
+
+        `axis` is a name or a place. The verdict is `unknown` for one that no output has, or of length 1.
+        """
+        from shapetrace.analysis.mixing.answers import mixing_asked
+        from shapetrace.analysis.mixing.verdicts import verdicts_of
+
+        return mixing_asked(self.run, verdicts_of(self._structure), input, axis)
+
+    @property
+    def mixings(self) -> list[Mixing]:
+        """One for each axis that an input shares with an output."""
+        from shapetrace.analysis.mixing.answers import mixing_of
+        from shapetrace.analysis.mixing.verdicts import verdicts_of
+
+        return [mixing_of(self.run, shared) for shared in verdicts_of(self._structure)]
+
+    def reads(self, cell: int | Sequence[int], output: int = 0) -> Reads:
+        """The cells of the inputs that one cell of an output can read. Changing others leaves it as it is."""
+        from shapetrace.analysis.mixing.answers import reads_asked
+
+        return reads_asked(self._structure, cell, output)
 
     def annotate(self, path: str | PathLike[str]) -> None:
         """Use an annotations file in this trace's reports. It is saved with the trace."""

@@ -88,7 +88,9 @@ class Positions:
         return self._passed[distinct]
 
     def _joined(self, labels: Sequence[Label]) -> Label | None:
-        sizes = {axis: size for label in labels for axis, size in zip(label.axes, label.table.array.shape[1:])}
+        sizes = {
+            axis: size for label in labels for axis, size in zip(label.axes, label.table.array.shape[1:])
+        }
         if self.everything in labels or prod(sizes.values()) * len(self.own.array) > MAX_CELLS:
             return self.everything
         axes = sorted(sizes)
@@ -154,7 +156,7 @@ class Positions:
     def _with_prefixes(
         self, sets: np.ndarray, places: list[Expr], guards: list[Expr], position: tuple[Index, ...]
     ) -> np.ndarray:
-        """Takes out each sum over `k <= i` by accumulating, so that a causal op costs its length, not more."""
+        """Takes out each sum over `k <= i` by accumulating, so that a causal op costs only its length."""
         for guard in list(guards):
             match guard:
                 case Apply("less_equal", (Index() as step, Index() as last)) if step not in position:

@@ -83,7 +83,9 @@ def _looked_up(
 ) -> np.ndarray:
     if array is None:
         return _UNKNOWN
-    places = [_value(at, grid, arrays) if size > 1 else np.zeros(()) for at, size in zip(position, array.shape)]
+    places = [
+        _value(at, grid, arrays) if size > 1 else np.zeros(()) for at, size in zip(position, array.shape)
+    ]
     if not _fits(*places) or any(np.isnan(place).any() for place in places):
         return _UNKNOWN
     # A position outside the axis is under a guard, and what is read there is never used.
@@ -98,7 +100,13 @@ def _applied(name: str, function: Any, parts: list[np.ndarray]) -> np.ndarray:
     result = _UNKNOWN
     if not is_open.all():
         numbers = [np.where(np.isnan(part), 0, part) for part in parts]
-        is_bitwise = name.startswith("bitwise") or name in ("invert", "left_shift", "right_shift", "gcd", "lcm")
+        is_bitwise = name.startswith("bitwise") or name in (
+            "invert",
+            "left_shift",
+            "right_shift",
+            "gcd",
+            "lcm",
+        )
         result = np.where(is_open, nan, function(*(n.astype(np.int64) if is_bitwise else n for n in numbers)))
     for part in parts if name in _ABSORBING else ():
         if (absorbs := part == _ABSORBING[name]).any():
@@ -158,7 +166,9 @@ class Masks:
         is_exact = (np.abs(array) <= _LARGEST_WHOLE.get(tensor.dtype, 1 << 53)) & (array == np.floor(array))
         if not (is_exact := is_exact | np.isinf(array)).any():
             return None
-        array = np.where(is_exact, array + 0.0, nan).reshape((1,) * (len(tensor.shape) - array.ndim) + array.shape)
+        array = np.where(is_exact, array + 0.0, nan).reshape(
+            (1,) * (len(tensor.shape) - array.ndim) + array.shape
+        )
         return self._interned.of(compact(array))
 
     def table(self, id: int) -> Table | None:
@@ -225,7 +235,7 @@ class Masks:
         return Apply(node.function, tuple(args))
 
     def _settled_access(self, access: Access, arrays: Arrays) -> Access:
-        guards, position = [], list(access.position)
+        guards, position = list[Expr](), list(access.position)
         for guard in access.guards:
             if reads_cells(guard) and not (type(guard) is Read and guard.tensor.id < 0):
                 over, values = self._over(guard, arrays)

@@ -29,7 +29,7 @@ class Rule(Struct, eq=False):
 
 
 class Origin(Struct):
-    """All that one vertex is made from. An op or a junction, as a vertex, is one cell that reads all it got."""
+    """All that one vertex is made from. An op or a junction is one cell that reads all it got."""
 
     op: int | None = None  # where to point a reader
     rule: Rule | None = None

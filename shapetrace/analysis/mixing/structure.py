@@ -5,6 +5,7 @@ from functools import cached_property
 
 from shapetrace.analysis.cells.shared_formulas import SharedFormulas
 from shapetrace.analysis.dataflow.graph import Dataflow, Vertex
+from shapetrace.analysis.glossary.axes import Glossary
 from shapetrace.analysis.mixing.labels import Label, Positions
 from shapetrace.analysis.mixing.masks import Masks, is_mask_input
 from shapetrace.analysis.mixing.origins import Origin, Origins, Rule
@@ -25,6 +26,10 @@ class Structure:
         self._masks: dict[frozenset[int], Masks] = {}
         self._passed: dict[Hashable, Label | None] = {}
         self._spreads: dict[Hashable, Spread] = {}
+
+    @cached_property
+    def glossary(self) -> Glossary:
+        return Glossary(self.run)
 
     @cached_property
     def _mask_inputs(self) -> frozenset[int]:
@@ -59,8 +64,8 @@ class Structure:
         before = (ops[id].outputs for id in range(call.first_op - 1, -1, -1))
         after = (ops[id].outputs for id in range(call.end_op, len(ops)))
         start = origins.rank[max(next(filter(None, before), (0,)))]
-        end = min(next(filter(None, after), (None,)))  # type: ignore[type-var]
-        return origins.order[start : None if end is None else origins.rank[end]]
+        following = next(filter(None, after), None)
+        return origins.order[start : origins.rank[min(following)] if following else None]
 
     @collector_paused()
     def _spread(self, axes: tuple[AxisRef, ...], call: Call | None) -> "Spread":
@@ -76,7 +81,9 @@ class Structure:
                 continue
             origin, label = origins[vertex], None
             if (rule := origin.rule) and any(given := tuple(map(get, origin.read))):
-                tables = masks and not touched.isdisjoint(origin.read) and tuple(map(masks.table, origin.read))
+                tables = (
+                    masks and not touched.isdisjoint(origin.read) and tuple(map(masks.table, origin.read))
+                )
                 if (key := (rule, given, tables, length)) not in passed:
                     passed[key] = self._through(positions, rule, origin, labels, masks)
                 label = passed[key]
@@ -87,7 +94,12 @@ class Structure:
         return Spread(origins, positions, labels, call)
 
     def _through(
-        self, positions: Positions, rule: Rule, origin: Origin, labels: dict[Vertex, Label], masks: Masks | None
+        self,
+        positions: Positions,
+        rule: Rule,
+        origin: Origin,
+        labels: dict[Vertex, Label],
+        masks: Masks | None,
     ) -> Label | None:
         own = {first: labels[id] for first, id in zip(rule.ids, origin.tensors) if id in labels}
         source = masks or self.masks()
@@ -105,7 +117,7 @@ def _with_others(
 
 
 class Spread:
-    """The labels that one axis gave to the tensors of a run or a call. Those that it never reaches have none."""
+    """The labels that one axis gave to the tensors of a run or a call. Those not reached have none."""
 
     def __init__(
         self, origins: Origins, positions: Positions, labels: dict[Vertex, Label], call: Call | None
@@ -113,7 +125,9 @@ class Spread:
         self._origins, self.positions, self.labels = origins, positions, labels
         inside = range(call.first_op, call.end_op) if call else range(len(origins.run.ops))
         steering = (id for id in origins.escapes if id in inside)
-        self.escape = next((id for id in steering if any(t in labels for t in origins.run.ops[id].reads)), None)
+        self.escape = next(
+            (id for id in steering if any(t in labels for t in origins.run.ops[id].reads)), None
+        )
         """The first op that hands the input to Python, where it steers something. Nothing is proven then."""
 
     def first_meeting(self, outputs: Sequence[int]) -> int | None:

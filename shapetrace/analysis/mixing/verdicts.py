@@ -1,6 +1,6 @@
 """A verdict for each axis that an input shares with an output: separate, causal, mixed or unknown."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Literal
 
 import numpy as np
@@ -8,14 +8,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from shapetrace.analysis.mixing.structure import Spread, Structure
-from shapetrace.records.schema import AxisRef, Call, Run, Tensor
+from shapetrace.records.schema import AxisRef, Call, Experiment, Tensor
 
 Verdict = Literal["separate", "causal", "mixed", "unknown"]
 """Output position i depends on input position i alone; on none after i; or on one after i."""
 
 
 class SharedAxis(Struct, frozen=True):
-    """An axis of an input that outputs have too, and what is known of how its positions affect one another."""
+    """An axis of an input that outputs have too, and how its positions are known to affect one another."""
 
     input: str  # the parameter
     tensor: int
@@ -26,6 +26,8 @@ class SharedAxis(Struct, frozen=True):
     proven: bool = False
     op: int | None = None  # where positions first meet, or for `unknown` where they first could
     reaches: bool = True  # whether the input can affect those outputs at all
+    is_batch: bool = False  # samples have no order, so any influence among them counts as mixed
+    experiment: Experiment | None = None
 
 
 def _name(tensor: Tensor, axis: int) -> str | None:
@@ -39,9 +41,11 @@ def _candidates(input: Tensor, axis: int, output: Tensor) -> list[int]:
     if named := [other for other in alike if name and _name(output, other) == name]:
         twins = [other for other in range(len(input.shape)) if _name(input, other) == name]
         return [named[twins.index(axis)]] if len(twins) == len(named) else named
-    free = [other for other in alike if _name(output, other) not in filter(None, input.axes)]
+    free = [other for other in alike if _name(output, other) not in set(input.axes) - {None}]
     is_same_place = len(input.shape) == len(output.shape)
-    free = [other for other in free if not (name and _name(output, other)) or (is_same_place and other == axis)]
+    free = [
+        other for other in free if not (name and _name(output, other)) or (is_same_place and other == axis)
+    ]
     return sorted(free, key=lambda other: other != axis)
 
 
@@ -67,7 +71,8 @@ def _judged(shared: SharedAxis, spread: Spread) -> SharedAxis:
             first, last = positions.ends(positions.along(label, axis, positions.length))
             ahead |= bool((last > at).any())
             crossed += [tensor] * bool(((last > at) | (first < at)).any())
-    verdict: Verdict = "unknown" if ahead or spread.escape is not None else "causal" if crossed else "separate"
+    is_open = ahead or spread.escape is not None or (shared.is_batch and crossed)
+    verdict: Verdict = "unknown" if is_open else "causal" if crossed else "separate"
     places = spread.first_meeting(crossed), spread.first_move(crossed), spread.escape
     op = next((place for place in places if place is not None), None)
     reaches = bool(reached) or spread.escape is not None
@@ -75,7 +80,10 @@ def _judged(shared: SharedAxis, spread: Spread) -> SharedAxis:
 
 
 def shared_axes(
-    structure: Structure, inputs: Mapping[str, Sequence[int]], outputs: Sequence[int], call: Call | None = None
+    structure: Structure,
+    inputs: Mapping[str, Sequence[int]],
+    outputs: Sequence[int],
+    call: Call | None = None,
 ) -> Iterator[SharedAxis]:
     """What structure alone says. An axis of length 1 has no second position, and is left out."""
     tensors = structure.run.tensors
@@ -88,20 +96,32 @@ def shared_axes(
                 spread = structure.spread(((input.id, axis),), call)
                 found = [(output.id, _counterpart(input, axis, output, spread)) for output in results]
                 if pairs := tuple([(id, other) for id, other in found if other is not None]):
-                    yield _judged(SharedAxis(parameter, input.id, axis, _name(input, axis), pairs), spread)
+                    shared = SharedAxis(parameter, input.id, axis, _name(input, axis), pairs)
+                    is_batch = structure.glossary.kind(input.id, axis) == "batch"
+                    yield _judged(replace(shared, is_batch=is_batch), spread)
 
 
 def by_structure(structure: Structure) -> list[SharedAxis]:
-    """Every shared axis of the model. Experiments are worth spending only on those that are not `proven`."""
+    """Every shared axis of the model, before any experiment."""
     run = structure.run
     return [] if run.error else list(shared_axes(structure, run.inputs, run.outputs))
 
 
-def with_experiments(run: Run, shared: SharedAxis) -> SharedAxis:
-    """The verdict once the run's stored experiments are taken into account."""
-    return shared
+def _with_experiment(shared: SharedAxis, experiment: Experiment | None) -> SharedAxis:
+    if experiment is None or shared.proven:
+        return shared
+    verdict = "mixed" if shared.is_batch and experiment.verdict == "causal" else experiment.verdict
+    op = experiment.meeting.op if experiment.meeting else None if verdict == "separate" else shared.op
+    return replace(shared, verdict=verdict, proven=verdict == "mixed", op=op, experiment=experiment)
 
 
 def verdicts_of(structure: Structure) -> list[SharedAxis]:
-    """The model's verdicts, as every reader gets them."""
-    return [with_experiments(structure.run, shared) for shared in by_structure(structure)]
+    """The model's verdicts as every reader gets them: structure's, refined by the stored experiments."""
+    made = {each.question.input: each for each in structure.run.experiments if each.question.is_shared}
+    return [_with_experiment(each, made.get((each.tensor, each.axis))) for each in by_structure(structure)]
+
+
+def weakest(verdicts: Iterable[SharedAxis]) -> SharedAxis:
+    """The one that is true of them all."""
+    order = "mixed", "unknown", "causal", "separate"
+    return min(verdicts, key=lambda each: (order.index(each.verdict), each.proven, not each.reaches))
