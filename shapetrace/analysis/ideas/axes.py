@@ -8,7 +8,7 @@ from typing import NamedTuple
 from shapetrace.analysis.glossary.terms import Kind
 from shapetrace.analysis.ideas.forms import Link
 from shapetrace.analysis.ideas.terms import Term
-from shapetrace.analysis.phrases import Code, Phrase, axis_name, axis_of, size_of
+from shapetrace.analysis.phrases import Code, Phrase, axis_name, axis_of, phrase, size_of
 from shapetrace.ops.expressions import Index
 
 _NAME_REACH = 12  # terms
@@ -97,8 +97,10 @@ class Axis(NamedTuple):
     def name(self) -> Code | Phrase:
         """For "along ...": its name, or else its place."""
         run, axes = self.term.graph.run, self._recorded() or [self]
-        named = next((axis for axis in axes if axis_name(run, axis.term.tensor, axis.place)), axes[0])
-        return axis_of(run, named.term.tensor, named.place)
+        named = next((axis for axis in axes if axis_name(run, axis.term.tensor, axis.place)), None)
+        if named is None and self.is_features:
+            return phrase("idea_axis.features")
+        return axis_of(run, (named or axes[0]).term.tensor, (named or axes[0]).place)
 
     @property
     def extent(self) -> Code:

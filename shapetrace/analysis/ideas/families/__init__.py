@@ -36,6 +36,7 @@ RECOGNISERS = (
     attention.attention_mask,
     attention.attention,
     frequency.correlation,
+    gates.squeeze_excitation,
     feed_forward.gated_feed_forward,
     feed_forward.feed_forward,
     gates.gate,

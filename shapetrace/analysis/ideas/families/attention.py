@@ -143,8 +143,13 @@ def _scope(scores: Scores, keys: list[Axis]) -> str | None:
         is_transposed = all(axis.is_positions for axis in along(scores.product, scores.keys_arg))
         return "across_features" if is_transposed else None
     shared = scores.sides(scores.keys_arg, [axis for axis in axes_of(scores.path[0]) if axis != scores.key])
-    places = {(origin.term, origin.place) for axis in shared for origin in axis.origins()}
-    return "in_groups" if any((origin.term, origin.place) in places for origin in origins) else None
+    is_tiled = any(
+        other[:2] == key[:2] and (other.step == key.step * key.size or key.step == other.step * other.size)
+        for axis in shared
+        for other in axis.origins()
+        for key in origins
+    )
+    return "in_groups" if is_tiled and all(key.is_positions for key in keys) else None
 
 
 @recognises("softmax")

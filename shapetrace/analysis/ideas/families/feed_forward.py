@@ -80,10 +80,15 @@ def feed_forward(term: Term) -> Finding | None:
     if len(layers) < 2:
         return None
     first, last = layers[0], layers[-1]
-    sizes = _sizes(first.summed, *(layer.made for layer in layers))
+    hidden = size(last.summed)
+    parts = {
+        "widen" if hidden > size(first.summed) else "compress": ungrouped(last.input),
+        "output": onward(last.output, is_regrouping),
+    }
     return found(
-        "feed_forward", "feed_forward", entrance(first.input), onward(last.output, is_regrouping),
-        _direction(first), count=len(layers), axis=first.summed[0].name, sizes=sizes,
+        "feed_forward", "feed_forward", entrance(first.input), parts, _direction(first, last),
+        count=len(layers), axis=first.summed[0].name, hidden=hidden, width=size(last.made),
+        sizes=_sizes(first.summed, *(layer.made for layer in layers)),
     )  # fmt: skip
 
 
@@ -111,10 +116,10 @@ def _sizes(*axes: list[Axis]) -> str:
     return " → ".join(str(size(each)) for each in axes)
 
 
-def _direction(layer: Projection) -> str:
+def _direction(first: Projection, last: Projection) -> str:
     """What it mixes, if that is not the features of each position."""
-    [summed, *_] = layer.summed
-    if summed.kind in ("time", "channel") and any(axis.kind == "time" for axis in axes_of(layer.input)):
+    summed, axes = first.summed[0], axes_of(first.input)
+    gives_the_same = size(last.made) == summed.size or [own.kind for own in last.made] == [summed.kind]
+    if gives_the_same and summed.kind in ("time", "channel") and any(own.kind == "time" for own in axes):
         return str(summed.kind)
-    has_features = any(axis.is_features for axis in axes_of(layer.input))
-    return "positions" if summed.is_positions and has_features else ""
+    return "positions" if summed.is_positions and any(own.is_features for own in axes) else ""

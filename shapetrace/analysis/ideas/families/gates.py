@@ -8,17 +8,22 @@ from shapetrace.analysis.ideas.walks import back, either_way, projection, unmove
 _SQUASHING = ("sigmoid", "hardsigmoid")
 
 
-def _squeeze_excitation(product: Term, x: Term, curve: Term) -> Finding | None:
-    """Layers compute the factor from a global pool of the very tensor that it scales."""
-    chain = back(curve, lambda term: term is not x, limit=16)
-    pools = [
-        term for term in chain[:-1] if term.function in ("mean", "max") and along(term) and not windows(term)
-    ]
-    if chain[-1] is not x or not pools or not any(map(projection, chain[:-1])):
-        return None
-    if not any(own.is_features for own in along(pools[0])):
-        parts = {"squeeze": pools[0], "excite": curve, "scale": product}
-        return found("squeeze_excitation", "gate", x, parts, count=x.count // pools[0].count)
+def _is_global_pool(term: Term) -> bool:
+    over = along(term) if term.function in ("mean", "max") and not windows(term) else []
+    return bool(over) and not any(own.is_features for own in over)
+
+
+@recognises("multiply")
+def squeeze_excitation(term: Term) -> Finding | None:
+    """Layers compute a gate from a global pool of the very tensor that it scales."""
+    for x, factor in either_way(term) if len(term.data) == 2 else ():
+        if (curve := unmoved(factor)).function in _SQUASHING:
+            chain = back(curve, lambda each: True, limit=16)
+            chain = chain[: chain.index(x)] if x in chain else []
+            pools = list(filter(_is_global_pool, chain))
+            if pools and any(map(projection, chain)):
+                parts = {"squeeze": pools[0], "excite": curve, "scale": term}
+                return found("squeeze_excitation", "gate", x, parts, count=x.count // pools[0].count)
     return None
 
 
@@ -42,8 +47,7 @@ def gate(term: Term) -> Finding | None:
         if curve.function in _SQUASHING:
             is_one_op = curve.op == term.op  # `glu`
             inputs = [unmoved(x)] if is_one_op else [x, curve.args[0]]
-            special = _squeeze_excitation(term, x, curve) or _blend(term, x, curve)
-            return special or found("gate", "gate", inputs, term)
+            return _blend(term, x, curve) or found("gate", "gate", inputs, term)
         # A SiLU that has other uses is a layer's activation, which happens to be multiplied next.
         if curve.function == "silu" and len(curve.users) == 1 and curve.count == x.count == term.count:
             return found("gate", "gate", [x, curve.args[0]], term, "silu")

@@ -1,5 +1,7 @@
 """Normalisation written by hand, and its undoing. A stock layer norm is one op, and needs no recognising."""
 
+from typing import Any
+
 from shapetrace.analysis.ideas.axes import Axis, axes_of, names, size
 from shapetrace.analysis.ideas.families.statistics import Statistic, mean_in, mean_taken_out, spread_in
 from shapetrace.analysis.ideas.finding import Finding, found, recognises, words
@@ -22,9 +24,9 @@ def normalisation(term: Term) -> Finding | None:
             scaled = scaled.data[0]  # `weight * (x - mean) / std`
         mean = mean_taken_out(scaled)
         if mean and _is_variance(spread, mean):
-            return _normalised(_standardisation(mean), mean, term)
+            return _normalised(_standardisation(mean), mean, term, [scaled.args[1], scale])
         if spread.of is scaled:
-            return _normalised(_UNCENTRED[spread.name], spread, term)
+            return _normalised(_UNCENTRED[spread.name], spread, term, [scale])
     return None
 
 
@@ -51,7 +53,7 @@ def _standardisation(mean: Statistic) -> str:
     return "standardisation" if kinds & {"channel", "feature"} else "instance_norm"
 
 
-def _normalised(kind: str, statistic: Statistic, term: Term) -> Finding | None:
+def _normalised(kind: str, statistic: Statistic, term: Term, taken: list[Term]) -> Finding | None:
     result = term
     for function in ("multiply", "add"):  # the learned scale and shift
         match result.users:
@@ -59,7 +61,10 @@ def _normalised(kind: str, statistic: Statistic, term: Term) -> Finding | None:
                 result = user
     affine = words("norm", "affine", "" if result is term else "learned")
     axes = statistic.axes
-    return found(kind, "norm", statistic.of, result, axes=names(axes), count=size(axes), affine=affine)
+    parts: dict[str, Any] = (
+        {"statistics": taken, "rescale": result} if kind == "instance_norm" else {"": result}
+    )
+    return found(kind, "norm", statistic.of, parts, axes=names(axes), count=size(axes), affine=affine)
 
 
 def _is_vector_of_weights(term: Term) -> bool:

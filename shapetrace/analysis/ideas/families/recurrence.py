@@ -76,8 +76,10 @@ def loop(term: Term) -> Finding | None:
     body = _loop_body({user: turns[at] for user, at in slices})
     if not body:
         return None
-    start = min(each.op for each in body)
-    ops = {*range(start, max(each.op for each in body) + 1), *(user.op for user, _ in slices)}
+    start, end = min(each.op for each in body), max(each.op for each in body)
+    if start - term.op < (end - start) // len(turns):  # the slices are taken inside the loop
+        start = term.op
+    ops = {*range(start, end + 1), *(user.op for user, _ in slices)}
     steps = axis(source, place)
     return found(
         "recurrence", "recurrence", source, body[-1], ops=ops, wraps=True, axis=steps.name, count=len(turns)

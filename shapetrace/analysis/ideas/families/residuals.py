@@ -61,6 +61,8 @@ def _is_block(branch: list[Term], is_projected: bool) -> bool:
     """Two projections that are summed are no residual, and nor are two layers' predictions."""
     if not any(term.function in _MIXING or _resamples(term) for term in branch):
         return False
+    if not any(arg.is_weight for term in branch for arg in term.operands):
+        return False
     holds_residual = any(term.idea and term.idea.kind == "residual" for term in branch)
     return not is_projected or (any(map(is_activation, branch)) and not holds_residual)
 

@@ -28,8 +28,8 @@ def _weighted(top: Term) -> list[Term]:
 def _router_inputs(top: Term) -> list[Term]:
     """What the layers that score the branches were given and others use too, nearest first."""
     chain = back(top.args[0], lambda term: True, limit=24)
-    while (idea := chain[-1].idea) and idea.kind == "residual" and len(chain) < 32:
-        chain.append(top.graph.of(idea.inputs[0]))
+    while chain[-1].function == "add" and len(chain) < 32:  # the router may see more than the experts do
+        chain.append(min(chain[-1].operands, key=lambda term: (not term.is_data, term.number)))
     first = next((place for place, term in enumerate(chain) if _has_weights(term)), len(chain))
     return [term for term in chain[first + 1 :] if len(term.users) > 1]
 
@@ -49,6 +49,13 @@ def _total(weighted: list[Term]) -> Term:
     return onward(max(weighted, key=lambda term: term.number), collects)
 
 
+def _kept(top: Term, place: int) -> int:
+    """How many of the best are used. Noisy gating takes one more than that, and drops it."""
+    users = [user for result in top.results for user in result.users]
+    is_cut = all(user.form.family == "index" and len(user.shape) == len(top.shape) for user in users)
+    return max(user.shape[place] for user in users) if is_cut else top.shape[place]
+
+
 @recognises("topk")
 def routing(term: Term) -> Finding | None:
     """A layer scores some branches for each row, and the best few scores weight those branches' results."""
@@ -66,7 +73,7 @@ def routing(term: Term) -> Finding | None:
         if experts:
             total = _total([*experts.values()])
             parts: dict[str, Any] = {"router": results, "experts": [*experts], "combine": total}
-            count, size = term.shape[over[0].place], over[0].size
+            count, size = _kept(term, over[0].place), over[0].size
             return found("routing", "routing", entrance(source), parts, wraps=True, count=count, experts=size)
     return None
 
