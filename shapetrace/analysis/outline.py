@@ -101,6 +101,7 @@ class Outline:
         self.roots = self._focused(focus) if focus else tree.roots
         self._variant_of: dict[int, Variant] = {}
         self._inlined: dict[int, Inlined] = {}
+        self._inliner = Inliner(tree)
         self._assign_pages(kept)
 
     def _number(self, key: object) -> int:
@@ -152,7 +153,7 @@ class Outline:
         return passed <= given and list(tensors_in(call.result)) == list(tensors_in(child.result))
 
     def _calls_to_read(self) -> Iterator[tuple[Call, str | None]]:
-        """Each call that does something of its own, in the order run, with the id of its variant.
+        """Each call that does something of its own, in order, with its variant's id: None past the limit.
 
         Inlined calls are numbered too. So an id does not depend on what is inlined, and links to it last.
         """
@@ -179,8 +180,7 @@ class Outline:
 
     def _inlined_functions(self, kept: Collection[str]) -> dict[str, Inlined]:
         """By id, the variants of those functions that are slight in every call."""
-        inliner = Inliner(self.tree)
-        reasons = {name: inliner.reason_for(call) for name, call in self.first_calls.items()}
+        reasons = {name: self._inliner.reason_for(call) for name, call in self.first_calls.items()}
         with_pages = {_function(root) for root in self.roots} | {
             _function(call)
             for name, call in self.first_calls.items()
@@ -201,18 +201,20 @@ class Outline:
         pages: dict[tuple[str, int | None], Page] = {}
         variants: dict[str, Variant] = {}
         for call, name in calls:
-            above = self.shown_at(call)
-            if above and self.inlined_around(call) and call.name not in kept:
+            if self.inlined_around(call) and call.name not in kept:
                 continue
             page = pages.get(_function(call))
             if name is None:
                 if page:
                     page.is_cut_short = True
+                elif reason := self._inliner.reason_for(call):
+                    self._inlined[call.id] = reason
                 continue
             if name in reasons:
                 self._inlined[call.id] = reasons[name]
                 continue
             if page is None:
+                above = self.shown_at(call)
                 page = pages[_function(call)] = Page(len(pages) + 1, above[0].layer + 1 if above else 0)
             if name not in variants:
                 variants[name] = Variant(name, page)

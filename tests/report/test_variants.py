@@ -7,6 +7,7 @@ import torch
 from report_cases import page_of, report_of, words
 from torch import nn
 
+from shapetrace.analysis.outline import MAX_VARIANTS
 from shapetrace.analysis.page.variants import paths_in_brief, shared_prefix
 from shapetrace.report.diagrams.layout import lay_out
 from shapetrace.report.notes.pages import NoteRenderer
@@ -144,6 +145,17 @@ def test_calls_of_no_module_go_by_their_caller_and_then_their_order():
     first, second, third = (label for label, *_ in rows(report_of(model, X).pages[1]))
     assert first.startswith("from model, line") and "call" not in first
     assert second.endswith(" · call 2") and third == second.replace("call 2", "call 3")
+
+
+def test_past_the_limit_on_variants_a_page_says_so_and_a_wrapper_is_still_a_step():
+    def model(x):
+        for _ in range(MAX_VARIANTS + 2):
+            x = Activation()(centred(x.repeat(1, 1, 2)[..., : x.shape[-1] + 1]))
+        return x
+
+    top, page = report_of(model, X).pages
+    assert len(page.others) == MAX_VARIANTS - 1 and "trace.json" in str(page.table.left_out)
+    assert [(row.name, row.times) for row in top.children] == [("centred", 1)] * 4 + [("centred", 30)]
 
 
 def test_a_page_follows_a_call_that_had_samples():
