@@ -19,7 +19,11 @@ _GROUP_SIZE = 6
 _MAX_DEPTH = 48  # only recursion goes deeper
 _FEW_OPS = 12  # a run with no more than this has a box for each
 _OWN_BOX = ("pool", "interpolate", "unfold", "attention", "recurrent", "embedding", "conv", "linear")
-_SEEN_THROUGH = ("residual", "skip", "split_heads", "merge_heads")  # ideas that their parts show better
+# Ideas that a figure shows better by their parts: as a ⊕, as "max pool", as a loop.
+_SEEN_THROUGH = frozenset({
+    "residual", "skip", "split_heads", "merge_heads", "downsampling", "upsampling", "head", "tied_output",
+    "recurrence", "channels_into_batch",
+})  # fmt: skip
 _NORMS_OF_A_LAYER = ("batch_norm", "group_norm", "instance_norm")
 
 
@@ -102,11 +106,19 @@ class TreeBuilder:
         """The outermost of these ideas and their children that can stand as one box."""
         for idea in ideas:
             ops = sorted(op for op in idea.ops if op in self.skeleton.families)
-            if ops and idea.kind not in _SEEN_THROUGH and not self.skeleton.is_used_midway(ops):
+            if idea.kind == "position_embedding" and len(ops) > 1 and sign_of(self.skeleton, ops[-1]) == "+":
+                ops.pop()  # the table is looked up beside the path, and joins it at a ⊕
+            if ops and idea.kind not in _SEEN_THROUGH and self._can_stand_alone(idea, ops):
                 self._ops_of[idea] = ops
                 yield idea
             else:
                 yield from self._drawable(idea.children)
+
+    def _can_stand_alone(self, idea: Idea, ops: list[int]) -> bool:
+        """Not if another op needs it midway, nor if it would tear the rounds of a recurrence apart."""
+        if idea.parent and idea.parent.kind == "recurrence":
+            return sum(op in self.skeleton.families for op in range(ops[0], ops[-1])) == len(ops) - 1
+        return not self.skeleton.is_used_midway(ops)
 
     def _place(self, parent: Component, ideas: list[Idea]) -> None:
         """Gather each idea's children into one. A call that an idea cuts through gives up its own."""

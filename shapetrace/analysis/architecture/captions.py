@@ -143,14 +143,25 @@ class Captions:
 
     def _of_parent(self, component: Component) -> Caption:
         if idea := component.first.idea:
-            return self._of_idea(idea)
-        names = [name for title in self._contents(component) for name in _listed(title) if name != "…"]
+            return self._of_idea(idea)._replace(details=self._ideas_within(component))
+        inside = self._contents(component)
+        roles = {caption.role for caption in inside}
+        role = roles.pop() if roles in ({"embedding"}, {"norm"}, {"signal"}) else "module"
+        names = [name for caption in inside for name in _listed(caption.title) if name != "…"]
         if call := naming_call(component.first):
-            return Caption("module", _name_of(call), _shortened(names))
-        return Caption("module", (*names[:2], "…") if len(names) > _MAX_LISTED else tuple(names))
+            return Caption(role, _name_of(call), _shortened(names))
+        return Caption(role, (*names[:2], "…") if len(names) > _MAX_LISTED else tuple(names))
 
-    def _contents(self, component: Component) -> list[Words]:
-        """The titles of the ideas and layers inside, or failing those of whatever is there."""
+    def _ideas_within(self, component: Component) -> tuple[Words, ...]:
+        """Those that every repeat has. Sizes are given only if there is just one."""
+        count = len(component.occurrences)
+        inner = [part.first.idea for part in component.walk() if len(part.occurrences) >= count][1:]
+        ideas = [idea for idea in inner if idea and idea.role != "activation"]
+        is_only_one = count == len(ideas) == 1 and ideas[0].role == "decomposition"
+        return _shortened([idea.title if is_only_one else idea.label for idea in ideas])
+
+    def _contents(self, component: Component) -> list[Caption]:
+        """Of the ideas and layers inside, or failing those of whatever is there."""
         found: list[Caption] = []
         waiting = component.children[::-1]
         while waiting:
@@ -158,14 +169,16 @@ class Captions:
                 waiting += reversed(part.children)
             else:
                 found.append(self.of(part))
-        telling = [caption for caption in found if caption.role not in ("norm", "formula", "join")]
-        return [
-            caption.title for caption in telling or [each for each in found if each.role != "join"] or found
-        ]
+        for minor in (("norm", "formula", "join"), ("join",)):
+            if major := [caption for caption in found if caption.role not in minor]:
+                return major
+        return found
 
     def _of_leaf(self, component: Component, occurrence: Occurrence) -> Caption:
         ops = [self.run.ops[op] for op in occurrence.ops]
         idea, call = occurrence.idea, naming_call(occurrence)
+        if idea and idea.role == "embedding" and len(ops) == 1 and sign_of(self.skeleton, ops[0].id) == "+":
+            return Caption("embedding", phrase("figure.added", name=idea.label))
         if component.form == "formula":
             is_plain = len(ops) == 1 and (not call or ops[0].id in self.skeleton.weights)
             return (

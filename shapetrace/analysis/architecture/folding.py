@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable
 from functools import cached_property
 from operator import attrgetter
 
-from shapetrace.analysis.architecture.captions import short_shape
+from shapetrace.analysis.architecture.captions import Words, short_shape
 from shapetrace.analysis.architecture.components import Component, has_own_class, naming_call
 from shapetrace.analysis.architecture.links import Ends, Link
 from shapetrace.analysis.architecture.model import Architecture
@@ -20,6 +20,13 @@ _MAX_NESTING = 2  # of frames that only name a module
 
 def _in_any_order(shape: Iterable[str]) -> list[str]:
     return sorted(size for size in shape if size != "1")
+
+
+def _ending(path: list[str], length: int) -> str:
+    """The last names of a path, and more if it would begin with a number or a star."""
+    while length < len(path) and not path[-length].isidentifier():
+        length += 1
+    return ".".join(path[-length:])
 
 
 class Figure:
@@ -101,6 +108,7 @@ class Figure:
             short_shape(self.architecture.run, result)
         ) == _in_any_order(shape)
 
+    @cached_property
     def arrow_names(self) -> dict[Ends, Phrase | str]:
         """For each arrow from a box with several results, the variable that first held its own."""
         leaving: dict[Component, dict[Component, int]] = defaultdict(dict)
@@ -116,7 +124,21 @@ class Figure:
                 }
         return names
 
-    def telling_paths(self) -> dict[Component, str]:
+    def details(self) -> dict[Component, list[Words]]:
+        """What each box and frame says besides its title. An idea's contents are listed only once."""
+        architecture, paths = self.architecture, self._telling_paths()
+        details: dict[Component, list[Words]] = {}
+        listed = set()
+        for component in (*self.frames, *self.boxes):
+            caption, path = architecture.captions.of(component), paths.get(component)
+            is_known = component.children and (path or component in self.frames or caption.title in listed)
+            if component.first.idea and not is_known:
+                listed.add(caption.title)
+            own = () if is_known else caption.details
+            details[component] = [*filter(None, [path]), *own, *architecture.remarks_on(component)]
+        return details
+
+    def _telling_paths(self) -> dict[Component, str]:
         """The shortest paths that tell apart modules of one name, and like layers with one source."""
         architecture = self.architecture
         alike: dict[Hashable, list[Component]] = defaultdict(list)
@@ -130,14 +152,14 @@ class Figure:
                     component
                 )
         for source, box in self.arrows:
-            if box.form == "layer":
+            if box.form == "layer" and not self.arrow_names.get((source, box)):
                 alike[self.frame_around(box), source, architecture.captions.of(box)].append(box)
         told: dict[Component, str] = {}
         for group in alike.values():
             paths = [architecture.path_of(component).split(".") for component in group] if group[1:] else []
             for length in range(1, max(map(len, paths), default=0) + 1):
-                endings = [".".join(path[-length:]) for path in paths]
-                if len(set(endings)) == len(endings) and all(ending[:1].isidentifier() for ending in endings):
+                endings = [_ending(path, length) for path in paths]
+                if len(set(endings)) == len(endings) and all(endings):
                     told |= zip(group, endings)
                     break
         return told

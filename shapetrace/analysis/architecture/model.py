@@ -16,6 +16,7 @@ from shapetrace.analysis.phrases import Phrase, phrase
 from shapetrace.records.schema import Call
 
 _MAX_INPUTS = 6
+_TELLING_MOVES = ("patching", "period_folding")  # ideas that only move cells, and still get a box
 
 
 def _ends(form: Form, nodes: list[int], most: int) -> list[Component]:
@@ -54,12 +55,12 @@ class Architecture:
 
     def __init__(self, flow: Dataflow, ideas: Ideas, focus: list[Call] | None = None) -> None:
         self.run, scope = flow.run, whole_run(flow.run, flow.tree.roots)
-        patching = {op for idea in ideas if idea.role == "layout" and "patch" in idea.kind for op in idea.ops}
+        moving = {op for idea in ideas if idea.kind in _TELLING_MOVES for op in idea.ops}
         masking = {op for idea in ideas if idea.role == "mask" for op in idea.ops}
-        skeleton = Skeleton(flow, scope, patching, masking)
+        skeleton = Skeleton(flow, scope, moving, masking)
         if focus:
             scope = part_of_run(self.run, focus, skeleton.is_data)
-            skeleton = Skeleton(flow, scope, patching, masking)
+            skeleton = Skeleton(flow, scope, moving, masking)
         self.skeleton, self.captions, self.results = skeleton, Captions(skeleton), Results(skeleton)
         self.root = TreeBuilder(flow.tree, skeleton).build(scope.roots, ideas.outermost)
         self.top = [

@@ -50,22 +50,26 @@ class Packer:
 
     def __init__(self, paths: list[list[Block]], wires: list[Wire], upstream: set[Block]) -> None:
         """`upstream` blocks feed the middle of another, and stand to its left."""
-        self.whole, self._wires, self._upstream = Block([], []), wires, upstream
+        self.whole, self._wires = Block([], []), wires
         self._placed: set[Node] = set()
         for path in paths:
             _even_widths([block.nodes[0] for block in path if len(block.patches) == 1])
         main, *paths = paths
         self._add(main)
+        stacks = [
+            path for path in paths if not upstream.isdisjoint(path) and sum(b.rows for b in path) >= TALL
+        ]
+        for path in stacks:
+            paths.remove(path)
+            self._add(path, self._free_places(path, self._reach(path))[0])
         while paths or wires:
             wire = min(filter(self._is_ready, wires), key=lambda wire: wire.rows, default=None)
             reach, place = min(((self._reach(path), n) for n, path in enumerate(paths)), default=(None, 0))
             if wire and (reach is None or reach.is_loose or wire.rows < reach.rows):
                 self._route(wire)
             elif reach:
-                x = self._free_place(paths[place], reach)
-                for block in paths[place]:
-                    block.move(0, x)
-                self._add(paths.pop(place))
+                path = paths.pop(place)
+                self._add(path, self._best_place(path, reach))
 
     def _is_ready(self, wire: Wire) -> bool:
         return wire.target in self._placed and wire.origin in self._placed
@@ -85,25 +89,27 @@ class Packer:
         ties = [*below, *((row + 1, x) for row, x in above)]
         return _Reach(not ties, bottom - top + 1, top, min(below or ties or [(0, 0)])[1], ties)
 
-    def _free_place(self, path: list[Block], reach: _Reach) -> float:
+    def _free_places(self, path: list[Block], reach: _Reach) -> list[float]:
+        """The nearest on the left, and on the right."""
         line, anchor, taken = Patch(reach.top, reach.top + reach.rows - 1, 0), reach.anchor, []
         for own in [line, *(patch for block in path for patch in block.patches)]:
             for other in in_rows(self.whole.patches, own.top, own.bottom):
                 gap = GUTTER if isinstance(own, Outline) and isinstance(other, Outline) else GAP
                 taken.append((other.start - gap - own.end, other.end + gap - own.start))
-        left, right = (nearest_free(taken, anchor, side) for side in (LEFT, RIGHT))
-        if not self._upstream.isdisjoint(path) and sum(block.rows for block in path) >= TALL:
-            return left
+        return [nearest_free(taken, anchor, side) for side in (LEFT, RIGHT)]
 
+    def _best_place(self, path: list[Block], reach: _Reach) -> float:
         def cost(x: float) -> float:
             patches = self.whole.patches
             crossed = sum(len(passed(patches, row, x, end)) for row, end in reach.ties)
-            return abs(x - anchor) + _LEFT_COST * (x < anchor) + CROSSING_COST * crossed
+            return abs(x - reach.anchor) + _LEFT_COST * (x < reach.anchor) + CROSSING_COST * crossed
 
-        return min((right, left), key=cost)
+        return min(self._free_places(path, reach), key=cost)
 
-    def _add(self, path: list[Block]) -> None:
+    def _add(self, path: list[Block], x: float = 0) -> None:
         """With those of its arrows that can run straight, before others take their room."""
+        for block in path:
+            block.move(0, x)
         nodes = [node for block in path for node in block.nodes]
         self.whole.nodes += nodes
         self.whole.patches += [patch for block in path for patch in block.patches]

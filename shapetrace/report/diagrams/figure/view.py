@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from shapetrace.analysis.architecture.captions import short_shape
+from shapetrace.analysis.architecture.captions import Words, short_shape
 from shapetrace.analysis.architecture.components import Component
 from shapetrace.analysis.architecture.folding import Figure
 from shapetrace.analysis.architecture.links import Link
 from shapetrace.analysis.architecture.model import Architecture
 from shapetrace.analysis.architecture.opening import State, default_state
-from shapetrace.analysis.ideas import Ideas
 from shapetrace.analysis.model_name import title_of
 from shapetrace.analysis.phrases import as_tuple
 from shapetrace.gc_pause import collector_paused
@@ -63,7 +62,7 @@ class FigureView:
     def __init__(self, analysed: AnalysedRun) -> None:
         self.analysed, self.run, self.say = analysed, analysed.run, analysed.say
         focus = analysed.outline.roots if analysed.focus else None
-        self.architecture = Architecture(analysed.flow, Ideas(self.run), focus)
+        self.architecture = Architecture(analysed.flow, analysed.ideas, focus)
         self.figure = Figure(self.architecture, default_state(self.architecture, self._fits))
 
     def _fits(self, state: State) -> bool:
@@ -91,16 +90,10 @@ class FigureView:
         low, high = min(component.counts), max(component.counts)
         return "" if high == 1 else f"×{low}" if low == high else f"×{low}–{high}"
 
-    def _box(self, component: Component, result: int | None, path: str | None) -> FigureBox:
+    def _box(self, component: Component, result: int | None, details: list[Words]) -> FigureBox:
         shape = "" if result is None else printable(as_tuple(short_shape(self.run, result)))
         caption = self.architecture.captions.of(component)
         lines = wrapped(self.title_of(component), "title", 30, 2)
-        # The path of a folded module says more than a second list of the same contents.
-        details = [
-            *filter(None, [path]),
-            *(() if path and component.children else caption.details),
-        ]
-        details += self.architecture.remarks_on(component)
         if details and caption.role != "join":
             lines += _in_lines([self._words(detail) for detail in details])
         if caption.role == "end" and shape:
@@ -162,10 +155,9 @@ class FigureView:
 
     def diagram_of(self, figure: Figure, name: str = NAME) -> FigureDiagram:
         """Its boxes are in the order of the figure's."""
-        architecture = self.architecture
         title = self.say("figure.title", name=printable(title_of(self.run)))
         diagram = FigureDiagram(name, title, legend_title=self.say("figure.legend"))
-        shapes, names, paths = figure.shapes(), figure.arrow_names(), figure.telling_paths()
+        shapes, names, details = figure.shapes(), figure.arrow_names, figure.details()
         frames = {
             component: FigureFrame(
                 self.id_of(component),
@@ -173,11 +165,7 @@ class FigureView:
                 [],
                 [],
                 self._badge(component),
-                " · ".join(
-                    map(
-                        self._words, filter(None, [paths.get(component), *architecture.remarks_on(component)])
-                    )
-                ),
+                " · ".join(map(self._words, details[component])),
             )
             for component in figure.frames
         }
@@ -186,7 +174,7 @@ class FigureView:
             outer = figure.frame_around(component)
             (frames[outer] if outer else diagram).frames.append(frame)
         for component in figure.boxes:
-            box = self._box(component, shapes.get(component), paths.get(component))
+            box = self._box(component, shapes.get(component), details[component])
             diagram.boxes.append(box)
             if outer := figure.frame_around(component):
                 frames[outer].boxes.append(box.id)
