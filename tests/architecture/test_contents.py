@@ -1,3 +1,4 @@
+import networkx as nx
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -94,10 +95,53 @@ def language_model():
     return traced(LanguageModel(), torch.ones(2, 5, dtype=torch.long), torch.ones(2, 5, dtype=torch.long))
 
 
+def test_dlinear_is_two_linear_streams_between_a_decomposition_and_a_sum():
+    diagram = Report(toy("dlinear").run).figure.diagram()
+    assert [box.kind for box in diagram.boxes] == ["end", "signal", "layer", "layer", "join", "end"]
+    assert [box.lines[1].text for box in diagram.boxes[2:4]] == ["seq_len → pred_len"] * 2
+    assert [line.text for arrow in diagram.arrows for line in arrow.lines] == ["remainder", "trend"]
+
+
 def test_a_layer_for_each_channel_is_one_box_with_all_their_parameters():
     figure = toy("dlinear", individual=True).architecture
     layers = [figure.nodes[box] for box in with_role(figure, "layer")]
     assert [(box["repeat"], len(box["parameters"])) for box in layers] == [(3, 6), (3, 6)]
+
+
+def test_the_autoformer_has_its_cross_connection_and_its_trend_path():
+    figure = toy("autoformer").architecture
+    encoder = [box for box, repeat in figure.nodes(data="repeat") if repeat == 2]
+    roles = ["attention", "join", "signal", "feed_forward", "join", "signal"]
+    assert [figure.nodes[box]["role"] for box in encoder] == roles
+    [cross] = [box for box, paths in figure.nodes(data="parameters") if "cross_attention" in "".join(paths)]
+    assert figure.in_degree(cross) == 2 and nx.has_path(figure, encoder[-1], cross)
+    [trends] = [box for box in with_role(figure, "join") if figure.in_degree(box) == 3]
+    assert {figure.nodes[box]["role"] for box in figure.predecessors(trends)} == {"signal"}
+
+
+def test_a_transformer_is_one_block_with_its_residuals_and_no_mask():
+    figure = language_model().architecture
+    assert [(box["role"], box["repeat"]) for box in figure.nodes.values()] == [
+        *[("input", 1), ("embedding", 1), ("embedding", 1), ("join", 1)],
+        *[("norm", 3), ("attention", 3), ("join", 3), ("norm", 3), ("feed_forward", 3), ("join", 3)],
+        *[("layer", 1), ("output", 1)],
+    ]
+    assert all(figure.in_degree(box) == 2 for box in with_role(figure, "join"))
+    assert "tied to token embedding" in texts(language_model())[-2]
+
+
+def test_focus_draws_one_part_between_its_own_input_and_output():
+    boxes = Report(language_model().run, focus="stack.layers.1").figure.diagram().boxes
+    assert boxes[0].lines[0].text == "src"
+    assert [box.kind for box in boxes[1:]] == [
+        "norm",
+        "attention",
+        "join",
+        "norm",
+        "feed_forward",
+        "join",
+        "end",
+    ]
 
 
 def test_stages_are_counted_and_only_the_first_is_open():
@@ -142,3 +186,18 @@ def test_dropout_is_named_only_while_it_is_active():
     model, x = nn.Sequential(nn.Flatten(), nn.Linear(6, 3), nn.Dropout()), torch.ones(2, 2, 3)
     assert texts(shapetrace.trace(model, x))[1:-1] == ["linear | 6 → 3 · dropout"]
     assert texts(traced(model, x))[1:-1] == ["linear | 6 → 3"]
+
+
+class Ensemble(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.members = nn.ModuleList(nn.Linear(4, 2) for _ in range(5))
+
+    def forward(self, x):
+        return sum(member(x) for member in self.members)
+
+
+def test_repeats_that_a_sum_gathers_are_side_by_side():
+    diagram = Report(traced(Ensemble(), torch.ones(2, 4)).run).figure.diagram()
+    assert [(frame.badge, frame.note) for frame in diagram.frames] == [("×5", "side by side")]
+    assert [box.kind for box in diagram.boxes] == ["end", "layer", "join", "end"]

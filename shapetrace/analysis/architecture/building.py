@@ -142,7 +142,7 @@ class TreeBuilder:
                 idea = inner[0]
                 members.setdefault(idea, []).append(child)
                 if ops[-1] == self._ops_of[idea][-1]:
-                    key = self._key(idea.kind, idea.label, child.key)
+                    key = self._key(idea.kind, child.key)
                     parent.children.append(around("idea", key, members.pop(idea), idea))
                     self._place(parent.children[-1], list(self._drawable(idea.children)))
 
@@ -160,7 +160,10 @@ class TreeBuilder:
             component.children = children
             return component
         [only] = children
-        only.key = self._key(component.key, only.key) if not only.children or only.repeats else component.key
+        if only.children and not only.repeats:
+            only.key = component.key
+        elif not own.idea:  # a layer is the same layer, whether or not it was recognised as an idea
+            only.key = self._key(component.key, only.key)
         if not only.repeats:
             only.occurrences = [
                 Occurrence(own.ops, own.calls + only.first.calls, own.idea or only.first.idea)

@@ -122,6 +122,8 @@ class Captions:
         if component.children:
             return self._of_parent(component)
         unlike = {self._shapes(occurrence): occurrence for occurrence in component.occurrences}
+        if len({each.idea and each.idea.label for each in component.occurrences}) > 1:
+            unlike = {shapes: each._replace(idea=None) for shapes, each in unlike.items()}
         first, *others = (self._of_leaf(component, occurrence) for occurrence in unlike.values())
         shared = [detail for detail in first.details if all(detail in other.details for other in others)]
         width_before = first.width_before if shared[:1] == list(first.details[:1]) else ""
@@ -143,7 +145,10 @@ class Captions:
 
     def _of_parent(self, component: Component) -> Caption:
         if idea := component.first.idea:
-            return self._of_idea(idea)._replace(details=self._ideas_within(component))
+            labels = _shortened([each.idea.label for each in component.occurrences if each.idea])
+            return Caption(
+                self._of_idea(idea).role, labels if labels[1:] else idea.label, self._ideas_within(component)
+            )
         inside = self._contents(component)
         roles = {caption.role for caption in inside}
         role = roles.pop() if roles in ({"embedding"}, {"norm"}, {"signal"}) else "module"
@@ -192,11 +197,9 @@ class Captions:
         covered = idea.ops if idea else (ops[0].id,)
         following = self._following([op for op in ops if op.id not in covered])
         if idea:
-            own = (
-                self._of_idea(idea)._replace(details=own.details, width_before=own.width_before)
-                if component.form == "layer"
-                else self._of_idea(idea)
-            )
+            kernel = (own.title,) if self.skeleton.families[ops[0].id] == "conv" else ()
+            details = kernel + own.details if component.form == "layer" else ()
+            own = self._of_idea(idea)._replace(details=details, width_before=own.width_before)
         return own._replace(details=own.details + following)
 
     def _following(self, ops: list[Op]) -> tuple[Words, ...]:

@@ -193,7 +193,7 @@ def _is_main(component: Component, outer: list[Component], sizes: Counter[Compon
     call, size = naming_call(component.first), sizes[component]
     named = [frame for frame in outer if frame.form != "group"]
     smallest = 4 if any(frame.repeats for frame in named) else 3
-    if not (call and has_own_class(call)) or size < smallest or len(outer) >= _MAX_NESTING:
+    if not (call and has_own_class(call)) or size < smallest or len(named) >= _MAX_NESTING:
         return False
     is_wrapper = size > 0.75 * (sizes[named[0]] if named else max(sizes.values()))
     holds_stack = any(

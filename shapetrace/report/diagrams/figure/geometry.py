@@ -5,7 +5,6 @@ frames, the forks inside those, and the arrowheads.
 """
 
 from collections import defaultdict
-from collections.abc import Hashable
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -57,7 +56,7 @@ class _Stretch(NamedTuple):
     tier: int | None  # of a fork: how many frames begin inside its own, in this gap
     start: float
     end: float
-    owner: Hashable
+    owner: tuple[str, ...]
 
 
 class Geometry:
@@ -112,7 +111,7 @@ class Geometry:
 
     def _lay_tracks(self, stretches: list[_Stretch], top: float) -> float:
         """Those of different tensors that would overlap go one below the other. Returns the room taken."""
-        by_owner: dict[Hashable, list[_Stretch]] = defaultdict(list)
+        by_owner: dict[tuple[str, ...], list[_Stretch]] = defaultdict(list)
         for stretch in stretches:
             by_owner[stretch.owner].append(stretch)
 
@@ -120,16 +119,20 @@ class Geometry:
             """Of two that lead the same way, the one that starts further along turns first."""
             return -own[0].start if own[0].end > own[0].start else own[0].start
 
-        laid: list[tuple[float, float, int]] = []
+        laid: list[tuple[float, float, int, str]] = []
         for own in sorted(by_owner.values(), key=order):
             xs = [x for stretch in own for x in (stretch.start, stretch.end)]
-            low, high = min(xs), max(xs)
-            track = max(
-                (track + 1 for start, end, track in laid if start < high + 4 and low - 4 < end), default=0
+            low, high, source = min(xs), max(xs), own[0].owner[0]
+            # Two results of one box may part on one level.
+            in_the_way = (
+                track
+                for start, end, track, other in laid
+                if min(end, high) - max(start, low) > (0 if other == source else -4)
             )
-            laid.append((low, high, track))
+            track = max(in_the_way, default=-1) + 1
+            laid.append((low, high, track, source))
             self._levels.update(dict.fromkeys(own, top + (track + 1) * _TRACK))
-        return max((track + 1 for _, _, track in laid), default=0) * _TRACK
+        return max((track + 1 for _, _, track, _ in laid), default=0) * _TRACK
 
     def _stack_rows(self) -> float:
         plan = self._plan

@@ -57,7 +57,9 @@ class Packer:
         main, *paths = paths
         self._add(main)
         stacks = [
-            path for path in paths if not upstream.isdisjoint(path) and sum(b.rows for b in path) >= TALL
+            path
+            for path in paths
+            if not upstream.isdisjoint(path) and len({n.top for block in path for n in block.nodes}) >= TALL
         ]
         for path in stacks:
             paths.remove(path)
