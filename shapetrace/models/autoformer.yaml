@@ -161,7 +161,7 @@ comments:
   Keep the lags that score best on average over the batch.:
     zh: 保留整个批次上平均得分最高的时延。
   Step t receives the value of step (t + lag) mod L.:
-    zh: 第 t 步取第 (t + lag) mod L 步的值。
+    zh: 第 t 步取其后相隔一个时延的值，越过末尾则绕回开头。
   "Mixes shifted values, with each sample's own best lags.":
     zh: 按每个样本各自的最佳时延平移值并加权求和。
   Keep each sample's best lags.:

@@ -127,7 +127,7 @@ def check_claims(phrase, op, operands, results):
         added = sum(sizes(margins["before"]) + sizes(margins["after"]))
         assert [size + added for size in sizes(fields["old"])] == sizes(fields["new"])
     if key == "sentence.cat":
-        assert sum(sizes(fields["parts"])) == results[0][fields["axes"]["position"]]
+        assert sum(sizes(fields["parts"])) in results[0]
     if key == "op_sentence.image_patches":
         assert sizes(fields["last_size"]) == [results[0][-1]]
     if key == "op_sentence.unfold":

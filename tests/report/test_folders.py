@@ -45,7 +45,7 @@ def test_own_diagrams_are_replaced_and_edited_or_foreign_ones_kept(tmp_path):
         if file.suffix == ".png":
             Image.open(file).rotate(180).save(file)
         else:
-            file.write_bytes(file.read_bytes().replace(b"future", b"my words"))
+            file.write_bytes(file.read_bytes().replace(b"return", b"my words"))
     mine = {file: file.read_bytes() for file in edited}
 
     warnings = toy("dlinear", individual=True).write(tmp_path, formats).warnings

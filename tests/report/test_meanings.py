@@ -36,7 +36,7 @@ class Net(nn.Module):
         (lambda m, x: x.transpose(0, 1), "swap B and L", "Swaps B and L."),
         (lambda m, x: x.flatten(0, 1), "merge B × L", "into one axis."),
         (lambda m, x: x[:, 1:], "keep the last L-1 of L", "the last L-1"),
-        (lambda m, x: x.mean(1), "take the mean over L", "Positions along B and C stay separate"),
+        (lambda m, x: x.mean(1), "take the mean over L", "Takes the mean over L."),
         (lambda m, x: x + m.w[0], "add", "All positions of B and L get the same values of operand 2."),
         (lambda m, x: torch.add(x, 1, out=torch.empty(0)), "add a constant", ""),
         (lambda m, x: torch.einsum("blc,dc->bdl", x, m.w), "linear C → D", "takes C to D"),
@@ -49,7 +49,7 @@ class Net(nn.Module):
         (
             lambda m, x: (x @ x.mT).softmax(2),
             "turn scores into weights that sum to 1 over L (axis 2)",
-            "B and L (axis 1) stay separate",
+            "along L (axis 2)",
         ),
         (lambda m, x: F.linear(x[:, 1:], m.w), "linear C → D", "B × (L-1) = 6 rows"),
         (lambda m, x: x.topk(2, 1, largest=False), "keep the smallest 2 along L", "smallest"),
@@ -60,7 +60,7 @@ class Net(nn.Module):
         (lambda m, x: x.view(torch.int32), "apply view", ""),
         (lambda m, x: torch.einsum("btd->bdt", x), "move L last", "Moves L to the last place."),
         (lambda m, x: torch.einsum("btd,btd->btd", x, x), "multiply", "sums over no axis"),
-        (lambda m, x: torch.einsum("btd->bt", x), "take the sum over C", "B and L stay separate"),
+        (lambda m, x: torch.einsum("btd->bt", x), "take the sum over C", "Takes the sum over C."),
         (
             lambda m, x: torch.einsum("btd,ed,ef->btf", x, m.w, m.w),
             "sum of products over C and ",
@@ -106,12 +106,12 @@ class Net(nn.Module):
         (
             lambda m, x: F.conv1d(x.mT, x.new_ones(3, 4, 3), padding=2),
             "extract local features",
-            "padded by 2 at each end",
+            "after padding by 2 at each end",
         ),
         (
             lambda m, x: F.conv1d(x.mT, x.new_ones(3, 4, 1), padding=1),
             "extract local features",
-            "padded by 1 at each end",
+            "after padding by 1 at each end",
         ),
         (lambda m, x: F.gumbel_softmax(x, hard=True), "draw one position of C", "1 at the largest score"),
         (lambda m, x: F.gumbel_softmax(x), "noisy softmax over C", "Gumbel noise"),

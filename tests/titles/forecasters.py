@@ -126,13 +126,21 @@ class Split(nn.Module):
         return x - slow, slow
 
 
+class Refiner(nn.Module):
+    def __init__(self, enc_in, d_model, n_heads):
+        super().__init__()
+        self.layer, self.out = Layer(ByLags(), d_model, n_heads), nn.Linear(d_model, enc_in)
+
+    def forward(self, x, memory, slow):
+        return self.out(self.layer(x, memory)) + slow
+
+
 class Lagged(nn.Module):
     def __init__(self, label_len, pred_len, enc_in, d_model, n_heads):
         super().__init__()
         self.label_len, self.pred_len, self.split = label_len, pred_len, Split()
         self.embed_past, self.embed_start = nn.Linear(enc_in, d_model), nn.Linear(enc_in, d_model)
-        self.encoder, self.decoder = (Layer(ByLags(), d_model, n_heads) for _ in range(2))
-        self.out = nn.Linear(d_model, enc_in)
+        self.encoder, self.decoder = Layer(ByLags(), d_model, n_heads), Refiner(enc_in, d_model, n_heads)
 
     def forward(self, x):
         level = x.mean(1).unsqueeze(1).repeat(1, self.pred_len, 1)
@@ -141,5 +149,4 @@ class Lagged(nn.Module):
         slow = torch.cat([slow[:, -self.label_len :], level], 1)
         fast = torch.cat([fast[:, -self.label_len :], blank], 1)
         memory = self.encoder(self.embed_past(x))
-        decoded = self.decoder(self.embed_start(fast), memory)
-        return (self.out(decoded) + slow)[:, -self.pred_len :]
+        return self.decoder(self.embed_start(fast), memory, slow)[:, -self.pred_len :]

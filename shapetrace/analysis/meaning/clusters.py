@@ -69,7 +69,7 @@ class Clusterer:
     def _merge(self, host: Cluster, guest: Cluster) -> Cluster:
         host.nodes += guest.nodes
         host.is_pinned |= guest.is_pinned
-        host.main = host.main if host.told else self.words.main([host.main, guest.main])
+        host.main = host.main if self._is_an_idea(host) else self.words.main([host.main, guest.main])
         self._owner.update(dict.fromkeys(guest.nodes, host))
         return host
 
@@ -155,7 +155,7 @@ class Clusterer:
         if host.is_loop or self._effort(host) == MOVE:
             return False
         if family == "activation":
-            return is_residual or not host.told
+            return True
         if family == "norm":
             return is_sole_use and (is_residual or (words.family(host.main) in _LAYERS and not host.told))
         return family == "elementwise" and is_sole_use and not host.told and words.family(host.main) != "call"

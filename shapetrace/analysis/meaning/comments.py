@@ -23,7 +23,7 @@ _MAX_TITLE = 72
 _DISCUSSION = re.compile(
     r"\b(i|we|you|our|this|that|it|if|when|because|since|but|not|no|should|must|may|might|can|needs?|see"
     r"|is|are|only|otherwise|always|compat\w*|workaround|hack|bug|fix|version|onnx|jit|torchscript)\b"
-    r"|[.;?!] |n't|[。？！；]",
+    r"|[.;?!] | - |n't|[。？！；]",
     re.IGNORECASE,
 )
 

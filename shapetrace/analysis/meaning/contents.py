@@ -27,6 +27,7 @@ MINOR, PLAIN, MAJOR = range(3)
 """How much a topic tells of the method."""
 _MINOR_FAMILIES = ("reduce", "gather", "scatter", "sort", "norm", "activation")
 _MINOR_IDEAS = ("split_heads", "merge_heads")
+_MAX_SAMPLED = 4  # layers of a stack that are searched for stacks of their own
 _MAX_DEPTH = 6  # of calls that are searched for stacked layers
 
 
@@ -37,6 +38,12 @@ def effort_of(family: str) -> int:
 def is_finishing(idea: Idea) -> bool:
     """Whether it is a norm or an activation of the kind that stands beside most layers."""
     return idea.role == "activation" or (idea.role == "norm" and "instance" not in idea.kind)
+
+
+def _rank_of(idea: Idea) -> int:
+    if is_finishing(idea) or idea.role == "mask" or idea.kind in _MINOR_IDEAS:
+        return MINOR
+    return PLAIN if idea.role == "layout" else MAJOR
 
 
 class Telling(NamedTuple):
@@ -52,7 +59,7 @@ class Topic(NamedTuple):
 
     label: Phrase
     rank: int
-    role: str = ""  # of an idea
+    role: str = ""  # of an idea, or the family of an op
     layer: tuple[Phrase, ...] = ()  # of a stack, the labels of what each layer holds
 
 
@@ -70,7 +77,8 @@ class Contents:
 
     def __init__(self, tree: CallTree, ideas: Ideas) -> None:
         self.tree, self.run, self.ideas = tree, tree.run, ideas
-        self._cores: dict[Idea | Part, list[int]] = {}
+        self._of_stacks: dict[tuple[int, int], list[Topic]] = {}
+        self._work: dict[Idea | Part, list[int]] = {}
 
     @cached_property
     def _families(self) -> list[str]:
@@ -99,14 +107,21 @@ class Contents:
         return [op for op in ops if self._efforts[op] == most]
 
     def _work_of(self, whole: Idea | Part) -> list[int]:
-        if whole not in self._cores:
-            self._cores[whole] = sorted([op for op in whole.ops if self._efforts[op]] or whole.ops)
-        return self._cores[whole]
+        if whole not in self._work:
+            self._work[whole] = sorted([op for op in whole.ops if self._efforts[op]] or whole.ops)
+        return self._work[whole]
 
-    def _share(self, whole: Idea | Part, ops: range | set[int]) -> float:
-        """How much of an idea's work is among some ops."""
-        work = self._work_of(whole)
-        return sum(op in ops for op in work) / max(len(work), 1)
+    def _holds_all_of(self, idea: Idea, ops: range | set[int]) -> bool:
+        """Of an idea that only moves cells, most is enough: its caller may have made the first move."""
+        work = self._work_of(idea)
+        if self._efforts[work[0]]:
+            return all(op in ops for op in work)
+        return 3 * sum(op in ops for op in work) >= 2 * len(work)
+
+    def _holds_most_of(self, part: Part, ops: range | set[int]) -> bool:
+        """Its last op, which its title is about, must be among them."""
+        core = self.core(self._work_of(part))
+        return bool(core) and core[-1] in ops and 2 * sum(op in ops for op in core) >= len(core)
 
     def holders(self, item: Item) -> list[Idea]:
         """The ideas that a step belongs to, outermost first."""
@@ -116,8 +131,8 @@ class Contents:
 
     def told_as(self, idea: Idea, ops: range | set[int]) -> Telling | None:
         """Words for some ops of an idea. None if they are too little of it to go by its name."""
-        parts = [part for part in idea.parts if self._share(part, ops) >= 0.5]
-        if len(parts) > 2 or self._share(idea, ops) == 1:
+        parts = [part for part in idea.parts if self._holds_most_of(part, ops)]
+        if len(parts) > 2 or self._holds_all_of(idea, ops):
             return Telling(self._title_of(idea), idea.sentence, idea)
         if idea.role == "residual" and any(part.name == "branch" for part in parts):
             return None
@@ -132,12 +147,16 @@ class Contents:
             return idea.title
         ops = sorted(branch.ops)
         labels = leading(self._flat_topics(ops, range(ops[0], ops[-1] + 1), is_branch=True), 2)
-        return phrase("title.named", name=idea.title, title=labels) if labels else idea.title
+        return (
+            phrase("title.named", name=idea.title, title=phrase("title.topics", topics=labels))
+            if labels
+            else idea.title
+        )
 
     def idea_of(self, item: Item) -> Telling | None:
         """The idea that a step or a page is, whole or in part."""
         holders, ops = self.holders(item), ops_in(item)
-        whole = [idea for idea in holders if self._share(idea, ops) == 1]
+        whole = [idea for idea in holders if self._holds_all_of(idea, ops)]
         return self.told_as((whole or holders[-1:])[0], ops) if holders else None
 
     def topics(self, items: Sequence[Item], counts_layers: bool = True) -> list[Topic]:
@@ -153,7 +172,9 @@ class Contents:
         stacks = self._stacks(items)
         for item in items:
             if isinstance(item, Call) and (layers := stacks.get(item.id)) is not None:
-                yield from self._stack_topics(layers, depth) if layers else ()
+                if layers and (item.id, len(layers)) not in self._of_stacks:
+                    self._of_stacks[item.id, len(layers)] = self._stack_topics(layers, depth)
+                yield from self._of_stacks[item.id, len(layers)] if layers else ()
             elif isinstance(item, Call) and item.kind == "code" and depth < _MAX_DEPTH:
                 yield from self._topics(self.tree.invocations[item.id], extent, depth + 1)
             else:
@@ -170,16 +191,15 @@ class Contents:
             family = self._families[op]
             if idea:
                 seen.add(idea)
-                is_minor = is_finishing(idea) or idea.role == "mask" or idea.kind in _MINOR_IDEAS
-                yield Topic(idea.label, MINOR if is_minor else MAJOR, idea.role)
+                yield Topic(idea.label, _rank_of(idea), idea.role)
             elif (
                 family == "conv"
                 and not is_branch
                 and any(i.role == "residual" and self._is_in(i, extent) for i in chain)
             ):
-                yield Topic(phrase("topic.residual_conv"), MAJOR)
+                yield Topic(phrase("topic.residual_conv"), MAJOR, family)
             elif has_words(f"topic.{family}") and (self._efforts[op] or effort_of(family) == MOVE):
-                yield Topic(phrase(f"topic.{family}"), MINOR if family in _MINOR_FAMILIES else PLAIN)
+                yield Topic(phrase(f"topic.{family}"), MINOR if family in _MINOR_FAMILIES else PLAIN, family)
 
     def _is_in(self, idea: Idea, extent: range) -> bool:
         """Whether the middle of its work is, and one end."""
@@ -231,7 +251,7 @@ class Contents:
         body = labels[0]
         for label in labels[1:]:
             body = phrase("topic.plus", first=body, second=label)
-        inner = (self._topics([call], ops_in(call), depth + 1) for call in (*layers[:2], layers[-1]))
+        inner = (self._topics([call], ops_in(call), depth + 1) for call in layers[:_MAX_SAMPLED])
         has_blocks = any(topic.layer and topic.rank == MAJOR for topics in inner for topic in topics)
         label = phrase("topic.stages" if has_blocks else "topic.layers", count=len(layers), body=body)
         opening = [topic for topic in first if topic.role == "resampling" and topic not in last]

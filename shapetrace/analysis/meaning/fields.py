@@ -248,7 +248,7 @@ def border_in_words(padding: OpRoles) -> Phrase:
 
 @_field
 def padded(op: OpRoles) -> Phrase | str:
-    """A sentence on the padding under its windows, if there is any."""
+    """A clause on the padding under its windows, if there is any."""
     if (own := op.own_padding) and (widened := own.having("padded")):
         margins = margins_in_words(list(map(own.margins, widened)))
         return phrase(
@@ -258,13 +258,6 @@ def padded(op: OpRoles) -> Phrase | str:
     # The windows of a stride may stop short of the padding that was asked for.
     amounts = [(n, n) for n in given] if isinstance(given, tuple) else list(map(op.margins, _positions(op)))
     return phrase("clause.padded", margins=margins_in_words(amounts)) if any(map(any, amounts)) else ""
-
-
-@_field
-def apart(op: OpRoles) -> Phrase | str:
-    """A sentence on the axes that stay separate, if there are any."""
-    kept = [axis for axis in op.having("kept") if op.main.shape[axis] > 1]
-    return phrase("clause.apart", axes=op.names(kept)) if kept else ""
 
 
 @_field

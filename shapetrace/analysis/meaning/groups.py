@@ -137,6 +137,8 @@ class _Grouper:
         # Iterations that differ are told one by one if each is one step, as in a Sequential, or is long.
         is_all = all(node in body for node in level if self.words.effort(node) == HEAVY)
         is_one_place = len({node.step.item.span for node in body}) == 1
+        if len(inner) == 2 and len({node.step.item.name for node in body}) == 1 and not inner[0].is_idea:
+            return False  # a stack whose first layer has other names for its sizes
         return is_all and (
             (is_one_place and (len(inner) > 1 or inner[0].is_idea)) or len(body) > _MAX_LOOP_STEPS
         )
@@ -174,7 +176,14 @@ class _Grouper:
         if told and (cluster.told or self.words.effort(cluster.main) > MOVE or len(cluster.nodes) == 1):
             # An idea of one op is a mere layer, of which the author's heading may say more.
             is_idea = len(told.idea.ops) > 1
-            return Group(cluster.nodes, cluster.main, told.title, told.sentence, is_idea, cluster.is_pinned)
+            return Group(
+                cluster.nodes,
+                cluster.main,
+                self.words.title_of_idea(told),
+                told.sentence,
+                is_idea,
+                cluster.is_pinned,
+            )
         passage = Passage(self.words, cluster.nodes, cluster.main)
         return Group(
             cluster.nodes, cluster.main, title_of(passage), is_pinned=cluster.is_pinned, passage=passage
@@ -226,7 +235,10 @@ class _Grouper:
             is_twin = (
                 last and (last[0].title, last[0].loop) == (group.title, group.loop) and not group.is_pinned
             )
-            if is_twin and not any(self._feeds(twin, group) for twin in last[-4:]):
+            follows = is_twin and any(self._feeds(twin, group) for twin in last[-4:])
+            if follows and group.is_idea and self.words.effort(group.main) < HEAVY:
+                last[-1].nodes += group.nodes  # one sum of several terms
+            elif is_twin and not follows:
                 last.append(group)
             else:
                 stretches.append([group])

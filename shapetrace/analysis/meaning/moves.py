@@ -10,7 +10,7 @@ from math import prod
 from shapetrace.analysis.meaning.fields import border_in_words, margins_in_words
 from shapetrace.analysis.meaning.op_roles import UNTOUCHED, OpRoles
 from shapetrace.analysis.meaning.op_words import Words, filled, in_sequence, words
-from shapetrace.analysis.phrases import Code, Phrase, axis_name, bracketed, phrase, size_of
+from shapetrace.analysis.phrases import Code, Phrase, bracketed, phrase, size_of
 from shapetrace.ops.entries.reshaping import regrouped
 from shapetrace.ops.expressions import Read, bounds, ravel
 from shapetrace.ops.parameters import is_mask
@@ -87,8 +87,7 @@ def _joined(op: OpRoles) -> Words | None:
         return words(op, "stack", "stack", count=len(parts)) if is_stacked else None
     shown = parts[:_MAX_PARTS]
     sizes = [bracketed(size_of(op.run, tensor, axis).text) for tensor in shown]
-    names = list(filter(None, (axis_name(op.run, tensor, axis) for tensor in (*shown, op.result))))
-    axes = Code(min(names, key=len)) if names else op.axis_of(op.result, axis)
+    axes = op.axis_of(op.result, axis)
     lengths = Code(" + ".join(sizes + ["…"] * (len(parts) > len(shown))))
     return words(op, "cat", axes=axes, parts=lengths)
 

@@ -24,6 +24,7 @@ class Passage:
         self.nodes, self.main = nodes, main
         self.working = [node for node in nodes if words.effort(node) > MOVE]
         self.family = words.family(main)
+        self.last = next((node for node in reversed(nodes) if node.step.outputs), nodes[-1])
 
     @cached_property
     def op(self) -> OpRoles | None:
@@ -45,7 +46,7 @@ class Passage:
     def result(self) -> Code | None:
         """The one variable or attribute that takes what it computes."""
         function = self.wiring.steps.function
-        end = self.nodes.index(self.working[-1]) if self.working else len(self.nodes) - 1
+        end = self.nodes.index(self.working[-1] if self.working else self.last)
         for node in self.nodes[end:]:
             if names := [name for name in node.step.results.values() if name != "_"]:
                 return Code(names[0]) if len(names) == 1 else None

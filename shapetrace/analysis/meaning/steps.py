@@ -13,6 +13,7 @@ from shapetrace.analysis.meaning.contents import (
     MAJOR,
     MINOR,
     MOVE,
+    PLAIN,
     Contents,
     Telling,
     effort_of,
@@ -39,13 +40,14 @@ _RANKS = {
 }  # fmt: skip
 _TELLING_MOVES = ("cat", "stack", "unfold", "roll", "flip")
 _SAYS_LITTLE = ("title.unchanged", "title.add_axis", "title.drop_axis", "title.cut_all", "title.dropout_off")
+_MAX_NESTING = 4  # of calls, past which a call is not told by the titles of its page
 _CUTS = ("title.cut", "title.cut_first", "title.cut_last", "title.cut_every")
 _COMPOUNDS = ("title.then", "title.loop", "title.loop_along", "title.loop_varying", "title.updating")
 _PROJECTIONS = ("title.linear", "op_title.conv has_single_taps")
 _ATTRIBUTE = re.compile(r".*\.(\D[^.]*(\.\d+)*)")  # the end of a path, with its place in a list
 _SAYS_NOTHING = re.compile(
     r"_*([a-z]|x+|y+|out(put)?s?|res(ult)?s?|ret|te?mp|inp(ut)?s?|hidden(_states?)?|feat(ure)?s?"
-    r"|layers?|blocks?|net|model|fn|module|forward"
+    r"|layers?|blocks?|net|model|self|fn|module|forward"
     r"|fc|linear|dense|proj(ection)?|conv(olution)?(\dd)?|norm|bn|ln|act|pool(ing)?)[_\d]*"
 )
 
@@ -55,9 +57,34 @@ def is_telling(name: str, in_a_set: bool = False) -> bool:
     return (in_a_set and len(name) == 1) or not _SAYS_NOTHING.fullmatch(name)
 
 
+def without_name(title: Phrase) -> Phrase:
+    """A title less the variable or attribute that stands before it."""
+    is_named = title.key == "title.named" and not isinstance(title["name"], Phrase)
+    return title["title"] if is_named else title
+
+
 def is_simple(title: Phrase) -> bool:
     """Whether it says one thing, and so can stand beside another."""
-    return is_simple(title["title"]) if title.key == "title.named" else title.key not in _COMPOUNDS
+    return without_name(title).key not in _COMPOUNDS
+
+
+def _by_variables(step: Step) -> Phrase:
+    """The title of a call that is known only by what it takes and gives."""
+    read = (
+        step.operands.get(each.tensor)
+        for each in step.inputs
+        if each.kind == "values" and each.tensor is not None
+    )
+    made = tuple(Code(name) for name in step.results.values() if name != "_")
+    sources = tuple(Code(name) for name in dict.fromkeys(read) if name and Code(name) not in made)
+    name = made or phrase("operand.result")
+    if any(Code(operand) in made for operand in step.operands.values()):
+        return (
+            phrase("title.compute_anew", name=name, sources=sources)
+            if sources
+            else phrase("title.compute_alone", name=name)
+        )
+    return phrase("title.compute", name=name, sources=sources or phrase("operand.only"))
 
 
 class StepWords:
@@ -187,7 +214,7 @@ class StepWords:
         if self.meanings[node].family == "failed":
             return title
         if told := self.idea(node):
-            return told.title
+            return self.title_of_idea(told)
         if op := self.roles(item):
             first = title["title"] if title.key == "title.varying" else title
             told_as = self.in_page_words(
@@ -203,27 +230,47 @@ class StepWords:
             return next((idea.title for idea in inside), phrase("title.build_mask"))
         if self._inlined(node) == "check":
             return phrase("title.check")
-        name, holds = given_name(self.tree, self._outline.doer_of(item)), self._of_call(node.step, item)
+        name = given_name(self.tree, item if item.module else self._outline.doer_of(item))
+        holds = self._of_call(node.step, item)
         return phrase("title.named", name=Code(name), title=holds) if name and is_telling(name) else holds
 
     def _of_call(self, step: Step, call: Call) -> Phrase:
-        """Its ideas; else the titles of its own page, if brief; else its kinds of layer, or what it makes."""
+        """Its topics; where those are few, the titles of its own page; else what it takes and gives."""
         topics = self.contents.topics([call])
-        rank = max((topic.rank for topic in topics), default=MINOR)
-        titles = self._titles_below(call) if rank < MAJOR else []
-        titles = [title["title"] if title.key == "title.named" else title for title in titles]
+        telling = {topic for topic in topics if topic.rank > MINOR}
+        count = sum(bool(op.multiply_adds) for op in self.tree.ops_of(call))
+        for family in ("linear", "conv"):
+            if count > 1 and {(topic.role, topic.rank) for topic in telling} == {(family, PLAIN)}:
+                return phrase(f"title.only_{family}", count=count)
+        is_rich = any(topic.layer for topic in telling) or sum(topic.rank == MAJOR for topic in telling) > 1
+        titles = [] if is_rich or not self._is_shallow(call, _MAX_NESTING) else self._titles_below(call)
+        titles = [without_name(title) for title in titles]
         if len(titles) == 1:
             return titles[0]
         if len(titles) == 2 and all(map(is_simple, titles)):
             return phrase("title.then", first=titles[0], second=titles[1])
-        if self.contents.effort(call) == MOVE:
-            return phrase("title.moves")
-        made = [name for name in step.results.values() if name != "_"]
-        read = [step.operands.get(taken.tensor or 0) for taken in step.inputs if taken.kind == "values"]
-        if rank == MINOR and made and read and all(read) and set(made).isdisjoint(read):
-            names, sources = (tuple(Code(n) for n in dict.fromkeys(each) if n) for each in (made, read))
-            return phrase("title.compute", name=names, sources=sources)
-        return phrase("title.topics", topics=leading(topics, 3)) if topics else phrase("title.cell_by_cell")
+        if telling:
+            return phrase("title.topics", topics=leading(topics, 3))
+        return phrase("title.moves") if self.contents.effort(call) == MOVE else _by_variables(step)
+
+    def _is_shallow(self, call: Call, levels: int) -> bool:
+        children = (
+            step for step in self.tree.invocations[call.id] if isinstance(step, Call) and step.kind == "code"
+        )
+        return levels > 0 and all(self._is_shallow(child, levels - 1) for child in children)
+
+    def title_of_idea(self, told: Telling) -> Phrase:
+        """A feed-forward network that ends the model is its head."""
+        last = self.run.ops[max(self.contents.core(told.idea.ops))]
+        if told.idea.role != "feed_forward" or told.title != told.idea.title or told.idea.parent:
+            return told.title
+        made = self.run.tensors[last.outputs[0]].shape
+        is_head = any(self.run.tensors[tensor].shape[:2] == made[:2] for tensor in self.run.outputs)
+        return (
+            phrase("title.head", title=told.title)
+            if is_head and self._is_output_layer(last, 1)
+            else told.title
+        )
 
     def in_page_words(self, title: Phrase, node: FoldedStep) -> Phrase:
         """A title of a step's op, with the page's variables and with nouns for axes."""
@@ -243,9 +290,19 @@ class StepWords:
         source, target = kinds.get(old), "horizon" if term and term.key == "horizon" else kinds.get(new)
         taken, made = (self.run.tensors[axes[size][0]].shape[axes[size][1]] for size in (old, new))
         keys = [f"{source}_{target}", f"to_{target}", *["output"] * self._is_output_layer(op.op, made)]
-        keys += [f"from_{source}", "widen" if made > taken else "narrow" if made < taken else "same"]
+        noun = f"noun.{source}"
+        if source not in (None, "feature", "channel") and has_words(noun):
+            keys.append("along")
+        elif source is None and title.key == "title.linear" and self._was_moved_last(op):
+            keys.append("unknown")
+        keys.append("widen" if made > taken else "narrow" if made < taken else "same")
         key = next(key for key in keys if has_words(f"projection.{key}"))
-        return phrase(f"projection.{key}", old=old, new=new)
+        return phrase(f"projection.{key}", old=old, new=new, axis=phrase(noun) if key == "along" else "")
+
+    def _was_moved_last(self, op: OpRoles) -> bool:
+        """Whether a linear map's input was transposed for it, and so need not end in its features."""
+        maker = self.run.tensors[op.main.id].op
+        return maker is not None and self.contents.families(self.run.ops[maker]) == {"permute"}
 
     def _is_output_layer(self, op: Op, size: int) -> bool:
         """Whether it is the last of the run's several matrix products, and an output has its size."""

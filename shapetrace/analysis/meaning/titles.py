@@ -9,6 +9,7 @@ from collections.abc import Callable
 from shapetrace.analysis.meaning.clusters import FORMULA
 from shapetrace.analysis.meaning.contents import HEAVY, MOVE
 from shapetrace.analysis.meaning.moves import joined_axis
+from shapetrace.analysis.meaning.op_words import has_words
 from shapetrace.analysis.meaning.passages import Passage
 from shapetrace.analysis.meaning.plain_words import with_one_owner
 from shapetrace.analysis.meaning.purposes import given_name
@@ -53,7 +54,7 @@ def with_results(title: Phrase, twins: list[Passage]) -> Phrase:
 @_rule
 def _preparation(passage: Passage) -> Phrase | None:
     """Of a mask or a table that is worked out for later steps."""
-    words, outputs = passage.words, passage.nodes[-1].step.outputs
+    words, outputs = passage.words, passage.last.step.outputs
     if passage.family == "mask":
         return passage.title
     if passage.op and passage.working and passage.result and words.constants.issuperset(passage.nodes):
@@ -63,7 +64,7 @@ def _preparation(passage: Passage) -> Phrase | None:
         return None
     if passage.run.tensors[outputs[0]].dtype == "bool":
         return phrase("title.mark")
-    if not words.constants.issuperset(passage.nodes):
+    if passage.last not in words.constants:
         return None
     if passage.result:
         return phrase("title.build", name=passage.result)
@@ -76,10 +77,10 @@ def _arrangement(passage: Passage) -> Phrase | None:
     if passage.working:
         return None
     telling = words.rearranges(nodes)
-    if len(telling) < 2 or not nodes[-1].step.outputs:
+    if len(telling) < 2 or not passage.last.step.outputs:
         return words.title((telling or nodes)[0])
     is_made = words.family(nodes[0]) == "factory" and words.constants.issuperset(nodes)
-    shape = shape_in_names(passage.run, nodes[-1].step.outputs[0])
+    shape = shape_in_names(passage.run, passage.last.step.outputs[0])
     return phrase("op_title.factory" if is_made else "title.arrange", shape=shape)
 
 
@@ -108,7 +109,10 @@ def _join(passage: Passage) -> Phrase | None:
     ):
         return phrase("title.decoder_start" if _starts_a_decoder(passage) else "title.placeholders")
     along, names = passage.title["axes"], passage.operands
-    if isinstance(along, Phrase) and along.key == "axis.of":
+    kinds = {passage.words.glossary.kind(operand.id, axis) for operand in passage.op.operands} - {None}
+    if len(kinds) == 1 and has_words(noun := f"noun.{kinds.pop()}"):
+        along = phrase(noun)
+    elif isinstance(along, Phrase) and along.key == "axis.of":
         along = phrase("axis.theirs", position=axis)
     if 0 < len(set(names)) == len(names) <= _MAX_NAMES:
         return phrase("title.join_these", names=names, axes=along)

@@ -18,7 +18,7 @@ from shapetrace.analysis.meaning.contents import MOVE, Contents
 from shapetrace.analysis.meaning.descriptions import MOVES, Describer
 from shapetrace.analysis.meaning.groups import Group, find_groups
 from shapetrace.analysis.meaning.openings import derived_opening, docstring_opening
-from shapetrace.analysis.meaning.steps import StepWords, is_simple
+from shapetrace.analysis.meaning.steps import StepWords, is_simple, without_name
 from shapetrace.analysis.outline import Outline, Variant
 from shapetrace.analysis.page.branches import UntakenBranch, untaken_branches
 from shapetrace.analysis.page.graph import PageGraph
@@ -258,7 +258,7 @@ class AnalysedPage:
             return self.say.of(group.title)
         heading = from_author(self.analysed.translated(group.comment).rstrip(".:。："))
         is_label = len(group.comment.split()) <= _MAX_LABEL_WORDS and group.comment.isascii()
-        title = group.title["title"] if group.title.key == "title.named" else group.title
+        title = without_name(group.title)
         return (
             self.say.text("title.named", name=heading, title=title)
             if is_label and is_simple(title) and self.words.effort(group.main) > MOVE

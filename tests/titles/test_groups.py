@@ -1,0 +1,228 @@
+"""Which steps share a group, and the titles of groups that are no known idea."""
+
+import random
+
+import pytest
+import torch
+import torch.nn.functional as F
+from readings import analysed, first_page, numbers, sentences, titles
+from torch import nn
+
+from shapetrace.report.views.report import Report
+
+X = torch.randn(2, 5, 4), "B seq_len D"
+
+
+def test_a_comment_titles_the_steps_under_it_unless_it_is_code_a_shape_or_a_remark():
+    def commented(x):
+        # Squash the values of each step
+        x = x.sin()
+        x = x.cumsum(2)
+
+        # x = x.tanh()
+        x = x.cumsum(1)
+
+        # B, T, D
+        x = x.cumsum(0)
+
+        # We do this twice, because once was not enough
+        return x.cumprod(2)
+
+    page = first_page(commented, x=X)
+    assert titles(page) == [
+        "Squash the values of each step",
+        "accumulate along time",
+        "accumulate along the batch",
+        "accumulate along D",
+    ]
+    comments = [str(page.comment_of(group)) for group in page.groups]
+    assert comments == ["", "", "", "We do this twice, because once was not enough"]
+
+
+def test_a_label_is_followed_by_what_its_steps_do_and_an_idea_outranks_it():
+    def labelled(x):
+        # Centre
+        x = x - x.mean(1, keepdim=True)
+        # Integrate
+        return x.cumsum(1)
+
+    page = first_page(labelled, x=X)
+    assert (
+        titles(page)[0].startswith("subtract the mean") and str(page.comment_of(page.groups[0])) == "Centre"
+    )
+    assert titles(page)[1] == "Integrate: accumulate along time"
+
+
+def sampled(mu, logvar):
+    std = torch.exp(0.5 * logvar)
+    return mu + torch.randn_like(std) * std
+
+
+def similar(mu, logvar):
+    return mu @ logvar.mT
+
+
+def smoothed(mu, logvar):
+    links = mu @ mu.mT
+    return links @ logvar
+
+
+def formula(mu, logvar):
+    divergence = mu**2 + logvar.exp() - logvar - 1
+    return divergence
+
+
+def joined(mu, logvar):
+    return torch.cat([mu, logvar], 1)
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (sampled, "draw a random sample, shaped by logvar and mu"),
+        (similar, "compare every pair of vectors in mu and logvar, by dot product"),
+        (smoothed, "mix the entries of logvar, with weights from links"),
+        (formula, "compute divergence from mu and logvar"),
+        (joined, "join mu and logvar along time"),
+    ],
+)
+def test_other_steps_go_by_their_variables(function, expected):
+    assert titles(first_page(function, mu=X, logvar=(X[0].clone(), X[1])))[-1] == expected
+
+
+class Projections(nn.Module):
+    def __init__(self, seq_len, pred_len, enc_in, d_model):
+        super().__init__()
+        self.a, self.b = nn.Linear(enc_in, d_model), nn.Linear(seq_len, pred_len)
+        self.c = nn.Linear(d_model, enc_in)
+
+    def forward(self, x):
+        x = self.a(x)
+        x = self.b(x.mT).mT
+        return self.c(x)
+
+
+def test_a_linear_layer_is_told_by_what_its_axes_count():
+    sizes = {"seq_len": 5, "pred_len": 3, "enc_in": 4, "d_model": 6}
+    embed, forecast, project = titles(first_page(Projections, sizes, x=(X[0], "B seq_len enc_in")))
+    assert embed.startswith("embed each")
+    assert "seq_len" in forecast and "pred_len" in forecast and "feature" not in forecast
+    assert project == "project the features back to the channels"
+
+
+def test_a_linear_layer_along_an_unknown_axis_is_not_said_to_mix_features():
+    layer = nn.Linear(5, 5)
+    (title,) = titles(first_page(lambda x: layer(x.mT), x=X[0]))
+    assert "features" not in title
+
+
+def test_a_call_is_titled_by_what_it_does_and_only_its_own_name_stands_before_that():
+    class Mystery(nn.Module):
+        def forward(self, x):
+            return x.cumsum(1).flip(1).cumsum(2)
+
+    class Outer(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.integrator = Mystery()
+
+        def forward(self, x):
+            return self.integrator(x).softmax(1)
+
+    first, _ = titles(first_page(Outer, x=X))
+    assert first.startswith("integrator: ") and "Mystery" not in first
+
+
+def test_a_step_says_what_is_particular_to_it_once_and_whose_axis_it_means():
+    def model(x, offset):
+        y = x.sum((1, 2), keepdim=True) + offset
+        return (y * 2).exp().sum(0), y.exp().sum(0).sum(0), y.cumsum(0), y.cumsum(0)
+
+    said = sentences(first_page(model, x=torch.randn(2, 3, 4), offset=torch.randn(2, 1, 1)))
+    assert said[:5] == [
+        "Takes the sum over axes 1 and 2 of x.",
+        "",
+        "",
+        "",
+        "Takes the sum over axis 0 of #4.",
+    ]
+    assert "axis 0 of y" in said[-2] and said[-1] == ""
+
+
+def test_a_tensor_is_printed_at_one_step_only():
+    run = analysed(lambda x: x.softmax(1).cumsum(2) * x, x=X).run
+    steps = [step for group in Report(run).pages[0].groups for step in group.steps]
+    assert [[each.is_repeat for each in step.inputs] for step in steps] == [[False], [True], [True, True]]
+
+
+def projected(x, weight):
+    y = x.transpose(1, 2)
+    y = F.linear(y, weight)
+    y = y.relu()
+    return y.sum(1)
+
+
+@pytest.mark.parametrize(
+    ("notes", "groups", "titled"),
+    [
+        ([("x.transpose", None)], [[1, 2, 3], [4]], {}),
+        ([("x.transpose", "Turn")], [[1], [2, 3], [4]], {0: "Turn"}),
+        ([("F.linear", "Mix"), ("relu", "Clip")], [[1, 2], [3], [4]], {0: "Mix", 1: "Clip"}),
+    ],
+)
+def test_a_readers_title_keeps_the_step_that_it_was_written_for(notes, groups, titled):
+    entries = [{"at": at, "title": title, "why": "Because."} for at, title in notes]
+    run = analysed(
+        projected, annotations={"pages": {"projected": {"groups": entries}}}, x=X, weight=torch.randn(3, 5)
+    )
+    page = run.of(run.outline.variants[0])
+    assert numbers(page) == groups and {place: titles(page)[place] for place in titled} == titled
+    assert sum(
+        str(text) == "Because." for group in page.groups for text in page.explanation_of(group)
+    ) == len(notes)
+
+
+STATEMENTS = [
+    "{} = {}.softmax(1)",
+    "{} = {}.transpose(1, 2)",
+    "{} = {}.cumsum(2).relu()",
+    "{} = {} + {}",
+    "{} = {} @ {}",
+    "{} = {} * {}.sigmoid()",
+    "{} = {} - {}.mean(1, keepdim=True)",
+    "{} = F.layer_norm({}, (3,))",
+    "{} = torch.cat([{}, {}], 1)[:, 1:4]",
+    "{} = {} * torch.arange(3).exp()",
+]
+
+
+def random_function(seed, folder):
+    """With the line numbers of each loop's body."""
+    rng, lines, loops = random.Random(seed), ["def model(a, b, c):"], []
+
+    def statement(indent):
+        return " " * indent + rng.choice(STATEMENTS).format(*rng.choices("abc", k=3))
+
+    for _ in range(rng.randint(2, 9)):
+        if rng.random() < 0.3:
+            body = [statement(8) for _ in range(rng.randint(1, 5))]
+            loops.append(range(len(lines) + 2, len(lines) + 2 + len(body)))
+            lines += ["    for _ in range(3):", *body]
+        else:
+            lines += ["    # Work on the series"] * (rng.random() < 0.2) + [statement(4)]
+    path, namespace = folder / f"model{seed}.py", {"torch": torch, "F": F}
+    path.write_text("\n".join([*lines, "    return a, b, c\n"]))
+    exec(compile(path.read_text(), str(path), "exec"), namespace)
+    return namespace["model"], loops
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_each_step_is_in_one_group_and_no_group_cuts_across_a_loop(seed, tmp_path):
+    model, loops = random_function(seed, tmp_path)
+    page = first_page(model, **dict(zip("abc", torch.randn(3, 2, 3, 3).clone().unbind())))
+    assert sorted(sum(numbers(page), [])) == [node.number for node in page.wiring.nodes]
+    assert len(page.groups) <= 9 and all(titles(page)) and str(page.summary())
+    for loop in loops:
+        body = {node for node in page.wiring.nodes if node.step.item.span[0] in loop}
+        for members in (set(group.nodes) for group in page.groups):
+            assert members <= body or members >= body or members.isdisjoint(body)
