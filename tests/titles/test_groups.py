@@ -1,10 +1,12 @@
 """Which steps share a group, and the titles of groups that are no known idea."""
 
 import random
+from itertools import chain
 
 import pytest
 import torch
 import torch.nn.functional as F
+from forecasters import Stack
 from readings import analysed, first_page, numbers, sentences, titles
 from torch import nn
 
@@ -51,6 +53,22 @@ def test_a_label_is_followed_by_what_its_steps_do_and_an_idea_outranks_it():
         titles(page)[0].startswith("subtract the mean") and str(page.comment_of(page.groups[0])) == "Centre"
     )
     assert titles(page)[1] == "Integrate: accumulate along time"
+
+
+def test_a_comment_does_not_title_the_ideas_that_merely_follow_it():
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.lift, self.encoder = nn.Linear(4, 6), Stack(6, 2)
+
+        def forward(self, x):
+            # Embedding
+            x = self.lift(x)
+            return self.encoder(x)
+
+    page = first_page(Model, x=X)
+    assert titles(page)[1] == "encoder: 2 layers of self-attention + feed-forward"
+    assert "Embedding" in titles(page)[0] + str(page.comment_of(page.groups[0]))
 
 
 def sampled(mu, logvar):
@@ -220,7 +238,7 @@ def random_function(seed, folder):
 def test_each_step_is_in_one_group_and_no_group_cuts_across_a_loop(seed, tmp_path):
     model, loops = random_function(seed, tmp_path)
     page = first_page(model, **dict(zip("abc", torch.randn(3, 2, 3, 3).clone().unbind())))
-    assert sorted(sum(numbers(page), [])) == [node.number for node in page.wiring.nodes]
+    assert sorted(chain(*numbers(page))) == [node.number for node in page.wiring.nodes]
     assert len(page.groups) <= 9 and all(titles(page)) and str(page.summary())
     for loop in loops:
         body = {node for node in page.wiring.nodes if node.step.item.span[0] in loop}

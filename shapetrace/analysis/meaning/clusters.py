@@ -158,7 +158,12 @@ class Clusterer:
             return True
         if family == "norm":
             return is_sole_use and (is_residual or (words.family(host.main) in _LAYERS and not host.told))
-        return family == "elementwise" and is_sole_use and not host.told and words.family(host.main) != "call"
+        is_new = any(name not in node.step.operands.values() for name in node.step.results.values())
+        return (
+            family == "elementwise"
+            and is_sole_use
+            and not (is_new and (told or words.family(host.main) == "call"))
+        )
 
     def _served_by(self, cluster: Cluster) -> Cluster | None:
         """The cluster that a light one prepares for, or else the one that it tidies up after."""

@@ -68,6 +68,8 @@ def leading(topics: Iterable[Topic], limit: int) -> tuple[Phrase, ...]:
     distinct = list(dict.fromkeys(topics))
     in_stacks = {label for topic in distinct for label in topic.layer}
     telling = [topic for topic in distinct if topic.rank > MINOR and topic.label not in in_stacks] or distinct
+    if sum(topic.rank == MAJOR for topic in telling) > 1:  # beside these, a projection goes without saying
+        telling = [topic for topic in telling if topic.role != "linear"]
     chosen = sorted(telling, key=lambda topic: (not topic.layer, -topic.rank))[:limit]
     return tuple(dict.fromkeys(topic.label for topic in telling if topic in chosen))
 
@@ -156,8 +158,13 @@ class Contents:
     def idea_of(self, item: Item) -> Telling | None:
         """The idea that a step or a page is, whole or in part."""
         holders, ops = self.holders(item), ops_in(item)
-        whole = [idea for idea in holders if self._holds_all_of(idea, ops)]
-        return self.told_as((whole or holders[-1:])[0], ops) if holders else None
+        if not holders:
+            return None
+        idea = next((idea for idea in holders if self._holds_all_of(idea, ops)), holders[-1])
+        # Ideas that only move or add, such as patching, have no part in the core, and yet must be named.
+        beside = (other for op in ops if op not in idea.ops for other in self.ideas.at(op)[:1])
+        is_alone = all(other in holders or _rank_of(other) == MINOR for other in beside)
+        return self.told_as(idea, ops) if is_alone else None
 
     def topics(self, items: Sequence[Item], counts_layers: bool = True) -> list[Topic]:
         """What some steps hold, in the order run."""
@@ -211,9 +218,11 @@ class Contents:
         by_class = defaultdict(list)
         for item in items:
             if isinstance(item, Call) and item.module and item.kind == "code" and self.effort(item) == HEAVY:
-                by_class[item.module, item.path.rpartition(".")[0], item.path[-1:].isdigit()].append(item)
+                by_class[item.module, item.path.rstrip("0123456789")].append(item)
         stacks: dict[int, list[Call]] = {}
-        for (*_, is_numbered), calls in by_class.items():
+        for (_, stem), calls in by_class.items():
+            # Two such as `mlp1` and `mlp2` are more often unlike parts of one layer.
+            is_numbered = stem[-1:] in ("", ".") or len(calls) > 2
             is_series = is_numbered and len({call.path for call in calls}) == len(calls) > 1
             if (
                 is_series
@@ -247,6 +256,8 @@ class Contents:
             for topic in first
         ]
         shared = [topic for topic in first if topic.rank > MINOR and (topic in last or topic.role in alike)]
+        specific = {topic.role for topic in shared if topic in last}
+        shared = [topic for topic in shared if topic in last or topic.role not in specific]
         labels = leading(shared or first + last, 3) or (phrase("topic.matmul"),)
         body = labels[0]
         for label in labels[1:]:

@@ -13,13 +13,14 @@ from msgspec import Struct
 from shapetrace.analysis.meaning.clusters import Cluster, Clusterer
 from shapetrace.analysis.meaning.comments import Heading
 from shapetrace.analysis.meaning.compounds import rounds, title_of_loop, title_of_several
-from shapetrace.analysis.meaning.contents import HEAVY, MOVE, Telling
+from shapetrace.analysis.meaning.contents import HEAVY, MAJOR, MOVE, Telling
 from shapetrace.analysis.meaning.idea_groups import idea_groups
 from shapetrace.analysis.meaning.passages import Passage
 from shapetrace.analysis.meaning.steps import StepWords
 from shapetrace.analysis.meaning.titles import title_of, with_results
 from shapetrace.analysis.page.loops import Block, FoldedLoop, FoldedStep, nodes_in
 from shapetrace.analysis.phrases import Phrase, phrase
+from shapetrace.records.schema import Call
 from shapetrace.source import scopes
 
 MAX_GROUPS = 9
@@ -35,7 +36,7 @@ class Group(Struct, eq=False):
     main: FoldedStep
     title: Phrase  # from the computation alone
     sentence: Phrase | None = None  # its idea's
-    is_idea: bool = False
+    is_idea: bool = False  # its title names one, or several
     is_pinned: bool = False
     passage: Passage | None = None  # where it is one computation and no idea
     loop: range | None = None  # where it is only a part of a loop's body
@@ -137,10 +138,11 @@ class _Grouper:
         # Iterations that differ are told one by one if each is one step, as in a Sequential, or is long.
         is_all = all(node in body for node in level if self.words.effort(node) == HEAVY)
         is_one_place = len({node.step.item.span for node in body}) == 1
-        if len(inner) == 2 and len({node.step.item.name for node in body}) == 1 and not inner[0].is_idea:
+        is_stack = isinstance(body[0].step.item, Call) and len({node.step.item.name for node in body}) == 1
+        if is_stack and len(inner) == 2 and not inner[0].sentence:
             return False  # a stack whose first layer has other names for its sizes
         return is_all and (
-            (is_one_place and (len(inner) > 1 or inner[0].is_idea)) or len(body) > _MAX_LOOP_STEPS
+            (is_one_place and (len(inner) > 1 or bool(inner[0].sentence))) or len(body) > _MAX_LOOP_STEPS
         )
 
     def _claim_over(self, body: list[FoldedStep]) -> set[FoldedStep] | None:
@@ -172,22 +174,13 @@ class _Grouper:
         return Cluster(nodes, self.words.main(nodes), told, is_pinned=not self.pinned.isdisjoint(nodes))
 
     def _titled(self, cluster: Cluster) -> Group:
-        told = cluster.told or self.words.idea(cluster.main)
-        if told and (cluster.told or self.words.effort(cluster.main) > MOVE or len(cluster.nodes) == 1):
-            # An idea of one op is a mere layer, of which the author's heading may say more.
-            is_idea = len(told.idea.ops) > 1
-            return Group(
-                cluster.nodes,
-                cluster.main,
-                self.words.title_of_idea(told),
-                told.sentence,
-                is_idea,
-                cluster.is_pinned,
-            )
-        passage = Passage(self.words, cluster.nodes, cluster.main)
-        return Group(
-            cluster.nodes, cluster.main, title_of(passage), is_pinned=cluster.is_pinned, passage=passage
-        )
+        nodes, main, words = cluster.nodes, cluster.main, self.words
+        told = cluster.told or words.idea(main)
+        if told and (cluster.told or words.effort(main) > MOVE or len(nodes) == 1):
+            return Group(nodes, main, words.title_of_idea(told), told.sentence, True, cluster.is_pinned)
+        passage = Passage(words, nodes, main)
+        holds_ideas = any(topic.rank == MAJOR for topic in words.contents.topics([main.step.item]))
+        return Group(nodes, main, title_of(passage), None, holds_ideas, cluster.is_pinned, passage)
 
     def _in_loop(self, group: Group, loop: range) -> Group:
         is_folded = all(len(self.wiring.nodes[number - 1].steps) > 1 for number in loop)
@@ -199,7 +192,8 @@ class _Grouper:
     def _whole_loop(self, body: list[FoldedStep], inner: list[Group]) -> Group:
         title = title_of_loop(self.words, body, [group.title for group in inner])
         sentence = inner[0].sentence if len(inner) == 1 else None
-        return Group(body, self.words.main(body), title, sentence, is_pinned=not self.pinned.isdisjoint(body))
+        is_idea, is_pinned = any(group.is_idea for group in inner), not self.pinned.isdisjoint(body)
+        return Group(body, self.words.main(body), title, sentence, is_idea, is_pinned)
 
     def _ordered(self, groups: list[Group]) -> list[Group]:
         """As their main steps ran, except that a group comes after all that it needs."""

@@ -13,9 +13,7 @@ from shapetrace.analysis.phrases import Code, Phrase, phrase, shape_in_names
 _MAX_TOPICS = 5
 _MAX_TITLES = 3
 _END_OF_OPENING = re.compile(r"\n\s*\n|\n\s*(?::param|Args:|Parameters|Paper link|Reference)")
-_NO_SUMMARY = re.compile(
-    r"[:\-@]|[\w ,]{1,20}\s*[:(\[]|(the )?forward( pass| function| method)?\b", re.IGNORECASE
-)
+_NO_SUMMARY = re.compile(r"[:\-@]|[\w ,]{1,20}\s*[:(\[]|((the )?forward|parameters|args)\b", re.IGNORECASE)
 _ENOUGH_WORDS = re.compile(r"(\S+\s+){3}\S|[\u4e00-\u9fff]{4}")
 
 

@@ -86,7 +86,8 @@ class Passage:
             return self._viewed(source)
         else:
             item = source.step.item
-            name = (isinstance(item, Call) and given_name(self.wiring.tree, item)) or ""
+            callee = given_name(self.wiring.tree, item) if isinstance(item, Call) else None
+            name = f"{callee}(…)" if callee else ""
         return Code(name) if name else None
 
     def _viewed(self, view: FoldedStep) -> Code | None:

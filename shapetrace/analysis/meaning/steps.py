@@ -238,10 +238,11 @@ class StepWords:
         """Its topics; where those are few, the titles of its own page; else what it takes and gives."""
         topics = self.contents.topics([call])
         telling = {topic for topic in topics if topic.rank > MINOR}
-        count = sum(bool(op.multiply_adds) for op in self.tree.ops_of(call))
+        layers = [op.name for op in self.tree.ops_of(call) if op.multiply_adds]
         for family in ("linear", "conv"):
-            if count > 1 and {(topic.role, topic.rank) for topic in telling} == {(family, PLAIN)}:
-                return phrase(f"title.only_{family}", count=count)
+            is_uniform = {(topic.role, topic.rank) for topic in telling} == {(family, PLAIN)}
+            if is_uniform and len(layers) > 1 and not any("transpose" in name for name in layers):
+                return phrase(f"title.only_{family}", count=len(layers))
         is_rich = any(topic.layer for topic in telling) or sum(topic.rank == MAJOR for topic in telling) > 1
         titles = [] if is_rich or not self._is_shallow(call, _MAX_NESTING) else self._titles_below(call)
         titles = [without_name(title) for title in titles]
@@ -294,7 +295,7 @@ class StepWords:
         if source not in (None, "feature", "channel") and has_words(noun):
             keys.append("along")
         elif source is None and title.key == "title.linear" and self._was_moved_last(op):
-            keys.append("unknown")
+            keys.append("unknown" if old.text.isdecimal() else "along_size")
         keys.append("widen" if made > taken else "narrow" if made < taken else "same")
         key = next(key for key in keys if has_words(f"projection.{key}"))
         return phrase(f"projection.{key}", old=old, new=new, axis=phrase(noun) if key == "along" else "")
