@@ -7,7 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from forecasters import Stack
-from readings import analysed, first_page, numbers, sentences, titles
+from readings import analysed, first_page, numbers, page_named, sentences, titles
 from torch import nn
 
 from shapetrace.report.views.report import Report
@@ -71,6 +71,28 @@ def test_a_comment_does_not_title_the_ideas_that_merely_follow_it():
     assert "Embedding" in titles(page)[0] + str(page.comment_of(page.groups[0]))
 
 
+def test_a_function_that_serves_several_ideas_is_not_titled_by_its_first_use():
+    class Projection(nn.Module):
+        def __init__(self, old, new):
+            super().__init__()
+            self.linear = nn.Linear(old, new)
+
+        def forward(self, x):
+            return self.linear(x).relu()
+
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.up, self.down, self.other = Projection(4, 8), nn.Linear(8, 4), Projection(4, 6)
+
+        def forward(self, x):
+            return self.other(self.down(self.up(x)).softmax(1))
+
+    run = analysed(Model, x=X)
+    assert "feed-forward" in titles(run.of(run.outline.variants[0]))[0]
+    assert titles(page_named(run, "Projection.forward"))[0].startswith("widen the features")
+
+
 def sampled(mu, logvar):
     std = torch.exp(0.5 * logvar)
     return mu + torch.randn_like(std) * std
@@ -87,7 +109,7 @@ def smoothed(mu, logvar):
 
 def formula(mu, logvar):
     divergence = mu**2 + logvar.exp() - logvar - 1
-    return divergence
+    return divergence, mu
 
 
 def joined(mu, logvar):

@@ -21,11 +21,11 @@ def computation_in_words(op: OpRoles, family: str) -> Words | None:
     if family in ("reduce", "matmul") and len(op.roles.operands) == 1:
         return _reduction(op, kinds)
     if op.is_pointwise and all(op.result_shape[axis] == 1 for axis in op.roles.made):
-        return _pointwise(op)
+        return _pointwise(op, family)
     return None
 
 
-def _pointwise(op: OpRoles) -> Words:
+def _pointwise(op: OpRoles, family: str) -> Words:
     read = ((operand, op.roles.operands.get(operand)) for operand in op.bound.ordered_operands)
     reused = [(operand, roles) for operand, roles in read if operand.rank and roles and roles.reused_along]
     sentences = [
@@ -36,7 +36,9 @@ def _pointwise(op: OpRoles) -> Words:
         )
         for operand, roles in reused
     ]
-    return Words(filled(op, "title.apply"), in_sequence(*sentences))
+    return Words(
+        filled(op, "title.activate" if family == "activation" else "title.apply"), in_sequence(*sentences)
+    )
 
 
 def _plain_reduction(op: OpRoles) -> Reduce | None:

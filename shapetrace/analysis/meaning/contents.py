@@ -125,11 +125,21 @@ class Contents:
         core = self.core(self._work_of(part))
         return bool(core) and core[-1] in ops and 2 * sum(op in ops for op in core) >= len(core)
 
-    def holders(self, item: Item) -> list[Idea]:
-        """The ideas that a step belongs to, outermost first."""
+    def holders(self, item: Item, within: Call | None = None) -> list[Idea]:
+        """The ideas that a step belongs to, outermost first; or only those that lie `within` a call."""
         core = self.core(ops_in(item))
-        chain = self.ideas.at(core[0]) if core else []
-        return [idea for idea in reversed(chain) if idea.ops.issuperset(core)]
+        chain = [
+            idea for idea in reversed(self.ideas.at(core[0]) if core else []) if idea.ops.issuperset(core)
+        ]
+        return [idea for idea in chain if within is None or self._holds_all_of(idea, ops_in(within))]
+
+    def serves_as(self, call: Call) -> tuple[str, str] | None:
+        """The kind of the larger idea that a call is a piece of, and the part in which it ends."""
+        around = [idea for idea in self.holders(call) if not self._holds_all_of(idea, ops_in(call))]
+        if not around or around[-1].role == "residual":
+            return None
+        part = around[-1].part_at(self.core(ops_in(call))[-1])
+        return around[-1].kind, part.name if part else ""
 
     def told_as(self, idea: Idea, ops: range | set[int]) -> Telling | None:
         """Words for some ops of an idea. None if they are too little of it to go by its name."""
@@ -155,15 +165,15 @@ class Contents:
             else idea.title
         )
 
-    def idea_of(self, item: Item) -> Telling | None:
+    def idea_of(self, item: Item, within: Call | None = None) -> Telling | None:
         """The idea that a step or a page is, whole or in part."""
-        holders, ops = self.holders(item), ops_in(item)
+        holders, ops = self.holders(item, within), ops_in(item)
         if not holders:
             return None
         idea = next((idea for idea in holders if self._holds_all_of(idea, ops)), holders[-1])
         # Ideas that only move or add, such as patching, have no part in the core, and yet must be named.
         beside = (other for op in ops if op not in idea.ops for other in self.ideas.at(op)[:1])
-        is_alone = all(other in holders or _rank_of(other) == MINOR for other in beside)
+        is_alone = all(other.ops > idea.ops or _rank_of(other) == MINOR for other in beside)
         return self.told_as(idea, ops) if is_alone else None
 
     def topics(self, items: Sequence[Item], counts_layers: bool = True) -> list[Topic]:

@@ -18,7 +18,7 @@ class _Cutter:
 
     def __init__(self, words: StepWords) -> None:
         self.words, self.contents, self.nodes = words, words.contents, words.wiring.nodes
-        self.holders = {node: self.contents.holders(node.step.item) for node in self.nodes}
+        self.holders = {node: self.contents.holders(node.step.item, words.scope) for node in self.nodes}
         self.heavy = {node for node in self.nodes if words.effort(node) == HEAVY}
 
     def _ops(self, nodes: list[FoldedStep]) -> set[int]:

@@ -34,7 +34,7 @@ def docstring_opening(wiring: PageGraph) -> str | None:
 def derived_opening(words: StepWords, titles: Callable[[], list[Phrase]]) -> Phrase | None:
     """The sentence of the idea that the call is; else its topics, or failing those its groups' `titles`."""
     call, contents = words.wiring.call, words.contents
-    told = None if call.raised else contents.idea_of(call)
+    told = None if call.raised else contents.idea_of(call, words.scope)
     if told and told.sentence and told.idea.role != "residual":  # which says nothing of its branch
         return told.sentence
     topics = [topic for topic in contents.topics(words.tree.invocations[call.id]) if topic.rank > MINOR]

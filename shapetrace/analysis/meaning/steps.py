@@ -40,6 +40,7 @@ _RANKS = {
 }  # fmt: skip
 _TELLING_MOVES = ("cat", "stack", "unfold", "roll", "flip")
 _SAYS_LITTLE = ("title.unchanged", "title.add_axis", "title.drop_axis", "title.cut_all", "title.dropout_off")
+_MAX_COMPARED = 4  # calls of one page, from either end
 _MAX_NESTING = 4  # of calls, past which a call is not told by the titles of its page
 _CUTS = ("title.cut", "title.cut_first", "title.cut_last", "title.cut_every")
 _COMPOUNDS = ("title.then", "title.loop", "title.loop_along", "title.loop_varying", "title.updating")
@@ -120,9 +121,20 @@ class StepWords:
             return replace(first, title=replace(first.title, key="title.pick"))
         return replace(first, title=phrase("title.varying", title=first.title))
 
+    @cached_property
+    def scope(self) -> Call | None:
+        """The page's call, if only the ideas within it count, because its like serve other ends elsewhere."""
+        call, variant = self.wiring.call, self._outline.own_variant(self.wiring.call)
+        firsts = [each.call for each in variant.page.variants] if variant else []
+        alike = [
+            other for other in [*(variant.calls if variant else ()), *firsts] if other.lines == call.lines
+        ]
+        roles = {self.contents.serves_as(other) for other in alike[:_MAX_COMPARED] + alike[-_MAX_COMPARED:]}
+        return call if len(roles) > 1 else None
+
     def idea(self, node: FoldedStep) -> Telling | None:
         if node not in self._ideas:
-            self._ideas[node] = self.contents.idea_of(node.step.item)
+            self._ideas[node] = self.contents.idea_of(node.step.item, self.scope)
         return self._ideas[node]
 
     def is_all_of(self, node: FoldedStep, told: Telling) -> bool:
@@ -250,7 +262,7 @@ class StepWords:
             return titles[0]
         if len(titles) == 2 and all(map(is_simple, titles)):
             return phrase("title.then", first=titles[0], second=titles[1])
-        if telling:
+        if telling or "norm" in self.contents.families(call):
             return phrase("title.topics", topics=leading(topics, 3))
         return phrase("title.moves") if self.contents.effort(call) == MOVE else _by_variables(step)
 
@@ -306,8 +318,14 @@ class StepWords:
         return maker is not None and self.contents.families(self.run.ops[maker]) == {"permute"}
 
     def _is_output_layer(self, op: Op, size: int) -> bool:
-        """Whether it is the last of the run's several matrix products, and an output has its size."""
+        """Whether it ends the run's several matrix products, or its twins do, and an output has its size."""
         run = self.run
-        is_last = not any(run.ops[later].multiply_adds for later in range(op.id + 1, len(run.ops)))
+
+        def ends(each: Op) -> list[tuple[int, ...]]:
+            return [run.tensors[tensor].shape for tensor in (*each.inputs, *each.outputs)]
+
+        later = (run.ops[number] for number in range(op.id + 1, len(run.ops)))
+        is_square = len(set(ends(op))) < len(ends(op))  # and so its like may follow from it
+        is_last = all(not is_square and ends(each) == ends(op) for each in later if each.multiply_adds)
         is_kept = size == 1 or any(size in run.tensors[tensor].shape for tensor in run.outputs)
         return is_last and is_kept and any(earlier.multiply_adds for earlier in run.ops[: op.id])

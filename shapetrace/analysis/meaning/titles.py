@@ -77,6 +77,8 @@ def _arrangement(passage: Passage) -> Phrase | None:
     if passage.working:
         return None
     telling = words.rearranges(nodes)
+    if words.family(passage.last) == "assign":
+        return words.title(passage.last)
     if len(telling) < 2 or not passage.last.step.outputs:
         return words.title((telling or nodes)[0])
     is_made = words.family(nodes[0]) == "factory" and words.constants.issuperset(nodes)
