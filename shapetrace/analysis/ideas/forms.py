@@ -16,10 +16,12 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from math import gcd, prod
 from typing import Any, NamedTuple
 
 from shapetrace.ops import BoundOp
 from shapetrace.ops.expressions import (
+    Affine,
     Along,
     Apply,
     Each,
@@ -32,7 +34,6 @@ from shapetrace.ops.expressions import (
     Read,
     Reduce,
     Select,
-    as_affine,
     bounds,
     indices,
 )
@@ -106,13 +107,25 @@ def _stretch(axis: int, at: Expr, values: dict[Index, Expr], runner: Index) -> S
         at = at.args[0]
     if type(at) is int or bounds(at) is None:
         return None
-    moving = substitute(at, values)
-    terms = [(term, step) for term, step in as_affine(moving).terms if runner in free_indices(term)]
-    size = 1
-    for term, _ in terms:
-        low, high = bounds(term) or (0, 0)
-        size *= high - low + 1
-    return (axis, min(abs(step) for _, step in terms), min(size, runner.size)) if size > 1 else None
+    step, size = _covered(substitute(at, values))
+    return (axis, step, min(size, runner.size)) if size > 1 else None
+
+
+def _covered(at: Expr) -> tuple[int, int]:
+    """The step between the values of arithmetic on one index, and their count."""
+    match at:
+        case Index(size):
+            return 1, size
+        case Affine(terms):
+            each = [(abs(factor) * step, size) for term, factor in terms for step, size in [_covered(term)]]
+            return min(step for step, _ in each), prod(size for _, size in each)
+        case Apply("remainder", (whole, divisor)):
+            step, size = _covered(whole)
+            return gcd(step, divisor), min(size, divisor // gcd(step, divisor))
+        case Apply("floor_divide", (whole, divisor)):
+            step, size = _covered(whole)
+            return max(step // divisor, 1), min(size, (size - 1) * step // divisor + 1)
+    return 1, 1
 
 
 def form_of(op: BoundOp, output: int) -> Form:

@@ -1,13 +1,18 @@
 """The ideas of a whole run: the order in which they are looked for, and how they nest."""
 
+import warnings
 from collections.abc import Iterator
 
 from shapetrace.analysis.ideas.families import RECOGNISERS
 from shapetrace.analysis.ideas.finding import Finding, Recogniser
 from shapetrace.analysis.ideas.idea import Idea
-from shapetrace.analysis.ideas.terms import TermGraph
+from shapetrace.analysis.ideas.terms import Term, TermGraph
 from shapetrace.gc_pause import collector_paused
 from shapetrace.records.schema import Run
+
+
+class RecogniserFault(Warning):
+    """A bug in a recogniser. It costs a report one idea, and is an error in tests."""
 
 
 class Ideas:
@@ -41,7 +46,7 @@ class Ideas:
         anchors = [term for function in recogniser.anchors for term in graph.by_function.get(function, ())]
         inside: set[int] = set()
         for term in sorted(anchors, key=lambda term: term.number, reverse=recogniser.longest):
-            if term.op not in inside and (finding := recogniser.find(term)) and self._place(finding):
+            if term.op not in inside and (finding := _attempt(recogniser, term)) and self._place(finding):
                 graph.results.update(dict.fromkeys(finding.results, finding.idea))
                 if recogniser.longest:
                     inside |= finding.idea.ops
@@ -69,6 +74,14 @@ class Ideas:
         innermost.update({op: idea for op in idea.ops if innermost.get(op) is idea.parent})
         self.all.append(idea)
         return True
+
+
+def _attempt(recogniser: Recogniser, term: Term) -> Finding | None:
+    try:
+        return recogniser.find(term)
+    except Exception as fault:
+        warnings.warn(f"shapetrace's `{recogniser.find.__name__}` failed: {fault!r}", RecogniserFault, 2)
+        return None
 
 
 def _outward(idea: Idea | None) -> Iterator[Idea]:

@@ -1,6 +1,7 @@
 """The recognisers, one file for each family of ideas, and the order in which they are tried."""
 
 from shapetrace.analysis.ideas.families import (
+    activations,
     attention,
     embeddings,
     feed_forward,
@@ -12,13 +13,14 @@ from shapetrace.analysis.ideas.families import (
     recurrence,
     residuals,
     resolution,
+    rotary,
     routing,
     series,
 )  # fmt: skip
 
 # An idea comes after those that it looks past or names, and before those that could claim a piece of it.
 RECOGNISERS = (
-    feed_forward.activation,
+    activations.activation,
     norms.normalisation,
     norms.centring,
     norms.denormalisation,
@@ -30,7 +32,7 @@ RECOGNISERS = (
     patches.channels_into_batch,
     patches.patching,
     patches.patch_embedding,
-    embeddings.rotary_embedding,
+    rotary.rotary_embedding,
     embeddings.position_embedding,
     embeddings.token_embedding,
     attention.attention_mask,

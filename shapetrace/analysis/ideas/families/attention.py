@@ -1,5 +1,6 @@
 """Attention: a softmax over scores of queries against keys, which weights a sum of values."""
 
+import itertools
 from typing import Any, NamedTuple
 
 from shapetrace.analysis.ideas.axes import Axis, along, axes_of, carried, names, size
@@ -26,6 +27,7 @@ class Scores(NamedTuple):
         return [read for axis in carried(axes, self.path) for read in axis.back(arg)]
 
     def heads(self, arg: int) -> int:
+        arg = arg if self.product.args[arg].is_data else self.keys_arg  # learned queries show none
         others = [axis for axis in axes_of(self.path[0]) if axis != self.key]
         features, keys = along(self.product, arg), self.sides(self.keys_arg, [self.key])
         if (
@@ -40,7 +42,8 @@ class Scores(NamedTuple):
     def query_axes(self) -> list[Axis]:
         """Those along which the keys stay the same, other than the heads that share them."""
         own = [axis for axis in axes_of(self.path[0]) if not self.sides(self.keys_arg, [axis])]
-        features = along(self.product, 1 - self.keys_arg)
+        is_learned = not self.product.args[1 - self.keys_arg].is_data
+        features = [] if is_learned else along(self.product, 1 - self.keys_arg)
         return [axis for axis in own if head_count(self.sides(1 - self.keys_arg, [axis]), features) == 1]
 
     @property
@@ -143,13 +146,13 @@ def _scope(scores: Scores, keys: list[Axis]) -> str | None:
         is_transposed = all(axis.is_positions for axis in along(scores.product, scores.keys_arg))
         return "across_features" if is_transposed else None
     shared = scores.sides(scores.keys_arg, [axis for axis in axes_of(scores.path[0]) if axis != scores.key])
-    is_tiled = any(
-        other[:2] == key[:2] and (other.step == key.step * key.size or key.step == other.step * other.size)
-        for axis in shared
-        for other in axis.origins()
-        for key in origins
-    )
-    return "in_groups" if is_tiled and all(key.is_positions for key in keys) else None
+    for key, group in itertools.product(origins, (origin for axis in shared for origin in axis.origins())):
+        if key.term.function == "input" and (key.term, key.place) == (group.term, group.place):
+            if group.step == key.step * key.size:
+                return "in_windows"
+            if key.step == group.step * group.size:
+                return "on_a_grid"
+    return None
 
 
 @recognises("softmax")
@@ -160,7 +163,7 @@ def weighted_sum(softmax: Term) -> Finding | None:
         return None
     (mixed, value), over = summed, along(softmax)
     data = back(value, lambda term: is_move(term) and len(term.users) <= 2 and not term.holder)[-1]
-    scored = back(softmax.args[0], lambda term: term is not data and not term.holder, limit=12)
+    scored = back(softmax.args[0], lambda term: term is not data, limit=12)
     if scored[-1] is data and all(axis.is_positions for axis in over) and mixed.count < value.count:
         parts = {"scores": softmax.args[0], "weights": softmax, "sum": mixed}
         return found("attention_pooling", "attention", data, parts, axes=names(over), count=size(over))

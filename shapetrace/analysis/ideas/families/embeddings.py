@@ -1,14 +1,11 @@
-"""Embeddings of tokens and of positions, added or rotary."""
+"""Embeddings of tokens and of positions."""
 
-from typing import Any
-
-from shapetrace.analysis.ideas.axes import Axis, axes_of, axis, size
+from shapetrace.analysis.ideas.axes import Axis, axes_of, size
 from shapetrace.analysis.ideas.finding import Finding, found, recognises
 from shapetrace.analysis.ideas.terms import Term
 from shapetrace.analysis.ideas.values import known_cells
 from shapetrace.analysis.ideas.walks import (
     ancestors,
-    back,
     either_way,
     is_move,
     onward,
@@ -120,73 +117,3 @@ def position_embedding(term: Term) -> Finding | None:
                 "position_embedding", "embedding", x, term, ops=ops, count=count, width=features[0].size
             )
     return None
-
-
-def _scaled_by_table(term: Any) -> tuple[Term, Term] | None:
-    """The data and the table, if the term is their product and no weights made the table."""
-    for x, table in either_way(term) if isinstance(term, Term) and term.function == "multiply" else ():
-        if isinstance(x, Term) and isinstance(table, Term) and x.is_data:
-            return (x, table) if not (table.is_data or table.is_learned) and axes_of(table) else None
-    return None
-
-
-def _common_source(first: Term, second: Term) -> Term | None:
-    """The latest term of which both are pieces."""
-    others = back(second)[1:]
-    return next((term for term in back(first)[1:] if term in others), None) if first is not second else None
-
-
-def _rotated_by_halves(term: Term) -> Term | None:
-    """`x * cos + (-x₂, x₁) * sin`"""
-    for plain, turned in either_way(term):
-        match _scaled_by_table(plain), _scaled_by_table(turned):
-            case (x, cos), (swapped, sin) if (
-                cos is not sin and (joined := unmoved(swapped)).function == "join"
-            ):
-                match list(map(unmoved, joined.args)):
-                    case [Term("negative", (second,)), first] if first is unmoved(second) is unmoved(x):
-                        return x
-    return None
-
-
-def _rotated_in_pairs(term: Term) -> Term | None:
-    """`(x₁ * cos - x₂ * sin, x₁ * sin + x₂ * cos)`"""
-    match list(map(unmoved, term.args)):
-        case [Term("subtract", real), Term("add", imaginary)]:
-            products = [each for each in map(_scaled_by_table, (*real, *imaginary)) if each]
-            if len(products) == 4:
-                (first, cos), (second, sin) = products[:2]
-                cos, sin = unmoved(cos), unmoved(sin)
-                others = {
-                    (x.form.starts[-1] if is_move(x) else x, unmoved(table)) for x, table in products[2:]
-                }
-                wanted = {
-                    (x.form.starts[-1] if is_move(x) else x, table)
-                    for x, table in ((first, sin), (second, cos))
-                }
-                return _common_source(first, second) if others == wanted else None
-    return None
-
-
-def _rotated_as_complex(term: Term) -> Term | None:
-    """Pairs of features as complex numbers, times numbers of length 1."""
-    match _scaled_by_table(term) if term.record.dtype.startswith("complex") else None:
-        case Term("add", (Term("move", (pairs,)), _)) as x, table if x.form.family == "reshape":
-            values = known_cells(table)
-            is_polar = any(each.function == "exp" for each in ancestors(table))
-            if is_polar if values is None else abs(abs(values) - 1).max() < 1e-3:
-                return pairs.args[0] if is_move(pairs) else pairs
-    return None
-
-
-_ROTATIONS = {"add": _rotated_by_halves, "join": _rotated_in_pairs, "multiply": _rotated_as_complex}
-
-
-@recognises(*_ROTATIONS)
-def rotary_embedding(term: Term) -> Finding | None:
-    if len(term.operands) != 2 or not (x := _ROTATIONS[term.function](term)):
-        return None
-    result = term
-    if term.function == "multiply":  # back to pairs of real numbers
-        result = next((user for part in term.users for user in part.users if user.op == part.op), term)
-    return found("rotary_embedding", "embedding", x, result, pairs=axis(x, -1).size // 2)

@@ -1,7 +1,7 @@
-"""Feed-forward networks, plain and gated, and activation functions that are written out by hand."""
+"""Feed-forward networks, plain and gated."""
 
 from shapetrace.analysis.ideas.axes import Axis, axes_of, size
-from shapetrace.analysis.ideas.finding import Finding, found, recognises, words
+from shapetrace.analysis.ideas.finding import Finding, found, recognises
 from shapetrace.analysis.ideas.terms import Term
 from shapetrace.analysis.ideas.walks import (
     Projection,
@@ -18,36 +18,6 @@ from shapetrace.analysis.ideas.walks import (
     ungrouped,
     unmoved,
 )
-from shapetrace.analysis.phrases import Phrase
-
-_CURVES = ("tanh", "erf", "sigmoid", "hardsigmoid", "relu6", "minimum")
-
-
-@recognises("multiply")
-def activation(term: Term) -> Finding | None:
-    """A tensor times a curve of itself, as GELU and SiLU are."""
-    if len(term.data) != 2 or term.form.family == "activation":
-        return None
-    inside, waiting = set[Term](), set(term.data)
-    while len(waiting) > 1 and len(inside) < 16:
-        last = max(waiting, key=lambda term: term.number)
-        if not last.form.is_pointwise or any(not (arg.is_data or arg.is_constant) for arg in last.operands):
-            return None
-        inside.add(last)
-        waiting = waiting - {last} | set(last.data)
-    if len(waiting) > 1 or not any(each.function in _CURVES for each in inside):
-        return None
-    result = onward(term, lambda user: user.function in ("multiply", "divide") and len(user.operands) == 1)
-    return found("activation", "activation", waiting.pop(), result, name=_curve_name(inside))
-
-
-def _curve_name(inside: set[Term]) -> Phrase | None:
-    numbers = {round(arg, 4) for term in inside for arg in term.args if isinstance(arg, float)}
-    functions = sorted(term.function for term in inside)
-    is_gelu = ("erf" in functions and numbers & {1.4142, 0.7071}) or (
-        "tanh" in functions and {0.0447, 0.7979} <= numbers
-    )
-    return words("activation", "name", "gelu" if is_gelu else "silu" if functions == ["sigmoid"] else "")
 
 
 def _layer(term: Term) -> Projection | None:

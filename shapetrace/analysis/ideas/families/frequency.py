@@ -8,7 +8,6 @@ from shapetrace.analysis.ideas.terms import Term
 from shapetrace.analysis.ideas.values import known_cells
 from shapetrace.analysis.ideas.walks import (
     back,
-    between,
     either_way,
     entrance,
     is_move,
@@ -103,9 +102,11 @@ def frequency_filter(term: Term) -> Finding | None:
                 (spectra if arg.function == "fft" else waiting).append(arg)
         if not each.data or len(waiting) > 20_000:
             return None  # some of it never was in the frequency domain
-    if len(spectra) != 1 or not between(spectra[0], term)[:-1]:
+    if len(spectra) != 1 or any(own.is_positions for own in along(term)):
         return None
     [spectrum] = spectra
+    if all(each.op in (spectrum.op, term.op) or is_regrouping(each) for each in waiting):
+        return None
     over, is_learned = along(spectrum), any(arg.is_weight for each in waiting for arg in each.operands)
     result = onward(term, lambda user: user.op == term.op or user.function == "real")
     parts = {

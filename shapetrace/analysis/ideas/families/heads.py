@@ -71,11 +71,12 @@ def relation(queries: Feed, keys: Feed) -> str:
     if back(queries.source, is_regrouping)[-1] is back(keys.source, is_regrouping)[-1]:
         return "self"
     positions = [
-        {origin for axis in axes_of(feed.source) for origin in axis.origins() if not origin.term.is_weight}
+        {origin for axis in axes_of(feed.source) for origin in axis.origins() if origin.is_positions}
         for feed in (queries, keys)
     ]
     if queries.ancestry().isdisjoint(keys.ancestry()):
-        return "cross" if (queries.projection and keys.projection) or positions[0] != positions[1] else ""
+        have_own_inputs = all(positions) and positions[0].isdisjoint(positions[1])
+        return "cross" if (queries.projection and keys.projection) or have_own_inputs else ""
     return "self" if positions[0] == positions[1] else ""
 
 

@@ -21,13 +21,14 @@ class Mask(NamedTuple):
 def masks_on(path: list[Term], query: Axis | None, key: Axis) -> list[Mask]:
     """Those on a path from the argument of a softmax back to the scores. The axes are its first term's."""
     masks = []
-    hidden_if: bool | None
     for end, (term, scores) in enumerate(pairwise(path), 1):
         match term:
             case Term("select", (Term(), first, second)) if _is_low(first if second is scores else second):
-                arg, hidden_if = 0, second is scores
+                arg, use = 0, "hides" if second is scores else "keeps"
             case Term("add", (Term(), Term())):
-                arg, hidden_if = int(term.args[0] is scores), None
+                arg, use = int(term.args[0] is scores), "added"
+            case Term("subtract", (first, Term(is_data=False))) if first is scores:
+                arg, use = 1, "subtracted"
             case _:
                 continue
         rows, columns = (
@@ -35,7 +36,7 @@ def masks_on(path: list[Term], query: Axis | None, key: Axis) -> list[Mask]:
             for own in (query, key)
         )
         is_grid = len(rows) == len(columns) == 1 and rows[0].is_whole and columns[0].is_whole
-        question = term.args[arg], hidden_if, (rows[0].place, columns[0].place) if is_grid else None
+        question = term.args[arg], use, (rows[0].place, columns[0].place) if is_grid else None
         if question not in term.graph.memo:
             term.graph.memo[question] = _kind(*question)
         if kind := term.graph.memo[question]:
@@ -50,22 +51,25 @@ def _is_low(value: Term | float) -> bool:
     return bool(found and found.known.all() and (found.values <= _DAMPS).all())
 
 
-def _kind(mask: Term, hidden_if: bool | None, grid: tuple[int, int] | None) -> str | None:
-    """`hidden_if` is the truth value that hides a score, or None for a mask that is added to it."""
+def _kind(mask: Term, use: str, grid: tuple[int, int] | None) -> str | None:
+    """`grid` has the mask's axes for the queries and the keys."""
     import numpy as np
 
-    found = cells(mask)
+    is_choice, found = use in ("hides", "keeps"), cells(mask)
     if found is None:
-        return None if hidden_if is None else "masked"
-    hidden = found.known & (found.values <= _HIDES if hidden_if is None else (found.values != 0) == hidden_if)
+        return "masked" if is_choice else None
+    if is_choice:
+        added = np.where((found.values != 0) == (use == "hides"), -np.inf, 0)
+    else:
+        added = found.values if use == "added" else -found.values
     if grid:
-        hidden = np.moveaxis(hidden, grid, (-2, -1))
+        hidden = np.moveaxis(found.known & (added <= _HIDES), grid, (-2, -1))
         queries, keys = (mask.shape[place] for place in grid)
         # With more keys than queries, as from a cache, the queries are the last positions.
         ahead = np.arange(keys) - np.arange(queries)[:, None] - (keys - queries)
         if keys >= queries and (hidden | (ahead <= 0)).all() and not (hidden | (ahead >= 0)).all():
             return "causal"
-    return "masked" if hidden_if is not None or (found.known & (found.values <= _DAMPS)).any() else None
+    return "masked" if is_choice or (found.known & (added <= _DAMPS)).any() else None
 
 
 def ops_that_build(mask: Term) -> set[int]:

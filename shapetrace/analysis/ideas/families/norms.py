@@ -3,7 +3,13 @@
 from typing import Any
 
 from shapetrace.analysis.ideas.axes import Axis, axes_of, names, size
-from shapetrace.analysis.ideas.families.statistics import Statistic, mean_in, mean_taken_out, spread_in
+from shapetrace.analysis.ideas.families.statistics import (
+    Statistic,
+    lines_up,
+    mean_in,
+    mean_taken_out,
+    spread_in,
+)
 from shapetrace.analysis.ideas.finding import Finding, found, recognises, words
 from shapetrace.analysis.ideas.idea import Idea
 from shapetrace.analysis.ideas.terms import Term
@@ -18,7 +24,7 @@ def normalisation(term: Term) -> Finding | None:
     is_quotient = term.function == "divide"
     for scaled, scale in ([term.args] if is_quotient else either_way(term)) if len(term.data) == 2 else ():
         spread = spread_in(scale, -1 if is_quotient else 1)
-        if spread is None or not spread.axes:
+        if spread is None or not spread.axes or not lines_up(term):
             continue
         if scaled is not spread.of and scaled.function == "multiply" and is_scaling(scaled):
             scaled = scaled.data[0]  # `weight * (x - mean) / std`
@@ -92,9 +98,13 @@ def _last_of(move: Term) -> Axis | None:
     return cut[0] if len(cut) == 1 and move.count * cut[0].size == source.count else None
 
 
+def _only_reshapes(term: Term) -> bool:
+    return is_move(term) and term.form.family not in ("flip", "roll")
+
+
 def _statistic_of(term: Term) -> tuple[Term, Idea] | None:
     """If the term is, but for moves, a statistic that a normalisation took: that, and the normalisation."""
-    inner = next((each for each in back(term) if each.holder), None)
+    inner = next((each for each in back(term, _only_reshapes) if each.holder), None)
     earlier = inner and inner.holder
     if inner and earlier and earlier.role == "norm" and inner.count < term.graph.of(earlier.inputs[0]).count:
         return inner, earlier
@@ -112,7 +122,8 @@ def denormalisation(term: Term) -> Finding | None:
         if earlier.kind == "centring":
             return found("denormalisation", "norm", result, term, "level", ops=ops)
         for scaled, spread in either_way(result) if result.function == "multiply" and mean_in(mean) else ():
-            if isinstance(spread, Term) and (_statistic_of(spread) or (None, None))[1] is earlier:
+            taken, by = (_statistic_of(spread) if isinstance(spread, Term) else None) or (None, None)
+            if by is earlier and taken is not mean:
                 *affine, start = _before_affine(scaled, earlier)
                 ops |= {result.op, *_moves_of(spread), *(step.op for step in affine)}
                 ops |= {step.args[1].op for step in affine if step.args[1].args}

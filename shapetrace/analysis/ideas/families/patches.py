@@ -60,6 +60,8 @@ def patching(term: Term) -> Finding | None:
         summed = [read for layer in layers for read in carried(layer.summed, path)]
         if not all(cut.inside in summed and cut.is_exact for cut in each):
             return None
+        if any(own.is_features and own not in summed for own in axes_of(source)):
+            return None  # such as heads, merged without a transpose
     stride, length = each[0].places.step, each[0].inside.size
     has_channels = len(each) == 1 and any(own.kind == "channel" for own in axes_of(source))
     return found(

@@ -104,7 +104,9 @@ def _connection(total: Term, shortcut: list[Term], branch: list[Term], is_projec
         variant = "around"
     else:
         variant = "convolutions" if mixing and all(term.form.family == "conv" for term in mixing) else ""
-    parts = {"branch": branch[-1], "shortcut": shortcut[0], "sum": total}
+    # With `alpha`, one side's last product lies inside the sum's own op.
+    other, skipped = (side.data[0] if side.op == total.op else side for side in (branch[-1], shortcut[0]))
+    parts = {"branch": other, "shortcut": skipped, "sum": total}
     name = main and main.label
     return found(
         "residual", "residual", shortcut[-1], parts, variant, wraps=True, main=name, count=len(mixing)

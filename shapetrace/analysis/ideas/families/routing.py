@@ -1,5 +1,6 @@
 """Choosing the best few: top-k, and routing to experts."""
 
+from itertools import islice
 from typing import Any
 
 from shapetrace.analysis.ideas.axes import along
@@ -28,8 +29,8 @@ def _weighted(top: Term) -> list[Term]:
 def _router_inputs(top: Term) -> list[Term]:
     """What the layers that score the branches were given and others use too, nearest first."""
     chain = back(top.args[0], lambda term: True, limit=24)
-    while chain[-1].function == "add" and len(chain) < 32:  # the router may see more than the experts do
-        chain.append(min(chain[-1].operands, key=lambda term: (not term.is_data, term.number)))
+    for term in islice(chain, len(chain) - 1, 32):  # the router may see more than the experts do
+        chain += term.data if term.function == "add" else ()
     first = next((place for place, term in enumerate(chain) if _has_weights(term)), len(chain))
     return [term for term in chain[first + 1 :] if len(term.users) > 1]
 

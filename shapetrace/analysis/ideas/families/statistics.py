@@ -2,9 +2,11 @@
 
 from typing import Any, Literal, NamedTuple
 
-from shapetrace.analysis.ideas.axes import Axis, along, size, windows
+from shapetrace.analysis.ideas.axes import Axis, along, axes_of, size, windows
 from shapetrace.analysis.ideas.terms import Term
-from shapetrace.analysis.ideas.walks import unmoved
+from shapetrace.analysis.ideas.walks import is_move, unmoved
+
+_LARGEST_EPS = 0.01
 
 
 class Statistic(NamedTuple):
@@ -38,11 +40,23 @@ def _counts(count: Any, axes: list[Axis]) -> bool:
     return count in (size(axes), size(axes) - 1)
 
 
+def lines_up(term: Term) -> bool:
+    """Whether a statistic is broadcast against the very axes that it was taken for."""
+    for own in axes_of(term):
+        first, second = (
+            {origin[:2] for read in own.back(arg) for origin in read.origins() if not is_move(origin.term)}
+            for arg in (0, 1)
+        )
+        if first and second and first != second:
+            return False
+    return True
+
+
 def mean_taken_out(term: Term) -> Statistic | None:
     """The mean, if the term is a tensor less its own mean."""
     match term:
         case Term("subtract", (x, level)) if (mean := mean_in(level)) and mean.of is x and mean.axes:
-            return mean
+            return mean if lines_up(term) else None
     return None
 
 
@@ -64,7 +78,9 @@ def _root_of_square(term: Any) -> Term | None:
 def _under_the_root(term: Any, exponent: float) -> tuple[Any, float]:
     """A term to some power as a power of what it holds, past moves, roots, reciprocals and an `eps`."""
     match term:
-        case Term("move", (x,)) | Term("add" | "maximum", (x, float())) | Term("add", (float(), x)):
+        case Term("move", (x,)):
+            return _under_the_root(x, exponent)
+        case Term("add" | "maximum", (x, float(eps))) | Term("add", (float(eps), x)) if eps <= _LARGEST_EPS:
             return _under_the_root(x, exponent)
         case Term("sqrt", (x,)):
             return _under_the_root(x, exponent / 2)
