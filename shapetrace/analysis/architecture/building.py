@@ -59,6 +59,27 @@ def _unpacked(children: list[Component]) -> list[Component]:
     return unpacked if len(unpacked) <= _FEW_OPS else children
 
 
+def _in_place_of(wrapper: Component) -> Component:
+    """Its only child, which takes over its calls and idea unless it repeats."""
+    [only] = wrapper.children
+    if not only.repeats:
+        pairs = zip(wrapper.occurrences, only.occurrences)
+        only.occurrences = [
+            Occurrence(outer.ops, outer.calls + own.calls, outer.idea or own.idea) for outer, own in pairs
+        ]
+        only.counts = wrapper.counts
+        only.form = "idea" if wrapper.first.idea and only.children else only.form
+    return only
+
+
+def _without_wrappers(component: Component) -> Component:
+    """This comes last, since what only wraps another in one repeat may have more parts in the next."""
+    children = component.children = [_without_wrappers(child) for child in component.children]
+    if len(children) != 1 or (children[0].repeats and (component.repeats or component.first.idea)):
+        return component
+    return _in_place_of(component)
+
+
 class TreeBuilder:
     """Makes the root component for an `Architecture`: calls first, then ideas, then boxes and repeats."""
 
@@ -71,7 +92,7 @@ class TreeBuilder:
     def build(self, roots: list[Call], ideas: Iterable[Idea]) -> Component:
         root = around("group", None, [made for call in roots if (made := self._of_call(call, 0))])
         self._place(root, list(self._drawable(ideas)))
-        return self._tidied(root) if root.children else root
+        return _without_wrappers(self._tidied(root))
 
     def _key(self, *parts: Hashable) -> int:
         return self._keys.setdefault(parts, len(self._keys))
@@ -147,7 +168,7 @@ class TreeBuilder:
                     self._place(parent.children[-1], list(self._drawable(idea.children)))
 
     def _tidied(self, component: Component) -> Component:
-        """With its children fused and folded. If only one is left, that takes its place."""
+        """With its children fused and folded. If only one leaf is left, that takes its place."""
         if not component.children:
             return component
         children = _unpacked([self._tidied(child) for child in component.children])
@@ -156,20 +177,12 @@ class TreeBuilder:
             return Component("norm" if own.idea.role == "norm" else "activation", component.key, [own])
         if len(children) > 1:
             children = self._grouped(self._repeats.folded(self._fused(children)))
-        if len(children) > 1 or (children[0].repeats and own.idea):
-            component.children = children
+        [only, *others] = component.children = children
+        if others or only.children or (only.repeats and own.idea):
             return component
-        [only] = children
-        if only.children and not only.repeats:
-            only.key = component.key
-        elif not own.idea:  # a layer is the same layer, whether or not it was recognised as an idea
+        if not own.idea:  # a layer is the same layer, whether or not it was recognised as an idea
             only.key = self._key(component.key, only.key)
-        if not only.repeats:
-            only.occurrences = [
-                Occurrence(own.ops, own.calls + only.first.calls, own.idea or only.first.idea)
-            ]
-            only.form = "idea" if own.idea and only.children else only.form
-        return only
+        return _in_place_of(component)
 
     def _grouped(self, children: list[Component]) -> list[Component]:
         while len(children) > MAX_CHILDREN:

@@ -28,6 +28,11 @@ _FAMILY_ROLES: dict[str, Role] = {
     "attention": "attention", "embedding": "embedding", "norm": "norm", "fft": "signal", "pool": "resampling",
     "interpolate": "resampling", "unfold": "resampling",
 }  # fmt: skip
+_PLAIN_MODULES: dict[Role, set[Role]] = {
+    "embedding": {"embedding"}, "norm": {"norm"}, "signal": {"signal"},
+    "attention": {"attention", "layer", "embedding"},
+}  # fmt: skip
+"""A folded module has the colour of a role, if it holds that and nothing but these."""
 _TELLING_FAMILIES = (
     "attention",
     "fft",
@@ -151,7 +156,9 @@ class Captions:
             )
         inside = self._contents(component)
         roles = {caption.role for caption in inside}
-        role = roles.pop() if roles in ({"embedding"}, {"norm"}, {"signal"}) else "module"
+        role: Role = next(
+            (role for role, among in _PLAIN_MODULES.items() if role in roles and roles <= among), "module"
+        )
         names = [name for caption in inside for name in _listed(caption.title) if name != "…"]
         if call := naming_call(component.first):
             return Caption(role, _name_of(call), _shortened(names))
@@ -200,6 +207,8 @@ class Captions:
             kernel = (own.title,) if self.skeleton.families[ops[0].id] == "conv" else ()
             details = kernel + own.details if component.form == "layer" else ()
             own = self._of_idea(idea)._replace(details=details, width_before=own.width_before)
+        if own.role == "embedding" and (idea is None or idea.kind == "embedding"):  # of who knows what
+            following = (*filter(None, [_last_name(self.run.calls[ops[0].call].path)]), *following)
         return own._replace(details=own.details + following)
 
     def _following(self, ops: list[Op]) -> tuple[Words, ...]:

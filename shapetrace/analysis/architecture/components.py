@@ -89,6 +89,7 @@ def has_own_class(call: Call) -> bool:
 
 
 def naming_call(occurrence: Occurrence) -> Call | None:
-    """The call whose name says most: the innermost module that is no mere container, or else a function."""
+    """The call whose name says most: the innermost module of its own class or free function, else any."""
     calls = [call for call in reversed(occurrence.calls) if call.kind != "layer"]
-    return min(calls, key=lambda call: (call.module is None, not has_own_class(call)), default=None)
+    named = (call for call in calls if has_own_class(call) or "." not in call.name)
+    return next(named, None) or min(calls, key=lambda call: call.module is None, default=None)

@@ -12,7 +12,7 @@ from shapetrace.analysis.architecture.model import Architecture
 from shapetrace.analysis.architecture.opening import State
 from shapetrace.analysis.phrases import Phrase
 
-_MAX_SOURCES = 3  # of one box. Beyond that, arrows that other arrows imply are left out
+_MAX_SOURCES = 4  # of one box. Beyond that, arrows that other arrows imply are left out
 _MAX_CARRIED = 4
 _NUMBER = attrgetter("number")
 _MAX_NESTING = 2  # of frames that only name a module

@@ -94,7 +94,7 @@ class _Opener:
                 decided.update(alike)
             decided.update(step)
             if step and not self.try_opening(step):
-                is_large = len(step) == 2 and len(step[0].children) > 2 * _SMALL
+                is_large = len(step) > 1 and len(step[0].children) > 2 * _SMALL
                 step = step[:1] if is_large and self.try_opening(step[:1]) else []
             for each in step:
                 self._reveal(each, depth)

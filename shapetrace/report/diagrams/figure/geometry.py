@@ -84,7 +84,7 @@ class Geometry:
         arriving: dict[Node, list[tuple[float, Wire]]] = defaultdict(list)
         for wire in self._plan.wires:
             if wire.enters == "top" and wire.line:
-                came_from = wire.start[1] if wire.line.x == wire.target.x else wire.line.x
+                came_from = wire.start[1] if wire.rows == 1 and wire.leaves == "bottom" else wire.line.x
                 arriving[wire.target].append((came_from - wire.target.x, wire))
         ports = {}
         for node, wires in arriving.items():

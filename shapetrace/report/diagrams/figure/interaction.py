@@ -16,14 +16,20 @@ from shapetrace.report.views.analysed_run import AnalysedRun
 from shapetrace.report.views.labels import printable
 
 _MAX_VIEWS = 24
-_MAX_DRAWN = 480  # boxes, in all views together
+_MAX_DRAWN = 400  # boxes, in all views together
 _MAX_RANGES = 256
 
 
 def _switches(figure: Figure) -> list[Component]:
-    """What can open or close: modules before ideas, and the larger first."""
-    found = [*(box for box in figure.boxes if box.children), *figure.frames]
-    return sorted(found, key=lambda each: (each.first.idea is not None, -len(each.first.ops)))
+    """What can open or close: modules before ideas, and the larger first. An idea seen before comes last."""
+    found = sorted(
+        [*(box for box in figure.boxes if box.children), *figure.frames],
+        key=lambda each: -len(each.first.ops),
+    )
+    firsts = {each.first.idea.kind: each for each in reversed(found) if each.first.idea}
+    return sorted(
+        found, key=lambda each: 0 if each.first.idea is None else 1 if each in firsts.values() else 2
+    )
 
 
 def _views(default: Figure) -> tuple[list[Figure], list[dict[Component, int]]]:
@@ -33,21 +39,24 @@ def _views(default: Figure) -> tuple[list[Figure], list[dict[Component, int]]]:
     """
     architecture, figures, numbers = default.architecture, [default], {default.state: 0}
     buttons: list[dict[Component, int]] = []
-    drawn = len(default.boxes)
+    drawn, at_first = len(default.boxes), set(_switches(default))
     for figure in figures:
         buttons.append({})
         for component in _switches(figure):
-            state = toggled(architecture, figure.state, component, default.state)
-            if state not in numbers and component in buttons[0]:
-                buttons[-1][component] = buttons[0][component]
+            is_changed = (
+                component in figure.state.chosen or component in default.state.opened - figure.state.opened
+            )
+            is_new = figure is default or component not in at_first
+            if not (is_changed or (is_new and len(figures) < _MAX_VIEWS and drawn < _MAX_DRAWN)):
+                if component in buttons[0]:
+                    buttons[-1][component] = buttons[0][component]
                 continue
-            is_new_here = figure is default or component not in _switches(default)
-            if state not in numbers and is_new_here and len(figures) < _MAX_VIEWS and drawn < _MAX_DRAWN:
+            state = toggled(architecture, figure.state, component, default.state)
+            if state not in numbers:
                 numbers[state] = len(figures)
                 figures.append(Figure(architecture, state))
                 drawn += len(figures[-1].boxes)
-            if state in numbers:
-                buttons[-1][component] = numbers[state]
+            buttons[-1][component] = numbers[state]
     return figures, buttons
 
 

@@ -80,7 +80,8 @@ class FigureView:
 
     def _words(self, words: object) -> str:
         if isinstance(words, tuple):
-            return ", ".join(map(self._words, words))
+            listed = self.say("list.comma").join(self._words(item) for item in words if item != "…")
+            return listed + "…" * ("…" in words)
         return printable(str(self.say.of(words)))
 
     def title_of(self, component: Component) -> str:
