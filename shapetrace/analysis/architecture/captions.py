@@ -150,15 +150,14 @@ class Captions:
 
     def _of_parent(self, component: Component) -> Caption:
         if idea := component.first.idea:
-            labels = _shortened([each.idea.label for each in component.occurrences if each.idea])
-            return Caption(
-                self._of_idea(idea).role, labels if labels[1:] else idea.label, self._ideas_within(component)
-            )
+            labels = dict.fromkeys(each.idea.label for each in component.occurrences if each.idea)
+            others = [phrase("figure.or", name=label) for label in list(labels)[1:]]
+            return self._of_idea(idea)._replace(details=(*others, *self._ideas_within(component)))
         inside = self._contents(component)
         roles = {caption.role for caption in inside}
-        role: Role = next(
-            (role for role, among in _PLAIN_MODULES.items() if role in roles and roles <= among), "module"
-        )
+        is_block = "attention" in roles and any(child.form == "join" for child in component.children)
+        plain = [role for role, among in _PLAIN_MODULES.items() if role in roles and roles <= among]
+        role: Role = plain[0] if plain and not is_block else "module"
         names = [name for caption in inside for name in _listed(caption.title) if name != "…"]
         if call := naming_call(component.first):
             return Caption(role, _name_of(call), _shortened(names))

@@ -31,16 +31,21 @@ class Links:
         self.forward: dict[Ends, Link] = {}
         """In the order of their ends."""
         self.carried: dict[Ends, Link] = {}
-        """From one round to the next of a recurrence: a repeat with the same weights each time."""
+        """Those that are worth drawing even so, above all in a recurrence: a repeat that reuses its weights."""
         arriving = self._arriving()
         for end in leaves:
+            earlier = {start: link for start, link in arriving[end].items() if start.number < end.number}
+            self.forward |= {(start, end): link for start, link in earlier.items()}
+            has_skip = end.form == "join" and end.is_partial and self._add_late_skip(end)
+            # A join of each repeat with the earlier ones would seem to have only one part.
+            is_lone = end.form == "join" and len(earlier) < 2 and not has_skip
             for start, link in arriving[end].items():
-                if start.number < end.number:
-                    self.forward[start, end] = link
-                elif link.is_signal and start is not end and self._is_recurrent(start, end):
+                if (
+                    start.number > end.number
+                    and link.is_signal
+                    and (is_lone or self._is_recurrent(start, end))
+                ):
                     self.carried[start, end] = link
-            if end.form == "join" and end.is_partial:
-                self._add_late_skip(end)
 
     def _arriving(self) -> dict[int | Component, dict[Component, Link]]:
         """At each hub and leaf, from each leaf."""
@@ -71,16 +76,20 @@ class Links:
         )
         return repeat.counts[0] > 1 and not any(is_fed)
 
-    def _add_late_skip(self, join: Component) -> None:
-        """A residual sum that the first repeat lacks gets the arrow that it would have had there."""
+    def _add_late_skip(self, join: Component) -> bool:
+        """A residual sum that the first repeat lacks gets the arrow that it would have had there, if any."""
         repeat, op = next((each for each in join.ancestry if each.repeats), join), join.first.ops[0]
         own = next(occurrence.ops for occurrence in repeat.occurrences if op in occurrence.ops)
         skipped = self._skeleton.sources_of(op).difference(own) if own is not repeat.first.ops else ()
         users = (user for node in skipped for user in self._skeleton.users[node] if user in own)
         entries = {self._leaf_of[user] for user in users} - {join}
-        for (source, entry), link in list(self.forward.items()):
-            if entry in entries and source.number < repeat.number:
-                self.forward.setdefault((source, join), link)
+        skips = {
+            (source, join): link
+            for (source, entry), link in self.forward.items()
+            if entry in entries and source.number < repeat.number and (source, join) not in self.forward
+        }
+        self.forward |= skips
+        return bool(skips)
 
     def reuses_weights(self, repeat: Component) -> bool:
         first, *others = (

@@ -123,13 +123,15 @@ class RepeatFolder:
         spans = {call.span for body in rounds[:2] for call in body[0].first.calls[:1]}
         return len(rounds) > max(len(spans), 1)
 
-    def _shape(self, body: list[Component]) -> list[tuple[int, ...]]:
-        last = self.run.ops[body[-1].occurrences[-1].ops[-1]]
-        return [self.run.tensors[tensor].shape for tensor in last.outputs]
+    def _shapes(self, body: list[Component]) -> list[tuple[int, ...]]:
+        """Of a round's result, and of the results of the stacks in it."""
+        stacks = [child for part in body for child in part.children if child.repeats and child.form == "call"]
+        lasts = (self.run.ops[each.occurrences[-1].ops[-1]] for each in (*stacks, body[-1]))
+        return [self.run.tensors[tensor].shape for last in lasts for tensor in last.outputs]
 
     def _is_new_stage(self, before: list[Component], after: list[Component]) -> bool:
         """Whether a round takes the last one's result to another shape, with weights of its own."""
-        if self._shape(before) == self._shape(after):
+        if self._shapes(before) == self._shapes(after):
             return False
         earlier, later = ({op for part in body for op in part.ops} for body in (before, after))
         weights = [{self.skeleton.weights.get(op) for op in ops} for ops in (earlier, later)]

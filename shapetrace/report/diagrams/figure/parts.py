@@ -81,7 +81,8 @@ class FigureDiagram(Diagram):
             )
             for box in self.boxes
         ]
-        keys = [_plain_key(f"key{place}", *entry) for place, entry in enumerate(self.legend.items())]
+        entries = [entry for entry in self.legend.items() if entry[0] != "partial"]  # no box is dashed here
+        keys = [_plain_key(f"key{place}", *entry) for place, entry in enumerate(entries)]
         legend = [Frame("legend", self.legend_title, [key.id for key in keys], [])] if keys else []
         frames, order = [*map(_plain_frame, self.frames), *legend], list(pairwise(key.id for key in keys))
         return Diagram(self.name, self.title, boxes + keys, arrows, frames, order=order)

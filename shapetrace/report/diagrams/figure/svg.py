@@ -140,6 +140,10 @@ def _key(kind: str, words: str, area: Area) -> str:
     elif kind in d.KINDS or kind in d.MARKS:
         fill, ink = d.KINDS.get(kind) or (d.PAPER, d.MARKS[kind])
         swatch = _rect(Area(x, y - 6, 18, 12), f'rx="3" fill="{fill}" stroke="{ink}"')
+    elif kind == "partial":
+        swatch = _rect(
+            Area(x, y - 6, 18, 12), f'rx="3" fill="{d.PAPER}" {_edge("", FRAME_FILL, is_dashed=True)}'
+        )
     else:
         swatch = f'<path class="line" d="{_strokes([[(0, 0), (18, 0)]], x, y)}" {_stroke(kind)}/>'
     return _group(

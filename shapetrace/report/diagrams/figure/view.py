@@ -94,7 +94,8 @@ class FigureView:
     def _box(self, component: Component, result: int | None, details: list[Words]) -> FigureBox:
         shape = "" if result is None else printable(as_tuple(short_shape(self.run, result)))
         caption = self.architecture.captions.of(component)
-        lines = wrapped(self.title_of(component), "title", 30, 2)
+        title = self.title_of(component)
+        lines = wrapped(title, "title", 42, 1) if title.isidentifier() else wrapped(title, "title", 30, 2)
         if details and caption.role != "join":
             lines += _in_lines([self._words(detail) for detail in details])
         if caption.role == "end" and shape:
@@ -186,7 +187,9 @@ class FigureView:
             replace(self._arrow(*ends, link, ""), style="carried") for ends, link in figure.carried().items()
         ]
         used = {box.lines[0].text if box.kind == "join" else box.kind for box in diagram.boxes}
-        used |= {arrow.style for arrow in diagram.arrows}
+        used |= {arrow.style for arrow in diagram.arrows} | {
+            "partial" for box in diagram.boxes if box.is_partial
+        }
         diagram.legend = {
             kind: words for kind, words in self.say.table("figure_legend").items() if kind in used
         }
