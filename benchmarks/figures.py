@@ -20,11 +20,11 @@ from playwright.sync_api import Page, sync_playwright
 from benchmarks.axis_truth import isolate_library, library_parser
 from benchmarks.measuring import table
 from benchmarks.op_coverage import architecture_runs, forecaster_runs
-from shapetrace import Trace
 from shapetrace.records.schema import Run
 from shapetrace.report.diagrams.svg import to_svg
 from shapetrace.report.html import to_html
 from shapetrace.report.views.report import Report
+from shapetrace.result import Trace
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
@@ -35,6 +35,7 @@ def measure(run: Run, page: Page, folder: Path, lang: str) -> list[object]:
     diagram = report.figure.diagram()
     svg = to_svg(diagram)
     (folder / f"{run.name}.svg").write_text(svg, encoding="utf-8")
+    page.goto("about:blank")  # the last report's scripts would still be there
     page.set_content(to_html(report))
     faults = truth_faults(trace, trace.architecture) + drawing_faults(svg, diagram)
     faults += page.locator(".architecture .viewport svg").first.evaluate(TEXT_FAULTS)
@@ -44,7 +45,8 @@ def measure(run: Run, page: Page, folder: Path, lang: str) -> list[object]:
 def runs(library: Path | None, only: list[str] | None) -> Iterator[Run]:
     yield from architecture_runs(only)
     if library:
-        yield from forecaster_runs(library.resolve(), only, train=False)
+        # A model that cannot forecast runs no op.
+        yield from (run for run in forecaster_runs(library.resolve(), only, train=False) if run.ops)
 
 
 def main() -> int:

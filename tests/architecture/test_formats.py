@@ -77,3 +77,10 @@ def test_each_button_opens_or_closes_its_own_frame_and_can_undo_that():
 def test_text_is_legible_and_in_the_clear_in_a_browser(open_report, tmp_path, lang):
     toy("autoformer").write(tmp_path, lang=lang)
     assert open_report(tmp_path).locator(".architecture .viewport svg").first.evaluate(TEXT_FAULTS) == []
+
+
+def test_the_browsers_oracle_notices_text_that_does_not_fit(open_report, tmp_path):
+    toy("dlinear").write(tmp_path)
+    svg = open_report(tmp_path).locator(".architecture .viewport svg").first
+    svg.locator(".box text").first.evaluate("text => text.textContent = 'far too long '.repeat(3)")
+    assert any("sticks out" in fault for fault in svg.evaluate(TEXT_FAULTS))

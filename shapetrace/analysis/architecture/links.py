@@ -31,7 +31,7 @@ class Links:
         self.forward: dict[Ends, Link] = {}
         """In the order of their ends."""
         self.carried: dict[Ends, Link] = {}
-        """Those that are worth drawing even so, above all in a recurrence: a repeat that reuses its weights."""
+        """Those worth drawing even so, as in a recurrence: a repeat that reuses its weights."""
         arriving = self._arriving()
         for end in leaves:
             earlier = {start: link for start, link in arriving[end].items() if start.number < end.number}
