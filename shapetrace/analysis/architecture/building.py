@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from shapetrace.analysis.architecture.components import Component, Form, Occurrence, around, has_own_class
 from shapetrace.analysis.architecture.repeats import RepeatFolder
-from shapetrace.analysis.architecture.skeleton import Skeleton, plain_name
+from shapetrace.analysis.architecture.skeleton import MOVES, Skeleton, plain_name
 from shapetrace.analysis.calls import CallTree, ops_in
 from shapetrace.analysis.ideas import Idea
 from shapetrace.records.schema import Call, Op
@@ -85,7 +85,8 @@ class TreeBuilder:
 
     def __init__(self, tree: CallTree, skeleton: Skeleton) -> None:
         self.tree, self.skeleton, self.run = tree, skeleton, tree.run
-        self._repeats = RepeatFolder(skeleton)
+        self._op_keys: dict[int, Hashable] = {}
+        self._repeats = RepeatFolder(skeleton, self._op_keys)
         self._ops_of: dict[Idea, list[int]] = {}
         self._keys: dict[Hashable, int] = {}
 
@@ -103,7 +104,9 @@ class TreeBuilder:
         if family in ("norm", "activation", "dropout"):
             form = "norm" if family == "norm" else "activation"
         kernels = [self.run.tensors[tensor].shape[2:] for tensor in op.inputs[1:2] if family == "conv"]
-        return Component(form, self._key(op.name, op.span, *kernels), [Occurrence([op.id])])
+        key = self._key(op.name, op.span, *kernels)
+        self._op_keys[op.id] = None if family in MOVES else key
+        return Component(form, key, [Occurrence([op.id])])
 
     def _of_call(self, call: Call, depth: int) -> Component | None:
         children = []
@@ -163,8 +166,7 @@ class TreeBuilder:
                 idea = inner[0]
                 members.setdefault(idea, []).append(child)
                 if ops[-1] == self._ops_of[idea][-1]:
-                    key = self._key(idea.kind, child.key)
-                    parent.children.append(around("idea", key, members.pop(idea), idea))
+                    parent.children.append(around("idea", self._key(idea.kind), members.pop(idea), idea))
                     self._place(parent.children[-1], list(self._drawable(idea.children)))
 
     def _tidied(self, component: Component) -> Component:
@@ -180,8 +182,12 @@ class TreeBuilder:
         [only, *others] = component.children = children
         if others or only.children or (only.repeats and own.idea):
             return component
-        if not own.idea:  # a layer is the same layer, whether or not it was recognised as an idea
+        if not own.idea:
             only.key = self._key(component.key, only.key)
+        elif (
+            len(own.ops) > 1 or self._op_keys[own.ops[0]] is None
+        ):  # one op is the same, whatever idea was seen in it
+            only.key = component.key
         return _in_place_of(component)
 
     def _grouped(self, children: list[Component]) -> list[Component]:

@@ -89,7 +89,9 @@ def has_own_class(call: Call) -> bool:
 
 
 def naming_call(occurrence: Occurrence) -> Call | None:
-    """The call whose name says most: the innermost module of its own class or free function, else any."""
+    """The call whose name says most: the innermost module of its own class, or a function that it wraps."""
     calls = [call for call in reversed(occurrence.calls) if call.kind != "layer"]
-    named = (call for call in calls if has_own_class(call) or "." not in call.name)
-    return next(named, None) or min(calls, key=lambda call: call.module is None, default=None)
+    module = next(filter(has_own_class, calls), None)
+    named = (call for call in calls if module and (call is module or "." not in call.name))
+    longest = max(named, key=lambda call: len(call.module or call.name), default=None)
+    return longest or min(calls, key=lambda call: call.module is None, default=None)

@@ -60,7 +60,7 @@ class Figure:
             implied = set().union(*(above[source] for source in links))
             above[target] = implied | links.keys()
             signals = sorted((source for source in links if links[source].is_signal), key=_NUMBER)
-            kept = signals if len(signals) <= _MAX_SOURCES else signals[-1:]
+            kept = signals if len(signals) <= _MAX_SOURCES else [signals[0], signals[-1]]
             # Where a repeat lacks a box, the flow passes it by, as its dashed outline says.
             kept = [s for s in kept if not any(s in into[other] and other.is_partial for other in links)]
             for source, link in links.items():

@@ -110,7 +110,11 @@ class _Opener:
         if len(alike) > 2:
             return True
         one, other = ({child.key for child in each.children} for each in alike)
-        return one == other and alike[0].repeats and self.architecture.links.leads(*alike)
+        return (
+            one == other
+            and (alike[0].repeats or len(one) > 2 * _SMALL)
+            and self.architecture.links.leads(*alike)
+        )
 
     def try_opening(self, step: list[Component]) -> bool:
         opened, boxes = (

@@ -1,7 +1,7 @@
 """Folds sibling components that repeat, alone or as the body of a loop, into one of each."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 
 from shapetrace.analysis.architecture.components import Component, around
 from shapetrace.analysis.architecture.skeleton import Skeleton
@@ -36,13 +36,13 @@ def _is_variant(one: set[Hashable], other: set[Hashable]) -> bool:
     return smaller <= larger and 2 * len(smaller) >= len(larger)
 
 
-def _tokens(siblings: list[Component]) -> list[int]:
-    """Equal numbers for those that have the same key and much the same inside."""
+def _tokens(siblings: list[Component], op_keys: Mapping[int, Hashable]) -> list[int]:
+    """Equal numbers for those that have the same key and much the same ops."""
     uses = Counter(sibling.key for sibling in siblings)
     variants: dict[Hashable, list[tuple[int, set[Hashable]]]] = defaultdict(list)
     tokens = []
     for place, sibling in enumerate(siblings):
-        inside = {part.key for part in sibling.walk()} if uses[sibling.key] > 1 else set()
+        inside = {op_keys[op] for op in sibling.ops} - {None} if uses[sibling.key] > 1 else set()
         known = variants[sibling.key]
         token = next((token for token, parts in known[-_MAX_VARIANTS:] if _is_variant(inside, parts)), place)
         if token == place:
@@ -86,7 +86,9 @@ def _first_rounds(siblings: list[Component], tokens: list[int]) -> Iterator[tupl
 class RepeatFolder:
     """Folds the children of each call and idea, for the builder of the tree."""
 
-    def __init__(self, skeleton: Skeleton) -> None:
+    def __init__(self, skeleton: Skeleton, op_keys: Mapping[int, Hashable]) -> None:
+        """`op_keys` are equal for like ops at one place in the source, and None for moves."""
+        self._op_keys = op_keys
         self.skeleton, self.run = skeleton, skeleton.run
 
     def folded(self, siblings: list[Component]) -> list[Component]:
@@ -99,7 +101,7 @@ class RepeatFolder:
     def _folded_once(self, siblings: list[Component], longest: int) -> list[Component]:
         if len({sibling.key for sibling in siblings}) == len(siblings):
             return siblings
-        tokens = _tokens(siblings)
+        tokens = _tokens(siblings, self._op_keys)
         slots: list[Component | None] = [*siblings]
         for place, token in sorted(_first_rounds(siblings, tokens), reverse=True):
             tokens.insert(place, token)
@@ -126,7 +128,8 @@ class RepeatFolder:
     def _shapes(self, body: list[Component]) -> list[tuple[int, ...]]:
         """Of a round's result, and of the results of the stacks in it."""
         stacks = [child for part in body for child in part.children if child.repeats and child.form == "call"]
-        lasts = (self.run.ops[each.occurrences[-1].ops[-1]] for each in (*stacks, body[-1]))
+        end = next((part for part in reversed(body) if part.form != "join"), body[-1])
+        lasts = (self.run.ops[each.occurrences[-1].ops[-1]] for each in (*stacks, end))
         return [self.run.tensors[tensor].shape for last in lasts for tensor in last.outputs]
 
     def _is_new_stage(self, before: list[Component], after: list[Component]) -> bool:

@@ -29,13 +29,15 @@ class Results:
         return [tensor for node in end.first.ops for tensor in self._skeleton.ends[node].tensors]
 
     def _used(self, occurrence: Occurrence) -> list[int]:
-        """Those of its call or idea that are used later, or else its last op's."""
+        """Those of its call or idea that are used later, or else of its ops."""
         skeleton, own = self._skeleton, set(occurrence.ops)
         ends = [tensor for call in occurrence.calls[:1] for tensor in tensors_in(call.result)]
         ends = ends or list(occurrence.idea.outputs if occurrence.idea else ())
-        leaving = {op for op in own if not own.issuperset(skeleton.users.get(op, ()))} if ends else ()
+        leaving = [op for op in occurrence.ops if not own.issuperset(skeleton.users.get(op, ()))]
         used = [tensor for tensor in ends if skeleton.origin_of(tensor) in leaving]
-        return used or list(self._run.ops[occurrence.ops[-1]].outputs[:1])
+        return used or [
+            tensor for op in leaving or occurrence.ops[-1:] for tensor in self._run.ops[op].outputs[:1]
+        ]
 
     def name_of(self, box: Component, op: int) -> Phrase | str:
         """What its idea calls the result of one of a box's ops, or else a variable that held it, or ""."""

@@ -15,7 +15,7 @@ from shapetrace.ops import BoundOp
 from shapetrace.ops.recorded import family_of
 from shapetrace.records.schema import Family, Op, Tensor, tensor_in
 
-_MOVES = frozenset({
+MOVES = frozenset({
     "permute", "reshape", "index", "repeat", "split", "copy", "pad", "roll", "flip", "factory", "cat",
     "stack", "gather",
 })  # fmt: skip
@@ -215,7 +215,7 @@ class Skeleton:
         elif weights:
             is_shown = is_signal or family in _LAYERS or any(feed.tensor is not None for feed in feeds)
             # Learned values that a module works on, such as a decoder's queries, start a path of their own.
-            is_shown |= not self._handed_on.isdisjoint(op.outputs) and family in _MOVES
+            is_shown |= not self._handed_on.isdisjoint(op.outputs) and family in MOVES
         elif not is_signal:
             is_shown = op.id in self._needed and family == "embedding" and bool(feeds)
         else:
@@ -237,7 +237,7 @@ class Skeleton:
             return False
         if op.id in self._wanted:
             return True
-        if family in _MOVES or op.name in _VIEWS:
+        if family in MOVES or op.name in _VIEWS:
             return len({feed.source for feed in feeds if feed.is_signal}) > 1
         if family == "dropout":
             return bool(BoundOp(self.run, op).arguments.get("training"))

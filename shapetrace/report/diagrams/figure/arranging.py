@@ -51,16 +51,12 @@ class Arrangement:
         for wire in self.wires:
             wire.is_alone = owners[wire.owner] == 1
         self.outlines: list[Outline] = []
-        self._targets: dict[Node, list[Node]] = {node: [] for node in self.nodes.values()}
         self._forwards = [wire for wire in self.wires if wire.arrow.style != "carried"]
-        for wire in self._forwards:
-            self._targets[wire.source].append(wire.target)
-        self._onward: dict[Node, float] = {}  # the weight of the heaviest path that starts at each
-        for node in reversed(self._targets):
-            self._onward[node] = weight_of(node) + max(
-                map(self._onward.__getitem__, self._targets[node]), default=0
-            )
         self._order = {node: place for place, node in enumerate(self.nodes.values())}
+        self._onward = {node: weight_of(node) for node in self._order}  # of the heaviest path from each
+        for wire in sorted(self._forwards, key=lambda wire: -self._order[wire.source]):
+            through = weight_of(wire.source) + self._onward[wire.target]
+            self._onward[wire.source] = max(self._onward[wire.source], through)
         framed = {box for frame in diagram.frames for box in self._boxes_in(frame)}
         top = self._contents(
             Frame("", "", [box for box in self.nodes if box not in framed], list(diagram.frames))
@@ -168,15 +164,17 @@ class Arrangement:
     def _packed(self, siblings: Siblings) -> Block:
         inside = {node for block in siblings.blocks for node in block.nodes}
 
-        def onward(block: Block) -> float:
-            outside = (end for node in block.nodes for end in self._targets[node] if end not in inside)
-            return max(map(self._onward.__getitem__, outside), default=0)
-
-        paths = siblings.paths({block: onward(block) for block in siblings.blocks})
+        exits: dict[Block, Wire] = {}  # of each, the arrow with the heaviest path beyond all these blocks
+        leaving = (wire for wire in self._forwards if wire.target not in inside)
+        for wire in sorted(leaving, key=lambda wire: self._onward[wire.target]):
+            exits |= {block: wire for block in siblings.blocks if wire.source in block.nodes}
+        paths = siblings.paths({block: self._onward[wire.target] for block, wire in exits.items()})
         for block, top in siblings.rows().items():
             block.move(top, 0)
         wires = [wire for wire in self.wires if not wire.line and {wire.origin, wire.target} <= inside]
         for wire in [wire for wire in wires if wire.fork and wire.fork.top > wire.target.top]:
             wire.fork = None  # it would have to climb, and comes in on its own instead
             wires.remove(wire)
-        return Packer(paths, wires, {siblings.between[wire][0] for wire in siblings.crossing}).whole
+        return Packer(
+            paths, wires, {siblings.between[wire][0] for wire in siblings.crossing}, exits.get(paths[0][-1])
+        ).whole

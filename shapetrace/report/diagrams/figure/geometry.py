@@ -224,7 +224,12 @@ class Geometry:
         for route in self.routes if named else ():
             for (x1, y1), (x2, y2) in pairwise(route):
                 taken.append(Area(min(x1, x2) - 1, min(y1, y2) - 1, abs(x2 - x1) + 2, abs(y2 - y1) + 2))
-        taken += [Area(area.left, area.top, area.width, HEADING_HEIGHT) for area in self.frames.values()]
+        for area in self.frames.values():
+            taken += (
+                area._replace(height=HEADING_HEIGHT),
+                area._replace(width=1),
+                area._replace(left=area.right, width=1),
+            )
         done = set()
         for place, wire in named:
             route, width = self.routes[place], parts.line_width(wire.arrow.lines[0])

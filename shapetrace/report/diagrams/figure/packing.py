@@ -48,14 +48,19 @@ def _even_widths(nodes: list[Node]) -> None:
 class Packer:
     """Fills `whole` with one set of siblings, for the `Arrangement`."""
 
-    def __init__(self, paths: list[list[Block]], wires: list[Wire], upstream: set[Block]) -> None:
-        """`upstream` blocks feed the middle of another, and stand to its left."""
+    def __init__(
+        self, paths: list[list[Block]], wires: list[Wire], upstream: set[Block], exit: Wire | None
+    ) -> None:
+        """`upstream` blocks feed the middle of another, from its left. `exit` carries the main path on."""
         self.whole, self._wires = Block([], []), wires
         self._placed: set[Node] = set()
         for path in paths:
             _even_widths([block.nodes[0] for block in path if len(block.patches) == 1])
         main, *paths = paths
         self._add(main)
+        if exit:
+            last = max(node.top for path in (main, *paths) for block in path for node in block.nodes)
+            self.whole.patches.append(Patch(main[-1].rows, last, exit.source.x, wire=exit))
         stacks = [
             path
             for path in paths
@@ -86,7 +91,10 @@ class Packer:
         above = [wire.start for wire in self._wires if wire.target in nodes and wire.origin in self._placed]
         ends = [wire.target for wire in self._wires if wire.origin in nodes and wire.target in self._placed]
         top = max((row + 1 for row, _ in above if row < first), default=first)
-        bottom = min((end.top for end in ends if end.top > last), default=last)
+        bottom = min(
+            (end.top - bool(end.frames and end.frames[-1].top == end.top) for end in ends if end.top > last),
+            default=last,
+        )
         below = [(end.top, end.x) for end in ends]
         ties = [*below, *((row + 1, x) for row, x in above)]
         return _Reach(not ties, bottom - top + 1, top, min(below or ties or [(0, 0)])[1], ties)

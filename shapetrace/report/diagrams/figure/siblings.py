@@ -101,7 +101,7 @@ class Siblings:
                     weight + sum(map(weight_of, block.nodes)),
                     [*path, block],
                 )
-            paths.append(best[max(best, key=lambda last: best[last][0] + onward[last])][1])
+            paths.append(best[max(best, key=lambda last: best[last][0] + onward.get(last, 0))][1])
             left = [block for block in left if block not in paths[-1]]
         return paths
 
