@@ -2,10 +2,10 @@
 
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from types import TracebackType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
@@ -27,6 +27,7 @@ from shapetrace.capture.fused_attention import FusedAttention
 from shapetrace.capture.redaction import Redactor
 from shapetrace.capture.scripted_calls import listening
 from shapetrace.capture.tensors.live import LiveTensors
+from shapetrace.capture.tensors.samples import Sampler
 from shapetrace.capture.tensors.table import TensorTable
 from shapetrace.capture.tensors.untraced import UntracedSteps
 from shapetrace.capture.undo import Undo
@@ -38,6 +39,16 @@ LINES_PER_OP = 20
 _this_thread = threading.local()
 
 
+class Finished(NamedTuple):
+    """A run that has returned and is not yet undone, with what it takes to repeat it."""
+
+    run: Run
+    result: Any
+    inputs: dict[int, torch.Tensor]  # by their records' ids
+    modules: list[nn.Module]
+    has_hidden_writes: bool
+
+
 class _Observers:
     """The parts of one recording. Each is given the parts that it uses, which are all made before it."""
 
@@ -46,7 +57,7 @@ class _Observers:
         run: Run,
         target: Any,
         input_axes: Mapping[str, Any],
-        values: bool,
+        sampler: Sampler | None,
         max_ops: int,
         undo: Undo | None,
     ) -> None:
@@ -54,7 +65,7 @@ class _Observers:
         self.index = index = ModuleIndex(target, undo)
         self.axes = axes = AxisTracker(run, index, live.record_of)
         self.untraced = untraced = UntracedSteps(run, open_calls, index, live)
-        self.table = table = TensorTable(run, live, index, untraced, axes, values, undo)
+        self.table = table = TensorTable(run, live, index, untraced, axes, sampler, undo)
         self.roots = roots = RootCalls(run, input_axes, index, table, axes, undo)
         self.stack = stack = CallStack(run, open_calls, table, roots, is_undone=undo is not None)
         self.ops = ops = OpWriter(run, stack, table, axes, undo, max_ops)
@@ -87,7 +98,7 @@ class Recorder:
         self,
         target: Any,
         axes: Mapping[str, Any] | None,
-        values: bool,
+        values: bool | Sampler,
         max_ops: int,
         typed: Mapping[str, Any] | None = None,
     ) -> None:
@@ -100,19 +111,25 @@ class Recorder:
             raise UsageError(f"max_ops must be a positive integer, not {max_ops!r}.")
         self.run, self._draft = Run(), Run()
         self.redactor = Redactor(typed)
-        self._target, self._input_axes, self._values, self._max_ops = target, axes or {}, values, max_ops
+        self.target, self._input_axes, self._max_ops = target, axes or {}, max_ops
+        self._sampler = values if isinstance(values, Sampler) else Sampler() if values else None
         self._undo: Undo | None = None
         self._collector = ExitStack()
 
-    def run_and_undo(self, args: tuple, kwargs: dict[str, Any]) -> None:
+    def run_and_undo(
+        self, args: tuple, kwargs: dict[str, Any], inspect: Callable[[Finished], None] | None = None
+    ) -> None:
         _refuse_nesting()
         self._undo = Undo()
         try:
             with listening(self._undo.before_scripted_call), self:
+                inputs, modules = self._observers.roots.input_tensors, self._observers.index.modules
                 if self._observers.index.announces_itself:
-                    self._target(*args, **kwargs)
+                    result = self.target(*args, **kwargs)
                 else:
-                    self._call_without_frame(args, kwargs)
+                    result = self._call_without_frame(args, kwargs)
+            if inspect:
+                inspect(Finished(self.run, result, inputs, modules, self._undo.has_hidden_writes))
         finally:
             try:
                 self._put_back()
@@ -129,9 +146,9 @@ class Recorder:
         if self._undo:
             self._undo.restore()
 
-    def _call_without_frame(self, args: tuple, kwargs: dict[str, Any]) -> None:
+    def _call_without_frame(self, args: tuple, kwargs: dict[str, Any]) -> Any:
         """For a target that runs none of its own Python, such as `torch.relu` or a scripted function."""
-        observers, target = self._observers, self._target
+        observers, target = self._observers, self.target
         is_scripted = isinstance(target, torch.jit.ScriptFunction | torch.ScriptMethod)
         with DisableTorchFunction():
             arguments = bind_arguments(target, args, kwargs)
@@ -145,13 +162,14 @@ class Recorder:
             if is_scripted:
                 observers.leaves.scripted_ends(result)
             observers.stack.close(result, raised=False)
+        return result
 
     def __enter__(self) -> "Recorder":
         _refuse_nesting()
         self._previous_tracer = sys.gettrace()
         with collector_paused():
             self._observers = observers = _Observers(
-                self._draft, self._target, self._input_axes, self._values, self._max_ops, self._undo
+                self._draft, self.target, self._input_axes, self._sampler, self._max_ops, self._undo
             )
         model = observers.index.model
         self._draft.name = observers.index.name

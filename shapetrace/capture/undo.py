@@ -88,6 +88,7 @@ class Undo:
     """
 
     def __init__(self) -> None:
+        self.has_hidden_writes = False  # the run may write where a function mode alone would not notice
         self._protected: list[tuple[torch.Tensor, int | None]] = []  # the inputs and weights, with versions
         self._seen: dict[object, object] = {}  # holds each object, so that its id is not reused
         self._containers: list[tuple[Any, Any]] = []
@@ -190,6 +191,7 @@ class Undo:
 
     def before_other_thread(self) -> None:
         """What the model hands to another thread is not seen."""
+        self.has_hidden_writes = True
         if self._is_new("thread", None):
             for tensor, _ in self._protected:
                 self._keep_in_advance(tensor)
@@ -219,6 +221,7 @@ class Undo:
 
     def keep_swap(self, first: torch.Tensor, second: torch.Tensor) -> None:
         """After `torch.utils.swap_tensors`."""
+        self.has_hidden_writes = True
         self._steps.append(partial(_swap, first, second))
 
     def keep_layout(self, tensor: torch.Tensor) -> None:
@@ -244,6 +247,7 @@ class Undo:
 
     def keep_layouts(self) -> None:
         """Before code that may call `set_`, which no mode sees."""
+        self.has_hidden_writes = True
         if self._is_new("layouts", None):
             for tensor, _ in self._protected:
                 self.keep_layout(tensor)

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from shapetrace import api
+from shapetrace.cli.expectations import check
 from shapetrace.cli.parser import make_parser
 from shapetrace.cli.terminal import print_to, progress, trial_announcer, warn
 from shapetrace.errors import UsageError
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from shapetrace.result import Trace
 
 DONE, MODEL_RAISED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
-RUNS_DIFFER = 1
+RUNS_DIFFER = UNEXPECTED = 1
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -69,10 +70,15 @@ def _run(options: argparse.Namespace) -> int:
             seed=options.seed,
         )
         announce("Recording")
-        trace = prepared.trace(options.values, options.max_ops)
+        trace = prepared.trace(options.values, options.max_ops, options.probe)
     warn(prepared.warnings)
     _report(trace, options, target_origin(prepared.request.target))
-    return MODEL_RAISED if trace.error else DONE
+    if trace.error:
+        return MODEL_RAISED
+    checks = [check(trace, expectation) for expectation in options.expect]
+    for _, line in checks:
+        print_to(sys.stderr, f"shapetrace: {line}")
+    return DONE if all(holds for holds, _ in checks) else UNEXPECTED
 
 
 def _collect_garbage_rarely() -> None:

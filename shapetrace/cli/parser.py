@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from shapetrace import api
+from shapetrace.cli.expectations import parse_expectation
 from shapetrace.errors import UsageError
 from shapetrace.report.options import EXCERPT_FORMS, FORMATS, LANGUAGES
 
@@ -17,7 +18,8 @@ _EXAMPLES = """examples:
   shapetrace run hf:openai-community/gpt2 --toy
   shapetrace watch --class DLinear -- run.py --model DLinear
 
-exit status: 0 done; 1 the model raised (the report is still written); 2 bad usage or input"""
+exit status: 0 done; 1 the model raised or --expect failed (the report is still written);
+2 bad usage or input"""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -57,9 +59,10 @@ def make_parser() -> argparse.ArgumentParser:
     def command(name: str, summary: str) -> argparse.ArgumentParser:
         return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
 
-    run = command("run", "build a model, run it once and write its report")
+    run = command("run", "build a model, run it and write its report")
     _add_model_options(run)
     _add_recording_options(run)
+    _add_experiment_options(run)
     _add_output_options(run)
 
     watch = command("watch", "run a script unchanged and record one call of a class")
@@ -159,6 +162,24 @@ def _add_recording_options(parser: argparse.ArgumentParser) -> None:
         default=api.MAX_OPS,
         metavar="N",
         help="stop a runaway model (default: %(default)s)",
+    )
+
+
+def _add_experiment_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("experiments").add_argument
+    add(
+        "--probe",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="run the model again on changed inputs, to see what depends on what (default: on)",
+    )
+    add(
+        "--expect",
+        action="append",
+        default=[],
+        type=parse_expectation,
+        metavar="AXIS=VERDICT",
+        help="exit 1 unless the axis is separate, causal or mixed, as in B=separate; may be repeated",
     )
 
 

@@ -5,7 +5,7 @@ from functools import lru_cache
 from itertools import chain
 from math import prod
 
-from shapetrace.records.schema import Action, Call, Op, Run, Span, Tensor, Value, Values
+from shapetrace.records.schema import Action, Call, Experiment, Op, Run, Span, Tensor, Value, Values
 
 _ITEM_BYTES = {
     "bool": 1, "uint8": 1, "int8": 1, "int16": 2, "int32": 4, "int64": 8, "float16": 2, "float32": 4,
@@ -120,6 +120,31 @@ class _Checker:
             and all(map(self._contents, call.quiet_calls))
         )
 
+    def _length(self, tensor: int, axis: int) -> int:
+        """0 if there is no such axis."""
+        shape = self.run.tensors[tensor].shape if 0 <= tensor < self.tensors else ()
+        return shape[axis] if 0 <= axis < len(shape) else 0
+
+    def experiment(self, experiment: Experiment) -> bool:
+        question, meeting = experiment.question, experiment.meeting
+        inputs = self._length(*question.input)
+        outputs = min((self._length(*each) for each in question.outputs), default=0)
+        fits = bool(inputs and outputs) and all(
+            0 <= trial.position < inputs and _within(chain(*trial.changed), outputs + 1)
+            for trial in experiment.trials
+        )
+        if meeting is None:
+            return fits
+        return (
+            fits
+            and _within((meeting.source, meeting.target), inputs)
+            and _within((meeting.op, meeting.escape, meeting.mask), self.ops)
+            and all(
+                _within([id], self.tensors) if axis == -1 else _within(ends, self._length(id, axis))
+                for id, axis, *ends in meeting.spreads
+            )
+        )
+
     def first_fault(self) -> str | None:
         run = self.run
         lists: dict[str, Sequence[Call | Op | Tensor]] = {
@@ -141,6 +166,7 @@ class _Checker:
             *(f"call {call.id}" for call in run.calls if not self.call(call)),
             *(f"op {op.id}" for op in run.ops if not self.op(op)),
             *(f"tensor {tensor.id}" for tensor in run.tensors if not self.tensor(tensor)),
+            *(f"experiment {n}" for n, each in enumerate(run.experiments) if not self.experiment(each)),
         )
         return f"{unfit[0]} does not fit the other records" if unfit else None
 

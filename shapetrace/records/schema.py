@@ -260,12 +260,13 @@ class Meeting(Record):
     op: int
     kind: Literal["meets", "moves", "escapes"]
     """meets: a cell of the op's result reads both positions. moves: it puts cells at another position, and
-    no two meet. escapes: it hands a value to Python, which then decides what runs."""
+    no two meet. escapes: it hands a value to Python, which then decides what runs or does the rest."""
     escape: int | None = None  # the op through which the change leaves for Python, if it does
     mask: int | None = None  # a later op that discards some of the cells that met, but not these
     spreads: tuple[tuple[int, int, int, int], ...] = ()
     """For the arguments and results of calls: a tensor, an axis that is as long as the input's, and the first
-    and last position along it that the change at `source` reached."""
+    and last position along it that the change at `source` reached. The axis is -1 for a tensor that
+    changed and has no such axis, or that could not be compared."""
 
 
 class Experiment(Record):

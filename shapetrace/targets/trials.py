@@ -5,12 +5,10 @@ see is left to the watchdog, which ends the search and so chooses nothing.
 """
 
 import gc
-import io
 import math
 import traceback
-import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -18,6 +16,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from shapetrace.capture.devices import without_cuda
+from shapetrace.capture.quiet import quietly
 from shapetrace.errors import OpLimitError, UsageError
 from shapetrace.targets.configs import MissingSetting
 from shapetrace.targets.progress import announce_trial
@@ -62,7 +61,7 @@ class Trials:
     def _outcome(self, attempt: Callable[[], object], meter: "_Meter") -> Place | None:
         with self._watchdog.watching():
             try:
-                with _quietly(), torch.set_grad_enabled(self._train), meter:
+                with quietly(), torch.set_grad_enabled(self._train), meter:
                     attempt()
             except (UsageError, MissingSetting, ImportError, OSError, OpLimitError):
                 return None
@@ -173,13 +172,3 @@ def _bytes_needed(func: Any, args: tuple, kwargs: dict) -> int:
         given = list(filter(_is_plain, _leaves([operands, *options.values()])))
         return sum(tensor.nbytes for tensor in _new_tensors(result, given))
     return 0
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    with (
-        redirect_stdout(io.StringIO()),
-        redirect_stderr(io.StringIO()),
-        warnings.catch_warnings(action="ignore"),
-    ):
-        yield

@@ -59,7 +59,7 @@ class Dataflow:
         table = self.influence.on_ops if ~vertex < len(self.run.ops) else self.influence.junctions.members
         return [~source for source in sorted(table[~vertex])] if ~vertex in table else []
 
-    def _parents(self, vertex: Vertex) -> list[Vertex]:
+    def parents(self, vertex: Vertex) -> list[Vertex]:
         direct = self._direct(vertex)
         return direct + self._through_python(vertex) if vertex < 0 else direct
 
@@ -70,10 +70,10 @@ class Dataflow:
         One that was itself computed from an output is replaced by what else it read, so that no cycle arises.
         """
         conditions, outputs = {~source for source in self.influence.on_outputs}, set(self.run.outputs)
-        upstream = _reachable(conditions, self._parents)
+        upstream = _reachable(conditions, self.parents)
         children = defaultdict(list)
         for vertex in upstream:
-            for parent in self._parents(vertex):
+            for parent in self.parents(vertex):
                 children[parent].append(vertex)
         downstream = _reachable(outputs & upstream, children.__getitem__)
         computed = downstream - outputs
@@ -83,7 +83,7 @@ class Dataflow:
     @cached_property
     def useful(self) -> set[Vertex]:
         """Every vertex that reaches an output."""
-        return _reachable([*self.run.outputs, *self.choosers], self._parents)
+        return _reachable([*self.run.outputs, *self.choosers], self.parents)
 
     def _edges(self) -> Iterator[tuple[Vertex, Vertex, bool]]:
         """Start, end, and whether the influence passes through Python."""

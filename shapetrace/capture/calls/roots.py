@@ -61,6 +61,7 @@ class RootCalls:
         self._run, self._index, self._table = run, index, table
         self._input_axes, self._axes, self._undo = input_axes, axes, undo
         self.failure: Message | None = None  # what `Redactor` puts before the message of the run's error
+        self.input_tensors: dict[int, torch.Tensor] = {}  # by id; held only while the caller holds them too
         self._inputs: dict[str, list[int]] = {}
         self._is_target = self._has_run_target = False
 
@@ -90,7 +91,10 @@ class RootCalls:
                 self._undo.keep_values(tensor, is_certain=False)
         if self._run.device == "cpu":
             self._run.device = tensor.device.type
-        return self._table.identify_input(tensor)
+        record = self._table.identify_input(tensor)
+        if self._undo:
+            self.input_tensors[record] = tensor
+        return record
 
     def end(self, call: Call, raised: Raised | None, failed: FailedOp | None) -> None:
         run = self._run

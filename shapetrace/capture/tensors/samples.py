@@ -80,12 +80,14 @@ def _measure(tensor: torch.Tensor) -> Stats:
 class Sampler:
     """Reads values for `TensorTable` until the budget is spent. Past half of it, only corners are kept."""
 
-    def __init__(self) -> None:
+    def __init__(self, whole_elements: int | None = None, budget_bytes: int | None = None) -> None:
+        """The limits are those of a trace unless given. A weight's are always."""
         self.spent = 0
+        self._whole_elements, self._budget = whole_elements or WHOLE_ELEMENTS, budget_bytes or BUDGET_BYTES
 
     @property
     def exhausted(self) -> bool:
-        return self.spent >= BUDGET_BYTES
+        return self.spent >= self._budget
 
     def reuse(self, values: Values) -> Values | None:
         """The same values for another record. They take no more memory, but as much room in a file."""
@@ -94,7 +96,7 @@ class Sampler:
 
     def read(self, tensor: torch.Tensor, shape: tuple[int, ...], stats: Stats | bool = True) -> Values | None:
         """`stats` says whether to measure a large tensor, or is the result if that is already known."""
-        if self.spent >= BUDGET_BYTES or tensor.is_meta or tensor.is_nested or len(shape) > _NUMPY_AXES:
+        if self.spent >= self._budget or tensor.is_meta or tensor.is_nested or len(shape) > _NUMPY_AXES:
             return None
         if type(tensor) not in PLAIN_TENSORS and storage_of(tensor) is None:
             return None
@@ -108,7 +110,8 @@ class Sampler:
                 tensor = tensor.dequantize() if tensor.is_quantized else tensor.to_dense()
             elif count and not tensor.untyped_storage().nbytes():  # freed, as sharded weights are
                 return None
-            if count <= (WHOLE_ELEMENTS if self.spent < BUDGET_BYTES // 2 else _CORNER_ELEMENTS):
+            most = self._whole_elements if stats else WHOLE_ELEMENTS
+            if count <= (most if self.spent < self._budget // 2 else _CORNER_ELEMENTS):
                 values = _copy(tensor, shape)
             else:
                 corner = _corner(shape)
@@ -122,7 +125,7 @@ class Sampler:
 
     def read_block(self, tensor: torch.Tensor, shape: tuple[int, ...]) -> Values | None:
         """The leading block of that shape, of a tensor whose corner could be read."""
-        if self.spent >= BUDGET_BYTES // 2:
+        if self.spent >= self._budget // 2:
             return None
         values = _copy(tensor.detach().as_strided(shape, tensor.stride()), shape)
         self.spent += len(values.data)

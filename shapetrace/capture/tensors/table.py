@@ -43,11 +43,11 @@ class TensorTable:
         index: ModuleIndex,
         untraced: UntracedSteps,
         axes: AxisTracker,
-        values: bool,
+        sampler: Sampler | None,
         undo: Undo | None,
     ) -> None:
         self.live, self.known = live, live.known
-        self.sampler = Sampler() if values else None
+        self.sampler = sampler
         self._records = run.tensors
         self._entries, self._shared = live.entries, live.shared_with_numpy
         self._memories: dict[int, Memory] = {}

@@ -1,0 +1,100 @@
+"""Conducts the experiments for a finished recording: checks that it repeats, makes trials, finds meetings."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from shapetrace.capture.experiments import budget
+from shapetrace.capture.experiments.alignment import Effects, counterparts
+from shapetrace.capture.experiments.differences import tolerance_for
+from shapetrace.capture.experiments.meeting import Graph, MeetingSearch
+from shapetrace.capture.experiments.reruns import Reruns, is_plain
+from shapetrace.capture.experiments.trials import Trials, Witness
+from shapetrace.records.schema import Experiment, Meeting, Question, Run
+
+
+def conduct(
+    run: Run, reruns: Reruns, questions: list[Question], graph_of: Callable[[Run], Graph]
+) -> list[Experiment]:
+    """One experiment for each question. The earlier questions have the first claim on the budget."""
+    if not questions or not budget.can_afford_trials(run):
+        return [
+            Experiment(each, gave_up="no_values" if run.device == "meta" else "budget") for each in questions
+        ]
+    unrepeatable = [Experiment(each, gave_up="unrepeatable") for each in questions]
+    baseline = reruns.baseline()
+    if baseline is None:
+        return unrepeatable
+
+    work = budget.work_of(run, reruns.is_bare)
+    main, spare = budget.Budget(budget.WORK - 2 * work), budget.Budget(budget.SPARE_WORK)
+    possible = [each for each in questions if is_plain(reruns.inputs[each.input[0]])]
+    series = [Trials(run, each, reruns, baseline, work) for each in possible]
+    for trials in series:
+        trials.try_sizes(budget.FIRST_TRIALS, main)
+    for trials in series:
+        trials.try_sizes(3 * budget.FIRST_TRIALS, spare)
+    for trials in series:
+        trials.try_positions(spare)
+    if not baseline.is_identical_to(reruns.run()):  # state that cannot be undone may tell only after a while
+        return unrepeatable
+
+    locator, found = _Locator(run, reruns, graph_of, main), {}
+    for trials in series:
+        experiment = found[id(trials.question)] = trials.experiment()
+        if trials.witness and experiment.verdict != "unknown":
+            experiment.meeting = locator.locate(trials, trials.witness)
+    return [found.get(id(each)) or Experiment(each, gave_up="failed") for each in questions]
+
+
+class _Locator:
+    """Makes the recorded runs that `MeetingSearch` compares: two for each witness, and one unchanged."""
+
+    def __init__(
+        self, run: Run, reruns: Reruns, graph_of: Callable[[Run], Graph], left: budget.Budget
+    ) -> None:
+        self._run, self._reruns, self._graph_of, self._budget = run, reruns, graph_of, left
+        self._work = budget.work_of(run, is_bare=False)
+
+    @cached_property
+    def _unchanged(self) -> Run | None:
+        is_affordable = budget.can_keep_all_results(self._run) and self._budget.spend(self._work)
+        return self._reruns.observe() if is_affordable else None
+
+    @cached_property
+    def _graph(self) -> Graph:
+        return self._graph_of(self._run)
+
+    def locate(self, trials: Trials, witness: Witness) -> Meeting | None:
+        unchanged = self._unchanged
+        if unchanged is None or not self._budget.spend(2 * self._work):
+            return None
+        tensor, axis = trials.question.input
+        at_source = self._reruns.observe((tensor, witness.values))
+        if at_source is None:
+            return None
+        changes = (witness.change, *trials.changer.changes)
+        drawn = (trials.changer.changed(witness.target, change) for change in changes)
+        values = next((each for each in drawn if each is not None), None)
+        at_target = (values is not None and self._reruns.observe((tensor, values))) or unchanged
+
+        def search(run: Run, graph: Graph) -> MeetingSearch:
+            tolerance = tolerance_for(self._run, witness.change.size)
+            source = witness.source, Effects(run, unchanged, at_source, tolerance)
+            target = witness.target, Effects(run, unchanged, at_target, tolerance)
+            return MeetingSearch(run, graph, self._run.tensors[tensor].shape[axis], source, target)
+
+        recorded = search(self._run, self._graph)
+        meetings = [recorded.find(witness.outputs)]
+        in_recording = counterparts(at_source, self._run)
+        if None in in_recording:  # a branch that the recording skipped has no edges in its graph
+            outputs = [at_source.outputs[self._run.outputs.index(output)] for output in witness.outputs]
+            other = search(at_source, self._graph_of(at_source)).find(outputs)
+            if other and (op := in_recording[other.op]):
+                escape = None if other.escape is None else in_recording[other.escape]
+                meetings.append(replace(other, op=op.id, escape=escape.id if escape else None, mask=None))
+        meeting = min(filter(None, meetings), key=lambda each: each.op, default=None)
+        if meeting:
+            meeting.spreads = tuple(recorded.spreads())
+        return meeting

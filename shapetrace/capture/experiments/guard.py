@@ -1,0 +1,101 @@
+"""The torch function mode of a bare run, which records nothing and only keeps the run undoable."""
+
+from types import FunctionType
+from typing import Any
+from weakref import WeakValueDictionary
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from shapetrace.capture import functions
+from shapetrace.capture.calls.roots import Runaway
+from shapetrace.capture.devices import without_cuda
+from shapetrace.capture.dropped_arguments import DROP_NOTHING, with_dropped_arguments
+from shapetrace.capture.encoding import tensors_among
+from shapetrace.capture.functions import BEHAVIOURS, Behaviour
+from shapetrace.capture.tensors.memory import storage_of
+from shapetrace.capture.undo import Undo
+from shapetrace.ops import Trait, Use, entries_named
+
+Step = tuple[str, tuple[int, ...]]
+"""An op's name, and the shape of one of its results."""
+
+
+class WriteGuard(TorchFunctionMode):
+    """Has `Undo` save each tensor that is older than the run before an op writes to it. Serves one run."""
+
+    def __init__(self, undo: Undo, device: str, max_ops: int, skips_dropout: bool) -> None:
+        super().__init__()
+        self.steps: list[Step] = []
+        self._undo, self._device, self._max_ops, self._ops = undo, device, max_ops, 0
+        self._skips_dropout = skips_dropout
+        self._made = WeakValueDictionary[int, torch.UntypedStorage]()  # by this run's ops
+
+    def __torch_function__(self, func: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
+        kwargs = kwargs or {}
+        if type(func) is FunctionType and func not in DROP_NOTHING:
+            kwargs = with_dropped_arguments(func, args, kwargs)
+        behaviour = BEHAVIOURS[func]
+        if behaviour.use is Use.PASSIVE or behaviour.use is Use.SIZE:
+            return func(*args, **kwargs)
+        if behaviour.use is Use.OPENED and all(cls is torch.Tensor for cls in types):
+            with self:
+                return functions.opened(func)(*args, **kwargs)
+        if self._skips_dropout and any(entry.family == "dropout" for entry in entries_named(behaviour.name)):
+            return _operands(args, kwargs)[0]
+        self._ops += 1
+        if self._ops > self._max_ops:
+            raise Runaway(self._max_ops, "ops")
+        with torch._C.DisableTorchFunction():
+            if behaviour.may_move or "device" in kwargs:
+                called = func, args, kwargs
+                func, args, kwargs = without_cuda(behaviour.name, *called, self._device) or called
+            if behaviour.has_effects or behaviour.escapes or kwargs:
+                self._save_what_changes(behaviour, func, args, kwargs)
+        result = func(*args, **kwargs)
+        with torch._C.DisableTorchFunction():
+            self._note_results(behaviour, tensors_among(result), args, kwargs)
+        return result
+
+    def _save_what_changes(self, behaviour: Behaviour, func: Any, args: tuple, kwargs: dict) -> None:
+        undo = self._undo
+        if kwargs.get("generator") is not None:
+            undo.keep_generator(kwargs["generator"])
+        if behaviour.name == "backward":
+            undo.keep_gradients()
+        elif behaviour.name == "set_grad":
+            undo.keep_gradient(args[0])
+        for tensor in _written(behaviour, func, args, kwargs):
+            storage = storage_of(tensor)
+            if storage is None or id(storage) not in self._made:
+                undo.keep_layout(tensor)
+                undo.keep_history(tensor)
+                undo.keep_values(tensor)
+
+    def _note_results(
+        self, behaviour: Behaviour, results: list[torch.Tensor], args: tuple, kwargs: dict
+    ) -> None:
+        may_be_older = behaviour.has_odd_results or Trait.PROPERTY in behaviour.traits
+        for tensor in results:
+            self.steps.append((behaviour.name, () if tensor.is_nested else tuple(tensor.shape)))
+            storage = None if may_be_older or tensor._is_view() else storage_of(tensor)
+            if storage is not None and all(
+                storage_of(each) is not storage for each in _operands(args, kwargs)
+            ):
+                self._made[id(storage)] = storage
+
+
+def _operands(args: tuple, kwargs: dict) -> list[torch.Tensor]:
+    return tensors_among([args, kwargs] if kwargs else args)
+
+
+def _written(behaviour: Behaviour, func: Any, args: tuple, kwargs: dict) -> list[torch.Tensor]:
+    """The operands that the call writes, or lets NumPy write."""
+    name = behaviour.name
+    if kwargs.get("out") is not None:
+        return tensors_among(kwargs["out"])
+    is_lent = Trait.LENDS_MEMORY in behaviour.traits
+    if behaviour.write or is_lent or functions.is_asked_in_place(name, args, kwargs):
+        places = functions.places_of_target(name, args, kwargs)
+        return _operands(args, kwargs)[places.start : places.stop]
+    return functions.written_aside(name, func, args, kwargs) if behaviour.writes_aside else []

@@ -1,0 +1,161 @@
+"""Runs a traced model again, from the state that its recording began in, and undoes each run."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from shapetrace.capture.calls.roots import Runaway
+from shapetrace.capture.compiler import EagerStance
+from shapetrace.capture.encoding import WHOLE, ValueEncoder
+from shapetrace.capture.experiments.budget import can_afford_trials
+from shapetrace.capture.experiments.guard import Step, WriteGuard
+from shapetrace.capture.quiet import quietly
+from shapetrace.capture.recorder import Finished, Recorder
+from shapetrace.capture.scripted_calls import listening
+from shapetrace.capture.tensors.memory import is_dense
+from shapetrace.capture.tensors.samples import Sampler
+from shapetrace.capture.undo import Undo
+from shapetrace.records.schema import Run
+
+_KEPT_BYTES = 1 << 30  # of a run whose tensors are all kept whole
+_FAILURES = (Exception, SystemExit, Runaway)
+
+Replacement = tuple[int, torch.Tensor]
+"""The id of an input, and the values that it is to have."""
+
+
+class Outcome(NamedTuple):
+    """What one run returned, and the ops that led there."""
+
+    outputs: list[np.ndarray | None]  # as in `Run.outputs`; None where there are no plain values
+    steps: list[Step]
+
+    def is_identical_to(self, other: "Outcome | None") -> bool:
+        def bits(outcome: Outcome) -> list:
+            return [None if each is None else (each.shape, each.tobytes()) for each in outcome.outputs]
+
+        return other is not None and bits(self) == bits(other)
+
+
+class Reruns:
+    """One call of a model, to be repeated. `remember` sees the recorded run just before that is undone.
+
+    A *bare* run has only a `WriteGuard`, and takes little longer than the model. It stands in for a recorded
+    one if it gives the recording's very output, and the model writes nowhere that the guard cannot see.
+    """
+
+    def __init__(self, target: Callable[..., Any], args: tuple, kwargs: dict[str, Any]) -> None:
+        self._target, self._args, self._kwargs = target, args, kwargs
+        self._recorded: Outcome | None = None
+
+    def remember(self, finished: Finished) -> None:
+        self.inputs, self._modules = finished.inputs, finished.modules
+        self.is_bare = not finished.has_hidden_writes
+        self._device = finished.run.device
+        self._max_ops = 10 * len(finished.run.ops) + 1000  # a changed input may never leave a loop
+        if can_afford_trials(finished.run):
+            self._recorded = _outcome_of(finished)
+
+    def baseline(self) -> Outcome | None:
+        """The outcome for unchanged inputs, or None if two such runs differ in any bit."""
+        if self.is_bare and (outcome := self.run()) and outcome.is_identical_to(self._recorded):
+            return outcome
+        self.is_bare = False
+        outcome = self.run()
+        # The recording may have been the one run to initialise a lazy module, and have drawn for that.
+        if outcome and (outcome.is_identical_to(self._recorded) or outcome.is_identical_to(self.run())):
+            return outcome
+        return None
+
+    def run(self, replacement: Replacement | None = None, skips_dropout: bool = False) -> Outcome | None:
+        """None if the model raised. Only a bare run can skip dropout."""
+        with self._inputs_copied(replacement):
+            if self.is_bare:
+                return self._run_bare(skips_dropout)
+            outcomes: list[Outcome] = []
+            self._record(False, lambda finished: outcomes.append(_outcome_of(finished)))
+            return outcomes[0] if outcomes else None
+
+    def observe(self, replacement: Replacement | None = None) -> Run | None:
+        """A recording that has all values of every result. It is for comparing, and is never stored."""
+        with self._inputs_copied(replacement):
+            return self._record(Sampler(whole_elements=_KEPT_BYTES, budget_bytes=2 * _KEPT_BYTES))
+
+    @contextmanager
+    def _inputs_copied(self, replacement: Replacement | None) -> Iterator[None]:
+        """Point each input at a copy. It stays the same object wherever it is held, and is never written."""
+        originals = [(id, tensor, tensor.data) for id, tensor in self.inputs.items() if is_plain(tensor)]
+        try:
+            for id, tensor, data in originals:
+                with torch.inference_mode(tensor.is_inference()):
+                    copy = data.clone()
+                    tensor.data = copy.copy_(replacement[1]) if replacement and id == replacement[0] else copy
+            yield
+        finally:
+            for _, tensor, data in originals:
+                tensor.data = data
+            torch.clear_autocast_cache()
+
+    def _record(
+        self, values: bool | Sampler, inspect: Callable[[Finished], None] | None = None
+    ) -> Run | None:
+        recorder = Recorder(self._target, None, values, self._max_ops)
+        try:
+            with quietly():
+                recorder.run_and_undo(self._args, self._kwargs, inspect)
+        except _FAILURES:
+            return None
+        return recorder.run
+
+    def _run_bare(self, skips_dropout: bool) -> Outcome | None:
+        undo = Undo()
+        guard = WriteGuard(undo, self._device, self._max_ops, skips_dropout)
+        try:
+            self._keep_state(undo)
+            with quietly(), listening(undo.before_scripted_call), EagerStance() as stance:
+                stance.hold()
+                with guard:
+                    result = self._target(*self._args, **self._kwargs)
+            return Outcome(_arrays_in(result), guard.steps)
+        except _FAILURES:
+            return None
+        finally:
+            undo.restore()
+
+    def _keep_state(self, undo: Undo) -> None:
+        for module in self._modules:
+            undo.keep_module(module, vars(module).copy())
+            for weight in (*module._parameters.values(), *module._buffers.values()):
+                if weight is not None:
+                    undo.protect(weight)
+        for tensor in self.inputs.values():
+            undo.protect(tensor)
+        ValueEncoder(id, undo.keep_container).encode([*self._args, *self._kwargs.values()], WHOLE + 1)
+
+
+def is_plain(tensor: torch.Tensor) -> bool:
+    """Whether an input can be given other values."""
+    return is_dense(tensor) and not (tensor.is_quantized or tensor.is_meta)
+
+
+def _outcome_of(finished: Finished) -> Outcome:
+    run = finished.run
+    steps = [(op.name, run.tensors[tensor].shape) for op in run.ops for tensor in op.outputs]
+    return Outcome(_arrays_in(finished.result), steps)
+
+
+def _arrays_in(result: Any) -> list[np.ndarray | None]:
+    sampler = Sampler(whole_elements=_KEPT_BYTES, budget_bytes=2 * _KEPT_BYTES)
+    arrays: list[np.ndarray | None] = []
+
+    def keep(tensor: torch.Tensor) -> int:
+        values = None if tensor.is_nested else sampler.read(tensor, tuple(tensor.shape))
+        arrays.append(values.array() if values and values.shape == tensor.shape else None)
+        return 0
+
+    with torch._C.DisableTorchFunction():
+        ValueEncoder(keep).encode(result, WHOLE)
+    return arrays
