@@ -1,4 +1,5 @@
 import io
+import re
 from xml.etree.ElementTree import fromstring
 
 import pytest
@@ -13,6 +14,7 @@ from shapetrace.report.diagrams.diagram import KINDS
 from shapetrace.report.diagrams.dot import run_graphviz, to_dot
 from shapetrace.report.diagrams.figure.geometry import Geometry
 from shapetrace.report.diagrams.figure.parts import all_frames
+from shapetrace.report.diagrams.figure.xdot import pinned_dot
 from shapetrace.report.diagrams.mermaid import to_mermaid
 from shapetrace.report.diagrams.png import to_png
 from shapetrace.report.diagrams.svg import to_svg
@@ -84,3 +86,12 @@ def test_the_browsers_oracle_notices_text_that_does_not_fit(open_report, tmp_pat
     svg = open_report(tmp_path).locator(".architecture .viewport svg").first
     svg.locator(".box text").first.evaluate("text => text.textContent = 'far too long '.repeat(3)")
     assert any("sticks out" in fault for fault in svg.evaluate(TEXT_FAULTS))
+
+
+def test_the_png_is_made_from_no_label_with_an_empty_line():
+    svg = to_svg(Report(toy("dlinear", individual=True).run).figure.diagram())
+    assert all(text.text for text in fromstring(svg).iter() if text.tag.endswith("}text"))
+    spoilt = svg.replace(">x_enc<", "> <").replace(">output<", ">out\n\nput<")
+    room, *labels = re.findall(r'label="(.*?)"\]', pinned_dot(spoilt), re.DOTALL)
+    assert room == " " and "out put" in labels
+    assert all(label.removesuffix(r"\l").removesuffix(r"\r").strip() for label in labels)

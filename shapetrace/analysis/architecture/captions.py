@@ -55,6 +55,7 @@ _SYNONYMS = {
 _ACTIVATIONS = {
     name.lower(): name for name in ("ReLU", "ReLU6", "GELU", "SiLU", "ELU", "SELU", "PReLU", "GLU")
 }
+_WITH_WEIGHTS = {"+": "figure.add", "×": "figure.scale", "‖": "figure.attach"}
 _MAX_SIZE_NAME = 20
 _MAX_LISTED = 3
 
@@ -190,15 +191,10 @@ class Captions:
         idea, call = occurrence.idea, naming_call(occurrence)
         if idea and idea.role == "embedding" and len(ops) == 1 and sign_of(self.skeleton, ops[0].id) == "+":
             return Caption("embedding", phrase("figure.added", name=idea.label))
-        if component.form == "formula":
-            is_plain = len(ops) == 1 and (not call or ops[0].id in self.skeleton.weights)
-            return (
-                self._of_idea(idea)
-                if idea
-                else self._of_op(ops[0])
-                if is_plain
-                else self._of_formula(ops, call)
-            )
+        if component.form == "formula" and idea:
+            return self._of_idea(idea)
+        if component.form == "formula" and (ops[1:] or (call and ops[0].id not in self.skeleton.weights)):
+            return self._of_formula(ops, call)
         own = self._of_op(ops[0])
         covered = idea.ops if idea else (ops[0].id,)
         following = self._following([op for op in ops if op.id not in covered])
@@ -213,15 +209,13 @@ class Captions:
     def _following(self, ops: list[Op]) -> tuple[Words, ...]:
         """The norms and activations after a layer. One written by hand has no name of its own."""
         families = self.skeleton.families
-        is_by_hand = any(
-            families[op.id] == "elementwise" and op.id not in self.skeleton.weights for op in ops
-        )
-        named = [
-            op
-            for op in ops
-            if families[op.id] in (("norm",) if is_by_hand else ("norm", "activation", "dropout"))
-        ]
-        return (*map(self._op_words, named), *[phrase("figure.activation")] * is_by_hand)
+        unweighted = {families[op.id] for op in ops if op.id not in self.skeleton.weights}
+        if "elementwise" in unweighted:
+            return (
+                *(self._op_words(op) for op in ops if families[op.id] == "norm"),
+                phrase("figure.activation"),
+            )
+        return tuple(self._op_words(op) for op in ops if families[op.id] in ("norm", "activation", "dropout"))
 
     def _op_words(self, op: Op) -> Phrase | str:
         name = _SPELLING.sub("", plain_name(op))
@@ -249,9 +243,7 @@ class Captions:
             return self._of_linear(op)
         if weights and family not in (*_FAMILY_ROLES, "recurrent", "activation"):
             names = _shortened([_last_name(path) for path in sorted(weights)])
-            title = {"+": "figure.add", "×": "figure.scale", "‖": "figure.attach"}.get(
-                sign_of(self.skeleton, op.id) or ""
-            )
+            title = _WITH_WEIGHTS.get(sign_of(self.skeleton, op.id) or "")
             title = title if self.skeleton.feeds[op.id] else "figure.learned"
             return Caption(role, phrase(title) if title else self._op_words(op), names)
         return Caption(role, self._op_words(op))

@@ -28,9 +28,9 @@ Fits = Callable[[State], bool]
 def _kind(component: Component) -> Hashable:
     """Equal for modules of one class, and for other components whose insides are alike."""
     call = naming_call(component.first)
-    return (
-        call.module if call and has_own_class(call) else frozenset(child.key for child in component.children)
-    )
+    if call and has_own_class(call):
+        return call.module
+    return frozenset(child.key for child in component.children)
 
 
 def _is_worth_opening(architecture: Architecture, component: Component) -> bool:
@@ -49,6 +49,10 @@ def _is_mostly_arithmetic(component: Component) -> bool:
     formulas = sum(part.form == "formula" and not part.first.idea for part in component.walk())
     is_in_block = any(each.repeats and each.form != "group" for each in component.ancestry[1:])
     return formulas > 1 and is_in_block and not component.repeats
+
+
+def _is_block(component: Component) -> bool:
+    return component.repeats or any(child.form == "join" for child in component.children)
 
 
 class _Opener:
@@ -85,11 +89,7 @@ class _Opener:
             step = [each for each in alike if each in self.boxes and each not in decided]
             if self._is_drawn_once(alike):
                 # The fullest block explains the others. A plain chain of layers is told by its name.
-                blocks = [
-                    each
-                    for each in step
-                    if each.repeats or any(part.form == "join" for part in each.children)
-                ]
+                blocks = filter(_is_block, step)
                 step = sorted(blocks, key=lambda each: -len(each.children))[:1]
                 decided.update(alike)
             decided.update(step)
@@ -117,10 +117,8 @@ class _Opener:
         )
 
     def try_opening(self, step: list[Component]) -> bool:
-        opened, boxes = (
-            self.opened.union(step),
-            self.boxes.difference(step).union(*(each.children for each in step)),
-        )
+        opened = self.opened.union(step)
+        boxes = self.boxes.difference(step).union(*(each.children for each in step))
         if len(boxes) > self._most or (self._fits and not self._fits(State(opened))):
             return False
         self.opened, self.boxes = opened, boxes

@@ -22,14 +22,10 @@ _MAX_RANGES = 256
 
 def _switches(figure: Figure) -> list[Component]:
     """What can open or close: modules before ideas, and the larger first. An idea seen before comes last."""
-    found = sorted(
-        [*(box for box in figure.boxes if box.children), *figure.frames],
-        key=lambda each: -len(each.first.ops),
-    )
-    firsts = {each.first.idea.kind: each for each in reversed(found) if each.first.idea}
-    return sorted(
-        found, key=lambda each: 0 if each.first.idea is None else 1 if each in firsts.values() else 2
-    )
+    found = [*(box for box in figure.boxes if box.children), *figure.frames]
+    found.sort(key=lambda each: -len(each.first.ops))
+    firsts = {each.first.idea.kind: each for each in reversed(found) if each.first.idea}.values()
+    return sorted(found, key=lambda each: (each.first.idea is not None, each not in firsts))
 
 
 def _views(default: Figure) -> tuple[list[Figure], list[dict[Component, int]]]:
@@ -81,9 +77,8 @@ def interactive_views(
     @cache
     def address(component: Component) -> str | None:
         call = naming_call(component.first)
-        return (call and page_address(analysed, call)) or address_of(
-            analysed, run.ops[component.first.ops[0]]
-        )
+        page = page_address(analysed, call) if call else None
+        return page or address_of(analysed, run.ops[component.first.ops[0]])
 
     @cache
     def tooltip(component: Component) -> str:

@@ -21,7 +21,7 @@ from shapetrace.report.diagrams.figure.grid import (
     nearest_free,
 )
 from shapetrace.report.diagrams.figure.siblings import TALL
-from shapetrace.report.diagrams.figure.wires import CROSSING_COST, passed, route
+from shapetrace.report.diagrams.figure.wires import CLEARANCE, CROSSING_COST, passed, route
 
 _MAX_EVEN_WIDTH = 224
 _LEFT_COST = 80  # in pixels of distance. The left is for residuals
@@ -68,7 +68,12 @@ class Packer:
         ]
         for path in stacks:
             paths.remove(path)
-            self._add(path, self._free_places(path, self._reach(path))[0])
+            crossing = sum(
+                wire.target in self._placed for wire in wires if any(wire.source in b.nodes for b in path)
+            )
+            self._add(
+                path, self._free_places(path, self._reach(path), GUTTER + CLEARANCE * (crossing - 1))[0]
+            )
         while paths or wires:
             wire = min(filter(self._is_ready, wires), key=lambda wire: wire.rows, default=None)
             reach, place = min(((self._reach(path), n) for n, path in enumerate(paths)), default=(None, 0))
@@ -99,12 +104,12 @@ class Packer:
         ties = [*below, *((row + 1, x) for row, x in above)]
         return _Reach(not ties, bottom - top + 1, top, min(below or ties or [(0, 0)])[1], ties)
 
-    def _free_places(self, path: list[Block], reach: _Reach) -> list[float]:
+    def _free_places(self, path: list[Block], reach: _Reach, least_gap: float = GAP) -> list[float]:
         """The nearest on the left, and on the right."""
         line, anchor, taken = Patch(reach.top, reach.top + reach.rows - 1, 0), reach.anchor, []
         for own in [line, *(patch for block in path for patch in block.patches)]:
             for other in in_rows(self.whole.patches, own.top, own.bottom):
-                gap = GUTTER if isinstance(own, Outline) and isinstance(other, Outline) else GAP
+                gap = max(least_gap, GUTTER * (isinstance(own, Outline) and isinstance(other, Outline)))
                 taken.append((other.start - gap - own.end, other.end + gap - own.start))
         return [nearest_free(taken, anchor, side) for side in (LEFT, RIGHT)]
 

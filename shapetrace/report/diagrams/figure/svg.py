@@ -37,6 +37,8 @@ def _rect(area: Area, paint: str) -> str:
 
 
 def _text(text: str, x: float, y: float, paint: str, more: str = "") -> str:
+    if not text.strip() and not more:
+        return ""
     return f'<text x="{x:.0f}" y="{y:.0f}" {paint}>{escape(text, False)}{more}</text>'
 
 

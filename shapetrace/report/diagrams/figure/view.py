@@ -46,9 +46,8 @@ def _in_lines(details: list[str]) -> list[TextLine]:
     """Side by side, as many as a narrow box holds."""
     lines: list[str] = []
     for detail in details:
-        if lines and text_width(longer := f"{lines[-1]} · {detail}", NOTE_SIZE) <= _DETAILS_WIDTH + 24 * (
-            detail == "…"
-        ):
+        longer = " · ".join([*lines[-1:], detail])
+        if lines and (detail == "…" or text_width(longer, NOTE_SIZE) <= _DETAILS_WIDTH):
             lines[-1] = longer
         else:
             lines.append(detail)
@@ -125,9 +124,8 @@ class FigureView:
                 if box.mark and box.kind != "join":
                     box.lines[0] = TextLine(f"{MARK_SIGNS[box.mark]} {box.lines[0].text}", "title")
             used = [name for name in MARK_SIGNS if any(box.mark == name for box in diagram.boxes)]
-            diagram.legend = {
-                name: f"{MARK_SIGNS[name]} {self.say(f'diff.{name}')}" for name in used
-            } | diagram.legend
+            keys = {name: f"{MARK_SIGNS[name]} {self.say(f'diff.{name}')}" for name in used}
+            diagram.legend = keys | diagram.legend
         return diagram
 
     def to_networkx(self) -> "nx.DiGraph[str]":
@@ -167,7 +165,7 @@ class FigureView:
                 [],
                 [],
                 self._badge(component),
-                " · ".join(map(self._words, details[component])),
+                shortened(" · ".join(map(self._words, details[component])), 56),
             )
             for component in figure.frames
         }
@@ -180,17 +178,15 @@ class FigureView:
             diagram.boxes.append(box)
             if outer := figure.frame_around(component):
                 frames[outer].boxes.append(box.id)
-        diagram.arrows = [
-            self._arrow(*ends, link, self._words(names.get(ends, ""))) for ends, link in figure.arrows.items()
-        ]
-        diagram.arrows += [
-            replace(self._arrow(*ends, link, ""), style="carried") for ends, link in figure.carried().items()
-        ]
-        used = {box.lines[0].text if box.kind == "join" else box.kind for box in diagram.boxes}
-        used |= {arrow.style for arrow in diagram.arrows} | {
-            "partial" for box in diagram.boxes if box.is_partial
-        }
-        diagram.legend = {
-            kind: words for kind, words in self.say.table("figure_legend").items() if kind in used
-        }
+        for ends, link in figure.arrows.items():
+            diagram.arrows.append(self._arrow(*ends, link, self._words(names.get(ends, ""))))
+        for ends, link in figure.carried().items():
+            diagram.arrows.append(replace(self._arrow(*ends, link, ""), style="carried"))
+        diagram.legend = self._legend(diagram)
         return diagram
+
+    def _legend(self, diagram: FigureDiagram) -> dict[str, str]:
+        used = {box.lines[0].text if box.kind == "join" else box.kind for box in diagram.boxes}
+        used.update(arrow.style for arrow in diagram.arrows)
+        used.update("partial" for box in diagram.boxes if box.is_partial)
+        return {kind: words for kind, words in self.say.table("figure_legend").items() if kind in used}

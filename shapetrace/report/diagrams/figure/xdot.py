@@ -96,13 +96,14 @@ def pinned_dot(svg: str) -> str:
     width, height = (float(root.attrib[name]) for name in ("width", "height"))
     background, nodes = (
         [],
-        [f'[pos="{width / 2},{height / 2}" width={width / 72} height={height / 72} label=""]'],
+        [f'[pos="{width / 2},{height / 2}" width={width / 72} height={height / 72} label=" "]'],
     )
     for element, paint, shift in _drawn(root, {}, 0):
         tag = element.tag.rpartition("}")[2]
-        if tag == "text":
+        # A label with an empty line in it crashes Graphviz 14 too.
+        if tag == "text" and (text := " ".join(" ".join(element.itertext()).split())):
             x, y = float(paint["x"]) + shift, height - float(paint["y"])
-            nodes.append(_text_node("  ".join(element.itertext()), paint, x, y, width))
+            nodes.append(_text_node(text, paint, x, y, width))
         for points in _outlines(tag, {"x": "0", "y": "0"} | paint):
             background.append(_operations([(x + shift, height - y) for x, y in points], paint))
     drawing = " + ".join(f'"{operations} "' for operations in background)
