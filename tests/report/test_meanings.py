@@ -139,7 +139,7 @@ class Net(nn.Module):
         (lambda m, x: F.interpolate(x, scale_factor=2, mode="linear"), "resample C → 2*C", "mode linear"),
         (
             lambda m, x: torch.fft.rfft(x, dim=1),
-            "go to frequencies: the spectrum along L",
+            "take the spectrum along L",
             "L positions into L//2+1",
         ),
         (lambda m, x: einops.reduce(x, "b l c -> b c", "max"), "take the maximum over L", "b l c -> b c"),

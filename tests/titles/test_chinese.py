@@ -95,5 +95,5 @@ def test_a_space_parts_chinese_from_code_and_nothing_else():
     assert say("title.reduce", statistic=mean, axes=(phrase("noun.time"), Code("D"))) == "沿时间轴和 D 求均值"
     second = phrase("title.named", name=Code("y"), title=phrase("title.affine"))
     assert say("title.then", first=phrase("title.collect"), second=second).startswith(
-        "汇总各轮的结果，再 y：用"
+        "汇总各轮的结果，然后 y：用"
     )

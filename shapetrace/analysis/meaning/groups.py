@@ -40,8 +40,8 @@ class Group(Struct, eq=False):
     is_pinned: bool = False
     passage: Passage | None = None  # where it is one computation and no idea
     loop: range | None = None  # where it is only a part of a loop's body
-    comment: str | None = None  # the author's heading
-    is_headed: bool = False  # the comment is about just these steps, and makes their title
+    heading: str | None = None  # the author's comment, where it is about just these steps and titles them
+    comments: list[str] = []  # the other comments that begin within it
 
 
 def _in_order(nodes: Iterable[FoldedStep]) -> list[FoldedStep]:
@@ -86,12 +86,13 @@ class _Grouper:
 
     def groups(self) -> list[Group]:
         groups = self._fewer(self._under_headings(self._level(self.wiring.nodes, 0)))
-        shown = {self.clusterer.heading(g.main) for g in groups if g.comment}
+        shown = {self.clusterer.heading(group.main) for group in groups if group.heading} | {None}
         for group in groups:
-            headings = filter(None, map(self.clusterer.heading, (group.main, *group.nodes)))
-            if not group.comment and (heading := next(headings, None)) and heading not in shown:
-                group.comment = heading.text
-                shown.add(heading)
+            headings = [
+                each for each in dict.fromkeys(map(self.clusterer.heading, group.nodes)) if each not in shown
+            ]
+            group.comments = [heading.text for heading in headings if heading]
+            shown.update(headings)
         return groups
 
     def _level(self, nodes: list[FoldedStep], depth: int) -> list[Group]:
@@ -260,7 +261,7 @@ class _Grouper:
             section = list(stretch)
             if heading and heading.is_title and self._is_section(section, heading, under):
                 group = self._merged(section) if len(section) > 1 else section[0]
-                group.comment, group.is_headed, section = heading.text, True, [group]
+                group.heading, section = heading.text, [group]
             merged += section
         return merged
 
@@ -299,7 +300,7 @@ class _Grouper:
             first.loop != second.loop,
             not self._feeds(first, second),
             first.is_pinned + second.is_pinned,
-            first.is_idea + second.is_idea + first.is_headed + second.is_headed,
+            sum(group.is_idea or bool(group.heading) for group in (first, second)),
             sum(self.words.effort(node) for node in first.nodes + second.nodes),
         )
 

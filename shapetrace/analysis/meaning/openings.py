@@ -4,14 +4,15 @@ import ast
 import re
 from collections.abc import Callable
 
-from shapetrace.analysis.meaning.contents import MINOR, leading
-from shapetrace.analysis.meaning.steps import StepWords, is_simple
+from shapetrace.analysis.meaning.contents import MAJOR, leading
+from shapetrace.analysis.meaning.steps import StepWords, is_simple, without_name
 from shapetrace.analysis.page.graph import PageGraph
 from shapetrace.analysis.page.steps import outputs_of
 from shapetrace.analysis.phrases import Code, Phrase, phrase, shape_in_names
 
 _MAX_TOPICS = 5
 _MAX_TITLES = 3
+_MAX_SHAPE = 44  # characters; past that, numbers read better than formulas
 _END_OF_OPENING = re.compile(r"\n\s*\n|\n\s*(?::param|Args:|Parameters|Paper link|Reference)")
 _NO_SUMMARY = re.compile(r"[:\-@]|[\w ,]{1,20}\s*[:(\[]|((the )?forward|parameters|args)\b", re.IGNORECASE)
 _ENOUGH_WORDS = re.compile(r"(\S+\s+){3}\S|[\u4e00-\u9fff]{4}")
@@ -37,13 +38,14 @@ def derived_opening(words: StepWords, titles: Callable[[], list[Phrase]]) -> Phr
     told = None if call.raised else contents.idea_of(call, words.scope)
     if told and told.sentence and told.idea.role != "residual":  # which says nothing of its branch
         return told.sentence
-    topics = [topic for topic in contents.topics(words.tree.invocations[call.id]) if topic.rank > MINOR]
+    topics = contents.topics(words.tree.invocations[call.id])
     labels = leading(topics, _MAX_TOPICS)
-    if told or (len(labels) < 2 and not any(topic.layer for topic in topics)):
-        steps = [told.title] if told else titles()
+    if told or (
+        len(labels) <= _MAX_TITLES and all(topic.rank < MAJOR and not topic.layer for topic in topics)
+    ):
+        steps = [told.title] if told else list(map(without_name, titles()))
         if 0 < len(steps) <= _MAX_TITLES and all(map(is_simple, steps)):
-            return _between_shapes(words, "opening.steps", steps=in_turn(steps))
-        labels = leading(contents.topics(words.tree.invocations[call.id]), _MAX_TOPICS)
+            return _between_shapes(words, "opening.steps", steps=_in_turn(steps))
     return (
         _between_shapes(words, "opening.topics", topics=labels)
         if labels
@@ -51,9 +53,9 @@ def derived_opening(words: StepWords, titles: Callable[[], list[Phrase]]) -> Phr
     )
 
 
-def in_turn(titles: list[Phrase]) -> Phrase:
+def _in_turn(titles: list[Phrase]) -> Phrase:
     first, *others = titles
-    return phrase("opening.next", first=first, second=in_turn(others)) if others else first
+    return phrase("opening.next", first=first, second=_in_turn(others)) if others else first
 
 
 def _between_shapes(words: StepWords, key: str, **fields: object) -> Phrase | None:
@@ -64,6 +66,8 @@ def _between_shapes(words: StepWords, key: str, **fields: object) -> Phrase | No
     if given is None or not given.name or not results:
         return phrase(f"{key}_alone", **fields) if fields else None
     old, new = shape_in_names(run, given.tensor), shape_in_names(run, results[0])
+    if max(len(old.text), len(new.text)) > _MAX_SHAPE:
+        old, new = (Code(str(run.tensors[tensor].shape)) for tensor in (given.tensor, results[0]))
     return phrase(
         f"{key}_{'same' if old == new else 'change'}", name=Code(given.name), old=old, new=new, **fields
     )

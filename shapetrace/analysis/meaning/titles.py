@@ -20,7 +20,14 @@ from shapetrace.ops.expressions import Node
 from shapetrace.records.schema import Call, Op, Tensor
 
 _MAX_NAMES = 4
-_NEEDS_NO_NAME = ("title.compute", "title.build", "title.named", "title.topics", "title.decoder_start")
+_NEEDS_NO_NAME = (
+    "title.compute",
+    "title.build",
+    "title.named",
+    "title.topics",
+    "title.decoder_start",
+    "op_title.norm",
+)
 
 Rule = Callable[[Passage], Phrase | None]
 _RULES: list[Rule] = []

@@ -254,10 +254,10 @@ class AnalysedPage:
     def title_of(self, group: Group) -> Text:
         if given := next((note.title for note in self.notes_on(group) if note.title), None):
             return from_author(self.analysed.words(given))
-        if not (group.is_headed and group.comment):
+        if not group.heading:
             return self.say.of(group.title)
-        heading = from_author(self.analysed.translated(group.comment).rstrip(".:。："))
-        is_label = len(group.comment.split()) <= _MAX_LABEL_WORDS and group.comment.isascii()
+        heading = from_author(self.analysed.translated(group.heading).rstrip(".:。："))
+        is_label = len(group.heading.split()) <= _MAX_LABEL_WORDS and group.heading.isascii()
         title = without_name(group.title)
         return (
             self.say.text("title.named", name=heading, title=title)
@@ -266,9 +266,10 @@ class AnalysedPage:
         )
 
     def comment_of(self, group: Group) -> Text:
-        """The author's comment over a group, unless that is its title."""
-        is_title = group.is_headed and not any(note.title for note in self.notes_on(group))
-        return from_author("" if is_title else shortened(self.analysed.translated(group.comment or ""), 400))
+        """The author's comments over a group's steps, other than one that is its title."""
+        is_displaced = group.heading and any(note.title for note in self.notes_on(group))
+        comments = [group.heading or ""] * bool(is_displaced) + group.comments
+        return from_author(shortened(" · ".join(map(self.analysed.translated, comments)), 400))
 
     def explanation_of(self, group: Group) -> list[Text]:
         """The paragraphs under a group's title: its idea's sentence, and the annotations' reasons."""
