@@ -137,8 +137,10 @@ class StepWords:
             self._ideas[node] = self.contents.idea_of(node.step.item, self.scope)
         return self._ideas[node]
 
-    def is_all_of(self, node: FoldedStep, told: Telling) -> bool:
-        return len(told.idea.ops) <= len(ops_in(node.step.item))
+    def idea_sentence(self, node: FoldedStep) -> Phrase | None:
+        """Where the step is a whole idea."""
+        told = self.idea(node)
+        return told.sentence if told and len(told.idea.ops) <= len(ops_in(node.step.item)) else None
 
     def family(self, node: FoldedStep) -> str:
         """A call that only normalises, activates or moves counts as an op that does."""

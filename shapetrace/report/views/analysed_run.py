@@ -5,8 +5,6 @@ from collections import defaultdict
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
-from msgspec.structs import replace
-
 from shapetrace.analysis import annotations
 from shapetrace.analysis.annotations import PageNotes, Words
 from shapetrace.analysis.calls import ops_in
@@ -26,14 +24,14 @@ from shapetrace.analysis.page.loops import FoldedStep
 from shapetrace.analysis.page.steps import inputs_of
 from shapetrace.analysis.phrases import Phrase
 from shapetrace.gc_pause import collector_paused
-from shapetrace.records.schema import Call, Run, Source
+from shapetrace.records.schema import Call, Run
 from shapetrace.report.views.labels import shortened
+from shapetrace.report.views.translations import Translations
 from shapetrace.report.wording import Text, Wording, from_author, paragraphs
 
 if TYPE_CHECKING:
     from shapetrace.analysis.cells.worked import WorkedElements
 
-_COMMENT = re.compile(r'''(?P<mark>(?<!\S)# +|^ *""")(?P<text>.+?)(?=(?:""")?$)''', re.MULTILINE)
 _MAX_LABEL_WORDS = 2  # a heading of so few only names its steps, and so their own title follows it
 
 
@@ -48,6 +46,7 @@ class AnalysedRun:
         self.tree = self.flow.tree
         self.describer = Describer(self.tree)
         self.annotations = annotations.of_run(run)
+        self.translations = Translations(self.annotations.comments, lang)
         self.outline = Outline(self.tree, focus, kept=self.annotations.pages)
         self._costs: dict[tuple[range, ...], Cost] = {}
         self._pages: dict[Variant, AnalysedPage] = {}
@@ -93,31 +92,6 @@ class AnalysedRun:
 
     def words(self, words: Words | None) -> str:
         return annotations.in_language(words, self.say.lang)
-
-    @cached_property
-    def _translations(self) -> dict[str, str]:
-        given = self.annotations.comments.items()
-        return {
-            text: self.words(words)
-            for text, words in given
-            if isinstance(words, str) or self.say.lang in words
-        }
-
-    def translated(self, comment: str) -> str:
-        """A comment or a docstring, in the words that the annotations give it."""
-        return self._translations.get(comment, comment)
-
-    def translated_source(self, source: Source) -> Source:
-        """With the same lines of code, for a listing."""
-
-        def line(match: re.Match[str]) -> str:
-            return match["mark"] + " ".join(self.translated(match["text"]).split("\n"))
-
-        return (
-            replace(source, text=_COMMENT.sub(line, source.text))
-            if source.text and self._translations
-            else source
-        )
 
     def unmatched_annotations(self) -> list[str]:
         """The entries that name nothing in this run."""
@@ -191,19 +165,20 @@ class AnalysedPage:
         return find_groups(self.words, [node for note, node in self._anchors if note.title])
 
     @cached_property
-    def _reading(self) -> list[tuple[Group | None, list[FoldedStep]]]:
+    def _is_main(self) -> bool:
+        return self.variant is self.variant.page.main
+
+    @cached_property
+    def _reading(self) -> list[FoldedStep]:
         """The steps as the close reading has them. A later variant's are seldom grouped, so as they ran."""
-        if self.variant is not self.variant.page.main:
-            return [(None, self.wiring.nodes)]
-        return [(group, group.nodes) for group in self.groups]
+        return [node for group in self.groups for node in group.nodes] if self._is_main else self.wiring.nodes
 
     @cached_property
     def first_shown_at(self) -> dict[int, FoldedStep]:
         """For each tensor, the step at which the close reading first prints it."""
         return {
             tensor: node
-            for _, nodes in reversed(self._reading)
-            for node in reversed(nodes)
+            for node in reversed(self._reading)
             for tensor in (*inputs_of(self.run, node.step.item), *node.step.outputs)
         }
 
@@ -227,7 +202,7 @@ class AnalysedPage:
         spans = [(node, node.step.item.span or (0, 0, 0, 0)) for node in self.wiring.nodes]
         for line in lines_matching(self.run, self.call, at):
             if nodes := [node for node, span in spans if span[0] <= line <= span[2]]:
-                return self.words.main(nodes)
+                return self.words.main([node for node, span in spans if span[0] == line] or nodes)
         return None
 
     def group_at(self, at: str) -> Group | None:
@@ -247,7 +222,7 @@ class AnalysedPage:
         if self.notes.summary:
             return from_author(self.analysed.words(self.notes.summary))
         if opening := docstring_opening(self.wiring):
-            return from_author(shortened(self.analysed.translated(opening), 280))
+            return from_author(shortened(self.analysed.translations.of_text(opening), 280))
         derived = derived_opening(self.words, lambda: [group.title for group in self.groups])
         return self.say.of(derived) if derived else Text()
 
@@ -256,7 +231,7 @@ class AnalysedPage:
             return from_author(self.analysed.words(given))
         if not group.heading:
             return self.say.of(group.title)
-        heading = from_author(self.analysed.translated(group.heading).rstrip(".:。："))
+        heading = from_author(self.analysed.translations.of_text(group.heading).rstrip(".:。："))
         is_label = len(group.heading.split()) <= _MAX_LABEL_WORDS and group.heading.isascii()
         title = without_name(group.title)
         return (
@@ -269,44 +244,45 @@ class AnalysedPage:
         """The author's comments over a group's steps, other than one that is its title."""
         is_displaced = group.heading and any(note.title for note in self.notes_on(group))
         comments = [group.heading or ""] * bool(is_displaced) + group.comments
-        return from_author(shortened(" · ".join(map(self.analysed.translated, comments)), 400))
+        return from_author(shortened(" · ".join(map(self.analysed.translations.of_text, comments)), 400))
 
     def explanation_of(self, group: Group) -> list[Text]:
         """The paragraphs under a group's title: its idea's sentence, and the annotations' reasons."""
-        sentence = self._sentences.get(group, self.say.of(group.sentence) if group.sentence else Text())
+        sentence = self._group_sentences[group]
         why = [text for note in self.notes_on(group) for text in paragraphs(self.analysed.words(note.why))]
         return [sentence] * bool(sentence) + why
 
     def sentence_of(self, node: FoldedStep) -> Text:
         """What is particular to a step and has not been said on this page, or nothing."""
-        return self._sentences[node]
+        return self._step_sentences[node]
 
     def purpose_of(self, child: Variant, node: FoldedStep) -> Text:
         """What a call does: the opening of its page, or where this page has said that, its title."""
         opening = self.analysed.of(child).summary()
-        is_said = opening == self._summary or opening in self._sentences.values()
+        is_said = opening == self._summary or opening in self._group_sentences.values()
         return self.say.of(self.words.title(node)) if is_said or not opening else opening
 
+    def _first_unsaid(self, said: set[Text], *choices: Phrase | None) -> Text:
+        text = next((text for text in map(self.say.of, filter(None, choices)) if text not in said), Text())
+        said.add(text)
+        return text
+
     @cached_property
-    def _sentences(self) -> dict[Group | FoldedStep, Text]:
-        """The page's sentences, each in the first place that has it."""
-        sentences: dict[Group | FoldedStep, Text] = {}
-        said = {None, self._summary if self._reading[:1] and self._reading[0][0] else None}
+    def _group_sentences(self) -> dict[Group, Text]:
+        said = {self._summary}
+        return {group: self._first_unsaid(said, group.sentence) for group in self.groups}
 
-        def new(*choices: Phrase | None) -> Text:
-            text = next((t for t in map(self.say.of, filter(None, choices)) if t not in said), Text())
-            said.add(text)
-            return text
-
-        for group, nodes in self._reading:
-            if group:
-                sentences[group] = new(group.sentence)
-            for node in nodes:
-                told = self.words.idea(node) if group and not self.variant_below(node) else None
-                own = self.words.sentence(node.step, node.step.item)
-                sentences[node] = new(
-                    told.sentence if told and self.words.is_all_of(node, told) else None, own
-                )
+    @cached_property
+    def _step_sentences(self) -> dict[FoldedStep, Text]:
+        """A step that is a whole idea has the idea's sentence, unless that stands elsewhere."""
+        said = {self._summary, *self._group_sentences.values()} if self._is_main else set()
+        sentences = {}
+        for node in self._reading:
+            has_idea = self._is_main and not self.variant_below(node)
+            own = self.words.sentence(node.step, node.step.item)
+            sentences[node] = self._first_unsaid(
+                said, self.words.idea_sentence(node) if has_idea else None, own
+            )
         return sentences
 
     def kind_of(self, node: FoldedStep) -> str:

@@ -145,7 +145,7 @@ def annotated_listing(page: AnalysedPage) -> Listing | None:
     listing = (
         None
         if call.source is None
-        else plain_listing(page.analysed.translated_source(page.run.sources[call.source]))
+        else plain_listing(page.analysed.translations.of_source(page.run.sources[call.source]))
     )
     if listing is None:
         return None

@@ -173,7 +173,7 @@ class _PageBuilder:
         """Of another function than the page's own."""
         if source is None:
             return None
-        return plain_listing(self.analysed.translated_source(self.run.sources[source]))
+        return plain_listing(self.analysed.translations.of_source(self.run.sources[source]))
 
     def _inlined(self, groups: list[GroupView]) -> dict[int, Listing]:
         outline = self.analysed.outline
