@@ -68,6 +68,8 @@ def leading(topics: Iterable[Topic], limit: int) -> tuple[Phrase, ...]:
     distinct = list(dict.fromkeys(topics))
     in_stacks = {label for topic in distinct for label in topic.layer}
     telling = [topic for topic in distinct if topic.rank > MINOR and topic.label not in in_stacks] or distinct
+    roles = {topic.role for topic in telling if topic.rank == MAJOR and not topic.layer}
+    telling = [topic for topic in telling if topic.rank == MAJOR or topic.role not in roles]
     if sum(topic.rank == MAJOR for topic in telling) > 1:  # beside these, a projection goes without saying
         telling = [topic for topic in telling if topic.role != "linear"]
     chosen = sorted(telling, key=lambda topic: (not topic.layer, -topic.rank))[:limit]
@@ -215,8 +217,13 @@ class Contents:
                 and any(i.role == "residual" and self._is_in(i, extent) for i in chain)
             ):
                 yield Topic(phrase("topic.residual_conv"), MAJOR, family)
-            elif has_words(f"topic.{family}") and (self._efforts[op] or effort_of(family) == MOVE):
+            elif has_words(f"topic.{family}") and self._efforts[op] and not self._is_bookkeeping(op):
                 yield Topic(phrase(f"topic.{family}"), MINOR if family in _MINOR_FAMILIES else PLAIN, family)
+
+    def _is_bookkeeping(self, op: int) -> bool:
+        """Whether it only turns indices and flags into others."""
+        tensors = (*self.run.ops[op].inputs, *self.run.ops[op].outputs)
+        return all(self.run.tensors[tensor].dtype.startswith(("int", "bool")) for tensor in tensors)
 
     def _is_in(self, idea: Idea, extent: range) -> bool:
         """Whether the middle of its work is, and one end."""

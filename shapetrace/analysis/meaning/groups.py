@@ -213,7 +213,10 @@ class _Grouper:
         return list(ordered)
 
     def _feeds(self, first: Group, second: Group) -> bool:
-        members = set(first.nodes)
+        # A view that the first merely shares with the second is none of its work.
+        members = {
+            node for node in first.nodes if node.number >= first.main.number or self.words.effort(node)
+        }
         return any(producer in members for node in second.nodes for producer in self.wiring.producers(node))
 
     def _merged(self, groups: list[Group]) -> Group:

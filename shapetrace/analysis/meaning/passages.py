@@ -76,19 +76,26 @@ class Passage:
         return tuple(map(names.__getitem__, tensors)) if names.keys() >= set(tensors) else ()
 
     def _name_of(self, wire: PageEdge) -> Code | None:
-        """A tensor's variable; else that of which it is a view, or the module that made it."""
+        """A tensor's variable; else that of which it is a view, or the module or function that made it."""
         source = wire.source
         if isinstance(source, CallInput):
             name = wire.name or source.name
         elif wire.name:
             name = wire.name
-        elif self.words.family(source) in _VIEWS:
+        elif self.words.family(source) in _VIEWS or not self.words.rearranges([source]):
             return self._viewed(source)
         else:
             item = source.step.item
-            callee = given_name(self.wiring.tree, item) if isinstance(item, Call) else None
+            callee = (
+                given_name(self.wiring.tree, item) if isinstance(item, Call) else self._function_of(source)
+            )
             name = f"{callee}(…)" if callee else ""
         return Code(name) if name else None
+
+    def _function_of(self, node: FoldedStep) -> str | None:
+        """Such as `cos`, where a step applies one to each value of a tensor."""
+        title = self.words.meanings[node].title
+        return title["name"].text if title.key in ("title.apply", "title.activate") else None
 
     def _viewed(self, view: FoldedStep) -> Code | None:
         match self.wiring.into[view]:

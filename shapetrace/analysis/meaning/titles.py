@@ -27,6 +27,7 @@ _NEEDS_NO_NAME = (
     "title.topics",
     "title.decoder_start",
     "op_title.norm",
+    "title.then",
 )
 
 Rule = Callable[[Passage], Phrase | None]
@@ -123,6 +124,8 @@ def _join(passage: Passage) -> Phrase | None:
         along = phrase(noun)
     elif isinstance(along, Phrase) and along.key == "axis.of":
         along = phrase("axis.theirs", position=axis)
+    if len(set(names)) == 1:
+        return phrase("title.join_copies", count=len(names), name=names[0], axes=along)
     if 0 < len(set(names)) == len(names) <= _MAX_NAMES:
         return phrase("title.join_these", names=names, axes=along)
     return phrase("title.join_results", count=len(added) + 1, axes=along)
@@ -251,8 +254,17 @@ def _formula(passage: Passage) -> Phrase | None:
     others = tuple(source for source in sources if source and source != name)
     if name and name in sources and others:
         return phrase("title.compute_anew", name=name, sources=others[:_MAX_NAMES])
-    if not all(sources) or not 0 < len(others) <= _MAX_NAMES:
-        return phrase("title.compute_alone", name=name) if name else phrase("title.cell_by_cell")
+    if not others:
+        return (
+            phrase("title.compute_alone", name=name)
+            if name in sources and name
+            else phrase("title.cell_by_cell")
+        )
+    listed = (
+        others
+        if len(others) == len(sources) <= _MAX_NAMES
+        else (*others[: _MAX_NAMES - 1], phrase("title.others"))
+    )
     if name:
-        return phrase("title.compute", name=name, sources=others)
-    return phrase("title.combine", sources=sources) if len(sources) > 1 else phrase("title.cell_by_cell")
+        return phrase("title.compute", name=name, sources=listed)
+    return phrase("title.combine", sources=listed) if len(listed) > 1 else phrase("title.cell_by_cell")
