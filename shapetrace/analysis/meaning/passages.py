@@ -46,8 +46,8 @@ class Passage:
     def result(self) -> Code | None:
         """The one variable or attribute that takes what it computes."""
         function = self.wiring.steps.function
-        end = self.nodes.index(self.working[-1] if self.working else self.last)
-        for node in self.nodes[end:]:
+        later = self.nodes[self.nodes.index(self.working[-1]) :] if self.working else self.nodes[::-1]
+        for node in later:
             if names := [name for name in node.step.results.values() if name != "_"]:
                 return Code(names[0]) if len(names) == 1 else None
             match function and node.step.node and function.parents.get(node.step.node):
