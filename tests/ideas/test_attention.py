@@ -232,6 +232,20 @@ def test_learned_queries_and_pooling():
     assert titles_of(latent, X, w=weight(3, D), **projections()) == ["attention with learned queries"]
 
 
+def test_additive_attention():
+    def bahdanau(m, x, y):
+        return m.g((m.a(y)[:, None] + m.b(x)).tanh()).mT.softmax(-1) @ x
+
+    def on_a_graph(m, x):
+        nodes = m.a(x)
+        return F.leaky_relu(m.g(nodes) + m.f(nodes).mT).softmax(-1) @ nodes
+
+    layers = {"f": nn.Linear(D, 1), "g": nn.Linear(D, 1), **projections()}
+    assert (
+        kinds_of(bahdanau, X, (B, D), **layers) == kinds_of(on_a_graph, X, **layers) == ["additive_attention"]
+    )
+
+
 def halves(x, cos, sin):
     first, second = x.chunk(2, -1)
     return sin.repeat(1, 2) * torch.cat([-second, first], -1) + x * cos.repeat(1, 2)

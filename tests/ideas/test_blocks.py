@@ -134,6 +134,7 @@ def test_kinds_of_residual():
         lambda m, x, y: m.a(x) + m.b(x),
         lambda m, x, y: x + x.sin() * m.scale,
         lambda m, x, y: x * branch(m, x),
+        lambda m, x, y: m.a(x) + m.b(x).exp() * torch.randn(2, 5, 8),
         lambda m, x, y: x.flip(1) + branch(m, x),
         lambda m, x, y: x + branch(m, x).mean(1, keepdim=True),
     ],
@@ -283,5 +284,5 @@ def test_a_loop_that_maps_or_sums_is_no_recurrence(step):
 def test_stock_recurrent_layers():
     layer = nn.LSTM(6, 4, batch_first=True, bidirectional=True)
     [idea] = ideas_of(lambda m, x: m.f(x)[0], X, axes=SERIES, f=layer)
-    assert said(idea.title) == "bidirectional LSTM along seq_len"
+    assert said(idea.title) == "bidirectional LSTM: carry a state along seq_len"
     assert said(idea.sentence) == "A state of 4 features is carried through the 5 steps along seq_len."

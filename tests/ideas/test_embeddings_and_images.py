@@ -101,9 +101,9 @@ def test_borders_and_branches_are_no_resampling_and_no_skip():
 @pytest.mark.parametrize(
     ("pool", "title"),
     [
-        (lambda x: F.adaptive_avg_pool2d(x, 1).flatten(1), "head: pool the positions, then project to 7"),
-        (lambda x: x.flatten(2).amax(2), "head: pool the positions, then project to 7"),
-        (lambda x: x.flatten(2).mT[:, 0], "head: project the first position to 7"),
+        (lambda x: F.adaptive_avg_pool2d(x, 1).flatten(1), "head: pool the positions, then give 7 outputs"),
+        (lambda x: x.flatten(2).amax(2), "head: pool the positions, then give 7 outputs"),
+        (lambda x: x.flatten(2).mT[:, 0], "head: from the first position to 7 outputs"),
     ],
 )
 def test_pooling_to_a_head(pool, title):

@@ -59,12 +59,11 @@ def _ops_between(graph: TermGraph, inputs: Sequence[Term], stages: Iterable[Term
             if (op := tensors[tensor].op) is not None and op not in taken:
                 ops.add(op) if reached[tensor] else others.append((op, graph.of(tensor)))
         taken |= ops
+        first = graph.run.ops[min(taken, default=0)]
         for op, term in reversed(others):
-            if (
-                not term.is_data
-                and op not in graph.innermost
-                and all(user.op in taken for user in term.users)
-            ):
+            is_near = op > first.id or graph.run.ops[op].call == first.call
+            is_free = is_near and not term.is_data and op not in graph.innermost
+            if is_free and all(user.op in taken for user in term.users):
                 ops.add(op)
                 taken.add(op)
         found.append(ops)
@@ -88,8 +87,8 @@ def _entry(kind: str, entry: str, variant: str) -> tuple[str, tuple[str, ...]] |
 
 
 def found(
-    kind: str, role: Role, inputs: Terms, result: Terms | Mapping[str, Terms | None], variant: str = "", *,
-    ops: Iterable[int] | None = None, outputs: Mapping[str, Term] | None = None, wraps: bool = False,
+    kind: str, role: Role, inputs: Terms, result: Terms | Mapping[str, Terms | None], variant: str = "", /,
+    *, ops: Iterable[int] | None = None, outputs: Mapping[str, Term] | None = None, wraps: bool = False,
     **fields: Any,
 ) -> Finding | None:  # fmt: skip
     """The idea that consists of all that lies between its inputs and its result, unless `ops` are given.

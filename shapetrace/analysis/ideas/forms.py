@@ -34,7 +34,6 @@ from shapetrace.ops.expressions import (
     Read,
     Reduce,
     Select,
-    bounds,
     indices,
 )
 from shapetrace.ops.formulas import Access, Formula
@@ -53,7 +52,6 @@ _KEPT_WHOLE = (
     "factory",
 )
 _TRANSFORMS = ("fft", "ifft", "irfft")
-_BORDERS = ("wrapped", "clamped", "reflected")
 
 Stretch = tuple[int, int, int]
 """An axis, and the step and the count of some positions on it."""
@@ -93,38 +91,31 @@ class Form:
         """The cells of an argument that are read while one index takes `size` values, `step` apart."""
         key = arg, index, step, size
         if key not in self._stretches:
-            runner = Index(size)
-            values: dict[Index, Expr] = dict.fromkeys((*self.position, *self.over), 0)
-            values[index] = runner * step
-            values |= {bound: runner * step for bound, at in zip(self.over, self.at) if at is index}
-            found = (_stretch(axis, at, values, runner) for axis, at in enumerate(self.args[arg].position))
-            self._stretches[key] = tuple(filter(None, found))
+            running = {index, *(bound for bound, at in zip(self.over, self.at) if at is index)}
+            covered = (_covered(at, running, step, size) for at in self.args[arg].position)
+            self._stretches[key] = tuple(
+                (axis, gap, min(count, size)) for axis, (gap, count) in enumerate(covered) if count > 1
+            )
         return self._stretches[key]
 
 
-def _stretch(axis: int, at: Expr, values: dict[Index, Expr], runner: Index) -> Stretch | None:
-    if isinstance(at, Apply) and at.function in _BORDERS:
-        at = at.args[0]
-    if type(at) is int or bounds(at) is None:
-        return None
-    step, size = _covered(substitute(at, values))
-    return (axis, step, min(size, runner.size)) if size > 1 else None
-
-
-def _covered(at: Expr) -> tuple[int, int]:
-    """The step between the values of arithmetic on one index, and their count."""
+def _covered(at: Expr, running: set[Index], step: int, size: int) -> tuple[int, int]:
+    """The step between the values of arithmetic on indices, and their count, while only some indices run."""
     match at:
-        case Index(size):
-            return 1, size
+        case Index() if at in running:
+            return step, size
         case Affine(terms):
-            each = [(abs(factor) * step, size) for term, factor in terms for step, size in [_covered(term)]]
-            return min(step for step, _ in each), prod(size for _, size in each)
-        case Apply("remainder", (whole, divisor)):
-            step, size = _covered(whole)
-            return gcd(step, divisor), min(size, divisor // gcd(step, divisor))
-        case Apply("floor_divide", (whole, divisor)):
-            step, size = _covered(whole)
-            return max(step // divisor, 1), min(size, (size - 1) * step // divisor + 1)
+            each = [(abs(factor), *_covered(term, running, step, size)) for term, factor in terms]
+            gaps = [factor * gap for factor, gap, count in each if count > 1]
+            return min(gaps, default=1), prod(count for *_, count in each)
+        case Apply("wrapped" | "clamped" | "reflected", (inner, _)):
+            return _covered(inner, running, step, size)
+        case Apply("remainder", (whole, int(divisor))):
+            gap, count = _covered(whole, running, step, size)
+            return gcd(gap, divisor), min(count, divisor // gcd(gap, divisor))
+        case Apply("floor_divide", (whole, int(divisor))):
+            gap, count = _covered(whole, running, step, size)
+            return max(gap // divisor, 1), min(count, (count - 1) * gap // divisor + 1)
     return 1, 1
 
 

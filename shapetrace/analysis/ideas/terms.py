@@ -20,7 +20,9 @@ from shapetrace.ops.expressions import indices
 from shapetrace.ops.recorded import call_key
 from shapetrace.records.schema import Op, Run, Tensor
 
-_NUMBERS, _IDS, _WEIGHTS, _DRAWS = 1, 2, 4, 8  # what a term was computed from
+_NUMBERS, _IDS, _WEIGHTS, _DRAWS, _LAYERS = 1, 2, 4, 8, 16  # what a term was computed from
+_INPUTS = _NUMBERS | _IDS
+_WEIGHTING = ("product", "gather", "recurrent")
 _ID_TYPES = ("bool", "int32", "int64")
 
 
@@ -28,17 +30,9 @@ class Term:
     """A tensor, or a value inside one op such as the scores of fused attention, and how it was computed."""
 
     __slots__ = (
-        "args",
-        "form",
-        "function",
-        "graph",
-        "is_data",
-        "made_from",
-        "number",
-        "op",
-        "tensor",
-        "users",
-    )
+        "args", "data", "form", "function", "graph", "is_data", "made_from", "number", "op", "operands",
+        "tensor", "users",
+    )  # fmt: skip
     __match_args__ = ("function", "args")
 
     def __init__(self, graph: "TermGraph", form: Form, args: tuple[Any, ...], op: int, tensor: int) -> None:
@@ -49,11 +43,14 @@ class Term:
         self.number = len(graph.terms)  # larger than those of its arguments
         self.users: list[Term] = []
         made_from = _DRAWS if form.function == "random" else 0
-        for arg in args:
-            if type(arg) is Term:
-                made_from |= arg.made_from
-                if not arg.users or arg.users[-1] is not self:
-                    arg.users.append(self)
+        self.operands: list[Term] = [arg for arg in args if type(arg) is Term]
+        self.data = [arg for arg in self.operands if arg.is_data]  # those that carry what the model was given
+        for arg in self.operands:
+            made_from |= arg.made_from
+            if not arg.users or arg.users[-1] is not self:
+                arg.users.append(self)
+        if form.function in _WEIGHTING and made_from & _WEIGHTS and made_from & _INPUTS:
+            made_from |= _LAYERS
         self.comes_from(made_from)
         graph.terms.append(self)
         graph.by_function[form.function].append(self)
@@ -61,7 +58,9 @@ class Term:
     def comes_from(self, made_from: int) -> None:
         self.made_from = made_from
         # Ids and masks are not data before they meet weights, so neither is a mask or a table made from them.
-        self.is_data = bool(made_from & _NUMBERS or (made_from & _WEIGHTS and made_from & (_IDS | _DRAWS)))
+        self.is_data: bool = bool(
+            made_from & _NUMBERS or (made_from & _WEIGHTS and made_from & (_IDS | _DRAWS))
+        )
 
     def __repr__(self) -> str:
         return f"<{self.function} {self.shape} of op {self.op}>"
@@ -89,18 +88,14 @@ class Term:
         return [self.graph.of(tensor) for tensor in self.graph.run.ops[self.op].outputs]
 
     @property
-    def operands(self) -> list["Term"]:
-        return [arg for arg in self.args if type(arg) is Term]
-
-    @property
-    def data(self) -> list["Term"]:
-        """Those of its arguments that carry what the model was given."""
-        return [arg for arg in self.args if type(arg) is Term and arg.is_data]
-
-    @property
     def is_learned(self) -> bool:
         """Whether any parameter had a part in it."""
         return bool(self.made_from & _WEIGHTS)
+
+    @property
+    def is_embedded(self) -> bool:
+        """Whether an input has passed a layer on its way here. Before that it is still raw."""
+        return bool(self.made_from & _LAYERS)
 
     @property
     def is_weight(self) -> bool:
@@ -113,7 +108,7 @@ class Term:
 
     @property
     def is_from_input(self) -> bool:
-        return bool(self.made_from & (_NUMBERS | _IDS))
+        return bool(self.made_from & _INPUTS)
 
     @property
     def holder(self) -> Idea | None:

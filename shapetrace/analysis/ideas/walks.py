@@ -82,7 +82,7 @@ def unpadded(term: Term) -> Term:
     """What it was before it was padded, or joined with constants or with its own ends."""
     if term.function == "move" and term.form.family == "pad":
         return term.args[0]
-    if term.form.family == "cat" and term.data:
+    if term.form.family == "cat" and 0 < len(term.data) <= 3:
         middle = max(
             term.data, key=lambda part: (all(part in back(other) for other in term.data), part.count)
         )
@@ -104,7 +104,8 @@ def ancestors(term: Term, private: bool = False, limit: int = 60) -> list[Term]:
 
 def has_one_use(term: Term) -> bool:
     """Several uses inside one idea, such as a norm written by hand, count as one."""
-    return len({user.holder or user for user in term.users}) == 1
+    holder = term.users[0].holder if term.users else None
+    return len(term.users) == 1 or (holder is not None and all(user.holder is holder for user in term.users))
 
 
 def entrance(term: Term) -> Term:

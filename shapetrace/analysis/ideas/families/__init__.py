@@ -16,6 +16,7 @@ from shapetrace.analysis.ideas.families import (
     rotary,
     routing,
     series,
+    weighted_sums,
 )  # fmt: skip
 
 # An idea comes after those that it looks past or names, and before those that could claim a piece of it.
@@ -44,7 +45,7 @@ RECOGNISERS = (
     gates.gate,
     routing.routing,
     routing.top_k,
-    attention.weighted_sum,
+    weighted_sums.weighted_sum,
     heads.split_heads,
     heads.merge_heads,
     frequency.frequency_filter,

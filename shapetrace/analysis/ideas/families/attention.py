@@ -3,12 +3,20 @@
 import itertools
 from typing import Any, NamedTuple
 
-from shapetrace.analysis.ideas.axes import Axis, along, axes_of, carried, names, size
-from shapetrace.analysis.ideas.families.heads import feeds, framed, head_count, relation
+from shapetrace.analysis.ideas.axes import Axis, along, axes_of, carried, size
+from shapetrace.analysis.ideas.families.heads import Feed, feeds, framed, head_count, relation
 from shapetrace.analysis.ideas.families.masks import Mask, masks_on, ops_that_build
+from shapetrace.analysis.ideas.families.weighted_sums import sum_weighted_by
 from shapetrace.analysis.ideas.finding import Finding, found, recognises, words
 from shapetrace.analysis.ideas.terms import Term
-from shapetrace.analysis.ideas.walks import back, entrance, is_move, is_scaling, onward, unmoved, uses
+from shapetrace.analysis.ideas.walks import (
+    back,
+    between,
+    is_activation,
+    is_move,
+    onward,
+    unmoved,
+)
 
 
 class Scores(NamedTuple):
@@ -68,25 +76,10 @@ def _scores(softmax: Term) -> Scores | None:
     return None
 
 
-def _weighted_sum(softmax: Term) -> tuple[Term, Term] | None:
-    """The product that sums data along the axis of a softmax, and that data."""
-
-    def keeps_weights(term: Term) -> bool:
-        return is_move(term) or is_scaling(term) or term.function == "select"
-
-    for path in uses(softmax, keeps_weights):
-        product, arg = path[0], int(path[0].args[0] is not path[1])
-        if product.function == "product" and product.args[1 - arg].is_data and along(product, 1 - arg):
-            summed = carried(along(product, arg), path[1:])
-            if summed and all(softmax.form.position[axis.place] in softmax.form.at for axis in summed):
-                return product, product.args[1 - arg]
-    return None
-
-
 @recognises("softmax")
 def attention_mask(softmax: Term) -> Finding | None:
     scores = _scores(softmax)
-    for mask in scores.masks if scores and _weighted_sum(softmax) else ():
+    for mask in scores.masks if scores and sum_weighted_by(softmax) else ():
         if ops := ops_that_build(mask.term):
             return found("mask", "mask", (), mask.term, mask.kind, ops=ops)
     return None
@@ -94,19 +87,19 @@ def attention_mask(softmax: Term) -> Finding | None:
 
 @recognises("softmax")
 def attention(softmax: Term) -> Finding | None:
-    scores, summed = _scores(softmax), _weighted_sum(softmax)
+    scores, summed = _scores(softmax), sum_weighted_by(softmax)
     if not scores or not summed:
         return None
     (mixed, value), product, keys_arg = summed, scores.product, scores.keys_arg
     query_count = size(scores.query_axes)
-    is_scored_itself = unmoved(value) in back(product.args[keys_arg], lambda term: True, limit=12)
-    if product.args[1 - keys_arg].is_weight and query_count == 1 and is_scored_itself:
-        return None  # a layer scores each position, which is pooling
     queries, keys, _ = each = feeds(product.args[1 - keys_arg], product.args[keys_arg], value)
-    heads, key_heads = scores.heads(1 - keys_arg), scores.heads(keys_arg)
+    if not queries.source.is_data and not _has_learned_queries(scores, keys, value):
+        return None
+    heads, key_heads = scores.heads(1 - keys_arg), max(scores.heads(keys_arg), _value_heads(mixed, value))
     chosen = [term for term in queries.path if term.function == "gather" and _is_ranked(term)]
     mixed = _written_back(mixed) if chosen else mixed
-    rotated = [term for feed in each for term in feed.path if term.idea and term.idea.role == "embedding"]
+    prepared = [term for feed in (queries, keys) for term in between(feed.path[-1], feed.path[0])]
+    rotated = [term for term in prepared if term.idea and term.idea.kind == "rotary_embedding"]
     core: dict[str, Any] = {"positions": rotated, "selection": chosen}
     if mixed.op == product.op:
         core["fused"] = mixed
@@ -126,6 +119,22 @@ def attention(softmax: Term) -> Finding | None:
         queries=words("attention", "queries", count=query_count), chosen=query_count, keys=scores.key.size,
         limit=words("attention", "limit", mask), wraps=True,
     )  # fmt: skip
+
+
+def _has_learned_queries(scores: Scores, keys: Feed, value: Term) -> bool:
+    """Weights that score the values themselves pool them. Those after an activation score additively."""
+    has_all = all(scores.sides(1 - scores.keys_arg, [axis]) for axis in scores.query_axes)
+    has_own_values = bool(keys.projection) and unmoved(value) not in keys.ancestry() | set(keys.path)
+    return has_all and not is_activation(keys.path[-1]) and (has_own_values or size(scores.query_axes) > 1)
+
+
+def _value_heads(mixed: Term, value: Term) -> int:
+    arg = mixed.args.index(value)
+    shared, features = (
+        [read for own in axes_of(mixed) if bool(own.back(1 - arg)) == is_shared for read in own.back(arg)]
+        for is_shared in (True, False)
+    )
+    return head_count(shared, features)
 
 
 def _is_ranked(gather: Term) -> bool:
@@ -153,25 +162,3 @@ def _scope(scores: Scores, keys: list[Axis]) -> str | None:
             if key.step == group.step * group.size:
                 return "on_a_grid"
     return None
-
-
-@recognises("softmax")
-def weighted_sum(softmax: Term) -> Finding | None:
-    """Softmax weights that come from no queries: over positions they pool, over branches they blend."""
-    summed = None if softmax.holder else _weighted_sum(softmax)
-    if not summed or not softmax.is_data:
-        return None
-    (mixed, value), over = summed, along(softmax)
-    data = back(value, lambda term: is_move(term) and len(term.users) <= 2 and not term.holder)[-1]
-    scored = back(softmax.args[0], lambda term: term is not data, limit=12)
-    if scored[-1] is data and all(axis.is_positions for axis in over) and mixed.count < value.count:
-        parts = {"scores": softmax.args[0], "weights": softmax, "sum": mixed}
-        return found("attention_pooling", "attention", data, parts, axes=names(over), count=size(over))
-    return found(
-        "weighted_sum",
-        "mixing",
-        [entrance(value), softmax.args[0]],
-        mixed,
-        axes=names(over),
-        count=size(over),
-    )

@@ -51,11 +51,11 @@ def token_embedding(term: Term) -> Finding | None:
 def tied_output(term: Term) -> Finding | None:
     """A projection whose weights are the table of the token embedding."""
     layer = None if term.holder else projection(term)
-    if not layer or len(table := ungrouped(layer.weight).shape) != 2 or size(layer.made) != table[0]:
+    first_use = layer and ungrouped(layer.weight).users[0]
+    if not (layer and first_use and first_use.holder and first_use.holder.kind == "token_embedding"):
         return None
-    if not any(
-        user.holder and user.holder.kind == "token_embedding" for user in ungrouped(layer.weight).users
-    ):
+    table = first_use.args[0].shape
+    if size(layer.made) != table[0]:
         return None
     return found("tied_output", "embedding", layer.input, layer.output, rows=table[0], width=table[1])
 
@@ -92,7 +92,7 @@ def _is_position_table(table: Term, x: Term) -> bool:
     ):
         stored = stored.operands[-1]
     is_stored = stored.function in ("parameter", "buffer", "constant")
-    return is_stored and (x.is_learned or source.count > table.count)
+    return is_stored and (x.is_embedded or source.count > table.count)
 
 
 @recognises("add")
@@ -107,7 +107,7 @@ def position_embedding(term: Term) -> Finding | None:
         ):
             continue
         varying = _varying(term, term.args.index(table))
-        features = [own for own in varying if own.is_features][-1:] if x.is_learned else varying[-1:]
+        features = [own for own in varying if own.is_features][-1:] if x.is_embedded else varying[-1:]
         places = [own for own in varying if own not in features and own.kind != "channel"]
         places = [own for own in places if not own.is_features or own.kind == "time"]
         if features and places:

@@ -25,9 +25,14 @@ def _layer(term: Term) -> Projection | None:
     return layer if layer and layer.is_pointwise and layer.summed and not layer.product.holder else None
 
 
+def _scales_features(term: Term) -> bool:
+    """A term that differs from row to row, such as a recurrent layer's first state, is no bias."""
+    return is_scaling(term) and all(arg.is_data or len(axes_of(arg)) <= 1 for arg in term.operands)
+
+
 def _hidden(term: Term) -> tuple[Term, bool]:
     """What a term was before activations, norms and moves, and whether there was an activation."""
-    passes = any_of(is_regrouping, is_scaling, is_norm, is_activation)
+    passes = any_of(is_regrouping, _scales_features, is_norm, is_activation)
     path = back(term, lambda each: passes(each) and has_one_use(each))
     return path[-1], any(map(is_activation, path[:-1]))
 
@@ -87,8 +92,10 @@ def _sizes(*axes: list[Axis]) -> str:
 
 
 def _direction(first: Projection, last: Projection) -> str:
-    """What it mixes, if that is not the features of each position."""
+    """What it scores or mixes, if it does not just take the features of each position to others."""
     summed, axes = first.summed[0], axes_of(first.input)
+    if [own.kind for own in last.made] in (["class"], ["expert"]):
+        return str(last.made[0].kind)
     gives_the_same = size(last.made) == summed.size or [own.kind for own in last.made] == [summed.kind]
     if gives_the_same and summed.kind in ("time", "channel") and any(own.kind == "time" for own in axes):
         return str(summed.kind)

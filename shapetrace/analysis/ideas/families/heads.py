@@ -9,6 +9,7 @@ from shapetrace.analysis.ideas.finding import Finding, found, recognises
 from shapetrace.analysis.ideas.terms import Term
 from shapetrace.analysis.ideas.walks import (
     Projection,
+    any_of,
     back,
     entrance,
     is_move,
@@ -36,7 +37,7 @@ class Feed(NamedTuple):
         if self.projection is None:
             return self.path[0]
         after = [term for term in self.path[::-1] if term.number > self.projection.output.number]
-        return [self.projection.output, *takewhile(lambda term: term.function in ("move", "norm"), after)][-1]
+        return [self.projection.output, *takewhile(any_of(is_move, is_norm), after)][-1]
 
     def ancestry(self) -> set[Term]:
         """The nearest terms that it was made from."""

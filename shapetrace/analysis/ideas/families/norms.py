@@ -51,7 +51,7 @@ def _standardisation(mean: Statistic) -> str:
         return "standardisation"
     if kinds <= {"time", "height", "width", "space"}:
         return "instance_norm"
-    if x.is_learned:
+    if x.is_embedded:
         whole = [axis.is_features and all(origin.is_whole for origin in axis.origins()) for axis in mean.axes]
         return "layer_norm" if all(whole) else "standardisation"
     if mean.places == {len(x.shape) - 1}:

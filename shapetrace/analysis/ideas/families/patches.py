@@ -43,9 +43,10 @@ def _is_sequence(whole: Axis) -> bool:
 
 @recognises("move")
 def patching(term: Term) -> Finding | None:
-    """Sliding windows, or an axis that is split so that a layer can take in each piece."""
+    """Sliding windows, or an axis of a raw input that is split so that a layer can take in each piece."""
     source = term.args[0]
-    if term.form.family not in ("unfold", "reshape") or not term.is_data or not cuts([term, source]):
+    may_cut = _is_window(term) or (term.form.family == "reshape" and not term.is_embedded)
+    if not may_cut or not term.is_data or not cuts([term, source]):
         return None
     if term.holder and term.holder.kind != "channels_into_batch":
         return None
@@ -60,8 +61,6 @@ def patching(term: Term) -> Finding | None:
         summed = [read for layer in layers for read in carried(layer.summed, path)]
         if not all(cut.inside in summed and cut.is_exact for cut in each):
             return None
-        if any(own.is_features and own not in summed for own in axes_of(source)):
-            return None  # such as heads, merged without a transpose
     stride, length = each[0].places.step, each[0].inside.size
     has_channels = len(each) == 1 and any(own.kind == "channel" for own in axes_of(source))
     return found(
@@ -77,7 +76,7 @@ def patching(term: Term) -> Finding | None:
 def patch_embedding(term: Term) -> Finding | None:
     """A layer on the cells of each patch of an input, or a convolution whose windows become tokens."""
     layer = None if term.holder else projection(term)
-    if not layer or any(own.is_features for own in axes_of(layer.input)):
+    if not layer or layer.input.is_embedded:
         return None
     if layer.is_pointwise:
         cut = next((each.holder for each in back(layer.input) if each.holder), None)
@@ -109,7 +108,7 @@ def patch_embedding(term: Term) -> Finding | None:
 
 @recognises("move")
 def channels_into_batch(term: Term) -> Finding | None:
-    if term.form.family != "reshape" or not term.shape or not term.is_data:
+    if term.form.family != "reshape" or not term.is_data or term.shape[:1] <= term.args[0].shape[:1]:
         return None
     reads = axis(term, 0).back(0)
     merged = {read.kind: read.size for read in reads}

@@ -98,10 +98,12 @@ def _loop_body(slices: dict[Term, int]) -> list[Term]:
     terms, body = next(iter(slices)).graph.terms, []
     carrying: dict[Hashable, set[int]] = defaultdict(set)
     sites = Counter[Hashable]()  # of the turn before the last, which tell where the last one ends
+    previous = None
     while waiting and waiting[0] <= horizon:
         term = terms[heapq.heappop(waiting)]
-        if term in spans:
+        if term in spans or term is previous:
             continue
+        previous = term
         known = [spans[arg] for arg in term.operands if arg in spans]
         low, high = min(known)[0], max(high for _, high in known)
         if high == last and sites[_site(term)] <= 0:

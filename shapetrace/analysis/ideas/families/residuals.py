@@ -59,17 +59,16 @@ def _branch(shortcut: list[Term], end: Term) -> list[Term]:
 
 def _is_block(branch: list[Term], is_projected: bool) -> bool:
     """Two projections that are summed are no residual, and nor are two layers' predictions."""
-    if not any(term.function in _MIXING or _resamples(term) for term in branch):
-        return False
-    if not any(arg.is_weight for term in branch for arg in term.operands):
+    mixing = sum(term.function in _MIXING or _resamples(term) for term in branch)
+    if not mixing or not any(arg.is_weight for term in branch for arg in term.operands):
         return False
     holds_residual = any(term.idea and term.idea.kind == "residual" for term in branch)
-    return not is_projected or (any(map(is_activation, branch)) and not holds_residual)
+    return not is_projected or (mixing > 1 and any(map(is_activation, branch)) and not holds_residual)
 
 
-def _outermost(term: Term) -> Idea | None:
+def _outermost(term: Term, within: Idea | None) -> Idea | None:
     idea = term.holder
-    while idea and idea.parent:
+    while idea and idea.parent is not within:
         idea = idea.parent
     return idea
 
@@ -97,7 +96,7 @@ def _connection(total: Term, shortcut: list[Term], branch: list[Term], is_projec
     if _changes_resolution(branch):
         return found("skip", "residual", total.args, total, "added", ops=[total.op])
     mixing = [term for term in branch if term.function in _MIXING]
-    main, *others = {_outermost(term) for term in mixing} or {None}
+    main, *others = {_outermost(term, total.holder) for term in mixing} or {None}
     if is_projected or not all(map(_is_plain, shortcut[:-1])):
         variant = "projected" if is_projected else "parallel"
     elif main and not others and main.role in _BRANCH_ROLES:

@@ -86,7 +86,7 @@ def _pooled(term: Term) -> tuple[str, list[Axis]] | None:
 @recognises("mean", "max", "move")
 def pooling(term: Term) -> Finding | None:
     """The features of all positions become one vector. The layers from there to the output are the head."""
-    if not term.is_data or not term.is_learned or term.holder or not (pooled := _pooled(term)):
+    if not term.is_embedded or term.holder or not (pooled := _pooled(term)):
         return None
     how, over = pooled
     if not _are_positions(over) or not any(own.is_features for own in axes_of(term)):
@@ -109,6 +109,8 @@ def pooling(term: Term) -> Finding | None:
         and end.number > onward(term, lambda user: passes(user) and not projection(user)).number
     ):
         parts = {"pool": onward(term, is_regrouping), "project": end}
+        what = "classes" if end.shape and axis(end, -1).kind == "class" else ""
+        fields["result"] = words("head", "outputs", what, width=fields["width"])
         return found("head", "resampling", term.args[0], parts, how, wraps=True, **fields)
     return (
         None if term.function == "move" else found("pooling", "resampling", term.args[0], term, how, **fields)

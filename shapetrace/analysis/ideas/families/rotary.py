@@ -1,4 +1,4 @@
-"""Rotary position embedding: pairs of features, each turned by an angle that no weight or data sets."""
+"""Rotary position embedding: pairs of features, each turned by an angle that the data do not set."""
 
 from typing import Any, NamedTuple
 
@@ -21,7 +21,7 @@ def _times_table(term: Any) -> tuple[Term, Term] | None:
     """The data and the table, if the term is their product."""
     for x, table in either_way(term) if isinstance(term, Term) and term.function == "multiply" else ():
         if isinstance(x, Term) and isinstance(table, Term) and x.is_data:
-            return (x, table) if not (table.is_data or table.is_learned) and axes_of(table) else None
+            return (x, table) if not table.is_data and axes_of(table) else None
     return None
 
 
@@ -80,12 +80,14 @@ def _keeps_lengths(tables: tuple[Term, ...]) -> bool:
     """Whether cos² + sin² is one number wherever it is known. Long-context variants scale both."""
     graph, key = tables[0].graph, ("keeps lengths", *map(unmoved, tables))
     if key not in graph.memo:
-        graph.memo[key] = True
+        graph.memo[key] = is_fixed = not any(table.is_learned for table in tables)
         recorded = [found for table in tables if (found := cells(table))]
         if len(recorded) == len(tables) and len({found.values.shape for found in recorded}) == 1:
             squares: Any = sum(abs(found.values) ** 2 for found in recorded)
             squares = squares[recorded[0].known & recorded[-1].known]
-            graph.memo[key] = not squares.size or squares.max() - squares.min() < 0.05 * squares.max()
+            graph.memo[key] = (
+                squares.max() - squares.min() < 0.05 * squares.max() if squares.size else is_fixed
+            )
     return bool(graph.memo[key])
 
 

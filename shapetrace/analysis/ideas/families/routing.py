@@ -6,29 +6,32 @@ from typing import Any
 from shapetrace.analysis.ideas.axes import along
 from shapetrace.analysis.ideas.finding import Finding, found, recognises
 from shapetrace.analysis.ideas.terms import Term
-from shapetrace.analysis.ideas.walks import back, between, entrance, is_scaling, onward, projection, uses
+from shapetrace.analysis.ideas.walks import back, between, entrance, is_scaling, onward, uses
 
 _HANDLING = (
     "move", "gather", "scatter", "assign", "join", "updated", "select", "softmax", "sigmoid", "sum", "divide",
 )  # fmt: skip
 
 
-def _weighted(top: Term) -> list[Term]:
+def _picked(top: Term) -> list[Term]:
+    """The scores that are taken at the chosen places. They may differ from those that were ranked."""
+    ends = (path[0] for path in uses(top.results[1]))
+    return [end for end in ends if end.function == "gather" and end.args[0].shape == top.args[0].shape]
+
+
+def _weighted(chosen: list[Term]) -> list[Term]:
     """The products of data with the chosen scores, wherever those were put or however they were rescaled."""
 
     def handles(term: Term) -> bool:
         return term.function in _HANDLING or is_scaling(term)
 
-    values, places = top.results
-    scores = set(back(top.args[0], lambda term: not projection(term)))
-    picked = [path[0] for path in uses(places) if path[0].function == "gather" and path[0].args[0] in scores]
-    ends = (path[0] for start in (values, *picked) for path in uses(start, handles, limit=2000))
+    ends = (path[0] for start in chosen for path in uses(start, handles, limit=2000))
     return [term for term in ends if term.function in ("multiply", "product") and len(term.data) == 2]
 
 
-def _router_inputs(top: Term) -> list[Term]:
-    """What the layers that score the branches were given and others use too, nearest first."""
-    chain = back(top.args[0], lambda term: True, limit=24)
+def _router_inputs(scores: Term) -> list[Term]:
+    """What the layers that made the scores were given and others use too, nearest first."""
+    chain = back(scores, lambda term: True, limit=24)
     for term in islice(chain, len(chain) - 1, 32):  # the router may see more than the experts do
         chain += term.data if term.function == "add" else ()
     first = next((place for place, term in enumerate(chain) if _has_weights(term)), len(chain))
@@ -63,13 +66,14 @@ def routing(term: Term) -> Finding | None:
     over, results = along(term), term.results
     if term.holder or len(over) != 1 or not over[0].is_features or term is not results[0]:
         return None
-    weighted = _weighted(term)
-    for source in _router_inputs(term) if weighted else ():
+    picked = _picked(term)
+    scores, weighted = (picked or [term])[0].args[0], _weighted([term, *picked])
+    for source in _router_inputs(scores) if weighted else ():
         experts = {
             arg: product
             for product in weighted
             for arg in product.data
-            if any(map(_has_weights, between(source, arg, avoiding=(*results, term.args[0]))))
+            if any(map(_has_weights, between(source, arg, avoiding=(*results, scores))))
         }
         if experts:
             total = _total([*experts.values()])

@@ -1,0 +1,53 @@
+"""Sums with softmax weights that come from no dot product: pooling, additive attention, blends."""
+
+from shapetrace.analysis.ideas.axes import Axis, along, axes_of, carried, names, size
+from shapetrace.analysis.ideas.finding import Finding, found, recognises
+from shapetrace.analysis.ideas.terms import Term
+from shapetrace.analysis.ideas.walks import back, entrance, is_move, is_scaling, projection, unmoved, uses
+
+
+def sum_weighted_by(softmax: Term) -> tuple[Term, Term] | None:
+    """The product that sums data along the axis of a softmax, and that data."""
+
+    def keeps_weights(term: Term) -> bool:
+        return is_move(term) or is_scaling(term) or term.function == "select"
+
+    for path in uses(softmax, keeps_weights):
+        product, arg = path[0], int(path[0].args[0] is not path[1])
+        if product.function == "product" and product.args[1 - arg].is_data and along(product, 1 - arg):
+            summed = carried(along(product, arg), path[1:])
+            if summed and all(softmax.form.position[axis.place] in softmax.form.at for axis in summed):
+                return product, product.args[1 - arg]
+    return None
+
+
+def _added_pair(path: list[Term], over: list[Axis]) -> list[Term]:
+    """If a path back from the scores ends at a query plus each key: those, before any projection."""
+    total = path[-1]
+    if total.function != "add" or len(total.data) != 2 or not total.is_embedded:
+        return []
+    keys = [axis for each in over for axis in each.lineage() if axis.term is total]
+    reads = [[read for axis in keys for read in axis.back(arg)] for arg in (0, 1)]
+    varies = [any(not is_move(origin.term) for read in each for origin in read.origins()) for each in reads]
+    if sorted(varies) != [False, True]:
+        return []
+    sides = [(side, projection(unmoved(side))) for side in total.args]
+    return [layer.input if layer and not layer.product.holder else side for side, layer in sides]
+
+
+@recognises("softmax")
+def weighted_sum(softmax: Term) -> Finding | None:
+    summed = None if softmax.holder or not softmax.is_data else sum_weighted_by(softmax)
+    if not summed:
+        return None
+    (mixed, value), over = summed, along(softmax)
+    data = back(value, lambda term: is_move(term) and len(term.users) <= 2 and not term.holder)[-1]
+    scored = back(softmax.args[0], lambda term: term is not data, limit=12)
+    parts = {"scores": softmax.args[0], "weights": softmax, "sum": mixed}
+    if pair := _added_pair(scored, over):
+        return found("additive_attention", "attention", [*pair, data], parts, count=size(over))
+    is_pooled = all(axis.is_positions for axis in over) and len(axes_of(mixed)) < len(axes_of(value))
+    if scored[-1] is data and is_pooled:
+        return found("attention_pooling", "attention", data, parts, axes=names(over), count=size(over))
+    inputs = [entrance(value), softmax.args[0]]
+    return found("weighted_sum", "mixing", inputs, mixed, axes=names(over), count=size(over))
