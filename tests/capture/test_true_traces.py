@@ -154,3 +154,13 @@ def test_a_tensor_without_elements_is_not_taken_to_be_filled_unseen():
 
     trace = shapetrace.trace(model, torch.ones(2, 4, 3))
     assert [op.name for op in trace.ops] == ["empty", "cat", "mul"]
+
+
+def test_rows_scattered_back_into_a_batch_have_the_batch_s_size():
+    def model(x, gates):
+        rows = gates.nonzero()[:, 0]
+        combined = torch.zeros(4, 3).index_add(0, rows, x[rows])
+        return torch.ones_like(combined)
+
+    trace = shapetrace.trace(model, (torch.randn(4, 3), torch.tensor([1, 0, 1, 0])))
+    assert trace.run.tensors[trace.run.outputs[0]].sources == ()

@@ -50,6 +50,8 @@ class DataSizes:
         return [axis % len(shape) if isinstance(axis, int) else 0], [op.inputs[place] for place in places]
 
     def _carried(self, op: Op, place: int, axes: tuple[int, ...], output: int) -> list[int]:
+        if place and op.action and op.action.family in ("scatter", "assign"):
+            return []  # the result has the shape of what is written into
         before, after = self._tensors[op.inputs[place]].shape, self._tensors[output].shape
         if before == after:
             return list(axes)
