@@ -40,6 +40,15 @@ def through_a_helper(function):
     def wrapper(*args, **kwargs):
         return call(function, args, kwargs) if function.__name__ == "forward" else function(*args, **kwargs)
     return wrapper
+
+def batched(self, x, scale):
+    return x * scale
+
+def with_fastest(plain):
+    @functools.wraps(plain)
+    def forward(self, *args, **kwargs):
+        return batched(self, *args, **kwargs)
+    return forward
 """,
     LIBRARY,
 )
@@ -187,3 +196,12 @@ def test_a_statically_quantized_convolution():
         "1.bias": (3,),
     }
     assert findings.unused_parameters(trace.run) == []
+
+
+def test_the_implementation_that_a_decorator_picks_is_the_module_s_forward():
+    class Experts(nn.Module):
+        @LIBRARY["with_fastest"]
+        def forward(self, x, scale):
+            return torch.stack([row * scale for row in x])
+
+    assert outline(shapetrace.trace(Experts(), (X, 3))) == [("Experts.forward", "", "code", ["x", "scale"])]

@@ -61,7 +61,7 @@ class FrameTracer:
             if scope is None and torch._C._is_tracing():  # torch.jit.trace's sizes are tensors
                 return None
             if scope is not None and (forward := scope.forward) is not None:
-                if info is forward.info:
+                if info is forward.info or (forward.decorators and forward.is_replaced_by(info)):
                     scope.forward = None
                     if scope.call.kind == "code":
                         with self._unobserved:

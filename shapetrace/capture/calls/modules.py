@@ -40,6 +40,13 @@ class Forward(Struct):
     info: CodeInfo | None
     decorators: tuple[CodeType, ...] = ()  # the code that is wrapped around it
 
+    def is_replaced_by(self, other: CodeInfo) -> bool:
+        """Whether a decorator runs `other` in its place, as when it picks among implementations."""
+        is_alike = self.info is not None and other.parameters == self.info.parameters
+        return (
+            is_alike and other.role is Role.OWN and not other.is_variadic and self.is_wrapped_in(other.code)
+        )
+
     def is_wrapped_in(self, code: CodeType) -> bool:
         """Whether `code` is a decorator of it, or a helper of one that another file defines."""
         own_file = self.info and self.info.code.co_filename
