@@ -46,11 +46,14 @@ def derived_opening(words: StepWords, titles: Callable[[], list[Phrase]]) -> Phr
         steps = [told.title] if told else list(map(without_name, titles()))
         if 0 < len(steps) <= _MAX_TITLES and all(map(is_simple, steps)):
             return _between_shapes(words, "opening.steps", steps=_in_turn(steps))
-    return (
+    opening = (
         _between_shapes(words, "opening.topics", topics=labels)
         if labels
         else _between_shapes(words, "opening.bare")
     )
+    if opening is None and (steps := titles()[:_MAX_TITLES]):
+        return phrase("opening.steps_alone", steps=_in_turn(steps))
+    return opening
 
 
 def _in_turn(titles: list[Phrase]) -> Phrase:

@@ -1,6 +1,5 @@
 """Some steps of a page in the source's own names: what they read, and the variable that they make."""
 
-import ast
 from functools import cached_property
 
 from shapetrace.analysis.meaning.contents import MOVE
@@ -45,15 +44,9 @@ class Passage:
     @cached_property
     def result(self) -> Code | None:
         """The one variable or attribute that takes what it computes."""
-        function = self.wiring.steps.function
         later = self.nodes[self.nodes.index(self.working[-1]) :] if self.working else self.nodes[::-1]
-        for node in later:
-            if names := [name for name in node.step.results.values() if name != "_"]:
-                return Code(names[0]) if len(names) == 1 else None
-            match function and node.step.node and function.parents.get(node.step.node):
-                case ast.Assign([ast.Attribute(ast.Name("self"), attribute)]):
-                    return Code(attribute)
-        return None
+        names = next(filter(None, (self.words.targets(node.step) for node in later)), [])
+        return Code(names[0]) if len(names) == 1 else None
 
     @cached_property
     def sources(self) -> list[Code | None]:
@@ -84,6 +77,9 @@ class Passage:
             name = wire.name
         elif self.words.family(source) in _VIEWS or not self.words.rearranges([source]):
             return self._viewed(source)
+        elif self.words.family(source) == "index":
+            whole = self._viewed(source)
+            name = f"{whole.text.removesuffix('[…]')}[…]" if whole else ""
         else:
             item = source.step.item
             callee = (
@@ -93,9 +89,10 @@ class Passage:
         return Code(name) if name else None
 
     def _function_of(self, node: FoldedStep) -> str | None:
-        """Such as `cos`, where a step applies one to each value of a tensor."""
+        """Such as `cos` or `zeros`, where a step applies one to each value of a tensor, or makes one."""
         title = self.words.meanings[node].title
-        return title["name"].text if title.key in ("title.apply", "title.activate") else None
+        is_plain = title.key in ("title.apply", "title.activate", "op_title.factory")
+        return node.step.item.name if is_plain else None
 
     def _viewed(self, view: FoldedStep) -> Code | None:
         match self.wiring.into[view]:

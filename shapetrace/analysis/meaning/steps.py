@@ -1,5 +1,6 @@
 """The words for each step of one page: its sentence, and the title of a group that it leads."""
 
+import ast
 import re
 from collections.abc import Callable
 from functools import cached_property
@@ -69,14 +70,14 @@ def is_simple(title: Phrase) -> bool:
     return without_name(title).key not in _COMPOUNDS
 
 
-def _by_variables(step: Step) -> Phrase:
+def _by_variables(step: Step, targets: list[str]) -> Phrase:
     """The title of a call that is known only by what it takes and gives."""
     read = (
         step.operands.get(each.tensor)
         for each in step.inputs
         if each.kind == "values" and each.tensor is not None
     )
-    made = tuple(Code(name) for name in step.results.values() if name != "_")
+    made = tuple(map(Code, targets))
     sources = tuple(Code(name) for name in dict.fromkeys(read) if name and Code(name) not in made)
     name = made or phrase("operand.result")
     if any(Code(operand) in made for operand in step.operands.values()):
@@ -212,6 +213,14 @@ class StepWords:
         }
         return step.results | numbered | self.stored_names(step) | step.operands
 
+    def targets(self, step: Step) -> list[str]:
+        """The variables that take a step's results, or the one variable or attribute that takes them all."""
+        function = self.wiring.steps.function
+        match function and step.node and function.parents.get(step.node):
+            case ast.Assign([ast.Name(name) | ast.Attribute(ast.Name("self"), name)]) if not step.results:
+                return [name]
+        return [name for name in step.results.values() if name != "_"]
+
     def stored_names(self, step: Step) -> dict[int, str]:
         """The weights and constants that an op takes, by their attributes."""
         tensors = map(self.run.tensors.__getitem__, step.item.reads if isinstance(step.item, Op) else ())
@@ -266,7 +275,11 @@ class StepWords:
             return phrase("title.then", first=titles[0], second=titles[1])
         if telling or "norm" in self.contents.families(call):
             return phrase("title.topics", topics=leading(topics, 3))
-        return phrase("title.moves") if self.contents.effort(call) == MOVE else _by_variables(step)
+        return (
+            phrase("title.moves")
+            if self.contents.effort(call) == MOVE
+            else _by_variables(step, self.targets(step))
+        )
 
     def _is_shallow(self, call: Call, levels: int) -> bool:
         children = (

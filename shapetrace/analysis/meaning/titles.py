@@ -125,7 +125,8 @@ def _join(passage: Passage) -> Phrase | None:
     elif isinstance(along, Phrase) and along.key == "axis.of":
         along = phrase("axis.theirs", position=axis)
     if len(set(names)) == 1:
-        return phrase("title.join_copies", count=len(names), name=names[0], axes=along)
+        key = "title.join_copies" if len(set(passage.op.op.inputs)) == 1 else "title.join_pieces"
+        return phrase(key, count=len(names), name=names[0], axes=along)
     if 0 < len(set(names)) == len(names) <= _MAX_NAMES:
         return phrase("title.join_these", names=names, axes=along)
     return phrase("title.join_results", count=len(added) + 1, axes=along)
@@ -249,7 +250,9 @@ def _arithmetic(passage: Passage) -> Phrase | None:
 @_rule
 def _formula(passage: Passage) -> Phrase | None:
     name, sources = passage.result, tuple(passage.sources)
-    if not _is_cell_by_cell(passage) or (len(passage.working) == 1 and not (name and is_telling(name.text))):
+    if not _is_cell_by_cell(passage) or (
+        len(passage.working) == 1 and not (name and is_telling(name.text) and name not in sources)
+    ):
         return None
     others = tuple(source for source in sources if source and source != name)
     if name and name in sources and others:
