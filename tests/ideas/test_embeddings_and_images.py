@@ -23,7 +23,7 @@ def sinusoids():
 )
 def test_tokens_and_positions_are_told_by_their_ids_and_not_by_their_names(table):
     ideas = ideas_of(lambda m, x: table(m) + m.pos(x) * 6**0.5, IDS, **tables())
-    assert {idea.kind: said(idea.sentence)[:44] for idea in ideas} == {
+    assert {idea.kind: said(idea.sentence)[:44] for idea in ideas if not idea.parent} == {
         "token_embedding": "Each id selects one of 20 vectors of 6 featu",
         "position_embedding": "Each of the 5 positions gets its own vector ",
     }

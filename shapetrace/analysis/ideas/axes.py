@@ -35,7 +35,7 @@ class Axis(NamedTuple):
         term = self.term
         having = [axes for arg in range(len(term.form.args)) if (axes := self.back(arg))]
         if len(having) > 1:
-            return min(having, key=lambda axes: (not axes[0].term.is_data, axes[0].term.number))
+            return min(having, key=lambda axes: (not axes[0].term.is_data, _age(axes[0].term)))
         return having[0] if having else []
 
     def origins(self) -> tuple["Axis", ...]:
@@ -98,7 +98,7 @@ class Axis(NamedTuple):
         """For "along ...": its name, or else its place."""
         run, axes = self.term.graph.run, self._recorded() or [self]
         named = next((axis for axis in axes if axis_name(run, axis.term.tensor, axis.place)), None)
-        if named is None and self.is_features:
+        if named is None and self.is_features and self.origins()[0].is_whole:
             return phrase("idea_axis.features")
         return axis_of(run, (named or axes[0]).term.tensor, (named or axes[0]).place)
 
@@ -108,6 +108,11 @@ class Axis(NamedTuple):
         run = self.term.graph.run
         names = (size_of(run, axis.term.tensor, axis.place) for axis in self._recorded())
         return next((name for name in names if not name.text.isdecimal()), Code(str(self.size)))
+
+
+def _age(term: Term) -> int:
+    """`x + f(x)` is as old as `x`, so that an axis is followed along the residual path."""
+    return min(each.number for each in (term, *(term.data if term.function == "add" else ())))
 
 
 def _read(term: Term, arg: int, index: Index, step: int, size: int) -> list[Axis]:

@@ -79,7 +79,9 @@ def ungrouped(term: Term) -> Term:
 
 
 def unpadded(term: Term) -> Term:
-    """What it was before it was padded, or joined with constants or with its own ends."""
+    """What it was before it was padded, or joined with constants or with its own ends, for its one use."""
+    if len(term.users) > 1:
+        return term
     if term.function == "move" and term.form.family == "pad":
         return term.args[0]
     if term.form.family == "cat" and 0 < len(term.data) <= 3:
@@ -138,7 +140,12 @@ def between(start: Term, end: Term, avoiding: Collection[Term] = ()) -> list[Ter
     above, waiting = {end}, [end] if end.number > start.number else []
     for term in waiting:
         for arg in term.operands:
-            if arg.number > start.number and arg.is_data and arg not in above and arg not in avoiding:
+            if (
+                arg.number > start.number
+                and arg.is_data >= start.is_data
+                and arg not in above
+                and arg not in avoiding
+            ):
                 above.add(arg)
                 waiting.append(arg)
     below = {start: None}

@@ -34,6 +34,7 @@ RECOGNISERS = (
     patches.patching,
     patches.patch_embedding,
     rotary.rotary_embedding,
+    embeddings.sinusoids,
     embeddings.position_embedding,
     embeddings.token_embedding,
     attention.attention_mask,

@@ -1,11 +1,12 @@
 """Embeddings of tokens and of positions."""
 
-from shapetrace.analysis.ideas.axes import Axis, axes_of, size
+from shapetrace.analysis.ideas.axes import Axis, axes_of, axis, size
 from shapetrace.analysis.ideas.finding import Finding, found, recognises
 from shapetrace.analysis.ideas.terms import Term
 from shapetrace.analysis.ideas.values import known_cells
 from shapetrace.analysis.ideas.walks import (
     ancestors,
+    between,
     either_way,
     is_move,
     onward,
@@ -13,6 +14,8 @@ from shapetrace.analysis.ideas.walks import (
     ungrouped,
     unmoved,
 )
+
+_COPYING = ("move", "join", "assign", "select")
 
 
 def _lookup(term: Term) -> tuple[Term, Term] | None:
@@ -28,13 +31,22 @@ def _is_of_tokens(table: Term, ids: Term) -> bool:
     """Of the tables that sequences of given ids select from, the longest is the vocabulary."""
     graph = table.graph
     if "vocabulary" not in graph.memo:
-        lookups = filter(None, map(_lookup, graph.by_function["gather"]))
-        graph.memo["vocabulary"] = max((rows.shape[0] for rows, at in lookups if _are_given(at)), default=0)
-    return _are_given(ids) and table.shape[0] == graph.memo["vocabulary"]
+        given = [each for each in map(_lookup, graph.by_function["gather"]) if each and _are_given(each[1])]
+        tables = [rows for rows, at in given if len(given) == 1 or not _counts_up(at)]
+        graph.memo["vocabulary"] = max(tables, key=lambda rows: rows.shape[0], default=None)
+    is_named_otherwise = ids.record.axes[-1:] not in ((), (None,)) and axis(table, 0).kind != "vocabulary"
+    if is_named_otherwise and axis(ids, -1).kind != "token":
+        return False  # such as the fields of a recommender
+    return _are_given(ids) and table is graph.memo["vocabulary"]
 
 
 def _are_given(ids: Term) -> bool:
-    return len(ids.shape) >= 2 and ids.is_from_input and not ids.is_data
+    """Whether they are an input's own, perhaps shifted or padded, and not counted or computed from it."""
+    is_copied = all(
+        term.function in _COPYING or not term.is_from_input or term.record.dtype == "bool"
+        for term in ancestors(ids)
+    )
+    return len(ids.shape) >= 2 and ids.is_from_input and not ids.is_data and is_copied
 
 
 @recognises("gather")
@@ -58,6 +70,31 @@ def tied_output(term: Term) -> Finding | None:
     if size(layer.made) != table[0]:
         return None
     return found("tied_output", "embedding", layer.input, layer.output, rows=table[0], width=table[1])
+
+
+@recognises("sin")
+def sinusoids(sine: Term) -> Finding | None:
+    """The sine and the cosine of some numbers, each times a row of frequencies."""
+    cosine = next((user for user in sine.args[0].users if user.function == "cos"), None)
+    angles = unmoved(sine.args[0])
+    angles = unmoved(angles.args[0]) if angles.function == "join" else angles  # rotary tables hold each twice
+    if not cosine or angles.function not in ("multiply", "divide", "product") or len(angles.operands) != 2:
+        return None
+    numbers, frequencies = sorted(
+        angles.operands, key=lambda arg: (not arg.is_from_input, arg.shape[-1:] == angles.shape[-1:])
+    )
+    if frequencies.is_from_input or max(numbers.count, frequencies.count) == angles.count or sine.holder:
+        return None
+    ends = [
+        onward(end, lambda user: len(user.operands) == 1 and user.function == "multiply")
+        for end in (sine, cosine)
+    ]
+    if ends[0].users == ends[1].users and [user.function for user in ends[0].users] == ["join"]:
+        ends = ends[0].users
+    inside = {term for end in ends for term in between(angles, end)}
+    ops = {term.op for term in (*inside, angles, *ancestors(frequencies, private=True))}
+    count = size(axes_of(unmoved(frequencies)))
+    return found("sinusoids", "embedding", [numbers] if numbers.is_data else [], ends, ops=ops, count=count)
 
 
 def _varying(total: Term, arg: int) -> list[Axis]:
@@ -114,6 +151,13 @@ def position_embedding(term: Term) -> Finding | None:
             ops = {term.op, *(each.op for each in ancestors(table, private=True))}
             count = places[-1].size if unmoved(table).function == "gather" else size(places)
             return found(
-                "position_embedding", "embedding", x, term, ops=ops, count=count, width=features[0].size
+                "position_embedding",
+                "embedding",
+                x,
+                term,
+                ops=ops,
+                wraps=True,
+                count=count,
+                width=features[0].size,
             )
     return None

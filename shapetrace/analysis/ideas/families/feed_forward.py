@@ -49,7 +49,7 @@ def feed_forward(term: Term) -> Finding | None:
     layers = [last] if (last := _layer(term)) else []
     while layers:
         before, is_curved = _hidden(layers[0].input)
-        if not (is_curved and (layer := _layer(before)) and _feeds(layer, layers[0])):
+        if not (is_curved and has_one_use(before) and (layer := _layer(before)) and _feeds(layer, layers[0])):
             break
         layers.insert(0, layer)
     if len(layers) < 2:
@@ -96,7 +96,10 @@ def _direction(first: Projection, last: Projection) -> str:
     summed, axes = first.summed[0], axes_of(first.input)
     if [own.kind for own in last.made] in (["class"], ["expert"]):
         return str(last.made[0].kind)
-    gives_the_same = size(last.made) == summed.size or [own.kind for own in last.made] == [summed.kind]
-    if gives_the_same and summed.kind in ("time", "channel") and any(own.kind == "time" for own in axes):
+    if size(last.made) != summed.size and (
+        not summed.kind or [own.kind for own in last.made] != [summed.kind]
+    ):
+        return ""
+    if summed.kind in ("time", "channel"):
         return str(summed.kind)
     return "positions" if summed.is_positions and any(own.is_features for own in axes) else ""

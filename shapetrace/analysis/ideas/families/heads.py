@@ -78,7 +78,8 @@ def relation(queries: Feed, keys: Feed) -> str:
     if queries.ancestry().isdisjoint(keys.ancestry()):
         have_own_inputs = all(positions) and positions[0].isdisjoint(positions[1])
         return "cross" if (queries.projection and keys.projection) or have_own_inputs else ""
-    return "self" if positions[0] == positions[1] else ""
+    is_alike = len(axes_of(queries.source)) == len(axes_of(keys.source))
+    return "self" if is_alike and positions[0] == positions[1] else ""
 
 
 def framed(each: list[Feed], core: dict[str, Any], heads: int) -> dict[str, Any]:

@@ -29,7 +29,7 @@ def recurrent_layer(term: Term) -> Finding | None:
         "recurrence",
         x,
         results,
-        "layer",
+        "layer" if steps.size > 1 else "step",
         ops=[term.op],
         name=name,
         axis=steps.name,

@@ -42,7 +42,7 @@ def resampling(term: Term) -> Finding | None:
         or not (means := _means(term))
     ):
         return None
-    source = unpadded(x) if x.form.family == "pad" and len(x.users) == 1 else x
+    source = unpadded(x) if x.form.family == "pad" else x
     old, new = ([each.shape[own.place] for own in changed] for each in (source, term))
     if old == new:
         return None
@@ -53,9 +53,17 @@ def resampling(term: Term) -> Finding | None:
         )
     kind = "downsampling" if new < old else "upsampling"
     return found(
-        kind, "resampling", source, result, means=words("resampling", means, kind),
-        old=sides(old), new=sides(new),
+        kind, "resampling", source, result, means, means=words("resampling", means, kind), old=sides(old),
+        new=sides(new), **_kernel(term),
     )  # fmt: skip
+
+
+def _kernel(term: Term) -> dict[str, Any]:
+    arguments = term.bound.arguments
+    if term.form.family == "conv":
+        return {"kernel": sides(arguments["weight"].shape[2:]), "stride": sides(arguments["stride"])}
+    slides = windows(term)
+    return {"kernel": sides(each.size for each in slides), "stride": sides(each.stride for each in slides)}
 
 
 def _are_positions(axes: list[Axis]) -> bool:

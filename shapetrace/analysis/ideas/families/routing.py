@@ -33,7 +33,7 @@ def _router_inputs(scores: Term) -> list[Term]:
     """What the layers that made the scores were given and others use too, nearest first."""
     chain = back(scores, lambda term: True, limit=24)
     for term in islice(chain, len(chain) - 1, 32):  # the router may see more than the experts do
-        chain += term.data if term.function == "add" else ()
+        chain += term.data if term.function in ("add", "move") else ()
     first = next((place for place, term in enumerate(chain) if _has_weights(term)), len(chain))
     return [term for term in chain[first + 1 :] if len(term.users) > 1]
 

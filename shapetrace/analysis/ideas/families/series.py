@@ -110,7 +110,7 @@ def decomposition(term: Term) -> Finding | None:
 
 
 def _direction(layer: Projection) -> str | None:
-    """What a layer mixes, where the names of the axes tell."""
+    """What a layer mixes, where the names or the origins of the axes tell."""
     if len(layer.made) != 1 or not layer.summed:
         return None
     summed, made = layer.summed[0].kind, layer.made[0].kind
@@ -118,10 +118,18 @@ def _direction(layer: Projection) -> str | None:
     if summed == "time" and len(layer.summed) == 1 and layer.is_pointwise:
         is_embedding = made == "feature" and not any(own.is_features for own in kept)
         return "series_embedding" if is_embedding else "time_mixing"
-    if summed == "channel" and any(own.kind == "time" for own in kept):
-        if made == "channel":
-            return "channel_mixing"
-        return "step_embedding" if made == "feature" and layer.summed[0].is_positions else None
+    if summed == "channel":
+        is_step = (
+            made == "feature" and layer.summed[0].is_positions and any(own.kind == "time" for own in kept)
+        )
+        return "channel_mixing" if made == "channel" else "step_embedding" if is_step else None
+    is_of_positions = layer.is_pointwise and layer.input.is_embedded and layer.summed[0].is_positions
+    if (
+        is_of_positions
+        and layer.made[0].size == layer.summed[0].size
+        and any(own.is_features for own in kept)
+    ):
+        return "position_mixing"
     return None
 
 
