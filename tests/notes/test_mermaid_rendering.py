@@ -33,6 +33,7 @@ def frame_labels(frames):
 
 
 def labels_of(diagram):
+    diagram = diagram.plain()
     boxes = [" ".join([box.badge, *(line.text for line in box.lines + box.aside)]) for box in diagram.boxes]
     arrows = [" ".join(line.text for line in arrow.lines) for arrow in diagram.arrows]
     return plain(boxes + arrows + frame_labels(diagram.frames))

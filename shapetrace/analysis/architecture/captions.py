@@ -161,7 +161,8 @@ class Captions:
         role: Role = plain[0] if plain and not is_block else "module"
         names = [name for caption in inside for name in _listed(caption.title) if name != "…"]
         if call := naming_call(component.first):
-            return Caption(role, _name_of(call), _shortened(names))
+            name = re.sub(r"\.\d+$", "", _name_of(call)) if component.occurrences[1:] else _name_of(call)
+            return Caption(role, name, _shortened(names))
         return Caption(role, (*names[:2], "…") if len(names) > _MAX_LISTED else tuple(names))
 
     def _ideas_within(self, component: Component) -> tuple[Words, ...]:

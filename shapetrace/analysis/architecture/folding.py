@@ -70,9 +70,11 @@ class Figure:
 
     def carried(self) -> dict[Ends, Link]:
         """The arrows that lead back, to the next round of a recurrence. Many of them would only confuse."""
-        links = self.architecture.links.carried.items()
-        found = {(self._box_of[start], self._box_of[end]): link for (start, end), link in links}
-        found = {(start, end): link for (start, end), link in found.items() if start is not end}
+        links, found = self.architecture.links, {}
+        for (start, end), link in links.carried.items():
+            source, target = self._box_of[start], self._box_of[end]
+            if source is not target and (target is end or links.is_recurrent(start, end)):
+                found[source, target] = link
         return found if len(found) <= _MAX_CARRIED else {}
 
     def shapes(self) -> dict[Component, int]:

@@ -43,7 +43,7 @@ class Links:
                 if (
                     start.number > end.number
                     and link.is_signal
-                    and (is_lone or self._is_recurrent(start, end))
+                    and (is_lone or self.is_recurrent(start, end))
                 ):
                     self.carried[start, end] = link
 
@@ -63,7 +63,7 @@ class Links:
                         known[leaf] = link
         return arriving
 
-    def _is_recurrent(self, start: Component, end: Component) -> bool:
+    def is_recurrent(self, start: Component, end: Component) -> bool:
         repeat = next((each for each in start.ancestry if each.repeats and each in end.ancestry), None)
         return repeat is not None and self.reuses_weights(repeat)
 

@@ -37,11 +37,12 @@ def _is_worth_opening(architecture: Architecture, component: Component) -> bool:
     """An idea stays shut, and so does a call that is all arithmetic, with no layer and no idea in it."""
     if component.first.idea:
         return False
+    parts = list(component.walk())
     has_layer = any(
-        part.form == "layer" and architecture.skeleton.has_weights(part.first.ops)
-        for part in component.walk()
+        part.form == "layer" and architecture.skeleton.has_weights(part.first.ops) for part in parts
     )
-    return has_layer or any(part.first.idea and part.children for part in component.walk())
+    has_idea = any(part.first.idea and part.children for part in parts)
+    return has_layer or has_idea or {"join", "norm"} <= {part.form for part in parts}
 
 
 def _is_mostly_arithmetic(component: Component) -> bool:
@@ -53,6 +54,10 @@ def _is_mostly_arithmetic(component: Component) -> bool:
 
 def _is_block(component: Component) -> bool:
     return component.repeats or any(child.form == "join" for child in component.children)
+
+
+def _holds_blocks(component: Component) -> bool:
+    return 2 * sum(_is_block(child) for child in component.children) >= len(component.children)
 
 
 class _Opener:
@@ -89,7 +94,7 @@ class _Opener:
             step = [each for each in alike if each in self.boxes and each not in decided]
             if self._is_drawn_once(alike):
                 # The fullest block explains the others. A plain chain of layers is told by its name.
-                blocks = filter(_is_block, step)
+                blocks = (each for each in step if _is_block(each) or _holds_blocks(each))
                 step = sorted(blocks, key=lambda each: -len(each.children))[:1]
                 decided.update(alike)
             decided.update(step)
@@ -135,7 +140,7 @@ def _fullest(architecture: Architecture, fits: Fits | None) -> State:
 
 def default_state(architecture: Architecture, fits: Fits) -> State:
     """As far open as `MAX_BOXES` and the size of a page allow."""
-    if not architecture.root.children:
+    if not 0 < len(architecture.root.children) <= MAX_BOXES + 1 - len(architecture.top):
         return State(frozenset())
     state = _fullest(architecture, None)
     return state if fits(state) else _fullest(architecture, fits)

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping
 
-from shapetrace.analysis.architecture.components import Component, around
+from shapetrace.analysis.architecture.components import Component, around, has_own_class
 from shapetrace.analysis.architecture.skeleton import Skeleton
 
 _MAX_PERIOD = 64
@@ -43,7 +43,9 @@ def _tokens(siblings: list[Component], op_keys: Mapping[int, Hashable]) -> list[
     tokens = []
     for place, sibling in enumerate(siblings):
         inside = {op_keys[op] for op in sibling.ops} - {None} if uses[sibling.key] > 1 else set()
-        known = variants[sibling.key]
+        # Containers share a class whatever they hold.
+        is_container = any(call.module and not has_own_class(call) for call in sibling.first.calls[:1])
+        known = variants[sibling.key, *(child.key for child in sibling.children if is_container)]
         token = next((token for token, parts in known[-_MAX_VARIANTS:] if _is_variant(inside, parts)), place)
         if token == place:
             known.append((place, inside))

@@ -97,7 +97,7 @@ class Arrangement:
         block = self._placed(contents)
         start, end = _extent(block.patches)
         entered = {wire.target for wire in self.wires if wire.origin not in block.nodes}
-        first_row = [node.x for node in block.nodes if node.top == 0 and node in entered] or [0]
+        first_row = [node.x for node in block.nodes if node.top == 0 and node in entered] + [0]
         heading = parts.heading_width(frame)
         start = min(start - FRAME_PADDING, min(first_row) - heading - 16)
         end = max(end + FRAME_PADDING, max(first_row) + parts.remark_width(frame) + 24)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from shapetrace.report.diagrams.figure import parts
 from shapetrace.report.diagrams.figure.arranging import Arrangement
-from shapetrace.report.diagrams.figure.grid import Node, Wire
+from shapetrace.report.diagrams.figure.grid import Node, Outline, Wire
 from shapetrace.report.diagrams.figure.parts import FigureDiagram
 from shapetrace.report.diagrams.layout import Point
 
@@ -65,6 +65,7 @@ class Geometry:
     def __init__(self, diagram: FigureDiagram) -> None:
         self._plan = plan = Arrangement(diagram)
         self._ports = self._top_ports()
+        self._axes = self._forks_on_axes()
         self._stretches = {wire: self._stretches_of(wire) for wire in plan.wires}
         self._shift = MARGIN - min(patch.start for patch in plan.patches)
         self.width = max(patch.end for patch in plan.patches) + self._shift + MARGIN
@@ -96,17 +97,44 @@ class Geometry:
                 ports[wire] = node.x + (place - middle) * step
         return ports
 
+    def _forks_on_axes(self) -> dict[Wire, Outline]:
+        """An arrow that alone comes down a frame's axis, to boxes on both sides, forks before it turns."""
+        found: dict[Wire, Outline] = {}
+        for frame in self._plan.outlines:
+            entering = [
+                w for w in self._plan.wires if frame in w.target.frames and frame not in w.source.frames
+            ]
+            trunks = [wire for wire in entering if not wire.fork]
+            if len(trunks) != 1 or len(entering) == 1 or not (line := trunks[0].line) or line.x != frame.x:
+                continue
+            first = trunks[0].target
+            is_plain = all(wire.fork in (None, first) for wire in entering) and first.frames[0] is frame
+            if is_plain and first.top == frame.top and trunks[0].is_trunk:
+                found |= dict.fromkeys(entering, frame)
+        return found
+
     def _stretches_of(self, wire: Wire) -> tuple[_Stretch | None, _Stretch | None]:
         """From its start to its line, and from its line to its port."""
         assert wire.line
         (row, start), x, port = wire.start, wire.line.x, self._ports.get(wire)
-        if port is not None and wire.leaves == "bottom" and row + 1 == wire.target.top:
+        if port is not None and wire.leaves == "bottom" and row + 1 == wire.target.top and not wire.is_trunk:
             x = port
-        shared = [outline for outline in wire.target.frames if wire.fork and outline in wire.fork.frames]
-        tier = None if not shared else shared[0].depth_above if shared[0].top == row + 1 else 0
-        leaving = _Stretch(row, tier, start, x, wire.owner)
-        arriving = _Stretch(wire.target.top - 1, None, x, x if port is None else port, wire.owner)
-        is_needed = wire.leaves == "bottom" and abs(start - x) > 0.5
+        frame = self._axes.get(wire)
+        if wire.fork:
+            start = frame.x if frame else start
+            frame = frame or next(outline for outline in wire.target.frames if outline in wire.fork.frames)
+        tier = (
+            None
+            if frame is None
+            else frame.depth_above
+            if frame.top == wire.origin.top or not wire.fork
+            else 0
+        )
+        leaving = _Stretch(row, tier if wire.fork else None, start, x, wire.owner)
+        arriving = _Stretch(
+            wire.target.top - 1, None if wire.fork else tier, x, x if port is None else port, wire.owner
+        )
+        is_needed = wire.fork or (wire.leaves == "bottom" and abs(start - x) > 0.5)
         return leaving if is_needed else None, arriving if abs(arriving.end - x) > 0.5 else None
 
     def _lay_tracks(self, stretches: list[_Stretch], top: float) -> float:

@@ -109,7 +109,7 @@ class Siblings:
         """A block with all that leads nowhere else."""
         stream = {last}
         for block in reversed(self.blocks):
-            users = {end for start, end in self.between.values() if start is block}
+            users = {end for wire, (start, end) in self.between.items() if start is block and not wire.fork}
             if users and users <= stream:
                 stream.add(block)
         return [block for block in self.blocks if block in stream]
@@ -119,7 +119,9 @@ class Siblings:
         for meeting in reversed(self.blocks):
             ends = [block for block in self.before[meeting] if self.after[block] == [meeting]]
             entries = {
-                wire.target for wire, (start, end) in self.between.items() if start in ends and end is meeting
+                wire.target
+                for wire, (start, end) in self.between.items()
+                if start in ends and end is meeting and not wire.fork
             }
             by_origin: dict[frozenset[Block | Node], list[list[Block]]] = defaultdict(list)
             for stream in map(self._stream, ends if len(ends) > 1 == len(entries) else ()):

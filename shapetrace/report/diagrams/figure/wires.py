@@ -88,10 +88,15 @@ def _side_line(wire: Wire, patches: list[Patch], everything: list[Patch]) -> flo
     return min((nearest_free(taken, x, side) for x in starts for side in (LEFT, RIGHT)), key=cost)
 
 
+def _may_join(wire: Wire, other: Wire) -> bool:
+    """On a level stretch: into one box, or out of one."""
+    return wire.target is other.target or (wire.owner == other.owner and other.leaves == "side")
+
+
 def _take_level(wire: Wire, node: Node, x: float, room: float, everything: list[Patch]) -> bool:
     """Join `x` to the side of a box, if the row is free between them but for lines that cross it."""
     patches = _in_the_way(wire, everything)
-    patches += [p for p in everything if isinstance(p, Level) and p.wire and p.wire.target is not wire.target]
+    patches += [p for p in everything if isinstance(p, Level) and p.wire and not _may_join(wire, p.wire)]
     if node is wire.target and wire.start[0] < node.top:  # its shape is written further down
         patches.remove(node)
     crossed = _between(patches, node.top, node.x + (1 if x > node.x else -1), x)
