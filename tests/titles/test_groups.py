@@ -93,6 +93,20 @@ def test_a_function_that_serves_several_ideas_is_not_titled_by_its_first_use():
     assert titles(page_named(run, "Projection.forward"))[0].startswith("widen the features")
 
 
+def test_arithmetic_is_told_by_the_idea_that_it_works_for_and_an_input_is_not():
+    def distances(length):
+        steps = torch.arange(length)
+        return (steps - steps[:, None]).abs() * -0.5
+
+    def model(x):
+        x = x.cumsum(1)
+        bias = distances(x.shape[1])
+        return F.scaled_dot_product_attention(x, x, x, bias)
+
+    before, bias, _ = titles(first_page(model, x=X))
+    assert before == "accumulate along time" and bias.endswith("self-attention") and ", for the " in bias
+
+
 def sampled(mu, logvar):
     std = torch.exp(0.5 * logvar)
     return mu + torch.randn_like(std) * std

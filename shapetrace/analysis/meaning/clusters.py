@@ -170,6 +170,9 @@ class Clusterer:
         users = self._clusters((user for n in cluster.nodes for user in self.wiring.consumers(n)), cluster)
         if self._effort(cluster) == MOVE:
             return self._home_of_moves(cluster, users[:1])
+        makers = self._clusters(self.wiring.producers(cluster.nodes[0]), cluster)
+        if self.words.family(cluster.main) == "activation" and len(makers) == 1 and not makers[0].is_loop:
+            return makers[0]  # with the moves that lay between them
         if self._effort(cluster) > LIGHT or len(users) != 1:
             return None
         (user,), last = users, max(cluster.nodes, key=lambda node: node.number)

@@ -12,6 +12,7 @@ from shapetrace.analysis.calls import CallTree, ops_in
 from shapetrace.analysis.ideas import Idea, Ideas, Part
 from shapetrace.analysis.meaning.descriptions import MOVES
 from shapetrace.analysis.meaning.op_words import has_words
+from shapetrace.analysis.meaning.uses import Uses
 from shapetrace.analysis.phrases import Phrase, phrase
 from shapetrace.ops.recorded import family_of
 from shapetrace.records.schema import Call, Op
@@ -43,6 +44,11 @@ def is_finishing(idea: Idea) -> bool:
 def _rank_of(idea: Idea) -> int:
     if is_finishing(idea) or idea.role == "mask" or idea.kind in _MINOR_IDEAS:
         return MINOR
+    around = idea.parent
+    while around and around.role != "residual":
+        around = around.parent
+    if idea.role == "resampling" and around and not around.part_named("shortcut"):
+        return MINOR  # the block as a whole keeps its resolution
     return PLAIN if idea.role == "layout" else MAJOR
 
 
@@ -81,6 +87,7 @@ class Contents:
 
     def __init__(self, tree: CallTree, ideas: Ideas) -> None:
         self.tree, self.run, self.ideas = tree, tree.run, ideas
+        self.uses = Uses(tree.run, ideas)
         self._of_stacks: dict[tuple[int, int], list[Topic]] = {}
         self._work: dict[Idea | Part, list[int]] = {}
 
@@ -280,7 +287,12 @@ class Contents:
         for label in labels[1:]:
             body = phrase("topic.plus", first=body, second=label)
         inner = (self._topics([call], ops_in(call), depth + 1) for call in layers[:_MAX_SAMPLED])
-        has_blocks = any(topic.layer and topic.rank == MAJOR for topics in inner for topic in topics)
+        resamples = any(topic.role == "resampling" for topic in shared)
+        has_blocks = any(t.layer and (resamples or t.rank == MAJOR) for topics in inner for t in topics)
         label = phrase("topic.stages" if has_blocks else "topic.layers", count=len(layers), body=body)
-        opening = [topic for topic in first if topic.role == "resampling" and topic not in last]
+        opening = [
+            topic
+            for topic in first
+            if (topic.role, topic.rank) == ("resampling", MAJOR) and topic not in last
+        ]
         return [*opening, Topic(label, max([PLAIN, *(topic.rank for topic in shared)]), layer=labels)]

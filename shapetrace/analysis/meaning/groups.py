@@ -17,7 +17,7 @@ from shapetrace.analysis.meaning.contents import HEAVY, MAJOR, MOVE, Telling
 from shapetrace.analysis.meaning.idea_groups import idea_groups
 from shapetrace.analysis.meaning.passages import Passage
 from shapetrace.analysis.meaning.steps import StepWords
-from shapetrace.analysis.meaning.titles import title_of, with_results
+from shapetrace.analysis.meaning.titles import title_of, with_purpose, with_results
 from shapetrace.analysis.page.loops import Block, FoldedLoop, FoldedStep, nodes_in
 from shapetrace.analysis.phrases import Phrase, phrase
 from shapetrace.records.schema import Call
@@ -246,6 +246,7 @@ class _Grouper:
                 first.title = with_results(
                     first.title, [twin.passage for twin in (first, *others) if twin.passage]
                 )
+                first.title = first.title if first.is_idea else with_purpose(first.title, first.passage)
             elif others:
                 first.title = phrase("title.paths", title=first.title, count=len(others) + 1)
             first.nodes = _in_order(node for twin in (first, *others) for node in twin.nodes)

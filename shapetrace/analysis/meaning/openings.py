@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 
 from shapetrace.analysis.meaning.contents import MAJOR, leading
-from shapetrace.analysis.meaning.steps import StepWords, is_simple, without_name
+from shapetrace.analysis.meaning.steps import StepWords, bare, is_simple
 from shapetrace.analysis.page.graph import PageGraph
 from shapetrace.analysis.page.steps import outputs_of
 from shapetrace.analysis.phrases import Code, Phrase, phrase, shape_in_names
@@ -43,7 +43,7 @@ def derived_opening(words: StepWords, titles: Callable[[], list[Phrase]]) -> Phr
     if told or (
         len(labels) <= _MAX_TITLES and all(topic.rank < MAJOR and not topic.layer for topic in topics)
     ):
-        steps = [told.title] if told else list(map(without_name, titles()))
+        steps = [told.title] if told else list(map(bare, titles()))
         if 0 < len(steps) <= _MAX_TITLES and all(map(is_simple, steps)):
             return _between_shapes(words, "opening.steps", steps=_in_turn(steps))
     opening = (

@@ -36,6 +36,12 @@ class Passage:
         return self.words.title(self.main)
 
     @cached_property
+    def has_weights(self) -> bool:
+        """Whether its main step multiplies by a learned matrix or kernel."""
+        products = (op for op in self.wiring.tree.ops_of(self.main.step.item) if op.multiply_adds)
+        return any(self.run.tensors[tensor].kind == "parameter" for op in products for tensor in op.reads)
+
+    @cached_property
     def wordings(self) -> list[str]:
         """The kinds of op that compute in it: "add", "multiply", "exp"."""
         ops = (self.words.roles(node.step.item) for node in self.working)

@@ -44,7 +44,13 @@ _SAYS_LITTLE = ("title.unchanged", "title.add_axis", "title.drop_axis", "title.c
 _MAX_COMPARED = 4  # calls of one page, from either end
 _MAX_NESTING = 4  # of calls, past which a call is not told by the titles of its page
 _CUTS = ("title.cut", "title.cut_first", "title.cut_last", "title.cut_every")
-_COMPOUNDS = ("title.then", "title.loop", "title.loop_along", "title.loop_varying", "title.updating")
+_COMPOUNDS = (
+    "title.then",
+    "title.loop",
+    "title.loop_along",
+    "title.loop_varying",
+    "title.updating",
+)
 _PROJECTIONS = ("title.linear", "op_title.conv has_single_taps")
 _ATTRIBUTE = re.compile(r".*\.(\D[^.]*(\.\d+)*)")  # the end of a path, with its place in a list
 _SAYS_NOTHING = re.compile(
@@ -59,15 +65,15 @@ def is_telling(name: str, in_a_set: bool = False) -> bool:
     return (in_a_set and len(name) == 1) or not _SAYS_NOTHING.fullmatch(name)
 
 
-def without_name(title: Phrase) -> Phrase:
-    """A title less the variable or attribute that stands before it."""
+def bare(title: Phrase) -> Phrase:
+    """A title less the variable or attribute before it, and the idea that it serves."""
     is_named = title.key == "title.named" and not isinstance(title["name"], Phrase)
-    return title["title"] if is_named else title
+    return bare(title["title"]) if is_named or title.key in ("title.within", "title.serving") else title
 
 
 def is_simple(title: Phrase) -> bool:
     """Whether it says one thing, and so can stand beside another."""
-    return without_name(title).key not in _COMPOUNDS
+    return bare(title).key not in _COMPOUNDS
 
 
 def _by_variables(step: Step, targets: list[str]) -> Phrase:
@@ -86,6 +92,8 @@ def _by_variables(step: Step, targets: list[str]) -> Phrase:
             if sources
             else phrase("title.compute_alone", name=name)
         )
+    if not any(each.kind == "values" for each in step.inputs):
+        return phrase("title.build", name=name)
     return phrase("title.compute", name=name, sources=sources or phrase("operand.only"))
 
 
@@ -217,7 +225,9 @@ class StepWords:
         """The variables that take a step's results, or the one variable or attribute that takes them all."""
         function = self.wiring.steps.function
         match function and step.node and function.parents.get(step.node):
-            case ast.Assign([ast.Name(name) | ast.Attribute(ast.Name("self"), name)]) if not step.results:
+            case ast.Assign([ast.Name(name) | ast.Attribute(ast.Name("self"), name)]) if (
+                step.outputs and not step.results
+            ):
                 return [name]
         return [name for name in step.results.values() if name != "_"]
 
@@ -268,7 +278,7 @@ class StepWords:
                 return phrase(f"title.only_{family}", count=len(layers))
         is_rich = any(topic.layer for topic in telling) or sum(topic.rank == MAJOR for topic in telling) > 1
         titles = [] if is_rich or not self._is_shallow(call, _MAX_NESTING) else self._titles_below(call)
-        titles = [without_name(title) for title in titles]
+        titles = [bare(title) for title in titles]
         if len(titles) == 1:
             return titles[0]
         if len(titles) == 2 and all(map(is_simple, titles)):

@@ -19,6 +19,7 @@ from shapetrace.analysis.phrases import Code, Phrase, phrase, shape_in_names
 from shapetrace.ops.expressions import Node
 from shapetrace.records.schema import Call, Op, Tensor
 
+_AROUND_LAYERS = ("residual", "routing")  # ideas that may hold anything, and so tell nothing of a step
 _MAX_NAMES = 4
 _NEEDS_NO_NAME = (
     "title.compute",
@@ -43,6 +44,18 @@ def title_of(passage: Passage) -> Phrase:
     return next(filter(None, (rule(passage) for rule in _RULES)), None) or passage.title
 
 
+def with_purpose(title: Phrase, passage: Passage) -> Phrase:
+    """Steps without weights are also told by the idea that they are a piece of, or work for."""
+    words, item = passage.words, passage.main.step.item
+    if passage.family == "mask" or passage.has_weights:
+        return title
+    holders = [idea for idea in words.contents.holders(item, words.scope) if idea.role not in _AROUND_LAYERS]
+    if holders:
+        return phrase("title.within", title=title, idea=holders[-1].label)
+    served = None if words.scope else words.contents.uses.idea_served_by(passage.last.step.outputs)
+    return phrase("title.serving", title=title, idea=served.label) if served else title
+
+
 def with_results(title: Phrase, twins: list[Passage]) -> Phrase:
     """With the variables that one or several like passages make, or else their layer, if the names tell."""
     first, count = twins[0], len(twins)
@@ -65,7 +78,11 @@ def _preparation(passage: Passage) -> Phrase | None:
     words, outputs = passage.words, passage.last.step.outputs
     if passage.family == "mask":
         return passage.title
-    if passage.op and passage.working and passage.result and words.constants.issuperset(passage.nodes):
+    if (
+        passage.family in ("linear", "matmul")
+        and passage.result
+        and words.constants.issuperset(passage.nodes)
+    ):
         return phrase("title.build", name=passage.result)
     computes = any(words.contents.effort(node.step.item) > MOVE for node in passage.nodes)
     if passage.working or not (outputs and computes):
@@ -232,7 +249,11 @@ def _draw(passage: Passage) -> Phrase | None:
 @_rule
 def _arithmetic(passage: Passage) -> Phrase | None:
     """Of one operation, or a plain sum, on tensors that have names."""
-    kinds, sources = passage.wordings, passage.sources
+    steps = zip(passage.working, passage.wordings)
+    kinds, sources = (
+        [kind for node, kind in steps if passage.words.family(node) != "activation"],
+        passage.sources,
+    )
     if not _is_cell_by_cell(passage):
         return None
     reads = (node.step.item.reads if isinstance(node.step.item, Op) else () for node in passage.working)

@@ -16,7 +16,7 @@ from shapetrace.analysis.meaning.contents import MOVE, Contents
 from shapetrace.analysis.meaning.descriptions import MOVES, Describer
 from shapetrace.analysis.meaning.groups import Group, find_groups
 from shapetrace.analysis.meaning.openings import derived_opening, docstring_opening
-from shapetrace.analysis.meaning.steps import StepWords, is_simple, without_name
+from shapetrace.analysis.meaning.steps import StepWords, bare, is_simple
 from shapetrace.analysis.outline import Outline, Variant
 from shapetrace.analysis.page.branches import UntakenBranch, untaken_branches
 from shapetrace.analysis.page.graph import PageGraph
@@ -233,7 +233,7 @@ class AnalysedPage:
             return self.say.of(group.title)
         heading = from_author(self.analysed.translations.of_text(group.heading).rstrip(".:。："))
         is_label = len(group.heading.split()) <= _MAX_LABEL_WORDS and group.heading.isascii()
-        title = without_name(group.title)
+        title = bare(group.title)
         return (
             self.say.text("title.named", name=heading, title=title)
             if is_label and is_simple(title) and self.words.effort(group.main) > MOVE
