@@ -113,8 +113,7 @@ class Positions:
         """The label of a formula's result, from those of what its accesses read."""
         found = [self._read(position, access, label, lookups, False) for access, label in reads]
         # Guards on other axes, such as which part of a `cat` a cell lies in, matter only if the parts differ.
-        is_plain = len(set(found)) == 1 and (found[0] is None or found[0].axes or found[0] == self.everything)
-        if not is_plain:
+        if len(set(found)) > 1 or (found[0] and not found[0].axes):
             found = [
                 self._read(position, access, label, lookups, True) if access.guards and loose else loose
                 for (access, label), loose in zip(reads, found)

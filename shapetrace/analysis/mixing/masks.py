@@ -31,7 +31,7 @@ _MASKING = ("elementwise", "matmul")  # the families in which a mask is applied
 _LARGEST_WHOLE = {"bfloat16": 1 << 8, "float16": 1 << 11, "float32": 1 << 24}
 _UNKNOWN = np.array(nan)
 
-Arrays = Mapping[int, np.ndarray]
+Arrays = dict[int, np.ndarray]
 """Tables' arrays, by the ids that a rule has for its tensors."""
 
 
@@ -214,7 +214,7 @@ class Masks:
 
     def _over(self, expr: Expr, arrays: Arrays) -> tuple[list[Index], np.ndarray]:
         over = free_indices(expr)
-        return over, _value(expr, grid_of(over), arrays)
+        return over, _value(expr, grid_of(over), self.lookups | arrays)
 
     def _tabulated(self, over: list[Index], array: np.ndarray) -> Read:
         array = compact(array.reshape((1,) * (len(over) - array.ndim) + array.shape))
@@ -223,14 +223,14 @@ class Masks:
         return Operand(id, array.shape, array.dtype.name)[position]
 
     def _discarding(self, node: Node, arrays: Arrays) -> Expr:
-        if type(node) is not Apply or node.function not in ("multiply", "add"):
+        if type(node) is not Apply or node.function not in _ABSORBING or len(node.args) != 2:
             return node
-        args = []
+        args, absorbing = [], _ABSORBING[node.function]
         for arg, other in zip(node.args, node.args[::-1]):
             if reads_cells(arg) and reads_cells(other):
                 over, values = self._over(other, arrays)
-                if not (counts := values != _ABSORBING[node.function]).all():
-                    arg = choose(self._tabulated(over, counts), arg, nan)
+                if not (counts := values != absorbing).all():
+                    arg = choose(self._tabulated(over, counts), arg, absorbing)
             args.append(arg)
         return Apply(node.function, tuple(args))
 

@@ -10,13 +10,14 @@ from msgspec import Struct
 
 from shapetrace.analysis.cells.shared_formulas import SharedFormula, SharedFormulas
 from shapetrace.analysis.dataflow.graph import Dataflow, Vertex
+from shapetrace.analysis.mixing.writes import Writes
 from shapetrace.ops import BoundOp
 from shapetrace.ops.expressions import Operand, Shape, indices
-from shapetrace.ops.formulas import Access, Formula
+from shapetrace.ops.formulas import Formula
 from shapetrace.ops.parameters import is_mask
 from shapetrace.records.schema import Op, Tensor
 
-_MAX_DECIDERS = 16
+_MAX_DECIDERS = 8
 
 
 class Rule(Struct, eq=False):
@@ -25,6 +26,7 @@ class Rule(Struct, eq=False):
     formula: Formula
     ids: tuple[int, ...]
     sizing: tuple[int, ...] = ()  # places in `ids` of the tensors whose values decide the result's shape
+    numbers: tuple[int, ...] = ()  # and of those that stand for a number, such as the end of a slice
     bound: BoundOp | None = None
 
 
@@ -49,13 +51,12 @@ def _copying(shape: Shape) -> Rule:
     return Rule(Formula(position, Operand(0, shape, "", "input", 0)[position]), (0,))
 
 
-def _sizing_places(bound: BoundOp, numbers: list[Access]) -> tuple[int, ...]:
+def _sizing_places(bound: BoundOp) -> tuple[int, ...]:
     name = bound.entry.sized_by if bound.entry else None
     deciding = [each for each in bound.operands if each.name == name]
     if bound.op.name == "getitem":  # an index decides nothing by its values, unlike a mask
         deciding = [each for each in deciding if is_mask(each.dtype)]
-    operands = [*deciding, *(access.tensor for access in numbers)]
-    return tuple([each.place for each in operands if each.place is not None])
+    return tuple([each.place for each in deciding if each.place is not None])
 
 
 class Origins(dict[Vertex, Origin]):
@@ -63,8 +64,13 @@ class Origins(dict[Vertex, Origin]):
 
     def __init__(self, flow: Dataflow, formulas: SharedFormulas) -> None:
         self.run, self._formulas, self._influence = flow.run, formulas, flow.influence
-        self._rules: dict[SharedFormula, tuple[Rule, tuple[int, ...]]] = {}
+        self._first_spare = len(self.run.ops) + len(self._influence.junctions.members)
+        self._writes = Writes(self.run, self)
+        self._rules: dict[SharedFormula, Rule] = {}
         self._deciders: dict[int, tuple[Vertex, ...]] = {}  # by tensor, of its shape
+        self._unwatched: set[Vertex] = set()
+        self.escapes: dict[int, tuple[int, ...]] = {}
+        """By op, the tensors that it turns into Python values which steer something."""
         self._places: dict[int, int] = {}  # of the tensors among their ops' results
         for op in self.run.ops:
             if len(op.outputs) > 1:
@@ -74,13 +80,12 @@ class Origins(dict[Vertex, Origin]):
             if origin.whole or origin.steering:
                 self._add_cells(origin.whole + origin.steering)
             self[tensor.id] = origin
-        self.choosers = tuple([~source for source in sorted(self._influence.on_outputs)])
-        """The conditions that selected the run's outputs."""
+        self.choosers = tuple(sorted({*self._unwatched, *(~source for source in self._influence.on_outputs)}))
+        """What any output may depend on: the conditions that selected it, and what set a size unwatched."""
         self._add_cells(self.choosers)
         self.order = list(self)
         self.rank = {vertex: place for place, vertex in enumerate(self.order)}
-        self.escapes = [~vertex for vertex in self.order if vertex < 0 and self._is_escape(~vertex)]
-        """The ops whose Python results steer something."""
+        self.escapes |= {~each: self.run.ops[~each].reads for each in self if each < 0 and self._is_escape(~each)}
 
     def _is_escape(self, id: int) -> bool:
         return id < len(self.run.ops) and self.run.ops[id].escapes
@@ -115,42 +120,50 @@ class Origins(dict[Vertex, Origin]):
         if not (tensor.sources or tensor.writes or tensor.previous is not None):
             return Origin()
         writes = tuple([~op for op in tensor.writes])
-        before = tensor.previous
+        before, op = tensor.previous, max(tensor.writes, default=None)
         if before is None or self.run.tensors[before].shape != tensor.shape:
             # An alias may lie over its source's memory in any order.
-            return Origin(max(tensor.writes, default=None), whole=tensor.sources + writes)
+            return Origin(op, whole=tensor.sources + writes)
         if before in self._deciders:
             self._deciders[tensor.id] = self._deciders[before]
-        return Origin(max(tensor.writes, default=None), _copying(tensor.shape), (before,), (before,), writes)
+        elif found := self._writes.formula(tensor, before):
+            return Origin(op, Rule(*found), found[1], found[1])
+        return Origin(op, _copying(tensor.shape), (before,), (before,), writes)
 
     def _of_result(self, tensor: Tensor, op: Op) -> Origin:
-        steering = self._steering(op)
         shared = self._formulas.of(op, self._places.get(tensor.id, 0))
+        steering = self._steering(op)
         if shared.formula is None:
-            whole = (*op.reads, *tensor.sources, *(~write for write in tensor.writes))
-            sizing = _sizing_places(shared.first, [])
-            origin = Origin(op.id, whole=tuple(dict.fromkeys(whole)), steering=steering)
+            whole = dict.fromkeys((*op.reads, *tensor.sources, *(~write for write in tensor.writes)))
+            origin, sizing = Origin(op.id, whole=tuple(whole)), _sizing_places(shared.first)
         else:
-            rule, places = self._rules.get(shared) or self._add_rule(shared, shared.formula)
-            read, sizing = tuple([op.inputs[place] for place in places]), rule.sizing
-            if sizing:
-                steering += tuple([op.inputs[place] for place in sizing])
-            origin = Origin(op.id, rule, op.inputs + op.outputs, read, (), steering)
-        if (steering or sizing) and tensor.shape:
-            self._note_deciders(tensor, op, (*steering, *(op.inputs[place] for place in sizing)))
+            rule = self._rules.get(shared) or self._add_rule(shared, shared.formula)
+            read = tuple([op.inputs[place] for place in shared.places_read])
+            origin, sizing = Origin(op.id, rule, op.inputs + op.outputs, read), rule.sizing + rule.numbers
+            if rule.numbers:
+                self.escapes[op.id] = tuple([op.inputs[place] for place in rule.numbers])
+        if steering or sizing:
+            origin.steering = tuple(dict.fromkeys((*steering, *(op.inputs[place] for place in sizing))))
+            self._note_deciders(tensor, op, origin.steering)
         return origin
 
-    def _add_rule(self, shared: SharedFormula, formula: Formula) -> tuple[Rule, tuple[int, ...]]:
-        """Accesses beyond the formula's are to tensors that stand for a number, such as a slice's end."""
-        numbers, first = shared.accesses[len(formula.accesses()) :], shared.first
-        rule = Rule(formula, first.op.inputs + first.op.outputs, _sizing_places(first, numbers), first)
-        self._rules[shared] = found = rule, tuple(shared.places_read)
-        return found
+    def _add_rule(self, shared: SharedFormula, formula: Formula) -> Rule:
+        first, beyond = shared.first, shared.accesses[len(formula.accesses()) :]
+        numbers = tuple([access.tensor.place for access in beyond if access.tensor.place is not None])
+        rule = Rule(formula, first.op.inputs + first.op.outputs, _sizing_places(first), numbers, first)
+        return self._rules.setdefault(shared, rule)
 
     def _note_deciders(self, tensor: Tensor, op: Op, deciders: tuple[Vertex, ...]) -> None:
         """Whatever takes a tensor that values shaped depends on those, whichever of its cells it reads."""
-        if op.in_place and op.inputs and op.inputs[0] not in self._deciders and not tensor.is_view:
+        keeps_shape = op.in_place and op.inputs and op.inputs[0] not in self._deciders and not tensor.is_view
+        if keeps_shape or not tensor.shape:
             return
-        # The tensor itself depends on them all, which keeps a long loop from piling them up.
-        few = tuple(dict.fromkeys(deciders))
-        self._deciders[tensor.id] = few if len(few) <= _MAX_DECIDERS else (tensor.id,)
+        if len(deciders) > _MAX_DECIDERS:  # a junction of them keeps a long loop from piling them up
+            self._add_cells(deciders)
+            self[junction := ~(self._first_spare + tensor.id)] = Origin(whole=deciders)
+            deciders = (junction,)
+        self._deciders[tensor.id] = deciders
+        if not (op.action and op.action.family in ("elementwise", "activation")):
+            # `len(x[:n])` is as good as `n`, but only sizes that a mask decided are recorded when they are read.
+            self._unwatched.update(self.escapes.get(op.id, ()))
+            self._unwatched.update(~source for source in self._influence.on_ops.get(op.id, ()))

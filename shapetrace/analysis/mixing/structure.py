@@ -124,10 +124,8 @@ class Spread:
     ) -> None:
         self._origins, self.positions, self.labels = origins, positions, labels
         inside = range(call.first_op, call.end_op) if call else range(len(origins.run.ops))
-        steering = (id for id in origins.escapes if id in inside)
-        self.escape = next(
-            (id for id in steering if any(t in labels for t in origins.run.ops[id].reads)), None
-        )
+        reached = (id for id, tensors in origins.escapes.items() if not labels.keys().isdisjoint(tensors))
+        self.escape = min((id for id in reached if id in inside), default=None)
         """The first op that hands the input to Python, where it steers something. Nothing is proven then."""
 
     def first_meeting(self, outputs: Sequence[int]) -> int | None:
