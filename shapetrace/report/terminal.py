@@ -46,6 +46,11 @@ def _failure(report: Report) -> list[str]:
     return lines + [f"  {clash}" for clash in failure.clashes]
 
 
+def _verdicts(report: Report) -> list[str]:
+    lines = [f"{line.text} [{line.evidence}]" for line in report.mixing.lines]
+    return ["", *lines] if lines else []
+
+
 def summary(report: Report) -> str:
-    lines = _tree(report) + _failure(report)
+    lines = _tree(report) + _verdicts(report) + _failure(report)
     return "\n".join(map(printable, lines))

@@ -137,7 +137,9 @@ class Program(torch.nn.Module):
         draw = random.Random(seed)
         # Each step leads some program, so that every one is also met alone.
         steps = [STEPS[seed % len(STEPS)], *draw.choices(STEPS, k=seed // len(STEPS) % 4)]
-        self.steps = [(step, draw.randrange(place + 1), draw.randrange(3)) for place, step in enumerate(steps)]
+        self.steps = [
+            (step, draw.randrange(place + 1), draw.randrange(3)) for place, step in enumerate(steps)
+        ]
 
     def forward(self, x):
         made = [x]

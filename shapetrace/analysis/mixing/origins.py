@@ -85,7 +85,9 @@ class Origins(dict[Vertex, Origin]):
         self._add_cells(self.choosers)
         self.order = list(self)
         self.rank = {vertex: place for place, vertex in enumerate(self.order)}
-        self.escapes |= {~each: self.run.ops[~each].reads for each in self if each < 0 and self._is_escape(~each)}
+        self.escapes |= {
+            ~each: self.run.ops[~each].reads for each in self if each < 0 and self._is_escape(~each)
+        }
 
     def _is_escape(self, id: int) -> bool:
         return id < len(self.run.ops) and self.run.ops[id].escapes
@@ -164,6 +166,6 @@ class Origins(dict[Vertex, Origin]):
             deciders = (junction,)
         self._deciders[tensor.id] = deciders
         if not (op.action and op.action.family in ("elementwise", "activation")):
-            # `len(x[:n])` is as good as `n`, but only sizes that a mask decided are recorded when they are read.
+            # `len(x[:n])` is as good as `n`, but reading a size is recorded only if a mask decided it.
             self._unwatched.update(self.escapes.get(op.id, ()))
             self._unwatched.update(~source for source in self._influence.on_ops.get(op.id, ()))

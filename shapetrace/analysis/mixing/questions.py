@@ -6,19 +6,16 @@ from shapetrace.analysis.mixing.verdicts import SharedAxis, by_structure
 from shapetrace.records.schema import AxisRef, Question, Run
 
 
-def main_input(verdicts: list[SharedAxis]) -> int | None:
+def main_input(run: Run, verdicts: list[SharedAxis]) -> int | None:
     """The first input that reaches an output: the one that maps are drawn for."""
-    return next((each.tensor for each in verdicts if each.reaches), None)
+    unused = {each.tensor for each in verdicts} - {each.tensor for each in verdicts if each.reaches}
+    return next((id for ids in run.inputs.values() for id in ids if id not in unused), None)
 
 
 def past_and_forecast(structure: Structure, verdicts: list[SharedAxis]) -> tuple[AxisRef, AxisRef] | None:
     """An axis of time in the main input, and one of another length that takes its place in the output."""
     run, kind = structure.run, structure.glossary.kind
-    if not run.outputs or run.error:
-        return None
-    first = main_input(verdicts)
-    first = next((id for ids in run.inputs.values() for id in ids), None) if first is None else first
-    if first is None:
+    if (first := main_input(run, verdicts)) is None or not run.outputs or run.error:
         return None
     taken = {ref for each in verdicts if each.tensor == first for ref in ((first, each.axis), *each.outputs)}
     past, future = (
@@ -43,7 +40,7 @@ def open_questions(run: Run) -> list[Question]:
     """The most important first: the batch, then the main input's other axes, and last what is only a map."""
     structure = Structure(Dataflow(run))
     verdicts = by_structure(structure)
-    first = main_input(verdicts)
+    first = main_input(run, verdicts)
     unproven = sorted((each for each in verdicts if not each.proven), key=lambda each: not each.is_batch)
     questions = [
         Question((each.tensor, each.axis), each.outputs, wants_map=each.tensor == first) for each in unproven

@@ -43,18 +43,10 @@ def _values(run: Run, masks: Masks, rule: Rule, origin: Origin) -> Values:
     return values
 
 
-def _from_inputs(structure: Structure) -> set[Vertex]:
-    found: set[Vertex] = {id for ids in structure.run.inputs.values() for id in ids}
-    for vertex, origin in structure.origins.items():
-        if not found.isdisjoint(origin.parents):
-            found.add(vertex)
-    return found
-
-
 def input_cells_read(structure: Structure, output: int, cell: Sequence[int]) -> CellsRead:
     """For a cell of one of the run's outputs, which is given by its id."""
     run, origins, masks = structure.run, structure.origins, structure.masks()
-    relevant, inputs = _from_inputs(structure), {id for ids in run.inputs.values() for id in ids}
+    relevant, inputs = structure.from_inputs, {id for ids in run.inputs.values() for id in ids}
     wanted: dict[Vertex, np.ndarray | None] = {}  # None stands for all cells
     found, is_exact = {}, True
 

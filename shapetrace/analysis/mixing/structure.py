@@ -41,18 +41,32 @@ class Structure:
             self._masks[held] = Masks(self.origins, self._tables, held)
         return self._masks[held]
 
-    def masks_apart_from(self, tensors: Sequence[int]) -> Masks | None:
-        """Those that hold whatever these tensors' values are. None if the run gave them fixed cells."""
+    @property
+    def masks_given(self) -> Masks:
+        """With every input but the first held as recorded, if it is a mask."""
         first = [ids[0] for ids in self.run.inputs.values() if ids][:1]
-        inputs = [id for id in tensors if self.run.tensors[id].kind == "input"]
-        masks = self.masks(self._mask_inputs.difference(inputs or first))
-        return masks if masks.touched.isdisjoint(tensors) else None
+        return self.masks(self._mask_inputs.difference(first))
 
-    def spread(self, axes: tuple[AxisRef, ...], call: Call | None = None) -> "Spread":
-        """Of axes of one length, taken as one, through the whole run or through one call."""
-        key = axes, call.id if call else None
+    @cached_property
+    def from_inputs(self) -> set[Vertex]:
+        """All that an input can reach."""
+        found: set[Vertex] = {id for ids in self.run.inputs.values() for id in ids}
+        for vertex, origin in self.origins.items():
+            if not found.isdisjoint(origin.parents):
+                found.add(vertex)
+        return found
+
+    def masks_apart_from(self, tensor: int) -> Masks | None:
+        """Those that hold whatever the tensor's values are. None if the run gave it fixed cells."""
+        is_input = self.run.tensors[tensor].kind == "input"
+        masks = self.masks(self._mask_inputs - {tensor}) if is_input else self.masks_given
+        return None if tensor in masks.touched else masks
+
+    def spread(self, ref: AxisRef, call: Call | None = None) -> "Spread":
+        """Of one axis, through the whole run or through one call."""
+        key = ref, call.id if call else None
         if key not in self._spreads:
-            self._spreads[key] = self._spread(axes, call)
+            self._spreads[key] = self._spread(*ref, call)
         return self._spreads[key]
 
     def _vertices_in(self, call: Call | None) -> list[Vertex]:
@@ -68,13 +82,13 @@ class Structure:
         return origins.order[start : origins.rank[min(following)] if following else None]
 
     @collector_paused()
-    def _spread(self, axes: tuple[AxisRef, ...], call: Call | None) -> "Spread":
-        length = self.run.tensors[axes[0][0]].shape[axes[0][1]]
+    def _spread(self, tensor: int, axis: int, call: Call | None) -> "Spread":
+        length = self.run.tensors[tensor].shape[axis]
         if length not in self._positions:
             self._positions[length] = Positions(length, self._tables)
         positions, origins = self._positions[length], self.origins
-        masks = self.masks_apart_from([tensor for tensor, _ in axes])
-        labels: dict[Vertex, Label] = {tensor: Label((axis,), positions.own) for tensor, axis in axes}
+        masks = self.masks_apart_from(tensor)
+        labels: dict[Vertex, Label] = {tensor: Label((axis,), positions.own)}
         get, passed, touched = labels.get, self._passed, masks.touched if masks else set()
         for vertex in self._vertices_in(call):
             if vertex in labels:

@@ -1,6 +1,6 @@
 """A verdict for each axis that an input shares with an output: separate, causal, mixed or unknown."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 import numpy as np
@@ -79,32 +79,35 @@ def _judged(shared: SharedAxis, spread: Spread) -> SharedAxis:
     return replace(shared, verdict=verdict, proven=verdict != "unknown", op=op, reaches=reaches)
 
 
-def shared_axes(
-    structure: Structure,
-    inputs: Mapping[str, Sequence[int]],
-    outputs: Sequence[int],
-    call: Call | None = None,
-) -> Iterator[SharedAxis]:
-    """What structure alone says. An axis of length 1 has no second position, and is left out."""
+def shared_axis(
+    structure: Structure, parameter: str, ref: AxisRef, outputs: Sequence[int], call: Call | None = None
+) -> SharedAxis | None:
+    """What structure alone says. None if no output has the axis, or if it has no second position."""
     tensors = structure.run.tensors
+    input, axis = tensors[ref[0]], ref[1]
+    if input.shape[axis] < 2 or not all(input.shape):
+        return None
     results = [tensors[id] for id in dict.fromkeys(outputs) if all(tensors[id].shape)]
-    for parameter, ids in inputs.items():
-        for input in (tensors[id] for id in ids if all(tensors[id].shape)):
-            for axis, size in enumerate(input.shape):
-                if size < 2 or not any(_candidates(input, axis, output) for output in results):
-                    continue
-                spread = structure.spread(((input.id, axis),), call)
-                found = [(output.id, _counterpart(input, axis, output, spread)) for output in results]
-                if pairs := tuple([(id, other) for id, other in found if other is not None]):
-                    shared = SharedAxis(parameter, input.id, axis, _name(input, axis), pairs)
-                    is_batch = structure.glossary.kind(input.id, axis) == "batch"
-                    yield _judged(replace(shared, is_batch=is_batch), spread)
+    if not any(_candidates(input, axis, output) for output in results):
+        return None
+    spread = structure.spread(ref, call)
+    found = [(output.id, _counterpart(input, axis, output, spread)) for output in results]
+    pairs = tuple([(id, other) for id, other in found if other is not None])
+    is_batch = structure.glossary.kind(*ref) == "batch"
+    shared = SharedAxis(parameter, *ref, _name(input, axis), pairs, is_batch=is_batch)
+    return _judged(shared, spread) if pairs else None
 
 
 def by_structure(structure: Structure) -> list[SharedAxis]:
     """Every shared axis of the model, before any experiment."""
     run = structure.run
-    return [] if run.error else list(shared_axes(structure, run.inputs, run.outputs))
+    found = (
+        shared_axis(structure, parameter, (id, axis), run.outputs)
+        for parameter, ids in run.inputs.items()
+        for id in ids
+        for axis in range(len(run.tensors[id].shape))
+    )
+    return [] if run.error else list(filter(None, found))
 
 
 def _with_experiment(shared: SharedAxis, experiment: Experiment | None) -> SharedAxis:

@@ -42,7 +42,9 @@ class Writes:
 
     def _placement(self, id: int) -> Placement | None:
         chain = [id]
-        while chain[-1] not in self._placed and (base := self._base(self._run.tensors[chain[-1]])) is not None:
+        while (
+            chain[-1] not in self._placed and (base := self._base(self._run.tensors[chain[-1]])) is not None
+        ):
             chain.append(base)
         found = None
         for each in reversed(chain):
@@ -75,7 +77,11 @@ class Writes:
         """With the tensors that it reads: `previous`, and the results of the writes. None if not known."""
         ops = [self._run.ops[op] for op in sorted(tensor.writes)]
         own = self._placement(previous)
-        if own is None or not all(op.in_place and len(op.outputs) == 1 for op in ops) or not self._spend(tensor):
+        if (
+            own is None
+            or not all(op.in_place and len(op.outputs) == 1 for op in ops)
+            or not self._spend(tensor)
+        ):
             return None
         ids, numbers = (previous, *(op.outputs[0] for op in ops)), own[1].ravel()
         writer, source = np.zeros(numbers.size, int), np.zeros(numbers.size, int)
@@ -87,7 +93,9 @@ class Writes:
             is_written = cells[numbers] >= 0
             writer[is_written], source[is_written] = place, cells[numbers][is_written]
         position = indices(tensor.shape)
-        which, where = (Table(tuple(each.tolist()), ravel(position, tensor.shape)) for each in (writer, source))
+        which, where = (
+            Table(tuple(each.tolist()), ravel(position, tensor.shape)) for each in (writer, source)
+        )
         old, *new = (Operand(id, self._run.tensors[id].shape, "", "", place) for place, id in enumerate(ids))
         cases = [(equal(which, each.place or 0), each[unravel(where, each.shape)]) for each in new]
         return Formula(position, select(cases, old[position])), ids

@@ -20,9 +20,9 @@ from shapetrace.report.views.values import ValueBook
 
 _OVERVIEW = "overview"
 _OVERVIEW_BLOCKS = (
-    "title", "architecture", "notices", "findings", "costs", "calls", "journey", "settings", "axes",
+    "title", "architecture", "mixing", "notices", "findings", "costs", "calls", "journey", "settings", "axes",
 )  # fmt: skip
-_BEFORE_GROUPS = ("title", "equations", "position", "io", "sequence", "groups", "source", "paper")
+_BEFORE_GROUPS = ("title", "equations", "position", "io", "mixing", "sequence", "groups", "source", "paper")
 _AFTER_GROUPS = ("children", "links")
 
 
@@ -107,8 +107,11 @@ class NoteRenderer:
     def _figure(self, diagram: Diagram) -> str:
         if self._mermaid:
             return markdown.fenced(to_mermaid(diagram), "mermaid")
-        self.images[diagram.name] = self._report.svg(diagram)
-        return f"![{diagram.name}]({DIAGRAMS}/{diagram.name}.svg)"
+        return self._image(diagram.name, self._report.svg(diagram))
+
+    def _image(self, name: str, svg: str) -> str:
+        self.images[name] = svg
+        return f"![{name}]({DIAGRAMS}/{name}.svg)"
 
     def _macros(self, template: str) -> Any:
         report, say = self._report, self._report.say
@@ -117,6 +120,7 @@ class NoteRenderer:
             "say": say,
             "link": self._link,
             "figure": self._figure,
+            "image": self._image,
         }
         shared |= say.for_templates()
         shared["commented"] = lambda listing: markdown.fenced(commented_source(listing, say), "python")

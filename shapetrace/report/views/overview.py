@@ -115,7 +115,7 @@ def _journey(analysed: AnalysedRun) -> list[ShapeChangeRow]:
     return rows
 
 
-def overview_view(analysed: AnalysedRun, tree: list[CallTreeRow]) -> OverviewView:
+def overview_view(analysed: AnalysedRun, tree: list[CallTreeRow], leaks: list[Finding]) -> OverviewView:
     run, say, outline = analysed.run, analysed.say, analysed.outline
     ops = [op for root in outline.roots for op in analysed.tree.ops_of(root)]
     totals = parameter_totals(run)
@@ -145,6 +145,6 @@ def overview_view(analysed: AnalysedRun, tree: list[CallTreeRow]) -> OverviewVie
         ),
         cost=cost_lines(say, analysed.cost_of(*outline.roots)),
         blocks=block_rows(analysed),
-        findings=findings_of(analysed),
+        findings=leaks + findings_of(analysed),
         is_sound=bool(run.outputs) and not (run.error or analysed.focus),
     )

@@ -10,6 +10,7 @@ from shapetrace.report.views.analysed_run import AnalysedRun
 from shapetrace.report.views.call_tree import CallTreeRow, call_tree
 from shapetrace.report.views.equations import EquationViews
 from shapetrace.report.views.failure import FailureView, failure_view
+from shapetrace.report.views.mixing import MixingViews
 from shapetrace.report.views.overview import OverviewView, overview_view
 from shapetrace.report.views.page import PageView, VariantView, page_view
 
@@ -25,12 +26,12 @@ class Report:
 
     @cached_property
     def overview(self) -> OverviewView:
-        return overview_view(self.analysed, self.tree)
+        return overview_view(self.analysed, self.tree, self.mixing.findings)
 
     @cached_property
     def figure(self) -> FigureView | None:
         """None if there is nothing to draw, as when the model raised at once."""
-        view = FigureView(self.analysed) if self.analysed.outline.roots else None
+        view = FigureView(self.analysed, self.mixing.figure_notes) if self.analysed.outline.roots else None
         return view if view and view.figure.boxes else None
 
     @cached_property
@@ -44,6 +45,10 @@ class Report:
     @cached_property
     def equations(self) -> EquationViews:
         return EquationViews(self.analysed)
+
+    @cached_property
+    def mixing(self) -> MixingViews:
+        return MixingViews(self.analysed)
 
     @cached_property
     def failure(self) -> FailureView | None:

@@ -36,6 +36,8 @@ if TYPE_CHECKING:
 
 Mark = Callable[[list[int]], str]
 """From the ids of a box's ops to "changed", "added", "removed" or ""."""
+Notes = Callable[[list[int], list[int]], list[str]]
+"""From the ids of a box's ops, or of the tensors that it takes in or returns, to more lines for it."""
 
 NAME = "overview.architecture"
 _MAX_HEIGHT, _MAX_CROSSINGS = 1400, 7
@@ -58,7 +60,8 @@ class FigureView:
     """The figure of a report's model, or of its `--focus`. A report makes one."""
 
     @collector_paused()
-    def __init__(self, analysed: AnalysedRun) -> None:
+    def __init__(self, analysed: AnalysedRun, notes: Notes = lambda ops, tensors: []) -> None:
+        self._notes = notes
         self.analysed, self.run, self.say = analysed, analysed.run, analysed.say
         focus = analysed.outline.roots if analysed.focus else None
         self.architecture = Architecture(analysed.flow, analysed.ideas, focus)
@@ -99,6 +102,11 @@ class FigureView:
             lines += _in_lines([self._words(detail) for detail in details])
         if caption.role == "end" and shape:
             lines, shape = [*lines, TextLine(shape, "axes")], ""
+        ends = self.architecture.results.of_end(component) if component.is_end else []
+        for note in (
+            self._notes([] if component.is_end else component.ops, ends) if caption.role != "join" else ()
+        ):
+            lines += wrapped(printable(note), "note", 30, 2)
         return FigureBox(
             self.id_of(component),
             caption.role,

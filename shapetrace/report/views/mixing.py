@@ -1,0 +1,241 @@
+"""What depends on what, in words: for the overview, the terminal, the figure, the findings and each page."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from functools import cached_property
+
+from msgspec import Struct
+
+from shapetrace.analysis.local_names import size_text
+from shapetrace.analysis.locations import location_of
+from shapetrace.analysis.mixing.calls import is_mask, verdicts_in
+from shapetrace.analysis.mixing.maps import Map, call_maps, model_maps
+from shapetrace.analysis.mixing.structure import Structure
+from shapetrace.analysis.mixing.verdicts import SharedAxis, verdicts_of, weakest
+from shapetrace.analysis.outline import slug
+from shapetrace.analysis.phrases import Code
+from shapetrace.ops import Trait, traits_of
+from shapetrace.records.schema import Call, Run
+from shapetrace.report.views.addresses import address_of
+from shapetrace.report.views.analysed_run import AnalysedRun
+from shapetrace.report.views.failure import located
+from shapetrace.report.views.findings import Finding
+from shapetrace.report.views.labels import shortened
+from shapetrace.report.views.maps import MapView, map_view
+from shapetrace.report.wording import Text
+
+_MAX_LINES, _MAX_MAPS, _MAX_PAGE_MAPS = 12, 4, 2
+_MAX_EXPRESSION = 72
+
+
+class VerdictLine(Struct):
+    """One verdict as a sentence, with how it is known and where the report shows the meeting."""
+
+    verdict: str
+    text: Text
+    evidence: Text
+    page: str | None = None
+    address: str | None = None
+
+
+class MixingView(Struct):
+    """The verdicts and maps of the model or of one call. `notes` go below them."""
+
+    lines: list[VerdictLine] = []
+    maps: list[MapView] = []
+    notes: list[Text] = []
+
+
+def _grouped(verdicts: Iterable[SharedAxis], key: Callable[[SharedAxis], Hashable]) -> list[list[SharedAxis]]:
+    groups = defaultdict(list)
+    for each in verdicts:
+        groups[key(each)].append(each)
+    return list(groups.values())
+
+
+def _axis_key(shared: SharedAxis) -> Hashable:
+    return shared.name or (shared.tensor, shared.axis)
+
+
+def _foremost(group: list[SharedAxis]) -> SharedAxis:
+    """The verdict that is true of them all, with the earliest meeting."""
+    return weakest(sorted(group, key=lambda each: each.op or 0))
+
+
+def _alike(verdicts: Iterable[SharedAxis]) -> list[list[SharedAxis]]:
+    """The inputs' axes of one name and verdict, which share a sentence."""
+    return _grouped(verdicts, lambda each: (_axis_key(each), each.verdict))[:_MAX_LINES]
+
+
+def _capitalised(text: Text) -> Text:
+    first, *rest = text.pieces
+    return Text((first[:1].upper() + first[1:] if isinstance(first, str) else first, *rest))
+
+
+class MixingViews:
+    """Words a run's verdicts. A report makes one."""
+
+    def __init__(self, analysed: AnalysedRun) -> None:
+        self._analysed, self._run, self._say = analysed, analysed.run, analysed.say
+        self.structure = Structure(analysed.flow, analysed.elements.formulas)
+        self._pages: dict[str, MixingView] = {}
+
+    @cached_property
+    def _top(self) -> Call | None:
+        """The call that the overview is about, if it is not the whole run."""
+        return self._analysed.outline.roots[0] if self._analysed.focus else None
+
+    @cached_property
+    def _all(self) -> list[SharedAxis]:
+        return verdicts_in(self.structure, self._top) if self._top else verdicts_of(self.structure)
+
+    @cached_property
+    def _verdicts(self) -> list[SharedAxis]:
+        return [each for each in self._all if self._is_news(each)]
+
+    def _is_news(self, shared: SharedAxis) -> bool:
+        is_leak = shared.is_batch and shared.verdict == "mixed"
+        is_aside = shared.tensor != self._all[0].tensor and is_mask(self._run, shared.input, shared.tensor)
+        return shared.reaches and (is_leak or not is_aside)
+
+    def _noun(self, shared: SharedAxis) -> str | None:
+        key = f"positions.{self.structure.glossary.kind(shared.tensor, shared.axis)}"
+        return self._say(key) if self._say.has(key) else None
+
+    def _subject(self, scope: Run, groups: list[list[SharedAxis]], among: list[SharedAxis]) -> Text:
+        """Each group is one axis. Its inputs are named only where the sentence is not about them all."""
+        say, named, unnamed = self._say, [], []
+        for group in groups:
+            name, place = size_text(scope, group[0].tensor, group[0].axis), group[0].axis
+            axis = say.of(Code(shortened(name, 40)) if name else say("values.axis", axis=place))
+            inputs = list(dict.fromkeys(each.input for each in group))
+            if len(inputs) < len({each.input for each in among}):
+                axis = say.text("mixing.of_inputs", axis=axis, inputs=say.some(inputs, 3))
+            if noun := self._noun(group[0]):
+                named.append(say.text("mixing.named", noun=noun, axis=axis))
+            else:
+                unnamed.append(axis)
+        return say.of(named + [say.text("mixing.unnamed", axis=unnamed)] * bool(unnamed))
+
+    def _place(self, op: int, is_on_page: bool) -> Text:
+        record = self._run.ops[op]
+        place, expression = located(self._run, location_of(self._run, record.call, record.span, is_on_page))
+        code = Code(shortened(expression or record.name, _MAX_EXPRESSION))
+        if is_on_page or not place:
+            return Text((code,))
+        return self._say.text("mixing.place", expression=code, place=Code(place))
+
+    def _is_batch_norm(self, shared: SharedAxis) -> bool:
+        op = None if shared.op is None else self._run.ops[shared.op]
+        return bool(
+            op and self._run.training and shared.is_batch and Trait.KEEPS_STATISTICS in traits_of(op.name)
+        )
+
+    def _sentence(self, subject: Text, shared: SharedAxis, is_on_page: bool) -> Text:
+        say, meeting = self._say, shared.experiment.meeting if shared.experiment else None
+        if shared.verdict == "separate" or shared.op is None:
+            return _capitalised(say.text(f"mixing.{shared.verdict}_nowhere", subject=subject))
+        key = f"{shared.verdict}_batch_norm" if self._is_batch_norm(shared) else shared.verdict
+        key = "moved" if meeting and meeting.kind == "moves" and key == "mixed" else key
+        parts = [say.text(f"mixing.{key}", subject=subject, place=self._place(shared.op, is_on_page))]
+        for kind, op in (("escape", meeting.escape), ("mask", meeting.mask)) if meeting else ():
+            if op is not None and op != shared.op and shared.verdict == "mixed":
+                parts.append(say.text(f"mixing.{kind}", place=self._place(op, is_on_page)))
+        return _capitalised(say.joined(parts, "meaning.joint"))
+
+    def _evidence(self, shared: SharedAxis) -> Text:
+        experiment = shared.experiment
+        if experiment is None:
+            return self._say.text("evidence.structure" if shared.proven else "evidence.untried")
+        if shared.verdict == "unknown":
+            return self._say.text(f"evidence.{experiment.gave_up or 'untried'}")
+        is_rounded = not shared.proven and any(trial.rounding for trial in experiment.trials)
+        key = "rounding" if is_rounded else shared.verdict
+        return self._say.text(f"evidence.{key}", count=len(experiment.trials))
+
+    def _line(self, subject: Text, group: list[SharedAxis], is_on_page: bool) -> VerdictLine:
+        shared = _foremost(group)
+        line = VerdictLine(
+            shared.verdict, self._sentence(subject, shared, is_on_page), self._evidence(shared)
+        )
+        if shared.op is not None and shared.verdict != "separate":
+            op = self._run.ops[shared.op]
+            shown = self._analysed.outline.shown_at(op)
+            line.page, line.address = shown[0].id if shown else None, address_of(self._analysed, op)
+        return line
+
+    def _with_maps(self, view: MixingView, scope: Run, maps: list[Map], name: str) -> MixingView:
+        view.maps = [map_view(scope, self._say, each, f"{name}.map-{n}") for n, each in enumerate(maps, 1)]
+        if view.maps:
+            is_measured = any(each.is_measured for each in view.maps)
+            view.notes.append(self._say.text("map.measured" if is_measured else "map.bound"))
+        return view
+
+    @cached_property
+    def lines(self) -> list[VerdictLine]:
+        """The model's verdicts, for the overview and the terminal."""
+        verdicts = self._verdicts
+        return [
+            self._line(self._subject(self._run, [each], verdicts), each, False) for each in _alike(verdicts)
+        ]
+
+    @cached_property
+    def overview(self) -> MixingView:
+        view, top = MixingView(self.lines), self._top
+        maps = call_maps(self.structure, top, self._all) if top else model_maps(self.structure, self._all)
+        self._with_maps(view, self._run, maps[:_MAX_MAPS], "overview")
+        if not top and any(each.verdict == "unknown" and not each.experiment for each in self._verdicts):
+            view.notes.append(self._say.text("mixing.how_to_try"))
+        return view
+
+    def of(self, variant_id: str) -> MixingView:
+        """For a page: of its variant's first call. All that never meet share a sentence."""
+        if variant_id not in self._pages:
+            self._pages[variant_id] = self._of_page(variant_id)
+        return self._pages[variant_id]
+
+    def _of_page(self, variant_id: str) -> MixingView:
+        outline = self._analysed.outline
+        call = outline.first_calls[variant_id]
+        variant = outline.own_variant(call)
+        scope = self._analysed.of(variant).run if variant else self._run
+        is_model = call.parent is None and len(self._analysed.tree.roots) == 1
+        found = self._verdicts if is_model and not self._top else verdicts_in(self.structure, call)
+        verdicts = [each for each in found if each.reaches]
+        view, apart = MixingView(), []
+        for group in _grouped(verdicts, _axis_key)[:_MAX_LINES]:
+            if all(each.verdict == "separate" and each.proven for each in group):
+                apart.append(group)
+            else:
+                view.lines.append(self._line(self._subject(scope, [group], verdicts), group, True))
+        if apart:
+            view.lines.insert(0, self._line(self._subject(scope, apart, verdicts), apart[0], True))
+        maps = call_maps(self.structure, call, verdicts) if not is_model else []
+        return self._with_maps(view, scope, maps[:_MAX_PAGE_MAPS], slug(variant_id))
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        """Samples that are proven to affect each other, unless through batch norm in training."""
+        leaks = [each for each in self._verdicts if each.is_batch and each.verdict == "mixed"]
+        found = []
+        for group in _alike(each for each in leaks if not self._is_batch_norm(each)):
+            line = self._line(self._subject(self._run, [group], leaks), group, False)
+            found.append(
+                Finding(self._say.text("mixing.finding", verdict=line.text), line.page, line.address)
+            )
+        return found
+
+    def _short(self, shared: SharedAxis) -> str:
+        name = size_text(self._run, shared.tensor, shared.axis)
+        return shortened(name, 16) if name else self._say("values.axis", axis=shared.axis)
+
+    def figure_notes(self, ops: list[int], tensors: list[int]) -> list[str]:
+        """For a box of the figure: the axes that first meet in its ops, or stay apart from its inputs on."""
+        firsts = map(_foremost, _alike(self._verdicts))
+        found = [each for each in firsts if each.verdict != "separate" and each.op in ops]
+        main = [each for each in self._verdicts if each.tensor == self._verdicts[0].tensor in tensors]
+        found += [each for each in main if each.verdict == "separate"]
+        return [
+            self._say(f"figure_mixing.{group[0].verdict}", axes=", ".join(map(self._short, group)))
+            for group in _grouped(found, lambda each: each.verdict)
+        ]
