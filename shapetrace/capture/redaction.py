@@ -89,6 +89,8 @@ class Redactor:
             variable.size = public(variable.size)
         for loop in run.loops:
             loop.size = loop.size and public(loop.size)
+        for each in run.scrambles:
+            each.names, each.sizes = tuple(map(public, each.names)), tuple(map(public, each.sizes))
         run.abbreviations = {public(long): public(short) for long, short in run.abbreviations.items()}
 
     def store_settings(self, run: Run, settings: dict[str, Value]) -> None:

@@ -5,7 +5,7 @@ from functools import lru_cache
 from itertools import chain
 from math import prod
 
-from shapetrace.records.schema import Action, Call, Experiment, Op, Run, Span, Tensor, Value, Values
+from shapetrace.records.schema import Action, Call, Experiment, Op, Run, Scramble, Span, Tensor, Value, Values
 
 _ITEM_BYTES = {
     "bool": 1, "uint8": 1, "int8": 1, "int16": 2, "int32": 4, "int64": 8, "float16": 2, "float32": 4,
@@ -145,6 +145,12 @@ class _Checker:
             )
         )
 
+    def scramble(self, scramble: Scramble) -> bool:
+        if not 0 <= scramble.op < self.ops or not (op := self.run.ops[scramble.op]).inputs or not op.outputs:
+            return False
+        permuted = self.run.tensors[op.inputs[0] if scramble.permutes_first else op.outputs[0]]
+        return not scramble.order or sorted(scramble.order) == list(range(len(permuted.shape)))
+
     def first_fault(self) -> str | None:
         run = self.run
         lists: dict[str, Sequence[Call | Op | Tensor]] = {
@@ -167,6 +173,7 @@ class _Checker:
             *(f"op {op.id}" for op in run.ops if not self.op(op)),
             *(f"tensor {tensor.id}" for tensor in run.tensors if not self.tensor(tensor)),
             *(f"experiment {n}" for n, each in enumerate(run.experiments) if not self.experiment(each)),
+            *(f"scramble {n}" for n, each in enumerate(run.scrambles) if not self.scramble(each)),
         )
         return f"{unfit[0]} does not fit the other records" if unfit else None
 

@@ -218,6 +218,17 @@ class Loop(Record):
     size: str | None = None  # the same, as in `Tensor.axes`
 
 
+class Scramble(Record):
+    """A reshape that puts axes in other places without moving their data."""
+
+    op: int
+    names: tuple[str, ...]  # of those axes; the size of one that has no name
+    axes: tuple[int, ...]  # of the result: those that hold a jumble, and so have lost their names
+    sizes: tuple[str, ...]  # of the result, as it was asked for
+    order: tuple[int, ...] = ()  # the permute that was probably meant, if one was found
+    permutes_first: bool = True  # otherwise it follows a reshape to `sizes` in another order
+
+
 class Failure(Record):
     """The exception that ended the run."""
 
@@ -293,6 +304,7 @@ class Run(Struct):
     abbreviations: dict[str, str] = {}  # a long axis expression → the same in the source's own names
     variables: list[SizeVariable] = []
     loops: list[Loop] = []
+    scrambles: list[Scramble] = []
     notices: list[Notice] = []
     annotations: dict[str, Any] = {}
     error: Failure | None = None

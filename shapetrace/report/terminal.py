@@ -47,7 +47,10 @@ def _failure(report: Report) -> list[str]:
 
 
 def _verdicts(report: Report) -> list[str]:
-    lines = [f"{line.text} [{line.evidence}]" for line in report.mixing.lines]
+    lines = [
+        str(report.say.joined([line.text, line.evidence], "meaning.joint")) for line in report.mixing.lines
+    ]
+    lines += [str(finding.text) for finding in report.mixing.scrambles]
     return ["", *lines] if lines else []
 
 

@@ -22,6 +22,7 @@ from shapetrace.capture.axes.rule_runner import RuleRunner
 from shapetrace.capture.axes.stock_weights import stock_weights
 from shapetrace.capture.calls.code import CodeInfo
 from shapetrace.capture.calls.modules import ModuleIndex
+from shapetrace.ops.scrambles import find_scrambles, unname_scrambled_axes
 from shapetrace.records.schema import AxisRef, Op, Product, Run, Tensor
 
 
@@ -199,6 +200,8 @@ class AxisTracker:
             tensor.axes = (*tensor.axes[:axis], None, *tensor.axes[axis + 1 :])
         if naming:
             naming.explain(run, self._inputs.given, sources)
+        run.scrambles = find_scrambles(run)
+        unname_scrambled_axes(run, run.scrambles)
         # What was learned refers to itself, and would otherwise wait for the cycle collector.
         for learned in (settings.equations, settings.variables, settings.attributes, self._modules, loops):
             learned.clear()

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from msgspec import Struct
 
+from shapetrace.analysis.calls import ops_in
 from shapetrace.analysis.local_names import size_text
 from shapetrace.analysis.locations import location_of
 from shapetrace.analysis.mixing.calls import is_mask, verdicts_in
@@ -15,7 +16,8 @@ from shapetrace.analysis.mixing.verdicts import SharedAxis, verdicts_of, weakest
 from shapetrace.analysis.outline import slug
 from shapetrace.analysis.phrases import Code
 from shapetrace.ops import Trait, traits_of
-from shapetrace.records.schema import Call, Run
+from shapetrace.ops.scrambles import find_scrambles
+from shapetrace.records.schema import Call, Run, Scramble
 from shapetrace.report.views.addresses import address_of
 from shapetrace.report.views.analysed_run import AnalysedRun
 from shapetrace.report.views.failure import located
@@ -104,18 +106,20 @@ class MixingViews:
 
     def _subject(self, scope: Run, groups: list[list[SharedAxis]], among: list[SharedAxis]) -> Text:
         """Each group is one axis. Its inputs are named only where the sentence is not about them all."""
-        say, named, unnamed = self._say, [], []
+        say, axes = self._say, []
         for group in groups:
             name, place = size_text(scope, group[0].tensor, group[0].axis), group[0].axis
             axis = say.of(Code(shortened(name, 40)) if name else say("values.axis", axis=place))
             inputs = list(dict.fromkeys(each.input for each in group))
-            if len(inputs) < len({each.input for each in among}):
-                axis = say.text("mixing.of_inputs", axis=axis, inputs=say.some(inputs, 3))
-            if noun := self._noun(group[0]):
-                named.append(say.text("mixing.named", noun=noun, axis=axis))
-            else:
-                unnamed.append(axis)
-        return say.of(named + [say.text("mixing.unnamed", axis=unnamed)] * bool(unnamed))
+            is_about_some = len(inputs) < len({each.input for each in among})
+            axes.append(
+                say.text("mixing.of_inputs", axis=axis, inputs=say.some(inputs, 3)) if is_about_some else axis
+            )
+        nouns = list(dict.fromkeys(self._noun(group[0]) for group in groups))
+        nouns = [say("positions.any")] if None in nouns else nouns
+        return _capitalised(
+            say.text("mixing.subject", axes=say.joined(axes, "list.comma"), nouns=_capitalised(say.of(nouns)))
+        )
 
     def _place(self, op: int, is_on_page: bool) -> Text:
         record = self._run.ops[op]
@@ -134,14 +138,14 @@ class MixingViews:
     def _sentence(self, subject: Text, shared: SharedAxis, is_on_page: bool) -> Text:
         say, meeting = self._say, shared.experiment.meeting if shared.experiment else None
         if shared.verdict == "separate" or shared.op is None:
-            return _capitalised(say.text(f"mixing.{shared.verdict}_nowhere", subject=subject))
+            return say.text(f"mixing.{shared.verdict}_nowhere", subject=subject)
         key = f"{shared.verdict}_batch_norm" if self._is_batch_norm(shared) else shared.verdict
         key = "moved" if meeting and meeting.kind == "moves" and key == "mixed" else key
         parts = [say.text(f"mixing.{key}", subject=subject, place=self._place(shared.op, is_on_page))]
         for kind, op in (("escape", meeting.escape), ("mask", meeting.mask)) if meeting else ():
             if op is not None and op != shared.op and shared.verdict == "mixed":
                 parts.append(say.text(f"mixing.{kind}", place=self._place(op, is_on_page)))
-        return _capitalised(say.joined(parts, "meaning.joint"))
+        return say.joined(parts, "meaning.joint")
 
     def _evidence(self, shared: SharedAxis) -> Text:
         experiment = shared.experiment
@@ -158,11 +162,15 @@ class MixingViews:
         line = VerdictLine(
             shared.verdict, self._sentence(subject, shared, is_on_page), self._evidence(shared)
         )
+        if is_on_page and shared.verdict == "unknown":
+            line.evidence = Text()
         if shared.op is not None and shared.verdict != "separate":
-            op = self._run.ops[shared.op]
-            shown = self._analysed.outline.shown_at(op)
-            line.page, line.address = shown[0].id if shown else None, address_of(self._analysed, op)
+            line.page, line.address = self._shown_at(shared.op)
         return line
+
+    def _shown_at(self, op: int) -> tuple[str | None, str | None]:
+        shown = self._analysed.outline.shown_at(self._run.ops[op])
+        return shown[0].id if shown else None, address_of(self._analysed, self._run.ops[op])
 
     def _with_maps(self, view: MixingView, scope: Run, maps: list[Map], name: str) -> MixingView:
         view.maps = [map_view(scope, self._say, each, f"{name}.map-{n}") for n, each in enumerate(maps, 1)]
@@ -214,8 +222,33 @@ class MixingViews:
         return self._with_maps(view, scope, maps[:_MAX_PAGE_MAPS], slug(variant_id))
 
     @cached_property
+    def scrambles(self) -> list[Finding]:
+        """Once for each place in the source. A trace stored without them has its names checked now."""
+        run, inside = self._run, [ops_in(root) for root in self._analysed.outline.roots]
+        places: dict[Hashable, Scramble] = {}
+        for each in run.scrambles or find_scrambles(run):
+            if any(each.op in ops for ops in inside):
+                place = location_of(run, run.ops[each.op].call, run.ops[each.op].span)
+                places.setdefault((place.file, place.span), each)
+        return [self._scramble(each) for each in list(places.values())[:_MAX_LINES]]
+
+    def _scramble(self, scramble: Scramble) -> Finding:
+        op, order, say = self._run.ops[scramble.op], scramble.order, self._say
+        before, after = (self._run.tensors[ids[0]].shape for ids in (op.inputs, op.outputs))
+        sizes = [self._run.abbreviations.get(size, size) for size in scramble.sizes]
+        meant = f".permute({', '.join(map(str, order))})"
+        if not scramble.permutes_first:
+            meant = f".reshape({', '.join(size for _, size in sorted(zip(order, sizes)))}){meant}"
+        elif tuple(before[axis] for axis in order) != after:
+            meant += f".reshape({', '.join(sizes)})"
+        names = [Code(self._run.abbreviations.get(name, name)) for name in scramble.names]
+        parts = [say.text("mixing.scramble", place=self._place(op.id, False), axes=names, count=len(names))]
+        parts += [say.text("mixing.meant", code=Code(meant))] * bool(order)
+        return Finding(say.joined(parts, "meaning.joint"), *self._shown_at(op.id))
+
+    @cached_property
     def findings(self) -> list[Finding]:
-        """Samples that are proven to affect each other, unless through batch norm in training."""
+        """Samples that are proven to affect each other, unless through batch norm, and scrambled axes."""
         leaks = [each for each in self._verdicts if each.is_batch and each.verdict == "mixed"]
         found = []
         for group in _alike(each for each in leaks if not self._is_batch_norm(each)):
@@ -223,7 +256,7 @@ class MixingViews:
             found.append(
                 Finding(self._say.text("mixing.finding", verdict=line.text), line.page, line.address)
             )
-        return found
+        return found + self.scrambles
 
     def _short(self, shared: SharedAxis) -> str:
         name = size_text(self._run, shared.tensor, shared.axis)
