@@ -117,6 +117,8 @@ class Origins(dict[Vertex, Origin]):
         return tuple(dict.fromkeys(found))
 
     def _of_tensor(self, tensor: Tensor) -> Origin:
+        if max((tensor.op or 0, *tensor.writes)) >= len(self.run.ops):
+            return Origin()  # the run ended in the middle of an op
         if tensor.op is not None:
             return self._of_result(tensor, self.run.ops[tensor.op])
         if not (tensor.sources or tensor.writes or tensor.previous is not None):

@@ -121,6 +121,7 @@ class NoteRenderer:
             "link": self._link,
             "figure": self._figure,
             "image": self._image,
+            "has_images": not self._mermaid,
         }
         shared |= say.for_templates()
         shared["commented"] = lambda listing: markdown.fenced(commented_source(listing, say), "python")

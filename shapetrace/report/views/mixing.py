@@ -41,11 +41,12 @@ class VerdictLine(Struct):
 
 
 class MixingView(Struct):
-    """The verdicts and maps of the model or of one call. `notes` go below them."""
+    """The verdicts and maps of the model or of one call."""
 
     lines: list[VerdictLine] = []
     maps: list[MapView] = []
-    notes: list[Text] = []
+    legend: Text = Text()  # of the maps
+    advice: Text = Text()
 
 
 def _grouped(verdicts: Iterable[SharedAxis], key: Callable[[SharedAxis], Hashable]) -> list[list[SharedAxis]]:
@@ -176,7 +177,7 @@ class MixingViews:
         view.maps = [map_view(scope, self._say, each, f"{name}.map-{n}") for n, each in enumerate(maps, 1)]
         if view.maps:
             is_measured = any(each.is_measured for each in view.maps)
-            view.notes.append(self._say.text("map.measured" if is_measured else "map.bound"))
+            view.legend = self._say.text("map.measured" if is_measured else "map.bound")
         return view
 
     @cached_property
@@ -193,7 +194,7 @@ class MixingViews:
         maps = call_maps(self.structure, top, self._all) if top else model_maps(self.structure, self._all)
         self._with_maps(view, self._run, maps[:_MAX_MAPS], "overview")
         if not top and any(each.verdict == "unknown" and not each.experiment for each in self._verdicts):
-            view.notes.append(self._say.text("mixing.how_to_try"))
+            view.advice = self._say.text("mixing.how_to_try")
         return view
 
     def of(self, variant_id: str) -> MixingView:
@@ -268,6 +269,7 @@ class MixingViews:
         found = [each for each in firsts if each.verdict != "separate" and each.op in ops]
         main = [each for each in self._verdicts if each.tensor == self._verdicts[0].tensor in tensors]
         found += [each for each in main if each.verdict == "separate"]
+        found = [each for each in found if each.name or (each.proven and each.op is not None)]
         return [
             self._say(f"figure_mixing.{group[0].verdict}", axes=", ".join(map(self._short, group)))
             for group in _grouped(found, lambda each: each.verdict)
