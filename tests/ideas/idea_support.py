@@ -31,12 +31,12 @@ def weight(*shape):
     return nn.Parameter(torch.randn(*shape))
 
 
-def run_of(function, *inputs, axes=None, training=False, **members):
+def run_of(function, *inputs, axes=None, values=True, **members):
     """An input that is a tuple is a shape."""
     torch.manual_seed(0)
-    model = ResidualAttention(function, **members).train(training)
+    model = ResidualAttention(function, **members).eval()
     inputs = tuple(torch.randn(*each) if isinstance(each, tuple) else each for each in inputs)
-    return shapetrace.trace(model, inputs, **({"axes": {"x": axes}} if axes else {})).run
+    return shapetrace.trace(model, inputs, axes=axes and {"x": axes}, values=values).run
 
 
 def ideas_in(run):

@@ -168,7 +168,16 @@ NORMS = [
 
 @pytest.mark.parametrize(("kind", "forward"), NORMS)
 def test_norms_by_hand(kind, forward):
-    assert kinds_of(forward, X, **layers()) == [kind]
+    is_on_features = kind == "layer_norm"
+    assert kinds_of(lambda m, x: forward(m, m.d(x) if is_on_features else x), X, **layers()) == [kind]
+
+
+def test_an_inputs_last_axis_may_be_anything_unless_it_has_weights():
+    def standardised(x):
+        return (x - mean(x)) / x.std(-1, keepdim=True)
+
+    assert kinds_of(lambda m, x: standardised(x), X) == ["standardisation"]
+    assert kinds_of(lambda m, x: standardised(x) * m.scale, X, **layers()) == ["layer_norm"]
 
 
 @pytest.mark.parametrize(

@@ -58,6 +58,12 @@ class Axis(NamedTuple):
             yield axes[0]
             axes = axes[0].before()
 
+    def sources(self, arg: int) -> list["Axis"]:
+        """Its origins by way of one argument. There are none if that is only repeated along it."""
+        return [
+            origin for read in self.back(arg) for origin in read.origins() if origin.term.function != "move"
+        ]
+
     @property
     def is_features(self) -> bool:
         """Whether weights made it, as they make the output axis of a linear layer."""

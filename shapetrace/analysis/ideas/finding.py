@@ -1,12 +1,13 @@
 """How a recogniser is entered, and how it says what it found."""
 
+import functools
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache
 from typing import Any, NamedTuple
 
 from shapetrace.analysis.ideas.idea import Idea, Part, Role
 from shapetrace.analysis.ideas.terms import Term, TermGraph
+from shapetrace.analysis.ideas.walks import Projection, projection
 from shapetrace.analysis.phrases import Phrase, catalogue_file
 
 Terms = Term | Sequence[Term]
@@ -21,17 +22,28 @@ class Finding(NamedTuple):
 
 
 class Recogniser(NamedTuple):
-    """A function that is tried on each term of some functions, and the order in which it is."""
+    """A function that is tried on the terms of some functions, its anchors."""
 
     find: Callable[[Term], Finding | None]
     anchors: tuple[str, ...]
-    longest: bool  # it goes from the end of the run, and passes over the terms inside what it has found
+    nested: bool  # it is also tried on terms that an earlier idea holds
+    backward: bool  # it is tried from the end of the run, so that it meets the longest of a chain first
 
 
 def recognises(
-    *anchors: str, longest: bool = False
+    *anchors: str, nested: bool = False, backward: bool = False
 ) -> Callable[[Callable[[Term], Finding | None]], Recogniser]:
-    return lambda find: Recogniser(find, anchors, longest)
+    return lambda find: Recogniser(find, anchors, nested, backward)
+
+
+def recognises_layers(find: Callable[[Projection], Finding | None]) -> Recogniser:
+    """It is tried on each product of data and weights."""
+
+    @functools.wraps(find)
+    def on_layers(term: Term) -> Finding | None:
+        return find(layer) if (layer := projection(term)) else None
+
+    return Recogniser(on_layers, ("product",), nested=False, backward=False)
 
 
 def _listed(terms: Terms) -> Sequence[Term]:
@@ -78,7 +90,7 @@ def words(kind: str, entry: str, variant: str = "", **fields: object) -> Phrase 
     return Phrase(key, tuple([(name, fields[name]) for name in used]))
 
 
-@cache
+@functools.cache
 def _entry(kind: str, entry: str, variant: str) -> tuple[str, tuple[str, ...]] | None:
     """Its key, and the fields that it uses."""
     table = catalogue_file("en", "ideas.toml")[f"idea_{kind}"]
@@ -93,7 +105,8 @@ def found(
 ) -> Finding | None:  # fmt: skip
     """The idea that consists of all that lies between its inputs and its result, unless `ops` are given.
 
-    For one with parts, `result` gives each part's last terms by its name. `fields` fill in its words.
+    For one with parts, `result` gives each part's last terms by its name. `outputs` names its
+    results if it has several. `variant` and `fields` choose and fill in its words.
     """
     by_part = result if isinstance(result, Mapping) else {"": result}
     stages = {name: last for name, last in by_part.items() if last}
@@ -107,7 +120,7 @@ def found(
         return words(table, entry, variant, **fields)
 
     def part(name: str, own: set[int]) -> Part:
-        table, _, name = name.rpartition(".")  # "heads.merge" has its words in another idea's table
+        table, _, name = name.rpartition(".")  # "attention.merge" has its words in another idea's table
         return Part(name, frozenset(own), say(name, table or kind), say(f"{name}_sentence", table or kind))
 
     parts = tuple(part(name, own) for name, own in zip(stages, held) if name and own)

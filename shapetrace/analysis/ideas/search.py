@@ -44,12 +44,10 @@ class Ideas:
 
     def _apply(self, recogniser: Recogniser, graph: TermGraph) -> None:
         anchors = [term for function in recogniser.anchors for term in graph.by_function.get(function, ())]
-        inside: set[int] = set()
-        for term in sorted(anchors, key=lambda term: term.number, reverse=recogniser.longest):
-            if term.op not in inside and (finding := _attempt(recogniser, term)) and self._place(finding):
+        for term in sorted(anchors, key=lambda term: term.number, reverse=recogniser.backward):
+            is_tried = recogniser.nested or not term.holder
+            if is_tried and (finding := _attempt(recogniser, term)) and self._place(finding):
                 graph.results.update(dict.fromkeys(finding.results, finding.idea))
-                if recogniser.longest:
-                    inside |= finding.idea.ops
 
     def _place(self, finding: Finding) -> bool:
         """Puts an idea around those that it holds. One that would cut across an earlier one is dropped."""

@@ -16,21 +16,19 @@ def is_move(term: Term) -> bool:
 
 def is_regrouping(term: Term) -> bool:
     """Whether it keeps each cell exactly once, as a transpose or a reshape does."""
-    return (
-        term.function == "move"
-        and term.form.family not in ("pad", "roll", "flip")
-        and term.count == term.args[0].count
-    )
+    is_shift = term.form.family in ("pad", "roll", "flip")
+    return is_move(term) and not is_shift and term.count == term.args[0].count
 
 
 def is_scaling(term: Term) -> bool:
     """Whether it multiplies or divides data by numbers or weights, or adds those to it."""
-    data = term.data
-    return (
-        term.function in _ARITHMETIC
-        and len(data) == 1
-        and (term.function != "divide" or term.args[0] is data[0])
-    )
+    is_reciprocal = term.function == "divide" and term.data != [term.args[0]]
+    return term.function in _ARITHMETIC and len(term.data) == 1 and not is_reciprocal
+
+
+def is_multiple(term: Term) -> bool:
+    """Whether it is a tensor times a number."""
+    return term.function == "multiply" and len(term.operands) == 1
 
 
 def is_activation(term: Term) -> bool:
@@ -139,13 +137,8 @@ def between(start: Term, end: Term, avoiding: Collection[Term] = ()) -> list[Ter
     """The terms on the paths from one term to a later one, in order and without the first."""
     above, waiting = {end}, [end] if end.number > start.number else []
     for term in waiting:
-        for arg in term.operands:
-            if (
-                arg.number > start.number
-                and arg.is_data >= start.is_data
-                and arg not in above
-                and arg not in avoiding
-            ):
+        for arg in term.data if start.is_data else term.operands:
+            if arg.number > start.number and arg not in above and arg not in avoiding:
                 above.add(arg)
                 waiting.append(arg)
     below = {start: None}
@@ -158,6 +151,22 @@ def between(start: Term, end: Term, avoiding: Collection[Term] = ()) -> list[Ter
 def either_way(term: Term) -> list[tuple[Any, Any]]:
     """Its two arguments, in both orders."""
     return [term.args, term.args[::-1]]
+
+
+def data_pairs(term: Term) -> list[tuple[Term, Term]]:
+    """The same, if both are data."""
+    return either_way(term) if len(term.data) == len(term.args) == 2 else []
+
+
+def one_slice(term: Term) -> tuple[Axis, int] | None:
+    """An axis of its argument and a position on it, if the term is all that lies there."""
+    if not is_move(term) or term.form.family not in ("index", "split"):
+        return None
+    kept = {read.place for own in axes_of(term) for read in own.back(0)}
+    match [own for own in axes_of(term.args[0]) if own.place not in kept]:
+        case [own] if term.count * own.size == term.args[0].count:
+            return own, term.form.starts[own.place]
+    return None
 
 
 class Projection(NamedTuple):

@@ -8,8 +8,10 @@ from shapetrace.analysis.ideas.families import (
     frequency,
     gates,
     heads,
+    mixing,
     norms,
     patches,
+    pooling,
     recurrence,
     residuals,
     resolution,
@@ -17,7 +19,7 @@ from shapetrace.analysis.ideas.families import (
     routing,
     series,
     weighted_sums,
-)  # fmt: skip
+)
 
 # An idea comes after those that it looks past or names, and before those that could claim a piece of it.
 RECOGNISERS = (
@@ -53,10 +55,10 @@ RECOGNISERS = (
     recurrence.loop,
     recurrence.recurrent_layer,
     resolution.resampling,
-    resolution.pooling,
-    resolution.flattening,
+    pooling.pooling,
+    pooling.flattening,
     embeddings.tied_output,
-    series.mixing,
+    mixing.mixing,
     residuals.residual,
     residuals.skip,
 )

@@ -35,14 +35,12 @@ class Scores(NamedTuple):
         return [read for axis in carried(axes, self.path) for read in axis.back(arg)]
 
     def heads(self, arg: int) -> int:
+        """How many the queries have, or the keys."""
         arg = arg if self.product.args[arg].is_data else self.keys_arg  # learned queries show none
         others = [axis for axis in axes_of(self.path[0]) if axis != self.key]
         features, keys = along(self.product, arg), self.sides(self.keys_arg, [self.key])
-        if (
-            arg == self.keys_arg
-            and all(key.is_features for key in keys)
-            and not any(axis.is_features for axis in features)
-        ):
+        are_features = all(key.is_features for key in keys) and not any(own.is_features for own in features)
+        if arg == self.keys_arg and are_features:
             features = keys  # the features are compared with one another, and the sum runs over positions
         return head_count(self.sides(arg, others), features)
 
@@ -90,35 +88,40 @@ def attention(softmax: Term) -> Finding | None:
     scores, summed = _scores(softmax), sum_weighted_by(softmax)
     if not scores or not summed:
         return None
-    (mixed, value), product, keys_arg = summed, scores.product, scores.keys_arg
-    query_count = size(scores.query_axes)
-    queries, keys, _ = each = feeds(product.args[1 - keys_arg], product.args[keys_arg], value)
+    (mixed, value), keys_arg = summed, scores.keys_arg
+    queries, keys, _ = each = feeds(scores.product.args[1 - keys_arg], scores.product.args[keys_arg], value)
     if not queries.source.is_data and not _has_learned_queries(scores, keys, value):
         return None
-    heads, key_heads = scores.heads(1 - keys_arg), max(scores.heads(keys_arg), _value_heads(mixed, value))
-    chosen = [term for term in queries.path if term.function == "gather" and _is_ranked(term)]
-    mixed = _written_back(mixed) if chosen else mixed
-    prepared = [term for feed in (queries, keys) for term in between(feed.path[-1], feed.path[0])]
-    rotated = [term for term in prepared if term.idea and term.idea.kind == "rotary_embedding"]
-    core: dict[str, Any] = {"positions": rotated, "selection": chosen}
-    if mixed.op == product.op:
-        core["fused"] = mixed
-    else:
-        core |= {"scores": softmax.args[0], "weights": softmax, "values": mixed}
-    parts = framed(each, core, max(heads, key_heads))
-    mask = min((mask.kind for mask in scores.masks), default="")
+    key_heads = max(scores.heads(keys_arg), _value_heads(mixed, value))
+    heads, query_count = max(scores.heads(1 - keys_arg), key_heads), size(scores.query_axes)
+    core = _core(softmax, scores, mixed, queries, keys)
+    mask = min((mask.kind for mask in scores.masks), default="")  # "causal" before "masked"
     source = relation(queries, keys) if queries.source.is_data else "learned"
-    name = words("attention", "_".join(filter(None, ["name", "sparse" if chosen else mask, source])))
-    key_axes = scores.sides(keys_arg, [scores.key])
-    if scope := _scope(scores, key_axes):
+    name = words(
+        "attention", "_".join(filter(None, ["name", "sparse" if core["selection"] else mask, source]))
+    )
+    if scope := _scope(scores):
         name = words("attention", scope, name=name)
     return found(
-        "attention", "attention", [feed.source for feed in each if feed.source.is_data], parts,
-        "single" if max(heads, key_heads) == 1 else "grouped" if key_heads < heads else "",
-        name=name, heads=max(heads, key_heads), key_heads=key_heads, width=size(along(product, keys_arg)),
+        "attention", "attention", [feed.source for feed in each if feed.source.is_data],
+        framed(each, core, heads), "single" if heads == 1 else "grouped" if key_heads < heads else "",
+        wraps=True, name=name, heads=heads, key_heads=key_heads, width=size(along(scores.product, keys_arg)),
         queries=words("attention", "queries", count=query_count), chosen=query_count, keys=scores.key.size,
-        limit=words("attention", "limit", mask), wraps=True,
+        limit=words("attention", "limit", mask),
     )  # fmt: skip
+
+
+def _core(softmax: Term, scores: Scores, mixed: Term, queries: Feed, keys: Feed) -> dict[str, Any]:
+    """The parts between the projections, each by its last terms."""
+    prepared = [term for feed in (queries, keys) for term in between(feed.path[-1], feed.path[0])]
+    rotated = [term for term in prepared if term.idea and term.idea.kind == "rotary_embedding"]
+    chosen = [term for term in queries.path if term.function == "gather" and _is_ranked(term)]
+    core = {"positions": rotated, "selection": chosen}
+    if mixed.op == scores.product.op:
+        return core | {"fused": mixed}
+    if chosen:  # their results go into a tensor that has a default for all other queries
+        mixed = onward(mixed, lambda term: term.function in ("assign", "scatter"))
+    return core | {"scores": softmax.args[0], "weights": softmax, "values": mixed}
 
 
 def _has_learned_queries(scores: Scores, keys: Feed, value: Term) -> bool:
@@ -141,13 +144,9 @@ def _is_ranked(gather: Term) -> bool:
     return any(back(place)[-1].function == "topk" for place in gather.operands[1:])
 
 
-def _written_back(mixed: Term) -> Term:
-    """The results for a few chosen queries go into a tensor that has a default for all the others."""
-    return onward(mixed, lambda term: term.function in ("assign", "scatter"))
-
-
-def _scope(scores: Scores, keys: list[Axis]) -> str | None:
+def _scope(scores: Scores) -> str | None:
     """What the keys are, where they are not simply all positions."""
+    keys = scores.sides(scores.keys_arg, [scores.key])
     if [key.kind for key in keys] == ["channel"]:
         return "across_channels"
     origins = [origin for key in keys for origin in key.origins()]

@@ -1,16 +1,18 @@
 """Embeddings of tokens and of positions."""
 
+from typing import Any
+
 from shapetrace.analysis.ideas.axes import Axis, axes_of, axis, size
-from shapetrace.analysis.ideas.finding import Finding, found, recognises
+from shapetrace.analysis.ideas.finding import Finding, found, recognises, recognises_layers
 from shapetrace.analysis.ideas.terms import Term
 from shapetrace.analysis.ideas.values import known_cells
 from shapetrace.analysis.ideas.walks import (
+    Projection,
     ancestors,
     between,
     either_way,
-    is_move,
+    is_multiple,
     onward,
-    projection,
     ungrouped,
     unmoved,
 )
@@ -51,25 +53,24 @@ def _are_given(ids: Term) -> bool:
 
 @recognises("gather")
 def token_embedding(term: Term) -> Finding | None:
-    if term.holder or not (lookup := _lookup(term)) or not lookup[1].is_from_input:
+    if not (lookup := _lookup(term)) or not lookup[1].is_from_input:
         return None
     table, ids = lookup
-    result = onward(term, lambda user: user.function == "multiply" and len(user.operands) == 1)
+    result = onward(term, is_multiple)
     kind = "token_embedding" if _is_of_tokens(table, ids) else "embedding"
     return found(kind, "embedding", ids, result, rows=table.shape[0], width=table.shape[1])
 
 
-@recognises("product")
-def tied_output(term: Term) -> Finding | None:
+@recognises_layers
+def tied_output(layer: Projection) -> Finding | None:
     """A projection whose weights are the table of the token embedding."""
-    layer = None if term.holder else projection(term)
-    first_use = layer and ungrouped(layer.weight).users[0]
-    if not (layer and first_use and first_use.holder and first_use.holder.kind == "token_embedding"):
+    first_use = ungrouped(layer.weight).users[0]
+    if not first_use.holder or first_use.holder.kind != "token_embedding":
         return None
-    table = first_use.args[0].shape
-    if size(layer.made) != table[0]:
+    rows, width = first_use.args[0].shape
+    if size(layer.made) != rows:
         return None
-    return found("tied_output", "embedding", layer.input, layer.output, rows=table[0], width=table[1])
+    return found("tied_output", "embedding", layer.input, layer.output, rows=rows, width=width)
 
 
 @recognises("sin")
@@ -83,12 +84,9 @@ def sinusoids(sine: Term) -> Finding | None:
     numbers, frequencies = sorted(
         angles.operands, key=lambda arg: (not arg.is_from_input, arg.shape[-1:] == angles.shape[-1:])
     )
-    if frequencies.is_from_input or max(numbers.count, frequencies.count) == angles.count or sine.holder:
+    if frequencies.is_from_input or max(numbers.count, frequencies.count) == angles.count:
         return None
-    ends = [
-        onward(end, lambda user: len(user.operands) == 1 and user.function == "multiply")
-        for end in (sine, cosine)
-    ]
+    ends = [onward(end, is_multiple) for end in (sine, cosine)]
     if ends[0].users == ends[1].users and [user.function for user in ends[0].users] == ["join"]:
         ends = ends[0].users
     inside = {term for end in ends for term in between(angles, end)}
@@ -97,22 +95,11 @@ def sinusoids(sine: Term) -> Finding | None:
     return found("sinusoids", "embedding", [numbers] if numbers.is_data else [], ends, ops=ops, count=count)
 
 
-def _varying(total: Term, arg: int) -> list[Axis]:
-    """The axes of a sum along which one of its sides is not merely repeated."""
-    return [
-        own
-        for own in axes_of(total)
-        if any(not is_move(origin.term) for read in own.back(arg) for origin in read.origins())
-    ]
-
-
 def _counts_up(ids: Term) -> bool:
     values = known_cells(ids)
-    return (
-        values is not None
-        and values.shape[-1] > 1
-        and bool((values[..., 1:] - values[..., :-1] == 1).all(-1).any())
-    )
+    if values is None or values.shape[-1:] < (2,):
+        return False
+    return bool((values[..., 1:] - values[..., :-1] == 1).all(-1).any())
 
 
 def _is_position_table(table: Term, x: Term) -> bool:
@@ -124,9 +111,7 @@ def _is_position_table(table: Term, x: Term) -> bool:
     if any(term.function in ("sin", "cos") for term in ancestors(table)):
         return True
     stored = source
-    while stored.function in ("move", "interpolate", "join") or (
-        stored.function == "multiply" and len(stored.operands) == 1
-    ):
+    while stored.function in ("move", "interpolate", "join") or is_multiple(stored):
         stored = stored.operands[-1]
     is_stored = stored.function in ("parameter", "buffer", "constant")
     return is_stored and (x.is_embedded or source.count > table.count)
@@ -135,29 +120,18 @@ def _is_position_table(table: Term, x: Term) -> bool:
 @recognises("add")
 def position_embedding(term: Term) -> Finding | None:
     """Data plus a table that has a vector for each position."""
-    for x, table in either_way(term) if len(term.operands) == 2 and not term.holder else ():
-        if (
-            not x.is_data
-            or x.shape != term.shape
-            or len(axes_of(table)) < 2
-            or not _is_position_table(table, x)
-        ):
-            continue
-        varying = _varying(term, term.args.index(table))
-        features = [own for own in varying if own.is_features][-1:] if x.is_embedded else varying[-1:]
-        places = [own for own in varying if own not in features and own.kind != "channel"]
-        places = [own for own in places if not own.is_features or own.kind == "time"]
-        if features and places:
-            ops = {term.op, *(each.op for each in ancestors(table, private=True))}
-            count = places[-1].size if unmoved(table).function == "gather" else size(places)
-            return found(
-                "position_embedding",
-                "embedding",
-                x,
-                term,
-                ops=ops,
-                wraps=True,
-                count=count,
-                width=features[0].size,
-            )
+    for x, table in either_way(term) if len(term.operands) == 2 else ():
+        if x.is_data and x.shape == term.shape and len(axes_of(table)) > 1 and _is_position_table(table, x):
+            varying = [own for own in axes_of(term) if own.sources(term.args.index(table))]
+            features = [own for own in varying if own.is_features or not x.is_embedded][-1:]
+            places = [own for own in varying if own not in features and _may_be_positions(own)]
+            if features and places:
+                count = places[-1].size if unmoved(table).function == "gather" else size(places)
+                ops = {term.op, *(each.op for each in ancestors(table, private=True))}
+                fields: dict[str, Any] = {"count": count, "width": features[0].size}
+                return found("position_embedding", "embedding", x, term, ops=ops, wraps=True, **fields)
     return None
+
+
+def _may_be_positions(own: Axis) -> bool:
+    return own.kind == "time" or not (own.is_features or own.kind == "channel")

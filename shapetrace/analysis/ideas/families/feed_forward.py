@@ -43,7 +43,7 @@ def _feeds(first: Projection, second: Projection) -> bool:
     return all(origin.term in made for axis in second.summed for origin in axis.origins())
 
 
-@recognises("product", longest=True)
+@recognises("product", backward=True)
 def feed_forward(term: Term) -> Finding | None:
     """Linear layers on one axis, with an activation after each but the last."""
     layers = [last] if (last := _layer(term)) else []

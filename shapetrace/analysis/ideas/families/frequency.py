@@ -8,7 +8,7 @@ from shapetrace.analysis.ideas.terms import Term
 from shapetrace.analysis.ideas.values import known_cells
 from shapetrace.analysis.ideas.walks import (
     back,
-    either_way,
+    data_pairs,
     entrance,
     is_move,
     is_regrouping,
@@ -31,16 +31,10 @@ def _spectrum(term: Term) -> Term | None:
 def _correlated(inverse: Term) -> tuple[Term, Term] | None:
     """The two transforms, if the term is the inverse of one times the conjugate of the other."""
     product = unmoved(inverse.args[0])
-    for plain, other in (
-        either_way(product) if product.function == "multiply" and len(product.data) == 2 else ()
-    ):
-        conjugate = unmoved(other)
-        if (
-            conjugate.function == "conj"
-            and (first := _spectrum(plain))
-            and (second := _spectrum(conjugate.args[0]))
-        ):
-            return first, second
+    for plain, other in data_pairs(product) if product.function == "multiply" else ():
+        if (conjugate := unmoved(other)).function == "conj":
+            first, second = _spectrum(plain), _spectrum(conjugate.args[0])
+            return (first, second) if first and second else None
     return None
 
 
@@ -95,7 +89,7 @@ def correlation(term: Term) -> Finding | None:
 def frequency_filter(term: Term) -> Finding | None:
     """A transform, a change to its result, and the inverse."""
     spectra, waiting, seen = list[Term](), [term], set[Term]()
-    for each in waiting if not term.holder else ():
+    for each in waiting:
         for arg in each.data:
             if arg not in seen and arg.function not in _INVERSES:
                 seen.add(arg)
@@ -135,14 +129,9 @@ def strongest_frequencies(term: Term) -> Finding | None:
     parts = {"spectrum": term.args[0], "strongest": term}
     count = term.shape[along(term)[0].place]
     return found(
-        "strongest_frequencies",
-        "frequency",
-        spectrum.args[0],
-        parts,
-        count=count,
-        frequencies=ranked[0].size,
-        axis=over[0].name,
-    )
+        "strongest_frequencies", "frequency", spectrum.args[0], parts, count=count,
+        frequencies=ranked[0].size, axis=over[0].name,
+    )  # fmt: skip
 
 
 @recognises("move")

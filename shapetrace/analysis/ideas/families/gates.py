@@ -3,7 +3,13 @@
 from shapetrace.analysis.ideas.axes import along, windows
 from shapetrace.analysis.ideas.finding import Finding, found, recognises
 from shapetrace.analysis.ideas.terms import Term
-from shapetrace.analysis.ideas.walks import back, either_way, projection, unmoved
+from shapetrace.analysis.ideas.walks import (
+    back,
+    data_pairs,
+    either_way,
+    projection,
+    unmoved,
+)
 
 _SQUASHING = ("sigmoid", "hardsigmoid")
 
@@ -16,7 +22,7 @@ def _is_global_pool(term: Term) -> bool:
 @recognises("multiply")
 def squeeze_excitation(term: Term) -> Finding | None:
     """Layers compute a gate from a global pool of the very tensor that it scales."""
-    for x, factor in either_way(term) if len(term.data) == 2 else ():
+    for x, factor in data_pairs(term):
         if (curve := unmoved(factor)).function in _SQUASHING:
             chain = back(curve, lambda each: True, limit=16)
             chain = chain[: chain.index(x)] if x in chain else []
@@ -40,15 +46,15 @@ def _blend(product: Term, x: Term, curve: Term) -> Finding | None:
 
 @recognises("multiply")
 def gate(term: Term) -> Finding | None:
-    for x, factor in either_way(term) if len(term.data) == 2 and not term.holder else ():
+    for x, factor in data_pairs(term):
         curve = unmoved(factor)
-        if curve.holder:
+        if curve.holder or curve.count > x.count:
             continue
         if curve.function in _SQUASHING:
             is_one_op = curve.op == term.op  # `glu`
             inputs = [unmoved(x)] if is_one_op else [x, curve.args[0]]
             return _blend(term, x, curve) or found("gate", "gate", inputs, term)
         # A SiLU that has other uses is a layer's activation, which happens to be multiplied next.
-        if curve.function == "silu" and len(curve.users) == 1 and curve.count == x.count == term.count:
+        if curve.function == "silu" and len(curve.users) == 1 and curve.count == x.count and x.is_embedded:
             return found("gate", "gate", [x, curve.args[0]], term, "silu")
     return None

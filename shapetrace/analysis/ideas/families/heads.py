@@ -5,7 +5,7 @@ from itertools import takewhile
 from typing import Any, NamedTuple
 
 from shapetrace.analysis.ideas.axes import Axis, axes_of, carried, size
-from shapetrace.analysis.ideas.finding import Finding, found, recognises
+from shapetrace.analysis.ideas.finding import Finding, found, recognises_layers
 from shapetrace.analysis.ideas.terms import Term
 from shapetrace.analysis.ideas.walks import (
     Projection,
@@ -121,25 +121,19 @@ def _split(layer: Projection) -> tuple[Term, int] | None:
     return (split, heads[0].size) if is_cut else None
 
 
-@recognises("product")
-def split_heads(term: Term) -> Finding | None:
+@recognises_layers
+def split_heads(layer: Projection) -> Finding | None:
     """Around a mixer that is not known. Only the name of the axis tells heads from any other split."""
-    layer = None if term.holder else projection(term)
-    if not layer or not (first := _split(layer)):
+    if not (first := _split(layer)):
         return None
     siblings = [each for user in layer.input.users if not user.holder and (each := projection(user))]
     splits = [split[0] for split in map(_split, siblings) if split]
     return found("split_heads", "attention", layer.input, splits, count=len(splits), heads=first[1])
 
 
-@recognises("product")
-def merge_heads(term: Term) -> Finding | None:
-    layer = None if term.holder else projection(term)
-    if (
-        not layer
-        or len(layer.summed) != 1
-        or not all(origin.term.is_weight for origin in layer.summed[0].origins())
-    ):
+@recognises_layers
+def merge_heads(layer: Projection) -> Finding | None:
+    if len(layer.summed) != 1 or not all(origin.term.is_weight for origin in layer.summed[0].origins()):
         return None
     path = back(layer.input, lambda term: is_regrouping(term) and not term.holder)
     heads = [axis.size for axis in carried(layer.summed, path) if axis.kind == "head"]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from shapetrace.analysis.ideas.axes import Axis, axes_of, names, size
+from shapetrace.analysis.ideas.axes import axes_of, axis, names, size
 from shapetrace.analysis.ideas.families.statistics import (
     Statistic,
     lines_up,
@@ -13,7 +13,15 @@ from shapetrace.analysis.ideas.families.statistics import (
 from shapetrace.analysis.ideas.finding import Finding, found, recognises, words
 from shapetrace.analysis.ideas.idea import Idea
 from shapetrace.analysis.ideas.terms import Term
-from shapetrace.analysis.ideas.walks import back, either_way, is_move, is_scaling, unmoved
+from shapetrace.analysis.ideas.walks import (
+    back,
+    data_pairs,
+    either_way,
+    is_move,
+    is_scaling,
+    one_slice,
+    unmoved,
+)
 
 _UNCENTRED = {"mean_square": "rms_norm", "sum_of_squares": "unit_length", "variance": "scaling"}
 
@@ -30,7 +38,7 @@ def normalisation(term: Term) -> Finding | None:
             scaled = scaled.data[0]  # `weight * (x - mean) / std`
         mean = mean_taken_out(scaled)
         if mean and _is_variance(spread, mean):
-            return _normalised(_standardisation(mean), mean, term, [scaled.args[1], scale])
+            return _normalised(_standardisation(mean, term), mean, term, [scaled.args[1], scale])
         if spread.of is scaled:
             return _normalised(_UNCENTRED[spread.name], spread, term, [scale])
     return None
@@ -44,27 +52,36 @@ def _is_variance(spread: Statistic, mean: Statistic) -> bool:
     return is_same and spread.name != "sum_of_squares" and spread.places == mean.places
 
 
-def _standardisation(mean: Statistic) -> str:
+def _standardisation(mean: Statistic, result: Term) -> str:
     """Its usual name, which depends on the axes that the statistics are taken over."""
-    x, kinds = mean.of, {axis.kind for axis in mean.axes}
+    x, kinds = mean.of, {own.kind for own in mean.axes}
     if "batch" in kinds or (0 in mean.places and len(x.shape) > 1):
         return "standardisation"
     if kinds <= {"time", "height", "width", "space"}:
         return "instance_norm"
-    if x.is_embedded:
-        whole = [axis.is_features and all(origin.is_whole for origin in axis.origins()) for axis in mean.axes]
-        return "layer_norm" if all(whole) else "standardisation"
-    if mean.places == {len(x.shape) - 1}:
-        return "layer_norm" if kinds <= {None, "feature"} else "standardisation"
-    return "standardisation" if kinds & {"channel", "feature"} else "instance_norm"
+    are_features = all(own.is_features and own.origins()[0].is_whole for own in mean.axes)
+    end = _with_affine(result)
+    has_weight_for_each = end is not result and all(
+        any(origin.term.is_weight for arg in (0, 1) for origin in axis(end, place).sources(arg))
+        for place in mean.places
+    )
+    if are_features or has_weight_for_each or kinds == {"feature"}:
+        return "layer_norm"
+    is_of_series = not x.is_embedded and kinds == {None} and mean.places != {len(x.shape) - 1}
+    return "instance_norm" if is_of_series else "standardisation"
+
+
+def _with_affine(term: Term) -> Term:
+    """After the learned scale and shift that follow it."""
+    for function in ("multiply", "add"):
+        match term.users:
+            case [user] if user.function == function and any(map(_is_vector_of_weights, user.operands)):
+                term = user
+    return term
 
 
 def _normalised(kind: str, statistic: Statistic, term: Term, taken: list[Term]) -> Finding | None:
-    result = term
-    for function in ("multiply", "add"):  # the learned scale and shift
-        match result.users:
-            case [user] if user.function == function and any(map(_is_vector_of_weights, user.operands)):
-                result = user
+    result = _with_affine(term)
     affine = words("norm", "affine", "" if result is term else "learned")
     axes = statistic.axes
     parts: dict[str, Any] = (
@@ -80,22 +97,16 @@ def _is_vector_of_weights(term: Term) -> bool:
 @recognises("subtract")
 def centring(term: Term) -> Finding | None:
     """A tensor less its own mean, or less its last step."""
-    if term.holder or len(term.data) != 2:
+    if len(term.data) != 2:
         return None
     if mean := mean_taken_out(term):
         return found("centring", "norm", mean.of, term, axes=names(mean.axes), count=size(mean.axes))
     x, level = term.args
     path = back(level, lambda each: each is not x and is_move(each))
-    if path[-1] is x and len(path) > 1 and (last := _last_of(path[-2])):
+    last, at = (one_slice(path[-2]) if path[1:] and path[-1] is x else None) or (None, 0)
+    if last and at == last.size - 1:
         return found("centring", "norm", x, term, "last", axes=last.name, count=last.size)
     return None
-
-
-def _last_of(move: Term) -> Axis | None:
-    """The axis of which a move takes only the last position."""
-    source, starts = move.args[0], move.form.starts
-    cut = [axis for axis in axes_of(source) if starts[axis.place] == axis.size - 1]
-    return cut[0] if len(cut) == 1 and move.count * cut[0].size == source.count else None
 
 
 def _only_reshapes(term: Term) -> bool:
@@ -114,7 +125,7 @@ def _statistic_of(term: Term) -> tuple[Term, Idea] | None:
 @recognises("add")
 def denormalisation(term: Term) -> Finding | None:
     """The level that a normalisation took out is added again, after its spread was multiplied in."""
-    for result, level in either_way(term) if len(term.data) == 2 and not term.holder else ():
+    for result, level in data_pairs(term):
         mean, earlier = _statistic_of(level) or (None, None)
         if earlier is None:
             continue

@@ -3,9 +3,17 @@
 from typing import NamedTuple
 
 from shapetrace.analysis.ideas.axes import Axis, axes_of, axis, carried, names, sides, size, windows
-from shapetrace.analysis.ideas.finding import Finding, found, recognises, words
+from shapetrace.analysis.ideas.finding import Finding, found, recognises, recognises_layers, words
 from shapetrace.analysis.ideas.terms import Term
-from shapetrace.analysis.ideas.walks import back, entrance, is_regrouping, onward, projection, unpadded
+from shapetrace.analysis.ideas.walks import (
+    Projection,
+    back,
+    entrance,
+    is_regrouping,
+    onward,
+    projection,
+    unpadded,
+)
 
 
 class Cut(NamedTuple):
@@ -41,7 +49,7 @@ def _is_sequence(whole: Axis) -> bool:
     return whole.kind == "time" or (len(origins) == 1 and whole.is_positions and origins[0].place > 0)
 
 
-@recognises("move")
+@recognises("move", nested=True)
 def patching(term: Term) -> Finding | None:
     """Sliding windows, or an axis of a raw input that is split so that a layer can take in each piece."""
     source = term.args[0]
@@ -72,12 +80,12 @@ def patching(term: Term) -> Finding | None:
     )  # fmt: skip
 
 
-@recognises("product")
-def patch_embedding(term: Term) -> Finding | None:
+@recognises_layers
+def patch_embedding(layer: Projection) -> Finding | None:
     """A layer on the cells of each patch of an input, or a convolution whose windows become tokens."""
-    layer = None if term.holder else projection(term)
-    if not layer or layer.input.is_embedded:
+    if layer.input.is_embedded:
         return None
+    term = layer.product
     if layer.is_pointwise:
         cut = next((each.holder for each in back(layer.input) if each.holder), None)
         if not cut or "patching" not in (cut.kind, cut.parent and cut.parent.kind):

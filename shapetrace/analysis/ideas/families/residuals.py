@@ -12,6 +12,7 @@ from shapetrace.analysis.ideas.walks import (
     between,
     either_way,
     is_activation,
+    is_multiple,
     is_norm,
     is_regrouping,
     is_scaling,
@@ -25,7 +26,7 @@ _MAX_SUMS = 8  # a tensor that is added in more places is a bias, and searching 
 
 
 def _is_plain(term: Term) -> bool:
-    return is_regrouping(term) or (term.function == "multiply" and len(term.operands) == 1)
+    return is_regrouping(term) or is_multiple(term)
 
 
 def _resamples(term: Term) -> bool:
@@ -78,7 +79,7 @@ def _changes_resolution(branch: list[Term]) -> bool:
     return {"downsampling", "upsampling"} <= {term.idea.kind for term in branch if term.idea}
 
 
-@recognises("add")
+@recognises("add", nested=True)
 def residual(term: Term) -> Finding | None:
     """A tensor plus something that layers made of it."""
     if len(term.data) != 2 or any(side.shape != term.shape for side in term.args):
@@ -116,7 +117,7 @@ def _connection(total: Term, shortcut: list[Term], branch: list[Term], is_projec
 def skip(term: Term) -> Finding | None:
     """Features joined with those that later layers made of them, as in a U-Net or a DenseNet."""
     parts = sorted(term.data, key=lambda part: unmoved(part).number)
-    if term.form.family != "cat" or len(parts) < 2 or term.holder:
+    if term.form.family != "cat" or len(parts) < 2:
         return None
     earlier, later = unmoved(parts[-2]), parts[-1]  # a U-Net may crop the earlier
     joined = [own for own in axes_of(later) if own.size != term.shape[own.place]]

@@ -6,7 +6,14 @@ from typing import Any
 from shapetrace.analysis.ideas.axes import along
 from shapetrace.analysis.ideas.finding import Finding, found, recognises
 from shapetrace.analysis.ideas.terms import Term
-from shapetrace.analysis.ideas.walks import back, between, entrance, is_scaling, onward, uses
+from shapetrace.analysis.ideas.walks import (
+    back,
+    between,
+    entrance,
+    is_scaling,
+    onward,
+    uses,
+)
 
 _HANDLING = (
     "move", "gather", "scatter", "assign", "join", "updated", "select", "softmax", "sigmoid", "sum", "divide",
@@ -64,7 +71,7 @@ def _kept(top: Term, place: int) -> int:
 def routing(term: Term) -> Finding | None:
     """A layer scores some branches for each row, and the best few scores weight those branches' results."""
     over, results = along(term), term.results
-    if term.holder or len(over) != 1 or not over[0].is_features or term is not results[0]:
+    if len(over) != 1 or not over[0].is_features or term is not results[0]:
         return None
     picked = _picked(term)
     scores, weighted = (picked or [term])[0].args[0], _weighted([term, *picked])
@@ -86,7 +93,7 @@ def routing(term: Term) -> Finding | None:
 @recognises("topk")
 def top_k(term: Term) -> Finding | None:
     over = along(term)
-    if term.holder or len(over) != 1 or not term.is_data:
+    if len(over) != 1 or not term.is_data:
         return None
     return found(
         "top_k", "routing", term.args[0], term.results, "" if term.bound.arguments["largest"] else "smallest",

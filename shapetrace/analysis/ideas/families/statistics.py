@@ -4,7 +4,7 @@ from typing import Any, Literal, NamedTuple
 
 from shapetrace.analysis.ideas.axes import Axis, along, axes_of, size, windows
 from shapetrace.analysis.ideas.terms import Term
-from shapetrace.analysis.ideas.walks import is_move, unmoved
+from shapetrace.analysis.ideas.walks import unmoved
 
 _LARGEST_EPS = 0.01
 
@@ -43,10 +43,7 @@ def _counts(count: Any, axes: list[Axis]) -> bool:
 def lines_up(term: Term) -> bool:
     """Whether a statistic is broadcast against the very axes that it was taken for."""
     for own in axes_of(term):
-        first, second = (
-            {origin[:2] for read in own.back(arg) for origin in read.origins() if not is_move(origin.term)}
-            for arg in (0, 1)
-        )
+        first, second = ({origin[:2] for origin in own.sources(arg)} for arg in (0, 1))
         if first and second and first != second:
             return False
     return True

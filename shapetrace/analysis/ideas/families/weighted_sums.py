@@ -3,7 +3,15 @@
 from shapetrace.analysis.ideas.axes import Axis, along, axes_of, carried, names, size
 from shapetrace.analysis.ideas.finding import Finding, found, recognises
 from shapetrace.analysis.ideas.terms import Term
-from shapetrace.analysis.ideas.walks import back, entrance, is_move, is_scaling, projection, unmoved, uses
+from shapetrace.analysis.ideas.walks import (
+    back,
+    entrance,
+    is_move,
+    is_scaling,
+    projection,
+    unmoved,
+    uses,
+)
 
 
 def sum_weighted_by(softmax: Term) -> tuple[Term, Term] | None:
@@ -27,9 +35,7 @@ def _added_pair(path: list[Term], over: list[Axis]) -> list[Term]:
     if total.function != "add" or len(total.data) != 2 or not total.is_embedded:
         return []
     keys = [axis for each in over for axis in each.lineage() if axis.term is total]
-    reads = [[read for axis in keys for read in axis.back(arg)] for arg in (0, 1)]
-    varies = [any(not is_move(origin.term) for read in each for origin in read.origins()) for each in reads]
-    if sorted(varies) != [False, True]:
+    if sum(any(key.sources(arg) for key in keys) for arg in (0, 1)) != 1:
         return []
     sides = [(side, projection(unmoved(side))) for side in total.args]
     return [layer.input if layer and not layer.product.holder else side for side, layer in sides]
@@ -37,7 +43,7 @@ def _added_pair(path: list[Term], over: list[Axis]) -> list[Term]:
 
 @recognises("softmax")
 def weighted_sum(softmax: Term) -> Finding | None:
-    summed = None if softmax.holder or not softmax.is_data else sum_weighted_by(softmax)
+    summed = sum_weighted_by(softmax) if softmax.is_data else None
     if not summed:
         return None
     (mixed, value), over = summed, along(softmax)

@@ -1,0 +1,75 @@
+"""How the features of all positions become one vector: by pooling, by picking one, or by flattening."""
+
+from shapetrace.analysis.ideas.axes import Axis, along, axes_of, names, size, windows
+from shapetrace.analysis.ideas.finding import Finding, found, recognises, recognises_layers, words
+from shapetrace.analysis.ideas.terms import Term
+from shapetrace.analysis.ideas.walks import (
+    Projection,
+    any_of,
+    entrance,
+    is_activation,
+    is_norm,
+    is_regrouping,
+    is_scaling,
+    one_slice,
+    onward,
+    projection,
+)
+
+_is_no_layer = any_of(
+    is_regrouping, is_scaling, is_norm, is_activation, lambda term: "softmax" in term.function
+)
+
+
+def _is_within_a_sample(own: Axis) -> bool:
+    is_batch = any(origin.place == 0 for origin in own.origins())
+    return own.is_positions and not is_batch and own.kind not in ("batch", "channel")
+
+
+def _pooled(term: Term) -> tuple[str, list[Axis]]:
+    """How a term makes one position of many, and along which axes."""
+    if term.function != "move":
+        return term.function, [] if windows(term) else along(term)
+    own, at = one_slice(term) or (None, 0)
+    return "last" if at else "first", [own] if own and at in (0, own.size - 1) else []
+
+
+@recognises("mean", "max", "move")
+def pooling(term: Term) -> Finding | None:
+    """If layers lead from there straight to an output, they are the model's head."""
+    how, over = _pooled(term) if term.is_embedded else ("", [])
+    if (
+        not over
+        or not all(map(_is_within_a_sample, over))
+        or not any(own.is_features for own in axes_of(term))
+    ):
+        return None
+    end = onward(term, lambda user: _is_no_layer(user) or bool(projection(user)))
+    if end in term.graph.outputs and end is not onward(term, _is_no_layer):
+        made = [own for own in axes_of(end) if own.is_features]
+        what = "classes" if [own.kind for own in made] == ["class"] else ""
+        return found(
+            "head", "resampling", term.args[0], {"pool": onward(term, is_regrouping), "project": end}, how,
+            wraps=True, count=size(over), result=words("head", "outputs", what, count=size(made)),
+        )  # fmt: skip
+    if term.function == "move":
+        return None
+    return found("pooling", "resampling", term.args[0], term, how, axes=names(over), count=size(over))
+
+
+@recognises_layers
+def flattening(layer: Projection) -> Finding | None:
+    """One layer reads the features of all positions at once."""
+    origins = [origin for own in layer.summed for origin in own.origins()] if layer.is_pointwise else []
+    features = [origin for origin in origins if origin.term.is_weight]
+    positions = [origin for origin in origins if origin.is_positions]
+    if not features or not positions or len(features) + len(positions) < len(origins):
+        return None
+    kept = {(origin.term, origin.place) for own in axes_of(layer.product) for origin in own.origins()}
+    if any((origin.term, origin.place) in kept for origin in positions):
+        return None  # it merges neighbours only
+    new = layer.made[0].extent if len(layer.made) == 1 else size(layer.made)
+    return found(
+        "flattening", "mixing", entrance(layer.input), layer.output, count=size(positions),
+        width=size(features), new=new, total=size(layer.made),
+    )  # fmt: skip
