@@ -5,6 +5,7 @@ from torch import nn
 from toys import toy
 
 import shapetrace
+from shapetrace.report.diagrams.figure.parts import all_frames
 from shapetrace.report.views.report import Report
 
 
@@ -201,3 +202,41 @@ def test_repeats_that_a_sum_gathers_are_side_by_side():
     diagram = Report(traced(Ensemble(), torch.ones(2, 4)).run).figure.diagram()
     assert [(frame.badge, frame.note) for frame in diagram.frames] == [("×5", "side by side")]
     assert [box.kind for box in diagram.boxes] == ["end", "layer", "join", "end"]
+
+
+class Biased(nn.Module):
+    """Only the first of a stack has a table, as in T5."""
+
+    def __init__(self, has_table):
+        super().__init__()
+        self.table = nn.Embedding(1, 4) if has_table else None
+        self.inner = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 4))
+
+    def forward(self, x):
+        return self.inner(x + self.table(torch.zeros(1, dtype=torch.long)) if self.table else x)
+
+
+def test_a_part_that_one_repeat_adds_does_not_double_the_rest():
+    figure = traced(nn.Sequential(Biased(True), Biased(False), Biased(False)), torch.ones(2, 4)).architecture
+    assert {box["repeat"] for box in figure.nodes.values() if "inner" in "".join(box["parameters"])} == {3}
+
+
+def test_a_layer_whose_result_is_thrown_away_keeps_the_sum_before_it():
+    class Wasteful(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first, self.last = nn.Linear(4, 4), nn.LayerNorm(4)
+
+        def forward(self, x):
+            y = self.first(x)
+            self.last(x + y)
+            return y
+
+    figure = traced(Wasteful(), torch.ones(2, 4)).architecture
+    assert [role for _, role in figure.nodes(data="role")] == ["input", "layer", "join", "norm", "output"]
+
+
+def test_an_idea_stays_shut_where_another_module_of_its_class_opens():
+    diagram = Report(toy("autoformer-encoder", distil=True).run).figure.diagram()
+    assert "auto-correlation" not in [frame.label for frame in all_frames(diagram.frames)]
+    assert "auto-correlation" in [box.lines[0].text for box in diagram.boxes]

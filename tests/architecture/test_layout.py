@@ -88,3 +88,13 @@ def test_an_encoder_stands_to_the_left_of_its_decoder():
 def test_a_long_chain_continues_in_a_second_column():
     at = centres(diagram_of(" ".join(f"n{place:02}" for place in range(30))))
     assert at["n00"][1] == at["n15"][1] and at["n00"][0] < at["n15"][0]
+
+
+def test_the_way_out_of_a_frame_stays_free_for_the_main_path():
+    at = centres(diagram_of("a b c e f g +h, c d +h", ["b c d"]))
+    assert at["c"][0] == at["e"][0] != at["d"][0]
+
+
+def test_an_arrow_to_streams_inside_a_frame_comes_down_its_middle():
+    geometry = Geometry(diagram_of("a b +d, a c +d", ["b c +d"]))
+    assert all(y > geometry.frames["f0"].top for x, y in geometry.routes[0] if x != geometry.routes[0][0][0])

@@ -151,9 +151,7 @@ class Captions:
 
     def _of_parent(self, component: Component) -> Caption:
         if idea := component.first.idea:
-            labels = dict.fromkeys(each.idea.label for each in component.occurrences if each.idea)
-            others = [phrase("figure.or", name=label) for label in list(labels)[1:]]
-            return self._of_idea(idea)._replace(details=(*others, *self._ideas_within(component)))
+            return self._of_idea(idea)._replace(details=self._ideas_within(component))
         inside = self._contents(component)
         roles = {caption.role for caption in inside}
         is_block = "attention" in roles and any(child.form == "join" for child in component.children)

@@ -71,7 +71,7 @@ class _Opener:
         self.boxes = set(start.children)
         self._alike: dict[Hashable, list[Component]] = defaultdict(list)
         for component in start.walk():
-            if component.children:
+            if component.children and not component.first.idea:
                 self._alike[_kind(component)].append(component)
         self._waiting: list[tuple[float, int, int, Component]] = []
         self._reveal(start, 0)

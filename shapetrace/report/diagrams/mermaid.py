@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
-from shapetrace.report.diagrams.diagram import INKS, KINDS, MARKS, Diagram, Frame, TextLine
+from shapetrace.report.diagrams.diagram import INKS, KINDS, LINE_INK, MARKS, Diagram, Frame, TextLine
 
 # What Mermaid, or the Markdown and HTML inside its labels, would read as syntax. The rest is left as typed,
 # because people edit these blocks.
@@ -43,6 +43,7 @@ def _frame(frame: Frame, indent: str) -> Iterator[str]:
     for inner in frame.frames:
         yield from _frame(inner, indent + "  ")
     yield f"{indent}end"
+    yield f"{indent}style {frame.id} fill:none,stroke:{LINE_INK}"
 
 
 def to_mermaid(diagram: Diagram) -> str:

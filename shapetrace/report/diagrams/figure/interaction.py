@@ -17,6 +17,7 @@ from shapetrace.report.views.labels import printable
 
 _MAX_VIEWS = 24
 _MAX_DRAWN = 400  # boxes, in all views together
+_FEW_BUTTONS = 4  # so few that every combination can have a view
 _MAX_RANGES = 256
 
 
@@ -31,7 +32,7 @@ def _switches(figure: Figure) -> list[Component]:
 def _views(default: Figure) -> tuple[list[Figure], list[dict[Component, int]]]:
     """The figures, and for each the view that each of its buttons leads to.
 
-    A view differs from the default in one frame and its contents. Other buttons start from the default.
+    Where there are too many combinations, a button starts from the default and not from the view shown.
     """
     architecture, figures, numbers = default.architecture, [default], {default.state: 0}
     buttons: list[dict[Component, int]] = []
@@ -42,7 +43,7 @@ def _views(default: Figure) -> tuple[list[Figure], list[dict[Component, int]]]:
             is_changed = (
                 component in figure.state.chosen or component in default.state.opened - figure.state.opened
             )
-            is_new = figure is default or component not in at_first
+            is_new = figure is default or component not in at_first or len(at_first) <= _FEW_BUTTONS
             if not (is_changed or (is_new and len(figures) < _MAX_VIEWS and drawn < _MAX_DRAWN)):
                 if component in buttons[0]:
                     buttons[-1][component] = buttons[0][component]

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from itertools import pairwise
 from typing import NamedTuple
 
 from msgspec import field
@@ -24,6 +23,7 @@ TITLE_SIZE, NOTE_SIZE = 14, 12
 SIGN_RADIUS = 10
 SIGN_ROOM = 22  # for the button that opens a box or closes a frame
 _MIN_WIDTH = 84
+_KEYS_IN_A_ROW = 3  # of the legend, in DOT and Mermaid
 
 
 class Toggle(NamedTuple):
@@ -84,7 +84,9 @@ class FigureDiagram(Diagram):
         entries = [entry for entry in self.legend.items() if entry[0] != "partial"]  # no box is dashed here
         keys = [_plain_key(f"key{place}", *entry) for place, entry in enumerate(entries)]
         legend = [Frame("legend", self.legend_title, [key.id for key in keys], [])] if keys else []
-        frames, order = [*map(_plain_frame, self.frames), *legend], list(pairwise(key.id for key in keys))
+        above = [boxes[-1]] * _KEYS_IN_A_ROW + keys
+        order = [(upper.id, key.id) for upper, key in zip(above, keys)]
+        frames = [*map(_plain_frame, self.frames), *legend]
         return Diagram(self.name, self.title, boxes + keys, arrows, frames, order=order)
 
 
