@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 from methods import METHODS, NUMBERS, equations_of, traced
-from reading import Reader
+from notation_runner import Reader
 
 
 def assert_read_right(method):
