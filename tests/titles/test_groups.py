@@ -107,6 +107,11 @@ def test_arithmetic_is_told_by_the_idea_that_it_works_for_and_an_input_is_not():
     assert before == "accumulate along time" and bias.endswith("self-attention") and ", for the " in bias
 
 
+def test_an_opening_does_not_say_that_the_shape_stays_where_another_result_differs():
+    opening = str(first_page(lambda x: (x.cumsum(1), x.sum()), x=X).summary())
+    assert "to (B, seq_len, D) and a single number" in opening
+
+
 def sampled(mu, logvar):
     std = torch.exp(0.5 * logvar)
     return mu + torch.randn_like(std) * std

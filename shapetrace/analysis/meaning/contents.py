@@ -224,11 +224,13 @@ class Contents:
                 and any(i.role == "residual" and self._is_in(i, extent) for i in chain)
             ):
                 yield Topic(phrase("topic.residual_conv"), MAJOR, family)
-            elif has_words(f"topic.{family}") and self._efforts[op] and not self._is_bookkeeping(op):
+            elif has_words(f"topic.{family}") and self._efforts[op] and not self._is_slight(op):
                 yield Topic(phrase(f"topic.{family}"), MINOR if family in _MINOR_FAMILIES else PLAIN, family)
 
-    def _is_bookkeeping(self, op: int) -> bool:
-        """Whether it only turns indices and flags into others."""
+    def _is_slight(self, op: int) -> bool:
+        """Whether it only turns indices and flags into others, or is a product that sums over nothing."""
+        if self._families[op] == "matmul" and (action := self.run.ops[op].action):
+            return all(link is not None for links in action.links for link in links)
         tensors = (*self.run.ops[op].inputs, *self.run.ops[op].outputs)
         return all(self.run.tensors[tensor].dtype.startswith(("int", "bool")) for tensor in tensors)
 

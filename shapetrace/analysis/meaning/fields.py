@@ -287,6 +287,12 @@ def with_constant(op: OpRoles) -> bool:
 
 
 @_field
+def constant_last(op: OpRoles) -> bool:
+    """As in `x - 1`, and not `1 - x`."""
+    return with_constant(op) and op.main.name == "input"
+
+
+@_field
 def in_place(op: OpRoles) -> bool:
     return op.op.in_place
 

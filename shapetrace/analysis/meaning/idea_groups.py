@@ -43,6 +43,10 @@ class _Cutter:
         is_the_page = heavy == self.heavy and (bool(heavy) or len(members) > len(self.nodes) / 2)
         if whole and whole.sentence == idea.sentence and not is_the_page and len(heavy) <= _MAX_WHOLE:
             return [(members, whole)]
+        if (
+            whole and idea.role == "recurrence" and len(heavy) <= _MAX_WHOLE
+        ):  # its gates only make sense together
+            return [(members, whole)]
         inner = self._parts(idea, members, depth)
         is_one_piece = len(inner) < 2 and (idea.role != "residual" or not heavy)
         return [(members, whole)] if whole and is_one_piece else inner

@@ -89,7 +89,10 @@ def _joined(op: OpRoles) -> Words | None:
     sizes = [bracketed(size_of(op.run, tensor, axis).text) for tensor in shown]
     axes = op.axis_of(op.result, axis)
     lengths = Code(" + ".join(sizes + ["…"] * (len(parts) > len(shown))))
-    return words(op, "cat", axes=axes, parts=lengths)
+    title, sentence, _ = words(op, "cat", axes=axes, parts=lengths)
+    if len({size_of(op.run, tensor, axis) for tensor in parts}) == 1:
+        sentence = phrase("sentence.cat_equal", count=len(parts), length=size_of(op.run, parts[0], axis))
+    return Words(title, sentence)
 
 
 def _padded(op: OpRoles) -> Words:

@@ -12,6 +12,7 @@ from shapetrace.analysis.phrases import Code, Phrase, phrase, shape_in_names
 
 _MAX_TOPICS = 5
 _MAX_TITLES = 3
+_MAX_RESULTS = 3
 _MAX_SHAPE = 44  # characters; past that, numbers read better than formulas
 _END_OF_OPENING = re.compile(r"\n\s*\n|\n\s*(?::param|Args:|Parameters|Paper link|Reference)")
 _NO_SUMMARY = re.compile(r"[:\-@]|[\w ,]{1,20}\s*[:(\[]|((the )?forward|parameters|args)\b", re.IGNORECASE)
@@ -62,15 +63,16 @@ def _in_turn(titles: list[Phrase]) -> Phrase:
 
 
 def _between_shapes(words: StepWords, key: str, **fields: object) -> Phrase | None:
-    """It names the first input whose values are read, and the first result."""
+    """It names the first input whose values are read, and the results."""
     wiring, run = words.wiring, words.run
     read = (g for g in wiring.steps.given.values() if any(wire.kind == "values" for wire in wiring.out_of[g]))
-    given, results = next(read, None), outputs_of(wiring.call)
+    given, results = next(read, None), list(dict.fromkeys(outputs_of(wiring.call)))
     if given is None or not given.name or not results:
         return phrase(f"{key}_alone", **fields) if fields else None
-    old, new = shape_in_names(run, given.tensor), shape_in_names(run, results[0])
-    if max(len(old.text), len(new.text)) > _MAX_SHAPE:
-        old, new = (Code(str(run.tensors[tensor].shape)) for tensor in (given.tensor, results[0]))
-    return phrase(
-        f"{key}_{'same' if old == new else 'change'}", name=Code(given.name), old=old, new=new, **fields
-    )
+    shapes = [shape_in_names(run, tensor) for tensor in (given.tensor, *results[:_MAX_RESULTS])]
+    if max(len(shape.text) for shape in shapes) > _MAX_SHAPE:
+        shapes = [Code(str(run.tensors[tensor].shape)) for tensor in (given.tensor, *results[:_MAX_RESULTS])]
+    old, *new = (phrase("opening.scalar") if shape.text == "()" else shape for shape in shapes)
+    key += "_same" if new == [old] else "_change"
+    more = [phrase("opening.more")] * (len(results) > _MAX_RESULTS)
+    return phrase(key, name=Code(given.name), old=old, new=(*new, *more), **fields)

@@ -239,6 +239,9 @@ class StepWords:
     def sentence(self, step: Step, item: Op | Call) -> Phrase:
         """`item` is the step's own, or its like in another call that shares the page."""
         sentence, own = describe_step(self.describer, item).sentence, self.roles(step.item)
+        node = self.wiring.node_of[step]
+        if len(node.steps) > 1 and (title := self.meanings[node].title).key == "title.pick":
+            sentence = phrase("sentence.pick_each", axes=title["axes"])
         return with_variables(sentence, own, self.names_in(step)) if own and sentence.fields else sentence
 
     def title(self, node: FoldedStep) -> Phrase:

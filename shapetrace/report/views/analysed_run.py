@@ -274,12 +274,16 @@ class AnalysedPage:
 
     @cached_property
     def _step_sentences(self) -> dict[FoldedStep, Text]:
-        """A step that is a whole idea has the idea's sentence, unless that stands elsewhere."""
+        """A step that is a whole idea has the idea's sentence, unless that stands elsewhere.
+
+        A plain statistic that titles its group has nothing to add.
+        """
         said = {self._summary, *self._group_sentences.values()} if self._is_main else set()
+        titled = {g.main for g in self.groups if bare(g.title).key == "title.reduce"} if self._is_main else ()
         sentences = {}
         for node in self._reading:
             has_idea = self._is_main and not self.variant_below(node)
-            own = self.words.sentence(node.step, node.step.item)
+            own = None if node in titled else self.words.sentence(node.step, node.step.item)
             sentences[node] = self._first_unsaid(
                 said, self.words.idea_sentence(node) if has_idea else None, own
             )
