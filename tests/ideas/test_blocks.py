@@ -34,7 +34,7 @@ def gelu(x):
 def test_feed_forward(forward):
     idea = ideas_of(forward, X, **layers())[0]
     assert (said(idea.title), said(idea.label, "zh")) == ("feed-forward: 6 → 8 → 6", "前馈网络")
-    assert [part.name for part in idea.parts] == ["widen", "output"]
+    assert [part.name for part in idea.parts] == ["widen", "back"]
 
 
 @pytest.mark.parametrize(
@@ -215,6 +215,15 @@ def test_gates():
     assert titles_of(blend, X, X, **layers()) == ["gate: blend two tensors"]
     assert kinds_of(excited, (2, 6, 3, 3), **layers()) == ["squeeze_excitation"]
     assert kinds_of(lambda m, x: x * m.scale.sigmoid(), X, **layers()) == []
+
+
+def test_modulation_comes_from_other_data():
+    def modulated(x, by):
+        scale, shift = by[:, None].chunk(2, -1)
+        return x * (1 + scale) + shift
+
+    assert kinds_of(lambda m, x, y: modulated(m.a(x), m.wide(y)), X, (2, 6), **layers()) == ["modulation"]
+    assert kinds_of(lambda m, x, y: modulated(x, y), X, (2, 12)) == []
 
 
 def experts():

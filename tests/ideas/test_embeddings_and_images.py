@@ -56,7 +56,10 @@ def test_patch_embedding_of_an_image():
         lambda x: F.unfold(x, 4, stride=4).mT,
     ):
         patches, embedding = ideas_of(lambda m, x, cut=cut: m.f(cut(x)), IMAGE, f=nn.Linear(48, 6))
-        assert said(patches.title).endswith("4 patches of 4 × 4") and embedding.kind == "patch_embedding"
+        assert (
+            said(patches.title) == "cut the input into 4 patches of 4 × 4"
+            and embedding.kind == "patch_embedding"
+        )
 
 
 def convolutions():
@@ -91,6 +94,13 @@ def test_down_up_and_skip(down, up, join, titles):
         f"upsample by {titles[1]}: 4 × 4 → 8 × 8",
         *(f"skip connection: {verb} features of the same resolution" for verb in titles[2:]),
     ]
+
+
+def test_up_and_then_down_is_no_skip():
+    def forward(m, x):
+        return (early := m.a(x)) + m.b(m.c(early))
+
+    assert kinds_of(forward, IMAGE, **convolutions()) == ["residual", "upsampling", "downsampling"]
 
 
 def test_borders_and_branches_are_no_resampling_and_no_skip():

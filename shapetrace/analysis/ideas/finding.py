@@ -98,6 +98,11 @@ def _entry(kind: str, entry: str, variant: str) -> tuple[str, tuple[str, ...]] |
     return (f"idea_{kind}.{key}", tuple(dict.fromkeys(re.findall(r"\{(\w+)\}", table[key])))) if key else None
 
 
+def _has_unnamed_axis(title: Phrase) -> bool:
+    values = (item for _, value in title.fields for item in (value if type(value) is tuple else [value]))
+    return any(isinstance(value, Phrase) and value.key == "axis.unnamed" for value in values)
+
+
 def found(
     kind: str, role: Role, inputs: Terms, result: Terms | Mapping[str, Terms | None], variant: str = "", /,
     *, ops: Iterable[int] | None = None, outputs: Mapping[str, Term] | None = None, wraps: bool = False,
@@ -124,9 +129,12 @@ def found(
         return Part(name, frozenset(own), say(name, table or kind), say(f"{name}_sentence", table or kind))
 
     parts = tuple(part(name, own) for name, own in zip(stages, held) if name and own)
+    title = say("title")
+    if title is None or _has_unnamed_axis(title):  # "along axis 1" teaches nothing, and the sentence has it
+        title = say("label")
     idea = Idea(
         kind, role, frozenset().union(*held), tuple(term.tensor for term in inputs),
-        tuple(term.tensor for term in results), say("label"), say("title") or say("label"), say("sentence"),
+        tuple(term.tensor for term in results), say("label"), title, say("sentence"),
         parts if len(parts) > 1 else (), tuple(say(f"{name}_label") for name in outputs or ()),
     )  # fmt: skip
     return Finding(idea, results, wraps)

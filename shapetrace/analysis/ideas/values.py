@@ -2,10 +2,7 @@
 
 from typing import TYPE_CHECKING, NamedTuple
 
-from shapetrace.analysis.cells.shared_formulas import SharedFormulas
-from shapetrace.analysis.equations.folding import Folding, operand
 from shapetrace.analysis.ideas.terms import Term
-from shapetrace.ops.evaluation import evaluate_result, recorded_values
 from shapetrace.ops.expressions import indices
 from shapetrace.ops.formulas import Formula
 
@@ -24,6 +21,8 @@ class Cells(NamedTuple):
 
 def cells(term: Term) -> Cells | None:
     """As recorded, or for a mask or table that was too large to record, as its formulas give them."""
+    from shapetrace.ops.evaluation import evaluate_result, recorded_values  # these import NumPy
+
     if (formula := _formula(term)) is None:
         return None
     found = evaluate_result(formula, recorded_values(term.graph.run))
@@ -39,6 +38,9 @@ def known_cells(term: Term) -> "np.ndarray | None":
 
 
 def _formula(term: Term) -> Formula | None:
+    from shapetrace.analysis.cells.shared_formulas import SharedFormulas
+    from shapetrace.analysis.equations.folding import Folding, operand
+
     graph, run = term.graph, term.graph.run
     if term.function == "positions":
         return Formula(term.form.position, term.args[0])

@@ -216,6 +216,6 @@ def projection(term: Any) -> Projection | None:
     term = _without_bias(term)
     if term.function == "product":
         left, right = term.args
-        if left.is_weight != right.is_weight and (left.is_data or right.is_data):
+        if left.is_weight != right.is_weight and term.is_data:
             return Projection(term, int(left.is_weight))
     return None

@@ -46,6 +46,7 @@ RECOGNISERS = (
     feed_forward.gated_feed_forward,
     feed_forward.feed_forward,
     gates.gate,
+    gates.modulation,
     routing.routing,
     routing.top_k,
     weighted_sums.weighted_sum,

@@ -6,7 +6,6 @@ from typing import Any
 from shapetrace.analysis.ideas.finding import Finding, found, recognises, words
 from shapetrace.analysis.ideas.terms import Term
 from shapetrace.analysis.ideas.walks import onward
-from shapetrace.ops.evaluation import evaluate
 from shapetrace.ops.expressions import Apply, Expr, External, Index
 
 _CURVES = ("tanh", "erf", "sigmoid", "hardsigmoid", "relu6", "minimum")
@@ -49,6 +48,8 @@ def _curve(term: Any, x: Term) -> Expr:
 @lru_cache(maxsize=64)
 def _name(curve: Expr) -> str:
     import numpy as np
+
+    from shapetrace.ops.evaluation import evaluate
 
     def at_points(expr: Expr) -> Any:
         values, known = evaluate(expr, {_POINT: np.arange(_POINT.size)}, lambda _: None)

@@ -29,17 +29,23 @@ def _lookup(term: Term) -> tuple[Term, Term] | None:
     return None
 
 
-def _is_of_tokens(table: Term, ids: Term) -> bool:
-    """Of the tables that sequences of given ids select from, the longest is the vocabulary."""
+def _is_vocabulary(table: Term) -> bool:
+    """Whether it is the longest of the tables that given sequences of ids select from."""
     graph = table.graph
     if "vocabulary" not in graph.memo:
         given = [each for each in map(_lookup, graph.by_function["gather"]) if each and _are_given(each[1])]
-        tables = [rows for rows, at in given if len(given) == 1 or not _counts_up(at)]
+        tables = [
+            rows for rows, ids in given if _may_be_tokens(rows, ids) and not (given[1:] and _counts_up(ids))
+        ]
         graph.memo["vocabulary"] = max(tables, key=lambda rows: rows.shape[0], default=None)
-    is_named_otherwise = ids.record.axes[-1:] not in ((), (None,)) and axis(table, 0).kind != "vocabulary"
-    if is_named_otherwise and axis(ids, -1).kind != "token":
-        return False  # such as the fields of a recommender
-    return _are_given(ids) and table is graph.memo["vocabulary"]
+    return table is graph.memo["vocabulary"]
+
+
+def _may_be_tokens(table: Term, ids: Term) -> bool:
+    """Not if the names of the axes say nothing of the kind, as for the fields of a recommender."""
+    return (
+        not any(ids.record.axes[-1:]) or axis(ids, -1).kind == "token" or axis(table, 0).kind == "vocabulary"
+    )
 
 
 def _are_given(ids: Term) -> bool:
@@ -57,7 +63,7 @@ def token_embedding(term: Term) -> Finding | None:
         return None
     table, ids = lookup
     result = onward(term, is_multiple)
-    kind = "token_embedding" if _is_of_tokens(table, ids) else "embedding"
+    kind = "token_embedding" if _is_vocabulary(table) else "embedding"
     return found(kind, "embedding", ids, result, rows=table.shape[0], width=table.shape[1])
 
 
@@ -105,7 +111,7 @@ def _counts_up(ids: Term) -> bool:
 def _is_position_table(table: Term, x: Term) -> bool:
     source = unmoved(table)
     if lookup := _lookup(source):
-        return not _is_of_tokens(*lookup) and _counts_up(lookup[1])
+        return not _is_vocabulary(lookup[0]) and _counts_up(lookup[1])
     if table.is_data:
         return False
     if any(term.function in ("sin", "cos") for term in ancestors(table)):

@@ -55,13 +55,14 @@ def feed_forward(term: Term) -> Finding | None:
     if len(layers) < 2:
         return None
     first, last = layers[0], layers[-1]
-    hidden = size(last.summed)
+    hidden, direction = size(last.summed), _direction(first, last)
+    is_back = not direction and size(last.made) == size(first.summed)
     parts = {
         "widen" if hidden > size(first.summed) else "compress": ungrouped(last.input),
-        "output": onward(last.output, is_regrouping),
+        "back" if is_back else "output": onward(last.output, is_regrouping),
     }
     return found(
-        "feed_forward", "feed_forward", entrance(first.input), parts, _direction(first, last),
+        "feed_forward", "feed_forward", entrance(first.input), parts, direction,
         count=len(layers), axis=first.summed[0].name, hidden=hidden, width=size(last.made),
         sizes=_sizes(first.summed, *(layer.made for layer in layers)),
     )  # fmt: skip

@@ -15,7 +15,7 @@ def _kind(layer: Projection) -> str | None:
             return "series_embedding"
         case "time", _ if is_linear:
             return "time_mixing"
-        case "channel", "channel":
+        case "channel", "channel" if len(layer.summed) <= 2:  # an image's convolution does more than that
             return "channel_mixing"
         case "channel", "feature" if old.is_positions and any(own.kind == "time" for own in others):
             return "step_embedding"

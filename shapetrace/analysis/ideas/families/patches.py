@@ -71,10 +71,11 @@ def patching(term: Term) -> Finding | None:
             return None
     stride, length = each[0].places.step, each[0].inside.size
     has_channels = len(each) == 1 and any(own.kind == "channel" for own in axes_of(source))
+    is_input = has_channels or not source.is_embedded
     return found(
         "patching", "layout", entrance(unpadded(source)), last,
         "overlapping" if stride < length else "spaced" if stride > length else "", wraps=True,
-        what=words("patching", "each_channel") if has_channels else names(wholes),
+        what=words("patching", "each_channel" if has_channels else "input") if is_input else names(wholes),
         count=size(cut.places for cut in each), length=sides(cut.inside.size for cut in each),
         stride=stride, shared=length - stride,
     )  # fmt: skip

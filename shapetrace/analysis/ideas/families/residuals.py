@@ -75,8 +75,9 @@ def _outermost(term: Term, within: Idea | None) -> Idea | None:
 
 
 def _changes_resolution(branch: list[Term]) -> bool:
-    """Whether it goes down and comes up again."""
-    return {"downsampling", "upsampling"} <= {term.idea.kind for term in branch if term.idea}
+    """Whether it goes down, and then comes up again."""
+    kinds = [term.idea.kind for term in branch if term.idea and term.idea.kind.endswith("sampling")]
+    return kinds[:1] + kinds[-1:] == ["downsampling", "upsampling"]
 
 
 @recognises("add", nested=True)

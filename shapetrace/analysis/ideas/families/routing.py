@@ -95,7 +95,9 @@ def top_k(term: Term) -> Finding | None:
     over = along(term)
     if len(over) != 1 or not term.is_data:
         return None
+    count, is_largest = term.shape[over[0].place], term.bound.arguments["largest"]
+    variant = "smallest" if not is_largest else "best" if count == 1 else ""
     return found(
-        "top_k", "routing", term.args[0], term.results, "" if term.bound.arguments["largest"] else "smallest",
-        count=term.shape[over[0].place], total=over[0].size, axis=over[0].name,
+        "top_k", "routing", term.args[0], term.results, variant, count=count, total=over[0].size,
+        axis=over[0].name,
     )  # fmt: skip
