@@ -13,7 +13,7 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
-from oracles.figure_drawing import TEXT_FAULTS, drawing_faults, size_of
+from oracles.figure_drawing import MAX_WIDTH, TEXT_FAULTS, drawing_faults, size_of
 from oracles.figure_truth import truth_faults
 from playwright.sync_api import Page, sync_playwright
 
@@ -38,6 +38,7 @@ def measure(run: Run, page: Page, folder: Path, lang: str) -> list[object]:
     page.goto("about:blank")  # the last report's scripts would still be there
     page.set_content(to_html(report))
     faults = truth_faults(trace, trace.architecture) + drawing_faults(svg, diagram)
+    faults += ["it is wider than the page"] * (size_of(svg)[0] > MAX_WIDTH)
     faults += page.locator(".architecture .viewport svg").first.evaluate(TEXT_FAULTS)
     return [run.name, len(run.ops), len(diagram.boxes), *size_of(svg), "; ".join(faults[:3]) or "none"]
 

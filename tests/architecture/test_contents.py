@@ -5,6 +5,7 @@ from torch import nn
 from toys import toy
 
 import shapetrace
+from shapetrace.analysis.architecture.opening import default_state
 from shapetrace.report.diagrams.figure.parts import all_frames
 from shapetrace.report.views.report import Report
 
@@ -240,3 +241,11 @@ def test_an_idea_stays_shut_where_another_module_of_its_class_opens():
     diagram = Report(toy("autoformer-encoder", distil=True).run).figure.diagram()
     assert "auto-correlation" not in [frame.label for frame in all_frames(diagram.frames)]
     assert "auto-correlation" in [box.lines[0].text for box in diagram.boxes]
+
+
+def test_a_figure_that_fits_only_when_open_is_not_left_folded():
+    architecture = Report(toy("autoformer").run).figure.architecture
+    fullest = default_state(architecture, lambda state: 0)
+    assert default_state(architecture, lambda state: state != fullest) == fullest
+    count = len(fullest.opened) - 2
+    assert len(default_state(architecture, lambda state: abs(len(state.opened) - count)).opened) == count

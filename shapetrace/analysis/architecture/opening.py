@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable
+from functools import cache
 from heapq import heappop, heappush
 from typing import NamedTuple
 
@@ -21,8 +22,8 @@ class State(NamedTuple):
     chosen: frozenset[Component] = frozenset()  # opened by the reader, and so framed in any case
 
 
-Fits = Callable[[State], bool]
-"""Whether the figure in a state is small enough for a page."""
+Excess = Callable[[State], float]
+"""By how much the figure in a state is too large or too tangled for a page: 0 if it fits."""
 
 
 def _kind(component: Component) -> Hashable:
@@ -64,11 +65,16 @@ class _Opener:
     """Opens the components below `start` from the top down, so that the deepest and smallest stay folded."""
 
     def __init__(
-        self, architecture: Architecture, start: Component, most: int, fits: Fits | None = None
+        self,
+        architecture: Architecture,
+        start: Component,
+        most: int,
+        fits: Callable[[State], bool] | None = None,
     ) -> None:
         self.architecture, self._most, self._fits = architecture, most, fits
         self.opened = frozenset([start])
         self.boxes = set(start.children)
+        self.history = [State(self.opened)]
         self._alike: dict[Hashable, list[Component]] = defaultdict(list)
         for component in start.walk():
             if component.children and not component.first.idea:
@@ -127,23 +133,30 @@ class _Opener:
         if len(boxes) > self._most or (self._fits and not self._fits(State(opened))):
             return False
         self.opened, self.boxes = opened, boxes
+        self.history.append(State(opened))
         return True
 
 
-def _fullest(architecture: Architecture, fits: Fits | None) -> State:
+def _opened_in_turn(architecture: Architecture, fits: Callable[[State], bool] | None) -> list[State]:
     ends = len(architecture.top) - 1
     opener = _Opener(architecture, architecture.root, MAX_BOXES - ends, fits)
     if len(opener.boxes) <= _FEW_BOXES and (closed := [box for box in opener.boxes if box.children]):
         opener.try_opening(closed)
-    return State(opener.opened)
+    return opener.history
 
 
-def default_state(architecture: Architecture, fits: Fits) -> State:
+def default_state(architecture: Architecture, excess: Excess) -> State:
     """As far open as `MAX_BOXES` and the size of a page allow."""
     if not 0 < len(architecture.root.children) <= MAX_BOXES + 1 - len(architecture.top):
         return State(frozenset())
-    state = _fullest(architecture, None)
-    return state if fits(state) else _fullest(architecture, fits)
+    # A fuller figure can be the narrower one, so the search goes back from the fullest, and then on again.
+    states, excess = _opened_in_turn(architecture, None)[::-1], cache(excess)
+    best = next((state for state in states if not excess(state)), None) or min(states, key=excess)
+    if best is states[0]:
+        return best
+    return _opened_in_turn(
+        architecture, lambda state: state.opened <= best.opened or excess(state) <= excess(best)
+    )[-1]
 
 
 def toggled(architecture: Architecture, state: State, component: Component, default: State) -> State:

@@ -25,6 +25,7 @@ from shapetrace.report.diagrams.figure.parts import (
     FigureBox,
     FigureDiagram,
     FigureFrame,
+    line_width,
     text_width,
 )
 from shapetrace.report.diagrams.layout import FITTING_WIDTH
@@ -65,12 +66,15 @@ class FigureView:
         self.analysed, self.run, self.say = analysed, analysed.run, analysed.say
         focus = analysed.outline.roots if analysed.focus else None
         self.architecture = Architecture(analysed.flow, analysed.ideas, focus)
-        self.figure = Figure(self.architecture, default_state(self.architecture, self._fits))
+        self.figure = Figure(self.architecture, default_state(self.architecture, self._excess))
 
-    def _fits(self, state: State) -> bool:
+    def _excess(self, state: State) -> float:
         geometry = Geometry(self.diagram_of(Figure(self.architecture, state)))
-        is_small = geometry.width <= FITTING_WIDTH and geometry.height <= _MAX_HEIGHT
-        return is_small and geometry.count_crossings() <= _MAX_CROSSINGS
+        crossings = geometry.count_crossings()
+        return (
+            max(geometry.width / FITTING_WIDTH, geometry.height / _MAX_HEIGHT, crossings / _MAX_CROSSINGS, 1)
+            - 1
+        )
 
     @cached_property
     def views(self) -> list[FigureDiagram]:
@@ -102,11 +106,8 @@ class FigureView:
             lines += _in_lines([self._words(detail) for detail in details])
         if caption.role == "end" and shape:
             lines, shape = [*lines, TextLine(shape, "axes")], ""
-        ends = self.architecture.results.of_end(component) if component.is_end else []
-        for note in (
-            self._notes([] if component.is_end else component.ops, ends) if caption.role != "join" else ()
-        ):
-            lines += wrapped(printable(note), "note", 30, 2)
+        if caption.role != "join":
+            lines += self._note_lines(component, max(map(line_width, lines)))
         return FigureBox(
             self.id_of(component),
             caption.role,
@@ -115,6 +116,14 @@ class FigureView:
             shape=shape,
             is_partial=component.is_partial,
         )
+
+    def _note_lines(self, component: Component, width: float) -> list[TextLine]:
+        """They make a box taller rather than wider."""
+        ops, ends = (
+            ([], self.architecture.results.of_end(component)) if component.is_end else (component.ops, [])
+        )
+        columns = max(round(2 * width / NOTE_SIZE), 18)
+        return [line for note in self._notes(ops, ends) for line in wrapped(note, "note", columns, 3)]
 
     def _arrow(self, source: Component, target: Component, link: Link, name: str) -> FigureArrow:
         lines = [TextLine(shortened(printable(name), 20), "note")] if name else []
