@@ -132,3 +132,24 @@ def test_flattening():
         said(idea.sentence)
         == "One linear layer reads the 4 features of all 64 positions at once, and gives 7 values."
     )
+
+
+def test_sinusoids_need_a_row_of_frequencies():
+    def encoded(m, x):
+        angles = x[:, None] * torch.tensor([1.0, 0.1, 0.01])
+        return torch.cat([angles.cos(), angles.sin()], -1)
+
+    assert titles_of(encoded, (4,)) == ["sines and cosines at 3 frequencies"]
+    assert kinds_of(lambda m, x, y: ((angles := x * y).sin(), angles.cos()), (4, 3), (4, 3)) == []
+
+
+def test_a_table_of_positions_may_be_longer_than_the_vocabulary():
+    def forward(m, x):
+        return m.tok(x) + m.pos((x >= 0).cumsum(1))
+
+    assert kinds_of(forward, IDS % 8, **tables()) == ["token_embedding", "position_embedding"]
+
+
+def test_a_layer_across_positions():
+    titles = titles_of(lambda m, x: m.f(m.a(x).flatten(2)), IMAGE, f=nn.Linear(64, 64), **convolutions())
+    assert titles == ["mix across positions: 64 → 64"]

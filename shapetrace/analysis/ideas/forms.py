@@ -180,7 +180,8 @@ def _whole(op: BoundOp, output: int, family: Family, formula: Formula | None) ->
     if not reads:
         return Form("random" if op.may_draw else function, family, formula.position, ())
     over, cell = tuple(reads[0].binders), reads[0].position
-    keeps_axes = family in ("norm", "cumulative") and all(index in cell for index in over)
+    keeps_rank = len(cell) == len(formula.position)
+    keeps_axes = family in ("norm", "cumulative") and keeps_rank and all(index in cell for index in over)
     at = tuple(formula.position[cell.index(index)] for index in over) if keeps_axes else ()
     return Form(function, family, formula.position, tuple(map(_link, reads)), over, at)
 

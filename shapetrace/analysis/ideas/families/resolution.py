@@ -28,6 +28,8 @@ def resampling(term: Term) -> Finding | None:
     if term.form.family not in ("conv", "pool", "interpolate") or len(term.data) != 1:
         return None
     [x] = term.data
+    if x.op == term.op:
+        return None  # a pool of powers, which is neither of the usual two
     first = len(x.shape) - len(term.args[0].shape) + 2 if term.form.family == "conv" else 0
     changed = [axis(x, place) for place in range(first, len(x.shape)) if x.shape[place] != term.shape[place]]
     are_features = any(own.is_features and own.kind != "time" for own in changed)

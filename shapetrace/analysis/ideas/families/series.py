@@ -25,7 +25,7 @@ def _averaged(term: Term) -> list[Window]:
             slides = (cut for cut in cuts([unfolded, x]) if [cut.inside] == inside)
             return [Window(axis(x, at.place), taps.size, at.step, at) for at, taps in slides]
         case "pool", (Term("mean") as total) | Term("divide", (Term("sum") as total, _)):
-            return windows(total)
+            return windows(total) if total.args[0].op != term.op else []  # not `lp_pool`
         case "conv", Term("product", (Term(is_constant=True, shape=(_, 1, *taps)) as kernel, _)):
             values = known_cells(kernel)
             return (
