@@ -23,7 +23,7 @@ from shapetrace.analysis.outline import Outline
 from shapetrace.ops import EntryFault
 from shapetrace.records.schema import Op, Run
 
-OUTCOMES = ("checked", "unmarked", "in none")
+OUTCOMES = ("checked", "checked op by op", "unmarked", "in none")
 
 
 def computes(formulas: SharedFormulas, op: Op) -> bool:
@@ -39,7 +39,7 @@ def tally(run: Run) -> Counter[tuple[str, str]]:
     equations = Equations(outline, formulas)
     found = [equation for page in outline.pages for equation in equations.of(page.calls)]
     outcomes = {op: "unmarked" for equation in found for op in equation.ops}
-    outcomes |= {op: "checked" for equation in found if equation.checked for op in equation.ops}
+    outcomes |= {op: OUTCOMES[each.op_by_op] for each in found if each.checked for op in each.ops}
     return Counter((outcomes.get(op.id, "in none"), op.name) for op in run.ops if computes(formulas, op))
 
 
@@ -48,7 +48,7 @@ def totals_of(counts: Counter[tuple[str, str]]) -> list[int]:
 
 
 def share_of(counts: Counter[tuple[str, str]]) -> float:
-    return totals_of(counts)[0] / max(counts.total(), 1)
+    return sum(totals_of(counts)[:2]) / max(counts.total(), 1)
 
 
 def main() -> int:
@@ -72,7 +72,7 @@ def main() -> int:
         rows.append([title, len(tallies), counts.total(), *totals_of(counts), *shares])
         everything += counts
     print(table(["", "models", "computing ops", *OUTCOMES, "share checked", "in the worst model"], rows))
-    for each in OUTCOMES[1:]:
+    for each in OUTCOMES[2:]:
         print(
             f"{each}:",
             ", ".join(f"{name} ×{n}" for (kind, name), n in everything.most_common() if kind == each),

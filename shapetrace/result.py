@@ -125,6 +125,7 @@ class Equation:
     checked: bool  # evaluated on the recorded values, and found to agree with them
     page: str
     ops: list[Op] = field(repr=False)  # all that it stands for, in every call and iteration
+    op_by_op: bool = False  # it is checked, but only each of its ops by itself, since the tensors are large
 
     def _repr_latex_(self) -> str:
         return f"$${self.latex}$$"
@@ -225,7 +226,11 @@ class Trace:
         outline = report.analysed.outline
         return [
             Equation(
-                report.equations.latex(found), found.checked, each.id, [self.ops[op] for op in found.ops]
+                report.equations.latex(found),
+                found.checked,
+                each.id,
+                [self.ops[op] for op in found.ops],
+                found.op_by_op,
             )
             for each in ([find_page(outline, page).page] if page else outline.pages)
             for found in report.equations.derived.of(each.calls)

@@ -1,6 +1,8 @@
 """The calls of a run as a tree, each with its invocations (its own ops and calls) in the order run."""
 
-from shapetrace.records.schema import Call, Op, Run
+from collections.abc import Sequence
+
+from shapetrace.records.schema import Call, Op, Run, tensors_in
 
 
 def ops_in(invocation: Op | Call) -> range:
@@ -13,6 +15,19 @@ def ops_in(invocation: Op | Call) -> range:
 def first_op_of(invocation: Op | Call) -> int:
     """The key that sorts ops and calls in the order run."""
     return invocation.id if isinstance(invocation, Op) else invocation.first_op
+
+
+def operands_of(invocation: Op | Call) -> Sequence[int]:
+    """Every tensor among its arguments, in order."""
+    if isinstance(invocation, Op):
+        return invocation.inputs
+    return list(tensors_in(list(invocation.arguments.values())))
+
+
+def results_of(invocation: Op | Call) -> list[int]:
+    """The tensors that it returned, each once."""
+    results = invocation.outputs if isinstance(invocation, Op) else tensors_in(invocation.result)
+    return list(dict.fromkeys(results))
 
 
 class CallTree:

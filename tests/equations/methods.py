@@ -131,6 +131,34 @@ def copy_is_written(self, x):
     return y - x
 
 
+def through_views(self, x):
+    y = x.exp()
+    y[0].mul_(2)
+    y[:, 1::2].add_(x[:, :2])
+    first, second = y.chunk(2, -1)
+    first.neg_()
+    second.transpose(1, 2)[:, 1:].tanh_()
+    y.view(2, -1).sub_(0.5)
+    return y + x
+
+
+def under_a_view(self, x):
+    y = x.exp()
+    left, middle = y[..., :3], y[..., 2:5]
+    y.mul_(self.scale)
+    left.add_(1).tanh_()
+    y[1][2] = 7.0
+    y[:, :, :4].diagonal(dim1=1, dim2=2).zero_()
+    return (middle * left).sum(-1, keepdim=True) + y
+
+
+def copying_rows(self, x):
+    out = torch.zeros(2, 4, 6)
+    for i in range(4):
+        out[:, i].copy_(self.each[i](x[:, i]))
+    return out + 1
+
+
 def long_loop(self, x):
     h = x[:, 0]
     for t in range(20):
@@ -147,7 +175,8 @@ def idle_at_the_end(self, x):
 
 METHODS = [
     attention, rebinding, convolutions, patches, joining, recurrence, running_total, backwards, two_back,
-    nested, first_differs, filling, overwriting, copy_is_written, long_loop, idle_at_the_end,
+    nested, first_differs, filling, overwriting, copy_is_written, long_loop, idle_at_the_end, through_views,
+    under_a_view, copying_rows,
 ]  # fmt: skip
 
 

@@ -3,6 +3,7 @@
 It shares no code with their derivation, so it tests the symbols, primes, ranges and loops that are shown.
 """
 
+import contextlib
 import functools
 import itertools
 import math
@@ -126,7 +127,8 @@ class Reader:
         ]
         for values in itertools.product(*(self.values_of(ranges.get(index, index)) for index in free)):
             self.at |= zip(free, values)
-            result[self.position(left)] = self.value(statement.right)
+            with contextlib.suppress(Outside):  # a later iteration may be shorter, and the rest stays NaN
+                result[self.position(left)] = self.value(statement.right)
         self.tensors[key] = result
 
     def find_sizes(self, statement, shape, ranges):

@@ -14,7 +14,7 @@ def assert_read_right(method):
     assert all(equation.checked for equation in equations)
     weights = {name: value.detach().numpy() for name, value in model.named_parameters()}
     reader = Reader({"x": x.numpy()}, NUMBERS, weights)
-    shapes = [run.tensors[run.ops[equation.ops[-1]].outputs[0]].shape for equation in equations]
+    shapes = [run.tensors[equation.tensors[0]].shape for equation in equations]
     reader.run([(equation.statements[-1], shape) for equation, shape in zip(equations, shapes)])
     result = run.tensors[run.outputs[0]].values.array()
     found = [each for each in reader.tensors.values() if each.shape == result.shape]
@@ -34,6 +34,7 @@ STATEMENTS = [
     "{a} = {b}[:, {n}, None] + {c}",
     "{a} = {b}.clone(); {a}[:, {n}] = {c}[:, 0] * 2", "{a} = {b} * 0.5; {a} += {c}.sigmoid()",
     "{a} = self.each[{n}]({b}).relu()", "{a}, {b} = {b}, {a}",
+    "{a} = {b}.clone(); {a}[:, {n}].mul_({c}[:, 0])", "{a} = {b} + 1; {a}.mT[:, {n}:].tanh_()",
 ]  # fmt: skip
 
 

@@ -1,5 +1,6 @@
 """Whole pages, as they are printed."""
 
+import math
 import re
 from functools import partial
 
@@ -8,6 +9,7 @@ from torch import nn
 from toys import toy
 
 import shapetrace
+from shapetrace.report.views.report import Report
 
 
 def lines(trace, page=None):
@@ -99,3 +101,94 @@ def test_a_row_of_a_loop_is_passed_as_a_slice():
 
     trace = shapetrace.trace(Scan(), (torch.randn(6, 3), torch.randn(3)))
     assert lines(trace, "Scan.forward") == ["h_i=cell(x[i,:],h_i-1),i=0,ldots,5,h_-1=h"]
+
+
+def test_a_write_through_a_view_defines_the_whole_tensor():
+    def forward(x):
+        y = x.exp()
+        y[:, 1].mul_(2)
+        return y.sum(0)
+
+    assert "y'[b,t]=begincases2y[b,1]t=1y[b,t]otherwiseendcases" in lines(
+        shapetrace.trace(forward, torch.randn(2, 5), axes={"x": "B T"})
+    )
+
+
+def test_an_argument_that_a_child_call_changes_is_defined():
+    def halve(y):
+        y[0].div_(2)
+
+    def shift(y):
+        y -= y.mean()
+        y *= y.exp().sum()
+
+    def forward(x):
+        y = x.exp()
+        shift(y)
+        halve(y)
+        return y.sum(0)
+
+    text = " ".join(lines(shapetrace.trace(forward, torch.randn(2, 5)), "forward"))
+    assert "y'=updated(y)" in text and re.search(r"y''\[\w,\w\]=begincases", text)
+
+
+def test_an_axis_keeps_its_letter_and_no_index_takes_a_name_that_is_shown():
+    def forward(x, t):
+        k = x.shape[1]
+        wide = x.repeat(1, 1, 2).exp().cumsum(1)
+        return (wide[:, :k] * t).roll(k - 2, 1).sum(-1), x.tanh().sum(-1), wide
+
+    trace = shapetrace.trace(forward, (torch.randn(2, 5, 3), torch.randn(())), axes={"x": "B T d_model"})
+    wide, rolled, plain = lines(trace)
+    letter = re.fullmatch(r"wide\[b,t,.*exp\(x\[b,t',(\w)\]\)", wide)[1]
+    assert f"tanh(x[b,t,{letter}])" in plain
+    assert "[b,t" not in rolled and "]t" in rolled
+
+
+def test_a_size_that_the_source_reads_is_named():
+    def forward(q, k):
+        k = k.mT
+        return q @ k * (1.0 / math.sqrt(k.size(-2))) + q.flip(0).sum(-1) / q.shape[0]
+
+    trace = shapetrace.trace(forward, (torch.randn(5, 3), torch.randn(5, 3)), axes={"q": "T E", "k": "T E"})
+    text = " ".join(lines(trace))
+    assert "frac1sqrtE" in text and "T-1-t" in text and not re.search("[2-9]", text)
+
+
+class Windows(nn.Module):
+    def __init__(self, width, step, gap):
+        super().__init__()
+        self.pool, self.last = nn.AvgPool1d(width, stride=step), 5
+        self.conv = nn.Conv1d(2, 2, 2, padding=gap, dilation=gap)
+        self.up = nn.ConvTranspose1d(2, 2, 3, 2)
+
+    def forward(self, x):
+        y = self.pool(x)
+        z = self.conv(y)
+        return self.up(z), nn.functional.max_pool1d(x, self.last)
+
+
+def test_windows_go_by_their_names_whose_values_the_page_gives():
+    trace = shapetrace.trace(Windows(4, 3, 6), torch.randn(1, 2, 31))
+    pool, conv, up, most = lines(trace)
+    assert "frac1widthsum_k=0^width-1" in pool and "step" in pool and "gapk-gap" in conv and "last-1" in most
+    assert "=2" in up and "floor" not in up and "mod" not in up
+    key = str(Report(trace.run).equations.of("Windows.forward").key[0])
+    assert all(part in key for part in ("width = 4", "step = 3", "gap = 6", "last = 5"))
+
+
+def test_a_loop_goes_by_the_length_of_its_series_and_gives_its_counter_once():
+    def forward(x, h_t):
+        c_t = h_t * 2
+        for t in range(x.size(0)):
+            c_t = (c_t + x[t] + torch.eye(3)).tanh()
+        return c_t
+
+    trace = shapetrace.trace(forward, (torch.randn(5, 3, 3), torch.randn(3, 3)), axes={"x": "T N N"})
+    text = lines(trace)[-1]
+    assert text.startswith("c_t[") and "c_t-1[" in text and "mathbf1[" in text
+    assert text.endswith("t=0,ldots,T-1,c_-1=c")
+
+
+def test_a_norm_in_training_has_no_line_for_its_count_of_batches():
+    assert len(lines(shapetrace.trace(nn.Sequential(nn.BatchNorm1d(3)), torch.randn(4, 3)))) == 1

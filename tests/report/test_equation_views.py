@@ -66,3 +66,14 @@ def test_an_equation_that_holds_in_only_some_calls_says_so():
     views = report.equations.of(report.pages[1].id).opening
     assert all(view.remark for view in views if "1.5" in view.latex)
     assert not views[0].remark and not any("2.5" in view.latex for view in views)
+
+
+def test_a_check_of_each_op_by_itself_has_a_mark_of_its_own():
+    def model(x):
+        return x.exp(), x.flip(0).sin().mT.cos()
+
+    trace = shapetrace.trace(model, torch.randn(100, 100))
+    assert [(each.checked, each.op_by_op) for each in trace.equations()] == [(True, False), (True, True)]
+    equations = Report(trace.run).equations.of("model")
+    assert [r"(\checkmark)" in view.markdown for view in equations.opening] == [False, True]
+    assert "by itself" in str(equations.key[1])

@@ -3,13 +3,18 @@
 import ast
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator
 from functools import cached_property
 from itertools import groupby
 from operator import itemgetter
 
 from msgspec import Struct
 
+from shapetrace.analysis.calls import results_of
+from shapetrace.analysis.equations.updates import (
+    Update,
+    Updates,
+)
 from shapetrace.analysis.equations.variables import (
     Variable,
     changing_names,
@@ -18,11 +23,13 @@ from shapetrace.analysis.equations.variables import (
     variables_in,
 )
 from shapetrace.analysis.iterations import Iterations
-from shapetrace.analysis.local_names import as_seen_from
+from shapetrace.analysis.local_names import as_seen_from, count_text
 from shapetrace.analysis.locations import function_of
 from shapetrace.analysis.outline import Outline
+from shapetrace.analysis.phrases import MAX_AXIS_LABEL
 from shapetrace.records.schema import Call, Op, Value, tensors_in
 from shapetrace.source import scopes
+from shapetrace.source.syntax import span_of
 
 Item = Op | Call
 
@@ -35,6 +42,7 @@ class Loop(Struct, eq=False):
     first: int  # its value, or else the number of iterations before
     last: int
     is_last: bool  # it has a counter, which went no further
+    length: str | None  # the size that `last + 1` is, if it ends with the last item of a series that has one
 
 
 Iteration = tuple[tuple[Loop, int], ...]
@@ -48,6 +56,7 @@ class Entry(Struct, eq=False):
     step: int  # the place, among the call's own ops and calls, of the one that it ran in
     site: Hashable  # the same for the entries that repeat it in other iterations
     iteration: Iteration
+    update: Update | None = None  # if `item` is no op of the run, but stands for a write through a view
 
 
 def flattened(outline: Outline, item: Item) -> Iterator[Item]:
@@ -59,18 +68,10 @@ def flattened(outline: Outline, item: Item) -> Iterator[Item]:
         yield item
 
 
-def operands_of(item: Item) -> Sequence[int]:
-    return item.inputs if isinstance(item, Op) else list(tensors_in(list(item.arguments.values())))
-
-
-def results_of(item: Item) -> list[int]:
-    return list(dict.fromkeys(item.outputs if isinstance(item, Op) else tensors_in(item.result)))
-
-
 class Body:
     """One call's entries and the variables that held their tensors. Equations are derived from it."""
 
-    def __init__(self, outline: Outline, call: Call) -> None:
+    def __init__(self, outline: Outline, call: Call, updates: Updates) -> None:
         self.outline, self.run, self.call = outline, as_seen_from(outline.run, call), call
         self.function = function_of(self.run, call)
         self.entries: list[Entry] = []
@@ -82,12 +83,23 @@ class Body:
         self._iterations = Iterations(self.function, call)
         self._add(list(range(len(self._items))), 0, (), ())
         self.returned = list(dict.fromkeys(tensors_in(call.result)))
+        self._add_updates(updates)
         self.variables = variables_in(call)
         for item in self._items:
             if len(results := results_of(item)) == 1 and (name := kept_as(self.run, item)):
                 known = self.variables.get(results[0])
                 self.variables[results[0]] = known if known and not known.places else Variable(name)
         self.variables = dict(returned_by(call)) | self.variables
+
+    @cached_property
+    def spelled(self) -> set[str]:
+        """The names in the call's source and among the run's sizes, which a new symbol must not take."""
+        nodes = self.function.parents if self.function else ()
+        names = (
+            getattr(node, "id", None) or getattr(node, "attr", None) or getattr(node, "arg", None)
+            for node in nodes
+        )
+        return {*filter(None, names), *self.run.sizes}
 
     def node_of(self, entry: Entry) -> ast.AST | None:
         """The expression of the call's own source that an entry ran in."""
@@ -98,6 +110,15 @@ class Body:
         if call.id not in self._changing:
             self._changing[call.id] = changing_names(self.run, call)
         return self._changing[call.id]
+
+    def _add_updates(self, updates: Updates) -> None:
+        entries, self.entries = self.entries, []
+        found = updates.within(self.call, [entry.item for entry in entries])
+        for place, entry in enumerate(entries):
+            self.entries.append(entry)
+            for number, update in enumerate(found.get(place, ())):
+                site = entry.site, number
+                self.entries.append(Entry(update.op, entry.step, site, entry.iteration, update))
 
     def _loops_around(self, node: ast.AST | None) -> list[scopes.Loop]:
         """`q, k, v = (f(x) for x in xs)` counts as three statements, since each result has its own name."""
@@ -141,11 +162,23 @@ class Body:
             alike = list(group)
             visits = [self._items[part[0]].visit for part in alike]
             counter, start, is_last = self._counter(node, visits) or (None, first, False)
-            loop = Loop(node, counter, start, start + len(alike) - 1, is_last)
+            ends_it = start + len(alike) == first + len(alike) == len(parts)
+            length = self._length(node, len(parts)) if ends_it else None
+            loop = Loop(node, counter, start, start + len(alike) - 1, is_last, length)
             own = (*site, first, len(alike) > 1)
             for number, part in enumerate(alike, start):
                 self._add(part, depth + 1, own, (*outer, (loop, number)) if alike[1:] else outer)
             first += len(alike)
+
+    def _length(self, node: scopes.Loop, rounds: int) -> str | None:
+        if not isinstance(node, ast.For):
+            return None
+        place = self.call.source, span_of(node.iter), rounds
+        size = next(
+            (each.size for each in self.run.loops if (each.source, each.series, each.rounds) == place), None
+        )
+        text = size and count_text(self.run, size, node.iter)
+        return text if text and len(text) <= MAX_AXIS_LABEL else None
 
     def _counter(self, node: scopes.Loop, visits: list[int]) -> tuple[str, int, bool] | None:
         """The loop's variable that rose by one from each of these visits to the next.

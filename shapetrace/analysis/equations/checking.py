@@ -26,8 +26,9 @@ class Verdict(enum.IntEnum):
     """The greatest of several verdicts stands for them all."""
 
     UNKNOWN = 0
-    AGREES = 1
-    DISAGREES = 2
+    OPS_AGREE = 1  # each op in it that computes gave its own result; the moves were not evaluated
+    AGREES = 2
+    DISAGREES = 3
 
 
 class _Precision(NamedTuple):
@@ -73,7 +74,9 @@ class Checker:
         if verdict or all(each[0].is_whole for each in records.values()):
             return verdict
         each_op = [self._of_op(run.ops[ops[op.id]]) for op in definition.ops if self._computes(op)]
-        return max(each_op) if each_op and (all(each_op) or Verdict.DISAGREES in each_op) else Verdict.UNKNOWN
+        if Verdict.DISAGREES in each_op:
+            return Verdict.DISAGREES
+        return Verdict.OPS_AGREE if each_op and all(each_op) else Verdict.UNKNOWN
 
     def _computes(self, op: Op) -> bool:
         formula = self._formulas.of(op).formula
@@ -137,7 +140,7 @@ class _Equality:
             allowed = 0 if is_exact else precision.margin * precision.epsilon * size + precision.smallest
             agrees = (computed == recorded) | ((error <= allowed) & np.isfinite(error))
             if agrees[known].all():
-                return Verdict(bool(known.any()))
+                return Verdict.AGREES if known.any() else Verdict.UNKNOWN
             wrong = known & ~agrees & ~(np.isnan(computed) & np.isnan(recorded))
             # Terms that cancel, and comparisons on the edge, make more of a rounding error.
             for trial in range(_TRIALS):
@@ -149,7 +152,9 @@ class _Equality:
                 agrees |= explained & (doubt <= _MAX_DOUBT * size)
                 overflows = np.isfinite(computed) & ~np.isfinite(rounded) & ~np.isfinite(recorded)
                 wrong &= ~explained & ~overflows
-        return Verdict.DISAGREES if wrong.any() else Verdict(bool((agrees & known).any()))
+        if wrong.any():
+            return Verdict.DISAGREES
+        return Verdict.AGREES if (agrees & known).any() else Verdict.UNKNOWN
 
 
 def _precision_of(run: Run, ops: Iterable[Op], copies: Mapping[int, int] | None = None) -> _Precision:

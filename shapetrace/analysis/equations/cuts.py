@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
-from shapetrace.analysis.equations.body import Body, Entry, operands_of, results_of
+from shapetrace.analysis.calls import operands_of, results_of
+from shapetrace.analysis.equations.body import Body, Entry
 from shapetrace.analysis.equations.folding import MAX_DEPTH, tensor_of
-from shapetrace.analysis.equations.op_forms import OpForm, OpForms
+from shapetrace.analysis.equations.op_forms import OpForm, OpForms, form_of
 from shapetrace.analysis.equations.variables import Variable
 from shapetrace.analysis.page.steps import STORED
 from shapetrace.records.schema import Op
@@ -88,12 +89,20 @@ class Cuts:
                 if maker is not None and item.first_op <= maker < item.end_op:
                     self.origin[tensor] = entry
                 continue
-            if maker != item.id:
+            if maker != item.id and not entry.update:
                 continue
             self.origin[tensor] = entry
-            if item.in_place and item.inputs and (variable := self.variables.get(item.inputs[0])):
+            if (
+                (item.in_place or entry.update)
+                and item.inputs
+                and (variable := self.variables.get(item.inputs[0]))
+            ):
                 self.variables.setdefault(tensor, variable)
-            if form := forms.of(item, output):
+            if entry.update:
+                form = entry.update.formula and form_of(entry.update.formula, item.name, "")
+            else:
+                form = forms.of(item, output)
+            if form:
                 self.made[tensor] = Made(entry, item, form, output)
                 if form.kind == "copy" and self._overwritten.isdisjoint([tensor, *self.operands(tensor)]):
                     original = self._originals[tensor] = self.operands(tensor)[0]
@@ -118,7 +127,7 @@ class Cuts:
                 continue
             used = [tensor for tensor in results if tensor in self.readers or tensor in self._needed]
             if not used and self.made[results[0]].form.kind == "compute" and self._is_kept(results[0]):
-                used = results[:1]
+                used = [next((tensor for tensor in results if tensor in self.variables), results[0])]
             for tensor in used:  # it grows by the results that are read through, such as a top-k's indices
                 _, op, form, _ = self.made[tensor]
                 for operand in self.operands(tensor):
@@ -142,8 +151,12 @@ class Cuts:
         )
 
     def _is_kept(self, unread: int) -> bool:
-        """A constant that nothing here reads is worth a line only if the call itself names it."""
-        return bool(self.made[unread].form.reads) or unread in self.variables
+        """A constant is worth a line only if the call itself names it. A norm's count of batches is not."""
+        _, op, form, _ = self.made[unread]
+        is_counting = (
+            op.in_place and self.body.run.calls[op.call].kind == "layer" and not self._tensors[unread].shape
+        )
+        return (bool(form.reads) and not is_counting) or unread in self.variables
 
     def _chain(self, tensor: int) -> list[int]:
         """From a tensor down through the moves that are written out, to what they move."""

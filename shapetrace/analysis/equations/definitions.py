@@ -5,7 +5,8 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from shapetrace.analysis.equations.body import Entry, operands_of
+from shapetrace.analysis.calls import operands_of
+from shapetrace.analysis.equations.body import Entry
 from shapetrace.analysis.equations.cuts import Cuts
 from shapetrace.analysis.equations.folding import cell_of, operand, with_split_indices
 from shapetrace.analysis.page.variables import operand_names

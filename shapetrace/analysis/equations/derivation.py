@@ -5,10 +5,13 @@ from collections.abc import Hashable
 
 from msgspec.structs import replace
 
-from shapetrace.analysis.equations.body import Body, results_of
+from shapetrace.analysis.calls import operands_of, results_of
+from shapetrace.analysis.equations.body import Body
 from shapetrace.analysis.equations.cuts import Cuts
 from shapetrace.analysis.equations.drafts import finished
+from shapetrace.analysis.equations.letters import letters_of_arguments
 from shapetrace.analysis.equations.loops import Derived, LoopFolder
+from shapetrace.analysis.equations.named_numbers import values_of_names
 from shapetrace.analysis.equations.occurrences import Occurrence
 from shapetrace.analysis.equations.op_forms import OpForms
 from shapetrace.analysis.equations.symbols import Symbols
@@ -21,7 +24,7 @@ MAX_PLACES = 400  # in one call that get equations; only a loop that cannot be f
 def derived_from(body: Body, forms: OpForms, glossary: Glossary) -> list[Derived]:
     """In the order in which each is first completed."""
     cuts = Cuts(body, forms)
-    symbols = Symbols(cuts)
+    symbols = Symbols(cuts, letters_of_arguments(body.run, glossary, operands_of(body.call)))
     by_site: dict[Hashable, list[Occurrence]] = defaultdict(list)
     for entry in body.entries:
         made = [tensor for tensor in results_of(entry.item) if cuts.origin.get(tensor) is entry]
@@ -34,4 +37,6 @@ def derived_from(body: Body, forms: OpForms, glossary: Glossary) -> list[Derived
     found = LoopFolder(symbols).folded(list(by_site.values())[:MAX_PLACES])
     order = {entry: place for place, entry in enumerate(body.entries)}
     found.sort(key=lambda each: order[each.occurrences[0].entry])
-    return [replace(each, lines=finished(each.lines)) for each in found]
+    return [
+        replace(each, lines=finished(each.lines), values=dict(values_of_names(each.lines))) for each in found
+    ]

@@ -3,7 +3,7 @@
 `generalised` turns the drafts of all iterations into one, and `finished` turns that into plain notation.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -45,6 +45,23 @@ def plus(*terms: Term) -> Operation:
 
 def times(*factors: Term) -> Operation:
     return Operation("multiply", factors)
+
+
+def parts_of(draft: Any) -> Iterator[Any]:
+    """A draft or finished notation, and every part of it, outer ones first."""
+    waiting = [draft]
+    while waiting:
+        part = waiting.pop()
+        if type(part) is tuple:
+            waiting += part
+        elif isinstance(part, Struct):
+            yield part
+            waiting += () if type(part) in (Name, Letter) else astuple(part)
+
+
+def names_in(draft: Any) -> set[str]:
+    """Of tensors and numbers, but not of indices."""
+    return {part.text for part in parts_of(draft) if type(part) is Name}
 
 
 def generalised(
@@ -144,8 +161,8 @@ def _sum(args: Sequence[Term]) -> Term:
     whole = [term for term in terms if type(term) is int]
     if len(whole) > 1 or whole == [0]:
         terms = [term for term in terms if type(term) is not int] + [sum(whole)] * bool(sum(whole))
-    if len(terms) == 2 and _is_negative(terms[0]) and not _is_negative(terms[1]):
-        terms.reverse()
+    if terms[1:] and _is_negative(terms[0]) and not _is_negative(terms[1]):
+        terms.append(terms.pop(0))
     return plus(*terms) if terms[1:] else terms[0] if terms else 0
 
 

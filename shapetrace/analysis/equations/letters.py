@@ -1,13 +1,13 @@
 """The letter of each index in an equation, after the axis that it runs along."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from itertools import count
 
 from shapetrace.analysis.equations.definitions import Definition
 from shapetrace.analysis.equations.drafts import Number
-from shapetrace.analysis.equations.named_numbers import axis_size
 from shapetrace.analysis.equations.notation import Name
+from shapetrace.analysis.equations.source_numbers import axis_size
 from shapetrace.analysis.glossary.axes import Glossary
 from shapetrace.ops.expressions import Affine, Along, Each, Expr, Index, Read
 from shapetrace.ops.recorded import family_of
@@ -24,11 +24,29 @@ _USUAL = {
 """By family and rank, the letters of two operands and the result, for axes whose names suggest none."""
 _MADE_BY = {"fft": "f", "ifft": "t", "irfft": "t", "argsort": "k"}  # the axis that a function makes
 
+Letters = dict[Hashable, str]
+
+
+def letters_of_arguments(run: Run, glossary: Glossary, tensors: Iterable[int]) -> Letters:
+    """A call's arguments choose first, so that the features that it is given are `d`, and wider ones `e`."""
+    letters = Letters()
+    for axis in ((id, axis) for id in tensors for axis in range(len(run.tensors[id].shape))):
+        free = (letter for letter in glossary.letters(*axis) if letter not in letters.values())
+        if glossary.kind(*axis) and (letter := next(free, None)):
+            letters.setdefault(axis_size(run, *axis), letter)
+    return letters
+
 
 class IndexLetters:
-    """Finds the axes of one definition's indices, and gives each index a letter that is still free."""
+    """Finds the axes of one definition's indices, and gives each index a letter that is still free.
 
-    def __init__(self, run: Run, glossary: Glossary, definition: Definition, reserved: set[str]) -> None:
+    `earlier` has the letters that the call's earlier equations gave to axes and to sizes, and `chosen` these.
+    """
+
+    def __init__(
+        self, run: Run, glossary: Glossary, definition: Definition, reserved: set[str], earlier: Letters
+    ) -> None:
+        self._earlier, self.chosen = earlier, Letters()
         self._glossary, self._run, self._reserved = glossary, run, reserved
         self._axes: dict[Index, list[AxisRef]] = defaultdict(list)  # that it runs along from end to end
         self._parts_of: dict[Index, list[AxisRef]] = defaultdict(list)  # on which it is shifted or merged
@@ -58,7 +76,8 @@ class IndexLetters:
                     self._axes[at] += self._axes[inner]
 
     def _note_letters(self, op: Op, copies: dict[int, int]) -> None:
-        tensors, letters = [*op.inputs[:2], op.outputs[0]], self._usual
+        operands = op.inputs if op.name == "einsum" else op.inputs[:2]
+        tensors, letters = [*operands, op.outputs[0]], self._usual
         ranks = [len(self._run.tensors[id].shape) for id in tensors]
         labels: Sequence[str] = _USUAL.get((family_of(self._run, op), ranks[0]), ())
         if op.name == "einsum" and op.args and type(equation := op.args[0]) is str:
@@ -83,7 +102,18 @@ class IndexLetters:
             if index not in names:
                 spare = self._spare(index, is_tap=are_bound and not self._axes[index])
                 names[index] = self._first_free(spare, names) or _primed("i", names)
+        for index in (index for index in indices if not names[index].primes):
+            self.chosen = dict.fromkeys(self._keys(index), names[index].text) | self.chosen
         return outer | {index: names[index] for index in indices}
+
+    def _keys(self, index: Index) -> list[Hashable]:
+        size = self.size(index)
+        return [*self._axes[index], *([size] if size and size.named is not None else [])]
+
+    def _unused_first(self, letters: str) -> str:
+        """Those that stand for another size on the page come last."""
+        used = {letter for key, letter in self._earlier.items() if type(key) is Number}
+        return "".join(sorted(letters, key=used.__contains__))
 
     def _first_free(self, letters: Iterable[str], names: dict[Index, Name]) -> Name | None:
         free = (Name(letter) for letter in letters if letter not in self._reserved)
@@ -98,12 +128,13 @@ class IndexLetters:
         for other, name in names.items() if size and size.named is not None else ():
             if type(name) is Name and self.size(other) == size:
                 return _primed(name.text, names)
-        return self._first_free(self._suggested(axes), names)
+        earlier = [self._earlier[key] for key in self._keys(index) if key in self._earlier]
+        return self._first_free([*earlier, *self._suggested(axes)], names)
 
     def _suggested(self, axes: list[AxisRef]) -> str:
         """By what the axes count, by what is usual for the op, and last by their initials."""
         glossary = self._glossary
-        known = [glossary.letters(*axis) for axis in axes if any(glossary.factors(*axis))]
+        known = [self._unused_first(glossary.letters(*axis)) for axis in axes if any(glossary.factors(*axis))]
         usual = [self._usual[axis] for axis in axes]
         return "".join(known + usual + [glossary.letters(*axis) for axis in axes])
 
@@ -111,7 +142,8 @@ class IndexLetters:
         if is_tap:
             return "k" + _SPARE
         if axes := self._axes[index]:
-            return "b" * any(map(self._is_batch, axes)) + "de" * any(map(self._ends_sequence, axes)) + _SPARE
+            usual = "b" * any(map(self._is_batch, axes)) + "de" * any(map(self._ends_sequence, axes))
+            return usual + self._unused_first(_SPARE)
         shapes = [(id, self._run.tensors[id].shape) for id in self._results]
         alike = [(id, axis) for id, shape in shapes for axis, size in enumerate(shape) if size == index.size]
         return self._suggested(alike + self._parts_of[index]) + _SPARE

@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, islice, pairwise
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -28,6 +28,7 @@ class Derived(Struct, eq=False):
     occurrences: list[Occurrence]
     iteration: Iteration  # of the loops that are not folded yet
     lines: tuple[Statement, ...] = ()  # none until it is folded or drafted
+    values: dict[str, Any] = {}  # of the names that the finished lines show for numbers
 
     def drafted(self) -> tuple[Statement, ...]:
         return self.lines or self.occurrences[0].lines
@@ -116,9 +117,8 @@ class LoopFolder:
         total = _as_sum(lines[0], span, starts[0]) if len(given) == 2 and len(lines) == 1 else None
         if total and self._is_running_total(loop, iterations):
             return Derived(occurrences, around[:-1], (total,))
-        return Derived(
-            occurrences, around[:-1], tuple([replace(line, given=(*line.given, *given)) for line in lines])
-        )
+        *parts, own = lines
+        return Derived(occurrences, around[:-1], (*parts, replace(own, given=(*own.given, *given))))
 
     def _is_running_total(self, loop: Loop, iterations: list[Derived]) -> bool:
         """Whether the result of each iteration but the last is read once, and by the next."""

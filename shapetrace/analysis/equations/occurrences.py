@@ -8,7 +8,7 @@ from shapetrace.analysis.equations.definitions import Definition, definition_of
 from shapetrace.analysis.equations.drafts import Number
 from shapetrace.analysis.equations.notation import Name, Statement
 from shapetrace.analysis.equations.symbols import Symbols, listed
-from shapetrace.analysis.equations.translation import Translator
+from shapetrace.analysis.equations.translation import drafted
 from shapetrace.analysis.glossary.axes import Glossary
 from shapetrace.records.schema import Op, Value
 
@@ -48,14 +48,15 @@ class Occurrence:
     def lines(self) -> tuple[Statement, ...]:
         symbols, iteration = self._symbols, self.entry.iteration
         if not self.is_call:
-            return Translator(self._glossary, symbols, self.definition, iteration).lines()
+            return drafted(self._glossary, symbols, self.definition, iteration)
         left = [Name("_") if symbols.is_dropped(id) else symbols.of(id, iteration) for id in self.tensors]
         return (Statement(listed(left) if left[1:] else left[0], symbols.call_in(self.entry)),)
 
     @property
     def is_affine(self) -> bool:
         """Whether its lines change evenly from one iteration to the next if its sketch does."""
-        return self.is_call or all(self._cuts.made[tensor].form.is_affine for tensor in self._parts[0])
+        made = () if self.is_call else map(self._cuts.made.__getitem__, self._parts[0])
+        return all(each.form.is_affine and not each.entry.update for each in made)
 
     @cached_property
     def sketch(self) -> tuple[Hashable, ...]:

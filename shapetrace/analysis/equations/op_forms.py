@@ -76,11 +76,13 @@ class OpForms:
         """None where there is no formula, or nothing to say, as of uninitialised memory."""
         shared = self.formulas.of(op, output)
         if shared not in self._forms:
-            self._forms[shared] = _form_of(shared.first, shared.formula, output) if shared.formula else None
+            self._forms[shared] = (
+                _form_of_op(shared.first, shared.formula, output) if shared.formula else None
+            )
         return self._forms[shared]
 
 
-def _form_of(bound: BoundOp, formula: Formula, output: int) -> OpForm | None:
+def _form_of_op(bound: BoundOp, formula: Formula, output: int) -> OpForm | None:
     name, family = (bound.entry.name, bound.entry.family) if bound.entry else ("", "")
     target = None
     if name == "setitem" and (assigned := assigned_cells(bound.arguments)):
@@ -89,6 +91,13 @@ def _form_of(bound: BoundOp, formula: Formula, output: int) -> OpForm | None:
         formula = Formula(formula.position, _as_recurrence(bound, formula, formula.value, output))
     elif name == "lstm_cell":
         formula = Formula(formula.position, _with_one_cell_state(bound, formula, output))
+    return form_of(formula, name, family, bound.results[output], target)
+
+
+def form_of(
+    formula: Formula, name: str, family: str, result: Operand | None = None, target: Position | None = None
+) -> OpForm | None:
+    """`result` is what the formula defines, which a recurrence also reads."""
     nodes = list(walk(formula.value))
     if any(map(_is_unknown, nodes)) or (type(formula.value) is External and formula.value.source == "empty"):
         return None
@@ -96,7 +105,7 @@ def _form_of(bound: BoundOp, formula: Formula, output: int) -> OpForm | None:
     if any(type(node) is Named and node.returned for node in nodes):
         nodes = list(walk(value := rewrite(value, _as_returned)))
     accesses = [access for part in (value, *(target or ())) for access in accesses_in(part)]
-    reads = Counter(access.tensor for access in accesses if access.tensor != bound.results[output])
+    reads = Counter(access.tensor for access in accesses if access.tensor != result)
     shown = [each for each in reads if name not in _NORMS or each.name == "input"]
     is_move = type(value) is Read and len(accesses) == 1 and target is None and value.tensor.place is not None
     is_move = is_move and family != "unfold"

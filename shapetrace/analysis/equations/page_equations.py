@@ -3,11 +3,13 @@
 import warnings
 from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property
+from typing import Any
 
 from msgspec import Struct
 
+from shapetrace.analysis.calls import operands_of, results_of
 from shapetrace.analysis.cells.shared_formulas import SharedFormulas
-from shapetrace.analysis.equations.body import Body, flattened, operands_of, results_of
+from shapetrace.analysis.equations.body import Body, flattened
 from shapetrace.analysis.equations.checking import Checker, Verdict
 from shapetrace.analysis.equations.derivation import derived_from
 from shapetrace.analysis.equations.loops import Derived, evenly
@@ -15,6 +17,7 @@ from shapetrace.analysis.equations.notation import Statement
 from shapetrace.analysis.equations.occurrences import Occurrence
 from shapetrace.analysis.equations.op_forms import OpForms
 from shapetrace.analysis.equations.paths import relative_path, weight_path
+from shapetrace.analysis.equations.updates import Updates
 from shapetrace.analysis.glossary.axes import Glossary
 from shapetrace.analysis.outline import Outline
 from shapetrace.ops import EntryFault
@@ -30,6 +33,9 @@ class Equation(Struct, eq=False):
 
     statements: tuple[Statement, ...]  # its own last, after one for each named part, such as a gate
     checked: bool
+    op_by_op: bool  # it is checked, but only each of its ops by itself
+    tensors: list[int]  # that its first occurrence defines
+    values: dict[str, Any]  # in its first call, of the names that it shows for numbers
     ops: list[int]
     calls: list[int]
     steps: list[int]  # places among the ops and calls that its first call ran itself; the last completes it
@@ -66,7 +72,7 @@ class Equations:
     def __init__(self, outline: Outline, formulas: SharedFormulas) -> None:
         self._outline, self._tree, self._run = outline, outline.tree, outline.run
         self._formulas, self._forms, self._glossary = formulas, OpForms(formulas), Glossary(outline.run)
-        self._checker = Checker(formulas)
+        self._checker, self._updates = Checker(formulas), Updates(formulas)
 
     def of(self, calls: Sequence[Call]) -> list[Equation]:
         """Those of the first call in order, and then any that only later calls have."""
@@ -84,7 +90,7 @@ class Equations:
         uses: dict[Hashable, list[tuple[Derived, _Pairing]]] = {}
         for wirings in alike.values():
             pairings = [_Pairing(wirings[0], wiring) for wiring in wirings]
-            body = Body(self._outline, wirings[0].call)
+            body = Body(self._outline, wirings[0].call, self._updates)
             for derived in derived_from(body, self._forms, self._glossary):
                 key = derived.lines, derived.occurrences[0].entry.item.span
                 uses.setdefault(key, []).extend((derived, pairing) for pairing in pairings)
@@ -100,7 +106,10 @@ class Equations:
             return None
         return Equation(
             first.lines,
-            checked=verdict is Verdict.AGREES,
+            checked=verdict is not Verdict.UNKNOWN,
+            op_by_op=verdict is Verdict.OPS_AGREE,
+            tensors=first.occurrences[0].tensors,
+            values=first.values,
             ops=sorted({pairing.ops[op.id] for each, pairing in instances for op in each.ops}),
             calls=sorted({pairing.call.id for _, pairing in uses}),
             steps=sorted({entry.step for each in first.occurrences for entry in each.entries}),
@@ -134,5 +143,9 @@ class Equations:
                 taken = numbered(operands_of(item))
                 key += item.span, item.name, relative_path(call, item.path), taken
             key.append(numbered(results_of(item)))
-        key += numbered(tensors_in(call.result)), *(run.tensors[tensor].axes for tensor in numbers)
+        key.append(numbered(tensors_in(call.result)))
+        for tensor in list(numbers):
+            while (earlier := run.tensors[tensor].previous) is not None and earlier not in numbers:
+                key.append(numbered([tensor, tensor := earlier]))
+        key += [run.tensors[tensor].axes for tensor in numbers]
         return _Wiring(call, tuple(key), ops, list(numbers))

@@ -1,6 +1,7 @@
 """The names that weights and child calls have in equations, from their paths in the model."""
 
 import re
+from itertools import takewhile
 
 from shapetrace.analysis.equations.drafts import Number, Symbol
 from shapetrace.analysis.equations.notation import Name, Term
@@ -14,8 +15,14 @@ _LETTERS_IN_NORMS = {"weight": "gamma", "bias": "beta"}
 
 
 def relative_path(call: Call, path: str) -> str:
-    """A module's or a weight's path, as the call's own module reaches it."""
-    return "" if path == call.path else path.removeprefix(call.path + ".")
+    """A module's or a weight's path, from the nearest module that holds both it and the call's own."""
+    if path == call.path:
+        return ""
+    parts, own = path.split("."), call.path.split(".")
+    shared = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], zip(parts[:-1], own)))
+    while 0 < shared < len(own) and parts[shared].isdecimal():  # `layers.1` says more than `1`
+        shared -= 1
+    return ".".join(parts[shared:])
 
 
 def weight_path(run: Run, call: Call, op: Op, tensor: int) -> str:

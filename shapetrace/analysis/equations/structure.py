@@ -3,9 +3,21 @@
 from math import inf, prod
 from typing import Any
 
-from shapetrace.ops.expressions import Affine, Apply, Each, Expr, Index, Read, Reduce, Select
+from shapetrace.ops.expressions import (
+    Affine,
+    Apply,
+    Each,
+    Expr,
+    Index,
+    Read,
+    Reduce,
+    Select,
+    as_affine,
+    equal,
+)
+from shapetrace.ops.formulas import conjuncts
 from shapetrace.ops.functions import DEFINITIONS
-from shapetrace.ops.rewriting import walk
+from shapetrace.ops.rewriting import rewrite, walk
 
 _OPPOSITES = {
     "less": "greater_equal", "less_equal": "greater", "greater": "less_equal", "greater_equal": "less",
@@ -51,6 +63,25 @@ def merged_parts(affine: Affine) -> list[Index]:
             parts.append(term)
             step *= term.size
     return parts[::-1] if parts[1:] else []
+
+
+def with_window_indices(node: Reduce) -> Reduce:
+    """A transposed convolution's sum, over the windows p with `i = 2p + k`, without floor or mod."""
+    sizes = {at: size for read in reads_in(node.body) for at, size in zip(read.position, read.tensor.shape)}
+    changes: dict[Expr, Expr] = {}
+    over = list(node.over)
+    for condition in conjuncts(node.where):
+        match condition:
+            case Apply("equal", (Apply("remainder", (start, step)), 0)):
+                if (place := Apply("floor_divide", (start, step))) in sizes:
+                    window = changes[place] = Index(sizes[place])
+                    own = sum(term * by for term, by in as_affine(start).terms if term not in node.over)
+                    changes[condition] = equal(own, window * step - start + own)
+                    over.append(window)
+    if not changes:
+        return node
+    body, where = rewrite((node.body, node.where), lambda part: changes.get(part, part))
+    return Reduce(node.function, tuple(over), body, where)
 
 
 def normalised(norm: Apply) -> tuple[Expr, list[Read]]:

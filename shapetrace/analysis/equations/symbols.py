@@ -1,26 +1,28 @@
 """The symbol of each tensor in one call's equations: its variable, primed if rebound, or its layer's W."""
 
 import ast
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 from itertools import count
 
 from msgspec.structs import replace
 
+from shapetrace.analysis.calls import operands_of, results_of
 from shapetrace.analysis.equations import notation
-from shapetrace.analysis.equations.body import Entry, Iteration, Loop, operands_of, results_of
+from shapetrace.analysis.equations.body import Entry, Iteration, Loop
 from shapetrace.analysis.equations.cuts import Cuts
 from shapetrace.analysis.equations.definitions import parameter_read
-from shapetrace.analysis.equations.drafts import Number, Symbol, plus
-from shapetrace.analysis.equations.named_numbers import names_in, term_of
+from shapetrace.analysis.equations.drafts import Number, Symbol, names_in, plus
+from shapetrace.analysis.equations.letters import Letters
 from shapetrace.analysis.equations.notation import Cell, Dots, Listed, Name, Slice, Term
 from shapetrace.analysis.equations.paths import function_name, weight_symbol
+from shapetrace.analysis.equations.source_numbers import parsed_size, term_of
+from shapetrace.analysis.equations.updates import is_assigned_back
 from shapetrace.analysis.equations.variables import Variable, kept_as
 from shapetrace.analysis.page.steps import STORED
 from shapetrace.ops.expressions import Index, Read, as_affine
 from shapetrace.ops.recorded import family_of
 from shapetrace.records.schema import Call, Op, tensor_in, tensors_in
-from shapetrace.source.assignments import local_names
 
 _MAX_PRIMES = 3
 _MAX_ITEMS = 4  # of a list of tensors
@@ -36,7 +38,7 @@ _PARTS = {
 class Symbols:
     """Names the tensors of one call. No two of them get the same symbol, unless one is assigned into."""
 
-    def __init__(self, cuts: Cuts) -> None:
+    def __init__(self, cuts: Cuts, letters: Letters) -> None:
         self.cuts, self._body, self._run = cuts, cuts.body, cuts.body.run
         self._weights: dict[int, Symbol] = {}
         self._targets: dict[int, int] = {}  # what an assignment made → the tensor that it first wrote into
@@ -44,6 +46,7 @@ class Symbols:
         self._lists: dict[str, int] = defaultdict(int)  # how many lists had each name
         self._variable_names = {variable.name for variable in cuts.variables.values()}
         self._norms: set[int] = set()
+        self.letters = letters  # of the indices in the equations so far
         self.nested = {tensor for tensor in cuts.origin if self._is_nested(tensor)}
         """Results of child calls that are written as that call where they are read."""
         for name, value in self._body.call.arguments.items():
@@ -57,7 +60,18 @@ class Symbols:
         self.loop_names = {self.counter(each, depth).text for each in around for depth in range(len(each))}
         loops = {loop for each in around for loop, _ in each}
         self.loop_names.update(*(names_in(self.counted(loop, loop.last).named) for loop in loops))
+        self._stems = self._without_counters({loop.counter for loop in loops})
         self.has_several_norms = len(self._norms) > 1
+
+    def _without_counters(self, counters: set[str | None]) -> dict[str, str]:
+        """In a loop over `t`, the variable `h_t` is `h`, which gets the iteration as its subscript anyway."""
+        names = self._variable_names.difference(self._body.call.arguments)
+        taken = self._body.spelled | {_UNNAMED, *(symbol.name.text for symbol in self._weights.values())}
+        stems = {name: name.rpartition("_")[0] for name in names if name.rpartition("_")[2] in counters}
+        counts = Counter(stems.values())
+        return {
+            name: stem for name, stem in stems.items() if stem and stem not in taken and counts[stem] == 1
+        }
 
     def _is_nested(self, tensor: int) -> bool:
         cuts, entry = self.cuts, self.cuts.origin[tensor]
@@ -79,7 +93,9 @@ class Symbols:
             variable = self._body.variables.get(tensor)
             if record.kind in STORED and record.label and (variable is None or variable.places):
                 self._name_weight(tensor, item)
-            elif tensor not in cuts.origin and not self._is_updated_in_assignment(tensor, entry):
+            elif isinstance(item, Op) and tensor == item.inputs[0] and is_assigned_back(self._run, item):
+                self._targets[tensor] = self._targets.get(record.previous or 0, record.previous or 0)
+            elif tensor not in cuts.origin:
                 yield tensor
         if isinstance(item, Op) and family_of(self._run, item) == "norm":
             self._norms.update(item.inputs[1:2])
@@ -100,18 +116,6 @@ class Symbols:
         cuts = self.cuts
         is_idle = tensor not in cuts.readers and tensor not in cuts.variables and tensor not in cuts.made
         return is_idle and len(results_of(cuts.origin[tensor].item)) > 1
-
-    def _is_updated_in_assignment(self, tensor: int, entry: Entry) -> bool:
-        """`x[i] += y` first writes through a view, and then assigns what is already there."""
-        record, item, function = self._run.tensors[tensor], entry.item, self._body.function
-        if not isinstance(item, Op) or item.name != "setitem" or record.previous is None:
-            return False
-        if not (function and item.span and isinstance(function.statements.get(item.span[0]), ast.AugAssign)):
-            return False
-        if tensor != item.inputs[0] or record.writes != (self._run.tensors[item.inputs[-1]].op,):
-            return False
-        self._targets[tensor] = self._targets.get(record.previous, record.previous)
-        return True
 
     def _name_weight(self, tensor: int, reader: Op | Call) -> None:
         if tensor not in self._weights:
@@ -181,9 +185,10 @@ class Symbols:
                 below.append(plus(self.counter(made, depth), Number(iteration - reader[depth][1])))
             else:
                 below.append(self.counted(loop, iteration))
+        name = self._stems.get(variable.name, variable.name)
         if versions > _MAX_PRIMES + 1:
-            return Symbol(Name(variable.name), tuple(below), (number,) if number else ())
-        return Symbol(Name(variable.name, number), tuple(below))
+            return Symbol(Name(name), tuple(below), (number,) if number else ())
+        return Symbol(Name(name, number), tuple(below))
 
     def _slice(self, tensor: int, reader: Iteration) -> Cell:
         [whole], read = self.cuts.operands(tensor), self.cuts.made[tensor].form.formula.value
@@ -210,18 +215,19 @@ class Symbols:
         own = iteration[depth][0].counter
         if own and len(own) <= _MAX_COUNTER:
             return Name(own)
-        taken = local_names(self._body.function) if self._body.function else frozenset()
-        free = [letter for letter in _COUNTERS if letter not in taken]
+        free = [letter for letter in _COUNTERS if letter not in self._body.spelled]
         return Name(free[depth]) if depth < len(free) else Name(f"i{depth}")
 
     def counted(self, loop: Loop, iteration: int) -> Number:
-        """The last iteration goes by its name, if the loop is over a `range` and cannot leave it early."""
+        """The last iteration goes by its name, if the loop cannot end early and its length has one."""
         match loop.node:
             case ast.For(_, ast.Call(ast.Name("range"), [stop] | [_, stop])) if iteration == loop.last:
                 term, body = term_of(stop), self._body
                 is_fixed = names_in(term).isdisjoint(body.changing_in(body.call))
                 if term is not None and is_fixed and loop.is_last and not _may_leave(loop.node):
                     return Number(iteration, plus(term, -1))
+        if iteration == loop.last and loop.length and (length := parsed_size(loop.length)) is not None:
+            return Number(iteration, plus(length, -1))
         return Number(iteration)
 
     def call_in(self, entry: Entry) -> Term:

@@ -6,9 +6,19 @@ from typing import Any
 
 from shapetrace.analysis.equations.body import Iteration
 from shapetrace.analysis.equations.definitions import Definition
-from shapetrace.analysis.equations.drafts import Letter, Number, Symbol, Unlike, generalised, plus, times
+from shapetrace.analysis.equations.drafts import (
+    Letter,
+    Number,
+    Symbol,
+    Unlike,
+    generalised,
+    names_in,
+    parts_of,
+    plus,
+    times,
+)
 from shapetrace.analysis.equations.letters import IndexLetters
-from shapetrace.analysis.equations.named_numbers import NamedNumbers, axis_size
+from shapetrace.analysis.equations.named_numbers import NamedNumbers
 from shapetrace.analysis.equations.notation import (
     BigOperator,
     Call,
@@ -25,6 +35,7 @@ from shapetrace.analysis.equations.notation import (
     Term,
 )
 from shapetrace.analysis.equations.op_forms import norm_layer
+from shapetrace.analysis.equations.source_numbers import axis_size
 from shapetrace.analysis.equations.structure import (
     is_cropped,
     is_sliceable,
@@ -34,6 +45,7 @@ from shapetrace.analysis.equations.structure import (
     reads_in,
     spans_an_axis,
     unmasked,
+    with_window_indices,
     without_defaults,
 )
 from shapetrace.analysis.equations.symbols import Symbols
@@ -57,31 +69,51 @@ from shapetrace.ops.expressions import (
 )
 from shapetrace.ops.formulas import conjuncts
 from shapetrace.ops.functions import definition as written_out
-from shapetrace.ops.rewriting import free_indices, substitute, walk
+from shapetrace.ops.rewriting import free_indices, substitute
 
 _FOURIER = {"fft": "FFT", "ifft": "IFFT", "irfft": "IRFFT"}
 _PER_CELL = {"softmax": "softmax", "log_softmax": "logsoftmax"}  # their result has the axes of their argument
 _DISTRIBUTIONS = {"normal": "Normal", "uniform": "Uniform", "bernoulli": "Bernoulli", "integers": "RandInt"}
 
 
-class Translator:
+def drafted(
+    glossary: Glossary, symbols: Symbols, definition: Definition, iteration: Iteration
+) -> tuple[Statement, ...]:
+    """Which names its lines show is known only afterwards. If an index took one, they are drafted again."""
+    reserved = set(symbols.loop_names)
+    while True:
+        translator = _Translator(glossary, symbols, definition, iteration, reserved)
+        lines = translator.lines()
+        parts = list(parts_of(lines))
+        shown = names_in(lines) - {"b"}  # a bias is told from the batch's index by its label
+        shown |= names_in(tuple([part for part in parts if type(part) is Number]))
+        if shown <= reserved or not any(type(part) is Letter and part.name.text in shown for part in parts):
+            symbols.letters = translator.letters.chosen | symbols.letters
+            return lines
+        reserved |= shown
+
+
+class _Translator:
     """Drafts the lines of one definition: one for each named part, such as a gate, and then its own."""
 
     def __init__(
-        self, glossary: Glossary, symbols: Symbols, definition: Definition, iteration: Iteration
+        self,
+        glossary: Glossary,
+        symbols: Symbols,
+        definition: Definition,
+        iteration: Iteration,
+        reserved: set[str],
     ) -> None:
         self._run, self._symbols, self._definition = symbols.cuts.body.run, symbols, definition
         self._numbers = NamedNumbers(symbols.cuts.body, definition.ops)
         operands = {read.tensor for read in reads_in(definition.left, definition.right)}
         self._tensors = {each: symbols.of(each.id, iteration, each.name) for each in operands}
-        reserved = {term.name.text for term in self._tensors.values() if type(term) is Symbol} - {"b"}
-        reserved |= symbols.loop_names
-        reserved |= {
-            symbols.for_part(part.name).text for part in walk(definition.right) if type(part) is Named
+        reserved = reserved | {term.name.text for term in self._tensors.values() if type(term) is Symbol} - {
+            "b"
         }
-        self._letters = IndexLetters(self._run, glossary, definition, reserved | self._numbers.names)
+        self.letters = IndexLetters(self._run, glossary, definition, reserved, symbols.letters)
         self._free = free_indices(definition.left)
-        self._names: dict[Index, Any] = self._letters.named(self._free, {}, are_bound=False)
+        self._names: dict[Index, Any] = self.letters.named(self._free, {}, are_bound=False)
         self._parts: dict[str, Statement] = {}
         self._in_index = False
 
@@ -109,8 +141,8 @@ class Translator:
         self._names = outer
 
     def _binding(self, node: Reduce | Each) -> AbstractContextManager[None]:
-        self._letters.note_axes(node)
-        return self._naming(self._letters.named(node.over, self._names, are_bound=True))
+        self.letters.note_axes(node)
+        return self._naming(self.letters.named(node.over, self._names, are_bound=True))
 
     def _term(self, expr: Any) -> Term:
         match expr:
@@ -137,14 +169,16 @@ class Translator:
                     return stacked
                 if pieces := pieces_of(expr):
                     *values, otherwise = [
-                        substitute(value, {pieces[0]: start}) if length == 1 else value
+                        substitute(value, {pieces[0]: start})
+                        if length == 1 and not spans_an_axis(pieces[0], value)
+                        else value
                         for start, length, value in pieces[1]
                     ]
                     cases = tuple([(condition, value) for (condition, _), value in zip(cases, values)])
                 pairs = [(self._term(condition), self._term(value)) for condition, value in cases]
                 return Cases(tuple(pairs), self._term(otherwise))
             case Reduce():
-                with self._binding(expr):
+                with self._binding(expr := with_window_indices(expr)):
                     return self._reduced(expr)
             case Along():
                 return self._along(expr)
@@ -176,8 +210,8 @@ class Translator:
 
     def _on_axis(self, read: Read, axis: int) -> Term:
         match at := read.position[axis]:
-            case Apply("wrapped", (Read() | Table() as index, _)):  # as in Python, −1 is the last
-                return self._term(index)
+            case Apply("wrapped", (Read() | Table(), _)):
+                pass
             case Apply("wrapped" | "remainder" | "clamped" | "reflected" as border, (index, size)) if (
                 size == read.tensor.shape[axis]
             ):
@@ -201,6 +235,8 @@ class Translator:
         match node:
             case Apply("within", (index, size)) if (ends := bounds(index)) and ends[0] >= 0:
                 return Operation("less", (self._index(index), self._index(size)))
+            case Apply("wrapped", (Read() | Table() as index, _)):  # as in Python, −1 is the last
+                return self._term(index)
             case Apply("multiply", (value, Apply("divide", (1, divisor)))):
                 return Operation("divide", self._terms((value, divisor)))
             case Apply("multiply", (Node() as value, int() | float() as factor)):
@@ -210,7 +246,7 @@ class Translator:
         return Operation(node.function, self._terms(without_defaults(node)))
 
     def _size(self, index: Index) -> Number:
-        return self._letters.size(index) or self._numbers.index(index.size)
+        return self.letters.size(index) or self._numbers.index(index.size)
 
     def _range(self, index: Index, within: Expr) -> Term:
         letter = self._term(index)

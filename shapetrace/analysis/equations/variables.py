@@ -58,7 +58,7 @@ def kept_as(run: Run, item: Op | Call) -> str | None:
 def changing_names(run: Run, call: Call) -> set[str]:
     """The variables and attributes that may hold one number here and another there, and so can name none."""
     function = function_of(run, call)
-    names = set(_assigned_in_loops(function)) if function else set()
+    names = set(assigned_in_loops(function)) if function else set()
     numbers: dict[str, Value] = {}
     for name, value in (*call.arguments.items(), *(binding[1:] for binding in call.bindings)):
         if type(value) in (int, float) and numbers.setdefault(name, value) != value:
@@ -67,7 +67,7 @@ def changing_names(run: Run, call: Call) -> set[str]:
 
 
 @lru_cache(maxsize=256)
-def _assigned_in_loops(function: Function) -> frozenset[str]:
+def assigned_in_loops(function: Function) -> frozenset[str]:
     inside = (node for loop in function.parents if isinstance(loop, Loop) for node in ast.walk(loop))
     stored = [node for node in inside if isinstance(getattr(node, "ctx", None), ast.Store)]
     return frozenset(getattr(node, "id", None) or getattr(node, "attr", "") for node in stored)

@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from shapetrace.analysis.calls import ops_in
+from shapetrace.analysis.calls import operands_of, ops_in
 from shapetrace.analysis.dataflow.graph import Dataflow
 from shapetrace.analysis.locations import function_of
 from shapetrace.analysis.page.escapes import Deciders
@@ -49,8 +49,7 @@ class Step(Struct, eq=False):
 
 def inputs_of(run: Run, item: Op | Call) -> list[int]:
     """A step's operands, without weights."""
-    given = item.inputs if isinstance(item, Op) else tensors_in(list(item.arguments.values()))
-    return [tensor for tensor in given if run.tensors[tensor].kind not in STORED]
+    return [tensor for tensor in operands_of(item) if run.tensors[tensor].kind not in STORED]
 
 
 def outputs_of(item: Op | Call) -> list[int]:

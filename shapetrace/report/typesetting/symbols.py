@@ -6,8 +6,6 @@ import unicodedata
 from functools import lru_cache
 from html import escape
 
-from rich.cells import cell_len
-
 from shapetrace.report.typesetting.layout import (
     PRODUCT,
     SIGNED,
@@ -59,7 +57,8 @@ def word(text: str) -> Formula:
     latex, pieces = _WORDS_AND_OTHERS.subn(_in_latex, text)
     is_group = pieces == 1 and latex.endswith("}")
     mathml = f'<mi mathvariant="normal">{escape(text)}</mi>'
-    return atom(latex if is_group else f"{{{latex}}}", mathml, cell_len(text))
+    width = sum([1 + (unicodedata.east_asian_width(character) in "WF") for character in text])
+    return atom(latex if is_group else f"{{{latex}}}", mathml, width)
 
 
 @lru_cache(maxsize=4096)

@@ -79,6 +79,7 @@ _SLASH = sign("/", "/", PRODUCT)
 _COMMA = atom(", ", "<mo>,</mo>")
 _COLON = atom(" : ", '<mo lspace="0" rspace="0">:</mo>', 0.6)
 _DOTS = atom(r"\ldots", '<mi mathvariant="normal">…</mi>', 2)
+_INDICATOR = atom(r"\mathbf{1}", '<mn class="indicator">1</mn>')
 _BREAK = Formula([Token("", "", 0, CHOICE)])
 _COMMA_OR_BREAK = row([_COMMA, _BREAK])
 _BEFORE_GIVEN = row([atom(r",\quad ", '<mo rspace="1em">,</mo>', 3), _BREAK])
@@ -221,20 +222,30 @@ class Typesetter:
             return joined([self.set(arg).at_least(least) for arg in args], between, precedence)
         return self._applied(_function(function), args)
 
+    def _as_number(self, term: Term) -> Formula:
+        """In arithmetic, a condition is 1 where it holds and 0 elsewhere."""
+        formula = self.set(term)
+        return (
+            row([_INDICATOR, bracketed(formula, "[]")]) if OR <= formula.precedence <= COMPARISON else formula
+        )
+
     def _sum(self, first: Term, others: Sequence[tuple[bool, Term]]) -> Formula:
         """Each of the others comes with whether it is added."""
-        parts = [self.set(first).at_least(SIGNED)]
+        parts = [self._as_number(first).at_least(SIGNED)]
         for is_added, term in others:
             if (size := _without_minus(term)) is not None:
                 is_added, term = not is_added, size
-            parts += [_PLUS if is_added else _LESS, self.set(term).at_least(SUM if is_added else OPEN_ENDED)]
+            parts += [
+                _PLUS if is_added else _LESS,
+                self._as_number(term).at_least(SUM if is_added else OPEN_ENDED),
+            ]
         return row(parts, min(SUM, parts[0].precedence))
 
     def _product(self, factors: Sequence[Term]) -> Formula:
         if (size := _without_minus(Operation("multiply", tuple(factors)))) is not None:
             return self._operation("negative", (size,))
-        parts = [self.set(factor).at_least(PRODUCT) for factor in factors[:-1]]
-        parts.append(self.set(factors[-1]).at_least(OPEN_ENDED))
+        parts = [self._as_number(factor).at_least(PRODUCT) for factor in factors[:-1]]
+        parts.append(self._as_number(factors[-1]).at_least(OPEN_ENDED))
         precedence = min(PRODUCT, parts[-1].precedence)
         match factors:
             case (int(), Name(letter)) if len(letter) == 1:

@@ -1,13 +1,15 @@
 """A page's equations, typeset: those that it opens with, and those that each of its groups repeats."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from msgspec import Struct
-from msgspec.structs import astuple
 
+from shapetrace.analysis.equations.drafts import parts_of
 from shapetrace.analysis.equations.notation import Merged
 from shapetrace.analysis.equations.page_equations import Equation, Equations
 from shapetrace.analysis.outline import Variant
+from shapetrace.analysis.phrases import Code
 from shapetrace.records.schema import Call
 from shapetrace.report.typesetting.lines import for_markdown, to_latex, to_mathml
 from shapetrace.report.typesetting.terms import Typesetter
@@ -24,11 +26,12 @@ class EquationView(Struct):
     latex: str
     mathml: list[tuple[str, float]]  # for each statement, with the width of its widest piece
     checked: bool
+    op_by_op: bool
     remark: Text
 
     @property
     def markdown(self) -> str:
-        mark = r" \qquad \checkmark" * self.checked
+        mark = r" \qquad (\checkmark)" if self.op_by_op else r" \qquad \checkmark" * self.checked
         return f"$$\n{for_markdown(self.latex)}{mark}\n$$"
 
 
@@ -39,12 +42,6 @@ class PageEquations(Struct):
     folded: list[EquationView]
     by_group: dict[int, list[EquationView]]  # by the group's number
     key: list[Text]  # how to read them
-
-
-def _has_merged_index(part: object) -> bool:
-    if isinstance(part, Struct):
-        return isinstance(part, Merged) or _has_merged_index(astuple(part))
-    return isinstance(part, tuple) and any(map(_has_merged_index, part))
 
 
 def _by_group(
@@ -89,7 +86,19 @@ class EquationViews:
         remark = Text()
         if len(equation.calls) < len(calls):
             remark = self._say.text("equations.some_calls", count=len(equation.calls), calls=len(calls))
-        return EquationView(to_latex(sides), [to_mathml(*pair) for pair in sides], equation.checked, remark)
+        mathml = [to_mathml(*pair) for pair in sides]
+        return EquationView(to_latex(sides), mathml, equation.checked, equation.op_by_op, remark)
+
+    def _values(self, equations: list[Equation]) -> list[Code]:
+        """Of the names for numbers that the tables of sizes do not have. One with two values is left out."""
+        sizes = self._analysed.run.sizes
+        pairs = dict.fromkeys(pair for equation in equations for pair in equation.values.items())
+        counts = Counter(name for name, _ in pairs)
+        return [
+            Code(f"{name} = {value if type(value) is int else format(value, '.4g')}")
+            for name, value in pairs
+            if counts[name] == 1 and not (name in sizes and sizes[name].value == value)
+        ]
 
     def _page(self, variant: Variant) -> PageEquations:
         equations = self.of_first_call(variant)
@@ -97,11 +106,14 @@ class EquationViews:
         views = [self._view(equation, variant.calls) for equation in shown]
         by_group = _by_group(self._analysed.of(variant), list(zip(shown, views)))
         applies = {
-            "checked": any(equation.checked for equation in shown),
+            "checked": any(equation.checked and not equation.op_by_op for equation in shown),
+            "op_by_op": any(equation.op_by_op for equation in shown),
             "unchecked": any(not (equation.checked or equation.is_call) for equation in shown),
-            "merged": any(_has_merged_index(equation.statements) for equation in shown),
+            "merged": any(type(part) is Merged for each in shown for part in parts_of(each.statements)),
         }
         key = [self._say.text(f"equations.{name}_key") for name, holds in applies.items() if holds]
+        if values := self._values(shown):
+            key.insert(0, self._say.text("equations.values", values=values))
         if len(equations) > len(shown):
             key.append(self._say.text("equations.left_out", count=len(equations) - len(shown)))
         cut = _MAX_OPEN if len(views) > _MAX_OPEN + 2 else len(views)
