@@ -104,6 +104,14 @@ def _shortened(words: list[_Words]) -> tuple[_Words | str, ...]:
     return (*distinct[:_MAX_LISTED], "…") if len(distinct) > _MAX_LISTED else tuple(distinct)
 
 
+def _foremost(captions: list[Caption]) -> list[Caption]:
+    """Those of ideas and layers, or failing those whatever is there."""
+    for minor in (("norm", "formula", "join"), ("join",)):
+        if major := [caption for caption in captions if caption.role not in minor]:
+            return major
+    return captions
+
+
 class Captions:
     """Words each component when a figure first draws it. A detail is given only if true of every repeat."""
 
@@ -152,9 +160,10 @@ class Captions:
     def _of_parent(self, component: Component) -> Caption:
         if idea := component.first.idea:
             return self._of_idea(idea)._replace(details=self._ideas_within(component))
-        inside = self._contents(component)
+        found = self._contents(component)
+        inside = _foremost(found)
         roles = {caption.role for caption in inside}
-        is_block = "attention" in roles and any(child.form == "join" for child in component.children)
+        is_block = "attention" in roles and any(caption.role == "join" for caption in found)
         plain = [role for role, among in _PLAIN_MODULES.items() if role in roles and roles <= among]
         role: Role = plain[0] if plain and not is_block else "module"
         names = [name for caption in inside for name in _listed(caption.title) if name != "…"]
@@ -172,7 +181,7 @@ class Captions:
         return _shortened([idea.title if is_only_one else idea.label for idea in ideas])
 
     def _contents(self, component: Component) -> list[Caption]:
-        """Of the ideas and layers inside, or failing those of whatever is there."""
+        """Of the ideas and the other leaves inside."""
         found: list[Caption] = []
         waiting = component.children[::-1]
         while waiting:
@@ -180,9 +189,6 @@ class Captions:
                 waiting += reversed(part.children)
             else:
                 found.append(self.of(part))
-        for minor in (("norm", "formula", "join"), ("join",)):
-            if major := [caption for caption in found if caption.role not in minor]:
-                return major
         return found
 
     def _of_leaf(self, component: Component, occurrence: Occurrence) -> Caption:

@@ -35,8 +35,10 @@ def _kind(component: Component) -> Hashable:
 
 
 def _is_worth_opening(architecture: Architecture, component: Component) -> bool:
-    """An idea stays shut, and so does a call that is all arithmetic, with no layer and no idea in it."""
-    if component.first.idea:
+    """Not an idea, nor attention with a few more layers, nor a call that is all arithmetic."""
+    if component.first.idea or (
+        architecture.captions.of(component).role == "attention" and not component.repeats
+    ):
         return False
     parts = list(component.walk())
     has_layer = any(

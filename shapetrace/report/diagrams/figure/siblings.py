@@ -94,7 +94,7 @@ class Siblings:
                 weight, path = max(
                     options,
                     key=lambda option: option[0],
-                    default=(0.5 * bool(self._outer_sources[block]), []),
+                    default=(2 * bool(self._outer_sources[block]), []),
                 )
                 weight += len(self.between) * (block in fed_from_beside)
                 best[block] = (

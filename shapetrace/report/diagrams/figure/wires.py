@@ -65,6 +65,8 @@ def _side_line(wire: Wire, patches: list[Patch], everything: list[Patch]) -> flo
     # It runs outside any frame that holds only one of its ends.
     outlines = set(target.frames).symmetric_difference(wire.origin.frames)
     beside = in_rows([*patches, *outlines.intersection(everything)], first, last)
+    if row < target.top:  # it turns in above the target's shape
+        beside.remove(target)
     taken = [(patch.start - CLEARANCE, patch.end + CLEARANCE) for patch in beside]
     taken.append((target.x - target.width / 2 - _SIDE_ROOM, target.x + target.width / 2 + _SIDE_ROOM))
     if wire.is_offshoot:
