@@ -17,8 +17,10 @@ from shapetrace.report.diagrams.mermaid import to_mermaid
 from shapetrace.report.diagrams.svg import to_svg
 from shapetrace.report.scripts import script
 from shapetrace.report.views.addresses import address_of
+from shapetrace.report.views.following import makers, output_panel
 from shapetrace.report.views.report import Report
 from shapetrace.report.views.stepper import Stepper, choices_on
+from shapetrace.report.views.values import ValueBook
 from shapetrace.report.wording import Text
 
 _TOKEN_CLASSES = (
@@ -124,13 +126,16 @@ def environment() -> Environment:
 @collector_paused()
 def to_html(report: Report) -> str:
     analysed, say = report.analysed, report.say
-    stepper = Stepper(analysed, report.variants)
+    book = ValueBook(report.run, elements=analysed.elements, structure=report.mixing.structure)
+    output = output_panel(analysed, book)
+    stepper = Stepper(analysed, report.variants, book)
     data = {
         "words": {**say.table("ui"), **say.table("values")},
         "pages": {variant.id: choices_on(analysed.of(variant)) for variant in analysed.outline.variants},
         "moved": {id: address_of(analysed, call) for id, call in analysed.outline.former.items()},
         "moments": stepper.moments,
-        "values": stepper.book.data(),
+        "output": output,
+        "values": book.data() | {"makers": makers(analysed, book, report.mixing.structure.origins)},
     }
     template = environment().get_template("report.html.j2")
     return template.render(report=report, say=say, data=data, **say.for_templates())

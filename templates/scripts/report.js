@@ -5,6 +5,7 @@ import { addLatexButtons } from "./clipboard.js";
 import { prepareDiagrams } from "./diagrams.js";
 import { drawFigure, listenToFigure, markedBox } from "./figure.js";
 import { drawCrumbs, drawSidebar, listenToMenu, showPage } from "./frame.js";
+import { drawOutputPanel } from "./hops.js";
 import { listenToKeys } from "./keys.js";
 import { listenToClicks } from "./links.js";
 import { anchoredElement, PAGES } from "./pages.js";
@@ -23,6 +24,7 @@ function draw(isArriving = false) {
   drawCrumbs();
   drawChoosers();
   drawFigure();
+  drawOutputPanel();
   drawWhereabouts();
   drawSelection();
   drawSteps(isArriving);

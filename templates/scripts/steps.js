@@ -3,6 +3,7 @@
 import { callsMadeBy } from "./calls.js";
 import { DATA, say } from "./data.js";
 import { alignTop, all, isOnScreen, make } from "./dom.js";
+import { hopToMaker, momentAt } from "./hops.js";
 import { PAGES, stepsOn } from "./pages.js";
 import { change, state } from "./state.js";
 import { Panel } from "./values/panel.js";
@@ -24,16 +25,9 @@ class StepView {
     this.isDrawn = false;
   }
 
-  chosenMoment() {
-    const { choices, loops, loopOfStep } = DATA.pages[state.page];
-    const loop = loopOfStep[this.number];
-    const iteration = loop ? loops[loop].choices.indexOf(state.loops[loop] ?? 0) : 0;
-    return this.moments[choices.indexOf(state.call)]?.[iteration] ?? LEFT_OUT;
-  }
-
   // Another moment's numbers go at once, but keep their room, so that the page does not jump.
   followState(height) {
-    const moment = this.chosenMoment();
+    const moment = momentAt(state, this.number) ?? LEFT_OUT;
     if (moment === this.moment) return;
     Object.assign(this, { moment, isDrawn: false, panel: null });
     this.element.style.minHeight = `${height}px`;
@@ -76,7 +70,8 @@ class StepView {
     this.isDrawn = true;
     this.element.style.minHeight = "";
     if (moment.panel !== undefined) {
-      this.panel = new Panel(this.values, this.working, moment, (slice, held) => this.choose(slice, held));
+      const choose = (slice, held) => this.choose(slice, held);
+      this.panel = new Panel(this.values, this.working, moment, choose, hopToMaker);
     } else if (moment.omitted || this.moments[0][0].panel !== undefined) {
       this.values.append(make("p", { className: "muted" }, say(moment.omitted ? "omitted" : "no_values")));
     }

@@ -11,6 +11,7 @@ Whatever else an index or a guard holds, such as a mask or a sort, is evaluated 
 are shared by like ops, and only tables depend on an op's values.
 """
 
+from collections.abc import Sequence
 from math import isfinite, prod
 from typing import Any, NamedTuple
 
@@ -20,7 +21,7 @@ from shapetrace.analysis.cells.shared_formulas import SharedFormula, SharedFormu
 from shapetrace.ops import Trait, traits_of
 from shapetrace.ops.evaluation import Values, evaluate
 from shapetrace.ops.expressions import Affine, Apply, Expr, External, Index, Node, Select
-from shapetrace.ops.formulas import Access
+from shapetrace.ops.formulas import Access, Formula
 from shapetrace.ops.functions import definition
 from shapetrace.ops.rewriting import free_indices, reads_cells
 from shapetrace.records.schema import Op
@@ -62,6 +63,7 @@ class Following:
     def __init__(self, formulas: SharedFormulas) -> None:
         self._formulas = formulas
         self._compiled: dict[SharedFormula, tuple[int, list[Expr]]] = {}
+        self._other: dict[int, tuple[list[Access], int, list[Expr]]] = {}  # by the identity of the list
         self._routes: dict[str, list[Any]] = {}
         self._terms, self._accesses, self._rules, self._tables = (_Numbered() for _ in range(4))
 
@@ -85,7 +87,7 @@ class Following:
             return
         shared = self._formulas.of(op, output)
         if shared not in self._compiled:
-            rule = _rule_of(shared)
+            rule = _rule_of(shared.formula, shared.accesses)
             self._compiled[shared] = self._number_of(rule), rule.tabulated
         number, tabulated = self._compiled[shared]
         route = self._routes[str(result.id)] = [number, op.inputs]
@@ -93,6 +95,16 @@ class Following:
             values = shared.values_for(op)
             shown = dict(zip(shared.formula.position, result.values.shape if result.values else ()))
             route += [self._tables[_table(expr, shown, values)] for expr in tabulated]
+
+    def route(
+        self, formula: Formula, accesses: list[Access], operands: Sequence[int], values: Values
+    ) -> list[Any]:
+        """One for other accesses than an op's own. It is the caller's to keep."""
+        if id(accesses) not in self._other:
+            rule = _rule_of(formula, accesses)
+            self._other[id(accesses)] = accesses, self._number_of(rule), rule.tabulated
+        _, number, tabulated = self._other[id(accesses)]
+        return [number, operands, *(self._tables[_table(expr, {}, values)] for expr in tabulated)]
 
     def data(self) -> dict[str, Any]:
         return {
@@ -111,8 +123,7 @@ class Following:
         return self._rules[tuple(numbers)]
 
 
-def _rule_of(shared: SharedFormula) -> _Rule:
-    formula = shared.formula
+def _rule_of(formula: Formula | None, reads: list[Access]) -> _Rule:
     result = {index: ("y", axis) for axis, index in enumerate(formula.position if formula else ())}
     bound = 0 if formula and formula.is_exact else UPPER_BOUND
     tabulated: dict[Expr, int] = {}
@@ -126,7 +137,7 @@ def _rule_of(shared: SharedFormula) -> _Rule:
 
     accesses = dict.fromkeys(
         compiled(access, access.tensor.place)
-        for access in shared.accesses
+        for access in reads
         if access.tensor.place is not None and all(index.size for index in access.binders)
     )
     return _Rule(tuple(accesses), list(tabulated))

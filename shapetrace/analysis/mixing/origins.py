@@ -89,6 +89,10 @@ class Origins(dict[Vertex, Origin]):
             ~each: self.run.ops[~each].reads for each in self if each < 0 and self._is_escape(~each)
         }
 
+    def place_of(self, tensor: int) -> int:
+        """Among its op's results."""
+        return self._places.get(tensor, 0)
+
     def _is_escape(self, id: int) -> bool:
         return id < len(self.run.ops) and self.run.ops[id].escapes
 
@@ -135,7 +139,7 @@ class Origins(dict[Vertex, Origin]):
         return Origin(op, _copying(tensor.shape), (before,), (before,), writes)
 
     def _of_result(self, tensor: Tensor, op: Op) -> Origin:
-        shared = self._formulas.of(op, self._places.get(tensor.id, 0))
+        shared = self._formulas.of(op, self.place_of(tensor.id))
         steering = self._steering(op)
         if shared.formula is None:
             whole = dict.fromkeys((*op.reads, *tensor.sources, *(~write for write in tensor.writes)))

@@ -15,6 +15,7 @@ from shapetrace.analysis.mixing.masks import Masks
 from shapetrace.analysis.mixing.origins import Origin, Rule
 from shapetrace.analysis.mixing.structure import Structure
 from shapetrace.ops.evaluation import Values
+from shapetrace.ops.expressions import Operand
 from shapetrace.ops.reads import cells_of
 from shapetrace.records.schema import Run
 
@@ -28,7 +29,7 @@ class CellsRead(NamedTuple):
     is_exact: bool  # otherwise some step on the way could only be bounded
 
 
-def _values(run: Run, masks: Masks, rule: Rule, origin: Origin) -> Values:
+def values_for(run: Run, masks: Masks, rule: Rule, origin: Origin) -> Values:
     """Under the ids that the rule has for the origin's tensors."""
     ids = dict(zip(rule.ids, origin.tensors))
 
@@ -41,6 +42,18 @@ def _values(run: Run, masks: Masks, rule: Rule, origin: Origin) -> Values:
         return tensor.values.array() if tensor.values else None
 
     return values
+
+
+def may_discard_more(structure: Structure, vertex: Vertex) -> bool:
+    """Whether it comes from a softmax of which a mask that proves nothing, such as -1e9, may hide a part."""
+    run, rule = structure.run, structure.origins[vertex].rule
+    if not (rule and rule.bound and (entry := rule.bound.entry) and entry.family in ("softmax", "attention")):
+        return False
+    if entry.family == "attention":
+        mask = rule.bound.arguments.get("attn_mask")
+        return isinstance(mask, Operand) and mask.dtype != "bool"
+    values = run.tensors[vertex].values
+    return vertex not in structure.masks().touched and (values is None or not values.array().all())
 
 
 def input_cells_read(structure: Structure, output: int, cell: Sequence[int]) -> CellsRead:
@@ -79,7 +92,8 @@ def input_cells_read(structure: Structure, output: int, cell: Sequence[int]) -> 
             is_exact &= parent not in relevant
         if (rule := origin.rule) is None or is_large:
             continue
-        ids, values = dict(zip(rule.ids, origin.tensors)), _values(run, masks, rule, origin)
+        is_exact &= not may_discard_more(structure, vertex)
+        ids, values = dict(zip(rule.ids, origin.tensors)), values_for(run, masks, rule, origin)
         at = dict(zip(rule.formula.position, np.indices(shape, sparse=True)))
         for access in masks.accesses(rule, origin):
             if (operand := ids[access.tensor.id]) in relevant:

@@ -141,6 +141,7 @@ class MixingViews:
         if shared.verdict == "separate" or shared.op is None:
             return say.text(f"mixing.{shared.verdict}_nowhere", subject=subject)
         key = f"{shared.verdict}_batch_norm" if self._is_batch_norm(shared) else shared.verdict
+        key = "mixed_somewhere" if key == "mixed" and not meeting else key
         key = "moved" if meeting and meeting.kind == "moves" and key == "mixed" else key
         parts = [say.text(f"mixing.{key}", subject=subject, place=self._place(shared.op, is_on_page))]
         for kind, op in (("escape", meeting.escape), ("mask", meeting.mask)) if meeting else ():

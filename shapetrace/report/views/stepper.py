@@ -100,8 +100,10 @@ def choices_on(page: AnalysedPage) -> dict[str, Any]:
 class Stepper:
     """`moments[page][step][call][iteration]` for the HTML report, and the `book` of their value panels."""
 
-    def __init__(self, analysed: AnalysedRun, pages: list[VariantView]) -> None:
-        self.book = ValueBook(analysed.run, elements=analysed.elements)
+    def __init__(
+        self, analysed: AnalysedRun, pages: list[VariantView], book: ValueBook | None = None
+    ) -> None:
+        self.book = book or ValueBook(analysed.run, elements=analysed.elements)
         self.moments: dict[str, dict[int, list[list[Moment]]]] = {page.id: {} for page in pages}
         self._room = _MAX_LATER_MOMENTS
         self._told: dict[tuple[FoldedStep, int], tuple[StepView, Moment]] = {}

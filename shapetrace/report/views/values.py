@@ -11,6 +11,8 @@ from shapetrace.analysis.cells.numerals import numeral
 from shapetrace.analysis.cells.shared_formulas import SharedFormula, SharedFormulas
 from shapetrace.analysis.cells.worked import TOLERANCE, Worked, WorkedElements
 from shapetrace.analysis.local_names import size_texts
+from shapetrace.analysis.mixing.structure import Structure
+from shapetrace.analysis.mixing.ways import has_ways, ways_through
 from shapetrace.analysis.page.steps import STORED
 from shapetrace.records.schema import Op, Run, Tensor
 from shapetrace.report.views.marks import normalised_axis, picked_part
@@ -41,7 +43,17 @@ Labelled = Sequence[tuple[str, int]]
 class ValueBook:
     """Collects panels, most important first, until the budget is spent."""
 
-    def __init__(self, run: Run, budget: int = BUDGET, elements: WorkedElements | None = None) -> None:
+    def __init__(
+        self,
+        run: Run,
+        budget: int = BUDGET,
+        elements: WorkedElements | None = None,
+        structure: Structure | None = None,
+    ) -> None:
+        """With `structure`, a cell can be followed across calls."""
+        self._structure = structure if structure and has_ways(structure) else None
+        self.results: set[int] = set()  # of the ops that have a panel
+        self._inputs: list[tuple[str, int]] = []
         self._run = run
         self._budget = budget
         self._spent = 0.0
@@ -85,16 +97,33 @@ class ValueBook:
                 ends.update(op.inputs)
             panel["follow"] = [id for _, id in panel["after"] if self._add_route(id, ends)]
             panel["ends"] = sorted(ends)
+            if self._structure and (deep := [id for _, id in panel["after"] if id not in panel["follow"]]):
+                panel["across"] = deep
+        if op is None:
+            panel["inside"] = True  # its results were made by steps of their own
         scope = scope or self._run
         shown = (id for side in ("before", "weights", "after") for _, id in panel.get(side, ()))
         if scope is not self._run:
             panel["names"] = {str(id): _axis_names(scope, id) for id in shown}
         if op:
+            self.results.update(op.outputs)
             panel |= self._about(op, scope)
         self._spent += _BYTES_PER_ENTRY + 4 * len(panel.get("ends", ()))
         self._numbers[key] = len(self._panels)
         self._panels.append(panel)
         return self._numbers[key]
+
+    def add_inputs(self, inputs: Labelled) -> Labelled:
+        """Name the model's inputs, to which any held cell is followed. Returns those that can be shown."""
+        self._inputs = self._with_values(inputs) if self._structure else []
+        for _, id in self._inputs:
+            self._add_tensor(self._run.tensors[id])
+        return self._inputs
+
+    @property
+    def shown(self) -> list[int]:
+        """The tensors whose values it holds."""
+        return list(map(int, self._tensors))
 
     def worked(self, op: Op) -> Worked | None:
         """The worked element that `op`'s panel marks."""
@@ -104,7 +133,10 @@ class ValueBook:
         return grid_of(self._formulas, self._run.tensors[tensor_id], scope or self._run)
 
     def data(self) -> dict[str, Any]:
+        ways = ways_through(self._structure, self._following) if self._structure and self._tensors else None
         return {
+            "ways": ways,
+            "inputs": self._inputs,
             "panels": self._panels,
             "tensors": self._tensors,
             "cells": self._cells,

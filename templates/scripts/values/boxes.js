@@ -21,6 +21,20 @@ export function cellsOf(box) {
   );
 }
 
+export const hullOf = (boxes) => boxes[0].map((_, axis) => ascending(boxes.flatMap((box) => box[axis])));
+
+// The same cells in fewer boxes: those that differ on one axis only become one.
+export function joined(boxes) {
+  let rest = boxes;
+  for (let axis = (boxes[0]?.length ?? 0) - 1; axis >= 0 && rest.length > 1; axis--) {
+    const alike = Map.groupBy(rest, (box) => box.toSpliced(axis, 1).join("|"));
+    rest = [...alike.values()].map((same) => same[0].with(axis, ascending(same.flatMap((box) => box[axis]))));
+  }
+  if (rest.length < 2) return rest;
+  const hull = hullOf(rest);
+  return rest.some((box) => sizeOf(box) === sizeOf(hull)) ? [hull] : rest;
+}
+
 // Boxes that may overlap, as boxes that do not. Null if there are too many cells to tell.
 export function disjoint(boxes) {
   const covers = (box, other) =>

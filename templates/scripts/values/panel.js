@@ -3,9 +3,11 @@
 import { DATA, say } from "../data.js";
 import { add, make } from "../dom.js";
 import { boxOf, subscripted } from "./boxes.js";
-import { carries, STEERS, sourcesOf } from "./follow.js";
+import { carries, sourcesAcross, sourcesOf } from "./follow.js";
 import { Grid } from "./grid.js";
+import { firstLit, lightFound, turnToFound } from "./lighting.js";
 import { Plots } from "./plots.js";
+import { hasMaker, Trail } from "./trail.js";
 import { workedOut } from "./working.js";
 
 // Axes are kept in step if they have the same name, or the op carries one straight into the other.
@@ -24,8 +26,9 @@ function areLinked(grid, axis, other, otherAxis) {
 
 // It draws the slice and the held cell that `show` is given, and hands the reader's choices to
 // `choose(slice, held)`. A held cell is `[which result, [row, column]]`. Only the pointer is its own business.
+// `hop(tensor, cell)` leads to the step that made a cell.
 export class Panel {
-  constructor(element, working, moment, choose) {
+  constructor(element, working, moment, choose, hop) {
     const spec = DATA.values.panels[moment.panel];
     Object.assign(this, { spec, working, choose, printed: moment.worked });
     this.pointed = null; // `[grid, place]` under the pointer
@@ -53,6 +56,7 @@ export class Panel {
     this.readout = add(footer, "p", "values-readout");
     this.readout.ariaLive = "polite";
     this.plots = new Plots(this.grids, spec.along, footer, root);
+    this.trail = new Trail(root, hop);
     for (const grid of this.grids) if (grid.table) this.listenTo(grid);
   }
 
@@ -78,7 +82,13 @@ export class Panel {
     for (const [axis, selector] of grid.selectors) {
       selector.onchange = () => this.chooseSlice(grid, axis, selector.selectedIndex);
     }
-    if (grid.role !== "after") return;
+    if (grid.role !== "after") {
+      if (!hasMaker(grid.tensor)) return;
+      table.classList.add("values-leads");
+      const isLit = ({ target }) => target.matches(".source, .values-chooser");
+      onCell("click", (place, event) => isLit(event) && this.trail.hopFrom(event, grid, grid.cellAt(place)));
+      return;
+    }
     table.role = "grid";
     onCell("click", (place) => this.hold(grid, place));
     onCell("focusin", (place, { target }) => target.matches(":focus-visible") && this.hold(grid, place));
@@ -144,6 +154,7 @@ export class Panel {
     if (grid?.table && grid.tensor.holds(cell)) this.held = [grid, cell];
     this.drawWorking(this.held?.[0] === this.workedGrid ? cell : this.workedGrid?.at);
     this.draw();
+    this.trail.follow(this.held, this.spec.ends ?? []);
     for (const each of this.results) if (each.table) this.placeTabStop(each);
   }
 
@@ -217,12 +228,14 @@ export class Panel {
     const nameOf = ([grid, cell]) => `${subscripted(grid.label, cell)} = ${grid.tensor.text(cell)}`;
     const texts = followed ? [found ? this.light(found, nameOf(followed)) : nameOf(followed)] : [];
     if (pointed && pointed !== followed) texts.push(nameOf(pointed));
+    if (isHeld || !this.held) this.offerHops();
     for (const [grid, cell] of [this.held, pointed].filter(Boolean)) grid.mark(cell, "values-target");
     const { workedGrid, workedCell } = this;
     if (workedCell && workedGrid.inSlice(boxOf(workedCell))) {
       workedGrid.mark(workedCell, "values-worked");
     }
-    this.readout.textContent = texts.join(" · ") || (this.spec.follow?.length ? say("hint") : "");
+    this.readout.textContent =
+      texts.join(" · ") || (this.spec.follow?.length || this.spec.across ? say("hint") : "");
     this.readout.classList.toggle("values-active", texts.length > 0);
     this.root.classList.toggle("values-following", Boolean(found));
     this.plots.draw();
@@ -231,33 +244,29 @@ export class Panel {
   // What the cell read, if that is known.
   turnToSources(grid, cell) {
     this.spread(grid, cell);
-    if (!this.spec.follow?.includes(grid.tensor.id)) return null;
-    const found = sourcesOf(DATA.values, this.spec.ends, grid.tensor.id, cell);
-    for (const input of this.inputs) {
-      input.turnTo(found[0].boxes.get(input.tensor.id) ?? found[STEERS].boxes.get(input.tensor.id) ?? []);
-    }
-    return found;
+    const { follow, across, ends } = this.spec;
+    const { id } = grid.tensor;
+    const find = follow?.includes(id) ? sourcesOf : across?.includes(id) && sourcesAcross;
+    if (!find) return null;
+    // A way through many layers takes long, and the pointer asks again with each cell of an input.
+    const key = `${id}|${cell}`;
+    if (key !== this.lastFound?.[0]) this.lastFound = [key, find(DATA.values, ends, id, cell)];
+    turnToFound(this.inputs, this.lastFound[1]);
+    return this.lastFound[1];
   }
 
-  // Lights what a cell read, and adds that to the words that name the cell.
   light(found, cell) {
-    const lit = ({ boxes, inexact }, className) => {
-      const reached = this.inputs.filter(({ tensor }) => boxes.has(tensor.id));
-      const isBound = ({ tensor }) => inexact.has(tensor.id);
-      const names = reached.map((input) =>
-        input.light(boxes.get(input.tensor.id), isBound(input) ? [className, "values-at-most"] : [className]),
-      );
-      return [names.join(", "), reached.some(isBound) ? "_at_most" : ""];
-    };
-    const [sources, bound] = lit(found[0], "source");
-    const [choosers, choosersBound] = lit(found[STEERS], "values-chooser");
+    const text = lightFound(this.inputs, found, cell);
     // An input that the reader is pointing at stays as they scrolled it.
-    for (const { table } of this.pointed && this.pointed[0].role !== "after" ? [] : this.inputs) {
-      const [first] = table?.marks.values() ?? [];
-      if (first) table.reveal(first.place);
+    for (const grid of this.pointed && this.pointed[0].role !== "after" ? [] : this.inputs.filter(firstLit)) {
+      grid.table.reveal(firstLit(grid));
     }
-    const text =
-      sources || !choosers ? say(sources ? `from${bound}` : "from_nothing", { cell, sources }) : cell;
-    return choosers ? say(`chosen_by${choosersBound}`, { text, sources: choosers }) : text;
+    return text;
+  }
+
+  // To the steps that made the first lit cell of each input, and into a call, to the one that made the result.
+  offerHops() {
+    const lit = this.inputs.filter(firstLit).map((grid) => [grid, grid.cellAt(firstLit(grid))]);
+    this.trail.offer(this.held ? [...lit, ...(this.spec.inside ? [this.held] : [])] : []);
   }
 }
