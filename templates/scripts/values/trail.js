@@ -46,7 +46,7 @@ export class Trail {
     const reached = inputs.filter(([, id]) => found.some(({ boxes }) => boxes.has(id)));
     if (reached.every(([, id]) => shown.includes(id))) return;
     add(this.root, "p", "values-note", say("to_inputs"));
-    const side = add(add(this.root, "div", "values-following"), "div", "values-before");
+    const side = add(this.root, "div", "values-inputs");
     const grids = reached.map((pair) => new Grid(side, pair, "before", {})).filter(({ table }) => table);
     const readout = add(this.root, "p", "values-reached");
     const draw = () => {
