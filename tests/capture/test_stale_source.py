@@ -94,7 +94,7 @@ def test_an_edited_function_has_no_source(old, new, function, net, tmp_path):
     assert torch.equal(torch.tensor(trace.outputs[0].values), model(X))
     report = trace.write(tmp_path / "out").report.read_text("utf-8")
     assert "no longer holds the code that ran" in report
-    assert "The file has changed" in report or function == "Net.__init__"
+    assert "The file has changed" in report or function in ("Net.__init__", "<lambda>")  # these have no page
 
 
 def test_stale_source_is_not_read_for_axis_names_either(net):
