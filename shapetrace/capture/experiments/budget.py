@@ -3,6 +3,8 @@
 A unit of work is one element read or written, which takes a CPU core about a nanosecond.
 """
 
+from collections.abc import Iterable
+from itertools import chain
 from math import prod
 
 from shapetrace.records.schema import Run
@@ -12,12 +14,17 @@ SPARE_WORK = 1_000_000_000  # for further trials, and for maps
 FIRST_TRIALS = 6
 
 _MULTIPLY_ADDS_PER_UNIT = 16
-_BARE_OP, _RECORDED_OP = 20_000, 150_000  # what Python spends on an op
-_MOST_OBSERVED_ELEMENTS = 1 << 27  # two runs' results are in memory at once
+_UNKNOWN_OP_PASSES = 16  # over its operands: scripted code may hold any number of matrix products
+_RUN, _LINE, _BARE_OP, _RECORDED_OP = 4_000_000, 200, 20_000, 150_000  # what Python spends on each
+_MOST_HELD_ELEMENTS = 1 << 27  # of one run; a few runs' values are in memory at once
 
 
-def _elements_made(run: Run) -> int:
-    return sum(prod(tensor.shape) for tensor in run.tensors if tensor.op is not None)
+def _elements(run: Run, tensors: Iterable[int]) -> int:
+    return sum(prod(run.tensors[tensor].shape) for tensor in tensors)
+
+
+def _results(run: Run) -> list[int]:
+    return [tensor.id for tensor in run.tensors if tensor.op is not None]
 
 
 def work_of(run: Run, is_bare: bool) -> int:
@@ -25,18 +32,25 @@ def work_of(run: Run, is_bare: bool) -> int:
     tensors = run.tensors
     products = (product for op in run.ops for product in op.multiply_adds)
     multiply_adds = sum(each.factor * prod(tensors[id].shape[a] for id, a in each.axes) for each in products)
-    weights = sum(prod(tensor.shape) for tensor in tensors if tensor.op is None)
-    overhead = (len(run.ops) + 50) * (_BARE_OP if is_bare else _RECORDED_OP)
-    return multiply_adds // _MULTIPLY_ADDS_PER_UNIT + weights + 2 * _elements_made(run) + overhead
+    unexplained = [tensor for op in run.ops if op.action is None for tensor in op.reads]
+    passes = (
+        _elements(run, range(len(tensors)))
+        + _elements(run, _results(run))
+        + _elements(run, unexplained) * _UNKNOWN_OP_PASSES
+    )
+    lines = sum(len(call.lines) for call in run.calls)
+    python = _RUN + lines * _LINE + len(run.ops) * (_BARE_OP if is_bare else _RECORDED_OP)
+    return multiply_adds // _MULTIPLY_ADDS_PER_UNIT + passes + python
 
 
 def can_afford_trials(run: Run) -> bool:
-    """The two unchanged runs, and one trial between them."""
-    return run.device != "meta" and 3 * work_of(run, is_bare=True) <= WORK
+    """At least the two unchanged runs, and one trial between them."""
+    held = _elements(run, chain(run.outputs, *run.inputs.values()))
+    return run.device != "meta" and held <= _MOST_HELD_ELEMENTS and 3 * work_of(run, is_bare=True) <= WORK
 
 
 def can_keep_all_results(run: Run) -> bool:
-    return _elements_made(run) <= _MOST_OBSERVED_ELEMENTS
+    return _elements(run, _results(run)) <= _MOST_HELD_ELEMENTS
 
 
 class Budget:

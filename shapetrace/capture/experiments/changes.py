@@ -38,11 +38,15 @@ class InputChanger:
             return
         # Ids, time marks, counts or a mask, whatever their type.
         self._held = (wide[~wide.isnan()] if is_continuous else self._values).unique().to(tensor.dtype)
-        other, lower = Change(self._other_held), Change(self._lower)
-        if len(self._held) <= 2:
-            self.changes = [other]
+        if len(self._held) < 2:
+            only = self._held.sum().item()
+            pair = [only, 1 if only == 0 else max(only - 1, 0)]
+            self._held = torch.tensor(pair, device="cpu").to(tensor.dtype)
+        everywhere, lower = Change(partial(self._other_held, 1.0)), Change(self._lower)
+        if len(self._held) == 2:  # a model may refuse a sample that is masked whole
+            self.changes = [everywhere, Change(partial(self._other_held, 0.5))]
         else:  # on an accelerator, an index past the end of its table would end the process
-            self.changes = [other, lower, borrowed] if tensor.is_cpu else [lower]
+            self.changes = [everywhere, lower, borrowed] if tensor.is_cpu else [lower]
         if is_continuous and tensor.is_cpu and not bool((wide < -1e3).any()):  # and so no additive mask
             self.changes += [usual, large, large]
 
@@ -74,15 +78,12 @@ class InputChanger:
         count = self._values.shape[self._axis]
         return self._at((position + 1 + int(self._uniform(()) * (count - 1))) % count)
 
-    def _other_held(self, position: int) -> torch.Tensor:
-        """Other values that the input holds. Of two, as in a mask, about half the cells keep theirs."""
+    def _other_held(self, share: float, position: int) -> torch.Tensor:
+        """For that share of the cells, another of the values that the input holds."""
         before, held = self._at(position), self._held
-        if len(held) < 2:
-            only = held.sum().item()
-            held = torch.tensor([only, 1 if only == 0 else only - 1 if only > 0 else 0], device="cpu")
-            held = held.to(before.dtype)
-        drawn = held[(self._uniform(before.shape) * len(held)).long()]
-        return torch.where(before == held[0], held[1], held[0]) if torch.equal(drawn, before) else drawn
+        places = (self._uniform(before.shape) * len(held)).long()
+        drawn = torch.where(held[places] == before, held[places - 1], held[places])
+        return torch.where(self._uniform(before.shape) < share, drawn, before)
 
     def _lower(self, position: int) -> torch.Tensor:
         """An id between 0 and a valid one is valid too."""

@@ -74,10 +74,11 @@ class _Locator:
         at_source = self._reruns.observe((tensor, witness.values))
         if at_source is None:
             return None
-        changes = (witness.change, *trials.changer.changes)
+        # The first change is to every cell of the position. The witness's is one that the model accepts.
+        changes = dict.fromkeys([trials.changer.changes[0], witness.change])
         drawn = (trials.changer.changed(witness.target, change) for change in changes)
-        values = next((each for each in drawn if each is not None), None)
-        at_target = (values is not None and self._reruns.observe((tensor, values))) or unchanged
+        observed = (self._reruns.observe((tensor, values)) for values in drawn if values is not None)
+        at_target = next(filter(None, observed), unchanged)
 
         def search(run: Run, graph: Graph) -> MeetingSearch:
             tolerance = tolerance_for(self._run, witness.change.size)

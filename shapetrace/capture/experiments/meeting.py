@@ -7,7 +7,6 @@ that change is still *confined* to the positions that it may reach. The first me
 """
 
 from collections.abc import Callable, Iterator
-from math import prod
 from typing import Protocol
 
 import numpy as np
@@ -53,7 +52,8 @@ class MeetingSearch:
             "escapes": escape if is_outside_torch or self._of_source.has_other_path else None,
         }
         found = [(op.id, kind) for kind, op in firsts.items() if op]
-        found = found or [(op.id, "moves") for op in moving if self._moves(op) and self._has_the_axis(op)]
+        if not found and (astray := next(filter(self._has_the_axis, moving), None)) and self._moves(astray):
+            found = [(astray.id, "moves")]
         if not found:
             return None
         first, kind = min(found)
@@ -115,7 +115,8 @@ class MeetingSearch:
         return formula is not None and formula.only_moves
 
     def _has_the_axis(self, op: Op) -> bool:
-        return any(self._length in self._run.tensors[tensor].shape for tensor in op.outputs)
+        changed = self._of_source.cells
+        return any(self._length in changed[tensor].shape for tensor in op.outputs if tensor in changed)
 
     def _displaces(self, op: Op) -> bool:
         """It keeps the sizes and takes the change elsewhere: a roll, or a reshape for a transpose."""
@@ -147,19 +148,27 @@ class MeetingSearch:
         )
 
     def _mask_after(self, meeting: Op, leading: list[Op]) -> int | None:
-        """Follow the meeting's result cell by cell to an op at which another operand discards some of it."""
+        """Follow the meeting's result, cell by cell, to an op that shields some earlier positions from it."""
         changed = self._of_source.cells
         current = next(tensor for tensor in meeting.outputs if tensor in changed)
-        for op in leading:
-            if current not in op.reads or not op.outputs or op.outputs[0] not in changed:
-                continue
-            before, after = changed[current], changed[op.outputs[0]]
-            if prod(before.shape) != prod(after.shape) or after.sum() > before.sum():
-                return None
-            if after.sum() < before.sum() and any(tensor not in changed for tensor in op.reads):
-                return op.id
-            current = op.outputs[0]
+        for op in leading if self._target < self._source else ():
+            if current in op.reads and op.outputs and op.outputs[0] in changed:
+                before, after = changed[current], changed[op.outputs[0]]
+                if before.shape != after.shape or (after & ~before).any():
+                    return None
+                if any(
+                    positions_along(after, axis).argmax() > first for axis, first, _ in self._ends(before)
+                ):
+                    return op.id
+                current = op.outputs[0]
         return None
+
+    def _ends(self, cells: np.ndarray) -> Iterator[tuple[int, int, int]]:
+        """Each axis that is as long as the input's, with the first and last position that has any cell."""
+        for axis, size in enumerate(cells.shape):
+            if size == self._length:
+                reached = np.flatnonzero(positions_along(cells, axis))
+                yield axis, int(reached[0]), int(reached[-1])
 
     def spreads(self) -> Iterator[tuple[int, int, int, int]]:
         """As in `Meeting.spreads`."""
@@ -167,13 +176,9 @@ class MeetingSearch:
         values = [value for call in calls for value in (*call.arguments.values(), call.result)]
         for tensor in sorted(set(tensors_in(values))):
             cells = self._of_source.cells.get(tensor)
-            axes = [] if cells is None else [a for a, size in enumerate(cells.shape) if size == self._length]
-            if cells is not None and axes:
-                for axis in axes:
-                    reached = np.flatnonzero(positions_along(cells, axis))
-                    yield tensor, axis, int(reached[0]), int(reached[-1])
-            elif cells is not None or tensor in self._of_source.uncertain:
-                yield tensor, -1, 0, 0
+            if cells is not None or tensor in self._of_source.uncertain:
+                ends = [] if cells is None else list(self._ends(cells))
+                yield from ((tensor, *each) for each in ends or [(-1, 0, 0)])
 
 
 def _divisors(number: int) -> list[int]:
