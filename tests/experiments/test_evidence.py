@@ -49,6 +49,38 @@ def test_rounding_is_no_influence(function, axis, verdict):
     assert any(trial.rounding for trial in found.trials)
 
 
+class GatedLongConvolution(nn.Module):
+    """Causal, but every position passes through one FFT, and the gate amplifies its rounding."""
+
+    def __init__(self, length):
+        super().__init__()
+        self.kernel, self.norm, self.out = (
+            nn.Parameter(torch.randn(length, C)),
+            nn.LayerNorm(C),
+            nn.Linear(C, C),
+        )
+
+    def forward(self, x):
+        length = 2 * x.shape[1]
+        spectrum = torch.fft.rfft(x, length, 1) * torch.fft.rfft(self.kernel, length, 0)
+        return self.norm(x + self.out(x * torch.fft.irfft(spectrum, dim=1)[:, : x.shape[1]]))
+
+
+def test_nor_is_rounding_that_a_deep_model_amplifies():
+    model = Stack(nn.Embedding(50, C), *(GatedLongConvolution(256) for _ in range(8)))
+    assert experiment(probed(model, torch.randint(50, (1, 256)), "B T"), 1).verdict == "causal"
+
+
+def test_a_leak_shows_beside_a_large_offset():
+    assert experiment(probed(lambda x: x + 0.01 * (x - 1000).mean(0), series() + 1000), 0).verdict == "mixed"
+
+
+@pytest.mark.parametrize("ahead", [0, 1])
+def test_a_mask_in_half_precision(ahead):
+    model = Stack(Attention(), Attention(ahead), Attention()).bfloat16()
+    assert probed(model, series().bfloat16()).mixing("x", "T").verdict == ("mixed" if ahead else "causal")
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64])
 @pytest.mark.parametrize("train", [False, True])
 def test_a_router_shifts_roundings_and_random_draws_but_mixes_nothing(train, dtype):
@@ -217,7 +249,7 @@ def test_past_the_budget_nothing_is_claimed(monkeypatch):
 
 def test_too_few_trials_are_no_evidence(monkeypatch):
     work = budget.work_of(probed(hidden).run, is_bare=True)
-    monkeypatch.setattr(budget, "WORK", 4 * work)
+    monkeypatch.setattr(budget, "WORK", (budget.CONTROL_RUNS + 2) * work)
     monkeypatch.setattr(budget, "SPARE_WORK", 0)
     found = experiment(probed(hidden), 0)
     assert (found.verdict, found.gave_up, len(found.trials)) == ("unknown", "budget", 2)

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from shapetrace.capture.experiments.differences import difference
+from shapetrace.capture.experiments.differences import Tolerance, difference
 from shapetrace.records.schema import Op, Run
 
 
@@ -36,7 +36,7 @@ class Effects:
     compared, and `escapes` the ops that handed Python something else.
     """
 
-    def __init__(self, run: Run, unchanged: Run, changed: Run, tolerance: float) -> None:
+    def __init__(self, run: Run, unchanged: Run, changed: Run, tolerance: Tolerance) -> None:
         self.cells: dict[int, np.ndarray] = {}
         self.uncertain = {tensor.id for tensor in run.tensors if tensor.kind in ("updated", "alias")}
         self.escapes: set[int] = set()

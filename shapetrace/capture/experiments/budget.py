@@ -12,6 +12,7 @@ from shapetrace.records.schema import Run
 WORK = 10_000_000_000  # for the first trials of each question, and for finding where positions meet
 SPARE_WORK = 1_000_000_000  # for further trials, and for maps
 FIRST_TRIALS = 6
+CONTROL_RUNS = 3  # unchanged before and after the trials, and once with other rounding
 
 _MULTIPLY_ADDS_PER_UNIT = 16
 _UNKNOWN_OP_PASSES = 16  # over its operands: scripted code may hold any number of matrix products
@@ -44,9 +45,13 @@ def work_of(run: Run, is_bare: bool) -> int:
 
 
 def can_afford_trials(run: Run) -> bool:
-    """At least the two unchanged runs, and one trial between them."""
+    """At least the control runs, and one trial."""
     held = _elements(run, chain(run.outputs, *run.inputs.values()))
-    return run.device != "meta" and held <= _MOST_HELD_ELEMENTS and 3 * work_of(run, is_bare=True) <= WORK
+    return (
+        run.device != "meta"
+        and held <= _MOST_HELD_ELEMENTS
+        and (CONTROL_RUNS + 1) * work_of(run, is_bare=True) <= WORK
+    )
 
 
 def can_keep_all_results(run: Run) -> bool:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from shapetrace.capture.experiments import budget
 from shapetrace.capture.experiments.alignment import Effects, counterparts
-from shapetrace.capture.experiments.differences import tolerance_for
+from shapetrace.capture.experiments.differences import noise_between, tolerance_for
 from shapetrace.capture.experiments.meeting import Graph, MeetingSearch
 from shapetrace.capture.experiments.reruns import Reruns, is_plain
 from shapetrace.capture.experiments.trials import Trials, Witness
@@ -27,10 +27,13 @@ def conduct(
     if baseline is None:
         return unrepeatable
 
+    jittered = reruns.run(control="jitter") or baseline
+    noise = dict(zip(run.outputs, map(noise_between, baseline.outputs, jittered.outputs)))
+
     work = budget.work_of(run, reruns.is_bare)
-    main, spare = budget.Budget(budget.WORK - 2 * work), budget.Budget(budget.SPARE_WORK)
+    main, spare = budget.Budget(budget.WORK - budget.CONTROL_RUNS * work), budget.Budget(budget.SPARE_WORK)
     possible = [each for each in questions if is_plain(reruns.inputs[each.input[0]])]
-    series = [Trials(run, each, reruns, baseline, work) for each in possible]
+    series = [Trials(run, each, reruns, baseline, noise, work) for each in possible]
     for trials in series:
         trials.try_sizes(budget.FIRST_TRIALS, main)
     for trials in series:

@@ -1,7 +1,7 @@
 """The torch function mode of a bare run, which records nothing and only keeps the run undoable."""
 
 from types import FunctionType
-from typing import Any
+from typing import Any, Literal
 from weakref import WeakValueDictionary
 
 import torch
@@ -13,22 +13,28 @@ from shapetrace.capture.devices import without_cuda
 from shapetrace.capture.dropped_arguments import DROP_NOTHING, with_dropped_arguments
 from shapetrace.capture.encoding import tensors_among
 from shapetrace.capture.functions import BEHAVIOURS, Behaviour
-from shapetrace.capture.tensors.memory import storage_of
+from shapetrace.capture.tensors.blocks import SUMMING_FAMILIES
+from shapetrace.capture.tensors.memory import is_dense, storage_of
 from shapetrace.capture.undo import Undo
 from shapetrace.ops import Trait, Use, entries_named
 
 Step = tuple[str, tuple[int, ...]]
 """An op's name, and the shape of one of its results."""
 
+Control = Literal["no_dropout", "jitter"] | None
+"""How a control run departs from the model. jitter: each sum is off in its last place, as by other rounding."""
+
+_JITTERED = (torch.float32, torch.float64, torch.complex64, torch.complex128)
+
 
 class WriteGuard(TorchFunctionMode):
     """Has `Undo` save each tensor that is older than the run before an op writes to it. Serves one run."""
 
-    def __init__(self, undo: Undo, device: str, max_ops: int, skips_dropout: bool) -> None:
+    def __init__(self, undo: Undo, device: str, max_ops: int, control: Control) -> None:
         super().__init__()
         self.steps: list[Step] = []
         self._undo, self._device, self._max_ops, self._ops = undo, device, max_ops, 0
-        self._skips_dropout = skips_dropout
+        self._control, self._generator = control, torch.Generator().manual_seed(0)
         self._made = WeakValueDictionary[int, torch.UntypedStorage]()  # by this run's ops
 
     def __torch_function__(self, func: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
@@ -41,7 +47,7 @@ class WriteGuard(TorchFunctionMode):
         if behaviour.use is Use.OPENED and all(cls is torch.Tensor for cls in types):
             with self:
                 return functions.opened(func)(*args, **kwargs)
-        if self._skips_dropout and any(entry.family == "dropout" for entry in entries_named(behaviour.name)):
+        if self._control == "no_dropout" and _family_of(behaviour) == "dropout":
             return _operands(args, kwargs)[0]
         self._ops += 1
         if self._ops > self._max_ops:
@@ -83,6 +89,17 @@ class WriteGuard(TorchFunctionMode):
                 storage_of(each) is not storage for each in _operands(args, kwargs)
             ):
                 self._made[id(storage)] = storage
+                if self._control == "jitter" and _family_of(behaviour) in SUMMING_FAMILIES:
+                    self._jitter(tensor)
+
+    def _jitter(self, tensor: torch.Tensor) -> None:
+        if tensor.dtype in _JITTERED and is_dense(tensor):
+            steps = torch.randint(-1, 2, tensor.shape, generator=self._generator, device="cpu")
+            tensor.data.addcmul_(tensor.data, steps.to(tensor), value=torch.finfo(tensor.dtype).eps)
+
+
+def _family_of(behaviour: Behaviour) -> str | None:
+    return next((entry.family for entry in entries_named(behaviour.name)), None)
 
 
 def _operands(args: tuple, kwargs: dict) -> list[torch.Tensor]:

@@ -11,7 +11,7 @@ from shapetrace.capture.calls.roots import Runaway
 from shapetrace.capture.compiler import EagerStance
 from shapetrace.capture.encoding import WHOLE, ValueEncoder
 from shapetrace.capture.experiments.budget import can_afford_trials
-from shapetrace.capture.experiments.guard import Step, WriteGuard
+from shapetrace.capture.experiments.guard import Control, Step, WriteGuard
 from shapetrace.capture.quiet import quietly
 from shapetrace.capture.recorder import Finished, Recorder
 from shapetrace.capture.scripted_calls import listening
@@ -70,11 +70,11 @@ class Reruns:
             return outcome
         return None
 
-    def run(self, replacement: Replacement | None = None, skips_dropout: bool = False) -> Outcome | None:
-        """None if the model raised. Only a bare run can skip dropout."""
+    def run(self, replacement: Replacement | None = None, control: Control = None) -> Outcome | None:
+        """None if the model raised. Only a bare run can be a control."""
         with self._inputs_copied(replacement):
             if self.is_bare:
-                return self._run_bare(skips_dropout)
+                return self._run_bare(control)
             outcomes: list[Outcome] = []
             self._record(False, lambda finished: outcomes.append(_outcome_of(finished)))
             return outcomes[0] if outcomes else None
@@ -110,9 +110,9 @@ class Reruns:
             return None
         return recorder.run
 
-    def _run_bare(self, skips_dropout: bool) -> Outcome | None:
+    def _run_bare(self, control: Control) -> Outcome | None:
         undo = Undo()
-        guard = WriteGuard(undo, self._device, self._max_ops, skips_dropout)
+        guard = WriteGuard(undo, self._device, self._max_ops, control)
         try:
             self._keep_state(undo)
             with quietly(), listening(undo.before_scripted_call), EagerStance() as stance:

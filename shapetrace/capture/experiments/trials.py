@@ -49,11 +49,20 @@ class _Reach(NamedTuple):
 class Trials:
     """Makes the trials for one question, as far as the budgets that it is given go."""
 
-    def __init__(self, run: Run, question: Question, reruns: Reruns, baseline: Outcome, work: int) -> None:
-        """`work` is what one run costs."""
+    def __init__(
+        self,
+        run: Run,
+        question: Question,
+        reruns: Reruns,
+        baseline: Outcome,
+        noise: dict[int, float],
+        work: int,
+    ) -> None:
+        """`noise` is how far rounding may move each output, and `work` what one run costs."""
         self.question = question
         self.witness: Witness | None = None  # of an earlier position if there is one, or else of a later
         self._run, self._reruns, self._baseline, self._work = run, reruns, baseline, work
+        self._noise = noise
         tensor, axis = question.input
         self.changer = InputChanger(reruns.inputs[tensor], axis)
         self._positions = _in_trial_order(run.tensors[tensor].shape[axis])
@@ -106,7 +115,7 @@ class Trials:
         replacement = self.question.input[0], values
         reach = self._reach(self._baseline, self._reruns.run(replacement), change)
         if reach and reach.is_drawn_otherwise and reach.others(position) and budget.spend(2 * self._work):
-            before, after = (self._reruns.run(each, skips_dropout=True) for each in (None, replacement))
+            before, after = (self._reruns.run(each, "no_dropout") for each in (None, replacement))
             reach = self._reach(before, after, change) or reach
         if reach and not (reach.is_drawn_otherwise and reach.others(position)):
             self._learn(reach, position, change, values)
@@ -141,7 +150,8 @@ class Trials:
                 return None
             if (np.isfinite(before) & ~np.isfinite(after)).any():  # 0 × NaN passes through any mask
                 return None
-            cells = difference(before, after, self._tolerances[change.size])
+            measured = self._noise.get(tensor, 0.0) * max(change.size, 1.0)
+            cells = difference(before, after, self._tolerances[change.size]._replace(measured=measured))
             by_output[tensor] = by_output.get(tensor, False) | positions_along(cells.beyond_rounding, axis)
             at_all.append(positions_along(cells.at_all, axis))
         is_drawn_otherwise = unchanged.steps != changed.steps and self._draws(unchanged) != self._draws(

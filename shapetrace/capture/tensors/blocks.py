@@ -16,7 +16,7 @@ from shapetrace.ops.rewriting import substitute
 from shapetrace.records.schema import Op, Run
 
 MAX_BLOCK_ELEMENTS = 1 << 14
-_SUMMING = frozenset(
+SUMMING_FAMILIES = frozenset(
     {"linear", "matmul", "conv", "pool", "reduce", "norm", "softmax", "attention", "fft", "recurrent"}
 )
 
@@ -29,7 +29,7 @@ class Blocks:
         self._shapes: dict[Hashable, dict[int, Shape]] = {}
 
     def keep(self, op: Op, operands: Sequence[torch.Tensor]) -> None:
-        reaches_far = op.name == "glu" or (op.action is not None and op.action.family in _SUMMING)
+        reaches_far = op.name == "glu" or (op.action is not None and op.action.family in SUMMING_FAMILIES)
         if not reaches_far or op.in_place or not op.outputs:
             return
         records = [self._run.tensors[id] for id in op.inputs]
