@@ -22,8 +22,9 @@ Step = tuple[str, tuple[int, ...]]
 """An op's name, and the shape of one of its results."""
 
 Control = Literal["no_dropout", "jitter"] | None
-"""How a control run departs from the model. jitter: each sum is off in its last place, as by other rounding."""
+"""How a control run departs from the model. With jitter, each sum is off in its last place."""
 
+_FINDS_MEMORY = Trait.PROPERTY | Trait.BORROWS_MEMORY
 _JITTERED = (torch.float32, torch.float64, torch.complex64, torch.complex128)
 
 
@@ -81,7 +82,7 @@ class WriteGuard(TorchFunctionMode):
     def _note_results(
         self, behaviour: Behaviour, results: list[torch.Tensor], args: tuple, kwargs: dict
     ) -> None:
-        may_be_older = behaviour.has_odd_results or Trait.PROPERTY in behaviour.traits
+        may_be_older = behaviour.runs_functions or behaviour.traits & _FINDS_MEMORY
         for tensor in results:
             self.steps.append((behaviour.name, () if tensor.is_nested else tuple(tensor.shape)))
             storage = None if may_be_older or tensor._is_view() else storage_of(tensor)

@@ -82,7 +82,7 @@ class Reruns:
     def observe(self, replacement: Replacement | None = None) -> Run | None:
         """A recording that has all values of every result. It is for comparing, and is never stored."""
         with self._inputs_copied(replacement):
-            return self._record(Sampler(whole_elements=_KEPT_BYTES, budget_bytes=2 * _KEPT_BYTES))
+            return self._record(_whole_sampler())
 
     @contextmanager
     def _inputs_copied(self, replacement: Replacement | None) -> Iterator[None]:
@@ -141,6 +141,10 @@ def is_plain(tensor: torch.Tensor) -> bool:
     return is_dense(tensor) and not (tensor.is_quantized or tensor.is_meta)
 
 
+def _whole_sampler() -> Sampler:
+    return Sampler(whole_elements=_KEPT_BYTES, budget_bytes=2 * _KEPT_BYTES)
+
+
 def _outcome_of(finished: Finished) -> Outcome:
     run = finished.run
     steps = [(op.name, run.tensors[tensor].shape) for op in run.ops for tensor in op.outputs]
@@ -148,7 +152,7 @@ def _outcome_of(finished: Finished) -> Outcome:
 
 
 def _arrays_in(result: Any) -> list[np.ndarray | None]:
-    sampler = Sampler(whole_elements=_KEPT_BYTES, budget_bytes=2 * _KEPT_BYTES)
+    sampler = _whole_sampler()
     arrays: list[np.ndarray | None] = []
 
     def keep(tensor: torch.Tensor) -> int:

@@ -79,10 +79,13 @@ class Trials:
         return self.witness is not None and self.witness.target < self.witness.source
 
     def _varied(self) -> Iterator[tuple[int, Change]]:
-        """Each round of the changes starts one further on, so that each meets every position of two."""
+        """Each round starts one change further on, or with two positions a change would meet only one."""
         positions, changes = self._positions, self.changer.changes
         for number in count():
-            yield positions[number % len(positions)], changes[(number + number // 6) % len(changes)]
+            yield (
+                positions[number % len(positions)],
+                changes[(number + number // FIRST_TRIALS) % len(changes)],
+            )
 
     def try_sizes(self, wanted: int, budget: Budget) -> None:
         """Make changes of all sizes, until `wanted` trials count or the axis is known to be mixed."""
@@ -154,11 +157,9 @@ class Trials:
             cells = difference(before, after, self._tolerances[change.size]._replace(measured=measured))
             by_output[tensor] = by_output.get(tensor, False) | positions_along(cells.beyond_rounding, axis)
             at_all.append(positions_along(cells.at_all, axis))
-        is_drawn_otherwise = unchanged.steps != changed.steps and self._draws(unchanged) != self._draws(
-            changed
-        )
+        is_drawn_alike = unchanged.steps == changed.steps or self._draws(unchanged) == self._draws(changed)
         beyond = np.logical_or.reduce(list(by_output.values()))
-        return _Reach(by_output, beyond, np.logical_or.reduce(at_all), is_drawn_otherwise)
+        return _Reach(by_output, beyond, np.logical_or.reduce(at_all), not is_drawn_alike)
 
     @cached_property
     def _drawing_ops(self) -> set[str]:
