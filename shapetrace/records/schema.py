@@ -272,7 +272,7 @@ class Meeting(Record):
     kind: Literal["meets", "moves", "escapes"]
     """meets: a cell of the op's result reads both positions. moves: it puts cells at another position, and
     no two meet. escapes: it hands a value to Python, which then decides what runs or does the rest."""
-    escape: int | None = None  # the op through which the change leaves for Python, if it does
+    escape: int | None = None  # the op through which the change leaves for Python, if it has no other way
     mask: int | None = None  # a later op that discards some of the cells that met, but not these
     spreads: tuple[tuple[int, int, int, int], ...] = ()
     """For the arguments and results of calls: a tensor, an axis that is as long as the input's, and the first

@@ -178,6 +178,15 @@ def test_the_escape_is_the_one_that_reaches_the_output():
     assert trace.ops[experiment(trace, 0).meeting.escape].line == here("item")
 
 
+def test_an_escape_is_named_only_if_the_leak_needs_it():
+    trace = probed(PeriodFinder())
+    assert trace.ops[experiment(trace, 0).meeting.escape].name == "numpy"
+    trace = probed(Stack(nn.Linear(C, C), PeriodFinder()))
+    assert experiment(trace, 2).meeting.escape is None
+    trace = probed(through_one_sample)
+    assert trace.ops[experiment(trace, 0).meeting.escape].name == "item"
+
+
 class Scrambler(nn.Module):
     def __init__(self, length, last):
         super().__init__()

@@ -58,11 +58,21 @@ class MeetingSearch:
             return None
         first, kind = min(found)
         meeting = Meeting(self._source, self._target, first, kind)  # type: ignore[arg-type]
-        meeting.escape = escape.id if escape else None
+        meeting.escape = first if kind == "escapes" else self._escape_for(self._run.ops[first], outputs)
         meeting.mask = self._mask_after(self._run.ops[first], leading) if kind == "meets" else None
         return meeting
 
-    def _ops_leading_to(self, outputs: list[int], is_confined: Callable[[int], bool]) -> list[Op]:
+    def _escape_for(self, meeting: Op, outputs: list[int]) -> int | None:
+        """The op through which the change leaves for Python, unless it also gets to the output without."""
+        if meeting in self._ops_leading_to(outputs, self._is_confined_on_an_axis, through_python=False):
+            before = self._ops_leading_to(list(meeting.outputs), self._is_confined)
+            return next((op.id for op in before if op.escapes and op.id < meeting.id), None)
+        after = self._ops_leading_to(outputs, self._is_confined)
+        return next((op.id for op in after if op.escapes and op.id > meeting.id), None)
+
+    def _ops_leading_to(
+        self, outputs: list[int], is_confined: Callable[[int], bool], through_python: bool = True
+    ) -> list[Op]:
         """In order, the ops through which the source's change passed since it was last confined."""
         ops, effects = self._run.ops, self._of_source
         queue = [*outputs, *self._graph.choosers]
@@ -73,7 +83,7 @@ class MeetingSearch:
                 if not (is_changed or vertex in effects.uncertain or vertex in outputs):
                     continue
             elif ~vertex < len(ops):
-                if ops[~vertex].escapes and ~vertex not in effects.escapes:
+                if ops[~vertex].escapes and not (through_python and ~vertex in effects.escapes):
                     continue
                 found.append(~vertex)
             fresh = [parent for parent in self._graph.parents(vertex) if parent not in seen]
