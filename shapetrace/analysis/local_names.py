@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 from msgspec import structs
 
+from shapetrace.analysis.calls import operands_of
 from shapetrace.records.schema import AxisRef, Call, Run, SizeVariable, tensor_in
 from shapetrace.source.expressions import elements_of, has_starred, literal
 from shapetrace.source.size_texts import LONG, is_long, is_side_of_square
@@ -27,7 +28,8 @@ class LocalNames:
         self._names: dict[str, list[str]] = defaultdict(list)
         for variable in variables:
             self._names[variable.size].append(variable.name)
-        self._origins: dict[AxisRef, AxisRef] = {}
+        self._named: dict[AxisRef, str] = {}  # the axes that the source itself gives a name
+        self._found: dict[AxisRef, tuple[AxisRef, str | None]] = {}  # see `_traced`
         self._by_origin: dict[AxisRef, str] = {}
         self._twins: dict[str, set[str]] = {}  # a size that one tensor has twice, with the names of either
         for variable in variables:
@@ -37,6 +39,9 @@ class LocalNames:
         function = parse_function(source.text, source.first_line)
         for name, tensor, axis in (*self._read(function), *self._written(function)) if function else ():
             self._attach(name, tensor, axis)
+        for named, name in self._named.items():
+            self._by_origin.setdefault(self._traced(*named)[0], name)
+        self._name_summed_axes()
 
     def of_axis(self, tensor: int, axis: int) -> str | None:
         """An axis in this call's names; None if they do not help."""
@@ -46,7 +51,8 @@ class LocalNames:
             return self._inside(size)
         if self._is_plain(size):
             return self._names[size][0]
-        return self._by_origin.get(self._origin(tensor, axis % len(axes)))
+        origin, name = self._traced(tensor, axis % len(axes))
+        return name or self._by_origin.get(origin)
 
     def of_count(self, size: str, series: ast.expr) -> str | None:
         """The same for the rounds of a loop over `series`, which may spell out one of several names."""
@@ -71,10 +77,10 @@ class LocalNames:
         return text if is_helpful else None
 
     def _attach(self, name: str, tensor: int, axis: int) -> None:
-        """An axis keeps its first name: the `L` and the `S` of self-attention are one axis."""
+        """An axis keeps its first name: where `queries` and `keys` are one tensor, its `S` is `L`."""
         axes, variable = self._run.tensors[tensor].axes, self.variables.get(name)
         if variable and -len(axes) <= axis < len(axes) and axes[axis] == variable.size:
-            self._by_origin.setdefault(self._origin(tensor, axis % len(axes)), name)
+            self._named.setdefault((tensor, axis % len(axes)), name)
             if axes.count(variable.size) > 1:
                 self._twins.setdefault(variable.size, set()).add(name)
 
@@ -102,14 +108,35 @@ class LocalNames:
                     if isinstance(size, ast.Name):
                         yield size.id, op.outputs[0], axis
 
-    def _origin(self, tensor: int, axis: int) -> AxisRef:
-        """The earliest axis of the same size that this one continues."""
+    def _name_summed_axes(self) -> None:
+        """A product pairs the axes that it sums over, so the keys that meet `S` values are `S` too."""
+        run, call = self._run, self._call
+        if not any(names[1:] for names in self._names.values()):
+            return
+        given = set(operands_of(call))
+        for op in run.ops[call.first_op : call.end_op]:
+            if op.action and op.action.family == "matmul" and len(op.inputs) == len(op.action.links) == 2:
+                links = zip(op.inputs, op.action.links)
+                summed = [(id, axis) for id, own in links for axis, link in enumerate(own) if link is None]
+                names = {self._traced(*axis)[1] for axis in summed} - {None}
+                if len(summed) == 2 and len(names) == 1 and (name := names.pop()):
+                    for axis in summed:
+                        while axis[0] not in given and (earlier := _continued(run, *axis)):
+                            axis = earlier
+                        if axis[0] in given:
+                            self._attach(name, *axis)
+        self._found.clear()
+
+    def _traced(self, tensor: int, axis: int) -> tuple[AxisRef, str | None]:
+        """The earliest axis of the same size that this one continues, and the latest name on the way."""
         trail = [(tensor, axis)]
-        while trail[-1] not in self._origins and (earlier := _continued(self._run, *trail[-1])):
+        while trail[-1] not in self._found and (earlier := _continued(self._run, *trail[-1])):
             trail.append(earlier)
-        origin = self._origins.get(trail[-1], trail[-1])
-        self._origins.update(dict.fromkeys(trail, origin))
-        return origin
+        origin, name = self._found.get(trail[-1], (trail[-1], None))
+        for each in reversed(trail):
+            name = self._named.get(each, name)
+            self._found[each] = origin, name
+        return origin, name
 
 
 def _continued(run: Run, tensor: int, axis: int) -> AxisRef | None:

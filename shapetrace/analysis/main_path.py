@@ -4,6 +4,7 @@ from math import prod
 
 from msgspec import Struct
 
+from shapetrace.analysis.calls import operands_of
 from shapetrace.analysis.outline import Outline
 from shapetrace.ops.recorded import family_of
 from shapetrace.records.schema import Call, Op, Run, tensors_in
@@ -27,7 +28,7 @@ class _Path(Struct, order=True, gc=False):
 
 def _main_path(run: Run, root: Call) -> list[int]:
     """From the first input that reaches the first output, by the most matrix products and fewest ops."""
-    inputs = dict.fromkeys(tensors_in(list(root.arguments.values())))
+    inputs = dict.fromkeys(operands_of(root))
     ways = {t: _Path(-place, 0, prod(run.tensors[t].shape), 0, t) for place, t in enumerate(inputs)}
     previous: dict[int, int] = {}
 

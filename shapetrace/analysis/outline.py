@@ -1,13 +1,13 @@
 """Which functions get a page, which of their calls are variants of it, and which calls are only steps."""
 
 import re
-from collections import Counter
-from collections.abc import Collection, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Collection, Hashable, Iterator
 from difflib import get_close_matches
 
 from msgspec import Struct
 
-from shapetrace.analysis.calls import CallTree
+from shapetrace.analysis.calls import CallTree, operands_of
 from shapetrace.analysis.inlining import Inlined, Inliner
 from shapetrace.errors import UsageError
 from shapetrace.records.schema import Call, Op, tensors_in
@@ -92,9 +92,10 @@ class Outline:
         self.pages: list[Page] = []
         self.variants: list[Variant] = []  # page by page
         self.first_calls: dict[str, Call] = {}  # by id, of the variants and of the inlined calls alike
-        self.former: dict[str, Call] = {}  # only the inlined, whose ids a link may still hold
+        self.former: dict[str, Call] = {}  # those that are no variant's, but a link may still hold
         self._numbers: dict[object, int] = {}
         self._tensor_keys = [self._number((t.shape, t.axes, t.dtype)) for t in self.run.tensors]
+        self._bare_keys: dict[int, int] = {}
         self._call_keys = [0] * len(self.run.calls)
         for call in reversed(self.run.calls):
             self._call_keys[call.id] = self._call_key(call)
@@ -148,35 +149,63 @@ class Outline:
             return False
         if self.tree.undecorated(call) is not call:
             return True
-        given = set(tensors_in(list(call.arguments.values())))
-        passed = set(tensors_in(list(child.arguments.values())))
+        given = set(operands_of(call))
+        passed = set(operands_of(child))
         return passed <= given and list(tensors_in(call.result)) == list(tensors_in(child.result))
 
     def _calls_to_read(self) -> Iterator[tuple[Call, str | None]]:
         """Each call that does something of its own, in order, with its variant's id: None past the limit.
 
-        Inlined calls are numbered too. So an id does not depend on what is inlined, and links to it last.
+        Inlined calls are numbered too, and so are those that join a variant with other names for its axes. So
+        an id does not depend on what is inlined or joined, and links to it last.
         """
         ids: dict[int, str] = {}
-        counts: Counter[str] = Counter()
+        numbered, kept = Counter[str](), Counter[str]()
+        at_site: dict[Hashable, list[str]] = defaultdict(list)
         to_failure = self.tree.to_failure
-        waiting = [(root, 0) for root in reversed(self.roots)]
+        waiting: list[tuple[Call, int, str | None]] = [(root, 0, None) for root in reversed(self.roots)]
         while waiting:
-            call, depth = waiting.pop()
+            call, depth, above = waiting.pop()
             steps = self.tree.invocations[call.id]
             if not depth or (call.kind == "code" and (steps or call.raised) and not self.passes_on(call)):
-                key = ~call.id if call.id in to_failure else self._call_keys[call.id]
+                has_failed = call.id in to_failure
+                key = ~call.id if has_failed else self._call_keys[call.id]
+                earlier = at_site[above, call.path, call.span, *_function(call)]
                 if key not in ids:
                     name = slug(call.name.replace(".__init__", ".init"))
-                    if counts[name.lower()] >= MAX_VARIANTS and call.id not in to_failure:
+                    twin = self._twin_among(earlier, call) if depth and not has_failed else None
+                    if not (twin or has_failed) and kept[name.lower()] >= MAX_VARIANTS:
                         yield call, None
                         continue
-                    counts[name.lower()] += 1
-                    count = counts[name.lower()]
-                    ids[key] = f"{name}-{count}" if count > 1 or name == "overview" else name
-                yield call, ids[key]
+                    if not twin or numbered[name.lower()] < MAX_VARIANTS:
+                        count = numbered[name.lower()] = numbered[name.lower()] + 1
+                        ids[key] = f"{name}-{count}" if count > 1 or name == "overview" else name
+                        self.first_calls[ids[key]] = call
+                    kept[name.lower()] += not twin
+                    ids[key] = twin or ids[key]
+                above = ids[key]
+                earlier += [above] * (above not in earlier)
+                yield call, above
             if depth < MAX_DEPTH:
-                waiting += [(step, depth + 1) for step in reversed(steps) if isinstance(step, Call)]
+                waiting += [(step, depth + 1, above) for step in reversed(steps) if isinstance(step, Call)]
+
+    def _twin_among(self, variants: list[str], call: Call) -> str | None:
+        """The one that differs only in its axes' formulas, as in a loop that slices by its counter."""
+        return next(
+            (name for name in variants if self._bare_key(self.first_calls[name]) == self._bare_key(call)),
+            None,
+        )
+
+    def _bare_key(self, call: Call) -> int:
+        """Equal for calls with the same lines and ops on the same shapes, under any names."""
+        if call.id not in self._bare_keys:
+            tensors = self.run.tensors
+            ops = [
+                (op.span, op.name, *[(tensors[id].shape, tensors[id].dtype) for id in op.inputs + op.outputs])
+                for op in self.run.ops[call.first_op : call.end_op]
+            ]
+            self._bare_keys[call.id] = self._number((frozenset(call.lines), call.raised, *ops))
+        return self._bare_keys[call.id]
 
     def _inlined_functions(self, kept: Collection[str]) -> dict[str, Inlined]:
         """By id, the variants of those functions that are slight in every call."""
@@ -194,9 +223,6 @@ class Outline:
 
     def _assign_pages(self, kept: Collection[str]) -> None:
         calls = list(self._calls_to_read())
-        for call, name in calls:
-            if name:
-                self.first_calls.setdefault(name, call)
         reasons = self._inlined_functions(kept)
         pages: dict[tuple[str, int | None], Page] = {}
         variants: dict[str, Variant] = {}
@@ -230,7 +256,7 @@ class Outline:
     def _place_of_main(self, page: Page) -> int:
         """The first variant that was given something to work on: an expert may be routed no samples."""
         for place, variant in enumerate(page.variants):
-            given = [self.run.tensors[t].shape for t in tensors_in(list(variant.call.arguments.values()))]
+            given = [self.run.tensors[t].shape for t in operands_of(variant.call)]
             if not given or all(given[0]):
                 return place
         return 0

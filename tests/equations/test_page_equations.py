@@ -129,7 +129,7 @@ def test_an_argument_that_a_child_call_changes_is_defined():
         return y.sum(0)
 
     text = " ".join(lines(shapetrace.trace(forward, torch.randn(2, 5)), "forward"))
-    assert "y'=updated(y)" in text and re.search(r"y''\[\w,\w\]=begincases", text)
+    assert "y'=updated^shift(y)" in text and re.search(r"y''\[\w,\w\]=begincases", text)
 
 
 def test_an_axis_keeps_its_letter_and_no_index_takes_a_name_that_is_shown():

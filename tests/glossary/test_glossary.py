@@ -72,11 +72,10 @@ def test_a_tensor_is_described_by_its_axes_and_origin(run):
     top, encoder = ([str(row.meaning) for row in page.io] for page in Report(run, "en", None).pages)
     assert top == [
         "The past of the series (usual meaning).",
-        "A value for each sample, channel and future time step. It is the model's output.",
+        "A value for each sample, channel and future time step. The model's output.",
     ]
     assert encoder == [
-        "A value for each sample, channel and time step. "
-        "It comes from x_enc.transpose(1, 2).flatten(0, 1) in Forecaster.forward.",
+        "A value for each sample, channel and time step. From x_enc.transpose(1, 2).flatten(0, 1).",
         "d_model features for each sample, channel and time step.",
         "A value for each sample, channel, head and pair of time steps.",
         "d_model/n_heads features for each sample, channel, head and time step.",

@@ -94,8 +94,23 @@ def test_a_page_uses_its_own_functions_name_and_defines_it():
     assert shown(trace, "Commented.forward") == [("B", "patch_num", "patch_len")]
     page = next(page for page in Report(trace.run, "en", None).pages if page.name == "attend")
     assert [(row.name, row.value, row.definition) for row in page.sizes] == [
-        ("L", 5, f"patch_num = {PATCHES}")
+        (name, 5, f"patch_num = {PATCHES}") for name in "LS"
     ]
+
+
+def test_self_attention_has_its_queries_and_its_keys_by_their_own_names():
+    def weigh(queries, keys, values):
+        _, L, _ = queries.shape
+        _, S, _ = values.shape
+        weights = torch.einsum("ble,bse->bls", queries, keys).softmax(-1)
+        return weights, weights @ values, L + S
+
+    class Attending(Patched):
+        def forward(self, x):
+            x = x.unfold(-1, self.patch_len, self.stride)
+            return weigh(x.sin(), x.cos(), x.exp())
+
+    assert shown(patched(Attending), "weigh") == [("B", "L", "S"), ("B", "L", "patch_len")]
 
 
 class Square(nn.Module):

@@ -7,6 +7,7 @@ import torch
 from report_cases import page_of, report_of, words
 from torch import nn
 
+import shapetrace
 from shapetrace.analysis.outline import MAX_VARIANTS
 from shapetrace.analysis.page.variants import paths_in_brief, shared_prefix
 from shapetrace.report.diagrams.layout import lay_out
@@ -111,7 +112,7 @@ def test_variants_go_by_their_modules_and_say_what_differs(stages):
         ("stages.2", "pooled=True", "conv: stride=(1,)", "also runs x.mean(-1)"),
     ]
     assert page.table.rows[1].shapes == (("x", "(2, 10, 4)"), ("return", "(2, 20, 2)"))
-    assert str(page.table.intro).endswith("follows stages.0.")
+    assert str(page.table.intro).endswith("those of stages.0.")
 
 
 def test_each_variant_has_its_own_shapes_and_a_note_repeats_no_step(stages):
@@ -238,3 +239,21 @@ def test_no_box_stands_above_one_that_ran_before_it():
     diagram = report_of(model, X).pages[0].sequence
     heights = [lay_out(diagram).centres[box.id][1] for box in diagram.boxes if box.step]
     assert heights == sorted(heights) and heights[0] == heights[1]
+
+
+def test_rounds_that_differ_only_in_their_axes_formulas_are_one_variant():
+    class Patches(nn.Module):
+        def __init__(self, width):
+            super().__init__()
+            self.width = width
+
+        def forward(self, x):
+            return [centred(x[i * self.width : (i + 1) * self.width]) for i in range(MAX_VARIANTS + 8)]
+
+    model, x = shapetrace.build(Patches, width=3), torch.randn(3 * MAX_VARIANTS + 24, 2)
+    run = shapetrace.trace(model, x, axes={"x": "T C"}).run
+    assert len({run.tensors[call.arguments["x"]["tensor"]].axes for call in run.calls[1:]}) > 2
+    outline = Report(run).analysed.outline
+    [variant] = outline.pages[1].variants
+    assert len(variant.calls) == MAX_VARIANTS + 8 and not variant.page.is_cut_short
+    assert "centred-2" in outline.former

@@ -102,7 +102,9 @@ def _varying(numbers: Sequence[Number], counter: Term, at: Sequence[int]) -> Ter
         return Number(values[0])
     if all(type(value) is int for value in values):
         step = (values[1] - values[0]) // (at[1] - at[0])
-        if len(offsets := {value - step * place for value, place in zip(values, at)}) == 1:
+        offsets = {value - step * place for value, place in zip(values, at)}
+        # Any two numbers lie on a line, so between two only the plainest is taken for a rule.
+        if len(offsets) == 1 and (values[2:] or abs(step) == 1 or offsets == {0}):
             return plus(times(Number(step), counter), Number(offsets.pop()))
     if len(values) > MAX_LISTED or at[-1] - at[0] >= len(at):
         raise Unlike

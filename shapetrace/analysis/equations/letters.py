@@ -128,8 +128,8 @@ class IndexLetters:
         for other, name in names.items() if size and size.named is not None else ():
             if type(name) is Name and self.size(other) == size:
                 return _primed(name.text, names)
-        earlier = [self._earlier[key] for key in self._keys(index) if key in self._earlier]
-        return self._first_free([*earlier, *self._suggested(axes)], names)
+        by_size, *by_axis = (self._earlier.get(key, "") for key in (size, *axes))
+        return self._first_free(by_size + self._suggested(axes) + "".join(by_axis), names)
 
     def _suggested(self, axes: list[AxisRef]) -> str:
         """By what the axes count, by what is usual for the op, and last by their initials."""

@@ -234,7 +234,11 @@ class Symbols:
         """A child call, or an op without a formula, as a function of the tensors that it takes."""
         item = entry.item
         if isinstance(item, Op):
-            return notation.Call(item.name, tuple([self.of(id, entry.iteration) for id in item.reads]))
+            writer = entry.update and entry.update.within
+            label = (Name(function_name(self._body.outline, self._body.call, writer)[0]),) if writer else ()
+            return notation.Call(
+                item.name, tuple([self.of(id, entry.iteration) for id in item.reads]), (), label
+            )
         name, numbers = function_name(self._body.outline, self._body.call, item)
         args: list[Term] = []
         places = count()

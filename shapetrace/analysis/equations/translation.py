@@ -1,8 +1,11 @@
 """A definition in mathematical notation: the same expression, written as a paper would write it."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
+
+from msgspec.structs import replace
 
 from shapetrace.analysis.equations.body import Iteration
 from shapetrace.analysis.equations.definitions import Definition
@@ -60,6 +63,7 @@ from shapetrace.ops.expressions import (
     Index,
     Named,
     Node,
+    Operand,
     Read,
     Reduce,
     Select,
@@ -93,6 +97,19 @@ def drafted(
         reserved |= shown
 
 
+def _counted_alike(tensors: dict[Operand, Term]) -> dict[Operand, Term]:
+    """`y_0 + y_1` stays so, though 1 is `layers - 1`: by that name, terms would seem to be missing."""
+    symbols = {operand: term for operand, term in tensors.items() if type(term) is Symbol}
+    counts = Counter((symbol.name, symbol.above) for symbol in set(symbols.values()) if symbol.below)
+    return tensors | {
+        operand: replace(
+            symbol, below=tuple([Number(at.value) if type(at) is Number else at for at in symbol.below])
+        )
+        for operand, symbol in symbols.items()
+        if counts[symbol.name, symbol.above] > 1
+    }
+
+
 class _Translator:
     """Drafts the lines of one definition: one for each named part, such as a gate, and then its own."""
 
@@ -107,7 +124,7 @@ class _Translator:
         self._run, self._symbols, self._definition = symbols.cuts.body.run, symbols, definition
         self._numbers = NamedNumbers(symbols.cuts.body, definition.ops)
         operands = {read.tensor for read in reads_in(definition.left, definition.right)}
-        self._tensors = {each: symbols.of(each.id, iteration, each.name) for each in operands}
+        self._tensors = _counted_alike({each: symbols.of(each.id, iteration, each.name) for each in operands})
         reserved = reserved | {term.name.text for term in self._tensors.values() if type(term) is Symbol} - {
             "b"
         }

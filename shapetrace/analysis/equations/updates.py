@@ -46,6 +46,7 @@ class Update(NamedTuple):
 
     op: Op
     formula: Formula | None  # None where it is not known which cells were written
+    within: Call | None = None  # the child call that wrote
 
 
 class _View(NamedTuple):
@@ -129,10 +130,12 @@ class Updates:
             place = bisect_right(starts, write.id) - 1
             if update is None or not known.issuperset(update.op.inputs[1:]):  # a child call wrote
                 earlier = record.previous if update else _before_call(run, tensor, items[place])
-                update = _unexplained(write, tensor, [earlier]) if earlier in at_hand else None
-            if update:
-                waiting.append(update.op.inputs[0])
-                found[place].append(update)
+                child = items[place]
+                if earlier not in at_hand or not isinstance(child, Call):
+                    continue
+                update = _unexplained(write, tensor, [earlier])._replace(within=child)
+            waiting.append(update.op.inputs[0])
+            found[place].append(update)
         return {place: sorted(own, key=lambda each: each.op.outputs) for place, own in found.items()}
 
     def _of(self, tensor: int) -> Update | None:

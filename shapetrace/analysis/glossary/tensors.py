@@ -85,9 +85,11 @@ def origin(run: Run, call: Call, tensor: int) -> Phrase | None:
     if returned_by:
         return phrase("tensor_origin.function", name=Code(returned_by.name))
     expression = one_line(expression_at(run, location_of(run, op.call, op.span, stock=True)) or "")
+    is_caller = maker.id == call.parent  # whom the page has named already
     if not 0 < len(expression) <= _MAX_EXPRESSION:
-        return phrase("tensor_origin.within", name=Code(maker.name))
-    return phrase("tensor_origin.expression", expression=Code(expression), name=Code(maker.name))
+        return None if is_caller else phrase("tensor_origin.within", name=Code(maker.name))
+    key = "tensor_origin.in_caller" if is_caller else "tensor_origin.expression"
+    return phrase(key, expression=Code(expression), name=Code(maker.name))
 
 
 def _returns(run: Run, call: Call, tensor: int) -> bool:

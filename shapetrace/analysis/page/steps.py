@@ -147,8 +147,7 @@ class CallSteps:
             used.update(op.inputs if takes_all else op.reads)
         used.update([source for tensor in used for source in tensors[tensor].sources])
         operands: dict[int, Literal["values", "shape"]] = {
-            tensor: "values" if tensor in used or item.raised else "shape"
-            for tensor in tensors_in(list(item.arguments.values()))
+            tensor: "values" if tensor in used or item.raised else "shape" for tensor in operands_of(item)
         }
         # Tensors also travel inside objects and through attributes.
         for tensor in sorted(used - operands.keys()):

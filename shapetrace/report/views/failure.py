@@ -4,6 +4,7 @@ import ast
 
 from msgspec import Struct
 
+from shapetrace.analysis.calls import operands_of
 from shapetrace.analysis.locations import SourceLocation, expression_at, function_of, location_of
 from shapetrace.analysis.outline import id_of
 from shapetrace.analysis.page.variables import HeldTensors
@@ -111,7 +112,7 @@ def _mentioned(run: Run, call: Call) -> list[int]:
     function = function_of(run, call)
     statement = function.statements.get(call.lines[-1]) if function and call.lines else None
     if statement is None:
-        return list(tensors_in(list(call.arguments.values())))
+        return list(operands_of(call))
     if isinstance(statement, ast.Raise) and isinstance(
         guard := function and function.parents[statement], ast.If
     ):

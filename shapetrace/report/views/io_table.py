@@ -5,7 +5,7 @@ from msgspec import Struct
 from shapetrace.records.schema import Value, tensor_in
 from shapetrace.report.views.analysed_run import AnalysedPage
 from shapetrace.report.views.labels import leaves, shape_of, shortened, value_text
-from shapetrace.report.views.meanings import tensor_meaning
+from shapetrace.report.views.meanings import TensorMeanings
 from shapetrace.report.wording import Text, from_author
 
 _MAX_ROWS = 48  # of arguments, and as many of results
@@ -26,7 +26,9 @@ def _is_unused(page: AnalysedPage, tensor: int) -> bool:
     return not page.call.raised and all(wire.kind != "values" for wire in page.wiring.out_of[given])
 
 
-def _row(page: AnalysedPage, is_result: bool, name: str, value: Value) -> IoRow:
+def _row(
+    page: AnalysedPage, meanings: TensorMeanings, place: int, is_result: bool, name: str, value: Value
+) -> IoRow:
     run, tensor, annotated = page.run, tensor_in(value), page.notes.tensors
     variable = page.wiring.steps.names.get(tensor) if is_result and tensor is not None else None
     is_local = variable and variable not in page.call.arguments
@@ -34,13 +36,14 @@ def _row(page: AnalysedPage, is_result: bool, name: str, value: Value) -> IoRow:
     meaning = from_author(page.analysed.words(words))
     if tensor is None:
         return IoRow(is_result, name, shortened(value_text(run, value), 120), "", meaning)
-    meaning = meaning or tensor_meaning(page, tensor, is_result, not is_result and _is_unused(page, tensor))
+    meaning = meaning or meanings.of(place, tensor, is_result, not is_result and _is_unused(page, tensor))
     label = f"{name} ({variable})" if variable else name
     return IoRow(is_result, label, str(shape_of(run, tensor)), run.tensors[tensor].dtype, meaning)
 
 
 def _rows(page: AnalysedPage, is_result: bool, parts: list[tuple[str, Value]]) -> list[IoRow]:
-    rows = [_row(page, is_result, *part) for part in parts[:_MAX_ROWS]]
+    meanings = TensorMeanings(page)
+    rows = [_row(page, meanings, place, is_result, *part) for place, part in enumerate(parts[:_MAX_ROWS])]
     absent = [row for row, (_, value) in zip(rows, parts) if value is None and not row.meaning]
     if len(absent) > 1:
         together = IoRow(is_result, ", ".join(row.name for row in absent), "None", "", Text())

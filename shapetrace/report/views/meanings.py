@@ -48,8 +48,11 @@ def page_size_rows(page: AnalysedPage) -> list[SizeRow]:
         elif variable := own.get(name):
             given = from_author(analysed.words(analysed.annotations.axes.get(name)))
             # The name that other pages use, if there is one, tells the reader that they are the same.
-            definition = dict.fromkeys([run.abbreviations.get(variable.size, variable.size), variable.size])
-            meaning = given or analysed.say.text("meaning.local")
+            elsewhere = run.abbreviations.get(variable.size, variable.size)
+            definition, term = dict.fromkeys([elsewhere, variable.size]), analysed.glossary.term(elsewhere)
+            meaning = given or (
+                analysed.say.of(_as_usual(phrase(f"glossary.{term.key}"))) if term else Text()
+            )
             rows.append(SizeRow(name, variable.value, " = ".join(definition), meaning))
     return rows
 
@@ -95,22 +98,31 @@ def _size_origin(run: Run, name: str) -> Phrase:
     return phrase("meaning.setting") if size.origin == "setting" else phrase("meaning.given")
 
 
-def tensor_meaning(page: AnalysedPage, tensor: int, is_result: bool, is_unused: bool) -> Text:
-    """For an argument or a result that the annotations say nothing of."""
-    run, analysed = page.run, page.analysed
-    is_only_call = len(page.variant.calls) == 1
-    usual = tensors.usual_meaning(run, tensor) if is_only_call else None
-    holds = _as_usual(usual) if usual else tensors.contents(analysed.glossary, run, tensor)
-    if is_result:
-        origin = phrase("tensor_origin.output") if tensor in run.outputs else None
-    else:
-        origin = tensors.origin(run, page.call, tensor)
-    if origin:
-        origin = phrase("meaning.origin" if is_only_call else "meaning.first_call", origin=origin)
-    return analysed.say.joined(
-        filter(None, [holds and _sentence(holds), origin, is_unused and phrase("page.values_unused")]),
-        "meaning.joint",
-    )
+class TensorMeanings:
+    """Describes the rows of one page's table of inputs and outputs, from the top down."""
+
+    def __init__(self, page: AnalysedPage) -> None:
+        self._page = page
+        self._above: tuple[int, Phrase | None] = 0, None  # the last row described, and what it holds
+
+    def of(self, row: int, tensor: int, is_result: bool, is_unused: bool) -> Text:
+        """For an argument or a result that the annotations say nothing of."""
+        page, run = self._page, self._page.run
+        usual = tensors.usual_meaning(run, tensor) if len(page.variant.calls) == 1 else None
+        holds = _as_usual(usual) if usual else tensors.contents(page.analysed.glossary, run, tensor)
+        above, self._above = self._above, (row, holds)
+        if holds and above == (row - 1, holds):
+            holds = phrase("meaning.likewise")
+        if not is_result:
+            origin = tensors.origin(run, page.call, tensor)
+        elif tensor in run.outputs:
+            origin = phrase(
+                "tensor_origin.one_output" if len(set(run.outputs)) > 1 else "tensor_origin.output"
+            )
+        else:
+            origin = None
+        sentences = [_sentence(each) for each in (holds, origin) if each]
+        return page.say.joined(sentences + [phrase("page.values_unused")] * is_unused, "meaning.joint")
 
 
 def _as_usual(meaning: Phrase) -> Phrase:
