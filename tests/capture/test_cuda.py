@@ -140,3 +140,43 @@ def test_values_pass_between_devices():
 
     inputs = tuple(torch.ones(2, device=DEVICE) for _ in range(3))
     assert reaching(shapetrace.trace(model, inputs)) == {"a", "b"}
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, *HALF_TYPES])
+@pytest.mark.parametrize("width", [8, 256])
+def test_equations_are_confirmed_by_the_device_s_own_rounding(dtype, width):
+    torch.manual_seed(0)
+    layer = nn.TransformerEncoderLayer(width, 2, 2 * width, batch_first=True)
+    model = nn.Sequential(nn.Conv1d(width, width, 3, padding=1), nn.Linear(width, width), layer)
+    trace = shapetrace.trace(model.to(DEVICE, dtype).eval(), torch.randn(2, width, width).to(DEVICE, dtype))
+    shown = {op.id for equation in trace.equations() for op in equation.ops}
+    checked = {op.id for equation in trace.equations() if equation.checked for op in equation.ops}
+    sums = {op.id for op in trace.ops if op.name in ("conv1d", "linear", "layer_norm")}
+    assert sums and sums <= shown
+    assert sums <= checked or dtype is torch.bfloat16  # which may leave a long sum in doubt
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, *HALF_TYPES])
+@pytest.mark.parametrize(("is_training", "verdict"), [(False, "separate"), (True, "mixed")])
+def test_experiments_find_what_mixes_samples_and_leave_no_mark(dtype, is_training, verdict):
+    model, x = fresh(dtype)
+    trace = shapetrace.trace(model.train(is_training), x, axes={"x": "B C T"}, probe=True)
+    mixing = trace.mixing("x", "B")
+    assert (mixing.verdict, mixing.proven) == (verdict, True)
+    assert not model.norm.running_mean.any()
+    assert_recorded(trace.outputs[0], model(x))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, *HALF_TYPES])
+@pytest.mark.parametrize(("diagonal", "verdict"), [(0, "causal"), (1, "mixed")])
+def test_experiments_on_token_ids_tell_a_mask_that_is_off_by_one(dtype, diagonal, verdict):
+    torch.manual_seed(0)
+    table = nn.Embedding(20, 16).to(DEVICE, dtype)
+
+    def attend(ids):
+        x = table(ids)[:, None] / 4
+        allowed = torch.ones(6, 6, dtype=torch.bool, device=DEVICE).tril(diagonal)
+        return nn.functional.scaled_dot_product_attention(x, x, x, allowed)[:, 0]
+
+    trace = shapetrace.trace(attend, torch.randint(20, (2, 6)).to(DEVICE), axes={"ids": "B T"}, probe=True)
+    assert trace.mixing("ids", "T").verdict == verdict
