@@ -11,7 +11,7 @@ from shapetrace.analysis.diff.interface import inputs_by_name
 from shapetrace.analysis.diff.op_pairs import pair_ops
 from shapetrace.analysis.diff.weights import WeightIdentities
 from shapetrace.analysis.locations import location_of
-from shapetrace.analysis.meaning.purposes import callee_name
+from shapetrace.analysis.meaning.step_ops import callee_name
 from shapetrace.analysis.outline import Outline
 from shapetrace.errors import UsageError
 from shapetrace.records.schema import Call, Op, Run

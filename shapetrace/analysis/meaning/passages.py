@@ -4,7 +4,7 @@ from functools import cached_property
 
 from shapetrace.analysis.meaning.contents import MOVE
 from shapetrace.analysis.meaning.op_roles import OpRoles
-from shapetrace.analysis.meaning.purposes import given_name
+from shapetrace.analysis.meaning.step_ops import given_name
 from shapetrace.analysis.meaning.steps import StepWords
 from shapetrace.analysis.page.graph import PageEdge
 from shapetrace.analysis.page.loops import FoldedStep

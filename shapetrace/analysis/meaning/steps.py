@@ -25,7 +25,7 @@ from shapetrace.analysis.meaning.descriptions import Describer, Description
 from shapetrace.analysis.meaning.op_roles import OpRoles
 from shapetrace.analysis.meaning.op_words import has_words
 from shapetrace.analysis.meaning.plain_words import axes_by_size, kinds_in, with_nouns, with_variables
-from shapetrace.analysis.meaning.purposes import describe_step, given_name, main_op
+from shapetrace.analysis.meaning.step_ops import describe_step, given_name, main_op
 from shapetrace.analysis.outline import Outline
 from shapetrace.analysis.page.graph import PageGraph
 from shapetrace.analysis.page.loops import FoldedStep

@@ -12,7 +12,7 @@ from shapetrace.analysis.meaning.moves import joined_axis
 from shapetrace.analysis.meaning.op_words import has_words
 from shapetrace.analysis.meaning.passages import Passage
 from shapetrace.analysis.meaning.plain_words import with_one_owner
-from shapetrace.analysis.meaning.purposes import given_name
+from shapetrace.analysis.meaning.step_ops import given_name
 from shapetrace.analysis.meaning.steps import StepWords, is_telling
 from shapetrace.analysis.page.loops import FoldedStep
 from shapetrace.analysis.phrases import Code, Phrase, phrase, shape_in_names

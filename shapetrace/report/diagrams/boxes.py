@@ -3,7 +3,7 @@
 import re
 
 from shapetrace.analysis.meaning.groups import Group
-from shapetrace.analysis.meaning.purposes import callee_name, main_op
+from shapetrace.analysis.meaning.step_ops import callee_name, main_op
 from shapetrace.analysis.outline import id_of
 from shapetrace.analysis.page.graph import PageEdge
 from shapetrace.analysis.page.loops import FoldedStep

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from shapetrace.analysis.meaning.purposes import callee_name
+from shapetrace.analysis.meaning.step_ops import callee_name
 from shapetrace.analysis.outline import Variant, id_of
 from shapetrace.analysis.page.loops import FoldedStep
 from shapetrace.analysis.page.steps import inputs_of, outputs_of

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from msgspec import Struct
 
-from shapetrace.analysis.meaning.purposes import callee_name
+from shapetrace.analysis.meaning.step_ops import callee_name
 from shapetrace.analysis.page.branches import UntakenBranch, lines_not_run
 from shapetrace.analysis.page.steps import Step
 from shapetrace.analysis.phrases import Code

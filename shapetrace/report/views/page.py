@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 
 from shapetrace.analysis.locations import expression_at, location_of
 from shapetrace.analysis.meaning.groups import Group
-from shapetrace.analysis.meaning.purposes import callee_name
+from shapetrace.analysis.meaning.step_ops import callee_name
 from shapetrace.analysis.outline import Page, Variant, id_of
 from shapetrace.analysis.page.variants import Site, coverage_of, site_of
 from shapetrace.analysis.phrases import Code

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from shapetrace.analysis.costs import Cost, Count, cost_of
-from shapetrace.analysis.meaning.purposes import main_op
+from shapetrace.analysis.meaning.step_ops import main_op
 from shapetrace.analysis.outline import id_of
 from shapetrace.analysis.page.loops import FoldedStep
 from shapetrace.analysis.page.steps import Step, inputs_of, outputs_of

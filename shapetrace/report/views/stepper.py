@@ -11,7 +11,7 @@ from typing import Any
 from shapetrace.analysis.cells.notation import subscripted
 from shapetrace.analysis.cells.worked import Worked
 from shapetrace.analysis.meaning.descriptions import NO_CHANGE
-from shapetrace.analysis.meaning.purposes import main_op
+from shapetrace.analysis.meaning.step_ops import main_op
 from shapetrace.analysis.page.loops import FoldedStep
 from shapetrace.records.schema import Call, Op, Value, tensor_in
 from shapetrace.report.views.addresses import address_of, loops_of

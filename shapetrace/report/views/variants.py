@@ -8,7 +8,7 @@ from itertools import groupby, islice
 from msgspec import Struct
 
 from shapetrace.analysis.locations import function_of
-from shapetrace.analysis.meaning.purposes import callee_name
+from shapetrace.analysis.meaning.step_ops import callee_name
 from shapetrace.analysis.outline import Page, Variant
 from shapetrace.analysis.page.steps import outputs_of
 from shapetrace.analysis.page.variants import paths_in_brief, shared_prefix, steps_by_site
