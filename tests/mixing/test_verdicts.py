@@ -90,12 +90,18 @@ def test_writes_through_views_keep_axes_apart():
             x[:, step].add_(x[:, step - 1])
         return x
 
-    assert verdicts(traced(model)) == [("separate", True), ("causal", True), ("separate", True)]
+    expected = [("separate", True), ("causal", True), ("separate", True)]
+    assert verdicts(traced(model)) == verdicts(traced(model, (64, 6, 4096), "meta")) == expected
 
 
 def test_a_long_causal_axis_needs_no_table_of_pairs():
     trace = traced(lambda x: F.scaled_dot_product_attention(x, x, x, is_causal=True), (2, 100_000, 4), "meta")
     assert verdicts(trace)[:2] == [("separate", True), ("causal", True)]
+
+
+def test_a_huge_run_has_its_reads_bounded_axis_by_axis():
+    reads = traced(lambda x: x.repeat(1, 1, 1 << 16).cumsum(1), (2, 4096, 2), "meta").reads((1, 3, 5))
+    assert np.argwhere(reads["x"][0]).tolist() == [[1, step, 1] for step in range(4)] and reads.is_upper_bound
 
 
 def test_like_layers_are_worked_out_once():

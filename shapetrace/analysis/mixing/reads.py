@@ -6,7 +6,7 @@ cells that are not read leaves the cell as it was.
 
 from collections.abc import Sequence
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from shapetrace.ops.expressions import Operand
 from shapetrace.ops.reads import cells_of
 from shapetrace.records.schema import Run
 
-MAX_FOLLOWED = 1 << 26  # cells of one tensor; all of a larger one is taken to be read
+MAX_FOLLOWED = 1 << 28  # cells in a run; past it each axis of an input is bounded on its own
 
 
 class CellsRead(NamedTuple):
@@ -56,49 +56,54 @@ def may_discard_more(structure: Structure, vertex: Vertex) -> bool:
     return vertex not in structure.masks().touched and (values is None or not values.array().all())
 
 
+def _bounded_by_axis(structure: Structure, input: int, output: int, cell: Sequence[int]) -> np.ndarray:
+    """The cells whose position on each axis is one that the output's cell can depend on."""
+    shape = structure.run.tensors[input].shape
+    found = np.ones(shape, bool)
+    for axis, size in enumerate(shape if all(shape) else ()):
+        spread = structure.spread((input, axis))
+        if spread.escape is None:
+            label = spread.labels.get(output)
+            sets = label.table.array[:, *(cell[each] for each in label.axes)] if label else None
+            along = np.zeros(size, bool) if sets is None else spread.positions.members(sets)
+            found &= along.reshape(size, *[1] * (len(shape) - axis - 1))
+    return found
+
+
 def input_cells_read(structure: Structure, output: int, cell: Sequence[int]) -> CellsRead:
     """For a cell of one of the run's outputs, which is given by its id."""
-    run, origins, masks = structure.run, structure.origins, structure.masks()
-    relevant, inputs = structure.from_inputs, {id for ids in run.inputs.values() for id in ids}
-    wanted: dict[Vertex, np.ndarray | None] = {}  # None stands for all cells
-    found, is_exact = {}, True
+    run, origins, relevant = structure.run, structure.origins, structure.from_inputs
+    inputs = {id for ids in run.inputs.values() for id in ids}
+    if sum(prod(run.tensors[id].shape) for id in relevant if id >= 0) > MAX_FOLLOWED:
+        return CellsRead({id: _bounded_by_axis(structure, id, output, cell) for id in inputs}, False)
+    wanted: dict[Vertex, np.ndarray] = {}
 
-    def add(vertex: Vertex, cells: object = None) -> None:
-        if vertex not in relevant:
-            return
-        if cells is None or prod(run.tensors[vertex].shape) > MAX_FOLLOWED:
-            wanted[vertex] = None
-            return
+    def add(vertex: Vertex, cells: Any = ...) -> None:
         if vertex not in wanted:
-            wanted[vertex] = np.zeros(run.tensors[vertex].shape, bool)
-        if (mask := wanted[vertex]) is not None:
-            mask[cells] = True  # type: ignore[call-overload]
+            wanted[vertex] = np.zeros(run.tensors[vertex].shape if vertex >= 0 else (), bool)
+        wanted[vertex][cells] = True
 
     add(output, tuple(cell))
-    for chooser in origins.choosers:
+    for chooser in (choosers := relevant.intersection(origins.choosers)):
         add(chooser)
-        is_exact &= chooser not in relevant
+    found, is_exact, masks = {}, not choosers, structure.masks()
     for vertex in reversed(origins.order):
-        if vertex not in wanted:
+        if (mask := wanted.pop(vertex, None)) is None:
             continue
-        origin, mask = origins[vertex], wanted.pop(vertex)
-        shape = run.tensors[vertex].shape if vertex >= 0 else ()
-        is_large = prod(shape) > MAX_FOLLOWED
-        mask = np.broadcast_to(True, shape) if mask is None else mask
+        origin = origins[vertex]
         if vertex in inputs:
             found[vertex] = mask
-        for parent in origin.parents if is_large else origin.whole + origin.steering:
+        for parent in relevant.intersection(origin.whole + origin.steering):
             add(parent)
-            is_exact &= parent not in relevant
-        if (rule := origin.rule) is None or is_large:
+            is_exact = False
+        if (rule := origin.rule) is None:
             continue
-        is_exact &= not may_discard_more(structure, vertex)
         ids, values = dict(zip(rule.ids, origin.tensors)), values_for(run, masks, rule, origin)
-        at = dict(zip(rule.formula.position, np.indices(shape, sparse=True)))
+        at = dict(zip(rule.formula.position, np.indices(mask.shape, sparse=True)))
         for access in masks.accesses(rule, origin):
             if (operand := ids[access.tensor.id]) in relevant:
                 cells, is_sure = cells_of(access, at, mask, values)
-                is_exact &= is_sure and rule.formula.is_exact
+                is_exact &= is_sure and rule.formula.is_exact and not may_discard_more(structure, vertex)
                 if cells is not None:
                     add(operand, cells)
     return CellsRead(found, is_exact)

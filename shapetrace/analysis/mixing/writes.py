@@ -1,7 +1,7 @@
 """A formula for a tensor that was changed through a view of the same memory, as `x` is by `x[:, 0] *= 2`.
 
-The record does not say where a view lies. That is worked out by numbering the cells of the tensor that owns
-the memory, and passing the numbers through the formulas of the views.
+The record does not say where a view lies. Unless it is a plain subscript, that is worked out by
+numbering the cells of the tensor that owns the memory, and passing the numbers through the formulas of the views.
 """
 
 from collections.abc import Mapping
@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from shapetrace.ops.entries.subscripts import setitem
 from shapetrace.ops.evaluation import evaluate_result
 from shapetrace.ops.expressions import Operand, Table, equal, indices, ravel, select, unravel
-from shapetrace.ops.formulas import Formula
+from shapetrace.ops.formulas import Formula, Result
 from shapetrace.ops.recorded import first_operand
-from shapetrace.records.schema import Run, Tensor
+from shapetrace.records.schema import Op, Run, Tensor
 
 if TYPE_CHECKING:
     from shapetrace.analysis.mixing.origins import Origin
@@ -75,18 +76,34 @@ class Writes:
 
     def formula(self, tensor: Tensor, previous: int) -> tuple[Formula, tuple[int, ...]] | None:
         """With the tensors that it reads: `previous`, and the results of the writes. None if not known."""
-        ops = [self._run.ops[op] for op in sorted(tensor.writes)]
-        own = self._placement(previous)
-        if (
-            own is None
-            or not all(op.in_place and len(op.outputs) == 1 for op in ops)
-            or not self._spend(tensor)
-        ):
+        writes = [self._run.ops[op] for op in sorted(tensor.writes)]
+        ops = [op for op in writes if not op.outputs or op.outputs[0] > previous]  # it holds the earlier ones
+        if not all(op.in_place and len(op.outputs) == 1 and op.inputs for op in ops):
             return None
-        ids, numbers = (previous, *(op.outputs[0] for op in ops)), own[1].ravel()
+        ids = previous, *(op.outputs[0] for op in ops)
+        records = [self._run.tensors[id] for id in ids]
+        operands = [Operand(each.id, each.shape, each.dtype, "", place) for place, each in enumerate(records)]
+        found = (len(ops) == 1 and self._assigned(ops[0], *operands)) or self._numbered(tensor, operands)
+        return (found, ids) if found else None
+
+    def _assigned(self, write: Op, old: Operand, new: Operand) -> Formula | None:
+        """`x[index] += z` is an assignment, at any size."""
+        view = self._run.tensors[first_operand(self._run, write)]
+        origin = self._origins[view.id]
+        made = origin.rule.bound if origin.rule and view.is_view and not origin.steering else None
+        if made is None or made.op.name != "getitem" or origin.read != (old.id,) or view.shape != new.shape:
+            return None
+        y = Result("setitem", (old,), 0, indices(old.shape))
+        return Formula(y.position, setitem(y, old, made.arguments["index"], new))
+
+    def _numbered(self, tensor: Tensor, operands: list[Operand]) -> Formula | None:
+        old, *new = operands
+        if (own := self._placement(old.id)) is None or not self._spend(tensor):
+            return None
+        numbers = own[1].ravel()
         writer, source = np.zeros(numbers.size, int), np.zeros(numbers.size, int)
-        for place, id in enumerate(ids[1:], 1):
-            if (target := self._placement(id)) is None or target[0] != own[0]:
+        for place, each in enumerate(new, 1):
+            if (target := self._placement(each.id)) is None or target[0] != own[0]:
                 return None
             cells = np.full(prod(self._run.tensors[own[0]].shape), -1)
             cells[target[1].ravel()] = np.arange(target[1].size)
@@ -96,6 +113,5 @@ class Writes:
         which, where = (
             Table(tuple(each.tolist()), ravel(position, tensor.shape)) for each in (writer, source)
         )
-        old, *new = (Operand(id, self._run.tensors[id].shape, "", "", place) for place, id in enumerate(ids))
-        cases = [(equal(which, each.place or 0), each[unravel(where, each.shape)]) for each in new]
-        return Formula(position, select(cases, old[position])), ids
+        cases = [(equal(which, place), each[unravel(where, each.shape)]) for place, each in enumerate(new, 1)]
+        return Formula(position, select(cases, old[position]))

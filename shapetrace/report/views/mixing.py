@@ -267,7 +267,7 @@ class MixingViews:
     def figure_notes(self, ops: list[int], tensors: list[int]) -> list[str]:
         """For a box of the figure: the axes that first meet in its ops, or stay apart from its inputs on."""
         firsts = map(_foremost, _alike(self._verdicts))
-        found = [each for each in firsts if each.verdict != "separate" and each.op in ops]
+        found = [each for each in firsts if each.verdict in ("causal", "mixed") and each.op in ops]
         main = [each for each in self._verdicts if each.tensor == self._verdicts[0].tensor in tensors]
         found += [each for each in main if each.verdict == "separate"]
         found = [each for each in found if each.name or (each.proven and each.op is not None)]
