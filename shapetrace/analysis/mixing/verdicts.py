@@ -42,7 +42,7 @@ def _candidates(input: Tensor, axis: int, output: Tensor) -> list[int]:
         twins = [other for other in range(len(input.shape)) if _name(input, other) == name]
         return [named[twins.index(axis)]] if len(twins) == len(named) else named
     free = [other for other in alike if _name(output, other) not in set(input.axes) - {None}]
-    is_same_place = len(input.shape) == len(output.shape)
+    is_same_place = len(input.shape) == len(output.shape) or axis == 0
     free = [
         other for other in free if not (name and _name(output, other)) or (is_same_place and other == axis)
     ]

@@ -1,7 +1,7 @@
 """A formula for a tensor that was changed through a view of the same memory, as `x` is by `x[:, 0] *= 2`.
 
-The record does not say where a view lies. Unless it is a plain subscript, that is worked out by
-numbering the cells of the tensor that owns the memory, and passing the numbers through the formulas of the views.
+The record does not say where a view lies. Unless it is a plain subscript, that is worked out by numbering
+the cells of the tensor that owns the memory, and passing the numbers through the formulas of the views.
 """
 
 from collections.abc import Mapping

@@ -36,7 +36,8 @@ class VerdictLine(Struct):
     verdict: str
     text: Text
     evidence: Text
-    page: str | None = None
+    op: int | None = None
+    page: str | None = None  # these two need the pages, and so are left out for the terminal
     address: str | None = None
 
 
@@ -167,14 +168,18 @@ class MixingViews:
         if is_on_page and shared.verdict == "unknown":
             line.evidence = Text()
         if shared.op is not None and shared.verdict != "separate":
-            line.page, line.address = self._shown_at(shared.op)
+            line.op = shared.op
         return line
 
-    def _shown_at(self, op: int) -> tuple[str | None, str | None]:
+    def _shown_at(self, op: int | None) -> tuple[str | None, str | None]:
+        if op is None:
+            return None, None
         shown = self._analysed.outline.shown_at(self._run.ops[op])
         return shown[0].id if shown else None, address_of(self._analysed, self._run.ops[op])
 
-    def _with_maps(self, view: MixingView, scope: Run, maps: list[Map], name: str) -> MixingView:
+    def _completed(self, view: MixingView, scope: Run, maps: list[Map], name: str) -> MixingView:
+        for line in view.lines:
+            line.page, line.address = self._shown_at(line.op)
         view.maps = [map_view(scope, self._say, each, f"{name}.map-{n}") for n, each in enumerate(maps, 1)]
         if view.maps:
             is_measured = any(each.is_measured for each in view.maps)
@@ -193,7 +198,7 @@ class MixingViews:
     def overview(self) -> MixingView:
         view, top = MixingView(self.lines), self._top
         maps = call_maps(self.structure, top, self._all) if top else model_maps(self.structure, self._all)
-        self._with_maps(view, self._run, maps[:_MAX_MAPS], "overview")
+        self._completed(view, self._run, maps[:_MAX_MAPS], "overview")
         if not top and any(each.verdict == "unknown" and not each.experiment for each in self._verdicts):
             view.advice = self._say.text("mixing.how_to_try")
         return view
@@ -220,8 +225,10 @@ class MixingViews:
                 view.lines.append(self._line(self._subject(scope, [group], verdicts), group, True))
         if apart:
             view.lines.insert(0, self._line(self._subject(scope, apart, verdicts), apart[0], True))
+        if variant and len(variant.calls) > 1 and view.lines:
+            view.advice = self._say.text("mixing.first_call", count=len(variant.calls))
         maps = call_maps(self.structure, call, verdicts) if not is_model else []
-        return self._with_maps(view, scope, maps[:_MAX_PAGE_MAPS], slug(variant_id))
+        return self._completed(view, scope, maps[:_MAX_PAGE_MAPS], slug(variant_id))
 
     @cached_property
     def scrambles(self) -> list[Finding]:
@@ -256,7 +263,7 @@ class MixingViews:
         for group in _alike(each for each in leaks if not self._is_batch_norm(each)):
             line = self._line(self._subject(self._run, [group], leaks), group, False)
             found.append(
-                Finding(self._say.text("mixing.finding", verdict=line.text), line.page, line.address)
+                Finding(self._say.text("mixing.finding", verdict=line.text), *self._shown_at(line.op))
             )
         return found + self.scrambles
 
