@@ -31,7 +31,7 @@ def past_and_forecast(structure: Structure, verdicts: list[SharedAxis]) -> tuple
         for after in future:
             kinds = kind(*before), kind(*after)
             is_in_place = is_same_rank and before[1] == after[1] and set(kinds) <= {"time", None}
-            if is_in_place or kinds == ("time", "time"):
+            if kinds == ("time", "time") or (is_in_place and ("time" in kinds or len(past) == 1)):
                 return before, after
     return None
 

@@ -64,7 +64,7 @@ def _bounded_by_axis(structure: Structure, input: int, output: int, cell: Sequen
         spread = structure.spread((input, axis))
         if spread.escape is None:
             label = spread.labels.get(output)
-            sets = label.table.array[:, *(cell[each] for each in label.axes)] if label else None
+            sets = label.table.array.T[tuple(cell[each] for each in label.axes[::-1])] if label else None
             along = np.zeros(size, bool) if sets is None else spread.positions.members(sets)
             found &= along.reshape(size, *[1] * (len(shape) - axis - 1))
     return found
@@ -99,7 +99,7 @@ def input_cells_read(structure: Structure, output: int, cell: Sequence[int]) -> 
         if (rule := origin.rule) is None:
             continue
         ids, values = dict(zip(rule.ids, origin.tensors)), values_for(run, masks, rule, origin)
-        at = dict(zip(rule.formula.position, np.indices(mask.shape, sparse=True)))
+        at: dict[Any, Any] = dict(zip(rule.formula.position, np.indices(mask.shape, sparse=True)))
         for access in masks.accesses(rule, origin):
             if (operand := ids[access.tensor.id]) in relevant:
                 cells, is_sure = cells_of(access, at, mask, values)
