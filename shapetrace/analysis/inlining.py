@@ -5,6 +5,7 @@ from itertools import filterfalse
 from typing import Literal
 
 from shapetrace.analysis.calls import CallTree
+from shapetrace.ops.functions import is_floating
 from shapetrace.ops.recorded import family_of
 from shapetrace.records.schema import Call, Op, tensors_in
 
@@ -62,7 +63,7 @@ class Inliner:
         return self._run.tensors[tensor].dtype == "bool"
 
     def _is_float(self, tensor: int) -> bool:
-        return not self._run.tensors[tensor].dtype.startswith(("bool", "int", "uint"))
+        return is_floating(self._run.tensors[tensor].dtype)
 
     def _as_mask_helper(self, call: Call) -> Inlined | None:
         """It computes with no weight or activation, and hands on only booleans or constants."""

@@ -77,6 +77,15 @@ def running_total(self, x):
     return total.tanh()
 
 
+def from_zero(self, x):
+    total, kept = torch.zeros_like(x), torch.zeros_like(x)
+    other = kept
+    for i in range(self.steps):
+        total = total + x.roll(i, 1)
+        other = other + x * i
+    return total.tanh() + other * kept.exp()
+
+
 def backwards(self, x):
     h = x[:, 0]
     for layer, row in zip(self.each, x.flip(1).unbind(1)):
@@ -176,7 +185,7 @@ def idle_at_the_end(self, x):
 METHODS = [
     attention, rebinding, convolutions, patches, joining, recurrence, running_total, backwards, two_back,
     nested, first_differs, filling, overwriting, copy_is_written, long_loop, idle_at_the_end, through_views,
-    under_a_view, copying_rows,
+    under_a_view, copying_rows, from_zero,
 ]  # fmt: skip
 
 

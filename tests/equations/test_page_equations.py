@@ -46,8 +46,25 @@ def test_a_norm_goes_by_its_name_and_a_second_index_is_primed():
 
 
 def test_a_running_total_is_a_sum():
-    total = lines(toy("autoformer"), "AutoCorrelation.time_delay_agg_inference")[4]
-    assert total.endswith("+sum_i=0^top_k-1values[b,h,e,(t+delay[b,i])bmodseq_len]weights[b,i]")
+    total = lines(toy("autoformer"), "AutoCorrelation.time_delay_agg_inference")[3]
+    assert total == "delays_agg[b,h,e,t]=sum_i=0^top_k-1values[b,h,e,(t+delay[b,i])bmodseq_len]weights[b,i]"
+
+
+def test_a_line_that_only_rearranges_what_a_call_returned_has_no_mark():
+    trace = toy("autoformer")
+    pairs = zip(lines(trace, "AutoCorrelation.forward"), trace.equations("AutoCorrelation.forward"))
+    assert {equation.checked for line, equation in pairs if "time_delay_agg" in line} == {False}
+
+
+def test_a_scan_in_place_is_one_recurrence():
+    def forward(x):
+        h = x.clone()
+        for t in range(1, x.shape[1]):
+            h[:, t].addcmul_(x[:, t], h[:, t - 1])
+        return h
+
+    [line] = lines(shapetrace.trace(forward, torch.randn(1, 6), axes={"x": "B T"}))
+    assert line.startswith("h_t[b,s]=begincasesh_t-1[b,t]+") and line.endswith("t=1,ldots,T-1,h_0=x")
 
 
 def test_attention_keeps_the_letters_of_einsum_and_the_names_of_its_arguments():

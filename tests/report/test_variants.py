@@ -112,7 +112,7 @@ def test_variants_go_by_their_modules_and_say_what_differs(stages):
         ("stages.2", "pooled=True", "conv: stride=(1,)", "also runs x.mean(-1)"),
     ]
     assert page.table.rows[1].shapes == (("x", "(2, 10, 4)"), ("return", "(2, 20, 2)"))
-    assert str(page.table.intro).endswith("those of stages.0.")
+    assert str(page.table.intro).endswith("example here is stages.0.")
 
 
 def test_each_variant_has_its_own_shapes_and_a_note_repeats_no_step(stages):

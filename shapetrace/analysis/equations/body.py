@@ -38,6 +38,7 @@ class Loop(Struct, eq=False):
     """Consecutive iterations of one of the source's loops that ran the same steps."""
 
     node: scopes.Loop
+    visit: int  # in the first of them
     counter: str | None  # the source's variable, if one counts these iterations
     first: int  # its value, or else the number of iterations before
     last: int
@@ -164,7 +165,7 @@ class Body:
             counter, start, is_last = self._counter(node, visits) or (None, first, False)
             ends_it = start + len(alike) == first + len(alike) == len(parts)
             length = self._length(node, len(parts)) if ends_it else None
-            loop = Loop(node, counter, start, start + len(alike) - 1, is_last, length)
+            loop = Loop(node, visits[0], counter, start, start + len(alike) - 1, is_last, length)
             own = (*site, first, len(alike) > 1)
             for number, part in enumerate(alike, start):
                 self._add(part, depth + 1, own, (*outer, (loop, number)) if alike[1:] else outer)

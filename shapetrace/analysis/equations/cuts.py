@@ -8,7 +8,7 @@ from shapetrace.analysis.calls import operands_of, results_of
 from shapetrace.analysis.equations.body import Body, Entry
 from shapetrace.analysis.equations.folding import MAX_DEPTH, tensor_of
 from shapetrace.analysis.equations.op_forms import OpForm, OpForms, form_of
-from shapetrace.analysis.equations.variables import Variable
+from shapetrace.analysis.equations.variables import RETURNED, Variable
 from shapetrace.analysis.page.steps import STORED
 from shapetrace.records.schema import Op
 
@@ -92,12 +92,7 @@ class Cuts:
             if maker != item.id and not entry.update:
                 continue
             self.origin[tensor] = entry
-            if (
-                (item.in_place or entry.update)
-                and item.inputs
-                and (variable := self.variables.get(item.inputs[0]))
-            ):
-                self.variables.setdefault(tensor, variable)
+            self._inherit_variable(tensor, item, is_update=entry.update is not None)
             if entry.update:
                 form = entry.update.formula and form_of(entry.update.formula, item.name, "")
             else:
@@ -108,6 +103,12 @@ class Cuts:
                     original = self._originals[tensor] = self.operands(tensor)[0]
                     if tensor in self.variables and original in self.origin:
                         self.variables.setdefault(original, self.variables[tensor])
+
+    def _inherit_variable(self, tensor: int, op: Op, is_update: bool) -> None:
+        """What was changed in place keeps its variable."""
+        variable = self.variables.get(op.inputs[0]) if op.inputs and (op.in_place or is_update) else None
+        if variable and self.variables.get(tensor) in (None, RETURNED if is_update else None):
+            self.variables[tensor] = variable
 
     def operands(self, tensor: int) -> list[int]:
         _, op, form, _ = self.made[tensor]

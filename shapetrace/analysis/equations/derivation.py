@@ -15,6 +15,7 @@ from shapetrace.analysis.equations.named_numbers import values_of_names
 from shapetrace.analysis.equations.occurrences import Occurrence
 from shapetrace.analysis.equations.op_forms import OpForms
 from shapetrace.analysis.equations.symbols import Symbols
+from shapetrace.analysis.equations.totals import without_zero_starts
 from shapetrace.analysis.glossary.axes import Glossary
 from shapetrace.records.schema import Op
 
@@ -38,5 +39,6 @@ def derived_from(body: Body, forms: OpForms, glossary: Glossary) -> list[Derived
     order = {entry: place for place, entry in enumerate(body.entries)}
     found.sort(key=lambda each: order[each.occurrences[0].entry])
     return [
-        replace(each, lines=finished(each.lines), values=dict(values_of_names(each.lines))) for each in found
+        replace(each, lines=finished(each.lines), values=dict(values_of_names(each.lines)))
+        for each in without_zero_starts(found)
     ]

@@ -54,9 +54,11 @@ def parts_of(draft: Any) -> Iterator[Any]:
         part = waiting.pop()
         if type(part) is tuple:
             waiting += part
-        elif isinstance(part, Struct):
+        elif type(part) is Name or type(part) is Letter:
             yield part
-            waiting += () if type(part) in (Name, Letter) else astuple(part)
+        elif type(part) is not int and issubclass(type(part), Struct):
+            yield part
+            waiting += astuple(part)
 
 
 def names_in(draft: Any) -> set[str]:
@@ -111,17 +113,17 @@ def _varying(numbers: Sequence[Number], counter: Term, at: Sequence[int]) -> Ter
     return Cell(Listed(tuple(map(Number, values))), (plus(counter, Number(-at[0])),))
 
 
-def at_value(draft: Any, counter: Name, value: int) -> Any:
-    """A draft for the one iteration in which the counter has that value."""
-    if draft == counter:
-        return Number(value)
+def substituted(draft: Any, old: Name | Symbol, new: Term) -> Any:
+    """With `new` for a loop's counter or for a symbol. A tensor that has the counter's name stays."""
+    if draft == old:
+        return new
     if type(draft) is tuple:
-        return tuple([at_value(part, counter, value) for part in draft])
+        return tuple([substituted(part, old, new) for part in draft])
     if not isinstance(draft, Struct) or type(draft) in (Name, Letter):
         return draft
     if type(draft) is Symbol:
-        return replace(draft, below=at_value(draft.below, counter, value))
-    return type(draft)(*at_value(astuple(draft), counter, value))
+        return replace(draft, below=substituted(draft.below, old, new))
+    return type(draft)(*substituted(astuple(draft), old, new))
 
 
 def finished(draft: Any) -> Any:

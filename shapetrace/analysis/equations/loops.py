@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from shapetrace.analysis.equations.body import Iteration, Loop
-from shapetrace.analysis.equations.drafts import Number, Symbol, Unlike, at_value, generalised, plus
+from shapetrace.analysis.equations.drafts import Number, Symbol, Unlike, generalised, plus, substituted
 from shapetrace.analysis.equations.notation import BigOperator, Cell, Operation, Range, Statement, Term
 from shapetrace.analysis.equations.occurrences import Occurrence
 from shapetrace.analysis.equations.symbols import Symbols
@@ -93,7 +93,9 @@ class LoopFolder:
         loop, counter = around[-1][0], self._symbols.counter(around, len(around) - 1)
         occurrences = [occurrence for each in iterations for occurrence in each.occurrences]
         if len(at) == 1:
-            return Derived(occurrences, around[:-1], at_value(iterations[0].drafted(), counter, at[0]))
+            return Derived(
+                occurrences, around[:-1], substituted(iterations[0].drafted(), counter, Number(at[0]))
+            )
         if at[-1] - at[0] >= len(at) or any((loop, place) in self._breaks for place in at[1:]):
             return None
         starts: list[Operation] = []

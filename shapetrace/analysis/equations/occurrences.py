@@ -53,6 +53,15 @@ class Occurrence:
         return (Statement(listed(left) if left[1:] else left[0], symbols.call_in(self.entry)),)
 
     @property
+    def only_calls(self) -> bool:
+        """Whether it says no more than what a child call returned, if in another order."""
+        if self.is_call:
+            return True
+        written_out, read = self._parts
+        moves = all(self._cuts.made[tensor].form.kind != "compute" for tensor in written_out)
+        return moves and self._symbols.nested.issuperset(read)
+
+    @property
     def is_affine(self) -> bool:
         """Whether its lines change evenly from one iteration to the next if its sketch does."""
         made = () if self.is_call else map(self._cuts.made.__getitem__, self._parts[0])

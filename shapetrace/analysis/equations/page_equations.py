@@ -100,14 +100,14 @@ class Equations:
         """None if it disagrees with the record."""
         first = uses[0][0]
         instances = [(each, pairing) for derived, pairing in uses for each in derived.occurrences]
-        is_call = first.occurrences[0].is_call
-        verdict = Verdict.UNKNOWN if is_call else self._verdict(instances)
+        is_call = first.occurrences[0].only_calls
+        verdict = Verdict.UNKNOWN if first.occurrences[0].is_call else self._verdict(instances)
         if verdict is Verdict.DISAGREES:
             return None
         return Equation(
             first.lines,
-            checked=verdict is not Verdict.UNKNOWN,
-            op_by_op=verdict is Verdict.OPS_AGREE,
+            checked=verdict is not Verdict.UNKNOWN and not is_call,
+            op_by_op=verdict is Verdict.OPS_AGREE and not is_call,
             tensors=first.occurrences[0].tensors,
             values=first.values,
             ops=sorted({pairing.ops[op.id] for each, pairing in instances for op in each.ops}),

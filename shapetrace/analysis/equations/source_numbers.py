@@ -74,7 +74,7 @@ def written_in(run: Run, op: Op) -> Found:
     """The numbers among an op's arguments, with the expressions that the source gives them by."""
     call = run.calls[op.call]
     function = function_of(run, call) if call.kind == "code" else None
-    sizes = partial(_size_read, run, op)
+    sizes = partial(size_read, run, run.calls[op.call], op.visit)
     match node := function and function.node_at(op.span):
         case ast.BinOp(left, _, right) | ast.AugAssign(left, _, right) | ast.Compare(left, [_], [right]):
             numbers = [arg for arg in op.args if type(arg) in (int, float)]
@@ -109,7 +109,7 @@ def _in_subscript(run: Run, op: Op, index: ast.expr) -> Found:
             axis = place - len(taken)  # from here on, counted from the end
         for number, bound in bounds:
             if type(number) is int and bound is not None:
-                term = term_of(bound, partial(_size_read, run, op))
+                term = term_of(bound, partial(size_read, run, run.calls[op.call], op.visit))
                 if number >= 0:
                     yield number, term
                 elif is_basic and (size := axis_size(run, op.inputs[0], axis)).named is not None:
@@ -133,19 +133,19 @@ def _is_tensor(run: Run, op: Op, side: ast.expr) -> bool:
     return False
 
 
-def _size_read(run: Run, op: Op, node: ast.AST) -> Term | None:
-    """The axis that `x.size(-1)` or `x.shape[-1]` reads in an op's statement."""
+def size_read(run: Run, call: Call, visit: int, node: ast.AST) -> Term | None:
+    """The axis that `x.size(-1)` or `x.shape[-1]` reads when a line is visited."""
     match node:
         case ast.Call(ast.Attribute(ast.Name(name), "size"), [index]) | ast.Subscript(
             ast.Attribute(ast.Name(name), "shape"), index
         ):
-            call, axis = run.calls[op.call], literal(index)
+            axis = literal(index)
         case _:
             return None
     function = function_of(run, call)
     if function is None or name in assigned_in_loops(function) or type(axis) is not int:
         return None
-    earlier = (value for visit, own, value in reversed(call.bindings) if own == name and visit < op.visit)
+    earlier = (value for when, own, value in reversed(call.bindings) if own == name and when < visit)
     tensor = tensor_in(next(earlier, call.arguments.get(name)))
     if tensor is None or not -(rank := len(run.tensors[tensor].shape)) <= axis < rank:
         return None

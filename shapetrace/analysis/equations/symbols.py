@@ -3,6 +3,7 @@
 import ast
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
+from functools import partial
 from itertools import count
 
 from msgspec.structs import replace
@@ -16,7 +17,7 @@ from shapetrace.analysis.equations.drafts import Number, Symbol, names_in, plus
 from shapetrace.analysis.equations.letters import Letters
 from shapetrace.analysis.equations.notation import Cell, Dots, Listed, Name, Slice, Term
 from shapetrace.analysis.equations.paths import function_name, weight_symbol
-from shapetrace.analysis.equations.source_numbers import parsed_size, term_of
+from shapetrace.analysis.equations.source_numbers import parsed_size, size_read, term_of
 from shapetrace.analysis.equations.updates import is_assigned_back
 from shapetrace.analysis.equations.variables import Variable, kept_as
 from shapetrace.analysis.page.steps import STORED
@@ -222,7 +223,8 @@ class Symbols:
         """The last iteration goes by its name, if the loop cannot end early and its length has one."""
         match loop.node:
             case ast.For(_, ast.Call(ast.Name("range"), [stop] | [_, stop])) if iteration == loop.last:
-                term, body = term_of(stop), self._body
+                body = self._body
+                term = term_of(stop, partial(size_read, self._run, body.call, loop.visit))
                 is_fixed = names_in(term).isdisjoint(body.changing_in(body.call))
                 if term is not None and is_fixed and loop.is_last and not _may_leave(loop.node):
                     return Number(iteration, plus(term, -1))
@@ -236,9 +238,8 @@ class Symbols:
         if isinstance(item, Op):
             writer = entry.update and entry.update.within
             label = (Name(function_name(self._body.outline, self._body.call, writer)[0]),) if writer else ()
-            return notation.Call(
-                item.name, tuple([self.of(id, entry.iteration) for id in item.reads]), (), label
-            )
+            given = [self.of(id, entry.iteration) for id in item.reads]
+            return notation.Call(item.name, listed(given).items if entry.update else tuple(given), (), label)
         name, numbers = function_name(self._body.outline, self._body.call, item)
         args: list[Term] = []
         places = count()

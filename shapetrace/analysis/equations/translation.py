@@ -89,8 +89,8 @@ def drafted(
         translator = _Translator(glossary, symbols, definition, iteration, reserved)
         lines = translator.lines()
         parts = list(parts_of(lines))
-        shown = names_in(lines) - {"b"}  # a bias is told from the batch's index by its label
-        shown |= names_in(tuple([part for part in parts if type(part) is Number]))
+        shown = {part.text for part in parts if type(part) is Name} - {"b"}  # a bias has its label
+        shown.update(*(names_in(part.named) for part in parts if type(part) is Number and part.named))
         if shown <= reserved or not any(type(part) is Letter and part.name.text in shown for part in parts):
             symbols.letters = translator.letters.chosen | symbols.letters
             return lines

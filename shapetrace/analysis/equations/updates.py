@@ -220,7 +220,10 @@ def _inverse(view: _View, position: Position) -> tuple[list[Expr], Position] | N
         return [], unravel(ravel(position, read.tensor.shape), shape)
     conditions: list[Expr] = []
     own: dict[Index, Expr] = {index: 0 for index in view.position if index.size == 1}
-    for at, given in zip(map(as_affine, read.position), position):
+    for at, given, size in zip(map(as_affine, read.position), position, read.tensor.shape):
+        if size == 1:
+            own |= {term: given for term, _ in at.terms if type(term) is Index and term.size == 1}
+            continue
         match [term for term in at.terms if type(term[0]) is not Index or term[0].size > 1]:
             case []:
                 conditions.append(equal(given, at.offset))

@@ -21,6 +21,9 @@ class Variable(Struct, frozen=True):
     places: tuple[int, ...] = ()
 
 
+RETURNED = Variable("return")
+
+
 def variables_in(call: Call) -> dict[int, Variable]:
     """A tensor's first variable, or its place in a list if it has none or a loop goes through that list."""
     # Of `y = x = f(x)`, it is `x` that goes on.
@@ -44,7 +47,7 @@ def variables_in(call: Call) -> dict[int, Variable]:
 
 def returned_by(call: Call) -> Iterator[tuple[int, Variable]]:
     results = set(tensors_in(call.result))
-    return _contents(Variable("return"), {"tensor": results.pop()} if len(results) == 1 else call.result)
+    return _contents(RETURNED, {"tensor": results.pop()} if len(results) == 1 else call.result)
 
 
 def kept_as(run: Run, item: Op | Call) -> str | None:
