@@ -209,3 +209,16 @@ def test_a_loop_goes_by_the_length_of_its_series_and_gives_its_counter_once():
 
 def test_a_norm_in_training_has_no_line_for_its_count_of_batches():
     assert len(lines(shapetrace.trace(nn.Sequential(nn.BatchNorm1d(3)), torch.randn(4, 3)))) == 1
+
+
+def test_two_rounds_are_given_no_rule_or_name_that_only_fits_by_chance():
+    def forward(x, rounds):
+        ys = []
+        for i in range(rounds):
+            y = (x + (11, 4)[i]).exp()
+            ys.append(y)
+        return ys[0] * ys[1]
+
+    each, product = lines(shapetrace.trace(forward, (torch.randn(3), 2)))
+    assert "[11,4][i]" in each and "rounds-1" in each
+    assert "_1[" in product and "rounds" not in product

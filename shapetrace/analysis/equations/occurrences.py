@@ -5,10 +5,10 @@ from functools import cached_property
 
 from shapetrace.analysis.equations.body import Entry
 from shapetrace.analysis.equations.definitions import Definition, definition_of
-from shapetrace.analysis.equations.drafts import Number
+from shapetrace.analysis.equations.drafts import Letter, Number, names_in, parts_of
 from shapetrace.analysis.equations.notation import Name, Statement
 from shapetrace.analysis.equations.symbols import Symbols, listed
-from shapetrace.analysis.equations.translation import drafted
+from shapetrace.analysis.equations.translation import Translator
 from shapetrace.analysis.glossary.axes import Glossary
 from shapetrace.records.schema import Op, Value
 
@@ -48,9 +48,26 @@ class Occurrence:
     def lines(self) -> tuple[Statement, ...]:
         symbols, iteration = self._symbols, self.entry.iteration
         if not self.is_call:
-            return drafted(self._glossary, symbols, self.definition, iteration)
+            return self._translated()
         left = [Name("_") if symbols.is_dropped(id) else symbols.of(id, iteration) for id in self.tensors]
         return (Statement(listed(left) if left[1:] else left[0], symbols.call_in(self.entry)),)
+
+    def _translated(self) -> tuple[Statement, ...]:
+        """Only the lines tell which names they show. If an index took one, they are drafted again."""
+        symbols = self._symbols
+        reserved = set(symbols.loop_names)
+        while True:
+            translator = Translator(self._glossary, symbols, self.definition, self.entry.iteration, reserved)
+            lines = translator.lines()
+            parts = list(parts_of(lines))
+            shown = {part.text for part in parts if type(part) is Name} - {"b"}  # a bias has its label
+            shown.update(*(names_in(part.named) for part in parts if type(part) is Number and part.named))
+            if shown <= reserved or not any(
+                type(part) is Letter and part.name.text in shown for part in parts
+            ):
+                symbols.letters = translator.letters.chosen | symbols.letters
+                return lines
+            reserved |= shown
 
     @property
     def only_calls(self) -> bool:

@@ -21,7 +21,7 @@ from shapetrace.analysis.equations.source_numbers import parsed_size, size_read,
 from shapetrace.analysis.equations.updates import is_assigned_back
 from shapetrace.analysis.equations.variables import Variable, kept_as
 from shapetrace.analysis.page.steps import STORED
-from shapetrace.ops.expressions import Index, Read, as_affine
+from shapetrace.ops.expressions import Index, Operand, Read, as_affine
 from shapetrace.ops.recorded import family_of
 from shapetrace.records.schema import Call, Op, tensor_in, tensors_in
 
@@ -258,3 +258,16 @@ def _may_leave(loop: ast.For) -> bool:
 
 def listed(terms: list[Term]) -> Listed:
     return Listed(tuple(terms) if len(terms) <= _MAX_ITEMS else (*terms[:2], Dots(), terms[-1]))
+
+
+def counted_alike(tensors: dict[Operand, Term]) -> dict[Operand, Term]:
+    """`y_0 + y_1` stays so, though 1 is `layers - 1`: by that name, terms would seem to be missing."""
+    symbols = {operand: term for operand, term in tensors.items() if type(term) is Symbol}
+    counts = Counter((symbol.name, symbol.above) for symbol in set(symbols.values()) if symbol.below)
+    return tensors | {
+        operand: replace(
+            symbol, below=tuple([Number(at.value) if type(at) is Number else at for at in symbol.below])
+        )
+        for operand, symbol in symbols.items()
+        if counts[symbol.name, symbol.above] > 1
+    }

@@ -1,11 +1,8 @@
 """A definition in mathematical notation: the same expression, written as a paper would write it."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
-
-from msgspec.structs import replace
 
 from shapetrace.analysis.equations.body import Iteration
 from shapetrace.analysis.equations.definitions import Definition
@@ -15,8 +12,6 @@ from shapetrace.analysis.equations.drafts import (
     Symbol,
     Unlike,
     generalised,
-    names_in,
-    parts_of,
     plus,
     times,
 )
@@ -51,7 +46,7 @@ from shapetrace.analysis.equations.structure import (
     with_window_indices,
     without_defaults,
 )
-from shapetrace.analysis.equations.symbols import Symbols
+from shapetrace.analysis.equations.symbols import Symbols, counted_alike
 from shapetrace.analysis.glossary.axes import Glossary
 from shapetrace.ops.expressions import (
     Affine,
@@ -63,7 +58,6 @@ from shapetrace.ops.expressions import (
     Index,
     Named,
     Node,
-    Operand,
     Read,
     Reduce,
     Select,
@@ -80,37 +74,7 @@ _PER_CELL = {"softmax": "softmax", "log_softmax": "logsoftmax"}  # their result 
 _DISTRIBUTIONS = {"normal": "Normal", "uniform": "Uniform", "bernoulli": "Bernoulli", "integers": "RandInt"}
 
 
-def drafted(
-    glossary: Glossary, symbols: Symbols, definition: Definition, iteration: Iteration
-) -> tuple[Statement, ...]:
-    """Which names its lines show is known only afterwards. If an index took one, they are drafted again."""
-    reserved = set(symbols.loop_names)
-    while True:
-        translator = _Translator(glossary, symbols, definition, iteration, reserved)
-        lines = translator.lines()
-        parts = list(parts_of(lines))
-        shown = {part.text for part in parts if type(part) is Name} - {"b"}  # a bias has its label
-        shown.update(*(names_in(part.named) for part in parts if type(part) is Number and part.named))
-        if shown <= reserved or not any(type(part) is Letter and part.name.text in shown for part in parts):
-            symbols.letters = translator.letters.chosen | symbols.letters
-            return lines
-        reserved |= shown
-
-
-def _counted_alike(tensors: dict[Operand, Term]) -> dict[Operand, Term]:
-    """`y_0 + y_1` stays so, though 1 is `layers - 1`: by that name, terms would seem to be missing."""
-    symbols = {operand: term for operand, term in tensors.items() if type(term) is Symbol}
-    counts = Counter((symbol.name, symbol.above) for symbol in set(symbols.values()) if symbol.below)
-    return tensors | {
-        operand: replace(
-            symbol, below=tuple([Number(at.value) if type(at) is Number else at for at in symbol.below])
-        )
-        for operand, symbol in symbols.items()
-        if counts[symbol.name, symbol.above] > 1
-    }
-
-
-class _Translator:
+class Translator:
     """Drafts the lines of one definition: one for each named part, such as a gate, and then its own."""
 
     def __init__(
@@ -124,7 +88,7 @@ class _Translator:
         self._run, self._symbols, self._definition = symbols.cuts.body.run, symbols, definition
         self._numbers = NamedNumbers(symbols.cuts.body, definition.ops)
         operands = {read.tensor for read in reads_in(definition.left, definition.right)}
-        self._tensors = _counted_alike({each: symbols.of(each.id, iteration, each.name) for each in operands})
+        self._tensors = counted_alike({each: symbols.of(each.id, iteration, each.name) for each in operands})
         reserved = reserved | {term.name.text for term in self._tensors.values() if type(term) is Symbol} - {
             "b"
         }
