@@ -13,6 +13,9 @@ from shapetrace.analysis.mixing.tables import Tables
 from shapetrace.gc_pause import collector_paused
 from shapetrace.records.schema import AxisRef, Call, Run
 
+# For the labels of one axis. A loop that fills a tensor step by step needs the square of its length.
+MAX_NEW_CELLS = 1 << 24
+
 
 class Structure:
     """What one run's ops can read. A trace or a report has one, so that like ops are worked out once."""
@@ -90,6 +93,7 @@ class Structure:
         masks = self.masks_apart_from(tensor)
         labels: dict[Vertex, Label] = {tensor: Label((axis,), positions.own)}
         get, passed, touched = labels.get, self._passed, masks.touched if masks else set()
+        limit = self._tables.cells + MAX_NEW_CELLS
         for vertex in self._vertices_in(call):
             if vertex in labels:
                 continue
@@ -98,9 +102,9 @@ class Structure:
                 tables = (
                     masks and not touched.isdisjoint(origin.read) and tuple(map(masks.table, origin.read))
                 )
-                if (key := (rule, given, tables, length)) not in passed:
+                if (key := (rule, given, tables, length)) not in passed and self._tables.cells < limit:
                     passed[key] = self._through(positions, rule, origin, labels, masks)
-                label = passed[key]
+                label = passed.get(key, positions.everything)
             if origin.whole or origin.steering:
                 label = _with_others(positions, label, origin, get)
             if label:

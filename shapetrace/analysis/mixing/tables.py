@@ -21,11 +21,13 @@ class Tables:
 
     def __init__(self) -> None:
         self._known: dict[Hashable, Table] = {}
+        self.cells = 0  # of them all
 
     def of(self, array: np.ndarray) -> Table:
         key = array.shape, array.dtype.char, array.tobytes()
         if key not in self._known:
             self._known[key] = Table(np.frombuffer(key[2], array.dtype).reshape(array.shape))
+            self.cells += array.size
         return self._known[key]
 
 
