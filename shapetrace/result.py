@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from shapetrace.analysis.locations import expression_at, location_of
 from shapetrace.files import write_whole
+from shapetrace.gc_pause import collector_paused
 from shapetrace.ownership import require_replaceable
 from shapetrace.records import schema, storage
 
@@ -278,6 +279,7 @@ class Trace:
 
         return Report(self.run, lang, focus)
 
+    @collector_paused()  # until the report is garbage, so that the collector goes through it only once
     def write(
         self,
         folder: str | PathLike[str],
@@ -323,6 +325,7 @@ class Trace:
     def _repr_html_(self) -> str:
         return self.report()._repr_html_()
 
+    @collector_paused()
     def summary(self, lang: str = "en", focus: str | None = None) -> str:
         """The call tree with shapes, and what went wrong if the model raised."""
         from shapetrace.report.terminal import summary

@@ -1,65 +1,89 @@
 """One formula for all the ops of a run that differ only in which tensors they were given."""
 
-from collections.abc import Callable, Hashable
-from functools import partial
+from collections.abc import Hashable
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from shapetrace.ops import BoundOp
-from shapetrace.ops.evaluation import Values
+from shapetrace.ops.expressions import Read
 from shapetrace.ops.formulas import Access, Formula
 from shapetrace.ops.recorded import call_key
+from shapetrace.ops.rewriting import walk
 from shapetrace.records.schema import Op, Run
+
+if TYPE_CHECKING:
+    from shapetrace.ops.evaluation import Values
 
 
 class SharedFormula(Struct, eq=False):
-    """The formula of the first of several like ops. Following and worked elements key their caches on it."""
+    """The formula of the first of several like ops. What is derived from it is cached under it."""
 
     first: BoundOp
     formula: Formula | None
     accesses: list[Access]
     places_read: list[int]  # among the op's inputs
+    needs_results: bool  # they are otherwise left out of `tensors_of`, since a loop over a tensor has many
 
-    def values_for(self, op: Op) -> Values:
+    def tensors_of(self, op: Op) -> tuple[int, ...]:
+        """Those that the formula can name, in the same order for all like ops."""
+        return op.inputs + op.outputs if self.needs_results else op.inputs
+
+    def own_ids(self, op: Op) -> dict[int, int]:
+        """The id of each of `op`'s tensors, under the one that the formula has for it."""
+        return dict(zip(self.tensors_of(self.first.op), self.tensors_of(op)))
+
+    def values_for(self, op: Op) -> "Values":
         """The values of `op`'s tensors, under the ids that the formula has for them."""
-        first, tensors = self.first.op, self.first.run.tensors
-        own = dict(zip(first.inputs + first.outputs, op.inputs + op.outputs))
+        tensors, own = self.first.run.tensors, self.own_ids(op)
         arrays = {id: values.array() for id in own if (values := tensors[own[id]].values)}
         return arrays.get
 
 
 class SharedFormulas:
-    """Finds each op's `SharedFormula`. A report has one, so a layer that repeats is analysed once."""
+    """Binds each op and builds its formula, once for the ideas, titles, equations, cells and mixing."""
 
-    def __init__(self, run: Run, bind: Callable[[Op], BoundOp] | None = None) -> None:
-        """`bind` gives ops whose formulas may be built already, as those of the sentences are."""
-        self.run, self._bind = run, bind or partial(BoundOp, run)
-        self._last: BoundOp | None = None  # a loop over a tensor has many results
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self._bound: dict[int, BoundOp] = {}
         self._by_op: dict[tuple[int, int], SharedFormula] = {}
-        self._by_call: dict[tuple[int, int], SharedFormula] = {}
+        self._by_kind: dict[tuple[int, int], SharedFormula] = {}
         self._kinds: dict[Hashable, int] = {}
-        self._kind_of: dict[int, int] = {}  # by op; like ops have the same
+        self._kind_of: dict[int, int] = {}  # by op
+
+    def bound(self, op: Op) -> BoundOp:
+        """The op itself, whose formulas name its own tensors."""
+        if op.id not in self._bound:
+            self._bound[op.id] = BoundOp(self.run, op)
+        return self._bound[op.id]
+
+    def kind_of(self, op: Op) -> int:
+        """Equal for ops that were called alike. `x * x` is not like `x * y`."""
+        if (kind := self._kind_of.get(op.id)) is None:
+            places: dict[int, int] = {}
+            wiring = [places.setdefault(id, len(places)) for id in op.inputs + op.outputs]
+            key = call_key(self.run, op), op.unread, *wiring
+            kind = self._kind_of[op.id] = self._kinds.setdefault(key, len(self._kinds))
+        return kind
 
     def of(self, op: Op, output: int = 0) -> SharedFormula:
-        if (op.id, output) not in self._by_op:
-            self._by_op[op.id, output] = self._find(op, output)
-        return self._by_op[op.id, output]
+        key = self.kind_of(op), output
+        return self._by_kind.get(key) or self._by_op.get((op.id, output)) or self._add(op, output)
 
-    def _find(self, op: Op, output: int) -> SharedFormula:
-        if op.id not in self._kind_of:
-            places: dict[int, int] = {}
-            wiring = [
-                places.setdefault(id, len(places)) for id in op.inputs + op.outputs
-            ]  # `x * x` is not `x * y`
-            self._kind_of[op.id] = self._kinds.setdefault((call_key(self.run, op), *wiring), len(self._kinds))
-        key = self._kind_of[op.id], output
-        if key in self._by_call:
-            return self._by_call[key]
-        bound = self._last = self._last if self._last and self._last.op is op else self._bind(op)
-        accesses = bound.accesses(output)
+    def _add(self, op: Op, output: int) -> SharedFormula:
+        bound = self.bound(op)
+        formula, accesses = bound.formula(output), bound.accesses(output)
         read = dict.fromkeys(access.tensor.place for access in accesses if access.tensor.place is not None)
-        shared = SharedFormula(bound, bound.formula(output), accesses, list(read))
+        needs_results = len(op.outputs) == 1 or _reads_a_result(formula)
+        shared = SharedFormula(bound, formula, accesses, list(read), needs_results)
         # A tensor that stands for a number, such as the end of a slice, has its value built into the formula.
-        if shared.formula and len(shared.accesses) == len(shared.formula.accesses()):
-            self._by_call[key] = shared
+        if formula and len(accesses) == len(formula.accesses()):
+            self._by_kind[self.kind_of(op), output] = shared
+        else:
+            self._by_op[op.id, output] = shared
         return shared
+
+
+def _reads_a_result(formula: Formula | None) -> bool:
+    nodes = walk(formula.value) if formula else ()
+    return any(type(node) is Read and node.tensor.place is None for node in nodes)

@@ -2,7 +2,9 @@
 
 import warnings
 from collections.abc import Iterator
+from operator import attrgetter
 
+from shapetrace.analysis.cells.shared_formulas import SharedFormulas
 from shapetrace.analysis.ideas.families import RECOGNISERS
 from shapetrace.analysis.ideas.finding import Finding, Recogniser
 from shapetrace.analysis.ideas.idea import Idea
@@ -19,10 +21,10 @@ class Ideas:
     """All the ideas in one run. A report makes one, for its titles and its figure."""
 
     @collector_paused()
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, formulas: SharedFormulas | None = None) -> None:
         self.all: list[Idea] = []
         """By first op, each before those inside it."""
-        graph = TermGraph(run)
+        graph = TermGraph(run, formulas)
         self._innermost = graph.innermost
         for recogniser in RECOGNISERS:
             self._apply(recogniser, graph)
@@ -44,7 +46,7 @@ class Ideas:
 
     def _apply(self, recogniser: Recogniser, graph: TermGraph) -> None:
         anchors = [term for function in recogniser.anchors for term in graph.by_function.get(function, ())]
-        for term in sorted(anchors, key=lambda term: term.number, reverse=recogniser.backward):
+        for term in sorted(anchors, key=attrgetter("number"), reverse=recogniser.backward):
             is_tried = recogniser.nested or not term.holder
             if is_tried and (finding := _attempt(recogniser, term)) and self._place(finding):
                 graph.results.update(dict.fromkeys(finding.results, finding.idea))

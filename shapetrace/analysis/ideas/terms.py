@@ -12,12 +12,12 @@ from functools import cache, cached_property
 from math import prod
 from typing import Any
 
+from shapetrace.analysis.cells.shared_formulas import SharedFormula, SharedFormulas
 from shapetrace.analysis.glossary.axes import Glossary
 from shapetrace.analysis.ideas.forms import Form, Link, form_of, softmax_by_hand, summed_product
 from shapetrace.analysis.ideas.idea import Idea
 from shapetrace.ops import BoundOp
 from shapetrace.ops.expressions import indices
-from shapetrace.ops.recorded import call_key
 from shapetrace.records.schema import Op, Run, Tensor
 
 _NUMBERS, _IDS, _WEIGHTS, _DRAWS, _LAYERS = 1, 2, 4, 8, 16  # what a term was computed from
@@ -80,7 +80,7 @@ class Term:
     @property
     def bound(self) -> BoundOp:
         """Its op, for the arguments by name."""
-        return BoundOp(self.graph.run, self.graph.run.ops[self.op])
+        return self.graph.formulas.bound(self.graph.run.ops[self.op])
 
     @property
     def results(self) -> list["Term"]:
@@ -113,7 +113,8 @@ class Term:
     @property
     def holder(self) -> Idea | None:
         """The innermost idea found so far that holds its op."""
-        return self.graph.innermost.get(self.op) if self.record.op == self.op else None
+        idea = self.graph.innermost.get(self.op)
+        return idea if idea and self.record.op == self.op else None
 
     @property
     def idea(self) -> Idea | None:
@@ -124,8 +125,8 @@ class Term:
 class TermGraph:
     """The terms of one run, and the ideas that have been found among them so far."""
 
-    def __init__(self, run: Run) -> None:
-        self.run = run
+    def __init__(self, run: Run, formulas: SharedFormulas | None = None) -> None:
+        self.run, self.formulas = run, formulas or SharedFormulas(run)
         self.terms: list[Term] = []
         self.by_function: dict[str, list[Term]] = defaultdict(list)
         self.innermost: dict[int, Idea] = {}
@@ -136,18 +137,13 @@ class TermGraph:
         self._summed, self._softmax = cache(summed_product), cache(softmax_by_hand)
         self._leaf_form = cache(lambda function, shape: Form(function, "other", indices(shape), ()))
         self._last_op = -1
-        forms: dict[Hashable, list[Form]] = {}
+        forms: dict[SharedFormula, Form] = {}
         for op in run.ops:
-            if op.outputs:
-                operands = [self.of(tensor) for tensor in op.inputs]
-                key = call_key(run, op), op.unread
-                if (found := forms.get(key)) is None:
-                    bound = BoundOp(run, op)
-                    found = [form_of(bound, output) for output in range(len(op.outputs))]
-                    if not bound.has_numbers_in_tensors:
-                        forms[key] = found
-                for form, tensor in zip(found, op.outputs):
-                    self._by_tensor[tensor] = self._instance(form, operands, op, tensor)
+            operands = [self.of(tensor) for tensor in op.inputs] if op.outputs else []
+            for output, tensor in enumerate(op.outputs):
+                if (shared := self.formulas.of(op, output)) not in forms:
+                    forms[shared] = form_of(shared.first, output)
+                self._by_tensor[tensor] = self._instance(forms[shared], operands, op, tensor)
             self._last_op = op.id
 
     @cached_property

@@ -38,7 +38,6 @@ def known_cells(term: Term) -> "np.ndarray | None":
 
 
 def _formula(term: Term) -> Formula | None:
-    from shapetrace.analysis.cells.shared_formulas import SharedFormulas
     from shapetrace.analysis.equations.folding import Folding, operand
 
     graph, run = term.graph, term.graph.run
@@ -55,4 +54,4 @@ def _formula(term: Term) -> Formula | None:
         opened.append(tensor)
         return len(opened) < _MAX_OPENED and not run.tensors[tensor].is_whole
 
-    return Folding(SharedFormulas(run)).formula(term.tensor, opens)
+    return Folding(graph.formulas).formula(term.tensor, opens)

@@ -6,14 +6,14 @@ from contextlib import suppress
 from msgspec import Struct
 
 from shapetrace.analysis.calls import CallTree
+from shapetrace.analysis.cells.shared_formulas import SharedFormulas
 from shapetrace.analysis.local_names import size_texts
 from shapetrace.analysis.meaning.computations import computation_in_words
 from shapetrace.analysis.meaning.moves import move_in_words
 from shapetrace.analysis.meaning.op_roles import OpRoles, Unstated, padding_before
 from shapetrace.analysis.meaning.op_words import NOTHING, Words, filled, in_sequence, own_words, words
 from shapetrace.analysis.phrases import Code, Phrase, phrase
-from shapetrace.ops import BoundOp
-from shapetrace.ops.recorded import call_key, family_of
+from shapetrace.ops.recorded import family_of
 from shapetrace.records.schema import Op, Run
 
 MOVES = frozenset({
@@ -35,20 +35,19 @@ class Description(Struct, frozen=True):
 class Describer:
     """Describes the ops of one run, for all its pages. Ops that are alike share one description."""
 
-    def __init__(self, tree: CallTree, run: Run | None = None) -> None:
+    def __init__(
+        self, tree: CallTree, formulas: SharedFormulas | None = None, run: Run | None = None
+    ) -> None:
         """`run` is the tree's, as a page sees it that has its own names for sizes."""
         self.tree, self.run = tree, run or tree.run
+        self._formulas = formulas or SharedFormulas(tree.run)
         self._descriptions: dict[Hashable, Description] = {}
         self._axes: dict[int, OpRoles] = {}
-
-    def bound(self, op: Op) -> BoundOp:
-        """With the formula that was built for its sentence, if one was."""
-        return self._axes[op.id].bound if op.id in self._axes else BoundOp(self.run, op)
 
     def axes_of(self, op: Op) -> OpRoles:
         """For an op that has a result."""
         if op.id not in self._axes:
-            self._axes[op.id] = OpRoles(BoundOp(self.run, op))
+            self._axes[op.id] = OpRoles(self._formulas.bound(op), self.run)
         return self._axes[op.id]
 
     def describe(self, op: Op) -> Description:
@@ -76,7 +75,7 @@ class Describer:
         tensors = map(self.run.tensors.__getitem__, (*op.inputs, *op.outputs))
         padding = padding_before(self.run, op)
         names = [(size_texts(self.run, tensor.id), tensor.kind == "parameter") for tensor in tensors]
-        return call_key(self.run, op), padding and self._likeness(padding), *names
+        return self._formulas.kind_of(op), padding and self._likeness(padding), *names
 
 
 def _described(op: OpRoles) -> Description:

@@ -31,8 +31,9 @@ class OpRoles:
     Unless an operand is given, an axis is one of `main`: the first operand whose values reach the result.
     """
 
-    def __init__(self, bound: BoundOp) -> None:
-        self.bound, self.run, self.op = bound, bound.run, bound.op
+    def __init__(self, bound: BoundOp, run: Run) -> None:
+        """`run` is the op's, with the page's names for sizes."""
+        self.bound, self.run, self.op = bound, run, bound.op
         shapes = [self.run.tensors[tensor].shape for tensor in self.op.outputs]
         number = next((number for number, shape in enumerate(shapes) if 0 not in shape), 0)
         self.result, self.result_shape = self.op.outputs[number], shapes[number]
@@ -59,7 +60,7 @@ class OpRoles:
     @cached_property
     def own_padding(self) -> "OpRoles | None":
         padding = padding_before(self.run, self.op)
-        axes = padding and OpRoles(BoundOp(self.run, padding))
+        axes = padding and OpRoles(BoundOp(self.run, padding), self.run)
         return axes if axes and axes.operands and axes.result == self.main.id else None
 
     @property

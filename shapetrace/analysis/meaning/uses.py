@@ -30,7 +30,7 @@ class Uses:
         So a table of angles serves the rotary embedding, and the input of an attention serves nothing.
         """
         found: list[Idea] = []
-        followed = list(results)
+        followed, seen = list(results), set(results)
         for tensor in followed:
             if tensor in self.run.outputs or len(followed) > _MAX_FOLLOWED:
                 return None
@@ -40,8 +40,9 @@ class Uses:
                 )
                 if idea and idea.role in _WITH_SIDE_INPUTS and tensor not in idea.inputs:
                     found.append(idea)
-                elif idea or op.multiply_adds:
+                elif idea or op.multiply_adds or len(op.outputs) > _MAX_FOLLOWED:
                     return None
                 else:
-                    followed += [made for made in op.outputs if made not in followed]
+                    followed += [made for made in op.outputs if made not in seen]
+                    seen.update(op.outputs)
         return found[0] if len({idea.label for idea in found}) == 1 else None

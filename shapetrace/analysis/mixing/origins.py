@@ -147,7 +147,7 @@ class Origins(dict[Vertex, Origin]):
         else:
             rule = self._rules.get(shared) or self._add_rule(shared, shared.formula)
             read = tuple([op.inputs[place] for place in shared.places_read])
-            origin, sizing = Origin(op.id, rule, op.inputs + op.outputs, read), rule.sizing + rule.numbers
+            origin, sizing = Origin(op.id, rule, shared.tensors_of(op), read), rule.sizing + rule.numbers
             if rule.numbers:
                 self.escapes[op.id] = tuple([op.inputs[place] for place in rule.numbers])
         if steering or sizing:
@@ -158,7 +158,7 @@ class Origins(dict[Vertex, Origin]):
     def _add_rule(self, shared: SharedFormula, formula: Formula) -> Rule:
         first, beyond = shared.first, shared.accesses[len(formula.accesses()) :]
         numbers = tuple([access.tensor.place for access in beyond if access.tensor.place is not None])
-        rule = Rule(formula, first.op.inputs + first.op.outputs, _sizing_places(first), numbers, first)
+        rule = Rule(formula, shared.tensors_of(first.op), _sizing_places(first), numbers, first)
         return self._rules.setdefault(shared, rule)
 
     def _note_deciders(self, tensor: Tensor, op: Op, deciders: tuple[Vertex, ...]) -> None:

@@ -49,7 +49,7 @@ def _subtitle(page: AnalysedPage, node: FoldedStep) -> str:
     if below := page.variant_below(node):
         return page.say("diagram.leads_to", name=name, layer=below.layer)
     if family in ("linear", "conv") and (op := main_op(page.analysed.tree, item)):
-        arguments = page.analysed.describer.axes_of(op).bound.arguments
+        arguments = page.analysed.formulas.bound(op).arguments
         if "input" in arguments and arguments["weight"].rank > 1:
             axis = 1 - arguments["weight"].rank
             return f"{name} {arguments['input'].shape[axis]} → {page.run.tensors[op.outputs[0]].shape[axis]}"

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from shapetrace.analysis import annotations
 from shapetrace.analysis.annotations import PageNotes, Words
 from shapetrace.analysis.calls import ops_in
+from shapetrace.analysis.cells.shared_formulas import SharedFormulas
 from shapetrace.analysis.costs import Cost, cost_of
 from shapetrace.analysis.dataflow.graph import Dataflow
 from shapetrace.analysis.glossary.axes import Glossary
@@ -44,7 +45,8 @@ class AnalysedRun:
         self.say = Wording(lang)
         self.flow = Dataflow(run)
         self.tree = self.flow.tree
-        self.describer = Describer(self.tree)
+        self.formulas = SharedFormulas(run)
+        self.describer = Describer(self.tree, self.formulas)
         self.annotations = annotations.of_run(run)
         self.translations = Translations(self.annotations.comments, lang)
         self.outline = Outline(self.tree, focus, kept=self.annotations.pages)
@@ -65,7 +67,7 @@ class AnalysedRun:
     @cached_property
     @collector_paused()
     def ideas(self) -> Ideas:
-        return Ideas(self.run)
+        return Ideas(self.run, self.formulas)
 
     @cached_property
     def contents(self) -> Contents:
@@ -78,10 +80,9 @@ class AnalysedRun:
     @cached_property
     def elements(self) -> "WorkedElements":
         """For the panels and the notes. A comparison has neither, and is spared the imports."""
-        from shapetrace.analysis.cells.shared_formulas import SharedFormulas
         from shapetrace.analysis.cells.worked import WorkedElements
 
-        return WorkedElements(SharedFormulas(self.run, self.describer.bound))
+        return WorkedElements(self.formulas)
 
     def cost_of(self, *calls: Call) -> Cost:
         """The overview and the first page mostly ask for the same, which is the whole run."""
@@ -149,7 +150,9 @@ class AnalysedPage:
         self.run, self.say = self.wiring.run, analysed.say
         self.function = self.wiring.steps.function
         self.notes = analysed.annotations.pages.get(variant.call.name) or PageNotes()
-        describer = analysed.describer if self.run is analysed.run else Describer(analysed.tree, self.run)
+        describer = analysed.describer
+        if self.run is not analysed.run:
+            describer = Describer(analysed.tree, analysed.formulas, self.run)
         self.words = StepWords(
             self.wiring,
             describer,

@@ -65,7 +65,7 @@ class EquationViews:
 
     def __init__(self, analysed: AnalysedRun) -> None:
         self._analysed, self._say = analysed, analysed.say
-        self.derived = Equations(analysed.outline, analysed.elements.formulas)
+        self.derived = Equations(analysed.outline, analysed.formulas)
         self._typesetter = Typesetter(self._say("equations.otherwise"))
         self._variants = {variant.id: variant for variant in analysed.outline.variants}
         self._pages: dict[str, PageEquations] = {}

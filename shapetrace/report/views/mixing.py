@@ -81,7 +81,7 @@ class MixingViews:
 
     def __init__(self, analysed: AnalysedRun) -> None:
         self._analysed, self._run, self._say = analysed, analysed.run, analysed.say
-        self.structure = Structure(analysed.flow, analysed.elements.formulas)
+        self.structure = Structure(analysed.flow, analysed.formulas)
         self._pages: dict[str, MixingView] = {}
 
     @cached_property

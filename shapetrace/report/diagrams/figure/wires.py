@@ -97,8 +97,9 @@ def _may_join(wire: Wire, other: Wire) -> bool:
 
 def _take_level(wire: Wire, node: Node, x: float, room: float, everything: list[Patch]) -> bool:
     """Join `x` to the side of a box, if the row is free between them but for lines that cross it."""
-    patches = _in_the_way(wire, everything)
-    patches += [p for p in everything if isinstance(p, Level) and p.wire and not _may_join(wire, p.wire)]
+    row = in_rows(everything, node.top, node.top)
+    patches = _in_the_way(wire, row)
+    patches += [p for p in row if isinstance(p, Level) and p.wire and not _may_join(wire, p.wire)]
     if node is wire.target and wire.start[0] < node.top:  # its shape is written further down
         patches.remove(node)
     crossed = _between(patches, node.top, node.x + (1 if x > node.x else -1), x)
@@ -118,7 +119,8 @@ def route(wire: Wire, everything: list[Patch]) -> None:
         o.arrow.lines != wire.arrow.lines and o.target.x == start for o in others
     )
     wire.is_offshoot |= row >= target.top
-    patches = _in_the_way(wire, everything)
+    first, last = sorted((row, target.top))
+    patches = _in_the_way(wire, in_rows(everything, first, last))
     straight = _straight_line(wire, patches)
     x = _side_line(wire, patches, everything) if straight is None else straight
     may_turn_in = not wire.is_trunk and (
