@@ -87,7 +87,7 @@ CASES = {
     "x.view(x.shape[:2] + (2, C // 2))": "B L _ C/2",
     "x.reshape(x.numel())": "B*L*C",
     "x.reshape(np.prod(x.shape[:2]), -1)": "B*L C",
-    "x.reshape(math.prod(x.shape[1:]), len(x))": "L*C B",
+    "x.permute(1, 2, 0).reshape(math.prod(x.shape[1:]), len(x))": "L*C B",
     "x.unflatten(2, (k, -1))": "B L k C/k",
     "image.flatten(2)": "B C H*W",
     "F.pixel_shuffle(image.repeat(1, s * s, 1, 1), s)": "B C H*s W*s",

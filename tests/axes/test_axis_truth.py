@@ -58,7 +58,9 @@ def measure(seed, folder, first, build):
 
 
 @pytest.mark.parametrize(("first", "least_share"), [(FIRST, 0.95), (ONES, 0.8)], ids=["ties", "ones"])
-def test_random_programs_are_named_truly(tmp_path, first, least_share):
+def test_random_programs_are_named_truly(tmp_path, monkeypatch, first, least_share):
+    # The programs scramble axes freely, and the sizes that are worked out for those must be true as well.
+    monkeypatch.setattr("shapetrace.capture.axes.tracker.unname_scrambled_axes", lambda run, scrambles: None)
     total = Score()
     for seed in range(30):
         total.add(measure(seed, tmp_path, first, build=True))

@@ -12,7 +12,7 @@ from shapetrace.report.diagrams.diagram import FONT, INKS, PAPER
 from shapetrace.report.views.labels import printable, shortened
 from shapetrace.report.wording import Wording
 
-_SIDE, _LEFT, _TOP, _MARGIN = 132, 46, 36, 10  # pixels
+_SIDE, _LEFT, _TOP, _MARGIN = 132, 42, 50, 10  # pixels
 _MAX_RULED = 33  # cells to a side that get lines between them
 _FILLS = {"nothing": "#f0f2f5", "possible": "#9cc2ee", "seen": "#1f5fbf"}
 
@@ -39,8 +39,8 @@ def _rules(rows: int, columns: int) -> str:
     return f'<path class="rules" {paint} d="{"".join(across + down)}"/>'
 
 
-def _text(words: object, x: float, y: float, anchor: str, turn: str = "") -> str:
-    return f'<text x="{x:.0f}" y="{y:.0f}" text-anchor="{anchor}"{turn}>{escape(str(words), False)}</text>'
+def _text(words: object, x: float, y: float, anchor: str) -> str:
+    return f'<text x="{x:.0f}" y="{y:.0f}" text-anchor="{anchor}">{escape(str(words), False)}</text>'
 
 
 def map_view(run: Run, say: Wording, drawn: Map, name: str) -> MapView:
@@ -48,15 +48,15 @@ def map_view(run: Run, say: Wording, drawn: Map, name: str) -> MapView:
         axis = size_text(run, *ref) or say("values.axis", axis=ref[1])
         return say(key, axis=shortened(printable(axis), 17))
 
-    (rows, columns), middle = drawn.possible.shape, _TOP + _SIDE / 2
+    rows, columns = drawn.possible.shape
     height, width = (run.tensors[tensor].shape[axis] for tensor, axis in (drawn.output, drawn.input))
     layers = [f'<path class="nothing" fill="{_FILLS["nothing"]}" d="M0 0H{columns}V{rows}H0z"/>']
     layers.append(_cells("possible", drawn.possible))
     layers += [] if drawn.seen is None else [_cells("seen", drawn.seen)]
     along, down = caption("map.input", drawn.input), caption("map.output", drawn.output)
     texts = [
-        _text(along, _LEFT + _SIDE / 2 - 6, 16, "middle"),
-        _text(down, 15, middle - 6, "middle", f' transform="rotate(-90 15 {middle - 6:.0f})"'),
+        _text(f"↓ {down}", _MARGIN, 16, "start"),
+        _text(f"→ {along}", _MARGIN, 30, "start"),
         _text(0, _LEFT, _TOP - 4, "start"),
         _text(width - 1, _LEFT + _SIDE, _TOP - 4, "end"),
         _text(0, _LEFT - 3, _TOP + 9, "end"),
