@@ -23,6 +23,14 @@ def origins_of(value: ast.expr) -> list[str]:
     return [name.removesuffix(".data")] if (name := syntax.dotted(value)) else []
 
 
+@lru_cache(maxsize=4096)
+def mentions_of(statement: ast.stmt) -> tuple[set[str], set[str]]:
+    """The variables in a statement or its header, and its attributes as ".name"."""
+    nodes = [node for part in syntax.own_parts(statement) for node in ast.walk(part)]
+    variables = {node.id for node in nodes if isinstance(node, ast.Name)}
+    return variables, {f".{node.attr}" for node in nodes if isinstance(node, ast.Attribute)}
+
+
 class Effects(NamedTuple):
     """All that a block could do to variables and objects, whichever of its branches run."""
 

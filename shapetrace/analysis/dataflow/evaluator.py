@@ -48,12 +48,16 @@ class TaintEvaluator:
             ast.AST | None, list[Op | Call]
         ] = {}  # what ran at each node and is yet to replay
         self._strays: list[Op | Call] = []  # run by this statement, but written in a lambda or generator
+        self._is_clean = False
 
-    def begin(self, statement: ast.stmt | None, invocations: list[Op | Call]) -> None:
-        """Take on what one execution of a statement ran."""
+    def begin(self, statement: ast.stmt | None, invocations: list[Op | Call], is_clean: bool) -> None:
+        """Take on what one execution of a statement ran. Most meet no taint, and so need no evaluating."""
         function = self._function
-        self._pending, self._strays = defaultdict(list), []
+        self._pending, self._strays, self._is_clean = defaultdict(list), [], is_clean
         for invocation in invocations:
+            if is_clean:
+                self._replay_invocation(invocation, {}, CLEAN)
+                continue
             node = function.node_at(invocation.span)
             is_elsewhere = invocation.span and function.statements.get(invocation.span[0]) is not statement
             is_stray = is_elsewhere or node in in_lambdas(function)
@@ -104,6 +108,8 @@ class TaintEvaluator:
 
     def evaluate(self, node: ast.AST, control: Taint) -> Taint:
         """The taint of an expression's value. `control` holds the choices that made it run."""
+        if self._is_clean:
+            return CLEAN
         match node:
             case ast.Attribute(value=value, attr=attribute) if attribute in _METADATA:
                 self.evaluate(value, control)

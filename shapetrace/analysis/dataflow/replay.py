@@ -12,7 +12,7 @@ from itertools import accumulate, groupby
 
 from shapetrace.analysis.calls import CallTree, first_op_of
 from shapetrace.analysis.dataflow.blocks import effects_of, jumps, rest_of_loop, sharing_lines
-from shapetrace.analysis.dataflow.evaluator import ReplayInvocation, TaintEvaluator
+from shapetrace.analysis.dataflow.evaluator import TaintEvaluator
 from shapetrace.analysis.dataflow.influence import Influence
 from shapetrace.analysis.dataflow.taint import CLEAN, Taint, as_choice, escapes_in, joined, only_choices
 from shapetrace.analysis.dataflow.variables import SharedTaints, TaintedVariables
@@ -75,9 +75,15 @@ class RunReplay:
         if not (given or has_escapes or shared.names or shared.modules or variables.enclosing):
             return CLEAN
         shared.open_calls.append(variables)
-        result = CallReplay(variables, self._invocations_of(call), control, self.invoke).run()
+        result = CallReplay(variables, self._invocations_of(call), control, self).run()
         shared.open_calls.pop()
         return result
+
+    def is_inert(self, invocation: Op | Call) -> bool:
+        """Whether it can neither start a taint nor come upon one: an op or a stock layer with no escape."""
+        if isinstance(invocation, Op):
+            return not invocation.escapes
+        return invocation.kind == "layer" and all(map(self.is_inert, self._invocations_of(invocation)))
 
     def _without_source(self, call: Call, given: Taint) -> Taint:
         """With no source to say otherwise, whatever escaped may affect all that follows."""
@@ -105,11 +111,11 @@ class CallReplay:
         variables: TaintedVariables,
         invocations: list[Op | Call],
         control: Taint,
-        replay_invocation: ReplayInvocation,
+        run: RunReplay,
     ) -> None:
         self._variables, self._function, self._invocations = variables, variables.function, invocations
-        self._replay_invocation = replay_invocation
-        self._evaluator = TaintEvaluator(variables, replay_invocation)
+        self._run = run
+        self._evaluator = TaintEvaluator(variables, run.invoke)
         self._bounded = variables.shared.influence.bounded
         self._control = self._bounded(as_choice(control))
         self._guards: dict[ast.AST, Taint] = {}  # a block → what decided that it runs
@@ -124,7 +130,7 @@ class CallReplay:
         for visit, name, value in call.bindings:
             bindings[visit].append((name, value))
         for invocation in invocations[-1]:
-            self._replay_invocation(invocation, {}, self._control)
+            self._run.invoke(invocation, {}, self._control)
         for statement, group in groupby(enumerate(call.lines), lambda visit: statements.get(visit[1])):
             visits = [visit for visit, _ in group]
             self._run_statement(
@@ -134,11 +140,17 @@ class CallReplay:
         return self._result
 
     def _run_statement(self, statement: ast.stmt | None, invocations: list[Op | Call]) -> None:
-        self._evaluator.begin(statement, invocations)
-        control = self._control_at(statement)
+        control, neighbours = self._control_at(statement), sharing_lines(self._function).get(statement, ())
+        is_clean = (
+            not (control or neighbours)
+            and all(map(self._run.is_inert, invocations))
+            and statement is not None
+            and self._variables.are_clean_in(statement)
+        )
+        self._evaluator.begin(statement, invocations, is_clean)
         carried = self._execute(statement, control) if statement else CLEAN
         self._variables.is_unsure = True
-        for neighbour in sharing_lines(self._function).get(statement, ()):
+        for neighbour in neighbours:
             self._execute(neighbour, self._control_at(neighbour))
         self._variables.is_unsure = False
         self._evaluator.finish(carried, control)

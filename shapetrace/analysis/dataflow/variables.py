@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from functools import cached_property
 
-from shapetrace.analysis.dataflow.blocks import origins_of
+from shapetrace.analysis.dataflow.blocks import mentions_of, origins_of
 from shapetrace.analysis.dataflow.influence import Influence
 from shapetrace.analysis.dataflow.taint import CLEAN, Bundle, Taint, bundle, joined, part_of
 from shapetrace.records.schema import Call, Value, tensor_in
@@ -71,6 +71,13 @@ class TaintedVariables:
         for attribute in attributes:
             taint = joined(part_of(taint, attribute), shared.get(f".{attribute}", CLEAN))
         return taint
+
+    def are_clean_in(self, statement: ast.stmt) -> bool:
+        """Whether nothing that a statement mentions has a taint."""
+        variables, attributes = mentions_of(statement)
+        if "self" in variables and self.call.path in self.shared.modules:
+            return False
+        return self.shared.names.keys().isdisjoint(attributes) and not any(map(self.load, variables))
 
     def store(self, name: str, taint: Taint) -> None:
         bounded = self.shared.influence.bounded
