@@ -89,7 +89,7 @@ class Redactor:
             variable.size = public(variable.size)
         for loop in run.loops:
             loop.size = loop.size and public(loop.size)
-        for each in run.scrambles:
+        for each in run.scrambles or ():
             each.names, each.sizes = tuple(map(public, each.names)), tuple(map(public, each.sizes))
         run.abbreviations = {public(long): public(short) for long, short in run.abbreviations.items()}
 

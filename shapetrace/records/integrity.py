@@ -173,7 +173,7 @@ class _Checker:
             *(f"op {op.id}" for op in run.ops if not self.op(op)),
             *(f"tensor {tensor.id}" for tensor in run.tensors if not self.tensor(tensor)),
             *(f"experiment {n}" for n, each in enumerate(run.experiments) if not self.experiment(each)),
-            *(f"scramble {n}" for n, each in enumerate(run.scrambles) if not self.scramble(each)),
+            *(f"scramble {n}" for n, each in enumerate(run.scrambles or ()) if not self.scramble(each)),
         )
         return f"{unfit[0]} does not fit the other records" if unfit else None
 

@@ -304,7 +304,7 @@ class Run(Struct):
     abbreviations: dict[str, str] = {}  # a long axis expression → the same in the source's own names
     variables: list[SizeVariable] = []
     loops: list[Loop] = []
-    scrambles: list[Scramble] = []
+    scrambles: list[Scramble] | None = None  # None if they were not looked for
     notices: list[Notice] = []
     annotations: dict[str, Any] = {}
     error: Failure | None = None
@@ -327,7 +327,8 @@ def tensors_in(value: Value) -> Iterator[int]:
     """The ids of the tensors anywhere inside `value`, in order."""
     if type(value) is list:
         for item in value:
-            yield from tensors_in(item)
+            if type(item) is dict or type(item) is list:
+                yield from tensors_in(item)
     elif type(value) is dict:
         if "tensor" in value:
             yield value["tensor"]

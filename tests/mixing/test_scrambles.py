@@ -108,6 +108,6 @@ def test_an_honest_reshape_is_not_flagged(model, shape):
 
 def test_a_trace_that_was_stored_with_the_labels_gets_the_finding():
     trace = shapetrace.trace(swapped, torch.randn(3, 6, 4), axes=AXES)
-    trace.run.scrambles = []
+    trace.run.scrambles = None
     trace.run.tensors[1].axes = ("B", "enc_in", "seq_len")
     assert "scrambles the axes seq_len and enc_in" in trace.summary()

@@ -235,7 +235,7 @@ class MixingViews:
         """Once for each place in the source. A trace stored without them has its names checked now."""
         run, inside = self._run, [ops_in(root) for root in self._analysed.outline.roots]
         places: dict[Hashable, Scramble] = {}
-        for each in run.scrambles or find_scrambles(run):
+        for each in find_scrambles(run) if run.scrambles is None else run.scrambles:
             if any(each.op in ops for ops in inside):
                 place = location_of(run, run.ops[each.op].call, run.ops[each.op].span)
                 places.setdefault((place.file, place.span), each)
