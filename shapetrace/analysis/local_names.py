@@ -202,7 +202,10 @@ def count_text(run: Run, size: str, series: ast.expr) -> str:
 
 
 def size_texts(run: Run, tensor: int) -> tuple[str | None, ...]:
-    return tuple([size_text(run, tensor, axis) for axis in range(len(run.tensors[tensor].axes))])
+    axes = run.tensors[tensor].axes
+    if type(run) is not ScopedRun and not run.abbreviations:
+        return axes
+    return tuple([size_text(run, tensor, axis) for axis in range(len(axes))])
 
 
 def _variables_of(run: Run, call: Call) -> list[SizeVariable]:

@@ -267,7 +267,7 @@ def apply(function: str, *args: Any) -> Expr:
             return _ON_CONSTANTS[function](*args)
         except ArithmeticError:  # torch gives inf or nan where Python raises
             return Apply(function, args)
-    ranges = [bounds(arg) for arg in args]
+    ranges = list(map(bounds, args))
     if None not in ranges and (simpler := _on_indices(function, args, ranges)) is not None:
         return simpler
     call: tuple[Any, ...] = (function, *args)
@@ -297,8 +297,8 @@ def bounds(expr: Any) -> tuple[int, int] | None:
     if type(expr) is Affine:
         low = high = expr.offset
         for term, factor in expr.terms:
-            ends = [end * factor for end in bounds(term) or ()]
-            low, high = low + min(ends), high + max(ends)
+            least, most = (bounds(term) or (0, 0))[:: 1 if factor > 0 else -1]
+            low, high = low + least * factor, high + most * factor
         return low, high
     if type(expr) is Apply and expr.function in ("floor_divide", "remainder"):
         inner, divisor = bounds(expr.args[0]), expr.args[1]
@@ -337,10 +337,14 @@ def _weighted_sum(parts: Iterable[tuple[Any, int]]) -> Expr:
     terms: dict[Any, int] = {}
     offset = 0
     for part, weight in parts:
-        affine = as_affine(part)
-        offset += affine.offset * weight
-        for term, factor in affine.terms:
-            terms[term] = terms.get(term, 0) + factor * weight
+        if type(part) is int:
+            offset += part * weight
+        elif type(part) is Affine:
+            offset += part.offset * weight
+            for term, factor in part.terms:
+                terms[term] = terms.get(term, 0) + factor * weight
+        else:
+            terms[part] = terms.get(part, 0) + weight
     terms = {term: factor for term, factor in terms.items() if factor}
     for term, factor in terms.items() if len(terms) > 1 else ():
         if type(term) is Apply and term.function == "remainder":  # (i // d) * d + i % d is i
@@ -356,6 +360,8 @@ def _weighted_sum(parts: Iterable[tuple[Any, int]]) -> Expr:
 
 def _divided(expr: Any, divisor: int) -> tuple[Expr, Expr]:
     """The quotient and the remainder, with the terms that `divisor` divides taken out of the division."""
+    if type(expr) is int:
+        return divmod(expr, divisor)
     affine = as_affine(expr)
     whole = _weighted_sum([(term, times // divisor) for term, times in affine.terms if not times % divisor])
     rest = _weighted_sum([*(term for term in affine.terms if term[1] % divisor), (affine.offset, 1)])

@@ -21,14 +21,18 @@ from shapetrace.ops.expressions import (
     select,
 )
 
+_BINDERS = Reduce, Each
+
 
 def children(node: Node) -> list[Node]:
     """The nodes directly inside it, in the order of its fields."""
     if type(node) is Index:
         return []
-    return _nodes_in(
-        node.position if type(node) is Read else (node.at,) if type(node) is Table else astuple(node)
-    )
+    if type(node) is Read:
+        return _nodes_in(node.position)
+    if type(node) is Apply:
+        return _nodes_in(node.args)
+    return _nodes_in((node.at,) if type(node) is Table else astuple(node))
 
 
 def _nodes_in(fields: tuple[Any, ...]) -> list[Node]:
@@ -61,7 +65,7 @@ def free_indices(expr: Expr) -> list[Index]:
         return [expr]
     if not isinstance(expr, Node):
         return []
-    bound = expr.over if isinstance(expr, Reduce | Each) else ()
+    bound = expr.over if isinstance(expr, _BINDERS) else ()
     inner = {index: None for child in children(expr) for index in free_indices(child)}
     return [index for index in inner if index not in bound]
 
@@ -78,12 +82,12 @@ def rewrite(expr: Any, change: Callable[[Node], Expr], values: Mapping[Index, Ex
     """
     values = values or {}
     if type(expr) is tuple:
-        return tuple(rewrite(item, change, values) for item in expr)
-    if isinstance(expr, Index):
+        return tuple([rewrite(item, change, values) for item in expr])
+    if type(expr) is Index:
         return values.get(expr, expr)
     if not isinstance(expr, Node):
         return expr
-    if isinstance(expr, Reduce | Each):
+    if isinstance(expr, _BINDERS):
         values = {**values, **dict(zip(expr.over, indices(index.size for index in expr.over)))}
     rebuilt = _rebuilt(type(expr), *rewrite(astuple(expr), change, values))
     return change(rebuilt) if type(rebuilt) is type(expr) else rebuilt

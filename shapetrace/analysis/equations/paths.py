@@ -18,6 +18,8 @@ def relative_path(call: Call, path: str) -> str:
     """A module's or a weight's path, from the nearest module that holds both it and the call's own."""
     if path == call.path:
         return ""
+    if path.startswith(f"{call.path}."):
+        return path[len(call.path) + 1 :]
     parts, own = path.split("."), call.path.split(".")
     shared = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], zip(parts[:-1], own)))
     while 0 < shared < len(own) and parts[shared].isdecimal():  # `layers.1` says more than `1`

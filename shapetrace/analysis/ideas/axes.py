@@ -5,6 +5,8 @@ from itertools import islice, pairwise
 from math import prod
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from shapetrace.analysis.glossary.terms import Kind
 from shapetrace.analysis.ideas.forms import Link
 from shapetrace.analysis.ideas.terms import Term
@@ -14,7 +16,7 @@ from shapetrace.ops.expressions import Index
 _NAME_REACH = 12  # terms
 
 
-class Axis(NamedTuple):
+class Axis(Struct, frozen=True):
     """An axis of a term, or one factor of it: the heads in `B*H`, or a patch's steps in `seq_len`."""
 
     term: Term
@@ -32,11 +34,13 @@ class Axis(NamedTuple):
 
     def before(self) -> list["Axis"]:
         """The same in the argument that it came with: the oldest data that has it, else any other."""
-        term = self.term
-        having = [axes for arg in range(len(term.form.args)) if (axes := self.back(arg))]
-        if len(having) > 1:
-            return min(having, key=lambda axes: (not axes[0].term.is_data, _age(axes[0].term)))
-        return having[0] if having else []
+        memo, key = self.term.graph.memo, ("before", self)
+        if (found := memo.get(key)) is None:
+            having = [axes for arg in range(len(self.term.form.args)) if (axes := self.back(arg))]
+            if len(having) > 1:
+                having.sort(key=lambda axes: (not axes[0].term.is_data, _age(axes[0].term)))
+            found = memo[key] = having[0] if having else []
+        return found
 
     def origins(self) -> tuple["Axis", ...]:
         """Where it began: in an input, in a weight that made it, or in an op such as `stack`."""
@@ -118,7 +122,7 @@ class Axis(NamedTuple):
 
 def _age(term: Term) -> int:
     """`x + f(x)` is as old as `x`, so that an axis is followed along the residual path."""
-    return min(each.number for each in (term, *(term.data if term.function == "add" else ())))
+    return min([each.number for each in term.data]) if term.function == "add" and term.data else term.number
 
 
 def _read(term: Term, arg: int, index: Index, step: int, size: int) -> list[Axis]:

@@ -67,7 +67,7 @@ def _ops_between(graph: TermGraph, inputs: Sequence[Term], stages: Iterable[Term
                     waiting += sources[tensor]
         ops, others = set[int](), []
         for tensor in sorted(sources):
-            reached[tensor] = any(reached[source] for source in sources[tensor])
+            reached[tensor] = any(map(reached.__getitem__, sources[tensor]))
             if (op := tensors[tensor].op) is not None and op not in taken:
                 ops.add(op) if reached[tensor] else others.append((op, graph.of(tensor)))
         taken |= ops

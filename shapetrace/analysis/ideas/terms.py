@@ -31,12 +31,13 @@ class Term:
 
     __slots__ = (
         "args", "data", "form", "function", "graph", "is_data", "made_from", "number", "op", "operands",
-        "tensor", "users",
+        "shape", "tensor", "users",
     )  # fmt: skip
     __match_args__ = ("function", "args")
 
     def __init__(self, graph: "TermGraph", form: Form, args: tuple[Any, ...], op: int, tensor: int) -> None:
         self.graph, self.form, self.function = graph, form, form.function
+        self.shape = form.shape
         self.args = args  # terms and constants
         self.op = op  # for a term that no op made, the last op before it
         self.tensor = tensor  # for a value inside an op, the op's result
@@ -66,12 +67,8 @@ class Term:
         return f"<{self.function} {self.shape} of op {self.op}>"
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        return self.form.shape
-
-    @property
     def count(self) -> int:
-        return prod(self.form.shape)
+        return prod(self.shape)
 
     @property
     def record(self) -> Tensor:

@@ -113,9 +113,9 @@ class Contents:
 
     def core(self, ops: Iterable[int]) -> list[int]:
         """Those of some ops that do most, and so decide what all of them are for."""
-        ops = list(ops)
-        most = max(map(self._efforts.__getitem__, ops), default=MOVE)
-        return [op for op in ops if self._efforts[op] == most]
+        ops, efforts = list(ops), self._efforts
+        most = max(map(efforts.__getitem__, ops), default=MOVE)
+        return [op for op in ops if efforts[op] == most]
 
     def _work_of(self, whole: Idea | Part) -> list[int]:
         if whole not in self._work:

@@ -9,7 +9,7 @@ from shapetrace.analysis.glossary.axes import Glossary
 from shapetrace.analysis.mixing.labels import Label, Positions
 from shapetrace.analysis.mixing.masks import Masks, is_mask_input
 from shapetrace.analysis.mixing.origins import Origin, Origins, Rule
-from shapetrace.analysis.mixing.tables import Tables
+from shapetrace.analysis.mixing.tables import Table, Tables
 from shapetrace.gc_pause import collector_paused
 from shapetrace.records.schema import AxisRef, Call, Run
 
@@ -148,19 +148,19 @@ class Spread:
 
     def first_meeting(self, outputs: Sequence[int]) -> int | None:
         """The first op with a cell that can depend on two positions, of those that lead to these outputs."""
-        return self._first(outputs, lambda label: self.positions.meets(label.table))
+        return self._first(outputs, self.positions.meets)
 
     def first_move(self, outputs: Sequence[int]) -> int | None:
         """The op since which positions have not lain along one axis in their own order."""
-        return self._first(outputs, lambda label: label.table is not self.positions.own)
+        return self._first(outputs, lambda table: table is not self.positions.own)
 
-    def _first(self, outputs: Sequence[int], holds: Callable[[Label], bool]) -> int | None:
+    def _first(self, outputs: Sequence[int], holds: Callable[[Table], bool]) -> int | None:
         labels, origins = self.labels, self._origins
-        found = [tensor for tensor in outputs if tensor in labels and holds(labels[tensor])]
+        found = [tensor for tensor in outputs if tensor in labels and holds(labels[tensor].table)]
         seen = set(found)
         for vertex in found:
             for parent in origins[vertex].parents:
-                if parent not in seen and parent in labels and holds(labels[parent]):
+                if parent not in seen and parent in labels and holds(labels[parent].table):
                     seen.add(parent)
                     found.append(parent)
         return min((op for vertex in found if (op := origins[vertex].op) is not None), default=None)

@@ -56,7 +56,8 @@ def running_average(term: Term) -> Finding | None:
             constants = [known_cells(arg) for arg in (*weighted.operands, divisor) if arg.is_constant]
             if len(constants) == 2 and sums.bound.op.name.startswith("cumsum"):
                 steps = next((own for own in along(sums) if _sum_to(constants[0], constants[1], own)), None)
-                return steps and found("moving_average", "decomposition", x, term, "running", axis=steps.name)
+                if steps:
+                    return found("moving_average", "decomposition", x, term, "running", axis=steps.name)
     return None
 
 

@@ -43,7 +43,7 @@ def _counts(count: Any, axes: list[Axis]) -> bool:
 def lines_up(term: Term) -> bool:
     """Whether a statistic is broadcast against the very axes that it was taken for."""
     for own in axes_of(term):
-        first, second = ({origin[:2] for origin in own.sources(arg)} for arg in (0, 1))
+        first, second = ({(each.term, each.place) for each in own.sources(arg)} for arg in (0, 1))
         if first and second and first != second:
             return False
     return True
