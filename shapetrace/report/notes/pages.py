@@ -20,7 +20,7 @@ from shapetrace.report.views.values import ValueBook
 
 _OVERVIEW = "overview"
 _OVERVIEW_BLOCKS = (
-    "title", "architecture", "mixing", "notices", "findings", "costs", "calls", "journey", "settings", "axes",
+    "title", "architecture", "mixing", "findings", "notices", "costs", "calls", "journey", "settings", "axes",
 )  # fmt: skip
 _BEFORE_GROUPS = ("title", "equations", "position", "io", "mixing", "sequence", "groups", "source", "paper")
 _AFTER_GROUPS = ("children", "links")
