@@ -50,7 +50,7 @@ def make_parser() -> argparse.ArgumentParser:
     """What it parses has the command's name in `command`."""
     parser = _Parser(
         prog="shapetrace",
-        description="Run a PyTorch model once and write close-reading notes on it.",
+        description="Record one run of a PyTorch model and write close-reading notes on it.",
         epilog=_EXAMPLES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
