@@ -99,7 +99,7 @@ def box_titled(figure, title):
             "not shown",
         ),
         (lambda figure: figure.add_edge(*figure.predecessors(box_titled(figure, "+"))), "no path"),
-        (lambda figure: figure.nodes[box_titled(figure, "linear")].update(parameters=[]), "in no box"),
+        (lambda figure: figure.nodes[box_titled(figure, "projection")].update(parameters=[]), "in no box"),
     ],
 )
 def test_the_oracle_notices_a_false_figure(spoil, fault):

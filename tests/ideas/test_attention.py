@@ -110,7 +110,9 @@ def test_one_projection_for_all_three_and_einops():
     ],
 )
 def test_heads_that_share_keys(core):
-    assert titles_of(around(core), X, **projections(kv=E)) == ["self-attention, 3 heads sharing 1"]
+    assert titles_of(around(core), X, **projections(kv=E)) == [
+        "self-attention, 3 heads for queries and 1 for keys and values"
+    ]
 
 
 def test_one_head_and_no_projections():

@@ -34,7 +34,7 @@ def test_what_undoes_no_normalisation(undo):
         level, spread = x.mean(1, keepdim=True), x.std(1, keepdim=True)
         return undo(((x - level) / spread).tanh(), level, spread)
 
-    assert kinds_of(forward, X) == ["instance_norm"]
+    assert "undo the normalisation" not in titles_of(forward, X)
 
 
 def test_the_last_value_as_a_level():
@@ -173,3 +173,56 @@ def test_folding_needs_the_period_of_a_strongest_frequency(period, folds):
 
     wave = torch.sin(torch.arange(12) * torch.pi / 2)[None, :, None].repeat(2, 1, 3)
     assert kinds_of(forward, wave) == ["strongest_frequencies", *["period_folding"] * folds]
+
+
+def test_statistics_that_are_taken_twice_still_undo_the_normalisation():
+    def forward(m, x, axis=1):
+        level, spread = x.mean(axis, keepdim=True), x.var(axis, keepdim=True)
+        y = ((x - x.mean(1, keepdim=True)) / x.std(1, keepdim=True)).tanh()
+        return y * spread.sqrt() + level, y * spread.sqrt()
+
+    assert titles_of(forward, X)[1:] == ["undo the normalisation", "restore the input's scale"]
+    assert kinds_of(lambda m, x: forward(m, x, axis=2), X) == ["instance_norm"]
+
+
+@pytest.mark.parametrize(
+    ("meet", "count"),
+    [
+        (lambda m, trend, rest: m.f(trend) + m.g(rest).relu(), 1),
+        (lambda m, trend, rest: m.f(trend) * m.g(rest), 0),
+        (lambda m, trend, rest: m.f(trend) + m.g(trend * rest), 0),
+        (lambda m, trend, rest: m.f(rest) + m.g(rest), 0),
+        (lambda m, trend, rest: trend + AVERAGES[0](m.g(rest)), 0),  # two trends
+    ],
+)
+def test_only_a_sum_of_trend_and_remainder_recombines_them(meet, count):
+    def forward(m, x):
+        trend = AVERAGES[0](x)
+        return meet(m, trend, x - trend)
+
+    assert kinds_of(forward, X, f=nn.Linear(3, 3), g=nn.Linear(3, 3)).count("recombination") == count
+
+
+def test_a_layer_across_segments_and_not_within_them():
+    def cut(x):
+        return x.mT.reshape(2, 3, 3, 4)
+
+    [across] = ideas_of(lambda m, x: m.f(cut(x).mT), X, axes=SERIES, f=nn.Linear(3, 2))
+    assert "3 values that lie 4 steps apart" in said(across.sentence)
+    assert "segment_mixing" not in kinds_of(lambda m, x: m.f(cut(x)), X, axes=SERIES, f=nn.Linear(4, 2))
+
+
+def test_a_layer_across_frequencies_and_not_across_the_channels_of_a_spectrum():
+    def forward(m, x):
+        return torch.fft.rfft(x, dim=1).abs().mT @ m.across, torch.fft.rfft(x, dim=1).abs() @ m.beside
+
+    assert kinds_of(forward, X, across=weight(7, 4), beside=weight(3, 4)) == ["frequency_mixing"]
+
+
+@pytest.mark.parametrize(("length", "end"), [(12, "transformed back."), (18, "back into 18 values.")])
+def test_a_filter_says_if_it_changes_the_length(length, end):
+    def forward(m, x):
+        return torch.fft.irfft(torch.fft.rfft(x, dim=1) * m.w, length, dim=1)
+
+    [idea] = ideas_of(forward, X, w=weight(7, 1))
+    assert said(idea.sentence).endswith(end)

@@ -22,7 +22,7 @@ _OWN_BOX = ("pool", "interpolate", "unfold", "attention", "recurrent", "embeddin
 # Ideas that a figure shows better by their parts: as a ⊕, as "max pool", as a loop.
 _SEEN_THROUGH = frozenset({
     "residual", "skip", "split_heads", "merge_heads", "downsampling", "upsampling", "head", "tied_output",
-    "recurrence", "channels_into_batch",
+    "recurrence", "channels_into_batch", "recombination", "learned_tokens",
 })  # fmt: skip
 _NORMS_OF_A_LAYER = ("batch_norm", "group_norm", "instance_norm")
 

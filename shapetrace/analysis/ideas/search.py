@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from operator import attrgetter
 
 from shapetrace.analysis.cells.shared_formulas import SharedFormulas
+from shapetrace.analysis.ideas.axes import axes_of, axis
 from shapetrace.analysis.ideas.families import RECOGNISERS
 from shapetrace.analysis.ideas.finding import Finding, Recogniser
 from shapetrace.analysis.ideas.idea import Idea
@@ -24,7 +25,7 @@ class Ideas:
     def __init__(self, run: Run, formulas: SharedFormulas | None = None) -> None:
         self.all: list[Idea] = []
         """By first op, each before those inside it."""
-        graph = TermGraph(run, formulas)
+        graph = self._graph = TermGraph(run, formulas)
         self._innermost = graph.innermost
         for recogniser in RECOGNISERS:
             self._apply(recogniser, graph)
@@ -43,6 +44,17 @@ class Ideas:
     def at(self, op: int) -> list[Idea]:
         """Those that hold an op, innermost first."""
         return list(_outward(self._innermost.get(op)))
+
+    def counted_by(self, tensor: int, place: int) -> str | None:
+        """Whether an axis counts each "feature" or each "position", if its origin tells. It needs no name."""
+        term = self._graph.of(tensor)
+        if term.shape != term.graph.run.tensors[tensor].shape or term.shape[place] < 2 or not term.is_data:
+            return None
+        own, features = axis(term, place), [each for each in axes_of(term) if each.is_features]
+        if features == [own]:
+            return "feature"
+        is_within_a_sample = own.is_positions and all(origin.place > 0 for origin in own.origins())
+        return "position" if features and is_within_a_sample else None
 
     def _apply(self, recogniser: Recogniser, graph: TermGraph) -> None:
         anchors = [term for function in recogniser.anchors for term in graph.by_function.get(function, ())]

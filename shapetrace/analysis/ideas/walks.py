@@ -102,6 +102,13 @@ def ancestors(term: Term, private: bool = False, limit: int = 60) -> list[Term]:
     return found
 
 
+def caller_of(term: Term) -> int | None:
+    """The call whose code ran its op, directly or through a stock layer."""
+    run = term.graph.run
+    call = run.calls[run.ops[term.op].call]
+    return call.parent if call.kind == "layer" else call.id
+
+
 def has_one_use(term: Term) -> bool:
     """Several uses inside one idea, such as a norm written by hand, count as one."""
     holder = term.users[0].holder if term.users else None

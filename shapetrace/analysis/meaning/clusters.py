@@ -69,7 +69,8 @@ class Clusterer:
     def _merge(self, host: Cluster, guest: Cluster) -> Cluster:
         host.nodes += guest.nodes
         host.is_pinned |= guest.is_pinned
-        host.main = host.main if self._is_an_idea(host) else self.words.main([host.main, guest.main])
+        is_settled = self._is_an_idea(host) or (host.is_loop and self._effort(host) > MOVE)
+        host.main = host.main if is_settled else self.words.main([host.main, guest.main])
         self._owner.update(dict.fromkeys(guest.nodes, host))
         return host
 
@@ -152,8 +153,10 @@ class Clusterer:
             )
         told = host.told or words.idea(host.main)
         is_residual = bool(told and told.idea.role == "residual")
-        if host.is_loop or self._effort(host) == MOVE:
+        if self._effort(host) == MOVE:
             return False
+        if host.is_loop:
+            return family in ("cat", "stack") and is_sole_use
         if family == "activation":
             return True
         if family == "norm":

@@ -1,7 +1,9 @@
 """Titles for groups that hold several computations: loops, and neighbours that were merged."""
 
 from shapetrace.analysis.meaning.contents import MINOR, leading
-from shapetrace.analysis.meaning.steps import StepWords, is_simple, is_telling
+from shapetrace.analysis.meaning.op_words import has_words
+from shapetrace.analysis.meaning.plain_words import kinds_in
+from shapetrace.analysis.meaning.steps import StepWords, bare, is_simple, is_telling
 from shapetrace.analysis.page.loops import FoldedStep
 from shapetrace.analysis.phrases import Code, Phrase, phrase
 from shapetrace.ops.recorded import frozen_value
@@ -27,7 +29,11 @@ def title_of_several(words: StepWords, nodes: list[FoldedStep], titles: list[Phr
     """The titles of its parts if they are two and simple, and else its topics."""
     titles = list(dict.fromkeys(titles))
     if len(titles) == 2 and all(is_simple(title) and title.key != "title.topics" for title in titles):
-        return phrase("title.then", first=titles[0], second=titles[1])
+        # In mid-sentence a purpose is left out, and so is a name unless only topics follow it.
+        first, second = titles[0]["title"] if titles[0].key == "title.serving" else titles[0], titles[1]
+        return phrase(
+            "title.then", first=first, second=second if bare(second).key == "title.topics" else bare(second)
+        )
     labels = leading(words.contents.topics(_items(nodes), counts_layers=False), 3)
     return phrase("title.topics", topics=labels) if labels else words.title(words.main(nodes))
 
@@ -45,17 +51,18 @@ def title_of_loop(words: StepWords, nodes: list[FoldedStep], titles: list[Phrase
             return titles[0]
         if len(set(titles)) == count == 2:
             return title_of_several(words, nodes, titles)
-        if len(titles) == count and len(set(titles)) > 1:
+        if len(titles) == count and len(set(titles)) > 1 and all(len(node.steps) == 1 for node in nodes):
             return phrase("title.loop_varying", first=titles[0], count=count - 1)
-        titles = titles if len(set(titles)) == 1 else []
+        if len(set(titles)) > 1:
+            return phrase("title.loop_unlike", body=title_of_several(words, nodes, []), count=count)
     body = titles[0] if len(set(titles)) == 1 else title_of_several(words, nodes, titles)
-    if axis := _walked_axis(words, nodes, count):
-        return phrase("title.loop_along", axis=axis, body=body)
+    if each := _walked_axis(words, nodes, count):
+        return phrase("title.loop_along", each=each, body=body)
     return phrase("title.loop", body=body, count=count)
 
 
-def _walked_axis(words: StepWords, nodes: list[FoldedStep], count: int) -> Code | None:
-    """The axis of which each iteration takes another position, until it has had them all."""
+def _walked_axis(words: StepWords, nodes: list[FoldedStep], count: int) -> Phrase | None:
+    """What each iteration takes, if it is another position of one axis until it has had them all."""
     for node in nodes:
         picked = words.meanings[node].title
         if picked.key == "title.pick" and len(node.steps) == count and (op := words.roles(node.step.item)):
@@ -63,7 +70,8 @@ def _walked_axis(words: StepWords, nodes: list[FoldedStep], count: int) -> Code 
             ops = [step.item for step in node.steps if isinstance(step.item, Op)]
             indices = {frozen_value([each.args, each.kwargs]) for each in ops}
             if walked == [count] == [len(indices)] and isinstance(axis := picked["axes"][0], Code):
-                return axis
+                key = f"each.{kinds_in(op, words.glossary).get(axis)}"
+                return phrase(key) if has_words(key) else phrase("each.position", axis=axis)
     return None
 
 

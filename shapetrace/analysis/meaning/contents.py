@@ -27,7 +27,10 @@ _EFFORTS = dict.fromkeys([*MOVES, "dropout", "factory", "escape", "mask"], MOVE)
 MINOR, PLAIN, MAJOR = range(3)
 """How much a topic tells of the method."""
 _MINOR_FAMILIES = ("reduce", "gather", "scatter", "sort", "norm", "activation")
-_MINOR_IDEAS = ("split_heads", "merge_heads")
+_MINOR_IDEAS = ("split_heads", "merge_heads", "channels_into_batch", "recombination")
+_PLAIN_IDEAS = ("learned_tokens", "blend")
+_ROUTINE = ("idea_instance_norm.label", "idea_position_embedding.label")  # the first to go for want of room
+_MIXERS = ("attention", "recurrence", "routing")  # worth a mention even if only some layers have them
 _MAX_SAMPLED = 4  # layers of a stack that are searched for stacks of their own
 _MAX_DEPTH = 6  # of calls that are searched for stacked layers
 
@@ -49,7 +52,7 @@ def _rank_of(idea: Idea) -> int:
         around = around.parent
     if idea.role == "resampling" and around and not around.part_named("shortcut"):
         return MINOR  # the block as a whole keeps its resolution
-    return PLAIN if idea.role == "layout" else MAJOR
+    return PLAIN if idea.role == "layout" or idea.kind in _PLAIN_IDEAS else MAJOR
 
 
 class Telling(NamedTuple):
@@ -76,9 +79,11 @@ def leading(topics: Iterable[Topic], limit: int) -> tuple[Phrase, ...]:
     telling = [topic for topic in distinct if topic.rank > MINOR and topic.label not in in_stacks] or distinct
     roles = {topic.role for topic in telling if topic.rank == MAJOR and not topic.layer}
     telling = [topic for topic in telling if topic.rank == MAJOR or topic.role not in roles]
-    if sum(topic.rank == MAJOR for topic in telling) > 1:  # beside these, a projection goes without saying
-        telling = [topic for topic in telling if topic.role != "linear"]
-    chosen = sorted(telling, key=lambda topic: (not topic.layer, -topic.rank))[:limit]
+    if sum(topic.rank == MAJOR for topic in telling) > 1:  # beside these, products go without saying
+        telling = [topic for topic in telling if topic.role not in ("linear", "matmul", "softmax")]
+    chosen = sorted(telling, key=lambda topic: (not topic.layer, -topic.rank, topic.label.key in _ROUTINE))[
+        :limit
+    ]
     return tuple(dict.fromkeys(topic.label for topic in telling if topic in chosen))
 
 
@@ -157,21 +162,24 @@ class Contents:
             return Telling(self._title_of(idea), idea.sentence, idea)
         if idea.role == "residual" and any(part.name == "branch" for part in parts):
             return None
+        heavy = [op for op in self._work_of(idea) if op in ops and self._efforts[op] == HEAVY]
+        if not parts or (heavy and all(part.ops.isdisjoint(heavy) for part in parts)):
+            return None  # such as a layer and then a residual's sum, which is more than that sum
         if len(parts) == 2:
             return Telling(phrase("title.then", first=parts[0].title, second=parts[1].title), None, idea)
-        return Telling(parts[0].title, parts[0].sentence, idea) if parts else None
+        return Telling(parts[0].title, parts[0].sentence, idea)
 
     def _title_of(self, idea: Idea) -> Phrase:
         """A residual whose branch is no one idea says what the branch holds."""
-        branch = idea.part_named("branch") if idea.role == "residual" and not idea.title.fields else None
-        if branch is None or not branch.ops:
+        if idea.title.fields or not (labels := self.branch_of(idea, 2)):
             return idea.title
-        ops = sorted(branch.ops)
-        labels = leading(self._flat_topics(ops, range(ops[0], ops[-1] + 1), is_branch=True), 2)
+        return phrase("title.named", name=idea.title, title=phrase("title.topics", topics=labels))
+
+    def branch_of(self, idea: Idea, limit: int) -> tuple[Phrase, ...]:
+        """The leading topics in the branch of a residual. Other ideas have none."""
+        ops = sorted(branch.ops) if (branch := idea.part_named("branch")) else []
         return (
-            phrase("title.named", name=idea.title, title=phrase("title.topics", topics=labels))
-            if labels
-            else idea.title
+            leading(self._flat_topics(ops, range(ops[0], ops[-1] + 1), is_branch=True), limit) if ops else ()
         )
 
     def idea_of(self, item: Item, within: Call | None = None) -> Telling | None:
@@ -221,7 +229,7 @@ class Contents:
             elif (
                 family == "conv"
                 and not is_branch
-                and any(i.role == "residual" and self._is_in(i, extent) for i in chain)
+                and any(i.role == "residual" and self._holds_all_of(i, extent) for i in chain)
             ):
                 yield Topic(phrase("topic.residual_conv"), MAJOR, family)
             elif has_words(f"topic.{family}") and self._efforts[op] and not self._is_slight(op):
@@ -288,6 +296,13 @@ class Contents:
         body = labels[0]
         for label in labels[1:]:
             body = phrase("topic.plus", first=body, second=label)
+        odd = (
+            t
+            for t in first + last
+            if t.role in _MIXERS and t.rank == MAJOR and t.role not in {each.role for each in shared}
+        )
+        if shared and (extra := next(odd, None)):
+            body, labels = phrase("topic.some_with", body=body, extra=extra.label), (*labels, extra.label)
         inner = (self._topics([call], ops_in(call), depth + 1) for call in layers[:_MAX_SAMPLED])
         resamples = any(topic.role == "resampling" for topic in shared)
         has_blocks = any(t.layer and (resamples or t.rank == MAJOR) for topics in inner for t in topics)

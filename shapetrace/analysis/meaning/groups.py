@@ -192,7 +192,9 @@ class _Grouper:
 
     def _whole_loop(self, body: list[FoldedStep], inner: list[Group]) -> Group:
         title = title_of_loop(self.words, body, [group.title for group in inner])
+        # Of a stack, it goes without saying that each layer is a residual block.
         sentence = inner[0].sentence if len(inner) == 1 else None
+        sentence = None if sentence and sentence.key.startswith("idea_residual.") else sentence
         is_idea, is_pinned = any(group.is_idea for group in inner), not self.pinned.isdisjoint(body)
         return Group(body, self.words.main(body), title, sentence, is_idea, is_pinned)
 

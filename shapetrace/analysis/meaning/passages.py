@@ -55,6 +55,13 @@ class Passage:
         return Code(names[0]) if len(names) == 1 else None
 
     @cached_property
+    def taken(self) -> set[int | None]:
+        """The tensors whose values it gets from other steps or from the caller."""
+        inside = set(self.nodes)
+        wires = (wire for node in self.nodes for wire in self.wiring.into[node] if wire.kind == "values")
+        return {wire.tensor for wire in wires if wire.source not in inside}
+
+    @cached_property
     def sources(self) -> list[Code | None]:
         """What it reads, in order. None stands for a tensor without a name."""
         inside, sources = set(self.nodes), list[Code | None]()

@@ -5,6 +5,7 @@ from typing import Any
 
 from shapetrace.analysis.glossary.axes import Glossary
 from shapetrace.analysis.glossary.terms import Kind
+from shapetrace.analysis.ideas import Ideas
 from shapetrace.analysis.meaning.op_roles import OpRoles
 from shapetrace.analysis.meaning.op_words import has_words
 from shapetrace.analysis.phrases import Code, Phrase, phrase, size_of
@@ -37,6 +38,20 @@ def with_variables(words: Phrase, op: OpRoles, names: Mapping[int, str]) -> Phra
         return known.get(value, value) if isinstance(value, Phrase) else value
 
     result: Phrase = _rewritten(words, change)
+    return result
+
+
+def with_origins(title: Phrase, op: OpRoles, ideas: Ideas) -> Phrase:
+    """An axis without a name is called "the features" or "the positions", where its origin tells."""
+    owners = {op.mention(tensor): tensor for tensor in (*op.op.inputs, op.result)}
+
+    def change(field: str, value: Any) -> Any:
+        if isinstance(value, Phrase) and value.key == "axis.of" and value["owner"] in owners:
+            counted = ideas.counted_by(owners[value["owner"]], value["position"])
+            return phrase(f"noun.{counted}") if counted else value
+        return tuple(dict.fromkeys(value)) if field in _DIRECTIONS and isinstance(value, tuple) else value
+
+    result: Phrase = _rewritten(title, change)
     return result
 
 

@@ -24,7 +24,13 @@ from shapetrace.analysis.meaning.contents import (
 from shapetrace.analysis.meaning.descriptions import Describer, Description
 from shapetrace.analysis.meaning.op_roles import OpRoles
 from shapetrace.analysis.meaning.op_words import has_words
-from shapetrace.analysis.meaning.plain_words import axes_by_size, kinds_in, with_nouns, with_variables
+from shapetrace.analysis.meaning.plain_words import (
+    axes_by_size,
+    kinds_in,
+    with_nouns,
+    with_origins,
+    with_variables,
+)
 from shapetrace.analysis.meaning.step_ops import describe_step, given_name, main_op
 from shapetrace.analysis.outline import Outline
 from shapetrace.analysis.page.graph import PageGraph
@@ -321,6 +327,7 @@ class StepWords:
         names = self.names_in(node.step)
         if len(op.op.inputs) == 1:  # then "the input" is plainer than a step's number
             names = {tensor: name for tensor, name in names.items() if name.isidentifier()}
+        title = with_origins(title, op, self.contents.ideas)
         return with_nouns(with_variables(title, op, names), kinds_in(op, self.glossary))
 
     def _of_projection(self, op: OpRoles, title: Phrase) -> Phrase:
@@ -328,7 +335,10 @@ class StepWords:
         (_, old), (_, new) = title.fields
         kinds, axes = kinds_in(op, self.glossary), axes_by_size(op)
         term = self.glossary.term(new.text)
-        source, target = kinds.get(old), "horizon" if term and term.key == "horizon" else kinds.get(new)
+        source: str | None = kinds.get(old)
+        target = "horizon" if term and term.key == "horizon" else kinds.get(new)
+        if source is None and title.key == "title.linear":
+            source = self.contents.ideas.counted_by(op.main.id, -1)
         taken, made = (self.run.tensors[axes[size][0]].shape[axes[size][1]] for size in (old, new))
         keys = [f"{source}_{target}", f"to_{target}", *["output"] * self._is_output_layer(op.op, made)]
         noun = f"noun.{source}"

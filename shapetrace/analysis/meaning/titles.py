@@ -13,7 +13,8 @@ from shapetrace.analysis.meaning.op_words import has_words
 from shapetrace.analysis.meaning.passages import Passage
 from shapetrace.analysis.meaning.plain_words import with_one_owner
 from shapetrace.analysis.meaning.step_ops import given_name
-from shapetrace.analysis.meaning.steps import StepWords, is_telling
+from shapetrace.analysis.meaning.steps import StepWords, bare, is_telling
+from shapetrace.analysis.meaning.uses import is_square
 from shapetrace.analysis.page.loops import FoldedStep
 from shapetrace.analysis.phrases import Code, Phrase, phrase, shape_in_names
 from shapetrace.ops.expressions import Node
@@ -45,15 +46,17 @@ def title_of(passage: Passage) -> Phrase:
 
 
 def with_purpose(title: Phrase, passage: Passage) -> Phrase:
-    """Steps without weights are also told by the idea that they are a piece of, or work for."""
-    words, item = passage.words, passage.main.step.item
-    if passage.family == "mask" or passage.has_weights:
+    """With what its result is for. Steps without weights may instead be told by the idea that holds them."""
+    words, item, outputs = passage.words, passage.main.step.item, passage.last.step.outputs
+    if passage.family == "mask":
         return title
     holders = [idea for idea in words.contents.holders(item, words.scope) if idea.role not in _AROUND_LAYERS]
     if holders:
-        return phrase("title.within", title=title, idea=holders[-1].label)
-    served = None if words.scope else words.contents.uses.idea_served_by(passage.last.step.outputs)
-    return phrase("title.serving", title=title, idea=served.label) if served else title
+        return title if passage.has_weights else phrase("title.within", title=title, idea=holders[-1].label)
+    purpose = (
+        None if words.scope or bare(title).key == "op_title.loss" else words.contents.uses.purpose_of(outputs)
+    )
+    return phrase("title.serving", title=title, purpose=purpose) if purpose else title
 
 
 def with_results(title: Phrase, twins: list[Passage]) -> Phrase:
@@ -124,6 +127,14 @@ def _collection(passage: Passage) -> Phrase | None:
 
 
 @_rule
+def _first_entry(passage: Passage) -> Phrase | None:
+    """Of a join with an empty tensor, as where a cache is begun."""
+    operands = passage.op.op.inputs if passage.op and passage.family == "cat" else ()
+    is_first = [0 in passage.run.tensors[tensor].shape for tensor in operands] == [True, False]
+    return phrase("title.join_to_nothing") if is_first else None
+
+
+@_rule
 def _join(passage: Passage) -> Phrase | None:
     axis = joined_axis(passage.op) if passage.op and passage.title.key == "title.cat" else None
     if passage.op is None or axis is None:
@@ -140,7 +151,11 @@ def _join(passage: Passage) -> Phrase | None:
     if len(kinds) == 1 and has_words(noun := f"noun.{kinds.pop()}"):
         along = phrase(noun)
     elif isinstance(along, Phrase) and along.key == "axis.of":
-        along = phrase("axis.theirs", position=axis)
+        counted = passage.words.contents.ideas.counted_by(passage.op.result, axis)
+        along = phrase(f"noun.{counted}") if counted else phrase("axis.theirs", position=axis)
+    whole, *others = sorted(operand.id for operand in passage.op.operands)
+    if others and all(_repeats_one_step(passage.words, other, whole, axis) for other in others):
+        return phrase("title.extend", axes=along)
     if len(set(names)) == 1:
         key = "title.join_copies" if len(set(passage.op.op.inputs)) == 1 else "title.join_pieces"
         return phrase(key, count=len(names), name=names[0], axes=along)
@@ -166,6 +181,19 @@ def _is_filler(words: StepWords, tensor: Tensor, axis: int) -> bool:
     return not isinstance(op.formula.value, Node)
 
 
+def _repeats_one_step(words: StepWords, tensor: int, whole: int, axis: int) -> bool:
+    """Whether it holds copies of one position of another tensor."""
+    run = words.run
+    if not _is_filler(words, run.tensors[tensor], axis):
+        return False
+    for family in ("repeat", "index"):
+        maker = run.tensors[tensor].op
+        if maker is None or words.contents.families(run.ops[maker]) != {family}:
+            return False
+        tensor = run.ops[maker].inputs[0]
+    return tensor == whole
+
+
 def _starts_a_decoder(passage: Passage) -> bool:
     """Whether it goes on, at once or after one more step, to a module that its author calls a decoder."""
     users = passage.wiring.consumers(passage.main)
@@ -181,17 +209,13 @@ def _product(passage: Passage) -> Phrase | None:
     if not op or title.key != "title.matmul" or len(passage.operands) != 2:
         return None
     left, right = passage.operands
-    is_square = [_is_square(passage.run.tensors[operand.id]) for operand in op.operands]
-    if sum(is_square) == 1:
-        weights, mixed = (left, right) if is_square[0] else (right, left)
+    squares = [is_square(passage.run.tensors[operand.id]) for operand in op.operands]
+    if sum(squares) == 1:
+        weights, mixed = (left, right) if squares[0] else (right, left)
         return phrase("title.mix_by", mixed=mixed, weights=weights)
-    if not any(is_square) and _is_square(passage.run.tensors[op.result]):
+    if not any(squares) and is_square(passage.run.tensors[op.result]):
         return phrase("title.all_pairs", names=tuple(dict.fromkeys((left, right))))
     return phrase("title.product_of", left=left, right=right, axes=title["axes"])
-
-
-def _is_square(tensor: Tensor) -> bool:
-    return len(tensor.shape) > 1 and len(set(tensor.shape[-2:])) == 1 and len(set(tensor.axes[-2:])) < 2
 
 
 @_rule
@@ -261,8 +285,14 @@ def _arithmetic(passage: Passage) -> Phrase | None:
         any(passage.run.tensors[tensor].kind == "parameter" for tensor in tensors) for tensors in reads
     ):
         return phrase("title.affine")
-    if set(kinds) == {"add"} and len(kinds) + 1 == len(sources) <= _MAX_NAMES and all(sources):
-        return phrase("title.add_these", names=tuple(sources))
+    if 1 < kinds.count("add") + 1 == len(sources) <= _MAX_NAMES and all(sources):
+        others = [node.step.item for node, kind in zip(passage.working, passage.wordings) if kind != "add"]
+        if set(kinds) == {"add"}:
+            return phrase("title.add_these", names=tuple(sources))
+        if set(passage.wordings) == {"add", "multiply"} and all(
+            isinstance(op, Op) and len(op.inputs) == 1 for op in others
+        ):
+            return phrase("title.add_weighted", names=tuple(sources))
     if kinds in (["subtract"], ["multiply"], ["divide"]) and len(set(passage.operands)) == 2:
         return phrase(f"title.{kinds[0]}_these", left=passage.operands[0], right=passage.operands[1])
     return None
@@ -278,12 +308,9 @@ def _formula(passage: Passage) -> Phrase | None:
     others = tuple(source for source in sources if source and source != name)
     if name and name in sources and others:
         return phrase("title.compute_anew", name=name, sources=others[:_MAX_NAMES])
+    unnamed = phrase("title.combine_unnamed" if len(passage.taken) > 1 else "title.cell_by_cell")
     if not others:
-        return (
-            phrase("title.compute_alone", name=name)
-            if name in sources and name
-            else phrase("title.cell_by_cell")
-        )
+        return phrase("title.compute_alone", name=name) if name and name in sources else unnamed
     listed = (
         others
         if len(others) == len(sources) <= _MAX_NAMES
@@ -291,4 +318,4 @@ def _formula(passage: Passage) -> Phrase | None:
     )
     if name:
         return phrase("title.compute", name=name, sources=listed)
-    return phrase("title.combine", sources=listed) if len(listed) > 1 else phrase("title.cell_by_cell")
+    return phrase("title.combine", sources=listed) if len(listed) > 1 else unnamed

@@ -108,6 +108,10 @@ def _counts_up(ids: Term) -> bool:
     return bool((values[..., 1:] - values[..., :-1] == 1).all(-1).any())
 
 
+def _is_rescaled(term: Term) -> bool:
+    return term.function == "multiply" and any(arg.count == 1 for arg in term.operands)
+
+
 def _is_position_table(table: Term, x: Term) -> bool:
     source = unmoved(table)
     if lookup := _lookup(source):
@@ -116,7 +120,7 @@ def _is_position_table(table: Term, x: Term) -> bool:
         return False
     if any(term.function in ("sin", "cos") for term in ancestors(table)):
         return True
-    stored = source
+    stored = max(source.operands, key=lambda arg: arg.count) if _is_rescaled(source) else source
     while stored.function in ("move", "interpolate", "join") or is_multiple(stored):
         stored = stored.operands[-1]
     is_stored = stored.function in ("parameter", "buffer", "constant")
@@ -131,6 +135,10 @@ def position_embedding(term: Term) -> Finding | None:
             varying = [own for own in axes_of(term) if own.sources(term.args.index(table))]
             features = [own for own in varying if own.is_features or not x.is_embedded][-1:]
             places = [own for own in varying if own not in features and _may_be_positions(own)]
+            if len(places) > 1 and [
+                origin.place for origin in places[0].origins() if origin.is_positions
+            ] == [0]:
+                del places[0]  # the table is built anew for each sample
             if features and places:
                 count = places[-1].size if unmoved(table).function == "gather" else size(places)
                 ops = {term.op, *(each.op for each in ancestors(table, private=True))}
@@ -141,3 +149,19 @@ def position_embedding(term: Term) -> Finding | None:
 
 def _may_be_positions(own: Axis) -> bool:
     return own.kind == "time" or not (own.is_features or own.kind == "channel")
+
+
+@recognises("join")
+def learned_tokens(term: Term) -> Finding | None:
+    """Vectors of weights that join an embedded sequence as further positions, as a class token does."""
+    added = [part for part in term.operands if not part.is_data]
+    if term.form.family != "cat" or len(term.data) != 1 or not added:
+        return None
+    [x] = term.data
+    grown = [own for own in axes_of(x) if own.size != term.shape[own.place]]
+    if len(grown) != 1 or not grown[0].is_positions or not any(own.is_features for own in axes_of(x)):
+        return None
+    if grown[0].kind == "time" or any(unmoved(part).function != "parameter" for part in added):
+        return None  # before a series, it is more likely a first state
+    count = term.shape[grown[0].place] - grown[0].size
+    return found("learned_tokens", "embedding", x, term, count=count, length=grown[0].size)

@@ -7,6 +7,7 @@ from shapetrace.analysis.ideas.walks import (
     Projection,
     any_of,
     back,
+    caller_of,
     entrance,
     has_one_use,
     is_activation,
@@ -43,6 +44,13 @@ def _feeds(first: Projection, second: Projection) -> bool:
     return all(origin.term in made for axis in second.summed for origin in axis.origins())
 
 
+def _begins_anew(layers: list[Projection]) -> bool:
+    """Whether the layers before the last are a module of their own, whose result another activates."""
+    earlier = {caller_of(layer.product) for layer in layers[:-1]}
+    later = {caller_of(ungrouped(layers[-1].input)), caller_of(layers[-1].product)}
+    return len(layers) > 2 and len(earlier) == 1 and earlier.isdisjoint(later)
+
+
 @recognises("product", backward=True)
 def feed_forward(term: Term) -> Finding | None:
     """Linear layers on one axis, with an activation after each but the last."""
@@ -52,7 +60,7 @@ def feed_forward(term: Term) -> Finding | None:
         if not (is_curved and has_one_use(before) and (layer := _layer(before)) and _feeds(layer, layers[0])):
             break
         layers.insert(0, layer)
-    if len(layers) < 2:
+    if len(layers) < 2 or _begins_anew(layers):
         return None
     first, last = layers[0], layers[-1]
     hidden, direction = size(last.summed), _direction(first, last)

@@ -3,7 +3,7 @@
 from shapetrace.analysis.ideas.axes import along, axes_of, axis, names, size
 from shapetrace.analysis.ideas.families.heads import feeds, framed, relation
 from shapetrace.analysis.ideas.families.patches import cuts
-from shapetrace.analysis.ideas.finding import Finding, found, recognises
+from shapetrace.analysis.ideas.finding import Finding, found, recognises, words
 from shapetrace.analysis.ideas.terms import Term
 from shapetrace.analysis.ideas.values import known_cells
 from shapetrace.analysis.ideas.walks import (
@@ -108,10 +108,13 @@ def frequency_filter(term: Term) -> Finding | None:
         "change": term.args[0],
         "inverse": result,
     }
+    length = size(axis(term, own.place) for own in along(term))
+    is_resized = len(along(term)) == len(over) and abs(length - size(over)) > 1  # `irfft` may round down
+    resized = words("frequency_filter", "resized", "to" if is_resized else "", length=length)
     return found(
         "frequency_filter", "frequency", entrance(spectrum.args[0]), parts, "learned" if is_learned else "",
         axes=names(over), count=size(over), frequencies=size(axis(spectrum, own.place) for own in over),
-        wraps=True,
+        wraps=True, resized=resized,
     )  # fmt: skip
 
 

@@ -1,4 +1,6 @@
-"""Gates: data scaled by a function of other data."""
+"""Gates, which scale data by a function of other data, and blends."""
+
+from typing import Any
 
 from shapetrace.analysis.ideas.axes import along, windows
 from shapetrace.analysis.ideas.finding import Finding, found, recognises
@@ -8,9 +10,13 @@ from shapetrace.analysis.ideas.walks import (
     back,
     data_pairs,
     either_way,
+    has_one_use,
+    is_activation,
     is_move,
+    is_regrouping,
     is_scaling,
     projection,
+    ungrouped,
     unmoved,
 )
 
@@ -41,9 +47,8 @@ def _blend(product: Term, x: Term, curve: Term) -> Finding | None:
     for total in product.users:
         other = total.args[total.args[0] is product] if total.function == "add" else None
         for y, share in either_way(other) if isinstance(other, Term) and other.function == "multiply" else ():
-            match unmoved(share):
-                case Term("subtract", (1, gate)) if unmoved(gate) is curve and isinstance(y, Term):
-                    return found("gate", "gate", [x, y, curve.args[0]], total, "blend")
+            if _is_complement(share, curve) and isinstance(y, Term):
+                return found("gate", "gate", [x, y, curve.args[0]], total, "blend")
     return None
 
 
@@ -79,4 +84,33 @@ def modulation(term: Term) -> Finding | None:
         for x, scale in data_pairs(product) if product.function == "multiply" else ():
             if x.shape == term.shape and (first := _condition(scale, x)) and (second := _condition(shift, x)):
                 return found("modulation", "gate", [x, first, second], term)
+    return None
+
+
+def _is_complement(term: Any, share: Term) -> bool:
+    match unmoved(term):
+        case Term("subtract", (1, other)):
+            return unmoved(other) is unmoved(share)
+    return False
+
+
+@recognises("add")
+def learned_blend(term: Term) -> Finding | None:
+    """`alpha * x + (1 - alpha) * y`, where `alpha` is learned."""
+    for first, second in data_pairs(term):
+        if all(side.function == "multiply" and is_scaling(side) for side in (first, second)):
+            share, rest = (side.args[side.args[0] is side.data[0]] for side in (first, second))
+            if isinstance(share, Term) and share.is_weight and _is_complement(rest, share):
+                return found("blend", "gate", [first.data[0], second.data[0]], term)
+    return None
+
+
+@recognises("multiply")
+def product_of_branches(term: Term) -> Finding | None:
+    """Features times a layer's result, with no curve that would keep either between 0 and 1."""
+    for x, factor in data_pairs(term):
+        layer = projection(back(factor, any_of(is_regrouping, is_activation))[-1])
+        is_alike = x.shape == factor.shape and ungrouped(x) is not ungrouped(factor)
+        if layer and is_alike and x.is_embedded and has_one_use(factor) and "complex" not in x.record.dtype:
+            return found("gate", "gate", [x, factor], term, "product")
     return None

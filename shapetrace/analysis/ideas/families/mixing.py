@@ -1,15 +1,27 @@
-"""One layer, named by the axis that it mixes: time, channels or positions."""
+"""One layer, named by the axis that it mixes: time, segments, frequencies, channels or positions."""
 
-from shapetrace.analysis.ideas.axes import axes_of, windows
+from shapetrace.analysis.ideas.axes import Axis, axes_of, axis, windows
 from shapetrace.analysis.ideas.finding import Finding, found, recognises_layers
 from shapetrace.analysis.ideas.idea import Role
 from shapetrace.analysis.ideas.walks import Projection, entrance, unpadded
+
+
+def _counts_segments(own: Axis, others: list[Axis]) -> bool:
+    """Whether it goes from piece to piece of an input series, while another axis runs within each piece."""
+    match own.origins():
+        case [start] if start.is_positions and axis(start.term, start.place).kind == "time":
+            return any(other.origins() == (Axis(start.term, start.place, 1, start.step),) for other in others)
+    return False
 
 
 def _kind(layer: Projection) -> str | None:
     old, new = layer.summed[0], layer.made[0]
     others = [own for own in axes_of(layer.input) if own.place != old.place]
     is_linear = layer.is_pointwise and len(layer.summed) == 1
+    if is_linear and [origin.term.function for origin in old.origins()] == ["fft"]:
+        return "frequency_mixing"
+    if is_linear and _counts_segments(old, others):
+        return "segment_mixing"
     match old.kind, new.kind:
         case "time", "feature" if is_linear and not any(own.is_features for own in others):
             return "series_embedding"
@@ -34,5 +46,5 @@ def mixing(layer: Projection) -> Finding | None:
     old, new = layer.summed[0], layer.made[0]
     return found(
         kind, role, source, layer.output, "window" if slides else "", old=old.extent, new=new.extent,
-        count=old.size, width=new.size, window=slides[0].size if slides else 1,
+        count=old.size, width=new.size, window=slides[0].size if slides else 1, gap=old.origins()[0].step,
     )  # fmt: skip

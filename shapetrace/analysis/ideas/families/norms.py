@@ -113,12 +113,35 @@ def _only_reshapes(term: Term) -> bool:
     return is_move(term) and term.form.family not in ("flip", "roll")
 
 
-def _statistic_of(term: Term) -> tuple[Term, Idea] | None:
-    """If the term is, but for moves, a statistic that a normalisation took: that, and the normalisation."""
+def _is_level(term: Term) -> bool:
+    """Whether it is, but for moves, what a centring subtracted."""
     inner = next((each for each in back(term, _only_reshapes) if each.holder), None)
-    earlier = inner and inner.holder
-    if inner and earlier and earlier.role == "norm" and inner.count < term.graph.of(earlier.inputs[0]).count:
-        return inner, earlier
+    if not (inner and inner.holder and inner.holder.kind == "centring"):
+        return False
+    return inner.count < term.graph.of(inner.holder.inputs[0]).count
+
+
+def _taken_out_by(statistic: Statistic | None, term: Term) -> Idea | None:
+    """The normalisation that took the same statistic as a term holds, in the same ops or in its own."""
+    if statistic is None or is_move(back(term, _only_reshapes)[-1]):
+        return None
+    x = (mean_taken_out(statistic.of) or statistic).of
+    for user in x.users:
+        mean, earlier = mean_taken_out(user), user.holder
+        if mean and mean.places == statistic.places and earlier and earlier.role == "norm":
+            return earlier
+    return None
+
+
+def _rescaled(product: Term) -> tuple[Term, Idea, set[int]] | None:
+    """If a tensor is multiplied by the spread that a normalisation took out: both, and the ops that do so."""
+    for scaled, scale in data_pairs(product) if product.function == "multiply" else ():
+        spread = spread_in(scale, -1)
+        earlier = _taken_out_by(spread, scale) if spread and spread.name != "sum_of_squares" else None
+        if earlier and earlier.kind != "centring":
+            *affine, start = _before_affine(scaled, earlier)
+            ops = {product.op, *_moves_of(scale), *(step.op for step in affine)}
+            return start, earlier, ops | {step.args[1].op for step in affine if step.args[1].args}
     return None
 
 
@@ -126,25 +149,31 @@ def _statistic_of(term: Term) -> tuple[Term, Idea] | None:
 def denormalisation(term: Term) -> Finding | None:
     """The level that a normalisation took out is added again, after its spread was multiplied in."""
     for result, level in data_pairs(term):
-        mean, earlier = _statistic_of(level) or (None, None)
-        if earlier is None:
-            continue
-        ops = {term.op, *_moves_of(level)}
-        if earlier.kind == "centring":
-            return found("denormalisation", "norm", result, term, "level", ops=ops)
-        for scaled, spread in either_way(result) if result.function == "multiply" and mean_in(mean) else ():
-            taken, by = (_statistic_of(spread) if isinstance(spread, Term) else None) or (None, None)
-            if by is earlier and taken is not mean:
-                *affine, start = _before_affine(scaled, earlier)
-                ops |= {result.op, *_moves_of(spread), *(step.op for step in affine)}
-                ops |= {step.args[1].op for step in affine if step.args[1].args}
+        if _is_level(level):
+            return found("denormalisation", "norm", result, term, "level", ops={term.op, *_moves_of(level)})
+        if (earlier := _taken_out_by(mean_in(level), level)) and (rescaled := _rescaled(result)):
+            start, by, ops = rescaled
+            if by is earlier:
+                ops |= {term.op, *_moves_of(level)}
                 return found("denormalisation", "norm", start, term, ops=ops, earlier=earlier.label)
     return None
 
 
+@recognises("multiply")
+def rescaling(term: Term) -> Finding | None:
+    """Only the spread is multiplied in again."""
+    if not (rescaled := _rescaled(term)):
+        return None
+    start, earlier, ops = rescaled
+    return found("denormalisation", "norm", start, term, "spread", ops=ops, earlier=earlier.label)
+
+
 def _moves_of(statistic: Term) -> list[int]:
-    """The ops that only bring it into shape."""
-    return [term.op for term in back(statistic, lambda term: is_move(term) and not term.holder)[:-1]]
+    """The ops that only bring it into shape, or take the root of a variance."""
+    *path, source = back(
+        statistic, lambda term: (is_move(term) or term.function == "sqrt") and not term.holder
+    )
+    return [term.op for term in path if term.op != source.op]
 
 
 def _before_affine(term: Term, earlier: Idea) -> list[Term]:

@@ -8,6 +8,7 @@ from shapetrace.analysis.ideas.terms import Term
 from shapetrace.analysis.ideas.walks import (
     Projection,
     back,
+    caller_of,
     entrance,
     is_regrouping,
     onward,
@@ -58,7 +59,14 @@ def patching(term: Term) -> Finding | None:
         return None
     if term.holder and term.holder.kind != "channels_into_batch":
         return None
-    last = onward(term, lambda user: is_regrouping(user) or _is_window(user))
+    # A split is followed to the layer that takes it. Windows are complete where their own call leaves them.
+    last = onward(
+        term,
+        lambda user: (
+            _is_window(user)
+            or (is_regrouping(user) and not (_is_window(term) and caller_of(user) != caller_of(term)))
+        ),
+    )
     path = back(last, lambda each: each is not source)
     each = cuts(path)
     wholes = [axis(source, cut.places.place) for cut in each]

@@ -56,7 +56,15 @@ def loop(term: Term) -> Finding | None:
         start = term.op
     ops = {*range(start, end + 1), *(user.op for user, _ in slices)}
     return found(
-        "recurrence", "recurrence", source, body[-1], ops=ops, wraps=True, axis=steps.name, count=len(turns)
+        "recurrence",
+        "recurrence",
+        source,
+        body[-1],
+        "loop",
+        ops=ops,
+        wraps=True,
+        axis=steps.name,
+        count=len(turns),
     )
 
 

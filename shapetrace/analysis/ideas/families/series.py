@@ -1,5 +1,6 @@
 """Smoothing a series, and taking its trend out."""
 
+from heapq import heappop, heappush
 from math import prod
 from typing import Any
 
@@ -15,6 +16,9 @@ from shapetrace.analysis.ideas.walks import (
     ungrouped,
     unpadded,
 )
+
+_SPLITTING = ("moving_average", "decomposition")
+_MAX_BRANCH = 300  # terms
 
 
 def _averaged(term: Term) -> list[Window]:
@@ -99,3 +103,29 @@ def decomposition(term: Term) -> Finding | None:
         "decomposition", "decomposition", x, parts, variant, outputs=parts, wraps=True,
         average=averages[0].title, count=len(averages),
     )  # fmt: skip
+
+
+@recognises("subtract", nested=True)
+def recombination(remainder: Term) -> Finding | None:
+    """The sum in which a trend and its remainder first meet again, after layers have worked on either."""
+    split = remainder.idea
+    if not split or split.kind != "decomposition":
+        return None
+    sides = _descendants(remainder.graph.of(split.outputs[0])), _descendants(remainder)
+    total = min(sides[0] & sides[1], key=lambda term: term.number, default=None)
+    if not total or total.function != "add" or total.holder or len(total.data) != 2 or not total.is_learned:
+        return None
+    if not all(len(side.intersection(total.data)) == 1 for side in sides):
+        return None
+    return found("recombination", "decomposition", total.data, total, ops=[total.op])
+
+
+def _descendants(start: Term) -> set[Term]:
+    """The nearest terms that are made from it, short of any further decomposition."""
+    waiting, seen = [(start.number, start)], {start}
+    while waiting and len(seen) < _MAX_BRANCH:
+        for user in heappop(waiting)[1].users:
+            if user not in seen and not (user.holder and user.holder.kind in _SPLITTING):
+                seen.add(user)
+                heappush(waiting, (user.number, user))
+    return seen

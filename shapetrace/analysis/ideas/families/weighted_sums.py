@@ -55,5 +55,5 @@ def weighted_sum(softmax: Term) -> Finding | None:
     is_pooled = all(axis.is_positions for axis in over) and len(axes_of(mixed)) < len(axes_of(value))
     if scored[-1] is data and is_pooled:
         return found("attention_pooling", "attention", data, parts, axes=names(over), count=size(over))
-    inputs = [entrance(value), softmax.args[0]]
-    return found("weighted_sum", "mixing", inputs, mixed, axes=names(over), count=size(over))
+    inputs, parts = [entrance(value), softmax.args[0]], {"weights": softmax, "sum": mixed}
+    return found("weighted_sum", "mixing", inputs, parts, axes=names(over), count=size(over))
