@@ -192,7 +192,7 @@ def test_a_loop_along_an_axis_says_so_and_counts_its_inner_rounds():
         return state
 
     first, second = titles(report_of(walking, X, axes=AXES).pages[0])
-    assert first.startswith("for each position of T: turn scores into weights")
+    assert first.startswith("for each time step: turn scores into weights")
     assert second == "6 times: accumulate along D"
 
 
