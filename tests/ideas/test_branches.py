@@ -57,3 +57,15 @@ def test_patching_does_not_reach_into_the_function_that_takes_the_patches():
 
     [idea] = ideas_of(lambda m, x: rows(x.unfold(1, 2, 1)), X)
     assert (idea.kind, len(idea.ops)) == ("patching", 1)
+
+
+def test_linear_attention_sums_over_the_positions_first():
+    def kinds(product):
+        def forward(m, x):
+            return product(m.q(x).relu(), m.k(x).relu(), m.v(x))
+
+        return kinds_of(forward, X, q=nn.Linear(4, 3), k=nn.Linear(4, 3), v=nn.Linear(4, 6))
+
+    assert kinds(lambda q, k, v: q @ (k.mT @ v)) == ["linear_attention"]
+    assert kinds(lambda q, k, v: torch.einsum("bed,bnd->bne", v.mT @ k, q)) == ["linear_attention"]
+    assert kinds(lambda q, k, v: (q @ k.mT) @ v) == kinds(lambda q, k, v: q @ (k.mT @ k)) == []

@@ -145,3 +145,10 @@ def test_a_call_that_ends_in_a_residual_sum_is_more_than_that_sum():
 def test_a_stack_mentions_the_attention_that_only_some_layers_have():
     page = first_page(nn.Sequential(Block(), Block(), Block(attends=True)), x=torch.randn(2, 6, 3))
     assert "3 layers of feed-forward (some with self-attention)" in str(page.summary())
+
+
+def test_a_sum_with_a_tensor_that_has_no_name():
+    def add(x, offset):
+        return x.cumsum(1) + offset
+
+    assert titles(first_page(add, x=SERIES, offset=SERIES))[-1] == "add in offset"

@@ -18,7 +18,7 @@ _MAX_RESULTS = 3
 _MAX_SHAPE = 44  # characters; past that, numbers read better than formulas
 _END_OF_OPENING = re.compile(r"\n\s*\n|\n\s*(?::param|Args:|Parameters|Paper link|Reference)")
 _NO_SUMMARY = re.compile(
-    r"[:\-@]|[\w ,]{1,20}\s*[:(\[]|((the )?forward|parameters|args)\b|(based on|\w+ from) .*http",
+    r"[:\-@]|[\w ,]{1,20}\s*[:(\[]|((the )?forward|parameters|args|expects)\b|(based on|\w+ from) .*http",
     re.IGNORECASE,
 )
 _ENOUGH_WORDS = re.compile(r"(\S+\s+){3}\S|[\u4e00-\u9fff]{4}")

@@ -293,6 +293,8 @@ def _arithmetic(passage: Passage) -> Phrase | None:
             isinstance(op, Op) and len(op.inputs) == 1 for op in others
         ):
             return phrase("title.add_weighted", names=tuple(sources))
+    if kinds == ["add"] and len(passage.taken) == len(sources) == 2 and any(sources):
+        return phrase("title.add_in", name=sources[0] or sources[1])
     if kinds in (["subtract"], ["multiply"], ["divide"]) and len(set(passage.operands)) == 2:
         return phrase(f"title.{kinds[0]}_these", left=passage.operands[0], right=passage.operands[1])
     return None

@@ -53,6 +53,7 @@ RECOGNISERS = (
     routing.routing,
     routing.top_k,
     weighted_sums.weighted_sum,
+    weighted_sums.linear_attention,
     heads.split_heads,
     heads.merge_heads,
     frequency.frequency_filter,

@@ -1,12 +1,14 @@
-"""Sums with softmax weights that come from no dot product: pooling, additive attention, blends."""
+"""Weighted sums other than softmax attention: pooling, additive and linear attention, softmax blends."""
 
 from shapetrace.analysis.ideas.axes import Axis, along, axes_of, carried, names, size
 from shapetrace.analysis.ideas.finding import Finding, found, recognises
 from shapetrace.analysis.ideas.terms import Term
 from shapetrace.analysis.ideas.walks import (
     back,
+    data_pairs,
     entrance,
     is_move,
+    is_regrouping,
     is_scaling,
     projection,
     unmoved,
@@ -57,3 +59,30 @@ def weighted_sum(softmax: Term) -> Finding | None:
         return found("attention_pooling", "attention", data, parts, axes=names(over), count=size(over))
     inputs, parts = [entrance(value), softmax.args[0]], {"weights": softmax, "sum": mixed}
     return found("weighted_sum", "mixing", inputs, parts, axes=names(over), count=size(over))
+
+
+@recognises("product")
+def linear_attention(term: Term) -> Finding | None:
+    """`q @ (k.T @ v)`: keys times values are summed over the positions before any query reads them."""
+    for queries, read in data_pairs(term):
+        path, over = back(read, is_regrouping), along(term, term.args.index(read))
+        summary = path[-1]
+        if summary.function != "product" or summary.holder or len(summary.data) != 2 or len(over) != 1:
+            continue
+        positions, matched = along(summary), carried(over, path)
+        keys = [side for arg, side in enumerate(summary.args) if any(own.back(arg) for own in matched)]
+        is_over_positions = bool(positions) and all(
+            own.is_positions and own.kind != "batch" for own in positions
+        )
+        if (
+            is_over_positions
+            and over[0].is_features
+            and len(keys) == 1
+            and len(set(map(unmoved, summary.args))) == 2
+        ):
+            inputs = [entrance(each) for each in (queries, *summary.args)]
+            return found(
+                "linear_attention", "attention", inputs, {"summary": summary, "read": term},
+                count=size(positions), width=over[0].size,
+            )  # fmt: skip
+    return None
