@@ -1,5 +1,6 @@
 """Saves the state of random number generators, as steps for `Undo` that put it back."""
 
+import pickle
 import random
 from collections.abc import Callable
 from functools import partial
@@ -17,7 +18,7 @@ def global_state() -> list[Callable[[], object]]:
     steps: list[Callable[[], object]] = [
         partial(torch.set_rng_state, torch.get_rng_state()),
         partial(random.setstate, random.getstate()),
-        partial(np.random.set_state, np.random.get_state(legacy=False)),
+        partial(np.random.set_state, _numpy_state()),
     ]
     for name in (*_ACCELERATORS, torch._C._get_privateuse1_backend_name()):
         backend: Any = getattr(torch, name, None)
@@ -30,6 +31,15 @@ def global_state() -> list[Callable[[], object]]:
         for device in range(backend.device_count()):
             steps.append(partial(backend.set_rng_state, backend.get_rng_state(device), device))
     return steps
+
+
+def global_fingerprint() -> int:
+    """Equal after two runs from one state, if both drew equally many numbers on the CPU."""
+    return hash((torch.get_rng_state().numpy().tobytes(), random.getstate(), pickle.dumps(_numpy_state())))
+
+
+def _numpy_state() -> Any:
+    return np.random.get_state(legacy=False)
 
 
 def _reseed(backend: Any) -> None:

@@ -23,7 +23,10 @@ from shapetrace.source.safe_getattr import own_attributes
 _MUTABLE = (dict, list, set, deque, bytearray)
 _SETTLED = frozenset((type(None), bool, int, float, str))
 _BASE_ATTRIBUTES = frozenset(vars(nn.Module()))
-_TABLES = operator.itemgetter("_parameters", "_buffers", "_modules", "_forward_hooks", "_forward_pre_hooks")
+_TABLES = operator.itemgetter(
+    "_parameters", "_buffers", "_modules", "_forward_hooks", "_forward_pre_hooks", "_backward_hooks",
+    "_backward_pre_hooks",
+)  # fmt: skip
 _EMPTY: dict = {}
 _HELD_ELSEWHERE = (torch.Tensor, nn.Module, int)
 _MAX_NESTED_OBJECTS = 100_000  # a model may hold a whole data set
@@ -90,6 +93,7 @@ class Undo:
     def __init__(self) -> None:
         self.has_hidden_writes = False  # the run may write where a function mode alone would not notice
         self._protected: list[tuple[torch.Tensor, int | None]] = []  # the inputs and weights, with versions
+        self._gradient_hooks: list[tuple[torch.Tensor, dict]] = []
         self._seen: dict[object, object] = {}  # holds each object, so that its id is not reused
         self._containers: list[tuple[Any, Any]] = []
         self._tables: list[dict] = []  # of modules; there are many, and they are compared all at once
@@ -105,6 +109,8 @@ class Undo:
         """An input or a weight."""
         is_counted = type(tensor) in PLAIN_TENSORS and not tensor.is_inference()
         self._protected.append((tensor, tensor._version if is_counted else None))
+        if is_counted and tensor.requires_grad:
+            self._gradient_hooks.append((tensor, dict(tensor._backward_hooks or _EMPTY)))
 
     def _is_new(self, key: object, holder: object) -> bool:
         if key in self._seen:
@@ -265,6 +271,9 @@ class Undo:
             while self._steps:  # an interrupted replay goes on where it stopped
                 self._steps[-1]()
                 self._steps.pop()
+            for tensor, hooks in reversed(self._gradient_hooks):
+                if tensor._backward_hooks is not None:
+                    _refill(tensor._backward_hooks, hooks)
             for counter in reversed(self._version_counters):
                 counter.__exit__()
             missed = [

@@ -1,6 +1,7 @@
 """What trials claim, and what they refuse to, on awkward inputs and models."""
 
 import itertools
+import random
 
 import numpy as np
 import pytest
@@ -95,6 +96,27 @@ def test_shifted_draws_that_cannot_be_skipped_leave_it_unknown():
         return result
 
     assert experiment(probed(noisy), 0).gave_up == "failed"
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda x: torch.distributions.Gamma(x.abs() + 0.1, 1.0).sample(),
+        lambda x: torch.distributions.Beta(x.abs() + 0.1, 1.0).sample(),
+        lambda x: torch.poisson(hidden(x).abs() * 5),
+        lambda x: nn.functional.rrelu(hidden(x), training=True),
+        lambda x: torch.stack([row * random.random() if row.sum() > 0 else row for row in x]),
+        lambda x: torch.stack([row * np.random.rand() if row.sum() > 0 else row for row in x]),
+    ],
+)
+def test_draws_whose_number_depends_on_values_prove_no_mixing(draw):
+    random.seed(0), np.random.seed(0)
+    assert probed(draw).mixing("x", "B").verdict in ("separate", "unknown")
+
+
+def test_one_stray_run_proves_no_mixing():
+    calls = itertools.count()
+    assert experiment(probed(lambda x: hidden(x) + (next(calls) == 4)), 0).gave_up == "unrepeatable"
 
 
 def test_a_real_leak_shows_through_shifted_draws():

@@ -92,6 +92,22 @@ def test_every_grad_mode(mode, is_made_in_mode):
         assert probed(model, series() if is_made_in_mode else x).mixing("x", "C").proven
 
 
+@pytest.mark.parametrize("probe", [False, True])
+def test_gradient_hooks_that_a_run_registers_are_taken_off(probe):
+    layer, x, heard = nn.Linear(C, C), series().requires_grad_(), []
+    layer.bias.register_hook(lambda _: heard.append("the user's"))
+
+    def register(*_):
+        for tensor in (x, layer.weight, layer.bias):
+            tensor.register_hook(lambda _: heard.append("a tensor's"))
+        layer.register_full_backward_hook(lambda *_: heard.append("a module's"))
+
+    with layer.register_forward_hook(register):
+        shapetrace.trace(layer, x, probe=probe)
+    layer(x).sum().backward()
+    assert heard == ["the user's"]
+
+
 def test_an_input_keeps_its_graph():
     leaf = series().requires_grad_()
     x = leaf.exp()

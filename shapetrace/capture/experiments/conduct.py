@@ -40,7 +40,8 @@ def conduct(
         trials.try_sizes(3 * budget.FIRST_TRIALS, spare)
     for trials in series:
         trials.try_positions(spare)
-    if not baseline.is_identical_to(reruns.run()):  # state that cannot be undone may tell only after a while
+    # State that cannot be undone may tell only after a while.
+    if not (all(trials.witness_repeats() for trials in series) and baseline.is_identical_to(reruns.run())):
         return unrepeatable
 
     locator, found = _Locator(run, reruns, graph_of, main), {}

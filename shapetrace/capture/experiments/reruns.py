@@ -13,6 +13,7 @@ from shapetrace.capture.encoding import WHOLE, ValueEncoder
 from shapetrace.capture.experiments.budget import can_afford_trials
 from shapetrace.capture.experiments.guard import Control, Step, WriteGuard
 from shapetrace.capture.quiet import quietly
+from shapetrace.capture.random_state import global_fingerprint
 from shapetrace.capture.recorder import Finished, Recorder
 from shapetrace.capture.scripted_calls import listening
 from shapetrace.capture.tensors.memory import is_dense
@@ -32,6 +33,7 @@ class Outcome(NamedTuple):
 
     outputs: list[np.ndarray | None]  # as in `Run.outputs`; None where there are no plain values
     steps: list[Step]
+    random_state: int  # a fingerprint of the generators, as the run left them
 
     def is_identical_to(self, other: "Outcome | None") -> bool:
         def bits(outcome: Outcome) -> list:
@@ -119,7 +121,7 @@ class Reruns:
                 stance.hold()
                 with guard:
                     result = self._target(*self._args, **self._kwargs)
-            return Outcome(_arrays_in(result), guard.steps)
+            return Outcome(_arrays_in(result), guard.steps, global_fingerprint())
         except _FAILURES:
             return None
         finally:
@@ -148,7 +150,7 @@ def _whole_sampler() -> Sampler:
 def _outcome_of(finished: Finished) -> Outcome:
     run = finished.run
     steps = [(op.name, run.tensors[tensor].shape) for op in run.ops for tensor in op.outputs]
-    return Outcome(_arrays_in(finished.result), steps)
+    return Outcome(_arrays_in(finished.result), steps, global_fingerprint())
 
 
 def _arrays_in(result: Any) -> list[np.ndarray | None]:

@@ -20,6 +20,8 @@ from shapetrace.records.schema import Experiment, Question, Run, Trial
 
 _MOST_POSITIONS = 64
 _MOST_FAILURES = 3  # of one way to change the input, before it is given up
+# How many numbers these draw for a cell depends on its value, and so do the numbers that later cells get.
+_DRAWS_BY_VALUE = ("poisson", "binomial", "_standard_gamma", "_sample_dirichlet", "rrelu", "rrelu_")
 
 
 class Witness(NamedTuple):
@@ -30,6 +32,7 @@ class Witness(NamedTuple):
     outputs: list[int]
     change: Change
     values: torch.Tensor  # of the changed input
+    outcome: Outcome  # of the model's run on those
 
 
 class _Reach(NamedTuple):
@@ -103,6 +106,13 @@ class Trials:
                 if is_needed and not self._try(position, change, budget):
                     return
 
+    def witness_repeats(self) -> bool:
+        """A model that is only now and then at random, unseeded, may have been so in just that trial."""
+        witness = self.witness
+        if witness is None:
+            return True
+        return witness.outcome.is_identical_to(self._reruns.run((self.question.input[0], witness.values)))
+
     def _try(self, position: int, change: Change, budget: Budget) -> bool:
         """False if the budget is spent."""
         values = None if self._failures[change] >= _MOST_FAILURES else self.changer.changed(position, change)
@@ -116,18 +126,21 @@ class Trials:
             return False
         self._made.add(key)
         replacement = self.question.input[0], values
-        reach = self._reach(self._baseline, self._reruns.run(replacement), change)
+        outcome = self._reruns.run(replacement)
+        reach = self._reach(self._baseline, outcome, change)
         if reach and reach.is_drawn_otherwise and reach.others(position) and budget.spend(2 * self._work):
             before, after = (self._reruns.run(each, "no_dropout") for each in (None, replacement))
             reach = self._reach(before, after, change) or reach
-        if reach and not (reach.is_drawn_otherwise and reach.others(position)):
-            self._learn(reach, position, change, values)
+        if outcome and reach and not (reach.is_drawn_otherwise and reach.others(position)):
+            self._learn(reach, position, change, values, outcome)
         else:
             self._has_doubt |= reach is not None
             self._failures[change] += 1
         return True
 
-    def _learn(self, reach: _Reach, position: int, change: Change, values: torch.Tensor) -> None:
+    def _learn(
+        self, reach: _Reach, position: int, change: Change, values: torch.Tensor, outcome: Outcome
+    ) -> None:
         changed, others = reach.changed, reach.others(position)
         self._trials.append(Trial(position, _ranges(changed), bool((reach.at_all & ~changed).any())))
         if change.size == 1:
@@ -136,7 +149,7 @@ class Trials:
             target = max((place for place in others if place < position), default=others[0])
             if self.witness is None or target < position:
                 outputs = [tensor for tensor, reached in reach.by_output.items() if reached[target]]
-                self.witness = Witness(position, target, outputs, change, values)
+                self.witness = Witness(position, target, outputs, change, values, outcome)
 
     def _reach(self, unchanged: Outcome | None, changed: Outcome | None, change: Change) -> _Reach | None:
         """None if the two cannot be compared."""
@@ -157,9 +170,18 @@ class Trials:
             cells = difference(before, after, self._tolerances[change.size]._replace(measured=measured))
             by_output[tensor] = by_output.get(tensor, False) | positions_along(cells.beyond_rounding, axis)
             at_all.append(positions_along(cells.at_all, axis))
-        is_drawn_alike = unchanged.steps == changed.steps or self._draws(unchanged) == self._draws(changed)
         beyond = np.logical_or.reduce(list(by_output.values()))
-        return _Reach(by_output, beyond, np.logical_or.reduce(at_all), not is_drawn_alike)
+        return _Reach(
+            by_output, beyond, np.logical_or.reduce(at_all), not self._draw_alike(unchanged, changed)
+        )
+
+    def _draw_alike(self, unchanged: Outcome, changed: Outcome) -> bool:
+        """Whether each cell is sure to have got the same random numbers in both runs."""
+        return (
+            unchanged.random_state == changed.random_state
+            and self._drawing_ops.isdisjoint(_DRAWS_BY_VALUE)
+            and (unchanged.steps == changed.steps or self._draws(unchanged) == self._draws(changed))
+        )
 
     @cached_property
     def _drawing_ops(self) -> set[str]:
