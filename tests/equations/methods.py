@@ -2,6 +2,7 @@
 
 import math
 
+import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -195,6 +196,8 @@ def model_of(method):
 
 
 def traced(method, dtype=torch.float32, **options):
+    if method is patches and dtype == torch.float16 and torch.__version__ < "2.5":
+        pytest.skip("this torch cannot pad float16 by replication on the CPU")
     model = model_of(method).to(dtype)
     x = torch.randn(2, 4, 6).to(dtype)
     return model, x, shapetrace.trace(model, (x,), axes={"x": "B,T,D"}, **options).run
