@@ -155,8 +155,7 @@ def test_stages_are_counted_and_only_the_first_is_open():
         ("×2", ""),
     ]
     assert [text for text in texts(trace) if "in 1 of 3" in text] == ["1×1 conv | stride 2 · in 1 of 3"]
-    # Only the first repeat has a stride, so the box for all three claims none.
-    assert "3×3 conv | batch norm · ReLU" in texts(trace)
+    assert "3×3 conv | stride 2 / 1 · batch norm · ReLU" in texts(trace)
 
 
 def test_a_residual_that_the_first_repeat_lacks_still_has_its_arrow():

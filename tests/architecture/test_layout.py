@@ -98,3 +98,15 @@ def test_the_way_out_of_a_frame_stays_free_for_the_main_path():
 def test_an_arrow_to_streams_inside_a_frame_comes_down_its_middle():
     geometry = Geometry(diagram_of("a b +d, a c +d", ["b c +d"]))
     assert all(y > geometry.frames["f0"].top for x, y in geometry.routes[0] if x != geometry.routes[0][0][0])
+
+
+def routes_of(paths, framed):
+    diagram = diagram_of(paths, [FigureFrame("frame", "", list(framed), [])])
+    return {
+        arrow.source + arrow.target: route for arrow, route in zip(diagram.arrows, Geometry(diagram).routes)
+    }
+
+
+def test_a_fork_leaves_its_own_arrow_and_not_one_beside_it():
+    routes = routes_of("a b c e f g, d e, d g", "efg")
+    assert routes["dg"][0][0] == routes["de"][-1][0] != routes["ce"][-1][0]

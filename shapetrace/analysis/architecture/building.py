@@ -121,9 +121,8 @@ class TreeBuilder:
         ops = [op for child in children for op in child.first.ops]
         # `block1` and `block2` may be repeats, though each has a line of its own.
         name, is_numbered = _attribute(call.path)
-        key = self._key(
-            call.name, name, None if is_numbered and call.module and call.kind == "code" else call.span
-        )
+        span = None if is_numbered and call.module and call.kind == "code" else call.span
+        key = self._key(call.name, call.module, name, span)  # subclasses may share a `forward`
         return Component("call", key, [Occurrence(ops, (call,))], children)
 
     def _drawable(self, ideas: Iterable[Idea]) -> Iterator[Idea]:
@@ -132,11 +131,18 @@ class TreeBuilder:
             ops = sorted(op for op in idea.ops if op in self.skeleton.families)
             if idea.kind == "position_embedding" and len(ops) > 1 and sign_of(self.skeleton, ops[-1]) == "+":
                 ops.pop()  # the table is looked up beside the path, and joins it at a ⊕
-            if ops and idea.kind not in _SEEN_THROUGH and self._can_stand_alone(idea, ops):
+            is_seen_through = idea.kind in _SEEN_THROUGH or self._is_half_a_gate(idea, ops)
+            if ops and not is_seen_through and self._can_stand_alone(idea, ops):
                 self._ops_of[idea] = ops
                 yield idea
             else:
                 yield from self._drawable(idea.children)
+
+    def _is_half_a_gate(self, idea: Idea, ops: list[int]) -> bool:
+        """In `tanh(a) * sigmoid(b)`, a box would hide one activation and leave out the other."""
+        families = self.skeleton.families
+        factors = self.skeleton.sources_of(ops[-1]) if idea.kind == "gate" and len(ops) == 2 else ()
+        return [families.get(factor) for factor in factors] == ["activation"] * 2
 
     def _can_stand_alone(self, idea: Idea, ops: list[int]) -> bool:
         """Not if another op needs it midway, nor if it would tear the rounds of a recurrence apart."""
@@ -224,6 +230,7 @@ class TreeBuilder:
 
     def _is_nameless(self, leaf: Component) -> bool:
         is_named = leaf.first.idea or any(call.module for call in leaf.first.calls if call.kind == "code")
+        is_named = is_named or self.skeleton.is_noise(self.run.ops[leaf.first.ops[0]])
         return not is_named and len(self.skeleton.families) > _FEW_OPS
 
     def _is_join(self, leaf: Component, sources: set[int]) -> bool:

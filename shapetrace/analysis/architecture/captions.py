@@ -1,7 +1,8 @@
 """What a component's box says, in no language yet, and which colour it has."""
 
 import re
-from typing import Literal, NamedTuple, TypeVar
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from shapetrace.analysis.architecture.building import sign_of
 from shapetrace.analysis.architecture.components import Component, Occurrence, has_own_class, naming_call
@@ -56,6 +57,7 @@ _ACTIVATIONS = {
     name.lower(): name for name in ("ReLU", "ReLU6", "GELU", "SiLU", "ELU", "SELU", "PReLU", "GLU")
 }
 _WITH_WEIGHTS = {"+": "figure.add", "×": "figure.scale", "‖": "figure.attach"}
+_SETTINGS = {"conv": ("stride", "dilation", "groups"), "recurrent": ("num_layers", "bidirectional")}
 _MAX_SIZE_NAME = 20
 _MAX_LISTED = 3
 
@@ -112,6 +114,31 @@ def _foremost(captions: list[Caption]) -> list[Caption]:
     return captions
 
 
+def _true_of_all(repeats: list[Caption]) -> Caption:
+    """One caption for several repeats: with each of their titles, and the details that they share."""
+    first = repeats[0]
+    shared = [detail for detail in first.details if all(detail in each.details for each in repeats)]
+    width_before = first.width_before if shared[:1] == list(first.details[:1]) else ""
+    titles = _shortened([name for each in repeats for name in _listed(each.title)])
+    if isinstance(first.title, tuple):  # a list of ops, of which each repeat may have its own
+        return Caption(first.role, titles, tuple(shared), width_before)
+    others = [phrase("figure.or", name=title) for title in titles[1:]]
+    return Caption(first.role, first.title, (*others, *shared), width_before)
+
+
+def _is_depthwise(arguments: Mapping[str, Any]) -> bool:
+    return "weight" in arguments and arguments["weight"].shape[1] == 1 < arguments.get("groups", 1)
+
+
+def _setting(arguments: Mapping[str, Any], name: str) -> str:
+    """As text. "1" goes without saying."""
+    value = arguments.get(name, 1)
+    if name == "bidirectional":
+        return "2" if value is True else "1"
+    sizes = value if isinstance(value, list | tuple) else [value]
+    return "×".join(map(str, sizes if len(set(sizes)) > 1 else sizes[:1]))
+
+
 class Captions:
     """Words each component when a figure first draws it. A detail is given only if true of every repeat."""
 
@@ -135,21 +162,34 @@ class Captions:
             return Caption("join", sign_of(skeleton, ops[0]) or "")
         if component.children:
             return self._of_parent(component)
-        unlike = {self._shapes(occurrence): occurrence for occurrence in component.occurrences}
+        unlike = list({self._signature(each): each for each in component.occurrences}.values())
         if len({each.idea and each.idea.label for each in component.occurrences}) > 1:
-            unlike = {shapes: each._replace(idea=None) for shapes, each in unlike.items()}
-        first, *others = (self._of_leaf(component, occurrence) for occurrence in unlike.values())
-        shared = [detail for detail in first.details if all(detail in other.details for other in others)]
-        width_before = first.width_before if shared[:1] == list(first.details[:1]) else ""
-        title = first.title
-        if isinstance(title, tuple):  # a list of ops, of which each repeat may have its own
-            title = _shortened([name for each in (first, *others) for name in _listed(each.title)])
-        return Caption(first.role, title, tuple(shared), width_before)
+            unlike = [each._replace(idea=None) for each in unlike]
+        settings = self._settings(component)
+        return _true_of_all([self._of_leaf(component, occurrence, settings) for occurrence in unlike])
 
-    def _shapes(self, occurrence: Occurrence) -> tuple[object, ...]:
+    def _signature(self, occurrence: Occurrence) -> tuple[object, ...]:
+        """Equal for repeats that get the same caption."""
         op = self.run.ops[occurrence.ops[0]]
         names = [self.run.ops[each].name for each in occurrence.ops]
-        return *names, *(self.run.tensors[tensor].shape for tensor in op.inputs + op.outputs)
+        shapes = [self.run.tensors[tensor].shape for tensor in op.inputs + op.outputs]
+        may_name_weights = self.skeleton.families[op.id] not in ("linear", "conv", "norm")
+        weights = self.skeleton.weights.get(op.id) if may_name_weights else None
+        return *names, *shapes, weights, *(call.module for call in occurrence.calls)
+
+    def _settings(self, leaf: Component) -> tuple[Words, ...]:
+        """Of a convolution or recurrent layer. Where repeats differ they are listed: "dilation 1 / 2 / 4"."""
+        ops = [self.run.ops[each.ops[0]] for each in leaf.occurrences]
+        names = _SETTINGS.get(self.skeleton.families[ops[0].id], ())
+        repeats = [BoundOp(self.run, op).arguments for op in ops if names and op.error is None]
+        found = []
+        for name in names:
+            values = list(dict.fromkeys(_setting(arguments, name) for arguments in repeats))
+            if len(values) > _MAX_LISTED + 2:
+                values[_MAX_LISTED:-1] = ["…"]
+            if set(values) - {"1"} and not (name == "groups" and all(map(_is_depthwise, repeats))):
+                found.append(phrase(f"figure.{name}", size=" / ".join(values)))
+        return tuple(found)
 
     def _of_idea(self, idea: Idea) -> Caption:
         role = _IDEA_ROLES.get(idea.role, "formula")
@@ -191,7 +231,7 @@ class Captions:
                 found.append(self.of(part))
         return found
 
-    def _of_leaf(self, component: Component, occurrence: Occurrence) -> Caption:
+    def _of_leaf(self, component: Component, occurrence: Occurrence, settings: tuple[Words, ...]) -> Caption:
         ops = [self.run.ops[op] for op in occurrence.ops]
         idea, call = occurrence.idea, naming_call(occurrence)
         if idea and idea.role == "embedding" and len(ops) == 1 and sign_of(self.skeleton, ops[0].id) == "+":
@@ -201,6 +241,7 @@ class Captions:
         if component.form == "formula" and (ops[1:] or (call and ops[0].id not in self.skeleton.weights)):
             return self._of_formula(ops, call)
         own = self._of_op(ops[0])
+        own = own._replace(details=own.details + settings)
         covered = idea.ops if idea else (ops[0].id,)
         following = self._following([op for op in ops if op.id not in covered])
         if idea:
@@ -223,6 +264,8 @@ class Captions:
         return tuple(self._op_words(op) for op in ops if families[op.id] in ("norm", "activation", "dropout"))
 
     def _op_words(self, op: Op) -> Phrase | str:
+        if self.skeleton.is_noise(op):
+            return phrase("figure.noise")
         name = _SPELLING.sub("", plain_name(op))
         name = _SYNONYMS.get(name, name)
         is_worded = name in catalogue_file("en", "figure.toml")["figure_op"]
@@ -267,13 +310,7 @@ class Captions:
         arguments = BoundOp(self.run, op).arguments
         if "weight" not in arguments:
             return Caption("layer", self._op_words(op))
-        _, per_group, *kernel = arguments["weight"].shape
-        kind = "transposed" if "transpose" in op.name else "conv"
-        kind = "depthwise" if kind == "conv" and per_group == 1 < arguments["groups"] else kind
+        kernel = arguments["weight"].shape[2:]
+        kind = "transposed" if "transpose" in op.name else "depthwise" if _is_depthwise(arguments) else "conv"
         title = phrase(f"figure.{kind}{'_1d' * (len(kernel) == 1)}", kernel="×".join(map(str, kernel)))
-        details = [
-            phrase(f"figure.{name}", size="×".join(map(str, sizes if len(set(sizes)) > 1 else sizes[:1])))
-            for name in ("stride", "dilation")
-            if set(sizes := arguments[name]) != {1}
-        ]
-        return Caption("layer", title, tuple(details))
+        return Caption("layer", title)

@@ -1,10 +1,12 @@
 """What is seen of an architecture when some of its components are open: boxes, arrows, shapes and frames."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
 from functools import cached_property
 from operator import attrgetter
 
+from shapetrace.analysis.architecture.building import sign_of
 from shapetrace.analysis.architecture.captions import Words, short_shape
 from shapetrace.analysis.architecture.components import Component, has_own_class, naming_call
 from shapetrace.analysis.architecture.links import Ends, Link
@@ -61,12 +63,19 @@ class Figure:
             above[target] = implied | links.keys()
             signals = sorted((source for source in links if links[source].is_signal), key=_NUMBER)
             kept = signals if len(signals) <= _MAX_SOURCES else [signals[0], signals[-1]]
-            # Where a repeat lacks a box, the flow passes it by, as its dashed outline says.
-            kept = [s for s in kept if not any(s in into[other] and other.is_partial for other in links)]
+            for partial in (other for other in links if other.is_partial):
+                # Where a repeat lacks a box, the flow passes it by, as its dashed outline says.
+                kept = [s for s in kept if s not in into[partial] or self._reads_both(target, s, partial)]
             for source, link in links.items():
                 if source not in implied or source in kept:
                     arrows[source, target] = link
         return arrows
+
+    def _reads_both(self, target: Component, one: Component, other: Component) -> bool:
+        """Whether one op takes values from both boxes, as a residual sum does."""
+        first, second = set(one.ops), set(other.ops)
+        sources = map(self.architecture.skeleton.sources_of, target.ops)
+        return any(nodes & first and nodes & second for nodes in sources)
 
     def carried(self) -> dict[Ends, Link]:
         """The arrows that lead back, to the next round of a recurrence. Many of them would only confuse."""
@@ -76,6 +85,14 @@ class Figure:
             if source is not target and (target is end or links.is_recurrent(start, end)):
                 found[source, target] = link
         return found if len(found) <= _MAX_CARRIED else {}
+
+    def is_subtracted(self, source: Component, target: Component) -> bool:
+        """Whether an arrow brings a ⊖ its second operand, and not its first."""
+        skeleton, op = self.architecture.skeleton, target.first.ops[0]
+        if target.form != "join" or sign_of(skeleton, op) != "−":
+            return False
+        origins = map(skeleton.origin_of, skeleton.run.ops[op].inputs)
+        return [origin in source.ops for origin in origins] == [False, True]
 
     def shapes(self) -> dict[Component, int]:
         """A tensor for each box whose shape a reader could not tell from the boxes before it.
@@ -162,7 +179,8 @@ class Figure:
             for length in range(1, max(map(len, paths), default=0) + 1):
                 endings = [_ending(path, length) for path in paths]
                 if len(set(endings)) == len(endings) and all(endings):
-                    told |= zip(group, endings)
+                    # A bare number, as in a `Sequential`, would be taken for a count.
+                    told |= {each: end for each, end in zip(group, endings) if re.search(r"[^\d.*]", end)}
                     break
         return told
 
@@ -183,6 +201,7 @@ class Figure:
             if (
                 component.repeats
                 or component in self.state.chosen
+                or component.first.idea
                 or explains
                 or _is_main(component, outer, sizes)
             ):
@@ -197,7 +216,8 @@ def _is_main(component: Component, outer: list[Component], sizes: Counter[Compon
     smallest = 4 if any(frame.repeats for frame in named) else 3
     if not (call and has_own_class(call)) or size < smallest or len(named) >= _MAX_NESTING:
         return False
-    is_wrapper = size > 0.75 * (sizes[named[0]] if named else max(sizes.values()))
+    is_in_loop = bool(outer) and outer[0].form == "group"  # whose frame does not have the module's name
+    is_wrapper = not is_in_loop and size > 0.75 * (sizes[named[0]] if named else max(sizes.values()))
     holds_stack = any(
         child.repeats and child.children and max(sizes[child], 1) + 2 >= size for child in component.children
     )

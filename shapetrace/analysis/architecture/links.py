@@ -33,19 +33,24 @@ class Links:
         self.carried: dict[Ends, Link] = {}
         """Those worth drawing even so, as in a recurrence: a repeat that reuses its weights."""
         arriving = self._arriving()
+        backward: dict[Ends, Link] = {}
         for end in leaves:
             earlier = {start: link for start, link in arriving[end].items() if start.number < end.number}
             self.forward |= {(start, end): link for start, link in earlier.items()}
             has_skip = end.form == "join" and end.is_partial and self._add_late_skip(end)
-            # A join of each repeat with the earlier ones would seem to have only one part.
-            is_lone = end.form == "join" and len(earlier) < 2 and not has_skip
+            # Without it, a box would seem to work on nothing, or a join to have only one part.
+            lacks_source = len(earlier) < 1 + (end.form == "join") and not has_skip
             for start, link in arriving[end].items():
-                if (
-                    start.number > end.number
-                    and link.is_signal
-                    and (is_lone or self.is_recurrent(start, end))
-                ):
-                    self.carried[start, end] = link
+                if start.number > end.number and link.is_signal:
+                    backward[start, end] = link
+                    if lacks_source or self.is_recurrent(start, end):
+                        self.carried[start, end] = link
+        # Nor may a result seem to go nowhere, as in a WaveNet, whose last residual sum is not used.
+        leading_on = {start for start, _ in (*self.forward, *self.carried)}
+        for (start, end), link in backward.items():
+            if start not in leading_on:
+                leading_on.add(start)
+                self.carried[start, end] = link
 
     def _arriving(self) -> dict[int | Component, dict[Component, Link]]:
         """At each hub and leaf, from each leaf."""

@@ -85,6 +85,19 @@ class Architecture:
         one, other = (self._call_of(component.occurrences[place]).path.split(".") for place in (0, -1))
         return ".".join(name if name == last else "*" for name, last in zip(one, other)).removesuffix(".*")
 
+    def lists_walked(self, loop: Component) -> list[str]:
+        """The names of the module lists from which each round of a loop takes another module."""
+        if loop.counts[0] < 2:
+            return []
+        run, names = self.run, []
+        rounds = [set(each.ops) for each in loop.occurrences[:2]]
+        for child in loop.children:
+            starts = [next((op for op in child.ops if op in ops), child.ops[0]) for ops in rounds]
+            one, other = (run.calls[run.ops[op].call].path.split(".") for op in starts)
+            steps = zip(one, one[1:], other[1:])
+            names += [name for name, first, second in steps if first != second and first.isdigit()][:1]
+        return [name for name in dict.fromkeys(names) if name.isidentifier()]
+
     def _call_of(self, occurrence: Occurrence) -> Call:
         """Its own, or else the innermost that holds all of it."""
         call = (

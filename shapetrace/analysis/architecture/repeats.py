@@ -128,7 +128,7 @@ class RepeatFolder:
         return len(rounds) > max(len(spans), 1)
 
     def _shapes(self, body: list[Component]) -> list[tuple[int, ...]]:
-        """Of a round's result, and of the results of the stacks in it."""
+        """Of the result of these parts of a round, and of the results of the stacks in them."""
         stacks = [child for part in body for child in part.children if child.repeats and child.form == "call"]
         end = next((part for part in reversed(body) if part.form != "join"), body[-1])
         lasts = (self.run.ops[each.occurrences[-1].ops[-1]] for each in (*stacks, end))
@@ -142,7 +142,12 @@ class RepeatFolder:
         weights = [{self.skeleton.weights.get(op) for op in ops} for ops in (earlier, later)]
         # An accumulating sum joins rounds that are otherwise side by side.
         working = (op for part in after if part.form != "join" or part is after[0] for op in part.ops)
-        return weights[0] != weights[1] and any(self.skeleton.sources_of(op) & earlier for op in working)
+        handed_on = set().union(*map(self.skeleton.sources_of, working)) & earlier
+        if weights[0] == weights[1] or not handed_on:
+            return False
+        # What a round does after that is a branch of its own, and may have any shape.
+        trunk = 1 + max(place for place, part in enumerate(before) if not handed_on.isdisjoint(part.ops))
+        return trunk == len(before) or self._shapes(before[:trunk]) != self._shapes(after[:trunk])
 
     def _stages(self, rounds: list[list[Component]]) -> list[list[list[Component]]]:
         stages: list[list[list[Component]]] = []

@@ -27,9 +27,12 @@ def _results(run: Run, result: Value) -> list[tuple[str, list[int]]]:
     if not 1 < len(items) <= MAX_OUTPUTS:
         return [("", list(tensors_in(result)))]
     names = ["".join(run.tensors[tensors[0]].names[-1:]) for tensors in items.values()]
-    if not all(names) or len(set(names)) < len(names):
-        names = [f"[{place}]" for place in items]
-    return list(zip(names, items.values()))
+    # A `Sequential` holds its result in `input`, and a model may reuse the name of one of its own inputs.
+    misleading = {"", "input", *run.inputs}
+    return [
+        (f"[{place}]" if name in misleading or names.count(name) > 1 else name, tensors)
+        for name, (place, tensors) in zip(names, items.items())
+    ]
 
 
 def _by_name(named: list[tuple[str, list[int]]]) -> dict[str, list[int]]:

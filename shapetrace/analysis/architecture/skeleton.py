@@ -212,6 +212,8 @@ class Skeleton:
         family = family_of(self.run, op)
         if op.id in self._forced or (self.run.error and op.id == self.run.error.op):
             is_shown = True
+        elif family == "factory" and self.is_noise(op):
+            is_shown = op.id in self._needed
         elif weights:
             is_shown = is_signal or family in _LAYERS or any(feed.tensor is not None for feed in feeds)
             # Learned values that a module works on, such as a decoder's queries, start a path of their own.
@@ -244,6 +246,12 @@ class Skeleton:
         if plain_name(op) in _ARITHMETIC and len(feeds) == 1:
             return any(tensors[tensor].shape and tensor != feeds[0].tensor for tensor in op.reads)
         return tensors[op.outputs[0]].dtype != "bool"
+
+    def is_noise(self, op: Op) -> bool:
+        """Whether it makes a tensor of random real numbers from nothing, as a VAE's `randn_like` does."""
+        if op.reads or not op.outputs or not _is_real(self.run.tensors[op.outputs[0]]):
+            return False
+        return BoundOp(self.run, op).may_draw
 
     def weights_in(self, ops: Iterable[int]) -> list[str]:
         """The paths of the parameters that these ops use."""

@@ -18,6 +18,7 @@ MARGIN = 16
 HEADING_HEIGHT = 22
 _SHAPE_HEIGHT, _FRAME_END, _TRACK, _ARROW = 15, 9, 9, 17
 _PORT = 18  # between two arrows into the top of one box
+_SIDESTEP = 8
 
 
 class Area(NamedTuple):
@@ -121,7 +122,8 @@ class Geometry:
             x = port
         frame = self._axes.get(wire)
         if wire.fork:
-            start = frame.x if frame else start
+            trunks = (w for w in self._ports if w.target is wire.fork and w.owner == wire.owner)
+            start = frame.x if frame else next(map(self._ports.__getitem__, trunks), start)
             frame = frame or next(outline for outline in wire.target.frames if outline in wire.fork.frames)
         tier = (
             None
@@ -203,6 +205,16 @@ class Geometry:
             y += _FRAME_END * max((outline.depth_below + 1 for outline in ending), default=0)
         return y + self._lay_tracks(in_gap[max(rows), None], y)
 
+    def _is_overrun(self, own: _Stretch) -> bool:
+        """Whether another arrow turns down onto the line on which this one starts, as when two swap sides."""
+        return any(
+            other.gap == own.gap
+            and other.owner[0] != own.owner[0]
+            and abs(other.end - own.start) < _SIDESTEP / 2
+            and level < self._levels[own]
+            for other, level in self._levels.items()
+        )
+
     def _corners(self, wire: Wire) -> list[Point]:
         assert wire.line
         source, target = self.boxes[wire.source.box.id], self.boxes[wire.target.box.id]
@@ -217,6 +229,7 @@ class Geometry:
             ]
         elif leaving:
             start, level = leaving.start + self._shift, self._levels[leaving]
+            start -= _SIDESTEP * (not wire.fork and self._is_overrun(leaving))
             points = [(start, level - 6 if wire.fork else source.bottom), (start, level), (x, level)]
         else:
             points = [(x, source.bottom)]

@@ -47,6 +47,7 @@ class FigureArrow(Arrow):
     """An arrow of the figure. It has a line of text only if its box has several results."""
 
     axes: str = ""  # the names in the shape of what it carries
+    is_subtracted: bool = False  # at the ⊖ that it leads to
 
 
 class FigureFrame(Frame):

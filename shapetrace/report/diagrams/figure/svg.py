@@ -1,6 +1,7 @@
 """The figure as SVG. Colours are attributes, and classes let the HTML report restyle it."""
 
 import math
+from collections import Counter
 from html import escape
 
 from shapetrace.report.diagrams import diagram as d
@@ -14,6 +15,7 @@ ARROW_INK, FRAME_FILL, FRAME_INK = "#4a5463", "#8794a8", "#aab3c0"
 _BEND, _TIP = 7, 7
 _NOTE = f'class="note" font-size="{parts.NOTE_SIZE}" fill="{d.INKS["note"]}"'
 _AXES = f'class="axes" font-size="{parts.NOTE_SIZE}" fill="{d.INKS["axes"]}"'
+_SIGN_PEN = f'fill="none" stroke="{ARROW_INK}" stroke-width="1.5"'
 _LINE_PAINTS = {"title": "", "note": f"{_NOTE} ", "axes": f"{_AXES} "}
 _SIGNS: dict[str, list[list[Point]]] = {
     "+": [[(-5, 0), (5, 0)], [(0, -5), (0, 5)]],
@@ -50,8 +52,7 @@ def _group(classes: str, data: dict[str, str], tooltip: str, drawn: str) -> str:
 
 def _sign(sign: str, x: float, y: float, radius: float, edge: str) -> str:
     circle = f'<circle cx="{x:.0f}" cy="{y:.0f}" r="{radius}" fill="{d.PAPER}" {edge}/>'
-    pen = f'fill="none" stroke="{ARROW_INK}" stroke-width="1.5"'
-    return f'{circle}<path class="sign" d="{_strokes(_SIGNS[sign], x, y)}" {pen}/>'
+    return f'{circle}<path class="sign" d="{_strokes(_SIGNS[sign], x, y)}" {_SIGN_PEN}/>'
 
 
 def _toggle(toggle: Toggle | None, name: str, is_open: bool, x: float, y: float) -> str:
@@ -121,7 +122,7 @@ def _stroke(style: str) -> str:
     return f'fill="none" stroke="{d.ARROW_INKS.get(style, ARROW_INK)}" stroke-width="1.3"{dashes}'
 
 
-def _arrow(arrow: FigureArrow, route: list[Point], label: Area | None) -> str:
+def _arrow(arrow: FigureArrow, route: list[Point], label: Area | None, has_own_tip: bool) -> str:
     bends, (x, y) = curve(route)
     path = "M{:.0f} {:.0f}".format(*route[0])
     for start, corner, end in bends:
@@ -130,6 +131,9 @@ def _arrow(arrow: FigureArrow, route: list[Point], label: Area | None) -> str:
     tip = _strokes([[(dx, dy), (dy / 2, -dx / 2), (-dy / 2, dx / 2)]], x, y) + "z"
     drawn = f'<path class="line" d="{path}L{x:.0f} {y:.0f}" {_stroke(arrow.style)}/>'
     drawn += f'<path class="tip" d="{tip}" fill="{d.ARROW_INKS.get(arrow.style, ARROW_INK)}"/>'
+    if arrow.is_subtracted and has_own_tip:
+        beside = (x, y - 9) if dx else (x - 11, y)
+        drawn += f'<path class="sign" d="{_strokes([[(-4, 0), (4, 0)]], *beside)}" {_SIGN_PEN}/>'
     if label:
         drawn += _text(arrow.lines[0].text, label.left, label.bottom - 2, f'{_NOTE} font-style="italic"')
     return _group(f"arrow {arrow.style}", {"axes": arrow.axes} if arrow.axes else {}, "", drawn)
@@ -159,8 +163,9 @@ def _key(kind: str, words: str, area: Area) -> str:
 def figure_svg(diagram: FigureDiagram) -> str:
     geometry = Geometry(diagram)
     layers = [_frame(frame, geometry.frames[frame.id]) for frame in parts.all_frames(diagram.frames)]
+    tips = Counter(route[-1] for route in geometry.routes)
     for place, (arrow, route) in enumerate(zip(diagram.arrows, geometry.routes)):
-        layers.append(_arrow(arrow, route, geometry.labels.get(place)))
+        layers.append(_arrow(arrow, route, geometry.labels.get(place), tips[route[-1]] == 1))
     for box in diagram.boxes:
         layers.append(_box(box, geometry.boxes[box.id]))
         if area := geometry.shapes.get(box.id):

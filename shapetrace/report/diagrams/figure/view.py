@@ -93,6 +93,11 @@ class FigureView:
     def title_of(self, component: Component) -> str:
         return self._words(self.architecture.captions.of(component).title)
 
+    def _heading(self, frame: Component) -> str:
+        if frame.form == "group":
+            return self._words(tuple(self.architecture.lists_walked(frame)))
+        return self.title_of(frame)
+
     def _badge(self, component: Component) -> str:
         low, high = min(component.counts), max(component.counts)
         return "" if high == 1 else f"×{low}" if low == high else f"×{low}–{high}"
@@ -178,7 +183,7 @@ class FigureView:
         frames = {
             component: FigureFrame(
                 self.id_of(component),
-                shortened(self.title_of(component), 36) if component.form != "group" else "",
+                shortened(self._heading(component), 36),
                 [],
                 [],
                 self._badge(component),
@@ -196,7 +201,8 @@ class FigureView:
             if outer := figure.frame_around(component):
                 frames[outer].boxes.append(box.id)
         for ends, link in figure.arrows.items():
-            diagram.arrows.append(self._arrow(*ends, link, self._words(names.get(ends, ""))))
+            arrow = self._arrow(*ends, link, self._words(names.get(ends, "")))
+            diagram.arrows.append(replace(arrow, is_subtracted=figure.is_subtracted(*ends)))
         for ends, link in figure.carried().items():
             diagram.arrows.append(replace(self._arrow(*ends, link, ""), style="carried"))
         diagram.legend = self._legend(diagram)

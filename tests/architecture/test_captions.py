@@ -1,0 +1,148 @@
+"""What boxes, frames and signs say is true, also of repeats that differ."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from oracles.figure_truth import truth_faults
+from test_contents import texts, traced
+from torch import nn
+
+import shapetrace
+from shapetrace.report.diagrams.figure.parts import all_frames
+from shapetrace.report.views.report import Report
+
+SERIES = torch.ones(2, 4, 16)
+
+
+def diagram_of(trace):
+    assert truth_faults(trace, trace.architecture) == []
+    return Report(trace.run).figure.diagram()
+
+
+def headings(trace):
+    return [(frame.label, frame.badge) for frame in all_frames(diagram_of(trace).frames)]
+
+
+def sources_of(diagram, box):
+    return [arrow.source for arrow in diagram.arrows if arrow.target == box.id]
+
+
+class Residual(nn.Module):
+    def __init__(self, *layers):
+        super().__init__()
+        self.body = nn.Sequential(*layers)
+
+    def forward(self, x):
+        return x + self.body(x)
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "expected"),
+    [
+        ("dilation", [1, 2, 4], "conv, width 3 ×3 | dilation 1 / 2 / 4"),
+        ("dilation", [2, 2], "conv, width 3 ×2 | dilation 2"),
+        ("dilation", [1, 2, 3, 4, 5, 6], "conv, width 3 ×6 | dilation 1 / 2 / 3 / … / 6"),
+        ("groups", [4, 4], "depthwise conv, width 3 ×2"),
+        ("groups", [4, 1], "depthwise conv, width 3 ×2 | or conv, width 3 · groups 4 / 1"),
+    ],
+)
+def test_settings_that_differ_are_listed(name, values, expected):
+    model = nn.Sequential(*(nn.Conv1d(4, 4, 3, padding="same", **{name: value}) for value in values))
+    assert texts(traced(model, SERIES))[1] == expected
+
+
+def test_a_recurrent_layer_states_its_depth_and_directions():
+    assert "GRU | 3 layers · 2 directions" in texts(traced(nn.GRU(16, 4, 3, bidirectional=True), SERIES))
+
+
+def test_classes_that_share_a_forward_are_no_repeats():
+    kinds = [type(name, (Residual,), {}) for name in ("Local", "Global")]
+    model = nn.Sequential(*(kinds[place > 0](nn.LayerNorm(16), nn.Linear(16, 16)) for place in range(3)))
+    assert headings(traced(model, SERIES)) == [("Local", ""), ("Global", "×2")]
+
+
+def test_repeats_are_not_named_after_one_table():
+    class Fields(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.tables = nn.ModuleList(nn.Embedding(5, 4) for _ in range(3))
+
+        def forward(self, ids):
+            return torch.cat([table(ids[:, place]) for place, table in enumerate(self.tables)], -1)
+
+    assert "embedding ×3 | side by side" in texts(traced(Fields(), torch.ones(2, 3, dtype=torch.long)))
+
+
+def test_a_residual_keeps_its_arrow_past_a_box_of_some_repeats():
+    class Block(Residual):
+        def __init__(self, activation):
+            super().__init__(nn.Linear(16, 8), activation, nn.Linear(8, 16))
+            self.norm, self.mix = nn.LayerNorm(16), nn.Linear(16, 16)
+
+        def forward(self, x):
+            x = self.mix(self.norm(x))
+            return x + self.body(x)
+
+    diagram = diagram_of(traced(nn.Sequential(*map(Block, [nn.GELU(), nn.Identity(), nn.GELU()])), SERIES))
+    [mix] = [box for box in diagram.boxes if box.lines[-1].text == "16 → 16"]
+    [join] = [box for box in diagram.boxes if box.kind == "join"]
+    assert any(box.is_partial for box in diagram.boxes) and mix.id in sources_of(diagram, join)
+
+
+class WaveNet(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.filters, self.gates = (
+            nn.ModuleList(nn.Conv1d(4, 4, 3, padding="same", dilation=2**n) for n in range(3)) for _ in "fg"
+        )
+        self.mixes = nn.ModuleList(nn.Conv1d(4, 4, 1) for _ in range(3))
+
+    def forward(self, x):
+        for filter, gate, mix in zip(self.filters, self.gates, self.mixes):
+            x = x + mix(torch.tanh(filter(x)) * torch.sigmoid(gate(x)))
+        return x
+
+
+def test_a_wavenet_is_drawn_as_in_its_paper():
+    trace = traced(WaveNet(), SERIES)
+    assert headings(trace) == [("filters, gates, mixes", "×3")]
+    first, second, product = texts(trace)[1:4]
+    assert "dilation 1 / 2 / 4" in first and "tanh" in first and "sigmoid" in second and product == "×"
+
+
+def test_a_branch_of_another_shape_does_not_end_a_loop():
+    class Scales(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.steps, self.norm = nn.ModuleList(nn.Linear(16, 16) for _ in range(3)), nn.LayerNorm(16)
+
+        def forward(self, x):
+            found = []
+            for place, step in enumerate(self.steps):
+                x = step(x)
+                found.append(self.norm(x[:, : place + 1]))
+            return torch.cat(found, 1)
+
+    assert headings(traced(Scales(), SERIES)) == [("steps", "×3")]
+
+
+@pytest.mark.parametrize("subtracted", "ab")
+def test_a_difference_marks_what_is_subtracted(subtracted):
+    trace = shapetrace.trace(lambda a, b: a - b if subtracted == "b" else b - a, (SERIES, SERIES + 1))
+    diagram = diagram_of(trace)
+    titles = {box.id: box.lines[0].text for box in diagram.boxes}
+    assert [titles[arrow.source] for arrow in diagram.arrows if arrow.is_subtracted] == [subtracted]
+
+
+def test_a_vae_shows_its_noise_and_calls_no_output_an_input():
+    class Vae(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.encoder, self.decoder = nn.Linear(16, 6), nn.Sequential(nn.Linear(3, 16), nn.Sigmoid())
+
+        def forward(self, x):
+            mean, spread = self.encoder(x).chunk(2, -1)
+            return self.decoder(mean + torch.randn_like(mean) * F.softplus(spread)), mean
+
+    titles = [box.lines[0].text for box in diagram_of(traced(Vae(), SERIES)).boxes]
+    assert "random noise" in titles and titles[-2:] == ["output[0]", "mean"]
