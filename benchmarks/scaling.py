@@ -15,8 +15,8 @@ SIZES = (10_000, 100_000)
 WARM_UP = 100
 MAX_GROWTH = 12
 PHASES = {
-    "recurrence": ("trace", "save", "load", "report", "diff"),
-    "running total": ("trace", "graph", "report", "notes", "diff"),
+    "recurrence": ("trace", "save", "load", "figure", "equations", "mixing", "report", "diff"),
+    "running total": ("trace", "graph", "mixing", "report", "notes", "diff"),
 }
 _OPS_PER_ROUND = 5  # of the running total, on average
 _REPEAT_SECONDS = 2
@@ -59,6 +59,9 @@ def _action(loop: str, phase: str, ops: int, folder: str) -> Callable[[], object
     names = (f"{phase}-{ops}-{number}" for number in count())
     return {
         "graph": lambda: Trace(run).graph,
+        "figure": lambda: Trace(run).show("overview", "svg"),
+        "equations": lambda: Trace(run).equations(),
+        "mixing": lambda: Trace(run).mixings,
         "save": lambda: Trace(run).save(next(names)),
         "report": lambda: Trace(run).write(next(names)),
         "notes": lambda: Trace(run).write(next(names), ["md"]),
