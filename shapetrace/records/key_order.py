@@ -89,9 +89,8 @@ def _mappings(run: Run) -> _Mappings:
 
 
 def _mappings_of_calls(calls: list[Call], path: JsonPath) -> _Mappings:
-    any_objects = _holds_an_object(calls)
     for place, call in enumerate(calls):
-        if any_objects and _holds_an_object(call):
+        if _holds_an_object(call):
             yield from _mappings_in(call.arguments, (*path, place, "arguments"), is_mapping=True)
             for name in ("result", "bindings", "conditions"):
                 if _holds_an_object(value := getattr(call, name)):

@@ -327,7 +327,9 @@ def tensors_in(value: Value) -> Iterator[int]:
     """The ids of the tensors anywhere inside `value`, in order."""
     if type(value) is list:
         for item in value:
-            if type(item) is dict or type(item) is list:
+            if type(item) is dict and "tensor" in item:  # most are, and a generator for each is slow
+                yield item["tensor"]
+            elif type(item) is dict or type(item) is list:
                 yield from tensors_in(item)
     elif type(value) is dict:
         if "tensor" in value:

@@ -137,7 +137,7 @@ class _Grouper:
             heavy = [group for group in inner if self.words.effort(group.main) == HEAVY]
             return len(heavy) > 2 and len(body) > len(level) / 2
         # Iterations that differ are told one by one if each is one step, as in a Sequential, or is long.
-        is_all = all(node in body for node in level if self.words.effort(node) == HEAVY)
+        is_all = set(body).issuperset(node for node in level if self.words.effort(node) == HEAVY)
         is_one_place = len({node.step.item.span for node in body}) == 1
         is_stack = isinstance(body[0].step.item, Call) and len({node.step.item.name for node in body}) == 1
         if is_stack and len(inner) == 2 and not inner[0].sentence:

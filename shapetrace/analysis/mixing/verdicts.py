@@ -73,8 +73,8 @@ def _judged(shared: SharedAxis, spread: Spread) -> SharedAxis:
             crossed += [tensor] * bool(((last > at) | (first < at)).any())
     is_open = ahead or spread.escape is not None or (shared.is_batch and crossed)
     verdict: Verdict = "unknown" if is_open else "causal" if crossed else "separate"
-    places = spread.first_meeting(crossed), spread.first_move(crossed), spread.escape
-    op = next((place for place in places if place is not None), None)
+    places = (find(crossed) for find in (spread.first_meeting, spread.first_move))
+    op = next((place for place in places if place is not None), spread.escape)
     reaches = bool(reached) or spread.escape is not None
     return replace(shared, verdict=verdict, proven=verdict != "unknown", op=op, reaches=reaches)
 

@@ -1,7 +1,9 @@
 """Attention: a softmax over scores of queries against keys, which weights a sum of values."""
 
 import itertools
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 from shapetrace.analysis.ideas.axes import Axis, along, axes_of, carried, size
 from shapetrace.analysis.ideas.families.heads import Feed, feeds, framed, head_count, relation
@@ -19,7 +21,8 @@ from shapetrace.analysis.ideas.walks import (
 )
 
 
-class Scores(NamedTuple):
+@dataclass
+class Scores:
     """A product of queries and keys, on the way to a softmax over the keys."""
 
     path: list[Term]  # from the argument of the softmax back to the product
@@ -44,7 +47,7 @@ class Scores(NamedTuple):
             features = keys  # the features are compared with one another, and the sum runs over positions
         return head_count(self.sides(arg, others), features)
 
-    @property
+    @cached_property
     def query_axes(self) -> list[Axis]:
         """Those along which the keys stay the same, other than the heads that share them."""
         own = [axis for axis in axes_of(self.path[0]) if not self.sides(self.keys_arg, [axis])]

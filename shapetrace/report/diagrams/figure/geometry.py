@@ -43,10 +43,10 @@ class Area(NamedTuple):
 
     def meets(self, other: "Area") -> bool:
         return (
-            self.left < other.right
-            and other.left < self.right
-            and self.top < other.bottom
+            self.top < other.bottom
             and other.top < self.bottom
+            and self.left < other.right
+            and other.left < self.right
         )
 
 
