@@ -6,7 +6,7 @@ from torch import nn
 
 import shapetrace
 from shapetrace.analysis.glossary.axes import Glossary
-from shapetrace.analysis.glossary.terms import TERMS
+from shapetrace.analysis.glossary.senses import SENSES
 from shapetrace.report.views.report import Report
 from shapetrace.report.wording import catalogue
 
@@ -38,9 +38,9 @@ def run():
     return shapetrace.trace(model, torch.ones(2, 6, 3), axes={"x_enc": "B seq_len enc_in"}).run
 
 
-def test_every_term_has_words_in_both_languages():
+def test_every_sense_has_words_in_both_languages():
     assert (
-        {term.key for term in TERMS}
+        {sense.key for sense in SENSES}
         == catalogue("en")["glossary"].keys()
         == catalogue("zh")["glossary"].keys()
     )
@@ -83,9 +83,9 @@ def test_a_tensor_is_described_by_its_axes_and_origin(run):
     ]
 
 
-def term_of(name, model, x, axes):
-    term = Glossary(shapetrace.trace(model, x, axes={"input": axes}).run).term(name)
-    return term and term.key
+def sense_of(name, model, x, axes):
+    sense = Glossary(shapetrace.trace(model, x, axes={"input": axes}).run).sense(name)
+    return sense and sense.key
 
 
 def layer(name, make):
@@ -102,15 +102,15 @@ def layer(name, make):
     ],
 )
 def test_an_input_axis_has_its_usual_meaning_only_in_its_usual_place(name, shape, axes, key):
-    assert term_of(name, nn.Identity(), torch.ones(shape), axes) == key
+    assert sense_of(name, nn.Identity(), torch.ones(shape), axes) == key
 
 
 @pytest.mark.parametrize("name", ["d_ff", "n_heads", "width", "top_k", "n_layers"])
 def test_a_name_that_the_run_contradicts_gets_no_meaning(name):
     model = layer(name, lambda size: nn.Linear(3, size))
-    assert term_of(name, model, torch.ones(2, 3), "B C") is None
+    assert sense_of(name, model, torch.ones(2, 3), "B C") is None
 
 
 def test_a_sequence_of_integers_is_tokens():
     model = layer("d_model", lambda size: nn.Embedding(9, size))
-    assert term_of("seq_len", model, torch.ones(2, 3).long(), "B seq_len") == "tokens"
+    assert sense_of("seq_len", model, torch.ones(2, 3).long(), "B seq_len") == "tokens"

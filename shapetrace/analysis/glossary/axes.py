@@ -8,7 +8,7 @@ import ast
 import contextlib
 import re
 
-from shapetrace.analysis.glossary.terms import Kind, Term, Usage, terms_named
+from shapetrace.analysis.glossary.senses import Kind, Sense, Usage, senses_named
 from shapetrace.records.schema import Run
 from shapetrace.source.size_texts import names_in
 
@@ -17,7 +17,7 @@ _LETTERS: dict[Kind, str] = {
     "width": "j", "space": "ij", "channel": "c", "feature": "def", "head": "hg", "vocabulary": "v",
     "class": "k", "expert": "e", "choice": "k", "window": "k",
 }  # fmt: skip
-_LETTERS_OF_TERMS = {
+_LETTERS_OF_SENSES = {
     "horizon": "p", "feed_forward_width": "f", "patch_length": "p", "key_value_heads": "g",
     "head_width": "e", "key_width": "e", "value_width": "e",
 }  # fmt: skip
@@ -30,14 +30,14 @@ class Glossary:
     def __init__(self, run: Run) -> None:
         self.run = run
         self._usage = Usage(run)
-        self._terms: dict[str, Term | None] = {}
+        self._senses: dict[str, Sense | None] = {}
         self._factors: dict[str, tuple[Kind | None, ...]] = {}
 
-    def term(self, name: str) -> Term | None:
+    def sense(self, name: str) -> Sense | None:
         """The usual sense of a size name, unless the run contradicts it."""
-        if name not in self._terms:
-            self._terms[name] = next((t for t in terms_named(name) if t.holds(self._usage, name)), None)
-        return self._terms[name]
+        if name not in self._senses:
+            self._senses[name] = next((t for t in senses_named(name) if t.holds(self._usage, name)), None)
+        return self._senses[name]
 
     def kind(self, tensor: int, axis: int) -> Kind | None:
         """What an axis counts. One that merges different things, as `B*enc_in` does, has only `factors`."""
@@ -58,12 +58,12 @@ class Glossary:
         """Letters for an index along an axis, the best first. The caller takes one that is still free."""
         record = self.run.tensors[tensor]
         text = (record.axes[axis] if record.axes else None) or ""
-        term = self.term(text) if text.isidentifier() else None
+        sense = self.sense(text) if text.isidentifier() else None
         factors = self.factors(tensor, axis)
         kind = "batch" if "batch" in factors else self.kind(tensor, axis)
-        own = _LETTERS_OF_TERMS.get(term.key, "") if term else ""
+        own = _LETTERS_OF_SENSES.get(sense.key, "") if sense else ""
         if kind == "feature" and self._factors_of(text.rpartition("/")[2]) == ("head",):
-            own = _LETTERS_OF_TERMS["head_width"]
+            own = _LETTERS_OF_SENSES["head_width"]
         initial = re.sub(r"^(n|num|d)_", "", text)[:1].lower() if text.isidentifier() else ""
         return "".join(dict.fromkeys(own + (_LETTERS[kind] if kind else "") + re.sub("[^a-z]", "", initial)))
 
@@ -77,10 +77,10 @@ class Glossary:
     def _merged(self, node: ast.expr) -> tuple[Kind | None, ...]:
         match node:
             case ast.Name(name):
-                term, size = self.term(name), self.run.sizes.get(name)
-                if term is None and size and size.definition:
+                sense, size = self.sense(name), self.run.sizes.get(name)
+                if sense is None and size and size.definition:
                     return self._factors_of(size.definition)
-                return (term.kind if term else None,)
+                return (sense.kind if sense else None,)
             case ast.BinOp(ast.Constant(), ast.Mult(), rest):
                 # Twice the features are features, but twice the heads may be anything.
                 return ("feature",) if self._merged(rest) == ("feature",) else (None,)
@@ -106,8 +106,8 @@ class Glossary:
         if not re.search(r"[*/]", text):
             return None if kind in ("batch", "head") else kind
         # `seq_len//2+1` may count frequencies as well as steps.
-        terms = {term.key for term in map(self.term, names) if term}
-        is_patched = kind == "time" and "/" in text and "*" not in text and "patch_length" in terms
+        senses = {sense.key for sense in map(self.sense, names) if sense}
+        is_patched = kind == "time" and "/" in text and "*" not in text and "patch_length" in senses
         return "patch" if is_patched else None
 
 

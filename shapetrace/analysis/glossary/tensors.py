@@ -22,7 +22,7 @@ _INPUTS: dict[str, tuple[str, tuple[int, ...], bool]] = {
     "decoder_input": (r"x_dec", (3,), True),
     "decoder_calendar": (r"x_mark_dec", (3,), True),
 }
-# The terms that say more of an axis than its kind does.
+# The senses that say more of an axis than its kind does.
 _OWN_NOUNS = {"horizon", "sequence", "time_features", "frames", "patch_length"}
 _PAIRED = {"time", "sequence", "token", "patch", "channel", "space"}
 
@@ -57,9 +57,9 @@ def contents(glossary: Glossary, run: Run, tensor: int) -> Phrase | None:
 
 
 def _nouns(glossary: Glossary, record: Tensor, axis: int) -> list[str | None]:
-    term = glossary.term(record.axes[axis] or "")
-    if term and term.key in _OWN_NOUNS:
-        return [term.key]
+    sense = glossary.sense(record.axes[axis] or "")
+    if sense and sense.key in _OWN_NOUNS:
+        return [sense.key]
     kinds = glossary.factors(record.id, axis) or (None,)
     return [None if kind in ("feature", "window") else kind for kind in kinds]
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from shapetrace.analysis.glossary.terms import Kind
+from shapetrace.analysis.glossary.senses import Kind
 from shapetrace.analysis.ideas.forms import Link
 from shapetrace.analysis.ideas.terms import Term
 from shapetrace.analysis.phrases import Code, Phrase, axis_name, axis_of, phrase, size_of

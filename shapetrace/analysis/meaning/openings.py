@@ -92,7 +92,11 @@ def _task(words: StepWords, given: int, result: int) -> Phrase | None:
     if run.tensors[given].kind != "input" or any(op.multiply_adds and op.id not in own for op in run.ops):
         return None
     old, new = (
-        {term.key: Code(name) for name in run.tensors[tensor].axes if name and (term := glossary.term(name))}
+        {
+            sense.key: Code(name)
+            for name in run.tensors[tensor].axes
+            if name and (sense := glossary.sense(name))
+        }
         for tensor in (given, result)
     )
     if "past" in old and "horizon" in new and "horizon" not in old:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from shapetrace.analysis.glossary.axes import Glossary
-from shapetrace.analysis.glossary.terms import Kind
+from shapetrace.analysis.glossary.senses import Kind
 from shapetrace.analysis.ideas import Ideas
 from shapetrace.analysis.meaning.op_roles import OpRoles
 from shapetrace.analysis.meaning.op_words import has_words

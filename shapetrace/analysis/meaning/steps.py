@@ -334,9 +334,9 @@ class StepWords:
         """A linear map is told by what it takes to what, by its place in the model, or by its sizes."""
         (_, old), (_, new) = title.fields
         kinds, axes = kinds_in(op, self.glossary), axes_by_size(op)
-        term = self.glossary.term(new.text)
+        sense = self.glossary.sense(new.text)
         source: str | None = kinds.get(old)
-        target = "horizon" if term and term.key == "horizon" else kinds.get(new)
+        target = "horizon" if sense and sense.key == "horizon" else kinds.get(new)
         if source is None and title.key == "title.linear":
             source = self.contents.ideas.counted_by(op.main.id, -1)
         taken, made = (self.run.tensors[axes[size][0]].shape[axes[size][1]] for size in (old, new))

@@ -165,8 +165,8 @@ def _join(passage: Passage) -> Phrase | None:
 
 
 def _is_future(words: StepWords, tensor: Tensor, axis: int) -> bool:
-    term = words.glossary.term(tensor.axes[axis] or "") if tensor.axes else None
-    return bool(term and term.key == "horizon")
+    sense = words.glossary.sense(tensor.axes[axis] or "") if tensor.axes else None
+    return bool(sense and sense.key == "horizon")
 
 
 def _is_filler(words: StepWords, tensor: Tensor, axis: int) -> bool:

@@ -49,9 +49,9 @@ def page_size_rows(page: AnalysedPage) -> list[SizeRow]:
             given = from_author(analysed.words(analysed.annotations.axes.get(name)))
             # The name that other pages use, if there is one, tells the reader that they are the same.
             elsewhere = run.abbreviations.get(variable.size, variable.size)
-            definition, term = dict.fromkeys([elsewhere, variable.size]), analysed.glossary.term(elsewhere)
+            definition, sense = dict.fromkeys([elsewhere, variable.size]), analysed.glossary.sense(elsewhere)
             meaning = given or (
-                analysed.say.of(_as_usual(phrase(f"glossary.{term.key}"))) if term else Text()
+                analysed.say.of(_as_usual(phrase(f"glossary.{sense.key}"))) if sense else Text()
             )
             rows.append(SizeRow(name, variable.value, " = ".join(definition), meaning))
     return rows
@@ -68,9 +68,9 @@ def _definition(run: Run, name: str) -> str:
 
 def _size_meaning(analysed: AnalysedRun, name: str) -> Text:
     run, size = analysed.run, analysed.run.sizes[name]
-    term = analysed.glossary.term(name)
+    sense = analysed.glossary.sense(name)
     meaning = from_author(analysed.words(analysed.annotations.axes.get(name))) or (
-        term and _as_usual(phrase(f"glossary.{term.key}"))
+        sense and _as_usual(phrase(f"glossary.{sense.key}"))
     )
     # A name that the source does not spell so must say that, whatever else is known of it.
     if size.binding and size.binding.name != name:

@@ -20,7 +20,7 @@ _Shape = tuple[str | None, ...]
 
 
 class Usage:
-    """Where one run uses each size name. A term asks it whether the run agrees with the usual sense."""
+    """Where one run uses each size name. A sense asks it whether the run bears that sense out."""
 
     def __init__(self, run: Run) -> None:
         self.run = run
@@ -141,7 +141,7 @@ def _is_top_k(usage: Usage, name: str) -> bool:
     return name in usage.in_top_k
 
 
-class Term(NamedTuple):
+class Sense(NamedTuple):
     """One usual sense of some names. `key` selects its words in the `glossary` table of the catalogues."""
 
     key: str
@@ -156,70 +156,70 @@ _HEIGHT, _WIDTH = r"H|h|height|(img|image)_(h|height)", r"W|w|width|(img|image)_
 _SIDE = r"(img|image|input)_size|resolution|size|side"
 _COUNT = r"(?:n|num|nb)_?"
 
-TERMS = (
-    Term("batch", "batch", r"B|b|bs|bsz|n?_?batch(_?size)?", _is_batch),
-    Term("tokens", "token", rf"{_LENGTH}|T|L|S|seq|length|{_COUNT}tokens", _counts_tokens),
-    Term("target_tokens", "token", r"(target|tgt)_len(gth)?", _counts_tokens),
-    Term("past", "time", rf"{_LENGTH}|T|L|look_?back(_window)?|context_window", _is_past),
-    Term("sequence", "time", rf"{_LENGTH}|T|seq|time|(n_|num_|time_?)steps", _is_input),
-    Term("horizon", "time", _HORIZON, _is_output),
-    Term("label_len", "time", r"label_len", _is_in_input),
-    Term("frames", "time", rf"({_COUNT})?frames", _is_input),
-    Term("height", "height", _HEIGHT, _follows(_HEIGHT, _WIDTH)),
-    Term("width", "width", _WIDTH, _follows(_HEIGHT, _WIDTH)),
-    Term("image_side", "space", _SIDE, _follows(_SIDE, _SIDE)),
-    Term("variables", "channel",
-         rf"enc_in|{_COUNT}(vars|variates|variables|series)|num_input_channels", _is_input),
-    Term("channels", "channel", rf"C|c_in|({_COUNT}|in_|input_)?(channels|chans|ch)", _is_input),
-    Term("decoder_variables", "channel", r"dec_in", _is_learned),
-    Term("output_variables", "channel", r"c_out", _joins_output),
-    Term("time_features", "channel", r"time_features", _is_input),
-    Term("mel_bins", "frequency", rf"{_COUNT}mel(s|_bins)", _is_input),
-    Term("input_features", "feature",
-         rf"(in|input)_(features|dim|size)|d_in(put)?|{_COUNT}features", _is_input),
-    Term("model_width", "feature", r"d_model|model_dim|n_embd", _is_learned),
-    Term("embedding_width", "feature", r"(embed|emb|embedding)_(dim|size)", _is_learned),
-    Term("hidden_width", "feature",
-         r"hidden(_size|_dim|_features|_channels|_units)?|[dn]_?hid(den)?", _is_hidden),
-    Term("stage_width", "feature",
-         r"(hidden_sizes?|((hidden|embed|conv)_)?dims?|widths|channels)_\d+", _is_hidden),
-    Term("features", "feature", r"dim|D|d", _is_learned),
-    Term("feed_forward_width", "feature",
-         r"d_?ff|(ff|ffn|mlp)_(hidden_)?(dim|size)|dim_feedforward|intermediate_size|n_inner|(en|de)coder_ffn_dim",
+SENSES = (
+    Sense("batch", "batch", r"B|b|bs|bsz|n?_?batch(_?size)?", _is_batch),
+    Sense("tokens", "token", rf"{_LENGTH}|T|L|S|seq|length|{_COUNT}tokens", _counts_tokens),
+    Sense("target_tokens", "token", r"(target|tgt)_len(gth)?", _counts_tokens),
+    Sense("past", "time", rf"{_LENGTH}|T|L|look_?back(_window)?|context_window", _is_past),
+    Sense("sequence", "time", rf"{_LENGTH}|T|seq|time|(n_|num_|time_?)steps", _is_input),
+    Sense("horizon", "time", _HORIZON, _is_output),
+    Sense("label_len", "time", r"label_len", _is_in_input),
+    Sense("frames", "time", rf"({_COUNT})?frames", _is_input),
+    Sense("height", "height", _HEIGHT, _follows(_HEIGHT, _WIDTH)),
+    Sense("width", "width", _WIDTH, _follows(_HEIGHT, _WIDTH)),
+    Sense("image_side", "space", _SIDE, _follows(_SIDE, _SIDE)),
+    Sense("variables", "channel",
+          rf"enc_in|{_COUNT}(vars|variates|variables|series)|num_input_channels", _is_input),
+    Sense("channels", "channel", rf"C|c_in|({_COUNT}|in_|input_)?(channels|chans|ch)", _is_input),
+    Sense("decoder_variables", "channel", r"dec_in", _is_learned),
+    Sense("output_variables", "channel", r"c_out", _joins_output),
+    Sense("time_features", "channel", r"time_features", _is_input),
+    Sense("mel_bins", "frequency", rf"{_COUNT}mel(s|_bins)", _is_input),
+    Sense("input_features", "feature",
+          rf"(in|input)_(features|dim|size)|d_in(put)?|{_COUNT}features", _is_input),
+    Sense("model_width", "feature", r"d_model|model_dim|n_embd", _is_learned),
+    Sense("embedding_width", "feature", r"(embed|emb|embedding)_(dim|size)", _is_learned),
+    Sense("hidden_width", "feature",
+          r"hidden(_size|_dim|_features|_channels|_units)?|[dn]_?hid(den)?", _is_hidden),
+    Sense("stage_width", "feature",
+          r"(hidden_sizes?|((hidden|embed|conv)_)?dims?|widths|channels)_\d+", _is_hidden),
+    Sense("features", "feature", r"dim|D|d", _is_learned),
+    Sense("feed_forward_width", "feature",
+          r"d_?ff|(ff|ffn|mlp)_(hidden_)?(dim|size)|dim_feedforward|intermediate_size|n_inner|(en|de)coder_ffn_dim",
          _lies_between_layers),
-    Term("heads", "head",
-         rf"({_COUNT}|(en|de)coder_)?(attention_|attn_)?heads|{_COUNT}head", _splits_features),
-    Term("key_value_heads", "head", rf"({_COUNT})?(kv|key_value)_heads?"),
-    Term("head_width", "feature", r"(attention_)?head_(dim|size)|(d|dim)_head|d_kv"),
-    Term("key_width", "feature", r"d_k|d_keys?|key_dim"),
-    Term("value_width", "feature", r"d_v|d_values?|value_dim"),
-    Term("state_width", "feature", r"d_state|state_(size|dim)"),
-    Term("latent_width", "feature", r"latent_(dim|size)|z_dim", _is_learned),
-    Term("vocabulary", "vocabulary", rf"vocab(_size)?|{_COUNT}vocab", _is_learned),
-    Term("max_positions", None,
-         r"n_positions|n_ctx|max_(position_embeddings|\w+_positions|(seq_)?len(gth)?)", _is_learned),
-    Term("token_types", None, r"type_vocab_size", _is_learned),
-    Term("classes", "class", rf"({_COUNT})?classes|{_COUNT}(class|labels)", _is_output),
-    Term("patches", "patch", rf"patch_num|{_COUNT}patch(es)?"),
-    Term("patch_length", "window", r"patch_len(gth)?|seg_len"),
-    Term("patch_size", "window", r"patch_size"),
-    Term("stride", "window", r"(patch_|conv_)?stride"),
-    Term("window", "window", r"window(_size)?"),
-    Term("moving_average", "window", r"moving_avg"),
-    Term("kernel", "window", r"kernel(_size)?|d_conv|conv_kernel"),
-    Term("expansion", None, r"expand|expansion(_factor)?|(mlp|expand|ffn)_ratio", _is_hidden),
-    Term("experts", "expert", rf"{_COUNT}(local_|routed_)?experts"),
-    Term("experts_per_token", "choice", r"num_experts_per_tok", _is_top_k),
-    Term("top_k", "choice", r"top_?k|k", _is_top_k),
-    Term("encoder_layers", None, rf"e_layers|({_COUNT})?enc(oder)?_layers", _counts_rounds),
-    Term("decoder_layers", None, rf"d_layers|({_COUNT})?dec(oder)?_layers", _counts_rounds),
-    Term("layers", None, rf"({_COUNT}|num_hidden_)?(layers?|blocks)|depth", _counts_rounds),
+    Sense("heads", "head",
+          rf"({_COUNT}|(en|de)coder_)?(attention_|attn_)?heads|{_COUNT}head", _splits_features),
+    Sense("key_value_heads", "head", rf"({_COUNT})?(kv|key_value)_heads?"),
+    Sense("head_width", "feature", r"(attention_)?head_(dim|size)|(d|dim)_head|d_kv"),
+    Sense("key_width", "feature", r"d_k|d_keys?|key_dim"),
+    Sense("value_width", "feature", r"d_v|d_values?|value_dim"),
+    Sense("state_width", "feature", r"d_state|state_(size|dim)"),
+    Sense("latent_width", "feature", r"latent_(dim|size)|z_dim", _is_learned),
+    Sense("vocabulary", "vocabulary", rf"vocab(_size)?|{_COUNT}vocab", _is_learned),
+    Sense("max_positions", None,
+          r"n_positions|n_ctx|max_(position_embeddings|\w+_positions|(seq_)?len(gth)?)", _is_learned),
+    Sense("token_types", None, r"type_vocab_size", _is_learned),
+    Sense("classes", "class", rf"({_COUNT})?classes|{_COUNT}(class|labels)", _is_output),
+    Sense("patches", "patch", rf"patch_num|{_COUNT}patch(es)?"),
+    Sense("patch_length", "window", r"patch_len(gth)?|seg_len"),
+    Sense("patch_size", "window", r"patch_size"),
+    Sense("stride", "window", r"(patch_|conv_)?stride"),
+    Sense("window", "window", r"window(_size)?"),
+    Sense("moving_average", "window", r"moving_avg"),
+    Sense("kernel", "window", r"kernel(_size)?|d_conv|conv_kernel"),
+    Sense("expansion", None, r"expand|expansion(_factor)?|(mlp|expand|ffn)_ratio", _is_hidden),
+    Sense("experts", "expert", rf"{_COUNT}(local_|routed_)?experts"),
+    Sense("experts_per_token", "choice", r"num_experts_per_tok", _is_top_k),
+    Sense("top_k", "choice", r"top_?k|k", _is_top_k),
+    Sense("encoder_layers", None, rf"e_layers|({_COUNT})?enc(oder)?_layers", _counts_rounds),
+    Sense("decoder_layers", None, rf"d_layers|({_COUNT})?dec(oder)?_layers", _counts_rounds),
+    Sense("layers", None, rf"({_COUNT}|num_hidden_)?(layers?|blocks)|depth", _counts_rounds),
 )  # fmt: skip
 
 
 @lru_cache(maxsize=1024)
-def terms_named(name: str) -> list[Term]:
+def senses_named(name: str) -> list[Sense]:
     """The senses that a name may have, the most particular first. `strides_0`, from a list, is a stride."""
     stem = re.sub(r"_\d+$", "", name)
     spellings = dict.fromkeys([name, stem, stem.removesuffix("s")] if stem != name else [name])
-    return [term for each in spellings for term in TERMS if re.fullmatch(term.names, each)]
+    return [sense for each in spellings for sense in SENSES if re.fullmatch(sense.names, each)]
