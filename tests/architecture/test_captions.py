@@ -128,7 +128,7 @@ def test_a_branch_of_another_shape_does_not_end_a_loop():
 
 @pytest.mark.parametrize("subtracted", "ab")
 def test_a_difference_marks_what_is_subtracted(subtracted):
-    trace = shapetrace.trace(lambda a, b: a - b if subtracted == "b" else b - a, (SERIES, SERIES + 1))
+    trace = shapetrace.trace(lambda a, b: (a - b if subtracted == "b" else b - a).abs(), (SERIES, SERIES + 1))
     diagram = diagram_of(trace)
     titles = {box.id: box.lines[0].text for box in diagram.boxes}
     assert [titles[arrow.source] for arrow in diagram.arrows if arrow.is_subtracted] == [subtracted]

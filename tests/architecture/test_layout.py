@@ -101,12 +101,17 @@ def test_an_arrow_to_streams_inside_a_frame_comes_down_its_middle():
 
 
 def routes_of(paths, framed):
-    diagram = diagram_of(paths, [FigureFrame("frame", "", list(framed), [])])
+    diagram = diagram_of(paths, [framed])
     return {
         arrow.source + arrow.target: route for arrow, route in zip(diagram.arrows, Geometry(diagram).routes)
     }
 
 
 def test_a_fork_leaves_its_own_arrow_and_not_one_beside_it():
-    routes = routes_of("a b c e f g, d e, d g", "efg")
+    routes = routes_of("a b c e f g, d e, d g", "e f g")
     assert routes["dg"][0][0] == routes["de"][-1][0] != routes["ce"][-1][0]
+
+
+def test_arrows_that_swap_sides_share_no_line():
+    routes = routes_of("a b e f g h, c d f, b g", "d e f g h")
+    assert abs(routes["cd"][0][0] - routes["be"][-1][0]) > 4

@@ -132,7 +132,7 @@ def _arrow(arrow: FigureArrow, route: list[Point], label: Area | None, has_own_t
     drawn = f'<path class="line" d="{path}L{x:.0f} {y:.0f}" {_stroke(arrow.style)}/>'
     drawn += f'<path class="tip" d="{tip}" fill="{d.ARROW_INKS.get(arrow.style, ARROW_INK)}"/>'
     if arrow.is_subtracted and has_own_tip:
-        beside = (x, y - 9) if dx else (x - 11, y)
+        beside = (x - dx, y - 6) if dx else (x - 9, y - 6)
         drawn += f'<path class="sign" d="{_strokes([[(-4, 0), (4, 0)]], *beside)}" {_SIGN_PEN}/>'
     if label:
         drawn += _text(arrow.lines[0].text, label.left, label.bottom - 2, f'{_NOTE} font-style="italic"')
