@@ -112,6 +112,6 @@ def test_a_fork_leaves_its_own_arrow_and_not_one_beside_it():
     assert routes["dg"][0][0] == routes["de"][-1][0] != routes["ce"][-1][0]
 
 
-def test_arrows_that_swap_sides_share_no_line():
-    routes = routes_of("a b e f g h, c d f, b g", "d e f g h")
-    assert abs(routes["cd"][0][0] - routes["be"][-1][0]) > 4
+def test_an_arrow_steps_aside_for_one_that_turns_onto_its_line():
+    routes = routes_of("a c d, a e, b c", "d e")
+    assert abs(routes["bc"][0][0] - routes["ae"][-1][0]) > 4

@@ -60,7 +60,7 @@ def _unpacked(children: list[Component]) -> list[Component]:
 
 
 def _in_place_of(wrapper: Component) -> Component:
-    """Its only child, which takes over its calls and idea unless it repeats."""
+    """The only child of a wrapper. It takes over the wrapper's calls and idea, unless it repeats."""
     [only] = wrapper.children
     if not only.repeats:
         pairs = zip(wrapper.occurrences, only.occurrences)
@@ -73,7 +73,7 @@ def _in_place_of(wrapper: Component) -> Component:
 
 
 def _without_wrappers(component: Component) -> Component:
-    """This comes last, since what only wraps another in one repeat may have more parts in the next."""
+    """Replaces each parent of one child by that child. Done last: another repeat may have more children."""
     children = component.children = [_without_wrappers(child) for child in component.children]
     if len(children) != 1 or (children[0].repeats and (component.repeats or component.first.idea)):
         return component
@@ -145,7 +145,7 @@ class TreeBuilder:
         return [families.get(factor) for factor in factors] == ["activation"] * 2
 
     def _can_stand_alone(self, idea: Idea, ops: list[int]) -> bool:
-        """Not if another op needs it midway, nor if it would tear the rounds of a recurrence apart."""
+        """Whether an idea can be one box: no other op needs it midway, and it splits no recurrence."""
         if idea.parent and idea.parent.kind == "recurrence":
             return sum(op in self.skeleton.families for op in range(ops[0], ops[-1])) == len(ops) - 1
         return not self.skeleton.is_used_midway(ops)

@@ -106,7 +106,7 @@ def _shortened(words: list[_Words]) -> tuple[_Words | str, ...]:
     return (*distinct[:_MAX_LISTED], "…") if len(distinct) > _MAX_LISTED else tuple(distinct)
 
 
-def _foremost(captions: list[Caption]) -> list[Caption]:
+def _most_telling(captions: list[Caption]) -> list[Caption]:
     """Those of ideas and layers, or failing those whatever is there."""
     for minor in (("norm", "formula", "join"), ("join",)):
         if major := [caption for caption in captions if caption.role not in minor]:
@@ -201,7 +201,7 @@ class Captions:
         if idea := component.first.idea:
             return self._of_idea(idea)._replace(details=self._ideas_within(component))
         found = self._contents(component)
-        inside = _foremost(found)
+        inside = _most_telling(found)
         roles = {caption.role for caption in inside}
         is_block = "attention" in roles and any(caption.role == "join" for caption in found)
         plain = [role for role, among in _PLAIN_MODULES.items() if role in roles and roles <= among]
@@ -248,7 +248,9 @@ class Captions:
             kernel = (own.title,) if self.skeleton.families[ops[0].id] == "conv" else ()
             details = kernel + own.details if component.form == "layer" else ()
             own = self._of_idea(idea)._replace(details=details, width_before=own.width_before)
-        if own.role == "embedding" and (idea is None or idea.kind == "embedding"):  # of who knows what
+        if own.role == "embedding" and (
+            idea is None or idea.kind == "embedding"
+        ):  # its module's name says of what
             following = (*filter(None, [_last_name(self.run.calls[ops[0].call].path)]), *following)
         return own._replace(details=own.details + following)
 

@@ -35,7 +35,7 @@ def _kind(component: Component) -> Hashable:
 
 
 def _is_worth_opening(architecture: Architecture, component: Component) -> bool:
-    """Not an idea, nor attention with a few more layers, nor a call that is all arithmetic."""
+    """False for an idea, for attention with a few more layers, and for a call that is all arithmetic."""
     if component.first.idea or (
         architecture.captions.of(component).role == "attention" and not component.repeats
     ):
@@ -113,7 +113,7 @@ class _Opener:
                 self._reveal(each, depth)
 
     def _is_drawn_once(self, alike: list[Component]) -> bool:
-        """Not so stages, whose repeats must each be counted; nor mere wrappers; nor two towers."""
+        """Whether to open only one of these like modules. Stages, wrappers and twin towers all open."""
         children = [child for each in alike for child in each.children]
         if len(alike) == 1 or any(child.repeats and child.children for child in children):
             return False

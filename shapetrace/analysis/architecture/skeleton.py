@@ -78,11 +78,11 @@ class Skeleton:
         calls = (call for call in self.run.calls if call.module and call.kind == "code")
         self._handed_on = {tensor_in(next(iter(call.arguments.values()), None)) for call in calls}
         self._forced: set[int] = set()
-        self._trace()
+        self._follow_ops()
         # A weight that only ever met other weights still needs a box.
         if unclaimed := self._first_readers.keys() - set().union(*self.weights.values()):
             self._forced = {self._first_readers[path] for path in unclaimed}
-            self._trace()
+            self._follow_ops()
 
     def _needed_ops(self) -> set[int | None]:
         """Those that lead to an output, or to a layer whose result is then thrown away."""
@@ -95,7 +95,8 @@ class Skeleton:
                 needed.update(run.tensors[tensor].op for tensor in op.reads)
         return needed
 
-    def _trace(self) -> None:
+    def _follow_ops(self) -> None:
+        """Works out the shown ops and their feeds, from scratch."""
         run, scope = self.run, self._scope
         self.families: dict[int, Family] = {}
         """Of the shown ops, in the order run."""
@@ -111,14 +112,16 @@ class Skeleton:
         self._of_op: dict[int, _Origin] = {}  # and of junctions
         self._next_node = len(run.ops)
         given = [run.tensors[tensor] for tensors in scope.inputs.values() for tensor in tensors]
-        all_count = not run.parameters and not any(map(_is_real, given))
+        are_integers_data = not run.parameters and not any(map(_is_real, given))
         self._constant = _Origin(None, not given)
         for name, tensors in scope.inputs.items():
             node = self._new_node()
             self.inputs.append(node)
             self.ends[node] = End(name, tensors)
             for tensor in tensors:
-                self._of_tensor.setdefault(tensor, _Origin(node, all_count or _is_real(run.tensors[tensor])))
+                self._of_tensor.setdefault(
+                    tensor, _Origin(node, are_integers_data or _is_real(run.tensors[tensor]))
+                )
         for op in self._ops:
             self._of_op[op.id] = self._visit(op)
         choosers = self._flow.choosers if scope.is_whole else []

@@ -29,7 +29,7 @@ def _results(run: Run) -> list[int]:
 
 
 def work_of(run: Run, is_bare: bool) -> int:
-    """Of running the model once more."""
+    """The work of running the model once more, bare or recorded."""
     tensors = run.tensors
     products = (product for op in run.ops for product in op.multiply_adds)
     multiply_adds = sum(each.factor * prod(tensors[id].shape[a] for id, a in each.axes) for each in products)
@@ -45,7 +45,7 @@ def work_of(run: Run, is_bare: bool) -> int:
 
 
 def can_afford_trials(run: Run) -> bool:
-    """At least the control runs, and one trial."""
+    """Whether the budget covers the control runs and one trial."""
     held = _elements(run, chain(run.outputs, *run.inputs.values()))
     return (
         run.device != "meta"

@@ -97,16 +97,14 @@ class MeetingSearch:
         return any(not (positions_along(cells, axis) & self._is_forbidden).any() for axis in axes)
 
     def _is_confined(self, tensor: int) -> bool:
-        """Also on an axis that was merged with others, as in `B * C`.
+        """Whether the source's change is only where it may be, on a plain axis or a merged one like `B * C`.
 
         Sizes coincide, so the target's change must show that this is the axis. Indices and masks change in
         too few cells to show anything.
         """
         source, target = self._of_source.cells[tensor], self._of_target.cells.get(tensor)
-        if (
-            "float" not in self._run.tensors[tensor].dtype
-            and "complex" not in self._run.tensors[tensor].dtype
-        ):
+        dtype = self._run.tensors[tensor].dtype
+        if "float" not in dtype and "complex" not in dtype:
             return False
         return any(
             not (self._reach(source, axis, inner) & self._is_forbidden).any()
@@ -167,13 +165,13 @@ class MeetingSearch:
                 if before.shape != after.shape or (after & ~before).any():
                     return None
                 if any(
-                    positions_along(after, axis).argmax() > first for axis, first, _ in self._ends(before)
+                    positions_along(after, axis).argmax() > first for axis, first, _ in self._extents(before)
                 ):
                     return op.id
                 current = op.outputs[0]
         return None
 
-    def _ends(self, cells: np.ndarray) -> Iterator[tuple[int, int, int]]:
+    def _extents(self, cells: np.ndarray) -> Iterator[tuple[int, int, int]]:
         """Each axis that is as long as the input's, with the first and last position that has any cell."""
         for axis, size in enumerate(cells.shape):
             if size == self._length:
@@ -187,7 +185,7 @@ class MeetingSearch:
         for tensor in sorted(set(tensors_in(values))):
             cells = self._of_source.cells.get(tensor)
             if cells is not None or tensor in self._of_source.uncertain:
-                ends = [] if cells is None else list(self._ends(cells))
+                ends = [] if cells is None else list(self._extents(cells))
                 yield from ((tensor, *each) for each in ends or [(-1, 0, 0)])
 
 

@@ -42,7 +42,7 @@ class _Reach(NamedTuple):
     changed: np.ndarray  # in any output
     at_all: np.ndarray  # if only by rounding
     is_drawn_otherwise: bool
-    """If data sets how many numbers a dropout draws, as behind a router, one sample shifts the draws of all
+    """If data sets how many numbers an op draws, as behind a router, one sample shifts the draws of all
     the others. That is no influence, so such a trial is made again without dropout."""
 
     def others(self, position: int) -> list[int]:
@@ -69,7 +69,7 @@ class Trials:
         tensor, axis = question.input
         self.changer = InputChanger(reruns.inputs[tensor], axis)
         self._positions = _in_trial_order(run.tensors[tensor].shape[axis])
-        self._plan = self._varied()
+        self._plan = self._planned_trials()
         self._trials: list[Trial] = []
         self._made: set[tuple[int, int]] = set()  # a position, and a hash of the values put there
         self._mapped: set[int] = set()  # the positions that have had an ordinary change
@@ -81,8 +81,8 @@ class Trials:
     def _is_mixed(self) -> bool:
         return self.witness is not None and self.witness.target < self.witness.source
 
-    def _varied(self) -> Iterator[tuple[int, Change]]:
-        """Each round starts one change further on, or with two positions a change would meet only one."""
+    def _planned_trials(self) -> Iterator[tuple[int, Change]]:
+        """Positions, each with a change. The pairing shifts each round, or it would repeat on short axes."""
         positions, changes = self._positions, self.changer.changes
         for number in count():
             yield (

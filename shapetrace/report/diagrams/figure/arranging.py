@@ -9,15 +9,7 @@ from itertools import pairwise
 
 from shapetrace.report.diagrams.diagram import Frame
 from shapetrace.report.diagrams.figure import parts
-from shapetrace.report.diagrams.figure.grid import (
-    GAP,
-    GUTTER,
-    Block,
-    Node,
-    Outline,
-    Patch,
-    Wire,
-)
+from shapetrace.report.diagrams.figure.grid import GAP, GUTTER, Block, Node, Outline, Patch, Wire
 from shapetrace.report.diagrams.figure.packing import Packer
 from shapetrace.report.diagrams.figure.parts import FigureDiagram, FigureFrame
 from shapetrace.report.diagrams.figure.siblings import Siblings, weight_of

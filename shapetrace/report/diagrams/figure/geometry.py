@@ -18,7 +18,11 @@ MARGIN = 16
 HEADING_HEIGHT = 22
 _SHAPE_HEIGHT, _FRAME_END, _TRACK, _ARROW = 15, 9, 9, 17
 _PORT = 18  # between two arrows into the top of one box
-_SIDESTEP = 8
+_SIDESTEP = 8  # from the middle of a box, for an arrow whose line another one takes
+
+
+def part_way(start: Point, end: Point, share: float) -> Point:
+    return start[0] + (end[0] - start[0]) * share, start[1] + (end[1] - start[1]) * share
 
 
 class Area(NamedTuple):
@@ -125,13 +129,9 @@ class Geometry:
             trunks = (w for w in self._ports if w.target is wire.fork and w.owner == wire.owner)
             start = frame.x if frame else next(map(self._ports.__getitem__, trunks), start)
             frame = frame or next(outline for outline in wire.target.frames if outline in wire.fork.frames)
-        tier = (
-            None
-            if frame is None
-            else frame.depth_above
-            if frame.top == wire.origin.top or not wire.fork
-            else 0
-        )
+        tier = None
+        if frame is not None:
+            tier = frame.depth_above if frame.top == wire.origin.top or not wire.fork else 0
         leaving = _Stretch(row, tier if wire.fork else None, start, x, wire.owner)
         arriving = _Stretch(
             wire.target.top - 1, None if wire.fork else tier, x, x if port is None else port, wire.owner

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import cache
 
 from shapetrace.analysis.architecture.components import Component, naming_call
-from shapetrace.analysis.architecture.folding import Figure
+from shapetrace.analysis.architecture.figure import Figure
 from shapetrace.analysis.architecture.opening import toggled
 from shapetrace.report.diagrams.figure.parts import FigureBox, FigureDiagram, FigureFrame, Toggle, all_frames
 from shapetrace.report.views.addresses import address_of, page_address

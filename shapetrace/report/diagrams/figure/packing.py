@@ -21,7 +21,7 @@ from shapetrace.report.diagrams.figure.grid import (
     nearest_free,
 )
 from shapetrace.report.diagrams.figure.siblings import TALL
-from shapetrace.report.diagrams.figure.wires import CLEARANCE, CROSSING_COST, passed, route
+from shapetrace.report.diagrams.figure.wires import CLEARANCE, CROSSING_COST, crossed_patches, route
 
 _MAX_EVEN_WIDTH = 224
 _LEFT_COST = 80  # in pixels of distance. The left is for residuals
@@ -116,7 +116,7 @@ class Packer:
     def _best_place(self, path: list[Block], reach: _Reach) -> float:
         def cost(x: float) -> float:
             patches = self.whole.patches
-            crossed = sum(len(passed(patches, row, x, end)) for row, end in reach.ties)
+            crossed = sum(len(crossed_patches(patches, row, x, end)) for row, end in reach.ties)
             return abs(x - reach.anchor) + _LEFT_COST * (x < reach.anchor) + CROSSING_COST * crossed
 
         return min(self._free_places(path, reach), key=cost)

@@ -6,7 +6,7 @@ from html import escape
 
 from shapetrace.report.diagrams import diagram as d
 from shapetrace.report.diagrams.figure import parts
-from shapetrace.report.diagrams.figure.geometry import HEADING_HEIGHT, Area, Geometry
+from shapetrace.report.diagrams.figure.geometry import HEADING_HEIGHT, Area, Geometry, part_way
 from shapetrace.report.diagrams.figure.legend import LEGEND_TEXT, legend_areas
 from shapetrace.report.diagrams.figure.parts import FigureArrow, FigureBox, FigureDiagram, FigureFrame, Toggle
 from shapetrace.report.diagrams.layout import Point
@@ -103,11 +103,10 @@ def _frame(frame: FigureFrame, area: Area) -> str:
 
 
 def _towards(start: Point, end: Point, distance: float) -> Point:
-    share = distance / (math.dist(start, end) or 1)
-    return start[0] + (end[0] - start[0]) * share, start[1] + (end[1] - start[1]) * share
+    return part_way(start, end, distance / (math.dist(start, end) or 1))
 
 
-def curve(route: list[Point]) -> tuple[list[tuple[Point, Point, Point]], Point]:
+def _rounded_bends(route: list[Point]) -> tuple[list[tuple[Point, Point, Point]], Point]:
     """The start, corner and end of each rounded bend, and where the line ends and its arrowhead begins."""
     points = [*route[:-1], _towards(route[-1], route[-2], _TIP)]
     bends = []
@@ -123,7 +122,7 @@ def _stroke(style: str) -> str:
 
 
 def _arrow(arrow: FigureArrow, route: list[Point], label: Area | None, has_own_tip: bool) -> str:
-    bends, (x, y) = curve(route)
+    bends, (x, y) = _rounded_bends(route)
     path = "M{:.0f} {:.0f}".format(*route[0])
     for start, corner, end in bends:
         path += "L{:.0f} {:.0f}Q{:.0f} {:.0f} {:.0f} {:.0f}".format(*start, *corner, *end)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from shapetrace.analysis.architecture.captions import Words, short_shape
 from shapetrace.analysis.architecture.components import Component
-from shapetrace.analysis.architecture.folding import Figure
+from shapetrace.analysis.architecture.figure import Figure
 from shapetrace.analysis.architecture.links import Link
 from shapetrace.analysis.architecture.model import Architecture
 from shapetrace.analysis.architecture.opening import State, default_state

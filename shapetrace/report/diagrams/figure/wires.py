@@ -37,7 +37,7 @@ def _between(patches: list[Patch], row: int, one: float, other: float) -> list[P
     ]
 
 
-def passed(patches: list[Patch], row: int, one: float, other: float) -> list[Patch]:
+def crossed_patches(patches: list[Patch], row: int, one: float, other: float) -> list[Patch]:
     """What a level line between two places would cross, other than what stands at those."""
     return [patch for patch in _between(patches, row, one, other) if patch.x not in (one, other)]
 
@@ -79,9 +79,8 @@ def _side_line(wire: Wire, patches: list[Patch], everything: list[Patch]) -> flo
     ]
 
     def cost(x: float) -> float:
-        crossed = passed(patches, row + (row < target.top), start, x) + passed(
-            patches, target.top, x, target.x
-        )
+        crossed = crossed_patches(patches, row + (row < target.top), start, x)
+        crossed += crossed_patches(patches, target.top, x, target.x)
         is_on_wrong_side = (x > target.x) != wire.is_offshoot
         detour = abs(x - start) + abs(x - target.x)
         return detour + CROSSING_COST * (len(crossed) - (x in shared)) + _WRONG_SIDE_COST * is_on_wrong_side

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element, fromstring
 
+from shapetrace.report.diagrams.figure.geometry import part_way
 from shapetrace.report.diagrams.layout import Point
 
 Paint = dict[str, str]
@@ -20,20 +21,16 @@ def _string(text: str) -> str:
     return f"{len(text.encode())} -{text}"
 
 
-def _part_way(start: Point, end: Point, share: float) -> Point:
-    return start[0] + (end[0] - start[0]) * share, start[1] + (end[1] - start[1]) * share
-
-
 def _rounded(left: float, top: float, width: float, height: float, radius: float) -> list[Point]:
     """A rectangle as Bézier segments."""
     corners = [(left, top), (left + width, top), (left + width, top + height), (left, top + height)]
     points: list[Point] = []
     for place, corner in enumerate(corners):
         lengths = (height, width) if place % 2 == 0 else (width, height)
-        start = _part_way(corner, corners[place - 1], radius / lengths[0])
-        end = _part_way(corner, corners[(place + 1) % 4], radius / lengths[1])
+        start = part_way(corner, corners[place - 1], radius / lengths[0])
+        end = part_way(corner, corners[(place + 1) % 4], radius / lengths[1])
         points += [points[-1], start, start] if points else [start]
-        points += _part_way(corner, start, _ROUND), _part_way(corner, end, _ROUND), end
+        points += part_way(corner, start, _ROUND), part_way(corner, end, _ROUND), end
     return [*points, points[-1], points[0], points[0]]
 
 
@@ -46,7 +43,7 @@ def _curves(path: str) -> list[list[Point]]:
         if command == "M":
             curves.append([first])
         else:
-            curves[-1] += _part_way(curves[-1][-1], first, 2 / 3), _part_way(last, first, 2 / 3), last
+            curves[-1] += part_way(curves[-1][-1], first, 2 / 3), part_way(last, first, 2 / 3), last
     return curves
 
 
