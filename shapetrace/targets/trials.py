@@ -18,6 +18,8 @@ from torch.overrides import TorchFunctionMode
 from shapetrace.capture.devices import without_cuda
 from shapetrace.capture.quiet import quietly
 from shapetrace.errors import OpLimitError, UsageError
+from shapetrace.ops import entries_named
+from shapetrace.ops.expressions import broadcast_shape
 from shapetrace.targets.configs import MissingSetting
 from shapetrace.targets.progress import announce_trial
 from shapetrace.targets.watchdog import Watchdog
@@ -104,6 +106,8 @@ class _Meter(TorchFunctionMode):
         sizes = sorted(map(Tensor.numel, operands), reverse=True)
         # A rough bound on the result's elements. It is rarely near the budget, and only then worth refining.
         bound = math.prod(sizes[:2] + [leaf for leaf in leaves if isinstance(leaf, int) and leaf > 1])
+        if 4 * bound > self.most_bytes:
+            bound = _elements_of_result(name, args, operands) or bound
         if 4 * bound > self.most_bytes and not _is_on_meta(operands, kwargs):
             self._require(self.bytes + _bytes_needed(func, args, kwargs) <= self.most_bytes)
 
@@ -154,6 +158,21 @@ def _new_tensors(result: Any, operands: list[Any]) -> list[Tensor]:
 def _is_on_meta(operands: list[Tensor], kwargs: dict) -> bool:
     device = kwargs.get("device") or (operands[0].device if operands else torch.get_default_device())
     return str(device) == "meta"
+
+
+def _elements_of_result(name: str, args: tuple, operands: list[Tensor]) -> int | None:
+    """At most, for the usual ops on large operands. On `meta` they would import torch's compiler, for 2 s."""
+    shapes = [tuple(operand.shape) for operand in operands]
+    match name, args:
+        case "linear", (input, weight, *_) if _is_plain(input) and _is_plain(weight):
+            return math.prod(shapes[0][:-1] + shapes[1][:-1])
+        case "einsum", (str(equation), *_) if "." not in equation:
+            sizes: dict[str, int] = {}
+            for letters, shape in zip(equation.replace(" ", "").partition("->")[0].split(","), shapes):
+                sizes |= {letter: max(size, sizes.get(letter, 1)) for letter, size in zip(letters, shape)}
+            return math.prod(sizes.values())
+    is_elementwise = {entry.family for entry in entries_named(name.strip("_"))} == {"elementwise"}
+    return math.prod(broadcast_shape(*shapes)) if shapes and is_elementwise else None
 
 
 def _bytes_needed(func: Any, args: tuple, kwargs: dict) -> int:

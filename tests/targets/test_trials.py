@@ -36,12 +36,24 @@ class Model(nn.Module):
         lambda: torch.ones(9).repeat(10**7, 10**7),
         lambda: torch.ones(200_000, 1) + torch.ones(200_000),
         lambda: torch.ones(200_000, 1) @ torch.ones(1, 200_000),
+        lambda: torch.einsum("i,j->ij", torch.ones(200_000), torch.ones(200_000)),
+        lambda: torch.nn.functional.linear(torch.ones(200_000, 1), torch.ones(200_000, 1)),
         lambda: [torch.ones(1000) for _ in range(10**9)],
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_memory_is_refused_before_it_is_taken(attempt):
     assert Trials("cpu", False, 8 * MEGABYTE).run(attempt) == TOO_LARGE
+
+
+def test_large_operands_with_a_small_result_are_not_tried_on_meta(monkeypatch):
+    monkeypatch.setattr(trials, "_bytes_needed", lambda *call: pytest.fail("tried on meta"))
+    x = torch.ones(100, 100)
+
+    def attempt():
+        return x + x, torch.nn.functional.linear(x, x), torch.einsum("ij,jk->ik", x, x)
+
+    assert Trials("cpu", False, 8 * MEGABYTE).run(attempt) is None
 
 
 def test_views_and_meta_tensors_cost_nothing():
