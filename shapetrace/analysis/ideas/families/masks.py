@@ -36,11 +36,13 @@ def masks_on(path: list[Term], query: Axis | None, key: Axis) -> list[Mask]:
             for own in (query, key)
         )
         is_grid = len(rows) == len(columns) == 1 and rows[0].is_whole and columns[0].is_whole
-        question = term.args[arg], use, (rows[0].place, columns[0].place) if is_grid else None
+        mask, grid = term.args[arg], (rows[0].place, columns[0].place) if is_grid else None
+        # Each layer has its own term for `is_causal`, but they share a form, which alone decides the cells.
+        question = mask.form if mask.function == "positions" else mask, use, grid
         if question not in term.graph.memo:
-            term.graph.memo[question] = _kind(*question)
+            term.graph.memo[question] = _kind(mask, use, grid)
         if kind := term.graph.memo[question]:
-            masks.append(Mask(term.args[arg], kind))
+            masks.append(Mask(mask, kind))
     return masks
 
 
