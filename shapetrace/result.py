@@ -208,6 +208,7 @@ class Trace:
         return Dataflow(self.run).to_networkx()
 
     @cached_property
+    @collector_paused()
     def architecture(self) -> nx.DiGraph:
         """The boxes and arrows of the overview's figure. A notebook displays it as that figure."""
         import networkx as nx
@@ -219,6 +220,7 @@ class Trace:
         vars(graph)["_repr_svg_"] = partial(self.show, "overview", "svg")
         return graph
 
+    @collector_paused()
     def equations(self, page: str | None = None) -> list[Equation]:
         """Those of one page, which is named as for `show`, or by default of every page in reading order."""
         from shapetrace.report.excerpt import find_page
@@ -298,6 +300,7 @@ class Trace:
             self.title = title
         return write_report(self._report(lang, focus), Path(folder), formats, wikilinks, mermaid)
 
+    @collector_paused()
     def show(
         self, page: str | None = None, form: str = "mermaid", *, groups: bool = False, lang: str = "en"
     ) -> str:

@@ -248,7 +248,7 @@ def _report(trace: Trace, options: argparse.Namespace, origin: tuple[str | Path,
             wikilinks=options.wikilinks,
             mermaid=options.mermaid_blocks,
         )
-    _conclude(trace.summary(lang=options.lang, focus=options.focus), written, options)
+    _conclude(written.summary, written, options)
     if name := built_in_for(trace.run):
         hint = f"the pages match the built-in {name}. For its explanations, add --annotations {name}."
         print_to(sys.stderr, f"shapetrace: {hint}")

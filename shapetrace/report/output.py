@@ -15,6 +15,7 @@ from shapetrace.report.diagrams.files import DiagramFolder
 from shapetrace.report.html import to_html
 from shapetrace.report.notes.earlier import EarlierNotes
 from shapetrace.report.options import FORMATS
+from shapetrace.report.terminal import summary
 from shapetrace.report.views.report import Report
 from shapetrace.report.wording import Wording
 
@@ -23,10 +24,11 @@ _MAX_UNMATCHED_LISTED = 10
 
 @dataclass
 class Written:
-    """What `write` returns: the path of the HTML file, and warnings for the user."""
+    """What `write` returns: the path of the HTML file, warnings for the user, and a run's summary."""
 
     report: Path
     warnings: list[str] = field(default_factory=list)
+    summary: str = field(default="", repr=False)
 
 
 def checked_formats(formats: Iterable[str] | str) -> set[str]:
@@ -83,4 +85,5 @@ def write_report(
         written.warnings.append(
             report.say("terminal.unmatched", count=len(entries), entries="; ".join(listed))
         )
+    written.summary = summary(report)
     return written

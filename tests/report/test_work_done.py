@@ -7,6 +7,8 @@ import torch
 
 import shapetrace
 from shapetrace.analysis.dataflow.graph import Dataflow
+from shapetrace.analysis.ideas import Ideas
+from shapetrace.analysis.ideas.families import masks
 from shapetrace.analysis.mixing import structure
 from shapetrace.ops import BoundOp
 from shapetrace.report.views.report import Report
@@ -41,6 +43,23 @@ def test_labels_that_outgrow_their_room_prove_nothing(monkeypatch):
     assert verdict() == "causal"
     monkeypatch.setattr(structure, "MAX_NEW_CELLS", 400)
     assert verdict() == "unknown"
+
+
+def test_like_layers_have_their_causal_mask_worked_out_once(monkeypatch):
+    def layers(x):
+        for _ in range(3):
+            x = torch.nn.functional.scaled_dot_product_attention(x, x, x, is_causal=True)
+        return x
+
+    kinds, kind = [], masks._kind
+    monkeypatch.setattr(masks, "_kind", lambda *mask: kinds.append(kind(*mask)) or kinds[-1])
+    assert len(Ideas(shapetrace.trace(layers, torch.randn(2, 5, 4)).run).all) == 3
+    assert kinds == ["causal"]
+
+
+def test_writing_gives_the_summary_too(tmp_path):
+    trace = shapetrace.trace(running_sums, torch.randn(3, 2))
+    assert trace.write(tmp_path, lang="zh").summary == trace.summary("zh")
 
 
 def test_a_written_report_is_freed_by_the_first_collection(tmp_path):
