@@ -141,3 +141,23 @@ def test_bad_questions_get_clear_errors():
     ]:
         with pytest.raises(UsageError, match=message):
             ask()
+
+
+def clamps_the_weight(self, x):
+    if x.abs().max() > 100:
+        self.layer.weight.data.clamp_(-0.01, 0.01)
+    return self.layer(x)
+
+
+def replaces_the_bias(self, x):
+    if x.abs().max() > 100:
+        self.layer.bias.data = torch.zeros(4)
+    return self.layer(x)
+
+
+@pytest.mark.parametrize("forward", [clamps_the_weight, replaces_the_bias])
+def test_a_branch_that_would_change_a_stock_layer_s_weight_ends_the_proof(forward):
+    model = type("Guarded", (torch.nn.Module,), {"forward": forward})()
+    model.layer = torch.nn.Linear(4, 4)
+    mixing = shapetrace.trace(model, torch.randn(3, 4), axes={"x": "B C"}).mixing("x", "B")
+    assert (mixing.verdict, mixing.proven) == ("unknown", False)

@@ -63,7 +63,7 @@ class RunReplay:
         """
         given = control.union(*arguments.values())
         if isinstance(invocation, Op):
-            return self._influence.mark(invocation, given)
+            return self._influence.mark(invocation, given | self._shared.of_weights(invocation))
         call, shared, escapes = invocation, self._shared, self._escapes_before
         if escapes[call.end_op] == 0:
             return CLEAN
@@ -82,7 +82,7 @@ class RunReplay:
     def is_inert(self, invocation: Op | Call) -> bool:
         """Whether it can neither start a taint nor come upon one: an op or a stock layer with no escape."""
         if isinstance(invocation, Op):
-            return not invocation.escapes
+            return not (invocation.escapes or self._shared.of_weights(invocation))
         return invocation.kind == "layer" and all(map(self.is_inert, self._invocations_of(invocation)))
 
     def _without_source(self, call: Call, given: Taint) -> Taint:

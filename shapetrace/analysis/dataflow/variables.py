@@ -8,7 +8,7 @@ from functools import cached_property
 from shapetrace.analysis.dataflow.blocks import mentions_of, origins_of
 from shapetrace.analysis.dataflow.influence import Influence
 from shapetrace.analysis.dataflow.taint import CLEAN, Bundle, Taint, bundle, joined, part_of
-from shapetrace.records.schema import Call, Value, tensor_in
+from shapetrace.records.schema import Call, Op, Value, tensor_in
 from shapetrace.source import syntax
 from shapetrace.source.assignments import bindings_in, local_names
 from shapetrace.source.expressions import arguments_of, callee_name, elements_of, literal_key
@@ -34,6 +34,13 @@ class SharedTaints:
         run = self.influence.run
         paths = {tensor.label for tensor in run.tensors} | {call.path for call in run.calls}
         return {path.rpartition(".")[2] for path in paths if path}
+
+    def of_weights(self, op: Op) -> Taint:
+        """What the attributes that hold its operands carry. A stock layer reads them in no statement."""
+        if not self.names:
+            return CLEAN
+        labels = filter(None, [self.influence.run.tensors[id].label for id in op.inputs])
+        return CLEAN.union(*[self.names.get(f".{label.rpartition('.')[2]}", CLEAN) for label in labels])
 
 
 class TaintedVariables:
