@@ -77,6 +77,8 @@ def _by_size(before: _Layout, after: _Layout) -> tuple[_Layout, _Layout]:
     is_named = all(one.name and other.name for one, other in changed)
     if len(old) != len(new) or sizes[0] != sizes[1] or is_named or len(set(sizes[0])) < len(changed):
         return before, after
+    if _is_honest(before, after) and not all(one.name for one, _ in changed):
+        return before, after  # (8, 2) to (2, 8) may be (2*4, 2) to (2, 4*2)
     first, second = (
         [
             tuple([_Factor(str(size) if size in sizes[0] else name, size) for name, size in axis])

@@ -111,3 +111,7 @@ def test_a_trace_that_was_stored_with_the_labels_gets_the_finding():
     trace.run.scrambles = None
     trace.run.tensors[1].axes = ("B", "enc_in", "seq_len")
     assert "scrambles the axes seq_len and enc_in" in trace.summary()
+
+
+def test_unnamed_sizes_that_may_only_have_been_regrouped_are_not_flagged():
+    assert not shapetrace.trace(lambda rows: rows.view(2, 4 * 2), torch.randn(2 * 4, 2)).run.scrambles
