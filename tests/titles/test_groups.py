@@ -290,3 +290,55 @@ def test_each_step_is_in_one_group_and_no_group_cuts_across_a_loop(seed, tmp_pat
         body = {node for node in page.wiring.nodes if node.step.item.span[0] in loop}
         for members in (set(group.nodes) for group in page.groups):
             assert members <= body or members >= body or members.isdisjoint(body)
+
+
+def test_twins_of_different_sizes_do_not_share_the_first_one_s_sentence():
+    class TwoScales(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.fine, self.coarse = nn.GRU(4, 3, batch_first=True), nn.GRU(4, 6, batch_first=True)
+
+        def forward(self, x):
+            _, fine = self.fine(x)
+            _, coarse = self.coarse(x)
+            return fine, coarse
+
+    [group] = first_page(TwoScales, x=X).groups
+    assert group.sentence is None
+
+
+def test_a_comment_titles_a_call_together_with_what_is_done_to_its_result():
+    class Cycle(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.table = nn.Parameter(torch.randn(7, 4))
+
+        def forward(self, start, length):
+            phases = (start[:, None] + torch.arange(length)) % 7
+            return self.table[phases].tanh().cumsum(1)
+
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.cycle = Cycle()
+
+        def forward(self, x, start):
+            # remove the cycle of the input
+            x = x - self.cycle(start, 5)
+
+            return x.cumsum(1)
+
+    assert titles(first_page(Net, x=X, start=torch.tensor([0, 3])))[0] == "remove the cycle of the input"
+
+
+def test_a_product_of_two_weights_is_no_projection_of_features():
+    class Graph(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.sources, self.targets = nn.Parameter(torch.randn(5, 9)), nn.Parameter(torch.randn(9, 5))
+
+        def forward(self, x):
+            scores = torch.mm(self.sources, self.targets)
+            return scores.cumsum(1), x
+
+    assert titles(first_page(Graph, x=X))[0].startswith("compare every pair of vectors")

@@ -97,7 +97,7 @@ class Clusterer:
     def _effort(self, cluster: Cluster) -> int:
         return self.words.effort(cluster.main)
 
-    def _statement(self, node: FoldedStep) -> object:
+    def statement(self, node: FoldedStep) -> object:
         function, span = self.wiring.steps.function, node.step.item.span
         return function.statements.get(span[0]) if function and span else node
 
@@ -144,13 +144,11 @@ class Clusterer:
         if family in (*_TRIFLES, "assign"):
             return True
         if self._effort(cluster) == MOVE:
-            statement, users = self._statement(node), self.wiring.consumers(node)
-            if self._statement(producer) is statement:
+            statement, users = self.statement(node), self.wiring.consumers(node)
+            if self.statement(producer) is statement:
                 return True
             is_tidying = family in ("permute", "reshape", "split") or self._effort(host) == MOVE
-            return (
-                is_sole_use and is_tidying and all(self._statement(user) is not statement for user in users)
-            )
+            return is_sole_use and is_tidying and all(self.statement(user) is not statement for user in users)
         told = host.told or words.idea(host.main)
         is_residual = bool(told and told.idea.role == "residual")
         if self._effort(host) == MOVE:
@@ -183,7 +181,7 @@ class Clusterer:
             [last], user
         ):
             return None
-        if any(self._statement(node) is self._statement(last) for node in self.wiring.consumers(last)):
+        if any(self.statement(node) is self.statement(last) for node in self.wiring.consumers(last)):
             return user if self._effort(user) == HEAVY or self.words.family(user.main) == "cat" else None
         is_pre_norm = self.words.family(cluster.main) == "norm" and not user.is_loop
         return user if is_pre_norm and self._has_weights(user) else None

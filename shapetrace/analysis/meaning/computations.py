@@ -101,7 +101,8 @@ def _product(op: OpRoles, family: str) -> Words | None:
         return words(op, "contraction", axes=axes, count=len(factors))
     left, right = ({to for role in op.operands[factor].axes for to in role.to} for factor in factors)
     (input, features), (weight, _) = summed[0]
-    is_weight = family == "linear" or op.run.tensors[weight.id].kind == "parameter"
+    is_learned = [op.run.tensors[each.id].kind == "parameter" for each in (input, weight)]
+    is_weight = family == "linear" or is_learned == [False, True]
     if is_weight and weight.rank == 2 and len(summed) == len(right - left) == 1:
         return _linear(op, input, features, weight, right.pop(), family)
     return words(op, "dot" if left == right else "matmul", axes=axes)

@@ -251,6 +251,8 @@ class _Grouper:
                 first.title = first.title if first.is_idea else with_purpose(first.title, first.passage)
             elif others:
                 first.title = phrase("title.paths", title=first.title, count=len(others) + 1)
+            if any(twin.sentence != first.sentence for twin in others):
+                first.sentence = None
             first.nodes = _in_order(node for twin in (first, *others) for node in twin.nodes)
             merged.append(first)
         return merged
@@ -275,10 +277,13 @@ class _Grouper:
         self, groups: list[Group], heading: Heading, under: dict[Heading | None, set[Group]]
     ) -> bool:
         working = (node for group in groups for node in group.nodes if self.words.effort(node) == HEAVY)
+        # In `x - self.cycle(i)`, the ideas inside the call are not all that the comment is about.
+        is_one_statement = len(groups) > len({self.clusterer.statement(group.main) for group in groups}) == 1
         return (
             len(under[heading]) == len(groups) <= _MAX_UNDER_HEADING
             and all(self.clusterer.heading(node) == heading for node in working)
-            and not any(group.is_idea or group.loop != groups[0].loop for group in groups)
+            and all(group.loop == groups[0].loop for group in groups)
+            and not any(group.is_idea and not (group.passage and is_one_statement) for group in groups)
             and sum(group.is_pinned for group in groups) < 2
             and all(
                 any(self._feeds(group, later) for later in groups[place:])
