@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+import torch._dynamo  # ops on meta import it, which would itself outgrow these small budgets
 
 from shapetrace import UsageError
 from shapetrace.cli import terminal
