@@ -72,6 +72,8 @@ def _run(options: argparse.Namespace) -> int:
         announce("Recording")
         trace = prepared.trace(options.values, options.max_ops, options.probe)
     warn(prepared.warnings)
+    if options.owns_process:
+        gc.freeze()  # a report may bring on a collection, which then skips torch and the model
     _report(trace, options, target_origin(prepared.request.target))
     if trace.error:
         return MODEL_RAISED
