@@ -341,4 +341,4 @@ def test_a_product_of_two_weights_is_no_projection_of_features():
             scores = torch.mm(self.sources, self.targets)
             return scores.cumsum(1), x
 
-    assert titles(first_page(Graph, x=X))[0].startswith("compare every pair of vectors")
+    assert titles(first_page(Graph, x=X))[0] == "build scores, which does not depend on the input"
