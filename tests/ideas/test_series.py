@@ -226,3 +226,19 @@ def test_a_filter_says_if_it_changes_the_length(length, end):
 
     [idea] = ideas_of(forward, X, w=weight(7, 1))
     assert said(idea.sentence).endswith(end)
+
+
+def test_a_network_on_each_patch_is_no_patch_embedding():
+    scorer = nn.Sequential(nn.Linear(4, 16), nn.ReLU(), nn.Linear(16, 1))
+
+    def scores(self, x):
+        return self.scorer(x.transpose(1, 2).unfold(-1, 4, 2))
+
+    assert kinds_of(scores, (2, 12, 3), axes=SERIES, scorer=scorer) == ["patching", "feed_forward"]
+
+
+def test_padding_a_spectrum_resamples_and_does_not_filter():
+    def stretched(self, x):
+        return torch.fft.irfft(F.pad(torch.fft.rfft(x), (0, 6)))
+
+    assert titles_of(stretched, (2, 3, 12)) == ["resample from 12 to 24 values, by FFT"]

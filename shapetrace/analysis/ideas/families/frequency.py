@@ -111,10 +111,11 @@ def frequency_filter(term: Term) -> Finding | None:
     length = size(axis(term, own.place) for own in along(term))
     is_resized = len(along(term)) == len(over) and abs(length - size(over)) > 1  # `irfft` may round down
     resized = words("frequency_filter", "resized", "to" if is_resized else "", length=length)
+    variant = "learned" if is_learned else "resampled" if is_resized else ""
     return found(
-        "frequency_filter", "frequency", entrance(spectrum.args[0]), parts, "learned" if is_learned else "",
+        "frequency_filter", "frequency", entrance(spectrum.args[0]), parts, variant,
         axes=names(over), count=size(over), frequencies=size(axis(spectrum, own.place) for own in over),
-        wraps=True, resized=resized,
+        wraps=True, resized=resized, length=length,
     )  # fmt: skip
 
 

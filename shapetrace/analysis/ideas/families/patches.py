@@ -7,13 +7,16 @@ from shapetrace.analysis.ideas.finding import Finding, found, recognises, recogn
 from shapetrace.analysis.ideas.terms import Term
 from shapetrace.analysis.ideas.walks import (
     Projection,
+    any_of,
     back,
     caller_of,
     entrance,
+    is_activation,
     is_regrouping,
     onward,
     projection,
     unpadded,
+    uses,
 )
 
 
@@ -103,6 +106,9 @@ def patch_embedding(layer: Projection) -> Finding | None:
             origin.step == 1 and not origin.is_whole for own in layer.summed for origin in own.origins()
         ):
             return None
+        later = uses(layer.output, any_of(is_regrouping, is_activation))
+        if any(projection(path[0]) and any(map(is_activation, path)) for path in later):
+            return None  # a hidden layer, as of a network that scores the patches
         return found(
             "patch_embedding",
             "embedding",
