@@ -24,12 +24,11 @@ def take_picture() -> None:
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
         page = browser.new_page(viewport={"width": WIDTH, "height": HEIGHT})
-        page.goto(f"{REPORT}#DLinear.encoder/sequence")
+        page.goto(f"{REPORT}#DLinear.encoder")
         page.add_style_tag(content="#selection { display: none } html { scroll-padding-top: 56px }")
-        page.evaluate("scrollBy(0, 44)")
         shots = [page.screenshot()]
         page.goto(f"{REPORT}#DLinear.encoder/step-5")
-        page.locator(".step.selected .values-after .cell").nth(2).hover()
+        page.locator(".step.selected .values-after .cell").nth(2).click()
         shots.append(page.screenshot())
     picture = Image.new("RGB", (2 * WIDTH + GAP, HEIGHT), "#c9ced6")
     for place, shot in enumerate(shots):
