@@ -14,7 +14,7 @@ from shapetrace.analysis.dataflow.graph import Dataflow
 from shapetrace.analysis.glossary.axes import Glossary
 from shapetrace.analysis.ideas import Ideas
 from shapetrace.analysis.meaning.contents import MOVE, Contents
-from shapetrace.analysis.meaning.descriptions import MOVES, Describer
+from shapetrace.analysis.meaning.descriptions import MOVES, Describer, Description
 from shapetrace.analysis.meaning.groups import Group, find_groups
 from shapetrace.analysis.meaning.openings import derived_opening, docstring_opening
 from shapetrace.analysis.meaning.steps import StepWords, bare, is_simple
@@ -150,10 +150,14 @@ class AnalysedPage:
         self.run, self.say = self.wiring.run, analysed.say
         self.function = self.wiring.steps.function
         self.notes = analysed.annotations.pages.get(variant.call.name) or PageNotes()
-        describer = analysed.describer
+
+    @cached_property
+    def words(self) -> StepWords:
+        """They need the whole run's ideas, which an address on the page does not."""
+        analysed, describer = self.analysed, self.analysed.describer
         if self.run is not analysed.run:
             describer = Describer(analysed.tree, analysed.formulas, self.run)
-        self.words = StepWords(
+        return StepWords(
             self.wiring,
             describer,
             analysed.contents,
@@ -161,7 +165,10 @@ class AnalysedPage:
             analysed.outline,
             analysed.titles_below,
         )
-        self.meanings = self.words.meanings
+
+    @property
+    def meanings(self) -> dict[FoldedStep, Description]:
+        return self.words.meanings
 
     @cached_property
     def groups(self) -> list[Group]:
