@@ -330,7 +330,7 @@ class Trace:
 
     @collector_paused()
     def summary(self, lang: str = "en", focus: str | None = None) -> str:
-        """The call tree with shapes, and what went wrong if the model raised."""
+        """The call tree with shapes and the verdicts, or what went wrong if the model raised."""
         from shapetrace.report.terminal import summary
 
         return summary(self._report(lang, focus))

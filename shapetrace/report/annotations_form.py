@@ -10,7 +10,8 @@ import yaml
 from shapetrace.analysis.annotations import GroupNote, PageNotes
 from shapetrace.analysis.meaning.groups import Group
 from shapetrace.records.schema import Run, tensor_in
-from shapetrace.report.views.analysed_run import AnalysedPage, AnalysedRun
+from shapetrace.report.views.analysed_page import AnalysedPage
+from shapetrace.report.views.analysed_run import AnalysedRun
 from shapetrace.report.views.labels import leaves, printable, shape_of, shortened
 from shapetrace.report.views.meanings import size_rows
 from shapetrace.source.syntax import one_line

@@ -9,7 +9,8 @@ from shapetrace.analysis.page.loops import FoldedStep
 from shapetrace.records.schema import Call
 from shapetrace.report.diagrams.diagram import MARK_SIGNS, Box, Diagram, TextLine
 from shapetrace.report.diagrams.page_diagrams import PageDiagrams
-from shapetrace.report.views.analysed_run import AnalysedPage, AnalysedRun
+from shapetrace.report.views.analysed_page import AnalysedPage
+from shapetrace.report.views.analysed_run import AnalysedRun
 
 _MAX_UNFOLDED = 2
 

@@ -10,7 +10,7 @@ from shapetrace.analysis.page.loops import FoldedStep
 from shapetrace.analysis.page.statements import Statement
 from shapetrace.records.schema import Call, Run
 from shapetrace.report.diagrams.diagram import KINDS, Box, TextLine, wrapped
-from shapetrace.report.views.analysed_run import AnalysedPage
+from shapetrace.report.views.analysed_page import AnalysedPage
 from shapetrace.report.views.labels import shape_of, shortened
 
 _PLACEMENT = re.compile(r"(?:, (?:dtype|device)=[\w.]+)+(?=\))")  # says nothing about shapes

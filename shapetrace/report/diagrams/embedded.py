@@ -5,7 +5,8 @@ import re
 from shapetrace.analysis.outline import variant_apart
 from shapetrace.report.diagrams.diagram import Diagram
 from shapetrace.report.diagrams.page_diagrams import PageDiagrams
-from shapetrace.report.views.analysed_run import AnalysedPage, AnalysedRun
+from shapetrace.report.views.analysed_page import AnalysedPage
+from shapetrace.report.views.analysed_run import AnalysedRun
 
 _FILE_NAME = re.compile(r"(?<![\w.-])([\w.-]{1,90})\.(sequence|groups)\.(?:svg|png|dot|mmd)")
 

@@ -11,7 +11,7 @@ from shapetrace.analysis.page.statements import Statement, statements_of
 from shapetrace.report.diagrams.boxes import folded_box, group_box, result_lines, statement_box, tensor_lines
 from shapetrace.report.diagrams.diagram import Box, Diagram, TextLine, wrapped
 from shapetrace.report.diagrams.sketch import Sketch
-from shapetrace.report.views.analysed_run import AnalysedPage
+from shapetrace.report.views.analysed_page import AnalysedPage
 
 MAX_NODES = 30
 _MAX_WITH_STUBS = MAX_NODES + 2

@@ -9,7 +9,7 @@ from shapetrace.analysis.page.steps import CallInput
 from shapetrace.records.schema import Call
 from shapetrace.report.diagrams.boxes import shows_its_result, tensor_lines
 from shapetrace.report.diagrams.diagram import Arrow, ArrowStyle, Box, Diagram, Frame, TextLine, wrapped
-from shapetrace.report.views.analysed_run import AnalysedPage
+from shapetrace.report.views.analysed_page import AnalysedPage
 from shapetrace.report.views.labels import shortened
 
 End = FoldedStep | CallInput | None

@@ -10,7 +10,8 @@ from shapetrace.analysis.outline import Variant, id_of
 from shapetrace.analysis.page.loops import FoldedStep
 from shapetrace.analysis.page.steps import inputs_of, outputs_of
 from shapetrace.records.schema import Call
-from shapetrace.report.views.analysed_run import AnalysedPage, AnalysedRun
+from shapetrace.report.views.analysed_page import AnalysedPage
+from shapetrace.report.views.analysed_run import AnalysedRun
 from shapetrace.report.views.labels import shape_of, shortened
 from shapetrace.report.wording import Text
 

@@ -13,7 +13,8 @@ from shapetrace.analysis.phrases import Code
 from shapetrace.records.schema import Call
 from shapetrace.report.typesetting.lines import for_markdown, to_latex, to_mathml
 from shapetrace.report.typesetting.terms import Typesetter
-from shapetrace.report.views.analysed_run import AnalysedPage, AnalysedRun
+from shapetrace.report.views.analysed_page import AnalysedPage
+from shapetrace.report.views.analysed_run import AnalysedRun
 from shapetrace.report.wording import Text
 
 _MAX_OPEN = 12  # a page's further equations are folded

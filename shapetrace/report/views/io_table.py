@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from shapetrace.records.schema import Value, tensor_in
-from shapetrace.report.views.analysed_run import AnalysedPage
+from shapetrace.report.views.analysed_page import AnalysedPage
 from shapetrace.report.views.labels import leaves, shape_of, shortened, value_text
 from shapetrace.report.views.meanings import TensorMeanings
 from shapetrace.report.wording import Text, from_author

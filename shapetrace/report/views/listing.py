@@ -10,7 +10,7 @@ from shapetrace.analysis.page.branches import UntakenBranch, lines_not_run
 from shapetrace.analysis.page.steps import Step
 from shapetrace.analysis.phrases import Code
 from shapetrace.records.schema import Call, Op, Source
-from shapetrace.report.views.analysed_run import AnalysedPage
+from shapetrace.report.views.analysed_page import AnalysedPage
 from shapetrace.report.views.labels import shape_of, shortened, value_text
 from shapetrace.report.wording import Text
 from shapetrace.source import syntax

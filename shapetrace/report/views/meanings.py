@@ -9,7 +9,8 @@ from shapetrace.analysis.glossary import tensors
 from shapetrace.analysis.local_names import ScopedRun, size_texts
 from shapetrace.analysis.phrases import Code, Phrase, phrase
 from shapetrace.records.schema import Run
-from shapetrace.report.views.analysed_run import AnalysedPage, AnalysedRun
+from shapetrace.report.views.analysed_page import AnalysedPage
+from shapetrace.report.views.analysed_run import AnalysedRun
 from shapetrace.report.wording import Text, from_author
 from shapetrace.source.size_texts import names_in
 

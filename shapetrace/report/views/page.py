@@ -15,7 +15,8 @@ from shapetrace.analysis.phrases import Code
 from shapetrace.records.schema import Call
 from shapetrace.report.diagrams.diagram import Diagram
 from shapetrace.report.diagrams.page_diagrams import PageDiagrams
-from shapetrace.report.views.analysed_run import AnalysedPage, AnalysedRun, lines_matching
+from shapetrace.report.views.analysed_page import AnalysedPage, lines_matching
+from shapetrace.report.views.analysed_run import AnalysedRun
 from shapetrace.report.views.drill_down import ChildCallRow, child_rows, rows_of_other_variants
 from shapetrace.report.views.io_table import IoRow, io_rows
 from shapetrace.report.views.labels import shortened

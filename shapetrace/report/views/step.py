@@ -9,7 +9,7 @@ from shapetrace.analysis.page.loops import FoldedStep
 from shapetrace.analysis.page.steps import Step, inputs_of, outputs_of
 from shapetrace.analysis.phrases import Code
 from shapetrace.records.schema import Call, Op, tensor_in
-from shapetrace.report.views.analysed_run import AnalysedPage
+from shapetrace.report.views.analysed_page import AnalysedPage
 from shapetrace.report.views.labels import shape_of, shortened
 from shapetrace.report.wording import Text, Wording
 

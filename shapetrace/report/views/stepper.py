@@ -15,7 +15,8 @@ from shapetrace.analysis.meaning.step_ops import main_op
 from shapetrace.analysis.page.loops import FoldedStep
 from shapetrace.records.schema import Call, Op, Value, tensor_in
 from shapetrace.report.views.addresses import address_of, loops_of
-from shapetrace.report.views.analysed_run import AnalysedPage, AnalysedRun
+from shapetrace.report.views.analysed_page import AnalysedPage
+from shapetrace.report.views.analysed_run import AnalysedRun
 from shapetrace.report.views.page import VariantView
 from shapetrace.report.views.step import StepView, ends_of, step_view
 from shapetrace.report.views.values import ValueBook
