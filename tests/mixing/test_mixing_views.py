@@ -88,3 +88,12 @@ def test_a_long_axis_gets_a_coarser_map():
     assert np.array_equal(
         time_map(lambda x: x.cumsum(1), 10 * MAX_SIDE).possible, np.tri(MAX_SIDE, dtype=bool)
     )
+
+
+def test_the_figure_names_the_input_where_another_has_another_verdict():
+    def model(x, marks):
+        return (x - x.mean(1, keepdim=True) + marks).cumsum(1)
+
+    given = torch.randn(2, 5, 3), torch.randn(2, 5, 3)
+    trace = shapetrace.trace(model, given, axes={"x": "B T C", "marks": "B T C"})
+    assert "T of marks: first" in trace.show("overview", "svg")

@@ -268,8 +268,15 @@ class MixingViews:
         return found + self.scrambles
 
     def _short(self, shared: SharedAxis) -> str:
+        """With its input, unless the name alone says which axis it is and the verdict holds for all such."""
         name = size_text(self._run, shared.tensor, shared.axis)
-        return shortened(name, 16) if name else self._say("values.axis", axis=shared.axis)
+        axis = shortened(name, 16) if name else self._say("values.axis", axis=shared.axis)
+        namesakes = [each for each in self._verdicts if each.name == shared.name]
+        if shared.verdict == "separate" or (
+            name and all(each.verdict == shared.verdict for each in namesakes)
+        ):
+            return axis
+        return self._say("mixing.of_inputs", axis=axis, inputs=shortened(shared.input, 16))
 
     def figure_notes(self, ops: list[int], tensors: list[int]) -> list[str]:
         """For a box of the figure: the axes that first meet in its ops, or stay apart from its inputs on."""
