@@ -115,3 +115,30 @@ def test_a_fork_leaves_its_own_arrow_and_not_one_beside_it():
 def test_an_arrow_steps_aside_for_one_that_turns_onto_its_line():
     routes = routes_of("a c d, a e, b c", "d e")
     assert abs(routes["bc"][0][0] - routes["ae"][-1][0]) > 4
+
+
+def test_a_residual_leaves_its_arrow_where_that_comes_down_an_inner_frame():
+    diagram = diagram_of("a b +d +e, a c +d, a +e")
+    inner = FigureFrame("inner", "frame", ["b", "c", "+d"], [])
+    diagram.frames.append(FigureFrame("outer", "frame", ["+e"], [inner]))
+    geometry = Geometry(diagram)
+    assert geometry.routes[-1][0][0] == geometry.routes[0][0][0] != geometry.boxes["b"].centre[0]
+
+
+def loose_starts(diagram):
+    """The arrows that begin neither at their box nor on another arrow from it."""
+    geometry = Geometry(diagram)
+    arrows = list(zip(diagram.arrows, geometry.routes))
+    for arrow, ((x, y), *_) in arrows:
+        area = geometry.boxes[arrow.source]
+        places = [((area.left, area.top), (area.right, area.bottom))]
+        for other, route in arrows:
+            places += pairwise(route) if other is not arrow and other.source == arrow.source else ()
+        spans = (map(sorted, zip(*ends)) for ends in places)
+        if not any(x1 - 1 < x < x2 + 1 and y1 - 1 < y < y2 + 1 for (x1, x2), (y1, y2) in spans):
+            yield arrow.source, arrow.target
+
+
+@pytest.mark.parametrize("seed", range(80))
+def test_no_arrow_starts_in_empty_space(seed):
+    assert list(loose_starts(random_diagram(seed))) == []

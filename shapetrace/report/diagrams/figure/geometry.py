@@ -127,7 +127,9 @@ class Geometry:
         frame = self._axes.get(wire)
         if wire.fork:
             trunks = (w for w in self._ports if w.target is wire.fork and w.owner == wire.owner)
-            start = frame.x if frame else next(map(self._ports.__getitem__, trunks), start)
+            # A trunk that comes down an inner frame's axis has not yet turned to its port.
+            places = (self._axes[w].x if w in self._axes else self._ports[w] for w in trunks)
+            start = frame.x if frame else next(places, start)
             frame = frame or next(outline for outline in wire.target.frames if outline in wire.fork.frames)
         tier = None
         if frame is not None:
