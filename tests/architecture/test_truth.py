@@ -106,3 +106,23 @@ def test_the_oracle_notices_a_false_figure(spoil, fault):
     figure = toy("dlinear").architecture.copy()
     spoil(figure)
     assert any(fault in found for found in truth_faults(toy("dlinear"), figure))
+
+
+@pytest.mark.parametrize("projects_input", [False, True])
+def test_a_later_shortcut_is_drawn_if_it_leaves_elsewhere_than_the_first(projects_input):
+    class Block(nn.Module):
+        def __init__(self, width):
+            super().__init__()
+            self.norm, self.inner, self.outer = nn.LayerNorm(width), nn.Linear(width, 4), nn.Linear(4, 8)
+            self.project = nn.Linear(width, 8) if width != 8 else None
+
+        def forward(self, x):
+            normed = self.norm(x)
+            shortcut = self.project(x if projects_input else normed) if self.project else x
+            return shortcut + self.outer(self.inner(normed))
+
+    trace = shapetrace.trace(nn.Sequential(Block(6), Block(8), Block(8)), (torch.ones(2, 6),))
+    figure = trace.architecture
+    boxes = {role: box for box, role in figure.nodes(data="role")}
+    assert truth_faults(trace, figure) == []
+    assert figure.has_edge(boxes["input"], boxes["join"]) != projects_input

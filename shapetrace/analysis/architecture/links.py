@@ -37,7 +37,8 @@ class Links:
         for end in leaves:
             earlier = {start: link for start, link in arriving[end].items() if start.number < end.number}
             self.forward |= {(start, end): link for start, link in earlier.items()}
-            has_skip = end.form == "join" and end.is_partial and self._add_late_skip(end)
+            varies = end.form == "join" and any(leaf.is_partial for leaf in (end, *earlier))
+            has_skip = varies and self._add_late_skip(end)
             # Without it, a box would seem to work on nothing, or a join to have only one part.
             lacks_source = len(earlier) < 1 + (end.form == "join") and not has_skip
             for start, link in arriving[end].items():
@@ -82,16 +83,22 @@ class Links:
         return repeat.counts[0] > 1 and not any(is_fed)
 
     def _add_late_skip(self, join: Component) -> bool:
-        """A residual sum that the first repeat lacks gets the arrow that it would have had there, if any."""
-        repeat, op = next((each for each in join.ancestry if each.repeats), join), join.first.ops[0]
-        own = next(occurrence.ops for occurrence in repeat.occurrences if op in occurrence.ops)
-        skipped = self._skeleton.sources_of(op).difference(own) if own is not repeat.first.ops else ()
-        users = (user for node in skipped for user in self._skeleton.users[node] if user in own)
+        """A shortcut that the first repeat lacks gets the arrow that it would have had there, if any."""
+        repeat = next((each for each in join.ancestry if each.repeats), join)
+        op = next((each.ops[0] for each in join.occurrences if each.ops[0] not in repeat.first.ops), None)
+        if op is None:
+            return False
+        own = next(set(occurrence.ops) for occurrence in repeat.occurrences if op in occurrence.ops)
+        skipped = self._skeleton.sources_of(op) - own
+        users = {user for node in skipped for user in self._skeleton.users[node] if user in own} - {op}
         entries = {self._leaf_of[user] for user in users} - {join}
+        # What a later repeat still reads, such as an encoder's result, is not what its input stands for.
+        still_read = {self._leaf_of.get(node) for user in users for node in self._skeleton.sources_of(user)}
         skips = {
             (source, join): link
             for (source, entry), link in self.forward.items()
-            if entry in entries and source.number < repeat.number and (source, join) not in self.forward
+            if entry in entries and source.number < repeat.number
+            if source not in still_read and (source, join) not in self.forward
         }
         self.forward |= skips
         return bool(skips)
