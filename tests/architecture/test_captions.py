@@ -146,3 +146,20 @@ def test_a_vae_shows_its_noise_and_calls_no_output_an_input():
 
     titles = [box.lines[0].text for box in diagram_of(traced(Vae(), SERIES)).boxes]
     assert "random noise" in titles and titles[-2:] == ["output[0]", "mean"]
+
+
+def test_a_fixed_filter_is_no_layer_with_weights():
+    class Filtered(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("wavelet", torch.arange(48.0).view(4, 4, 3))
+            self.learned = nn.Conv1d(4, 4, 5)
+
+        def forward(self, x):
+            return self.learned(F.conv1d(x, self.wavelet))
+
+    boxes = diagram_of(traced(Filtered(), SERIES)).boxes[1:-1]
+    assert {box.lines[0].text: box.kind for box in boxes} == {
+        "conv, width 3": "formula",
+        "conv, width 5": "layer",
+    }

@@ -286,9 +286,9 @@ class Captions:
 
     def _of_op(self, op: Op) -> Caption:
         family, weights = self.skeleton.families[op.id], self.skeleton.weights.get(op.id)
-        role = _FAMILY_ROLES.get(family, "layer" if weights or family == "conv" else "formula")
+        role = _FAMILY_ROLES.get(family, "layer" if weights else "formula")
         if op.error is None and family == "conv":
-            return self._of_convolution(op)
+            return Caption(role, self._convolution_words(op))
         if op.error is None and weights and family in ("linear", "matmul"):
             return self._of_linear(op)
         if weights and family not in (*_FAMILY_ROLES, "recurrent", "activation"):
@@ -308,11 +308,10 @@ class Captions:
         old, new = (short_size(self.run, tensor, -1) for tensor in (read[0], result))
         return Caption("layer", title, (f"{old} → {new}",), old)
 
-    def _of_convolution(self, op: Op) -> Caption:
+    def _convolution_words(self, op: Op) -> Phrase | str:
         arguments = BoundOp(self.run, op).arguments
         if "weight" not in arguments:
-            return Caption("layer", self._op_words(op))
+            return self._op_words(op)
         kernel = arguments["weight"].shape[2:]
         kind = "transposed" if "transpose" in op.name else "depthwise" if _is_depthwise(arguments) else "conv"
-        title = phrase(f"figure.{kind}{'_1d' * (len(kernel) == 1)}", kernel="×".join(map(str, kernel)))
-        return Caption("layer", title)
+        return phrase(f"figure.{kind}{'_1d' * (len(kernel) == 1)}", kernel="×".join(map(str, kernel)))
