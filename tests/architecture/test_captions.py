@@ -163,3 +163,32 @@ def test_a_fixed_filter_is_no_layer_with_weights():
         "conv, width 3": "formula",
         "conv, width 5": "layer",
     }
+
+
+@pytest.mark.parametrize(("is_causal", "expected"), [(False, "attention"), (True, "causal attention")])
+def test_queries_that_only_the_first_repeat_learns_are_not_called_learned(is_causal, expected):
+    class Reader(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.query, self.key, self.value = (nn.Linear(16, 16) for _ in "qkv")
+
+        def forward(self, x, memory):
+            parts = self.query(x), self.key(memory), self.value(memory)
+            return F.scaled_dot_product_attention(*parts, is_causal=is_causal).tanh()
+
+    class Decoder(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.start = nn.Parameter(torch.ones(2, 4, 16))
+            self.layers = nn.ModuleList(Reader() for _ in range(3))
+
+        def forward(self, memory):
+            x = self.start
+            for layer in self.layers:
+                x = layer(x, memory)
+            return x
+
+    trace = traced(Decoder(), SERIES)
+    words = [*(title for title, _ in headings(trace)), *texts(trace)]
+    assert next(text for text in words if "attention" in text) == expected
+    assert not any("learned queries" in text for text in words)

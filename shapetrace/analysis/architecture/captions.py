@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import reduce
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from shapetrace.analysis.architecture.building import sign_of
@@ -69,6 +70,7 @@ class Caption(NamedTuple):
     title: Words
     details: tuple[Words, ...] = ()
     width_before: str = ""  # of the last axis, if a detail says how that changes
+    alternatives: tuple[Phrase, ...] = ()  # "or …", for the repeats of which the title is not true
 
 
 def short_size(run: Run, tensor: int, axis: int) -> str:
@@ -123,7 +125,25 @@ def _true_of_all(repeats: list[Caption]) -> Caption:
     if isinstance(first.title, tuple):  # a list of ops, of which each repeat may have its own
         return Caption(first.role, titles, tuple(shared), width_before)
     others = [phrase("figure.or", name=title) for title in titles[1:]]
-    return Caption(first.role, first.title, (*others, *shared), width_before)
+    return Caption(first.role, first.title, (*others, *shared), width_before, tuple(others))
+
+
+def _shared_name(one: Phrase, other: Phrase) -> Phrase:
+    """Of two attentions. A name is a key such as `name_causal_self`, or a scope around such a name."""
+    if one.fields and one.key == other.key:
+        return phrase(one.key, name=_shared_name(one["name"], other["name"]))
+    if one.fields or other.fields:
+        return _shared_name(*(name["name"] if name.fields else name for name in (one, other)))
+    return phrase("_".join(word for word in one.key.split("_") if word in other.key.split("_")))
+
+
+def _labels(component: Component) -> list[Phrase]:
+    """Of its repeats' ideas. Attentions that differ have one, with the words that hold for all of them."""
+    ideas = [each.idea for each in component.occurrences if each.idea]
+    labels = list(dict.fromkeys(idea.label for idea in ideas))
+    if labels[1:] and all(idea.kind == "attention" for idea in ideas):
+        return [phrase(labels[0].key, name=reduce(_shared_name, (label["name"] for label in labels)))]
+    return labels
 
 
 def _is_depthwise(arguments: Mapping[str, Any]) -> bool:
@@ -163,7 +183,7 @@ class Captions:
         if component.children:
             return self._of_parent(component)
         unlike = list({self._signature(each): each for each in component.occurrences}.values())
-        if len({each.idea and each.idea.label for each in component.occurrences}) > 1:
+        if len(_labels(component)) > 1 or not all(each.idea for each in component.occurrences):
             unlike = [each._replace(idea=None) for each in unlike]
         settings = self._settings(component)
         return _true_of_all([self._of_leaf(component, occurrence, settings) for occurrence in unlike])
@@ -191,22 +211,24 @@ class Captions:
                 found.append(phrase(f"figure.{name}", size=" / ".join(values)))
         return tuple(found)
 
-    def _of_idea(self, idea: Idea) -> Caption:
+    def _of_idea(self, component: Component, idea: Idea) -> Caption:
         role = _IDEA_ROLES.get(idea.role, "formula")
-        return Caption(
-            "formula" if role == "layer" and not self.skeleton.has_weights(idea.ops) else role, idea.label
-        )
+        role = "formula" if role == "layer" and not self.skeleton.has_weights(idea.ops) else role
+        title, *others = _labels(component)
+        return Caption(role, title, alternatives=tuple(phrase("figure.or", name=label) for label in others))
 
     def _of_parent(self, component: Component) -> Caption:
         if idea := component.first.idea:
-            return self._of_idea(idea)._replace(details=self._ideas_within(component))
+            return self._of_idea(component, idea)._replace(details=self._ideas_within(component))
         found = self._contents(component)
         inside = _most_telling(found)
         roles = {caption.role for caption in inside}
         is_block = "attention" in roles and any(caption.role == "join" for caption in found)
         plain = [role for role, among in _PLAIN_MODULES.items() if role in roles and roles <= among]
         role: Role = plain[0] if plain and not is_block else "module"
-        names = [name for caption in inside for name in _listed(caption.title) if name != "…"]
+        names = [
+            name for each in inside for name in (*_listed(each.title), *each.alternatives) if name != "…"
+        ]
         if call := naming_call(component.first):
             name = re.sub(r"\.\d+$", "", _name_of(call)) if component.occurrences[1:] else _name_of(call)
             return Caption(role, name, _shortened(names))
@@ -215,10 +237,11 @@ class Captions:
     def _ideas_within(self, component: Component) -> tuple[Words, ...]:
         """Those that every repeat has. Sizes are given only if there is just one."""
         count = len(component.occurrences)
-        inner = [part.first.idea for part in component.walk() if len(part.occurrences) >= count][1:]
-        ideas = [idea for idea in inner if idea and idea.role != "activation"]
-        is_only_one = count == len(ideas) == 1 and ideas[0].role == "decomposition"
-        return _shortened([idea.title if is_only_one else idea.label for idea in ideas])
+        inner = [part for part in component.walk() if len(part.occurrences) >= count][1:]
+        ideas = [(idea, _labels(part)) for part in inner if (idea := part.first.idea)]
+        named = [(idea, labels[0]) for idea, labels in ideas if idea.role != "activation" and not labels[1:]]
+        is_only_one = count == len(named) == 1 and named[0][0].role == "decomposition"
+        return _shortened([idea.title if is_only_one else label for idea, label in named])
 
     def _contents(self, component: Component) -> list[Caption]:
         """Of the ideas and the other leaves inside."""
@@ -237,7 +260,7 @@ class Captions:
         if idea and idea.role == "embedding" and len(ops) == 1 and sign_of(self.skeleton, ops[0].id) == "+":
             return Caption("embedding", phrase("figure.added", name=idea.label))
         if component.form == "formula" and idea:
-            return self._of_idea(idea)
+            return self._of_idea(component, idea)
         if component.form == "formula" and (ops[1:] or (call and ops[0].id not in self.skeleton.weights)):
             return self._of_formula(ops, call)
         own = self._of_op(ops[0])
@@ -247,7 +270,7 @@ class Captions:
         if idea:
             kernel = (own.title,) if self.skeleton.families[ops[0].id] == "conv" else ()
             details = kernel + own.details if component.form == "layer" else ()
-            own = self._of_idea(idea)._replace(details=details, width_before=own.width_before)
+            own = self._of_idea(component, idea)._replace(details=details, width_before=own.width_before)
         if own.role == "embedding" and (
             idea is None or idea.kind == "embedding"
         ):  # its module's name says of what

@@ -121,13 +121,8 @@ class Architecture:
         return self._remarks[component]
 
     def _on_repeats(self, component: Component) -> list[Phrase]:
-        labels = dict.fromkeys(
-            each.idea.label for each in component.occurrences if each.idea and component.children
-        )
-        remarks, count = (
-            [phrase("figure.or", name=label) for label in list(labels)[1:]],
-            len(component.counts),
-        )
+        remarks = list(self.captions.of(component).alternatives) if component.children else []
+        count = len(component.counts)
         for parent in component.ancestry[1:2]:
             if count < len(parent.occurrences):
                 remarks.append(phrase("figure.partial", count=count, total=len(parent.occurrences)))
