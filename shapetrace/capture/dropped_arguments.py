@@ -14,22 +14,21 @@ import torch
 _HAND_OVER = torch.overrides.handle_torch_function.__code__
 _DROPPED: dict[Callable[..., Any], dict[str, Any]] = {}
 """By function, the parameters that it leaves out, with their defaults."""
-DROP_NOTHING: set[Callable[..., Any]] = set()
-"""Most functions, once they have been seen. A mode need not ask about these."""
 
 
 def with_dropped_arguments(func: FunctionType, args: tuple, kwargs: dict[str, Any]) -> dict[str, Any]:
     """Called by a mode's `__torch_function__`. Returns the keywords that the program gave."""
+    dropped = _DROPPED.get(func)
+    if dropped is not None and not dropped:
+        return kwargs
     caller = sys._getframe(2)
     sender = caller.f_back if caller.f_code is _HAND_OVER else None
     if sender is None or sender.f_code is not func.__code__:
         return kwargs
-    if (dropped := _DROPPED.get(func)) is None:
+    if dropped is None:
         names = func.__code__.co_varnames[: func.__code__.co_argcount]
         defaults = dict(zip(reversed(names[len(args) :]), reversed(func.__defaults__ or ())))
         defaults |= func.__kwdefaults__ or {}
         dropped = _DROPPED[func] = {name: value for name, value in defaults.items() if name not in kwargs}
-        if not dropped:
-            DROP_NOTHING.add(func)
     given = {name: sender.f_locals[name] for name in dropped if name not in kwargs}
     return kwargs | {name: value for name, value in given.items() if value is not dropped[name]}

@@ -13,7 +13,7 @@ from shapetrace.capture import functions
 from shapetrace.capture.axes.tracker import AxisTracker
 from shapetrace.capture.calls.stack import CallStack
 from shapetrace.capture.devices import without_cuda
-from shapetrace.capture.dropped_arguments import DROP_NOTHING, with_dropped_arguments
+from shapetrace.capture.dropped_arguments import with_dropped_arguments
 from shapetrace.capture.effects import OpWriter
 from shapetrace.capture.functions import BEHAVIOURS, Behaviour, Use
 from shapetrace.capture.size_reads import SizeReads
@@ -58,7 +58,7 @@ class OpMode(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
         kwargs = kwargs or _NO_KWARGS
-        if type(func) is FunctionType and func not in DROP_NOTHING:
+        if type(func) is FunctionType:
             kwargs = with_dropped_arguments(func, args, kwargs)
         stack = self._stack
         if stack.paused:

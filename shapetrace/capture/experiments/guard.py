@@ -10,7 +10,7 @@ from torch.overrides import TorchFunctionMode
 from shapetrace.capture import functions
 from shapetrace.capture.calls.roots import Runaway
 from shapetrace.capture.devices import without_cuda
-from shapetrace.capture.dropped_arguments import DROP_NOTHING, with_dropped_arguments
+from shapetrace.capture.dropped_arguments import with_dropped_arguments
 from shapetrace.capture.encoding import tensors_among
 from shapetrace.capture.functions import BEHAVIOURS, Behaviour
 from shapetrace.capture.tensors.blocks import SUMMING_FAMILIES
@@ -40,7 +40,7 @@ class WriteGuard(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
         kwargs = kwargs or {}
-        if type(func) is FunctionType and func not in DROP_NOTHING:
+        if type(func) is FunctionType:
             kwargs = with_dropped_arguments(func, args, kwargs)
         behaviour = BEHAVIOURS[func]
         if behaviour.use is Use.PASSIVE or behaviour.use is Use.SIZE:
