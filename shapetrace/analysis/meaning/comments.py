@@ -2,7 +2,6 @@
 
 import ast
 import re
-import warnings
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -38,8 +37,7 @@ def _is_code(text: str) -> bool:
     if _PART_OF_CODE.match(text):
         return True
     try:
-        with warnings.catch_warnings(action="ignore"):
-            statement = ast.parse(text + " pass" * text.endswith(":")).body[0]
+        statement = syntax.parse(text + " pass" * text.endswith(":")).body[0]
     except (SyntaxError, ValueError, IndexError, RecursionError, MemoryError):
         return False
     if isinstance(statement, ast.Expr):
