@@ -89,6 +89,24 @@ def test_a_residual_keeps_its_arrow_past_a_box_of_some_repeats():
     assert any(box.is_partial for box in diagram.boxes) and mix.id in sources_of(diagram, join)
 
 
+def test_a_folded_box_says_what_only_some_repeats_hold():
+    class Mixer(nn.Module):
+        def __init__(self, is_first):
+            super().__init__()
+            self.bias = nn.Embedding(16, 16) if is_first else None
+            self.one, self.other = nn.Linear(16, 16), nn.Conv1d(4, 4, 1)
+
+        def forward(self, x):
+            if self.bias:
+                x = x + self.bias(torch.arange(4))
+            return self.other(self.one(x).sin()).cos()
+
+    report = Report(traced(nn.Sequential(Mixer(True), Mixer(False)), SERIES).run)
+    architecture = report.figure.architecture
+    details = [str(report.say.of(each)) for each in architecture.captions.of(architecture.root).details]
+    assert details == ["position embedding (in some)", "linear", "conv, width 1"]
+
+
 class WaveNet(nn.Module):
     def __init__(self):
         super().__init__()

@@ -116,6 +116,10 @@ def _most_telling(captions: list[Caption]) -> list[Caption]:
     return captions
 
 
+def _names(captions: list[Caption]) -> list[Phrase | str]:
+    return [name for each in captions for name in (*_listed(each.title), *each.alternatives) if name != "…"]
+
+
 def _true_of_all(repeats: list[Caption]) -> Caption:
     """One caption for several repeats: with each of their titles, and the details that they share."""
     first = repeats[0]
@@ -220,15 +224,15 @@ class Captions:
     def _of_parent(self, component: Component) -> Caption:
         if idea := component.first.idea:
             return self._of_idea(component, idea)._replace(details=self._ideas_within(component))
-        found = self._contents(component)
+        parts = self._contents(component)
+        found = [self.of(part) for part in parts]
         inside = _most_telling(found)
         roles = {caption.role for caption in inside}
         is_block = "attention" in roles and any(caption.role == "join" for caption in found)
         plain = [role for role, among in _PLAIN_MODULES.items() if role in roles and roles <= among]
         role: Role = plain[0] if plain and not is_block else "module"
-        names = [
-            name for each in inside for name in (*_listed(each.title), *each.alternatives) if name != "…"
-        ]
+        in_all = _names([self.of(part) for part in parts if not part.is_partial_in(component)])
+        names = [name if name in in_all else phrase("figure.in_some", name=name) for name in _names(inside)]
         if call := naming_call(component.first):
             name = re.sub(r"\.\d+$", "", _name_of(call)) if component.occurrences[1:] else _name_of(call)
             return Caption(role, name, _shortened(names))
@@ -243,15 +247,15 @@ class Captions:
         is_only_one = count == len(named) == 1 and named[0][0].role == "decomposition"
         return _shortened([idea.title if is_only_one else label for idea, label in named])
 
-    def _contents(self, component: Component) -> list[Caption]:
-        """Of the ideas and the other leaves inside."""
-        found: list[Caption] = []
+    def _contents(self, component: Component) -> list[Component]:
+        """The ideas and the other leaves inside."""
+        found: list[Component] = []
         waiting = component.children[::-1]
         while waiting:
             if (part := waiting.pop()).children and not part.first.idea:
                 waiting += reversed(part.children)
             else:
-                found.append(self.of(part))
+                found.append(part)
         return found
 
     def _of_leaf(self, component: Component, occurrence: Occurrence, settings: tuple[Words, ...]) -> Caption:

@@ -68,7 +68,11 @@ class Component:
     @property
     def is_partial(self) -> bool:
         """Whether some repeats of a frame around it lack it."""
-        return any(len(part.counts) < len(parent.occurrences) for part, parent in pairwise(self.ancestry))
+        return self.is_partial_in(self.ancestry[-1])
+
+    def is_partial_in(self, outer: "Component") -> bool:
+        path = self.ancestry[: self.ancestry.index(outer) + 1]
+        return any(len(part.counts) < len(parent.occurrences) for part, parent in pairwise(path))
 
     def walk(self) -> "Iterator[Component]":
         """Itself and all below it, parents first."""
