@@ -61,6 +61,7 @@ def test_without_experiments_a_leak_is_only_possible():
 def test_batch_norm_in_train_mode_is_the_ordinary_case():
     trace = traced(Normed().train(), probe=True)
     assert "as is usual for batch norm in train mode" in trace.summary() and not findings(trace)
+    assert "would hide a later leak" in trace.summary()
     assert "B: Samples in a batch never meet" in traced(Normed().eval()).summary()
 
 
