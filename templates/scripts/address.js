@@ -9,6 +9,7 @@ export const BLANK = Object.freeze({
   slice: {}, // the index chosen on each axis, by the axis's name
   result: 0, // which of the selected step's results holds `cell`
   cell: null, // the held cell's row and column; its other indices are in `slice`
+  show: "", // "gradients", where steps and diagrams show the backward pass
   view: 0, // which drawing of the figure shows
   axis: "", // the name that is lit in the figure
   ops: null, // the first and the end of the ops whose boxes the figure marks
@@ -41,6 +42,7 @@ export function parseAddress(address) {
     slice: named("at.", 0),
     result: Number(given.get("result")),
     cell: numbersIn(given.get("cell")),
+    show: given.get("show") ?? "",
     view: Number(given.get("view")),
     axis: given.get("axis") ?? "",
     ops: numbersIn(given.get("ops")),
@@ -57,7 +59,7 @@ export function formatAddress(partial) {
     ["call", state.call && state.call + 1],
     ...Object.entries(state.loops).map(([loop, place]) => [`loop${loop}`, place && place + 1]),
     ...Object.entries(state.slice).map(([axis, index]) => [`at.${axis}`, String(index)]),
-    ...["result", "cell", "view", "axis", "ops"].map((name) => [name, state[name]]),
+    ...["result", "cell", "show", "view", "axis", "ops"].map((name) => [name, state[name]]),
   ];
   const query = String(new URLSearchParams(fields.filter(([, value]) => value))).replaceAll("%2C", ",");
   return `${state.page}${anchor && `/${anchor}`}${query && `?${query}`}`;

@@ -10,12 +10,13 @@ const LARGEST_SCALE = 4;
 const CONTROLS = "[data-step], [data-group], [data-page], [data-address], .toggle";
 
 const asWritten = new WeakMap();
+const drawings = new WeakMap(); // by template, and by diagram the one that it opened with
 
 const drawingIn = (viewport) => viewport.firstElementChild;
 
 const naturalWidth = (svg) => svg.viewBox.baseVal.width;
 
-export function setWidth(svg, pixels) {
+function setWidth(svg, pixels) {
   svg.style.width = `${Math.min(Math.max(pixels, NARROWEST), LARGEST_SCALE * naturalWidth(svg))}px`;
   svg.style.minWidth = svg.style.width;
 }
@@ -56,7 +57,7 @@ function saveSvg(name, svg) {
   setTimeout(() => URL.revokeObjectURL(href), 1000);
 }
 
-export function prepareDrawing(svg) {
+function prepareDrawing(svg) {
   asWritten.set(svg, svg.cloneNode(true));
   svg.style.minWidth = `${Math.ceil(naturalWidth(svg) * SMALLEST_OPENING_SCALE)}px`;
   for (const control of all(svg, CONTROLS)) {
@@ -65,8 +66,29 @@ export function prepareDrawing(svg) {
   }
 }
 
+// At the same zoom.
+export function replaceDrawing(before, after) {
+  const scale = before.style.width && before.getBoundingClientRect().width / naturalWidth(before);
+  before.replaceWith(after);
+  if (scale) setWidth(after, scale * naturalWidth(after));
+}
+
+// Shows the drawing in one of a diagram's templates, or without one its first, and returns it.
+export function turnToDrawing(diagram, template, replace = replaceDrawing) {
+  if (template && !drawings.has(template)) {
+    const svg = document.importNode(template.content.firstElementChild, true);
+    prepareDrawing(svg);
+    drawings.set(template, { svg, ...template.dataset });
+  }
+  const { svg, name, mermaid } = drawings.get(template ?? diagram);
+  if (!svg.isConnected) replace(drawingIn(diagram.querySelector(".viewport")), svg);
+  Object.assign(diagram.dataset, { name, mermaid });
+  return svg;
+}
+
 function prepareDiagram(diagram) {
   const viewport = diagram.querySelector(".viewport");
+  drawings.set(diagram, { svg: drawingIn(viewport), ...diagram.dataset });
   const fit = () =>
     setWidth(drawingIn(viewport), Math.min(naturalWidth(drawingIn(viewport)), viewport.clientWidth));
   prepareDrawing(drawingIn(viewport));

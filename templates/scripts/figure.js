@@ -2,7 +2,7 @@
 // Python has drawn every view, so opening or closing a frame swaps one drawing for another.
 
 import { say } from "./data.js";
-import { prepareDrawing, setWidth } from "./diagrams.js";
+import { replaceDrawing, turnToDrawing } from "./diagrams.js";
 import { addSvg, alignTop, all, make, markOnly } from "./dom.js";
 import { change, state } from "./state.js";
 
@@ -12,9 +12,8 @@ const figureViewport = figure?.querySelector(".viewport");
 // The drawing that the report opens with, which alone says which ops its parts stand for.
 export const FIRST_DRAWING = figureViewport?.firstElementChild;
 
-const drawings = new Map([[0, { svg: FIRST_DRAWING, mermaid: figure?.dataset.mermaid }]]);
 const axisButtons = make("div", { className: "axis-names" });
-let shownView = null;
+let shownDrawing = null;
 let pointedAxis = "";
 
 // The boxes and frames of a drawing that stand for any of the ops from `first` up to `end`.
@@ -39,26 +38,12 @@ function splitAxisNames(svg) {
   }
 }
 
-function drawingOf(view) {
-  if (!drawings.has(view)) {
-    const template = figure.querySelector(`template[data-view="${view}"]`);
-    const svg = document.importNode(template.content.firstElementChild, true);
-    prepareDrawing(svg);
-    drawings.set(view, { svg, mermaid: template.dataset.mermaid });
-  }
-  const drawing = drawings.get(view);
-  if (!drawing.svg.querySelector("[data-axis]")) splitAxisNames(drawing.svg);
-  return drawing;
-}
-
 // The frame that opens or closes stays where it is on the screen, at the same zoom, and keeps the focus.
 function swapDrawing(before, after) {
   const toggles = all(before, `.toggle[data-view="${state.view}"]`);
   const used = toggles.find((toggle) => toggle === document.activeElement) ?? toggles[0];
   const [place, hasFocus] = [used?.getBoundingClientRect(), used === document.activeElement];
-  const zoom = before.style.width && before.getBoundingClientRect().width / before.viewBox.baseVal.width;
-  before.replaceWith(after);
-  if (zoom) setWidth(after, zoom * after.viewBox.baseVal.width);
+  replaceDrawing(before, after);
   const toggle = after.querySelector(`.toggle[data-frame="${used?.dataset.frame}"]`);
   if (!toggle) return;
   after.style.marginLeft = 0;
@@ -90,12 +75,12 @@ function lightAxis() {
 
 export function drawFigure() {
   if (!figure || state.page !== "overview") return;
-  const { svg, mermaid } = drawingOf(state.view);
-  if (shownView !== state.view) {
+  const template = figure.querySelector(`template[data-view="${state.view}"][data-show="${state.show}"]`);
+  const svg = turnToDrawing(figure, template, swapDrawing);
+  if (svg !== shownDrawing) {
+    if (!svg.querySelector("[data-axis]")) splitAxisNames(svg);
     offerAxes(svg);
-    if (!svg.isConnected) swapDrawing(figureViewport.firstElementChild, svg);
-    figure.dataset.mermaid = mermaid;
-    shownView = state.view;
+    shownDrawing = svg;
   }
   markOnly(figure, "here", state.ops ? partsWithOps(svg, state.ops) : []);
   lightAxis();

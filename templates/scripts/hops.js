@@ -2,7 +2,6 @@
 
 import { formatAddress, parseAddress } from "./address.js";
 import { DATA } from "./data.js";
-import { make } from "./dom.js";
 import { change, go, state } from "./state.js";
 import { Panel } from "./values/panel.js";
 
@@ -39,6 +38,6 @@ function chooseOutput(slice, held) {
 
 export function drawOutputPanel() {
   if (!outputValues || state.page !== "overview") return;
-  outputPanel ??= new Panel(outputValues, make("div"), DATA.output, chooseOutput, hopToMaker);
+  outputPanel ??= new Panel(outputValues, DATA.values.panels[DATA.output.panel], chooseOutput, hopToMaker);
   outputPanel.show(state.slice, state.cell && [state.result, state.cell]);
 }

@@ -50,6 +50,7 @@ const SHORTCUTS = {
   j: () => moveStep(1),
   k: () => moveStep(-1),
   u: goToCaller,
+  g: () => document.getElementById("gradients")?.click(),
   t: () => document.getElementById("theme").click(),
   Escape: () => {
     openMenu(false);

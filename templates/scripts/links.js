@@ -6,10 +6,11 @@ import { pageAbove, writtenAddress } from "./frame.js";
 import { functionOf, PAGES, stepElement, stepsOf } from "./pages.js";
 import { change, go, selectStep, state } from "./state.js";
 
-// The chosen slice and the figure's look go along with every link. Only the first view can mark ops.
+// The chosen slice, the gradients and the figure's look go along with every link. Only the first view can
+// mark ops.
 export function carrying(target) {
-  const { slice, view, axis } = state;
-  return formatAddress({ ...target, slice, axis, view: target.ops ? 0 : view });
+  const { slice, show, view, axis } = state;
+  return formatAddress({ ...target, slice, show: target.show || show, axis, view: target.ops ? 0 : view });
 }
 
 const opening = ({ page, call }) => carrying({ page, call });

@@ -57,6 +57,7 @@ export function resolveAddress(address) {
     slice: Object.values(state.slice).every((index) => isBelow(index, Infinity)),
     result: isBelow(state.result, Infinity),
     cell: (state.cell ?? []).every((index) => isBelow(index, Infinity)),
+    show: !state.show || (state.show === "gradients" && DATA.gradients),
     ops: !state.ops || state.ops.length === 2,
     view: state.view === 0 || document.querySelector(`.architecture template[data-view="${state.view}"]`),
   };

@@ -1,5 +1,6 @@
 // The script of a report: it draws everything from the state, and starts listening to the reader.
 
+import { drawBackward, listenToSwitch } from "./backward.js";
 import { drawChoosers } from "./choosers.js";
 import { addLatexButtons } from "./clipboard.js";
 import { prepareDiagrams } from "./diagrams.js";
@@ -23,6 +24,7 @@ function draw(isArriving = false) {
   drawSidebar();
   drawCrumbs();
   drawChoosers();
+  drawBackward();
   drawFigure();
   drawOutputPanel();
   drawWhereabouts();
@@ -58,5 +60,6 @@ listenToKeys();
 listenToMenu();
 listenToPrinting(() => PAGES.get(state.page));
 listenToSearch();
+listenToSwitch();
 addEventListener("beforeprint", drawAllForPaper);
 start({ draw, arrive, scrollPosition });

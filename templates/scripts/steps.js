@@ -2,7 +2,7 @@
 
 import { callsMadeBy } from "./calls.js";
 import { DATA, say } from "./data.js";
-import { alignTop, all, isOnScreen, make } from "./dom.js";
+import { add, alignTop, all, isOnScreen, make } from "./dom.js";
 import { hopToMaker, momentAt } from "./hops.js";
 import { PAGES, stepsOn } from "./pages.js";
 import { change, state } from "./state.js";
@@ -20,6 +20,7 @@ class StepView {
     this.number = Number(element.dataset.step);
     this.moments = DATA.moments[state.page][this.number];
     this.moment = this.moments[0][0];
+    this.show = "";
     this.values = element.querySelector(".values");
     this.working = element.querySelector(".working");
     this.isDrawn = false;
@@ -28,8 +29,8 @@ class StepView {
   // Another moment's numbers go at once, but keep their room, so that the page does not jump.
   followState(height) {
     const moment = momentAt(state, this.number) ?? LEFT_OUT;
-    if (moment === this.moment) return;
-    Object.assign(this, { moment, isDrawn: false, panel: null });
+    if (moment === this.moment && state.show === this.show) return;
+    Object.assign(this, { moment, show: state.show, isDrawn: false, panel: null });
     this.element.style.minHeight = `${height}px`;
     this.values.replaceChildren();
     this.working.replaceChildren();
@@ -69,9 +70,14 @@ class StepView {
     const { moment } = this;
     this.isDrawn = true;
     this.element.style.minHeight = "";
-    if (moment.panel !== undefined) {
-      const choose = (slice, held) => this.choose(slice, held);
-      this.panel = new Panel(this.values, this.working, moment, choose, hopToMaker);
+    const choose = (slice, held) => this.choose(slice, held);
+    if (this.show && !moment.omitted) {
+      const { notes = [], panel } = moment.gradients ?? {};
+      for (const note of notes) add(this.values, "p", "gradient-note", ...prose(DATA.gradients.notes[note]));
+      if (panel !== undefined) this.panel = new Panel(this.values, DATA.gradients.panels[panel], choose);
+    } else if (moment.panel !== undefined) {
+      const spec = DATA.values.panels[moment.panel];
+      this.panel = new Panel(this.values, spec, choose, hopToMaker, this.working, moment.worked);
     } else if (moment.omitted || this.moments[0][0].panel !== undefined) {
       this.values.append(make("p", { className: "muted" }, say(moment.omitted ? "omitted" : "no_values")));
     }

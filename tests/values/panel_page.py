@@ -10,9 +10,9 @@ from shapetrace.report.wording import Wording
 MOUNT = """
 function mount(values) {
   DATA.values = values;
-  const [element, working] = ["values", "working"].map((name) => add(document.body, "div", name));
+  const element = add(document.body, "div", "values");
   let [slice, held] = [{}, null];
-  const panel = new Panel(element, working, { panel: 0 }, (chosen, cell) => {
+  const panel = new Panel(element, values.panels[0], (chosen, cell) => {
     [slice, held] = [{ ...slice, ...chosen }, cell === undefined ? held : cell];
     panel.show(slice, held);
   });

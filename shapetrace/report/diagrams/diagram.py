@@ -15,6 +15,8 @@ from shapetrace.report.views.labels import printable
 
 LineStyle = Literal["main", "title", "note", "shape", "axes"]
 ArrowStyle = Literal["values", "shape", "python", "carried", "stub"]
+Flow = Literal["gradient", "zero", "not_finite", "blocked"]
+"""What an arrow carries in the backward pass. Its tip is then at its source, and a blocked one has none."""
 
 FONT = "ui-monospace, SFMono-Regular, Menlo, Consolas, 'DejaVu Sans Mono', 'Liberation Mono', monospace"
 FONT_SIZES: dict[LineStyle, int] = {"main": 13, "title": 14, "note": 12, "shape": 12, "axes": 12}
@@ -27,6 +29,8 @@ INKS: dict[LineStyle, str] = {
 }
 LINE_INK, PAPER = "#7a8594", "#ffffff"
 ARROW_INKS = {"python": "#c2479b", "carried": "#d17d14"}
+FLOW_INKS = {"gradient": "#8a4fd0", "zero": "#8a4fd0", "not_finite": "#d23b3b", "blocked": "#a5adb8"}
+FLOW_DASHES = {"zero": "2 3", "blocked": "6 4"}
 PAD_X, PAD_Y = 10, 5
 
 KINDS = {
@@ -38,6 +42,7 @@ KINDS = {
     "failed": ("#fddede", "#d23b3b"),
     "end": ("#ffffff", "#525c6b"),
     "stub": ("#f7f8f9", "#a5adb8"),
+    "idle": ("#ffffff", "#c3c9d2"),
     "embedding": ("#fbe3e8", "#cf7489"),
     "attention": ("#fde3c3", "#d68a2e"),
     "feed_forward": ("#d3eafa", "#4b94c9"),
@@ -52,7 +57,7 @@ KINDS = {
 }
 """Fill and outline of each kind of box. Those from "embedding" on are the figure's."""
 
-MARKS = {"added": "#1a8a43", "removed": "#d23b3b", "changed": "#c76a00"}
+MARKS = {"added": "#1a8a43", "removed": "#d23b3b", "changed": "#c76a00", "stop": "#d23b3b"}
 MARK_SIGNS = {"added": "+", "removed": "−", "changed": "Δ"}
 
 _WORDS = re.compile(r"(?:[^\s\u2e80-\uffef]+|.)[，。：、）]?\s*")
@@ -76,7 +81,7 @@ class Box(Struct):
     group: int | None = None  # or the group
     page: str | None = None  # the page that it leads to
     aside: list[TextLine] = []  # in an outline, to its right
-    mark: str = ""  # for a comparison: "added", "removed" or "changed"
+    mark: str = ""  # in a comparison "added", "removed" or "changed"; in the backward pass "stop"
     steps: tuple[int, ...] = ()  # all of them, since a statement may have several
 
 
@@ -87,6 +92,11 @@ class Arrow(Struct):
     target: str
     lines: list[TextLine] = []
     style: ArrowStyle = "values"
+    flow: Flow | None = None
+
+    @property
+    def look(self) -> str:
+        return self.flow or self.style
 
 
 class Frame(Struct):

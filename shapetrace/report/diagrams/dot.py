@@ -14,6 +14,12 @@ _ARROWS = {
     "carried": f'style=dashed color="{d.ARROW_INKS["carried"]}" constraint=false',
     "stub": "penwidth=0.5 arrowhead=none",
 }
+_FLOWS = {
+    "gradient": "style=solid dir=back",
+    "zero": "style=dotted dir=back",
+    "not_finite": "style=solid dir=back",
+    "blocked": "style=dashed dir=none",
+}
 
 
 def _cell(line: TextLine, prefix: str, align: str) -> str:
@@ -57,6 +63,8 @@ class _Printer:
     def arrow(self, number: int, arrow: Arrow) -> str:
         label = f" label={self.label(arrow.lines, margin=12)}" if arrow.lines else ""
         style = _ARROWS[arrow.style]
+        if arrow.flow:  # a later attribute overrides an earlier one
+            style += f' {_FLOWS[arrow.flow]} color="{d.FLOW_INKS[arrow.flow]}"'
         if not self.diagram.narrower and (arrow.source, arrow.target) in self.diagram.order:
             style += " weight=20"
         return f"{arrow.source} -> {arrow.target} [id=e{number} {style}{label}]"

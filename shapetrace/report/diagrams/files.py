@@ -16,7 +16,7 @@ from shapetrace.report.wording import Wording
 
 # A file of ours under any other name is a copy that the reader wants to keep.
 _GENERATED_NAME = re.compile(
-    r"\S+\.(architecture|calls|sequence|groups|steps-\d+-\d+|A|B)\.(svg|dot|mmd|png)"
+    r"\S+\.(architecture|backward(-\d+)?|calls|sequence|groups|steps-\d+-\d+|A|B)\.(svg|dot|mmd|png)"
 )
 _OPTIONAL_FORMATS = {".png": "png", ".mmd": "mermaid"}
 

@@ -63,7 +63,9 @@ def _by_graphviz(diagram: Diagram, known: Positions) -> Layout:
         route = Route([start, start, end, end])
         if words := edge.get("pos", "").partition(";")[0].split():
             route.points = [point(word) for word in words if word[0] not in "se"]
-            route.tip = point(words[0]) if words[0][0] == "e" else None
+            route.tip = point(words[0]) if words[0][0] in "se" else None
+            if words[0][0] == "s":
+                route.points.reverse()
         route.label = point(edge["lp"]) if "lp" in edge else None
         layout.routes.append(route)
     return layout

@@ -21,6 +21,7 @@ _UNSAFE = re.compile(
 _NO_WRAPPING = '  %%{init: {"flowchart": {"wrappingWidth": 640}}}%%'  # the labels are wrapped already
 _SHAPES = {"end": "([{}])", "join": "(({}))"}
 _ARROWS = {"values": "-->", "shape": "-.->", "python": "-.->", "carried": "-.->", "stub": "-.-"}
+_ARROWS |= {"gradient": "-->", "zero": "-.->", "not_finite": "==>", "blocked": "-.-"}
 
 
 @lru_cache(maxsize=4096)
@@ -48,7 +49,9 @@ def _frame(frame: Frame, indent: str) -> Iterator[str]:
 
 def to_mermaid(diagram: Diagram) -> str:
     diagram = diagram.plain()
-    lines = [f"flowchart {'LR' if diagram.is_outline else 'TB'}"]
+    # Mermaid has no tip at an arrow's start, so the backward pass is drawn from the bottom up.
+    direction = -1 if any(arrow.flow for arrow in diagram.arrows) else 1
+    lines = [f"flowchart {'LR' if diagram.is_outline else 'TB'[::direction]}"]
     for box in diagram.boxes:
         label = _label(box.lines + box.aside, box.badge)
         lines.append(f"  {box.id}{_SHAPES.get(box.kind, '[{}]').format(label)}:::is_{box.kind}")
@@ -56,9 +59,9 @@ def to_mermaid(diagram: Diagram) -> str:
         lines += _frame(frame, "  ")
     for arrow in diagram.arrows:
         label = f"|{_label(arrow.lines)}|" if arrow.lines else ""
-        lines.append(f"  {arrow.source} {_ARROWS[arrow.style]}{label} {arrow.target}")
+        lines.append("  " + f" {_ARROWS[arrow.look]}{label} ".join((arrow.source, arrow.target)[::direction]))
     joined = {(arrow.source, arrow.target) for arrow in diagram.arrows}
-    lines += [f"  {upper} ~~~ {lower}" for upper, lower in diagram.order if (upper, lower) not in joined]
+    lines += ["  " + " ~~~ ".join(pair[::direction]) for pair in diagram.order if pair not in joined]
     lines += [
         f"  style {box.id} stroke:{MARKS[box.mark]},stroke-width:4px" for box in diagram.boxes if box.mark
     ]

@@ -13,7 +13,7 @@ from shapetrace.report.diagrams.figure.parts import FigureDiagram
 from shapetrace.report.diagrams.figure.svg import figure_svg
 from shapetrace.report.diagrams.layout import MARGIN, Point, Positions, Route, lay_out
 
-_DASHES = {"shape": "2 3", "python": "6 4", "carried": "3 3", "frame": "6 4"}
+_DASHES = {"shape": "2 3", "python": "6 4", "carried": "3 3", "frame": "6 4", **d.FLOW_DASHES}
 _PAINTS = {
     style: f'font-size="{size}" fill="{d.INKS[style]}"' + ' font-weight="600"' * (style == "title")
     for style, size in d.FONT_SIZES.items()
@@ -49,7 +49,7 @@ def _covered_text(lines: list[TextLine], left: float, top: float) -> str:
 
 
 def _ink(style: str) -> str:
-    return d.ARROW_INKS.get(style, d.LINE_INK)
+    return d.ARROW_INKS.get(style) or d.FLOW_INKS.get(style, d.LINE_INK)
 
 
 def _stroke(style: str) -> str:
@@ -67,13 +67,13 @@ def _frame(frame: Frame, corners: tuple[Point, Point]) -> tuple[str, str]:
 def _arrow(arrow: Arrow, route: Route) -> tuple[str, str]:
     """Its line and its label."""
     first, *rest = (f"{x:.0f} {y:.0f}" for x, y in route.points)
-    drawn = f'<path d="M{first}C{" ".join(rest)}" {_stroke(arrow.style)}/>'
+    drawn = f'<path d="M{first}C{" ".join(rest)}" {_stroke(arrow.look)}/>'
     if route.tip:
         (x, y), (tip_x, tip_y) = route.points[-1], route.tip
         scale = 3.2 / (math.hypot(tip_x - x, tip_y - y) or 1)
         dx, dy = (tip_y - y) * scale, (x - tip_x) * scale
         corners = f"{tip_x:.1f} {tip_y:.1f} {x + dx:.1f} {y + dy:.1f} {x - dx:.1f} {y - dy:.1f}"
-        drawn += f'<path d="M{corners}z" fill="{_ink(arrow.style)}"/>'
+        drawn += f'<path d="M{corners}z" fill="{_ink(arrow.look)}"/>'
     if not arrow.lines or route.label is None:
         return drawn, ""
     (x, y), (width, height) = route.label, d.text_size(arrow.lines)

@@ -1,41 +1,26 @@
 """The before-and-after panels of a report, as the data that `templates/scripts/values/` draws."""
 
-from base64 import b64encode
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
-import numpy as np
-
 from shapetrace.analysis.cells.following import Following
-from shapetrace.analysis.cells.numerals import numeral
 from shapetrace.analysis.cells.shared_formulas import SharedFormula, SharedFormulas
 from shapetrace.analysis.cells.worked import TOLERANCE, Worked, WorkedElements
-from shapetrace.analysis.local_names import size_texts
 from shapetrace.analysis.mixing.structure import Structure
 from shapetrace.analysis.mixing.ways import has_ways, ways_through
 from shapetrace.analysis.page.steps import STORED
 from shapetrace.records.schema import Op, Run, Tensor
 from shapetrace.report.views.marks import normalised_axis, picked_part
-from shapetrace.report.views.value_grids import (
-    Grid,
-    cropped,
-    grid_of,
-    is_sum_of_two,
-    plane,
-    precision_of,
-    stats_text,
-)
+from shapetrace.report.views.tensor_table import BYTES_PER_ENTRY, TensorTable, axis_names
+from shapetrace.report.views.value_grids import Grid, grid_of, is_sum_of_two, precision_of
 from shapetrace.report.views.workings import recipe_of
 
 BUDGET = 2_000_000  # bytes of JSON, by estimate
 MAX_GRIDS = 6  # on either side of a panel
 MAX_ROUTE = 12  # tensors that a cell is followed through, in a step of several ops
-# Early panels matter most, so their tensors are shown whole; later ones are cropped to leave room for more.
-GENEROUS_CELLS, THRIFTY_CELLS = 4096, 384
 
-_BYTES_PER_WHOLE_NUMBER, _BYTES_PER_ENTRY = 5, 130
 _KEEP_THE_CURVE = ("permute", "reshape", "unfold", "index", "split", "repeat", "assign", "stack")
-_LARGEST_EXACT_IN_JAVASCRIPT = 2**53
 
 Labelled = Sequence[tuple[str, int]]
 
@@ -55,16 +40,12 @@ class ValueBook:
         self.results: set[int] = set()  # of the ops that have a panel
         self._inputs: list[tuple[str, int]] = []
         self._run = run
-        self._budget = budget
-        self._spent = 0.0
+        self._table = TensorTable(run, budget)
         self._panels: list[dict[str, Any]] = []
         self._numbers: dict[object, int] = {}
-        self._tensors: dict[str, dict[str, Any]] = {}
         self._elements = elements or WorkedElements(SharedFormulas(run))
         self._formulas = self._elements.formulas
         self._following = Following(self._formulas)
-        self._cells: list[Any] = []
-        self._cell_numbers: dict[object, int] = {}
         self._recipes: list[Any] = []
         self._recipe_numbers: dict[SharedFormula, int] = {}
 
@@ -77,7 +58,7 @@ class ValueBook:
         `scope` is the run as the page sees it, which has the page's own names for sizes.
         """
         key = (tuple(before), tuple(after), op and op.id, getattr(scope, "names", None))
-        if key in self._numbers or self._spent >= self._budget:
+        if key in self._numbers or self._table.is_full:
             return self._numbers.get(key)
         inputs, outputs = self._with_values(before), self._with_values(after)
         if not inputs and not outputs:
@@ -104,11 +85,11 @@ class ValueBook:
         scope = scope or self._run
         shown = (id for side in ("before", "weights", "after") for _, id in panel.get(side, ()))
         if scope is not self._run:
-            panel["names"] = {str(id): _axis_names(scope, id) for id in shown}
+            panel["names"] = {str(id): axis_names(scope, id) for id in shown}
         if op:
             self.results.update(op.outputs)
             panel |= self._about(op, scope)
-        self._spent += _BYTES_PER_ENTRY + 4 * len(panel.get("ends", ()))
+        self._table.spent += BYTES_PER_ENTRY + 4 * len(panel.get("ends", ()))
         self._numbers[key] = len(self._panels)
         self._panels.append(panel)
         return self._numbers[key]
@@ -123,7 +104,7 @@ class ValueBook:
     @property
     def shown(self) -> list[int]:
         """The tensors whose values it holds."""
-        return list(map(int, self._tensors))
+        return list(self._table.entries)
 
     def worked(self, op: Op) -> Worked | None:
         """The worked element that `op`'s panel marks."""
@@ -133,13 +114,12 @@ class ValueBook:
         return grid_of(self._formulas, self._run.tensors[tensor_id], scope or self._run)
 
     def data(self) -> dict[str, Any]:
-        ways = ways_through(self._structure, self._following) if self._structure and self._tensors else None
+        ways = ways_through(self._structure, self._following) if self._structure and self.shown else None
         return {
             "ways": ways,
             "inputs": self._inputs,
             "panels": self._panels,
-            "tensors": self._tensors,
-            "cells": self._cells,
+            **self._table.data(),
             "recipes": self._recipes,
             **self._following.data(),
         }
@@ -160,7 +140,7 @@ class ValueBook:
             if shared not in self._recipe_numbers:
                 self._recipe_numbers[shared] = len(self._recipes)
                 self._recipes.append(recipe_of(shared.formula))
-                self._spent += len(str(self._recipes[-1]))
+                self._table.spent += len(str(self._recipes[-1]))
             for place in shared.places_read:
                 self._add_tensor(self._run.tensors[op.inputs[place]])
             tolerance = TOLERANCE.get(self._run.tensors[op.outputs[0]].dtype, 0)
@@ -179,40 +159,8 @@ class ValueBook:
         ][:MAX_GRIDS]
 
     def _add_tensor(self, tensor: Tensor) -> None:
-        if str(tensor.id) in self._tensors or tensor.values is None:
-            return
-        axes = plane(tensor.shape)
-        limit = GENEROUS_CELLS if self._spent < self._budget / 3 else THRIFTY_CELLS
-        array = cropped(tensor.values.array(), limit, axes)
-        precision = precision_of(self._formulas, tensor, array)
-        entry: dict[str, Any] = {
-            "shape": tensor.shape,
-            "axes": _axis_names(self._run, tensor.id),
-            "plane": axes,
-            "kind": array.dtype.kind,
-            "cells": self._add_cells(array),
-            "decimals": precision.decimals,
-        }
-        if array.shape != tensor.shape:
-            entry["held"] = array.shape
-            entry["sample"] = not tensor.is_whole
-        if stats := tensor.values.stats:
-            entry |= {"stats": stats_text(stats), "nan": stats.has_nan, "inf": stats.has_inf}
-        if precision.is_noise:
-            entry["noise"] = numeral(precision.peak)
-        self._tensors[str(tensor.id)] = entry
-        self._spent += _BYTES_PER_ENTRY
-
-    def _add_cells(self, array: np.ndarray) -> int:
-        """The number under which these cells are stored. A reshape or a copy holds the same ones."""
-        key = array.dtype, array.tobytes()
-        if key not in self._cell_numbers:
-            self._cell_numbers[key] = len(self._cells)
-            self._cells.append(cells := _encoded(array))
-            self._spent += (
-                len(cells["bytes"]) if type(cells) is dict else _BYTES_PER_WHOLE_NUMBER * len(cells)
-            )
-        return self._cell_numbers[key]
+        if tensor.values is not None:
+            self._table.add(tensor.id, tensor, tensor.values, partial(precision_of, self._formulas, tensor))
 
     def _add_route(self, start: int, ends: set[int]) -> bool:
         """Store the way from tensor `start` back to `ends`, if an op accounts for every tensor on it."""
@@ -236,7 +184,7 @@ class ValueBook:
         before = self._following.size
         for op, output in route.values() if arrives else ():
             self._following.add(op, output)
-        self._spent += self._following.size - before
+        self._table.spent += self._following.size - before
         return arrives
 
     def _has_no_sources(self, tensor: Tensor) -> bool:
@@ -246,27 +194,10 @@ class ValueBook:
         return not op.reads and not op.opaque
 
 
-def _axis_names(scope: Run, tensor: int) -> list[str | None]:
-    """A name that comes again gets a prime, as the keys' axis does in attention's scores."""
-    names = size_texts(scope, tensor)
-    return [name and name + "′" * names[:axis].count(name) for axis, name in enumerate(names)]
-
-
 def _axes_worked_along(op: Op, scope: Run) -> list[str]:
     """A plot is drawn unasked only along these, or where sequences are added to one another."""
     if op.action is None or op.action.family in _KEEP_THE_CURVE:
         return []
-    inputs = [_axis_names(scope, id) for id in op.inputs]
+    inputs = [axis_names(scope, id) for id in op.inputs]
     names = (names[axis] for names, axes in zip(inputs, op.action.along) if names for axis in axes)
     return list(dict.fromkeys(filter(None, names)))
-
-
-def _encoded(array: np.ndarray) -> dict[str, Any] | list[Any]:
-    """Floats go unrounded, as bytes, since the browser works cells out from them."""
-    if array.dtype.kind in "biu":
-        return [
-            cell if abs(cell) < _LARGEST_EXACT_IN_JAVASCRIPT else str(cell) for cell in array.ravel().tolist()
-        ]
-    floats = np.stack([array.real, array.imag], axis=-1) if array.dtype.kind == "c" else array
-    width = max(floats.itemsize, 4)
-    return {"width": width, "bytes": b64encode(floats.astype(f"<f{width}").tobytes()).decode()}

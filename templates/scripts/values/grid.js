@@ -33,7 +33,7 @@ export class Grid {
     this.element = add(parent, "figure", `values-grid values-${role}-grid`);
     const caption = add(this.element, "figcaption", "", make("span", { className: "values-label" }, label));
     if (!tensor.cells.length) {
-      add(this.element, "p", "values-note", `${say("empty")} ${tuple(tensor.shape)}`);
+      add(this.element, "p", "values-note", tensor.absent ?? `${say("empty")} ${tuple(tensor.shape)}`);
       return;
     }
     if (this.at.length) this.addSelectors(add(caption, "span", "values-slice"));
@@ -120,6 +120,7 @@ export class Grid {
     const { tensor } = this;
     const stats = tensor.stats?.mean && say("stats", tensor.stats);
     const notes = [
+      tensor.remark,
       tensor.isCut &&
         say(tensor.sample ? "sample" : "cut", { held: tuple(tensor.held), shape: tuple(tensor.shape) }),
       stats && (tensor.kind === "c" ? say("magnitudes", { stats }) : stats),

@@ -19,22 +19,22 @@ function areLinked(grid, axis, other, otherAxis) {
   return (
     (name && name === otherName) ||
     bothLead ||
-    carries(DATA.values, one.id, axis, two.id, otherAxis) ||
-    carries(DATA.values, two.id, otherAxis, one.id, axis)
+    carries(DATA.values, one.forwardId, axis, two.forwardId, otherAxis) ||
+    carries(DATA.values, two.forwardId, otherAxis, one.forwardId, axis)
   );
 }
 
 // It draws the slice and the held cell that `show` is given, and hands the reader's choices to
 // `choose(slice, held)`. A held cell is `[which result, [row, column]]`. Only the pointer is its own business.
-// `hop(tensor, cell)` leads to the step that made a cell.
+// `hop(tensor, cell)` leads to the step that made a cell, and `working` is where a cell is worked out, with the
+// lines that were `printed` for it. A panel of gradients has none of these three, and follows no cell.
 export class Panel {
-  constructor(element, working, moment, choose, hop) {
-    const spec = DATA.values.panels[moment.panel];
-    Object.assign(this, { spec, working, choose, printed: moment.worked });
+  constructor(element, spec, choose, hop, working, printed) {
+    Object.assign(this, { spec, working, choose, printed });
     this.pointed = null; // `[grid, place]` under the pointer
     this.browsed = new Map(); // by input, the slice in which the reader looks for the held cell's sources
 
-    const root = add(element, "div", "values-panel");
+    const root = add(element, "div", spec.backward ? "values-panel values-gradients" : "values-panel");
     this.root = root;
     const sides = add(root, "div", "values-sides");
     const gridsIn = (side, pairs, role) =>
@@ -46,7 +46,7 @@ export class Panel {
       ...gridsIn(before, spec.before, "before"),
       ...gridsIn(before, spec.weights ?? [], "weight"),
     ];
-    if (this.inputs.length) add(result, "span", "values-arrow", "→");
+    if (this.inputs.length) add(result, "span", "values-arrow", spec.backward ? "←" : "→");
     this.results = gridsIn(add(result, "div", "values-after"), spec.after, "after");
     sides.append(...(this.inputs.length ? [before] : []), ...(this.results.length ? [result] : []));
     this.grids = [...this.inputs, ...this.results];
@@ -154,7 +154,7 @@ export class Panel {
     if (grid?.table && grid.tensor.holds(cell)) this.held = [grid, cell];
     this.drawWorking(this.held?.[0] === this.workedGrid ? cell : this.workedGrid?.at);
     this.draw();
-    this.trail.follow(this.held, this.spec.ends ?? []);
+    if (!this.spec.backward) this.trail.follow(this.held, this.spec.ends ?? []);
     for (const each of this.results) if (each.table) this.placeTabStop(each);
   }
 

@@ -5,6 +5,9 @@ import { decimalsAt, magnitude, numeral, rounded, wholeNumeral } from "./numeral
 
 const decodedTensors = new WeakMap();
 
+// The gradient of tensor `id` goes by `~id`, so that nothing that is known of the values can be applied to it.
+const tableOf = (id) => (id < 0 ? DATA.gradients : DATA.values);
+
 function decoded(stored) {
   if (Array.isArray(stored)) return stored;
   const text = atob(stored.bytes);
@@ -16,7 +19,8 @@ class Tensor {
   constructor(id, entry) {
     // `held` is the shape of the leading corner that the page has.
     Object.assign(this, { id, held: entry.shape, isCut: "held" in entry }, entry);
-    this.cells = decoded(DATA.values.cells[entry.cells]);
+    this.forwardId = id < 0 ? ~id : id;
+    this.cells = decoded(tableOf(id).cells[entry.cells] ?? []);
     this.isWhole = "biu".includes(entry.kind);
   }
 
@@ -56,7 +60,7 @@ class Tensor {
 
 // Undefined if the page has none of its values.
 export function tensorWithId(id) {
-  const entry = DATA.values.tensors[id];
+  const entry = tableOf(id).tensors[id];
   if (entry && !decodedTensors.has(entry)) decodedTensors.set(entry, new Tensor(id, entry));
   return decodedTensors.get(entry);
 }

@@ -24,6 +24,7 @@ SIGN_RADIUS = 10
 SIGN_ROOM = 22  # for the button that opens a box or closes a frame
 _MIN_WIDTH = 84
 _KEYS_IN_A_ROW = 3  # of the legend, in DOT and Mermaid
+_FLOW_SIGNS = {"gradient": "←", "zero": "⇠", "not_finite": "⇐", "blocked": "- - -"}
 
 
 class Toggle(NamedTuple):
@@ -72,7 +73,10 @@ class FigureDiagram(Diagram):
     def plain(self) -> Diagram:
         """Shapes stand on arrows, repeats in titles, and the legend is a frame of sample boxes."""
         shapes = {box.id: [TextLine(box.shape, "axes")] for box in self.boxes if box.shape}
-        arrows = [Arrow(a.source, a.target, a.lines + shapes.pop(a.source, []), a.style) for a in self.arrows]
+        arrows = [
+            Arrow(a.source, a.target, a.lines + shapes.pop(a.source, []), a.style, a.flow)
+            for a in self.arrows
+        ]
         boxes = [
             Box(
                 box.id,
@@ -96,7 +100,8 @@ def _plain_key(id: str, kind: str, words: str) -> Box:
         return Box(
             id, kind if kind in KINDS else "end", [TextLine(words, "note")], mark=kind * (kind in MARKS)
         )
-    return Box(id, "end", [TextLine(f"{'- - -' if kind in ARROW_INKS else kind}  {words}", "note")])
+    sign = "- - -" if kind in ARROW_INKS else _FLOW_SIGNS.get(kind, kind)
+    return Box(id, "end", [TextLine(f"{sign}  {words}", "note")])
 
 
 def _plain_frame(frame: Frame) -> Frame:

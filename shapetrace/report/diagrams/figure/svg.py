@@ -116,26 +116,34 @@ def _rounded_bends(route: list[Point]) -> tuple[list[tuple[Point, Point, Point]]
     return bends, points[-1]
 
 
+def _ink(style: str) -> str:
+    return d.ARROW_INKS.get(style) or d.FLOW_INKS.get(style, ARROW_INK)
+
+
 def _stroke(style: str) -> str:
-    dashes = ' stroke-dasharray="5 4"' * (style in d.ARROW_INKS)
-    return f'fill="none" stroke="{d.ARROW_INKS.get(style, ARROW_INK)}" stroke-width="1.3"{dashes}'
+    dashes = "5 4" if style in d.ARROW_INKS else d.FLOW_DASHES.get(style)
+    pen = f'fill="none" stroke="{_ink(style)}" stroke-width="1.3"'
+    return f'{pen} stroke-dasharray="{dashes}"' if dashes else pen
 
 
 def _arrow(arrow: FigureArrow, route: list[Point], label: Area | None, has_own_tip: bool) -> str:
+    route = route[::-1] if arrow.flow else route
     bends, (x, y) = _rounded_bends(route)
+    if arrow.flow == "blocked":
+        x, y = route[-1]
     path = "M{:.0f} {:.0f}".format(*route[0])
     for start, corner, end in bends:
         path += "L{:.0f} {:.0f}Q{:.0f} {:.0f} {:.0f} {:.0f}".format(*start, *corner, *end)
     dx, dy = round(route[-1][0] - x), round(route[-1][1] - y)
     tip = _strokes([[(dx, dy), (dy / 2, -dx / 2), (-dy / 2, dx / 2)]], x, y) + "z"
-    drawn = f'<path class="line" d="{path}L{x:.0f} {y:.0f}" {_stroke(arrow.style)}/>'
-    drawn += f'<path class="tip" d="{tip}" fill="{d.ARROW_INKS.get(arrow.style, ARROW_INK)}"/>'
-    if arrow.is_subtracted and has_own_tip:
+    drawn = f'<path class="line" d="{path}L{x:.0f} {y:.0f}" {_stroke(arrow.look)}/>'
+    drawn += f'<path class="tip" d="{tip}" fill="{_ink(arrow.look)}"/>'
+    if arrow.is_subtracted and has_own_tip and not arrow.flow:
         beside = (x - dx, y - 6) if dx else (x - 9, y - 6)
         drawn += f'<path class="sign" d="{_strokes([[(-4, 0), (4, 0)]], *beside)}" {_SIGN_PEN}/>'
     if label:
         drawn += _text(arrow.lines[0].text, label.left, label.bottom - 2, f'{_NOTE} font-style="italic"')
-    return _group(f"arrow {arrow.style}", {"axes": arrow.axes} if arrow.axes else {}, "", drawn)
+    return _group(f"arrow {arrow.look}", {"axes": arrow.axes} if arrow.axes else {}, "", drawn)
 
 
 def _key(kind: str, words: str, area: Area) -> str:

@@ -135,7 +135,7 @@ class FigureView:
         axes = self.run.tensors[link.tensor].axes if link.tensor is not None else ()
         names = dict.fromkeys(re.findall(r"[^\W\d]\w*", " ".join(filter(None, axes))))
         style: ArrowStyle = "python" if link.tensor is None else "values"
-        return FigureArrow(self.id_of(source), self.id_of(target), lines, style, " ".join(names))
+        return FigureArrow(self.id_of(source), self.id_of(target), lines, style, axes=" ".join(names))
 
     def diagram(self, name: str = NAME, mark: Mark | None = None) -> FigureDiagram:
         """For files, notes and comparisons: it has no links and no buttons."""
