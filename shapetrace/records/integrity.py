@@ -5,7 +5,19 @@ from functools import lru_cache
 from itertools import chain
 from math import prod
 
-from shapetrace.records.schema import Action, Call, Experiment, Op, Run, Scramble, Span, Tensor, Value, Values
+from shapetrace.records.schema import (
+    Action,
+    Call,
+    Experiment,
+    Op,
+    Run,
+    Scramble,
+    Series,
+    Span,
+    Tensor,
+    Value,
+    Values,
+)
 
 _ITEM_BYTES = {
     "bool": 1, "uint8": 1, "int8": 1, "int16": 2, "int32": 4, "int64": 8, "float16": 2, "float32": 4,
@@ -151,6 +163,13 @@ class _Checker:
         permuted = self.run.tensors[op.inputs[0] if scramble.permutes_first else op.outputs[0]]
         return not scramble.order or sorted(scramble.order) == list(range(len(permuted.shape)))
 
+    def series(self, series: Series) -> bool:
+        future, tensors = series.future, self.run.tensors
+        return (future is None or (len(future.shape) == 3 and _fits_in(future, future.shape))) and all(
+            _within([it.tensor], self.tensors) and len(it.layout) == len(tensors[it.tensor].shape)
+            for it in series.inputs
+        )
+
     def first_fault(self) -> str | None:
         run = self.run
         lists: dict[str, Sequence[Call | Op | Tensor]] = {
@@ -167,6 +186,8 @@ class _Checker:
             return "the error is at no call or op"
         if not (all(map(self.value, run.settings.values())) and all(item.names for item in run.parameters)):
             return "a setting or parameter is malformed"
+        if run.series and not self.series(run.series):
+            return "the series does not fit the inputs"
         self._outputs = [op.outputs if len(op.outputs) < 8 else set(op.outputs) for op in run.ops]
         unfit = (
             *(f"call {call.id}" for call in run.calls if not self.call(call)),

@@ -290,6 +290,31 @@ class Experiment(Record):
     meeting: Meeting | None = None
 
 
+SeriesRole = Literal["past", "past_marks", "decoder", "decoder_marks"]
+"""decoder: the end of the past, then a zero for each step of the future. marks: those steps' time marks."""
+
+
+class SeriesInput(Record):
+    """One input that was cut from a series."""
+
+    tensor: int
+    role: SeriesRole
+    layout: str  # a letter per axis: b samples, t steps, c channels or the marks' columns, . any other
+    first_step: int = 0  # where it begins, counted from the start of the past
+
+
+class Series(Record):
+    """The series that `run` cut a forecaster's inputs from. Each sample is a past and its future."""
+
+    past: int  # steps
+    inputs: list[SeriesInput] = []
+    future: Values | None = None  # the truth, scaled as the inputs are: [sample, step, channel], or a corner
+    marks: tuple[str, ...] = ()  # the calendar field in each column of the time marks
+    channels: tuple[str, ...] = ()  # a data file's column names
+    dates: tuple[str, ...] = ()  # a data file's: step t of sample b has dates[b + t]
+    target: int | None = None  # the one channel that is to be forecast, if the others only help
+
+
 class Run(Struct):
     """Everything that was recorded."""
 
@@ -310,6 +335,7 @@ class Run(Struct):
     error: Failure | None = None
     inputs: dict[str, list[int]] = {}
     outputs: list[int] = []
+    series: Series | None = None
     parameters: list[Parameter] = []
     experiments: list[Experiment] = []
     sources: list[Source] = []

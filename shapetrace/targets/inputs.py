@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from shapetrace.errors import UsageError
 from shapetrace.source.signatures import signature_of
 from shapetrace.targets.messages import did_you_mean, some_of
+from shapetrace.targets.series.windows import Windows, windows_for
 from shapetrace.targets.settings import Settings
 from shapetrace.targets.specs import Spec, axis_names, names_in, names_that_hold
 from shapetrace.targets.tensor_files import read_tensor
@@ -28,6 +29,7 @@ class Inputs:
     axes: dict[str, str] = field(default_factory=dict)
     sizes: dict[str, int] = field(default_factory=dict)  # the names that `axes` use
     random: list[str] = field(default_factory=list)
+    windows: Windows | None = None  # what a forecaster's inputs were cut from
 
     def arrange(self, model: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """Positional arguments as far as there is no gap, then keywords."""
@@ -83,6 +85,9 @@ def make_inputs(
     loaded = {name: read_tensor(spec) for name, spec in specs.items() if spec.file}
     sizes = _sizes_in_force(usual, given, loaded, settings)
     float_dtype = _float_dtype(model)
+    windows = None if device == "meta" else windows_for(specs, sizes, seed)
+    cut = windows.arrays if windows else {}
+    inputs.windows = windows if cut else None
 
     for name, spec in specs.items():
         if name in loaded:
@@ -97,6 +102,8 @@ def make_inputs(
         elif spec.is_none:
             inputs.values[name] = None
             continue
+        elif name in cut:
+            tensor = torch.tensor(cut[name], dtype=getattr(torch, spec.dtype or "", float_dtype)).contiguous()
         else:
             # Each input has its own stream, so that overriding one leaves the others as they were.
             generator = torch.Generator().manual_seed(seed + zlib.crc32(name.encode()))

@@ -97,6 +97,8 @@ class Prepared:
         trace.run.name, trace.run.title = self.name, self.title
         store_settings(trace.run, self.settings.read, recorder.redactor)
         trace.run.notices += self.notices
+        if self.inputs.windows:
+            trace.run.series = self.inputs.windows.record(trace.run, values)
         if self.annotations:
             trace.annotate(self.annotations)
         if reruns and not trace.error:  # last, since on another path the model may read other settings
@@ -164,6 +166,9 @@ def assemble(
         prepared.notices.append(
             Notice("random_inputs", {"seed": str(request.seed), "names": ", ".join(inputs.random)})
         )
+    if inputs.windows:
+        names = ", ".join(inputs.windows.arrays)
+        prepared.notices.append(Notice("toy_series", {"seed": str(request.seed), "names": names}))
     if isinstance(model, nn.Module):
         model.train(request.train)
         model.to(request.device)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from shapetrace.errors import UsageError
+from shapetrace.records.schema import SeriesRole
 from shapetrace.targets.messages import did_you_mean
 
 DTYPES = (
@@ -45,6 +46,8 @@ class Spec:
     bounds: tuple[str, str] | None = None
     file: Path | None = None
     sizes: dict[str, int] = field(default_factory=dict)  # defined in place, as in B,T=16
+    role: SeriesRole | None = None  # a forecaster's input is cut from a series, and not drawn at random
+    layout: str = "btc"  # with a role, a letter per axis: b samples, t steps, c channels, . any other
 
     @property
     def is_none(self) -> bool:

@@ -81,7 +81,7 @@ def test_a_section_may_be_given_without_its_prefix_and_a_wrong_one_is_named(load
 def test_the_report_names_the_chosen_section(project):
     weights = prepare("dlinear", True).model.state_dict()
     torch.save({"ema": weights, "model": {key: value + 1 for key, value in weights.items()}}, "w.pt")
-    (notice,) = prepare("dlinear", True, weights="w.pt:ema").notices
+    notice, _ = prepare("dlinear", True, weights="w.pt:ema").notices
     assert (notice.kind, notice.details) == ("weights_section", {"section": "ema"})
 
 

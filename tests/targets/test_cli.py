@@ -14,10 +14,11 @@ import shapetrace
 def test_the_dlinear_toy_can_be_checked_by_hand(traced):
     trace = traced("run dlinear --toy")
     assert Path("reports/dlinear/index.html").is_file()
-    assert trace.inputs["x_enc"][0].values[1, 4, 2] == 1 + 4 + 10 * 2 + 100 * 1
-    np.testing.assert_allclose(trace.outputs[0].values[0], [[3.5, 13.5, 23.5]] * 2, atol=1e-4)
+    series = trace.inputs["x_enc"][0].values
+    np.testing.assert_allclose(series, series.round(1), atol=1e-6)
+    np.testing.assert_allclose(trace.outputs[0].values[0], [series[0].mean(0)] * 2, atol=1e-4)
     assert trace.outputs[0].axes == ("B", "pred_len", "enc_in")
-    assert [notice.kind for notice in trace.run.notices] == ["zero_biases"]
+    assert [notice.kind for notice in trace.run.notices] == ["zero_biases", "toy_series"]
 
 
 def test_a_variant_gets_its_own_folder(traced):

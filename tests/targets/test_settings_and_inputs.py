@@ -143,14 +143,14 @@ def test_weights_load(project, state, form):
         torch.save(state if form == "plain" else checkpoint, file)
     prepared = prepare("dlinear", True, weights=file)
     torch.testing.assert_close(dict(prepared.model.state_dict()), state)
-    assert prepared.notices == []
+    assert [notice.kind for notice in prepared.notices] == ["toy_series"]
 
 
 def test_keys_that_do_not_fit_are_reported(project, state):
     state["extra"] = state.pop("Linear_Trend.bias")
     torch.save(state, "w.pt")
     prepared = prepare("dlinear", True, weights="w.pt")
-    (notice,) = prepared.trace().run.notices
+    notice, _ = prepared.trace().run.notices
     assert notice.details == {"missing": "Linear_Trend.bias", "unexpected": "extra"}
     assert "Linear_Trend.bias" in prepared.warnings[0]
 

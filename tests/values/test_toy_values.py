@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+import toys
 from torch.utils.flop_counter import FlopCounterMode
 
 import shapetrace
@@ -46,7 +47,7 @@ def test_costs_agree_with_torch(target, settings):
 
 
 def test_dlinear_has_the_numbers_that_one_gets_on_paper():
-    run = toy("dlinear", {}).trace().run
+    run = toys.toy("dlinear").run
     seasonal = next(op for op in run.ops if op.name == "linear")
     book = ValueBook(run)
     book.panel([("x", seasonal.inputs[0])], [("y", seasonal.outputs[0])], seasonal)
@@ -61,7 +62,7 @@ def test_dlinear_has_the_numbers_that_one_gets_on_paper():
 @pytest.mark.parametrize("is_stored", [False, True])
 def test_a_number_is_followed_and_worked_out_in_the_report(open_report, tmp_path, is_stored):
     stored = Path(__file__).parents[1] / "stored" / "1-dlinear.json"
-    (shapetrace.load(stored) if is_stored else toy("dlinear", {}).trace()).write(tmp_path)
+    (shapetrace.load(stored) if is_stored else toys.toy("dlinear")).write(tmp_path)
     page = open_report(tmp_path / "index.html")
     page.evaluate("location.hash = 'moving_avg.forward'")
     step = page.locator(".step:visible", has_text="self.avg")

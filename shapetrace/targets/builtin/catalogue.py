@@ -4,6 +4,8 @@ import textwrap
 from dataclasses import dataclass
 from typing import Any
 
+from shapetrace.records.schema import SeriesRole
+
 
 @dataclass(frozen=True)
 class BuiltIn:
@@ -16,7 +18,7 @@ class BuiltIn:
     inputs: dict[str, str]
     annotations: str
     title: str = ""  # where its top class's name would not do
-    by_hand: bool = False  # the toy has counting inputs and zero biases, so that one can check it on paper
+    by_hand: bool = False  # the toy has zero biases, so that one can check it on paper
 
 
 FORECASTING_INPUTS = {
@@ -24,6 +26,12 @@ FORECASTING_INPUTS = {
     "x_mark_enc": "B,seq_len,time_features:float:-0.5..0.5",
     "x_dec": "B,label_len+pred_len,enc_in",
     "x_mark_dec": "B,label_len+pred_len,time_features:float:-0.5..0.5",
+}
+FORECASTING_ROLES: dict[str, SeriesRole] = {
+    "x_enc": "past",
+    "x_mark_enc": "past_marks",
+    "x_dec": "decoder",
+    "x_mark_dec": "decoder_marks",
 }
 
 _SERIES = {"B": 2, "seq_len": 96, "label_len": 48, "pred_len": 96, "enc_in": 7, "time_features": 4}

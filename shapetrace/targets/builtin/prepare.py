@@ -3,15 +3,15 @@
 import importlib
 import inspect
 import math
+from dataclasses import replace
 from pathlib import Path
 
-import torch
 from torch import nn
 
 from shapetrace import models
 from shapetrace.errors import UsageError
 from shapetrace.records.schema import Notice
-from shapetrace.targets.builtin.catalogue import BUILT_INS, BuiltIn
+from shapetrace.targets.builtin.catalogue import BUILT_INS, FORECASTING_ROLES, BuiltIn
 from shapetrace.targets.configs import call_named
 from shapetrace.targets.messages import one_line
 from shapetrace.targets.prepared import Prepared, assemble, constructing
@@ -42,11 +42,14 @@ def prepare_built_in(request: Request) -> Prepared:
     except (RuntimeError, TypeError) as error:  # torch's answers to sizes beyond any memory
         raise UsageError(f"Cannot build {request.target} at these sizes: {one_line(error, 160)}.") from None
 
-    usual_inputs = {name: parse_spec(name, text) for name, text in entry.inputs.items()}
+    usual_inputs = {
+        name: replace(parse_spec(name, text), role=FORECASTING_ROLES.get(name, "past"))
+        for name, text in entry.inputs.items()
+    }
     prepared = assemble(request, request.target, model, settings, usual_inputs, fresh=True)
     settings.read["B"] = prepared.inputs.sizes.get("B", settings.read["B"])  # it follows a given input
-    if request.toy and entry.by_hand and request.device != "meta":
-        _make_checkable_by_hand(prepared)
+    if request.toy and entry.by_hand and request.device != "meta" and not request.weights:
+        _zero_biases(prepared)
     annotations = Path(models.__file__).with_name(entry.annotations)
     prepared.annotations = annotations if annotations.exists() else None
     prepared.title = entry.title
@@ -87,21 +90,10 @@ def _check_settings(entry: BuiltIn, settings: Settings) -> None:
         )
 
 
-def _make_checkable_by_hand(prepared: Prepared) -> None:
-    """Zero the biases, and let each element of the first input spell its own position: 1 + t + 10c + 100b."""
-    notices = [notice for notice in prepared.notices if notice.kind != "random_weights"]
-    if not prepared.request.weights:
-        for name, weight in prepared.model.named_parameters():
-            if name.endswith("bias"):
-                nn.init.zeros_(weight)
-        notices.append(Notice("zero_biases"))
-
-    name, series = next(iter(prepared.inputs.values.items()))
-    spec = prepared.request.inputs.get(name)
-    if name in prepared.inputs.random and series.dim() == 3 and not (spec and spec.bounds):
-        b, t, c = torch.meshgrid(*map(torch.arange, series.shape), indexing="ij")
-        series.copy_(1 + t + 10 * c + 100 * b)
-    # The other inputs are random too, but the model does not read them.
-    if name not in prepared.inputs.random or not (spec and spec.bounds):
-        notices = [notice for notice in notices if notice.kind != "random_inputs"]
-    prepared.notices = notices
+def _zero_biases(prepared: Prepared) -> None:
+    for name, weight in prepared.model.named_parameters():
+        if name.endswith("bias"):
+            nn.init.zeros_(weight)
+    prepared.notices = [
+        Notice("zero_biases") if notice.kind == "random_weights" else notice for notice in prepared.notices
+    ]

@@ -1,12 +1,12 @@
 """The conventions of forecasting libraries: their signature, their usual settings and their inputs."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 
-from shapetrace.targets.builtin.catalogue import FORECASTING_INPUTS
+from shapetrace.targets.builtin.catalogue import FORECASTING_INPUTS, FORECASTING_ROLES
 from shapetrace.targets.inputs import VARIADIC, forward_parameters
 from shapetrace.targets.settings import Settings
 from shapetrace.targets.specs import Spec, parse_spec
@@ -112,9 +112,14 @@ def usual_inputs(model: Any, values: Mapping[str, Any]) -> dict[str, Spec]:
         texts = {role: text.replace("-0.5..0.5", "0..4") for role, text in texts.items()}
     if values.get("dec_in", values.get("enc_in")) != values.get("enc_in"):
         texts["x_dec"] = "B,label_len+pred_len,dec_in"
+    roles = dict(FORECASTING_ROLES)
     if values.get("task_name") == "classification":
         texts["x_mark_enc"] = "B,seq_len:float:1..1"  # a padding mask
-    specs = {name: parse_spec(name, texts[role]) for name, role in input_roles(model).items()}
+        del roles["x_mark_enc"]
+    specs = {
+        name: replace(parse_spec(name, texts[usual]), role=roles.get(usual))
+        for name, usual in input_roles(model).items()
+    }
     if specs and values.get("task_name") == "imputation" and "mask" in forward_parameters(model):
         specs["mask"] = parse_spec("mask", "B,seq_len,enc_in:int64:0..2")
     return specs
