@@ -33,7 +33,7 @@ def one_line(text: object, limit: int = 300) -> str:
 
 def describe(error: BaseException) -> str:
     """An exception in one line, with the last place in the user's code that it passed through."""
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_users(frame.filename)]
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if is_users_file(frame.filename)]
     place = f" ({Path(frames[-1].filename).name}:{frames[-1].lineno})" if frames else ""
     message = one_line(error) or (frames[-1].line if frames else "")  # a bare assert says nothing itself
     return f"{type(error).__name__}: {message}{place}"
@@ -51,5 +51,5 @@ def cannot_build(name: str, error: BaseException) -> UsageError:
     return UsageError(f"Cannot build {name}: {explain_failure(error)}{advice}")
 
 
-def _is_users(file: str) -> bool:
+def is_users_file(file: str) -> bool:
     return "-packages" not in file and not file.startswith((_OWN_CODE, "<", sysconfig.get_path("stdlib")))

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from shapetrace.data_files import MAX_DEPTH, TOO_DEEP, dict_without_repeats
-from shapetrace.errors import UsageError
+from shapetrace.errors import UnknownSettings, UsageError
 from shapetrace.targets.messages import did_you_mean, one_line, some_of
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
@@ -141,10 +141,11 @@ class Settings:
         """Stop at a --set key that nothing used and that has no default."""
         choices = list(dict.fromkeys([*self.read, *self.defaults, *sorted(self.used)]))
         unused = self.unused()
-        for key in (key.partition(".")[0] for key in self.assigned):
-            if key in unused and key not in choices:
-                hint = did_you_mean(key, choices) or f" Its settings are: {some_of(choices, 20) or 'none'}."
-                raise UsageError(f"--set {key}: {model_name} has no such setting.{hint}")
+        keys = (key.partition(".")[0] for key in self.assigned)
+        if unknown := [key for key in keys if key in unused and key not in choices]:
+            key = unknown[0]
+            hint = did_you_mean(key, choices) or f" Its settings are: {some_of(choices, 20) or 'none'}."
+            raise UnknownSettings(f"--set {key}: {model_name} has no such setting.{hint}", unknown)
 
 
 def _with_value(section: Any, path: list[str], value: Any) -> dict[str, Any]:

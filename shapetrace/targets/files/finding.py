@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from torch import nn
 
-from shapetrace.errors import UsageError
+from shapetrace.errors import NoObviousModel, UsageError
 from shapetrace.targets.files.forecasting import input_roles
 from shapetrace.targets.files.importing import import_file, import_module
 from shapetrace.targets.messages import did_you_mean, some_of
@@ -85,10 +85,12 @@ def _obvious_model(module: ModuleType, stem: str, place: str) -> str:
         if len(names) == 1:
             return names[0]
     if models := list(dict.fromkeys(outermost + classes + _instances(module))):
-        raise UsageError(
-            f"{place} has several models: {some_of(models)}. Choose one, as in {place}:{models[0]}"
+        raise NoObviousModel(
+            f"{place} has several models: {some_of(models)}. Choose one, as in {place}:{models[0]}", models
         )
-    raise UsageError(f"{place} defines no nn.Module. Name a factory or an imported class, as in {place}:Name")
+    raise NoObviousModel(
+        f"{place} defines no nn.Module. Name a factory or an imported class, as in {place}:Name"
+    )
 
 
 def _uses(owner: type, name: str) -> bool:
