@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
     from os import PathLike
 
     from shapetrace.capture.experiments.reruns import Reruns
-    from shapetrace.capture.recorder import Recorder
+    from shapetrace.capture.gradients.own_pass import OwnPass
+    from shapetrace.capture.recorder import Finished, Recorder
     from shapetrace.capture.redaction import Redactor
     from shapetrace.changes import Changes
     from shapetrace.result import Trace
@@ -34,16 +35,27 @@ def record(
     values: bool = True,
     *,
     max_ops: int = MAX_OPS,
+    backward: bool = True,
 ) -> Iterator[Recording]:
-    """Observe the calls of `model` that the block makes, and change nothing about them."""
+    """Observe the calls of `model` that the block makes, and change nothing about them.
+
+    A backward pass through them that the block runs is observed too, unless `backward` is off.
+    """
+    from shapetrace.capture.gradients.summary import of_program
     from shapetrace.capture.recorder import Recorder
     from shapetrace.result import Trace
 
     recorder = Recorder(model, axes, values, max_ops)
     recording = Recording()
     recording.trace, recording.redactor = Trace(recorder.run), recorder.redactor
-    with recorder:
-        yield recording
+    recorder.observed_passes = "program" if backward else None
+    try:
+        with recorder:
+            yield recording
+    finally:
+        if observer := recorder.gradients:
+            with closing(observer):
+                recorder.run.backward = of_program(recorder.run, observer)
 
 
 def trace(
@@ -55,38 +67,61 @@ def trace(
     values: bool = True,
     max_ops: int = MAX_OPS,
     probe: bool = False,
+    backward: bool | Callable[[Any], Any] = False,
 ) -> Trace:
     """Run `model(*args, **kwargs)` once, undo its side effects, and return what happened.
 
     If the model raises, so does this, with the partial trace as the exception's `trace` attribute.
     With `probe`, it is then run again on changed inputs, for `Trace.mixing`. Those runs are undone too.
+    With `backward`, a backward pass follows, for `Trace.gradients`. Give a function from the result to a
+    loss, or True for the model's own loss, or else a squared error against a seeded target.
     """
     from shapetrace.capture.recorder import Recorder
 
     recorder = Recorder(model, axes, values, max_ops)
     args, kwargs = args if isinstance(args, tuple) else (args,), dict(kwargs or {})
-    if not probe:
+    if not probe and not backward:
         return trace_with(recorder, args, kwargs)
     from shapetrace.capture.experiments.reruns import Reruns
+    from shapetrace.capture.gradients.own_pass import OwnPass, differentiable, fit_for_autograd
 
-    reruns = Reruns(model, args, kwargs)
-    result = trace_with(recorder, args, kwargs, reruns)
-    add_experiments(result, reruns)
+    own_pass = OwnPass(recorder, backward, probe) if backward else None
+    with differentiable() if own_pass else nullcontext():
+        args, kwargs = fit_for_autograd(args, kwargs) if own_pass else (args, kwargs)
+        reruns = Reruns(model, args, kwargs) if probe else None
+        result = trace_with(recorder, args, kwargs, reruns, own_pass)
+        if own_pass:
+            own_pass.explain_zeros(args, kwargs)
+        if reruns:
+            add_experiments(result, reruns)
     return result
 
 
 def trace_with(
-    recorder: Recorder, args: tuple, kwargs: dict[str, Any], reruns: Reruns | None = None
+    recorder: Recorder,
+    args: tuple,
+    kwargs: dict[str, Any],
+    reruns: Reruns | None = None,
+    own_pass: OwnPass | None = None,
 ) -> Trace:
     """As `trace`, for the command line, which makes its own recorder."""
     from shapetrace.result import Trace
 
+    def before_undoing(finished: Finished) -> None:
+        if reruns:
+            reruns.remember(finished)
+        if own_pass:
+            own_pass.run(finished)
+
     try:
-        recorder.run_and_undo(args, kwargs, reruns.remember if reruns else None)
+        recorder.run_and_undo(args, kwargs, before_undoing)
     except BaseException as error:
         if recorder.run.error:
             error.__dict__["trace"] = Trace(recorder.run)
         raise
+    finally:
+        if own_pass:
+            own_pass.close()
     return Trace(recorder.run)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
     from shapetrace.analysis.mixing.answers import Mixing, Reads
     from shapetrace.analysis.mixing.structure import Structure
+    from shapetrace.records.gradients import Status, Zero
     from shapetrace.report.notebook import EmbeddedDiagram, EmbeddedReport
     from shapetrace.report.output import Written
     from shapetrace.report.views.report import Report
@@ -141,6 +143,16 @@ class Error(NamedTuple):
     line: int | None
 
 
+class Gradient(NamedTuple):
+    """What the backward pass did for one parameter, as `Trace.gradients` gives it to users."""
+
+    status: Status
+    norm: float | None  # None if no gradient arrived, or it could not be measured
+    zero: Zero | None  # when it is zero, if it is
+    vanishes_at: Op | None
+    values: np.ndarray | None  # the whole gradient, if the parameter is small
+
+
 class Trace:
     """One recorded run. `run` holds the plain records, as they are stored."""
 
@@ -200,6 +212,25 @@ class Trace:
             return None
         place = location_of(self.run, failure.call, failure.span)
         return Error(failure.type, failure.message, place.file, place.line)
+
+    @cached_property
+    def gradients(self) -> dict[str, Gradient]:
+        """By parameter path, a shared parameter under its first. Empty if there was no backward pass."""
+        backward = self.run.backward
+        if backward is None:
+            return {}
+        values = {each.tensor: each.values for each in backward.gradients}
+        found = {}
+        for parameter, each in zip(self.run.parameters, backward.parameters):
+            kept = None if each.tensor is None else values.get(each.tensor)
+            found[parameter.names[0]] = Gradient(
+                each.status,
+                math.nan if each.has_nan else math.inf if each.has_inf else each.norm,
+                each.zero,
+                None if each.vanishes_at is None else self.ops[each.vanishes_at],
+                kept.array() if kept and kept.shape == parameter.shape else None,
+            )
+        return found
 
     @cached_property
     def graph(self) -> nx.DiGraph:

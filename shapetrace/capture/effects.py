@@ -13,6 +13,7 @@ from shapetrace.capture.calls.roots import Runaway
 from shapetrace.capture.calls.stack import CallStack
 from shapetrace.capture.encoding import GLANCE, PLAIN_OPERANDS, WHOLE, ValueEncoder, tensors_among
 from shapetrace.capture.functions import Behaviour
+from shapetrace.capture.gradients.observer import GradientObserver
 from shapetrace.capture.tensors.blocks import Blocks
 from shapetrace.capture.tensors.data_sizes import DataSizes
 from shapetrace.capture.tensors.live import LiveTensor
@@ -55,6 +56,7 @@ class OpWriter:
         self.data_sizes = DataSizes(run)
         self._run, self._stack, self._table, self._axes, self._undo = run, stack, table, axes, undo
         self._max_ops = max_ops
+        self.gradients: GradientObserver | None = None
         self._blocks = table.sampler and Blocks(run, table.sampler)
         self._backward_passes: tuple[int, ...] = ()
         self._operands: list[torch.Tensor] = []
@@ -103,6 +105,8 @@ class OpWriter:
         pending = Pending(op, behaviour, args, kwargs, frame, operands, entries, out)
         if behaviour.has_effects or (kwargs and (out or kwargs.get("inplace") or "generator" in kwargs)):
             self._prepare(pending, func)
+        if self.gradients:
+            self.gradients.before_op(operands, entries)
         return pending
 
     def _encode_captured(self, arguments: list[Any]) -> list[Any]:
@@ -170,6 +174,8 @@ class OpWriter:
                 self._stack.scopes[-1].rebound.append((entry, self._run.tensors[entry.record.same_as]))
         self._stack.add(op)
         self._axes.apply(op, pending.args, pending.kwargs, pending.operands, pending.frame)
+        if self.gradients:
+            self.gradients.after_op(op, pending.operands, entries, outputs)
         if self._blocks:
             self._blocks.keep(op, pending.operands)
         is_decided = behaviour.sized_by_values and (len(entries) > 1 or op.name != "getitem")

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from types import TracebackType
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import nn
@@ -24,6 +24,8 @@ from shapetrace.capture.effects import OpWriter
 from shapetrace.capture.encoding import WHOLE
 from shapetrace.capture.function_mode import OpMode
 from shapetrace.capture.fused_attention import FusedAttention
+from shapetrace.capture.gradients.observer import GradientObserver
+from shapetrace.capture.gradients.passes import Passes, ProgramPasses
 from shapetrace.capture.redaction import Redactor
 from shapetrace.capture.scripted_calls import listening
 from shapetrace.capture.tensors.live import LiveTensors
@@ -46,7 +48,7 @@ class Finished(NamedTuple):
     result: Any
     inputs: dict[int, torch.Tensor]  # by their records' ids
     modules: list[nn.Module]
-    has_hidden_writes: bool
+    undo: Undo
 
 
 class _Observers:
@@ -113,6 +115,8 @@ class Recorder:
         self.redactor = Redactor(typed)
         self.target, self._input_axes, self._max_ops = target, axes or {}, max_ops
         self._sampler = values if isinstance(values, Sampler) else Sampler() if values else None
+        self.observed_passes: Literal["own", "program"] | None = None  # backward ones; set before entering
+        self.gradients: GradientObserver | None = None  # whoever set that closes this
         self._undo: Undo | None = None
         self._collector = ExitStack()
 
@@ -129,7 +133,7 @@ class Recorder:
                 else:
                     result = self._call_without_frame(args, kwargs)
             if inspect:
-                inspect(Finished(self.run, result, inputs, modules, self._undo.has_hidden_writes))
+                inspect(Finished(self.run, result, inputs, modules, self._undo))
         finally:
             try:
                 self._put_back()
@@ -177,6 +181,8 @@ class Recorder:
         try:
             _this_thread.recording = True
             self._collector.enter_context(collector_slowed())
+            if self.observed_passes:
+                self._observe_gradients(observers)
             observers.stance.hold()
             observers.mode.__enter__()
             sys.settrace(observers.tracer)
@@ -186,6 +192,14 @@ class Recorder:
             observers.axes.finish(observers.stack.sources)
             raise
         return self
+
+    def _observe_gradients(self, observers: _Observers) -> None:
+        is_own, scopes = self.observed_passes == "own", observers.stack.scopes
+        passes = Passes(self._sampler) if is_own else ProgramPasses(self._sampler, lambda: bool(scopes))
+        self.gradients = observers.ops.gradients = observers.roots.gradients = GradientObserver(
+            self._draft, passes
+        )
+        self.gradients.watch_parameters(observers.index.parameter_tensors())
 
     def _stop(self, traceback: TracebackType | None) -> None:
         sys.settrace(self._previous_tracer)

@@ -156,6 +156,7 @@ def _add_script_options(parser: argparse.ArgumentParser) -> None:
 def _add_recording_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("recording").add_argument
     add("--no-values", dest="values", action="store_false", help="record shapes only")
+    add("--backward", action="store_true", help="also record the gradients of a backward pass")
     add(
         "--max-ops",
         type=_whole_number(1),

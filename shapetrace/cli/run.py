@@ -39,7 +39,7 @@ def run(options: argparse.Namespace) -> int:
             seed=options.seed,
         )
         announce("Recording")
-        trace = prepared.trace(options.values, options.max_ops, options.probe)
+        trace = prepared.trace(options.values, options.max_ops, options.probe, options.backward)
     warn(prepared.warnings)
     if options.owns_process:
         gc.freeze()  # a report may bring on a collection, which then skips torch and the model

@@ -5,6 +5,7 @@ from functools import lru_cache
 from itertools import chain
 from math import prod
 
+from shapetrace.records.gradients import Backward
 from shapetrace.records.schema import (
     Action,
     Call,
@@ -170,6 +171,23 @@ class _Checker:
             for it in series.inputs
         )
 
+    def backward(self, backward: Backward) -> bool:
+        tensors, parameters, stops = self.run.tensors, backward.parameters, backward.stops
+        ids = [each.tensor for each in (*backward.gradients, *parameters, *stops)]  # type: ignore[attr-defined]
+        ops = [each.vanishes_at for each in parameters] + [each.op for each in stops]
+        return (
+            _within((*ids, *backward.starts, *backward.unknown), self.tensors)
+            and _within((*ops, backward.non_finite.op if backward.non_finite else None), self.ops)
+            and len(parameters) in (0, len(self.run.parameters))
+            and all(_fits_in(each.values, tensors[each.tensor].shape) for each in backward.gradients)
+            and all(
+                len(each.positions) == len(each.parameters) > 0
+                and _within(each.positions, self._length(each.tensor, each.axis))
+                and _within(chain(*each.parameters), len(parameters))
+                for each in backward.updates
+            )
+        )
+
     def first_fault(self) -> str | None:
         run = self.run
         lists: dict[str, Sequence[Call | Op | Tensor]] = {
@@ -188,6 +206,8 @@ class _Checker:
             return "a setting or parameter is malformed"
         if run.series and not self.series(run.series):
             return "the series does not fit the inputs"
+        if run.backward and not self.backward(run.backward):
+            return "the gradients do not fit the other records"
         self._outputs = [op.outputs if len(op.outputs) < 8 else set(op.outputs) for op in run.ops]
         unfit = (
             *(f"call {call.id}" for call in run.calls if not self.call(call)),

@@ -4,12 +4,13 @@ Records refer to one another by id, which is the position in the run's list of t
 """
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
-if TYPE_CHECKING:
-    import numpy as np
+from shapetrace.records.gradients import Backward
+from shapetrace.records.values import Record, Values
+from shapetrace.records.values import Stats as Stats
 
 FORMAT_VERSION = 1
 
@@ -36,34 +37,6 @@ Family = Literal[
     "flip", "gather", "scatter", "embedding", "topk", "sort", "reduce", "cumulative", "softmax", "norm",
     "linear", "matmul", "attention", "conv", "pool", "interpolate", "fft", "recurrent", "other",
 ]  # fmt: skip
-
-
-class Record(Struct, omit_defaults=True, gc=False):
-    """Records hold ids and plain data, never each other's owners, so the cycle collector can skip them."""
-
-
-class Stats(Record):
-    """Over the finite elements of a large tensor (magnitudes, if complex); None where there are none."""
-
-    min: float | None
-    max: float | None
-    mean: float | None
-    has_nan: bool = False
-    has_inf: bool = False
-
-
-class Values(Record):
-    """A tensor's elements in C order: all of them, or its leading corner if `shape` is smaller."""
-
-    data: bytes
-    dtype: str  # NumPy's name; types that NumPy lacks are widened to float32
-    shape: tuple[int, ...]
-    stats: Stats | None = None  # only beside a corner, and not for weights
-
-    def array(self) -> "np.ndarray":
-        import numpy as np
-
-        return np.frombuffer(self.data, self.dtype).reshape(self.shape)
 
 
 class Tensor(Record):
@@ -338,6 +311,7 @@ class Run(Struct):
     series: Series | None = None
     parameters: list[Parameter] = []
     experiments: list[Experiment] = []
+    backward: Backward | None = None  # None if none was asked for or seen
     sources: list[Source] = []
     calls: list[Call] = []  # in the order entered
     ops: list[Op] = []

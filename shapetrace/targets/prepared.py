@@ -16,6 +16,7 @@ from torch import nn
 from shapetrace import api
 from shapetrace.capture.axes.construction.building import naming_weights
 from shapetrace.capture.experiments.reruns import Reruns
+from shapetrace.capture.gradients.own_pass import OwnPass
 from shapetrace.capture.recorder import Recorder
 from shapetrace.errors import UsageError
 from shapetrace.privacy import CUT, scrubbed
@@ -67,16 +68,20 @@ class Prepared:
                 return axes | {name: [names for key, names in self.inputs.axes.items() if key not in axes]}
         return axes
 
-    def trace(self, values: bool = True, max_ops: int = api.MAX_OPS, probe: bool = False) -> Trace:
+    def trace(
+        self, values: bool = True, max_ops: int = api.MAX_OPS, probe: bool = False, backward: bool = False
+    ) -> Trace:
         """Record the model. If it raises, the trace is returned all the same, with its `error` set."""
         public = USUAL | self.request.settings  # our own defaults are as public as what the user typed
         recorder = Recorder(self.model, self.axes, values, max_ops, typed=public)
         args, kwargs = self.inputs.arrange(self.model)
         reruns = Reruns(self.model, args, kwargs) if probe else None
+        own_pass = OwnPass(recorder, True, probe) if backward else None
+        has_gradients = self.request.train or backward
         seed_everything(self.request.seed)
         try:
-            with torch.set_grad_enabled(self.request.train), self.observing():
-                trace = api.trace_with(recorder, args, kwargs, reruns)
+            with torch.set_grad_enabled(has_gradients), self.observing():
+                trace = api.trace_with(recorder, args, kwargs, reruns, own_pass)
         except MissingSetting as error:
             raise error.for_user(model_name(self.model), self.settings) from None
         except (Exception, SystemExit) as error:
@@ -101,8 +106,11 @@ class Prepared:
             trace.run.series = self.inputs.windows.record(trace.run, values)
         if self.annotations:
             trace.annotate(self.annotations)
-        if reruns and not trace.error:  # last, since on another path the model may read other settings
-            with torch.set_grad_enabled(self.request.train):
+        # These come last, since on another path the model may read other settings.
+        with torch.set_grad_enabled(has_gradients):
+            if own_pass:
+                own_pass.explain_zeros(args, kwargs)
+            if reruns and not trace.error:
                 api.add_experiments(trace, reruns)
         return trace
 

@@ -275,6 +275,11 @@ class ModuleIndex:
             item.names[0].rpartition(".")[2] for listed in self.quantized.values() for item in listed
         )
 
+    def parameter_tensors(self) -> list[torch.Tensor]:
+        """In the order of `parameters`, which also lists packed ones after these."""
+        tensors = (self.holders[key].tensor for key in self._parameter_names)
+        return [tensor for tensor in tensors if not is_lazy(tensor)]
+
     def parameters(self) -> list[Parameter]:
         tensors = ((self.holders[key].tensor, names) for key, names in self._parameter_names.items())
         return [

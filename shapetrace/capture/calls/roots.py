@@ -9,6 +9,7 @@ import torch
 from shapetrace.capture.axes.tracker import AxisTracker
 from shapetrace.capture.calls.modules import ModuleIndex
 from shapetrace.capture.encoding import WHOLE, ValueEncoder
+from shapetrace.capture.gradients.observer import GradientObserver
 from shapetrace.capture.messages import Message, message_of
 from shapetrace.capture.tensors.memory import is_dense
 from shapetrace.capture.tensors.table import TensorTable
@@ -62,6 +63,7 @@ class RootCalls:
         self._input_axes, self._axes, self._undo = input_axes, axes, undo
         self.failure: Message | None = None  # what `Redactor` puts before the message of the run's error
         self.input_tensors: dict[int, torch.Tensor] = {}  # by id; held only while the caller holds them too
+        self.gradients: GradientObserver | None = None
         self._inputs: dict[str, list[int]] = {}
         self._is_target = self._has_run_target = False
 
@@ -105,6 +107,8 @@ class RootCalls:
             if tensors:
                 run.inputs.setdefault(name, []).extend(tensors)
         run.outputs += tensors_in(call.result)
+        if self.gradients:
+            self.gradients.after_model(self._table.live.entries.values(), self._index.parameter_tensors())
         if call.raised and raised:
             error, innermost, span, traceback = raised
             op, needs_values = failed[1:] if failed and failed[0] is error else (None, False)

@@ -1,11 +1,12 @@
 """Runs a traced model again, from the state that its recording began in, and undoes each run."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import nn
 
 from shapetrace.capture.calls.roots import Runaway
 from shapetrace.capture.compiler import EagerStance
@@ -22,7 +23,7 @@ from shapetrace.capture.undo import Undo
 from shapetrace.records.schema import Run
 
 _KEPT_BYTES = 1 << 30  # of a run whose tensors are all kept whole
-_FAILURES = (Exception, SystemExit, Runaway)
+FAILURES = (Exception, SystemExit, Runaway)
 
 Replacement = tuple[int, torch.Tensor]
 """The id of an input, and the values that it is to have."""
@@ -55,7 +56,7 @@ class Reruns:
 
     def remember(self, finished: Finished) -> None:
         self.inputs, self._modules = finished.inputs, finished.modules
-        self.is_bare = not finished.has_hidden_writes
+        self.is_bare = not finished.undo.has_hidden_writes
         self._device = finished.run.device
         self._max_ops = 10 * len(finished.run.ops) + 1000  # a changed input may never leave a loop
         if can_afford_trials(finished.run):
@@ -84,7 +85,7 @@ class Reruns:
     def observe(self, replacement: Replacement | None = None) -> Run | None:
         """A recording that has all values of every result. It is for comparing, and is never stored."""
         with self._inputs_copied(replacement):
-            return self._record(_whole_sampler())
+            return self._record(whole_sampler())
 
     @contextmanager
     def _inputs_copied(self, replacement: Replacement | None) -> Iterator[None]:
@@ -108,7 +109,7 @@ class Reruns:
         try:
             with quietly():
                 recorder.run_and_undo(self._args, self._kwargs, inspect)
-        except _FAILURES:
+        except FAILURES:
             return None
         return recorder.run
 
@@ -116,26 +117,30 @@ class Reruns:
         undo = Undo()
         guard = WriteGuard(undo, self._device, self._max_ops, control)
         try:
-            self._keep_state(undo)
+            keep_state(undo, self._modules, self.inputs.values(), self._args, self._kwargs)
             with quietly(), listening(undo.before_scripted_call), EagerStance() as stance:
                 stance.hold()
                 with guard:
                     result = self._target(*self._args, **self._kwargs)
             return Outcome(_arrays_in(result), guard.steps, global_fingerprint())
-        except _FAILURES:
+        except FAILURES:
             return None
         finally:
             undo.restore()
 
-    def _keep_state(self, undo: Undo) -> None:
-        for module in self._modules:
-            undo.keep_module(module, vars(module).copy())
-            for weight in (*module._parameters.values(), *module._buffers.values()):
-                if weight is not None:
-                    undo.protect(weight)
-        for tensor in self.inputs.values():
-            undo.protect(tensor)
-        ValueEncoder(id, undo.keep_container).encode([*self._args, *self._kwargs.values()], WHOLE + 1)
+
+def keep_state(
+    undo: Undo, modules: list[nn.Module], inputs: Iterable[torch.Tensor], args: tuple, kwargs: dict[str, Any]
+) -> None:
+    """Save what a recording would have saved by the time that the model starts."""
+    for module in modules:
+        undo.keep_module(module, vars(module).copy())
+        for weight in (*module._parameters.values(), *module._buffers.values()):
+            if weight is not None:
+                undo.protect(weight)
+    for tensor in inputs:
+        undo.protect(tensor)
+    ValueEncoder(id, undo.keep_container).encode([*args, *kwargs.values()], WHOLE + 1)
 
 
 def is_plain(tensor: torch.Tensor) -> bool:
@@ -143,7 +148,7 @@ def is_plain(tensor: torch.Tensor) -> bool:
     return is_dense(tensor) and not (tensor.is_quantized or tensor.is_meta)
 
 
-def _whole_sampler() -> Sampler:
+def whole_sampler() -> Sampler:
     return Sampler(whole_elements=_KEPT_BYTES, budget_bytes=2 * _KEPT_BYTES)
 
 
@@ -154,7 +159,7 @@ def _outcome_of(finished: Finished) -> Outcome:
 
 
 def _arrays_in(result: Any) -> list[np.ndarray | None]:
-    sampler = _whole_sampler()
+    sampler = whole_sampler()
     arrays: list[np.ndarray | None] = []
 
     def keep(tensor: torch.Tensor) -> int:

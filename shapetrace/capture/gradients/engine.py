@@ -1,0 +1,69 @@
+"""Runs autograd on a graph so that nothing is left of it: no `.grad` changes, and no optimizer hook runs."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch.autograd.function import BackwardCFunction
+from torch.autograd.graph import GradientEdge
+
+
+class Graph:
+    """The autograd graph behind one tensor. It can be differentiated any number of times."""
+
+    def __init__(
+        self, root: torch.Tensor, weights: Sequence[torch.Tensor], inputs: Sequence[GradientEdge] = ()
+    ) -> None:
+        """It ends at `inputs`, whose history is the caller's."""
+        self._root = root
+        leaves, self.has_custom_functions = _walk(root, {edge.node for edge in inputs})
+        if self.has_custom_functions and inputs:
+            leaves, inputs = _walk(root, set())[0], ()
+        trainable = [each for each in (*weights, root) if each.requires_grad and each.is_leaf]
+        self._leaves = list({id(each): each for each in (*leaves, *trainable)}.values())
+        self._inputs = inputs
+
+    def run(self) -> None:
+        """A whole pass, for the sake of the hooks."""
+        self.gradients([*self._leaves, *self._inputs])
+
+    def gradients(
+        self, wanted: Sequence[Any], seed: torch.Tensor | None = None
+    ) -> Sequence[torch.Tensor | None]:
+        """`seed` is the gradient of the root, if that is no scalar."""
+        if not self.has_custom_functions:
+            return torch.autograd.grad(self._root, wanted, seed, retain_graph=True, allow_unused=True)
+        # A reentrant checkpoint or a reversible layer runs a pass of its own, which only fills `.grad`.
+        with ExitStack() as stack:
+            for leaf in self._leaves:
+                stack.enter_context(_borrowing_grad(leaf))
+            torch.autograd.backward(self._root, seed, retain_graph=True)
+            return [leaf.grad for leaf in wanted]
+
+
+def _walk(root: torch.Tensor, ends: set[Any]) -> tuple[list[torch.Tensor], bool]:
+    """The leaves, and whether any node runs Python."""
+    nodes: list[Any] = [root.grad_fn] if root.grad_fn is not None and root.grad_fn not in ends else []
+    seen = {None, *ends, *nodes}
+    for node in nodes:
+        for following, _ in node.next_functions:
+            if following not in seen:
+                seen.add(following)
+                nodes.append(following)
+    leaves = [node.variable for node in nodes if type(node).__name__ == "AccumulateGrad"]
+    return leaves, any(isinstance(node, BackwardCFunction) for node in nodes)
+
+
+@contextmanager
+def _borrowing_grad(leaf: torch.Tensor) -> Iterator[None]:
+    """Also silences the hooks that follow accumulation, which is where an optimizer may step."""
+    hooks = leaf._post_accumulate_grad_hooks or {}
+    saved_hooks, saved = dict(hooks), leaf.grad
+    try:
+        hooks.clear()
+        leaf.grad = None
+        yield
+    finally:
+        leaf.grad = saved
+        hooks.update(saved_hooks)

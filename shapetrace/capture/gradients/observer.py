@@ -1,0 +1,240 @@
+"""Hooks the autograd graph of a recorded run, so that a backward pass gives each record its gradient.
+
+Hooks go on the graph's nodes and not on tensors, since a node stands for one version of a tensor, as a record
+does. They only read. `close` removes them all.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import torch
+from torch.autograd.graph import GradientEdge, Node
+from torch.utils.hooks import RemovableHandle, unserializable_hook
+
+from shapetrace.capture.gradients.passes import Passes
+from shapetrace.capture.gradients.sums import GradientSum
+from shapetrace.capture.tensors.live import LiveTensor
+from shapetrace.capture.tensors.memory import is_dense, unwrapped
+from shapetrace.records.gradients import Stop, StopReason
+from shapetrace.records.schema import Op, Run, Tensor
+
+_next_node_number = torch._C._autograd._get_sequence_nr
+
+
+def _is_in_custom_function() -> bool:
+    """Torch turns forward-mode gradients off while an `autograd.Function` runs its forward."""
+    return not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
+
+
+class GradientObserver:
+    """Hooks each tensor that has a gradient, and notes the ops that pass none on.
+
+    `OpWriter` calls it before and after each op, and `RootCalls` when the model returns.
+    """
+
+    def __init__(self, run: Run, passes: Passes) -> None:
+        self.passes = passes
+        self.sums: dict[int, GradientSum] = {}  # by the id of each record that requires a gradient
+        self.unknown: set[int] = set()
+        self.stops: list[Stop] = []
+        self.parameters: list[torch.Tensor] = []  # in the order of `Run.parameters`
+        self.parameter_sums: dict[int, GradientSum] = {}  # by the id of the object
+        self.input_edges: list[GradientEdge] = []  # of inputs that have a history, which is the caller's
+        self._run = run
+        self._node_hooks: list[RemovableHandle] = []
+        self._tensor_hooks: list[RemovableHandle] = []
+        self._first_node = 0  # of the op that is running
+
+    def watch_parameters(self, parameters: list[torch.Tensor]) -> None:
+        """Whether or not an op reads them, since the loss may."""
+        self.parameters = parameters
+        for tensor in parameters:
+            if tensor.requires_grad and id(tensor) not in self.parameter_sums:
+                self.parameter_sums[id(tensor)] = self._hook_tensor(tensor, None)
+
+    def before_op(self, operands: list[torch.Tensor], entries: list[LiveTensor]) -> None:
+        for tensor, entry in zip(operands, entries):
+            if entry.record.id not in self.sums and tensor.requires_grad and not _is_stale(tensor, entry):
+                self._watch_late(tensor, entry.record)
+        self._first_node = _next_node_number()
+
+    def after_op(
+        self, op: Op, operands: list[torch.Tensor], entries: list[LiveTensor], outputs: list[LiveTensor]
+    ) -> None:
+        results = [(tensor, each.record) for each in outputs if (tensor := each.ref()) is not None]
+        if _is_in_custom_function():
+            self.unknown.update(record.id for tensor, record in results if _is_continuous(tensor))
+            return
+        tracked = [pair for pair in results if pair[0].requires_grad] if torch.is_grad_enabled() else []
+        if len(tracked) < len(results) or op.escapes:
+            self._note_stops(op, operands, results, bool(tracked))
+        if not tracked:
+            return
+        for tensor, entry in zip(operands, entries):
+            if entry.record.id not in self.sums and tensor.requires_grad and _is_stale(tensor, entry):
+                self._watch_stale_view(tensor, entry.record, op)
+        if op.in_place and tracked[0][0]._is_view() and tracked[0][0].grad_fn is not None:
+            self._watch_written_view(*tracked.pop(0), op)
+        self._watch(tracked, op.id, self._first_node)
+
+    def after_model(self, entries: Iterable[LiveTensor], parameters: list[torch.Tensor]) -> None:
+        """Hook what no op has read, such as a result that a custom `Function` made."""
+        self.watch_parameters(parameters)
+        outputs = set(self._run.outputs)
+        for entry in entries:
+            tensor, record = entry.ref(), entry.record
+            if record.id in self.sums or tensor is None or not tensor.requires_grad:
+                continue
+            if _is_stale(tensor, entry):
+                if record.id in outputs:
+                    self._watch_stale_view(tensor, record, None)
+            elif entry.version == tensor._version or record.id in outputs:
+                self._watch_late(tensor, record)
+
+    def is_graph_alive(self) -> bool:
+        """Whether a backward pass could still go through the recorded ops."""
+        return any(handle.hooks_dict_ref() is not None for handle in self._node_hooks)
+
+    def close(self) -> None:
+        for handle in (*self._node_hooks, *self._tensor_hooks):
+            handle.remove()
+        with torch._C.DisableTorchFunction():
+            for tensor in self.parameters:
+                if id(tensor) in self.parameter_sums and not tensor._backward_hooks:
+                    tensor._backward_hooks = None
+        self.passes.close()
+        self.parameters, self.input_edges, self._node_hooks, self._tensor_hooks = [], [], [], []
+
+    def _note_stops(
+        self,
+        op: Op,
+        operands: list[torch.Tensor],
+        results: list[tuple[torch.Tensor, Tensor]],
+        passes_some: bool,
+    ) -> None:
+        read = (place for place in range(len(operands)) if place not in op.unread)
+        if not any(op.inputs[place] in self.sums for place in read):
+            return
+        if passes_some:
+            self.stops += [Stop(op.id, "index", each.id) for t, each in results if not _is_continuous(t)]
+            return
+        reason: StopReason = "detach"
+        if op.escapes:
+            reason = "python"
+        elif not any(_is_continuous(tensor) for tensor, _ in results):
+            reason = "index"
+        elif not torch.is_grad_enabled() and op.name not in ("detach", "detach_", "data"):
+            reason = "no_grad"
+            if op.in_place and op.inputs[0] in self.sums:  # its target keeps the history that it had
+                return
+        self.stops.append(Stop(op.id, reason))
+
+    def _watch_late(self, tensor: torch.Tensor, record: Tensor) -> None:
+        """A tensor that no op has just made: a weight, an input, or one that has since gained a gradient."""
+        if record.id in self.unknown and _is_in_custom_function():
+            return  # it gets its node when that function returns
+        if record.kind == "input" and tensor.grad_fn is not None and unwrapped(tensor) is None:
+            self.input_edges.append(GradientEdge(tensor.grad_fn, tensor.output_nr))
+            self.sums[record.id] = self._hook_tensor(tensor, record)
+        else:
+            self._watch([(tensor, record)], record.op, None)
+
+    def _watch(self, tensors: list[tuple[torch.Tensor, Tensor]], op: int | None, first: int | None) -> None:
+        """`first` is the number of the first node that `op` made, if it may have made several."""
+        by_node: dict[Node, dict[int, GradientSum]] = {}
+        for tensor, record in tensors:
+            if record.same_as in self.sums:
+                self.sums[record.id] = self.sums[record.same_as]
+            elif (known := self.parameter_sums.get(id(tensor))) is not None:
+                self.sums[record.id], known.record = known, known.record or record
+            elif unwrapped(tensor) is not None:
+                self.unknown.add(record.id)
+                continue
+            elif (node := _node_of(tensor)) is not None:
+                target = self.sums[record.id] = GradientSum(record, tensor._is_view())
+                by_node.setdefault(node, {})[tensor.output_nr] = target
+            elif not tensor._is_view() or record.op is None or first is not None:
+                self.sums[record.id] = self._hook_tensor(tensor, record)
+            self.unknown.discard(record.id)
+        for node, sums in by_node.items():
+            self._node_hooks.append(
+                node.register_prehook(partial(self.passes.at_node, sums, op, first, None))
+            )
+
+    def _hook_tensor(self, tensor: torch.Tensor, record: Tensor | None) -> GradientSum:
+        target = GradientSum(record)
+        self._tensor_hooks.append(
+            tensor.register_hook(unserializable_hook(partial(self.passes.at_leaf, target)))
+        )
+        return target
+
+    def _watch_written_view(self, view: torch.Tensor, record: Tensor, op: Op) -> None:
+        """Autograd takes a write to a view as one to its base, and goes around the view's own node.
+
+        So the view's gradients, after and before the write, are cut out of the base's.
+        """
+        base: Any = view._base
+        before = self._run.tensors[op.inputs[0]]
+        node, cut = base.grad_fn, _cutter(view, base)
+        if node is None or cut is None or type(node).__name__ != "CopySlices":
+            return
+        after = self.sums[record.id] = GradientSum(record)
+        hook = partial(self.passes.at_node, {0: after}, op.id, self._first_node, cut)
+        self._node_hooks.append(node.register_prehook(hook))
+        was_written = before.op is not None and self._run.ops[before.op].in_place
+        if before.id in self.sums and not was_written:
+            self.sums[before.id].comes_in_parts = True
+            self._node_hooks.append(
+                node.register_hook(partial(self.passes.after_write, self.sums[before.id], cut))
+            )
+        self._give_up_views_under(before)
+
+    def _watch_stale_view(self, view: torch.Tensor, record: Tensor, reader: Op | None) -> None:
+        """A view whose base was written has a new node, and its earlier ones are left out of the graph."""
+        if record.previous is not None:
+            self.unknown.add(record.previous)
+            self._give_up_views_under(self._run.tensors[record.previous])
+        if reader and reader.in_place and reader.inputs[0] == record.id:
+            self.sums[record.id] = GradientSum(record)  # all of it comes through the write
+        else:
+            self._watch([(view, record)], None, None)
+
+    def _give_up_views_under(self, record: Tensor) -> None:
+        """Of a view of a view, the gradient goes straight to the base."""
+        tensors, ops = self._run.tensors, self._run.ops
+        while record.op is not None and record.is_view and not ops[record.op].in_place:
+            record = tensors[ops[record.op].inputs[0]]
+            if (known := self.sums.get(record.id)) is not None and known.is_of_view:
+                self.unknown.add(record.id)
+
+
+def _is_continuous(tensor: torch.Tensor) -> bool:
+    return tensor.is_floating_point() or tensor.is_complex()
+
+
+def _is_stale(tensor: torch.Tensor, entry: LiveTensor) -> bool:
+    """Asking such a view for its node would make one, and so change the order in which gradients add up."""
+    return entry.record.kind == "updated" and tensor._is_view()
+
+
+def _node_of(tensor: torch.Tensor) -> Node | None:
+    with suppress(RuntimeError):  # a view that autograd will refuse to differentiate
+        return tensor.grad_fn
+    return None
+
+
+def _cutter(view: torch.Tensor, base: torch.Tensor) -> Callable[[torch.Tensor], torch.Tensor] | None:
+    """A function from a gradient of the base to its cells under the view."""
+    if not is_dense(view) or view.dtype != base.dtype:
+        return None
+    layout: Sequence[Any] = base.shape, base.stride()
+    part: Sequence[Any] = view.shape, view.stride(), view.storage_offset() - base.storage_offset()
+
+    def cut(gradient: torch.Tensor) -> torch.Tensor:
+        if gradient.stride() != layout[1] or gradient.storage_offset():
+            gradient = gradient.new_empty_strided(*layout).copy_(gradient)
+        return gradient.as_strided(*part)
+
+    return cut

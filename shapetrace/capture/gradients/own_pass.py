@@ -1,0 +1,121 @@
+"""The backward pass that `trace(backward=...)` runs, after the recording and before it is undone."""
+
+import math
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_map_only
+
+from shapetrace.capture.compiler import EagerStance
+from shapetrace.capture.encoding import tensors_among
+from shapetrace.capture.experiments.guard import WriteGuard
+from shapetrace.capture.gradients.engine import Graph
+from shapetrace.capture.gradients.float64 import Float64Runs, ModelState
+from shapetrace.capture.gradients.losses import Loss, LossFunction, loss_of
+from shapetrace.capture.gradients.observer import GradientObserver
+from shapetrace.capture.gradients.summary import fill_in
+from shapetrace.capture.gradients.updates import updates_by_position
+from shapetrace.capture.gradients.zeros import explain_zeros
+from shapetrace.capture.messages import message_of, public_message
+from shapetrace.capture.quiet import quietly
+from shapetrace.capture.recorder import Finished, Recorder
+from shapetrace.errors import UsageError
+from shapetrace.records.gradients import Backward
+
+
+@contextmanager
+def differentiable() -> Iterator[None]:
+    """Gradients are on in this block, whatever the caller's mode."""
+    with torch.inference_mode(False), torch.enable_grad():
+        yield
+
+
+def fit_for_autograd(args: tuple, kwargs: dict[str, Any]) -> tuple[tuple, dict[str, Any]]:
+    """The same arguments, with copies of those made in inference mode, which autograd refuses."""
+    copies = {id(each): each.clone() for each in tensors_among([args, kwargs]) if each.is_inference()}
+    if not copies:
+        return args, kwargs
+    return tree_map_only(torch.Tensor, lambda each: copies.get(id(each), each), (args, kwargs))
+
+
+class OwnPass:
+    """Has a recorder observe gradients, runs one backward pass, and gives the run its `Backward`."""
+
+    def __init__(self, recorder: Recorder, backward: bool | LossFunction, probe: bool) -> None:
+        """With `probe`, more is spent on which position of an output updates which weight."""
+        if not (backward is True or callable(backward)):
+            raise UsageError(
+                "backward must be True, False or a function from the result to a loss, "
+                f"not {type(backward).__name__}."
+            )
+        self.function = backward if callable(backward) else None
+        self._recorder, self._probe = recorder, probe
+        self._state: ModelState | None = None  # once there are gradients
+        recorder.observed_passes = "own"
+        name = getattr(backward, "__name__", "")
+        # As it stands if the model raises.
+        self.record = Backward("function" if self.function else "squared_error", "model_raised")
+        self.record.function = name if isinstance(name, str) and name.isidentifier() else ""
+
+    def close(self) -> None:
+        """However the run has ended."""
+        self._recorder.run.backward = self.record
+        if self._recorder.gradients:
+            self._recorder.gradients.close()
+
+    def run(self, finished: Finished) -> None:
+        run, record, observer = finished.run, self.record, self._recorder.gradients
+        assert observer is not None
+        if run.device == "meta":
+            record.missing = "meta"
+            return
+        with EagerStance() as stance:
+            stance.hold()
+            with WriteGuard(finished.undo, run.device, sys.maxsize, None):  # the function is the user's code
+                loss = loss_of(finished.result, self.function)
+            record.loss, record.starts = loss.kind, [run.outputs[place] for place in loss.starts]
+            try:
+                self._differentiate(loss, observer)
+            except Exception as error:
+                message = public_message(
+                    message_of(error, error.__traceback__), self._recorder.redactor.vocabulary
+                )
+                record.missing, record.error = "backward_raised", f"{type(error).__name__}: {message}"
+                return
+            fill_in(record, run, observer)
+            if record.missing is None:
+                record.updates = updates_by_position(run, record, finished.result, observer, self._probe)
+                self._state = ModelState(
+                    finished.modules, observer.parameters, list(finished.inputs.values())
+                )
+
+    def explain_zeros(self, args: tuple, kwargs: dict[str, Any]) -> None:
+        """Once the run is undone, since this runs the model again from the same state."""
+        if self._state:
+            run = self._recorder.run
+            explain_zeros(
+                run,
+                self.record,
+                Float64Runs(self._recorder.target, args, kwargs, self._state, self.function, run),
+            )
+
+    def _differentiate(self, loss: Loss, observer: GradientObserver) -> None:
+        record, passes = self.record, observer.passes
+        if loss.value is None or not loss.value.requires_grad:
+            record.missing = "no_gradient"
+            return
+        record.missing = None
+        if passes.keeps_values and math.isfinite(value := loss.value.item()):
+            record.value = value
+        graph = Graph(loss.value, observer.parameters, observer.input_edges)
+        passes.measures, passes.repeats = True, graph.has_custom_functions
+        graph.run()
+        passes.measures = False
+        if unlocated := passes.non_finite:
+            passes.locates, passes.non_finite = True, None
+            with quietly():
+                graph.run()
+            passes.locates, passes.non_finite = False, passes.non_finite or unlocated
