@@ -67,6 +67,8 @@ def evaluate(
     expr: Expr, at: Mapping[Index, Any], values: Values, rounding: Rounding | None = None
 ) -> Evaluated:
     """Any part of a formula. `at` gives each free index an int or an array, and arrays are broadcast."""
+    if type(expr) is int or type(expr) is Index:  # as most subscripts are
+        return Evaluated(_widened(at[expr] if type(expr) is Index else expr), np.True_)
     try:
         with np.errstate(all="ignore"):
             rank = max([0 if type(index) is int else np.ndim(index) for index in at.values()], default=0)
@@ -113,7 +115,8 @@ class _Grid:
             return Evaluated(_widened(expr), np.True_)
         if (done := self._done.get(id(expr))) is None:
             values, known = self._compute(expr)
-            done = self._done[id(expr)] = expr, Evaluated(self._rounded(expr, _widened(values)), known)
+            values = self._rounded(expr, _widened(values)) if self._rounding else _widened(values)
+            done = self._done[id(expr)] = expr, Evaluated(values, known)
         return done[1]
 
     def _rounded(self, node: Node, values: np.ndarray) -> np.ndarray:
@@ -247,7 +250,10 @@ class _Grid:
             *(np.clip(part.values, 0, size - 1).astype(np.intp) for part, size in zip(parts, sizes)),
         )
         _joint_shape(*at)
-        return np.ma.getdata(result)[at], known & _all_known(parts) & ~np.ma.getmaskarray(result)[at]
+        known = known & _all_known(parts)
+        if type(result) is not np.ndarray and np.ma.isMaskedArray(result):  # `np.ma` is slow to import
+            return result.data[at], known & ~np.ma.getmaskarray(result)[at]
+        return result[at], known
 
 
 def _either(condition: Any, first: Evaluated, second: Evaluated) -> Evaluated:

@@ -116,8 +116,8 @@ class Operand(Struct, frozen=True):
         return len(self.shape)
 
     def __getitem__(self, position: Expr | Sequence[Expr]) -> "Read":
-        position = tuple(position) if isinstance(position, Sequence) else (position,)
-        if len(position) != self.rank:
+        position = tuple(position) if isinstance(position, (tuple, list, range)) else (position,)
+        if len(position) != len(self.shape):
             raise IndexError(f"{len(position)} indices for `{self.name}` of shape {self.shape}")
         return Read(self, position)
 
@@ -262,7 +262,10 @@ def all_of(conditions: Iterable[Expr]) -> Expr:
 
 def apply(function: str, *args: Any) -> Expr:
     """An `Apply`, or something simpler that is equal to it."""
-    if function in _ON_CONSTANTS and not any(isinstance(arg, Node) for arg in args):
+    first, last = args[0], args[-1]
+    if type(first) is Index and type(last) is int and _NEUTRAL.get(function) == last:  # as in most subscripts
+        return first
+    if function in _ON_CONSTANTS and not (isinstance(first, Node) or isinstance(last, Node)):
         try:
             return _ON_CONSTANTS[function](*args)
         except ArithmeticError:  # torch gives inf or nan where Python raises
@@ -281,6 +284,7 @@ def apply(function: str, *args: Any) -> Expr:
     return Apply(function, args)
 
 
+_NEUTRAL = {"add": 0, "subtract": 0, "multiply": 1, "floor_divide": 1}
 _ON_CONSTANTS: dict[str, Callable[..., Any]] = {
     "add": operator.add, "subtract": operator.sub, "multiply": operator.mul, "divide": operator.truediv,
     "floor_divide": operator.floordiv, "remainder": operator.mod, "negative": operator.neg,
@@ -345,7 +349,8 @@ def _weighted_sum(parts: Iterable[tuple[Any, int]]) -> Expr:
                 terms[term] = terms.get(term, 0) + factor * weight
         else:
             terms[part] = terms.get(part, 0) + weight
-    terms = {term: factor for term, factor in terms.items() if factor}
+    if 0 in terms.values():
+        terms = {term: factor for term, factor in terms.items() if factor}
     for term, factor in terms.items() if len(terms) > 1 else ():
         if type(term) is Apply and term.function == "remainder":  # (i // d) * d + i % d is i
             whole, divisor = term.args
@@ -376,7 +381,7 @@ def _divided(expr: Any, divisor: int) -> tuple[Expr, Expr]:
 
 def broadcast_shape(*shapes: Shape) -> Shape:
     from_the_right = zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1)
-    return tuple(max(sizes) if all(sizes) else 0 for sizes in from_the_right)[::-1]
+    return tuple([max(sizes) if all(sizes) else 0 for sizes in from_the_right])[::-1]
 
 
 def ravel(position: Sequence[Expr], shape: Sequence[int]) -> Expr:

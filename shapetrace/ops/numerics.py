@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import cache
 from statistics import NormalDist
 from typing import Any
 
@@ -48,6 +49,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
+@cache
 def function_named(name: str) -> Callable[..., Any] | None:
     """Of an `Apply` or `Along`. None if it has only a definition, or cannot be computed at all."""
     own = _FUNCTIONS.get(name) or NUMERICS.get(name)

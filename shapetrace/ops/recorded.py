@@ -136,6 +136,8 @@ class BoundOp:
     @property
     def ordered_operands(self) -> list[Operand]:
         """In the order of its parameters, whichever way the call was spelled."""
+        if len(self.operands) < 2:
+            return self.operands
         if self.entry is None:
             return sorted(self.operands, key=lambda operand: "" if operand.name.isdecimal() else operand.name)
         order = _parameter_order(self.entry.name)

@@ -17,7 +17,6 @@ from shapetrace.ops.expressions import (
     Select,
     Table,
     apply,
-    indices,
     select,
 )
 
@@ -66,8 +65,12 @@ def free_indices(expr: Expr) -> list[Index]:
     if not isinstance(expr, Node):
         return []
     bound = expr.over if isinstance(expr, _BINDERS) else ()
-    inner = {index: None for child in children(expr) for index in free_indices(child)}
-    return [index for index in inner if index not in bound]
+    found: list[Index] = []
+    for child in children(expr):
+        for index in [child] if type(child) is Index else free_indices(child):
+            if index not in found and index not in bound:
+                found.append(index)
+    return found
 
 
 def substitute(expr: Expr, values: Mapping[Index, Expr]) -> Expr:
@@ -80,20 +83,30 @@ def rewrite(expr: Any, change: Callable[[Node], Expr], values: Mapping[Index, Ex
 
     Bound indices are replaced by new ones, so nothing that is put in can be mistaken for them.
     """
-    values = values or {}
-    if type(expr) is tuple:
-        return tuple([rewrite(item, change, values) for item in expr])
-    if type(expr) is Index:
-        return values.get(expr, expr)
-    if not isinstance(expr, Node):
-        return expr
-    if isinstance(expr, _BINDERS):
-        values = {**values, **dict(zip(expr.over, indices(index.size for index in expr.over)))}
-    rebuilt = _rebuilt(type(expr), *rewrite(astuple(expr), change, values))
-    return change(rebuilt) if type(rebuilt) is type(expr) else rebuilt
+    return _rewritten((expr,), change, values or {})[0]
 
 
-def _rebuilt(kind: type, *fields: Any) -> Any:
+def _rewritten(
+    parts: tuple[Any, ...], change: Callable[[Node], Expr], values: Mapping[Index, Expr]
+) -> tuple[Any, ...]:
+    done = []
+    for part in parts:
+        kind = type(part)
+        if kind is Index:
+            part = values.get(part, part)
+        elif kind is tuple:
+            part = _rewritten(part, change, values)
+        elif issubclass(kind, Node):
+            inner = values
+            if kind in _BINDERS:
+                inner = {**values, **{index: Index(index.size) for index in part.over}}
+            part = _rebuilt(kind, _rewritten(astuple(part), change, inner))
+            part = change(part) if type(part) is kind else part
+        done.append(part)
+    return tuple(done)
+
+
+def _rebuilt(kind: type, fields: tuple[Any, ...]) -> Any:
     if kind is Affine:
         return sum(term * factor for term, factor in fields[0]) + fields[1]
     if kind is Apply:

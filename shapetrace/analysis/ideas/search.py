@@ -29,7 +29,7 @@ class Ideas:
         self._innermost = graph.innermost
         for recogniser in RECOGNISERS:
             self._apply(recogniser, graph)
-        self.all.sort(key=lambda idea: (min(idea.ops), -len(idea.ops), len(list(_outward(idea)))))
+        self.all.sort(key=lambda idea: (min(idea.ops), -len(idea.ops), len(_outward(idea))))
         for idea in self.all:
             if idea.parent:
                 idea.parent.children.append(idea)
@@ -43,7 +43,7 @@ class Ideas:
 
     def at(self, op: int) -> list[Idea]:
         """Those that hold an op, innermost first."""
-        return list(_outward(self._innermost.get(op)))
+        return _outward(self._innermost.get(op))
 
     def counted_by(self, tensor: int, place: int) -> str | None:
         """Whether an axis counts each "feature" or each "position", if its origin tells. It needs no name."""
@@ -58,7 +58,9 @@ class Ideas:
 
     def _apply(self, recogniser: Recogniser, graph: TermGraph) -> None:
         anchors = [term for function in recogniser.anchors for term in graph.by_function.get(function, ())]
-        for term in sorted(anchors, key=attrgetter("number"), reverse=recogniser.backward):
+        if len(recogniser.anchors) > 1:
+            anchors.sort(key=attrgetter("number"))
+        for term in anchors[::-1] if recogniser.backward else anchors:
             is_tried = recogniser.nested or not term.holder
             if is_tried and (finding := _attempt(recogniser, term)) and self._place(finding):
                 graph.results.update(dict.fromkeys(finding.results, finding.idea))
@@ -66,7 +68,7 @@ class Ideas:
     def _place(self, finding: Finding) -> bool:
         """Puts an idea around those that it holds. One that would cut across an earlier one is dropped."""
         idea, innermost = finding.idea, self._innermost
-        met = {other for first in {innermost.get(op) for op in idea.ops} for other in _outward(first)}
+        met = {other for first in set(map(innermost.get, idea.ops)) for other in _outward(first)}
         around = [other for other in met if other.ops > idea.ops]
         held = met.difference(around)
         if any(other.ops == idea.ops and other.kind == idea.kind for other in held):
@@ -77,9 +79,7 @@ class Ideas:
             idea.ops |= stray
             for part in idea.parts[:1]:
                 part.ops |= stray
-        idea.parent = min(
-            around, key=lambda other: (len(other.ops), -len(list(_outward(other)))), default=None
-        )
+        idea.parent = min(around, key=lambda other: (len(other.ops), -len(_outward(other))), default=None)
         for other in held:
             if other.parent is idea.parent:
                 other.parent = idea
@@ -96,7 +96,9 @@ def _attempt(recogniser: Recogniser, term: Term) -> Finding | None:
         return None
 
 
-def _outward(idea: Idea | None) -> Iterator[Idea]:
+def _outward(idea: Idea | None) -> list[Idea]:
+    chain = []
     while idea:
-        yield idea
+        chain.append(idea)
         idea = idea.parent
+    return chain

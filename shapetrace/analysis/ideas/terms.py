@@ -111,7 +111,7 @@ class Term:
     def holder(self) -> Idea | None:
         """The innermost idea found so far that holds its op."""
         idea = self.graph.innermost.get(self.op)
-        return idea if idea and self.record.op == self.op else None
+        return idea if idea and self.graph.run.tensors[self.tensor].op == self.op else None
 
     @property
     def idea(self) -> Idea | None:

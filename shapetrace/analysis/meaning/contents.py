@@ -5,7 +5,7 @@ encoder  ->  "2 layers of self-attention + feed-forward"
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from shapetrace.analysis.calls import CallTree, ops_in
@@ -72,6 +72,13 @@ class Topic(NamedTuple):
     layer: tuple[Phrase, ...] = ()  # of a stack, the labels of what each layer holds
 
 
+@cache
+def _topic_of(family: str) -> Topic | None:
+    """Of an op that is no part of an idea."""
+    rank = MINOR if family in _MINOR_FAMILIES else PLAIN
+    return Topic(phrase(f"topic.{family}"), rank, family) if has_words(f"topic.{family}") else None
+
+
 def leading(topics: Iterable[Topic], limit: int) -> tuple[Phrase, ...]:
     """The labels of the few that tell most, in the order run. Minor ones only where there are no others."""
     distinct = list(dict.fromkeys(topics))
@@ -119,6 +126,8 @@ class Contents:
     def core(self, ops: Iterable[int]) -> list[int]:
         """Those of some ops that do most, and so decide what all of them are for."""
         ops, efforts = list(ops), self._efforts
+        if len(ops) < 2:
+            return ops
         most = max(map(efforts.__getitem__, ops), default=MOVE)
         return [op for op in ops if efforts[op] == most]
 
@@ -218,11 +227,10 @@ class Contents:
         """An idea is a topic if it lies within `extent`. A residual is told by what its branch holds."""
         seen: set[Idea] = set()
         for op in ops:
-            chain = self.ideas.at(op)
+            chain, family = self.ideas.at(op), self._families[op]
             if not seen.isdisjoint(chain):
                 continue
-            idea = next((i for i in reversed(chain) if i.role != "residual" and self._is_in(i, extent)), None)
-            family = self._families[op]
+            idea = self._outermost_in(chain, extent)
             if idea:
                 seen.add(idea)
                 yield Topic(idea.label, _rank_of(idea), idea.role)
@@ -232,20 +240,28 @@ class Contents:
                 and any(i.role == "residual" and self._holds_all_of(i, extent) for i in chain)
             ):
                 yield Topic(phrase("topic.residual_conv"), MAJOR, family)
-            elif has_words(f"topic.{family}") and self._efforts[op] and not self._is_slight(op):
-                yield Topic(phrase(f"topic.{family}"), MINOR if family in _MINOR_FAMILIES else PLAIN, family)
+            elif self._efforts[op] and (topic := _topic_of(family)) and not self._is_slight(op):
+                yield topic
 
     def _is_slight(self, op: int) -> bool:
         """Whether it only turns indices and flags into others, or is a product that sums over nothing."""
         if self._families[op] == "matmul" and (action := self.run.ops[op].action):
             return all(link is not None for links in action.links for link in links)
-        tensors = (*self.run.ops[op].inputs, *self.run.ops[op].outputs)
-        return all(self.run.tensors[tensor].dtype.startswith(("int", "bool")) for tensor in tensors)
+        return self._numbers.isdisjoint(self.run.ops[op].inputs + self.run.ops[op].outputs)
 
-    def _is_in(self, idea: Idea, extent: range) -> bool:
-        """Whether the middle of its work is, and one end."""
-        work = self._work_of(idea)
-        return work[len(work) // 2] in extent and (work[0] in extent or work[-1] in extent)
+    @cached_property
+    def _numbers(self) -> set[int]:
+        """The tensors that hold neither indices nor flags."""
+        return {tensor.id for tensor in self.run.tensors if not tensor.dtype.startswith(("int", "bool"))}
+
+    def _outermost_in(self, chain: list[Idea], extent: range) -> Idea | None:
+        """Of those that are no residual, and have the middle of their work and one end of it in `extent`."""
+        for idea in reversed(chain):
+            if idea.role != "residual":
+                work = self._work_of(idea)
+                if work[len(work) // 2] in extent and (work[0] in extent or work[-1] in extent):
+                    return idea
+        return None
 
     def _stacks(self, items: Sequence[Item]) -> dict[int, list[Call]]:
         """Each series of layers of one class that feed each other, under the first. The rest map to []."""

@@ -6,6 +6,7 @@ from functools import cached_property
 from shapetrace.analysis.phrases import Code, Phrase, axis_name, axis_of, phrase, product_of, shape_in_names
 from shapetrace.ops import BoundOp
 from shapetrace.ops.expressions import Operand
+from shapetrace.ops.formulas import Formula
 from shapetrace.ops.recorded import family_of
 from shapetrace.ops.roles import AxisRole, OperandRoles, Roles, axis_roles
 from shapetrace.records.schema import Op, Run
@@ -35,17 +36,24 @@ class OpRoles:
         """`run` is the op's, with the page's names for sizes."""
         self.bound, self.run, self.op = bound, run, bound.op
         shapes = [self.run.tensors[tensor].shape for tensor in self.op.outputs]
-        number = next((number for number, shape in enumerate(shapes) if 0 not in shape), 0)
-        self.result, self.result_shape = self.op.outputs[number], shapes[number]
-        self.formula = bound.formula(number)
-        self.roles = axis_roles(self.formula) if self.formula else Roles({}, ())
-        read = self.roles.operands
-        self.operands: dict[Operand, OperandRoles] = {
-            operand: read[operand]
-            for operand in bound.ordered_operands
-            if operand in read and not read[operand].steers
-        }
+        self._output = next((number for number, shape in enumerate(shapes) if 0 not in shape), 0)
+        self.result, self.result_shape = self.op.outputs[self._output], shapes[self._output]
+
+    @property
+    def formula(self) -> Formula | None:
+        """It is built when first asked for: a step that is like an earlier one needs only its own names."""
+        return self.bound.formula(self._output)
+
+    @cached_property
+    def roles(self) -> Roles:
+        return axis_roles(self.formula) if self.formula else Roles({}, ())
+
+    @cached_property
+    def operands(self) -> dict[Operand, OperandRoles]:
         """Those whose values reach the result."""
+        read = self.roles.operands
+        ordered = (operand for operand in self.bound.ordered_operands if operand in read)
+        return {operand: read[operand] for operand in ordered if not read[operand].steers}
 
     @cached_property
     def main(self) -> Operand:
@@ -120,9 +128,9 @@ class OpRoles:
 
     def mention(self, tensor: int) -> Phrase:
         """One of its tensors by its place in the op. A page puts the variable's name there instead."""
-        operands = [operand.id for operand in self.bound.ordered_operands if operand.name != "out"]
         if tensor in self.op.outputs:
             return phrase("operand.result")
+        operands = [operand.id for operand in self.bound.ordered_operands if operand.name != "out"]
         number = operands.index(tensor) + 1 if tensor in operands else 1
         return phrase("operand.numbered" if len(operands) > 1 else "operand.only", number=number)
 

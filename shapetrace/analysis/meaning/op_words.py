@@ -32,6 +32,7 @@ def _table(name: str) -> dict[str, str]:
     return catalogue_file("en", "ops.toml")[name]
 
 
+@cache
 def has_words(key: str) -> bool:
     table, _, entry = key.partition(".")
     return entry in _table(table)

@@ -129,7 +129,7 @@ def _collection(passage: Passage) -> Phrase | None:
 @_rule
 def _first_entry(passage: Passage) -> Phrase | None:
     """Of a join with an empty tensor, as where a cache is begun."""
-    operands = passage.op.op.inputs if passage.op and passage.family == "cat" else ()
+    operands = passage.op.op.inputs if passage.family == "cat" and passage.op else ()
     is_first = [0 in passage.run.tensors[tensor].shape for tensor in operands] == [True, False]
     return phrase("title.join_to_nothing") if is_first else None
 

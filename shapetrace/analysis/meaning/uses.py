@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from functools import cached_property
+from itertools import filterfalse
 from math import prod
 
 from shapetrace.analysis.ideas import Idea, Ideas
@@ -23,12 +24,17 @@ class Uses:
         self.run, self.ideas = run, ideas
 
     @cached_property
-    def _readers(self) -> dict[int, list[int]]:
+    def _readers(self) -> dict[int, list[Op]]:
         readers = defaultdict(list)
         for op in self.run.ops:
             for tensor in op.reads:
-                readers[tensor].append(op.id)
+                readers[tensor].append(op)
         return readers
+
+    @cached_property
+    def _served_ideas(self) -> dict[int, Idea]:
+        """By op, the innermost idea that holds it, of those at which a use ends."""
+        return {op: idea for idea in self.ideas if idea.role not in _AROUND for op in idea.ops}
 
     @cached_property
     def _aside(self) -> set[int]:
@@ -60,8 +66,8 @@ class Uses:
         for tensor in followed:
             if tensor in self.run.outputs or len(followed) > _MAX_FOLLOWED:
                 return None
-            for op in map(self.run.ops.__getitem__, self._readers.get(tensor, ())):
-                idea = next((each for each in self.ideas.at(op.id) if each.role not in _AROUND), None)
+            for op in self._readers.get(tensor, ()):
+                idea = self._served_ideas.get(op.id)
                 if idea and self._steers(tensor, idea):
                     key = f"purpose.{idea.kind}"
                     found.add(phrase(key) if has_words(key) else phrase("purpose.idea", idea=idea.label))
@@ -70,7 +76,7 @@ class Uses:
                 elif op.name == "grid_sample" and tensor != op.inputs[0]:
                     found.add(phrase("purpose.grid"))
                 elif not op.multiply_adds or self._stays_square(op):
-                    followed += [made for made in op.outputs if made not in seen]
+                    followed += filterfalse(seen.__contains__, op.outputs)
                     seen.update(op.outputs)
                 elif self._mixes_by(op, tensor):
                     found.add(phrase("purpose.mixing"))

@@ -141,15 +141,16 @@ class Positions:
         subscript: list[Any] = []
         for axis, place in enumerate(places, 1):
             at, known = evaluate(place, grid, lookups)
-            if not np.all(known):
+            if known is not np.True_ and not np.all(known):
                 sets = self.join.reduce(sets, axis, keepdims=True)
             at = np.minimum(np.maximum(at, 0), sets.shape[axis] - 1).astype(np.intp)
             subscript.append(at.reshape((1,) * (rank - at.ndim) + at.shape))
         sets = sets[:, *subscript] if places else sets.reshape(-1, *[1] * rank)
         for guard in guards:
             holds, known = evaluate(guard, grid, lookups)
-            sets = sets * ((holds != 0) | ~known)
-        sets = self.join.reduce(sets, tuple(range(1, len(bound) + 1)))
+            sets = sets * (holds != 0 if known is np.True_ else (holds != 0) | ~known)
+        if bound:
+            sets = self.join.reduce(sets, tuple(range(1, len(bound) + 1)))
         return self._label([position.index(index) for index in kept], sets)
 
     def _with_prefixes(

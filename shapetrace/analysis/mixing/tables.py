@@ -45,4 +45,7 @@ def compact(array: np.ndarray, first_axis: int = 0) -> np.ndarray:
 
 def grid_of(over: Sequence[Index]) -> dict[Index, np.ndarray]:
     """All values of the indices, each along an axis of its own."""
-    return dict(zip(over, np.indices([index.size for index in over], sparse=True)))
+    return {
+        index: np.arange(index.size).reshape([index.size if other is index else 1 for other in over])
+        for index in over
+    }

@@ -63,7 +63,7 @@ def _is_mask(item: Any) -> bool:
 
 
 def _is_array(item: Any) -> bool:
-    return bool(_shape_of(item))
+    return type(item) is not slice and type(item) is not int and bool(_shape_of(item))
 
 
 def _axes_taken(item: Any) -> int:
@@ -145,6 +145,8 @@ def _source(input: Operand, items: tuple[Any, ...], position: Position) -> Posit
     for item in items:
         if item is None:
             others.pop(0)
+        elif item == WHOLE:
+            source.append(others.pop(0))
         elif isinstance(item, slice):
             source.append(others.pop(0) * (item.step or 1) + (item.start or 0))
         elif isinstance(item, int):
@@ -180,6 +182,8 @@ def _assignment(
         own = y.position[axis : axis + _axes_taken(item)]
         if item is None:
             region.append(0)
+        elif item == WHOLE:
+            region.append(own[0])
         elif isinstance(item, slice):
             taken = range(input.shape[axis])[item]
             offset = own[0] - taken.start

@@ -1,5 +1,6 @@
 """One diagram of a page while it is put together: which box stands for what, and the arrows between them."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 from itertools import pairwise
 
@@ -16,6 +17,10 @@ End = FoldedStep | CallInput | None
 """What a wire starts or ends at; None is the call's result."""
 
 _MAX_ABREAST = 3
+
+
+def _first_number(part: FoldedStep | FoldedLoop) -> int:
+    return next(nodes_in([part])).number
 
 
 class Sketch:
@@ -84,18 +89,23 @@ class Sketch:
                 lines = [] if style == "carried" else self._label(bundle, with_shapes and style == "values")
                 self.diagram.arrows.append(Arrow(start, end, lines, style))
 
-    def _frames(self, block: Block, prefix: str) -> list[Frame]:
+    def _frames(self, block: Block, prefix: str, numbers: range) -> list[Frame]:
+        """Of the loops that hold any of the steps with these numbers."""
         frames = []
-        for place, loop in enumerate(block):
-            if isinstance(loop, FoldedLoop):
+        start = max(bisect_right(block, numbers.start, key=_first_number) - 1, 0)
+        for place in range(start, bisect_left(block, numbers.stop, key=_first_number)):
+            if isinstance(loop := block[place], FoldedLoop):
                 drawn = (self.box_of.get(node) for node in loop.body if isinstance(node, FoldedStep))
                 boxes = list(dict.fromkeys(box.id for box in drawn if box and box.step))
-                inner = self._frames(loop.body, f"{prefix}{place}_")
-                label = wrapped(f"×{loop.count}  {shortened(loop.header, 48)}", "note", 80, 1)[0].text
-                if any(node.varies for node in nodes_in(loop.body)):
-                    label += f" · {self.say('diagram.varies')}"
-                frames += [Frame(f"{prefix}{place}", label, boxes, inner)] if boxes or inner else []
+                inner = self._frames(loop.body, f"{prefix}{place}_", numbers)
+                if boxes or inner:
+                    frames.append(Frame(f"{prefix}{place}", self._frame_label(loop), boxes, inner))
         return frames
+
+    def _frame_label(self, loop: FoldedLoop) -> str:
+        label = wrapped(f"×{loop.count}  {shortened(loop.header, 48)}", "note", 80, 1)[0].text
+        varies = any(node.varies for node in nodes_in(loop.body))
+        return f"{label} · {self.say('diagram.varies')}" if varies else label
 
     def _rows(self, nodes: list[FoldedStep], joined: set[tuple[str, str]]) -> list[list[str]]:
         """Boxes that ran one after another stand side by side, unless one needs another or a loop begins."""
@@ -111,7 +121,8 @@ class Sketch:
     def arrange(self, nodes: list[FoldedStep]) -> None:
         """Frame the loops and keep the boxes in the order run. To save width, offer one box to a row."""
         diagram = self.diagram
-        diagram.frames = self._frames(self.wiring.block, "loop")
+        if nodes:
+            diagram.frames = self._frames(self.wiring.block, "loop", range(nodes[0].number, nodes[-1].number + 1))
         joined = {(arrow.source, arrow.target) for arrow in diagram.arrows}
         rows = self._rows(nodes, joined)
         for upper, lower in pairwise(rows):
