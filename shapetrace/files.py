@@ -2,13 +2,14 @@
 
 import os
 import shutil
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from shapetrace.errors import UsageError
 
 
-def write_whole(path: Path, content: str | bytes) -> None:
+def write_whole(path: Path, content: str | bytes | Iterable[bytes]) -> None:
     """Replace `path` in one step. Text is written as UTF-8 with its line endings untouched."""
     # A report has hundreds of small files, for which pathlib would take longer than the writing.
     folder = os.path.dirname(path) or os.curdir
@@ -17,7 +18,8 @@ def write_whole(path: Path, content: str | bytes) -> None:
         if not os.path.isdir(folder):
             os.makedirs(folder, exist_ok=True)
         with open(draft, "wb") as file:
-            file.write(content.encode() if isinstance(content, str) else content)
+            content = content.encode() if isinstance(content, str) else content
+            file.writelines([content] if isinstance(content, bytes) else content)
         if os.path.exists(path):
             shutil.copymode(path, draft)
         os.replace(draft, path)

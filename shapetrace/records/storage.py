@@ -1,6 +1,6 @@
 """A run as the text of `trace.json`, and back."""
 
-import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
@@ -10,9 +10,11 @@ from shapetrace.errors import UsageError
 from shapetrace.gc_pause import collector_paused
 from shapetrace.records.integrity import first_fault
 from shapetrace.records.key_order import KeyOrder, infer_key_order, key_order_of, restore_key_order
-from shapetrace.records.schema import FORMAT_VERSION, Run, Source
+from shapetrace.records.schema import FORMAT_VERSION, Call, Op, Run, Source, Tensor
+from shapetrace.records.sharing import Sharing
 
-_AS_WRITTEN = re.compile(r'\s*\{\s*"format"')
+_LONG_LISTS = {"calls": Call, "ops": Op, "tensors": Tensor}
+_RECORDS_IN_A_PIECE = 256
 
 
 class _Header(msgspec.Struct):
@@ -31,23 +33,61 @@ class TracedCode(msgspec.Struct):
     sources: list[Source] = []
 
 
+def encode_in_pieces(run: Run) -> Iterator[bytes]:
+    """So that the text of a long run is never whole in memory."""
+    fields = msgspec.structs.asdict(run) | {"key_order": key_order_of(run)}
+    for place, (name, value) in enumerate(fields.items()):
+        yield (b',"%b":' if place else b'{"%b":') % name.encode()
+        if name not in _LONG_LISTS or not value:
+            yield msgspec.json.encode(value)
+            continue
+        for start in range(0, len(value), _RECORDS_IN_A_PIECE):
+            yield b"," if start else b"["
+            yield msgspec.json.encode(value[start : start + _RECORDS_IN_A_PIECE])[1:-1]
+        yield b"]"
+    yield b"}\n"
+
+
 def encode(run: Run) -> bytes:
-    record = msgspec.structs.asdict(run) | {"key_order": key_order_of(run)}
-    return msgspec.json.Encoder().encode_lines([record])  # it adds the newline without a copy of the text
+    return b"".join(encode_in_pieces(run))
+
+
+def _split(file: Path) -> tuple[_Header, bytes, dict[str, list[bytes]]]:
+    """A file's header, its text without the long lists, and the text of each of their records."""
+    fields = msgspec.json.decode(file.read_text(encoding="utf-8-sig").encode(), type=dict[str, msgspec.Raw])
+    lists = {name: fields.pop(name) for name in _LONG_LISTS if name in fields}
+    header = msgspec.json.decode(text := msgspec.json.encode(fields), type=_Header)
+    if header.version != FORMAT_VERSION:
+        raise UsageError(
+            f"{file} has format version {header.version}, and this shapetrace reads version "
+            f"{FORMAT_VERSION}. Upgrade shapetrace."
+        )
+    decode = msgspec.json.Decoder(list[msgspec.Raw]).decode
+    return header, text, {name: [*map(bytes, decode(records))] for name, records in lists.items()}
+
+
+def _decode_records(run: Run, lists: dict[str, list[bytes]]) -> None:
+    """Each text is let go once it is read, so the records can take its memory."""
+    sharing = Sharing()
+    for name, texts in lists.items():
+        kind, records = _LONG_LISTS[name], getattr(run, name)
+        decode, shared = msgspec.json.Decoder(kind).decode, getattr(sharing, kind.__name__.lower())
+        texts.reverse()
+        try:
+            while texts:
+                records.append(shared(decode(texts.pop())))
+        except msgspec.ValidationError as error:
+            fault, _, within = str(error).partition(" - at `$")
+            raise msgspec.ValidationError(f"{fault} - at `$.{name}[{len(records)}]{within or '`'}") from None
 
 
 @collector_paused()
 def read(file: Path) -> Run:
     """A stored run, once it is certain that its records fit together."""
     try:
-        text = file.read_text(encoding="utf-8-sig")
-        header = msgspec.json.decode(text, type=_Header)
-        if header.version != FORMAT_VERSION:
-            raise UsageError(
-                f"{file} has format version {header.version}, and this shapetrace reads version "
-                f"{FORMAT_VERSION}. Upgrade shapetrace."
-            )
+        header, text, lists = _split(file)
         run = msgspec.json.decode(text, type=Run)
+        _decode_records(run, lists)
         fault = first_fault(run)
     except OSError as error:
         raise UsageError(f"Cannot read the trace {file}: {error.strerror}.") from None
@@ -59,7 +99,7 @@ def read(file: Path) -> Run:
         raise UsageError(f"The trace {file} is damaged: {fault}.")
     if header.key_order is not None:
         restore_key_order(run, header.key_order)
-    elif not _AS_WRITTEN.match(text):
+    elif not text.startswith(b'{"format"'):  # a tool has sorted the keys
         infer_key_order(run)
     return run
 

@@ -66,7 +66,7 @@ def write_report(
     asked = checked_formats(formats)
     output, written = OutputFolder(folder, asked), Written(folder / "index.html")
     # The trace goes first: whatever happens to the rendering, the run is not lost.
-    write_whole(folder / "trace.json", storage.encode(report.run))
+    write_whole(folder / "trace.json", storage.encode_in_pieces(report.run))
     write_whole(written.report, to_html(report))
     embedded = embedded_diagrams(report.analysed, output.notes.readers_words)
     diagrams = {diagram.name: diagram for diagram in (*embedded, *report.diagrams)}
