@@ -131,7 +131,7 @@ def add_experiments(trace: Trace, reruns: Reruns) -> None:
     from shapetrace.analysis.mixing.questions import open_questions
     from shapetrace.capture.experiments.conduct import conduct
 
-    trace.run.experiments = conduct(trace.run, reruns, open_questions(trace.run), Dataflow)
+    trace.run.experiments = conduct(trace.run, reruns, open_questions(trace._structure), Dataflow)
 
 
 def build(factory: Callable[..., Model], /, **sizes: Any) -> Model:

@@ -159,13 +159,17 @@ class Trace:
     def __init__(self, run: schema.Run) -> None:
         self.run = run
 
+    def __reduce__(self) -> tuple[type[Trace], tuple[schema.Run]]:
+        """A copy or a pickle leaves behind what has been derived from the records."""
+        return type(self), (self.run,)
+
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Trace:
         return cls(storage.read(Path(path) / "trace.json" if Path(path).is_dir() else Path(path)))
 
     def save(self, path: str | PathLike[str]) -> None:
         require_replaceable(Path(path), ".json")
-        write_whole(Path(path), storage.encode(self.run))
+        write_whole(Path(path), storage.encode_in_pieces(self.run))
 
     @property
     def title(self) -> str:
@@ -310,7 +314,8 @@ class Trace:
     def _report(self, lang: str, focus: str | None) -> Report:
         from shapetrace.report.views.report import Report
 
-        return Report(self.run, lang, focus)
+        # Experiments and `mixings` leave the structure behind. A report alone does not, as it may be large.
+        return Report(self.run, lang, focus, vars(self).get("_structure"))
 
     @collector_paused()  # until the report is garbage, so that the collector goes through it only once
     def write(

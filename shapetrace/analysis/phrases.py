@@ -10,6 +10,7 @@ from typing import Any
 from msgspec import Struct
 
 from shapetrace.analysis.local_names import size_text, size_texts
+from shapetrace.precompiled import precompiled
 from shapetrace.records.schema import Run
 
 MAX_AXIS_LABEL = 28
@@ -38,7 +39,9 @@ def phrase(key: str, /, **fields: object) -> Phrase:
 @cache
 def catalogue_file(lang: str, name: str) -> dict[str, dict[str, str]]:
     """The tables of phrases in one file of `templates/lang/`."""
-    return tomllib.loads(files("shapetrace.templates").joinpath(f"lang/{lang}/{name}").read_text("utf-8"))
+    file = files("shapetrace.templates").joinpath(f"lang/{lang}/{name}")
+    text = file.read_text("utf-8")
+    return precompiled(str(file), text, lambda: tomllib.loads(text))
 
 
 def axis_name(run: Run, tensor: int, axis: int, limit: int = MAX_AXIS_LABEL) -> str | None:

@@ -115,13 +115,13 @@ class _Grid:
             return Evaluated(_widened(expr), np.True_)
         if (done := self._done.get(id(expr))) is None:
             values, known = self._compute(expr)
-            values = self._rounded(expr, _widened(values)) if self._rounding else _widened(values)
-            done = self._done[id(expr)] = expr, Evaluated(values, known)
+            done = self._done[id(expr)] = expr, Evaluated(self._rounded(expr, _widened(values)), known)
         return done[1]
 
     def _rounded(self, node: Node, values: np.ndarray) -> np.ndarray:
-        is_rounded = values.dtype.kind in "fc" and type(node) not in (Select, Named)
-        return np.asarray(self._rounding(node, values)) if self._rounding and is_rounded else values
+        if self._rounding and values.dtype.kind in "fc" and type(node) not in (Select, Named):
+            return np.asarray(self._rounding(node, values))
+        return values
 
     def _compute(self, node: Node) -> tuple[Any, Any]:
         match node:

@@ -116,7 +116,7 @@ class Operand(Struct, frozen=True):
         return len(self.shape)
 
     def __getitem__(self, position: Expr | Sequence[Expr]) -> "Read":
-        position = tuple(position) if isinstance(position, (tuple, list, range)) else (position,)
+        position = (position,) if isinstance(position, (Node, int, float)) else tuple(position)
         if len(position) != len(self.shape):
             raise IndexError(f"{len(position)} indices for `{self.name}` of shape {self.shape}")
         return Read(self, position)

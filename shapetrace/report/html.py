@@ -7,7 +7,6 @@ from importlib.resources import files
 from typing import Any
 
 import msgspec
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from pygments.lexers.python import PythonLexer
 from pygments.token import Comment, Keyword, Name, Number, Operator, String
@@ -16,6 +15,7 @@ from shapetrace.gc_pause import collector_paused
 from shapetrace.report.diagrams.mermaid import to_mermaid
 from shapetrace.report.diagrams.svg import to_svg
 from shapetrace.report.scripts import script
+from shapetrace.report.templating import Templates
 from shapetrace.report.views.addresses import address_of
 from shapetrace.report.views.following import makers, output_panel
 from shapetrace.report.views.report import Report
@@ -100,17 +100,8 @@ def asset(name: str) -> Markup:
 
 
 @cache
-def environment() -> Environment:
-    loader = PackageLoader("shapetrace.templates", "")
-    env = Environment(
-        loader=loader,
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        auto_reload=False,
-        optimized=False,  # folding constants takes longer than it saves
-    )
+def environment() -> Templates:
+    env = Templates(autoescape=True)
     env.filters |= {
         "rich": rich,
         "breakable": breakable,

@@ -13,8 +13,9 @@ from shapetrace.errors import UsageError
 from shapetrace.report.options import LANGUAGES
 
 _MARKS = re.compile(r"(`[^`]*`|\{\w+\})")
-_CHINESE = re.compile("[\u3001-\u9fff\uff00-\uffef]")
-_HAN_BESIDE_LATIN = re.compile(
+# These two take milliseconds to compile, and so wait until a report is in Chinese.
+_CHINESE = "[\u3001-\u9fff\uff00-\uffef]"
+_HAN_BESIDE_LATIN = (
     "[\u4e00-\u9fff][^\u2010-\u201f\u3001-\uffef]|[^\u2010-\u201f\u3001-\uffef][\u4e00-\u9fff]"
 )
 
@@ -45,8 +46,9 @@ def paragraphs(text: str) -> list[Text]:
 def catalogue(lang: str) -> dict[str, dict[str, str]]:
     if lang not in LANGUAGES:
         raise UsageError(f"Unknown language {lang!r}. Choose one of {', '.join(LANGUAGES)}.")
-    parts = files("shapetrace.templates").joinpath(f"lang/{lang}").iterdir()
-    return {name: table for part in parts for name, table in catalogue_file(lang, part.name).items()}
+    folder = files("shapetrace.templates").joinpath(f"lang/{lang}")
+    parts = [part.name for part in folder.iterdir() if part.name.endswith(".toml")]
+    return {name: table for part in parts for name, table in catalogue_file(lang, part).items()}
 
 
 @cache
@@ -62,8 +64,8 @@ def _spaced_as_chinese(pieces: list[str | Code]) -> list[str | Code]:
         left = "x" if isinstance(before, Code) else before.rstrip(" ")[-1:]
         right = "x" if isinstance(piece, Code) else piece.lstrip(" ")[:1]
         gap = ""
-        if _CHINESE.search(left + right) and left and right:
-            gap = " " * bool(_HAN_BESIDE_LATIN.fullmatch(left + right))
+        if left and right and re.search(_CHINESE, left + right):
+            gap = " " * bool(re.fullmatch(_HAN_BESIDE_LATIN, left + right))
             piece = piece if isinstance(piece, Code) else piece.lstrip(" ")
             spaced[-1] = before = before if isinstance(before, Code) else before.rstrip(" ")
         if spaced and isinstance(before, str):
@@ -80,6 +82,7 @@ class Wording:
     def __init__(self, lang: str) -> None:
         self.lang = lang
         self._tables = catalogue(lang)
+        self._plain: dict[str, str] = {}  # the entries without fields, which every page asks for again
 
     def table(self, name: str) -> Mapping[str, str]:
         return self._tables[name]
@@ -97,7 +100,10 @@ class Wording:
         return self._tables[table][entry]
 
     def __call__(self, key: str, /, **fields: object) -> str:
-        return str(self.text(key, **fields))
+        if not fields and key in self._plain:
+            return self._plain[key]
+        words = str(self.text(key, **fields))
+        return words if fields else self._plain.setdefault(key, words)
 
     def text(self, key: str, /, **fields: object) -> Text:
         """An entry `key_one` is used instead where the field `count` is 1."""

@@ -1,6 +1,5 @@
 """What structure leaves open, and so what experiments are worth spending on."""
 
-from shapetrace.analysis.dataflow.graph import Dataflow
 from shapetrace.analysis.mixing.structure import Structure
 from shapetrace.analysis.mixing.verdicts import SharedAxis, by_structure
 from shapetrace.records.schema import AxisRef, Question, Run
@@ -36,11 +35,10 @@ def past_and_forecast(structure: Structure, verdicts: list[SharedAxis]) -> tuple
     return None
 
 
-def open_questions(run: Run) -> list[Question]:
+def open_questions(structure: Structure) -> list[Question]:
     """The most important first: the batch, then the main input's other axes, and last what is only a map."""
-    structure = Structure(Dataflow(run))
     verdicts = by_structure(structure)
-    first = main_input(run, verdicts)
+    first = main_input(structure.run, verdicts)
     unproven = sorted((each for each in verdicts if not each.proven), key=lambda each: not each.is_batch)
     questions = [
         Question((each.tensor, each.axis), each.outputs, wants_map=each.tensor == first) for each in unproven

@@ -11,7 +11,7 @@ from shapetrace.analysis.mixing.masks import Masks, is_mask_input
 from shapetrace.analysis.mixing.origins import Origin, Origins, Rule
 from shapetrace.analysis.mixing.tables import Table, Tables
 from shapetrace.gc_pause import collector_paused
-from shapetrace.records.schema import AxisRef, Call, Run
+from shapetrace.records.schema import AxisRef, Call
 
 # For the labels of one axis. A loop that fills a tensor step by step needs the square of its length.
 MAX_NEW_CELLS = 1 << 24
@@ -22,8 +22,8 @@ class Structure:
 
     @collector_paused()
     def __init__(self, flow: Dataflow, formulas: SharedFormulas | None = None) -> None:
-        self.run: Run = flow.run
-        self.origins = Origins(flow, formulas or SharedFormulas(flow.run))
+        self.run, self.flow, self.formulas = flow.run, flow, formulas or SharedFormulas(flow.run)
+        self.origins = Origins(flow, self.formulas)
         self._tables = Tables()
         self._positions: dict[int, Positions] = {}
         self._masks: dict[frozenset[int], Masks] = {}

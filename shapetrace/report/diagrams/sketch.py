@@ -122,7 +122,9 @@ class Sketch:
         """Frame the loops and keep the boxes in the order run. To save width, offer one box to a row."""
         diagram = self.diagram
         if nodes:
-            diagram.frames = self._frames(self.wiring.block, "loop", range(nodes[0].number, nodes[-1].number + 1))
+            diagram.frames = self._frames(
+                self.wiring.block, "loop", range(nodes[0].number, nodes[-1].number + 1)
+            )
         joined = {(arrow.source, arrow.target) for arrow in diagram.arrows}
         rows = self._rows(nodes, joined)
         for upper, lower in pairwise(rows):

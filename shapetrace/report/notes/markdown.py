@@ -4,8 +4,7 @@ import re
 from functools import cache, lru_cache
 from itertools import groupby
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
+from shapetrace.report.templating import Templates
 from shapetrace.report.views.labels import printable
 from shapetrace.report.wording import Text
 
@@ -71,15 +70,8 @@ def header(titles: list[str]) -> str:
 
 
 @cache
-def environment() -> Environment:
+def environment() -> Templates:
     """For `*.md.j2`. Nothing is escaped unasked, so each value goes through one of the filters."""
-    env = Environment(
-        loader=PackageLoader("shapetrace.templates", ""),
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        auto_reload=False,
-        optimized=False,  # folding constants takes longer than it saves
-    )
+    env = Templates(autoescape=False)
     env.filters |= {"prose": prose, "code": code, "fenced": fenced, "row": row, "header": header}
     return env

@@ -24,18 +24,22 @@ from shapetrace.report.wording import Wording
 
 if TYPE_CHECKING:
     from shapetrace.analysis.cells.worked import WorkedElements
+    from shapetrace.analysis.mixing.structure import Structure
 
 
 class AnalysedRun:
     """A run with its dataflow, pages, annotations and language. A report makes one for all its views."""
 
     @collector_paused()
-    def __init__(self, run: Run, lang: str = "en", focus: str | None = None) -> None:
-        self.run, self.focus = run, focus
+    def __init__(
+        self, run: Run, lang: str = "en", focus: str | None = None, structure: "Structure | None" = None
+    ) -> None:
+        """`structure` is the run's, if it has been worked out already."""
+        self.run, self.focus, self._structure = run, focus, structure
         self.say = Wording(lang)
-        self.flow = Dataflow(run)
+        self.flow = structure.flow if structure else Dataflow(run)
         self.tree = self.flow.tree
-        self.formulas = SharedFormulas(run)
+        self.formulas = structure.formulas if structure else SharedFormulas(run)
         self.describer = Describer(self.tree, self.formulas)
         self.annotations = annotations.of_run(run)
         self.translations = Translations(self.annotations.comments, lang)
@@ -73,6 +77,12 @@ class AnalysedRun:
         from shapetrace.analysis.cells.worked import WorkedElements
 
         return WorkedElements(self.formulas)
+
+    @cached_property
+    def structure(self) -> "Structure":
+        from shapetrace.analysis.mixing.structure import Structure
+
+        return self._structure or Structure(self.flow, self.formulas)
 
     def cost_of(self, *calls: Call) -> Cost:
         """The overview and the first page mostly ask for the same, which is the whole run."""

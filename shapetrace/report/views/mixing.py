@@ -11,7 +11,6 @@ from shapetrace.analysis.local_names import size_text
 from shapetrace.analysis.locations import location_of
 from shapetrace.analysis.mixing.calls import is_mask, verdicts_in
 from shapetrace.analysis.mixing.maps import Map, call_maps, model_maps
-from shapetrace.analysis.mixing.structure import Structure
 from shapetrace.analysis.mixing.verdicts import SharedAxis, verdicts_of, weakest
 from shapetrace.analysis.outline import slug
 from shapetrace.analysis.phrases import Code
@@ -81,7 +80,7 @@ class MixingViews:
 
     def __init__(self, analysed: AnalysedRun) -> None:
         self._analysed, self._run, self._say = analysed, analysed.run, analysed.say
-        self.structure = Structure(analysed.flow, analysed.formulas)
+        self.structure = analysed.structure
         self._pages: dict[str, MixingView] = {}
 
     @cached_property

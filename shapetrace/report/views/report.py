@@ -2,6 +2,7 @@
 
 from functools import cached_property
 
+from shapetrace.analysis.mixing.structure import Structure
 from shapetrace.records.schema import Run
 from shapetrace.report.diagrams.diagram import Diagram
 from shapetrace.report.diagrams.figure.view import FigureView
@@ -18,9 +19,11 @@ from shapetrace.report.views.page import PageView, VariantView, page_view
 class Report:
     """A run's views in one language, each made when first asked for. Every output format starts here."""
 
-    def __init__(self, run: Run, lang: str = "en", focus: str | None = None) -> None:
+    def __init__(
+        self, run: Run, lang: str = "en", focus: str | None = None, structure: Structure | None = None
+    ) -> None:
         self.run = run
-        self.analysed = AnalysedRun(run, lang, focus)
+        self.analysed = AnalysedRun(run, lang, focus, structure)
         self.say = self.analysed.say
         self.svg = svg_by_name()
 
