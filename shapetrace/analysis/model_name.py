@@ -13,4 +13,9 @@ def title_of(run: Run) -> str:
         is_own = root.source is not None and not run.sources[root.source].stock
         if is_own and root.module and root.module != "Model":
             return root.module
-    return re.sub(r"-[\w.]+=.*", "", run.name)
+    return without_settings(run.name)
+
+
+def without_settings(name: str) -> str:
+    """`dlinear` for the run named `dlinear-individual=true`."""
+    return re.sub(r"-[\w.]+=.*", "", name)

@@ -41,6 +41,12 @@ def _collect_garbage_rarely() -> None:
     atexit.register(gc.freeze)
 
 
+def _index(options: argparse.Namespace) -> int:
+    from shapetrace.cli.index import index
+
+    return index(options)
+
+
 def _list(options: argparse.Namespace) -> int:
     from shapetrace.targets.builtin.catalogue import describe_targets
 
@@ -55,5 +61,6 @@ _COMMANDS = {
     "show": saved_traces.show,
     "diff": saved_traces.diff,
     "annotate": saved_traces.annotate,
+    "index": _index,
     "list": _list,
 }

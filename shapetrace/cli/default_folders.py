@@ -1,7 +1,7 @@
-"""Choosing the folder under `reports/` for a command without -o, so that no model replaces another's report.
+"""Chooses a model's folder under `reports/`, or under a library's, so that none replaces another's report.
 
 Two models may have one name, and an edited model is still the same one. So a model is known by where its file
-lies, seen from `reports/`, and its folder keeps a hash of that in a small file.
+lies, seen from that root, and its folder keeps a hash of that in a small file.
 """
 
 import os
@@ -18,6 +18,7 @@ from types import ModuleType
 import msgspec
 
 from shapetrace.cli.terminal import warn
+from shapetrace.cli.writing import REPORTS
 from shapetrace.errors import UsageError
 from shapetrace.files import write_whole
 from shapetrace.ownership import checksum, is_own_file
@@ -25,14 +26,17 @@ from shapetrace.records import storage
 from shapetrace.records.schema import Run
 from shapetrace.targets.request import folder_name
 
-REPORTS = Path("reports")
 _MARK = ".shapetrace"
+
+Origin = tuple[str | Path, ...]
+"""The files and names that say which model ran."""
 
 
 @dataclass(frozen=True)
 class Subject:
     """What a report is about: a model with its --set values, or a pair of traces."""
 
+    root: Path  # holds its folder
     name: str  # of its folder, unless another subject has that
     identity: str  # a hash that outlasts edits to the model
     recognises: Callable[[Path], bool]  # whether a report with no valid mark is about it
@@ -45,13 +49,14 @@ class _Mark(msgspec.Struct):
     code: str = ""  # a hash of the trace's source code, which shows if something else has replaced the trace
 
 
-def run_subject(run: Run, *origin: str | Path) -> Subject:
-    """`origin` has the files and names that say which model ran."""
+def run_subject(run: Run, origin: Origin, root: Path) -> Subject:
     name = _name_of(run)
-    return Subject(name, _identity(name, *origin), lambda folder: _is_same_code(_stored_run(folder), run))
+    return Subject(
+        root, name, identity(root, name, *origin), lambda folder: _is_same_code(_stored_run(folder), run)
+    )
 
 
-def target_origin(target: str) -> tuple[str | Path, ...]:
+def target_origin(target: str) -> Origin:
     """For a target of `run`, as `Prepared.request` spells it."""
     if target.startswith("hf:"):
         folder = Path(target.removeprefix("hf:")).expanduser()
@@ -60,7 +65,7 @@ def target_origin(target: str) -> tuple[str | Path, ...]:
     return (Path(file), name) if file.endswith(".py") else (target,)
 
 
-def watch_origin(run: Run) -> tuple[str | Path, ...]:
+def watch_origin(run: Run) -> Origin:
     """Called while the script runs. It counts too, since it decides what an `nn.Sequential` holds."""
     origin: list[str | Path] = ["watch", Path(getattr(sys.modules["__main__"], "__file__", ""))]
     for root in run.calls[:1]:
@@ -76,15 +81,16 @@ def watch_origin(run: Run) -> tuple[str | Path, ...]:
     return tuple(origin)
 
 
-def comparison_subject(runs: tuple[Run, Run], paths: tuple[Path, Path]) -> Subject:
+def comparison_subject(runs: tuple[Run, Run], paths: tuple[Path, Path], root: Path) -> Subject:
     names = [_name_of(run) for run in runs]
     files = [path / "trace.json" if path.is_dir() else path for path in paths]
     name = "-vs-".join(names)
     # A comparison does not say what it compared, but its name does if both runs lie under their own names.
-    is_usual = all(file.resolve().parent == (REPORTS / own).resolve() for file, own in zip(files, names))
+    is_usual = all(file.resolve().parent == (root / own).resolve() for file, own in zip(files, names))
     return Subject(
+        root,
         name,
-        _identity(name, *files),
+        identity(root, name, *files),
         lambda folder: is_usual and folder.name == name and not (folder / "trace.json").exists(),
     )
 
@@ -94,10 +100,12 @@ def folder_for(subject: Subject, chosen: Path | None) -> Iterator[Path]:
     """The folder that the user chose, or else the subject's own. The block writes the report into it."""
     if chosen:
         yield chosen
-        if chosen.resolve().parent == REPORTS.resolve() and _is_named_after(chosen, subject):
+        is_in_root = chosen.resolve().parent == subject.root.resolve()
+        is_kept_apart = subject.root.resolve() == REPORTS.resolve() or any(subject.root.glob(f"*/{_MARK}"))
+        if is_in_root and is_kept_apart and _is_named_after(chosen, subject):
             _mark(chosen, subject)
         return
-    had_reports, folder = REPORTS.exists(), _own_folder(subject)
+    had_root, folder = subject.root.exists(), _own_folder(subject)
     is_new = folder is None
     folder = folder or _claim_a_folder(subject)
     try:
@@ -109,8 +117,8 @@ def folder_for(subject: Subject, chosen: Path | None) -> Iterator[Path]:
             with suppress(OSError):  # bad input leaves nothing behind
                 (folder / _MARK).unlink()
                 folder.rmdir()
-                if not had_reports:
-                    REPORTS.rmdir()
+                if not had_root:
+                    subject.root.rmdir()
 
 
 def _is_named_after(folder: Path, subject: Subject) -> bool:
@@ -118,7 +126,7 @@ def _is_named_after(folder: Path, subject: Subject) -> bool:
 
 
 def _own_folder(subject: Subject) -> Path | None:
-    folders = sorted(folder for folder in REPORTS.glob("*") if _is_named_after(folder, subject))
+    folders = sorted(folder for folder in subject.root.glob("*") if _is_named_after(folder, subject))
     owners = {folder: _owner(folder) for folder in folders}
     marked = (folder for folder in folders if owners[folder] == subject.identity)
     unmarked = (folder for folder in folders if owners[folder] is None and _holds_a_report(folder))
@@ -129,8 +137,8 @@ def _claim_a_folder(subject: Subject) -> Path:
     """Names that differ only in case count as one everywhere, since reports travel between disks."""
     taken = []
     for number in count(1):
-        folder = REPORTS / (subject.name + f"-{number}" * (number > 1))
-        alike = [other for other in REPORTS.glob("*") if _folded(other.name) == _folded(folder.name)]
+        folder = subject.root / (subject.name + f"-{number}" * (number > 1))
+        alike = [other for other in subject.root.glob("*") if _folded(other.name) == _folded(folder.name)]
         if in_the_way := [other for other in alike if other.name != folder.name or _holds_a_report(other)]:
             taken += in_the_way
             continue
@@ -206,15 +214,15 @@ def _name_of(run: Run) -> str:
     return folder_name(run.name or next((call.name.partition(".")[0] for call in run.calls), ""))
 
 
-def _identity(*parts: str | Path) -> str:
-    return checksum(repr([_location(part) if isinstance(part, Path) else part for part in parts]))
+def identity(root: Path, *parts: str | Path) -> str:
+    return checksum(repr([_location(part, root) if isinstance(part, Path) else part for part in parts]))
 
 
-def _location(path: Path) -> str:
+def _location(path: Path, root: Path) -> str:
     """The same after the project has moved, or an installed package has gone into another environment."""
     path = path.resolve()
     with suppress(ValueError):  # on Windows, from one drive to another
-        path = Path(os.path.relpath(path, REPORTS.resolve()))
+        path = Path(os.path.relpath(path, root.resolve()))
     return re.sub(r".*/(site|dist)-packages/", "", path.as_posix())
 
 

@@ -1,7 +1,8 @@
 """The command line's grammar and help. It imports nothing heavy, so that `--help` answers at once."""
 
 import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
@@ -16,10 +17,11 @@ _EXAMPLES = """examples:
   shapetrace run models/PatchTST.py --toy
   shapetrace run net.py:Net --set width=16 --input x=B,10,width
   shapetrace run hf:openai-community/gpt2 --toy
+  shapetrace run models/ --toy --format md -o site
   shapetrace watch --class DLinear -- run.py --model DLinear
 
-exit status: 0 done; 1 the model raised or --expect failed (the report is still written);
-2 bad usage or input"""
+exit status: 0 done; 1 the model raised or --expect failed (the report is still written), or one of
+several failed; 2 bad usage or input"""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -29,11 +31,11 @@ class _Parser(argparse.ArgumentParser):
         raise UsageError(f"{message}. See {self.prog} --help.")
 
 
-def _formats(text: str) -> list[str]:
+def _formats(text: str, choices: Sequence[str] = FORMATS) -> list[str]:
     names = [name.strip().lower() for name in text.split(",")]
     for name in names:
-        if name not in FORMATS:
-            raise argparse.ArgumentTypeError(f"unknown format {name!r}; choose from {','.join(FORMATS)}")
+        if name not in choices:
+            raise argparse.ArgumentTypeError(f"unknown format {name!r}; choose from {','.join(choices)}")
     return names
 
 
@@ -64,6 +66,7 @@ def make_parser() -> argparse.ArgumentParser:
     _add_recording_options(run)
     _add_experiment_options(run)
     _add_output_options(run)
+    _add_library_options(run)
 
     watch = command("watch", "run a script unchanged and record one call of a class")
     _add_script_options(watch)
@@ -103,15 +106,19 @@ def make_parser() -> argparse.ArgumentParser:
     )
     annotate.add_argument("--lang", choices=LANGUAGES, default="en", help="of the hints (default: en)")
 
+    _add_index_options(command("index", "write one page over several reports"))
+
     command("list", "list the built-in models and their settings")
     return parser
 
 
 def _add_model_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "target",
+        "targets",
         metavar="TARGET",
-        help="a built-in model (see `list`), path/file.py[:Name], package.module:Name or hf:ID-OR-FOLDER",
+        nargs="+",
+        help="a built-in model (see `list`), path/file.py[:Name], package.module:Name or hf:ID-OR-FOLDER; "
+        "or several, or a folder of models",
     )
     add = parser.add_argument_group("model").add_argument
     add("--toy", action="store_true", help="use sizes small enough to read every value")
@@ -182,6 +189,46 @@ def _add_experiment_options(parser: argparse.ArgumentParser) -> None:
         metavar="AXIS=VERDICT",
         help="exit 1 unless the axis is separate, causal or mixed, as in B=separate; may be repeated",
     )
+
+
+def _add_library_options(parser: argparse.ArgumentParser) -> None:
+    about = "-o holds a folder for each model and their index, which --title and --open are then about."
+    add = parser.add_argument_group("several targets", about).add_argument
+    add(
+        "--jobs",
+        type=_whole_number(1),
+        metavar="N",
+        help="how many models run at a time (default: 1, or with --toy one for each core, up to 4)",
+    )
+    add(
+        "--timeout",
+        type=_whole_number(1),
+        default=600,
+        metavar="SECONDS",
+        help="give up on a model after this long (default: %(default)s)",
+    )
+
+
+def _add_index_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("folders", metavar="FOLDER", nargs="+", type=Path, help="a report, or a folder with reports below it")
+    add("-o", "--output", type=Path, metavar="DIR", help="default: the folder that holds the reports")
+    add(
+        "--format",
+        dest="formats",
+        type=partial(_formats, choices=("html", "md", "svg")),
+        action="extend",
+        default=[],
+        metavar="LIST",
+        help="html, md and svg are always written; with md, a report that has no notes gets a warning",
+    )
+    add("--lang", choices=LANGUAGES, default="en", help="default: en")
+    add("--title", metavar="TEXT", help="the page's heading")
+    add("--wikilinks", action="store_true", help="link to the notes as [[page]]")
+    add("--mermaid-blocks", action="store_true", help="Mermaid blocks in place of SVG images")
+    add("--open", action="store_true", help="open the page in a browser")
+    add("--sidebar", action="store_true", help="print a VitePress sidebar as JSON, and write nothing")
+    add("--base", default="", metavar="PATH", help="with --sidebar: where the index lies within the site")
 
 
 def _add_output_options(

@@ -5,33 +5,67 @@ from __future__ import annotations
 import argparse
 import gc
 import io
+import os
 import sys
+from contextlib import chdir
+from typing import TYPE_CHECKING
 
 from shapetrace.cli.expectations import check
 from shapetrace.cli.statuses import DONE, MODEL_RAISED, UNEXPECTED
 from shapetrace.cli.terminal import print_to, progress, trial_announcer, warn
-from shapetrace.cli.writing import check_output_options, write_report
+from shapetrace.cli.writing import check_output_options, conclude_report, write_report
+
+if TYPE_CHECKING:
+    from shapetrace.cli.default_folders import Origin
+    from shapetrace.result import Trace
 
 
 def run(options: argparse.Namespace) -> int:
+    from shapetrace.cli.target_lists import names_several
+
+    _check_options(options)
+    if names_several(options.targets):
+        from shapetrace.cli.library import run_library
+
+        return run_library(options)
+    trace, origin = record(options.targets[0], options)
+    conclude_report(*write_report(trace, options, origin), options)
+    if trace.error:
+        return MODEL_RAISED
+    checks = [check(trace, expectation) for expectation in options.expect]
+    for _, line in checks:
+        print_to(sys.stderr, f"shapetrace: {line}")
+    return DONE if all(holds for holds, _ in checks) else UNEXPECTED
+
+
+def _check_options(options: argparse.Namespace) -> None:
+    """Find the mistakes that do not depend on the model, before torch is imported."""
+    from shapetrace.targets.settings import parse_settings, split_assignments
+    from shapetrace.targets.specs import parse_spec
+
+    parse_settings(options.set)
+    for name, text in split_assignments("--input", options.input).items():
+        parse_spec(name, text)
+    check_output_options(options)
+
+
+def record(target: str, options: argparse.Namespace) -> tuple[Trace, Origin]:
     from shapetrace.cli.default_folders import target_origin
     from shapetrace.targets import prepare
     from shapetrace.targets.progress import following_trials
     from shapetrace.targets.settings import parse_settings, split_assignments
 
-    settings = parse_settings(options.set)
-    inputs = split_assignments("--input", options.input)
-    check_output_options(options)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for what the model prints
-    with progress() as announce, following_trials(trial_announcer(announce)):
+    # The model's code may change the working directory, from which the report's folder is found.
+    with chdir(os.curdir), progress() as announce, following_trials(trial_announcer(announce)):
         announce("Building the model")
         prepared = prepare(
-            options.target,
+            target,
             options.toy,
-            settings,
+            parse_settings(options.set),
             config=options.config,
-            inputs=inputs,
+            inputs=split_assignments("--input", options.input),
             weights=options.weights,
             pretrained=options.pretrained,
             train=options.train,
@@ -43,10 +77,4 @@ def run(options: argparse.Namespace) -> int:
     warn(prepared.warnings)
     if options.owns_process:
         gc.freeze()  # a report may bring on a collection, which then skips torch and the model
-    write_report(trace, options, target_origin(prepared.request.target))
-    if trace.error:
-        return MODEL_RAISED
-    checks = [check(trace, expectation) for expectation in options.expect]
-    for _, line in checks:
-        print_to(sys.stderr, f"shapetrace: {line}")
-    return DONE if all(holds for holds, _ in checks) else UNEXPECTED
+    return trace, target_origin(prepared.request.target)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from shapetrace import api
 from shapetrace.cli.statuses import DONE, RUNS_DIFFER
 from shapetrace.cli.terminal import print_to, progress
-from shapetrace.cli.writing import check_output_options, conclude, write_report
+from shapetrace.cli.writing import REPORTS, check_output_options, conclude, conclude_report, write_report
 from shapetrace.errors import UsageError
 
 if TYPE_CHECKING:
@@ -23,8 +23,8 @@ def render(options: argparse.Namespace) -> int:
     trace = api.load(options.trace)
     options.output = options.output or _own_folder(Path(options.trace))
     check_output_options(options)
-    with _blaming(options.trace):
-        write_report(trace, options)
+    with blaming(options.trace):
+        conclude_report(*write_report(trace, options), options)
     return DONE
 
 
@@ -36,7 +36,7 @@ def _own_folder(saved: Path) -> Path:
 
 
 def show(options: argparse.Namespace) -> int:
-    with _blaming(options.trace):
+    with blaming(options.trace):
         text = api.load(options.trace).show(
             options.page, options.form, groups=options.groups, lang=options.lang
         )
@@ -51,10 +51,10 @@ def diff(options: argparse.Namespace) -> int:
     before, after = api.load(options.a), api.load(options.b)
     for trace in (before, after) if options.annotations else ():
         trace.annotate(options.annotations)
-    subject = comparison_subject((before.run, after.run), (Path(options.a), Path(options.b)))
+    subject = comparison_subject((before.run, after.run), (Path(options.a), Path(options.b)), REPORTS)
     with (
         folder_for(subject, options.output) as folder,
-        _blaming(f"{options.a} or {options.b}"),
+        blaming(f"{options.a} or {options.b}"),
         progress() as announce,
     ):
         announce("Comparing")
@@ -70,13 +70,13 @@ def annotate(options: argparse.Namespace) -> int:
     trace = api.load(options.trace)
     if options.annotations:
         trace.annotate(options.annotations)
-    with _blaming(options.trace):
+    with blaming(options.trace):
         print_to(sys.stdout, annotations_form(trace.run, options.lang))
     return DONE
 
 
 @contextmanager
-def _blaming(file: str) -> Iterator[None]:
+def blaming(file: str) -> Iterator[None]:
     """Loading checks that the records refer to one another, but not that each op's are plausible."""
     try:
         yield

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from shapetrace.cli.statuses import MODEL_RAISED
-from shapetrace.cli.writing import check_output_options, write_report
+from shapetrace.cli.writing import check_output_options, conclude_report, write_report
 
 if TYPE_CHECKING:
     from shapetrace.result import Trace
@@ -32,7 +32,7 @@ def watch(options: argparse.Namespace) -> int:
         failures.append(trace.error)
         origin = watch_origin(trace.run)
         with chdir(home):  # the script may have moved
-            write_report(trace, options, origin)
+            conclude_report(*write_report(trace, options, origin), options)
 
     watcher = Watch(
         options.class_name,

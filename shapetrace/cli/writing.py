@@ -11,21 +11,20 @@ from typing import TYPE_CHECKING
 
 from shapetrace.cli.terminal import print_to, progress, warn
 from shapetrace.errors import UsageError
+from shapetrace.gc_pause import collector_paused
 
 if TYPE_CHECKING:
+    from shapetrace.cli.default_folders import Origin
     from shapetrace.report.output import Written
+    from shapetrace.report.views.report import Report
     from shapetrace.result import Trace
+
+REPORTS = Path("reports")
 
 
 def check_output_options(options: argparse.Namespace) -> None:
     """Find what would make the report fail before the long work, not after it."""
-    folder = options.output or Path("reports")
-    existing = next(place for place in (folder, *folder.parents) if os.path.lexists(place))
-    if not (existing.is_dir() and os.access(existing, os.W_OK | os.X_OK)):
-        problem = "is not writable" if existing.is_dir() else "is not a folder"
-        raise UsageError(
-            f"Cannot write to {folder}: {existing} {problem}. Choose another folder with -o DIR."
-        )
+    require_writable(options.output or REPORTS)
     if options.output and options.command != "diff":
         from shapetrace.report.output import OutputFolder
 
@@ -36,29 +35,56 @@ def check_output_options(options: argparse.Namespace) -> None:
         read(options.annotations)
 
 
-def write_report(trace: Trace, options: argparse.Namespace, origin: tuple[str | Path, ...] = ()) -> None:
-    """`origin` says which model ran. `render` cannot know that, and always has a folder."""
-    from shapetrace.analysis.annotations import built_in_for
+def require_writable(folder: Path) -> None:
+    existing = next(place for place in (folder, *folder.parents) if os.path.lexists(place))
+    if not (existing.is_dir() and os.access(existing, os.W_OK | os.X_OK)):
+        problem = "is not writable" if existing.is_dir() else "is not a folder"
+        raise UsageError(
+            f"Cannot write to {folder}: {existing} {problem}. Choose another folder with -o DIR."
+        )
+
+
+@collector_paused()
+def write_report(
+    trace: Trace, options: argparse.Namespace, origin: Origin = (), root: Path = REPORTS
+) -> tuple[Report, Written]:
+    """`origin` says which model ran. `render` cannot know that, and always has a folder.
+
+    Without -o, the model's folder is in `root`.
+    """
     from shapetrace.cli.default_folders import folder_for, run_subject
+    from shapetrace.cli.failure_files import forget_failures
+    from shapetrace.cli.replacing import check_replacement
+    from shapetrace.report import output
+    from shapetrace.report.views.report import Report
 
     if options.annotations:
         trace.annotate(options.annotations)
-    place = (
-        folder_for(run_subject(trace.run, *origin), options.output) if origin else nullcontext(options.output)
-    )
-    with place as folder, progress() as announce:
+    if options.title is not None:
+        trace.title = options.title
+    warnings = check_replacement(options.output, trace.run) if options.output else []
+    root = options.output.parent if options.output else root
+    subject = run_subject(trace.run, origin, root)
+    with (
+        folder_for(subject, options.output) if origin else nullcontext(options.output) as folder,
+        progress() as announce,
+    ):
         announce("Writing the report")
-        written = trace.write(
-            folder,
-            formats=options.formats,
-            lang=options.lang,
-            focus=options.focus,
-            title=options.title,
-            wikilinks=options.wikilinks,
-            mermaid=options.mermaid_blocks,
+        report = Report(trace.run, options.lang, options.focus)
+        written = output.write_report(
+            report, folder, options.formats, options.wikilinks, options.mermaid_blocks
         )
+    written.warnings += warnings
+    if origin and isinstance(origin[0], Path):
+        forget_failures(origin[0], root)
+    return report, written
+
+
+def conclude_report(report: Report, written: Written, options: argparse.Namespace) -> None:
+    from shapetrace.analysis.annotations import built_in_for
+
     conclude(written.summary, written, options)
-    if name := built_in_for(trace.run):
+    if name := built_in_for(report.run):
         hint = f"the pages match the built-in {name}. For its explanations, add --annotations {name}."
         print_to(sys.stderr, f"shapetrace: {hint}")
 

@@ -150,7 +150,7 @@ def without_warnings() -> Iterator[None]:
         filters.remove(ignore)
 
 
-def parse(text: str) -> ast.Module:
+def parse(text: str | bytes) -> ast.Module:
     """Python 3.11's parser raises SystemError if a collection within it runs code that parses too."""
     with without_warnings(), collector_paused():
         return ast.parse(text)

@@ -1,23 +1,12 @@
 """Traces and tools that the tests of the notes share."""
 
-import shutil
 from functools import cache
-from pathlib import Path
 
 import awkward
 import pytest
 import torch
-from tools import require
 
 import shapetrace
-
-NODE_MODULES = Path(__file__).parent / "node_modules"
-
-
-def npm_package(name):
-    require(shutil.which("node"), "Node is not on PATH")
-    require((NODE_MODULES / name).is_dir(), f"{name} is missing: run `make node-tools`")
-    return NODE_MODULES / name
 
 
 @cache

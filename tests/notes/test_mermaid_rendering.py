@@ -1,6 +1,7 @@
 import awkward
 import pytest
-from notes_support import awkward_trace, broken_trace, npm_package
+from notes_support import awkward_trace, broken_trace
+from tools import npm_package
 from toys import toy
 
 from shapetrace.report.diagrams.diagram import Arrow, Box, Diagram, Frame, TextLine

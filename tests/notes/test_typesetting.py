@@ -12,8 +12,9 @@ from xml.etree import ElementTree
 import awkward
 import pytest
 from markdown_it import MarkdownIt
-from notes_support import awkward_trace, npm_package
+from notes_support import awkward_trace
 from sample_statements import STATEMENTS, TYPESETTER, b, c, cell, latex_of, op, s, statement_with, t, total
+from tools import npm_package
 from toys import toy
 
 from shapetrace.analysis.equations.notation import Name, Operation, Scripted, Statement

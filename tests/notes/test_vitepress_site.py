@@ -2,14 +2,13 @@
 
 import re
 import shutil
-import subprocess
-from urllib.parse import unquote, urlsplit
 
 import awkward
 import pytest
 from markdown_it import MarkdownIt
-from notes_support import NODE_MODULES, awkward_trace, broken_trace, npm_package
+from notes_support import awkward_trace, broken_trace
 from sample_statements import STATEMENTS, latex_of, statement_with
+from tools import build_site, npm_package, serve_site
 from toys import toy
 
 from shapetrace.analysis.phrases import Code
@@ -35,14 +34,6 @@ def as_code(text):
     return Text((Code(text),))
 
 
-def build(root):
-    vitepress = npm_package("vitepress") / "bin" / "vitepress.js"
-    (root / "node_modules").symlink_to(NODE_MODULES)
-    built = subprocess.run(["node", vitepress, "build", root], capture_output=True, text=True, timeout=600)
-    assert built.returncode == 0, built.stdout + built.stderr
-    assert "Error" not in built.stderr
-
-
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     npm_package("vitepress")
@@ -63,7 +54,7 @@ def site(tmp_path_factory):
         (root / f"{tag}.md").write_text("# Texts\n\n" + "\n\n".join(map(place, texts)), "utf-8")
 
     (root / "names.md").write_text(AWKWARD_EQUATIONS, "utf-8")
-    build(root)
+    build_site(root)
     return root
 
 
@@ -72,11 +63,7 @@ def visit(site, browser):
     """Opens a page, served from the built files with no network, and fails the test on any error."""
     page, problems = browser.new_page(), []
 
-    def serve(route):
-        file = site / ".vitepress" / "dist" / unquote(urlsplit(route.request.url).path).lstrip("/")
-        return route.fulfill(path=file) if file.is_file() else route.fulfill(status=404)
-
-    page.route("**/*", serve)
+    serve_site(page, site)
     page.on("pageerror", lambda error: problems.append(str(error)))
     page.on("console", lambda message: message.type == "error" and problems.append(message.text))
 
@@ -146,7 +133,7 @@ def test_with_its_math_option_a_site_typesets_every_equation(tmp_path):
     (root / ".vitepress").mkdir()
     (root / ".vitepress" / "config.mjs").write_text("export default { markdown: { math: true } };")
     notes = {note: note.read_text("utf-8").splitlines().count("$$") // 2 for note in root.rglob("*.md")}
-    build(root)
+    build_site(root)
     assert sum(notes.values()) > len(STATEMENTS) + len(awkward.TEXTS) + 10
     for note, count in notes.items():
         built = (root / ".vitepress" / "dist" / note.relative_to(root).with_suffix(".html")).read_text(

@@ -28,6 +28,15 @@ def notes_of_series(texts: Mapping[Path, str], series: str) -> dict[Path, Stored
     return {path: note for path, note in notes.items() if note and note.key.startswith(f"{series}/")}
 
 
+def overview_note(folder: Path) -> Path | None:
+    """The first of a report's notes, for an index to link to."""
+    texts = {path: read_text(path) for path in sorted(folder.glob("0*-Overview.md")) if os.path.isfile(path)}
+    notes = notes_of_series(texts, "run")
+    return next(
+        (path for path, note in notes.items() if note.blocks[:1] and note.blocks[0].key == "title"), None
+    )
+
+
 class EarlierNotes:
     """What stands in `notes/` before a run: whose notes, in which style, and the reader's words."""
 

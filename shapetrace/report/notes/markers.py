@@ -4,6 +4,7 @@ Files keep these markers for years, so every later release must read them. docs/
 """
 
 import re
+from collections import Counter
 from dataclasses import dataclass, field
 
 from shapetrace.ownership import checksum
@@ -81,6 +82,16 @@ class StoredNote:
         """Whether no block was removed, moved or repeated."""
         keys = [block.key for block in self.blocks]
         return checksum(" ".join(keys)) == self.outline or (new is not None and keys == list(new.blocks))
+
+
+def distinct(keys: list[str]) -> list[str]:
+    """With a number after each key that has come before."""
+    seen: Counter[str] = Counter()
+    found = []
+    for key in keys:
+        seen[key] += 1
+        found.append(f"{key}-{seen[key]}" if seen[key] > 1 else key)
+    return found
 
 
 def parse(text: str) -> StoredNote | None:

@@ -1,7 +1,6 @@
 """The report as Markdown notes: an overview and one note per page, each a series of blocks."""
 
 import re
-from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
@@ -11,7 +10,7 @@ from shapetrace.report.diagrams.diagram import Diagram
 from shapetrace.report.diagrams.mermaid import to_mermaid
 from shapetrace.report.notes import markdown
 from shapetrace.report.notes.earlier import DIAGRAMS
-from shapetrace.report.notes.markers import Note
+from shapetrace.report.notes.markers import Note, distinct
 from shapetrace.report.notes.plain_text import StepValues, commented_source
 from shapetrace.report.views.page import PageView, VariantView
 from shapetrace.report.views.report import Report
@@ -33,15 +32,6 @@ def _file_name(page: VariantView, digits: int) -> str:
     return f"{page.number:0{digits}}-Layer{page.layer}-{slug(subject)}"
 
 
-def _distinct(keys: list[str]) -> list[str]:
-    seen: Counter[str] = Counter()
-    found = []
-    for key in keys:
-        seen[key] += 1
-        found.append(f"{key}-{seen[key]}" if seen[key] > 1 else key)
-    return found
-
-
 def _keys(outline: Outline) -> dict[str, str]:
     """By id. Variants come and go with the sizes, so a later one is known by its module's path."""
     named: set[str] = set()
@@ -50,7 +40,7 @@ def _keys(outline: Outline) -> dict[str, str]:
         function = slug(call.name)
         keys.append(f"{function}@{checksum(call.path)[:6]}" if function.lower() in named else name)
         named.add(function.lower())
-    found = dict(zip(outline.first_calls, _distinct(keys)))
+    found = dict(zip(outline.first_calls, distinct(keys)))
     # A page keeps the key of the variant that ran first, whichever it follows.
     for page in outline.pages:
         earliest = min(page.variants, key=lambda variant: variant.call.id).id
@@ -74,7 +64,7 @@ def _step_key(step: StepView) -> str:
 
 def _group_keys(page: PageView) -> list[str]:
     """A group is known by the code of its first step, which outlasts its number and its title."""
-    return _distinct([_step_key(group.steps[0]) for group in page.groups])
+    return distinct([_step_key(group.steps[0]) for group in page.groups])
 
 
 def _heirs(page: PageView) -> dict[str, str]:

@@ -96,6 +96,11 @@ class MixingViews:
     def _verdicts(self) -> list[SharedAxis]:
         return [each for each in self._all if self._is_news(each)]
 
+    @property
+    def by_axis(self) -> list[SharedAxis]:
+        """For an index: one verdict for each axis of the model, which holds for all inputs that have it."""
+        return [weakest(group) for group in _grouped(self._verdicts, _axis_key)]
+
     def _is_news(self, shared: SharedAxis) -> bool:
         is_leak = shared.is_batch and shared.verdict == "mixed"
         is_aside = shared.tensor != self._all[0].tensor and is_mask(self._run, shared.input, shared.tensor)

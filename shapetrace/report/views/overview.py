@@ -90,6 +90,12 @@ def _outputs(analysed: AnalysedRun, root: Call) -> list[Port]:
     return _ports(analysed, [(".".join(re.findall(r"[^\W\d]\w*", path)), value) for path, value in parts])
 
 
+def ports_of(analysed: AnalysedRun) -> tuple[list[Port], list[Port]]:
+    """What the model takes, and what it returns."""
+    roots = analysed.outline.roots
+    return (_inputs(analysed, roots[0]), _outputs(analysed, roots[0])) if roots else ([], [])
+
+
 def _stop(analysed: AnalysedRun, root: Call, step: Op | Call | None, tensor: int) -> ShapeChangeRow:
     shape = str(shape_of(analysed.run, tensor))
     if step is None or (shown := analysed.outline.shown_at(step)) is None:
@@ -119,6 +125,7 @@ def overview_view(analysed: AnalysedRun, tree: list[CallTreeRow], leaks: list[Fi
     run, say, outline = analysed.run, analysed.say, analysed.outline
     ops = [op for root in outline.roots for op in analysed.tree.ops_of(root)]
     totals = parameter_totals(run)
+    inputs, outputs = ports_of(analysed)
     has_values = any(tensor.values for tensor in run.tensors)
     facts = [
         say.text("overview.train" if run.training else "overview.eval"),
@@ -133,8 +140,8 @@ def overview_view(analysed: AnalysedRun, tree: list[CallTreeRow], leaks: list[Fi
         if outline.pages
         else say.text("overview.nothing_ran"),
         facts=say.joined(facts, "list.dot"),
-        inputs=_inputs(analysed, outline.roots[0]) if outline.roots else [],
-        outputs=_outputs(analysed, outline.roots[0]) if outline.roots else [],
+        inputs=inputs,
+        outputs=outputs,
         notices=notices_of(analysed) + [say.text("notice.values_stored")] * has_values,
         settings=[(name, shortened(value_text(run, value), 80)) for name, value in run.settings.items()],
         sizes=size_rows(analysed, list(run.sizes)[:64]),
