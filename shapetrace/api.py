@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     from shapetrace.capture.experiments.reruns import Reruns
     from shapetrace.capture.gradients.own_pass import OwnPass
     from shapetrace.capture.recorder import Finished, Recorder
-    from shapetrace.capture.redaction import Redactor
     from shapetrace.changes import Changes
     from shapetrace.result import Trace
 
@@ -25,7 +24,6 @@ class Recording:
     """What `record` yields. `trace` is there once the block has ended, however it ended."""
 
     trace: Trace
-    redactor: Redactor  # for `watch`, which stores the script's settings with the trace
 
 
 @contextmanager
@@ -47,7 +45,7 @@ def record(
 
     recorder = Recorder(model, axes, values, max_ops)
     recording = Recording()
-    recording.trace, recording.redactor = Trace(recorder.run), recorder.redactor
+    recording.trace = Trace(recorder.run)
     recorder.observed_passes = "program" if backward else None
     try:
         with recorder:

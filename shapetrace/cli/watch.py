@@ -42,6 +42,7 @@ def watch(options: argparse.Namespace) -> int:
         options.keep_going,
         options.values,
         options.max_ops,
+        options.backward,
     )
     with nullcontext() if options.owns_process else restoring_process():
         status = watcher.run(options.script[options.script[:1] == ["--"] :])

@@ -7,7 +7,9 @@ import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from types import MethodType
+from typing import Any
 
 import torch
 from torch import nn
@@ -15,7 +17,10 @@ from torch._subclasses import FakeTensor
 
 from shapetrace import api
 from shapetrace.capture.axes.construction.building import naming_weights
+from shapetrace.capture.recorder import Recorder
 from shapetrace.errors import UsageError
+from shapetrace.records.gradients import Backward
+from shapetrace.result import Trace
 from shapetrace.source.signatures import signature_of
 from shapetrace.targets.configs import call_named
 from shapetrace.targets.files import forecasting
@@ -25,14 +30,12 @@ from shapetrace.targets.prepared import withheld_message
 from shapetrace.targets.request import folder_name
 from shapetrace.targets.specs import Spec, axis_names, names_that_hold
 from shapetrace.targets.stored_settings import store_settings
+from shapetrace.targets.watch.backward import AwaitedBackward
 from shapetrace.targets.watch.script_settings import ScriptSettings
 from shapetrace.targets.watch.starting import print_traceback, script_starter
-from shapetrace.targets.watch.wrappers import lookalike, original
+from shapetrace.targets.watch.wrappers import lookalike, original, uncompiled
 
-if TYPE_CHECKING:
-    from shapetrace.result import Trace
-
-
+_FRAMEWORKS = ("torch", "lightning", "pytorch_lightning")
 _ANNOTATIONS = {"__annotations__", "__annotate__", "__annotate_func__"}  # the latter two from Python 3.14
 
 
@@ -45,12 +48,13 @@ class Watch:
     """What the user asked `watch` for."""
 
     class_name: str
-    on_trace: Callable[[Trace], None]  # called as soon as the call has ended
+    on_trace: Callable[[Trace], None]  # called as soon as the call, or its backward pass, has ended
     inputs: Mapping[str, Spec] = field(default_factory=dict)
     call: int = 1
     keep_going: bool = False
     values: bool = True
     max_ops: int = api.MAX_OPS
+    backward: bool = False
 
     def run(self, command: list[str]) -> int:
         """Run the script. Returns its exit status, or 0 if it was stopped."""
@@ -74,6 +78,7 @@ class Watch:
             if error is not watcher.model_error:  # the report explains that one
                 print_traceback(error)
             status, ending = 1, f"The script failed with {describe(error)}"
+        watcher.report_what_waits()
         if watcher.own_error:
             raise watcher.own_error
         if not watcher.has_recorded:
@@ -92,7 +97,7 @@ def _file_stem(kind: type) -> str:
 
 
 class _Watcher:
-    """Wraps `__init__` and `forward` of each class that matches, until the wanted call."""
+    """Wraps `__init__`, `forward` and `training_step` of each class that matches, until the wanted call."""
 
     def __init__(self, watch: Watch) -> None:
         self.watch = watch
@@ -100,7 +105,11 @@ class _Watcher:
         self.has_recorded = False
         self.model_error: BaseException | None = None
         self.own_error: BaseException | None = None
-        self._patches = ExitStack()
+        self._patches, self._until_script_ends = ExitStack(), ExitStack()
+        self._waiting: Callable[[], None] | None = (
+            None  # reports a call that no backward pass has followed yet
+        )
+        self._idle_forwards: set[type] = set()  # classes whose `training_step` did not call it
         self._called: dict[type, None] = {}
         self._settings: weakref.WeakKeyDictionary[nn.Module, ScriptSettings] = weakref.WeakKeyDictionary()
         self._building = self._calling = False
@@ -108,6 +117,11 @@ class _Watcher:
 
     @contextmanager
     def waiting(self) -> Iterator[None]:
+        with self._until_script_ends, self._patches:
+            self._patch_classes()
+            yield
+
+    def _patch_classes(self) -> None:
         def on_definition(kind: type, /, **options: Any) -> None:
             super(nn.Module, kind).__init_subclass__(**options)  # type: ignore[misc]
             self._wrap(kind)
@@ -115,12 +129,10 @@ class _Watcher:
         def on_any_call(module: nn.Module, args: Any) -> None:
             self._called[type(module)] = None
 
-        with self._patches:
-            for kind in dict.fromkeys(_module_classes()):
-                self._wrap(kind)
-            self._patch(nn.Module, "__init_subclass__", classmethod(on_definition))
-            self._patches.enter_context(nn.modules.module.register_module_forward_pre_hook(on_any_call))
-            yield
+        for kind in dict.fromkeys(_module_classes()):
+            self._wrap(kind)
+        self._patch(nn.Module, "__init_subclass__", classmethod(on_definition))
+        self._patches.enter_context(nn.modules.module.register_module_forward_pre_hook(on_any_call))
 
     def _patch(self, kind: type, name: str, replacement: Any) -> None:
         own = vars(kind).get(name)
@@ -148,29 +160,44 @@ class _Watcher:
     def _wrap(self, kind: Any) -> None:
         if not (any(map(self._is_named, kind.__mro__)) or self._stands_for_its_file(kind)):
             return
-        construct, forward = kind.__init__, kind.forward
+        construct, forward, step = kind.__init__, kind.forward, getattr(kind, "training_step", None)
 
         def watched_init(module: nn.Module, /, *args: Any, **kwargs: Any) -> None:
             if self._building or self.has_recorded:
                 return construct(module, *args, **kwargs)
             return self._construct(construct, module, args, kwargs)
 
-        def watched_forward(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-            if self._calling or self.has_recorded or _is_symbolic(args):
-                return forward(module, *args, **kwargs)
-            self.calls += 1
-            self._calling = True
-            try:
-                if self.calls < self.watch.call:
-                    return forward(module, *args, **kwargs)
-                return _uncompiled(self._record)(original(forward), module, args, kwargs)
-            finally:
-                self._calling = False
-
         # A dataclass decorator is still to add its own __init__, and would not replace ours.
         if "__init__" in vars(kind) or _ANNOTATIONS.isdisjoint(vars(kind)):
             self._patch(kind, "__init__", lookalike(construct, watched_init))
-        self._patch(kind, "forward", lookalike(forward, watched_forward))
+        self._patch(kind, "forward", lookalike(forward, partial(self._call, forward)))
+        if step is not None and not _is_inherited_from_framework(step):
+            self._patch(kind, "training_step", lookalike(step, partial(self._step, step)))
+
+    def _call(self, method: Callable[..., Any], module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        if self._calling or self.has_recorded or _is_symbolic(args):
+            return method(module, *args, **kwargs)
+        self.calls += 1
+        self._calling = True
+        try:
+            if self.calls < self.watch.call or (self._waiting and not torch.is_grad_enabled()):
+                return method(module, *args, **kwargs)
+            return uncompiled(self._record)(original(method), module, args, kwargs)
+        finally:
+            self._calling = False
+
+    def _step(self, step: Callable[..., Any], module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        """A `training_step` is the call to record where it does the work of `forward` itself."""
+        kind, calls = type(module), self.calls
+        if kind in self._idle_forwards or _is_inherited_from_framework(kind.forward):
+            return self._call(step, module, *args, **kwargs)
+        result = step(module, *args, **kwargs)
+        if self.calls == calls and not (self._calling or self.has_recorded or kind in self._idle_forwards):
+            self._idle_forwards.add(kind)
+            self._warn(
+                f"{kind.__name__}.training_step did not call forward, so its next calls count instead."
+            )
+        return result
 
     def _construct(
         self, construct: Callable[..., None], module: nn.Module, args: tuple, kwargs: dict
@@ -186,42 +213,79 @@ class _Watcher:
             self._building = False
         self._settings[module] = settings
 
-    def _record(self, forward: Callable[..., Any], module: nn.Module, args: tuple, kwargs: dict) -> Any:
-        self.has_recorded = True
+    def _record(self, method: Callable[..., Any], module: nn.Module, args: tuple, kwargs: dict) -> Any:
+        self.has_recorded, self._waiting = True, None
         self._patches.close()
-        settings = self._settings.get(module) or ScriptSettings()
+        settings, watch = self._settings.get(module) or ScriptSettings(), self.watch
+        target = MethodType(method, module) if method.__name__ == "training_step" else module
+        has_gradients = torch.is_grad_enabled()
         try:
-            axes = self._axes(module, settings, args, kwargs)
+            recorder = Recorder(
+                target, self._axes(target, settings, args, kwargs), watch.values, watch.max_ops
+            )
+            recorder.observed_passes = "program" if watch.backward and has_gradients else None
+            trace = Trace(recorder.run)
             try:
-                with (
-                    settings.observing(),
-                    api.record(module, axes, self.watch.values, max_ops=self.watch.max_ops) as recording,
-                ):
-                    result = forward(module, *args, **kwargs)
+                with settings.observing(), recorder:
+                    result = method(module, *args, **kwargs)
             except UsageError:
                 raise
             except Exception as error:
                 self.model_error = error
-                for warning in withheld_message(recording.trace, error):
-                    print(f"shapetrace: warning: {warning}", file=self._streams[1])
-            recording.trace.run.name = folder_name(self.watch.class_name)
-            store_settings(recording.trace.run, settings.read, recording.redactor)
-            with redirect_stdout(self._streams[0]), redirect_stderr(self._streams[1]):
-                self.watch.on_trace(recording.trace)
+                for warning in withheld_message(trace, error):
+                    self._warn(warning)
+            trace.run.name = folder_name(watch.class_name)
+            store_settings(trace.run, settings.read, recorder.redactor)
         except Exception as error:  # ours, so the script must neither catch it nor be blamed for it
             self.own_error = error
-        if self.own_error or not self.watch.keep_going:
-            raise _Stop
+            raise _Stop from None
+        self._waiting = partial(self._report, trace)
+        if recorder.gradients:
+            awaited = AwaitedBackward(trace.run, recorder.gradients, module, self._end)
+            self._waiting = partial(self._report, trace, awaited)
+            if not self.model_error:
+                awaited.wait(self._until_script_ends)
+                return result
+        elif watch.backward:
+            trace.run.backward = Backward("program", "not_seen")
+            if not self.model_error:  # as in validation. A later call with gradients takes its place
+                self.has_recorded = False
+                self._patch_classes()
+                return result
+        self._end()
         if self.model_error:
             raise self.model_error
         return result
 
-    def _axes(self, module: nn.Module, settings: ScriptSettings, args: tuple, kwargs: dict) -> dict[str, str]:
+    def _end(self) -> None:
+        self.report_what_waits()
+        if self.own_error or not self.watch.keep_going:
+            raise _Stop
+
+    def report_what_waits(self) -> None:
+        report, self._waiting = self._waiting, None
+        if report:
+            self.has_recorded = True
+            report()
+
+    def _report(self, trace: Trace, awaited: AwaitedBackward | None = None) -> None:
+        try:
+            if awaited:
+                awaited.close()
+            with redirect_stdout(self._streams[0]), redirect_stderr(self._streams[1]):
+                self.watch.on_trace(trace)
+        except Exception as error:
+            self.own_error = error
+
+    def _warn(self, text: str) -> None:
+        print(f"shapetrace: warning: {text}", file=self._streams[1])
+
+    def _axes(self, module: Any, settings: ScriptSettings, args: tuple, kwargs: dict) -> dict[str, str]:
         """The names from --input, and a forecasting model's usual ones where its settings bear them out."""
         check_input_names(module, self.watch.inputs)
         given = {name: axis_names(spec.dims or ()) for name, spec in self.watch.inputs.items()}
         try:
-            arguments = signature_of(module.forward).bind(*args, **kwargs).arguments
+            arguments = signature_of(getattr(module, "forward", module)).bind(*args, **kwargs).arguments
         except TypeError:  # the call is about to fail, and say why
             return given
         values = settings.values()
@@ -250,6 +314,12 @@ class _Watcher:
         return f"{name} was never called.{hint} Give --class one of those that were: {some_of(names, 40)}."
 
 
+def _is_inherited_from_framework(method: Callable[..., Any]) -> bool:
+    """As the stubs of `nn.Module` and `LightningModule` are, which only raise or warn."""
+    method = original(method)
+    return str(method.__module__).partition(".")[0] in _FRAMEWORKS
+
+
 def _spelling(kind: type) -> str:
     is_generic = kind.__name__ == "Model" and kind.__module__ != "__main__"
     return f"{_file_stem(kind)}.Model" if is_generic else kind.__name__
@@ -258,8 +328,3 @@ def _spelling(kind: type) -> str:
 def _is_symbolic(args: tuple) -> bool:
     """Whether `jit.trace`, `fx` or `export` makes this call to build a graph, and not to compute."""
     return torch.jit.is_tracing() or any(isinstance(each, torch.fx.Proxy | FakeTensor) for each in args)
-
-
-def _uncompiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Inside a compiled model, Dynamo would compile the recorder too. Importing it takes a second."""
-    return torch.compiler.disable(function) if "torch._dynamo" in sys.modules else function

@@ -1,0 +1,61 @@
+"""Waits for the backward pass that a watched script runs after the recorded call."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+from torch import nn
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+from shapetrace.capture.gradients.observer import GradientObserver
+from shapetrace.capture.gradients.passes import is_in_backward
+from shapetrace.capture.gradients.summary import of_program
+from shapetrace.records.gradients import Backward
+from shapetrace.records.schema import Run
+from shapetrace.targets.watch.wrappers import uncompiled
+
+
+class AwaitedBackward:
+    """Gives a run the gradients of the script's step, and then calls `on_end` from within the script.
+
+    A script may call `backward` several times, so the step ends only when an optimizer has stepped or the
+    model is called again. The wait goes on past those while a pass through the recorded call may still come,
+    as one does through a generator after its discriminator's step.
+    """
+
+    def __init__(
+        self, run: Run, observer: GradientObserver, model: nn.Module, on_end: Callable[[], None]
+    ) -> None:
+        self._run, self._observer, self._model, self._on_end = run, observer, model, on_end
+        self._hooks, self._is_closed = ExitStack(), False
+
+    def wait(self, until_script_ends: ExitStack) -> None:
+        if self._observer.passes.through_model:  # the call ran its own
+            self._on_end()
+            return
+        # Removing this hook while the optimizer goes through its hooks would break that loop.
+        until_script_ends.enter_context(register_optimizer_step_post_hook(uncompiled(self._after_step)))
+        before_call = nn.modules.module.register_module_forward_pre_hook(uncompiled(self._before_call))
+        self._hooks.enter_context(before_call)
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._hooks.close()
+        self._run.backward = of_program(self._run, self._observer) or Backward(
+            "program", "model_raised" if self._run.error else "not_seen"
+        )
+        self._observer.close()
+
+    def _before_call(self, module: nn.Module, args: Any) -> None:
+        if module is self._model:
+            self._end_if_over()
+
+    def _after_step(self, *_: Any) -> None:
+        self._end_if_over()
+        if not (self._is_closed or is_in_backward()):
+            self._observer.passes.forget()  # the weights' gradients so far were another call's
+
+    def _end_if_over(self) -> None:
+        is_over = self._observer.passes.through_model or not self._observer.is_graph_alive()
+        if is_over and not (self._is_closed or is_in_backward()):  # where a checkpoint calls the model again
+            self._on_end()
