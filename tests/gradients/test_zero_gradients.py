@@ -162,6 +162,11 @@ NOT_ZERO = {
     "tiny factor": lambda: layers(lambda m, x: m.a(x) * 1e-60 + m.b(x)),
     "deep sigmoids": lambda: deep(lambda: nn.Sequential(nn.Linear(4, 4), nn.Sigmoid()), 70),
     "deep attention": lambda: deep(lambda: Net(attention, **{n: nn.Linear(4, 4, False) for n in "qkv"}), 8),
+    "all paths kept before a norm": lambda: layers(
+        lambda m, x: normalised(m.a(x) * x.new_empty(2, 1, 1).bernoulli_(0.999))
+    ),
+    "nothing dropped before a norm": lambda: layers(lambda m, x: normalised(F.dropout(m.a(x), 1e-4))),
+    "no padding before a norm": lambda: layers(lambda m, x: normalised(m.a(x) * (x < 100))),
     "always active before a norm": lambda: layers(lambda m, x: normalised((m.a(x) + 30).relu())),
 }
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import nn
+from torch.autograd.graph import saved_tensors_hooks
 from torch.utils._pytree import tree_map_only
 
 from shapetrace.capture.compiler import EagerStance
@@ -18,6 +19,7 @@ from shapetrace.capture.experiments.guard import WriteGuard
 from shapetrace.capture.experiments.reruns import FAILURES, keep_state, whole_sampler
 from shapetrace.capture.gradients.engine import Graph
 from shapetrace.capture.gradients.losses import LossFunction, loss_of
+from shapetrace.capture.gradients.stirring import Inconclusive
 from shapetrace.capture.gradients.widening import Float64Mode, widened
 from shapetrace.capture.quiet import quietly
 from shapetrace.capture.recorder import Recorder
@@ -43,20 +45,13 @@ class Draw(NamedTuple):
     """How one run's weights and inputs are chosen."""
 
     seed: int
-    gain: float | None = None  # of weights that are drawn anew, with new inputs. None shifts the model's own
+    is_new: bool = False  # weights and inputs are drawn anew. Otherwise the model's own weights are shifted
     is_jittered: bool = False  # all is off in its last places, so that rounding goes otherwise
     nudged: Container[int] = ()  # places of parameters that move a little further
 
 
-class Differentiated(NamedTuple):
-    """A loss, and the gradients that were asked for."""
-
-    loss: float
-    gradients: dict[int, torch.Tensor | None]
-
-
 class Float64Runs:
-    """One call of a model and its loss, to be repeated. A run that raises gives None."""
+    """One call of a model and its loss, to be repeated."""
 
     def __init__(
         self,
@@ -71,32 +66,33 @@ class Float64Runs:
         self._device, self._max_ops = run.device, 100 * len(run.ops) + 1000
 
     def differentiate(
-        self, places: list[int], draw: Draw, mode: Float64Mode | None = None
-    ) -> Differentiated | None:
-        """The gradients of the parameters at `places`."""
-        mode, scale = mode or Float64Mode(), _JITTERED_SCALE if draw.is_jittered else 1.0
+        self, places: list[int], draw: Draw, mode: Float64Mode
+    ) -> tuple[float, dict[int, torch.Tensor]]:
+        """The loss, and the gradients that arrive for the parameters at `places`."""
+        scale = _JITTERED_SCALE if draw.is_jittered else 1.0
         try:
             with self._twinned(draw, mode) as (undo, args, kwargs), EagerStance() as stance:
                 stance.hold()
-                with (
-                    WriteGuard(undo, self._device, self._max_ops, None),
-                    listening(undo.before_scripted_call),
-                    mode,
-                ):
+                guard = WriteGuard(undo, self._device, self._max_ops, None)
+                # With these hooks autograd lets a mode add to a result that an op in place has saved.
+                unchecked = saved_tensors_hooks(torch.Tensor.detach, lambda saved: saved)
+                with unchecked, guard, listening(undo.before_scripted_call), mode:
                     loss = loss_of(self._target(*args, **kwargs), self._loss).value
                 if loss is None:
-                    return None
+                    raise Inconclusive
                 twins = list(map(mode.twin_of, self._state.parameters))
                 graph, seed = Graph(loss, twins), torch.full_like(loss, scale)
                 with mode:
                     found = graph.gradients([twins[place] for place in places], seed)
-                gradients = (None if each is None else each.to_dense() / scale for each in found)
-                return Differentiated(loss.item(), dict(zip(places, gradients)))
+                arrived = ((place, each) for place, each in zip(places, found) if each is not None)
+                return loss.item(), {
+                    place: each / scale if draw.is_jittered else each for place, each in arrived
+                }
         except FAILURES:
-            return None
+            raise Inconclusive from None
 
     def record(self, draw: Draw) -> Run | None:
-        """A recording of the forward pass that has all values. It is for comparing, and is never stored."""
+        """A recording of the forward pass that has all values. None if the model raised."""
         mode = Float64Mode()
         try:
             with self._twinned(draw, mode) as (_, args, kwargs), mode:
@@ -119,7 +115,7 @@ class Float64Runs:
                     table.update(
                         {name: mode.twin_of(each) for name, each in table.items() if each is not None}
                     )
-            if draw.gain:
+            if draw.is_new:
                 torch.default_generator.manual_seed(draw.seed)  # so that dropout falls otherwise
             args, kwargs = tree_map_only(torch.Tensor, mode.twin_of, self._arguments)
             with quietly():
@@ -133,8 +129,8 @@ class Float64Runs:
             if not (tensor.is_floating_point() or tensor.is_complex()):
                 continue
             is_weight, twin = place < len(self._state.parameters), widened(tensor.detach()).clone()
-            if draw.gain:
-                twin = numbers.new_weight(twin, draw.gain) if is_weight else numbers.new_input(twin)
+            if draw.is_new:
+                twin = numbers.new_weight(twin) if is_weight else numbers.new_input(twin)
             elif is_weight:
                 twin.add_(numbers.normal(twin), alpha=SHIFT)
             if draw.is_jittered:
@@ -159,10 +155,10 @@ class _Numbers:
             like.device
         )
 
-    def new_weight(self, old: torch.Tensor, gain: float) -> torch.Tensor:
+    def new_weight(self, old: torch.Tensor) -> torch.Tensor:
         """A vector keeps its signs, since it may be a variance."""
         if old.dim() > 1:
-            return self.normal(old).to(old.dtype) * (gain / math.sqrt(max(math.prod(old.shape[1:]), 1)))
+            return self.normal(old).to(old.dtype) / math.sqrt(max(math.prod(old.shape[1:]), 1))
         size = self.normal(old).to(old.dtype).abs() * 0.3 + 0.2
         return torch.where(old == 0, size - 0.4, old.sgn() * size)
 

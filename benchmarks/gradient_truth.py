@@ -1,0 +1,74 @@
+"""Checks gradients and statuses on Time-Series-Library's forecasters against plain autograd.
+
+The statuses' oracle converts a copy of each model to float64 and shifts its weights. A parameter is *missed*
+if only the oracle calls it `zero`, and *wrong* if the two differ in any other way.
+"""
+
+import contextlib
+import io
+import math
+import sys
+import time
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from oracles import gradient_statuses as oracle
+
+import shapetrace
+from benchmarks.axis_truth import isolate_library, library_parser
+from benchmarks.measuring import table
+from shapetrace.targets import prepare
+
+
+def is_equal(found: Any, expected: Any) -> bool:
+    if expected is None:
+        return found.norm is None
+    is_same_norm = math.isclose(found.norm, expected.norm().item(), rel_tol=1e-5, abs_tol=1e-18)
+    return is_same_norm and (found.values is None or np.array_equal(found.values, expected.numpy()))
+
+
+def comparison(file: Path, train: bool) -> list[Any]:
+    prepared = prepare(f"{file}:Model", toy=True, train=train)
+    model, args = prepared.model, (*prepared.args, *prepared.kwargs.values())
+    oracle.seed(0)
+    start = time.process_time()
+    found = shapetrace.trace(model, args, backward=oracle.loss).gradients
+    seconds = time.process_time() - start
+    gradients = oracle.plain_gradients(model, args)
+    truth = oracle.statuses(model, args, gradients)
+    unequal = [path for path in gradients if not is_equal(found[path], gradients[path])]
+    differing = [path for path in truth if found[path].status != truth[path]]
+    missed = [path for path in differing if (found[path].status, truth[path]) == ("trained", "zero")]
+    counts = [sum(each.status == status for each in found.values()) for status in ("zero", "unreached")]
+    faults = len(unequal), len(differing) - len(missed), len(missed)
+    examples = ", ".join([*unequal, *differing][:2])
+    return [file.stem, "train" if train else "eval", len(found), *counts, *faults, f"{seconds:.2f}", examples]
+
+
+def main() -> int:
+    parser = library_parser(__doc__)
+    options = parser.parse_args()
+    if not options.library:
+        parser.error("give the folder of Time-Series-Library")
+    isolate_library()
+    warnings.simplefilter("ignore")
+    rows, left_out = [], []
+    for file in sorted(options.library.resolve().glob("models/[!_]*.py")):
+        for train in (False, True) if not options.only or file.stem in options.only else ():
+            try:
+                with contextlib.redirect_stdout(io.StringIO()):
+                    rows.append(comparison(file, train))
+            except Exception as error:  # it needs a package or a download, or plain torch cannot train it
+                left_out.append(f"{file.stem} ({type(error).__name__})")
+    heads = ["model", "mode", "parameters", "zero", "unreached", "unequal", "wrong", "missed", "CPU s", ""]
+    print(table(heads, rows))
+    totals = {head: sum(row[column] for row in rows) for column, head in enumerate(heads[2:8], 2)}
+    print(f"{len(rows)} runs.", ", ".join(f"{head}: {total}" for head, total in totals.items()))
+    print("Did not run:", ", ".join(dict.fromkeys(left_out)))
+    return int(any(totals[head] for head in ("unequal", "wrong", "missed")))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,111 @@
+"""Two float64 modes that take luck out of the test of zero gradients.
+
+Other weights alone do not revive every dead ReLU or reach every expert. These modes disturb the results of
+ops in ways that keep a gradient zero only if the model's structure makes it so.
+"""
+
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_map_only
+
+from shapetrace.capture import functions
+from shapetrace.capture.encoding import tensors_among
+from shapetrace.capture.functions import BEHAVIOURS
+from shapetrace.capture.gradients.widening import Float64Mode
+from shapetrace.ops import Use, entries_named
+
+_LEAK = 0.1
+_PRODUCTS = {"linear", "conv", "matmul"}
+_STAIRS = {"sign", "sgn", "round", "floor", "ceil", "trunc", "bernoulli"}  # flat wherever they are continuous
+_KINKED = {"activation", "dropout", "clamp", "clip", "clamp_min", "clamp_max", "abs", "maximum", "minimum"}
+_NO_GATES = _PRODUCTS | _STAIRS | {
+    "copy", "permute", "reshape", "unfold", "cat", "stack", "repeat", "pad", "roll", "flip", "norm",
+    "attention", "interpolate", "fft", "index", "split", "assign", "add", "sub", "rsub", "mul", "div", "neg",
+    "sum", "mean", "var", "std", "sqrt", "rsqrt", "pow", "square", "cumsum", "zeros", "zeros_like",
+    "new_zeros", "ones", "ones_like", "new_ones", "arange", "tensor",
+}  # fmt: skip
+_STEERED_BY_NUMBERS = {"index", "split", "assign", "mul", "tensor"}
+
+
+class Inconclusive(Exception):
+    """A run for the test of zero gradients has shown nothing."""
+
+
+class StirringMode(Float64Mode):
+    """Keeps values from being special: alike at all positions, all on one side of a kink, or all unmasked.
+
+    It adds noise to products and to masks, and bends each activation. None of that undoes a cancellation such
+    as a bias's before a batch norm.
+    """
+
+    def call(self, func: Any, args: tuple, kwargs: dict) -> Any:
+        behaviour = BEHAVIOURS[func]
+        if behaviour.use not in (Use.OP, Use.OPENED):
+            return func(*args, **kwargs)
+        operands = tensors_among([args, kwargs])
+        kinds = {behaviour.name.rstrip("_"), *(entry.family for entry in entries_named(behaviour.name)[:1])}
+        is_masking = bool(kinds & {"mul", "copy"}) and any(each.dtype is torch.bool for each in operands)
+        is_noisy = is_masking or bool(kinds & (_PRODUCTS | _STAIRS))
+        is_leaky = is_masking or self.is_leaky(kinds, operands)
+        if not (is_noisy or is_leaky):
+            return func(*args, **kwargs)
+        leaks = [
+            _leak_from(each) for each in operands if is_leaky and each.is_floating_point() and each.numel()
+        ]
+        is_cellwise = bool(kinds & {"activation", "dropout", "elementwise"})
+        is_write = bool(behaviour.write) or functions.is_asked_in_place(behaviour.name, args, kwargs)
+
+        def disturbed(result: torch.Tensor) -> torch.Tensor:
+            is_idle = not is_write and any(result is each for each in operands)  # as dropout that is off
+            if is_idle or not result.is_floating_point() or ("softmax" in kinds and _is_constant(result)):
+                return result
+            if is_leaky:
+                self.check_gate(result)
+            parts = (each if is_cellwise and each.shape == result.shape else each.mean() for each in leaks)
+            addend: Any = _LEAK * (1 + sum(parts)) if is_leaky else 0.0
+            addend = addend + torch.randn_like(result) / 2 if is_noisy else addend
+            return result.add_(addend) if is_write else result + addend
+
+        result = func(*args, **kwargs)
+        if is_write:
+            disturbed(operands[0])
+            return result
+        return tree_map_only(torch.Tensor, disturbed, result)
+
+    def is_leaky(self, kinds: set[str], operands: list[torch.Tensor]) -> bool:
+        """`kinds` are an op's name and its family."""
+        return bool(kinds & _KINKED)
+
+    def check_gate(self, result: torch.Tensor) -> None:
+        """A leaky op has returned this."""
+
+
+class OpenGatesMode(StirringMode):
+    """Also lets a little through every *gate*: an op that blocks a gradient at some values only.
+
+    A ReLU, a top-k and a routing mask are gates. So is any op that is not known to be none.
+    """
+
+    def __init__(self, has_escapes: bool) -> None:
+        """`has_escapes`: the model hands values to Python, so that a plain number may be one of them."""
+        super().__init__()
+        self._doubted = _STEERED_BY_NUMBERS if has_escapes else set()
+
+    def is_leaky(self, kinds: set[str], operands: list[torch.Tensor]) -> bool:
+        has_index = any(not (each.is_floating_point() or each.is_complex()) for each in operands)
+        return has_index or not kinds & _NO_GATES or bool(kinds & self._doubted)
+
+    def check_gate(self, result: torch.Tensor) -> None:
+        if not result.numel():  # it chose no cells at all, and so has none to let anything through
+            raise Inconclusive
+
+
+def _leak_from(operand: torch.Tensor) -> torch.Tensor:
+    """Between 0 and 2, and nowhere flat."""
+    return 1 + (operand.nan_to_num(0.0, 0.0, 0.0) + 1).sin()
+
+
+def _is_constant(softmax: torch.Tensor) -> bool:
+    """As it is over one element. The logarithm is then 0."""
+    return bool((softmax == 1).all() or (softmax == 0).all())
