@@ -7,7 +7,7 @@ import sys
 from importlib import metadata
 from pathlib import Path
 
-from benchmarks import large, overhead, scaling, startup
+from benchmarks import clicks, large, overhead, scaling, startup
 from benchmarks.measuring import CLOCKS, MeasurementError
 
 SECTIONS = {
@@ -15,6 +15,7 @@ SECTIONS = {
     "startup": ("Start-up", lambda options: startup.measure()),
     "scaling": ("Long runs", lambda options: scaling.measure(options.clock)),
     "llama": ("A model too large to load", lambda options: large.measure_llama(options.clock)),
+    "clicks": ("In the browser", lambda options: clicks.measure(options.report, options.clock)),
     "memory": ("Peak memory", lambda options: large.measure_memory()),
 }
 
@@ -35,6 +36,7 @@ def main() -> int:
         "sections", nargs="*", metavar="SECTION", help=f"{', '.join(SECTIONS)} (default: all)"
     )
     parser.add_argument("--workload", default="", help="in overhead, only workloads whose name contains this")
+    parser.add_argument("--report", type=Path, nargs="*", default=[], help="in clicks, index.html files to try")
     parser.add_argument("--clock", choices=CLOCKS, default="wall", help="cpu is steadier on a busy machine")
     options = parser.parse_args()
     if unknown := [name for name in options.sections if name not in SECTIONS]:

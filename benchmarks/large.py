@@ -4,6 +4,7 @@ import importlib.util
 import shutil
 import statistics
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks.measuring import against, in_own_process, reset_peak, resident_bytes, seconds, table
@@ -21,7 +22,8 @@ TOKENS = 128
 RUNS = 5
 
 
-def time_llama(folder: str, clock: str) -> dict[str, float]:
+def llama_report(folder: str) -> tuple[Callable[[], object], Callable[[], object]]:
+    """The bare forward pass, and the trace with its report."""
     import torch
     from transformers import LlamaConfig, LlamaForCausalLM
 
@@ -39,29 +41,32 @@ def time_llama(folder: str, clock: str) -> dict[str, float]:
     def report() -> None:
         shapetrace.trace(model, (), inputs, axes={"input_ids": "B T"}).write(folder)
 
-    pairs = [(seconds(lambda: model(**inputs), clock), seconds(report, clock)) for _ in range(1 + RUNS)][1:]
+    return lambda: model(**inputs), report
+
+
+def time_llama(folder: str, clock: str) -> dict[str, float]:
+    actions = llama_report(folder)
+    pairs = [[seconds(action, clock) for action in actions] for _ in range(1 + RUNS)][1:]
     bare, reported = map(statistics.median, zip(*pairs))
     return {"bare": bare, "reported": reported, "peak": resident_bytes(peak=True)}
 
 
 def _seconds_in_chromium(file: Path) -> float | None:
-    """The longer of opening the report and following a link in it, each until the next frame is drawn."""
+    """From opening the report until its first frame is drawn."""
     chromium = shutil.which("chromium") or shutil.which("chromium-browser")
     if not (chromium and importlib.util.find_spec("playwright")):
         return None
     from playwright.sync_api import sync_playwright
 
     drawn = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
-    last_link = "[...document.querySelectorAll('a[href^=\"#\"]')].at(-1).getAttribute('href')"
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(
             executable_path=chromium, args=["--disable-background-networking"]
         )
         page = browser.new_page()
         opening = seconds(lambda: (page.goto(file.as_uri()), page.evaluate(drawn)))
-        following = seconds(lambda: page.evaluate(f"location.hash = {last_link}; {drawn}"))
         browser.close()
-    return max(opening, following)
+    return opening
 
 
 def measure_llama(clock: str) -> str:
@@ -75,7 +80,7 @@ def measure_llama(clock: str) -> str:
         ["their ratio", against(figures["reported"] / figures["bare"], 5), "≤ 5"],
         ["peak memory of the process, GB", against(figures["peak"] / 1e9, 1), "≤ 1"],
         ["index.html, MB", against(size / 1e6, 5), "≤ 5"],
-        ["response in Chromium, s", "no Chromium" if response is None else against(response, 1), "≤ 1"],
+        ["opening in Chromium, s", "no Chromium" if response is None else against(response, 1), "≤ 1"],
     ]
     return table([f"Llama 70B on meta, {TOKENS} tokens", "measured", "target"], rows)
 

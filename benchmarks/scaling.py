@@ -10,6 +10,7 @@ from pathlib import Path
 
 import shapetrace
 from benchmarks.measuring import against, in_own_process, reset_peak, resident_bytes, seconds, table
+from shapetrace.result import Trace
 
 SIZES = (10_000, 100_000)
 WARM_UP = 100
@@ -22,7 +23,7 @@ _OPS_PER_ROUND = 5  # of the running total, on average
 _REPEAT_SECONDS = 2
 
 
-def _tracing(loop: str, ops: int, variant: int = 0) -> Callable[[], object]:
+def tracing(loop: str, ops: int, variant: int = 0) -> Callable[[], Trace]:
     """The two variants of a loop are what `diff` compares."""
     import torch
     from oracles.escaping_loops import LOOPS, series_of
@@ -41,15 +42,13 @@ def _tracing(loop: str, ops: int, variant: int = 0) -> Callable[[], object]:
 def write_traces(loop: str, folder: str) -> None:
     for ops in (WARM_UP, *SIZES):
         for variant in (0, 1):
-            _tracing(loop, ops, variant)().save(Path(folder, f"{ops}-{variant}.json"))  # type: ignore[attr-defined]
+            tracing(loop, ops, variant)().save(Path(folder, f"{ops}-{variant}.json"))
 
 
 def _action(loop: str, phase: str, ops: int, folder: str) -> Callable[[], object]:
     """Each call starts from plain records, with nothing derived from them cached."""
-    from shapetrace.result import Trace
-
     if phase == "trace":
-        return _tracing(loop, ops)
+        return tracing(loop, ops)
     if phase == "load":
         return partial(shapetrace.load, Path(folder, f"{ops}-0.json"))
     run = shapetrace.load(Path(folder, f"{ops}-0.json")).run

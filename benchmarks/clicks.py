@@ -1,0 +1,108 @@
+"""How soon Chromium answers clicks of each kind in the largest reports."""
+
+import importlib.util
+import shutil
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from benchmarks import large, scaling
+from benchmarks.measuring import against, in_own_process, table
+
+MAX_MILLISECONDS = 100
+CLICKS = {
+    "open a frame of the figure": (".architecture", ".architecture .toggle"),
+    "light an axis": (".architecture", ".axis-names button"),
+    "follow a box of the figure": (".architecture", ".architecture .box[data-address]"),
+    "go to the longest page": (".architecture", "#tree a[href='#LONGEST']"),
+    "go to a group": (".step", ".box[data-group]"),
+    "select a box": (".step", ".box[data-step]"),
+    "select a step": (".step", ".step header button"),
+    "next iteration": (".step header em", ".step .stepper button:last-of-type"),
+    "next call": (".step", ".stepper.calls button:last-of-type"),
+    "hold a cell": (".step", ".values table[role=grid] td"),
+    "switch the theme": (".step", "#theme"),
+}
+"""For each kind, what its page must have, and what is clicked there."""
+_MAX_PAGES_TRIED = 6
+
+# Two frames, since values are drawn when the first has told which steps are in sight.
+_DRAWN = """async () => {
+  for (const _ of [1, 2]) await new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
+}"""
+_PAGES_WITH = """(selector) => [...document.querySelectorAll(".page")]
+  .filter((page) => page.querySelector(selector))
+  .sort((a, b) => b.querySelectorAll(".step").length - a.querySelectorAll(".step").length)
+  .map(({ dataset }) => [dataset.id, dataset.function])"""
+_AIM = """(selector) => {
+  const found = [...document.querySelectorAll(selector)].filter((each) => each.checkVisibility());
+  window.aimedAt = found[found.length >> 1];
+  window.aimedAt?.scrollIntoView({ block: "center" });
+  return found.length;
+}"""
+_CLICK = f"""async () => {{
+  aimedAt.dispatchEvent(new MouseEvent("click", {{ bubbles: true, cancelable: true }}));
+  await ({_DRAWN})();
+}}"""
+
+
+def _clock_of(page: Any, clock: str) -> Callable[[], float]:
+    """The processor time is that of the page's main thread."""
+    if clock == "wall":
+        return time.perf_counter
+    session = page.context.new_cdp_session(page)
+    session.send("Performance.enable", {"timeDomain": "threadTicks"})
+    return lambda: next(
+        each["value"]
+        for each in session.send("Performance.getMetrics")["metrics"]
+        if each["name"] == "TaskDuration"
+    )
+
+
+def _click(page: Any, file: Path, needs: str, selector: str, now: Callable[[], float]) -> float | None:
+    """Milliseconds, in the freshly opened report, on the longest page that has such a thing to click."""
+    page.goto("about:blank")
+    page.goto(file.as_uri())
+    selector = selector.replace("LONGEST", page.evaluate(_PAGES_WITH, ".step")[0][1])
+    for id, _ in page.evaluate(_PAGES_WITH, needs)[:_MAX_PAGES_TRIED]:
+        page.evaluate("(id) => { location.hash = id }", id)
+        page.evaluate(_DRAWN)
+        for target in (".page:not([hidden]) .step", selector):  # values are drawn once they are in sight
+            is_there = page.evaluate(_AIM, target)
+            page.evaluate(_DRAWN)
+        if is_there:
+            start = now()
+            page.evaluate(_CLICK)
+            return 1000 * (now() - start)
+    return None
+
+
+def _write_reports(folder: str) -> None:
+    large.llama_report(f"{folder}/Llama 70B")[1]()
+    for loop in scaling.PHASES:
+        scaling.tracing(loop, max(scaling.SIZES))().write(f"{folder}/{loop}")
+
+
+def measure(reports: list[Path], clock: str) -> str:
+    """Of the given `index.html` files, or else of the 70B Llama and the long loops."""
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not (chromium and importlib.util.find_spec("playwright")):
+        return "Not measured: it needs Chromium and Playwright."
+    from playwright.sync_api import sync_playwright
+
+    with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
+        if not reports:
+            in_own_process(_write_reports, folder)
+        files = [file.resolve() for file in reports] or sorted(Path(folder).glob("*/index.html"))
+        browser = playwright.chromium.launch(
+            executable_path=chromium, args=["--disable-background-networking"]
+        )
+        page = browser.new_page()
+        now, rows = _clock_of(page, clock), []
+        for kind, (needs, selector) in CLICKS.items():
+            times = (_click(page, file, needs, selector, now) for file in files)
+            rows.append([kind, *("" if ms is None else against(ms, MAX_MILLISECONDS, 0) for ms in times)])
+        browser.close()
+    return table([f"Click, ms (≤ {MAX_MILLISECONDS})", *(file.parent.name for file in files)], rows)
