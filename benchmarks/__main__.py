@@ -36,7 +36,9 @@ def main() -> int:
         "sections", nargs="*", metavar="SECTION", help=f"{', '.join(SECTIONS)} (default: all)"
     )
     parser.add_argument("--workload", default="", help="in overhead, only workloads whose name contains this")
-    parser.add_argument("--report", type=Path, nargs="*", default=[], help="in clicks, index.html files to try")
+    parser.add_argument(
+        "--report", type=Path, nargs="*", default=[], help="in clicks, index.html files to try"
+    )
     parser.add_argument("--clock", choices=CLOCKS, default="wall", help="cpu is steadier on a busy machine")
     options = parser.parse_args()
     if unknown := [name for name in options.sections if name not in SECTIONS]:

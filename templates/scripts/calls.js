@@ -2,6 +2,7 @@
 
 import { formatAddress, parseAddress } from "./address.js";
 import { DATA } from "./data.js";
+import { remembering } from "./dom.js";
 import { functionOf } from "./pages.js";
 
 // `page` and `call` are as in the state. `caller` is the address of the step that made the call.
@@ -37,8 +38,10 @@ export function callersOf(state) {
   return step ? [step, ...callersOf(step)] : [];
 }
 
+const functionAt = remembering((path) => functionOf(parseAddress(path).page));
+
 export const isCalledFrom = ({ caller }, page) =>
-  caller && functionOf(parseAddress(caller).page) === functionOf(page);
+  caller && functionAt(caller.split("?")[0]) === functionOf(page);
 
 // The calls that a step made, in the chosen call and iteration.
 export function callsMadeBy({ page, call, loops }, step) {

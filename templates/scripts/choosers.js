@@ -68,9 +68,12 @@ function drawIterationChooser(step) {
     step.querySelector(".values").before(iterationChoosers.get(step).element);
   }
   const [{ count, choices }, chosen] = [loops[loop], state.loops[loop] ?? 0];
+  const chooser = iterationChoosers.get(step);
+  if (chooser.iteration === chosen) return;
+  chooser.iteration = chosen;
   const [moments] = DATA.moments[state.page][step.dataset.step];
   const places = [...new Set([...choices, chosen])].sort((a, b) => a - b);
-  iterationChoosers.get(step).offer(
+  chooser.offer(
     places.map((place) => ({
       label: moments[choices.indexOf(place)]?.label ?? `${place + 1} / ${count}`,
       isChosen: place === chosen,

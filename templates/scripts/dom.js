@@ -22,6 +22,12 @@ export function button(text, title, onclick) {
 
 export const all = (root, selector) => [...root.querySelectorAll(selector)];
 
+// For what is asked of every step or call at each click, and never changes.
+export function remembering(find) {
+  const found = new Map();
+  return (key) => (found.has(key) ? found : found.set(key, find(key))).get(key);
+}
+
 export function isOnScreen(element) {
   const { top, bottom, height } = element.getBoundingClientRect();
   return height > 0 && bottom > 0 && top < innerHeight;

@@ -33,7 +33,7 @@ function revealCurrentLink() {
 export function openMenu(isOpen) {
   document.body.classList.toggle("menu-open", isOpen);
   menuButton.ariaExpanded = isOpen;
-  revealCurrentLink();
+  if (isOpen) revealCurrentLink();
 }
 
 export function listenToMenu() {

@@ -2,14 +2,14 @@
 
 import { anchorOf, BLANK, parseAddress } from "./address.js";
 import { DATA } from "./data.js";
-import { all } from "./dom.js";
+import { all, remembering } from "./dom.js";
 
 // Every variant of a function is an element of its own.
 export const PAGES = new Map(all(document, ".page").map((page) => [page.dataset.id, page]));
 
 export const functionOf = (id) => PAGES.get(id).dataset.function ?? id;
 
-export const stepsOn = (id) => all(PAGES.get(id), ".step");
+export const stepsOn = remembering((id) => all(PAGES.get(id), ".step"));
 
 export const stepElement = (id, number) => PAGES.get(id).querySelector(`.step[data-step="${number}"]`);
 

@@ -44,8 +44,10 @@ function arrive(position, missing) {
   showPage(missing);
   if (!preparedPages.has(page)) {
     preparedPages.add(page);
-    prepareDiagrams(page);
+    // These add to the page before anything measures it, so that it is laid out only once.
     addLatexButtons(page);
+    drawChoosers();
+    prepareDiagrams(page);
   }
   draw(true);
   if (position) return restoreScroll(position);
