@@ -1,0 +1,1 @@
+"""Draws plots as SVG, once for the HTML report and the notes."""
