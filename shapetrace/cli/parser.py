@@ -131,6 +131,16 @@ def _add_model_options(parser: argparse.ArgumentParser) -> None:
         metavar="NAME=SPEC",
         help="an input: x=B,seq_len,7, ids=B,T=16:int64:0..100, x=batch.npy or mask=none; may be repeated",
     )
+    add("--data", metavar="FILE.csv", help="cut a forecaster's inputs from the series in this file")
+    add(
+        "--start",
+        type=lambda text: text if text in ("val", "test") else _whole_number(0)(text),
+        default=0,
+        metavar="ROW",
+        help="the row of --data at which the first window begins, from 0 (default), or val or test",
+    )
+    add("--no-scale", dest="scale", action="store_false", help="do not standardise the series of --data")
+    add("--date-order", choices=["dmy", "mdy", "ymd"], help="how to read a date such as 01/02/2024 in --data")
     add("--weights", metavar="FILE[:SECTION]", help="a checkpoint or safetensors file, as in last.pt:ema")
     add("--pretrained", action="store_true", help="fetch an hf: model's published weights")
     add("--train", action="store_true", help="run in train mode, with gradients")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -25,6 +26,10 @@ def prepare(
     *,
     config: str | PathLike[str] | None = None,
     inputs: Mapping[str, str] | None = None,
+    data: str | PathLike[str] | None = None,
+    start: int | str = 0,
+    scale: bool = True,
+    date_order: str | None = None,
     weights: str | PathLike[str] | None = None,
     pretrained: bool = False,
     train: bool = False,
@@ -44,6 +49,13 @@ def prepare(
         device=device,
         seed=seed,
     )
+    if data:
+        from shapetrace.targets.series.data_file import read_data_file
+
+        given = request.new_settings().given
+        request = replace(request, data=read_data_file(Path(data), given, start, scale, date_order))
+    elif start or date_order or not scale:
+        raise UsageError("--start, --no-scale and --date-order are for a file. Add --data FILE.csv.")
     if target.startswith("hf:"):
         from shapetrace.targets.huggingface.prepare import prepare_huggingface
 

@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from shapetrace.errors import UsageError
 from shapetrace.source.signatures import signature_of
 from shapetrace.targets.messages import did_you_mean, some_of
-from shapetrace.targets.series.windows import Windows, windows_for
+from shapetrace.targets.series.data_file import DataFile
+from shapetrace.targets.series.windows import Windows, data_windows, toy_windows
 from shapetrace.targets.settings import Settings
 from shapetrace.targets.specs import Spec, axis_names, names_in, names_that_hold
 from shapetrace.targets.tensor_files import read_tensor
@@ -77,17 +78,20 @@ def make_inputs(
     settings: Settings,
     seed: int,
     device: str,
+    data: DataFile | None = None,
 ) -> Inputs:
-    """The `given` inputs, and the `usual` ones for the other parameters."""
+    """The `given` inputs, and the `usual` ones for the other parameters. Series come from `data`, if any."""
     check_input_names(model, given)
     inputs = Inputs()
     specs = {**usual, **given}
     loaded = {name: read_tensor(spec) for name, spec in specs.items() if spec.file}
     sizes = _sizes_in_force(usual, given, loaded, settings)
     float_dtype = _float_dtype(model)
-    windows = None if device == "meta" else windows_for(specs, sizes, seed)
-    cut = windows.arrays if windows else {}
-    inputs.windows = windows if cut else None
+    if data:
+        inputs.windows = data_windows(usual, given, sizes, data)
+    elif device != "meta":
+        inputs.windows = toy_windows(specs, sizes, seed)
+    cut = inputs.windows.arrays if inputs.windows else {}
 
     for name, spec in specs.items():
         if name in loaded:

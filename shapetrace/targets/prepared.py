@@ -161,7 +161,9 @@ def assemble(
     fresh: bool,
 ) -> Prepared:
     """Give a built model its weights, mode, device and inputs. `fresh`: it was newly initialised."""
-    inputs = make_inputs(model, usual_inputs, request.inputs, settings, request.seed, request.device)
+    inputs = make_inputs(
+        model, usual_inputs, request.inputs, settings, request.seed, request.device, request.data
+    )
     if not settings.is_handed_over:
         settings.reject_unknown(model_name(model))
     prepared = Prepared(request.run_name(name), model, inputs, settings, request)
@@ -175,8 +177,7 @@ def assemble(
             Notice("random_inputs", {"seed": str(request.seed), "names": ", ".join(inputs.random)})
         )
     if inputs.windows:
-        names = ", ".join(inputs.windows.arrays)
-        prepared.notices.append(Notice("toy_series", {"seed": str(request.seed), "names": names}))
+        prepared.notices += inputs.windows.notices
     if isinstance(model, nn.Module):
         model.train(request.train)
         model.to(request.device)

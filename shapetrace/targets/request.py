@@ -1,15 +1,20 @@
 """What the user asked `run` for."""
 
+from __future__ import annotations
+
 import json
 import re
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from shapetrace.privacy import typed_text
 from shapetrace.targets.settings import Settings
 from shapetrace.targets.specs import Spec
+
+if TYPE_CHECKING:
+    from shapetrace.targets.series.data_file import DataFile
 
 _LONGEST_NAME = 100
 
@@ -28,6 +33,7 @@ class Request:
     train: bool
     device: str
     seed: int
+    data: DataFile | None = None
 
     def new_settings(self) -> Settings:
         """What the user gave, with no defaults yet. A size defined within an input counts as set."""
@@ -38,6 +44,8 @@ class Request:
                     raise spec.error(f"{name} is already {settings.given[name]}. Give it one size only.")
                 settings.given[name] = size
                 settings.used.add(name)
+        if self.data:
+            self.data.add_to(settings)
         return settings
 
     def run_name(self, model_name: str) -> str:

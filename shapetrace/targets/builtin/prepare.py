@@ -16,6 +16,7 @@ from shapetrace.targets.configs import call_named
 from shapetrace.targets.messages import one_line
 from shapetrace.targets.prepared import Prepared, assemble, constructing
 from shapetrace.targets.request import Request
+from shapetrace.targets.series.marks import mark_names
 from shapetrace.targets.settings import Settings
 from shapetrace.targets.specs import parse_spec
 
@@ -24,6 +25,8 @@ def prepare_built_in(request: Request) -> Prepared:
     entry = BUILT_INS[request.target]
     settings = request.new_settings()
     settings.defaults = entry.usual | (entry.toy if request.toy else {})
+    if request.data and "freq" in settings.given:
+        settings.defaults["time_features"] = len(mark_names(settings.given["freq"], "timeF"))
     _check_settings(entry, settings)
 
     module, _, name = entry.factory.partition(":")

@@ -24,6 +24,7 @@ _RANGES = {
     "day": (1, 31), "yearday": (1, 366), "week": (1, 53), "month": (1, 12),
 }  # fmt: skip
 _TOY_START = np.datetime64("2021-03-01")
+_TOY_SAMPLES_APART = 1087  # steps; a prime, so that no field of the calendar comes round
 
 
 def frequency_of(freq: object) -> str:
@@ -50,12 +51,20 @@ def time_marks(dates: np.ndarray, freq: object, embed: object) -> np.ndarray:
     return (marks - low) / (high - low) - 0.5
 
 
-def toy_dates(count: int, freq: object) -> np.ndarray:
-    frequency, steps = frequency_of(freq), np.arange(count)
+def frequency_between(dates: np.ndarray) -> str:
+    """The `freq` whose marks tell these dates apart, going by their usual distance."""
+    seconds = np.median(np.diff(dates) / np.timedelta64(1, "s")) if len(dates) > 1 else 3600
+    return "sthdwm"[np.searchsorted([60, 3600, 86400, 7 * 86400, 28 * 86400], seconds, "right")]
+
+
+def toy_dates(samples: int, steps: int, freq: object) -> np.ndarray:
+    """`[samples, steps]`, evenly spaced. Each sample begins at another point of the calendar."""
+    frequency = frequency_of(freq)
+    counts = _TOY_SAMPLES_APART * np.arange(samples)[:, None] + np.arange(steps)
     if frequency == "b":
-        return np.busday_offset(_TOY_START, steps)
+        return np.busday_offset(_TOY_START, counts)
     step = _FREQUENCIES[frequency][1]
-    return _TOY_START.astype(f"M8[{np.datetime_data(step.dtype)[0]}]") + step * steps
+    return _TOY_START.astype(f"M8[{np.datetime_data(step.dtype)[0]}]") + step * counts
 
 
 def _calendar(dates: np.ndarray) -> dict[str, np.ndarray]:

@@ -1,45 +1,59 @@
 """Cuts a forecaster's inputs from a series, as the libraries' loaders and training loops do."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from shapetrace.records.schema import Run, Series, SeriesInput, Values
+from shapetrace.privacy import typed_text
+from shapetrace.records.schema import Notice, Run, Series, SeriesInput, Values
+from shapetrace.targets.series.data_file import DataFile
 from shapetrace.targets.series.marks import mark_names, time_marks, toy_dates
 from shapetrace.targets.series.toy import toy_sample
 from shapetrace.targets.specs import Spec
 
-_STORED_FUTURE = 1 << 16  # elements
+_LARGEST_TOY = 1 << 24  # elements; larger inputs are drawn at random
+_STORED_FUTURE = 1 << 16
 
 
 @dataclass
 class Windows:
-    """The samples of one batch, each a past and its future. `make_inputs` cuts the inputs from them."""
+    """The samples of one batch, each a past and its future. `make_inputs` takes a forecaster's from them."""
 
-    values: np.ndarray  # [sample, step, channel]
-    dates: np.ndarray  # [sample, step]
-    past: int
-    settings: Mapping[str, Any]
     specs: Mapping[str, Spec]  # of the inputs that have a role
+    settings: Mapping[str, Any]
+    past: int
+    values: np.ndarray  # [sample, step, channel]
+    dates: np.ndarray | None  # [sample, step]
+    notices: list[Notice]
+    data: DataFile | None = None
 
     @cached_property
     def arrays(self) -> dict[str, np.ndarray]:
         """The inputs by name, but for any whose shape does not fit its role."""
         return {name: array for name, spec in self.specs.items() if (array := self._cut(spec)) is not None}
 
+    @property
+    def _mark_settings(self) -> tuple[object, object]:
+        return self.settings.get("freq", "h"), self.settings.get("embed", "timeF")
+
+    def _first_step(self, spec: Spec) -> int:
+        is_past = spec.role in ("past", "past_marks")
+        return 0 if is_past else self.values.shape[1] - _extents(spec, self.settings)[1]
+
     def _cut(self, spec: Spec) -> np.ndarray | None:
-        shape = spec.shape(self.settings)
-        samples, steps, width = _extents(spec, shape)
-        first = self._first_step(spec, steps)
+        samples, steps, width = _extents(spec, self.settings)
         if spec.role in ("past", "decoder"):
-            source = self.values[..., -width:].copy()
+            source = self.values.copy()
             source[:, self.past :] = 0
+        elif self.dates is None:
+            source = np.zeros((*self.values.shape[:2], width))
         else:
             source = time_marks(self.dates, *self._mark_settings)
+        first, shape = self._first_step(spec), spec.shape(self.settings)
         block = source[:, first : first + steps]
         if first < 0 or block.shape != (samples, steps, width):
             return None
@@ -50,52 +64,124 @@ class Windows:
         """What the trace keeps of them, once the run has given the inputs their ids."""
         series = Series(self.past)
         for name, spec in self.specs.items():
-            ids = run.inputs.get(name, [])
-            if len(ids) == 1 and spec.role and name in self.arrays:
-                steps = _extents(spec, run.tensors[ids[0]].shape)[1]
-                series.inputs.append(
-                    SeriesInput(ids[0], spec.role, spec.layout, self._first_step(spec, steps))
-                )
-        series.marks = mark_names(*self._mark_settings)
+            if spec.role and name in self.arrays and (ids := run.inputs.get(name)):
+                series.inputs.append(SeriesInput(ids[0], spec.role, spec.layout, self._first_step(spec)))
+        if self.dates is not None:
+            series.marks = mark_names(*self._mark_settings)
+        if self.data:
+            series.target = self.data.target
+        if not has_values:  # a file's names and dates are as private as its numbers
+            return series
+        if self.data:
+            series.channels = tuple(map(typed_text, self.data.channels))
+        if self.data and self.dates is not None:
+            series.dates = _as_text(np.concatenate([self.dates[0], self.dates[1:, -1]]))
         future = self.values[:, self.past :].astype("<f4")
-        if has_values and future.size and "forecast" in str(self.settings.get("task_name", "forecast")):
+        is_forecast = "forecast" in str(self.settings.get("task_name", "forecast"))
+        if future.size and is_forecast and any(each.role == "past" for each in series.inputs):
             if future.size > _STORED_FUTURE:
                 future = future[:1, :, : max(_STORED_FUTURE // future.shape[1], 1)]
             series.future = Values(future.tobytes(), "float32", future.shape)
         return series
 
-    @property
-    def _mark_settings(self) -> tuple[object, object]:
-        return self.settings.get("freq", "h"), self.settings.get("embed", "timeF")
 
-    def _first_step(self, spec: Spec, steps: int) -> int:
-        return 0 if spec.role in ("past", "past_marks") else self.values.shape[1] - steps
-
-
-def windows_for(specs: Mapping[str, Spec], settings: Mapping[str, Any], seed: int) -> Windows | None:
-    """The batch for those inputs that have a role. None if none has."""
+def toy_windows(specs: Mapping[str, Spec], settings: Mapping[str, Any], seed: int) -> Windows | None:
+    """A made-up batch for the inputs that have a role. None if it fills none."""
     specs = {name: spec for name, spec in specs.items() if spec.role}
     if not specs:
         return None
-    extents = {spec.role: _extents(spec, spec.shape(settings)) for spec in specs.values()}
-    samples = max(extent[0] for extent in extents.values())
-    channels = max(extents.get(role, (0, 0, 1))[2] for role in ("past", "decoder"))
-    past = extents["past"][1] if "past" in extents else _length(settings, "seq_len")
-    future = _length(settings, "pred_len")
+    samples, past, future, channels = _batch_sizes(specs, settings)
+    if not 0 < samples * (past + future) * channels <= _LARGEST_TOY:
+        return None
     values = np.stack([toy_sample(seed, sample, past, future, channels) for sample in range(samples)])
-    # Each sample begins where the last one ended.
-    dates = toy_dates(samples * (past + future), settings.get("freq")).reshape(samples, -1)
-    return Windows(values, dates, past, settings, specs)
+    dates = toy_dates(samples, past + future, settings.get("freq"))
+    windows = Windows(specs, settings, past, values, dates, [])
+    windows.notices.append(Notice("toy_series", {"seed": str(seed), "names": ", ".join(windows.arrays)}))
+    return windows if windows.arrays else None
 
 
-def _length(settings: Mapping[str, Any], name: str) -> int:
-    return max(settings[name], 0) if type(settings.get(name)) is int else 0
+def data_windows(
+    usual: Mapping[str, Spec], given: Mapping[str, Spec], settings: Mapping[str, Any], data: DataFile
+) -> Windows:
+    """A batch from the file. An input that the user described by its shape is filled too."""
+    specs = _with_roles(usual, given, settings, data)
+    samples, past, future, _ = _batch_sizes(specs, settings)
+    rows = data.rows_for(samples, past, future)
+    steps = np.arange(samples)[:, None] + np.arange(past + future)
+    dates = None if data.dates is None else data.dates[rows][steps]
+    windows = Windows(specs, settings, past, data.scaled(rows)[steps], dates, data.notices(rows), data)
+    marks = mark_names(*windows._mark_settings)
+    for name, spec in specs.items():
+        is_marks = spec.role in ("past_marks", "decoder_marks")
+        if name not in windows.arrays:
+            held = f"{len(marks)} time marks" if is_marks else f"{data.values.shape[1]} series"
+            sizes = f"{spec.shape(settings)} = ({', '.join(spec.dims or ())})"
+            raise data.error(
+                f"{past} past steps of {held} cannot fill {name}, which is {sizes}. Change that with --set."
+            )
+        if spec.role == "past_marks":
+            notice = Notice("data_marks", {"freq": str(settings.get("freq")), "names": ", ".join(marks)})
+            windows.notices.append(Notice("data_undated") if dates is None else notice)
+    return windows
 
 
-def _extents(spec: Spec, shape: tuple[int, ...]) -> tuple[int, int, int]:
-    """The numbers of samples, of steps, and of values in each step."""
-    samples, steps, width = (
-        prod(size for size, letter in zip(shape, spec.layout) if letter in letters)
-        for letters in ("b", "t", "c.")
+def _with_roles(
+    usual: Mapping[str, Spec], given: Mapping[str, Spec], settings: Mapping[str, Any], data: DataFile
+) -> dict[str, Spec]:
+    specs = {name: spec for name, spec in usual.items() if spec.role and name not in given}
+    for name, spec in given.items():
+        if not spec.dims or spec.file or spec.bounds or "float" not in (spec.dtype or "float"):
+            continue
+        role = usual[name].role if name in usual else None
+        if role and len(spec.dims) == len(usual[name].layout) and role != "past":
+            specs[name] = replace(spec, role=role, layout=usual[name].layout)
+        elif all(each.role != "past" for each in (*specs.values(), *(usual[n] for n in usual if n != name))):
+            specs[name] = replace(spec, role="past", layout=_layout_of(spec, settings, data.values.shape[1]))
+    if all(spec.role != "past" for spec in specs.values()):
+        raise data.error(
+            "no input is left to take the series. Give one a shape and no values, as in "
+            "--input x=B,seq_len=96,enc_in."
+        )
+    return specs
+
+
+def _layout_of(spec: Spec, settings: Mapping[str, Any], channels: int) -> str:
+    """Where an input that the user described has its samples, steps and channels."""
+    dims, shape = spec.dims or (), spec.shape(settings)
+    letters = {
+        dims.index(dim): letter for dim, letter in zip(("B", "seq_len", "enc_in"), "btc") if dim in dims
+    }
+    if len(dims) > 2 and "b" not in letters.values():
+        letters.setdefault(0, "b")
+    for letter, fits in (("c", lambda size: size == channels), ("t", lambda size: size > 1)):
+        free = [axis for axis, size in enumerate(shape) if axis not in letters and fits(size)]
+        if letter not in letters.values() and len(free) == 1:
+            letters[free[0]] = letter
+    if "t" not in letters.values() or any(size > 1 for axis, size in enumerate(shape) if axis not in letters):
+        raise spec.error(
+            f"cannot tell where the steps and the file's {channels} series go. "
+            "Call those axes seq_len and enc_in, as in B,seq_len=96,enc_in."
+        )
+    return "".join(letters.get(axis, ".") for axis in range(len(dims)))
+
+
+def _batch_sizes(specs: Mapping[str, Spec], settings: Mapping[str, Any]) -> tuple[int, int, int, int]:
+    """The numbers of samples, past steps, future steps and channels."""
+    extents = {spec.role: _extents(spec, settings) for spec in specs.values()}
+    past, future = (
+        max(settings[name], 0) if type(settings.get(name)) is int else 0 for name in ("seq_len", "pred_len")
     )
-    return samples, steps, width
+    samples, _, channels = extents.get("past") or extents.get("decoder") or next(iter(extents.values()))
+    return samples, extents["past"][1] if "past" in extents else past, future, channels
+
+
+def _extents(spec: Spec, settings: Mapping[str, Any]) -> tuple[int, ...]:
+    """An input's numbers of samples, of steps, and of values in each step."""
+    sizes = list(zip(spec.layout, spec.shape(settings)))
+    return tuple(prod(size for letter, size in sizes if letter in kind) for kind in ("b", "t", "c."))
+
+
+def _as_text(dates: np.ndarray) -> tuple[str, ...]:
+    """To the day, minute or second, as they need."""
+    coarsest = next(each for unit in "Dms" if ((each := dates.astype(f"M8[{unit}]")) == dates).all())
+    return tuple(text.replace("T", " ") for text in np.datetime_as_string(coarsest).tolist())
