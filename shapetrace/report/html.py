@@ -119,13 +119,15 @@ def to_html(report: Report) -> str:
     analysed, say = report.analysed, report.say
     book = ValueBook(report.run, elements=analysed.elements, structure=report.mixing.structure)
     output = output_panel(analysed, book)
-    stepper = Stepper(analysed, report.variants, book)
+    gradients = report.training.book() if report.training else None
+    stepper = Stepper(analysed, report.variants, book, gradients)
     data = {
         "words": {**say.table("ui"), **say.table("values")},
         "pages": {variant.id: choices_on(analysed.of(variant)) for variant in analysed.outline.variants},
         "moved": {id: address_of(analysed, call) for id, call in analysed.outline.former.items()},
         "moments": stepper.moments,
         "output": output,
+        "gradients": gradients and gradients.data(),
         "values": book.data() | {"makers": makers(analysed, book, report.mixing.structure.origins)},
     }
     template = environment().get_template("report.html.j2")

@@ -54,6 +54,10 @@ def _verdicts(report: Report) -> list[str]:
     return ["", *lines] if lines else []
 
 
+def _training(report: Report) -> list[str]:
+    return ["", *map(str, report.training.summary())] if report.training else []
+
+
 def summary(report: Report) -> str:
-    lines = _tree(report) + _verdicts(report) + _failure(report)
+    lines = _tree(report) + _verdicts(report) + _training(report) + _failure(report)
     return "\n".join(map(printable, lines))

@@ -15,7 +15,7 @@ const PIECES = [
   ".diagram .box, .diagram .frame",
 ];
 const NOT_CONTENT =
-  ".tools, .copy, .stepper, .values, .working, .operands > [hidden], .crumbs, .whereabouts, footer, annotation";
+  ".tools, .copy, .stepper, .values, .working, .operands > [hidden], .crumbs, .whereabouts, .backward-drawings, footer, annotation";
 const SPACED = "td, th, text, b, button, .step header > *, .line .note > *";
 
 const piecesByPage = new Map();

@@ -7,25 +7,27 @@ machine, and Chinese labels fit their boxes whether or not a Chinese font is ins
 import re
 import unicodedata
 from functools import lru_cache
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 
 from shapetrace.report.views.labels import printable
 
-LineStyle = Literal["main", "title", "note", "shape", "axes"]
+if TYPE_CHECKING:
+    from shapetrace.analysis.training.flow import Flow
+
+LineStyle = Literal["main", "title", "note", "shape", "axes", "alarm"]
 ArrowStyle = Literal["values", "shape", "python", "carried", "stub"]
-Flow = Literal["gradient", "zero", "not_finite", "blocked"]
-"""What an arrow carries in the backward pass. Its tip is then at its source, and a blocked one has none."""
 
 FONT = "ui-monospace, SFMono-Regular, Menlo, Consolas, 'DejaVu Sans Mono', 'Liberation Mono', monospace"
-FONT_SIZES: dict[LineStyle, int] = {"main": 13, "title": 14, "note": 12, "shape": 12, "axes": 12}
+FONT_SIZES: dict[LineStyle, int] = {"main": 13, "title": 14, "note": 12, "shape": 12, "axes": 12, "alarm": 12}
 INKS: dict[LineStyle, str] = {
     "main": "#1c2330",
     "title": "#1c2330",
     "note": "#525c6b",
     "shape": "#1c2330",
     "axes": "#1f5fbf",
+    "alarm": "#c62f2f",
 }
 LINE_INK, PAPER = "#7a8594", "#ffffff"
 ARROW_INKS = {"python": "#c2479b", "carried": "#d17d14"}
@@ -92,7 +94,7 @@ class Arrow(Struct):
     target: str
     lines: list[TextLine] = []
     style: ArrowStyle = "values"
-    flow: Flow | None = None
+    flow: "Flow | None" = None  # in the backward pass; the tip is then at the source, unless it is blocked
 
     @property
     def look(self) -> str:

@@ -92,6 +92,9 @@ class PageDiagrams:
                 sketch.add_stub(f"drop{node.number}", lines, box)
 
     def sequence(self) -> Diagram:
+        return self.sequence_sketch().finished()
+
+    def sequence_sketch(self) -> Sketch:
         sketch = Sketch(self.page, "sequence", "section.sequence")
         self._add_ends(sketch, with_shapes=True)
         for statement in self._statements:
@@ -103,7 +106,7 @@ class PageDiagrams:
         self._add_untaken_branches(sketch)
         self._add_unused_results(sketch)
         sketch.arrange(self.wiring.nodes)
-        return sketch.finished()
+        return sketch
 
     def _stretch(self, statements: list[Statement]) -> Diagram:
         nodes = [node for statement in statements for node in statement.nodes]

@@ -19,9 +19,21 @@ from shapetrace.report.views.values import ValueBook
 
 _OVERVIEW = "overview"
 _OVERVIEW_BLOCKS = (
-    "title", "architecture", "mixing", "findings", "notices", "costs", "calls", "journey", "settings", "axes",
+    "title", "architecture", "mixing", "findings", "notices", "training", "costs", "calls",
+    "journey", "settings", "axes",
 )  # fmt: skip
-_BEFORE_GROUPS = ("title", "equations", "position", "io", "mixing", "sequence", "groups", "source", "paper")
+_BEFORE_GROUPS = (
+    "title",
+    "equations",
+    "position",
+    "io",
+    "mixing",
+    "sequence",
+    "backward",
+    "groups",
+    "source",
+    "paper",
+)
 _AFTER_GROUPS = ("children", "links")
 
 
@@ -82,6 +94,7 @@ class NoteRenderer:
     ) -> None:
         self._report, self._wikilinks, self._mermaid = report, wikilinks, mermaid
         self._book = ValueBook(report.run, elements=report.analysed.elements)
+        self._gradients = report.training.book() if report.training else None
         digits = max(len(str(len(report.pages))), 2)
         self._names = {_OVERVIEW: f"{0:0{digits}}-Overview"}
         self._names |= {view.id: _file_name(view, digits) for view in report.variants}
@@ -119,7 +132,7 @@ class NoteRenderer:
 
     def _values(self, view: VariantView) -> StepValues:
         page = self._report.analysed.of(self._variants[view.id])
-        return StepValues(page.run, page.say, self._book)
+        return StepValues(page.run, page.say, self._book, self._gradients)
 
     def _page_blocks(self, page: PageView, macros: Any) -> dict[str, str]:
         values = self._values(page)

@@ -3,6 +3,7 @@
 import re
 from itertools import zip_longest
 from textwrap import fill
+from typing import TYPE_CHECKING
 
 from rich.cells import cell_len
 
@@ -12,7 +13,10 @@ from shapetrace.report.views.step import OperandView, StepView
 from shapetrace.report.views.stepper import worked_lines
 from shapetrace.report.views.value_grids import Grid
 from shapetrace.report.views.values import ValueBook
-from shapetrace.report.wording import Wording
+from shapetrace.report.wording import Text, Wording
+
+if TYPE_CHECKING:
+    from shapetrace.report.views.gradient_steps import GradientBook
 
 _COLUMNS = 78  # what a code block holds in VitePress and Obsidian without scrolling
 _GAP = "    "
@@ -64,12 +68,12 @@ def _caption(grid: Grid, rows: int, columns: int) -> str:
     return re.sub(r":\d*", subscript, grid.caption)
 
 
-def _grid_lines(grid: Grid | None, operand: OperandView) -> tuple[list[str], list[str]]:
+def _grid_lines(grid: Grid | None, label: str) -> tuple[list[str], list[str]]:
     """A tensor's heading, and its table."""
     if grid is None:
         return [], []
     if not grid.columns:
-        return [], [f"{operand.label} = {grid.cells[0][0]}"]
+        return [], [f"{label} = {grid.cells[0][0]}"]
     rows, columns = (_CORNER_ROWS, _CORNER_COLUMNS) if grid.cut else (len(grid.cells), len(grid.columns))
     table = [
         ["", *map(str, grid.columns[:columns])],
@@ -79,7 +83,7 @@ def _grid_lines(grid: Grid | None, operand: OperandView) -> tuple[list[str], lis
     arrows = {"↓": grid.row_axis, "→": grid.column_axis}
     axes = "  ".join(f"{arrow} {axis}" for arrow, axis in arrows.items() if axis)
     lines = ["  ".join(map(str.rjust, cells, widths)) for cells in table]
-    return [operand.label + _caption(grid, rows, columns), *[axes] * bool(axes)], lines
+    return [label + _caption(grid, rows, columns), *[axes] * bool(axes)], lines
 
 
 def _side_by_side(grids: list[list[str]]) -> list[list[str]]:
@@ -100,8 +104,10 @@ def _side_by_side(grids: list[list[str]]) -> list[list[str]]:
 class StepValues:
     """Prints the shapes and values of a note's steps as plain text, each tensor where it first appears."""
 
-    def __init__(self, run: Run, say: Wording, book: ValueBook) -> None:
-        self._run, self._say, self._book = run, say, book
+    def __init__(
+        self, run: Run, say: Wording, book: ValueBook, gradients: "GradientBook | None" = None
+    ) -> None:
+        self._run, self._say, self._book, self._gradients = run, say, book, gradients
         self._shown: set[int] = set()
 
     def _shapes(self, inputs: list[OperandView], outputs: list[OperandView]) -> list[str]:
@@ -115,7 +121,7 @@ class StepValues:
         ]
 
     def _grid(self, operand: OperandView) -> tuple[list[str], list[str]]:
-        return _grid_lines(self._book.grid(operand.tensor, self._run), operand)
+        return _grid_lines(self._book.grid(operand.tensor, self._run), operand.label)
 
     def _grids(self, step: StepView, inputs: list[OperandView]) -> list[list[str]]:
         """A result is left out where its corner holds what an input's does, as after most moves."""
@@ -125,6 +131,19 @@ class StepValues:
         moved = step.kind in ("reshape", "other")
         grids = before + [(heading, table) for heading, table in after if not (moved and table in given)]
         return _side_by_side([heading + table for heading, table in grids])
+
+    def gradients(self, step: StepView) -> tuple[list[Text], str]:
+        """What happens to the gradient at a step, and the gradients of its results and weights."""
+        if (book := self._gradients) is None:
+            return [], ""
+        after = [(operand.label, operand.tensor) for operand in step.outputs]
+        told = book.of_step(step.node.step.item, [], after, has_page=bool(step.page))
+        grids = []
+        for label, id in [*told.after[:_MAX_GRIDS], *told.weights[:_MAX_GRIDS]]:
+            heading, table = _grid_lines(book.grid(id, self._run), book.label(label))
+            grids.append([*(heading if table else [book.label(label)]), *table, str(book.remark(id))])
+        is_unchanged = all(self._run.tensors[id].same_as is not None for _, id in after)
+        return told.events, "" if is_unchanged else "\n\n".join(map("\n".join, _side_by_side(grids)))
 
     def __call__(self, step: StepView) -> str:
         inputs = [operand for operand in step.inputs if operand.tensor not in self._shown]

@@ -47,7 +47,10 @@ def _unused(analysed: AnalysedRun) -> Iterator[Finding]:
         yield Finding(
             say.text("finding.unused_inputs", names=say.some(inputs, _MAX_LISTED), count=len(inputs))
         )
-    if parameters := findings.unused_parameters(run):
+    # With gradients, they are among those that the loss never reaches.
+    statuses = zip(run.parameters, run.backward.parameters if run.backward else ())
+    told = {parameter.names[0] for parameter, gradient in statuses if gradient.status == "unreached"}
+    if parameters := [path for path in findings.unused_parameters(run) if path not in told]:
         is_short = len(parameters) <= _MAX_LISTED
         names = say.some(parameters if is_short else findings.as_modules(run, parameters), _MAX_LISTED)
         key = "finding.unused_parameters" if is_short else "finding.unused_modules"

@@ -1,6 +1,7 @@
 """The whole report as one view model, with its diagrams laid out at most once."""
 
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from shapetrace.analysis.mixing.structure import Structure
 from shapetrace.records.schema import Run
@@ -14,6 +15,9 @@ from shapetrace.report.views.failure import FailureView, failure_view
 from shapetrace.report.views.mixing import MixingViews
 from shapetrace.report.views.overview import OverviewView, overview_view
 from shapetrace.report.views.page import PageView, VariantView, page_view
+
+if TYPE_CHECKING:
+    from shapetrace.report.views.training import TrainingViews
 
 
 class Report:
@@ -29,7 +33,8 @@ class Report:
 
     @cached_property
     def overview(self) -> OverviewView:
-        return overview_view(self.analysed, self.tree, self.mixing.findings)
+        of_training = self.training.findings.all if self.training else []
+        return overview_view(self.analysed, self.tree, self.mixing.findings + of_training)
 
     @cached_property
     def figure(self) -> FigureView | None:
@@ -54,6 +59,15 @@ class Report:
         return MixingViews(self.analysed)
 
     @cached_property
+    def training(self) -> "TrainingViews | None":
+        """None for a run without a backward pass, which is spared the imports."""
+        if self.run.backward is None:
+            return None
+        from shapetrace.report.views.training import TrainingViews
+
+        return TrainingViews(self.analysed, self.run.backward, lambda: self.figure)
+
+    @cached_property
     def failure(self) -> FailureView | None:
         return failure_view(self.analysed)
 
@@ -73,4 +87,5 @@ class Report:
     @property
     def diagrams(self) -> list[Diagram]:
         overview = filter(None, [self.figure_diagram, self.overview.index])
-        return [*overview, *(diagram for view in self.variants for diagram in view.diagrams)]
+        backward = self.training.diagrams(self.variants) if self.training else []
+        return [*overview, *(diagram for view in self.variants for diagram in view.diagrams), *backward]

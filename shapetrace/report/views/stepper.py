@@ -1,12 +1,13 @@
 """What each step shows in each call and iteration that a reader can choose, as data for the report's scripts.
 
 A *moment* is one step at one such choice. It may have the number of a value `panel`, the lines of a `worked`
-element, an iteration's `label`, and those of the step's words that differ from what the page prints.
+element, its `gradients`, an iteration's `label`, and those of the step's words that differ from
+what the page prints.
 """
 
 import ast
 from bisect import bisect_left
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from shapetrace.analysis.cells.notation import subscripted
 from shapetrace.analysis.cells.worked import Worked
@@ -19,9 +20,12 @@ from shapetrace.report.views.analysed_page import AnalysedPage
 from shapetrace.report.views.analysed_run import AnalysedRun
 from shapetrace.report.views.page import VariantView
 from shapetrace.report.views.step import StepView, ends_of, step_view
-from shapetrace.report.views.values import ValueBook
+from shapetrace.report.views.values import Labelled, ValueBook
 from shapetrace.report.wording import Text
 from shapetrace.source.syntax import encloses, span_of
+
+if TYPE_CHECKING:
+    from shapetrace.report.views.gradient_steps import GradientBook
 
 MAX_CHOICES = 16
 _MAX_LATER_MOMENTS = 4000  # in a whole report; a model with more can be read part by part with --focus
@@ -45,7 +49,7 @@ def worked_lines(book: ValueBook, op: Op | None, label: str) -> list[str]:
     return [*worked.equations, *_in_numbers(worked, label)] if worked else []
 
 
-def _pieces(text: Text) -> list[Any]:
+def pieces_of(text: Text) -> list[Any]:
     """Prose as strings, and code as lists of one string."""
     return [piece if isinstance(piece, str) else [piece.text] for piece in text.pieces]
 
@@ -53,8 +57,8 @@ def _pieces(text: Text) -> list[Any]:
 def _words(step: StepView) -> Moment:
     return {
         "operands": [[operand.label, operand.shape] for operand in step.inputs + step.outputs],
-        "sentence": _pieces(step.sentence),
-        "cost": [_pieces(line) for line in step.cost],
+        "sentence": pieces_of(step.sentence),
+        "cost": [pieces_of(line) for line in step.cost],
         "layer": step.layer,
     }
 
@@ -102,8 +106,13 @@ class Stepper:
     """`moments[page][step][call][iteration]` for the HTML report, and the `book` of their value panels."""
 
     def __init__(
-        self, analysed: AnalysedRun, pages: list[VariantView], book: ValueBook | None = None
+        self,
+        analysed: AnalysedRun,
+        pages: list[VariantView],
+        book: ValueBook | None = None,
+        gradients: "GradientBook | None" = None,
     ) -> None:
+        self._gradients = gradients
         self.book = book or ValueBook(analysed.run, elements=analysed.elements)
         self.moments: dict[str, dict[int, list[list[Moment]]]] = {page.id: {} for page in pages}
         self._room = _MAX_LATER_MOMENTS
@@ -160,12 +169,21 @@ class Stepper:
 
     def _values(self, page: AnalysedPage, step: StepView, item: Op | Call, op: Op | None) -> Moment:
         # Two grids of the same numbers would only lengthen the page.
-        if page.meanings[step.node].sentence.key in NO_CHANGE and not step.node.varies:
+        is_unchanged = page.meanings[step.node].sentence.key in NO_CHANGE and not step.node.varies
+        if is_unchanged and not self._gradients:
             return {}
         before, after = (
             [(operand.label, tensor) for operand, tensor in zip(operands, tensors)]
             for operands, tensors in zip((step.inputs, step.outputs), ends_of(page, item))
         )
+        moment = {} if is_unchanged else self._panel(page, before, after, op)
+        if self._gradients:
+            told = self._gradients.of_step(item, before, after, has_page=bool(step.page))
+            values = self.book.panels[moment["panel"]] if moment else {}
+            moment["gradients"] = self._gradients.moment(told, values, page.run)
+        return moment
+
+    def _panel(self, page: AnalysedPage, before: Labelled, after: Labelled, op: Op | None) -> Moment:
         op = op if op and after and after[0][1] in op.outputs else None
         panel = self.book.panel(before, after, op, page.run)
         if panel is None:

@@ -1,5 +1,7 @@
 """How finely a tensor's recorded values are shown, and its first slice as a table for the notes."""
 
+from collections.abc import Callable
+from functools import partial
 from math import floor, isfinite, log10, prod
 
 import numpy as np
@@ -50,7 +52,7 @@ def cropped(array: np.ndarray, limit: int, keep: tuple[int, ...]) -> np.ndarray:
     return array[tuple(map(slice, shape))]
 
 
-def _finite_peak(array: np.ndarray) -> float:
+def finite_peak(array: np.ndarray) -> float:
     sizes = np.abs(array)
     peak = float(sizes.max(initial=0))
     return peak if isfinite(peak) else float(np.max(sizes, where=np.isfinite(sizes), initial=0))
@@ -58,7 +60,7 @@ def _finite_peak(array: np.ndarray) -> float:
 
 def _peak(tensor: Tensor) -> float:
     """The largest finite magnitude among the recorded cells."""
-    return _finite_peak(tensor.values.array()) if tensor.values else 0.0
+    return finite_peak(tensor.values.array()) if tensor.values else 0.0
 
 
 def is_sum_of_two(formula: Formula | None) -> bool:
@@ -99,7 +101,7 @@ class Precision(Struct):
 
 def precision_of(formulas: SharedFormulas, tensor: Tensor, array: np.ndarray) -> Precision:
     """At most three decimals and four digits; in a tensor of small values, three digits of the largest."""
-    peak = _finite_peak(array)
+    peak = finite_peak(array)
     noise = peak < NOISE and is_noise(formulas, tensor, peak)
     is_small = 0 < peak < 0.01 and not noise
     return Precision(peak, min(DECIMALS - 1 - floor(log10(peak)), 300) if is_small else DECIMALS, noise)
@@ -125,13 +127,17 @@ def stats_text(stats: Stats) -> dict[str, str]:
 
 def grid_of(formulas: SharedFormulas, tensor: Tensor, scope: Run) -> Grid | None:
     """`scope` is the run as the page sees it, which has the page's own names for sizes."""
+    return first_slice(tensor, scope, partial(precision_of, formulas, tensor))
+
+
+def first_slice(tensor: Tensor, scope: Run, precision: Callable[[np.ndarray], Precision]) -> Grid | None:
     if tensor.values is None or not tensor.values.data:
         return None
     axes = plane(tensor.shape)
     limits = dict(zip(reversed(axes), (MAX_COLUMNS, MAX_ROWS)))
     array = tensor.values.array()
     index = tuple(slice(limits[axis]) if axis in axes else 0 for axis in range(array.ndim))
-    cells = _rounded(np.asarray(array[index]), precision_of(formulas, tensor, array).decimals)
+    cells = _rounded(np.asarray(array[index]), precision(array).decimals)
     sizes = dict(zip(axes, cells.shape))
 
     def subscript(axis: int) -> str:

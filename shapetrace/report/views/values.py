@@ -41,7 +41,7 @@ class ValueBook:
         self._inputs: list[tuple[str, int]] = []
         self._run = run
         self._table = TensorTable(run, budget)
-        self._panels: list[dict[str, Any]] = []
+        self.panels: list[dict[str, Any]] = []
         self._numbers: dict[object, int] = {}
         self._elements = elements or WorkedElements(SharedFormulas(run))
         self._formulas = self._elements.formulas
@@ -90,8 +90,8 @@ class ValueBook:
             self.results.update(op.outputs)
             panel |= self._about(op, scope)
         self._table.spent += BYTES_PER_ENTRY + 4 * len(panel.get("ends", ()))
-        self._numbers[key] = len(self._panels)
-        self._panels.append(panel)
+        self._numbers[key] = len(self.panels)
+        self.panels.append(panel)
         return self._numbers[key]
 
     def add_inputs(self, inputs: Labelled) -> Labelled:
@@ -118,7 +118,7 @@ class ValueBook:
         return {
             "ways": ways,
             "inputs": self._inputs,
-            "panels": self._panels,
+            "panels": self.panels,
             **self._table.data(),
             "recipes": self._recipes,
             **self._following.data(),

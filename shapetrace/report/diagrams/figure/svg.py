@@ -15,8 +15,9 @@ ARROW_INK, FRAME_FILL, FRAME_INK = "#4a5463", "#8794a8", "#aab3c0"
 _BEND, _TIP = 7, 7
 _NOTE = f'class="note" font-size="{parts.NOTE_SIZE}" fill="{d.INKS["note"]}"'
 _AXES = f'class="axes" font-size="{parts.NOTE_SIZE}" fill="{d.INKS["axes"]}"'
+_ALARM = f'class="alarm" font-size="{parts.NOTE_SIZE}" fill="{d.INKS["alarm"]}"'
 _SIGN_PEN = f'fill="none" stroke="{ARROW_INK}" stroke-width="1.5"'
-_LINE_PAINTS = {"title": "", "note": f"{_NOTE} ", "axes": f"{_AXES} "}
+_LINE_PAINTS = {"title": "", "note": f"{_NOTE} ", "axes": f"{_AXES} ", "alarm": f"{_ALARM} "}
 _SIGNS: dict[str, list[list[Point]]] = {
     "+": [[(-5, 0), (5, 0)], [(0, -5), (0, 5)]],
     "−": [[(-5, 0), (5, 0)]],
@@ -142,7 +143,8 @@ def _arrow(arrow: FigureArrow, route: list[Point], label: Area | None, has_own_t
         beside = (x - dx, y - 6) if dx else (x - 9, y - 6)
         drawn += f'<path class="sign" d="{_strokes([[(-4, 0), (4, 0)]], *beside)}" {_SIGN_PEN}/>'
     if label:
-        drawn += _text(arrow.lines[0].text, label.left, label.bottom - 2, f'{_NOTE} font-style="italic"')
+        paint = f'{_LINE_PAINTS[arrow.lines[0].style]}font-style="italic"'
+        drawn += _text(arrow.lines[0].text, label.left, label.bottom - 2, paint)
     return _group(f"arrow {arrow.look}", {"axes": arrow.axes} if arrow.axes else {}, "", drawn)
 
 

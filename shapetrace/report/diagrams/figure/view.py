@@ -111,8 +111,6 @@ class FigureView:
             lines += _in_lines([self._words(detail) for detail in details])
         if caption.role == "end" and shape:
             lines, shape = [*lines, TextLine(shape, "axes")], ""
-        if caption.role != "join":
-            lines += self._note_lines(component, max(map(line_width, lines)))
         return FigureBox(
             self.id_of(component),
             caption.role,
@@ -175,7 +173,7 @@ class FigureView:
             graph.add_edge(self.id_of(start), self.id_of(end), python=link.tensor is None)
         return graph
 
-    def diagram_of(self, figure: Figure, name: str = NAME) -> FigureDiagram:
+    def diagram_of(self, figure: Figure, name: str = NAME, with_notes: bool = True) -> FigureDiagram:
         """Its boxes are in the order of the figure's."""
         title = self.say("figure.title", name=printable(title_of(self.run)))
         diagram = FigureDiagram(name, title, legend_title=self.say("figure.legend"))
@@ -197,6 +195,8 @@ class FigureView:
             (frames[outer] if outer else diagram).frames.append(frame)
         for component in figure.boxes:
             box = self._box(component, shapes.get(component), details[component])
+            if with_notes and box.kind != "join":
+                box.lines += self._note_lines(component, max(map(line_width, box.lines)))
             diagram.boxes.append(box)
             if outer := figure.frame_around(component):
                 frames[outer].boxes.append(box.id)

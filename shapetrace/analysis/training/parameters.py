@@ -1,0 +1,94 @@
+"""The parameters of a run by what the backward pass did for them, and the size of the gradient by block."""
+
+from collections.abc import Iterable
+from math import hypot, nan
+from typing import NamedTuple
+
+from shapetrace.analysis.calls import results_of
+from shapetrace.analysis.training.flow import has_gradients
+from shapetrace.records.gradients import Gradient, ParameterGradient
+from shapetrace.records.schema import Run
+
+_FEWEST_BLOCKS, _MOST_BLOCKS = 8, 160
+
+
+class DeadCount(NamedTuple):
+    """How many of a model's parameter tensors get no gradient or a zero one, frozen ones apart."""
+
+    dead: int
+    total: int
+    is_one_step: bool  # some were only seen to be zero in this step
+
+
+class BlockGradient(NamedTuple):
+    """The norms for one module. None where no gradient arrived, and NaN where it is not finite."""
+
+    path: str
+    of_weights: float | None
+    of_result: float | None  # in its first call
+
+
+def by_path(run: Run) -> dict[str, ParameterGradient]:
+    """Empty if the run has no statuses."""
+    gradients = run.backward.parameters if run.backward else []
+    return {parameter.names[0]: gradient for parameter, gradient in zip(run.parameters, gradients)}
+
+
+def fate_of(parameter: ParameterGradient) -> str:
+    """Its status, with `trained` told apart: "these_weights", "this_step", "not_finite" or "trained"."""
+    if parameter.status != "trained":
+        return parameter.status
+    return "not_finite" if parameter.has_nan or parameter.has_inf else parameter.zero or "trained"
+
+
+def dead_parameters(run: Run) -> DeadCount | None:
+    """None without gradients. One that is zero only at these weights can learn, and does not count."""
+    if not has_gradients(run):
+        return None
+    fates = list(map(fate_of, by_path(run).values()))
+    dead = sum(fate in ("zero", "unreached", "this_step") for fate in fates)
+    return DeadCount(dead, len(fates), "this_step" in fates)
+
+
+def norm_of(gradients: Iterable[Gradient | ParameterGradient]) -> float | None:
+    """Of all together, without the rounding noise of those that are zero."""
+    norms = [nan if each.has_nan or each.has_inf else 0.0 if each.zero else each.norm for each in gradients]
+    known = [norm for norm in norms if norm is not None]
+    return hypot(*known) if known else None
+
+
+def _module_at(path: str, depth: int) -> str:
+    """The member of the `depth`th list on the way to a parameter, or else the module that holds it."""
+    parts = path.split(".")
+    ends = [place + 1 for place, part in enumerate(parts[:-1]) if part.isdecimal()]
+    return ".".join(parts[: ends[depth] if depth < len(ends) else max(len(parts) - 1, 1)])
+
+
+def _blocks(paths: list[str]) -> dict[str, list[str]]:
+    """The largest modules of which there are enough to show a trend, with their parameters."""
+    chosen: dict[str, list[str]] = {}
+    for depth in range(max(path.count(".") for path in paths) + 1):
+        blocks: dict[str, list[str]] = {}
+        for path in paths:
+            blocks.setdefault(_module_at(path, depth), []).append(path)
+        if len(chosen) >= _FEWEST_BLOCKS or (chosen and len(blocks) > _MOST_BLOCKS):
+            break
+        chosen = blocks
+    return chosen
+
+
+def gradients_by_block(run: Run, parameters: dict[str, ParameterGradient]) -> list[BlockGradient]:
+    """For the modules that hold these parameters, in the order in which the run first read them."""
+    firsts = {path: each.tensor for path, each in parameters.items() if each.tensor is not None}
+    if not (run.backward and firsts):
+        return []
+    gradients = {gradient.tensor: gradient for gradient in run.backward.gradients}
+    calls = {call.path: call for call in reversed(run.calls) if call.module}
+    found = []
+    for block, paths in _blocks(sorted(firsts, key=firsts.__getitem__)).items():
+        # A module that holds other blocks returns its result after them, and so at another depth.
+        call = calls.get(block)
+        is_whole = call and not any(path.startswith(f"{block}.") and path not in paths for path in firsts)
+        results = [gradients[id] for id in results_of(call) if id in gradients] if call and is_whole else []
+        found.append(BlockGradient(block, norm_of(parameters[path] for path in paths), norm_of(results[:1])))
+    return found
