@@ -21,6 +21,7 @@ from shapetrace.analysis.diff.differences import (
 from shapetrace.result import Trace
 
 if TYPE_CHECKING:
+    from shapetrace.analysis.diff.gradients import GradientChanges
     from shapetrace.report.comparison.view import ComparisonView
     from shapetrace.report.output import Written
 
@@ -52,13 +53,15 @@ class Changes:
     """The models have so little in common that the pairs are mostly chance."""
     structure_differs: bool
     """The model differs: in its ops, arguments, wiring, shapes or the layout of its result, or in the output
-    that it gives for the same inputs and parameters. This is what `shapetrace diff --check` tests."""
+    that it gives for the same inputs and parameters, or in how it trains. `shapetrace diff --check` tests it."""
     output_check: OutputCheck | None
     """Whether the outputs agree, how much of them was compared, and why they differ. None if the ops do."""
     hidden: list[str]
     """Settings, steps and results with text that was not compared, since a trace withholds it."""
     values_differ: bool
     """Some recorded values differ by more than rounding."""
+    gradients: GradientChanges | None
+    """The parameters whose status or gradient differs. None unless both runs had a backward pass."""
 
     def __init__(self, before: Trace, after: Trace, *, focus: str | None = None) -> None:
         for trace in (before, after):
@@ -72,6 +75,7 @@ class Changes:
         self.pairs, self.little_aligned = found.alignment.pairs, found.little_aligned
         self.structure_differs, self.values_differ = found.fails_check, found.values_differ
         self.output_check, self.hidden = found.output_check, found.hidden
+        self.gradients = found.gradients
 
     def _view(self, lang: str, title: str | None = None) -> ComparisonView:
         from shapetrace.report.comparison.view import ComparisonView

@@ -34,12 +34,12 @@ def as_modules(run: Run, parameters: list[str]) -> list[str]:
     """The same parameters in fewer paths: a module stands for its own if they are all among them."""
     chosen = set(parameters)
     others = [item.names[0] for item in run.parameters if item.names[0] not in chosen]
-    mixed = {module for path in others for module in _paths_down_to(path)}
-    outermost = (next(each for each in _paths_down_to(path) if each not in mixed) for path in parameters)
+    mixed = {module for path in others for module in paths_down_to(path)}
+    outermost = (next(each for each in paths_down_to(path) if each not in mixed) for path in parameters)
     return list(dict.fromkeys(outermost))
 
 
-def _paths_down_to(path: str) -> Iterator[str]:
+def paths_down_to(path: str) -> Iterator[str]:
     return accumulate(path.split("."), "{}.{}".format)
 
 

@@ -17,7 +17,7 @@ function selectionLinks(step) {
     page.querySelector(".line.selected") &&
       step.dataset.at &&
       link(say("show_source"), `line-${step.dataset.at}`),
-    link(say("show_values"), `step-${state.step}`),
+    link(say(state.show ? "show_gradients" : "show_values"), `step-${state.step}`),
     made &&
       make("a", { href: `#${made.page}?call=${made.call + 1}` }, `→ ${PAGES.get(made.page).dataset.title}`),
     button("×", say("close"), () => selectStep(null)),
@@ -35,7 +35,7 @@ export function drawSelection() {
   markOnly(document, "selected", [...parts, ...lines]);
 
   const bar = document.getElementById("selection");
-  const key = JSON.stringify([state.page, state.call, state.loops, state.step]);
+  const key = JSON.stringify([state.page, state.call, state.loops, state.step, state.show]);
   bar.hidden = !step;
   // Its links keep the focus while they lead from one part of the same step to another.
   if (step && bar.dataset.shows !== key) bar.replaceChildren(...selectionLinks(step));

@@ -11,6 +11,7 @@ from shapetrace.analysis.diff.branches import branch_changes
 from shapetrace.analysis.diff.compared_run import UNPAIRED, ComparedRun
 from shapetrace.analysis.diff.differences import ChangedValue, Port, StepChange
 from shapetrace.analysis.diff.edits import Edits
+from shapetrace.analysis.diff.gradients import gradient_changes
 from shapetrace.analysis.diff.interface import Interface, inputs_by_name, paired_inputs
 from shapetrace.analysis.diff.outputs import OutputChecker
 from shapetrace.analysis.diff.shapes import shape_changes
@@ -83,6 +84,10 @@ class Comparison:
             if self.structure_differs
             else OutputChecker(alignment, self.outputs, self.interface.plain).check()
         )
+        is_same_forward = (
+            bool(self.output_check and self.output_check.verdict == "same") and not self.values_differ
+        )
+        self.gradients = gradient_changes(alignment, is_same_forward)
 
     def _steps_with_hidden_text(self) -> list[str]:
         sides = self.alignment.sides
@@ -190,8 +195,12 @@ class Comparison:
         )
 
     @property
-    def fails_check(self) -> bool:
+    def computes_otherwise(self) -> bool:
         return self.output_check is None or self.output_check.verdict == "changed"
+
+    @property
+    def fails_check(self) -> bool:
+        return self.computes_otherwise or bool(self.gradients and self.gradients.trains_otherwise)
 
     @property
     def values_differ(self) -> bool:
@@ -203,4 +212,7 @@ class Comparison:
 
     @property
     def anything_differs(self) -> bool:
-        return bool(self.structure_differs or self.values_differ or self.settings or self.branches)
+        gradients = self.gradients and (self.gradients.statuses or self.gradients.values)
+        return bool(
+            self.structure_differs or self.values_differ or self.settings or self.branches or gradients
+        )

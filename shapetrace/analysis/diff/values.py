@@ -16,7 +16,7 @@ TOLERANCES = {
     "bfloat16": (1.6e-2, 1e-2),
 }  # fmt: skip
 # Rounding errors grow from step to step, and in a few cells they can reach this.
-_GROWN_ROUNDING = {
+GROWN_ROUNDING = {
     "float64": 1e-5, "complex128": 1e-5, "float32": 1e-3, "complex64": 1e-3,
     "float16": 1e-2, "complex32": 1e-2, "bfloat16": 5e-2,
 }  # fmt: skip
@@ -37,7 +37,7 @@ def _gaps(old: np.ndarray, new: np.ndarray, tolerance: tuple[float, float]) -> t
         return gaps, ~equal & ~(np.isfinite(gaps) & (gaps < allowed))
 
 
-def _shared_cells(left: Values, right: Values) -> tuple[np.ndarray, np.ndarray]:
+def shared_cells(left: Values, right: Values) -> tuple[np.ndarray, np.ndarray]:
     corner = tuple(slice(min(sizes)) for sizes in zip(left.shape, right.shape))
     return np.asarray(left.array()[corner]), np.asarray(right.array()[corner])
 
@@ -53,7 +53,7 @@ def compare(old: Tensor, new: Tensor) -> Agreement | None:
     if left == right:
         return Agreement("identical", extent)
     tolerance = max(TOLERANCES.get(tensor.dtype, (0.0, 0.0)) for tensor in (old, new))
-    cells = _shared_cells(left, right)
+    cells = shared_cells(left, right)
     gaps, too_far = _gaps(*cells, tolerance)
     largest = float(gaps.max(initial=0.0, where=np.isfinite(gaps)))
     if too_far.any():
@@ -86,11 +86,11 @@ def distance(old: Tensor | None, new: Tensor) -> Distance:
     left, right, is_whole = old.values, new.values, old.is_whole and new.is_whole
     if left == right:
         return Distance(True, is_whole, True)
-    cells = _shared_cells(left, right)
+    cells = shared_cells(left, right)
     sizes = np.abs(cells[0].astype(complex))
     scale = min(1.0, float(sizes.max(initial=0.0, where=np.isfinite(sizes)))) or 1.0
     relative, absolute = TOLERANCES.get(new.dtype, (0.0, 0.0))
-    grown = _GROWN_ROUNDING.get(new.dtype, 0.0)
+    grown = GROWN_ROUNDING.get(new.dtype, 0.0)
     limits = (relative, absolute * scale), (grown, grown * scale)
     (gaps, differing), (_, far) = (_gaps(*cells, limit) for limit in limits)
     is_identical = not gaps.any()

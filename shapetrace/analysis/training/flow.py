@@ -154,6 +154,22 @@ class GradientFlow:
         ops = ops_in(step)
         return self.events[bisect_left(self.events, (ops.start,)) : bisect_left(self.events, (ops.stop,))]
 
+    def site_of(self, op: int) -> Op | Call:
+        """What to name for an op: itself, or the whole call that ran under `no_grad`."""
+        site: Op | Call = self.run.ops[op]
+        if op in self._cuts and self._cuts[op].reason == "no_grad":
+            for call in reversed(self.dataflow.tree.ancestry(self.run.calls[self.run.ops[op].call])[1:]):
+                if call.id not in self._without_gradient:
+                    break
+                site = call
+        return site
+
+    @cached_property
+    def _without_gradient(self) -> set[int]:
+        """The calls that ran under `no_grad` from start to end, as far as can be told."""
+        calls = (call for call in self.run.calls if not self.passes(call))
+        return {call.id for call in calls if all(event.kind == "no_grad" for event in self.events_in(call))}
+
     @cached_property
     def _stops_ahead(self) -> dict[Vertex, Stop]:
         def upstream(vertex: Vertex) -> list[Vertex]:

@@ -5,11 +5,12 @@ from math import hypot, nan
 from typing import NamedTuple
 
 from shapetrace.analysis.calls import results_of
+from shapetrace.analysis.findings import paths_down_to
 from shapetrace.analysis.training.flow import has_gradients
 from shapetrace.records.gradients import Gradient, ParameterGradient
 from shapetrace.records.schema import Run
 
-_FEWEST_BLOCKS, _MOST_BLOCKS = 8, 160
+_FEWEST_BLOCKS, _ENOUGH_BLOCKS, _MOST_BLOCKS = 5, 8, 160
 
 
 class DeadCount(NamedTuple):
@@ -57,24 +58,28 @@ def norm_of(gradients: Iterable[Gradient | ParameterGradient]) -> float | None:
     return hypot(*known) if known else None
 
 
-def _module_at(path: str, depth: int) -> str:
-    """The member of the `depth`th list on the way to a parameter, or else the module that holds it."""
-    parts = path.split(".")
-    ends = [place + 1 for place, part in enumerate(parts[:-1]) if part.isdecimal()]
-    return ".".join(parts[: ends[depth] if depth < len(ends) else max(len(parts) - 1, 1)])
+def _blocks_within(opened: set[str], paths: list[str]) -> dict[str, list[str]]:
+    """The parameters, by the outermost module around each that is not among the `opened`."""
+    blocks: dict[str, list[str]] = {}
+    for path in paths:
+        blocks.setdefault(next(each for each in paths_down_to(path) if each not in opened), []).append(path)
+    return blocks
 
 
 def _blocks(paths: list[str]) -> dict[str, list[str]]:
-    """The largest modules of which there are enough to show a trend, with their parameters."""
-    chosen: dict[str, list[str]] = {}
-    for depth in range(max(path.count(".") for path in paths) + 1):
-        blocks: dict[str, list[str]] = {}
-        for path in paths:
-            blocks.setdefault(_module_at(path, depth), []).append(path)
-        if len(chosen) >= _FEWEST_BLOCKS or (chosen and len(blocks) > _MOST_BLOCKS):
-            break
-        chosen = blocks
-    return chosen
+    """The members of the outermost lists of modules, or smaller parts if those are too few to show a trend."""
+    around = [list(paths_down_to(path))[:-1] for path in paths]
+    members = [
+        [place for place, each in enumerate(own) if each.rpartition(".")[2].isdecimal()] for own in around
+    ]
+    blocks = _blocks_within(set(), paths)
+    for depth in range(max(map(len, members))):
+        opened = {each for own, at in zip(around, members) if at for each in own[: at[: depth + 1][-1]]}
+        finer = _blocks_within(opened, paths)
+        if depth == 0 or (len(blocks) < _ENOUGH_BLOCKS and len(finer) <= _MOST_BLOCKS):
+            blocks = finer
+    layers = _blocks_within({each for own in around for each in own[:-1]}, paths)
+    return layers if len(blocks) < _FEWEST_BLOCKS and len(layers) <= _MOST_BLOCKS else blocks
 
 
 def gradients_by_block(run: Run, parameters: dict[str, ParameterGradient]) -> list[BlockGradient]:
@@ -86,9 +91,8 @@ def gradients_by_block(run: Run, parameters: dict[str, ParameterGradient]) -> li
     calls = {call.path: call for call in reversed(run.calls) if call.module}
     found = []
     for block, paths in _blocks(sorted(firsts, key=firsts.__getitem__)).items():
-        # A module that holds other blocks returns its result after them, and so at another depth.
-        call = calls.get(block)
-        is_whole = call and not any(path.startswith(f"{block}.") and path not in paths for path in firsts)
-        results = [gradients[id] for id in results_of(call) if id in gradients] if call and is_whole else []
+        results = (
+            [gradients[id] for id in results_of(calls[block]) if id in gradients] if block in calls else []
+        )
         found.append(BlockGradient(block, norm_of(parameters[path] for path in paths), norm_of(results[:1])))
     return found

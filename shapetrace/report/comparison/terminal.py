@@ -74,6 +74,7 @@ def summary(view: ComparisonView) -> str:
         "shapes": _ports(view) + (_shapes(view) if aligned else []),
         "costs": _costs(view),
         "values": list(map(str, view.words.values())),
+        "training": view.training.summary() if view.training else [],
     }
     lines = [f"{letter}  {name}" for letter, name in zip(LETTERS, view.names)]
     lines += ["", *map(str, view.words.verdict())]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -22,6 +23,9 @@ from shapetrace.report.views.call_tree import call_tree, index_diagram
 from shapetrace.report.views.labels import shape_of
 from shapetrace.report.views.overview import notices_of
 from shapetrace.report.wording import Text, Wording, from_author
+
+if TYPE_CHECKING:
+    from shapetrace.report.comparison.training import TrainingComparison
 
 MAX_DRAWN_CALLS = 12
 MAX_ROWS = 40
@@ -108,6 +112,7 @@ class ComparisonView:
         else:
             details = [self._branches(), *self._calls(), self._shapes()]
         parts = [self._summary(), self._figures(), self._overview(), self._settings(), *details, values]
+        parts += self._training()
         return [part for part in parts if part and (part.paragraphs or part.table or part.figures)]
 
     def _section(self, key: str, **contents: object) -> Section:
@@ -122,6 +127,27 @@ class ComparisonView:
         more = self.say.text("diff.more_rows", count=left_out) if left_out > 0 else Text()
         names = [self.say(f"diff_column.{title}") if title not in LETTERS else title for title in titles]
         return SectionTable(names, rows[:MAX_ROWS], more) if rows else None
+
+    @cached_property
+    def training(self) -> "TrainingComparison | None":
+        """None if neither run had a backward pass, which spares the imports."""
+        if not any(run.backward for run in self.runs):
+            return None
+        from shapetrace.report.comparison.training import TrainingComparison
+
+        return TrainingComparison(self.comparison, self.say)
+
+    def _training(self) -> list[Section]:
+        if self.training is None:
+            return []
+        rows = [self._row(*cells, mark="changed") for cells in self.training.rows()]
+        table = self._table(("parameter", *LETTERS), rows)
+        sections = [self._section("training", paragraphs=self.training.lines(), table=table)]
+        for number, (title, updates) in enumerate(self.training.updates(), 1):
+            rows = [self._row(names, *marks) for names, marks in updates.rows]
+            table = SectionTable([str(updates.corner), *updates.positions], rows, Text())
+            sections.append(Section(f"updates-{number}", title, 3, [updates.claim], table))
+        return sections
 
     def _summary(self) -> Section:
         lines, outputs = self.words.verdict(), self.comparison.outputs

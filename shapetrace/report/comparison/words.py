@@ -76,7 +76,7 @@ class ComparisonWords:
         """The first sentence's key, where the structure is the same."""
         comparison = self.comparison
         if comparison.fails_check:
-            return "other_output"
+            return "other_output" if comparison.computes_otherwise else "other_training"
         if self._without_values():
             return "structure_only"
         is_complete = not (self._gaps_in_values() or self._not_compared())
@@ -121,11 +121,15 @@ class ComparisonWords:
         comparison, say = self.comparison, self.say
         ambiguous = [] if comparison.fails_check else self.alignment.weights.ambiguous
         named = {"hidden": comparison.hidden, "ambiguous": ambiguous}
-        return [
+        lines = [
             say.text(f"diff_check.{key}", names=say.some(names, _MAX_NAMES))
             for key, names in named.items()
             if names
         ]
+        trained = [
+            letter for letter, run in zip(LETTERS, self.runs) if run.backward and run.backward.parameters
+        ]
+        return lines + ([say.text("diff_training.only", run=trained[0])] if len(trained) == 1 else [])
 
     def _failures(self) -> list[Text]:
         lines = []

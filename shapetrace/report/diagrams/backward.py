@@ -9,7 +9,7 @@ from shapetrace.analysis.architecture.figure import Figure
 from shapetrace.analysis.calls import operands_of, results_of
 from shapetrace.analysis.outline import Variant, variant_apart
 from shapetrace.analysis.page.steps import Step
-from shapetrace.analysis.training.flow import Flow, strongest
+from shapetrace.analysis.training.flow import Event, Flow, strongest
 from shapetrace.analysis.training.parameters import by_path, norm_of
 from shapetrace.records.schema import Call, Op
 from shapetrace.report.diagrams.diagram import Box, Diagram, TextLine, wrapped
@@ -37,10 +37,11 @@ def _annotate(box: Box, words: GradientWords, steps: Iterable[Op | Call], weight
     """Marks a box in which something happens, and fades one that no gradient passes through."""
     flow, steps = words.flow, list(steps)
     events = [event for step in steps for event in flow.events_in(step)]
-    if notes := words.box_notes(events, weights):
-        box.mark = "stop"
+    box.mark = "stop" * bool(events)
     if box.kind != "join":
-        box.lines += [line for note in notes for line in wrapped(note, "alarm", 30, 2)]
+        box.lines += [
+            line for note in words.box_notes(events, weights) for line in wrapped(note, "alarm", 30, 2)
+        ]
         is_passed = any(
             flow.passes(s) or any(flow.into(s, t) != "blocked" for t in results_of(s)) for s in steps
         )
@@ -129,9 +130,13 @@ class BackwardFigure:
         self._inputs = {
             id: node for node in self._skeleton.inputs for id in self._skeleton.ends[node].tensors
         }
-        self._walks: dict[Component, tuple[dict[int, Flow], list[Op]]] = {}
+        self._walks: dict[Component, tuple[dict[int, Flow], set[int]]] = {}
+        self._unboxed: dict[int | None, list[Event]] = defaultdict(list)  # by the node that their op reads
+        for event in self._flow.events:
+            for id in () if event.op in self._skeleton.families else self._run.ops[event.op].reads:
+                self._unboxed[self._skeleton.origin_of(id)].append(event)
 
-    def _walk(self, box: Component) -> tuple[dict[int, Flow], list[Op]]:
+    def _walk(self, box: Component) -> tuple[dict[int, Flow], set[int]]:
         """What the box sends back to the nodes of other boxes, and the ops with no box on the way."""
         if box in self._walks:
             return self._walks[box]
@@ -143,7 +148,7 @@ class BackwardFigure:
             waiting = [
                 (id, flow.sent_by[op].get(id, "blocked")) for op in box.ops for id in run.ops[op].inputs
             ]
-        sent, between, seen = dict[int, Flow](), dict[int, Op](), set(waiting)
+        sent, between, seen = dict[int, Flow](), set[int](), set(waiting)
         for id, arriving in waiting:
             tensor = run.tensors[id]
             makers = [self._inputs[id]] if id in self._inputs else [tensor.op, *tensor.writes]
@@ -152,12 +157,12 @@ class BackwardFigure:
                 if op in shown or op >= len(run.ops):
                     sent[op] = strongest([arriving, sent.get(op, "blocked")])
                 else:
-                    between[op] = run.ops[op]
+                    between.add(op)
                     passed = {} if arriving == "blocked" else flow.sent_by[op]
                     onward += [(operand, passed.get(operand, "blocked")) for operand in run.ops[op].reads]
             waiting += set(onward) - seen
             seen.update(onward)
-        self._walks[box] = sent, list(between.values())
+        self._walks[box] = sent, between
         return self._walks[box]
 
     def diagram(self) -> FigureDiagram:
@@ -185,9 +190,10 @@ class BackwardFigure:
         for arrow in diagram.arrows:
             source, (sent, between) = components[arrow.source], self._walk(components[arrow.target])
             arrow.flow = strongest(sent[op] for op in source.ops if op in sent)
-            # A `detach` has no box, and so the arrow that it cuts names it.
-            own = (op for op in between if any(self._skeleton.origin_of(id) in source.ops for id in op.reads))
-            if notes := words.box_notes((event for op in own for event in self._flow.events_in(op)), ()):
+            # A `detach` or an `item` has no box, and so the arrow that it cuts names it.
+            cuts = (event for op in source.ops for event in self._unboxed.get(op, ()))
+            own = [each for each in cuts if each.op in between or each.kind == arrow.style == "python"]
+            if notes := words.box_notes(own, ()):
                 arrow.lines = [TextLine(notes[0], "alarm")]
         _set_legend(diagram, words)
         return diagram

@@ -8,6 +8,7 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
+from shapetrace.analysis.calls import ops_in
 from shapetrace.analysis.training.parameters import norm_of
 from shapetrace.records.gradients import Gradient
 from shapetrace.records.schema import Call, Op, Run
@@ -19,7 +20,7 @@ from shapetrace.report.views.value_grids import DECIMALS, Grid, Precision, finit
 from shapetrace.report.views.values import BUDGET, MAX_GRIDS, Labelled
 from shapetrace.report.wording import Text
 
-_MAX_EVENTS = 3
+_MAX_EVENTS, _MAX_SEEN = 3, 32  # of one step
 
 
 class StepGradients(Struct):
@@ -55,9 +56,13 @@ class GradientBook:
     def of_step(self, item: Op | Call, before: Labelled, after: Labelled, has_page: bool) -> StepGradients:
         """A call that `has_page` of its own shows its weights there."""
         flow, words = self._flow, self._words
-        events = {(each.kind, self._run.ops[each.op].span): each for each in reversed(flow.events_in(item))}
-        is_inside = isinstance(item, Call) and item.kind == "code"
-        told = [words.event(event, is_inside) for event in sorted(events.values())[:_MAX_EVENTS]]
+        events, told = flow.events_in(item), list[Text]()
+        for event in {(words.site(each.op), each.kind): each for each in events[:_MAX_SEEN]}.values():
+            site = flow.site_of(event.op)
+            is_inside = (
+                isinstance(item, Call) and item.kind == "code" and len(ops_in(site)) <= len(ops_in(item))
+            )
+            told += [words.event(event, is_inside and site is not item)] * (len(told) < _MAX_EVENTS)
         before = [
             (label, id)
             for label, id in before
@@ -66,9 +71,12 @@ class GradientBook:
         weights = flow.weights_in(item) if flow.passes(item) and not has_page else []
         if before or any(id in flow.gradients for id in (*weights, *(id for _, id in after))):
             return StepGradients(told, Text(), before, self._weight_labels(weights), after)
-        if (told and not is_inside) or not after:
+        key, stop = flow.why_none(after[0][1]) if after else ("", None)
+        if not after or (stop and stop.op in ops_in(item)) or (told and key == "whole"):
             return StepGradients(told, Text())
-        return StepGradients(told, self._say.text("training.none", why=words.why_none(after[0][1])))
+        is_frozen = key == "constant" and flow.weights_in(item)
+        why = self._say.text("no_gradient.frozen_step") if is_frozen else words.why_none(after[0][1])
+        return StepGradients(told, why if key == "bypassed" else self._say.text("training.none", why=why))
 
     def _weight_labels(self, weights: list[int]) -> Labelled:
         """The last part of the path, or two where that does not tell them apart."""

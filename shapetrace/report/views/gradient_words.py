@@ -38,13 +38,14 @@ class GradientWords:
     def __init__(self, flow: GradientFlow, say: Wording) -> None:
         self.flow, self.run, self.say = flow, flow.run, say
 
-    def names(self, paths: list[str]) -> Text:
-        return self.say.some(brief_names(self.run, paths), _MAX_NAMES)
+    def names(self, paths: list[str], limit: int = _MAX_NAMES) -> Text:
+        return self.say.some(brief_names(self.run, paths), limit)
 
     def site(self, op: int) -> Text:
         """The expression and its place, in the model's own code."""
-        record = self.run.ops[op]
-        place, expression = located(self.run, location_of(self.run, record.call, record.span))
+        record = self.flow.site_of(op)
+        caller = record.call if isinstance(record, Op) else record.parent
+        place, expression = located(self.run, location_of(self.run, caller, record.span))
         code = Code(shortened(expression, 80) or record.name)
         return (
             self.say.text("training.site", expression=code, place=Code(place)) if place else self.say.of(code)

@@ -1,13 +1,13 @@
 """The overview's section on training, and the backward pass as every other part of a report gets it."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable
 from functools import cached_property
+from math import isfinite
 
 from msgspec import Struct
 
 from shapetrace.analysis.cells.numerals import numeral
-from shapetrace.analysis.diff.weights import without_indices
 from shapetrace.analysis.page.variants import paths_in_brief
 from shapetrace.analysis.phrases import Code
 from shapetrace.analysis.training.flow import GradientFlow
@@ -33,14 +33,14 @@ _FATES = ("not_finite", "zero", "unreached", "this_step", "these_weights", "froz
 
 
 class ParameterRow(Struct):
-    """One parameter, or the same one of several layers if their fate is the same."""
+    """One parameter, or several with the same fate."""
 
-    name: str
+    name: Text
     count: int
     fate: str
     status: Text
     norm: str  # a range, if they differ
-    address: str | None  # of the step that explains its fate, or else first reads it
+    address: str | None  # of the first step that reads it
 
 
 def loss_line(backward: Backward, say: Wording) -> Text:
@@ -59,23 +59,17 @@ def loss_line(backward: Backward, say: Wording) -> Text:
     return say.joined(sentences + [say.text("loss.partial")] * backward.is_partial, "diff.space")
 
 
-def counts_text(run: Run, say: Wording) -> Text:
-    """How many parameters have each fate."""
+def tally_line(run: Run, say: Wording) -> Text:
+    """How many parameters have each fate. Empty if there are no statuses."""
     counts = Counter(map(fate_of, by_path(run).values()))
     parts = [say.text(f"gradient_count.{fate}", count=counts[fate]) for fate in _FATES[::-1] if counts[fate]]
-    return say.joined(parts, "list.comma")
-
-
-def depth_plot(panels: dict[str, dict[str, list[float | None]]], names: list[str], say: Wording) -> str:
-    """The norms by block, in panels by title and curves by label. Empty if there is no depth to show."""
-    drawn = [
-        Panel(
-            [Curve(label, norms, pen=1 + n) for n, (label, norms) in enumerate(curves.items())], title, True
-        )
-        for title, curves in panels.items()
-        if any(norm is not None for norms in curves.values() for norm in norms)
-    ]
-    return line_chart(drawn, say("training.depth"), names) if drawn and len(names) > 1 else ""
+    if len(counts) == 1 and counts["trained"]:
+        return say.text("training.all_trained", count=counts.total())
+    return (
+        say.text("training.tally", count=counts.total(), counts=say.joined(parts, "list.comma"))
+        if parts
+        else Text()
+    )
 
 
 class TrainingViews:
@@ -97,53 +91,66 @@ class TrainingViews:
 
     @cached_property
     def tally(self) -> Text:
-        run, say = self._run, self._say
-        if not by_path(run):
-            return Text()
-        text = say.text("training.tally", count=len(run.parameters), counts=counts_text(run, say))
-        norm = norm_of(by_path(run).values())
-        total = say.text("training.total", norm=norm_text(norm)) if norm and norm == norm else Text()
-        return self._words.sentences(text, total)
+        norm = norm_of(by_path(self._run).values())
+        total = self._say.text("training.total", norm=norm_text(norm)) if norm and isfinite(norm) else Text()
+        return self._words.sentences(tally_line(self._run, self._say), total)
 
     @cached_property
     def caveat(self) -> Text:
-        """That a status of `trained` is weaker than it may be."""
-        is_weak = self.has_gradients and self._parameters and not self._words.flow.backward.is_zero_tested
-        return self._say.text("training.untested") if is_weak else Text()
+        """How far the statuses can be trusted."""
+        if self.has_gradients and self._parameters and not self._words.flow.backward.is_zero_tested:
+            return self._say.text("training.untested")
+        has_zero = any(each.status == "zero" for each in self._parameters.values())
+        return self._say.text("training.tested") if has_zero else Text()
 
     @cached_property
     def plot(self) -> str:
-        blocks = gradients_by_block(self._run, self._parameters)
-        curves = {
-            self._say("training.of_weights"): [block.of_weights for block in blocks],
-            self._say("training.of_result"): [block.of_result for block in blocks],
-        }
-        known = {label: norms for label, norms in curves.items() if any(norm is not None for norm in norms)}
-        return depth_plot({self._say("training.size"): known}, [block.path for block in blocks], self._say)
+        """The norms by block as SVG. Empty if there is no depth to show."""
+        say, blocks = self._say, gradients_by_block(self._run, self._parameters)
+        curves = [
+            Curve(say("training.of_weights"), [block.of_weights for block in blocks], pen=1),
+            Curve(say("training.of_result"), [block.of_result for block in blocks], pen=2),
+        ]
+        curves = [curve for curve in curves if any(norm is not None for norm in curve.values)]
+        if len(blocks) < 2 or not curves:
+            return ""
+        panel = Panel(curves, say("training.size"), is_log=True)
+        return line_chart([panel], say("training.depth"), [block.path for block in blocks])
 
-    def _row(self, paths: list[str]) -> ParameterRow:
+    def _row(self, name: Text, paths: list[str]) -> ParameterRow:
         parameters = [self._parameters[path] for path in paths]
         norms = sorted(norm for each in parameters if (norm := norm_of([each])) is not None)
         span = " – ".join(dict.fromkeys(map(norm_text, norms[:1] + norms[-1:]))) or norm_text(None)
-        fate, name = fate_of(parameters[0]), ", ".join(paths_in_brief(paths))
-        status = self._say.text(f"gradient_status.{fate}")
-        return ParameterRow(name, len(paths), fate, status, span, self.findings.address_for(parameters[0]))
+        fate, address = (
+            fate_of(parameters[0]),
+            self.findings.address_for(parameters[0]) if len(paths) == 1 else None,
+        )
+        return ParameterRow(name, len(paths), fate, self._say.text(f"gradient_status.{fate}"), span, address)
 
     @cached_property
     def rows(self) -> list[ParameterRow]:
-        """Those that are not trained come first."""
-        alike = defaultdict(list)
-        for path, parameter in self._parameters.items():
-            stem = without_indices(path) if len(self._parameters) > _FEW_ROWS else path
-            alike[stem, fate_of(parameter)].append(path)
-        return sorted(map(self._row, alike.values()), key=lambda row: _FATES.index(row.fate))
+        """One for each parameter."""
+        return [self._row(self._say.of(Code(path)), [path]) for path in self._parameters]
 
     @cached_property
-    def single_rows(self) -> list[ParameterRow]:
-        """One for each parameter, if `rows` are not that already."""
-        return (
-            [self._row([path]) for path in self._parameters] if len(self.rows) < len(self._parameters) else []
+    def brief_rows(self) -> list[ParameterRow]:
+        """One for each fate, if there are too many `rows` to read."""
+        if len(self._parameters) <= _FEW_ROWS:
+            return []
+        by_fate = {
+            fate: [p for p, each in self._parameters.items() if fate_of(each) == fate] for fate in _FATES
+        }
+        rest = self._say.text(
+            "training.all" if len(by_fate["trained"]) == len(self._parameters) else "training.rest"
         )
+        return [
+            self._row(
+                rest if fate == "trained" and len(paths) > _FEW_ROWS else self._words.names(paths, _FEW_ROWS),
+                paths,
+            )
+            for fate, paths in by_fate.items()
+            if paths
+        ]
 
     @cached_property
     def updates(self) -> UpdatesView:
@@ -184,6 +191,6 @@ class TrainingViews:
     def summary(self) -> list[Text]:
         """For the terminal: the loss and the tally, and the gravest finding."""
         return [
-            self._words.sentences(self.loss, self.tally),
+            self._words.sentences(self.loss, tally_line(self._run, self._say)),
             *(finding.text for finding in self.findings.all[:1]),
         ]

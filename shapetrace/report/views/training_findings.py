@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterator
 from functools import cached_property
 
 from shapetrace.analysis.outline import module_path
+from shapetrace.analysis.page.variants import paths_in_brief
 from shapetrace.analysis.training.flow import Event
 from shapetrace.analysis.training.parameters import by_path, fate_of
 from shapetrace.records.gradients import ParameterGradient
@@ -74,7 +75,13 @@ class TrainingFindings:
         if fate == "unreached":
             texts.append(self._why_unreached(first, len(paths)))
         elif op is not None:
-            texts += [say.text("training_finding.vanishes", site=words.site(op)), words.why_zero(op)]
+            run, ops = self._analysed.run, {self.parameters[path].vanishes_at or op for path in paths}
+            modules = [path for each in sorted(ops) if (path := run.calls[run.ops[each].call].path)]
+            key = "training_finding.vanishes_in" if modules else "training_finding.vanishes"
+            texts += [
+                say.text(key, site=words.site(op), modules=say.some(paths_in_brief(modules), 3)),
+                words.why_zero(op),
+            ]
         shown = self._first_readers.get(first.tensor) if op is None and first.tensor is not None else op
         return self._at(shown, words.sentences(*texts))
 
@@ -88,7 +95,10 @@ class TrainingFindings:
             if origin.op is None
             else say.text("training.at", site=self._words.site(origin.op))
         )
-        return self._at(origin.op, say.text(f"training.{origin.kind}_made", where=where))
+        overflow = say.text("training.overflow") if self._flow.backward.scale else Text()
+        return self._at(
+            origin.op, self._words.sentences(say.text(f"training.{origin.kind}_made", where=where), overflow)
+        )
 
     @cached_property
     def all(self) -> list[Finding]:
@@ -122,6 +132,11 @@ class TrainingFindings:
         for events in list(alike.values())[:_MAX_LISTED]:
             op, kind = events[0]
             text = say.text("training.stop", site=self._words.site(op), reason=self._words.reason(kind))
-            yield self._at(op, say.text("diff.times", text=text, count=len(events)))
+            yield self._at(
+                op,
+                say.text(
+                    "diff.times", text=text, count=len({id(self._flow.site_of(each.op)) for each in events})
+                ),
+            )
         if len(alike) > _MAX_LISTED:
             yield Finding(say.text("page.more", count=len(alike) - _MAX_LISTED))
