@@ -53,7 +53,7 @@ class Changes:
     """The models have so little in common that the pairs are mostly chance."""
     structure_differs: bool
     """The model differs: in its ops, arguments, wiring, shapes or the layout of its result, or in the output
-    that it gives for the same inputs and parameters, or in how it trains. `shapetrace diff --check` tests it."""
+    that it gives for the same inputs and parameters, or in how it trains. `diff --check` tests it."""
     output_check: OutputCheck | None
     """Whether the outputs agree, how much of them was compared, and why they differ. None if the ops do."""
     hidden: list[str]

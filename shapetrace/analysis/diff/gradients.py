@@ -16,7 +16,7 @@ from shapetrace.records.schema import Run
 
 @dataclass(frozen=True)
 class GradientChange:
-    """One parameter in both runs. A fate is its status, or for a `trained` one what is odd about its gradient."""
+    """One parameter in both runs, with its `fate_of` and the norm of its gradient in each."""
 
     path: str  # in the later run
     fates: tuple[str, str]
@@ -82,7 +82,7 @@ def _are_apart(
 
 
 def gradient_changes(alignment: Alignment, is_same_forward: bool) -> GradientChanges | None:
-    """None unless both runs have statuses. `is_same_forward`: the same inputs and weights gave the same output."""
+    """None unless both runs have statuses. `is_same_forward`: inputs, weights and outputs agree."""
     before, after = (side.run for side in alignment.sides)
     first, second = before.backward, after.backward
     if not (first and second and first.parameters and second.parameters):

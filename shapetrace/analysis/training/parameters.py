@@ -67,7 +67,7 @@ def _blocks_within(opened: set[str], paths: list[str]) -> dict[str, list[str]]:
 
 
 def _blocks(paths: list[str]) -> dict[str, list[str]]:
-    """The members of the outermost lists of modules, or smaller parts if those are too few to show a trend."""
+    """The members of the outermost lists of modules, or smaller parts if those are too few for a plot."""
     around = [list(paths_down_to(path))[:-1] for path in paths]
     members = [
         [place for place, each in enumerate(own) if each.rpartition(".")[2].isdecimal()] for own in around

@@ -56,7 +56,7 @@ class TrainingComparison:
         ]
 
     def updates(self) -> list[tuple[Text, UpdatesTable]]:
-        """Both runs' tables of which loss updates which weights, with their titles, unless they are the same."""
+        """Both runs' tables of which loss updates which weights, with titles, unless they are equal."""
         tables = {letter: updates_view(run, self._say).tables for letter, run in self._runs.items()}
         if not all(tables.values()) or tables["A"] == tables["B"]:
             return []
