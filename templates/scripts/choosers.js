@@ -12,10 +12,11 @@ class Chooser {
   constructor(className, title) {
     this.select = make("select", { onchange: () => this.options[this.select.selectedIndex].choose() });
     const move = (by) => this.options.at((this.select.selectedIndex + by) % this.options.length).choose();
+    this.title = new Text(`${title} `);
     this.element = make(
       "p",
       { className },
-      make("label", {}, `${title} `, this.select),
+      make("label", {}, this.title, this.select),
       button("‹", say("previous"), () => move(-1)),
       button("›", say("next"), () => move(1)),
     );
@@ -53,6 +54,7 @@ function drawCallChooser() {
     return { label, isChosen: each === chosen, choose: () => chooseCall(each) };
   });
   callChooser.offer(options);
+  callChooser.title.data = `${say(state.show ? "gradients_of_call" : "call")} `;
   callNote.hidden = !state.call;
   const page = PAGES.get(state.page);
   if (callChooser.element.parentNode !== page)

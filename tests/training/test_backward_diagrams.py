@@ -35,7 +35,7 @@ def diagram_of(model, page):
         (Frozen, "Frozen", "self.teacher", "stops: no_grad"),
         (Frozen, "Frozen", ".item()", "stops: through Python"),
         (Frozen, "Frozen", "block(x)", "some weights frozen"),
-        (LoneNorm, "LoneNorm", "self.norm", "a gradient vanishes"),
+        (LoneNorm, "LoneNorm", "self.norm", "vanishes for 3 parameters"),
         (Nan, "Nan", "torch.sqrt", "first infinity"),
     ],
 )

@@ -53,7 +53,7 @@ def test_gradients_follow_the_call_and_the_slice_and_survive_a_reload(open_repor
         assert_shows(page, ".values-after-grid", results["blocks.1.mix"][1])
         assert_shows(page, ".values-before-grid", results["blocks.1.norm"][1])
         assert_shows(page, ".values-weight-grid", model.blocks[1].mix.weight.grad)
-        assert page.locator(f"{STEP} .values-after-grid .values-axes").inner_text() == "T ↓  width →"
+        assert page.locator(f"{STEP} .values-before-grid .values-axes").inner_text() == "T ↓  width →"
         page.reload()
 
 
@@ -93,6 +93,7 @@ def test_the_diagram_is_that_of_the_chosen_call(open_report, reports):
     page.select_option(f"{SHOWN} .calls select", index=1)
     assert "frozen weights" in diagram.inner_text() and "no_grad" not in diagram.inner_text()
     diagram.locator(".box[data-step]").first.click()
+    page.click("#selection a:text('Gradients')")
     assert "Its weights are frozen" in page.locator(STEP).inner_text()
     page.keyboard.press("g")
     assert "frozen" not in diagram.inner_text() and diagram.locator(".box.selected").count() == 1

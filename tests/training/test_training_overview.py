@@ -47,8 +47,9 @@ def test_a_lora_layer_at_its_start_is_not_called_dead():
 
 def test_a_recorded_zero_is_claimed_for_this_step_alone():
     model, inputs = built(Lora)
-    with shapetrace.record(model) as trace:
+    with shapetrace.record(model) as recording:
         squares(model(*inputs)).backward()
+    trace = recording.trace
     (finding,) = findings(trace)
     assert "zero gradient in this step" in str(finding.text)
     assert "Other weights were not tried" in str(Report(trace.run).training.caveat)

@@ -128,7 +128,7 @@ class GradientFlow:
             objects[id]
             for op, sent in zip(self.run.ops, self.sent_by)
             for id in sent
-            if all(tensors[result].same_as != id for result in op.outputs)
+            if id in op.inputs and all(tensors[result].same_as != id for result in op.outputs)
         )
         return {id for id in self._reached if uses[objects[id]] > 1}
 
@@ -149,6 +149,12 @@ class GradientFlow:
         if (origin := self.backward.non_finite) and origin.op is not None:
             events.add(Event(origin.op, origin.kind))
         return sorted(events)
+
+    def is_total(self, event: Event) -> bool:
+        """Whether it cuts off or spoils a whole gradient, unlike a softmax in which only a bias cancels."""
+        return (
+            "zero" in self.sent_by[event.op].values() if event.kind == "vanishes" else event.kind != "indices"
+        )
 
     def events_in(self, step: Op | Call) -> list[Event]:
         ops = ops_in(step)

@@ -37,7 +37,7 @@ def _annotate(box: Box, words: GradientWords, steps: Iterable[Op | Call], weight
     """Marks a box in which something happens, and fades one that no gradient passes through."""
     flow, steps = words.flow, list(steps)
     events = [event for step in steps for event in flow.events_in(step)]
-    box.mark = "stop" * bool(events)
+    box.mark = "stop" * any(map(flow.is_total, events))
     if box.kind != "join":
         box.lines += [
             line for note in words.box_notes(events, weights) for line in wrapped(note, "alarm", 30, 2)

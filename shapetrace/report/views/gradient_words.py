@@ -1,6 +1,6 @@
 """What happens to the gradient, in words, for steps, diagrams and findings alike."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from functools import cached_property
 from math import isnan, prod
@@ -20,6 +20,7 @@ from shapetrace.report.views.labels import shortened
 from shapetrace.report.wording import Text, Wording
 
 _MAX_NAMES = 6
+_SHORT = 48  # characters, of all names together
 
 
 def norm_text(norm: float | None) -> str:
@@ -29,7 +30,7 @@ def norm_text(norm: float | None) -> str:
 def brief_names(run: Run, paths: list[str]) -> list[str]:
     """Parameters in few words: a module for all of its own, and a range for repeats."""
     modules = as_modules(run, paths) if len(paths) > 1 else paths
-    return paths_in_brief(modules) if len(modules) > _MAX_NAMES else modules
+    return modules if len("".join(modules)) <= _SHORT else paths_in_brief(modules)
 
 
 class GradientWords:
@@ -38,8 +39,13 @@ class GradientWords:
     def __init__(self, flow: GradientFlow, say: Wording) -> None:
         self.flow, self.run, self.say = flow, flow.run, say
 
-    def names(self, paths: list[str], limit: int = _MAX_NAMES) -> Text:
-        return self.say.some(brief_names(self.run, paths), limit)
+    def names(self, paths: list[str]) -> Text:
+        """For a sentence, in which long paths go by their ends: `….key.bias ×12`."""
+        names = brief_names(self.run, paths)
+        ends = Counter(".".join(path.split(".")[-2:]) for path in paths)
+        if len("".join(names)) > 2 * _SHORT and len(ends) < len(names):
+            names = [f"….{end} ×{count}" for end, count in ends.items()]
+        return self.say.some(names, _MAX_NAMES)
 
     def site(self, op: int) -> Text:
         """The expression and its place, in the model's own code."""
@@ -94,7 +100,10 @@ class GradientWords:
 
     def box_notes(self, events: Iterable[Event], weights: Iterable[int]) -> list[str]:
         """For a diagram's box: what happens in it, and which of its weights are not trained."""
-        notes = [self.say(f"gradient_mark.{kind}") for kind in dict.fromkeys(event.kind for event in events)]
+        counts = Counter[str]()
+        for op, kind in events:
+            counts[kind] += len(self._vanishing[op]) if kind == "vanishes" else 0
+        notes = [self.say(f"gradient_mark.{kind}", count=count) for kind, count in counts.items()]
         frozen = [each.status == "frozen" for each in map(self.flow.parameter_of, weights) if each]
         return notes + [self.say(f"gradient_mark.{'' if all(frozen) else 'some_'}frozen")] * any(frozen)
 

@@ -21,7 +21,7 @@ from shapetrace.report.diagrams.figure.view import FigureView
 from shapetrace.report.plots.lines import Curve, Panel, line_chart
 from shapetrace.report.views.analysed_run import AnalysedRun
 from shapetrace.report.views.gradient_steps import GradientBook
-from shapetrace.report.views.gradient_words import GradientWords, norm_text
+from shapetrace.report.views.gradient_words import GradientWords, brief_names, norm_text
 from shapetrace.report.views.labels import shortened
 from shapetrace.report.views.page import VariantView
 from shapetrace.report.views.training_findings import TrainingFindings
@@ -145,7 +145,9 @@ class TrainingViews:
         )
         return [
             self._row(
-                rest if fate == "trained" and len(paths) > _FEW_ROWS else self._words.names(paths, _FEW_ROWS),
+                rest
+                if fate == "trained" and len(paths) > _FEW_ROWS
+                else self._say.some(brief_names(self._run, paths), _FEW_ROWS),
                 paths,
             )
             for fate, paths in by_fate.items()

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from shapetrace.analysis.outline import module_path
 from shapetrace.analysis.page.variants import paths_in_brief
+from shapetrace.analysis.phrases import Code
 from shapetrace.analysis.training.flow import Event
 from shapetrace.analysis.training.parameters import by_path, fate_of
 from shapetrace.records.gradients import ParameterGradient
@@ -76,10 +77,14 @@ class TrainingFindings:
             texts.append(self._why_unreached(first, len(paths)))
         elif op is not None:
             run, ops = self._analysed.run, {self.parameters[path].vanishes_at or op for path in paths}
-            modules = [path for each in sorted(ops) if (path := run.calls[run.ops[each].call].path)]
-            key = "training_finding.vanishes_in" if modules else "training_finding.vanishes"
+            modules = paths_in_brief([run.calls[run.ops[each].call].path for each in sorted(ops)])
+            key = (
+                "training_finding.vanishes_in"
+                if len(modules) == 1 and modules[0]
+                else "training_finding.vanishes"
+            )
             texts += [
-                say.text(key, site=words.site(op), modules=say.some(paths_in_brief(modules), 3)),
+                say.text(key, site=words.site(op), modules=Code(modules[0])),
                 words.why_zero(op),
             ]
         shown = self._first_readers.get(first.tensor) if op is None and first.tensor is not None else op
