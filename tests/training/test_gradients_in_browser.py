@@ -53,7 +53,7 @@ def test_gradients_follow_the_call_and_the_slice_and_survive_a_reload(open_repor
         assert_shows(page, ".values-after-grid", results["blocks.1.mix"][1])
         assert_shows(page, ".values-before-grid", results["blocks.1.norm"][1])
         assert_shows(page, ".values-weight-grid", model.blocks[1].mix.weight.grad)
-        assert page.locator(f"{STEP} .values-before-grid .values-axes").inner_text() == "T ↓  width →"
+        assert page.locator(f"{STEP} .values-before-grid .values-axes").inner_text() == "T ↓  axis 2 →"
         page.reload()
 
 
