@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from os import PathLike
@@ -334,7 +335,8 @@ class Trace:
 
         if title is not None:
             self.title = title
-        return write_report(self._report(lang, focus), Path(folder), formats, wikilinks, mermaid)
+        with closing(self._report(lang, focus)) as report:
+            return write_report(report, Path(folder), formats, wikilinks, mermaid)
 
     @collector_paused()
     def show(

@@ -1,5 +1,6 @@
 """What is kept or shared to save time and memory gives the same results as working it out again."""
 
+import gc
 import json
 import pickle
 import sys
@@ -13,6 +14,7 @@ from torch import nn
 import shapetrace
 from shapetrace.analysis.mixing import structure
 from shapetrace.errors import UsageError
+from shapetrace.gc_pause import collector_paused
 from shapetrace.precompiled import precompiled
 from shapetrace.records.schema import Run
 
@@ -64,6 +66,15 @@ def test_a_report_uses_the_structure_of_the_experiments(tmp_path, monkeypatch):
     assert len(made) == 1
     assert pickle.loads(pickle.dumps(trace)).write(tmp_path / "anew").report.read_bytes() == report
     assert len(made) == 2
+
+
+def test_a_written_report_leaves_little_to_the_cycle_collector(stored, tmp_path):
+    trace = shapetrace.load(stored)
+    trace.write(tmp_path / "first")  # its imports and templates leave cycles of their own
+    gc.collect()
+    with collector_paused():
+        trace.write(tmp_path / "second")
+        assert gc.collect() < 5 * len(trace.run.ops)
 
 
 @pytest.fixture

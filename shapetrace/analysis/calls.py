@@ -26,8 +26,8 @@ def operands_of(invocation: Op | Call) -> Sequence[int]:
 
 def results_of(invocation: Op | Call) -> list[int]:
     """The tensors that it returned, each once."""
-    results = invocation.outputs if isinstance(invocation, Op) else tensors_in(invocation.result)
-    return list(dict.fromkeys(results))
+    results = [*(invocation.outputs if isinstance(invocation, Op) else tensors_in(invocation.result))]
+    return list(dict.fromkeys(results)) if len(results) > 1 else results
 
 
 class CallTree:

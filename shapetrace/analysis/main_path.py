@@ -1,5 +1,6 @@
 """The main path from a call's input to its output, and the changes of shape on it, for the overview."""
 
+from functools import partial
 from math import prod
 
 from msgspec import Struct
@@ -26,25 +27,25 @@ class _Path(Struct, order=True, gc=False):
     tensor: int
 
 
+def _way_to(run: Run, ways: dict[int, _Path], tensor: int, depth: int = 4) -> _Path | None:
+    """Its own, or the best of those to what was written into it."""
+    if tensor in ways:
+        return ways[tensor]
+    record = run.tensors[tensor]
+    if not depth or not (record.sources or record.writes):
+        return None
+    written = [output for op in record.writes[-1:] for output in run.ops[op].outputs]
+    found = (_way_to(run, ways, other, depth - 1) for other in (*written, *record.sources[:4]))
+    return max(filter(None, found), default=None)
+
+
 def _main_path(run: Run, root: Call) -> list[int]:
     """From the first input that reaches the first output, by the most matrix products and fewest ops."""
     inputs = dict.fromkeys(operands_of(root))
     ways = {t: _Path(-place, 0, prod(run.tensors[t].shape), 0, t) for place, t in enumerate(inputs)}
     previous: dict[int, int] = {}
 
-    def way_to(tensor: int, depth: int = 4) -> _Path | None:
-        if tensor in ways:
-            return ways[tensor]
-        record = run.tensors[tensor]
-        if not depth or not (record.sources or record.writes):
-            return None
-        written = [output for op in record.writes[-1:] for output in run.ops[op].outputs]
-        return max(
-            filter(None, (way_to(other, depth - 1) for other in (*written, *record.sources[:4]))),
-            default=None,
-        )
-
-    latest = None
+    way_to, latest = partial(_way_to, run, ways), None
     for op in run.ops[root.first_op : root.end_op]:
         operands = op.reads if op.unread and family_of(run, op) != "index" else op.inputs
         if best := max(filter(None, map(way_to, operands)), default=None):

@@ -56,7 +56,6 @@ def write_report(
     from shapetrace.cli.failure_files import forget_failures
     from shapetrace.cli.replacing import check_replacement
     from shapetrace.report import output
-    from shapetrace.report.views.report import Report
 
     if options.annotations:
         trace.annotate(options.annotations)
@@ -70,7 +69,7 @@ def write_report(
         progress() as announce,
     ):
         announce("Writing the report")
-        report = Report(trace.run, options.lang, options.focus)
+        report = trace._report(options.lang, options.focus)
         written = output.write_report(
             report, folder, options.formats, options.wikilinks, options.mermaid_blocks
         )

@@ -115,6 +115,8 @@ def accesses_in(
 ) -> Iterator[Access]:
     binders = binders or {}
     match expr:
+        case Index() | int() | Affine():
+            return  # arithmetic on indices reads nothing
         case Read(tensor, position):
             yield Access(tensor, position, guards, binders, steers)
             for index in position:
@@ -140,8 +142,6 @@ def accesses_in(
                 yield from accesses_in(index, guards, binders, True)
         case Named(_, value):
             yield from accesses_in(value, guards, binders, steers)
-        case Affine() | Index():
-            return  # arithmetic on indices reads nothing
         case Node():
             for child in children(expr):
                 yield from accesses_in(child, guards, binders, steers)

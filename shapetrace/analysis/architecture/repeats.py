@@ -17,6 +17,10 @@ def _merge(kept: Component, other: Component) -> None:
     if other.form == "join":  # a running sum may begin from zeros
         kept.form = "join"
     children, place = kept.children, 0
+    if [child.key for child in children] == [child.key for child in other.children]:  # as in most rounds
+        for child, again in zip(children, other.children):
+            _merge(child, again)
+        return
     later = Counter(child.key for child in other.children)
     for child in other.children:
         later[child.key] -= 1

@@ -43,28 +43,30 @@ class Definition(Struct, eq=False):
     is_assignment: bool  # `left` is only a part of its tensor
 
 
+def _written_out(
+    cuts: Cuts, tensor: int, formula: Formula, position: Position, copies: dict[int, int]
+) -> Expr:
+    """A cell, down to the tensors that have symbols. The copies that it looks through go into `copies`."""
+    entry, op, _, _ = cuts.made[tensor]
+
+    def read(source: int, at: Position, place: int | None) -> Expr:
+        if (original := cuts.original(source)) != source:
+            copies.update(dict.fromkeys(cuts.copies_down_from(source), original))
+        if cuts.is_written_out(original):
+            return _written_out(cuts, original, cuts.made[original].form.formula, at, copies)
+        name = parameter_read(cuts, original, entry, place or 0)
+        return replace(operand(cuts.body.run, original), name=name)[at]
+
+    return cell_of(op, formula, position, read)
+
+
 def definition_of(cuts: Cuts, tensor: int, ops: list[Op]) -> Definition:
-    run, copies = cuts.body.run, dict[int, int]()
-
-    def written_out(tensor: int, formula: Formula, position: Position) -> Expr:
-        entry, op, _, _ = cuts.made[tensor]
-
-        def read(source: int, at: Position, place: int | None) -> Expr:
-            if (original := cuts.original(source)) != source:
-                copies.update(dict.fromkeys(cuts.copies_down_from(source), original))
-                source = original
-            if cuts.is_written_out(source):
-                return written_out(source, cuts.made[source].form.formula, at)
-            return replace(operand(run, source), name=parameter_read(cuts, source, entry, place or 0))[at]
-
-        return cell_of(op, formula, position, read)
-
-    form = cuts.made[tensor].form
+    run, form, copies = cuts.body.run, cuts.made[tensor].form, dict[int, int]()
     free = position = indices(index.size for index in form.formula.position)
-    right = written_out(tensor, form.formula, free)
+    right = _written_out(cuts, tensor, form.formula, free, copies)
     if form.target is not None:
         parts = (Formula(form.formula.position, at) for at in form.target)
-        position = tuple([written_out(tensor, part, free) for part in parts])  # type: ignore[misc]
+        position = tuple([_written_out(cuts, tensor, part, free, copies) for part in parts])  # type: ignore[misc]
     target, right = with_split_indices(*_simplified(run, tensor, position, right))
     return Definition(
         replace(operand(run, tensor), name="")[target], right, ops, copies, form.target is not None
@@ -74,8 +76,9 @@ def definition_of(cuts: Cuts, tensor: int, ops: list[Op]) -> Definition:
 def parameter_read(cuts: Cuts, tensor: int, entry: Entry, place: int) -> str:
     """Self-attention gets one tensor as `queries`, `keys` and `values`. This tells which is meant."""
     names = [name for name, value in cuts.body.call.arguments.items() if tensor_in(value) == tensor]
-    node = cuts.body.node_of(entry)
-    written = [name for name in operand_names(node) if name in names] if names[1:] and node else []
+    if len(names) < 2 or (node := cuts.body.node_of(entry)) is None:
+        return ""
+    written = [name for name in operand_names(node) if name in names]
     places = [own for own, id in enumerate(operands_of(entry.item)) if cuts.original(id) == tensor]
     return written[places.index(place)] if len(written) == len(places) and place in places else ""
 

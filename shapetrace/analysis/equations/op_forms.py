@@ -98,13 +98,13 @@ def form_of(
     formula: Formula, name: str, family: str, result: Operand | None = None, target: Position | None = None
 ) -> OpForm | None:
     """`result` is what the formula defines, which a recurrence also reads."""
-    nodes = list(walk(formula.value))
-    if any(map(_is_unknown, nodes)) or (type(formula.value) is External and formula.value.source == "empty"):
+    nodes = _compound_parts(value := formula.value)
+    if any(map(_is_unknown, nodes)) or (type(value) is External and value.source == "empty"):
         return None
-    value = formula.value
     if any(type(node) is Named and node.returned for node in nodes):
-        nodes = list(walk(value := rewrite(value, _as_returned)))
-    accesses = [access for part in (value, *(target or ())) for access in accesses_in(part)]
+        formula = Formula(formula.position, value := rewrite(value, _as_returned))
+        nodes = _compound_parts(value)
+    accesses = formula.accesses() + [access for at in target or () for access in accesses_in(at)]
     reads = Counter(access.tensor for access in accesses if access.tensor != result)
     shown = [each for each in reads if name not in _NORMS or each.name == "input"]
     is_move = type(value) is Read and len(accesses) == 1 and target is None and value.tensor.place is not None
@@ -122,7 +122,9 @@ def form_of(
         keeps_cells=is_move and prod(shown[0].shape) == prod(shape),
         is_slice=is_move and family in ("index", "split") and _is_slice(formula.position, positions),
         divides=is_move and any(type(node) is Apply and node.function == "floor_divide" for node in nodes),
-        is_affine=not any(type(node) is Apply for at in positions for node in walk(at)),
+        is_affine=not any(
+            type(node) is Apply for at in positions if type(at) is not Index for node in walk(at)
+        ),
         reads_plainly=all(type(at) in (Index, int) and at not in whole_axes for at in positions),
         sums=sum(type(node) in (Reduce, Along) for node in nodes),
         is_softmax=family == "softmax",
@@ -131,6 +133,10 @@ def form_of(
         only_masks=unmasked(value) is not None,
         stands_alone=any(type(node) in (External, Named) for node in nodes),
     )
+
+
+def _compound_parts(value: Expr) -> list[Node]:
+    return [node for node in walk(value) if type(node) is not Index and type(node) is not Read]
 
 
 def _as_recurrence(bound: BoundOp, formula: Formula, layer: Along, output: int) -> Expr:

@@ -34,6 +34,12 @@ class Ideas:
             if idea.parent:
                 idea.parent.children.append(idea)
 
+    def close(self) -> None:
+        """Unties the terms from one another, so that they are freed at once."""
+        for term in self._graph.terms:
+            term.users.clear()
+        vars(self._graph).clear()
+
     def __iter__(self) -> Iterator[Idea]:
         return iter(self.all)
 

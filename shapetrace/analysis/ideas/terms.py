@@ -43,13 +43,17 @@ class Term:
         self.tensor = tensor  # for a value inside an op, the op's result
         self.number = len(graph.terms)  # larger than those of its arguments
         self.users: list[Term] = []
+        self.operands: list[Term] = []
+        self.data: list[Term] = []  # those operands that carry what the model was given
         made_from = _DRAWS if form.function == "random" else 0
-        self.operands: list[Term] = [arg for arg in args if type(arg) is Term]
-        self.data = [arg for arg in self.operands if arg.is_data]  # those that carry what the model was given
-        for arg in self.operands:
-            made_from |= arg.made_from
-            if not arg.users or arg.users[-1] is not self:
-                arg.users.append(self)
+        for arg in args:
+            if type(arg) is Term:
+                made_from |= arg.made_from
+                self.operands.append(arg)
+                if arg.is_data:
+                    self.data.append(arg)
+                if not arg.users or arg.users[-1] is not self:
+                    arg.users.append(self)
         if form.function in _WEIGHTING and made_from & _WEIGHTS and made_from & _INPUTS:
             made_from |= _LAYERS
         self.comes_from(made_from)

@@ -321,8 +321,7 @@ class StepWords:
 
     def in_page_words(self, title: Phrase, node: FoldedStep) -> Phrase:
         """A title of a step's op, with the page's variables and with nouns for axes."""
-        op = self.roles(node.step.item)
-        if op is None:
+        if not title.fields or (op := self.roles(node.step.item)) is None:
             return title
         names = self.names_in(node.step)
         if len(op.op.inputs) == 1:  # then "the input" is plainer than a step's number

@@ -5,7 +5,7 @@ per sample, whatever the other sizes, and most ops only say which axis that now 
 """
 
 from collections.abc import Hashable, Iterable, Sequence
-from functools import cache, reduce
+from functools import reduce
 from math import prod
 from typing import Any, NamedTuple
 
@@ -47,7 +47,7 @@ class Positions:
         """Each position holds itself."""
         self.everything = Label((), tables.of(self.join.reduce(each, 1)))
         self._passed: dict[Hashable, Label | None] = {}
-        self.meets = cache(self._meets)
+        self._meeting: dict[Table, bool] = {}
 
     def members(self, sets: np.ndarray) -> np.ndarray:
         """Whether each set holds each position, along a new last axis in place of the words."""
@@ -63,9 +63,13 @@ class Positions:
         members, at = self.members(sets), np.arange(self.length)
         return np.where(members, at, self.length).min(-1), np.where(members, at, -1).max(-1)
 
-    def _meets(self, table: Table) -> bool:
+    def meets(self, table: Table) -> bool:
         """Whether some cell depends on two positions."""
-        sets = table.array
+        if table not in self._meeting:
+            self._meeting[table] = self._meets(table.array)
+        return self._meeting[table]
+
+    def _meets(self, sets: np.ndarray) -> bool:
         if not self.is_listed:
             return bool((sets[0] + sets[1] > self.length + 1).any())
         return bool((sets & (sets - np.uint64(1))).any() or ((sets != 0).sum(0) > 1).any())

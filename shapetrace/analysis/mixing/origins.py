@@ -30,7 +30,7 @@ class Rule(Struct, eq=False):
     bound: BoundOp | None = None
 
 
-class Origin(Struct):
+class Origin(Struct, gc=False):
     """All that one vertex is made from. An op or a junction is one cell that reads all it got."""
 
     op: int | None = None  # where to point a reader
@@ -80,6 +80,7 @@ class Origins(dict[Vertex, Origin]):
             if origin.whole or origin.steering:
                 self._add_cells(origin.whole + origin.steering)
             self[tensor.id] = origin
+        del self._writes  # it has a number for each cell of the views that it placed
         self.choosers = tuple(sorted({*self._unwatched, *(~source for source in self._influence.on_outputs)}))
         """What any output may depend on: the conditions that selected it, and what set a size unwatched."""
         self._add_cells(self.choosers)

@@ -160,7 +160,8 @@ class Spread:
         seen = set(found)
         for vertex in found:
             for parent in origins[vertex].parents:
-                if parent not in seen and parent in labels and holds(labels[parent].table):
+                if parent not in seen:
                     seen.add(parent)
-                    found.append(parent)
+                    if parent in labels and holds(labels[parent].table):
+                        found.append(parent)
         return min((op for vertex in found if (op := origins[vertex].op) is not None), default=None)

@@ -22,7 +22,8 @@ class Deciders:
 
     def of(self, ops: range) -> list[int]:
         """For the ops of the next step."""
-        sources = self._earlier_sources(ops)
+        if not (sources := self._earlier_sources(ops)):
+            return []
         escapes = self._meet(sources)
         if len(sources) <= _ALWAYS_SHOWN:
             escapes.update(source for source in sources if source < self._junctions.first)

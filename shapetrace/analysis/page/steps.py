@@ -81,13 +81,13 @@ class CallSteps:
         self._held = self._variables.before(0)
         self.all: list[Step] = []
         self._first_ops: list[int] = []
-        self._deciders = Deciders(flow.influence, call, self._place_of)
+        deciders = Deciders(flow.influence, call, self._place_of)
         self._latest: dict[int, Step] = {}
         nodes: dict[object, ast.expr | ast.stmt | None] = {}
         for item in flow.tree.invocations[call.id]:
             if item.span not in nodes:
                 nodes[item.span] = self.function.node_at(item.span) if self.function else None
-            self._add(Step(len(self.all), item, nodes[item.span], outputs_of(item)))
+            self._add(Step(len(self.all), item, nodes[item.span], outputs_of(item)), deciders)
         results = dict.fromkeys(tensors_in(call.result))
         last = self.function.statements.get(call.lines[-1]) if self.function and call.lines else None
         self._held = self._variables.before(len(call.lines))
@@ -95,16 +95,16 @@ class CallSteps:
             StepInput(source, tensor) for tensor in results for source in self._sources(tensor, last)
         ]
 
-    def _add(self, step: Step) -> None:
-        item = step.item
+    def _add(self, step: Step, deciders: Deciders) -> None:
+        item, ops = step.item, ops_in(step.item)
         self._held = self._variables.before(item.visit)
         for tensor, kind in self._operands(item).items():
             step.inputs += [StepInput(source, tensor, kind) for source in self._sources(tensor, step.node)]
         if self.flow.influence.on_ops:
-            deciders = dict.fromkeys(map(self._step_of, self._deciders.of(ops_in(item))))
-            step.inputs += [StepInput(decider, None, "python") for decider in deciders if decider]
+            deciding = dict.fromkeys(map(self._step_of, deciders.of(ops)))
+            step.inputs += [StepInput(decider, None, "python") for decider in deciding if decider]
         self.all.append(step)
-        self._first_ops.append(ops_in(item).start)
+        self._first_ops.append(ops.start)
         for tensor in step.outputs:
             self._latest[tensor] = step
         self._name_tensors(step)

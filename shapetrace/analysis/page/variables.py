@@ -33,26 +33,22 @@ class HeldTensors:
     """The tensors that a call's variables held, from its recorded bindings. Ask in the order run."""
 
     def __init__(self, call: Call) -> None:
-        self._bindings = call.bindings
+        self._bindings = [(visit, name, tensor_in(value)) for visit, name, value in call.bindings]
         self._applied = 0
         self._held = {name: tensor_in(value) for name, value in call.arguments.items()}
 
     def before(self, visit: int) -> dict[str, int | None]:
         """What each variable held when a line began."""
         end = bisect_left(self._bindings, visit, self._applied, key=_VISIT)
-        for _, name, value in self._bindings[self._applied : end]:
-            self._held[name] = tensor_in(value)
+        for _, name, tensor in self._bindings[self._applied : end]:
+            self._held[name] = tensor
         self._applied = end
         return self._held
 
     def receiving(self, tensors: list[int]) -> dict[int, str]:
         """The variables that the running line, or one soon after, assigns these tensors to."""
         names: dict[int, str] = {}
-        for _, name, value in self._bindings[self._applied : self._applied + _LOOKAHEAD]:
-            if (
-                (tensor := tensor_in(value)) in tensors
-                and tensor is not None
-                and self._held.get(name) != tensor
-            ):
+        for _, name, tensor in self._bindings[self._applied : self._applied + _LOOKAHEAD]:
+            if tensor in tensors and tensor is not None and self._held.get(name) != tensor:
                 names.setdefault(tensor, name)
         return names

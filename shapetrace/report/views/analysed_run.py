@@ -47,6 +47,11 @@ class AnalysedRun:
         self._costs: dict[tuple[range, ...], Cost] = {}
         self._pages: dict[Variant, AnalysedPage] = {}
 
+    def close(self) -> None:
+        if "ideas" in vars(self):
+            self.ideas.close()
+        vars(self).clear()
+
     def of(self, variant: Variant) -> AnalysedPage:
         if variant not in self._pages:
             self._pages[variant] = AnalysedPage(self, variant)

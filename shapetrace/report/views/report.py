@@ -31,6 +31,11 @@ class Report:
         self.say = self.analysed.say
         self.svg = svg_by_name()
 
+    def close(self) -> None:
+        """Frees all that was worked out, which takes the cycle collector several times as long."""
+        self.analysed.close()
+        vars(self).clear()
+
     @cached_property
     def overview(self) -> OverviewView:
         of_training = self.training.findings.all if self.training else []

@@ -86,10 +86,11 @@ def _loop_body(slices: dict[Term, int]) -> list[Term]:
             continue
         previous = term
         known = [spans[arg] for arg in term.operands if arg in spans]
-        low, high = min(known)[0], max(high for _, high in known)
-        if high == last and sites[_site(term)] <= 0:
-            continue
-        sites[_site(term)] += (high == last - 1) - (high == last)
+        low, high = min(known)[0], max([high for _, high in known])
+        if high >= last - 1:
+            if high == last and sites[_site(term)] <= 0:
+                continue
+            sites[_site(term)] += -1 if high == last else 1
         spans[term] = low, high
         body.append(term)
         if low == 0 and term.function in _TRANSFORMING:

@@ -84,6 +84,8 @@ class Geometry:
         self.labels: dict[int, Area] = {}
         """By the arrow's place. One for which there is no room is left out."""
         self._place_labels()
+        for wire in plan.wires:  # each is tied to its line, which would leave the plan to the cycle collector
+            wire.line = None
 
     def _top_ports(self) -> dict[Wire, float]:
         """Where each arrow meets the top of its box. The straightest one takes the middle."""

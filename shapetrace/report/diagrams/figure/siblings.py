@@ -39,20 +39,14 @@ class Siblings:
             if wire not in self.crossing and not wire.fork and start not in self.before[end]:
                 self.before[end].append(start)
                 self.after[start].append(end)
-        self.blocks = self._in_order(blocks)
+        self.blocks = list(self._in_order(blocks, {}))
 
-    def _in_order(self, blocks: list[Block]) -> list[Block]:
-        ordered: dict[Block, None] = {}
-
-        def add(block: Block) -> None:
-            if block not in ordered:
-                for earlier in self.before[block]:
-                    add(earlier)
-                ordered[block] = None
-
+    def _in_order(self, blocks: list[Block], ordered: dict[Block, None]) -> dict[Block, None]:
+        """Adds each block to `ordered`, after those that must come before it."""
         for block in blocks:
-            add(block)
-        return list(ordered)
+            if block not in ordered:
+                self._in_order(self.before[block], ordered)[block] = None
+        return ordered
 
     def rows(self) -> dict[Block, int]:
         """Each as high as it can be, but what only serves one later block moves down to that."""
