@@ -23,5 +23,17 @@ class UnknownSettings(UsageError):
         self.keys = keys
 
 
+class Incomplete(UsageError):
+    """A model lacks settings or inputs. The command line adds their `options` to the user's command."""
+
+    def __init__(
+        self, problem: str, settings: Sequence[str], inputs: Sequence[str], perhaps: Sequence[str]
+    ) -> None:
+        self.problem, self.settings, self.perhaps = problem, settings, perhaps
+        self.options = [word for key in settings for word in ("--set", f"{key}=VALUE")]
+        self.options += [word for name in inputs for word in ("--input", f"{name}=DIMS")]
+        super().__init__(f"{problem} Add {' '.join(self.options)}")
+
+
 class OpLimitError(RuntimeError):
     """The model ran more ops than the recording allows."""

@@ -15,15 +15,20 @@ from shapetrace.cli.run import run
 from shapetrace.cli.statuses import BAD_INPUT, DONE, INTERRUPTED
 from shapetrace.cli.terminal import print_to
 from shapetrace.cli.watch import watch
-from shapetrace.errors import UsageError
+from shapetrace.errors import Incomplete, UsageError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     try:
-        options = make_parser().parse_args(argv, argparse.Namespace(owns_process=argv is None))
+        words = list(sys.argv[1:] if argv is None else argv)
+        options = make_parser().parse_args(words, argparse.Namespace(owns_process=argv is None))
         if options.owns_process and options.command != "watch":  # a watched script runs as it would alone
             _collect_garbage_rarely()
         return _COMMANDS[options.command](options)
+    except Incomplete as error:
+        command = _as_typed(["shapetrace", *words, *error.options])
+        print_to(sys.stderr, f"shapetrace: {error.problem} Fill in the capitals and run: {command}")
+        return BAD_INPUT
     except UsageError as error:
         print_to(sys.stderr, f"shapetrace: {error}")
         return BAD_INPUT
@@ -33,6 +38,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return DONE
+
+
+def _as_typed(words: list[str]) -> str:
+    import shlex
+    import subprocess
+
+    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
 
 
 def _collect_garbage_rarely() -> None:

@@ -123,7 +123,7 @@ def _add_model_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("model").add_argument
     add("--toy", action="store_true", help="use sizes small enough to read every value")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting or size; may be repeated")
-    add("--config", metavar="FILE", help="settings from a YAML, JSON or TOML file")
+    add("--config", metavar="FILE", help="settings from YAML, JSON, TOML, file.py[:NAME] or file.sh[:LINE]")
     add(
         "--input",
         action="append",

@@ -212,6 +212,13 @@ class Failure(Record):
     span: Span | None = None  # in the source of the nearest call that has one
 
 
+class Origin(Record):
+    """Where a setting's value came from. `place` is a file and line, or the setting that it follows."""
+
+    kind: Literal["given", "config", "project", "computed", "follows", "signature", "toy", "usual"]
+    place: str = ""
+
+
 class Notice(Record):
     """Something about the run that its reader must know. `kind` selects the wording, `details` fill it in."""
 
@@ -298,6 +305,7 @@ class Run(Struct):
     training: bool = False
     device: str = "cpu"
     settings: dict[str, Value] = {}
+    origins: dict[str, Origin] = {}  # of the settings, where `run` built the user's model
     sizes: dict[str, SizeName] = {}
     abbreviations: dict[str, str] = {}  # a long axis expression → the same in the source's own names
     variables: list[SizeVariable] = []

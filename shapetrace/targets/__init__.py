@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from shapetrace.errors import UsageError
 from shapetrace.targets.builtin.catalogue import BUILT_INS
-from shapetrace.targets.config_files import read_config
 from shapetrace.targets.messages import did_you_mean
+from shapetrace.targets.project.given import GivenConfig, read_given_config
 from shapetrace.targets.request import Request
 from shapetrace.targets.specs import parse_spec
 
@@ -41,7 +41,7 @@ def prepare(
         target=target,
         toy=toy,
         settings=dict(settings or {}),
-        config=read_config(Path(config)) if config else {},
+        config=read_given_config(str(config), target, settings or {}) if config else GivenConfig(),
         inputs={name: parse_spec(name, text) for name, text in (inputs or {}).items()},
         weights=Path(weights) if weights else None,
         pretrained=pretrained,

@@ -12,7 +12,7 @@ from typing import Any
 
 from shapetrace.capture.axes.construction.building import current_construction
 from shapetrace.capture.axes.provenance.attributes import stored_name
-from shapetrace.errors import UsageError
+from shapetrace.errors import Incomplete
 from shapetrace.targets.messages import did_you_mean, some_of
 from shapetrace.targets.settings import Settings
 
@@ -20,10 +20,9 @@ from shapetrace.targets.settings import Settings
 class MissingSetting(AttributeError, KeyError):
     """Both of these, so that `getattr(configs, key, default)` and `except KeyError` work as usual."""
 
-    def for_user(self, model_name: str, settings: Settings) -> UsageError:
-        error = missing_settings(model_name, [self.args[0]], settings)
+    def for_user(self, model_name: str, settings: Settings) -> Incomplete:
         others = [key for key in self._read_alike() if key not in (self.args[0], *settings.values)]
-        return UsageError(f"{error} It may also need: {some_of(others, 20)}.") if others else error
+        return ask_for(model_name, settings, [self.args[0]], perhaps=others)
 
     def _read_alike(self) -> list[str]:
         """The attributes that the same file reads from the same variable, to spare one run for each."""
@@ -38,14 +37,31 @@ class MissingSetting(AttributeError, KeyError):
         return list(dict.fromkeys(re.findall(rf"\b{holders[-1]}\.(\w+)\b(?!\(| *=[^=])", source)))
 
 
-def missing_settings(model_name: str, keys: list[str], settings: Settings) -> UsageError:
-    options = " ".join(f"--set {key}=VALUE" for key in keys)
+def ask_for(
+    model_name: str,
+    settings: Settings,
+    keys: Sequence[str],
+    inputs: Sequence[str] = (),
+    perhaps: Sequence[str] = (),
+    notes: Sequence[str] = (),
+) -> Incomplete:
+    """One message for all that a model lacks. `perhaps` are settings that it has not yet come to read."""
+    needs = [
+        f"the {noun}{'s' * (len(names) > 1)} {', '.join(names)}"
+        for noun, names in (("setting", keys), ("input", inputs))
+        if names
+    ]
     slips = [key for key in settings.unused() if did_you_mean(key, keys) and key not in settings.defaults]
-    aside = f" (it was given {', '.join(slips)})" if slips else ""
-    noun = "setting" if len(keys) == 1 else "settings"
-    return UsageError(
-        f"{model_name} needs the {noun} {', '.join(keys)}{aside}. Add {options}, or use --config FILE."
-    )
+    sentences = [
+        f"{model_name} needs {' and '.join(needs)}"
+        + f" (it was given {', '.join(slips)})" * bool(slips)
+        + ".",
+        *(settings.unsettled[key] for key in keys if key in settings.unsettled),
+        f"It may also need: {some_of(perhaps, 20)}." * bool(perhaps),
+        *notes,
+        "DIMS is a shape such as B,16,8 or B,16:int64:0..100." * bool(inputs),
+    ]
+    return Incomplete(" ".join(filter(None, sentences)), keys, inputs, perhaps)
 
 
 class ConfigSection(dict[str, Any]):

@@ -11,11 +11,11 @@ from typing import Any
 from torch import nn
 
 from shapetrace.source.signatures import signature_of
-from shapetrace.targets.configs import Configs, ConfigsDict, MissingSetting, call_named, missing_settings
+from shapetrace.targets.configs import Configs, ConfigsDict, MissingSetting, ask_for, call_named
 from shapetrace.targets.inputs import VARIADIC, Parameter, model_name
+from shapetrace.targets.project.expressions import CONFIGS_NAME
 from shapetrace.targets.settings import Settings
 
-CONFIGS_NAME = re.compile(r"(\w+_)?(configs?|cfgs?|conf|args|opts?|options|h?params|hp|settings)")
 _SIMPLE_TYPES = {kind.__name__: kind for kind in (bool, int, float, str)}
 
 
@@ -32,7 +32,7 @@ def own_defaults(factory: Callable[..., Any], settings: Settings) -> dict[str, A
     """The defaults that the factory states. Checks the given settings against its annotations on the way."""
     defaults: dict[str, Any] = {}
     for name, parameter in parameters_of(factory).items():
-        if config_class := _config_class(factory, parameter):
+        if config_class := config_class_of(factory, parameter):
             defaults |= own_defaults(config_class, settings)
         elif isinstance(parameter.default, bool | int | float | str | list | tuple):
             defaults[name] = parameter.default
@@ -47,7 +47,8 @@ def call_with_settings(factory: Callable[..., Any], settings: Settings) -> Any:
     arguments = _arguments(factory, settings)
     takes_any = any(parameter.kind is Parameter.VAR_KEYWORD for parameter in parameters.values())
     if takes_any and not settings.is_handed_over:
-        for name in [key for key in settings.given if key not in (*parameters, *settings.used, "B")]:
+        keys = [key for key in settings.values if key in settings.given or key in settings.keywords]
+        for name in [key for key in keys if key not in (*parameters, *settings.used, "B")]:
             arguments[name] = _argument(name, settings)
     positional = [
         key for key in arguments if key in parameters and parameters[key].kind is Parameter.POSITIONAL_ONLY
@@ -60,7 +61,7 @@ def call_with_settings(factory: Callable[..., Any], settings: Settings) -> Any:
     except KeyError as error:
         key = str(error.args[0]) if error.args else ""
         if takes_any and key.isidentifier() and key not in settings.given.values():
-            raise missing_settings(model_name(factory), [key], settings) from None
+            raise ask_for(model_name(factory), settings, [key]) from None
         raise
 
 
@@ -69,7 +70,7 @@ def _arguments(factory: Callable[..., Any], settings: Settings) -> dict[str, Any
     for name, parameter in parameters_of(factory).items():
         if parameter.kind in VARIADIC:
             continue
-        config_class = _config_class(factory, parameter)
+        config_class = config_class_of(factory, parameter)
         if config_class or _takes_all_settings(factory, parameter, settings):
             # A config file may keep the model's settings in a section named after the parameter.
             if isinstance(settings.given.get(name), dict):
@@ -85,7 +86,7 @@ def _arguments(factory: Callable[..., Any], settings: Settings) -> dict[str, Any
         elif parameter.default is Parameter.empty:
             missing.append(name)
     if missing:
-        raise missing_settings(model_name(factory), missing, settings)
+        raise ask_for(model_name(factory), settings, missing)
     return arguments
 
 
@@ -98,7 +99,7 @@ def _constructor(factory: Any) -> Any:
     return factory.__init__ if inspect.isclass(factory) else factory
 
 
-def _config_class(factory: Callable[..., Any], parameter: Parameter) -> type | None:
+def config_class_of(factory: Callable[..., Any], parameter: Parameter) -> type | None:
     """The dataclass of settings with which a parameter is annotated, if any."""
     is_optional_part = parameter.default is not Parameter.empty and not CONFIGS_NAME.fullmatch(parameter.name)
     if is_optional_part or parameter.annotation is Parameter.empty:

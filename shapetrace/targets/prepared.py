@@ -20,7 +20,7 @@ from shapetrace.capture.gradients.own_pass import OwnPass
 from shapetrace.capture.recorder import Recorder
 from shapetrace.errors import UsageError
 from shapetrace.privacy import CUT, scrubbed
-from shapetrace.records.schema import Notice
+from shapetrace.records.schema import Notice, Origin
 from shapetrace.targets.configs import MissingSetting
 from shapetrace.targets.files.forecasting import USUAL
 from shapetrace.targets.inputs import VARIADIC, Inputs, forward_parameters, make_inputs, model_name
@@ -48,6 +48,7 @@ class Prepared:
     warnings: list[str] = field(default_factory=list)  # for the terminal; `trace` may add some
     annotations: Path | None = None
     title: str = ""
+    origins: dict[str, Origin] = field(default_factory=dict)  # of the settings
     observing: Callable[[], AbstractContextManager[Any]] = nullcontext  # notes what forward reads
 
     @property
@@ -88,6 +89,7 @@ class Prepared:
             if "trace" not in vars(error):
                 raise
             trace = vars(error)["trace"]
+            self.settings.reject_unsettled()
             self.warnings += withheld_message(trace, error)
         else:
             # Only now is it certain that the model has read all that it will.
@@ -101,6 +103,7 @@ class Prepared:
 
         trace.run.name, trace.run.title = self.name, self.title
         store_settings(trace.run, self.settings.read, recorder.redactor)
+        trace.run.origins = {key: self.origins[key] for key in trace.run.settings if key in self.origins}
         trace.run.notices += self.notices
         if self.inputs.windows:
             trace.run.series = self.inputs.windows.record(trace.run, values)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from shapetrace.privacy import typed_text
+from shapetrace.targets.project.given import GivenConfig
 from shapetrace.targets.settings import Settings
 from shapetrace.targets.specs import Spec
 
@@ -26,7 +27,7 @@ class Request:
     target: str  # once a file's model is found: the file's full path and the model's name
     toy: bool
     settings: dict[str, Any]  # from --set: each must be used
-    config: dict[str, Any]  # from --config, which may hold settings for other things than the model
+    config: GivenConfig  # from --config, which may hold settings for other things than the model
     inputs: dict[str, Spec]
     weights: Path | None
     pretrained: bool
@@ -37,7 +38,8 @@ class Request:
 
     def new_settings(self) -> Settings:
         """What the user gave, with no defaults yet. A size defined within an input counts as set."""
-        settings = Settings(self.settings, self.config)
+        settings = Settings(self.settings, self.config.values)
+        settings.unsettled = self.config.unsettled
         for spec in self.inputs.values():
             for name, size in spec.sizes.items():
                 if name in (*self.settings, *settings.used) and settings.given[name] != size:

@@ -100,6 +100,10 @@ class Settings:
         self.read: dict[str, Any] = {}  # by the model; the report lists these
         self.is_handed_over = False  # as one object, from which the model may yet read any
         self.used: set[str] = set()  # in some other way, such as for the size of an input
+        self.sources: dict[str, set[str]] = {}  # those that the project computes each from
+        self.spelled: list[str] = []  # in the model's source, which may read them on another path
+        self.keywords: set[str] = set()  # defaults that a constructor gets in its **kwargs
+        self.unsettled: Mapping[str, str] = {}  # left open by --config, each with a message that says so
 
     @property
     def values(self) -> dict[str, Any]:
@@ -134,15 +138,26 @@ class Settings:
 
     def unused(self) -> list[str]:
         """The settings that the user gave and that had no effect."""
-        reached = {key.partition(".")[0] for key in (*self.read, *self.used)}
+        reached = self._reached()
         return [key for key in self.given if key not in reached]
+
+    def _reached(self) -> set[str]:
+        direct = {key.partition(".")[0] for key in (*self.read, *self.used)}
+        return direct.union(*(self.sources.get(key, ()) for key in direct))
+
+    def reject_unsettled(self) -> None:
+        """Stop if the model has used a setting to which --config gives no single value."""
+        reached = self._reached().difference(self.assigned)
+        if messages := [message for key, message in self.unsettled.items() if key in reached]:
+            raise UsageError(" ".join(messages))
 
     def reject_unknown(self, model_name: str) -> None:
         """Stop at a --set key that nothing used and that has no default."""
+        self.reject_unsettled()
         choices = list(dict.fromkeys([*self.read, *self.defaults, *sorted(self.used)]))
         unused = self.unused()
         keys = (key.partition(".")[0] for key in self.assigned)
-        if unknown := [key for key in keys if key in unused and key not in choices]:
+        if unknown := [key for key in keys if key in unused and key not in (*choices, *self.spelled)]:
             key = unknown[0]
             hint = did_you_mean(key, choices) or f" Its settings are: {some_of(choices, 20) or 'none'}."
             raise UnknownSettings(f"--set {key}: {model_name} has no such setting.{hint}", unknown)

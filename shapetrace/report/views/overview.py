@@ -15,8 +15,9 @@ from shapetrace.report.views.analysed_run import AnalysedRun
 from shapetrace.report.views.blocks import BlockRow, block_rows
 from shapetrace.report.views.call_tree import CallTreeRow, index_diagram
 from shapetrace.report.views.findings import Finding, findings_of, place_and_expression
-from shapetrace.report.views.labels import Shape, leaves, shape_of, shortened, value_text
+from shapetrace.report.views.labels import Shape, leaves, shape_of, shortened
 from shapetrace.report.views.meanings import SizeRow, size_rows
+from shapetrace.report.views.origins import SettingGroup, setting_groups
 from shapetrace.report.views.step import cost_lines
 from shapetrace.report.wording import Text
 
@@ -49,7 +50,7 @@ class OverviewView(Struct):
     inputs: list[Port]  # those that reach the output
     outputs: list[Port]
     notices: list[Text]
-    settings: list[tuple[str, str]]
+    settings: list[SettingGroup]
     sizes: list[SizeRow]
     index: Diagram
     journey: list[ShapeChangeRow]
@@ -143,7 +144,7 @@ def overview_view(analysed: AnalysedRun, tree: list[CallTreeRow], leaks: list[Fi
         inputs=inputs,
         outputs=outputs,
         notices=notices_of(analysed) + [say.text("notice.values_stored")] * has_values,
-        settings=[(name, shortened(value_text(run, value), 80)) for name, value in run.settings.items()],
+        settings=setting_groups(run, say),
         sizes=size_rows(analysed, list(run.sizes)[:64]),
         index=index_diagram(analysed, tree),
         journey=_journey(analysed),

@@ -1,27 +1,31 @@
-"""Building the user's model from a class or factory, at sizes found by trial where it needs them."""
+"""Building the user's model from a class or factory, at sizes and with inputs found by trial."""
 
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, partial
-from pathlib import Path
+from functools import partial
 from typing import Any, NamedTuple
 
 from torch import nn
 
-from shapetrace.errors import UsageError
-from shapetrace.targets.factories import call_with_settings, own_defaults, parameters_of
+from shapetrace.errors import Incomplete, UsageError
+from shapetrace.targets.configs import MissingSetting
+from shapetrace.targets.factories import call_with_settings
 from shapetrace.targets.files import forecasting
-from shapetrace.targets.files.forecasting import TrialSettings
-from shapetrace.targets.files.project_settings import ProjectDefault, keys_with_fallbacks, project_defaults
+from shapetrace.targets.files.defaults import Defaults
+from shapetrace.targets.files.first_layers import inputs_by_trial, progress_of
+from shapetrace.targets.files.series_inputs import input_roles, likely_inputs, required_inputs, usual_inputs
+from shapetrace.targets.files.toy_sizes import NARROW_CHOICES, TrialSettings, size_for, toy_choices
 from shapetrace.targets.inputs import make_inputs, model_name
+from shapetrace.targets.messages import describe
 from shapetrace.targets.prepared import constructing
-from shapetrace.targets.request import Request
 from shapetrace.targets.settings import Settings
+from shapetrace.targets.specs import Spec
 from shapetrace.targets.trials import TOO_LARGE, Place, Trials
 from shapetrace.targets.watchdog import SearchTooCostly
 
 _TRIAL_MEGABYTES = 512
+_STAND_IN = 1  # for a missing setting, to learn what else is missing: it passes for a size, a rate or a flag
 
 
 class _Failure(NamedTuple):
@@ -33,61 +37,17 @@ class _Failure(NamedTuple):
 
 
 class Builder:
-    """Works out the settings of one class or factory and builds its model, for `prepare_own_model`."""
+    """Finds the sizes and inputs at which a class or factory runs, and builds it, for `prepare_own_model`."""
 
-    def __init__(self, factory: Any, file: Path | None, request: Request, is_forecaster: bool) -> None:
-        self.factory, self.request, self._file, self._is_forecaster = factory, request, file, is_forecaster
-        self.stated = own_defaults(factory, request.new_settings())
-        self.fills_in_defaults = is_forecaster or request.toy
+    def __init__(self, defaults: Defaults) -> None:
+        self.defaults, self.factory, self.request = defaults, defaults.factory, defaults.request
         self.found_no_sizes = False
         self.read_in_trial: list[str] = []  # by the last one, whose forward may have read more than a build
-
-    @cached_property
-    def project(self) -> dict[str, ProjectDefault]:
-        found = project_defaults(self._file) if self._file and self.fills_in_defaults else {}
-        return {key: default for key, default in found.items() if forecasting.can_use(key, default.value)}
-
-    @cached_property
-    def _usual(self) -> dict[str, Any]:
-        own = keys_with_fallbacks(self._file).difference(forecasting.OF_THE_RUN) if self._file else ()
-        return {key: value for key, value in forecasting.USUAL.items() if key not in own}
-
-    def settings(self, choice: TrialSettings) -> Settings:
-        """Weakest first: the usual defaults, the project's, the factory's, `choice`, the user's."""
-        settings = self.request.new_settings()
-        settings.require_like(own_defaults(self.factory, settings))
-        if not self.fills_in_defaults:
-            settings.defaults |= self.stated
-            return settings
-
-        parameters = parameters_of(self.factory)
-        optional = [key for key, parameter in parameters.items() if parameter.default is not parameter.empty]
-        forecasting.check_settings(settings, exempt=optional)
-        own = {
-            key: value
-            for key, (value, _) in self.project.items()
-            if not (choice.switches_on and value in (0, 1, None) and key in self._usual)
-        } | self.stated
-        defaults = self._usual | own
-        sizes = {
-            key: size
-            for key, size in choice.sizes.items()
-            if (key in defaults or key in forecasting.USUAL) and _shrinks(size, own.get(key))
-        }
-        settings.defaults |= defaults | sizes
-        forecasting.complete(settings, choice.ties, self.request.device)
-        # An optional parameter keeps its own default, even None, unless it must agree with the inputs.
-        for key in optional:
-            if key in self.stated and not (key in (*sizes, *choice.ties) or self._follows_a_leader(key)):
-                settings.defaults[key] = self.stated[key]
-            elif key not in self.stated and key not in forecasting.SERIES_SIZES:
-                settings.defaults.pop(key, None)
-        return settings
-
-    def _follows_a_leader(self, key: str) -> bool:
-        """Whether `key` is a synonym with the same default as its leader, like c_out=7 beside enc_in=7."""
-        leader = forecasting.SYNONYMS.get(key)
-        return leader in self.stated and self.stated[leader] == self.stated[key]
+        self.found_inputs: dict[str, Spec] | None = None  # at which a trial ran
+        self.missing: list[str] = []  # settings for which the user must be asked
+        self.may_be_missing: list[str] = []  # those that the source reads past where the trials came
+        self.last_error = ""
+        self._lacking: Incomplete | None = None  # in the last trial
 
     def build(self, settings: Settings) -> Any:
         with constructing(self.request) as adopt:
@@ -97,43 +57,66 @@ class Builder:
                     f"{model_name(self.factory)} returned a {type(model).__name__}, not a model."
                 )
             adopt(model)
-        if forecasting.input_roles(model) and not settings.is_handed_over:
+        if input_roles(model) and not settings.is_handed_over:
             forecasting.take_sizes_from(model, settings)
         return model
 
     def choose(self) -> TrialSettings:
         """The first toy sizes, and ties between settings, at which the model runs."""
         if self.request.toy:
-            choices = forecasting.toy_choices(lambda choice: self.settings(choice).values)
-            # Last come its own sizes, which the given inputs may assume.
-            return self._first_that_runs(choices if self._is_forecaster else [*choices, TrialSettings()])
-        if self._is_forecaster:
+            return self._search(self._toy_choices())
+        if self.defaults.is_forecaster:
             with suppress(SearchTooCostly):  # the user has asked for these sizes, whatever they cost
-                return replace(self._first_that_runs(forecasting.NARROW_CHOICES), sizes={})
+                return replace(self._search(NARROW_CHOICES), sizes={}, unit=0)
         return TrialSettings()
+
+    def find_missing(self) -> None:
+        """Learn all the settings that are missing, where `choose` had no need of a trial."""
+        with suppress(SearchTooCostly):
+            self._first_that_runs([TrialSettings()])
+
+    def _toy_choices(self) -> list[TrialSettings]:
+        own = self.defaults.settings(TrialSettings())
+        return toy_choices(
+            lambda it: own.defaults | self.defaults.sizes(it) | own.given, self.defaults.spelled
+        )
+
+    def _search(self, choices: list[TrialSettings]) -> TrialSettings:
+        choice, project = self._first_that_runs(choices), self.defaults.project
+        if self.found_no_sizes and not self.missing and project.experiment.keys() - project.adopted.keys():
+            # Its authors never run it at the defaults either.
+            before = project.adopted
+            self.defaults.adopt(project.experiment)
+            with suppress(SearchTooCostly):
+                second = self._first_that_runs(choices)
+                if not self.found_no_sizes:
+                    return second
+            self.defaults.adopt(before)
+        return choice
 
     def _first_that_runs(self, choices: list[TrialSettings]) -> TrialSettings:
         trials = Trials(self.request.device, self.request.train, _TRIAL_MEGABYTES << 20)
         failures: list[_Failure] = []
         for choice in choices:
-            settings = self.settings(choice)
-            values = settings.values
-            if any(_agree(failure.values, values) for failure in failures):
+            settings = self.defaults.settings(choice)
+            if any(_agree(failure.values, settings.values) for failure in failures):
                 continue
-            sizes = ", ".join(f"{key}={values.get(key)}" for key in ("seq_len", "pred_len", "d_model"))
-            place = trials.run(partial(self._run, settings), sizes)
+            place = self._trial(trials, settings)
+            while self._lacking and self._supply(self._lacking, settings):
+                settings = self.defaults.settings(choice)
+                place = self._trial(trials, settings)
             self.read_in_trial = list(settings.read)
             if place is None:
+                self.found_no_sizes = False
+                self.may_be_missing = self.may_be_missing if self._lacking else []
                 return choice
-            involved = {key: values.get(key) for key in (*settings.read, *settings.used)}
+            involved = {key: settings.values.get(key) for key in (*settings.read, *settings.used)}
             failures.append(_Failure(choice, involved, place))
             if trials.is_exhausted:
                 break
 
         self.found_no_sizes = True
-        errors = [
-            it for it in failures if it.place != TOO_LARGE and it.choice == TrialSettings(it.choice.sizes)
-        ]
+        errors = [it for it in failures if it.place != TOO_LARGE and it.choice.changes_only_sizes]
         if not errors:
             raise SearchTooCostly(
                 f"at its smallest sizes {model_name(self.factory)} still allocates more than "
@@ -142,22 +125,102 @@ class Builder:
         # The largest sizes fail for the model's own reasons. Show that at the smallest that fail alike.
         return next(error.choice for error in errors if error.place == errors[-1].place)
 
-    def _run(self, settings: Settings) -> None:
-        model = self.build(settings)
-        usual = forecasting.usual_inputs(model, settings.values)
-        # Sizes are chosen for the usual inputs: a wrong one from the user should crash, not be accommodated.
-        given = {
-            name: spec for name, spec in self.request.inputs.items() if name not in usual or spec.is_none
-        }
-        inputs = make_inputs(model, usual, given, settings, self.request.seed, self.request.device)
+    def _trial(self, trials: Trials, settings: Settings) -> Place | None:
+        self._lacking = None
+        sizes = ", ".join(f"{key}={settings.values.get(key)}" for key in ("seq_len", "pred_len", "d_model"))
+        return trials.run(partial(self._attempt, settings), sizes)
+
+    def _supply(self, lacking: Incomplete, settings: Settings) -> bool:
+        """Give missing settings a shell script's value, a toy size or a stand-in. False if none is new."""
+        defaults, project = self.defaults, self.defaults.project
+        keys = [
+            key
+            for key in lacking.settings
+            if key not in (*self.missing, *defaults.supplied, *project.adopted)
+        ]
+        for key in keys:
+            taken = [*settings.values.values(), *defaults.supplied.values()]
+            if key in project.experiment:
+                defaults.adopt(project.adopted | {key: project.experiment[key]})
+            elif self.request.toy and key not in defaults.rivals and (size := size_for(key, taken)):
+                defaults.supplied[key] = size
+            else:
+                defaults.supplied[key] = _STAND_IN
+                self.missing.append(key)
+        self.may_be_missing = list(lacking.perhaps)
+        return bool(keys)
+
+    def _attempt(self, settings: Settings) -> None:
+        try:
+            try:
+                self._run(self.build(settings), settings)
+            except MissingSetting as error:
+                raise error.for_user(model_name(self.factory), settings) from None
+        except Incomplete as error:
+            self._lacking = error
+            raise
+        except Exception as error:
+            self.last_error = describe(error)
+            raise
+
+    def undescribed(self, model: Any) -> list[str]:
+        """The inputs that the model needs and the user has not given."""
+        given = (*self.request.inputs, *self.request.new_settings().given)
+        return [name for name in required_inputs(model) if name not in given]
+
+    def likely_inputs(self, model: Any, settings: Settings) -> list[dict[str, Spec]]:
+        """A forecaster's inputs, the likeliest first; none for another model."""
+        if not self.defaults.usual:
+            return []
+        usual, wanted = usual_inputs(model, settings.values), self.undescribed(model)
+        return [
+            {
+                name: spec
+                for name, spec in specs.items()
+                if name in (*usual, *wanted) or (wanted and spec.role)
+            }
+            for specs in likely_inputs(model, settings.values, self.defaults.series_names)
+        ]
+
+    def _run(self, model: Any, settings: Settings) -> None:
         if isinstance(model, nn.Module):
             model.train(self.request.train).to(self.request.device)
-        args, kwargs = inputs.arrange(model)
-        model(*args, **kwargs)
+        # Sizes are chosen for the usual inputs: a wrong one from the user should crash, not be accommodated.
+        usual = usual_inputs(model, settings.values) if self.defaults.usual else {}
+        given = {name: it for name, it in self.request.inputs.items() if name not in usual or it.is_none}
+
+        def run(specs: dict[str, Spec]) -> None:
+            with_sizes(settings, specs)
+            inputs = make_inputs(model, specs, given, settings, self.request.seed, self.request.device)
+            args, kwargs = inputs.arrange(model)
+            model(*args, **kwargs)
+
+        errors, wanted = [], self.undescribed(model)
+        for specs in _without_repeats(self.likely_inputs(model, settings)):
+            try:
+                run(specs)
+            except (UsageError, MissingSetting):
+                raise
+            except Exception as error:
+                errors.append(error)
+            else:
+                self.found_inputs = specs
+                return
+        if errors:
+            raise max(errors, key=progress_of)
+        if wanted and self.request.toy:
+            self.found_inputs = inputs_by_trial(model, wanted, dict(settings.values), run)
+        else:
+            run({})
 
 
-def _shrinks(size: Any, stated: Any) -> bool:
-    return stated is None or (type(size) is type(stated) and size < stated)
+def with_sizes(settings: Settings, specs: Mapping[str, Spec]) -> None:
+    """Make the sizes that inputs found by trial have brought with them known by name."""
+    settings.defaults |= {name: size for spec in specs.values() for name, size in spec.sizes.items()}
+
+
+def _without_repeats(items: list[dict[str, Spec]]) -> list[dict[str, Spec]]:
+    return [item for place, item in enumerate(items) if item not in items[:place]]
 
 
 def _agree(some: Mapping[str, Any], values: Mapping[str, Any]) -> bool:

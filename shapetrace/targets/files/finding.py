@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 from torch import nn
 
 from shapetrace.errors import NoObviousModel, UsageError
-from shapetrace.targets.files.forecasting import input_roles
 from shapetrace.targets.files.importing import import_file, import_module
+from shapetrace.targets.files.series_inputs import input_roles
 from shapetrace.targets.messages import did_you_mean, some_of
+from shapetrace.targets.project.model_project import built_by_default
 
 
 class FoundTarget(NamedTuple):
@@ -76,6 +77,7 @@ def _obvious_model(module: ModuleType, stem: str, place: str) -> str:
     ]
     clues = [
         [name for name in classes if name == "Model"],
+        [name for name in outermost if name.lower() == stem.lower().replace("_", "") + "model"],
         [name for name in classes if name.lower() == stem.lower().replace("_", "")],
         outermost,
         [name for name in outermost if input_roles(vars(module)[name])],
@@ -84,6 +86,8 @@ def _obvious_model(module: ModuleType, stem: str, place: str) -> str:
     for names in clues:
         if len(names) == 1:
             return names[0]
+    if len(names := built_by_default(outermost, vars(module).get("__file__"))) == 1:
+        return names[0]
     if models := list(dict.fromkeys(outermost + classes + _instances(module))):
         raise NoObviousModel(
             f"{place} has several models: {some_of(models)}. Choose one, as in {place}:{models[0]}", models

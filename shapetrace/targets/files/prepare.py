@@ -1,6 +1,5 @@
 """Preparing the user's own model: a class, a factory or an instance."""
 
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -8,18 +7,23 @@ from typing import Any, NamedTuple
 
 from torch import nn
 
-from shapetrace.errors import UsageError
+from shapetrace.errors import Incomplete, UsageError
 from shapetrace.records.schema import Notice
+from shapetrace.targets.configs import ask_for
 from shapetrace.targets.factories import parameters_of
 from shapetrace.targets.files import forecasting
-from shapetrace.targets.files.builder import Builder
+from shapetrace.targets.files.builder import Builder, with_sizes
+from shapetrace.targets.files.defaults import Defaults
 from shapetrace.targets.files.finding import find_target
-from shapetrace.targets.files.forecasting import TrialSettings
+from shapetrace.targets.files.origins import describe_rivals, note_origins
+from shapetrace.targets.files.series_inputs import input_roles, usual_inputs
+from shapetrace.targets.files.toy_sizes import TrialSettings
 from shapetrace.targets.inputs import model_name
 from shapetrace.targets.messages import cannot_build
 from shapetrace.targets.prepared import Prepared, assemble, seed_everything
 from shapetrace.targets.request import Request
 from shapetrace.targets.settings import Settings
+from shapetrace.targets.specs import Spec
 
 
 def prepare_own_model(request: Request) -> Prepared:
@@ -35,14 +39,13 @@ def prepare_own_model(request: Request) -> Prepared:
         )
 
     model, settings, choice, builder = _build(target, file, request)
-    usual_inputs = forecasting.usual_inputs(model, settings.values)
-    prepared = assemble(request, name, model, settings, usual_inputs, fresh=isinstance(target, type))
-    for key, leader in choice.ties.items():
-        prepared.warnings.append(f"{key} is set equal to {leader}, because the model does not run otherwise.")
-    if request.toy:
-        _note_toy_sizes(prepared, choice.sizes, builder.found_no_sizes)
-    if builder.fills_in_defaults:
-        _note_origins(prepared, builder, choice)
+    inputs = _inputs(model, settings, builder)
+    prepared = assemble(request, name, model, settings, inputs, fresh=isinstance(target, type))
+    if guessed := [name for name in inputs if name not in (*usual_inputs(model, {}), *request.inputs)]:
+        listed = " ".join(f"{name}={_spelled(inputs[name])}" for name in guessed)
+        if any(not inputs[name].role or inputs[name].layout != "btc" for name in guessed):
+            prepared.notices.append(Notice("inputs_by_trial", {"inputs": listed}))
+    note_origins(prepared, builder, choice)
     return prepared
 
 
@@ -56,30 +59,72 @@ class _Built(NamedTuple):
 
 
 def _build(factory: Any, file: Path | None, request: Request) -> _Built:
-    def build_as(is_forecaster: bool) -> _Built:
-        builder = Builder(factory, file, request, is_forecaster)
+    def build_as(may_forecast: bool) -> _Built:
+        builder = Builder(Defaults(factory, file, request, may_forecast))
         choice = builder.choose()
-        settings = builder.settings(choice)
         try:
-            return _Built(builder.build(settings), settings, choice, builder)
-        except UsageError:
-            raise
-        except (Exception, SystemExit) as error:
-            raise cannot_build(model_name(factory), error) from None
+            return _build_at(choice, builder)
+        except Incomplete:
+            if not builder.missing:
+                builder.find_missing()
+            return _build_at(choice, builder)
 
     if isinstance(factory, type) or request.toy:
-        return build_as(bool(forecasting.input_roles(factory)))
+        return build_as(may_forecast=False)
 
     # Only a forecaster gets the usual settings, and only a call can tell what a function returns.
     try:
-        built = build_as(is_forecaster=False)
+        built = build_as(may_forecast=False)
     except UsageError as error:
         with suppress(UsageError):
-            built = build_as(is_forecaster=True)
-            if forecasting.input_roles(built.model):
+            built = build_as(may_forecast=True)
+            if input_roles(built.model):
                 return built
         raise error from None
-    return build_as(is_forecaster=True) if forecasting.input_roles(built.model) else built
+    return build_as(may_forecast=True) if input_roles(built.model) else built
+
+
+def _build_at(choice: TrialSettings, builder: Builder) -> _Built:
+    settings = builder.defaults.settings(choice)
+    if builder.missing:
+        is_class = isinstance(builder.factory, type)
+        raise _asking(
+            builder, settings, _missing_inputs(builder.factory, settings, builder) if is_class else []
+        )
+    try:
+        return _Built(builder.build(settings), settings, choice, builder)
+    except UsageError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise cannot_build(model_name(builder.factory), error) from None
+
+
+def _inputs(model: Any, settings: Settings, builder: Builder) -> dict[str, Spec]:
+    if missing := _missing_inputs(model, settings, builder):
+        raise _asking(builder, settings, missing)
+    inputs = builder.found_inputs or next(iter(builder.likely_inputs(model, settings)), {})
+    with_sizes(settings, inputs)
+    return inputs
+
+
+def _missing_inputs(model: Any, settings: Settings, builder: Builder) -> list[str]:
+    """Those that no trial has found. A forecaster's series is not among them: its failure is to be shown."""
+    if builder.found_inputs is not None:
+        return []
+    likeliest = next(iter(builder.likely_inputs(model, settings)), {})
+    return [name for name in builder.undescribed(model) if name not in likeliest or likeliest[name].is_none]
+
+
+def _asking(builder: Builder, settings: Settings, inputs: list[str]) -> Incomplete:
+    perhaps = [key for key in builder.may_be_missing if key not in builder.missing]
+    notes = [describe_rivals(builder.defaults, builder.missing)]
+    if builder.found_no_sizes and builder.last_error and not builder.missing:
+        notes.append(f"With the likeliest that were tried, it fails: {builder.last_error}.")
+    return ask_for(model_name(builder.factory), settings, builder.missing, inputs, perhaps, notes)
+
+
+def _spelled(spec: Spec) -> str:
+    return "none" if spec.is_none else ",".join(spec.dims or ()) + f":{spec.dtype}" * bool(spec.dtype)
 
 
 def _is_model_itself(target: Any, request: Request) -> bool:
@@ -92,56 +137,14 @@ def _is_model_itself(target: Any, request: Request) -> bool:
 def _prepare_instance(model: Any, name: str, request: Request) -> Prepared:
     settings = request.new_settings()
     settings.require_at_least("B", 1)
-    if forecasting.input_roles(model):
+    if input_roles(model):
         forecasting.check_settings(settings)
         settings.defaults |= {
             key: forecasting.USUAL[key] for key in (*forecasting.SERIES_SIZES, "freq", "embed")
         }
         forecasting.take_sizes_from(model, settings)
         forecasting.complete(settings, {}, request.device)
-    usual_inputs = forecasting.usual_inputs(model, settings.values)
-    prepared = assemble(request, name, model, settings, usual_inputs, fresh=False)
+    prepared = assemble(request, name, model, settings, usual_inputs(model, settings.values), fresh=False)
     if request.toy:
         prepared.warnings.append("--toy has no effect on a model that is already built.")
     return prepared
-
-
-def _note_toy_sizes(prepared: Prepared, sizes: Mapping[str, Any], found_no_sizes: bool) -> None:
-    settings = prepared.settings
-    involved = [key for key in sizes if key in settings.read or key in settings.used]
-    shrunk = [key for key in involved if key not in settings.given and settings.values.get(key) == sizes[key]]
-    if shrunk:
-        listed = ", ".join(f"{key}={settings.values[key]}" for key in shrunk)
-        prepared.notices.append(Notice("toy_sizes", {"sizes": listed}))
-    if found_no_sizes:
-        prepared.warnings.append(
-            "--toy found no sizes at which the model runs, and shows one failure. If the sizes cause it, "
-            "choose others with --set."
-        )
-    elif not shrunk and settings.given.keys().isdisjoint(involved):
-        prepared.warnings.append("--toy found no size that it can shrink. Choose small sizes with --set.")
-
-
-def _note_origins(prepared: Prepared, builder: Builder, choice: TrialSettings) -> None:
-    """Say which settings came from the model's project, and which were only assumed."""
-    settings, from_project, assumed = prepared.settings, [], []
-    for key in dict.fromkeys([*settings.read, *builder.read_in_trial]):
-        value = settings.defaults.get(key)
-        if key in (*settings.given, *builder.stated, *choice.ties) or key not in settings.defaults:
-            continue
-        if key in builder.project and builder.project[key].value == value:
-            from_project.append(key)
-        elif key in forecasting.USUAL and key not in (*forecasting.OF_THE_RUN, *choice.sizes):
-            assumed.append(key)
-    if from_project:
-        files = ", ".join(dict.fromkeys(builder.project[key].file for key in from_project))
-        prepared.notices.append(
-            Notice("project_settings", {"files": files, "names": ", ".join(from_project)})
-        )
-    if assumed:
-        prepared.notices.append(Notice("usual_settings", {"names": ", ".join(assumed)}))
-        listed = ", ".join(f"{key}={settings.defaults[key]}" for key in assumed)
-        prepared.warnings.append(
-            f"The model's project gives no usable value for these settings, so they are assumed: {listed}. "
-            "Give its own with --set."
-        )

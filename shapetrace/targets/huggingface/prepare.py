@@ -25,6 +25,7 @@ from shapetrace.targets.huggingface.toy import resize, toy_candidates
 from shapetrace.targets.inputs import make_inputs
 from shapetrace.targets.messages import cannot_build, did_you_mean, one_line
 from shapetrace.targets.prepared import Prepared, assemble, check_device, constructing
+from shapetrace.targets.project.given import GivenConfig
 from shapetrace.targets.request import Request
 from shapetrace.targets.tensor_files import mismatch_notices
 from shapetrace.targets.trials import try_out
@@ -120,7 +121,7 @@ def _takes_a_mask(stored: dict[str, Any], request: Request) -> bool:
     if request.device != "meta":
         return True
     shallow = resize(make_configuration(stored).to_dict(), {}, ["depths"])
-    bare = replace(request, settings={}, config={}, inputs={})
+    bare = replace(request, settings={}, config=GivenConfig(), inputs={})
     return try_out(lambda: _Plan(stored, shallow, bare).run(), request.device, request.train) is None
 
 

@@ -23,7 +23,7 @@ from shapetrace.records.gradients import Backward
 from shapetrace.result import Trace
 from shapetrace.source.signatures import signature_of
 from shapetrace.targets.configs import call_named
-from shapetrace.targets.files import forecasting
+from shapetrace.targets.files.series_inputs import usual_inputs
 from shapetrace.targets.inputs import check_input_names
 from shapetrace.targets.messages import describe, did_you_mean, some_of
 from shapetrace.targets.prepared import withheld_message
@@ -290,7 +290,7 @@ class _Watcher:
             return given
         values = settings.values()
         usual = {}
-        for name, spec in forecasting.usual_inputs(module, values).items():
+        for name, spec in usual_inputs(module, values).items():
             tensor = arguments.get(name)
             if isinstance(tensor, torch.Tensor) and spec.dims and len(spec.dims) == tensor.dim():
                 for dim, size in zip(spec.dims, tensor.shape):

@@ -1,0 +1,185 @@
+"""The settings that a model gets where the user gives none: its project's, its own and the usual ones."""
+
+import re
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from shapetrace.targets.factories import own_defaults, parameters_of
+from shapetrace.targets.files import forecasting
+from shapetrace.targets.files.series_inputs import input_roles
+from shapetrace.targets.files.toy_sizes import TrialSettings
+from shapetrace.targets.inputs import VARIADIC
+from shapetrace.targets.project.expressions import CONFIGS_NAME, Stated, plain
+from shapetrace.targets.project.model_project import ModelProject
+from shapetrace.targets.request import Request
+from shapetrace.targets.settings import Settings
+
+_READ = re.compile(r"""#.*|(\w+)(?:\.(\w+)\b(?!\()|\[["'](\w+)["']\])""")
+_READ_WITH_FALLBACK = re.compile(r"""#.*|(?:getattr\([\w.]+, *|\.get\()["'](\w+)["'] *,""")
+
+
+class Defaults:
+    """Makes the settings of one class or factory for each trial of its `Builder`, and for the run."""
+
+    def __init__(self, factory: Any, file: Path | None, request: Request, may_forecast: bool) -> None:
+        """`may_forecast`: it is a function that has returned a forecaster, or may yet."""
+        self.factory, self.request = factory, request
+        self.project = ModelProject(factory, file, request.config.script)
+        self.signature = own_defaults(factory, request.new_settings())
+        self.supplied: dict[str, Any] = {}  # for settings that turned out to be missing
+        self._parameters = {key: it for key, it in parameters_of(factory).items() if it.kind not in VARIADIC}
+        self._given = request.new_settings().given
+
+        source, holders = self.project.source, {*parameters_of(factory), "kwargs"}
+        self._required = {
+            attribute or key
+            for holder, attribute, key in _READ.findall(source)
+            if holder in holders or CONFIGS_NAME.fullmatch(holder)
+        }
+        self._with_fallback = set(_READ_WITH_FALLBACK.findall(source)) - self._required - {""}
+        takes_all = not self._parameters or any(map(CONFIGS_NAME.fullmatch, self._parameters))
+        # The keys that the model is likely to read, as far as its own file shows.
+        self.spelled = [*self._parameters, *sorted(self._required | self._with_fallback) * takes_all]
+        self.project.choose_program(self.spelled)
+        self._trusts_call = True
+        self.is_forecaster = may_forecast or bool(input_roles(factory) or self.series_names)
+        # Any other model, at its own sizes, takes from its project only what its signature leaves open.
+        self._trusts_call = self.is_forecaster or request.toy or bool(request.config.script)
+        self.is_in_use = self._trusts_call or any(
+            it.default is it.empty and key not in self._given for key, it in self._parameters.items()
+        )
+
+    @cached_property
+    def stated(self) -> dict[str, Stated]:
+        """The project's values, before any shrinks."""
+        return self._from_project(self._given)
+
+    @cached_property
+    def rivals(self) -> dict[str, list[Stated]]:
+        return self.project.rivals(self._given, forecasting.USUAL) if self.is_in_use else {}
+
+    def adopt(self, flags: dict[str, Stated]) -> None:
+        """Put flags of the project's shell scripts over its defaults."""
+        self.project.adopted = flags
+        self.stated = self._from_project(self._given)
+
+    @cached_property
+    def series_names(self) -> dict[str, str]:
+        aliases = {key: self.leaf(key) for key in self.spelled if type(self.own.get(key, 0)) is int}
+        return forecasting.series_names(aliases)
+
+    @property
+    def own(self) -> dict[str, Any]:
+        return self._merged(self.stated)
+
+    def _merged(self, stated: Mapping[str, Stated]) -> dict[str, Any]:
+        """A signature's default yields only to the project's own call."""
+        values = {key: plain(it.value) for key, it in stated.items()}
+        return values | {
+            key: value for key, value in self.signature.items() if not (key in values and self.is_passed(key))
+        }
+
+    def is_passed(self, key: str) -> bool:
+        return self._trusts_call and key in self.project.passed
+
+    def _from_project(self, pinned: Mapping[str, Any]) -> dict[str, Stated]:
+        stated = self.project.read(pinned, forecasting.USUAL)
+        return {key: it for key, it in stated.items() if forecasting.can_use(key, it.value)}
+
+    def leaf(self, key: str) -> str:
+        """The script's option that a parameter is given, or else the key itself."""
+        stated = self.stated.get(key)
+        return stated.alias if stated and stated.alias else key
+
+    def is_computed(self, key: str) -> bool:
+        """From sizes, so that it shrinks with them."""
+        follows = self.stated[key].follows - {key, self.leaf(key)} if key in self.stated else ()
+        values = forecasting.USUAL | {it: self.stated[it].value for it in follows if it in self.stated}
+        return any(type(values.get(it)) in (int, list, tuple) for it in follows)
+
+    @cached_property
+    def usual(self) -> dict[str, Any]:
+        if not (self.is_forecaster or self.request.toy):
+            return {}
+        excluded = self._with_fallback.difference(forecasting.OF_THE_RUN)
+        if not self.is_forecaster and isinstance(self.factory, type):  # its `features` is a number
+            excluded |= self._parameters.keys() & {"data", "features"}
+        return {key: value for key, value in forecasting.USUAL.items() if key not in excluded}
+
+    def followers(self) -> dict[str, str]:
+        """The model's and its script's other names for the sizes of a series, each with the usual name."""
+        names = self.series_names.items()
+        return {it: leader for leader, key in names for it in (key, self.leaf(key)) if it != leader}
+
+    def sizes(self, choice: TrialSettings) -> dict[str, Any]:
+        """The settings that `choice` makes smaller, under all their names."""
+        own, followers = self.own, self.followers()
+        for leader, key in self.series_names.items():
+            if key in own and (leader != "enc_in" or own[key] > 1 or key not in self.stated):
+                own[leader] = own[key]
+        leaves = {key: self.leaf(key) for key in own if key not in followers}
+        kept = {*followers, *filter(self.is_computed, own.keys() - forecasting.SERIES_SIZES)}
+        kept |= {key for key, leaf in leaves.items() if key in self._given or leaf in self._given}
+        sizes = choice.shrink(own | {key: self._given[key] for key in own.keys() & self._given.keys()}, kept)
+        sizes = {leaves[key]: size for key, size in sizes.items() if key in leaves} | sizes
+        for leader in self.series_names:
+            if leader not in sizes and leader in own:
+                sizes[leader] = own[leader]
+        return sizes
+
+    def settings(self, choice: TrialSettings) -> Settings:
+        """Weakest first: usual values, the project's, the signature's, its call's, `choice`, the user's."""
+        settings = self.request.new_settings()
+        settings.require_like(own_defaults(self.factory, settings))
+        if not self.is_in_use:
+            settings.defaults |= self.signature
+            return settings
+        optional = [key for key, it in self._parameters.items() if it.default is not it.empty]
+        if self.usual:
+            forecasting.check_settings(settings, exempt=[*optional, *forecasting.USUAL.keys() - self.usual])
+        settings.require_like({key: it for key, it in self.own.items() if key not in self.usual})
+
+        given, sizes, followers = settings.given, self.sizes(choice), self.followers()
+        sizes |= {leader: given[key] for key, leader in followers.items() if key in given}
+        sizes |= {key: (self.usual | sizes | given)[leader] for key, leader in followers.items()}
+        pinned = sizes | {self.leaf(key): value for key, value in given.items()} | given
+        stated = self._from_project(pinned)
+        own = {
+            key: value
+            for key, value in self._merged(stated).items()
+            if not (
+                choice.switches_on and key in self.usual.keys() - self.signature and value in (0, 1, None)
+            )
+        }
+        settings.defaults |= self.usual | own | self.supplied | sizes
+        settings.sources = {key: set(it.follows) for key, it in stated.items()}
+        for key, leader in followers.items():
+            settings.sources.setdefault(key, set()).add(leader)
+            settings.sources.setdefault(leader, set()).add(key)
+        settings.spelled = self.spelled
+        settings.keywords = {
+            *self.project.passed,
+            *self.supplied,
+            *(() if self._parameters else self.spelled),
+        }
+        if self.usual:
+            forecasting.complete(settings, choice.ties, self.request.device)
+
+        # An optional parameter keeps its own default, even None, unless it must agree with the inputs.
+        for key in optional:
+            if key in (*sizes, *choice.ties, "device") or self._follows_a_leader(key):
+                continue
+            if self.is_passed(key) and key in settings.defaults:
+                continue
+            if key in self.signature:
+                settings.defaults[key] = self.signature[key]
+            elif key not in forecasting.SERIES_SIZES:
+                settings.defaults.pop(key, None)
+        return settings
+
+    def _follows_a_leader(self, key: str) -> bool:
+        """Whether `key` is a synonym with the same default as its leader, like c_out=7 beside enc_in=7."""
+        leader = forecasting.SYNONYMS.get(key)
+        return leader in self.signature and self.signature[leader] == self.signature.get(key)

@@ -1,0 +1,124 @@
+"""Says where each setting of the user's model came from, in its report and on the terminal."""
+
+from shapetrace.records.schema import Notice, Origin
+from shapetrace.targets.files import forecasting
+from shapetrace.targets.files.builder import Builder
+from shapetrace.targets.files.defaults import Defaults
+from shapetrace.targets.files.toy_sizes import TrialSettings
+from shapetrace.targets.messages import one_line, some_of
+from shapetrace.targets.prepared import Prepared
+from shapetrace.targets.project.expressions import plain
+from shapetrace.targets.settings import Settings
+
+
+def note_origins(prepared: Prepared, builder: Builder, choice: TrialSettings) -> None:
+    settings, defaults = prepared.settings, builder.defaults
+    prepared.origins = _origins(settings, defaults, choice)
+    read = [key for key in dict.fromkeys([*settings.read, *builder.read_in_trial]) if key in settings.values]
+
+    def of_kind(*kinds: str) -> list[str]:
+        return [key for key in read if prepared.origins[key].kind in kinds]
+
+    for key, leader in choice.ties.items():
+        prepared.warnings.append(f"{key} is set equal to {leader}, because the model does not run otherwise.")
+    if prepared.request.toy:
+        _note_toy_sizes(prepared, builder, read, choice)
+    if names := of_kind("project", "computed"):
+        files = dict.fromkeys(prepared.origins[key].place.partition(":")[0] for key in names)
+        prepared.notices.append(
+            Notice("project_settings", {"files": ", ".join(files), "names": ", ".join(names)})
+        )
+    adopted = defaults.project.adopted
+    if names := [key for key in of_kind("project") if key in adopted]:
+        prepared.warnings.append(
+            f"The model does not run on its project's defaults, so {some_of(names)} are as in the first "
+            f"of its experiments, {prepared.origins[names[0]].place}. Choose another with --config FILE.sh."
+        )
+    if rivals := [key for key in of_kind("project", "computed", "usual") if key in defaults.rivals]:
+        places = dict.fromkeys(
+            defaults.project.place_of(it) for key in rivals for it in defaults.rivals[key][1:]
+        )
+        prepared.notices.append(
+            Notice("rival_settings", {"names": ", ".join(rivals), "places": some_of(places)})
+        )
+        prepared.warnings.append(
+            f"The project has rival values. {describe_rivals(defaults, rivals)} "
+            f"In force: {_listed(settings, rivals)}. Choose with --set, or a script with --config FILE.py."
+        )
+    if assumed := [key for key in of_kind("usual") if key not in forecasting.OF_THE_RUN]:
+        prepared.notices.append(Notice("usual_settings", {"names": ", ".join(assumed)}))
+        prepared.warnings.append(
+            "The model's project gives no usable value for these settings, so they are assumed: "
+            f"{_listed(settings, assumed)}. Give its own with --set."
+        )
+
+
+def describe_rivals(defaults: Defaults, keys: list[str]) -> str:
+    """For the terminal only: a value may be private."""
+    return " ".join(
+        f"{key} is "
+        + " or ".join(f"{one_line(plain(it.value), 40)} ({defaults.project.place_of(it)})" for it in rivals)
+        + "."
+        for key in keys
+        if (rivals := defaults.rivals.get(key))
+    )
+
+
+def _listed(settings: Settings, keys: list[str]) -> str:
+    return ", ".join(f"{key}={settings.values[key]}" for key in keys)
+
+
+def _origins(settings: Settings, defaults: Defaults, choice: TrialSettings) -> dict[str, Origin]:
+    request, stated, own = defaults.request, defaults.stated if defaults.is_in_use else {}, defaults.own
+    sizes = defaults.sizes(choice) if request.toy else {}
+    followers = defaults.followers() if defaults.is_in_use else {}
+    leaders = (
+        forecasting.SYNONYMS | followers | {it: key for key, it in followers.items() if key in settings.given}
+    )
+
+    def origin(key: str) -> Origin:
+        value = settings.values[key]
+        if key in settings.given:
+            it = request.config.stated.get(key)
+            if it and key not in request.settings:
+                return Origin("config", it.file.name + f":{it.line}" * bool(it.line))
+            return Origin("given")
+        if key in choice.ties:
+            return Origin("follows", choice.ties[key])
+        if leaders.get(key) in settings.given and settings.given[leaders[key]] == value:
+            return Origin("follows", leaders[key])
+        if key in stated and stated[key].alias in settings.given:
+            return Origin("follows", stated[key].alias)
+        if key in stated and key not in followers and defaults.is_computed(key):
+            return Origin("computed", defaults.project.place_of(stated[key]))
+        if key in own and own[key] == value:
+            if key in defaults.signature and not (key in stated and defaults.is_passed(key)):
+                return Origin("signature")
+            if stated[key].line or not stated[key].alias:
+                return Origin("project", defaults.project.place_of(stated[key]))
+        is_shrunk = any(
+            it in sizes and sizes[it] == value for it in (key, leaders.get(key), defaults.leaf(key))
+        )
+        return Origin("toy" if is_shrunk or key in defaults.supplied else "usual")
+
+    return {key: origin(key) for key in settings.values}
+
+
+def _note_toy_sizes(prepared: Prepared, builder: Builder, read: list[str], choice: TrialSettings) -> None:
+    settings = prepared.settings
+
+    def is_shrunk(key: str) -> bool:
+        kind = prepared.origins[key].kind
+        return kind == "toy" or (kind == "computed" and builder.defaults.own[key] != settings.values[key])
+
+    involved = [key for key in (*choice.sizes, *read) if key in settings.read or key in settings.used]
+    shrunk = [key for key in dict.fromkeys(involved) if key not in ("dec_in", "c_out") and is_shrunk(key)]
+    if shrunk:
+        prepared.notices.append(Notice("toy_sizes", {"sizes": _listed(settings, shrunk)}))
+    if builder.found_no_sizes:
+        prepared.warnings.append(
+            "--toy found no sizes at which the model runs, and shows one failure. If the sizes or the inputs "
+            "cause it, choose others with --set or --input."
+        )
+    elif not shrunk and settings.given.keys().isdisjoint(involved):
+        prepared.warnings.append("--toy found no size that it can shrink. Choose small sizes with --set.")

@@ -1,0 +1,263 @@
+"""Works out those expressions of a project's source that hold only plain values and settings.
+
+Nothing of the project is called. `args.d_model * 4` has a value, and `load(args.path).shape[1]` is `Unknown`.
+"""
+
+import ast
+import math
+import operator
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from shapetrace.source.syntax import dotted
+
+# What research code calls the object that holds all its settings.
+CONFIGS_NAME = re.compile(r"(\w+_)?(configs?|cfgs?|conf|args|opts?|options|h?params|hp|settings)")
+
+_MOST_STEPS = 200_000
+_MOST_ITEMS = 2_000  # in one value, counting characters and all levels
+_OPERATORS: dict[type, Any] = {
+    ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod, ast.Pow: operator.pow,
+    ast.USub: operator.neg, ast.UAdd: operator.pos, ast.Not: operator.not_,
+    ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Lt: operator.lt, ast.LtE: operator.le,
+    ast.Gt: operator.gt, ast.GtE: operator.ge, ast.Is: operator.is_, ast.IsNot: operator.is_not,
+    ast.In: lambda item, whole: item in whole, ast.NotIn: lambda item, whole: item not in whole,
+}  # fmt: skip
+_FUNCTIONS: dict[str, Any] = {
+    **{it.__name__: it for it in (int, float, str, bool, list, tuple, len, min, max, sum, abs, range)},
+    **{f"math.{it.__name__}": it for it in (math.ceil, math.floor, math.sqrt, math.log2)},
+    "round": lambda number: round(number),
+    "eval": ast.literal_eval,
+    "torch.cuda.is_available": lambda: False,
+}  # fmt: skip
+_METHODS = ("split", "replace", "strip", "lower", "upper", "startswith", "endswith")
+_TABLE_MAKERS = re.compile(r"dict|\w*(Dict|Namespace)|edict|Munch")
+
+
+class Unknown(Exception):
+    """Only running the project could tell this value."""
+
+
+class Stated(NamedTuple):
+    """A value, and where the project states it."""
+
+    value: Any
+    file: Path
+    line: int
+    follows: frozenset[str] = frozenset()  # the settings that it is computed from
+    alias: str = ""  # the setting that it simply is, as `pred_len` in `Net(out_len=args.pred_len)`
+
+
+class Table(dict[str, Stated]):
+    """A dict, namespace or config object in the source. `unknown` lists the entries that have no value."""
+
+    unknown: tuple[str, ...] = ()
+
+
+def plain(value: Any) -> Any:
+    return {key: plain(it.value) for key, it in value.items()} if isinstance(value, Table) else value
+
+
+def is_data(value: Any) -> bool:
+    """Whether a model could be given it: it holds nothing that only stands for a class."""
+    if isinstance(value := plain(value), dict | list | tuple):
+        return all(map(is_data, value.values() if isinstance(value, dict) else value))
+    return type(value) is not object
+
+
+class Evaluator:
+    """Holds the variables and settings so far, and gives expressions their values. `Reader` extends it."""
+
+    def __init__(self, pinned: Mapping[str, Any], usual: Mapping[str, Any]) -> None:
+        """`pinned` settings hold whatever the source says, and `usual` ones if it says nothing."""
+        self.file = Path()
+        self.variables: dict[str, Stated] = {}  # by dotted name
+        self.settings = Table()
+        self.holders = {"FLAGS"}  # variables that hold the settings, beside those that are named so
+        self.classes: dict[str, Table] = {}  # the defaults of config classes
+        self._pinned, self._usual = pinned, usual
+        self._follows: set[str] = set()
+        self._steps = 0
+
+    def stated(self, node: ast.expr) -> Stated:
+        """The expression's value, with the place that states it: for a mere reference, not this one."""
+        outer, self._follows = self._follows, set()
+        try:
+            stated = self._referred_to(node) or Stated(self._computed(node), self.file, node.lineno)
+            if _items_in(stated.value) > _MOST_ITEMS:
+                raise Unknown
+            stated = stated._replace(follows=stated.follows | self._follows)
+            outer |= stated.follows
+            return stated
+        except (ArithmeticError, LookupError, TypeError, ValueError, AttributeError, SyntaxError) as error:
+            raise Unknown from error
+        finally:
+            self._follows = outer
+
+    def known(self, node: ast.expr | None) -> Stated | None:
+        with suppress(Unknown, RecursionError):
+            return self.stated(node) if node else None
+        return None
+
+    def value(self, node: ast.expr) -> Any:
+        return self.stated(node).value
+
+    def spend(self) -> None:
+        self._steps += 1
+        if self._steps > _MOST_STEPS:
+            raise Unknown
+
+    def setting_named(self, node: ast.expr) -> str | None:
+        """`d_model` for `self.args.d_model` or `config["d_model"]`."""
+        match node:
+            case ast.Attribute(owner, key) | ast.Subscript(owner, ast.Constant(str(key))):
+                return key if self.holds_settings(dotted(owner) or "") else None
+        return None
+
+    def holds_settings(self, name: str) -> bool:
+        return name not in self.variables and (
+            name in self.holders or bool(CONFIGS_NAME.fullmatch(name.rpartition(".")[2].lower()))
+        )
+
+    def table(self, entries: list[tuple[str | None, ast.expr]], base: Table | None = None) -> Table:
+        """`base` with these entries. One with no key stands for `**other`."""
+        table, unknown = Table(base or {}), list(base.unknown if base else ())
+        for key, node in entries:
+            stated = self.known(node)
+            if key is None:
+                table |= stated.value if stated and isinstance(stated.value, Table) else {}
+            elif stated:
+                table[key] = stated
+            else:
+                table.pop(key, None)
+                unknown.append(key)
+        table.unknown = tuple(unknown)
+        return table
+
+    def _setting(self, key: str) -> Stated:
+        stated = self.settings.get(key) or Stated(self._usual.get(key), self.file, 0)
+        if not (key in self.settings or key in self._pinned or key in self._usual):
+            raise Unknown
+        value = self._pinned.get(key, stated.value)
+        return stated._replace(value=value, follows=stated.follows | {key}, alias=key)
+
+    def _referred_to(self, node: ast.expr) -> Stated | None:
+        self.spend()
+        if (name := dotted(node)) in self.variables:
+            return self.variables[name]
+        if key := self.setting_named(node):
+            return self._setting(key)
+        match node:
+            case ast.Attribute(ast.Name("self"), key):  # a base class may have copied it from the settings
+                return self._setting(key)
+            case ast.Attribute(owner, key):
+                return _entry(self.value(owner), key)
+            case ast.Subscript(owner, index) if not isinstance(index, ast.Slice):
+                if isinstance(table := self.value(owner), Table):
+                    return table[self.value(index)]
+            case ast.IfExp(test, body, otherwise):
+                return self.stated(body if self.value(test) else otherwise)
+        return None
+
+    def _computed(self, node: ast.expr) -> Any:
+        match node:
+            case ast.Constant(value):
+                return value
+            case ast.List(items) | ast.Tuple(items):
+                values = [plain(self.value(item)) for item in items]
+                return values if isinstance(node, ast.List) else tuple(values)
+            case ast.Dict(keys, values):
+                names: list[Any] = [self.value(key) if key else None for key in keys]
+                if all(isinstance(name, str | None) for name in names):
+                    return self.table(list(zip(names, values)))
+                return {name: plain(self.value(value)) for name, value in zip(names, values)}
+            case ast.BinOp(left, op, right):
+                return _calculated(op, self.value(left), self.value(right))
+            case ast.UnaryOp(op, operand):
+                return _OPERATORS[type(op)](self.value(operand))
+            case ast.BoolOp(op, [*operands, last]):
+                for value in map(self.value, operands):
+                    if bool(value) is isinstance(op, ast.Or):
+                        return value
+                return self.value(last)
+            case ast.Compare(left, [op], [right]):
+                return _OPERATORS[type(op)](self.value(left), self.value(right))
+            case ast.Subscript(owner, index):
+                return self.value(owner)[self.value(index)]
+            case ast.Slice(lower, upper, step):
+                return slice(*(part and self.value(part) for part in (lower, upper, step)))
+            case ast.ListComp(item, [loop]) | ast.GeneratorExp(item, [loop]):
+                return list(self._comprehension(item, loop))
+            case ast.Call():
+                return self._called(node)
+        raise Unknown
+
+    def _comprehension(self, item: ast.expr, loop: ast.comprehension) -> Iterator[Any]:
+        items, outer = self.stated(loop.iter), self.variables
+        try:
+            for value in items.value:
+                self.variables = outer | {str(dotted(loop.target)): items._replace(value=value, alias="")}
+                if all(map(self.value, loop.ifs)):
+                    yield plain(self.value(item))
+        finally:
+            self.variables = outer
+
+    def _called(self, call: ast.Call) -> Any:
+        name = dotted(call.func) or ""
+        last = name.rpartition(".")[2]
+        if last in self.classes or _TABLE_MAKERS.fullmatch(last):
+            defaults = self.classes.get(last)
+            keys = list(defaults or [None] * len(call.args))
+            return self.table(
+                [*zip(keys, call.args), *((it.arg, it.value) for it in call.keywords)], defaults
+            )
+        if last == "field":  # of a dataclass
+            options = {keyword.arg: keyword.value for keyword in call.keywords}
+            maker = options.get("default_factory")
+            return self.value(maker.body if isinstance(maker, ast.Lambda) else options["default"])
+        if name in _FUNCTIONS and not call.keywords:
+            return _FUNCTIONS[name](*map(self.value, call.args))
+        if isinstance(call.func, ast.Attribute) and not call.keywords:
+            owner, method = self.value(call.func.value), call.func.attr
+            if isinstance(owner, Table) and method == "keys":
+                return list(owner)
+            if isinstance(owner, str) and method in _METHODS:
+                return getattr(owner, method)(*map(self.value, call.args))
+        raise Unknown
+
+
+def _entry(table: Any, key: str) -> Stated:
+    if not isinstance(table, Table):
+        raise Unknown
+    return table[key]
+
+
+def _calculated(op: ast.operator, left: Any, right: Any) -> Any:
+    is_repetition = isinstance(op, ast.Mult) and isinstance(left, int) != isinstance(right, int)
+    if is_repetition and not isinstance(left, float) and not isinstance(right, float):
+        count = left if isinstance(left, int) else right
+        if count > _MOST_ITEMS:
+            raise Unknown
+    if (isinstance(op, ast.Pow) and abs(right) > 64) or (isinstance(op, ast.Mod) and isinstance(left, str)):
+        raise Unknown
+    return _OPERATORS[type(op)](left, right)
+
+
+def _items_in(value: Any) -> int:
+    """A measure of its size. Counting stops once it is past the limit."""
+    count, pending = 0, [value]
+    while pending and count <= _MOST_ITEMS:
+        item = pending.pop()
+        if isinstance(item, str | bytes | range | list | tuple | dict):
+            count += len(item)
+            if isinstance(item, Table):  # its text does not grow by being listed
+                pending += [it.value for it in item.values() if not isinstance(it.value, str)]
+            elif isinstance(item, list | tuple | dict):
+                pending += item.values() if isinstance(item, dict) else item
+        elif isinstance(item, int):
+            count += item.bit_length() // 64 * _MOST_ITEMS
+    return count

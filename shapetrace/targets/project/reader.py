@@ -1,0 +1,349 @@
+"""Follows a project's statements as far as plain values go, and notes the settings that they state.
+
+MODEL_HYPER_PARAMS = {"alpha": 0.3}                       # a table
+class NetConfig: alpha = 0.3                              # a config class
+parser.add_argument("--alpha", type=float, default=0.3)   # an option
+args.cut_freq = args.seq_len // 24                        # a setting computed from others
+Net(args.alpha, width=args.hidden * 2)                    # the call that builds the model
+"""
+
+import ast
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from functools import lru_cache
+from importlib.util import decode_source
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from shapetrace.source.syntax import children, dotted, own_parts, parse
+from shapetrace.targets.project.expressions import Evaluator, Stated, Table, Unknown
+from shapetrace.targets.project.options import Option, declared_by
+
+TABLE_NAME = r"(?!kwargs\b)\w*(?:param(?:eter)?s?|configs?|cfg|defaults|settings|args)"
+CLASS_NAME = r"\w*(?:configs?|configuration|cfg|args|arguments|params|settings|options)"
+_MOST_BYTES = 1 << 20
+_MODEL = object()  # the value of the model's class
+
+
+class ModelCall(NamedTuple):
+    """The arguments with which a project builds the model; None for one that has no known value."""
+
+    positional: list[Stated | None]
+    keywords: Table
+
+
+def source_of(file: Path) -> str:
+    """Empty if it cannot be read, or is too large to have been written by hand."""
+    with suppress(OSError, SyntaxError, ValueError):
+        if file.is_file() and file.stat().st_size <= _MOST_BYTES:
+            return decode_source(file.read_bytes())
+    return ""
+
+
+@lru_cache(maxsize=64)
+def _parsed(source: str) -> ast.Module:
+    with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
+        return parse(source)
+    return ast.Module([], [])
+
+
+def tree_of(file: Path) -> ast.Module:
+    return _parsed(source_of(file))
+
+
+@lru_cache(maxsize=4096)
+def _calls_in(node: ast.AST) -> list[ast.Call]:
+    nodes = [node]
+    for each in nodes:
+        if not _is_method_call(each, "add_argument"):
+            nodes += children(each)
+    return [each for each in nodes if isinstance(each, ast.Call)]
+
+
+def _is_method_call(node: ast.AST, name: str) -> bool:
+    return isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr == name
+
+
+class Reader(Evaluator):
+    """Reads the files of one program in turn. A later file's values replace an earlier one's."""
+
+    def __init__(
+        self,
+        pinned: Mapping[str, Any] | None = None,
+        usual: Mapping[str, Any] | None = None,
+        config_class: str = "",
+    ) -> None:
+        """`config_class` is read as one, whatever its name."""
+        super().__init__(pinned or {}, usual or {})
+        self._config_class_name = config_class
+        self.unknown_variables: set[str] = set()
+        self.options: list[Option] = []
+        self.disputed: dict[str, list[Stated]] = {}  # keys to which one file's tables give different values
+        self.model_call: ModelCall | None = None
+        self.other_calls: list[ModelCall] = []  # that may run as well
+        self.selected_by: dict[str, str] = {}  # the option by which the script picks this model of several
+        self._model_names: Collection[str] = ()
+        self._arguments: dict[str, ModelCall] = {}  # of the first call of each function
+        self._is_certain, self._is_possible, self.call_is_certain = True, True, False
+        self._defined: dict[str, list[Stated]] = defaultdict(list)
+
+    def read(self, file: Path, is_script: bool, model_names: Collection[str] = ()) -> None:
+        """`model_names` are what the file calls the model's class. Only a script may change settings."""
+        self.file, self._model_names = file, model_names
+        self._defined.clear()
+        self.variables = {"__name__": Stated("__main__" if is_script else file.stem, file, 0)}
+        self.variables |= {name: Stated(_MODEL, file, 0) for name in model_names}
+        tree = tree_of(file)
+        self._run(tree.body, is_module=True)
+
+        module = self.variables
+        pending = [it for it in _functions(tree) if self._matters(it, is_script)]
+        while pending:
+            called = [it for it in pending if it.name in self._arguments]
+            function = (called or pending)[0]
+            pending.remove(function)
+            if called or self._builds_model(function.node) or function.node.name in ("__init__", "main"):
+                attributes = {name: it for name, it in self.variables.items() if name.startswith("self.")}
+                self.variables = module | attributes
+                self._enter(function)
+        self.variables = module
+
+    def _matters(self, function: "_Function", is_script: bool) -> bool:
+        if _declares_options(function.node) or _is_config_class(function.owner):
+            return False  # it was read where it is defined
+        if function.node.name == "__init__" and function.owner:
+            return self._builds_model(function.owner)
+        return self._builds_model(function.node) or (is_script and not function.owner)
+
+    def _builds_model(self, node: ast.AST) -> bool:
+        return bool(self._model_names) and not _names_in(node).isdisjoint(
+            name.rpartition(".")[2] for name in self._model_names
+        )
+
+    def _enter(self, function: "_Function") -> None:
+        """Read a function's body, with the arguments of its first call or else with its defaults."""
+        signature, call = function.node.args, self._arguments.get(function.name)
+        names = [parameter.arg for parameter in signature.args if parameter.arg != "self"]
+        bound = dict.fromkeys(names) | dict(zip(names[::-1], map(self.known, signature.defaults[::-1])))
+        if call:
+            bound |= dict(zip(names, call.positional)) | dict.fromkeys(call.keywords.unknown) | call.keywords
+        for name, stated in bound.items():
+            self._set_variable(name, stated)
+        self._run(function.node.body)
+
+    def _run(self, statements: list[ast.stmt], is_module: bool = False) -> None:
+        for statement in statements:
+            with suppress(Unknown, RecursionError):
+                self.spend()
+                for part in own_parts(statement):
+                    for call in _calls_in(part):
+                        with suppress(Unknown):
+                            self._note_call(call)
+                self._statement(statement, is_module)
+
+    def _statement(self, statement: ast.stmt, is_module: bool) -> None:
+        match statement:
+            case ast.Assign(_, value) | ast.AnnAssign(_, _, ast.expr() as value):
+                stated = self.known(value)
+                for target in statement.targets if isinstance(statement, ast.Assign) else [statement.target]:
+                    if any(_is_method_call(call, "parse_args") for call in _calls_in(value)):
+                        self.holders.add(dotted(target) or "args")
+                    self._assign(target, stated, is_module)
+            case ast.AugAssign(target, op, value):
+                self._assign(target, self.known(ast.copy_location(ast.BinOp(target, op, value), value)))
+            case ast.Expr(ast.Call(ast.Attribute(target, "append"), [item])):
+                longer = ast.BinOp(target, ast.Add(), ast.copy_location(ast.List([item]), item))
+                self._assign(target, self.known(ast.copy_location(longer, item)))
+            case ast.Expr(ast.Call(ast.Attribute(ast.Name(name)))) if name in self.variables:
+                if isinstance(self.variables[name].value, list | dict):  # any other method may change it
+                    del self.variables[name]
+            case ast.If(test, body, otherwise):
+                condition = self.known(test)
+                for branch, is_taken in ((body, True), (otherwise, False)):
+                    if condition and bool(condition.value) is is_taken:
+                        self._run(branch, is_module)
+                    elif not condition:
+                        self._run_uncertain(branch)
+                    elif dotted(getattr(test, "left", test)) != "__name__":
+                        self._run_uncertain(branch, is_possible=False)
+            case ast.For(target, items, body):
+                known = self.known(items)
+                if known and isinstance(known.value, list | tuple | range):
+                    for each in known.value:
+                        self.spend()
+                        self._assign(target, known._replace(value=each, alias=""))
+                        self._run(body)
+                else:
+                    self._assign(target, None)
+                    self._run_uncertain(body)
+            case ast.With(_, body) | ast.Try(body):
+                self._run(body, is_module)
+            case ast.While(_, body):
+                self._run_uncertain(body)
+            case ast.ClassDef(name) if name == self._config_class_name or _is_config_class(statement):
+                self._config_class(statement)
+            case ast.ClassDef(body=body):
+                self._run([it for it in body if isinstance(it, ast.FunctionDef)])
+            case ast.FunctionDef() if _declares_options(statement):
+                self._enter(_Function(statement.name, statement, None))
+
+    def _run_uncertain(self, statements: list[ast.stmt], is_possible: bool = True) -> None:
+        """Read a branch that may not run, for the model's call. What it may assign becomes unknown."""
+        if not is_possible and not any(map(self._builds_model, statements)):
+            return
+        before, outer = self.variables, (self._is_certain, self._is_possible)
+        self.variables, self._is_certain = dict(before), False
+        self._is_possible &= is_possible
+        try:
+            self._run(statements)
+        finally:
+            kept = {name: it for name, it in before.items() if self.variables.get(name) is it}
+            self.variables = kept if is_possible else before
+            self._is_certain, self._is_possible = outer
+
+    def _assign(self, target: ast.expr, stated: Stated | None, is_module: bool = False) -> None:
+        if isinstance(target, ast.Tuple | ast.List):
+            values = stated.value if stated and isinstance(stated.value, list | tuple) else ()
+            for place, part in enumerate(target.elts):
+                fits = stated and len(values) == len(target.elts)
+                self._assign(
+                    part, stated._replace(value=values[place], alias="") if stated and fits else None
+                )
+        elif key := self.setting_named(target):
+            if stated and self._is_certain:
+                self.settings[key] = stated._replace(follows=stated.follows - {key}, alias="")
+            elif key not in self.settings:
+                self.settings.unknown += (key,)
+        elif stated and isinstance(stated.value, Table) and _names_a_table(target) and self._is_certain:
+            self._define(stated.value, may_replace=not is_module)
+            self._set_variable(str(dotted(target)), stated)
+        elif isinstance(target, ast.Attribute | ast.Subscript) and (owner := self.known(target.value)):
+            index = self.known(target.slice) if isinstance(target, ast.Subscript) else None
+            entry = target.attr if isinstance(target, ast.Attribute) else index and index.value
+            table = None
+            if isinstance(owner.value, Table) and isinstance(entry, str):
+                table = Table(owner.value | {entry: stated} if stated else owner.value)
+                if not stated:
+                    table.pop(entry, None)
+            if self._is_certain:
+                self._set_variable(str(dotted(target.value)), owner._replace(value=table) if table else None)
+        elif name := dotted(target):
+            self._set_variable(name, stated)
+
+    def _set_variable(self, name: str, stated: Stated | None) -> None:
+        if stated:
+            self.variables[name] = stated
+        else:
+            self.variables.pop(name, None)
+            self.unknown_variables.add(name)
+
+    def _define(self, table: Mapping[str, Stated], may_replace: bool = False) -> None:
+        for key, stated in table.items():
+            rivals = self._defined[key]
+            rivals[:] = [stated] if may_replace else [*rivals, stated]
+            if all(it.value == stated.value for it in rivals):
+                self.settings[key] = stated
+                self.disputed.pop(key, None)
+            else:
+                self.settings.pop(key, None)
+                self.disputed[key] = list(rivals)
+
+    def _config_class(self, definition: ast.ClassDef) -> None:
+        """Its attributes, and what its constructor assigns to `self`."""
+        outer = self.variables, self.settings, set(self.holders)
+        self.variables, self.settings = dict(self.variables), Table()
+        self.holders.add("self")
+        for base in definition.bases:
+            self.settings |= self.classes.get(dotted(base) or "", {})
+        inherited = dict(self.settings)
+        for statement in definition.body:
+            match statement:
+                case ast.FunctionDef("__init__" | "__post_init__"):
+                    self._enter(_Function("", statement, None))
+                case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(
+                    ast.Name(name), _, ast.expr() as value
+                ):
+                    self._set_variable(name, stated := self.known(value))
+                    self._assign(ast.Attribute(ast.Name("self"), name), stated)
+        table = self.classes[definition.name] = self.settings
+        self.variables, self.settings, self.holders = outer
+        self._define({key: it for key, it in table.items() if inherited.get(key) is not it})
+
+    def _note_call(self, call: ast.Call) -> None:
+        name = call.func.attr if isinstance(call.func, ast.Attribute) else getattr(call.func, "id", "")
+        if name == "add_argument":
+            option, default = declared_by(call, self)
+            # Of two flags for one key, such as --norm and --no-norm, the first gives the default.
+            is_second = any(it.key == option.key and it.flags != option.flags for it in self.options)
+            self.options.append(option)
+            if default and not is_second:
+                self._define({option.key: default}, may_replace=True)
+        elif name == "set_defaults":
+            self._define(self.table([(it.arg, it.value) for it in call.keywords]), may_replace=True)
+        elif self._model_names and self._is_model(call.func):
+            if not self.model_call or (self._is_certain and not self.call_is_certain):
+                self.model_call, self.call_is_certain = self._arguments_of(call), self._is_certain
+            elif self._is_possible and (self._is_certain or not self.call_is_certain):
+                self.other_calls.append(self._arguments_of(call))
+        elif name not in self._arguments:
+            self._arguments[name] = self._arguments_of(call)
+
+    def _arguments_of(self, call: ast.Call) -> ModelCall:
+        stars = [place for place, it in enumerate(call.args) if isinstance(it, ast.Starred)]
+        positional = list(map(self.known, call.args[: min(stars, default=None)]))
+        return ModelCall(positional, self.table([(it.arg, it.value) for it in call.keywords]))
+
+    def _is_model(self, function: ast.expr) -> bool:
+        if isinstance(function, ast.Subscript):  # models[args.model](...)
+            registry = self.known(function.value)
+            entries = registry.value if registry and isinstance(registry.value, Table) else {}
+            names = [name for name, it in entries.items() if it.value is _MODEL]
+            if names and (key := self.setting_named(function.slice)):
+                self.selected_by = {key: names[0]}
+            return bool(names)
+        if isinstance(function, ast.Attribute) and not dotted(function):  # models[args.model].Model(...)
+            return any(name.endswith(f".{function.attr}") for name in self._model_names)
+        known = self.known(function)
+        return bool(known and known.value is _MODEL)
+
+
+class _Function(NamedTuple):
+    """A function or method of a file, under the name by which it is called."""
+
+    name: str
+    node: ast.FunctionDef
+    owner: ast.ClassDef | None
+
+
+def _functions(tree: ast.Module) -> Iterator[_Function]:
+    for statement in tree.body:
+        if isinstance(statement, ast.FunctionDef):
+            yield _Function(statement.name, statement, None)
+        elif isinstance(statement, ast.ClassDef):
+            methods = [it for it in statement.body if isinstance(it, ast.FunctionDef)]
+            if all(method.name != "forward" for method in methods):
+                for it in methods:
+                    yield _Function(statement.name if it.name == "__init__" else it.name, it, statement)
+
+
+@lru_cache(maxsize=1024)
+def _names_in(node: ast.AST) -> frozenset[str]:
+    nodes = [node]
+    for each in nodes:
+        nodes += children(each)
+    return frozenset(getattr(each, "id", None) or getattr(each, "attr", "") for each in nodes)
+
+
+def _declares_options(node: ast.AST) -> bool:
+    return "add_argument" in _names_in(node)
+
+
+def _is_config_class(definition: ast.ClassDef | None) -> bool:
+    is_named_so = definition and re.fullmatch(CLASS_NAME, definition.name, re.IGNORECASE)
+    return bool(definition and is_named_so and not _declares_options(definition))
+
+
+def _names_a_table(target: ast.expr) -> bool:
+    return isinstance(target, ast.Name) and bool(re.fullmatch(TABLE_NAME, target.id, re.IGNORECASE))
