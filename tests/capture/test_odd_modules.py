@@ -205,3 +205,10 @@ def test_the_implementation_that_a_decorator_picks_is_the_module_s_forward():
             return torch.stack([row * scale for row in x])
 
     assert outline(shapetrace.trace(Experts(), (X, 3))) == [("Experts.forward", "", "code", ["x", "scale"])]
+
+
+def test_a_view_without_memory_of_its_own_is_not_read():
+    """Its address is its offset from nothing."""
+    run = shapetrace.trace(lambda x: torch.func.functionalize(lambda y: (y * 2)[1:] + 1)(x), X).run
+    [view] = [run.tensors[op.outputs[0]] for op in run.ops if op.name == "getitem"]
+    assert view.shape == (1, 3) and view.values is None

@@ -5,6 +5,7 @@ A corner holds no whole sum. For `linear`, the blocks are `input[0, 0, :]` and `
 
 from collections.abc import Hashable, Sequence
 from math import prod
+from operator import le
 
 import torch
 
@@ -13,7 +14,7 @@ from shapetrace.ops import BoundOp
 from shapetrace.ops.expressions import Expr, Index, Shape, bounds
 from shapetrace.ops.recorded import call_key
 from shapetrace.ops.rewriting import substitute
-from shapetrace.records.schema import Op, Run
+from shapetrace.records.schema import Op, Run, Tensor
 
 MAX_BLOCK_ELEMENTS = 1 << 14
 SUMMING_FAMILIES = frozenset(
@@ -26,26 +27,32 @@ class Blocks:
 
     def __init__(self, run: Run, sampler: Sampler) -> None:
         self._run, self._sampler = run, sampler
-        self._shapes: dict[Hashable, dict[int, Shape]] = {}
+        self._blocks: dict[Hashable, dict[int, Shape]] = {}
 
     def keep(self, op: Op, operands: Sequence[torch.Tensor]) -> None:
-        reaches_far = op.name == "glu" or (op.action is not None and op.action.family in SUMMING_FAMILIES)
-        if not reaches_far or op.in_place or not op.outputs:
+        action, tensors = op.action, self._run.tensors
+        if action is None or not (action.family in SUMMING_FAMILIES or op.name == "glu"):
             return
-        records = [self._run.tensors[id] for id in op.inputs]
-        if all(record.values is None or record.is_whole for record in records):
+        if op.in_place or not op.outputs or all(map(_needs_no_block, map(tensors.__getitem__, op.inputs))):
             return
-        key = call_key(self._run, op)
-        if key not in self._shapes:
-            self._shapes[key] = _first_read(BoundOp(self._run, op))
-        for place, shape in self._shapes[key].items():
-            record = records[place]
+        # As a batch norm with fixed statistics. Its first two cells are neighbours, so corners hold them.
+        if not any(action.along) and tensors[op.outputs[0]].shape[-1:] > (1,):
+            return
+        blocks = self._blocks.get(key := call_key(self._run, op))
+        if blocks is None:
+            blocks = self._blocks[key] = _first_read(BoundOp(self._run, op))
+        for place, shape in blocks.items():
+            record = tensors[op.inputs[place]]
             held = record.block or record.values
-            if held is None or all(map(int.__le__, shape, held.shape)):
+            if held is None or all(map(le, shape, held.shape)):
                 continue
             shape = tuple(map(max, shape, held.shape)) if record.block else shape
             if prod(shape) <= MAX_BLOCK_ELEMENTS:
                 record.block = self._sampler.read_block(operands[place], shape) or record.block
+
+
+def _needs_no_block(record: Tensor) -> bool:
+    return record.values is None or record.values.shape == record.shape
 
 
 def _first_read(op: BoundOp) -> dict[int, Shape]:

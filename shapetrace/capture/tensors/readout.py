@@ -5,7 +5,10 @@ type that NumPy has, is read through NumPy. Any other is first cut down and conv
 """
 
 import ctypes
+import functools
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,7 +19,7 @@ _NUMPY_TYPES = {
     getattr(torch, name): (name, np.dtype(name))
     for name in "bool uint8 int8 int16 int32 int64 float16 float32 float64 complex64 complex128".split()  # noqa: SIM905
 }
-_memory_at = (ctypes.c_char * (1 << 48)).from_address
+_memory_at: Callable[[int], Any] = (ctypes.c_char * (1 << 48)).from_address
 _LARGEST_FLOAT32 = torch.finfo(torch.float32).max
 _ONE_THREAD_ELEMENTS = 1 << 20  # torch takes longer to start than NumPy, but has more threads
 
@@ -28,40 +31,44 @@ def read_out(
 
     Raises RuntimeError if the tensor has no memory of its own, as under vmap.
     """
-    known = _NUMPY_TYPES.get(tensor.dtype)
-    if 0 in shape and known:
-        return Values(b"", known[0], block)
-    storage = tensor.untyped_storage()
-    if not (size := storage.nbytes()) and 0 not in shape:  # freed, as sharded weights are
-        raise RuntimeError("the tensor has no memory")
+    known, storage = _NUMPY_TYPES.get(tensor.dtype), tensor.untyped_storage()
+    if not storage.nbytes() and 0 not in shape:
+        raise RuntimeError("the tensor's memory was freed, as that of sharded weights is")
     if known is None or not tensor.is_cpu or tensor.is_neg() or tensor.is_conj():
-        tensor = tensor.detach()
-        part = tensor if block == shape else tensor.as_strided(block, tensor.stride())
-        if known is None:
-            part = part.to(torch.complex64 if part.is_complex() else torch.float32)
-        measured = _measure(tensor) if stats is True else stats
-        return read_out(part.resolve_conj().resolve_neg().cpu(), block, block, measured)
-    name, dtype = known
-    if not (address := storage.data_ptr()):
+        return _converted(tensor.detach(), block, stats)
+    if not storage.data_ptr() and 0 not in shape:
         raise RuntimeError("the tensor has no memory of its own")
+    name, dtype = known
     # Not .numpy(): that would forbid the model to resize the tensor afterwards.
-    width = dtype.itemsize
-    strides = None if tensor.is_contiguous() else [stride * width for stride in tensor.stride()]
-    memory = memoryview(_memory_at(address))[:size]
-    array = np.ndarray(shape, dtype, memory, tensor.storage_offset() * width, strides)
+    memory, is_contiguous = _memory_at(tensor.data_ptr()), tensor.is_contiguous()
     if stats is True:
-        tensor = tensor.detach() if tensor.requires_grad else tensor
-        is_usual = name == "float32" and strides is None and array.size <= _ONE_THREAD_ELEMENTS
-        stats = _measure_usual(tensor, array) if is_usual else _measure(tensor)
-    if block != shape:
-        array = array[tuple(map(slice, block))]
+        is_usual = is_contiguous and name == "float32" and (count := tensor.numel()) <= _ONE_THREAD_ELEMENTS
+        stats = _measure_usual(tensor, np.ndarray(count, dtype, memory)) if is_usual else _measure(tensor)
+    if is_contiguous and block == shape:
+        return Values(memory[: tensor.nbytes], name, block, stats or None)
+    array = np.ndarray(block, dtype, memory, 0, _in_bytes(tensor.stride(), dtype.itemsize))
     return Values(array.tobytes(), name, block, stats or None)
 
 
-def _measure_usual(tensor: torch.Tensor, array: np.ndarray) -> Stats:
-    low, high = array.item(array.argmin()), array.item(array.argmax())  # NaN, if there is one
-    if max(-low, high) * array.size < _LARGEST_FLOAT32:
-        return Stats(low, high, tensor.sum().item() / array.size)
+@functools.lru_cache(maxsize=1024)
+def _in_bytes(strides: tuple[int, ...], width: int) -> tuple[int, ...]:
+    return tuple(stride * width for stride in strides)
+
+
+def _converted(tensor: torch.Tensor, block: tuple[int, ...], stats: Stats | bool) -> Values:
+    part = tensor if block == tensor.shape else tensor.as_strided(block, tensor.stride())
+    if part.dtype not in _NUMPY_TYPES:
+        part = part.to(torch.complex64 if part.is_complex() else torch.float32)
+    part = part.resolve_conj().resolve_neg().cpu()
+    return read_out(part, block, block, _measure(tensor) if stats is True else stats)
+
+
+def _measure_usual(tensor: torch.Tensor, cells: np.ndarray) -> Stats:
+    low, high = cells.item(cells.argmin()), cells.item(cells.argmax())  # NaN, if there is one
+    if max(-low, high) * cells.size < _LARGEST_FLOAT32:
+        return Stats(
+            low, high, (tensor.detach() if tensor.requires_grad else tensor).sum().item() / cells.size
+        )
     return _measure(tensor)
 
 
@@ -85,7 +92,7 @@ def _mean(tensor: torch.Tensor, largest: float) -> float:
 
 
 def _measure(tensor: torch.Tensor) -> Stats:
-    is_float32 = tensor.dtype is torch.float32
+    tensor, is_float32 = tensor.detach(), tensor.dtype is torch.float32
     if not tensor.is_contiguous():
         tensor = _in_memory_order(tensor)
     if not is_float32 and tensor.is_complex():
