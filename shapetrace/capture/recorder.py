@@ -171,16 +171,17 @@ class Recorder:
     def __enter__(self) -> "Recorder":
         _refuse_nesting()
         self._previous_tracer = sys.gettrace()
-        with collector_paused():
+        with ExitStack() as collector:
+            collector.enter_context(collector_slowed())
             self._observers = observers = _Observers(
                 self._draft, self.target, self._input_axes, self._sampler, self._max_ops, self._undo
             )
+            self._collector = collector.pop_all()
         model = observers.index.model
         self._draft.name = observers.index.name
         self._draft.training = isinstance(model, nn.Module) and model.training
         try:
             _this_thread.recording = True
-            self._collector.enter_context(collector_slowed())
             if self.observed_passes:
                 self._observe_gradients(observers)
             observers.stance.hold()

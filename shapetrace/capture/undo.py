@@ -5,7 +5,7 @@ import operator
 import warnings
 from collections import deque
 from functools import partial
-from itertools import chain
+from itertools import chain, filterfalse
 from types import SimpleNamespace
 from typing import Any
 
@@ -27,7 +27,6 @@ _TABLES = operator.itemgetter(
     "_parameters", "_buffers", "_modules", "_forward_hooks", "_forward_pre_hooks", "_backward_hooks",
     "_backward_pre_hooks",
 )  # fmt: skip
-_EMPTY: dict = {}
 _HELD_ELSEWHERE = (torch.Tensor, nn.Module, int)
 _MAX_NESTED_OBJECTS = 100_000  # a model may hold a whole data set
 
@@ -52,7 +51,7 @@ def _refill(container: Any, saved: Any) -> None:
 def _hold_the_same(tables: list[dict], saved: list[dict]) -> bool:
     if list(map(len, tables)) != list(map(len, saved)):
         return False
-    flat, tables, saved = chain.from_iterable, list(filter(None, tables)), list(filter(None, saved))
+    flat = chain.from_iterable
     return all(map(operator.is_, flat(tables), flat(saved))) and all(
         map(operator.is_, flat(map(dict.values, tables)), flat(map(dict.values, saved)))
     )
@@ -98,6 +97,7 @@ class Undo:
         self._containers: list[tuple[Any, Any]] = []
         self._tables: list[dict] = []  # of modules; there are many, and they are compared all at once
         self._saved_tables: list[dict] = []
+        self._empty_tables: list[dict] = []  # as those of hooks mostly are
         self._objects_left = _MAX_NESTED_OBJECTS
         self._backups = Backups()
         self._grad_mode = torch.is_grad_enabled()
@@ -110,7 +110,7 @@ class Undo:
         is_counted = type(tensor) in PLAIN_TENSORS and not tensor.is_inference()
         self._protected.append((tensor, tensor._version if is_counted else None))
         if is_counted and tensor.requires_grad:
-            self._gradient_hooks.append((tensor, dict(tensor._backward_hooks or _EMPTY)))
+            self._gradient_hooks.append((tensor, dict(tensor._backward_hooks or ())))
 
     def _is_new(self, key: object, holder: object) -> bool:
         if key in self._seen:
@@ -133,11 +133,10 @@ class Undo:
         """Its mode, its hooks, which tensors and children it holds, and its other `attributes`, a copy."""
         if "_initialize_hook" in attributes or isinstance(module, torch.jit.ScriptModule):
             return  # a lazy module stays initialised, and a scripted one keeps its state elsewhere
-        self._tables.append(vars(module))
-        self._saved_tables.append(attributes)
-        for table in _TABLES(attributes):
-            self._tables.append(table)
-            self._saved_tables.append(dict(table) if table else _EMPTY)
+        tables = _TABLES(attributes)
+        self._empty_tables += filterfalse(None, tables)
+        self._tables += vars(module), *filter(None, tables)
+        self._saved_tables += attributes, *map(dict, filter(None, tables))
         if attributes["_non_persistent_buffers_set"]:
             self.keep_container(attributes["_non_persistent_buffers_set"])
         for name in attributes.keys() - _BASE_ATTRIBUTES:
@@ -265,6 +264,8 @@ class Undo:
     def restore(self) -> None:
         if not _hold_the_same(self._tables, self._saved_tables):
             self._containers += zip(self._tables, self._saved_tables)
+        for table in filter(None, self._empty_tables):
+            table.clear()
         for container, saved in self._containers:
             _refill(container, saved)
         with torch.no_grad(), torch._C.DisableTorchFunction():

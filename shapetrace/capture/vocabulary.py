@@ -11,7 +11,6 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache, cached_property, lru_cache
-from itertools import chain
 from typing import Any
 
 import torch
@@ -252,5 +251,5 @@ def public_docstring(cls: type) -> str:
 
 
 def _is_spelled_in(text: str, *files: str) -> bool:
-    source = "".join(chain.from_iterable(map(linecache.getlines, files)))
+    source = "".join(map("".join, map(linecache.getlines, files)))
     return text in source or all(word in source for word in re.findall(r"\w+", text))

@@ -12,6 +12,8 @@ COMMON_KEYWORDS = frozenset({
 })  # fmt: skip
 """Many ops take these, so no entry needs to list them."""
 
+_WHOLE_VARIADIC = (tuple, list, type(None))  # as in `x.view((2, 3))`
+
 DtypeOf = Callable[[Any], str | None]
 """The dtype of a value that is a tensor, and None for any other."""
 
@@ -69,6 +71,8 @@ def bind(
 
 def _bound(entry: Entry, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments | None:
     signature = entry.signature
+    if len(args) + len(kwargs) < len(signature.required):
+        return None
     arguments = Arguments(zip(signature.positional, args))
     arguments.entry = entry
     variadic = signature.variadic
@@ -84,8 +88,7 @@ def _bound(entry: Entry, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Argu
             return None
         else:
             arguments[name or keyword] = (value,) if name and name == variadic else value
-    given: Sequence[Any] = arguments.get(variadic, ()) if variadic else ()
-    if variadic and len(given) == 1 and (given[0] is None or isinstance(given[0], (tuple, list))):
+    if variadic and len(given := arguments.get(variadic, ())) == 1 and isinstance(given[0], _WHOLE_VARIADIC):
         arguments[variadic] = given[0]
     for name, value in tuple(arguments.items()):
         if value is None and name not in signature.required:

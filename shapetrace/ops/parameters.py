@@ -117,7 +117,7 @@ _PLAIN = Kind()
 _BY_TYPE: dict[Any, Kind] = {Operand: _tensor(), bool: Kind(accepts=lambda value, _: type(value) is bool)}
 
 
-class Signature(NamedTuple):
+class Signature(Struct, frozen=True):
     """An entry's parameters, laid out for binding."""
 
     positional: tuple[str, ...]  # in the order that arguments arrive

@@ -5,6 +5,7 @@ name at another stride is scrambled. A merge, a split or a pixel shuffle changes
 """
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 from itertools import combinations, pairwise, permutations
 from math import prod
 from typing import NamedTuple
@@ -27,6 +28,8 @@ class _Factor(NamedTuple):
 
 _Layout = list[tuple[_Factor, ...]]
 """Each axis as its factors, outermost first."""
+_Merged = dict[int, tuple[_Factor, ...]]
+"""The same for only those axes of a tensor that were merged from several."""
 
 
 def _strides(layout: _Layout) -> list[tuple[_Factor, int]]:
@@ -99,16 +102,15 @@ def _kept_axes(run: Run, op: Op) -> Iterator[tuple[AxisRef, AxisRef]]:
                     yield (tensor, axis), (op.outputs[0], link)
 
 
-def _layout(tensor: Tensor, merged: dict[int, dict[int, tuple[_Factor, ...]]]) -> _Layout:
+def _layout(tensor: Tensor, merged: _Merged) -> _Layout:
     names = [None if name is None or name.isdecimal() else name for name in tensor.axes]
-    own = merged.get(tensor.id, {})
     sizes = zip(names or [None] * len(tensor.shape), tensor.shape)
-    return [own.get(axis) or (_Factor(name, size),) for axis, (name, size) in enumerate(sizes)]
+    return [merged.get(axis) or (_Factor(name, size),) for axis, (name, size) in enumerate(sizes)]
 
 
-def _is_reshape(op: Op) -> bool:
-    is_regrouping = op.action and op.action.family == "reshape" and op.inputs and op.outputs
-    return bool(is_regrouping and any(each.function.__name__ in _RESHAPES for each in entries_named(op.name)))
+@cache
+def _is_reshape(name: str) -> bool:
+    return any(each.function.__name__ in _RESHAPES for each in entries_named(name))
 
 
 def _scramble(op: Op, result: Tensor, before: _Layout, after: _Layout) -> Scramble | None:
@@ -142,28 +144,49 @@ def _without_shears(run: Run, found: list[Scramble]) -> list[Scramble]:
     return [each for each, op in zip(found, ops) if sheared.isdisjoint((op.inputs[0], op.outputs[0]))]
 
 
+def _merged_by(links: Sequence[int | None], before: _Layout, shape: Sequence[int]) -> _Merged:
+    merged = {}
+    for link, size in enumerate(shape):
+        parts = [part for part, to in zip(before, links) if to == link]
+        if len(parts) > 1 and prod(factor.size for part in parts for factor in part) == size:
+            merged[link] = sum(parts, ())
+    return merged
+
+
 def find_scrambles(run: Run) -> list[Scramble]:
     """By the names that the run's tensors have. It remembers the order in which axes were merged."""
-    found, merged = [], dict[int, dict[int, tuple[_Factor, ...]]]()
-    checked: dict[object, Scramble | None] = {}
+    found, tensors = [], run.tensors
+    merged: dict[int, _Merged] = {}
+    checked: dict[object, tuple[Scramble | None, _Merged]] = {}
     for op in run.ops:
+        if not (op.action and op.action.links and op.inputs and op.outputs):
+            continue
         if merged and not merged.keys().isdisjoint(op.inputs):
             for (tensor, axis), (result, link) in _kept_axes(run, op):
                 if factors := merged.get(tensor, {}).get(axis):
                     merged.setdefault(result, {}).setdefault(link, factors)
-        if not (op.action and op.action.links and _is_reshape(op)):
-            continue
-        output = run.tensors[op.outputs[0]]
-        before, after = _layout(run.tensors[op.inputs[0]], merged), _layout(output, merged)
-        if (key := (*before, None, *after)) not in checked:
-            checked[key] = _scramble(op, output, before, after) if all(output.shape) else None
-        if scramble := checked[key]:
-            found.append(replace(scramble, op=op.id))
-            continue
-        for link, size in enumerate(output.shape):
-            parts = [part for part, to in zip(before, op.action.links[0]) if to == link]
-            if len(parts) > 1 and prod(factor.size for part in parts for factor in part) == size:
-                merged.setdefault(output.id, {})[link] = sum(parts, ())
+        if op.action.family == "reshape" and _is_reshape(op.name):
+            input, output, links = tensors[op.inputs[0]], tensors[op.outputs[0]], op.action.links[0]
+            given, kept = merged.get(input.id, {}), merged.get(output.id, {})
+            key = (
+                input.shape,
+                input.axes,
+                output.shape,
+                output.axes,
+                links,
+                *given.items(),
+                None,
+                *kept.items(),
+            )
+            if key not in checked:
+                before, after = _layout(input, given), _layout(output, kept)
+                scramble = _scramble(op, output, before, after) if all(output.shape) else None
+                checked[key] = scramble, _merged_by(links, before, output.shape)
+            scramble, made = checked[key]
+            if scramble:
+                found.append(replace(scramble, op=op.id))
+            elif made:
+                merged[output.id] = kept | made
     return _without_shears(run, found)
 
 

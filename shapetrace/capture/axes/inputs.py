@@ -49,13 +49,17 @@ class _Axis(NamedTuple):
 
     @property
     def names(self) -> list[str]:
-        found = sorted(
-            (n for n in ast.walk(self.tree) if isinstance(n, ast.Name)), key=lambda n: n.col_offset
-        )
-        return list(dict.fromkeys(node.id for node in found))
+        return _names_in(self.tree)
 
     def __str__(self) -> str:
         return f"axis {self.axis} of {self.label} {self.tensor.shape}"
+
+
+def _names_in(node: ast.expr) -> list[str]:
+    """From left to right, each once."""
+    if isinstance(node, ast.BinOp):
+        return list(dict.fromkeys(_names_in(node.left) + _names_in(node.right)))
+    return [node.id] if isinstance(node, ast.Name) else []
 
 
 def _split(spec: Any, label: str) -> list[str]:
@@ -175,6 +179,9 @@ class InputNames:
         missing = [name for name in axis.names if name not in symbols]
         if len(missing) != 1:
             return not missing
+        if isinstance(axis.tree, ast.Name):
+            self._define(missing[0], axis.size, axis)
+            return True
         sought = unknown(1)
         ratio = as_ratio(_shadow(axis.tree, lambda name: symbols[name].expr if name in symbols else sought))
         line = linear_in(ratio.above - ratio.below * axis.size, sought.atoms[0]) if ratio else None

@@ -163,17 +163,21 @@ def _precedent(result: RuleResult, equations: list[Equation], varying: list[Expr
 class CallResults:
     """The answers for calls that are alike in all but their sizes."""
 
-    __slots__ = ("_equations", "_exact", "_outlines", "_precedents")
+    __slots__ = ("_equations", "_exact", "_outlines", "_precedents", "_unfiled")
 
     def __init__(self, equations: Equations, outlines: _Outlines) -> None:
         self._equations, self._outlines = equations, outlines  # a restated answer adds to the run's equations
         self._exact: dict[tuple[Axes, ...], RuleResult] = {}
         self._precedents: dict[Hashable, _Precedent | None] = {}  # by outline
+        # Many calls come only once, so an answer becomes a precedent only when another call could use it.
+        self._unfiled: list[tuple[tuple[Axes, ...], RuleResult, list[Equation]]] = []
 
     def find(self, sizes: tuple[Axes, ...]) -> RuleResult | None:
-        if (result := self._exact.get(sizes)) or not self._precedents:
+        if (result := self._exact.get(sizes)) or not self._exact:
             return result
         outline, varying = self._outlines.of_call(sizes)
+        if varying and self._unfiled:
+            self._file()
         if not (precedent := self._precedents.get(outline)):
             return None
         earlier = precedent.result
@@ -188,11 +192,15 @@ class CallResults:
         return result
 
     def keep(self, sizes: tuple[Axes, ...], result: RuleResult, equations: list[Equation]) -> None:
-        if self._exact:  # the many calls that come only once are spared this
+        self._exact[sizes] = result
+        self._unfiled.append((sizes, result, equations))
+
+    def _file(self) -> None:
+        for sizes, result, equations in self._unfiled:
             outline, varying = self._outlines.of_call(sizes)
             if varying and outline not in self._precedents:
                 self._precedents[outline] = _precedent(result, equations, varying)
-        self._exact[sizes] = result
+        self._unfiled.clear()
 
 
 class ResultCache(dict[Hashable, CallResults]):

@@ -7,6 +7,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable
 from fractions import Fraction
+from operator import itemgetter
 from typing import Any
 
 Number = int | Fraction
@@ -15,6 +16,7 @@ Monomial = tuple[tuple["Atom", int], ...]
 Terms = dict[Monomial, Number]
 
 _serials = itertools.count()
+_POWER = itemgetter(1)
 
 
 class Expr:
@@ -34,6 +36,8 @@ class Expr:
 
     @property
     def atoms(self) -> list["Atom"]:
+        if self.atom:
+            return [self.atom]
         return list({atom: None for monomial in self.terms for atom, _ in monomial})
 
     def __add__(self, other: "Expr | int") -> "Expr":
@@ -149,10 +153,9 @@ def _value_of(terms: Terms) -> Number:
 def polynomial(terms: Terms, value: Number | None = None) -> Expr:
     """The one expression with these terms, of which it takes ownership."""
     newest = None
-    for monomial, factor in list(terms.items()):
-        if not factor:
-            del terms[monomial]
-            continue
+    if not all(terms.values()):
+        terms = {monomial: factor for monomial, factor in terms.items() if factor}
+    for monomial, factor in terms.items():
         if type(factor) is not int:
             terms[monomial] = _tidy(factor)
         if monomial and (newest is None or monomial[-1][0].serial > newest.serial):
@@ -276,11 +279,12 @@ def content(*exprs: Expr) -> Expr:
     return polynomial({monomial: above if below == 1 else Fraction(above, below)})
 
 
+def is_fractional(monomial: Monomial, factor: Number) -> bool:
+    return type(factor) is not int or min(map(_POWER, monomial), default=1) < 0
+
+
 def has_denominator(expr: Expr) -> bool:
-    return any(
-        type(factor) is not int or any(power < 0 for _, power in monomial)
-        for monomial, factor in expr.terms.items()
-    )
+    return expr.atom is None and any(itertools.starmap(is_fractional, expr.terms.items()))
 
 
 def as_fraction(expr: Expr) -> tuple[Expr, Expr]:

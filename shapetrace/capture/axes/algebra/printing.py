@@ -1,7 +1,6 @@
 """Expressions as short Python text."""
 
 from collections.abc import Mapping
-from fractions import Fraction
 
 from shapetrace.capture.axes.algebra.polynomials import (
     ONE,
@@ -15,6 +14,7 @@ from shapetrace.capture.axes.algebra.polynomials import (
     atoms_within,
     content,
     has_denominator,
+    is_fractional,
     linear_in,
     over_term,
     polynomial,
@@ -37,21 +37,24 @@ class Printer:
     def __init__(self, ranks: Mapping[str, int]) -> None:
         self._ranks = ranks
         self._texts: dict[Expr, _Text] = {}
+        self._compound_ranks: dict[Atom, tuple[bool, int, str]] = {}
 
     def text(self, expr: Expr) -> str:
         return self._write(expr)[0]
 
     def _write(self, expr: Expr) -> _Text:
         if expr not in self._texts:
-            forms = [self._sum(expr), *self._factored(expr)]
+            forms = [self._atom(expr.atom)] if expr.atom else [self._sum(expr), *self._factored(expr)]
             self._texts[expr] = min(forms, key=lambda form: len(form[0]) - 2 * (form[1] > _SUM))
         return self._texts[expr]
 
     def _rank(self, atom: Atom) -> tuple[bool, int, str]:
         if isinstance(atom, Symbol):
             return False, self._ranks.get(atom.name, len(self._ranks)), atom.name
-        inner = [self._rank(part)[1] for part in atoms_within(atom.expr) if isinstance(part, Symbol)]
-        return True, min(inner, default=0), self._atom(atom)[0]
+        if atom not in self._compound_ranks:
+            inner = [self._rank(part)[1] for part in atoms_within(atom.expr) if isinstance(part, Symbol)]
+            self._compound_ranks[atom] = True, min(inner, default=0), self.text(atom.expr)
+        return self._compound_ranks[atom]
 
     def _atom(self, atom: Atom) -> _Text:
         if isinstance(atom, Symbol):
@@ -85,14 +88,14 @@ class Printer:
 
     def _sum(self, expr: Expr) -> _Text:
         # Terms with a denominator share one, so that evaluating the text in floats stays exact.
-        fractional = polynomial({m: f for m, f in expr.terms.items() if has_denominator(polynomial({m: f}))})
-        terms = dict((expr - fractional).terms)
+        fractional = polynomial({m: f for m, f in expr.terms.items() if is_fractional(m, f)})
+        terms = {m: f for m, f in expr.terms.items() if m not in fractional.terms}
         order = sorted(terms, key=lambda m: (not m, sorted(self._rank(atom) for atom, _ in m)))
         signed: list[tuple[bool, _Text]] = []
         for monomial in order:
             if factor := terms[monomial]:
                 parts = self._factors(monomial)
-                if (merged := self._floor_with(monomial, Fraction(terms.get((), 0), factor))) is not None:
+                if (merged := self._floor_with(monomial, terms.get((), 0), factor)) is not None:
                     parts, terms[()] = [merged], 0
                 signed.append((factor < 0, self._product(max(factor, -factor), parts)))
         if fractional is not ZERO:
@@ -111,15 +114,15 @@ class Printer:
         )
         return text.removeprefix("+") or "0", _SUM if signed else _ATOM
 
-    def _floor_with(self, monomial: Monomial, extra: Fraction) -> _Text | None:
+    def _floor_with(self, monomial: Monomial, number: Number, factor: Number) -> _Text | None:
         """`(k+1)//2 - 1` reads better as `(k-1)//2`."""
-        if len(monomial) != 1 or monomial[0][1] != 1 or not extra or extra.denominator != 1:
+        if len(monomial) != 1 or monomial[0][1] != 1 or not number or number % factor:
             return None
         atom = monomial[0][0]
         if type(atom) is not Floor or not atom.parts[1].is_constant or () not in atom.parts[0].terms:
             return None
         above, below = atom.parts
-        return self._division(above + below * int(extra), "//", below)
+        return self._division(above + below * (number // factor), "//", below)
 
     def _factored(self, expr: Expr) -> list[_Text]:
         if len(expr.terms) < 2 or has_denominator(expr):

@@ -219,6 +219,8 @@ def substitute(expr: Expr, replace: Callable[[Atom], Expr]) -> Expr:
     changes = {atom: new for atom in expr.atoms if (new := replace(atom)) is not atom.expr}
     if not changes:
         return expr
+    if expr.atom:
+        return changes[expr.atom]
     above, below = (
         total(
             product(

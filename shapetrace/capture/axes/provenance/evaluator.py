@@ -117,6 +117,8 @@ class Evaluator:
             shadow = self._passed().get(name, UNREADABLE) if shadow is MISSING else shadow
             return UNREADABLE if shadow is DEFAULT else shadow
         real = self.value_of(name)
+        if type(shadow) is Expr and type(real) is int and shadow.value == real:
+            return shadow
         kind = KINDS[type(real)]
         if not kind or kind == ITSELF:
             return real if kind else UNREADABLE
@@ -227,10 +229,12 @@ def scope_around(context: SizeContext, frame: FrameType) -> ShadowFrame | None:
 
 def evaluator_at(context: SizeContext, frame: FrameType, turn: int | None = None) -> tuple[Evaluator, Site]:
     """For a frame that is in the middle of an expression: its evaluator, and that expression."""
-    evaluator = Evaluator(
-        context, scope_around(context, frame) or ShadowFrame(frame, program_of(frame), False)
+    scope = scope_around(context, frame) or ShadowFrame(frame, program_of(frame), False)
+    evaluator, program = (
+        Evaluator(context, scope),
+        scope.program if scope.frame is frame else program_of(frame),
     )
-    site = program_of(frame).site(frame.f_lasti)
+    site = program.site(frame.f_lasti)
     for generator in site.generators:
         series, real = evaluator.iterated(generator.iter), _held_by(generator.target, frame)
         item = item_of_round(

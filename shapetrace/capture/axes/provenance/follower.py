@@ -101,7 +101,8 @@ class Follower:
             run.has_ended = True
             control_flow.end_round(run, Evaluator(self.context, scope))
         self._line, self._done = line, 0
-        scope.variables.update(dict.fromkeys(line.captured, UNREADABLE))
+        for name in line.captured:
+            scope.variables[name] = UNREADABLE
         if line.loop:
             self._pass_loop_line(line)
         elif not line.is_single:
@@ -111,7 +112,7 @@ class Follower:
         """A loop on one line shows no more than that something of it has run."""
         evaluator, loop = Evaluator(self.context, self.scope), line.loop
         for statement in line.statements:
-            self.scope.variables.update(dict.fromkeys(statement.variables, UNREADABLE))
+            self.scope.variables.update(statement.unread)
         if isinstance(loop, ast.For):
             if not self.scope.runs or self.scope.runs[-1].loop is not loop:
                 self.scope.runs.append(
@@ -133,7 +134,7 @@ class Follower:
             self._next_round(node, evaluator, next_line)
             return
         assignment = Assignment(evaluator, node)
-        shadow = self._value_of(node, evaluator, assignment)
+        shadow = self._value_of(statement, evaluator, assignment)
         for call, holder in statement.mutations:
             assignment.mutate(call, holder)
         if shadow is MISSING:
@@ -147,22 +148,22 @@ class Follower:
             )
         for walrus in statement.walruses:
             stored.append((walrus.target, evaluator.shadow(walrus)))
-        scope.variables.update(dict.fromkeys(statement.variables, UNREADABLE))
+        scope.variables.update(statement.unread)
         for target, value in stored:
             assignment.store(target, value, statement.computes)
 
-    def _value_of(self, node: ast.stmt, evaluator: Evaluator, assignment: Assignment) -> Shadow:
+    def _value_of(self, statement: Statement, evaluator: Evaluator, assignment: Assignment) -> Shadow:
         """What the statement's targets get; MISSING if they keep the list that they hold."""
-        if isinstance(node, ast.AugAssign):
+        node = statement.node
+        if type(node) is ast.AugAssign:
             operand = evaluator.iterated(node.value)
             if isinstance(node.op, ast.Add) and assignment.extend_in_place(node.target, operand):
                 return MISSING
             return operate(type(node.op), evaluator.shadow(node.target), operand)
-        if isinstance(node, ast.Return) and node.value:
-            self._result = evaluator.shadow(node.value)
-        elif isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
-            return evaluator.shadow(node.value)
-        return UNREADABLE
+        shadow = evaluator.shadow(statement.value) if statement.value else UNREADABLE
+        if type(node) is ast.Return and node.value:
+            self._result = shadow
+        return shadow
 
     def _next_round(self, loop: ast.For, evaluator: Evaluator, next_line: int) -> None:
         """The `for` line is seen as each round begins, and once more at the end."""

@@ -6,11 +6,14 @@ import inspect
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from types import CodeType, FrameType
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from shapetrace.capture.axes.provenance import sites
 from shapetrace.capture.axes.provenance.divisibility_branches import branch_at
 from shapetrace.capture.axes.provenance.loops import leaves_early
+from shapetrace.capture.axes.provenance.shadows import UNREADABLE
 from shapetrace.capture.calls.code import CodeInfo, describe_frame
 from shapetrace.source import syntax
 from shapetrace.source.assignments import bindings_in, holder_of, targets_of, variables_assigned
@@ -30,6 +33,7 @@ class Statement:
         self.node = node
         self.is_optional = is_optional  # as in `if a: n = 1` on one line, where nothing tells whether it ran
         self.targets = targets_of(node)
+        self.value = node.value if isinstance(node, ast.Assign | ast.AnnAssign | ast.Return) else None
         self.mutations = [
             (call, owner) for call in notable if type(call) is ast.Call for owner in mutated_by(call)
         ]
@@ -39,6 +43,7 @@ class Statement:
         parts = [part for target in self.targets for part in elements_of(target) or [target]]
         only_names = all(type(part) is ast.Name for part in parts) and not notable
         self.variables = frozenset(bindings_in(node)) if only_names else variables_assigned(node)
+        self.unread = dict.fromkeys(self.variables, UNREADABLE)  # their shadows, until they are stored
         self.is_plain = only_names and not isinstance(
             node, ast.For | ast.Return
         )  # it only assigns `variables`
@@ -117,7 +122,7 @@ class _Lines(dict[int, StatementLine]):
         return self[number]
 
 
-class Site(NamedTuple):
+class Site(Struct, frozen=True, gc=False):
     """The expression that an instruction evaluates."""
 
     node: ast.AST | None
@@ -133,6 +138,7 @@ class Program:
 
     def __init__(self, info: CodeInfo, function: syntax.Function | None) -> None:
         self.info, self.code, self.function = info, info.code, function
+        self.is_generator = bool(info.code.co_flags & inspect.CO_GENERATOR)
         self.lines = _Lines(self._make_line)
         self._counting: dict[ast.stmt, bool] = {}
         self._sites: dict[int, Site] = {}
@@ -298,10 +304,6 @@ class Program:
         for code in found:
             found += [inner for inner in code.co_consts if isinstance(inner, CodeType)]
         return found[1:]
-
-    @cached_property
-    def is_generator(self) -> bool:
-        return bool(self.code.co_flags & inspect.CO_GENERATOR)
 
 
 def _is_plain_call(node: ast.AST | None) -> bool:

@@ -5,7 +5,8 @@ import enum
 import inspect
 import sys
 from types import FrameType
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from shapetrace.capture.calls.code import CodeInfo, describe_frame
 from shapetrace.capture.calls.roles import Role
@@ -26,7 +27,7 @@ class Part(enum.Enum):
     COMPREHENSION = enum.auto()  # it is a piece of the function around it
 
 
-class Treatment(NamedTuple):
+class Treatment(Struct, frozen=True, gc=False):
     """How the frames of one code object are read."""
 
     part: Part

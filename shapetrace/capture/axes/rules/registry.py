@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from functools import cache
 from inspect import Parameter, signature
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
+
+from msgspec import Struct
 
 from shapetrace.capture.axes.algebra.polynomials import Expr
 from shapetrace.capture.axes.call_source import CallSource
@@ -37,19 +39,19 @@ def rule(*entries: Callable[..., Any]) -> Callable[[_Function], _Function]:
     return register
 
 
-class AxisRule(NamedTuple):
+class AxisRule(Struct, frozen=True, gc=False):
     """A rule's function, laid out for being called on the arguments of one entry."""
 
     function: RuleFunction
     parameters: tuple[str, ...]  # those after the `OpAxes`
-    fallbacks: dict[str, Any] = {}  # noqa: RUF012  (its own defaults, for parameters that this entry lacks)
+    fallbacks: dict[str, Any] = {}  # its own defaults, for parameters that this entry lacks
     conversions: tuple[tuple[int, Callable[[OpAxes, Any], Any]], ...] = ()  # by position in `parameters`
     source_parameter: str | None = None  # the one that takes a `CallSource`
     reads_options: bool = False  # it takes something other than tensors
     reads_sizes: bool = False  # it takes numbers that must carry their names, which costs time
 
 
-class OpRules(NamedTuple):
+class OpRules(Struct, frozen=True, gc=False):
     """The rules for the forms of one op, and what the answer of any of them may depend on."""
 
     by_entry: dict[Entry, AxisRule]
