@@ -93,7 +93,7 @@ class NoteRenderer:
         self, report: Report, wikilinks: bool = False, mermaid: bool = False, embedded: Iterable[Diagram] = ()
     ) -> None:
         self._report, self._wikilinks, self._mermaid = report, wikilinks, mermaid
-        self._book = ValueBook(report.run, elements=report.analysed.elements)
+        self._book = ValueBook(report.run, elements=report.analysed.elements, labels=report.analysed.labels)
         self._gradients = report.training.book() if report.training else None
         digits = max(len(str(len(report.pages))), 2)
         self._names = {_OVERVIEW: f"{0:0{digits}}-Overview"}

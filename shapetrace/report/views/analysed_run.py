@@ -23,6 +23,7 @@ from shapetrace.report.views.translations import Translations
 from shapetrace.report.wording import Wording
 
 if TYPE_CHECKING:
+    from shapetrace.analysis.axis_labels import AxisLabels
     from shapetrace.analysis.cells.worked import WorkedElements
     from shapetrace.analysis.mixing.structure import Structure
 
@@ -88,6 +89,15 @@ class AnalysedRun:
         from shapetrace.analysis.mixing.structure import Structure
 
         return self._structure or Structure(self.flow, self.formulas)
+
+    @cached_property
+    def labels(self) -> "AxisLabels | None":
+        """The dates and column names of axes, if the inputs were cut from a series."""
+        if self.run.series is None:
+            return None
+        from shapetrace.analysis.axis_labels import AxisLabels
+
+        return AxisLabels(self.run.series, self.structure.origins)
 
     def cost_of(self, *calls: Call) -> Cost:
         """The overview and the first page mostly ask for the same, which is the whole run."""

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from shapetrace.analysis.axis_labels import AxisLabels
 from shapetrace.analysis.cells.numerals import numeral
 from shapetrace.analysis.local_names import size_texts
 from shapetrace.records.schema import Run, Tensor, Values
@@ -22,8 +23,8 @@ _LARGEST_EXACT_IN_JAVASCRIPT = 2**53
 class TensorTable:
     """The values, or the gradients, that a book of panels shows, and how much of its budget is `spent`."""
 
-    def __init__(self, run: Run, budget: int) -> None:
-        self._run, self._budget = run, budget
+    def __init__(self, run: Run, budget: int, labels: AxisLabels | None = None) -> None:
+        self._run, self._budget, self._labels = run, budget, labels
         self.spent = 0.0  # bytes of JSON, by estimate
         self.entries: dict[int, dict[str, Any]] = {}
         self._cells: list[Any] = []
@@ -59,6 +60,9 @@ class TensorTable:
             entry |= {"stats": stats_text(stats), "nan": stats.has_nan, "inf": stats.has_inf}
         if precision.is_noise:
             entry["noise"] = numeral(precision.peak)
+        if self._labels and (tracks := self._labels.tracks(tensor.id)):
+            entry["tracks"] = [(kind, axis, numbers[: array.shape[axis]]) for kind, axis, numbers in tracks]
+            self.spent += len(str(entry["tracks"]))
         self.entries[key] = entry
         self.spent += BYTES_PER_ENTRY
 

@@ -1,12 +1,13 @@
 """How finely a tensor's recorded values are shown, and its first slice as a table for the notes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from math import floor, isfinite, log10, prod
 
 import numpy as np
 from msgspec import Struct
 
+from shapetrace.analysis.axis_labels import AxisLabels
 from shapetrace.analysis.cells.numerals import NOISE, numeral
 from shapetrace.analysis.cells.shared_formulas import SharedFormulas
 from shapetrace.analysis.local_names import size_text
@@ -30,6 +31,8 @@ class Grid(Struct, frozen=True):
     columns: tuple[int, ...]  # empty for a scalar
     cells: tuple[tuple[str, ...], ...]
     cut: bool  # the slice has more rows or columns than these
+    row_labels: Sequence[str] = ()  # a date or a column name for each, or none at all
+    column_labels: Sequence[str] = ()
 
 
 def plane(shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -125,12 +128,16 @@ def stats_text(stats: Stats) -> dict[str, str]:
     return {"min": numeral(stats.min), "max": numeral(stats.max), "mean": numeral(stats.mean, cancelled)}
 
 
-def grid_of(formulas: SharedFormulas, tensor: Tensor, scope: Run) -> Grid | None:
+def grid_of(
+    formulas: SharedFormulas, tensor: Tensor, scope: Run, labels: AxisLabels | None = None
+) -> Grid | None:
     """`scope` is the run as the page sees it, which has the page's own names for sizes."""
-    return first_slice(tensor, scope, partial(precision_of, formulas, tensor))
+    return first_slice(tensor, scope, partial(precision_of, formulas, tensor), labels)
 
 
-def first_slice(tensor: Tensor, scope: Run, precision: Callable[[np.ndarray], Precision]) -> Grid | None:
+def first_slice(
+    tensor: Tensor, scope: Run, precision: Callable[[np.ndarray], Precision], labels: AxisLabels | None = None
+) -> Grid | None:
     if tensor.values is None or not tensor.values.data:
         return None
     axes = plane(tensor.shape)
@@ -144,6 +151,8 @@ def first_slice(tensor: Tensor, scope: Run, precision: Callable[[np.ndarray], Pr
         return "0" if axis not in axes else ":" if sizes[axis] == tensor.shape[axis] else f":{sizes[axis]}"
 
     row_axis, column_axis = [None, None, *(size_text(scope, tensor.id, axis) for axis in axes)][-2:]
+    named = [(labels and labels.along(tensor.id, axis, across=axes)) or () for axis in axes]
+    row_labels, column_labels = [(), (), *named][-2:]
     return Grid(
         caption=f"[{', '.join(map(subscript, range(array.ndim)))}]" if axes else "",
         row_axis=row_axis,
@@ -152,4 +161,6 @@ def first_slice(tensor: Tensor, scope: Run, precision: Callable[[np.ndarray], Pr
         columns=tuple(range(cells.shape[-1])) if axes else (),
         cells=tuple(tuple(map(numeral, row)) for row in np.atleast_2d(cells).tolist()),
         cut=any(size < tensor.shape[axis] for axis, size in sizes.items()),
+        row_labels=row_labels[:MAX_ROWS],
+        column_labels=column_labels[:MAX_COLUMNS],
     )

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from shapetrace.analysis.axis_labels import AxisLabels
 from shapetrace.analysis.cells.following import Following
 from shapetrace.analysis.cells.shared_formulas import SharedFormula, SharedFormulas
 from shapetrace.analysis.cells.worked import TOLERANCE, Worked, WorkedElements
@@ -34,13 +35,14 @@ class ValueBook:
         budget: int = BUDGET,
         elements: WorkedElements | None = None,
         structure: Structure | None = None,
+        labels: AxisLabels | None = None,
     ) -> None:
         """With `structure`, a cell can be followed across calls."""
         self._structure = structure if structure and has_ways(structure) else None
         self.results: set[int] = set()  # of the ops that have a panel
         self._inputs: list[tuple[str, int]] = []
-        self._run = run
-        self._table = TensorTable(run, budget)
+        self._run, self._labels = run, labels
+        self._table = TensorTable(run, budget, labels)
         self.panels: list[dict[str, Any]] = []
         self._numbers: dict[object, int] = {}
         self._elements = elements or WorkedElements(SharedFormulas(run))
@@ -111,7 +113,7 @@ class ValueBook:
         return self._elements.telling(op)
 
     def grid(self, tensor_id: int, scope: Run | None = None) -> Grid | None:
-        return grid_of(self._formulas, self._run.tensors[tensor_id], scope or self._run)
+        return grid_of(self._formulas, self._run.tensors[tensor_id], scope or self._run, self._labels)
 
     def data(self) -> dict[str, Any]:
         ways = ways_through(self._structure, self._following) if self._structure and self.shown else None
@@ -119,6 +121,7 @@ class ValueBook:
             "ways": ways,
             "inputs": self._inputs,
             "panels": self.panels,
+            "labels": self._labels and {"columns": self._labels.columns, "dates": self._labels.dates},
             **self._table.data(),
             "recipes": self._recipes,
             **self._following.data(),

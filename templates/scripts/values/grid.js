@@ -3,6 +3,7 @@
 import { say } from "../data.js";
 import { add, make } from "../dom.js";
 import { ascending, cellsOf, disjoint, range, sizeOf, subscripted, subscriptOf, totalSize } from "./boxes.js";
+import { labelAt } from "./labels.js";
 import { numeral } from "./numerals.js";
 import { Table } from "./table.js";
 import { tensorWithId } from "./tensor.js";
@@ -57,7 +58,7 @@ export class Grid {
         add(slice, "label", "", this.names[axis] ? `${this.names[axis]}=` : ""),
         size > 1 ? "select" : "span",
       );
-      selector.append(...(size > 1 ? range(size).map((index) => make("option", {}, index)) : ["0"]));
+      selector.append(...(size > 1 ? range(size).map((value) => make("option", { value })) : ["0"]));
       if (size === 1) continue;
       selector.ariaLabel = say("index_of", { axis: this.axisName(axis), label: this.label });
       this.selectors.set(axis, selector);
@@ -81,6 +82,7 @@ export class Grid {
       sum: (index) => this.sumThrough(this.cellAt([0, 0].with(summedSide, index))),
       heading: (side, index) =>
         sides[side] === undefined ? null : this.isPickedAlone(sides[side], index) ? "values-picked" : "",
+      label: (side, index) => labelAt(tensor, this.at.with(sides[side], index), sides[side], sides),
       cell: (place) => this.lookOf(this.cellAt(place)),
     });
     this.table.element.ariaLabel = this.label;
@@ -146,7 +148,13 @@ export class Grid {
 
   // Writes the numbers of the slice that `at` is in, unless they are there already.
   paint() {
-    for (const [axis, selector] of this.selectors) selector.selectedIndex = this.at[axis];
+    for (const [axis, selector] of this.selectors) {
+      for (const [index, option] of [...selector.options].entries()) {
+        const text = `${index} ${labelAt(this.tensor, this.at.with(axis, index), axis, this.sides)}`.trim();
+        if (option.text !== text) option.text = text;
+      }
+      selector.selectedIndex = this.at[axis];
+    }
     this.sumNote?.replaceChildren(
       `Σ ${subscripted(this.label, this.at.with(this.marks.summed, ":"))} = ${this.sumThrough(this.at)}`,
     );

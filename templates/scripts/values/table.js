@@ -2,6 +2,7 @@
 
 import { add, make } from "../dom.js";
 import { range } from "./boxes.js";
+import { labelNode } from "./labels.js";
 
 const [ROWS_AT_ONCE, CHARACTERS_AT_ONCE] = [16, 145]; // a little more than values.css has room for
 const FADED_EDGE = 48; // px
@@ -12,6 +13,7 @@ const widthOfText = (text = "") => 1 + Math.max(text.length, 3);
 
 // A place is `[row, column]`. `content` has the `size` as such a pair, and:
 //   heading(side, index)    the class of a row's (side 0) or a column's (side 1) heading; null if it has none
+//   label(side, index)      its date or column name, or ""
 //   cell(place)             its `text`, its `className`, and its `level` from 0 to 1
 //   summedSide, sum(index)  if each row (0) or column (1) has a sum, which stands before its cells
 export class Table {
@@ -27,6 +29,7 @@ export class Table {
     if (content.summedSide === 0) add(this.header, "th", "values-sum", "Σ");
     this.nodes = []; // by row, then by column
     this.sums = [];
+    this.headings = [];
     this.marks = new Map(); // by place, the classes that light it
     this.scroller.addEventListener("scroll", () => this.followScroll());
     new ResizeObserver(() => this.followScroll()).observe(this.scroller);
@@ -34,7 +37,15 @@ export class Table {
 
   addHeading(line, side, index) {
     const className = this.content.heading(side, index);
-    if (className !== null) add(line, "th", className, index).scope = side ? "col" : "row";
+    if (className === null) return;
+    const node = Object.assign(add(line, "th", className), { scope: side ? "col" : "row" });
+    this.headings.push([node, side, index]);
+    this.fillHeading(node, side, index);
+  }
+
+  fillHeading(node, side, index) {
+    const label = this.content.label(side, index);
+    node.replaceChildren(...(label ? [labelNode(label, side === 1)] : []), index);
   }
 
   addSum(line) {
@@ -73,6 +84,7 @@ export class Table {
   }
 
   refill() {
+    for (const heading of this.headings) this.fillHeading(...heading);
     for (const node of this.nodes.flat()) this.fill(node);
     for (const [index, node] of this.sums.entries()) node.textContent = this.content.sum(index);
     this.growTo([ROWS_AT_ONCE, this.columnsAtOnce()]);

@@ -1,0 +1,67 @@
+"""Dates and column names follow the dataflow, and stay text in a report."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import shapetrace
+from shapetrace.records.schema import Series, SeriesInput
+from shapetrace.report.views.analysed_run import AnalysedRun
+
+NAMES, DATES = ["a", "b", "c", "d"], ["t0", "t1", "t2", "t3"]
+WEIGHT = torch.eye(4)
+
+
+def labels_of(function, samples=2, sample=0):
+    """Steps and channels are equally many, so that no size tells them apart."""
+    run = shapetrace.trace(function, torch.randn(samples, 4, 4)).run
+    given = SeriesInput(run.inputs["x"][0], "past", "btc")
+    run.series = Series(4, [given], channels=tuple(NAMES), dates=(*DATES, "t4"))
+    labels, output = AnalysedRun(run).labels, run.tensors[run.outputs[0]]
+    return [labels.along(output.id, axis, sample) for axis in range(len(output.shape))]
+
+
+def smoothed(x, left, right):
+    return F.avg_pool1d(F.pad(x.mT, (left, right), mode="replicate"), 3, 1)
+
+
+def assigned(x):
+    y = torch.zeros(2, 4, 3)
+    y[:, :, 1:] = x[:, :, 2:]
+    return y
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (lambda x: x.transpose(1, 2).relu(), [None, NAMES, DATES]),
+        (lambda x: x[:, -2:, ::2], [None, ["t2", "t3"], ["a", "c"]]),
+        (lambda x: x.flip(1), [None, DATES[::-1], NAMES]),
+        (lambda x: x - x.mean(1, keepdim=True) - x[:, -1:], [None, DATES, NAMES]),
+        (lambda x: x @ WEIGHT, [None, DATES, None]),
+        (lambda x: WEIGHT @ x, [None, None, NAMES]),
+        (lambda x: x.sort(1).values, [None, None, NAMES]),
+        (lambda x: torch.fft.fft(x, dim=1), [None, None, NAMES]),
+        (lambda x: x.reshape(2, 2, 2, 4), [None, None, None, NAMES]),
+        (lambda x: x[:, 1:] - x[:, :-1], [None, None, NAMES]),
+        (lambda x: x + x.roll(1, 1) + x.roll(2, 1), [None, None, NAMES]),
+        (lambda x: x.mean(0), [None, NAMES]),
+        (lambda x: (x.mT @ x).softmax(-1), [None, NAMES, NAMES]),
+        (lambda x: F.pad(x, (1, 0, 0, 1)), [None, [*DATES, ""], ["", *NAMES]]),
+        (lambda x: torch.cat([x[..., 3:], x[..., :1]], 2), [None, DATES, ["d", "a"]]),
+        (lambda x: x.mT.reshape(8, 1, 4), [NAMES * 2, None, DATES]),
+        (lambda x: x.mT.reshape(8, 4).view(2, 4, 4), [None, NAMES, DATES]),
+        (lambda x: F.conv1d(x, WEIGHT[..., None]), [None, None, NAMES]),
+        (lambda x: smoothed(x, 1, 1), [None, NAMES, DATES]),
+        (lambda x: smoothed(x, 2, 0), [None, NAMES, None]),
+        (assigned, [None, DATES, ["", "c", "d"]]),
+    ],
+)
+def test_labels_follow_the_cells(function, expected):
+    assert labels_of(function) == expected
+
+
+def test_each_sample_has_its_own_dates():
+    assert labels_of(lambda x: x * 2, sample=1)[1] == ["t1", "t2", "t3", "t4"]
+    assert labels_of(lambda x: x[1:] * 2)[1] == ["t1", "t2", "t3", "t4"]
+    assert labels_of(lambda x: x[0] * 2, samples=1)[0] == DATES
