@@ -3,10 +3,12 @@
 import { all, make } from "./dom.js";
 
 const [SHEET_WIDTH, SHEET_HEIGHT] = [700, 880]; // px, within the margins of A4 and Letter, below a heading
+const SMALLEST_SCALE = 0.75; // to which a drawing shrinks if it then takes one sheet. Its 12 px become 6.75 pt
 
 // The heights in the drawing at which to cut it, from 0 to its end.
 function cutsThrough(svg) {
   const { width, height } = svg.viewBox.baseVal;
+  if (height * SMALLEST_SCALE <= SHEET_HEIGHT) return [0, height];
   const room = SHEET_HEIGHT * Math.max(width / SHEET_WIDTH, 1);
   const whole = svg.getBoundingClientRect();
   const heightOf = (y) => ((y - whole.top) * height) / whole.height;
@@ -14,7 +16,7 @@ function cutsThrough(svg) {
     .map((part) => part.getBoundingClientRect())
     .map(({ top, bottom }) => [heightOf(top), heightOf(bottom)]);
   const isFree = (y) => taken.every(([top, bottom]) => y <= top || y >= bottom);
-  const gaps = taken.map(([top]) => top - 2).filter(isFree);
+  const gaps = taken.map(([top]) => top - 3).filter(isFree);
   const cuts = [0];
   while (height - cuts.at(-1) > room) {
     const [start, end] = [cuts.at(-1), cuts.at(-1) + room];
@@ -29,7 +31,7 @@ function sheetsOf(svg) {
   return cutsThrough(svg).flatMap((top, place, cuts) => {
     if (place === cuts.length - 1) return [];
     const [sheet, height] = [svg.cloneNode(true), cuts[place + 1] - top];
-    sheet.removeAttribute("style");
+    sheet.setAttribute("style", `max-height: ${SHEET_HEIGHT}px`);
     sheet.setAttribute("height", height);
     sheet.setAttribute("viewBox", `0 ${top} ${width} ${height}`);
     return sheet;

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from shapetrace.report.diagrams.diagram import Diagram, TextLine, wrapped
 from shapetrace.report.diagrams.layout import Layout, lay_out
 
-ROW_WIDTH = 1328  # what a 1280 px window shows of two diagrams, with no text under 11 px
+ROW_WIDTH = 1328  # what 1265 px, a 1280 px window less its scroll bar, show of two diagrams with 11 px text
 _NARROW, _NARROWEST = 31, 24  # columns of text
 
 
