@@ -6,6 +6,7 @@ from shapetrace.analysis.diff.comparison import Comparison
 from shapetrace.analysis.diff.differences import StepSite
 from shapetrace.analysis.outline import slug, variant_apart
 from shapetrace.analysis.page.loops import FoldedStep
+from shapetrace.analysis.page.statements import statements_of
 from shapetrace.records.schema import Call
 from shapetrace.report.diagrams.diagram import MARK_SIGNS, Box, Diagram, TextLine
 from shapetrace.report.diagrams.page_diagrams import PageDiagrams
@@ -86,8 +87,15 @@ class MarkedCall:
 
 
 def mark_counterparts(before: MarkedCall, after: MarkedCall) -> None:
-    """Puts a Δ on both sides, also where only one has more to show, such as another round of a loop."""
+    """Puts a Δ on both sides, also where only one has more: a round of a loop, or a step of a line."""
     calls = before, after
-    ops = [[[op for step in node.steps for op in ops_in(step.item)] for node in call.nodes] for call in calls]
-    for call, marks in zip(calls, before.comparison.marks(ops)):
-        call.changed = {node for node, mark in zip(call.nodes, marks) if mark == "changed"}
+    steps = [[[node] for node in call.nodes] for call in calls]
+    statements = [[each.nodes for each in statements_of(call.page.wiring, lambda node: None)] for call in calls]
+    for boxes in (steps, statements):
+        marks = before.comparison.marks([list(map(_ops_of, side)) for side in boxes])
+        for call, side, own in zip(calls, boxes, marks):
+            call.changed.update(*(nodes for nodes, mark in zip(side, own) if mark == "changed"))
+
+
+def _ops_of(nodes: list[FoldedStep]) -> list[int]:
+    return [op for node in nodes for step in node.steps for op in ops_in(step.item)]
