@@ -1,10 +1,10 @@
-// Reads the encoder's report in Firefox, which Playwright cannot drive as Debian ships it, and prints what it saw.
-// Usage: node firefox_reader.js FIREFOX REPORT-URL
+// Reads a report, a comparison and an index in Firefox, and prints what it saw. Playwright cannot drive Debian's.
+// Usage: node firefox_reader.js FIREFOX REPORT-URL COMPARISON-URL INDEX-URL
 
 import process from "node:process";
 import puppeteer from "puppeteer-core";
 
-const [executablePath, report] = process.argv.slice(2);
+const [executablePath, report, comparison, index] = process.argv.slice(2);
 const SHOWN = ".page:not([hidden])";
 const seen = { errors: [] };
 
@@ -29,20 +29,21 @@ try {
     });
     await page.mouse.click(x + width / 2, y + height / 2);
   };
-  const goBack = () =>
+  const go = (steps) =>
     page.evaluate(
-      () =>
+      (distance) =>
         new Promise((done) => {
           addEventListener("popstate", () => done(), { once: true });
-          history.back();
+          history.go(distance);
         }),
+      steps,
     );
 
   await page.goto(report);
   seen.boxes = [await count(".architecture .box")];
   await click('.architecture .toggle[aria-expanded="true"] rect');
   seen.boxes.push(await count(".architecture .box"));
-  await goBack();
+  await go(-1);
   seen.boxes.push(await count(".architecture .box"));
   await click('.axis-names [data-axis="seq_len"]');
   seen.litArrows = await count(".arrow.lit");
@@ -61,7 +62,9 @@ try {
 
   await click(`${SHOWN} .children tr:last-child a`);
   seen.calls = [await chosenCall()];
-  await goBack();
+  await go(-1);
+  seen.calls.push(await chosenCall());
+  await go(1);
   seen.calls.push(await chosenCall());
 
   await page.keyboard.type("/my_Layernorm");
@@ -76,6 +79,18 @@ try {
   await page.keyboard.press("v");
   await page.keyboard.up("Control");
   seen.copied = await ask("#search", (field) => field.value);
+
+  await page.goto(comparison);
+  seen.pairs = await ask(".pair:has(> div + div)", (...pairs) =>
+    pairs.map(({ children }) => [...children].map((side) => side.getBoundingClientRect().top)),
+  );
+
+  await page.goto(index);
+  const names = () =>
+    ask("#models td.name a:first-child", (...links) => links.map((link) => link.textContent));
+  seen.names = [await names()];
+  await click("#models th:nth-child(2) button");
+  seen.names.push(await names());
 } finally {
   await browser.close();
 }

@@ -3,8 +3,10 @@
 from collections import Counter
 
 import pytest
-from paper import check_printed
+from paper import check_printed, unprinted
 from reading import SHOWN
+
+from shapetrace.cli import main
 
 
 @pytest.mark.parametrize(
@@ -31,3 +33,17 @@ def test_a_grid_wider_than_the_paper_says_how_much_is_printed(open_report, repor
     grid = page.locator('.step:has-text("softmax") .values-after-grid')
     columns = grid.locator("tbody tr").first.locator(".cell:visible").count()
     assert 8 < columns < 28 and f"Printed: the first 28 × {columns} of 28 × 28" in grid.inner_text()
+
+
+def test_an_index_is_printed_whole(open_report, reports, tmp_path):
+    main(
+        [
+            "index",
+            *(str(reports / name) for name in ("autoformer", "dlinear", "attention")),
+            "-o",
+            str(tmp_path),
+        ]
+    )
+    page = open_report(tmp_path)
+    shown = page.locator("h3, td:not(.name), svg text").all_text_contents()
+    assert not unprinted(shown, check_printed(page, "main", tmp_path))

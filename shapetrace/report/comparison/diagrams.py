@@ -90,7 +90,9 @@ def mark_counterparts(before: MarkedCall, after: MarkedCall) -> None:
     """Puts a Δ on both sides, also where only one has more: a round of a loop, or a step of a line."""
     calls = before, after
     steps = [[[node] for node in call.nodes] for call in calls]
-    statements = [[each.nodes for each in statements_of(call.page.wiring, lambda node: None)] for call in calls]
+    statements = [
+        [each.nodes for each in statements_of(call.page.wiring, lambda node: None)] for call in calls
+    ]
     for boxes in (steps, statements):
         marks = before.comparison.marks([list(map(_ops_of, side)) for side in boxes])
         for call, side, own in zip(calls, boxes, marks):
