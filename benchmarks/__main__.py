@@ -12,7 +12,7 @@ from benchmarks.measuring import CLOCKS, MeasurementError
 
 SECTIONS = {
     "overhead": ("Against the peers", lambda options: overhead.measure(options.workload, options.clock)),
-    "startup": ("Start-up", lambda options: startup.measure()),
+    "startup": ("Start-up", lambda options: startup.measure(options.library)),
     "scaling": ("Long runs", lambda options: scaling.measure(options.clock)),
     "llama": ("A model too large to load", lambda options: large.measure_llama(options.clock)),
     "clicks": ("In the browser", lambda options: clicks.measure(options.report, options.clock)),
@@ -38,6 +38,9 @@ def main() -> int:
     parser.add_argument("--workload", default="", help="in overhead, only workloads whose name contains this")
     parser.add_argument(
         "--report", type=Path, nargs="*", default=[], help="in clicks, index.html files to try"
+    )
+    parser.add_argument(
+        "--library", type=Path, help="in startup, a checkout of Time-Series-Library to run too"
     )
     parser.add_argument("--clock", choices=CLOCKS, default="wall", help="cpu is steadier on a busy machine")
     options = parser.parse_args()

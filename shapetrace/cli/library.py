@@ -191,7 +191,11 @@ def _summary(outcomes: Sequence[_Outcome], without_model: list[str]) -> str:
 
 
 def _section(heading: str, outcomes: Sequence[_Outcome]) -> Iterator[str]:
-    yield from ("", heading) if outcomes else ()
+    """A problem that many share, such as a missing config file, is told once."""
+    targets = defaultdict(list)
     for outcome in outcomes:
-        first, *rest = outcome.problem.splitlines()
-        yield from (f"  {outcome.target.text}: {first}", *(f"    {line}" for line in rest))
+        targets[outcome.problem].append(outcome.target.text)
+    yield from ("", heading) if outcomes else ()
+    for problem, names in targets.items():
+        first, *rest = problem.splitlines()
+        yield from (f"  {some_of(names, 3)}: {first}", *(f"    {line}" for line in rest))

@@ -3,6 +3,7 @@
 import ast
 import glob
 import os
+import re
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
@@ -12,6 +13,8 @@ from shapetrace.errors import UsageError
 from shapetrace.source.syntax import dotted, parse
 from shapetrace.targets.builtin.catalogue import BUILT_INS
 from shapetrace.targets.messages import did_you_mean
+
+_IN_A_MODULE = re.compile(r"\w+([.:]\w+)+")
 
 
 class Target(NamedTuple):
@@ -48,20 +51,27 @@ def names_several(texts: Sequence[str]) -> bool:
 
 
 def expand(texts: Sequence[str]) -> tuple[list[Target], list[str]]:
-    """The targets, each once, and the names of the Python files that are passed over."""
+    """The targets, each once, and the names of the files that are passed over."""
     targets: dict[object, Target] = {}
     passed_over = []
     for text in chain.from_iterable(map(_spelled_out, texts)):
         place = text if text.endswith(".py") else text.rpartition(":")[0]
-        if not place.endswith(".py") or text.startswith("hf:"):
+        file = Path(place).expanduser()
+        if text in BUILT_INS or text.startswith("hf:"):
             targets[text] = Target(text)
-        elif not (file := Path(place).expanduser()).is_file():
+        elif place.endswith(".py") and file.is_file() and (text != place or _may_hold_a_model(file)):
+            targets.setdefault((file.resolve(), text.removeprefix(place)), Target(text, file))
+        elif _is_there(text):  # also a README that `*` matched
+            passed_over.append(Path(text).name)
+        elif place.endswith(".py"):
             siblings = [path.name for path in file.parent.glob("*.py")]
             raise UsageError(f"{file}: there is no such file.{did_you_mean(file.name, siblings)}")
-        elif text != place or _may_hold_a_model(file):
-            targets.setdefault((file.resolve(), text.removeprefix(place)), Target(text, file))
+        elif _IN_A_MODULE.fullmatch(text):
+            targets[text] = Target(text)
         else:
-            passed_over.append(file.name)
+            raise UsageError(
+                f"{text}: there is no such file, folder or built-in model.{did_you_mean(text, BUILT_INS)}"
+            )
     return list(targets.values()), passed_over
 
 
@@ -74,7 +84,7 @@ def _spelled_out(text: str) -> Iterator[str]:
     elif _is_folder(text):
         files = sorted(Path(text).expanduser().glob("*.py"))
         yield from (str(file) for file in files if file.is_file() and not file.name.startswith("."))
-    elif text in BUILT_INS or text.endswith(".py") or not _is_there(text):  # not a README that `*` matched
+    else:
         yield text
 
 

@@ -7,6 +7,7 @@ import pickle
 import re
 import signal
 import sys
+import threading
 import time
 import traceback
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -91,7 +92,7 @@ def _work(work: Callable[[], Any], folder: Path, seconds: int) -> None:
             os.dup2(printed.fileno(), stream)
         sys.stdout = sys.stderr = open(2, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
         faulthandler.enable(stack)
-        faulthandler.dump_traceback_later(seconds, exit=True, file=stack)
+        faulthandler.dump_traceback_later(min(seconds, threading.TIMEOUT_MAX // 2), exit=True, file=stack)
         status = 1
         try:
             (folder / "draft").write_bytes(pickle.dumps(work()))

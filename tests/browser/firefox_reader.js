@@ -38,6 +38,8 @@ try {
         }),
       steps,
     );
+  // Navigation returns too early when a page writes to its history entry as it is left.
+  const leave = (navigate) => Promise.all([new Promise((done) => page.once("load", done)), navigate()]);
 
   await page.goto(report);
   seen.boxes = [await count(".architecture .box")];
@@ -54,8 +56,7 @@ try {
   await click(".step.selected .values-after .cell");
   seen.worked = [await textOf(".step.selected .working code:last-child")];
   seen.tops = [await topOf(".step.selected")];
-  // `page.reload()` returns too early when a page writes to its history entry as it is left.
-  await Promise.all([new Promise((done) => page.once("load", done)), page.reload()]);
+  await leave(() => page.reload());
   seen.worked.push(await textOf(".step.selected .working code:last-child"));
   seen.tops.push(await topOf(".step.selected"));
   seen.address = await page.evaluate(() => location.hash);
@@ -80,12 +81,12 @@ try {
   await page.keyboard.up("Control");
   seen.copied = await ask("#search", (field) => field.value);
 
-  await page.goto(comparison);
+  await leave(() => page.goto(comparison));
   seen.pairs = await ask(".pair:has(> div + div)", (...pairs) =>
     pairs.map(({ children }) => [...children].map((side) => side.getBoundingClientRect().top)),
   );
 
-  await page.goto(index);
+  await leave(() => page.goto(index));
   const names = () =>
     ask("#models td.name a:first-child", (...links) => links.map((link) => link.textContent));
   seen.names = [await names()];

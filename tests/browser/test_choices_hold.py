@@ -13,9 +13,9 @@ def test_a_chosen_head_holds_from_step_to_step(open_report, reports):
     assert result_cells(softmax).all_inner_texts() != first_head
 
 
-def test_a_channel_holds_across_calls(open_report, reports):
-    page = open_report(reports / "encoder", "AutoCorrelation.forward/step-1")
-    page.locator(".step.selected .values-after select").last.select_option("3")
+def test_a_chosen_head_holds_across_calls(open_report, reports):
+    page = open_report(reports / "encoder", "AutoCorrelation.forward")
+    step_of(page, "q_fft * ").locator(".values-after select").last.select_option("3")
     page.select_option(CALLS, index=1)
     assert "call=2" in address(page)
     assert step_of(page, "irfft").locator(".values-after select").last.input_value() == "3"
@@ -44,7 +44,7 @@ def test_another_variant_never_shows_the_first_ones_maps_or_equations(open_repor
 def test_a_verdict_leads_to_the_step_where_positions_meet_and_back(open_report, reports):
     page = open_report(reports / "encoder", "overview/mixing")
     verdict = page.locator(f"{SHOWN} .verdicts li:has(a)").first
-    expression = verdict.locator("code").all_inner_texts()[-2]
+    expression = verdict.locator("code").all_inner_texts()[-2].partition("(")[0]
     verdict.locator("a").click()
     assert expression in page.inner_text(".step.selected header")
     page.go_back()

@@ -53,7 +53,7 @@ def test_marks_show_in_every_format_without_colour(tmp_path):
             for run in "AB"
         )
         assert badge.format("Δ3–6") in after and badge.format("7–8") in after
-        assert badge.format("3–5") in before and "Δ" not in before
+        assert badge.format("Δ3–5") in before and badge.format("6–7") in before
 
 
 def test_a_change_inside_a_folded_stretch_is_drawn(tmp_path):

@@ -9,6 +9,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 import pytest
+from small_library import INPUT, model, shapetrace, write
 from tools import build_site, serve_site
 from toys import toy
 
@@ -112,6 +113,29 @@ def test_the_readers_words_stay_when_models_come_and_go(site):
     assert text.startswith("---\nlayout: doc") and "Plain" not in text and "参数量" in text
     assert text.index("model-leaky") < text.index("On Leaky.") < text.index("model-net")
     assert not (site / "diagrams" / "plain.figure.svg").exists()
+
+
+def test_words_on_a_model_that_is_gone_stay_under_its_name_until_it_returns(site, tmp_path):
+    page, marker = site / "index.md", "<!-- shapetrace model-net "
+    written = page.read_text("utf-8").replace(marker, f"On Leaky.\n\n{marker}")
+    page.write_text(written, "utf-8")
+    (site / "Leaky").rename(tmp_path / "away")
+    index(site)
+    above = page.read_text("utf-8").partition("On Leaky.")[0]
+    assert above.rpartition("### ")[2].startswith("leaky") and "Leaky/" not in above
+    (tmp_path / "away").rename(site / "Leaky")
+    index(site, "--title", "Zoo")
+    assert page.read_text("utf-8") == written
+
+
+def test_dead_parameters_are_counted_where_they_were_measured(library, site, open_report):
+    spare = model().replace("self.linear =", "self.spare = nn.Linear(1, 1)\n        self.linear =")
+    write(site.parent, {"Spare.py": spare, "Whole.py": model()})
+    shapetrace(site.parent, "run", "Spare.py", "Whole.py", *INPUT, "--backward", "-o", "site")
+    page = open_report(site)
+    page.click("th >> text=Dead parameters")
+    dead = [(name, row["Dead parameters"]) for name, row in table(page).items()]
+    assert dead[:3] == [("Whole", "0 of 2"), ("Spare", "2 of 4"), ("A_Meddler", "not measured")]
 
 
 def test_it_replaces_no_page_of_the_readers_and_no_report(site, capsys):

@@ -38,7 +38,7 @@ def test_it_goes_on_past_every_kind_of_failure_and_names_each(library):
 
 
 def test_a_script_in_the_folder_is_not_started(library):
-    assert "No model was found in __init__.py, train.py." in library.out
+    assert "No model was found in __init__.py, train.py, README.md." in library.out
     assert not (library.root / "trained").exists()
 
 
@@ -111,7 +111,7 @@ def test_without_a_fork_each_model_starts_python_anew(library, tmp_path, monkeyp
 def test_with_no_report_at_all_there_is_no_index(tmp_path):
     write(tmp_path, {"a.py": model(), "b.py": model()})
     done = shapetrace(tmp_path, "run", ".", *INPUT, "--device", "abacus")
-    assert done.returncode == 2 and "abacus is not available" in done.stderr
+    assert done.returncode == 2 and done.stderr.count("abacus is not available") == 1
     assert not (tmp_path / "reports").exists()
 
 
@@ -139,7 +139,7 @@ def test_what_counts_as_several(tmp_path, monkeypatch):
     assert not any(names_several([text]) for text in ("dlinear", "v[1]/a.py", "v[1]/a.py:Model", "hf:x/y"))
     assert all(names_several([text]) for text in ("./dlinear", "v[1]", "x/**/*.py"))
     assert [target.file for target in expand(["x/**/*.py", "x/y", "./x/y/a.py"])[0]] == [Path("x/y/a.py")]
-    for typo in ("x/y/b.py", "x/*.py"):
+    for typo in ("x/y/b.py", "x/*.py", "x/z", "dropout=0.1", "dlinaer"):
         with pytest.raises(UsageError, match="no "):
             expand(["dlinear", typo])
 

@@ -9,6 +9,7 @@ from shapetrace.analysis.costs import parameter_totals
 from shapetrace.analysis.local_names import size_text
 from shapetrace.analysis.model_name import title_of
 from shapetrace.analysis.phrases import Code
+from shapetrace.analysis.training.parameters import DeadCount, dead_parameters
 from shapetrace.report.diagrams.diagram import Diagram
 from shapetrace.report.views.overview import Port, ports_of
 from shapetrace.report.views.report import Report
@@ -45,7 +46,7 @@ class Entry(Struct):
     multiply_adds: int
     ideas: list[str]
     axes: dict[str, AxisVerdict]
-    dead: tuple[int, int] | None  # parameter tensors that cannot learn, and all. None if not measured
+    dead: DeadCount | None  # None if it was not measured
     figure: Diagram | None
     error: Text  # if the model raised. The numbers are then of part of a run, and are not shown
 
@@ -72,7 +73,7 @@ def entry_of(report: Report, trace: Path) -> Entry:
         multiply_adds=analysed.cost_of(*analysed.outline.roots).multiply_adds.number,
         ideas=list(dict.fromkeys(str(say.of(idea.label)) for idea in ideas)),
         axes=axes,
-        dead=None,
+        dead=dead_parameters(run),
         figure=report.figure_diagram,
         error=_error(report),
     )

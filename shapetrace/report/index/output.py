@@ -12,9 +12,9 @@ from shapetrace.report import html
 from shapetrace.report.diagrams.mermaid import to_mermaid
 from shapetrace.report.index.view import IndexView, Model
 from shapetrace.report.notes import markdown
-from shapetrace.report.notes.earlier import DIAGRAMS
+from shapetrace.report.notes.earlier import DIAGRAMS, read_text
 from shapetrace.report.notes.folder import write_notes
-from shapetrace.report.notes.markers import Note
+from shapetrace.report.notes.markers import Note, StoredNote, parse
 from shapetrace.report.output import Written
 
 _SERIES = "index"
@@ -30,6 +30,12 @@ def require_room_for_index(folder: Path) -> None:
         raise UsageError(
             f"{folder} holds a single report, which an index would replace. Choose a folder with -o DIR."
         )
+
+
+def index_note(folder: Path) -> StoredNote | None:
+    """The `index.md` that an earlier command wrote."""
+    file = folder / "index.md"
+    return parse(read_text(file)) if file.is_file() else None
 
 
 def _to_note(view: IndexView, wikilinks: bool, mermaid: bool) -> Note:
@@ -50,7 +56,13 @@ def _to_note(view: IndexView, wikilinks: bool, mermaid: bool) -> Note:
     shared = {"view": view, "say": view.say, "link": link, "figure": figure}
     macros: Any = markdown.environment().get_template("index.md.j2").make_module(shared)
     blocks = {key: getattr(macros, key)() for key in ("title", "table", "failures", "figures")}
-    return Note("index", "index", blocks | {f"model-{each.key}": macros.model(each) for each in view.models})
+    blocks |= {f"model-{each.key}": macros.model(each) for each in view.models}
+    # Words on a model that is gone keep a heading, so that they do not seem to be about its neighbour.
+    earlier = index_note(view.folder)
+    for block in earlier.blocks if earlier else ():
+        if block.key.startswith("model-") and block.key not in blocks and block.after.strip():
+            blocks[block.key] = macros.gone(block.key.removeprefix("model-"))
+    return Note("index", "index", blocks)
 
 
 def _figure_name(model: Model) -> str:

@@ -5,9 +5,10 @@ import re
 from pathlib import Path
 from typing import Any
 
+from shapetrace.report.index.output import index_note
 from shapetrace.report.index.view import names_of, relative
-from shapetrace.report.notes.earlier import notes_of_series, read_notes, read_text
-from shapetrace.report.notes.markers import StoredNote, parse
+from shapetrace.report.notes.earlier import notes_of_series, read_notes
+from shapetrace.report.notes.markers import StoredNote
 
 _HEADING = re.compile(r"^# (.+)", re.MULTILINE)
 
@@ -19,9 +20,8 @@ def sidebar_items(titles: dict[Path, str], folder: Path, base: str) -> list[dict
         link = "/".join(filter(None, [base.strip("/"), relative(path, folder).removesuffix(".md")]))
         return {"text": _heading(note), "link": f"/{link}"}
 
-    index = folder / "index.md"
-    own = parse(read_text(index)) if index.is_file() else None
-    items = [item(index, own)] if own else []
+    own = index_note(folder)
+    items = [item(folder / "index.md", own)] if own else []
     for trace, name in names_of(titles, folder).items():
         notes = notes_of_series(read_notes(trace.with_name("notes")), "run") if trace.stem == "trace" else {}
         # A signpost has no title, and a copy has another name.

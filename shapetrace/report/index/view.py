@@ -190,8 +190,9 @@ class IndexView:
     def _dead(self, entry: Entry) -> Cell:
         if entry.dead is None:
             return Cell(self.say.text("index.not_measured"))
-        dead, total = entry.dead
-        return Cell(self.say.text("index.dead_of", dead=dead, total=total), dead, "dead" if dead else "")
+        dead, total, is_one_step = entry.dead
+        text = self.say.text("index.dead_in_step" if is_one_step else "index.dead_of", dead=dead, total=total)
+        return Cell(text, dead, "dead" if dead else "")
 
     @property
     def legend(self) -> list[Text]:
@@ -202,6 +203,7 @@ class IndexView:
             "about_axes": bool(verdicts),
             "about_unproven": any(each.verdict != "unknown" and not each.proven for each in verdicts),
             "about_dead": True,
+            "about_one_step": any(each.entry.dead and each.entry.dead.is_one_step for each in self.models),
         }
         return [self.say.text(f"index.{key}") for key, is_needed in needed.items() if is_needed]
 
