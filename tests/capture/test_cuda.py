@@ -180,3 +180,24 @@ def test_experiments_on_token_ids_tell_a_mask_that_is_off_by_one(dtype, diagonal
 
     trace = shapetrace.trace(attend, torch.randint(20, (2, 6)).to(DEVICE), axes={"ids": "B T"}, probe=True)
     assert trace.mixing("ids", "T").verdict == verdict
+
+
+def test_a_backward_pass_gives_autograds_gradients_and_leaves_no_mark():
+    model, x = fresh()
+    trace = shapetrace.trace(model, x, backward=lambda y: y.square().sum())
+    assert all(weight.grad is None for weight in model.parameters()) and model.norm.num_batches_tracked == 0
+    model(x).square().sum().backward()
+    for path, weight in model.named_parameters():
+        torch.testing.assert_close(torch.tensor(trace.gradients[path].values), weight.grad.cpu())
+    if DEVICE != "mps":  # it has no float64
+        assert [path for path, each in trace.gradients.items() if each.status == "zero"] == ["conv.bias"]
+
+
+def test_a_scaled_backward_pass_is_observed_on_the_devices_thread():
+    model, x = fresh()
+    scaler = torch.amp.GradScaler(DEVICE, init_scale=128.0)
+    with shapetrace.record(model) as recording:
+        scaler.scale(model(x).square().sum()).backward()
+    assert (recording.trace.run.backward.scale, recording.trace.run.backward.passes) == (128, 1)
+    for path, weight in model.named_parameters():
+        assert recording.trace.gradients[path].norm == pytest.approx(weight.grad.norm().item() / 128)

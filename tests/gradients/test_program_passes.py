@@ -235,6 +235,11 @@ def test_a_script_that_does_not_train(body, watched):
     assert trace.run.backward.missing == "not_seen" and len(trace.outputs) == 1
 
 
+def test_a_frozen_model(watched):
+    trace = watched("model.requires_grad_(False)(batches)", "--backward")
+    assert trace.run.backward.missing == "no_gradient" and set(statuses(trace).values()) == {"frozen"}
+
+
 def test_without_the_option_there_are_no_gradients(watched):
     assert watched(SCRIPTS["plain"]).run.backward is None
 

@@ -32,6 +32,11 @@ ZERO = {
         lambda: layers(lambda m, x: checkpoint(in_float32, m, x, use_reentrant=False), "qkv"),
         {"k.bias": "softmax"},
     ),
+    "beside a recurrent layer": (
+        lambda: Net(lambda m, x: normalised(m.a(m.rnn(x)[0])), rnn=nn.LSTM(4, 4), a=nn.Linear(4, 4)),
+        {"a.bias": "batch_norm"},
+    ),
+    "writes its input": (lambda: layers(lambda m, x: attention(m, x.mul_(2)), "qkv"), {"k.bias": "softmax"}),
     "two causes": (
         lambda: layers(
             lambda m, x: normalised(F.scaled_dot_product_attention(m.q(x), m.k(x), m.v(x))), "qkv"

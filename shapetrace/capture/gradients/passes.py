@@ -16,6 +16,9 @@ from shapetrace.records.gradients import NonFinite
 Gradients = Sequence[torch.Tensor | None]
 Cut = Callable[[torch.Tensor], torch.Tensor]
 
+# Older torch does not tell.
+_is_graph_retained = getattr(torch._C._autograd, "_get_current_graph_task_keep_graph", lambda: True)
+
 
 def is_in_backward() -> bool:
     return torch._C._current_graph_task_id() != -1
@@ -157,4 +160,4 @@ class ProgramPasses(Passes):
         return True
 
     def _may_come_again(self) -> bool:
-        return torch._C._autograd._get_current_graph_task_keep_graph()
+        return _is_graph_retained()

@@ -21,9 +21,10 @@ _WORK_WITHOUT_PROBE = SPARE_WORK // 8
 def updates_by_position(
     run: Run, backward: Backward, result: Any, observer: GradientObserver, probe: bool
 ) -> list[AxisUpdates]:
-    """For the axes of the first output that has a gradient and is no scalar, as far as the budget goes."""
+    """For the axes of the first output that the loss reaches and that is no scalar, within a budget."""
     outputs, places = outputs_of(result)
-    place = next((p for p in places if outputs[p].requires_grad and outputs[p].numel() > 1), None)
+    reached = {each.tensor for each in backward.gradients}
+    place = next((p for p in places if run.outputs[p] in reached and outputs[p].numel() > 1), None)
     trained = [place for place, each in enumerate(backward.parameters) if each.status == "trained"]
     passes = (SPARE_WORK if probe else _WORK_WITHOUT_PROBE) // work_of(run, is_bare=True)
     if place is None or not trained or passes < 2 or backward.non_finite or not is_dense(outputs[place]):

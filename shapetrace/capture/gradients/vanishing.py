@@ -40,16 +40,15 @@ def find_cancellations(run: Run, backward: Backward, record: Callable[[Collectio
             _locate(run, backward, places, set(range(len(run.tensors))) - set(_unchanged(run, still, nudged)))
 
 
-def mark_noise(run: Run, backward: Backward, small: float) -> None:
-    """Mark the small gradients of tensors that depend on no parameters but those with the status `zero`."""
+def mark_noise(run: Run, backward: Backward, real: Container[int]) -> None:
+    """Mark the gradients that are not `real`, of tensors that depend only on `zero` parameters."""
     marks = {"zero": 1, "trained": 2}
     seeds = {place: marks.get(each.status, 0) for place, each in enumerate(backward.parameters)}
     owners = _spread(run, seeds, range(len(run.tensors)))
     for each in backward.gradients:
-        if owners[each.tensor] == marks["zero"] and each.norm is not None:
-            each.zero = (
-                "any_weights" if each.norm <= small or run.tensors[each.tensor].kind == "parameter" else None
-            )
+        is_noise = each.tensor not in real or run.tensors[each.tensor].kind == "parameter"
+        if owners[each.tensor] == marks["zero"] and each.norm is not None and is_noise:
+            each.zero = "any_weights"
 
 
 def _locate(run: Run, backward: Backward, places: list[int], passing: Container[int]) -> None:
@@ -57,7 +56,7 @@ def _locate(run: Run, backward: Backward, places: list[int], passing: Container[
     with_gradient = {each.tensor for each in backward.gradients}.union(backward.unknown)
     passing = {tensor for tensor in with_gradient if tensor in passing}
     owners = _spread(run, {place: 1 << bit for bit, place in enumerate(places)}, passing)
-    left = ~_union(owners, run.outputs)  # what reaches an output vanishes in the loss
+    left = ~_union(owners, backward.starts or run.outputs)  # what reaches an output vanishes in the loss
     for op in reversed(run.ops):
         results = with_gradient.intersection(op.outputs)
         if results and passing.isdisjoint(results) and (ending := left & _union(owners, op.reads)):

@@ -18,32 +18,33 @@ from shapetrace.records.gradients import Backward
 from shapetrace.records.schema import Run
 
 _SHIFTED, _REDRAWN = Draw(10), Draw(20, is_new=True)
-_SUSPECT_BELOW = {"float16": 3e-2, "bfloat16": 1e-1}  # of the largest norm, by the run's coarsest type
-_SUSPECT_IN_FLOAT32 = 3e-4
+_DROPS = {"float16": 3e-2, "bfloat16": 1e-1}  # to this share, by the run's coarsest type
+_DROP_IN_FLOAT32 = 1e-4
 _NOISE_BELOW = 1e-9  # of the loss, in float64
 _REPEATS_WITHIN = 1e-3  # a real gradient is the same after a jitter, to this share
 _WORK_PER_WEIGHT = 10  # for drawing it
+_MOST_WEIGHTS = 1 << 27  # their twins and gradients take 2 GiB
 _RUNS = 4  # as many as a verdict usually takes
 
 
 def explain_zeros(run: Run, backward: Backward, runs: Float64Runs) -> None:
     """Give parameters the status `zero` where that is certain, and say where their gradients vanish."""
-    dtypes = {tensor.dtype for tensor in run.tensors}
-    share = max((_SUSPECT_BELOW.get(dtype, _SUSPECT_IN_FLOAT32) for dtype in dtypes), default=0.0)
-    small = share * max((each.norm or 0.0 for each in backward.gradients), default=0.0)
-    norms = {
-        place: each.norm
+    real = _surely_real(run, backward)
+    measured = {
+        place: each
         for place, each in enumerate(backward.parameters)
         if each.norm is not None and 0 not in run.parameters[place].shape
     }
-    if all(norm > small for norm in norms.values()):
+    # A parameter that no op reads is the loss function's own affair, unless its gradient is exactly zero.
+    if all(each.tensor in real or (each.tensor is None and each.norm) for each in measured.values()):
         backward.is_zero_tested = True
         return
-    drawing = _WORK_PER_WEIGHT * sum(math.prod(each.shape) for each in run.parameters)
-    budget = Budget(WORK)
-    if not (can_keep_all_results(run) and budget.spend(_RUNS * (drawing + 3 * work_of(run, is_bare=True)))):
+    weights = sum(math.prod(each.shape) for each in run.parameters)
+    drawing = _WORK_PER_WEIGHT * weights
+    is_affordable = _RUNS * (drawing + 3 * work_of(run, is_bare=True)) <= WORK
+    if not (is_affordable and weights <= _MOST_WEIGHTS and can_keep_all_results(run)):
         return
-    test = _ZeroTest(runs, list(norms))  # all of them, since that costs no more runs
+    test = _ZeroTest(runs, list(measured))  # all of them, since that costs no more runs
     zeros = test.zero_at_any_weights(any(op.escapes for op in run.ops))
     backward.is_zero_tested = zeros is not None
     for place in test.real_when_shifted:
@@ -56,13 +57,26 @@ def explain_zeros(run: Run, backward: Backward, runs: Float64Runs) -> None:
         parameter.status, parameter.zero, parameter.vanishes_at = "zero", "any_weights", None
     for axis in backward.updates:  # noise is no update
         axis.parameters = [sorted(set(found).difference(zeros)) for found in axis.parameters]
-    mark_noise(run, backward, small)
+    mark_noise(run, backward, real)
     recordings, work = Budget(WORK // 2), drawing + work_of(run, is_bare=False)
 
     def record(nudged: Collection[int]) -> Run | None:
         return runs.record(_SHIFTED._replace(nudged=nudged)) if recordings.spend(work) else None
 
     find_cancellations(run, backward, record)
+
+
+def _surely_real(run: Run, backward: Backward) -> set[int]:
+    """The tensors whose gradient is large, or has only faded. Noise begins with a steep drop at one op."""
+    dtypes = {tensor.dtype for tensor in run.tensors}
+    share = max((_DROPS.get(dtype, _DROP_IN_FLOAT32) for dtype in dtypes), default=0.0)
+    norms = {each.tensor: each.norm for each in backward.gradients if each.norm is not None}
+    large = share * max(norms.values(), default=0.0)
+    reached = {tensor for tensor, norm in norms.items() if norm > large}
+    for op in reversed(run.ops):
+        if given := [norms[result] for result in op.outputs if result in reached]:
+            reached.update(operand for operand in op.reads if norms.get(operand, 0) > share * min(given))
+    return reached
 
 
 class _ZeroTest:

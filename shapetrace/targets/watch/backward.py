@@ -9,7 +9,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from shapetrace.capture.gradients.observer import GradientObserver
 from shapetrace.capture.gradients.passes import is_in_backward
-from shapetrace.capture.gradients.summary import of_program
+from shapetrace.capture.gradients.summary import fill_in, of_program
 from shapetrace.records.gradients import Backward
 from shapetrace.records.schema import Run
 from shapetrace.targets.watch.wrappers import uncompiled
@@ -41,9 +41,13 @@ class AwaitedBackward:
     def close(self) -> None:
         self._is_closed = True
         self._hooks.close()
-        self._run.backward = of_program(self._run, self._observer) or Backward(
-            "program", "model_raised" if self._run.error else "not_seen"
-        )
+        run, observer = self._run, self._observer
+        if run.error:
+            run.backward = Backward("program", "model_raised")
+        elif observer.sums.keys().isdisjoint(run.outputs) and not observer.passes.through_model:
+            run.backward = fill_in(Backward("program", "no_gradient"), run, observer)
+        else:
+            run.backward = of_program(run, observer) or Backward("program", "not_seen")
         self._observer.close()
 
     def _before_call(self, module: nn.Module, args: Any) -> None:

@@ -228,9 +228,9 @@ class _Watcher:
             try:
                 with settings.observing(), recorder:
                     result = method(module, *args, **kwargs)
-            except UsageError:
-                raise
             except Exception as error:
+                if isinstance(error, UsageError) or not trace.error:
+                    raise
                 self.model_error = error
                 for warning in withheld_message(trace, error):
                     self._warn(warning)
@@ -249,6 +249,7 @@ class _Watcher:
         elif watch.backward:
             trace.run.backward = Backward("program", "not_seen")
             if not self.model_error:  # as in validation. A later call with gradients takes its place
+                self._warn(f"Call {self.calls} ran without gradients. Waiting for one with them.")
                 self.has_recorded = False
                 self._patch_classes()
                 return result
