@@ -113,19 +113,20 @@ def _compiles_to(
 ) -> bool:
     compiled: list[CodeType] = []
     names = set(filter(str.isidentifier, _names(code)))
-    modules = {name for name in names if issubclass(type(namespace.get(name)), ModuleType)}
-    for imported in _imported_names(modules, "".join(lines)):
+    for imported in _imported_names(names, namespace, lines):
         compiled = _compile(tree, code, imported & names)
         if any(_is_identical(each, code) for each in compiled):
             return True
     return any(_is_instrumented(each, code, tree) for each in compiled)
 
 
-def _imported_names(modules: set[str], file_text: str) -> Iterator[set[str]]:
+def _imported_names(names: set[str], namespace: Mapping[str, object], lines: list[str]) -> Iterator[set[str]]:
     """`a.f()` compiles differently if the file imports `a`. These are the possibilities, cheapest first."""
-    yield modules | _words_of_imports(file_text)
+    modules = {name for name in names if issubclass(type(namespace.get(name)), ModuleType)}
+    yield modules
+    yield modules | _words_of_imports("".join(lines))
     yield set()  # a notebook compiles each statement by itself
-    yield _imported_by(file_text)
+    yield _imported_by("".join(lines))
 
 
 @lru_cache(maxsize=16)

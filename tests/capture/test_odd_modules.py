@@ -212,3 +212,45 @@ def test_a_view_without_memory_of_its_own_is_not_read():
     run = shapetrace.trace(lambda x: torch.func.functionalize(lambda y: (y * 2)[1:] + 1)(x), X).run
     [view] = [run.tensors[op.outputs[0]] for op in run.ops if op.name == "getitem"]
     assert view.shape == (1, 3) and view.values is None
+
+
+def test_a_module_may_call_its_methods_before_it_is_initialised():
+    class Early(nn.Module):
+        def __init__(self):
+            self.check()
+            super().__init__()
+
+        def check(self):
+            pass
+
+        def forward(self, x):
+            return x + 1
+
+    assert [op.name for op in shapetrace.trace(lambda x: Early()(x), X).run.ops] == ["add"]
+
+
+def test_logging_by_lightning_is_left_out():
+    logged = []
+
+    class LightningModule(nn.Module):
+        def log(self, name, value):
+            logged.append(value.mean())
+
+        def forward(self, x):
+            self.log("loss", x)
+            return x + 1
+
+    LightningModule.log.__code__ = LightningModule.log.__code__.replace(co_qualname="LightningModule.log")
+    assert [op.name for op in shapetrace.trace(LightningModule(), X).run.ops] == ["add"] and logged
+
+
+def test_a_generator_that_is_left_unfinished_has_not_raised():
+    class Output:
+        def __post_init__(self):
+            return all(each for each in (None, False, True))
+
+    def model(x):
+        Output().__post_init__()
+        return x + 1
+
+    assert [call.name for call in shapetrace.trace(model, X).run.calls] == ["model"]

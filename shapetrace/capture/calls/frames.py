@@ -24,6 +24,7 @@ from shapetrace.capture.encoding import GLANCE, WHOLE
 from shapetrace.capture.fused_attention import FusedAttention, Tracer
 from shapetrace.capture.tensors.table import TensorTable
 from shapetrace.capture.undo import Undo
+from shapetrace.source.safe_getattr import own_attributes
 
 Finish = Callable[[Any, BaseException | None], None]
 
@@ -97,6 +98,8 @@ class FrameTracer:
                 return self._pause_until_return(frame, lambda *_: self._leaves.initialised(module))
             case Role.IMPORT:
                 return self._pause_until_return(frame, lambda *_: self._stance.hold())
+            case Role.LOGGING:
+                return self._pause_until_return(frame, lambda *_: None)
             case Role.SWAP:
                 return self._pause_until_return(
                     frame, self._leaves.swap_begins(*info.arguments(frame.f_locals).values())
@@ -182,6 +185,8 @@ class FrameTracer:
         stack, variables, function = self._stack, frame.f_locals, info.code.co_name
         receiver = variables.get(info.receiver) if info.receiver else None
         module = receiver if issubclass(type(receiver), nn.Module) else None
+        if module is not None and "_modules" not in own_attributes(module):  # its constructor has only begun
+            return None
         is_method = module is not None and self._index.is_method(module, info)
         if not is_method and info.receiver != "self":  # a plain function that is given a module
             module = None

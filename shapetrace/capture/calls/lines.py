@@ -1,6 +1,7 @@
 """Follows a frame of the model's own code: the lines that it runs, what they assign and what they test."""
 
 import dis
+import inspect
 from types import FrameType
 from typing import Any
 
@@ -15,11 +16,14 @@ from shapetrace.records.schema import Call
 from shapetrace.source.safe_getattr import MISSING, item_of, peek
 
 _RETURNS = {dis.opmap[name] for name in ("RETURN_VALUE", "RETURN_CONST") if name in dis.opmap}
+_PAUSES = {dis.opmap["YIELD_VALUE"], dis.opmap["RESUME"]}  # where a generator stands when it is closed
 
 
 def is_unwinding(frame: FrameType) -> bool:
     """At a frame's "return" event: whether an exception is what ends it."""
-    return frame.f_code.co_code[frame.f_lasti] not in _RETURNS
+    code = frame.f_code
+    opcode = code.co_code[frame.f_lasti]
+    return opcode not in _RETURNS and not (opcode in _PAUSES and code.co_flags & inspect.CO_GENERATOR)
 
 
 class LineTracer:

@@ -24,6 +24,7 @@ class Role(enum.Enum):
     EINOPS = enum.auto()  # recorded as one op
     LAZY_INIT = enum.auto()  # not recorded, and not undone
     IMPORT = enum.auto()  # not recorded, since it happens only in a process's first run
+    LOGGING = enum.auto()  # a training framework's bookkeeping, which is not recorded
     SWAP = enum.auto()  # torch.utils.swap_tensors
     NEW_THREAD = enum.auto()  # hands work to another thread
     MARK_DIRTY = enum.auto()  # in a custom autograd function; torch then counts its write once more
@@ -87,6 +88,8 @@ def role_of(code: CodeType, module: str) -> Role:
         return Role.IMPORT
     if name in _STARTS_THREAD and file.startswith(_STDLIB):
         return Role.NEW_THREAD
+    if name in ("LightningModule.log", "LightningModule.log_dict"):
+        return Role.LOGGING
     if package == "einops" and name in _EINOPS:
         return Role.EINOPS
     if (
