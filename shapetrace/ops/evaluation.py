@@ -170,12 +170,16 @@ class _Grid:
                 continue
             index, is_known = self.evaluate(expr)
             varying.append(index)
+            if type(expr) is Index and expr.size <= size:  # most others, and they cannot lie outside
+                inside.append(index)
+                continue
             _joint_shape(*varying)
             if is_known is not np.True_:
                 known = known & is_known
             inside.append(np.minimum(np.maximum(index, 0), size - 1).astype(np.intp))
             if not (is_inside := inside[-1] == index).all():
                 known = known & is_inside
+        _joint_shape(*varying)
         return array[tuple(inside)], known
 
     def _apply(self, node: Apply, function: Callable[..., Any]) -> tuple[Any, Any]:

@@ -110,7 +110,7 @@ class Op(Record):
     def reads(self) -> tuple[int, ...]:
         if not self.unread:
             return self.inputs
-        return tuple(tensor for place, tensor in enumerate(self.inputs) if place not in self.unread)
+        return tuple([tensor for place, tensor in enumerate(self.inputs) if place not in self.unread])
 
 
 class Source(Record):

@@ -103,7 +103,9 @@ class TreeBuilder:
         form: Form = "layer" if (has_weights and family != "elementwise") or family in _OWN_BOX else "formula"
         if family in ("norm", "activation", "dropout"):
             form = "norm" if family == "norm" else "activation"
-        kernels = [self.run.tensors[tensor].shape[2:] for tensor in op.inputs[1:2] if family == "conv"]
+        kernels = (
+            [self.run.tensors[tensor].shape[2:] for tensor in op.inputs[1:2]] if family == "conv" else ()
+        )
         key = self._key(op.name, op.span, *kernels)
         self._op_keys[op.id] = None if family in MOVES else key
         return Component(form, key, [Occurrence([op.id])])

@@ -46,12 +46,12 @@ class Dataflow:
     def influence(self) -> Influence:
         return influence_in(self.tree)
 
-    def _direct(self, vertex: Vertex) -> list[Vertex]:
+    def _direct(self, vertex: Vertex) -> tuple[Vertex, ...]:
         if vertex < 0:
-            return list(self.run.ops[~vertex].reads) if ~vertex < len(self.run.ops) else []
+            return self.run.ops[~vertex].reads if ~vertex < len(self.run.ops) else ()
         tensor = self.run.tensors[vertex]
-        makers = tensor.writes if tensor.op is None else (*tensor.writes, tensor.op)
-        return [*tensor.sources, *map(invert, makers)]
+        earlier = (*tensor.sources, *map(invert, tensor.writes)) if tensor.writes else tensor.sources
+        return earlier if tensor.op is None else (*earlier, ~tensor.op)
 
     def _through_python(self, vertex: Vertex) -> list[Vertex]:
         if vertex >= 0:
@@ -60,8 +60,7 @@ class Dataflow:
         return [~source for source in sorted(table[~vertex])] if ~vertex in table else []
 
     def parents(self, vertex: Vertex) -> list[Vertex]:
-        direct = self._direct(vertex)
-        return direct + self._through_python(vertex) if vertex < 0 else direct
+        return [*self._direct(vertex), *self._through_python(vertex)]
 
     @cached_property
     def choosers(self) -> list[Vertex]:

@@ -2,7 +2,7 @@
 
 import ast
 from bisect import bisect_right
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from functools import cached_property
 from itertools import groupby
@@ -78,16 +78,19 @@ class Body:
         self.entries: list[Entry] = []
         self._changing: dict[int, set[str]] = {}
         self._items = outline.tree.invocations[call.id]
-        self._nodes = [self.function.node_at(item.span) if self.function else None for item in self._items]
-        around = {node: self._loops_around(node) for node in set(self._nodes)}
+        at_span = {item.span: item for item in self._items}  # a loop has many at each
+        nodes = {span: self.function.node_at(span) if self.function else None for span in at_span}
+        self._nodes = [nodes[item.span] for item in self._items]
+        around = {node: self._loops_around(node) for node in nodes.values()}
         self._loops = [around[node] for node in self._nodes]
         self._iterations = Iterations(self.function, call)
         self._add(list(range(len(self._items))), 0, (), ())
         self.returned = list(dict.fromkeys(tensors_in(call.result)))
         self._add_updates(updates)
         self.variables = variables_in(call)
+        names = {span: kept_as(self.run, item) for span, item in at_span.items()}
         for item in self._items:
-            if len(results := results_of(item)) == 1 and (name := kept_as(self.run, item)):
+            if (name := names[item.span]) and len(results := results_of(item)) == 1:
                 known = self.variables.get(results[0])
                 self.variables[results[0]] = known if known and not known.places else Variable(name)
         self.variables = dict(returned_by(call)) | self.variables
@@ -136,7 +139,7 @@ class Body:
         def loop_at_depth(step: int) -> scopes.Loop | None:
             return self._loops[step][depth] if depth < len(self._loops[step]) else None
 
-        places = Counter[Hashable]()
+        places: dict[Hashable, int] = defaultdict(int)
         for node, stretch in groupby(steps, loop_at_depth):
             if node is not None:
                 places[node] += 1

@@ -1,7 +1,7 @@
 """The checked equations of a page's calls, for the report and for `Trace.equations`."""
 
 import warnings
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -49,12 +49,19 @@ class _Pairing:
         self.call, self._first, self._own = own.call, first, own
 
     @cached_property
-    def tensors(self) -> dict[int, int]:
-        return dict(zip(self._first.tensors, self._own.tensors))
+    def tensors(self) -> Mapping[int, int]:
+        return _Same() if self._own is self._first else dict(zip(self._first.tensors, self._own.tensors))
 
     @cached_property
-    def ops(self) -> dict[int, int]:
-        return dict(zip(self._first.ops, self._own.ops))
+    def ops(self) -> Mapping[int, int]:
+        return _Same() if self._own is self._first else dict(zip(self._first.ops, self._own.ops))
+
+
+class _Same(dict[int, int]):
+    """Pairs each id with itself."""
+
+    def __missing__(self, id: int) -> int:
+        return id
 
 
 class _Wiring(Struct):
@@ -85,7 +92,7 @@ class Equations:
     def _derived(self, calls: Sequence[Call]) -> Iterable[list[tuple[Derived, _Pairing]]]:
         """For each distinct equation, the calls that have it."""
         alike: dict[Hashable, list[_Wiring]] = {}
-        for wiring in map(self._wiring_of, calls):
+        for wiring in map(self._wiring_of, calls) if calls[1:] else [_Wiring(calls[0], None, [], [])]:
             alike.setdefault(wiring.key, []).append(wiring)
         uses: dict[Hashable, list[tuple[Derived, _Pairing]]] = {}
         for wirings in alike.values():

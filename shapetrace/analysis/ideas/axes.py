@@ -128,12 +128,11 @@ def _age(term: Term) -> int:
 def _read(term: Term, arg: int, index: Index, step: int, size: int) -> list[Axis]:
     if type(term.form.args[arg]) is not Link:
         return []
-    source = term.args[arg]
-    return [
-        Axis(source, place, gap, min(count, source.shape[place]))
-        for place, gap, count in term.form.stretches(arg, index, step, size)
-        if source.shape[place] > 1
-    ]
+    source, found = term.args[arg], []
+    for place, gap, count in term.form.stretches(arg, index, step, size):
+        if (length := source.shape[place]) > 1:
+            found.append(Axis(source, place, gap, count if count < length else length))
+    return found
 
 
 def axis(term: Term, place: int) -> Axis:
@@ -176,7 +175,7 @@ def carried(axes: Iterable[Axis], path: Sequence[Term]) -> list[Axis]:
     """What axes of the first term of a path were in its last. Each term is an argument of the one before."""
     found = list(axes)
     for term, source in pairwise(path):
-        arg = next(arg for arg, given in enumerate(term.args) if given is source)
+        arg = term.args.index(source)
         found = [earlier for each in found for earlier in each.back(arg)]
     return found
 

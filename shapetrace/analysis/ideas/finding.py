@@ -60,10 +60,10 @@ def _ops_between(graph: TermGraph, inputs: Sequence[Term], stages: Iterable[Term
         sources: dict[int, Iterable[int]] = {}
         for tensor in waiting:
             if tensor not in reached:
-                term, record = graph.of(tensor), tensors[tensor]
-                reached[tensor] = term in inputs
-                if not reached[tensor] and term.op >= floor:
-                    sources[tensor] = graph.sources_of(record)
+                term = graph.of(tensor)
+                reached[tensor] = is_input = term in inputs
+                if not is_input and term.op >= floor:
+                    sources[tensor] = graph.sources_of(tensors[tensor])
                     waiting += sources[tensor]
         ops, others = set[int](), []
         for tensor in sorted(sources):

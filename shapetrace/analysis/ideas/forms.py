@@ -75,11 +75,11 @@ class Form:
     over: tuple[Index, ...] = ()  # what it sums or takes a function along
     at: Position = ()  # where each of `over` stands in the result, if it keeps them as softmax does
     is_pointwise: bool = False
-    _stretches: dict[tuple[int, Index, int, int], tuple[Stretch, ...]] = field(default_factory=dict)
+    _stretches: dict[tuple[int, Index, int, int], list[Stretch]] = field(default_factory=dict)
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
-        return tuple(index.size for index in self.position)
+        return tuple([index.size for index in self.position])
 
     @cached_property
     def starts(self) -> list[Any]:
@@ -87,23 +87,23 @@ class Form:
         first = dict.fromkeys((*self.position, *self.over), 0)
         return [substitute(at, first) for at in self.args[0].position]
 
-    def stretches(self, arg: int, index: Index, step: int, size: int) -> tuple[Stretch, ...]:
+    def stretches(self, arg: int, index: Index, step: int, size: int) -> list[Stretch]:
         """The cells of an argument that are read while one index takes `size` values, `step` apart."""
         key = arg, index, step, size
-        if key not in self._stretches:
-            running = {index, *(bound for bound, at in zip(self.over, self.at) if at is index)}
-            covered = (_covered(at, running, step, size) for at in self.args[arg].position)
-            self._stretches[key] = tuple(
+        if (found := self._stretches.get(key)) is None:
+            running = {index, *[bound for bound, at in zip(self.over, self.at) if at is index]}
+            covered = [_covered(at, running, step, size) for at in self.args[arg].position]
+            found = self._stretches[key] = [
                 (axis, gap, min(count, size)) for axis, (gap, count) in enumerate(covered) if count > 1
-            )
-        return self._stretches[key]
+            ]
+        return found
 
 
 def _covered(at: Expr, running: set[Index], step: int, size: int) -> tuple[int, int]:
     """The step between the values of arithmetic on indices, and their count, while only some indices run."""
     match at:
-        case Index() if at in running:
-            return step, size
+        case Index():
+            return (step, size) if at in running else (1, 1)
         case Affine(terms):
             each = [(abs(factor), *_covered(term, running, step, size)) for term, factor in terms]
             gaps = [factor * gap for factor, gap, count in each if count > 1]

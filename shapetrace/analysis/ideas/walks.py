@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
-from shapetrace.analysis.ideas.axes import Axis, along, axes_of
+from shapetrace.analysis.ideas.axes import Axis, along, axes_of, axis
 from shapetrace.analysis.ideas.terms import Term
 
 Test = Callable[[Term], bool]
@@ -169,10 +169,13 @@ def one_slice(term: Term) -> tuple[Axis, int] | None:
     """An axis of its argument and a position on it, if the term is all that lies there."""
     if not is_move(term) or term.form.family not in ("index", "split"):
         return None
-    kept = {read.place for own in axes_of(term) for read in own.back(0)}
-    match [own for own in axes_of(term.args[0]) if own.place not in kept]:
-        case [own] if term.count * own.size == term.args[0].count:
-            return own, term.form.starts[own.place]
+    memo, key, source = term.graph.memo, ("slice", term.form), term.args[0]
+    if key not in memo:
+        kept = {read.place for own in axes_of(term) for read in own.back(0)}
+        memo[key] = [own.place for own in axes_of(source) if own.place not in kept]
+    match memo[key]:
+        case [place] if term.count * source.shape[place] == source.count:
+            return axis(source, place), term.form.starts[place]
     return None
 
 
@@ -201,7 +204,7 @@ class Projection(NamedTuple):
 
     @property
     def made(self) -> list[Axis]:
-        return [axis for axis in axes_of(self.product) if not axis.back(self.arg)]
+        return [own for own in axes_of(self.product) if not own.back(self.arg)]
 
     @property
     def is_pointwise(self) -> bool:

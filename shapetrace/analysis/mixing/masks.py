@@ -207,7 +207,7 @@ class Masks:
                 if any(((array == 0) | (array == -inf)).any() for array in arrays.values()):
                     masked = rewrite(rule.formula.value, lambda node: self._discarding(node, arrays))
                     accesses = [access for access in accesses_in(masked) if access.tensor.id >= 0]
-                if settle:
+                if settle and any(access.steers or access.guards for access in accesses):
                     accesses = [self._settled_access(access, arrays) for access in accesses]
             self._accesses[key] = accesses
         return self._accesses[key]

@@ -93,7 +93,7 @@ class Structure:
         masks = self.masks_apart_from(tensor)
         labels: dict[Vertex, Label] = {tensor: Label((axis,), positions.own)}
         get, passed, touched = labels.get, self._passed, masks.touched if masks else set()
-        limit = self._tables.cells + MAX_NEW_CELLS
+        everything, limit = positions.everything, self._tables.cells + MAX_NEW_CELLS
         for vertex in self._vertices_in(call):
             if vertex in labels:
                 continue
@@ -102,9 +102,9 @@ class Structure:
                 tables = (
                     masks and not touched.isdisjoint(origin.read) and tuple(map(masks.table, origin.read))
                 )
-                if (key := (rule, given, tables, length)) not in passed and self._tables.cells < limit:
-                    passed[key] = self._through(positions, rule, origin, labels, masks)
-                label = passed.get(key, positions.everything)
+                label = passed.get(key := (rule, given, tables, length), everything)
+                if label is everything and key not in passed and self._tables.cells < limit:
+                    label = passed[key] = self._through(positions, rule, origin, labels, masks)
             if origin.whole or origin.steering:
                 label = _with_others(positions, label, origin, get)
             if label:
@@ -160,8 +160,8 @@ class Spread:
         seen = set(found)
         for vertex in found:
             for parent in origins[vertex].parents:
-                if parent not in seen:
+                if parent not in seen and (label := labels.get(parent)):
                     seen.add(parent)
-                    if parent in labels and holds(labels[parent].table):
+                    if holds(label.table):
                         found.append(parent)
         return min((op for vertex in found if (op := origins[vertex].op) is not None), default=None)

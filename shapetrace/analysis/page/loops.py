@@ -155,6 +155,5 @@ def fold_loops(steps: CallSteps, outline: Outline) -> Block:
     block = _Folder(steps, outline).fold(steps.all, 0)
     for number, node in enumerate(nodes_in(block), 1):
         node.number = number
-        first = outline.key(node.step.item)
-        node.varies = any(outline.key(step.item) != first for step in node.steps[1:])
+        node.varies = len(node.steps) > 1 and len({outline.key(step.item) for step in node.steps}) > 1
     return block
