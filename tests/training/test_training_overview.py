@@ -1,12 +1,13 @@
 """The overview's section on training, its findings, and the notes."""
 
+import re
 import subprocess
 import sys
 
 import pytest
 import torch
 from torch import nn
-from training_models import Frozen, Gan, LoneNorm, Lora, Moe, Nan, Stack, built, dlinear, squares, trained
+from training_models import Frozen, Gan, LoneNorm, Lora, Moe, Nan, Stack, Vq, built, dlinear, squares, trained
 
 import shapetrace
 from shapetrace.analysis.training.parameters import by_path, dead_parameters, gradients_by_block
@@ -59,6 +60,7 @@ def test_a_recorded_zero_is_claimed_for_this_step_alone():
     ("model", "names", "cause"),
     [
         (Gan, "generator", "stops at fake.detach()"),
+        (Vq, "quantiser.codebook.weight", "stops at (q - z).detach()"),
         (Frozen, "teacher", "stops at self.teacher(x)"),
         (Frozen, "gain", "goes through Python"),
         (Frozen, "spare", "took no part"),
@@ -67,7 +69,7 @@ def test_a_recorded_zero_is_claimed_for_this_step_alone():
 )
 def test_parameters_that_the_loss_never_reaches_are_told_once_with_the_cause(model, names, cause):
     texts = [str(finding.text) for finding in Report(trained(model).run).overview.findings]
-    (text,) = [text for text in texts if f": {names}" in text]
+    (text,) = [text for text in texts if re.search(rf"(:|parameter) {names}", text)]
     assert text.startswith("The loss never reaches") and cause in text
 
 

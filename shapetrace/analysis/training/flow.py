@@ -143,7 +143,7 @@ class GradientFlow:
     @cached_property
     def events(self) -> list[Event]:
         """In the order of their ops."""
-        events = {Event(stop.op, stop.reason if stop.tensor is None else "indices") for stop in self.stops}
+        events = {Event(stop.op, "indices" if stop.op in self._passing else stop.reason) for stop in self.stops}
         vanishing = (each.vanishes_at for each in self.backward.parameters)
         events.update(Event(op, "vanishes") for op in vanishing if op is not None)
         if (origin := self.backward.non_finite) and origin.op is not None:
@@ -181,7 +181,12 @@ class GradientFlow:
         def upstream(vertex: Vertex) -> list[Vertex]:
             return [each for each in self.dataflow.parents(vertex) if each not in self._reached]
 
-        return _spread({~stop.op: stop for stop in self.stops}, upstream)
+        # An index is meant to pass no gradient, so it is blamed only where nothing else is in the way.
+        of_indices, of_others = (
+            _spread({~stop.op: stop for stop in self.stops if (stop.reason == "index") == is_index}, upstream)
+            for is_index in (True, False)
+        )
+        return of_indices | of_others
 
     def stop_ahead_of(self, tensor: int) -> Stop | None:
         """The nearest that keeps the gradient from a tensor which got none."""

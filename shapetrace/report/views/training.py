@@ -46,7 +46,7 @@ class ParameterRow(Struct):
 def loss_line(backward: Backward, say: Wording) -> Text:
     """Which loss it was, or why there are no gradients."""
     if backward.missing:
-        error = Code(shortened(" ".join(backward.error.split()), 300))
+        error = Code(shortened(" ".join(backward.error.partition(" Hint: ")[0].split()), 300))
         return say.text(f"no_backward.{backward.missing}", error=error)
     key = "named_function" if backward.function else backward.loss
     sentences = [say.text(f"loss.{key}", name=Code(backward.function))]
