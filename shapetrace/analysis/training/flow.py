@@ -143,7 +143,9 @@ class GradientFlow:
     @cached_property
     def events(self) -> list[Event]:
         """In the order of their ops."""
-        events = {Event(stop.op, "indices" if stop.op in self._passing else stop.reason) for stop in self.stops}
+        events = {
+            Event(stop.op, "indices" if stop.op in self._passing else stop.reason) for stop in self.stops
+        }
         vanishing = (each.vanishes_at for each in self.backward.parameters)
         events.update(Event(op, "vanishes") for op in vanishing if op is not None)
         if (origin := self.backward.non_finite) and origin.op is not None:
@@ -196,6 +198,7 @@ class GradientFlow:
     def _origins(self) -> dict[int, Stop | None]:
         """The tensors that come from something trainable, with the stop that lies between, if any."""
         run, origins = self.run, dict[int, Stop | None]()
+        indices = {stop.tensor: stop for stop in self.backward.stops}
         for tensor in run.tensors:
             parameter = self.parameter_of(tensor.id)
             if tensor.id in self._reached or (parameter and parameter.status != "frozen"):
@@ -203,7 +206,10 @@ class GradientFlow:
                 continue
             ops = [op for op in (tensor.op, *tensor.writes) if op is not None]
             found = [origins[id] for id in tensor.sources if id in origins] + [
-                self._cuts.get(op) or origins[id] for op in ops for id in run.ops[op].reads if id in origins
+                self._cuts.get(op) or indices.get(tensor.id) or origins[id]
+                for op in ops
+                for id in run.ops[op].reads
+                if id in origins
             ]
             if found:
                 origins[tensor.id] = None if None in found else found[0]

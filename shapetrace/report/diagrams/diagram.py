@@ -31,7 +31,7 @@ INKS: dict[LineStyle, str] = {
 }
 LINE_INK, PAPER = "#7a8594", "#ffffff"
 ARROW_INKS = {"python": "#c2479b", "carried": "#d17d14"}
-FLOW_INKS = {"gradient": "#8a4fd0", "zero": "#8a4fd0", "not_finite": "#d23b3b", "blocked": "#a5adb8"}
+FLOW_INKS = {"gradient": "#a162f0", "zero": "#a162f0", "not_finite": "#d23b3b", "blocked": "#8d96a3"}
 FLOW_DASHES = {"zero": "2 3", "blocked": "6 4"}
 PAD_X, PAD_Y = 10, 5
 

@@ -1,13 +1,14 @@
 """What a note shows in its fenced blocks: source with shapes as comments, and a step's values."""
 
 import re
-from itertools import zip_longest
+from itertools import chain, repeat, zip_longest
 from textwrap import fill
 from typing import TYPE_CHECKING
 
 from rich.cells import cell_len
 
 from shapetrace.records.schema import Run
+from shapetrace.report.views.labels import shortened
 from shapetrace.report.views.listing import Listing, SourceLine
 from shapetrace.report.views.step import OperandView, StepView
 from shapetrace.report.views.stepper import worked_lines
@@ -22,6 +23,7 @@ _COLUMNS = 78  # what a code block holds in VitePress and Obsidian without scrol
 _GAP = "    "
 _CORNER_ROWS, _CORNER_COLUMNS = 3, 4  # of a tensor that cannot be shown whole anyway
 _MAX_GRIDS = 2  # on either side of a step
+_WIDEST_HEADING = 10  # of longer labels of columns, such as times, only the first and the last are given
 
 
 def _comments(line: SourceLine) -> list[str]:
@@ -79,11 +81,22 @@ def _grid_lines(grid: Grid | None, label: str) -> tuple[list[str], list[str]]:
         ["", *map(str, grid.columns[:columns])],
         *([str(label), *cells[:columns]] for label, cells in zip(grid.rows[:rows] or [""], grid.cells)),
     ]
-    widths = [max(map(len, column)) for column in zip(*table)]
+    names, legend = grid.column_labels[:columns], []
+    if any(cell_len(name) > _WIDEST_HEADING for name in names):
+        legend = [f"→ {' … '.join(dict.fromkeys(name for name in (names[0], names[-1]) if name))}"]
+    elif any(names):
+        table.insert(1, ["", *names])
+    if any(labels := grid.row_labels[:rows]):
+        for cells, name in zip(reversed(table), chain(reversed(labels), repeat(""))):
+            cells.insert(1, shortened(name, 20))
+    widths = [max(map(cell_len, column)) for column in zip(*table)]
     arrows = {"↓": grid.row_axis, "→": grid.column_axis}
     axes = "  ".join(f"{arrow} {axis}" for arrow, axis in arrows.items() if axis)
-    lines = ["  ".join(map(str.rjust, cells, widths)) for cells in table]
-    return [label + _caption(grid, rows, columns), *[axes] * bool(axes)], lines
+    lines = [
+        "  ".join(" " * (width - cell_len(cell)) + cell for cell, width in zip(cells, widths))
+        for cells in table
+    ]
+    return [label + _caption(grid, rows, columns), *[axes] * bool(axes), *legend], lines
 
 
 def _side_by_side(grids: list[list[str]]) -> list[list[str]]:
