@@ -7,6 +7,7 @@ from toys import toy
 from shapetrace.report.diagrams.diagram import Arrow, Box, Diagram, Frame, TextLine
 from shapetrace.report.diagrams.mermaid import to_mermaid
 from shapetrace.report.views.report import Report
+from shapetrace.targets import prepare
 
 RENDER = """async (source) => {
   document.body.innerHTML = (await mermaid.render("drawing", source)).svg;
@@ -46,10 +47,11 @@ def labels_of(diagram):
         (lambda: toy("dlinear"), "en"),
         (lambda: toy("dlinear", individual=True), "zh"),
         (lambda: toy("autoformer"), "zh"),
+        (lambda: prepare("autoformer-encoder", True).trace(backward=True), "en"),
         (awkward_trace, "en"),
         (broken_trace, "en"),
     ],
-    ids=["dlinear", "dlinear-individual", "autoformer", "awkward", "broken"],
+    ids=["dlinear", "dlinear-individual", "autoformer", "backward", "awkward", "broken"],
 )
 def test_every_diagram_renders_with_its_labels(labels_drawn, trace, lang):
     for diagram in Report(trace().run, lang).diagrams:

@@ -15,6 +15,7 @@ from shapetrace.analysis.phrases import Code
 from shapetrace.report.notes import markdown
 from shapetrace.report.typesetting.lines import for_markdown
 from shapetrace.report.wording import Text
+from shapetrace.targets import prepare
 
 TEXTS = awkward.TEXTS + awkward.scrambled(400)
 PLACES = {
@@ -23,7 +24,7 @@ PLACES = {
     "li": lambda text: f"- {markdown.prose(text)}\n\n<!-- -->",
     "td": lambda text: f"{markdown.header(['a'])}\n{markdown.row([markdown.prose(text)])}",
 }
-FOLDERS = ("dlinear", "autoformer", "awkward", "broken", "renumbered")
+FOLDERS = ("dlinear", "autoformer", "training", "awkward", "broken", "renumbered")
 AWKWARD_EQUATIONS = "# Names\n\n" + "\n\n".join(
     f"$$\n{for_markdown(latex_of(statement))}\n$$"
     for statement in [*STATEMENTS, *map(statement_with, [*awkward.TEXTS, *awkward.scrambled(60)])]
@@ -45,6 +46,7 @@ def site(tmp_path_factory):
     toy("autoformer-encoder").write(scratch / "renumbered", ["md"], focus="attn_layers.0.decomp1")
     toy("dlinear").write(scratch / "dlinear", ["md"])
     toy("autoformer").write(scratch / "autoformer", ["md"], "zh")
+    prepare("autoformer-encoder", True).trace(backward=True).write(scratch / "training", ["md"])
     awkward_trace().write(scratch / "awkward", ["md"])
     broken_trace().write(scratch / "broken", ["md"])
     for name in FOLDERS:

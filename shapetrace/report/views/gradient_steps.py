@@ -8,6 +8,7 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
+from shapetrace.analysis.axis_labels import AxisLabels
 from shapetrace.analysis.calls import ops_in
 from shapetrace.analysis.training.parameters import norm_of
 from shapetrace.records.gradients import Gradient
@@ -47,9 +48,9 @@ def _without_noise(gradient: Gradient, values: Values) -> Values:
 class GradientBook:
     """Collects panels until the budget is spent. In them the gradient of tensor `id` goes by `~id`."""
 
-    def __init__(self, words: GradientWords, budget: int = BUDGET) -> None:
+    def __init__(self, words: GradientWords, labels: AxisLabels | None) -> None:
         self._words, self._flow, self._run, self._say = words, words.flow, words.run, words.say
-        self._table = TensorTable(self._run, budget)
+        self._labels, self._table = labels, TensorTable(self._run, BUDGET, labels)
         self._panels: list[dict[str, Any]] = []
         self._notes: dict[Text, int] = {}
 
@@ -105,7 +106,7 @@ class GradientBook:
         if gradient is None or gradient.values is None or gradient.zero:
             return None
         record = replace(self._run.tensors[tensor], values=gradient.values)
-        return first_slice(record, scope, _precision)
+        return first_slice(record, scope, _precision, self._labels)
 
     def moment(self, step: StepGradients, values: dict[str, Any], scope: Run) -> dict[str, Any]:
         """The step's `notes` and `panel`. That opens at the same slice as the panel of its `values`."""

@@ -87,7 +87,7 @@ class TrainingViews:
         self._drawings: dict[str, list[BackwardDrawing]] = {}
 
     def book(self) -> GradientBook | None:
-        return GradientBook(self._words) if self.has_gradients else None
+        return GradientBook(self._words, self._analysed.labels) if self.has_gradients else None
 
     @cached_property
     def tally(self) -> Text:
@@ -156,7 +156,7 @@ class TrainingViews:
 
     @cached_property
     def updates(self) -> UpdatesView:
-        return updates_view(self._run, self._say)
+        return updates_view(self._run, self._say, self._analysed.labels)
 
     def drawings_of(self, variant: str) -> list[BackwardDrawing]:
         if variant not in self._drawings and self.has_gradients:

@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from msgspec import Struct
 
+from shapetrace.analysis.axis_labels import AxisLabels
 from shapetrace.analysis.phrases import Code, axis_name
 from shapetrace.records.gradients import AxisUpdates
 from shapetrace.records.schema import Run
@@ -44,12 +45,13 @@ def _by_positions(run: Run, updates: AxisUpdates) -> dict[tuple[bool, ...], list
     return dict(sorted(groups.items(), reverse=True))
 
 
-def _table(run: Run, updates: AxisUpdates, say: Wording) -> UpdatesTable:
+def _table(run: Run, updates: AxisUpdates, say: Wording, labels: AxisLabels | None) -> UpdatesTable:
     groups, axis = _by_positions(run, updates), _axis(run, updates, say)
     counts = {sum(pattern) for pattern in groups}
     kind = "shared" if counts == {len(updates.positions)} else "own" if counts == {1} else "mixed"
     claim = [say.text(f"updates.{kind}", axis=axis)]
-    if len(updates.positions) < (size := run.tensors[updates.tensor].shape[updates.axis]):
+    shape = run.tensors[updates.tensor].shape
+    if len(updates.positions) < (size := shape[updates.axis]):
         claim.append(say.text("updates.tried", count=len(updates.positions), size=size))
     shown = [
         (pattern[:_MAX_COLUMNS], paths) for pattern, paths in groups.items() if any(pattern[:_MAX_COLUMNS])
@@ -62,13 +64,14 @@ def _table(run: Run, updates: AxisUpdates, say: Wording) -> UpdatesTable:
         rows.append((label, [UPDATED if is_updated else UNTOUCHED for is_updated in pattern]))
     if len(groups) > len(rows) or len(updates.positions) > _MAX_COLUMNS:
         claim.append(say.text("updates.cut"))
-    positions = list(map(str, updates.positions[:_MAX_COLUMNS]))
+    titles = labels.along(updates.tensor, updates.axis, across=range(len(shape))) if labels else None
+    positions = [f"{at} {titles[at] if titles else ''}".strip() for at in updates.positions[:_MAX_COLUMNS]]
     return UpdatesTable(
         say.joined(claim, "diff.space"), say.text("updates.corner", axis=axis), positions, rows
     )
 
 
-def updates_view(run: Run, say: Wording) -> UpdatesView:
+def updates_view(run: Run, say: Wording, labels: AxisLabels | None = None) -> UpdatesView:
     """A table for each axis whose positions differ. If none do, for the last: mostly the channels."""
     known = [each for each in (run.backward.updates if run.backward else []) if any(each.parameters)]
     shown = [each for each in known if not all(map(all, _by_positions(run, each)))] or known[-1:]
@@ -76,6 +79,6 @@ def updates_view(run: Run, say: Wording) -> UpdatesView:
     is_whole = all(len(each.positions) == run.tensors[each.tensor].shape[each.axis] for each in others)
     axes = list(dict.fromkeys(_axis(run, each, say) for each in others))
     return UpdatesView(
-        [_table(run, each, say) for each in shown],
+        [_table(run, each, say, labels) for each in shown],
         say.text("updates.others" if is_whole else "updates.others_tried", axes=axes) if axes else Text(),
     )
