@@ -76,24 +76,33 @@ def _number(text: str, decimal: str) -> float:
     return float(re.sub(rf"[^-\deE{decimal}]", "", text.replace("−", "-")).replace(",", "."))
 
 
+def counts_rows(column: pd.Series) -> bool:
+    """Whether it runs from 0 or 1 in even steps, as an index or a clock in seconds does."""
+    if pd.to_numeric(column.iloc[0], errors="coerce") not in (0, 1):
+        return False
+    steps = np.diff(pd.to_numeric(column.astype(str), errors="coerce").to_numpy(float))
+    return bool(steps.size and steps[0] > 0 and np.allclose(steps, steps[0]))
+
+
 def dates_of(column: pd.Series, order: str | None) -> np.ndarray | None:
     """The dates as written, whatever their time zone. None if the column only counts the rows."""
     if column.isna().any():
         raise fault_at(column, column.isna(), "the date is missing. Fill it in, or remove the row.")
     texts = column.astype(str)
-    if texts.iloc[0] in ("0", "1") and pd.to_numeric(texts, errors="coerce").diff()[1:].eq(1).all():
+    if counts_rows(texts):
         return None
     parts = texts.str.extract(_DAY_AND_TIME, flags=re.DOTALL)
     day_of_row, days = pd.factorize(parts[0])
     time_of_row, clocks = pd.factorize(parts[1].fillna("0:00"))
-    times = pd.to_datetime("1970-01-01 " + clocks, format="mixed", errors="coerce").to_numpy("M8[s]")
+    times = pd.to_datetime("1970-01-01 " + clocks, format="mixed", errors="coerce").to_numpy("M8[ms]")
     since_midnight = (times - np.datetime64("1970-01-01"))[time_of_row]
     days = days.str.replace(r"[\W年月日]+", " ", regex=True).str.strip()
     days = days.str.replace(r"([A-Za-z]{3})[a-z]+", r"\1", regex=True)  # July is Jul
     readings = [
         (
             name,
-            pd.to_datetime(days, format=form, errors="coerce").to_numpy("M8[s]")[day_of_row] + since_midnight,
+            pd.to_datetime(days, format=form, errors="coerce").to_numpy("M8[ms]")[day_of_row]
+            + since_midnight,
         )
         for name, forms in _DAY_FORMATS.items()
         for form in forms

@@ -101,7 +101,7 @@ def read_data_file(
     path: Path, given: Mapping[str, Any], start: int | str, scales: bool, date_order: str | None
 ) -> DataFile:
     """`given` are the user's settings, of which `features`, `target` and `data` count, as in a loader."""
-    from shapetrace.targets.series.cells import dates_of, numbers_of  # pandas takes 0.3 s to import
+    from shapetrace.targets.series.cells import dates_of, fault_at, numbers_of  # pandas is slow to import
     from shapetrace.targets.series.table import read_table
 
     data_set = given["data"] if isinstance(given.get("data"), str) else path.stem
@@ -111,6 +111,11 @@ def read_data_file(
     try:
         table = read_table(path)
         dates = None if table.dates is None else dates_of(table.dates, date_order)
+        if dates is not None and (repeats := np.append(False, dates[1:] == dates[:-1])).mean() >= 0.4:
+            problem = (
+                "{cell} comes again, as many dates do. Give each date one row, and each series a column."
+            )
+            raise fault_at(table.dates, repeats, problem)
         keeps_order = features == "M" and (table.is_long or bool(_ett_month(data_set)))
         names = _with_target_last(list(table.channels), given.get("target"))
         names = list(table.channels) if keeps_order else names[-1:] if features == "S" else names

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import warnings
 from collections import Counter
 from dataclasses import dataclass
 from itertools import islice
@@ -11,10 +12,11 @@ import pandas as pd
 
 from shapetrace.errors import UsageError
 from shapetrace.targets.messages import one_line
-from shapetrace.targets.series.cells import decimal_mark, fault_at, is_number
+from shapetrace.targets.series.cells import counts_rows, decimal_mark, fault_at, is_number
 
 MAX_BYTES = 1 << 30
 _HEAD_ROWS = 100  # which tell the delimiter, the header and the decimal mark
+_INDEX_NAMES = ("", "unnamed: 0", "index", "id", "step", "t")
 _DATE_NAMES = ("date", "datetime", "date time", "date_time", "timestamp", "ds", "time")
 
 
@@ -35,7 +37,8 @@ def read_table(path: Path) -> Table:
     if path.stat().st_size > MAX_BYTES:
         raise UsageError("the file is over 1 GB. Keep fewer rows or columns.")
     try:
-        return _read(path)
+        with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+            return _read(path)
     except OSError as error:
         raise UsageError(f"cannot read the file: {error.strerror}.") from None
     except UnicodeDecodeError:
@@ -54,7 +57,7 @@ def _read(path: Path) -> Table:
     names = [" ".join(name.split()) for name in head[top]] if has_header else []
     names += [""] * (max(map(len, head[top:])) - len(names))
     keys = [name.lower() for name in names]
-    is_long = set(keys) - {"", "date"} == {"data", "cols"}
+    is_long = {"data", "cols"} <= set(keys)
     date_places = _date_places(keys, head[skipped:])
     text_places = date_places + ([keys.index("cols")] if is_long else [])
     numbers = [cell for row in head[skipped:] for place, cell in enumerate(row) if place not in text_places]
@@ -79,17 +82,25 @@ def _read(path: Path) -> Table:
     if frame.empty:
         raise UsageError("the file has no rows of data.")
 
-    columns = [frame[place].rename(name or str(place + 1)) for place, name in enumerate(names)]
+    columns = [frame[place].rename(name or f"no. {place + 1}") for place, name in enumerate(names)]
     dates = columns[date_places[0]] if date_places else None
     if dates is not None and len(date_places) > 1:
         dates = dates.astype("string").str.cat(columns[date_places[1]].astype("string"), " ")
     if is_long:
         return _from_long(columns[keys.index("data")], columns[keys.index("cols")], dates, decimal)
+    has_row_numbers = has_header and keys[0] in _INDEX_NAMES and counts_rows(columns[0])
     channels = [
         column
         for place, column in enumerate(columns)
-        if place not in date_places and (names[place] or _holds_series(column, place, has_header))
+        if place not in date_places
+        and not (place == 0 and has_row_numbers)
+        and (names[place] or column.notna().any())
     ]
+    for column in channels if has_header else ():
+        if column.name not in names:
+            raise fault_at(
+                column, column.notna(), "{cell} is in a column with no name. Name it, or remove it."
+            )
     if not channels:
         raise UsageError("the file has no column of numbers. Put commas, semicolons or tabs between columns.")
     ((name, count),) = Counter(column.name for column in channels).most_common(1)
@@ -153,36 +164,21 @@ def _date_places(keys: list[str], rows: list[list[str]]) -> list[int]:
     return places + clocks[:1] if places and clocks[:1] != places else places
 
 
-def _holds_series(column: pd.Series, place: int, has_header: bool) -> bool:
-    """Of a column with no name. It may be empty, or the row numbers that pandas writes first."""
-    if column.isna().all() or (
-        has_header and place == 0 and column.dtype.kind in "if" and column.diff()[1:].eq(1).all()
-    ):
-        return False
-    if has_header:
-        raise fault_at(
-            column, column.notna(), "{cell} is in a column with no name. Name the column, or remove it."
-        )
-    return True
-
-
 def _from_long(values: pd.Series, names: pd.Series, dates: pd.Series | None, decimal: str) -> Table:
     if names.isna().any():
         raise fault_at(names, names.isna(), "the name of the series is missing.")
     groups = values.groupby(names.map(lambda name: " ".join(name.split())), sort=False, observed=True)
-    channels = {str(name): column.rename(name) for name, column in groups}
-    first, *others = channels.values()
-    for other in others:
-        if dates is not None:
-            own, expected = (
-                dates.loc[column.index[: min(len(first), len(other))]] for column in (other, first)
-            )
-            if (differs := own.array != expected.array).any():
-                problem = f"{other.name} has {{cell}} where {first.name} has {expected[differs].iloc[0]}."
-                raise fault_at(own, differs, f"{problem} Give every series the same dates.")
+    channels = {str(name): column.rename(f"{values.name} ({name})") for name, column in groups}
+    (first_name, first), *others = channels.items()
+    advice = "Give every series the same dates."
+    expected = None if dates is None else dates.loc[first.index]
+    for name, other in others:
         if len(other) != len(first):
-            raise UsageError(
-                f"{other.name} has {len(other)} rows and {first.name} has {len(first)}. "
-                "Give every series the same dates."
-            )
-    return Table(channels, None if dates is None else dates.loc[first.index], decimal, is_long=True)
+            counts = f"has {len(other)} rows, and {first_name!r} has {len(first)}"
+            raise fault_at(names, names.index == other.index[0], f"the series {{cell}} {counts}. {advice}")
+        if dates is not None and expected is not None:
+            own = dates.loc[other.index]
+            if (differs := own.array != expected.array).any():
+                problem = f"{name!r} has {{cell}} where {first_name!r} has {expected[differs].iloc[0]!r}."
+                raise fault_at(own, differs, f"{problem} {advice}")
+    return Table(channels, expected, decimal, is_long=True)

@@ -182,6 +182,8 @@ def _extents(spec: Spec, settings: Mapping[str, Any]) -> tuple[int, ...]:
 
 
 def _as_text(dates: np.ndarray) -> tuple[str, ...]:
-    """To the day, minute or second, as they need."""
-    coarsest = next(each for unit in "Dms" if ((each := dates.astype(f"M8[{unit}]")) == dates).all())
+    """As finely as they need, and no more."""
+    coarsest = next(
+        each for unit in ("D", "m", "s", "ms") if ((each := dates.astype(f"M8[{unit}]")) == dates).all()
+    )
     return tuple(text.replace("T", " ") for text in np.datetime_as_string(coarsest).tolist())
