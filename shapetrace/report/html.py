@@ -117,7 +117,9 @@ def environment() -> Templates:
 @collector_paused()
 def to_html(report: Report) -> str:
     analysed, say = report.analysed, report.say
-    book = ValueBook(report.run, elements=analysed.elements, structure=report.mixing.structure)
+    book = ValueBook(
+        report.run, elements=analysed.elements, labels=analysed.labels, structure=report.mixing.structure
+    )
     output = output_panel(analysed, book)
     gradients = report.training.book() if report.training else None
     stepper = Stepper(analysed, report.variants, book, gradients)
