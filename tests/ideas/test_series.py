@@ -65,11 +65,7 @@ AVERAGES = [
 def test_trend_and_remainder(average):
     whole, inner = ideas_of(lambda m, x: (x - (trend := average(x)), trend), X, axes=SERIES)
     assert (said(whole.label, "zh"), said(inner.title)) == ("序列分解", "moving average of 5 along seq_len")
-    assert (
-        [said(label) for label in whole.output_labels]
-        == [part.name for part in whole.parts]
-        == ["trend", "remainder"]
-    )
+    assert [part.name for part in whole.parts] == ["trend", "remainder"]
 
 
 @pytest.mark.parametrize(

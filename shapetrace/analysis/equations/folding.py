@@ -32,42 +32,27 @@ from shapetrace.records.schema import Op, Run
 MAX_DEPTH = 24  # ops folded into one another; a tensor beyond that is read as it is
 
 
-class Folding:
-    """Composes the formulas of a run's ops, across calls. A report needs only one."""
+def composed(formulas: SharedFormulas, tensor: int, opens: Callable[[int], bool]) -> Formula | None:
+    """The formula of a tensor's op, with the tensors that `opens` accepts written out, across calls."""
+    position = indices(formulas.run.tensors[tensor].shape)
+    value = _composed_cell(formulas, tensor, position, opens, MAX_DEPTH)
+    return None if value is None else Formula(position, value)
 
-    def __init__(self, formulas: SharedFormulas) -> None:
-        self.formulas, self.run = formulas, formulas.run
 
-    def maker(self, tensor: int) -> tuple[Op, Formula] | None:
-        """The op that returned a tensor, with the formula that it shares with like ops, if there is one."""
-        record = self.run.tensors[tensor]
-        if record.op is None or tensor not in (op := self.run.ops[record.op]).outputs:
-            return None
-        formula = self.formulas.of(op, op.outputs.index(tensor)).formula
-        return (op, formula) if formula else None
+def _composed_cell(
+    formulas: SharedFormulas, tensor: int, position: Position, opens: Callable[[int], bool], depth: int
+) -> Expr | None:
+    run, maker = formulas.run, formulas.run.tensors[tensor].op
+    if not depth or maker is None or tensor not in (op := run.ops[maker]).outputs:
+        return None
 
-    def is_moved(self, tensor: int) -> bool:
-        """Whether each of its cells is a cell of one operand, picked by position alone."""
-        made = self.maker(tensor)
-        return made is not None and type(made[1].value) is Read and len(made[1].accesses()) == 1
+    def read(source: int, at: Position, place: int | None) -> Expr:
+        is_opened = place is not None and opens(source)
+        cell = _composed_cell(formulas, source, at, opens, depth - 1) if is_opened else None
+        return operand(run, source)[at] if cell is None else cell
 
-    def formula(self, tensor: int, opens: Callable[[int], bool] | None = None) -> Formula | None:
-        """Its op's formula, with the tensors that `opens` accepts written out. By default those are moves."""
-        if self.maker(tensor) is None:
-            return None
-        position = indices(self.run.tensors[tensor].shape)
-        return Formula(position, self._cell(tensor, position, opens or self.is_moved, MAX_DEPTH))
-
-    def _cell(self, tensor: int, position: Position, opens: Callable[[int], bool], depth: int) -> Expr:
-        made = self.maker(tensor) if depth else None
-        if made is None:
-            return operand(self.run, tensor)[position]
-
-        def read(source: int, at: Position, place: int | None) -> Expr:
-            is_opened = place is not None and opens(source)
-            return self._cell(source, at, opens, depth - 1) if is_opened else operand(self.run, source)[at]
-
-        return cell_of(*made, position, read)
+    formula = formulas.of(op, op.outputs.index(tensor)).formula
+    return cell_of(op, formula, position, read) if formula else None
 
 
 def operand(run: Run, tensor: int, name: str = "") -> Operand:

@@ -105,18 +105,18 @@ def _has_unnamed_axis(title: Phrase) -> bool:
 
 def found(
     kind: str, role: Role, inputs: Terms, result: Terms | Mapping[str, Terms | None], variant: str = "", /,
-    *, ops: Iterable[int] | None = None, outputs: Mapping[str, Term] | None = None, wraps: bool = False,
+    *, ops: Iterable[int] | None = None, outputs: Sequence[Term] = (), wraps: bool = False,
     **fields: Any,
 ) -> Finding | None:  # fmt: skip
     """The idea that consists of all that lies between its inputs and its result, unless `ops` are given.
 
-    For one with parts, `result` gives each part's last terms by its name. `outputs` names its
+    For one with parts, `result` gives each part's last terms by its name. `outputs` are its
     results if it has several. `variant` and `fields` choose and fill in its words.
     """
     by_part = result if isinstance(result, Mapping) else {"": result}
     stages = {name: last for name, last in by_part.items() if last}
     inputs = list(dict.fromkeys(_listed(inputs)))
-    results = tuple(outputs.values() if outputs else _listed([*stages.values()][-1]))
+    results = tuple(outputs or _listed([*stages.values()][-1]))
     held = _ops_between(results[0].graph, inputs, stages.values()) if ops is None else [set(ops)]
     if not any(held):
         return None
@@ -135,6 +135,6 @@ def found(
     idea = Idea(
         kind, role, frozenset().union(*held), tuple(term.tensor for term in inputs),
         tuple(term.tensor for term in results), say("label"), title, say("sentence"),
-        parts if len(parts) > 1 else (), tuple(say(f"{name}_label") for name in outputs or ()),
+        parts if len(parts) > 1 else (),
     )  # fmt: skip
     return Finding(idea, results, wraps)

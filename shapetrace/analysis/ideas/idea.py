@@ -38,7 +38,6 @@ class Idea:
     title: Phrase  # for a group of steps; it may name axes and sizes
     sentence: Phrase  # with this run's sizes
     parts: tuple[Part, ...] = ()  # in the order run. If there are any, each of `ops` is in exactly one
-    output_labels: tuple[Phrase, ...] = ()  # for one with several outputs, what each is: "trend"
     parent: "Idea | None" = field(default=None, repr=False)
     children: list["Idea"] = field(default_factory=list, repr=False)  # in the order run
 

@@ -38,7 +38,7 @@ def known_cells(term: Term) -> "np.ndarray | None":
 
 
 def _formula(term: Term) -> Formula | None:
-    from shapetrace.analysis.equations.folding import Folding, operand
+    from shapetrace.analysis.equations.folding import composed, operand
 
     graph, run = term.graph, term.graph.run
     if term.function == "positions":
@@ -54,4 +54,4 @@ def _formula(term: Term) -> Formula | None:
         opened.append(tensor)
         return len(opened) < _MAX_OPENED and not run.tensors[tensor].is_whole
 
-    return Folding(graph.formulas).formula(term.tensor, opens)
+    return composed(graph.formulas, term.tensor, opens)

@@ -100,7 +100,7 @@ def decomposition(term: Term) -> Finding | None:
         return None
     parts, variant = {"trend": trend, "remainder": term}, "several" if len(averages) > 1 else ""
     return found(
-        "decomposition", "decomposition", x, parts, variant, outputs=parts, wraps=True,
+        "decomposition", "decomposition", x, parts, variant, outputs=(trend, term), wraps=True,
         average=averages[0].title, count=len(averages),
     )  # fmt: skip
 
