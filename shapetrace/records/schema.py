@@ -215,7 +215,7 @@ class Failure(Record):
 class Origin(Record):
     """Where a setting's value came from. `place` is a file and line, or the setting that it follows."""
 
-    kind: Literal["given", "config", "project", "computed", "follows", "signature", "toy", "usual"]
+    kind: Literal["given", "config", "data", "project", "computed", "follows", "signature", "toy", "usual"]
     place: str = ""
 
 

@@ -25,6 +25,7 @@ from shapetrace.targets.trials import TOO_LARGE, Place, Trials
 from shapetrace.targets.watchdog import SearchTooCostly
 
 _TRIAL_MEGABYTES = 512
+_NOT_OF_SIZES = (AttributeError, NameError, TypeError, NotImplementedError)
 _STAND_IN = 1  # for a missing setting, to learn what else is missing: it passes for a size, a rate or a flag
 
 
@@ -44,9 +45,10 @@ class Builder:
         self.found_no_sizes = False
         self.read_in_trial: list[str] = []  # by the last one, whose forward may have read more than a build
         self.found_inputs: dict[str, Spec] | None = None  # at which a trial ran
+        self.furthest_inputs: dict[str, Spec] = {}  # otherwise, those with which the last came furthest
         self.missing: list[str] = []  # settings for which the user must be asked
         self.may_be_missing: list[str] = []  # those that the source reads past where the trials came
-        self.last_error = ""
+        self.last_error, self._sizes_may_cure = "", True
         self._lacking: Incomplete | None = None  # in the last trial
 
     def build(self, settings: Settings) -> Any:
@@ -97,7 +99,10 @@ class Builder:
     def _first_that_runs(self, choices: list[TrialSettings]) -> TrialSettings:
         trials = Trials(self.request.device, self.request.train, _TRIAL_MEGABYTES << 20)
         failures: list[_Failure] = []
+        hopeless: list[TrialSettings] = []  # whatever their sizes
         for choice in choices:
+            if replace(choice, sizes={}, unit=0) in hopeless and choice.sizes:
+                continue
             settings = self.defaults.settings(choice)
             if any(_agree(failure.values, settings.values) for failure in failures):
                 continue
@@ -111,6 +116,8 @@ class Builder:
                 self.may_be_missing = self.may_be_missing if self._lacking else []
                 return choice
             involved = {key: settings.values.get(key) for key in (*settings.read, *settings.used)}
+            if not self._sizes_may_cure and any(failure.place == place for failure in failures):
+                hopeless.append(replace(choice, sizes={}, unit=0))
             failures.append(_Failure(choice, involved, place))
             if trials.is_exhausted:
                 break
@@ -126,7 +133,7 @@ class Builder:
         return next(error.choice for error in errors if error.place == errors[-1].place)
 
     def _trial(self, trials: Trials, settings: Settings) -> Place | None:
-        self._lacking = None
+        self._lacking, self._sizes_may_cure = None, True
         sizes = ", ".join(f"{key}={settings.values.get(key)}" for key in ("seq_len", "pred_len", "d_model"))
         return trials.run(partial(self._attempt, settings), sizes)
 
@@ -161,6 +168,7 @@ class Builder:
             raise
         except Exception as error:
             self.last_error = describe(error)
+            self._sizes_may_cure = not isinstance(error, _NOT_OF_SIZES)
             raise
 
     def undescribed(self, model: Any) -> list[str]:
@@ -202,12 +210,13 @@ class Builder:
             except (UsageError, MissingSetting):
                 raise
             except Exception as error:
-                errors.append(error)
+                errors.append((specs, error))
             else:
                 self.found_inputs = specs
                 return
         if errors:
-            raise max(errors, key=progress_of)
+            self.furthest_inputs, furthest = max(errors, key=lambda it: progress_of(it[1]))
+            raise furthest
         if wanted and self.request.toy:
             self.found_inputs = inputs_by_trial(model, wanted, dict(settings.values), run)
         else:

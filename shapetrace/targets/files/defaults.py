@@ -6,6 +6,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from shapetrace.targets.factories import own_defaults, parameters_of
 from shapetrace.targets.files import forecasting
 from shapetrace.targets.files.series_inputs import input_roles
@@ -16,7 +18,7 @@ from shapetrace.targets.project.model_project import ModelProject
 from shapetrace.targets.request import Request
 from shapetrace.targets.settings import Settings
 
-_READ = re.compile(r"""#.*|(\w+)(?:\.(\w+)\b(?!\()|\[["'](\w+)["']\])""")
+_READ = re.compile(r"""#.*|\b(\w+)(?=\.(\w+)\b(?!\()|\[["'](\w+)["']\])""")
 _READ_WITH_FALLBACK = re.compile(r"""#.*|(?:getattr\([\w.]+, *|\.get\()["'](\w+)["'] *,""")
 
 
@@ -164,12 +166,17 @@ class Defaults:
             *self.supplied,
             *(() if self._parameters else self.spelled),
         }
+        settings.defaults["device"] = torch.device(self.request.device)
         if self.usual:
-            forecasting.complete(settings, choice.ties, self.request.device)
+            forecasting.complete(settings, choice.ties)
 
         # An optional parameter keeps its own default, even None, unless it must agree with the inputs.
         for key in optional:
-            if key in (*sizes, *choice.ties, "device") or self._follows_a_leader(key):
+            if (
+                key in (*sizes, *choice.ties)
+                or self._follows_a_leader(key)
+                or (key == "device" and self._trusts_call)
+            ):
                 continue
             if self.is_passed(key) and key in settings.defaults:
                 continue

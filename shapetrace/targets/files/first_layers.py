@@ -79,7 +79,8 @@ def _repaired(
                 continue
             found, wanted = _mismatch(layer, given)
             axes = [axis for axis, size in free.items() if size == found]
-            if len(axes) != 1:
+            # A batch norm that wants a second axis changed has been given one axis too many.
+            if len(axes) != 1 or (isinstance(layer, nn.BatchNorm1d) and len(free) < len(shape)):
                 raise
             shape = [wanted if axis in axes else size for axis, size in enumerate(shape)]
             del free[axes[0]]

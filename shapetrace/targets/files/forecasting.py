@@ -4,8 +4,6 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
-import torch
-
 from shapetrace.targets.series.marks import mark_names
 from shapetrace.targets.settings import Settings
 
@@ -52,8 +50,8 @@ _SERIES_NAMES = {
 # These have other meanings too, and count only beside one of the above.
 _LOOSE_NAMES = {
     "seq_len": r"seq(uence)?_length|win(dow)?(_size|_len)?|time_?steps?|lags?",
-    "enc_in": r"(in|input)_(dim|c|channels?|features)|(n|num)_(features|channels)|channels?"
-    r"|feature_(size|dim)",
+    "enc_in": r"(in|input)_(dim|c|channels?|features)|d_in(put)?|channels?|feature_size"
+    r"|(n|num)_?(feat|feature|channel|sensor|var|input)s?|(feature|channel|var|variate|sensor)s?_num",
 }
 
 
@@ -92,7 +90,7 @@ def can_use(key: str, value: Any) -> bool:
     return key not in OF_THE_RUN or isinstance(value, str if isinstance(USUAL.get(key), str) else int)
 
 
-def complete(settings: Settings, ties: Mapping[str, str], device: str) -> None:
+def complete(settings: Settings, ties: Mapping[str, str]) -> None:
     """Add the defaults that depend on other settings."""
     defaults = settings.defaults
     defaults["pred_len"] = settings.given.get("horizon", defaults["pred_len"])
@@ -104,7 +102,6 @@ def complete(settings: Settings, ties: Mapping[str, str], device: str) -> None:
     marks = mark_names(settings.values["freq"], settings.values["embed"])
     defaults.setdefault("time_features", len(marks))
     defaults["cuda"] = False  # the model is moved to its device once it is built
-    defaults["device"] = torch.device(device)
 
 
 def take_sizes_from(model: Any, settings: Settings) -> None:

@@ -29,10 +29,10 @@ def note_origins(prepared: Prepared, builder: Builder, choice: TrialSettings) ->
             Notice("project_settings", {"files": ", ".join(files), "names": ", ".join(names)})
         )
     adopted = defaults.project.adopted
-    if names := [key for key in of_kind("project") if key in adopted]:
+    if names := [key for key in of_kind("project") if defaults.leaf(key) in adopted]:
         prepared.warnings.append(
-            f"The model does not run on its project's defaults, so {some_of(names)} are as in the first "
-            f"of its experiments, {prepared.origins[names[0]].place}. Choose another with --config FILE.sh."
+            f"The project's defaults are not enough, so these are as in the first of its experiments, "
+            f"{prepared.origins[names[0]].place}: {some_of(names)}. Choose another with --config."
         )
     if rivals := [key for key in of_kind("project", "computed", "usual") if key in defaults.rivals]:
         places = dict.fromkeys(
@@ -82,7 +82,8 @@ def _origins(settings: Settings, defaults: Defaults, choice: TrialSettings) -> d
             it = request.config.stated.get(key)
             if it and key not in request.settings:
                 return Origin("config", it.file.name + f":{it.line}" * bool(it.line))
-            return Origin("given")
+            is_from_data = request.data and key in request.data.settings.keys() - request.settings.keys()
+            return Origin("data" if is_from_data else "given")
         if key in choice.ties:
             return Origin("follows", choice.ties[key])
         if leaders.get(key) in settings.given and settings.given[leaders[key]] == value:

@@ -102,7 +102,11 @@ def _build_at(choice: TrialSettings, builder: Builder) -> _Built:
 def _inputs(model: Any, settings: Settings, builder: Builder) -> dict[str, Spec]:
     if missing := _missing_inputs(model, settings, builder):
         raise _asking(builder, settings, missing)
-    inputs = builder.found_inputs or next(iter(builder.likely_inputs(model, settings)), {})
+    inputs = (
+        builder.found_inputs
+        or builder.furthest_inputs
+        or next(iter(builder.likely_inputs(model, settings)), {})
+    )
     with_sizes(settings, inputs)
     return inputs
 
@@ -143,7 +147,7 @@ def _prepare_instance(model: Any, name: str, request: Request) -> Prepared:
             key: forecasting.USUAL[key] for key in (*forecasting.SERIES_SIZES, "freq", "embed")
         }
         forecasting.take_sizes_from(model, settings)
-        forecasting.complete(settings, {}, request.device)
+        forecasting.complete(settings, {})
     prepared = assemble(request, name, model, settings, usual_inputs(model, settings.values), fresh=False)
     if request.toy:
         prepared.warnings.append("--toy has no effect on a model that is already built.")

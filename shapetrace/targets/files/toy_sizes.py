@@ -133,6 +133,7 @@ def toy_choices(
     # Last, it keeps its own lengths, which its patch sizes may need. A graph may need many nodes, to pick
     # neighbours from, and widths may be bound to one another.
     own_channels = [replace(it, sizes={key: it.sizes[key] for key in WIDTHS}) for it in narrow[:2]]
-    more_channels = [replace(it, sizes=it.sizes | {"enc_in": 37}) for it in (ladder[0], narrow[0])]
+    multiples_of_8 = next(it for it in ladder if it.unit == 8)
+    more_channels = [replace(it, sizes=it.sizes | {"enc_in": 37}) for it in (multiples_of_8, narrow[1])]
     own_widths = [TrialSettings(lengths | {"enc_in": 5}) for lengths in (*_LENGTHS[::3], {})]
     return [*_variations(ladder), *narrow, *more_channels, *own_channels, *own_widths, TrialSettings()]

@@ -7,14 +7,15 @@ from shapetrace.targets.config_files import read_config
 from shapetrace.targets.project.expressions import Stated
 
 DATA_SUFFIXES = (".yaml", ".yml", ".json", ".toml")
+_MODEL_SECTION = re.compile(r"(?i)(model|net|network|arch)(_?(args|params|config|cfg|kwargs))?|params")
 
 
-def stated_in_data_file(file: Path, open_sections: re.Pattern[str] | None = None) -> dict[str, Stated]:
-    """The entries of a section whose name matches `open_sections` count as settings too."""
+def stated_in_data_file(file: Path, opens_sections: bool = False) -> dict[str, Stated]:
+    """`opens_sections`: the entries of a section such as `model` count as settings too."""
     config = read_config(file)
     entries = dict(config)
     for name, section in (sections := list(config.items())):
-        if open_sections and isinstance(section, dict) and open_sections.fullmatch(name):
+        if opens_sections and isinstance(section, dict) and _MODEL_SECTION.fullmatch(name):
             entries |= {str(key): value for key, value in section.items()}
             sections += [(str(key), value) for key, value in section.items()]
 

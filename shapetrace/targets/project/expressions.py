@@ -17,7 +17,8 @@ from shapetrace.source.syntax import dotted
 # What research code calls the object that holds all its settings.
 CONFIGS_NAME = re.compile(r"(\w+_)?(configs?|cfgs?|conf|args|opts?|options|h?params|hp|settings)")
 
-_MOST_STEPS = 200_000
+ANY_KEY = "**"  # among the unknown entries of a table that takes in another, unknown one
+_MOST_STEPS = 50_000
 _MOST_ITEMS = 2_000  # in one value, counting characters and all levels
 _OPERATORS: dict[type, Any] = {
     ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv,
@@ -57,6 +58,12 @@ class Table(dict[str, Stated]):
 
     unknown: tuple[str, ...] = ()
 
+    def changed(self, entries: Mapping[str, Stated | None]) -> "Table":
+        merged = dict.fromkeys(self.unknown) | self | dict(entries)
+        table = Table({key: stated for key, stated in merged.items() if stated})
+        table.unknown = tuple(key for key in merged if key not in table)
+        return table
+
 
 def plain(value: Any) -> Any:
     return {key: plain(it.value) for key, it in value.items()} if isinstance(value, Table) else value
@@ -78,7 +85,7 @@ class Evaluator:
         self.variables: dict[str, Stated] = {}  # by dotted name
         self.settings = Table()
         self.holders = {"FLAGS"}  # variables that hold the settings, beside those that are named so
-        self.classes: dict[str, Table] = {}  # the defaults of config classes
+        self.classes: dict[str, ast.ClassDef] = {}  # those that hold values
         self._pinned, self._usual = pinned, usual
         self._follows: set[str] = set()
         self._steps = 0
@@ -123,20 +130,19 @@ class Evaluator:
             name in self.holders or bool(CONFIGS_NAME.fullmatch(name.rpartition(".")[2].lower()))
         )
 
-    def table(self, entries: list[tuple[str | None, ast.expr]], base: Table | None = None) -> Table:
-        """`base` with these entries. One with no key stands for `**other`."""
-        table, unknown = Table(base or {}), list(base.unknown if base else ())
+    def table(self, entries: list[tuple[str | None, ast.expr]]) -> Table:
+        """An entry with no key stands for `**other`."""
+        changes: dict[str, Stated | None] = {}
         for key, node in entries:
             stated = self.known(node)
-            if key is None:
-                table |= stated.value if stated and isinstance(stated.value, Table) else {}
-            elif stated:
-                table[key] = stated
+            if key is None and stated and isinstance(stated.value, Table):
+                changes |= dict.fromkeys(stated.value.unknown) | stated.value
             else:
-                table.pop(key, None)
-                unknown.append(key)
-        table.unknown = tuple(unknown)
-        return table
+                changes[key or ANY_KEY] = stated if key else None
+        return Table().changed(changes)
+
+    def instance_of(self, name: str, call: ast.Call | None = None) -> Table:
+        raise NotImplementedError
 
     def _setting(self, key: str) -> Stated:
         stated = self.settings.get(key) or Stated(self._usual.get(key), self.file, 0)
@@ -209,11 +215,11 @@ class Evaluator:
     def _called(self, call: ast.Call) -> Any:
         name = dotted(call.func) or ""
         last = name.rpartition(".")[2]
-        if last in self.classes or _TABLE_MAKERS.fullmatch(last):
-            defaults = self.classes.get(last)
-            keys = list(defaults or [None] * len(call.args))
+        if last in self.classes:
+            return self.instance_of(last, call)
+        if _TABLE_MAKERS.fullmatch(last):
             return self.table(
-                [*zip(keys, call.args), *((it.arg, it.value) for it in call.keywords)], defaults
+                [*((None, it) for it in call.args), *((it.arg, it.value) for it in call.keywords)]
             )
         if last == "field":  # of a dataclass
             options = {keyword.arg: keyword.value for keyword in call.keywords}

@@ -11,7 +11,7 @@ from shapetrace.errors import UsageError
 from shapetrace.source.syntax import parse
 from shapetrace.targets.messages import did_you_mean, some_of
 from shapetrace.targets.project.data_configs import DATA_SUFFIXES, stated_in_data_file
-from shapetrace.targets.project.expressions import Stated, Table, is_data, plain
+from shapetrace.targets.project.expressions import ANY_KEY, Stated, Table, is_data, plain
 from shapetrace.targets.project.reader import Reader
 from shapetrace.targets.project.shell import UNKNOWN, Command, commands_in
 
@@ -53,12 +53,12 @@ def _from_python(file: Path, name: str) -> GivenConfig:
             raise RecursionError from None
 
     read_data(file, check_syntax, f"--config {file}", 1)
-    reader = Reader(config_class=name)
+    reader = Reader()
     reader.read(file, is_script=True)
     if reader.options and name in ("", "parser", *reader.holders):
         return GivenConfig(script=file.resolve())
     tables = {key: it.value for key, it in reader.variables.items() if isinstance(it.value, Table)}
-    tables |= reader.classes
+    tables |= {key: reader.instance_of(key) for key in reader.classes}
     if name and name not in tables:
         hint = did_you_mean(name, tables) or f" It has: {some_of(tables) or 'none'}."
         raise UsageError(f"--config {file} has no dict or config class {name} that can be read unrun.{hint}")
@@ -72,6 +72,8 @@ def _from_python(file: Path, name: str) -> GivenConfig:
     table = tables[name] if name else next(iter(tables.values()), constants)
     if not table:
         raise UsageError(f"--config {file} states no settings that can be read without running it.")
+    if ANY_KEY in table.unknown:
+        raise UsageError(f"--config {file}: only running it could tell all that {name or 'its table'} holds.")
     unsettled = {
         key: f"--config {file}: only running it could tell {key}. Add --set {key}=VALUE."
         for key in table.unknown
@@ -87,8 +89,8 @@ def _from_shell(file: Path, line: str, model: str, assigned: Mapping[str, Any]) 
         commands = [it for it in commands if line.isdecimal() and int(line) in it.lines]
         if not commands:
             raise UsageError(f"--config {file} has no command at line {line}. Commands start at {starts}.")
-    names = re.findall(r"\w+", model.replace(".py", ""))
-    commands = [it for it in commands if any(map(it.names, names))] or commands
+    names = re.findall(r"\w+", model.lower().replace(".py", ""))
+    commands = [it for it in commands if it.models.intersection(names)] or commands
     for key, value in assigned.items():
         commands = [
             it for it in commands if key in it.settings and it.settings[key].value == value

@@ -1,26 +1,19 @@
 """All that a project states about one of its models, for the `Defaults` of that model."""
 
-import os
-import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Collection, Mapping
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from shapetrace.errors import UsageError
 from shapetrace.targets.factories import config_class_of, parameters_of
 from shapetrace.targets.files.importing import project_folders
 from shapetrace.targets.inputs import VARIADIC, model_name
-from shapetrace.targets.project.expressions import CONFIGS_NAME, Stated, Table, is_data, plain
+from shapetrace.targets.project.experiments import first_experiment
+from shapetrace.targets.project.expressions import ANY_KEY, CONFIGS_NAME, Stated, Table, is_data, plain
 from shapetrace.targets.project.imports import ImportGraph
 from shapetrace.targets.project.programs import Program, ProgramFinder
-from shapetrace.targets.project.reader import ModelCall, Reader, source_of
-from shapetrace.targets.project.shell import UNKNOWN, commands_in
-
-_MOST_FOLDERS = 2_000  # searched for shell scripts
+from shapetrace.targets.project.reader import Arguments, Reader, source_of
 
 
 class ModelProject:
@@ -31,6 +24,7 @@ class ModelProject:
         self._factory, self._file, self._script = factory, file, script
         self.source = source_of(file) if file else ""
         self._folders = _folders_of(file)
+        self._wanted: Collection[str] = ()
         self._programs: list[Program] = []
         self._rival_programs: list[Program] = []
         self.adopted: dict[str, Stated] = {}  # of the `experiment`, where the defaults did not do
@@ -45,6 +39,12 @@ class ModelProject:
         # Each script that builds the model is a whole. Those that only stand above it must agree.
         chosen = 1 if programs[0].uses_model else len(programs)
         self._programs, self._rival_programs = programs[:chosen], programs[chosen:]
+        self._wanted = wanted
+        if programs[0].uses_model:
+            # The default of a required option is never in force.
+            options = programs[0].read({}, {}).options
+            required = [it.key for it in options if it.is_required and it.key in wanted]
+            self.adopted = {key: self.experiment[key] for key in required if key in self.experiment}
 
     def read(self, pinned: Mapping[str, Any], usual: Mapping[str, Any]) -> dict[str, Stated]:
         """The values that follow if the `pinned` settings are as given."""
@@ -63,7 +63,7 @@ class ModelProject:
                 undisputed[key] = self.adopted[option]._replace(follows=it.follows, alias=it.alias)
         return self.adopted | undisputed
 
-    def _stated_by(self, reader: Reader, call: ModelCall | None) -> tuple[dict[str, Stated], set[str]]:
+    def _stated_by(self, reader: Reader, call: Arguments | None) -> tuple[dict[str, Stated], set[str]]:
         """The program's settings with the arguments of its call over them, and the keys of those."""
         parameters = parameters_of(self._factory)
         # An option such as --config is not the object of that name that the model takes.
@@ -75,7 +75,11 @@ class ModelProject:
         passed: dict[str, Stated | None] = {}
         if call:
             names = [name for name, parameter in parameters.items() if parameter.kind not in VARIADIC]
-            passed = dict(zip(names, call.positional)) | dict.fromkeys(call.keywords.unknown) | call.keywords
+            passed = call.bound(names)
+            if passed.pop(ANY_KEY, 0) is None:  # as in Net(**vars(args))
+                passed = {
+                    name: stated.get(name) for name in names if not CONFIGS_NAME.fullmatch(name)
+                } | passed
         for name, it in list(passed.items()):
             if CONFIGS_NAME.fullmatch(name) or (
                 name in parameters and config_class_of(self._factory, parameters[name])
@@ -98,25 +102,12 @@ class ModelProject:
 
     @cached_property
     def experiment(self) -> dict[str, Stated]:
-        """The flags of the first command in the project's shell scripts that runs this model by name."""
-        names = {name for name in (self._file and self._file.stem, model_name(self._factory)) if name}
-        names = {name for name in names if name.lower() not in ("model", "models", "net")}
-        for file in self._shell_scripts() if names else ():
-            if re.search("|".join(map(re.escape, names)), source_of(file), re.IGNORECASE):
-                with suppress(UsageError):
-                    for command in commands_in(file):
-                        if any(map(command.names, names)):
-                            return {key: it for key, it in command.settings.items() if it.value != UNKNOWN}
-        return {}
-
-    def _shell_scripts(self) -> Iterator[Path]:
-        """Nearest first, and those for forecasting before those for other tasks."""
-        for folder in self._folders:
-            files = list(folder.glob("*.sh"))
-            for scripts in folder.glob("[sS]cript*"):
-                for below, _, names in islice(os.walk(scripts), _MOST_FOLDERS):
-                    files += [Path(below, name) for name in names if name.endswith(".sh")]
-            yield from sorted(files, key=lambda it: (not re.search("forecast|long", str(it).lower()), it))
+        if not (self._file and self._programs):
+            return {}
+        names, program = (self._file.stem, model_name(self._factory)), self._programs[0]
+        return first_experiment(
+            self._folders, names, program.script if program.uses_model else None, self._wanted
+        )
 
     def place_of(self, stated: Stated) -> str:
         """As `scripts/run.py:12`, from the folder that the file shares with the model's."""

@@ -19,6 +19,7 @@ class Option(NamedTuple):
     flags: tuple[str, ...] = ()
     kind: str = ""  # the name of its `type`
     takes_list: bool = False
+    is_required: bool = False
     constant: tuple[Any, ...] = ()  # what the flag alone stores, if anything
 
     def value_of(self, words: list[str]) -> Any:
@@ -48,12 +49,12 @@ def declared_by(call: ast.Call, evaluator: Evaluator) -> tuple[Option, Stated | 
         flags=flags,
         kind=(dotted(given["type"]) or "") if "type" in given else "str",
         takes_list=count not in (None, "?"),
+        is_required=bool(literal("required")) or not first.startswith("-"),
         constant=(_SWITCHES[action],) if action in _SWITCHES else (constant.value,) if constant else (),
     )
     if "default" not in given:
-        is_required = literal("required") or not first.startswith("-")
         value = not _SWITCHES[action] if action in _SWITCHES else None
-        return option, None if is_required else Stated(value, evaluator.file, call.lineno)
+        return option, None if option.is_required else Stated(value, evaluator.file, call.lineno)
     default = evaluator.known(given["default"])
     if default and isinstance(default.value, str):  # argparse passes a default that is text through `type`
         with suppress(ValueError):

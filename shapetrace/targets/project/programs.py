@@ -19,7 +19,6 @@ _STATES_SETTINGS = re.compile(
 )
 _TRAINS = re.compile(r"(?i)train|main|run")
 _DOES_NOT_TRAIN = re.compile(r"(?i)test|eval|predict|infer|sample|demo|plot|vis|bench")
-_MODEL_SECTION = re.compile(r"(?i)(model|net|network|arch)(_?(args|params|config|cfg|kwargs))?|params")
 _MOST_FILES = 300  # in a folder, and in its subfolders together
 
 
@@ -125,7 +124,12 @@ class ProgramFinder:
         folder, source = self._model_file.parent, source_of(script)
         if script.parent == folder or not _STATES_SETTINGS.search(source) or "def forward" in source:
             return False
-        return all(it.file.parent != folder for it in self._graph.imports_of(script))
+        imports = self._graph.imports_of(script)
+        if any(it.file.parent == folder for it in imports):
+            return False
+        # A file of the same name elsewhere is the one that it serves.
+        further = [it for direct in imports for it in self._graph.imports_of(direct.file)]
+        return all(it.file.name != self._model_file.name for it in (*imports, *further))
 
     def _in_subfolders(self, folder: Path) -> list[Path]:
         files = (
@@ -150,7 +154,7 @@ class ProgramFinder:
         """The settings of the YAML, JSON or TOML file that the script names, or that is the model's."""
         for file in self._data_files(program):
             with suppress(UsageError):
-                return stated_in_data_file(file, _MODEL_SECTION)
+                return stated_in_data_file(file, opens_sections=True)
         return {}
 
     def _data_files(self, program: Program) -> Iterator[Path]:

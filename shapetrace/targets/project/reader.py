@@ -27,11 +27,14 @@ _MOST_BYTES = 1 << 20
 _MODEL = object()  # the value of the model's class
 
 
-class ModelCall(NamedTuple):
-    """The arguments with which a project builds the model; None for one that has no known value."""
+class Arguments(NamedTuple):
+    """The arguments of a call in the source, such as the one that builds the model. None is unknown."""
 
     positional: list[Stated | None]
     keywords: Table
+
+    def bound(self, parameters: list[str]) -> dict[str, Stated | None]:
+        return dict(zip(parameters, self.positional)) | dict.fromkeys(self.keywords.unknown) | self.keywords
 
 
 def source_of(file: Path) -> str:
@@ -69,28 +72,22 @@ def _is_method_call(node: ast.AST, name: str) -> bool:
 class Reader(Evaluator):
     """Reads the files of one program in turn. A later file's values replace an earlier one's."""
 
-    def __init__(
-        self,
-        pinned: Mapping[str, Any] | None = None,
-        usual: Mapping[str, Any] | None = None,
-        config_class: str = "",
-    ) -> None:
-        """`config_class` is read as one, whatever its name."""
+    def __init__(self, pinned: Mapping[str, Any] | None = None, usual: Mapping[str, Any] | None = None):
         super().__init__(pinned or {}, usual or {})
-        self._config_class_name = config_class
+        self._files: dict[ast.ClassDef, Path] = {}
         self.unknown_variables: set[str] = set()
         self.options: list[Option] = []
         self.disputed: dict[str, list[Stated]] = {}  # keys to which one file's tables give different values
-        self.model_call: ModelCall | None = None
-        self.other_calls: list[ModelCall] = []  # that may run as well
+        self.model_call: Arguments | None = None
+        self.other_calls: list[Arguments] = []  # that may run as well
         self.selected_by: dict[str, str] = {}  # the option by which the script picks this model of several
         self._model_names: Collection[str] = ()
-        self._arguments: dict[str, ModelCall] = {}  # of the first call of each function
+        self._arguments: dict[str, Arguments] = {}  # of the first call of each function
         self._is_certain, self._is_possible, self.call_is_certain = True, True, False
         self._defined: dict[str, list[Stated]] = defaultdict(list)
 
     def read(self, file: Path, is_script: bool, model_names: Collection[str] = ()) -> None:
-        """`model_names` are what the file calls the model's class. Only a script may change settings."""
+        """`model_names` are what the file calls the model's class. Only a script is `__main__`."""
         self.file, self._model_names = file, model_names
         self._defined.clear()
         self.variables = {"__name__": Stated("__main__" if is_script else file.stem, file, 0)}
@@ -107,7 +104,7 @@ class Reader(Evaluator):
             if called or self._builds_model(function.node) or function.node.name in ("__init__", "main"):
                 attributes = {name: it for name, it in self.variables.items() if name.startswith("self.")}
                 self.variables = module | attributes
-                self._enter(function)
+                self._enter(function.node, self._arguments.get(function.name))
         self.variables = module
 
     def _matters(self, function: "_Function", is_script: bool) -> bool:
@@ -122,16 +119,15 @@ class Reader(Evaluator):
             name.rpartition(".")[2] for name in self._model_names
         )
 
-    def _enter(self, function: "_Function") -> None:
-        """Read a function's body, with the arguments of its first call or else with its defaults."""
-        signature, call = function.node.args, self._arguments.get(function.name)
+    def _enter(self, function: ast.FunctionDef, call: Arguments | None = None) -> None:
+        """Read a function's body, with the arguments of a call or else with its defaults."""
+        signature = function.args
         names = [parameter.arg for parameter in signature.args if parameter.arg != "self"]
         bound = dict.fromkeys(names) | dict(zip(names[::-1], map(self.known, signature.defaults[::-1])))
-        if call:
-            bound |= dict(zip(names, call.positional)) | dict.fromkeys(call.keywords.unknown) | call.keywords
+        bound |= call.bound(names) if call else {}
         for name, stated in bound.items():
             self._set_variable(name, stated)
-        self._run(function.node.body)
+        self._run(function.body)
 
     def _run(self, statements: list[ast.stmt], is_module: bool = False) -> None:
         for statement in statements:
@@ -156,6 +152,10 @@ class Reader(Evaluator):
             case ast.Expr(ast.Call(ast.Attribute(target, "append"), [item])):
                 longer = ast.BinOp(target, ast.Add(), ast.copy_location(ast.List([item]), item))
                 self._assign(target, self.known(ast.copy_location(longer, item)))
+            case ast.Expr(ast.Call(ast.Attribute(ast.Name(name) as target, "update"), others, keywords)):
+                entries = [(None, it) for it in (target, *others)] + [(it.arg, it.value) for it in keywords]
+                if name in self.variables and self._is_certain:
+                    self.variables[name] = self.variables[name]._replace(value=self.table([*entries]))
             case ast.Expr(ast.Call(ast.Attribute(ast.Name(name)))) if name in self.variables:
                 if isinstance(self.variables[name].value, list | dict):  # any other method may change it
                     del self.variables[name]
@@ -182,12 +182,12 @@ class Reader(Evaluator):
                 self._run(body, is_module)
             case ast.While(_, body):
                 self._run_uncertain(body)
-            case ast.ClassDef(name) if name == self._config_class_name or _is_config_class(statement):
+            case ast.ClassDef() if _holds_only_values(statement) or _is_config_class(statement):
                 self._config_class(statement)
             case ast.ClassDef(body=body):
                 self._run([it for it in body if isinstance(it, ast.FunctionDef)])
             case ast.FunctionDef() if _declares_options(statement):
-                self._enter(_Function(statement.name, statement, None))
+                self._enter(statement)
 
     def _run_uncertain(self, statements: list[ast.stmt], is_possible: bool = True) -> None:
         """Read a branch that may not run, for the model's call. What it may assign becomes unknown."""
@@ -214,7 +214,7 @@ class Reader(Evaluator):
         elif key := self.setting_named(target):
             if stated and self._is_certain:
                 self.settings[key] = stated._replace(follows=stated.follows - {key}, alias="")
-            elif key not in self.settings:
+            elif key not in (*self.settings, *self.settings.unknown):
                 self.settings.unknown += (key,)
         elif stated and isinstance(stated.value, Table) and _names_a_table(target) and self._is_certain:
             self._define(stated.value, may_replace=not is_module)
@@ -222,11 +222,8 @@ class Reader(Evaluator):
         elif isinstance(target, ast.Attribute | ast.Subscript) and (owner := self.known(target.value)):
             index = self.known(target.slice) if isinstance(target, ast.Subscript) else None
             entry = target.attr if isinstance(target, ast.Attribute) else index and index.value
-            table = None
-            if isinstance(owner.value, Table) and isinstance(entry, str):
-                table = Table(owner.value | {entry: stated} if stated else owner.value)
-                if not stated:
-                    table.pop(entry, None)
+            is_entry = isinstance(owner.value, Table) and isinstance(entry, str)
+            table = owner.value.changed({entry: stated}) if is_entry else None
             if self._is_certain:
                 self._set_variable(str(dotted(target.value)), owner._replace(value=table) if table else None)
         elif name := dotted(target):
@@ -251,25 +248,46 @@ class Reader(Evaluator):
                 self.disputed[key] = list(rivals)
 
     def _config_class(self, definition: ast.ClassDef) -> None:
-        """Its attributes, and what its constructor assigns to `self`."""
-        outer = self.variables, self.settings, set(self.holders)
-        self.variables, self.settings = dict(self.variables), Table()
+        self.classes[definition.name] = definition
+        self._files[definition] = self.file
+        if _is_config_class(definition):
+            table = self.instance_of(definition.name)
+            lines = range(definition.lineno, (definition.end_lineno or 0) + 1)
+            # What it inherits is defined already, and a base is no rival of the class that extends it.
+            own = {key: it for key, it in table.items() if not definition.bases or it.line in lines}
+            self._define(own, may_replace=any(dotted(it) in self.classes for it in definition.bases))
+
+    def instance_of(self, name: str, call: ast.Call | None = None) -> Table:
+        """A config object: the attributes of its class, its arguments, and what its constructor assigns."""
+        arguments = self._arguments_of(call) if call else Arguments([], Table())
+        lineage = [self.classes[name]]
+        for definition in lineage:
+            bases = (self.classes.get(dotted(base) or "") for base in definition.bases)
+            lineage += [base for base in bases if base and base not in lineage]
+        body = [(it, definition) for definition in reversed(lineage) for it in definition.body]
+        methods = {it.name: (it, owner) for it, owner in body if isinstance(it, ast.FunctionDef)}
+
+        outer = self.file, self.variables, self.settings, set(self.holders), self._is_certain
+        self.variables, self.settings, self._is_certain = dict(self.variables), Table(), True
         self.holders.add("self")
-        for base in definition.bases:
-            self.settings |= self.classes.get(dotted(base) or "", {})
-        inherited = dict(self.settings)
-        for statement in definition.body:
-            match statement:
-                case ast.FunctionDef("__init__" | "__post_init__"):
-                    self._enter(_Function("", statement, None))
-                case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(
-                    ast.Name(name), _, ast.expr() as value
-                ):
-                    self._set_variable(name, stated := self.known(value))
-                    self._assign(ast.Attribute(ast.Name("self"), name), stated)
-        table = self.classes[definition.name] = self.settings
-        self.variables, self.settings, self.holders = outer
-        self._define({key: it for key, it in table.items() if inherited.get(key) is not it})
+        try:
+            fields = {}
+            for statement, owner in body:
+                self.file = self._files.get(owner, outer[0])
+                match statement:
+                    case ast.Assign([ast.Name(key)], value) | ast.AnnAssign(ast.Name(key), _, value):
+                        self._set_variable(key, stated := self.known(value))
+                        fields[key] = stated
+            if "__init__" not in methods:
+                fields |= arguments.bound(list(fields))
+            for key, stated in fields.items():
+                self._assign(ast.Attribute(ast.Name("self"), key), stated)
+            for method, owner in filter(None, map(methods.get, ("__init__", "__post_init__"))):
+                self.file = self._files.get(owner, outer[0])
+                self._enter(method, arguments if method.name == "__init__" else None)
+            return self.settings
+        finally:
+            self.file, self.variables, self.settings, self.holders, self._is_certain = outer
 
     def _note_call(self, call: ast.Call) -> None:
         name = call.func.attr if isinstance(call.func, ast.Attribute) else getattr(call.func, "id", "")
@@ -290,10 +308,10 @@ class Reader(Evaluator):
         elif name not in self._arguments:
             self._arguments[name] = self._arguments_of(call)
 
-    def _arguments_of(self, call: ast.Call) -> ModelCall:
+    def _arguments_of(self, call: ast.Call) -> Arguments:
         stars = [place for place, it in enumerate(call.args) if isinstance(it, ast.Starred)]
         positional = list(map(self.known, call.args[: min(stars, default=None)]))
-        return ModelCall(positional, self.table([(it.arg, it.value) for it in call.keywords]))
+        return Arguments(positional, self.table([(it.arg, it.value) for it in call.keywords]))
 
     def _is_model(self, function: ast.expr) -> bool:
         if isinstance(function, ast.Subscript):  # models[args.model](...)
@@ -343,6 +361,10 @@ def _declares_options(node: ast.AST) -> bool:
 def _is_config_class(definition: ast.ClassDef | None) -> bool:
     is_named_so = definition and re.fullmatch(CLASS_NAME, definition.name, re.IGNORECASE)
     return bool(definition and is_named_so and not _declares_options(definition))
+
+
+def _holds_only_values(definition: ast.ClassDef) -> bool:
+    return not any(isinstance(it, ast.FunctionDef) and it.name != "__post_init__" for it in definition.body)
 
 
 def _names_a_table(target: ast.expr) -> bool:

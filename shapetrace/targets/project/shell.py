@@ -36,13 +36,17 @@ _Word = tuple[str, int]  # with its line
 class Command(NamedTuple):
     """One run that a shell script starts: its lines, and the settings that its flags give."""
 
+    script: str
     lines: range
     settings: dict[str, Stated]
 
-    def names(self, model: str) -> bool:
-        """Whether a value is this name, as in `--model DLinear` or `--model-name duet.DUET`."""
-        values = [it.value for key, it in self.settings.items() if "model" in key or key in ("arch", "net")]
-        return any(model.lower() in value.lower().split(".") for value in values if isinstance(value, str))
+    @property
+    def models(self) -> set[str]:
+        """The names, in lower case, in `--model DLinear` or `--model-name duet.DUET`."""
+        values = [
+            it.value for key, it in self.settings.items() if key in ("model", "model_name", "arch", "net")
+        ]
+        return {name for value in values for name in str(value).lower().split(".")}
 
 
 def commands_in(file: Path) -> list[Command]:
@@ -61,7 +65,7 @@ def commands_in(file: Path) -> list[Command]:
                 parsers[script] = _options_of(script, file)
             start = [word for word, _ in words].index(script) if script else 0
             settings = dict(_flags(words[start:], parsers[script], file))
-            commands.append(Command(range(words[0][1], words[-1][1] + 1), settings))
+            commands.append(Command(script, range(words[0][1], words[-1][1] + 1), settings))
     return commands
 
 

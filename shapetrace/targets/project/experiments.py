@@ -1,0 +1,59 @@
+"""Finds the first experiment that a project keeps for a model: a shell script's command, or a config file.
+
+A model gets these values only where its project's defaults are missing or do not run.
+"""
+
+import os
+import re
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+from shapetrace.errors import UsageError
+from shapetrace.targets.project.data_configs import DATA_SUFFIXES, stated_in_data_file
+from shapetrace.targets.project.expressions import Stated
+from shapetrace.targets.project.reader import source_of
+from shapetrace.targets.project.shell import UNKNOWN, commands_in
+
+_MOST_FOLDERS = 2_000
+
+
+def first_experiment(
+    folders: list[Path], names: Collection[str], script: Path | None, wanted: Collection[str]
+) -> dict[str, Stated]:
+    """`names` are the model's, `script` builds it, and `wanted` are the settings that it reads."""
+    names = [name.lower() for name in names if name.lower() not in ("model", "models", "net")]
+    clues = [*names, *([script.name.lower()] if script else [])]
+    for file in _files(folders, "[sS]cript*", (".sh",)):
+        if any(clue in source_of(file).lower() for clue in clues):
+            with suppress(UsageError):
+                for command in commands_in(file):
+                    is_own = script and Path(command.script).name == script.name and not command.models
+                    if is_own or not command.models.isdisjoint(names):
+                        return {key: it for key, it in command.settings.items() if it.value != UNKNOWN}
+
+    # In a project that bears the model's name, a config file need not.
+    is_its_project = any(name in folders[-1].name.lower() for name in names)
+    files = list(_files(folders, "[cC][of][ng]*", DATA_SUFFIXES))
+    named = [
+        it for it in files if set(names) & set(re.split(r"[\W_]", str(it.relative_to(folders[-1])).lower()))
+    ]
+    for file in named or files * is_its_project:
+        with suppress(UsageError):
+            if not (stated := stated_in_data_file(file, opens_sections=True)).keys().isdisjoint(wanted):
+                return stated
+    return {}
+
+
+def _files(folders: list[Path], subfolders: str, suffixes: tuple[str, ...]) -> Iterator[Path]:
+    """Nearest first, and those for forecasting before those for other tasks."""
+    for folder in folders:
+        files = list(folder.glob("*"))
+        for subfolder in folder.glob(subfolders):
+            for below, _, names in islice(os.walk(subfolder), _MOST_FOLDERS):
+                files += [Path(below, name) for name in names]
+        files = [file for file in files if file.suffix in suffixes]
+        yield from sorted(
+            files, key=lambda it: (not re.search("(?i)forecast|long", str(it.relative_to(folder))), it)
+        )
