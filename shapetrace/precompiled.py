@@ -12,6 +12,8 @@ from shapetrace.errors import UsageError
 from shapetrace.files import write_whole
 
 _Compiled = TypeVar("_Compiled")
+# As Python was started. `sys.dont_write_bytecode` is also set for the sake of a user's checkout.
+_MAY_WRITE = not sys.flags.dont_write_bytecode
 
 
 def precompiled(file: str, inputs: str, compile: Callable[[], _Compiled]) -> _Compiled:
@@ -24,7 +26,7 @@ def precompiled(file: str, inputs: str, compile: Callable[[], _Compiled]) -> _Co
         if (stored := kept.read_bytes()).startswith(key):
             return marshal.loads(stored.removeprefix(key))
     compiled = compile()
-    if not sys.dont_write_bytecode:
+    if _MAY_WRITE:
         with suppress(UsageError):
             write_whole(kept, key + marshal.dumps(compiled))  # type: ignore[arg-type]
     return compiled

@@ -79,7 +79,8 @@ def test_a_written_report_leaves_little_to_the_cycle_collector(stored, tmp_path)
 
 @pytest.fixture
 def source(tmp_path, monkeypatch):
-    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    monkeypatch.setattr("shapetrace.precompiled._MAY_WRITE", True)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)  # as after loading a user's file
     monkeypatch.setattr(sys, "pycache_prefix", None)
     return str(tmp_path / "words.toml")
 
@@ -99,7 +100,7 @@ def test_what_was_kept_may_be_cut_short(source, tmp_path):
 
 def test_nothing_is_kept_where_it_may_not_or_cannot_be(source, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(sys, "dont_write_bytecode", True)
+        patch.setattr("shapetrace.precompiled._MAY_WRITE", False)
         assert precompiled(source, "text", lambda: 1) == 1
     assert not list(tmp_path.iterdir())
     (tmp_path / "__pycache__").touch()
