@@ -35,7 +35,12 @@ def global_state() -> list[Callable[[], object]]:
 
 def global_fingerprint() -> int:
     """Equal after two runs from one state, if both drew equally many numbers on the CPU."""
-    return hash((torch.get_rng_state().numpy().tobytes(), random.getstate(), pickle.dumps(_numpy_state())))
+    return hash((torch.get_rng_state().numpy().tobytes(), python_fingerprint()))
+
+
+def python_fingerprint() -> int:
+    """The same for the generators of Python and NumPy alone."""
+    return hash((random.getstate(), pickle.dumps(_numpy_state())))
 
 
 def _numpy_state() -> Any:

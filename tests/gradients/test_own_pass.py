@@ -59,6 +59,7 @@ def test_what_autograd_goes_around_is_unknown(x):
     backward = trace.run.backward
     assert inner.id in backward.unknown and last.id not in backward.unknown and not backward.stops
     assert gradient_of(trace, inner) is None and gradient_of(trace, last).any()
+    assert not shapetrace.trace(MODELS["vmap"](), x, backward=loss).run.backward.stops
     trace = shapetrace.trace(MODELS["stale view"](), x, backward=loss)
     assert op_named(trace, "getitem").outputs[0].id in trace.run.backward.unknown
 
@@ -173,6 +174,11 @@ def test_why_there_are_no_gradients(x):
     with pytest.raises(RuntimeError) as raised:
         shapetrace.trace(nn.Linear(5, 4), x, backward=True)
     assert raised.value.trace.run.backward.missing == "model_raised"
+
+
+def test_weights_made_in_inference_mode_are_refused(x):
+    with torch.inference_mode(), pytest.raises(shapetrace.UsageError, match="inference mode"):
+        shapetrace.trace(nn.Linear(4, 4), x, backward=True)
 
 
 def test_stops(x):

@@ -1,5 +1,7 @@
 """The status `zero` goes to gradients that are zero at any weights, and to no others."""
 
+import random
+
 import pytest
 import torch
 from gradient_checks import Net, gradient_of, layers, op_named, zeros
@@ -55,6 +57,7 @@ ZERO = {
         lambda: layers(lambda m, x: m.a(x).sum(-1, keepdim=True).softmax(-1) * m.b(x)),
         dict.fromkeys(ALL_OF_A, "softmax"),
     ),
+    "times zero": (lambda: layers(lambda m, x: 0 * m.a(x) + m.b(x)), dict.fromkeys(ALL_OF_A, "mul")),
     "sign": (lambda: layers(lambda m, x: m.b(m.a(x).sign())), dict.fromkeys(ALL_OF_A, "sign")),
     "sliced away": (
         lambda: layers(lambda m, x: torch.cat([m.a(x), m.b(x)], 1).relu()[:, 3:]),
@@ -162,6 +165,7 @@ NOT_ZERO = {
     "experts by a cold softmax": lambda: experts(by_cold_softmax),
     "dropout": lambda: layers(lambda m, x: F.dropout(m.a(x), 0.9999) + m.b(x)),
     "drop path": lambda: layers(lambda m, x: m.b(x) + m.a(x) * (torch.rand(2, 1, 1) + 0.01).floor_()),
+    "layer drop": lambda: layers(lambda m, x: m.a(x) * (random.random() < 1e-9) + m.b(x)),
     "nothing is masked": lambda: layers(lambda m, x: torch.where(x > 100, m.a(x), m.b(x))),
     "only padding": lambda: Net(lambda m, x: m.a((x > 100).long()), a=nn.Embedding(4, 4, padding_idx=0)),
     "tiny factor": lambda: layers(lambda m, x: m.a(x) * 1e-60 + m.b(x)),

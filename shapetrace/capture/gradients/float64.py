@@ -22,6 +22,7 @@ from shapetrace.capture.gradients.losses import LossFunction, loss_of
 from shapetrace.capture.gradients.stirring import Inconclusive
 from shapetrace.capture.gradients.widening import Float64Mode, widened
 from shapetrace.capture.quiet import quietly
+from shapetrace.capture.random_state import python_fingerprint
 from shapetrace.capture.recorder import Recorder
 from shapetrace.capture.scripted_calls import listening
 from shapetrace.capture.undo import Undo
@@ -63,6 +64,7 @@ class Float64Runs:
         run: Run,
     ) -> None:
         self._target, self._arguments, self._state, self._loss = target, (args, kwargs), state, loss
+        self.draws_in_python = False  # a run has taken random numbers from Python or NumPy
         self._device, self._max_ops = run.device, 100 * len(run.ops) + 1000
 
     def differentiate(
@@ -118,8 +120,10 @@ class Float64Runs:
             if draw.is_new:
                 torch.default_generator.manual_seed(draw.seed)  # so that dropout falls otherwise
             args, kwargs = tree_map_only(torch.Tensor, mode.twin_of, self._arguments)
+            before = python_fingerprint()
             with quietly():
                 yield undo, args, kwargs
+            self.draws_in_python |= python_fingerprint() != before
         finally:
             undo.restore()
 

@@ -64,7 +64,7 @@ class GradientObserver:
         self, op: Op, operands: list[torch.Tensor], entries: list[LiveTensor], outputs: list[LiveTensor]
     ) -> None:
         results = [(tensor, each.record) for each in outputs if (tensor := each.ref()) is not None]
-        if _is_in_custom_function():
+        if _is_in_custom_function() or any(unwrapped(tensor) is not None for tensor, _ in results):
             self.unknown.update(record.id for tensor, record in results if _is_continuous(tensor))
             return
         tracked = [pair for pair in results if pair[0].requires_grad] if torch.is_grad_enabled() else []

@@ -72,6 +72,8 @@ class OwnPass:
         if run.device == "meta":
             record.missing = "meta"
             return
+        if any(each.is_inference() for each in observer.parameters):
+            raise UsageError("The model's weights were made in inference mode, and so can have no gradients.")
         with EagerStance() as stance:
             stance.hold()
             with WriteGuard(finished.undo, run.device, sys.maxsize, None):  # the function is the user's code

@@ -87,10 +87,10 @@ class OpenGatesMode(StirringMode):
     A ReLU, a top-k and a routing mask are gates. So is any op that is not known to be none.
     """
 
-    def __init__(self, has_escapes: bool) -> None:
-        """`has_escapes`: the model hands values to Python, so that a plain number may be one of them."""
+    def __init__(self, numbers_vary: bool) -> None:
+        """`numbers_vary`: a plain number may have come out of a tensor, or be a random one."""
         super().__init__()
-        self._doubted = _STEERED_BY_NUMBERS if has_escapes else set()
+        self._doubted = _STEERED_BY_NUMBERS if numbers_vary else set()
 
     def is_leaky(self, kinds: set[str], operands: list[torch.Tensor]) -> bool:
         has_index = any(not (each.is_floating_point() or each.is_complex()) for each in operands)

@@ -96,7 +96,7 @@ class _ZeroTest:
             return None
         exact = self._left - self._noisy
         try:
-            self._try(exact, _REDRAWN, partial(OpenGatesMode, has_escapes))
+            self._try(exact, _REDRAWN, partial(OpenGatesMode, has_escapes or self._runs.draws_in_python))
         except Inconclusive:
             self._left -= exact
         return self._left
