@@ -127,6 +127,8 @@ MODELS = {
     "writes its input": lambda: layers(lambda m, x: m.b(m.a(x.sub_(x.mean()).div_(2)))),
     "parts": lambda: layers(written_by_parts),
     "stale view": lambda: layers(stale_view),
+    "layout in place": lambda: layers(lambda m, x: m.b(m.a(x).unsqueeze_(0).transpose_(1, 2))),
+    "written as real": lambda: layers(lambda m, x: torch.view_as_real(torch.fft.fft(m.a(x))).mul_(2)),
     "tied": tied,
     "checkpoint": lambda: twice_checkpointed(False),
     "reentrant checkpoint": lambda: twice_checkpointed(True),

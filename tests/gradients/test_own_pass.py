@@ -53,6 +53,19 @@ def test_a_view_that_is_read_and_then_written_gets_both_parts(x):
     assert (gradient_of(trace, op_named(trace, "getitem").outputs[0]) == 7).all()
 
 
+@pytest.mark.parametrize("is_returned", [False, True])
+def test_a_view_beside_a_write_keeps_its_gradient(is_returned, x):
+    def forward(m, x):
+        whole = m.a(x) * 1
+        kept, written = whole[0], whole[1]
+        early = kept * 5
+        written.mul_(2)
+        return (kept if is_returned else kept * 1), early, written
+
+    trace = shapetrace.trace(layers(forward), x, backward=lambda parts: sum(parts).sum())
+    assert (gradient_of(trace, op_named(trace, "getitem").outputs[0]) == 6).all()
+
+
 def test_what_autograd_goes_around_is_unknown(x):
     trace = shapetrace.trace(MODELS["custom"](), x, backward=loss)
     inner, last = [op.outputs[0] for op in trace.ops[1:3]]

@@ -4,7 +4,7 @@ Hooks go on the graph's nodes and not on tensors, since a node stands for one ve
 does. They only read. `close` removes them all.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -13,7 +13,7 @@ import torch
 from torch.autograd.graph import GradientEdge, Node
 from torch.utils.hooks import RemovableHandle, unserializable_hook
 
-from shapetrace.capture.gradients.passes import Passes
+from shapetrace.capture.gradients.passes import Cut, Passes
 from shapetrace.capture.gradients.sums import GradientSum
 from shapetrace.capture.tensors.live import LiveTensor
 from shapetrace.capture.tensors.memory import is_dense, unwrapped
@@ -72,9 +72,8 @@ class GradientObserver:
             self._note_stops(op, operands, results, bool(tracked))
         if not tracked:
             return
-        for tensor, entry in zip(operands, entries):
-            if entry.record.id not in self.sums and tensor.requires_grad and _is_stale(tensor, entry):
-                self._watch_stale_view(tensor, entry.record, op)
+        for place, (tensor, entry) in enumerate(zip(operands, entries)):
+            self._follow_view(tensor, entry, is_written=op.in_place and place == 0)
         if op.in_place and tracked[0][0]._is_view() and tracked[0][0].grad_fn is not None:
             self._watch_written_view(*tracked.pop(0), op)
         self._watch(tracked, op.id, self._first_node)
@@ -85,12 +84,14 @@ class GradientObserver:
         outputs = set(self._run.outputs)
         for entry in entries:
             tensor, record = entry.ref(), entry.record
-            if record.id in self.sums or tensor is None or not tensor.requires_grad:
+            if tensor is None or not tensor.requires_grad or tensor.is_inference():
                 continue
-            if _is_stale(tensor, entry):
-                if record.id in outputs:
-                    self._watch_stale_view(tensor, record, None)
-            elif entry.version == tensor._version or record.id in outputs:
+            if record.id in outputs:
+                self._follow_view(tensor, entry, is_written=False)
+            is_current = record.id in outputs or (
+                entry.version == tensor._version and not _is_stale(tensor, entry)
+            )
+            if is_current and record.id not in self.sums:
                 self._watch_late(tensor, record)
 
     def is_graph_alive(self) -> bool:
@@ -153,15 +154,25 @@ class GradientObserver:
                 self.unknown.add(record.id)
                 continue
             elif (node := _node_of(tensor)) is not None:
-                target = self.sums[record.id] = GradientSum(record, tensor._is_view())
+                target = self.sums[record.id] = GradientSum(
+                    record, tensor._version if tensor._is_view() else None
+                )
                 by_node.setdefault(node, {})[tensor.output_nr] = target
-            elif not tensor._is_view() or record.op is None or first is not None:
+            elif tensor._base is None or not tensor._base.requires_grad:  # or it was cut off by no_grad
                 self.sums[record.id] = self._hook_tensor(tensor, record)
             self.unknown.discard(record.id)
         for node, sums in by_node.items():
-            self._node_hooks.append(
-                node.register_prehook(partial(self.passes.at_node, sums, op, first, None))
-            )
+            self._hook_node(node, sums, op, first)
+
+    def _hook_node(
+        self,
+        node: Node,
+        sums: dict[int, GradientSum],
+        op: int | None,
+        first: int | None,
+        cut: Cut | None = None,
+    ) -> None:
+        self._node_hooks.append(node.register_prehook(partial(self.passes.at_node, sums, op, first, cut)))
 
     def _hook_tensor(self, tensor: torch.Tensor, record: Tensor | None) -> GradientSum:
         target = GradientSum(record)
@@ -178,35 +189,44 @@ class GradientObserver:
         base: Any = view._base
         before = self._run.tensors[op.inputs[0]]
         node, cut = base.grad_fn, _cutter(view, base)
-        if node is None or cut is None or type(node).__name__ != "CopySlices":
-            return
         after = self.sums[record.id] = GradientSum(record)
-        hook = partial(self.passes.at_node, {0: after}, op.id, self._first_node, cut)
-        self._node_hooks.append(node.register_prehook(hook))
+        self._give_up_views_under(before)
+        if cut is None or type(node).__name__ != "CopySlices" or node._sequence_nr() < self._first_node:
+            self.unknown.update((before.id, record.id))
+            return
+        self._hook_node(node, {0: after}, op.id, self._first_node, cut)
         was_written = before.op is not None and self._run.ops[before.op].in_place
         if before.id in self.sums and not was_written:
             self.sums[before.id].comes_in_parts = True
             self._node_hooks.append(
                 node.register_hook(partial(self.passes.after_write, self.sums[before.id], cut))
             )
-        self._give_up_views_under(before)
 
-    def _watch_stale_view(self, view: torch.Tensor, record: Tensor, reader: Op | None) -> None:
-        """A view whose base was written has a new node, and its earlier ones are left out of the graph."""
-        if record.previous is not None:
-            self.unknown.add(record.previous)
-            self._give_up_views_under(self._run.tensors[record.previous])
-        if reader and reader.in_place and reader.inputs[0] == record.id:
-            self.sums[record.id] = GradientSum(record)  # all of it comes through the write
-        else:
-            self._watch([(view, record)], None, None)
+    def _follow_view(self, tensor: torch.Tensor, entry: LiveTensor, is_written: bool) -> None:
+        """After any write to its base, a view has a new node, which leads straight to the base."""
+        record = entry.record
+        if (known := self.sums.get(record.id)) is not None:
+            if known.view_version is None or is_written or known.view_version == tensor._version:
+                return
+            known.view_version, known.comes_in_parts = tensor._version, True  # its own cells are as they were
+            if (node := _node_of(tensor)) is not None:
+                self._hook_node(node, {tensor.output_nr: known}, None, None)
+            self._give_up_views_under(record)
+        elif tensor.requires_grad and _is_stale(tensor, entry):
+            if record.previous is not None:
+                self.unknown.add(record.previous)
+                self._give_up_views_under(self._run.tensors[record.previous])
+            if is_written:
+                self.sums[record.id] = GradientSum(record)  # all of it comes through the write
+            else:
+                self._watch([(tensor, record)], None, None)
 
     def _give_up_views_under(self, record: Tensor) -> None:
         """Of a view of a view, the gradient goes straight to the base."""
         tensors, ops = self._run.tensors, self._run.ops
         while record.op is not None and record.is_view and not ops[record.op].in_place:
             record = tensors[ops[record.op].inputs[0]]
-            if (known := self.sums.get(record.id)) is not None and known.is_of_view:
+            if (known := self.sums.get(record.id)) is not None and known.view_version is not None:
                 self.unknown.add(record.id)
 
 
@@ -225,7 +245,7 @@ def _node_of(tensor: torch.Tensor) -> Node | None:
     return None
 
 
-def _cutter(view: torch.Tensor, base: torch.Tensor) -> Callable[[torch.Tensor], torch.Tensor] | None:
+def _cutter(view: torch.Tensor, base: torch.Tensor) -> Cut | None:
     """A function from a gradient of the base to its cells under the view."""
     if not is_dense(view) or view.dtype != base.dtype:
         return None

@@ -30,11 +30,11 @@ def norm_of(gradient: torch.Tensor) -> float:
 class GradientSum:
     """The gradient so far of one place in the autograd graph, which several records may share."""
 
-    __slots__ = ("comes_in_parts", "is_of_view", "measured", "record", "total")
+    __slots__ = ("comes_in_parts", "measured", "record", "total", "view_version")
 
-    def __init__(self, record: Tensor | None, is_of_view: bool = False) -> None:
+    def __init__(self, record: Tensor | None, view_version: int | None = None) -> None:
         self.record = record  # the first; a parameter that no op reads has none
-        self.is_of_view = is_of_view
+        self.view_version = view_version  # of the memory, if the place is a view's own node
         self.measured: Gradient | None = None
         self.total: torch.Tensor | None = None  # only if more may arrive
         self.comes_in_parts = False  # even within one pass
