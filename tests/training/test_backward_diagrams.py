@@ -89,6 +89,11 @@ def test_the_figure_names_a_stop_that_has_no_box_on_its_arrow(model, reason):
     ] == [("blocked", reason)]
 
 
+def test_the_figure_of_one_module_has_the_gradient_that_arrives_from_outside():
+    figure = Report(trained(Stack).run, focus="blocks.0").training.figure
+    assert {arrow.flow for arrow in figure.arrows} == {"gradient"}
+
+
 def test_mermaid_draws_the_arrows_from_the_result_up():
     diagram = diagram_of(Gan, "Gan")
     last = box_with(diagram, "F.softplus").id

@@ -32,6 +32,12 @@ class BackwardDrawing(NamedTuple):
     diagram: Diagram
     calls: list[int]
 
+    @property
+    def is_blank(self) -> bool:
+        """No gradient passes and nothing stops one, which in notes takes a sentence and no picture."""
+        is_marked = any(line.style == "alarm" for box in self.diagram.boxes for line in box.lines)
+        return not is_marked and all(box.kind in ("idle", "end", "stub") for box in self.diagram.boxes)
+
 
 def _annotate(box: Box, words: GradientWords, steps: Iterable[Op | Call], weights: Iterable[int]) -> None:
     """Marks a box in which something happens, and fades one that no gradient passes through."""
@@ -143,7 +149,12 @@ class BackwardFigure:
         flow, run, shown = self._flow, self._run, self._skeleton.families
         if box.is_end:
             ends = self._view.architecture.results.of_end(box) if box.form == "output" else []
-            waiting = [(id, flow.into(run.calls[0], id)) for id in ends]
+            waiting = [
+                (id, flow.into(root, id))
+                for root in self._view.analysed.outline.roots
+                for id in results_of(root)
+                if id in ends
+            ]
         else:
             waiting = [
                 (id, flow.sent_by[op].get(id, "blocked")) for op in box.ops for id in run.ops[op].inputs

@@ -9,7 +9,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from shapetrace.analysis.axis_labels import AxisLabels
-from shapetrace.analysis.calls import ops_in
 from shapetrace.analysis.training.parameters import norm_of
 from shapetrace.records.gradients import Gradient
 from shapetrace.records.schema import Call, Op, Run
@@ -20,8 +19,6 @@ from shapetrace.report.views.tensor_table import BYTES_PER_ENTRY, TensorTable, a
 from shapetrace.report.views.value_grids import DECIMALS, Grid, Precision, finite_peak, first_slice
 from shapetrace.report.views.values import BUDGET, MAX_GRIDS, Labelled
 from shapetrace.report.wording import Text
-
-_MAX_EVENTS, _MAX_SEEN = 3, 32  # of one step
 
 
 class StepGradients(Struct):
@@ -56,28 +53,22 @@ class GradientBook:
 
     def of_step(self, item: Op | Call, before: Labelled, after: Labelled, has_page: bool) -> StepGradients:
         """A call that `has_page` of its own shows its weights there."""
-        flow, words = self._flow, self._words
-        events, told = flow.events_in(item), list[Text]()
-        for event in {(words.site(each.op), each.kind): each for each in events[:_MAX_SEEN]}.values():
-            site = flow.site_of(event.op)
-            is_inside = (
-                isinstance(item, Call) and item.kind == "code" and len(ops_in(site)) <= len(ops_in(item))
-            )
-            told += [words.event(event, is_inside and site is not item)] * (len(told) < _MAX_EVENTS)
-        before = [
-            (label, id)
-            for label, id in before
-            if id in flow.gradients and flow.through(item, id) != "blocked"
-        ]
+        flow, events = self._flow, self._words.events_in(item)
+        before = [(name, id) for name, id in before if flow.through(item, id) != "blocked"]
         weights = flow.weights_in(item) if flow.passes(item) and not has_page else []
-        if before or any(id in flow.gradients for id in (*weights, *(id for _, id in after))):
-            return StepGradients(told, Text(), before, self._weight_labels(weights), after)
-        key, stop = flow.why_none(after[0][1]) if after else ("", None)
-        if not after or (stop and stop.op in ops_in(item)) or (told and key == "whole"):
-            return StepGradients(told, Text())
-        is_frozen = key == "constant" and flow.weights_in(item)
-        why = self._say.text("no_gradient.frozen_step") if is_frozen else words.why_none(after[0][1])
-        return StepGradients(told, why if key == "bypassed" else self._say.text("training.none", why=why))
+        if any(id in flow.gradients for id in (*weights, *(id for _, id in (*before, *after)))):
+            return StepGradients(events, Text(), before, self._weight_labels(weights), after)
+        return StepGradients(events, self._excuse(item, after[0][1]) if after else Text())
+
+    def _excuse(self, item: Op | Call, result: int) -> Text:
+        key, stop = self._flow.why_none(result)
+        if key == "bypassed":
+            return self._words.why_none(result)
+        if any(key == "whole" or (stop and stop.op == event.op) for event in self._flow.events_in(item)):
+            return Text()
+        is_frozen = key == "constant" and self._flow.weights_in(item)
+        why = self._say.text("no_gradient.frozen_step") if is_frozen else self._words.why_none(result)
+        return self._say.text("training.none", why=why)
 
     def _weight_labels(self, weights: list[int]) -> Labelled:
         """The last part of the path, or two where that does not tell them apart."""

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from math import isnan, prod
 
+from shapetrace.analysis.calls import ops_in
 from shapetrace.analysis.cells.numerals import numeral
 from shapetrace.analysis.findings import as_modules
 from shapetrace.analysis.locations import location_of
@@ -14,12 +15,13 @@ from shapetrace.analysis.training.flow import Event, GradientFlow
 from shapetrace.analysis.training.parameters import by_path
 from shapetrace.ops.recorded import family_of
 from shapetrace.records.gradients import Stop
-from shapetrace.records.schema import Op, Run
+from shapetrace.records.schema import Call, Op, Run
 from shapetrace.report.views.failure import located
 from shapetrace.report.views.labels import shortened
 from shapetrace.report.wording import Text, Wording
 
 _MAX_NAMES = 6
+_MAX_EVENTS, _MAX_SEEN = 3, 32  # of one step
 _SHORT = 48  # characters, of all names together
 
 
@@ -80,9 +82,15 @@ class GradientWords:
         family = family_of(self.run, record)
         return self.say.text(f"training.lone_{family}") if _is_over_one(self.run, record, family) else Text()
 
-    def event(self, event: Event, is_inside: bool) -> Text:
-        """For a step that is the event's op, or that has it inside."""
-        say = self.say
+    def events_in(self, step: Op | Call) -> list[Text]:
+        """What happens to the gradient in a step, once for each expression."""
+        events = {(self.site(each.op), each.kind): each for each in self.flow.events_in(step)[:_MAX_SEEN]}
+        return [self._event(event, step) for event in list(events.values())[:_MAX_EVENTS]]
+
+    def _event(self, event: Event, step: Op | Call) -> Text:
+        say, site = self.say, self.flow.site_of(event.op)
+        is_whole_step = isinstance(site, Call) and len(ops_in(site)) >= len(ops_in(step))
+        is_inside = isinstance(step, Call) and step.kind == "code" and not is_whole_step
         where = (
             say.text("training.inside", site=self.site(event.op)) if is_inside else say.text("training.here")
         )

@@ -8,7 +8,7 @@ from math import isfinite
 from msgspec import Struct
 
 from shapetrace.analysis.cells.numerals import numeral
-from shapetrace.analysis.page.variants import paths_in_brief
+from shapetrace.analysis.page.variants import paths_in_brief, shared_prefix
 from shapetrace.analysis.phrases import Code
 from shapetrace.analysis.training.flow import GradientFlow
 from shapetrace.analysis.training.parameters import by_path, fate_of, gradients_by_block, norm_of
@@ -115,7 +115,10 @@ class TrainingViews:
         if len(blocks) < 2 or not curves:
             return ""
         panel = Panel(curves, say("training.size"), is_log=True)
-        return line_chart([panel], say("training.depth"), [block.path for block in blocks])
+        prefix = shared_prefix([block.path for block in blocks])
+        return line_chart(
+            [panel], say("training.depth"), [block.path.removeprefix(prefix) for block in blocks]
+        )
 
     def _row(self, name: Text, paths: list[str]) -> ParameterRow:
         parameters = [self._parameters[path] for path in paths]
@@ -188,7 +191,10 @@ class TrainingViews:
 
     def diagrams(self, variants: list[VariantView]) -> list[Diagram]:
         drawings = (drawing for view in variants if view.is_whole for drawing in self.drawings_of(view.id))
-        return [*filter(None, [self.figure]), *(drawing.diagram for drawing in drawings)]
+        return [
+            *filter(None, [self.figure]),
+            *(drawing.diagram for drawing in drawings if not drawing.is_blank),
+        ]
 
     def summary(self) -> list[Text]:
         """For the terminal: the loss and the tally, and the gravest finding."""

@@ -1,13 +1,12 @@
 """What is wrong with training, and where the gradient stops, each with the step that shows it."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
 from functools import cached_property
 
+from shapetrace.analysis.calls import first_op_of
 from shapetrace.analysis.outline import module_path
 from shapetrace.analysis.page.variants import paths_in_brief
 from shapetrace.analysis.phrases import Code
-from shapetrace.analysis.training.flow import Event
 from shapetrace.analysis.training.parameters import by_path, fate_of
 from shapetrace.records.gradients import ParameterGradient
 from shapetrace.report.views.addresses import address_of
@@ -43,7 +42,7 @@ class TrainingFindings:
         return Finding(text, shown[0].id if shown else None, self._address(op))
 
     @cached_property
-    def _first_readers(self) -> dict[int, int]:
+    def _first_readers(self) -> dict[int | None, int]:
         return {id: op.id for op in reversed(self._analysed.run.ops) for id in op.inputs}
 
     def _culprit(self, parameter: ParameterGradient) -> int | None:
@@ -55,11 +54,7 @@ class TrainingFindings:
 
     def address_for(self, parameter: ParameterGradient) -> str | None:
         """The first step that reads it, and so shows its gradient or says why there is none."""
-        return None if parameter.tensor is None else self._address(self._first_readers.get(parameter.tensor))
-
-    def _site(self, op: int | None) -> Hashable:
-        """Equal for the runs of one expression, in whichever layer."""
-        return None if op is None else self._words.site(op)
+        return self._address(self._first_readers.get(parameter.tensor))
 
     def _why_unreached(self, parameter: ParameterGradient, count: int) -> Text:
         if parameter.tensor is None:
@@ -69,41 +64,44 @@ class TrainingFindings:
         is_useful = parameter.tensor in self._analysed.flow.useful
         return self._say.text(f"training_finding.{'other_output' if is_useful else 'dropped'}", count=count)
 
+    def _cause(self, parameter: ParameterGradient) -> Text:
+        """Equal for parameters that one expression stops or cancels, in whichever layer."""
+        if parameter.status == "unreached":
+            return self._why_unreached(parameter, 0)
+        return Text() if parameter.vanishes_at is None else self._words.site(parameter.vanishes_at)
+
+    def _where_zero(self, ops: list[int]) -> Text:
+        """`ops` are runs of one expression. Their modules are named if that is brief."""
+        run, words = self._analysed.run, self._words
+        first, *others = paths_in_brief([run.calls[run.ops[op].call].path for op in ops])
+        key = "training_finding.vanishes_in" if first and not others else "training_finding.vanishes"
+        return words.sentences(
+            self._say.text(key, site=words.site(ops[0]), modules=Code(first)), words.why_zero(ops[0])
+        )
+
     def _finding(self, fate: str, paths: list[str]) -> Finding:
-        say, words, first = self._say, self._words, self.parameters[paths[0]]
-        op = self._culprit(first)
-        texts = [say.text(f"training_finding.{fate}", names=words.names(paths), count=len(paths))]
+        words, first = self._words, self.parameters[paths[0]]
+        texts = [self._say.text(f"training_finding.{fate}", names=words.names(paths), count=len(paths))]
         if fate == "unreached":
             texts.append(self._why_unreached(first, len(paths)))
-        elif op is not None:
-            run, ops = self._analysed.run, {self.parameters[path].vanishes_at or op for path in paths}
-            modules = paths_in_brief([run.calls[run.ops[each].call].path for each in sorted(ops)])
-            key = (
-                "training_finding.vanishes_in"
-                if len(modules) == 1 and modules[0]
-                else "training_finding.vanishes"
-            )
-            texts += [
-                say.text(key, site=words.site(op), modules=Code(modules[0])),
-                words.why_zero(op),
-            ]
-        shown = self._first_readers.get(first.tensor) if op is None and first.tensor is not None else op
-        return self._at(shown, words.sentences(*texts))
+        elif ops := [op for path in paths if (op := self.parameters[path].vanishes_at) is not None]:
+            texts.append(self._where_zero(ops))
+        culprit = self._culprit(first)
+        return self._at(
+            self._first_readers.get(first.tensor) if culprit is None else culprit, words.sentences(*texts)
+        )
 
     @cached_property
     def not_finite(self) -> Finding | None:
-        if (origin := self._flow.backward.non_finite) is None:
+        say, backward = self._say, self._flow.backward
+        if (origin := backward.non_finite) is None:
             return None
-        say = self._say
-        where = (
-            say.text("training.in_loss")
-            if origin.op is None
-            else say.text("training.at", site=self._words.site(origin.op))
-        )
-        overflow = say.text("training.overflow") if self._flow.backward.scale else Text()
-        return self._at(
-            origin.op, self._words.sentences(say.text(f"training.{origin.kind}_made", where=where), overflow)
-        )
+        where = say.text("training.in_loss")
+        if origin.op is not None:
+            where = say.text("training.at", site=self._words.site(origin.op))
+        overflow = say.text("training.overflow") if backward.scale else Text()
+        text = self._words.sentences(say.text(f"training.{origin.kind}_made", where=where), overflow)
+        return self._at(origin.op, text)
 
     @cached_property
     def all(self) -> list[Finding]:
@@ -111,12 +109,7 @@ class TrainingFindings:
         alike = defaultdict(list)
         for path, parameter in self.parameters.items():
             if (fate := fate_of(parameter)) in _GRAVEST_FIRST:
-                cause = (
-                    self._why_unreached(parameter, 0)
-                    if fate == "unreached"
-                    else self._site(self._culprit(parameter))
-                )
-                alike[fate, cause].append(path)
+                alike[fate, self._cause(parameter)].append(path)
         groups = sorted(alike.items(), key=lambda group: (_GRAVEST_FIRST.index(group[0][0]), -len(group[1])))
         found = [self._finding(fate, paths) for (fate, _), paths in groups[:_MAX_LISTED]]
         if left_out := sum(len(paths) for _, paths in groups[_MAX_LISTED:]):
@@ -125,23 +118,17 @@ class TrainingFindings:
 
     @cached_property
     def stops(self) -> list[Finding]:
-        """Once for each expression."""
-        return list(self._stops())
-
-    def _stops(self) -> Iterator[Finding]:
-        say, alike = self._say, defaultdict[Hashable, list[Event]](list)
-        for root in self._analysed.outline.roots:
-            for event in self._flow.events_in(root):
-                if event.kind not in ("vanishes", "nan", "inf"):
-                    alike[self._site(event.op), event.kind].append(event)
-        for events in list(alike.values())[:_MAX_LISTED]:
-            op, kind = events[0]
-            text = say.text("training.stop", site=self._words.site(op), reason=self._words.reason(kind))
-            yield self._at(
-                op,
-                say.text(
-                    "diff.times", text=text, count=len({id(self._flow.site_of(each.op)) for each in events})
-                ),
-            )
-        if len(alike) > _MAX_LISTED:
-            yield Finding(say.text("page.more", count=len(alike) - _MAX_LISTED))
+        """Once for each expression, with how often it ran."""
+        say, words, alike = self._say, self._words, defaultdict(list)
+        for op, kind in (
+            event for root in self._analysed.outline.roots for event in self._flow.events_in(root)
+        ):
+            if kind not in ("vanishes", "nan", "inf"):
+                alike[say.text("training.stop", site=words.site(op), reason=words.reason(kind))].append(op)
+        found = []
+        for text, ops in list(alike.items())[:_MAX_LISTED]:
+            times = len({first_op_of(self._flow.site_of(op)) for op in ops})
+            found.append(self._at(ops[0], say.text("diff.times", text=text, count=times)))
+        return found + [Finding(say.text("page.more", count=len(alike) - len(found)))] * (
+            len(alike) > len(found)
+        )
