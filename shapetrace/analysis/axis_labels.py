@@ -15,6 +15,7 @@ from shapetrace.analysis.mixing.tables import grid_of
 from shapetrace.ops.evaluation import evaluate
 from shapetrace.ops.expressions import Affine, Along, Index
 from shapetrace.ops.formulas import Access, Formula
+from shapetrace.ops.functions import softmax
 from shapetrace.ops.rewriting import free_indices
 from shapetrace.records.schema import Series, SeriesInput
 
@@ -106,25 +107,29 @@ def _entry(texts: tuple[str, ...], number: int, shift: int = 0) -> str:
 def _through(rule: Rule, given: tuple[tuple[Track, ...] | None, ...]) -> tuple[Track, ...]:
     """The tracks of a formula's result, from those of the tensors in `rule.ids`."""
     own = dict(zip(rule.ids, given))
-    found: dict[tuple[Kind, int], np.ndarray] = {}
+    found: dict[tuple[Kind, int], tuple[int, ...]] = {}
     for access in rule.formula.accesses():
         for track in () if access.steers else own.get(access.tensor.id) or ():
             if read := _read(rule.formula, access, track):
                 axis, numbers = read
-                before = found.get((track.kind, axis), numbers)
-                agreed = np.where((numbers == before) | (numbers == _NONE), before, _SEVERAL)
-                found[track.kind, axis] = np.where(before == _NONE, numbers, agreed)
-    return tuple(Track(kind, axis, tuple(numbers.tolist())) for (kind, axis), numbers in found.items())
+                if (before := found.setdefault((track.kind, axis), numbers)) != numbers:
+                    found[track.kind, axis] = tuple(map(_agreed, before, numbers))
+    return tuple(Track(kind, axis, numbers) for (kind, axis), numbers in found.items())
 
 
-def _read(formula: Formula, access: Access, track: Track) -> tuple[int, np.ndarray] | None:
+def _agreed(first: int, second: int) -> int:
+    return second if first in (_NONE, second) else first if second == _NONE else _SEVERAL
+
+
+def _read(formula: Formula, access: Access, track: Track) -> tuple[int, tuple[int, ...]] | None:
     """The one axis of the result along which the access reads the track, and the numbers that it reads."""
     place = access.position[track.axis]
     binder = access.binders.get(place) if isinstance(place, Index) else None
-    if (
-        isinstance(binder, Along) and "softmax" in binder.function
-    ):  # unlike a sort or an FFT, it moves nothing
-        place = binder.at[0]
+    if isinstance(binder, Along) and binder.function == softmax.__name__:
+        place = binder.at[0]  # unlike a sort or an FFT, it leaves each position what it was
+    is_kept = isinstance(place, Index) and place.size == len(track.numbers) and not access.guards
+    if is_kept and place in formula.position:
+        return formula.position.index(place), track.numbers  # as most axes are read
     free = [index for index in free_indices(place) if index in formula.position]
     taps = [index for index in free_indices(place) if index not in free]
     is_wide = any(tap.size > 1 for tap in taps)
@@ -148,7 +153,7 @@ def _read(formula: Formula, access: Access, track: Track) -> tuple[int, np.ndarr
     # A window that is padded on one side, or that strides, is not the step in its middle.
     if is_wide and (numbers[0] < 0 or (np.diff(numbers) != 1).any()):
         return None
-    return formula.position.index(index), numbers
+    return formula.position.index(index), tuple(numbers.tolist())
 
 
 def _only_line(free: list[Index], numbers: np.ndarray) -> tuple[Index, np.ndarray] | None:

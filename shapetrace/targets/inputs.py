@@ -88,6 +88,10 @@ def make_inputs(
     sizes = _sizes_in_force(usual, given, loaded, settings)
     float_dtype = _float_dtype(model)
     if data:
+        if "enc_in" not in settings.read:
+            data.check_channels(
+                getattr(model, "enc_in", None), f"{model_name(model)} is built for that many."
+            )
         inputs.windows = data_windows(usual, given, sizes, data)
     elif device != "meta":
         inputs.windows = toy_windows(specs, sizes, seed)

@@ -172,7 +172,7 @@ def assemble(
     prepared = Prepared(request.run_name(name), model, inputs, settings, request)
     has_values = request.device != "meta"
     if request.weights:
-        prepared.notices += load_weights(model, request.weights)
+        prepared.notices += load_weights(model, request.weights, getattr(request.data, "settings", None))
     elif fresh and has_values:
         prepared.notices.append(Notice("random_weights", {"seed": str(request.seed)}))
     if inputs.random and has_values:

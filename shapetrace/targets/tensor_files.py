@@ -1,5 +1,6 @@
 """Reading inputs and weights from files, without running any code that they hold."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -44,8 +45,11 @@ def read_tensor(spec: Spec) -> Tensor:
     return content.detach()
 
 
-def load_weights(model: Any, path: Path) -> list[Notice]:
-    """Load what fits from `FILE` or `FILE:SECTION`. A notice lists the keys that did not."""
+def load_weights(model: Any, path: Path, from_data: Mapping[str, Any] | None = None) -> list[Notice]:
+    """Load what fits from `FILE` or `FILE:SECTION`. A notice lists the keys that did not.
+
+    `from_data` are the settings that --data stands for, which may be why a shape differs.
+    """
     option = f"--weights {path}"
     if not isinstance(model, nn.Module):
         raise UsageError(f"{option}: the target is not an nn.Module, so it has no weights to load.")
@@ -62,8 +66,10 @@ def load_weights(model: Any, path: Path) -> list[Notice]:
         f"{key} is {tuple(stored[key].shape)} in the file and {tuple(own[key].shape)} in the model"
         for key in chosen.misfits
     ]:
+        implied = " and ".join(f"{key}={value}" for key, value in (from_data or {}).items())
         raise UsageError(
             f"{option}: {some_of(misfits, 2)}. Give the checkpoint's sizes with --set or --config."
+            + f" By itself, --data means {implied}." * bool(implied)
         )
 
     result = model.load_state_dict(stored, strict=False)

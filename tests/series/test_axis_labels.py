@@ -1,8 +1,11 @@
 """Dates and column names follow the dataflow, and stay text in a report."""
 
+import re
+
 import pytest
 import torch
 import torch.nn.functional as F
+from series_files import from_text, wide
 
 import shapetrace
 from shapetrace.records.schema import Series, SeriesInput
@@ -65,3 +68,20 @@ def test_each_sample_has_its_own_dates():
     assert labels_of(lambda x: x * 2, sample=1)[1] == ["t1", "t2", "t3", "t4"]
     assert labels_of(lambda x: x[1:] * 2)[1] == ["t1", "t2", "t3", "t4"]
     assert labels_of(lambda x: x[0] * 2, samples=1)[0] == DATES
+
+
+def test_a_grid_shows_names_as_text_and_the_dates_of_its_sample(open_report, tmp_path):
+    name = "</script><b>x</b>"
+    from_text(tmp_path, wide(header=f"date,{name},温度,OT")).trace().write(tmp_path / "report")
+    page = open_report(tmp_path / "report", "series_decomp.forward/step-2")
+    grid = page.locator(".step.selected .values-after .values-grid").first
+    assert grid.locator("thead .values-position").all_text_contents() == [name, "温度", "OT"]
+    assert grid.locator("tbody .values-position").first.inner_text() == "2016-07-01 00:00"
+    grid.locator("select").select_option("1")
+    assert grid.locator("tbody .values-position").first.inner_text() == "2016-07-01 12:00"
+
+
+def test_the_notes_show_names_and_dates(tmp_path):
+    from_text(tmp_path, wide(header="date,```,b,OT")).trace().write(tmp_path / "report", formats=["md"])
+    notes = "".join(file.read_text("utf-8") for file in (tmp_path / "report").rglob("*.md"))
+    assert re.search(r"````text\n(?:[^`]*\n)* +``` +b +OT\b.*\n *0 +2016-07-01 00:00 ", notes)

@@ -105,6 +105,7 @@ def test_the_dates_set_the_frequency_unless_the_user_does(tmp_path, minutes, fre
         ({"settings": {"target": "ot"}}, "no column 'ot'.* Did you mean OT"),
         ({"settings": {"features": "X"}}, "features must be M, S or MS"),
         ({"settings": {"time_features": 2}}, "4 time marks cannot fill x_mark_enc"),
+        ({"settings": {"freq": "hourly"}}, "freq=hourly has no time marks"),
         ({"start": 32}, "Use --start 31 or less"),
         ({"inputs": {"x_enc": "B,6,3:float:0..1"}}, "no input is left"),
     ],
@@ -112,6 +113,18 @@ def test_the_dates_set_the_frequency_unless_the_user_does(tmp_path, minutes, fre
 def test_a_clash_is_named(tmp_path, options, message):
     with pytest.raises(UsageError, match=message):
         from_text(tmp_path, wide(), **options)
+
+
+def test_a_model_or_checkpoint_for_other_data_is_named(tmp_path):
+    source = "import torch\nnet = torch.nn.Linear(7, 7)\nnet.enc_in = 7\n"
+    (tmp_path / "for_seven.py").write_text(source)
+    with pytest.raises(UsageError, match=r"enc_in is 7. Linear is built for that many"):
+        from_text(tmp_path, wide(), target=f"{tmp_path}/for_seven.py:net", inputs={"input": "B,6,enc_in"})
+    sizes = {"d_model": 8, "d_ff": 8}
+    torch.save(prepare("autoformer", False, sizes | {"enc_in": 3}).model.state_dict(), tmp_path / "w.pt")
+    daily = wide(rows(step=timedelta(days=1)))
+    with pytest.raises(UsageError, match="--data means enc_in=3 and freq=d"):
+        from_text(tmp_path, daily, sizes, target="autoformer", weights=tmp_path / "w.pt")
 
 
 def test_a_constant_column_is_only_centred(tmp_path):

@@ -26,7 +26,9 @@ def prepare_built_in(request: Request) -> Prepared:
     settings = request.new_settings()
     settings.defaults = entry.usual | (entry.toy if request.toy else {})
     if request.data and "freq" in settings.given:
-        settings.defaults["time_features"] = len(mark_names(settings.given["freq"], "timeF"))
+        settings.defaults["time_features"] = len(
+            mark_names(settings.given["freq"], settings.given.get("embed", "timeF"))
+        )
     _check_settings(entry, settings)
 
     module, _, name = entry.factory.partition(":")

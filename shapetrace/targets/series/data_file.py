@@ -12,7 +12,7 @@ from shapetrace.errors import UsageError
 from shapetrace.privacy import typed_text
 from shapetrace.records.schema import Notice
 from shapetrace.targets.messages import did_you_mean, one_line, some_of
-from shapetrace.targets.series.marks import frequency_between
+from shapetrace.targets.series.marks import frequency_between, frequency_of
 from shapetrace.targets.settings import Settings
 
 _ETT_MONTH = {"h": 30 * 24, "m": 30 * 24 * 4}  # rows; ETT trains on 12 months and validates on 4
@@ -42,14 +42,18 @@ class DataFile:
     def error(self, problem: str) -> UsageError:
         return UsageError(f"--data {self.path}: {problem}")
 
+    def check_channels(self, enc_in: object, advice: str) -> None:
+        if type(enc_in) is int and enc_in != (count := self.values.shape[1]):
+            names = some_of(self.channels, 8) or "unnamed"
+            raise self.error(f"it gives {count} series ({names}), but enc_in is {enc_in}. {advice}")
+
     def add_to(self, settings: Settings) -> None:
-        count = self.values.shape[1]
         settings.require_kind("enc_in", int)
-        if settings.given.get("enc_in", count) != count:
-            raise self.error(
-                f"it gives {count} series ({some_of(self.channels, 8) or 'unnamed'}), but enc_in is "
-                f"{settings.given['enc_in']}. Leave enc_in out, or take one series with --set features=S."
-            )
+        self.check_channels(
+            settings.given.get("enc_in"), "Leave enc_in out, or take one with --set features=S."
+        )
+        if not frequency_of(freq := settings.given.get("freq", "h"), otherwise=""):
+            raise self.error(f"freq={freq} has no time marks. Leave it out, or use s, t, h, d, b, w or m.")
         settings.given = self.settings | settings.given
         settings.used.update(settings.given.keys() & {"enc_in", "freq", "features", "target", "data"})
 

@@ -27,11 +27,11 @@ _TOY_START = np.datetime64("2021-03-01")
 _TOY_SAMPLES_APART = 1087  # steps; a prime, so that no field of the calendar comes round
 
 
-def frequency_of(freq: object) -> str:
-    """The letter for a `freq` setting, as `t` for `15min`. One that the libraries lack counts as hourly."""
+def frequency_of(freq: object, otherwise: str = "h") -> str:
+    """The letter for a `freq` setting, as `t` for `15min`. `otherwise` is for one that the libraries lack."""
     unit = re.sub(r"^\d+|-.*", "", str(freq)).lower()
     unit = _SPELLINGS.get(unit, unit)
-    return unit if unit in _FREQUENCIES else "h"
+    return unit if unit in _FREQUENCIES else otherwise
 
 
 def mark_names(freq: object, embed: object) -> tuple[str, ...]:

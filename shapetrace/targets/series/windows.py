@@ -159,7 +159,7 @@ def _layout_of(spec: Spec, settings: Mapping[str, Any], channels: int) -> str:
             letters[free[0]] = letter
     if "t" not in letters.values() or any(size > 1 for axis, size in enumerate(shape) if axis not in letters):
         raise spec.error(
-            f"cannot tell where the steps and the file's {channels} series go. "
+            f"cannot tell where the steps and the file's {channels} series go in {shape}. "
             "Call those axes seq_len and enc_in, as in B,seq_len=96,enc_in."
         )
     return "".join(letters.get(axis, ".") for axis in range(len(dims)))

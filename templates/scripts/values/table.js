@@ -9,7 +9,7 @@ const FADED_EDGE = 48; // px
 const [PRINTED_ROWS, PRINTED_CHARACTERS] = [32, 84]; // what a sheet of A4 or Letter has room for
 
 // In characters, with the space around it.
-const widthOfText = (text = "") => 1 + Math.max(text.length, 3);
+const widthOfText = (text = "") => 1 + Math.max(...text.split("\n").map((line) => line.length), 3);
 
 // A place is `[row, column]`. `content` has the `size` as such a pair, and:
 //   heading(side, index)    the class of a row's (side 0) or a column's (side 1) heading; null if it has none
