@@ -14,7 +14,6 @@ from shapetrace.capture.calls.stack import CallStack
 from shapetrace.capture.encoding import GLANCE, PLAIN_OPERANDS, WHOLE, ValueEncoder, tensors_among
 from shapetrace.capture.functions import Behaviour
 from shapetrace.capture.gradients.observer import GradientObserver
-from shapetrace.capture.tensors.blocks import Blocks
 from shapetrace.capture.tensors.data_sizes import DataSizes
 from shapetrace.capture.tensors.live import LiveTensor
 from shapetrace.capture.tensors.memory import PLAIN_TENSORS, is_dense
@@ -57,7 +56,7 @@ class OpWriter:
         self._run, self._stack, self._table, self._axes, self._undo = run, stack, table, axes, undo
         self._max_ops = max_ops
         self.gradients: GradientObserver | None = None
-        self._blocks = table.sampler and Blocks(run, table.sampler)
+        self._blocks = table.blocks
         self._backward_passes: tuple[int, ...] = ()
         self._operands: list[torch.Tensor] = []
         self._entries: list[LiveTensor] = []
@@ -177,7 +176,7 @@ class OpWriter:
         if self.gradients:
             self.gradients.after_op(op, pending.operands, entries, outputs)
         if self._blocks:
-            self._blocks.keep(op, pending.operands)
+            self._blocks.keep(op, pending.operands, outputs)
         is_decided = behaviour.sized_by_values and (len(entries) > 1 or op.name != "getitem")
         if is_decided or self.data_sizes.deciders:
             arguments = bind(op.name, pending.args, pending.kwargs) if is_decided else None

@@ -31,6 +31,8 @@ MAX_ELEMENTS = 1 << 23  # of any array on the way; what needs more is not known
 
 Values = Callable[[int], np.ndarray | None]
 """By a tensor's id, its elements or their leading corner."""
+Blocks = Callable[[int], np.ndarray | list[np.ndarray] | None]
+"""The same, or several leading blocks of it, as `Tensor.arrays` gives them."""
 Rounding = Callable[[Node, np.ndarray], np.ndarray]
 """Changes the floating values of a part of an expression, to show how much rounding there can matter."""
 
@@ -64,7 +66,7 @@ def evaluate_result(formula: Formula, values: Values, cells: Sequence[Any] | Non
 
 
 def evaluate(
-    expr: Expr, at: Mapping[Index, Any], values: Values, rounding: Rounding | None = None
+    expr: Expr, at: Mapping[Index, Any], values: Blocks, rounding: Rounding | None = None
 ) -> Evaluated:
     """Any part of a formula. `at` gives each free index an int or an array, and arrays are broadcast."""
     if type(expr) is int or type(expr) is Index:  # as most subscripts are
@@ -106,7 +108,7 @@ def _widened(values: Any) -> np.ndarray:
 class _Grid:
     """Values for the indices in scope. An array has length 1 on the axes that it does not depend on."""
 
-    def __init__(self, at: Mapping[Index, Any], rank: int, values: Values, rounding: Rounding | None) -> None:
+    def __init__(self, at: Mapping[Index, Any], rank: int, values: Blocks, rounding: Rounding | None) -> None:
         self._at, self._rank, self._values, self._rounding = at, rank, values, rounding
         self._done: dict[int, tuple[Node, Evaluated]] = {}  # a definition repeats its arguments
 
@@ -132,7 +134,10 @@ class _Grid:
                 _joint_shape(*parts)
                 return sum(parts, offset), np.True_
             case Read(tensor, position):
-                return self._look_up(self._values(tensor.id), position)
+                held = self._values(tensor.id)
+                return (
+                    self._look_in(held, position) if isinstance(held, list) else self._look_up(held, position)
+                )
             case Table(values, at):
                 return self._look_up(np.array(values), [at])
             case Select():
@@ -156,6 +161,15 @@ class _Grid:
                 if (written_out := definition(node)) is not None:
                     return self.evaluate(written_out)
         return _UNKNOWN
+
+    def _look_in(self, blocks: list[np.ndarray], position: Sequence[Expr]) -> tuple[Any, Any]:
+        found = _UNKNOWN
+        for block in reversed(blocks):
+            more = Evaluated(*self._look_up(block, position))
+            if more.known.all():
+                return more
+            found = _either(more.known, more, found)
+        return found
 
     def _look_up(self, array: np.ndarray | None, position: Sequence[Expr]) -> tuple[Any, Any]:
         """A position under a guard may lie outside, and what is read there is never used."""

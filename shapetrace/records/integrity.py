@@ -50,6 +50,13 @@ def _fits_in(values: Values | None, shape: tuple[int, ...]) -> bool:
     )
 
 
+def _blocks_fit(tensor: Tensor) -> bool:
+    return all(
+        _fits_in(block, tensor.shape) and len(block.steps) in (0, len(tensor.shape))
+        for block in tensor.blocks
+    )
+
+
 class _Checker:
     """Checks each record of one run. A method named after a kind says whether that record fits."""
 
@@ -78,7 +85,7 @@ class _Checker:
 
     def tensor(self, tensor: Tensor) -> bool:
         shape = tensor.shape
-        if not (_fits_in(tensor.values, shape) and _fits_in(tensor.block, shape)):
+        if not _fits_in(tensor.values, shape) or (tensor.blocks and not _blocks_fit(tensor)):
             return False
         return (
             len(tensor.axes) == len(shape)

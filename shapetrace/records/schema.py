@@ -4,13 +4,17 @@ Records refer to one another by id, which is the position in the run's list of t
 """
 
 from collections.abc import Iterator
-from typing import Any, Literal
+from operator import le
+from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import Struct
 
 from shapetrace.records.gradients import Backward
 from shapetrace.records.values import Record, Values
 from shapetrace.records.values import Stats as Stats
+
+if TYPE_CHECKING:
+    import numpy as np
 
 FORMAT_VERSION = 1
 
@@ -56,11 +60,22 @@ class Tensor(Record):
     same_as: int | None = None  # `op` handed back this operand untouched
     is_view: bool = False  # `op` made it over an operand's memory
     previous: int | None = None  # of an "updated" tensor: its record before the write. It gives no edge
-    block: Values | None = None  # of a large tensor: the leading cells that a sum over it begins with
+    blocks: tuple[Values, ...] = ()  # of a large tensor: further leading cells, for sums and plots
 
     @property
     def is_whole(self) -> bool:
         return self.values is not None and self.values.shape == self.shape
+
+    def holding(self, shape: tuple[int, ...]) -> Values | None:
+        """Its values or one of its blocks, whichever has all the leading cells of that shape."""
+        for held in (self.values, *self.blocks):
+            if held is not None and not held.steps and all(map(le, shape, held.shape)):
+                return held
+        return None
+
+    def arrays(self) -> "list[np.ndarray]":
+        """All that it has of its leading cells."""
+        return [held.array() for held in (self.values, *self.blocks) if held and not held.steps]
 
 
 class Product(Struct, omit_defaults=True, gc=False, frozen=True):

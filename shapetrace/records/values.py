@@ -29,6 +29,7 @@ class Values(Record):
     dtype: str  # NumPy's name; types that NumPy lacks are widened to float32
     shape: tuple[int, ...]
     stats: Stats | None = None  # only beside a corner, and not for weights
+    steps: tuple[int, ...] = ()  # of a block that is thinned out: per axis, how far apart its cells lie
 
     def array(self) -> "np.ndarray":
         import numpy as np

@@ -195,11 +195,12 @@ def test_large_tensors_are_checked_on_their_blocks(name, tmp_path):
     assert summing and summing <= {op for each in equations_of(run) if each.checked for op in each.ops}
 
     for tensor in run.tensors:
-        if tensor.block and tensor.kind == "parameter":
-            tensor.block = Values((tensor.block.array() * 2).tobytes(), "float32", tensor.block.shape)
+        if tensor.blocks and tensor.kind == "parameter":
+            [block] = tensor.blocks
+            tensor.blocks = (Values((block.array() * 2).tobytes(), "float32", block.shape),)
     weighted = {op for op in summing if any(run.tensors[id].kind == "parameter" for id in run.ops[op].inputs)}
     assert weighted.isdisjoint(op for each in equations_of(run) for op in each.ops)
 
     for tensor in run.tensors:
-        tensor.block = None  # as in a trace of an earlier release
+        tensor.blocks = ()  # as in a trace of an earlier release
     assert summing <= {op for each in equations_of(run) if not each.checked for op in each.ops}

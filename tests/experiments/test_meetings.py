@@ -211,7 +211,7 @@ def test_tensors_too_large_to_be_stored_and_no_values():
     with_values, without = probed(model), probed(model, values=False)
     assert with_values.run.experiments == without.run.experiments
     assert without.ops[experiment(without, 1).meeting.op].call.path == "layers.3"
-    assert not any(tensor.values or tensor.block for tensor in without.run.tensors)
+    assert not any(tensor.values or tensor.blocks for tensor in without.run.tensors)
 
 
 @pytest.mark.parametrize("attention", ["eager", "sdpa"])

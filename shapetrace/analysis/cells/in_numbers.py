@@ -11,7 +11,7 @@ from shapetrace.analysis.cells import notation
 from shapetrace.analysis.cells.in_symbols import is_given, part_name
 from shapetrace.analysis.cells.notation import ATOM, PRODUCT, SIGNED, SUM, Printed
 from shapetrace.analysis.cells.numerals import NOISE, Number, noise_floor
-from shapetrace.ops.evaluation import Values, evaluate, with_indices
+from shapetrace.ops.evaluation import Blocks, evaluate, with_indices
 from shapetrace.ops.expressions import (
     Affine,
     Along,
@@ -59,7 +59,7 @@ class InNumbers(NamedTuple):
     scale: float
 
 
-def in_numbers(expr: Expr, at: At, values: Values, symbols: Mapping[Operand, str]) -> InNumbers:
+def in_numbers(expr: Expr, at: At, values: Blocks, symbols: Mapping[Operand, str]) -> InNumbers:
     """`at` is the cell. Raises `NotRecorded`."""
     printer = _Printer(values, at, expr)
     with np.errstate(all="ignore"):
@@ -80,7 +80,7 @@ def _plain(value: Any, scale: float | None = None, floor: float = 0.0, is_record
 class _Printer:
     """Works one cell out. It goes through the terms that are shown, and leaves the rest to `evaluate`."""
 
-    def __init__(self, values: Values, cell: At, whole: Expr) -> None:
+    def __init__(self, values: Blocks, cell: At, whole: Expr) -> None:
         self._values, self._cell, self._whole = values, cell, whole
         self.parts: dict[str, str] = {}
         self._known_parts: dict[tuple[str, tuple[int, ...]], Working] = {}
@@ -127,8 +127,11 @@ class _Printer:
 
     def _read(self, node: Read, at: At) -> Working:
         cell = tuple([self._index(index, at) for index in node.position])
-        array = self._values(node.tensor.id)
-        if array is None or not all(0 <= index < size for index, size in zip(cell, array.shape)):
+        held = self._values(node.tensor.id)
+        for array in held if isinstance(held, list) else [] if held is None else [held]:
+            if all(0 <= index < size for index, size in zip(cell, array.shape)):
+                break
+        else:
             raise NotRecorded
         value = array.item(cell)
         return Working(notation.number(value, self._floor), value, abs(value), (node.tensor, cell))

@@ -3,6 +3,7 @@
 import warnings
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from math import isfinite, prod
 from string import ascii_uppercase
 
@@ -18,7 +19,7 @@ from shapetrace.analysis.cells.writing_out import written_out
 from shapetrace.analysis.page.steps import STORED
 from shapetrace.ops import EntryFault
 from shapetrace.ops.evaluation import evaluate
-from shapetrace.ops.expressions import Affine, Apply, Expr, Index, Operand, bounds, ravel
+from shapetrace.ops.expressions import Affine, Apply, Expr, Index, Operand, Shape, bounds, ravel
 from shapetrace.ops.formulas import Access, Formula
 from shapetrace.ops.rewriting import free_indices, reads_cells
 from shapetrace.records.schema import Op
@@ -62,6 +63,7 @@ class WorkedElements:
     def __init__(self, formulas: SharedFormulas) -> None:
         self.formulas, self._tensors = formulas, formulas.run.tensors
         self._telling: dict[int, Worked | None] = {}
+        self._summed: dict[SharedFormula, list[tuple[int, Shape]]] = {}
         self._layouts: dict[SharedFormula, _Layout | None] = {}
 
     def telling(self, op: Op) -> Worked | None:
@@ -79,12 +81,22 @@ class WorkedElements:
         if result is None or result.values is None or not result.values.data:
             return None
         try:
-            return self._worked(op, result.values.array(), index)
-        except NotRecorded:
+            with suppress(NotRecorded):
+                if self._has_terms(op):
+                    return self._worked(op, result.values.array(), index)
+            if index is None and any(self._tensors[id].blocks for id in op.inputs):
+                return self.of(op, [0] * len(result.shape))  # the blocks were kept for this cell
             return None
         except Exception as fault:  # an odd formula must not cost the report
             warnings.warn(f"shapetrace cannot work out `{op.name}`: {fault!r}", EntryFault, 2)
             return None
+
+    def _has_terms(self, op: Op) -> bool:
+        """Not if it sums along more of an axis than was recorded."""
+        shared = self.formulas.of(op)
+        if shared not in self._summed:
+            self._summed[shared] = _summed_blocks(shared)
+        return all(self._tensors[op.inputs[place]].holding(shape) for place, shape in self._summed[shared])
 
     def _worked(self, op: Op, results: np.ndarray, index: Sequence[int] | None) -> Worked | None:
         shared = self.formulas.of(op)
@@ -96,8 +108,8 @@ class WorkedElements:
         if (layout := self._layouts[shared]) is None:
             return None
 
-        values = shared.values_for(op)
-        cell = layout.chooser.choose(results, values) if index is None else tuple(index)
+        values = {id: self._tensors[own].arrays() for id, own in shared.own_ids(op).items()}.get
+        cell = layout.chooser.choose(results, shared.values_for(op)) if index is None else tuple(index)
         if len(cell) != results.ndim or not all(0 <= at < size for at, size in zip(cell, results.shape)):
             return None
         at, recorded = dict(zip(layout.formula.position, cell)), results.item(cell)
@@ -143,15 +155,20 @@ def _symbols(operands: list[Operand], labels: Sequence[str | None]) -> dict[Oper
     }
 
 
-def _is_worth_it(shared: SharedFormula, formula: Formula) -> bool:
-    """Not if it sums along more of an axis than was recorded, or moves cells in a way that the grids show."""
-    tensors = shared.first.run.tensors
+def _summed_blocks(shared: SharedFormula) -> list[tuple[int, Shape]]:
+    """For operands by their place, the least that a block must have to hold all the terms of one cell."""
+    blocks = []
     for access in shared.accesses:
-        held = tensors[access.tensor.id].values
-        for at, size in zip(access.position, held.shape if held else ()):
-            is_summed = type(at) is Index and at.size > size and at in access.binders
-            if is_summed and not any(at in free_indices(guard) for guard in access.guards):
-                return False
+        guarded = {index for guard in access.guards for index in free_indices(guard)}
+        summed = set(access.binders) - guarded
+        shape = tuple([at.size if type(at) is Index and at in summed else 0 for at in access.position])
+        if any(shape) and access.tensor.place is not None:
+            blocks.append((access.tensor.place, shape))
+    return blocks
+
+
+def _is_worth_it(shared: SharedFormula, formula: Formula) -> bool:
+    """Not if it moves cells in a way that the grids show."""
     if not formula.only_moves:
         return reads_cells(formula.value)
     if not any(access.steers or not all(map(_is_shift, access.position)) for access in shared.accesses):

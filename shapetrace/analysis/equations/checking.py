@@ -10,7 +10,7 @@ import numpy as np
 
 from shapetrace.analysis.cells.shared_formulas import SharedFormula, SharedFormulas
 from shapetrace.analysis.equations.definitions import Definition
-from shapetrace.ops.evaluation import Rounding, Values, evaluate
+from shapetrace.ops.evaluation import Blocks, Rounding, evaluate
 from shapetrace.ops.expressions import Each, Expr, Index, Node, Read, Reduce
 from shapetrace.ops.rewriting import children, free_indices, walk
 from shapetrace.records.schema import Op, Run, Tensor
@@ -118,18 +118,19 @@ class _Equality:
         sizes = tuple([min(index.size, stored.get(index, index.size)) for index in self._free])
         corners = {id: each[0].values.array() for id, each in records.items() if each[0].values}
         blocks = {
-            id: block.array()
+            id: [array for record in each for array in record.arrays()]
             for id, each in records.items()
-            if (block := next((record.block for record in each if record.block), None))
-            and id != self._left.tensor.id
+            if id != self._left.tensor.id and any(record.blocks for record in each)
         }
         if not blocks or self._terms <= _MAX_CORNER_TERMS:
             count = min(max(_MAX_TERMS // self._terms, 2), MAX_CELLS)
             if verdict := self._compare(_cells(sizes, count), corners.get):
                 return verdict
-        return self._compare(_cells(sizes, 2), (corners | blocks).get) if blocks else Verdict.UNKNOWN
+        if not blocks:
+            return Verdict.UNKNOWN
+        return self._compare(_cells(sizes, 2), lambda id: blocks.get(id) or corners.get(id))
 
-    def _compare(self, cells: Sequence[np.ndarray], values: Values) -> Verdict:
+    def _compare(self, cells: Sequence[np.ndarray], values: Blocks) -> Verdict:
         at, precision = dict(zip(self._free, cells)), self._precision
         sides = (*evaluate(self._left, at, values), *evaluate(self._right, at, values))
         recorded, is_stored, computed, is_known = np.broadcast_arrays(*map(np.atleast_1d, sides))

@@ -13,7 +13,6 @@ from shapetrace.capture.devices import without_cuda
 from shapetrace.capture.dropped_arguments import with_dropped_arguments
 from shapetrace.capture.encoding import tensors_among
 from shapetrace.capture.functions import BEHAVIOURS, Behaviour
-from shapetrace.capture.tensors.blocks import SUMMING_FAMILIES
 from shapetrace.capture.tensors.memory import is_dense, storage_of
 from shapetrace.capture.undo import Undo
 from shapetrace.ops import Trait, Use, entries_named
@@ -25,6 +24,9 @@ Control = Literal["no_dropout", "jitter"] | None
 """How a control run departs from the model. With jitter, each sum is off in its last place."""
 
 _FINDS_MEMORY = Trait.PROPERTY | Trait.BORROWS_MEMORY
+_SUMMING_FAMILIES = frozenset(
+    {"linear", "matmul", "conv", "pool", "reduce", "norm", "softmax", "attention", "fft", "recurrent"}
+)
 _JITTERED = (torch.float32, torch.float64, torch.complex64, torch.complex128)
 
 
@@ -90,7 +92,7 @@ class WriteGuard(TorchFunctionMode):
                 storage_of(each) is not storage for each in _operands(args, kwargs)
             ):
                 self._made[id(storage)] = storage
-                if self._control == "jitter" and _family_of(behaviour) in SUMMING_FAMILIES:
+                if self._control == "jitter" and _family_of(behaviour) in _SUMMING_FAMILIES:
                     self._jitter(tensor)
 
     def _jitter(self, tensor: torch.Tensor) -> None:

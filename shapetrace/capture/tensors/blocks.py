@@ -1,14 +1,23 @@
-"""Keeps of a large operand the block that an op's first cells are computed from, so that it can be checked.
+"""Keeps blocks of a large tensor beside its corner, which holds neither a whole sum nor a whole series.
 
-A corner holds no whole sum. For `linear`, the blocks are `input[0, 0, :]` and `weight[:2, :]`.
+| For | Block |
+|---|---|
+| Working out an op's first cells | What its formula reads there: for `linear`, `x[0, 0, :]`, `weight[:2]` |
+| Curves, in a run on series | A line along each axis, from the first cell |
+| Heat maps | The first planes of a softmax, and in a run on images of the input and each convolution |
+
+A *site* is one place in the model's code, reached through one chain of calls. The layers of a stack share
+theirs. A page opens with the first of them, and so it is only there that all this is worth its time.
 """
 
 from collections.abc import Hashable, Sequence
+from functools import lru_cache
 from math import prod
-from operator import le
 
 import torch
+from msgspec import Struct
 
+from shapetrace.capture.tensors.live import LiveTensor
 from shapetrace.capture.tensors.samples import Sampler
 from shapetrace.ops import BoundOp
 from shapetrace.ops.expressions import Expr, Index, Shape, bounds
@@ -17,46 +26,147 @@ from shapetrace.ops.rewriting import substitute
 from shapetrace.records.schema import Op, Run, Tensor
 
 MAX_BLOCK_ELEMENTS = 1 << 14
-SUMMING_FAMILIES = frozenset(
-    {"linear", "matmul", "conv", "pool", "reduce", "norm", "softmax", "attention", "fft", "recurrent"}
-)
+_LINE_ELEMENTS = 1 << 13
+_SHORT_AXIS = 32  # a line takes along all of such an axis, as it may count a series' channels
+_SOFTMAX_SIDE, _IMAGE_SIDE, _FEATURE_MAP_SIDE, _PLANES = 256, 112, 32, 3
+_MIN_IMAGE_SIDE = 16
+# What is plotted is kept again at a site's later ops, within both limits.
+_MAX_ROUNDS, _SITE_ELEMENTS = 16, 1 << 16
+
+Block = tuple[Shape, Shape]
+"""Its shape, and the steps between its cells if any is more than 1."""
+
+
+class _Plan(Struct):
+    """The blocks that are kept at one site, each under its tensor's place among the inputs and outputs."""
+
+    blocks: list[tuple[int, Block]]
+    rounds: int  # how many more times
 
 
 class Blocks:
-    """Fills in `Tensor.block`. `OpWriter` calls it after each op."""
+    """Fills in `Tensor.blocks`. `TensorTable` calls it for each input, and `OpWriter` after each op."""
 
     def __init__(self, run: Run, sampler: Sampler) -> None:
         self._run, self._sampler = run, sampler
-        self._blocks: dict[Hashable, dict[int, Shape]] = {}
+        self._has_series = self._has_images = False
+        self._sites: dict[Hashable, int] = {}
+        self._site_of_call: dict[int | None, int] = {None: -1}
+        self._plans: dict[Hashable, _Plan] = {}
+        self._first_reads: dict[Hashable, list[tuple[int, Block]]] = {}
 
-    def keep(self, op: Op, operands: Sequence[torch.Tensor]) -> None:
-        action, tensors = op.action, self._run.tensors
-        if action is None or not (action.family in SUMMING_FAMILIES or op.name == "glu"):
+    def keep_input(self, record: Tensor, tensor: torch.Tensor) -> None:
+        shape = record.shape
+        if record.dtype.startswith(("float", "bfloat")) and len(shape) > 1:
+            is_image = len(shape) == 4 and shape[1] in (1, 3) and min(shape[2:]) >= _MIN_IMAGE_SIDE
+            self._has_images |= is_image
+            self._has_series |= not is_image
+            for block in [_thinned_planes(shape, _IMAGE_SIDE)] if is_image else _lines(shape):
+                self._keep(record, tensor, block)
+
+    def keep(self, op: Op, operands: Sequence[torch.Tensor], results: Sequence[LiveTensor]) -> None:
+        records = [self._run.tensors[id] for id in op.inputs + op.outputs]
+        for record in records:
+            if record.values is not None and record.values.shape != record.shape:
+                break
+        else:
             return
-        if op.in_place or not op.outputs or all(map(_needs_no_block, map(tensors.__getitem__, op.inputs))):
+        key = self._site(op.call), op.span, op.name, *[record.shape for record in records]
+        if (plan := self._plans.get(key)) is None:
+            plan = self._plans[key] = self._plan(op, records)
+            blocks = plan.blocks + self._first_read(op, records)
+        elif plan.rounds:
+            plan.rounds -= 1
+            blocks = plan.blocks
+        else:
             return
-        # As a batch norm with fixed statistics. Its first two cells are neighbours, so corners hold them.
-        if not any(action.along) and tensors[op.outputs[0]].shape[-1:] > (1,):
+        tensors = [*operands, *[result.ref() for result in results]]
+        for place, block in blocks:
+            if (tensor := tensors[place]) is not None:
+                self._keep(records[place], tensor, block)
+
+    def _keep(self, record: Tensor, tensor: torch.Tensor, block: Block) -> None:
+        shape, steps = block
+        if record.values is None or record.holding(record.shape if steps else shape):
             return
-        blocks = self._blocks.get(key := call_key(self._run, op))
-        if blocks is None:
-            blocks = self._blocks[key] = _first_read(BoundOp(self._run, op))
-        for place, shape in blocks.items():
-            record = tensors[op.inputs[place]]
-            held = record.block or record.values
-            if held is None or all(map(le, shape, held.shape)):
-                continue
-            shape = tuple(map(max, shape, held.shape)) if record.block else shape
-            if prod(shape) <= MAX_BLOCK_ELEMENTS:
-                record.block = self._sampler.read_block(operands[place], shape) or record.block
+        if values := self._sampler.read_block(tensor, shape, steps):
+            record.blocks += (values,)
+
+    def _site(self, call: int) -> int:
+        known, chain = self._site_of_call, []
+        at: int | None = call
+        while at not in known:
+            chain.append(self._run.calls[at or 0])
+            at = chain[-1].parent
+        for each in reversed(chain):
+            # The layers of one `nn.Sequential` are all called from the same line.
+            name = each.path.rpartition(".")[2] if each.kind == "layer" else each.name
+            known[each.id] = self._sites.setdefault((known[each.parent], each.span, name), len(self._sites))
+        return known[call]
+
+    def _plan(self, op: Op, records: list[Tensor]) -> _Plan:
+        family, first = op.action and op.action.family, len(op.inputs)
+        blocks = []
+        for place, result in enumerate(records[first:][:_PLANES], first):
+            if family == "softmax" and len(result.shape) > 1:
+                blocks.append((place, _cut_planes(result.shape)))
+            elif family == "conv" and self._has_images and len(result.shape) == 4:
+                return _Plan([(place, _thinned_planes(result.shape, _FEATURE_MAP_SIDE))], 0)
+            if self._has_series and not result.dtype.startswith(("int", "bool")):
+                blocks += [(place, line) for line in _lines(result.shape)]
+        if family == "attention":
+            blocks += self._first_read(op, records)
+        elements = sum([prod(shape) for _, (shape, _) in blocks])
+        return _Plan(blocks, max(min(_SITE_ELEMENTS // elements, _MAX_ROUNDS) - 1, 0) if elements else 0)
+
+    def _first_read(self, op: Op, records: list[Tensor]) -> list[tuple[int, Block]]:
+        action = op.action
+        if action is None or op.in_place or not op.outputs or records[-1].is_view or records[-1].same_as:
+            return []
+        if not any(action.along) and not any(None in links for links in action.links):
+            return []  # each cell reads those at its own place
+        key = call_key(self._run, op)
+        if key not in self._first_reads:
+            shapes = _first_read(BoundOp(self._run, op), all_rows=action.family == "attention").items()
+            self._first_reads[key] = [
+                (place, (shape, ())) for place, shape in shapes if prod(shape) <= MAX_BLOCK_ELEMENTS
+            ]
+        return self._first_reads[key]
 
 
-def _needs_no_block(record: Tensor) -> bool:
-    return record.values is None or record.values.shape == record.shape
+@lru_cache(maxsize=1024)
+def _lines(shape: Shape) -> list[Block]:
+    """The longest first, since it may hold the others."""
+    lines = []
+    for along in sorted(range(len(shape)), key=lambda axis: -shape[axis]):
+        line = [min(size, _LINE_ELEMENTS if axis == along else 1) for axis, size in enumerate(shape)]
+        short = [axis for axis in range(1, len(shape)) if axis != along and shape[axis] <= _SHORT_AXIS]
+        for axis in short[:1] if len(shape) < 4 and along else ():
+            line[axis] = min(shape[axis], _LINE_ELEMENTS // (line[along] or 1))
+        if shape[along] > 1:
+            lines.append(tuple(line))
+    # The first axis counts samples, unless no other is as long.
+    return [(line, ()) for place, line in enumerate(lines) if not (place and line[0] > 1)]
 
 
-def _first_read(op: BoundOp) -> dict[int, Shape]:
-    """By an operand's place, the leading block that holds what the first two cells of the result read."""
+def _cut_planes(shape: Shape) -> Block:
+    """Thinning them would lose a weight on the token before."""
+    plane = [min(size, _SOFTMAX_SIDE) for size in shape[-2:]]
+    heads = [min(shape[-3], max(MAX_BLOCK_ELEMENTS // (prod(plane) or 1), 1))] if len(shape) > 3 else []
+    return (*[1] * (len(shape) - len(heads) - 2), *heads, *plane), ()
+
+
+def _thinned_planes(shape: Shape, side: int) -> Block:
+    step = -(-max(*shape[2:], 1) // side)
+    plane = [-(-size // step) for size in shape[2:]]
+    return (1, min(shape[1], _PLANES), *plane), (1, 1, step, step) if step > 1 else ()
+
+
+def _first_read(op: BoundOp, all_rows: bool) -> dict[int, Shape]:
+    """By an operand's place, the leading block that holds what the first two cells of the result read.
+
+    With `all_rows`, those of each row. The weights of fused attention can be computed from that.
+    """
     formula, shapes = op.formula(), dict[int, Shape]()
     if formula is None:
         return shapes
@@ -64,12 +174,16 @@ def _first_read(op: BoundOp) -> dict[int, Shape]:
     first: dict[Index, Expr] = {
         **dict.fromkeys(formula.position, 0),
         **{index: Index(2) for index in longer[-1:]},
+        **{index: index for index in formula.position[-2:-1] if all_rows},
     }
     for access in formula.accesses():
         if (place := access.tensor.place) is not None:
-            ends = [bounds(substitute(at, first)) for at in access.position]
+            ends = [
+                bounds(first.get(at, at) if type(at) is Index else substitute(at, first))
+                for at in access.position
+            ]
             sizes = zip(ends, access.tensor.shape, shapes.get(place, (1,) * len(ends)))
             shapes[place] = tuple(
-                [max(min(end[1] + 1, size) if end else size, least) for end, size, least in sizes]
+                [min(max(end[1] + 1, least), size) if end else size for end, size, least in sizes]
             )
     return shapes

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from operator import mul
 
 import torch
 
@@ -62,10 +63,15 @@ class Sampler:
         self.spent += len(values.data)
         return values
 
-    def read_block(self, tensor: torch.Tensor, shape: tuple[int, ...]) -> Values | None:
-        """The leading block of that shape, of a tensor whose corner could be read."""
+    def read_block(
+        self, tensor: torch.Tensor, shape: tuple[int, ...], steps: tuple[int, ...]
+    ) -> Values | None:
+        """A leading block, its cells `steps` apart if given, of a tensor whose corner could be read."""
         if self.spent >= self._budget // 2:
             return None
+        if steps:
+            tensor = tensor.detach().as_strided(shape, list(map(mul, tensor.stride(), steps)))
         values = read_out(tensor, tuple(tensor.shape), shape)
+        values.steps = steps
         self.spent += len(values.data)
         return values

@@ -8,6 +8,7 @@ import torch
 
 from shapetrace.capture.axes.tracker import AxisTracker
 from shapetrace.capture.calls.modules import Holder, ModuleIndex
+from shapetrace.capture.tensors.blocks import Blocks
 from shapetrace.capture.tensors.live import LiveTensor, LiveTensors
 from shapetrace.capture.tensors.memory import Memory, bytes_of, is_dense, share_cells, storage_of, unwrapped
 from shapetrace.capture.tensors.samples import Sampler
@@ -47,7 +48,7 @@ class TensorTable:
         undo: Undo | None,
     ) -> None:
         self.live, self.known = live, live.known
-        self.sampler = sampler
+        self.sampler, self.blocks = sampler, sampler and Blocks(run, sampler)
         self._records = run.tensors
         self._entries, self._shared = live.entries, live.shared_with_numpy
         self._memories: dict[int, Memory] = {}
@@ -88,7 +89,11 @@ class TensorTable:
         return self._add_existing(holder.tensor, holder.kind, holder).record.id
 
     def identify_input(self, tensor: torch.Tensor) -> int:
-        return (self.known(tensor) or self._add_existing(tensor, "input")).record.id
+        if (entry := self.known(tensor)) is None:
+            entry = self._add_existing(tensor, "input")
+            if self.blocks:
+                self.blocks.keep_input(entry.record, tensor)
+        return entry.record.id
 
     def _add(
         self, tensor: torch.Tensor, kind: TensorKind, op: int | None = None, memory: Memory | None = None
