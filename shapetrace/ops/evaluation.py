@@ -25,9 +25,11 @@ from shapetrace.ops.expressions import (
 from shapetrace.ops.formulas import Formula
 from shapetrace.ops.functions import definition
 from shapetrace.ops.numerics import REDUCTIONS, function_named
+from shapetrace.ops.rewriting import free_indices
 from shapetrace.records.schema import Run
 
 MAX_ELEMENTS = 1 << 23  # of any array on the way; what needs more is not known
+_LARGE_GRID = 1024  # cells
 
 Values = Callable[[int], np.ndarray | None]
 """By a tensor's id, its elements or their leading corner."""
@@ -221,10 +223,23 @@ class _Grid:
         shape = _joint_shape(full, *arrays)
         return [array if array.shape == shape else np.broadcast_to(array, shape) for array in arrays]
 
+    def _sum_of_products(self, node: Reduce) -> np.ndarray | None:
+        """A matrix product over a large grid, without an array of all its terms."""
+        match node:
+            case Reduce("sum", (_,), Apply("multiply", (left, right)), True) if self._rank > 1:
+                cells = prod(np.size(self._at[index]) for index in free_indices(node))
+                if cells >= _LARGE_GRID and not self._rounding:
+                    (a, has_a), (b, has_b) = self._spread(node.over, left), self._spread(node.over, right)
+                    _joint_shape(a[0], b[0])
+                    return np.einsum("k...,k...->...", a, b) if has_a.all() and has_b.all() else None
+        return None
+
     def _reduce(self, node: Reduce) -> tuple[Any, Any]:
         count, axes = prod(index.size for index in node.over), len(node.over)
         if not count and node.function in ("max", "min", "argmax", "argmin", "logsumexp"):
             return _UNKNOWN
+        if (products := self._sum_of_products(node)) is not None:
+            return products, np.True_
         if node.where is True and node.function in ("sum", "mean"):  # most, and they need no counting
             terms, known = self._spread(node.over, node.body)
             terms, along = self._rounded(node, terms), tuple(range(axes))

@@ -124,11 +124,12 @@ def to_html(report: Report) -> str:
     gradients = report.training.book() if report.training else None
     stepper = Stepper(analysed, report.variants, book, gradients)
     data = {
-        "words": {**say.table("ui"), **say.table("values")},
+        "words": {**say.table("ui"), **say.table("values"), **say.table("plot_ui")},
         "pages": {variant.id: choices_on(analysed.of(variant)) for variant in analysed.outline.variants},
         "moved": {id: address_of(analysed, call) for id, call in analysed.outline.former.items()},
         "moments": stepper.moments,
         "output": output,
+        "plots": report.plots.data(),
         "gradients": gradients and gradients.data(),
         "values": book.data() | {"makers": makers(analysed, book, report.mixing.structure.origins)},
     }

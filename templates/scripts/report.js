@@ -10,6 +10,7 @@ import { drawOutputPanel } from "./hops.js";
 import { listenToKeys } from "./keys.js";
 import { listenToClicks } from "./links.js";
 import { anchoredElement, PAGES } from "./pages.js";
+import { drawPlots } from "./plots.js";
 import { listenToPrinting } from "./printing.js";
 import { restoreScroll, scrollPosition, scrollToElement } from "./scrolling.js";
 import { listenToSearch } from "./search.js";
@@ -26,6 +27,7 @@ function draw(isArriving = false) {
   drawChoosers();
   drawBackward();
   drawFigure();
+  drawPlots();
   drawOutputPanel();
   drawWhereabouts();
   drawSelection();

@@ -185,8 +185,9 @@ def test_complex_and_integer_operands():
 def test_a_sample_serves_only_if_it_holds_every_needed_cell():
     x, weight = random_operands([(100, 300), (50, 300)], torch.float32)
     assert work_out(*record(F.gelu, x)) is not None
-    assert work_out(*record(F.linear, x, weight)) is None
-    assert work_out(*record(lambda x: x.softmax(-1), x)) is None
+    assert work_out(*record(F.linear, x, weight)).index == (0, 0)
+    assert work_out(*record(F.linear, x.repeat(1, 100), weight.repeat(1, 100))) is None
+    assert work_out(*record(lambda x: x.softmax(-1), x)).index[0] == 0
     assert work_out(*record(F.gelu, x), index=(99, 299)) is None
 
 

@@ -25,7 +25,7 @@ class Ideas:
     def __init__(self, run: Run, formulas: SharedFormulas | None = None) -> None:
         self.all: list[Idea] = []
         """By first op, each before those inside it."""
-        graph = self._graph = TermGraph(run, formulas)
+        graph = self.graph = TermGraph(run, formulas)
         self._innermost = graph.innermost
         for recogniser in RECOGNISERS:
             self._apply(recogniser, graph)
@@ -36,9 +36,9 @@ class Ideas:
 
     def close(self) -> None:
         """Unties the terms from one another, so that they are freed at once."""
-        for term in self._graph.terms:
+        for term in self.graph.terms:
             term.users.clear()
-        vars(self._graph).clear()
+        vars(self.graph).clear()
 
     def __iter__(self) -> Iterator[Idea]:
         return iter(self.all)
@@ -53,7 +53,7 @@ class Ideas:
 
     def counted_by(self, tensor: int, place: int) -> str | None:
         """Whether an axis counts each "feature" or each "position", if its origin tells. It needs no name."""
-        term = self._graph.of(tensor)
+        term = self.graph.of(tensor)
         if term.shape != term.graph.run.tensors[tensor].shape or term.shape[place] < 2 or not term.is_data:
             return None
         own, features = axis(term, place), [each for each in axes_of(term) if each.is_features]

@@ -13,12 +13,13 @@ theirs. A page opens with the first of them, and so it is only there that all th
 from collections.abc import Hashable, Sequence
 from functools import lru_cache
 from math import prod
+from operator import le
 
 import torch
 from msgspec import Struct
 
 from shapetrace.capture.tensors.live import LiveTensor
-from shapetrace.capture.tensors.samples import Sampler
+from shapetrace.capture.tensors.samples import Sampler, corner_of
 from shapetrace.ops import BoundOp
 from shapetrace.ops.expressions import Expr, Index, Shape, bounds
 from shapetrace.ops.recorded import call_key
@@ -36,12 +37,16 @@ _MAX_ROUNDS, _SITE_ELEMENTS = 16, 1 << 16
 Block = tuple[Shape, Shape]
 """Its shape, and the steps between its cells if any is more than 1."""
 
+_MAX_REMEMBERED = 4096
+_first_reads: dict[Hashable, list[tuple[int, Block]]] = {}  # by how an op was called, in any recording
+
 
 class _Plan(Struct):
     """The blocks that are kept at one site, each under its tensor's place among the inputs and outputs."""
 
     blocks: list[tuple[int, Block]]
-    rounds: int  # how many more times
+    rounds: int  # in how many more calls
+    call: int  # the last in which they were kept; a plot shows only a loop's first round
 
 
 class Blocks:
@@ -53,7 +58,6 @@ class Blocks:
         self._sites: dict[Hashable, int] = {}
         self._site_of_call: dict[int | None, int] = {None: -1}
         self._plans: dict[Hashable, _Plan] = {}
-        self._first_reads: dict[Hashable, list[tuple[int, Block]]] = {}
 
     def keep_input(self, record: Tensor, tensor: torch.Tensor) -> None:
         shape = record.shape
@@ -74,9 +78,9 @@ class Blocks:
         key = self._site(op.call), op.span, op.name, *[record.shape for record in records]
         if (plan := self._plans.get(key)) is None:
             plan = self._plans[key] = self._plan(op, records)
-            blocks = plan.blocks + self._first_read(op, records)
-        elif plan.rounds:
-            plan.rounds -= 1
+            blocks = plan.blocks + self._for_sums(op, records)
+        elif plan.rounds and plan.call != op.call:
+            plan.rounds, plan.call = plan.rounds - 1, op.call
             blocks = plan.blocks
         else:
             return
@@ -111,42 +115,45 @@ class Blocks:
             if family == "softmax" and len(result.shape) > 1:
                 blocks.append((place, _cut_planes(result.shape)))
             elif family == "conv" and self._has_images and len(result.shape) == 4:
-                return _Plan([(place, _thinned_planes(result.shape, _FEATURE_MAP_SIDE))], 0)
+                return _Plan([(place, _thinned_planes(result.shape, _FEATURE_MAP_SIDE))], 0, op.call)
             if self._has_series and not result.dtype.startswith(("int", "bool")):
                 blocks += [(place, line) for line in _lines(result.shape)]
         if family == "attention":
-            blocks += self._first_read(op, records)
+            blocks += self._for_sums(op, records)
         elements = sum([prod(shape) for _, (shape, _) in blocks])
-        return _Plan(blocks, max(min(_SITE_ELEMENTS // elements, _MAX_ROUNDS) - 1, 0) if elements else 0)
+        rounds = min(_SITE_ELEMENTS // elements, _MAX_ROUNDS) if elements else 0
+        return _Plan(blocks, max(rounds - 1, 0), op.call)
 
-    def _first_read(self, op: Op, records: list[Tensor]) -> list[tuple[int, Block]]:
+    def _for_sums(self, op: Op, records: list[Tensor]) -> list[tuple[int, Block]]:
         action = op.action
         if action is None or op.in_place or not op.outputs or records[-1].is_view or records[-1].same_as:
             return []
         if not any(action.along) and not any(None in links for links in action.links):
             return []  # each cell reads those at its own place
         key = call_key(self._run, op)
-        if key not in self._first_reads:
+        if (blocks := _first_reads.get(key)) is None:
+            if len(_first_reads) == _MAX_REMEMBERED:
+                _first_reads.clear()
             shapes = _first_read(BoundOp(self._run, op), all_rows=action.family == "attention").items()
-            self._first_reads[key] = [
+            blocks = _first_reads[key] = [
                 (place, (shape, ())) for place, shape in shapes if prod(shape) <= MAX_BLOCK_ELEMENTS
             ]
-        return self._first_reads[key]
+        return blocks
 
 
 @lru_cache(maxsize=1024)
 def _lines(shape: Shape) -> list[Block]:
     """The longest first, since it may hold the others."""
-    lines = []
+    lines: list[Shape] = []
     for along in sorted(range(len(shape)), key=lambda axis: -shape[axis]):
         line = [min(size, _LINE_ELEMENTS if axis == along else 1) for axis, size in enumerate(shape)]
         short = [axis for axis in range(1, len(shape)) if axis != along and shape[axis] <= _SHORT_AXIS]
         for axis in short[:1] if len(shape) < 4 and along else ():
             line[axis] = min(shape[axis], _LINE_ELEMENTS // (line[along] or 1))
-        if shape[along] > 1:
+        if shape[along] > 1 and not any(all(map(le, line, held)) for held in (corner_of(shape), *lines)):
             lines.append(tuple(line))
-    # The first axis counts samples, unless no other is as long.
-    return [(line, ()) for place, line in enumerate(lines) if not (place and line[0] > 1)]
+    # The first axis counts samples, unless it is as long as a series.
+    return [(line, ()) for line in lines if line[0] == 1 or line[0] > _SHORT_AXIS]
 
 
 def _cut_planes(shape: Shape) -> Block:

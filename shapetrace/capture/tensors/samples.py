@@ -18,7 +18,7 @@ _CORNER_ELEMENTS = 2 * _CORNER_SIDE**2
 
 
 @functools.lru_cache(maxsize=1024)
-def _corner(shape: tuple[int, ...]) -> tuple[int, ...]:
+def corner_of(shape: tuple[int, ...]) -> tuple[int, ...]:
     limits = (_CORNER_ELEMENTS,) if len(shape) == 1 else (1,) * len(shape) + (2, _CORNER_SIDE, _CORNER_SIDE)
     return tuple(map(min, shape, limits[-len(shape) :]))
 
@@ -56,7 +56,7 @@ class Sampler:
             if count <= (most if self.spent < self._budget // 2 else _CORNER_ELEMENTS):
                 values = read_out(tensor, shape, shape)
             else:
-                values = read_out(tensor, shape, _corner(shape), stats)
+                values = read_out(tensor, shape, corner_of(shape), stats)
         except (RuntimeError, TypeError, ValueError):
             # Under vmap, and in nested or wrapper tensors, there are no plain values to read.
             return None

@@ -19,12 +19,13 @@ from shapetrace.report.views.values import ValueBook
 
 _OVERVIEW = "overview"
 _OVERVIEW_BLOCKS = (
-    "title", "architecture", "mixing", "findings", "notices", "training", "costs", "calls",
+    "title", "architecture", "plots", "mixing", "findings", "notices", "training", "costs", "calls",
     "journey", "settings", "axes",
 )  # fmt: skip
 _BEFORE_GROUPS = (
     "title",
     "equations",
+    "plots",
     "position",
     "io",
     "mixing",

@@ -3,7 +3,7 @@
 line_chart([Panel([Curve("norm", [1e-3, 0.2, None, 5])], "gradient", is_log=True)], "block", names)
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from html import escape
 from math import ceil, floor
 
@@ -28,8 +28,14 @@ _HEIGHTS = (150, 96)  # pixels, of the first panel and of each further one
 _LEVELS = 600  # heights that a point can have
 _MAX_DOTS, _MAX_NAMES, _NAME_LENGTH = 24, 18, 22
 _FLATTEST = 2e-3  # a range below this share of the values is rounding, or needs too many digits
-# Colour, width and dashes: any two differ in grey too.
-_PENS = (("#5b6675", 1.2, ""), ("#d9640f", 2.4, ""), ("#1f5fbf", 1.5, "5 3"), ("#1c8a55", 1.8, "1 4"))
+# Colour, width and dashes: any two of the first four differ in grey too.
+_PENS = (
+    ("#5b6675", 1.2, ""),
+    ("#d9640f", 2.4, ""),
+    ("#1f5fbf", 1.5, "5 3"),
+    ("#1c8a55", 1.8, "1 4"),
+    ("#1f5fbf", 1.2, ""),
+)
 _RULE = 'class="rule" stroke="#dde1e7"'
 
 
@@ -39,7 +45,7 @@ class Curve(Struct):
     label: str
     values: Sequence[float | None] | np.ndarray
     start: int = 0  # the position of the first
-    pen: int | None = None  # of four; by default the curves take them in turn
+    pen: int | None = None  # of five; by default the curves take them in turn
     has_line: bool = True  # otherwise only its points are drawn
 
 
@@ -158,13 +164,12 @@ class _Chart:
             x += width + 12
         self.y += 10
 
-    def numbers(self, count: int, remarks: Mapping[int, str]) -> None:
+    def numbers(self, count: int, ends: Sequence[str]) -> None:
         self.y += 11
         for position in round_numbers(0, max(count - 1, 1), 7, 1):
             self.parts.append(text(int(position), self.x(position), self.y, "middle"))
-        self.y += LINE_HEIGHT * bool(remarks)
-        for position, words in remarks.items():
-            anchor = "start" if 2 * position < self._last else "end"
+        self.y += LINE_HEIGHT * any(ends)
+        for words, position, anchor in zip(ends, (0, self._last), ("start", "end")):
             self.parts.append(text(shortened(words, 20), self.x(position), self.y, anchor))
 
     def names(self, names: Sequence[str]) -> None:
@@ -182,18 +187,18 @@ class _Chart:
 
 
 def line_chart(
-    panels: Sequence[Panel], axis: str, names: Sequence[str] = (), remarks: Mapping[int, str] | None = None
+    panels: Sequence[Panel], axis: str, names: Sequence[str] = (), ends: Sequence[str] = ()
 ) -> str:
     """`axis` labels the horizontal axis, whose positions are numbered unless they have `names`.
 
-    `remarks`, such as dates, stand below the numbers. There is room for one in either half.
+    `ends`, such as dates, stand below the first and the last number.
     """
     curves = [curve for panel in panels for curve in panel.curves]
     count = max(curve.start + len(curve.values) for curve in curves)
     chart = _Chart(count, has_dots=bool(names) or count <= _MAX_DOTS)
     for place, panel in enumerate(panels):
         chart.panel(panel, _HEIGHTS[place > 0])
-    chart.names(names) if names else chart.numbers(count, remarks or {})
+    chart.names(names) if names else chart.numbers(count, ends)
     chart.parts.append(text(f"{shortened(axis, 40)} →", f"{_LEFT + _SPAN}%", chart.y + LINE_HEIGHT, "end"))
     description = f"{', '.join(filter(None, (curve.label for curve in curves)))} × {axis}"
     return sheet(chart.parts, _WIDTH, chart.y + LINE_HEIGHT + 8, description)

@@ -15,6 +15,7 @@ from shapetrace.report.views.failure import FailureView, failure_view
 from shapetrace.report.views.mixing import MixingViews
 from shapetrace.report.views.overview import OverviewView, overview_view
 from shapetrace.report.views.page import PageView, VariantView, page_view
+from shapetrace.report.views.plots import PlotViews
 
 if TYPE_CHECKING:
     from shapetrace.report.views.training import TrainingViews
@@ -71,6 +72,10 @@ class Report:
         from shapetrace.report.views.training import TrainingViews
 
         return TrainingViews(self.analysed, self.run.backward, lambda: self.figure)
+
+    @cached_property
+    def plots(self) -> PlotViews:
+        return PlotViews(self.analysed)
 
     @cached_property
     def failure(self) -> FailureView | None:

@@ -8,7 +8,9 @@ import numpy as np
 
 from shapetrace.analysis.axis_labels import AxisLabels
 from shapetrace.analysis.cells.numerals import numeral
+from shapetrace.analysis.glossary.axes import Glossary
 from shapetrace.analysis.local_names import size_texts
+from shapetrace.analysis.plots.plot import axes_of, widest
 from shapetrace.records.schema import Run, Tensor, Values
 from shapetrace.report.views.value_grids import Precision, cropped, plane, stats_text
 
@@ -25,6 +27,7 @@ class TensorTable:
 
     def __init__(self, run: Run, budget: int, labels: AxisLabels | None = None) -> None:
         self._run, self._budget, self._labels = run, budget, labels
+        self._glossary = Glossary(run)
         self.spent = 0.0  # bytes of JSON, by estimate
         self.entries: dict[int, dict[str, Any]] = {}
         self._cells: list[Any] = []
@@ -41,9 +44,8 @@ class TensorTable:
         if key in self.entries:
             return
         axes = plane(tensor.shape)
-        array = cropped(
-            values.array(), GENEROUS_CELLS if self.spent < self._budget / 3 else THRIFTY_CELLS, axes
-        )
+        limit = GENEROUS_CELLS if self.spent < self._budget / 3 else THRIFTY_CELLS
+        array = cropped(values.array(), limit, axes)
         precision = precision_of(array)
         entry: dict[str, Any] = {
             "shape": tensor.shape,
@@ -56,6 +58,10 @@ class TensorTable:
         if array.shape != tensor.shape:
             entry["held"] = array.shape
             entry["sample"] = values.shape != tensor.shape
+        if sequences := self._sequences(tensor):
+            entry["sequences"] = sequences
+        if values is tensor.values and (lines := self._lines(tensor, array.shape, sequences, limit)):
+            entry["lines"] = lines
         if stats := values.stats:
             entry |= {"stats": stats_text(stats), "nan": stats.has_nan, "inf": stats.has_inf}
         if precision.is_noise:
@@ -65,6 +71,22 @@ class TensorTable:
             self.spent += len(str(entry["tracks"]))
         self.entries[key] = entry
         self.spent += BYTES_PER_ENTRY
+
+    def _sequences(self, tensor: Tensor) -> list[int]:
+        """The axes that count steps or tokens, along which a panel plots."""
+        return [ref[1] for ref in axes_of(tensor) if self._glossary.kind(*ref) in ("time", "token")]
+
+    def _lines(self, tensor: Tensor, shown: tuple[int, ...], axes: list[int], limit: int) -> dict[int, Any]:
+        """By axis, cells that reach further along it than the grid's, in as many of its slices as fit."""
+        lines = {}
+        for axis in axes:
+            held = widest(tensor, (axis,)) if shown[axis] < tensor.shape[axis] else None
+            if held and held.shape[axis] > shown[axis]:
+                array = held.array()[tuple(slice(None if at == axis else n) for at, n in enumerate(shown))]
+                if array.size > limit:
+                    array = array[tuple(slice(None if at == axis else 1) for at in range(array.ndim))]
+                lines[axis] = {"held": array.shape, "cells": self._add_cells(array)}
+        return lines
 
     def _add_cells(self, array: np.ndarray) -> int:
         """The number under which these cells are stored. A reshape or a copy holds the same ones."""

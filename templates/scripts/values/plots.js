@@ -1,11 +1,11 @@
-// Line plots of a panel's grids along one axis, through the cell that each grid is at.
+// Small line plots of a panel's grids along one axis, through the cell that each grid is at. They follow the
+// pointer, which is why they are drawn here and not, like the plots at the head of a page, beforehand.
 
 import { say } from "../data.js";
 import { add, addSvg, make } from "../dom.js";
-import { subscripted } from "./boxes.js";
+import { range, subscripted } from "./boxes.js";
 import { numeral } from "./numerals.js";
 
-const SEQUENCE_NAME = /len(gth)?\b|seq|steps|tokens|frames|^time$|^[TLS]\b/;
 const SERIES_COLOURS = 6;
 const MOST_DOTS = 24;
 
@@ -40,6 +40,12 @@ function addChart(parent, lines) {
     "aria-hidden": true,
   });
   if (low <= 0 && high >= 0) addSvg(svg, "path", { class: "values-zero", d: `M0 ${y(0)}H100` });
+  add(
+    chart,
+    "div",
+    "values-span",
+    ...["0", `${lines[0].axis} →`, length - 1].map((text) => make("span", {}, text)),
+  );
   const legend = add(chart, "figcaption");
   for (const { name, levels, colour } of lines) {
     const series = `values-series-${colour}`;
@@ -69,16 +75,21 @@ export class Plots {
       ...[...new Set(names)].map((name) => make("option", { value: name }, name)),
     );
     add(footer, "label", "values-plot-axis", `${say("plot")} `, this.selector);
-    // A sample is too short to show a sequence.
-    const changed = this.grids.some(({ tensor }) => tensor.sample) ? [] : (along ?? names);
-    this.selector.value = names.find((name) => changed.includes(name) && SEQUENCE_NAME.test(name)) ?? "";
+    const sequencesOf = (grid) => (grid.tensor.sequences ?? []).map((axis) => [grid, axis]);
+    const sequences = this.grids.flatMap(sequencesOf);
+    this.sequences = sequences.map(([grid, axis]) => grid.axisName(axis));
+    // A corner is too short to show a sequence.
+    const isCorner = ([{ tensor }, axis]) =>
+      tensor.sample && tensor.held[axis] < tensor.shape[axis] && !tensor.lines?.[axis];
+    const changed = sequences.some(isCorner) ? [] : (along ?? names);
+    this.selector.value = names.find((name) => changed.includes(name) && this.sequences.includes(name)) ?? "";
     this.area = add(parent, "div", "values-plots");
   }
 
   // A step may turn one sequence axis into another, as in seq_len → pred_len.
   axisOf(grid) {
     const [chosen, axes] = [this.selector.value, axesLongerThan(grid.tensor, 1)];
-    const isSequence = (axis) => SEQUENCE_NAME.test(chosen) && SEQUENCE_NAME.test(grid.axisName(axis));
+    const isSequence = (axis) => this.sequences.includes(chosen) && grid.tensor.sequences?.includes(axis);
     return axes.find((axis) => grid.axisName(axis) === chosen) ?? axes.find(isSequence);
   }
 
@@ -86,7 +97,8 @@ export class Plots {
     const { tensor } = grid;
     const axis = this.axisOf(grid);
     if (axis === undefined) return [];
-    const levels = grid.lineThrough(grid.at, axis).map((cell) => tensor.level(cell));
+    const line = tensor.along(axis, grid.at);
+    const levels = range(line.held[axis]).map((index) => line.level(grid.at.with(axis, index)));
     const finite = levels.filter(Number.isFinite);
     if (!finite.length) return [];
     const stretch = `:${levels.length < tensor.shape[axis] ? levels.length : ""}`;

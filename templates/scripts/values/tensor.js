@@ -29,6 +29,18 @@ class Tensor {
     return this.axes[axis] || `${axis}of${this.shape[axis]}`;
   }
 
+  // The same tensor with the cells that reach furthest along an axis, if they take in the line through `cell`.
+  along(axis, cell) {
+    if (!this.lines?.[axis]) return this;
+    this.longer ??= {};
+    this.longer[axis] ??= new Tensor(this.id, {
+      kind: this.kind,
+      decimals: this.decimals,
+      ...this.lines[axis],
+    });
+    return this.longer[axis].holds(cell) ? this.longer[axis] : this;
+  }
+
   holds(cell) {
     return (
       cell.length === this.held.length && cell.every((index, axis) => index >= 0 && index < this.held[axis])

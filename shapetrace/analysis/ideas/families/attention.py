@@ -61,7 +61,7 @@ class Scores:
         return masks_on(self.path, queries[0] if len(queries) == 1 else None, self.key)
 
 
-def _scores(softmax: Term) -> Scores | None:
+def scores_of(softmax: Term) -> Scores | None:
     """Past any scale, bias, mask or cap."""
     keys, paths, seen = along(softmax), [[softmax.args[0]]], set[Term]()
     while len(keys) == 1 and paths and len(seen) < 40:
@@ -79,7 +79,7 @@ def _scores(softmax: Term) -> Scores | None:
 
 @recognises("softmax")
 def attention_mask(softmax: Term) -> Finding | None:
-    scores = _scores(softmax)
+    scores = scores_of(softmax)
     for mask in scores.masks if scores and sum_weighted_by(softmax) else ():
         if ops := ops_that_build(mask.term):
             return found("mask", "mask", (), mask.term, mask.kind, ops=ops)
@@ -88,7 +88,7 @@ def attention_mask(softmax: Term) -> Finding | None:
 
 @recognises("softmax")
 def attention(softmax: Term) -> Finding | None:
-    scores, summed = _scores(softmax), sum_weighted_by(softmax)
+    scores, summed = scores_of(softmax), sum_weighted_by(softmax)
     if not scores or not summed:
         return None
     (mixed, value), keys_arg = summed, scores.keys_arg

@@ -117,7 +117,8 @@ def recombination(remainder: Term) -> Finding | None:
         return None
     if not all(len(side.intersection(total.data)) == 1 for side in sides):
         return None
-    return found("recombination", "decomposition", total.data, total, ops=[total.op])
+    trend_first = sorted(total.data, key=lambda term: term not in sides[0])
+    return found("recombination", "decomposition", trend_first, total, ops=[total.op])
 
 
 def _descendants(start: Term) -> set[Term]:

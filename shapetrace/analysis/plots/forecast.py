@@ -1,0 +1,92 @@
+"""The series that a model was given, and beside it the forecast and the truth. Axes go by their names."""
+
+from collections.abc import Container
+
+import numpy as np
+
+from shapetrace.analysis.glossary.axes import Glossary
+from shapetrace.analysis.plots.plot import Layer, Plot, axes_of, curves
+from shapetrace.records.schema import Tensor
+
+_KINDS_OF_LETTERS = {"b": "batch", "t": "time", "c": "channel"}
+
+
+def _sense(glossary: Glossary, tensor: Tensor, axis: int) -> str | None:
+    name = tensor.axes[axis] if tensor.axes else None
+    sense = glossary.sense(name) if name and name.isidentifier() else None
+    return sense.key if sense else None
+
+
+def _kinds(glossary: Glossary, tensor: Tensor) -> list[str | None]:
+    return [glossary.kind(*axis) for axis in axes_of(tensor)]
+
+
+def _past(glossary: Glossary, useful: Container[int]) -> tuple[Tensor, list[str | None]] | None:
+    """The one input that is a series of measurements, and what each of its axes counts."""
+    run = glossary.run
+    for given in run.series.inputs if run.series else ():
+        if given.role == "past":
+            return run.tensors[given.tensor], [_KINDS_OF_LETTERS.get(letter) for letter in given.layout]
+    found = []
+    for tensor in (run.tensors[id] for ids in run.inputs.values() for id in ids if id in useful):
+        senses = {_sense(glossary, tensor, axis) for axis in range(len(tensor.shape))}
+        if "float" in tensor.dtype and senses & {"past", "sequence"} and "time_features" not in senses:
+            found.append((tensor, _kinds(glossary, tensor)))
+    return found[0] if len(found) == 1 else None
+
+
+def _laid_out(cells: np.ndarray, places: list[int | None]) -> np.ndarray:
+    """With the axes at these places, and a new one for each None. The others have one position."""
+    kept = [place for place in places if place is not None]
+    moved = cells.transpose(kept + [axis for axis in range(cells.ndim) if axis not in kept])
+    return moved.reshape([1 if place is None else cells.shape[place] for place in places])
+
+
+def _forecast(glossary: Glossary, past: Tensor, kinds: list[str | None], output: Tensor) -> Layer | None:
+    """An output along the horizon, each of whose other axes is one of the past's."""
+    own = _kinds(glossary, output)
+    horizon = [axis for axis in range(len(own)) if _sense(glossary, output, axis) == "horizon"]
+    if len(horizon) != 1 or "float" not in output.dtype:
+        return None
+
+    def partner(axis: int) -> int | None:
+        name, kind = past.axes[axis] if past.axes else None, kinds[axis]
+        alike = [
+            other
+            for other, size in enumerate(output.shape)
+            if size == past.shape[axis] > 1
+            and ((name and name == output.axes[other]) or (kind and kind == own[other]))
+        ]
+        return horizon[0] if kind == "time" else alike[0] if len(alike) == 1 else None
+
+    places = [partner(axis) for axis in range(len(kinds))]
+    paired = [place for place in places if place is not None]
+    has_all = all(axis in paired or size == 1 for axis, size in enumerate(output.shape))
+    has_all &= all(place is not None or size == 1 for place, size in zip(places, past.shape))
+    layers = curves(horizon[0], forecast=output) if has_all and len(set(paired)) == len(paired) else []
+    for layer in layers:
+        layer.cells, layer.start = _laid_out(layer.cells, places), past.shape[kinds.index("time")]
+    return layers[0] if layers else None
+
+
+def forecast_plot(glossary: Glossary, useful: Container[int]) -> Plot | None:
+    """`useful` has the tensors that reach the output. Without one clear forecast, it shows the input."""
+    run, found = glossary.run, _past(glossary, useful)
+    if found is None or found[1].count("time") != 1:
+        return None
+    past, kinds = found
+    time = kinds.index("time")
+    if past.shape[time] < 2 or not (layers := curves(time, past=past)):
+        return None
+    outputs = (run.tensors[id] for id in dict.fromkeys(run.outputs))
+    forecasts = [layer for output in outputs if (layer := _forecast(glossary, past, kinds, output))]
+    if len(forecasts) != 1:
+        return Plot("input", axes_of(past), (time,), curves(time, input=past))
+    [forecast], future = forecasts, run.series and run.series.future
+    if future and all(kind or size == 1 for kind, size in zip(kinds, past.shape)):
+        order = list(_KINDS_OF_LETTERS.values())
+        if "channel" in kinds or future.shape[2] == 1:
+            cells = future.array()[: None if "batch" in kinds else 1]
+            truth = _laid_out(cells, [order.index(kind) if kind else None for kind in kinds])
+            layers.append(Layer("truth", truth, forecast.along, forecast.start))
+    return Plot("forecast", axes_of(past), (time,), [*layers, forecast])
