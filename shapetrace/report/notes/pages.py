@@ -12,6 +12,7 @@ from shapetrace.report.notes import markdown
 from shapetrace.report.notes.earlier import DIAGRAMS
 from shapetrace.report.notes.markers import Note, distinct
 from shapetrace.report.notes.plain_text import StepValues, commented_source
+from shapetrace.report.plots.svg import scalable
 from shapetrace.report.views.page import PageView, VariantView
 from shapetrace.report.views.report import Report
 from shapetrace.report.views.step import StepView
@@ -114,7 +115,7 @@ class NoteRenderer:
         return self._image(diagram.name, self._report.svg(diagram))
 
     def _image(self, name: str, svg: str) -> str:
-        self.images[name] = svg
+        self.images[name] = scalable(svg)
         return f"![{name}]({DIAGRAMS}/{name}.svg)"
 
     def _macros(self, template: str) -> Any:

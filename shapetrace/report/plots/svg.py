@@ -3,6 +3,7 @@
 Colours are attributes, so that a file stands alone. `plots.css` overrides them by class in the page.
 """
 
+import re
 from html import escape
 from math import ceil, floor, log10
 
@@ -28,6 +29,11 @@ def sheet(parts: list[str], width: int, height: float, description: str) -> str:
         f'fill="{INKS["note"]}"><rect class="paper" width="100%" height="100%" rx="8" fill="{PAPER}"/>'
         f"{''.join(parts)}</svg>"
     )
+
+
+def scalable(svg: str) -> str:
+    """For a file of its own: a sheet gets the `viewBox` that lets a viewer resize it as a whole."""
+    return re.sub(r'class="plot" width="(\d+)" height="(\d+)"', r'\g<0> viewBox="0 0 \1 \2"', svg, count=1)
 
 
 def round_numbers(low: float, high: float, most: int, least_step: float = 0.0) -> list[float]:
