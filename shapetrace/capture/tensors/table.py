@@ -48,7 +48,7 @@ class TensorTable:
         undo: Undo | None,
     ) -> None:
         self.live, self.known = live, live.known
-        self.sampler, self.blocks = sampler, sampler and Blocks(run, sampler)
+        self.sampler, self.blocks = sampler, Blocks(run, sampler) if sampler else None
         self._records = run.tensors
         self._entries, self._shared = live.entries, live.shared_with_numpy
         self._memories: dict[int, Memory] = {}
