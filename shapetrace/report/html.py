@@ -65,6 +65,7 @@ def rich(text: Text) -> Markup:
     )
 
 
+@lru_cache(maxsize=1024)
 def breakable(name: str) -> Markup:
     """A long identifier that may wrap after its underscores, dots and brackets, and before its capitals."""
     return Markup("<wbr>").join(re.split(r"(?<=[_.(])(?=[^_])|(?<=[a-z])(?=[A-Z])", name))

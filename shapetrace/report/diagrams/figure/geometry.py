@@ -46,12 +46,8 @@ class Area(NamedTuple):
         return self.left + self.width / 2, self.top + self.height / 2
 
     def meets(self, other: "Area") -> bool:
-        return (
-            self.top < other.bottom
-            and other.top < self.bottom
-            and self.left < other.right
-            and other.left < self.right
-        )
+        (left, top, width, height), (x, y, across, down) = self, other
+        return top < y + down and y < top + height and left < x + across and x < left + width
 
 
 class _Stretch(NamedTuple):
@@ -145,6 +141,8 @@ class Geometry:
 
     def _lay_tracks(self, stretches: list[_Stretch], top: float) -> float:
         """Those of different tensors that would overlap go one below the other. Returns the room taken."""
+        if not stretches:
+            return 0
         by_owner: dict[tuple[str, ...], list[_Stretch]] = defaultdict(list)
         for stretch in stretches:
             by_owner[stretch.owner].append(stretch)
@@ -166,7 +164,7 @@ class Geometry:
             track = max(in_the_way, default=-1) + 1
             laid.append((low, high, track, source))
             self._levels.update(dict.fromkeys(own, top + (track + 1) * _TRACK))
-        return max((track + 1 for _, _, track, _ in laid), default=0) * _TRACK
+        return max(track + 1 for _, _, track, _ in laid) * _TRACK
 
     def _stack_rows(self) -> float:
         plan = self._plan
@@ -265,15 +263,17 @@ class Geometry:
 
     def _place_labels(self) -> None:
         named = [(place, wire) for place, wire in enumerate(self._plan.wires) if wire.arrow.lines]
+        if not named:
+            return
         taken = [*self.boxes.values(), *self.shapes.values()]
-        for route in self.routes if named else ():
+        for route in self.routes:
             for (x1, y1), (x2, y2) in pairwise(route):
                 taken.append(Area(min(x1, x2) - 1, min(y1, y2) - 1, abs(x2 - x1) + 2, abs(y2 - y1) + 2))
-        for area in self.frames.values():
+        for left, top, width, height in self.frames.values():
             taken += (
-                area._replace(height=HEADING_HEIGHT),
-                area._replace(width=1),
-                area._replace(left=area.right, width=1),
+                Area(left, top, width, HEADING_HEIGHT),
+                Area(left, top, 1, height),
+                Area(left + width, top, 1, height),
             )
         done = set()
         for place, wire in named:

@@ -108,7 +108,7 @@ class Block:
 
     @property
     def rows(self) -> int:
-        return max(node.top for node in self.nodes) + 1
+        return max([node.top for node in self.nodes]) + 1
 
     def move(self, rows: int, across: float) -> None:
         for patch in self.patches:

@@ -31,7 +31,7 @@ _SHUT: list[Point] = [(-2, -4), (2, 0), (-2, 4)]
 def _strokes(strokes: list[list[Point]], x: float = 0, y: float = 0) -> str:
     """A path's data, for lines through these points around (x, y)."""
     x, y = round(x), round(y)
-    return "".join("M" + "L".join(f"{x + dx:g} {y + dy:g}" for dx, dy in points) for points in strokes)
+    return "".join(["M" + "L".join([f"{x + dx:g} {y + dy:g}" for dx, dy in points]) for points in strokes])
 
 
 def _rect(area: Area, paint: str) -> str:

@@ -1,8 +1,8 @@
 """The figure of one run in one language: as diagrams for every format, and as `trace.architecture`."""
 
 import re
-from collections.abc import Callable
-from functools import cached_property
+from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -57,12 +57,18 @@ def _in_lines(details: list[str]) -> list[TextLine]:
     return [line for text in lines[:_MAX_DETAIL_LINES] for line in wrapped(text, "note", 44, 1)]
 
 
+@lru_cache(maxsize=1024)
+def _names_in(axes: tuple[str | None, ...]) -> str:
+    return " ".join(dict.fromkeys(re.findall(r"[^\W\d]\w*", " ".join(filter(None, axes)))))
+
+
 class FigureView:
     """The figure of a report's model, or of its `--focus`. A report makes one."""
 
     @collector_paused()
     def __init__(self, analysed: AnalysedRun, notes: Notes = lambda ops, tensors: []) -> None:
         self._notes = notes
+        self._boxes: dict[Hashable, FigureBox] = {}  # most are the same in every view
         self.analysed, self.run, self.say = analysed, analysed.run, analysed.say
         focus = analysed.outline.roots if analysed.focus else None
         self.architecture = Architecture(analysed.flow, analysed.ideas, focus)
@@ -102,7 +108,9 @@ class FigureView:
         low, high = min(component.counts), max(component.counts)
         return "" if high == 1 else f"×{low}" if low == high else f"×{low}–{high}"
 
-    def _box(self, component: Component, result: int | None, details: list[Words]) -> FigureBox:
+    def _box(
+        self, component: Component, result: int | None, details: Sequence[Words], with_notes: bool
+    ) -> FigureBox:
         shape = "" if result is None else printable(as_tuple(short_shape(self.run, result)))
         caption = self.architecture.captions.of(component)
         title = self.title_of(component)
@@ -111,6 +119,8 @@ class FigureView:
             lines += _in_lines([self._words(detail) for detail in details])
         if caption.role == "end" and shape:
             lines, shape = [*lines, TextLine(shape, "axes")], ""
+        if with_notes and caption.role != "join":
+            lines += self._note_lines(component, max(map(line_width, lines)))
         return FigureBox(
             self.id_of(component),
             caption.role,
@@ -131,9 +141,8 @@ class FigureView:
     def _arrow(self, source: Component, target: Component, link: Link, name: str) -> FigureArrow:
         lines = [TextLine(shortened(printable(name), 20), "note")] if name else []
         axes = self.run.tensors[link.tensor].axes if link.tensor is not None else ()
-        names = dict.fromkeys(re.findall(r"[^\W\d]\w*", " ".join(filter(None, axes))))
         style: ArrowStyle = "python" if link.tensor is None else "values"
-        return FigureArrow(self.id_of(source), self.id_of(target), lines, style, axes=" ".join(names))
+        return FigureArrow(self.id_of(source), self.id_of(target), lines, style, axes=_names_in(axes))
 
     def diagram(self, name: str = NAME, mark: Mark | None = None) -> FigureDiagram:
         """For files, notes and comparisons: it has no links and no buttons."""
@@ -194,14 +203,15 @@ class FigureView:
             outer = figure.frame_around(component)
             (frames[outer] if outer else diagram).frames.append(frame)
         for component in figure.boxes:
-            box = self._box(component, shapes.get(component), details[component])
-            if with_notes and box.kind != "join":
-                box.lines += self._note_lines(component, max(map(line_width, box.lines)))
+            key = component, shapes.get(component), tuple(details[component]), with_notes
+            if key not in self._boxes:
+                self._boxes[key] = self._box(*key)
+            box = replace(self._boxes[key], lines=[*self._boxes[key].lines], data={})
             diagram.boxes.append(box)
             if outer := figure.frame_around(component):
                 frames[outer].boxes.append(box.id)
         for ends, link in figure.arrows.items():
-            arrow = self._arrow(*ends, link, self._words(names.get(ends, "")))
+            arrow = self._arrow(*ends, link, self._words(names[ends]) if ends in names else "")
             diagram.arrows.append(replace(arrow, is_subtracted=figure.is_subtracted(*ends)))
         for ends, link in figure.carried().items():
             diagram.arrows.append(replace(self._arrow(*ends, link, ""), style="carried"))
