@@ -12,6 +12,7 @@ import numpy as np
 
 from shapetrace.analysis.mixing.origins import Origins, Rule
 from shapetrace.analysis.mixing.tables import grid_of
+from shapetrace.gc_pause import collector_paused
 from shapetrace.ops.evaluation import evaluate
 from shapetrace.ops.expressions import Affine, Along, Index
 from shapetrace.ops.formulas import Access, Formula
@@ -36,6 +37,7 @@ class Track(NamedTuple):
 class AxisLabels:
     """The labels of one run's tensors, for the headers of grids and for plots."""
 
+    @collector_paused()
     def __init__(self, series: Series, origins: Origins) -> None:
         self.columns, self.dates = series.channels + series.marks, series.dates
         self._series = series

@@ -79,6 +79,7 @@ FAULTY = {
         f"{HEADER},site", *(f"{line},north" for line in LINES)
     ),
     "row 3, column date: '2016-07-01 00:00:00' comes again": lines(HEADER, *sorted(LINES * 2)),
+    "row 2 has more columns than the header names": wide(number=german),
     "2 columns are called a": wide(header="date,a,a,OT"),
     "in '1.100' the mark may set off decimals or thousands": wide(delimiter=";", number=lambda _: "1.100"),
     "its 8 rows of data .the last is row 9. are too few.* need 9": wide(rows(8)),
@@ -132,3 +133,8 @@ def test_a_run_without_a_file_does_not_import_pandas():
         "import sys, shapetrace.targets as t; t.prepare('dlinear', True); assert 'pandas' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_text_in_a_column_that_is_not_used_does_no_harm(tmp_path):
+    text = wide(header="date,site,b,OT", number=lambda number: "1.125" if number > 999 else '"Oslo, NO"')
+    assert from_text(tmp_path, text, {"features": "S"}).request.data.values.tolist() == [[1.125]] * 40

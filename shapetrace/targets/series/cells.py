@@ -41,7 +41,7 @@ def is_number(text: str) -> bool:
 
 def decimal_mark(cells: list[str], delimiter: str) -> str:
     """The mark that fits these cells. `1.234` and `1,234` fit both, and count only where custom is plain."""
-    marked = [cell for cell in cells if "," in cell or "." in cell]
+    marked = [cell for cell in cells if ("," in cell or "." in cell) and is_number(cell)]
     if not any("," in cell for cell in marked) and delimiter != ";":
         return "."
     fits = {mark: [cell for cell in marked if number.fullmatch(cell)] for mark, number in _NUMBERS.items()}

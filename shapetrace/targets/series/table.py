@@ -53,6 +53,11 @@ def _read(path: Path) -> Table:
     delimiter, head = _head(path)
     top = _first_table_row(head)
     has_header = _is_header(head[top])
+    if not has_header and any(map(any, head[:top])):  # that was no title, then
+        raise UsageError(
+            f"row {top + 1} has more columns than the header names. Name each, "
+            "and put semicolons between columns if the numbers have decimal commas."
+        )
     skipped = top + has_header
     names = [" ".join(name.split()) for name in head[top]] if has_header else []
     names += [""] * (max(map(len, head[top:])) - len(names))
