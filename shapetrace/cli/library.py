@@ -6,7 +6,7 @@ import os
 import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -40,7 +40,7 @@ class _Outcome:
     entry: Entry | None = None
     failure: Failure | None = None
     is_passed_over: bool = False
-    unknown_settings: Sequence[str] = field(default=())
+    unknown_settings: Sequence[str] = ()
 
 
 def run_library(options: argparse.Namespace) -> int:
@@ -92,10 +92,12 @@ def _run_all(targets: Sequence[Target], options: argparse.Namespace, root: Path)
     return [outcomes[target] for target in targets]
 
 
+def _key_of(assignment: str) -> str:
+    return assignment.partition("=")[0].partition(".")[0].strip()
+
+
 def _task(target: Target, options: argparse.Namespace, root: Path, left_out: set[str]) -> Task:
-    settings = [
-        text for text in options.set if text.partition("=")[0].partition(".")[0].strip() not in left_out
-    ]
+    settings = [text for text in options.set if _key_of(text) not in left_out]
     own = argparse.Namespace(**{**vars(options), "set": settings, "output": None, "title": None})
     # Of two files of one name, the first always gets the folder `net` and the second `net-2`.
     turn = (target.file.stem if target.file else target.text).casefold()
@@ -105,13 +107,13 @@ def _task(target: Target, options: argparse.Namespace, root: Path, left_out: set
 def _run_one(target: Target, options: argparse.Namespace, root: Path) -> _Outcome:
     """In the worker's process, which ends with it."""
     try:
-        trace, origin = record(target.text, options)
+        trace, origin = record(target.text, options, logs_trials=False)
         report, written = write_report(trace, options, origin, root)
     except NoObviousModel as error:
         return _Outcome(target, str(error) if error.models else "", is_passed_over=True)
-    except UnknownSettings as error:
-        return _Outcome(target, unknown_settings=error.keys)
     except (Exception, SystemExit) as error:
+        if isinstance(error, UnknownSettings) and set(error.keys) <= set(map(_key_of, options.set)):
+            return _Outcome(target, unknown_settings=error.keys)
         problem = str(error) if isinstance(error, UsageError) else describe(error)
         return _Outcome(target, problem, failure=_failure(target, error))
     warn(written.warnings)

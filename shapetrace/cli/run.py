@@ -49,7 +49,7 @@ def _check_options(options: argparse.Namespace) -> None:
     check_output_options(options)
 
 
-def record(target: str, options: argparse.Namespace) -> tuple[Trace, Origin]:
+def record(target: str, options: argparse.Namespace, logs_trials: bool = True) -> tuple[Trace, Origin]:
     from shapetrace.cli.default_folders import target_origin
     from shapetrace.targets import prepare
     from shapetrace.targets.progress import following_trials
@@ -58,7 +58,11 @@ def record(target: str, options: argparse.Namespace) -> tuple[Trace, Origin]:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for what the model prints
     # The model's code may change the working directory, from which the report's folder is found.
-    with chdir(os.curdir), progress() as announce, following_trials(trial_announcer(announce)):
+    with (
+        chdir(os.curdir),
+        progress() as announce,
+        following_trials(trial_announcer(announce) if logs_trials else announce),
+    ):
         announce("Building the model")
         prepared = prepare(
             target,

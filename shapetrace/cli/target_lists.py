@@ -26,11 +26,8 @@ class Target(NamedTuple):
     @property
     def name(self) -> str:
         """Without the folders: `net.py:Encoder`."""
-        return (
-            self.text
-            if self.text.startswith("hf:") and not _is_there(self.text[3:])
-            else Path(self.text).name
-        )
+        is_hub_id = self.text.startswith("hf:") and not _is_there(self.text.removeprefix("hf:"))
+        return self.text if is_hub_id else Path(self.text).name
 
 
 def _is_there(text: str) -> bool:

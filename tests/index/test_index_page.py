@@ -175,6 +175,7 @@ def test_the_site_builds_in_vitepress_and_its_links_and_sidebar_lead_to_the_note
         page.goto("http://site.invalid/")
         assert AWKWARD in page.locator(".vp-doc td:first-child").all_text_contents()
         assert AWKWARD in page.locator(".VPSidebar .text").all_text_contents()
+        assert max(row.bounding_box()["height"] for row in page.locator(".vp-doc tr").all()) < 120
         widths = page.locator(".vp-doc img").evaluate_all("images => images.map(image => image.naturalWidth)")
         assert len(widths) == 8 and all(widths)
         links = page.locator(".vp-doc td a:not([target]), .VPSidebar a")

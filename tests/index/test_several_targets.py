@@ -1,5 +1,6 @@
 """`run` with several targets."""
 
+import os
 import re
 import shutil
 from pathlib import Path
@@ -10,6 +11,8 @@ from small_library import GOOD, INPUT, model, shapetrace, write
 from shapetrace import cli, load
 from shapetrace.cli.target_lists import expand, names_several
 from shapetrace.errors import UsageError
+
+ENDLESS = "import time\ntime.sleep(900)\n"
 
 
 def files_of(folder):
@@ -69,11 +72,19 @@ def test_a_failure_is_listed_until_its_model_runs(library, tmp_path):
 def test_a_model_that_never_ends_is_stopped_at_its_line(tmp_path):
     write(
         tmp_path,
-        {"models/Endless.py": model(before="import time\ntime.sleep(900)\n"), "models/Plain.py": model()},
+        {"models/Endless.py": model(before=ENDLESS), "models/Plain.py": model()},
     )
     done = shapetrace(tmp_path, "run", "models/*.py", *INPUT, "--timeout", 8, "--jobs", 2)
     assert done.returncode == 1 and "at Endless.py:4 after 8 seconds" in line_about("Endless.py", done.stdout)
     assert "stopped after 8 seconds" in (tmp_path / "reports" / "index.html").read_text("utf-8")
+
+
+def test_an_interrupt_ends_the_command_and_its_workers(tmp_path):
+    interrupting = "open('pid', 'w').write(str(os.getpid()))\nos.kill(os.getppid(), 2)\n"
+    done = shapetrace(write(tmp_path, {"a.py": model(before=interrupting + ENDLESS)}), "run", ".", *INPUT)
+    assert (done.returncode, done.stderr.splitlines()[-1]) == (130, "shapetrace: interrupted")
+    with pytest.raises(ProcessLookupError):
+        os.kill(int((tmp_path / "pid").read_text()), 0)
 
 
 def test_a_setting_goes_to_the_models_that_have_it_and_a_typo_writes_nothing(tmp_path):

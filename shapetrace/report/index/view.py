@@ -144,7 +144,7 @@ class IndexView:
 
     @property
     def columns(self) -> list[Column]:
-        """All but the first, which has the models' names."""
+        """All but the first, which has the models' names. The last has the ideas."""
         say = self.say
         others = "index.other_axes" if self._axes else "index.axes"
         return [
