@@ -73,10 +73,10 @@ def test_parameters_that_the_loss_never_reaches_are_told_once_with_the_cause(mod
     assert text.startswith("The loss never reaches") and cause in text
 
 
-def test_a_value_that_is_only_logged_is_no_stop():
+def test_a_value_that_is_only_logged_and_a_cast_that_does_nothing_are_no_stops():
     class Logs(Stack):
         def forward(self, x):
-            x = self.stem(x)
+            x = self.stem.to(x.dtype)(x)
             self.largest = x.max().item()
             return x
 

@@ -34,6 +34,12 @@ def has_gradients(run: Run) -> bool:
     return run.backward is not None and run.backward.missing is None
 
 
+def _cuts_nothing(run: Run, stop: Stop) -> bool:
+    """Under `no_grad`, a cast to the type that a tensor has hands back that tensor, still in the graph."""
+    results = [run.tensors[id] for id in run.ops[stop.op].outputs]
+    return stop.reason == "no_grad" and bool(results) and all(each.same_as is not None for each in results)
+
+
 def _spread(
     labels: dict[Vertex, _Label], onward: Callable[[Vertex], Iterable[Vertex]]
 ) -> dict[Vertex, _Label]:
@@ -55,7 +61,8 @@ class GradientFlow:
         self.gradients = {gradient.tensor: gradient for gradient in backward.gradients}
         self.bypassed = set(backward.unknown)
         self._reached = self.gradients.keys() | self.bypassed
-        self._cuts = {stop.op: stop for stop in backward.stops if stop.tensor is None}
+        self._all_stops = [stop for stop in backward.stops if not _cuts_nothing(self.run, stop)]
+        self._cuts = {stop.op: stop for stop in self._all_stops if stop.tensor is None}
         self._places = {name: place for place, each in enumerate(self.run.parameters) for name in each.names}
         tensors = (self.run.tensors[id] for id in self._reached)
         makers = {op for tensor in tensors for op in (tensor.op, *tensor.writes) if op is not None}
@@ -137,7 +144,7 @@ class GradientFlow:
         """Those whose result goes on to an output or to the loss, which a logged value does not."""
         useful, parents = self.dataflow.useful, self.dataflow.parents
         aside = _spread(dict.fromkeys(self._reached - useful), lambda vertex: set(parents(vertex)) - useful)
-        ends = ((stop, ~stop.op if stop.tensor is None else stop.tensor) for stop in self.backward.stops)
+        ends = ((stop, ~stop.op if stop.tensor is None else stop.tensor) for stop in self._all_stops)
         return [stop for stop, end in ends if end in useful or end in aside]
 
     @cached_property
@@ -198,7 +205,7 @@ class GradientFlow:
     def _origins(self) -> dict[int, Stop | None]:
         """The tensors that come from something trainable, with the stop that lies between, if any."""
         run, origins = self.run, dict[int, Stop | None]()
-        indices = {stop.tensor: stop for stop in self.backward.stops}
+        indices = {stop.tensor: stop for stop in self._all_stops}
         for tensor in run.tensors:
             parameter = self.parameter_of(tensor.id)
             if tensor.id in self._reached or (parameter and parameter.status != "frozen"):

@@ -1,7 +1,7 @@
 """The parameters of a run by what the backward pass did for them, and the size of the gradient by block."""
 
 from collections.abc import Iterable
-from math import hypot, nan
+from math import inf, nan, sqrt
 from typing import NamedTuple
 
 from shapetrace.analysis.calls import results_of
@@ -22,7 +22,7 @@ class DeadCount(NamedTuple):
 
 
 class BlockGradient(NamedTuple):
-    """The norms for one module. None where no gradient arrived, and NaN where it is not finite."""
+    """The norms for one module. None where no gradient arrived."""
 
     path: str
     of_weights: float | None
@@ -51,11 +51,14 @@ def dead_parameters(run: Run) -> DeadCount | None:
     return DeadCount(dead, len(fates), "this_step" in fates)
 
 
+def _norm(gradient: Gradient | ParameterGradient) -> float | None:
+    return nan if gradient.has_nan else inf if gradient.has_inf else 0.0 if gradient.zero else gradient.norm
+
+
 def norm_of(gradients: Iterable[Gradient | ParameterGradient]) -> float | None:
-    """Of all together, without the rounding noise of those that are zero."""
-    norms = [nan if each.has_nan or each.has_inf else 0.0 if each.zero else each.norm for each in gradients]
-    known = [norm for norm in norms if norm is not None]
-    return hypot(*known) if known else None
+    """Of all together, without the rounding noise of those that are zero. None if none is known."""
+    norms = [norm for norm in map(_norm, gradients) if norm is not None]
+    return sqrt(sum(norm * norm for norm in norms)) if norms else None
 
 
 def _blocks_within(opened: set[str], paths: list[str]) -> dict[str, list[str]]:

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from functools import cached_property
-from math import isnan, prod
+from math import prod
 
 from shapetrace.analysis.calls import ops_in
 from shapetrace.analysis.cells.numerals import numeral
@@ -26,7 +26,7 @@ _SHORT = 48  # characters, of all names together
 
 
 def norm_text(norm: float | None) -> str:
-    return "–" if norm is None else "NaN / ∞" if isnan(norm) else numeral(norm)
+    return "–" if norm is None else numeral(norm)
 
 
 def brief_names(run: Run, paths: list[str]) -> list[str]:
