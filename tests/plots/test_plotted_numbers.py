@@ -243,3 +243,21 @@ def test_the_notes_get_plots_as_files_and_lose_those_that_are_gone(dlinear, tmp_
     assert "forecast" in texts((notes / "diagrams/overview.plot-1.svg").read_text())
     shapetrace.trace(lambda x: x + 1, noise(2)).write(tmp_path, formats=["md"])
     assert not list(notes.glob("diagrams/*.plot-*"))
+
+
+def test_the_truth_settles_a_horizon_that_has_no_name_unless_the_past_is_as_long():
+    for seq_len, count in ((48, 1), (24, 0)):
+        trace = prepare("dlinear", settings={"seq_len": seq_len, "pred_len": 24}).trace()
+        trace.run.tensors[trace.run.outputs[0]].axes = ("B", None, "enc_in")
+        assert len(plots(trace, "forecast")) == count
+
+
+def test_a_data_file_names_the_channel_and_dates_both_ends(tmp_path):
+    days = np.datetime64("2020-01-01") + np.arange(400)
+    rows = (f"{day},{place % 7},{place % 5}" for place, day in enumerate(days))
+    (tmp_path / "days.csv").write_text("\n".join(["date,<a>,b", *rows]))
+    prepared = prepare("dlinear", settings={"seq_len": 30, "pred_len": 10}, data=tmp_path / "days.csv")
+    forecast = Report(prepared.trace().run).plots.data()["plots"][0]
+    assert [axis["positions"] for axis in forecast["axes"]] == [["0", "1"], ["0 (<a>)", "1 (b)"]]
+    dates = [[text[:10] for text in texts(svg) if "2020" in text] for svg in forecast["drawings"][::2]]
+    assert dates == [["2020-01-01", "2020-02-09"], ["2020-01-02", "2020-02-10"]]

@@ -42,31 +42,37 @@ def _laid_out(cells: np.ndarray, places: list[int | None]) -> np.ndarray:
     return moved.reshape([1 if place is None else cells.shape[place] for place in places])
 
 
+def _places(glossary: Glossary, past: Tensor, kinds: list[str | None], output: Tensor) -> list[int | None]:
+    """For each axis of the past, the output's of the same name or kind; for time, the one named a horizon."""
+    own, names = _kinds(glossary, output), output.axes or (None,) * len(output.shape)
+
+    def is_partner(axis: int, other: int) -> bool:
+        if kinds[axis] == "time":
+            return _sense(glossary, output, other) == "horizon"
+        has_name = bool(names[other] and past.axes) and past.axes[axis] == names[other]
+        has_kind = own[other] is not None and own[other] == kinds[axis]
+        return output.shape[other] == past.shape[axis] > 1 and (has_name or has_kind)
+
+    partners = ([other for other in range(len(own)) if is_partner(axis, other)] for axis in range(len(kinds)))
+    return [found[0] if len(found) == 1 else None for found in partners]
+
+
 def _forecast(glossary: Glossary, past: Tensor, kinds: list[str | None], output: Tensor) -> Layer | None:
     """An output along the horizon, each of whose other axes is one of the past's."""
-    own = _kinds(glossary, output)
-    horizon = [axis for axis in range(len(own)) if _sense(glossary, output, axis) == "horizon"]
-    if len(horizon) != 1 or "float" not in output.dtype:
+    places, time, series = _places(glossary, past, kinds, output), kinds.index("time"), glossary.run.series
+    wanted = [axis for axis, place in enumerate(places) if place is None and past.shape[axis] > 1]
+    spare = [axis for axis, size in enumerate(output.shape) if axis not in places and size > 1]
+    # The truth has the forecast's shape. That settles a last axis whose name says nothing else.
+    if series and series.future and len(wanted) == len(spare) == 1 and not _sense(glossary, output, spare[0]):
+        size = series.future.shape[1] if wanted[0] == time else past.shape[wanted[0]]
+        if output.shape[spare[0]] == size != past.shape[time]:
+            places[wanted.pop()] = spare.pop()
+    paired, horizon = [place for place in places if place is not None], places[time]
+    if wanted or spare or horizon is None or len(set(paired)) < len(paired) or "float" not in output.dtype:
         return None
-
-    def partner(axis: int) -> int | None:
-        name, kind = past.axes[axis] if past.axes else None, kinds[axis]
-        alike = [
-            other
-            for other, size in enumerate(output.shape)
-            if size == past.shape[axis] > 1
-            and ((name and name == output.axes[other]) or (kind and kind == own[other]))
-        ]
-        return horizon[0] if kind == "time" else alike[0] if len(alike) == 1 else None
-
-    places = [partner(axis) for axis in range(len(kinds))]
-    paired = [place for place in places if place is not None]
-    has_all = all(axis in paired or size == 1 for axis, size in enumerate(output.shape))
-    has_all &= all(place is not None or size == 1 for place, size in zip(places, past.shape))
-    layers = curves(horizon[0], forecast=output) if has_all and len(set(paired)) == len(paired) else []
-    for layer in layers:
-        layer.cells, layer.start = _laid_out(layer.cells, places), past.shape[kinds.index("time")]
-    return layers[0] if layers else None
+    for layer in curves(horizon, forecast=output):
+        return Layer(layer.role, _laid_out(layer.cells, places), layer.along, past.shape[time])
+    return None
 
 
 def forecast_plot(glossary: Glossary, useful: Container[int]) -> Plot | None:

@@ -30,7 +30,7 @@ MAX_BLOCK_ELEMENTS = 1 << 14
 _LINE_ELEMENTS = 1 << 13
 _SHORT_AXIS = 32  # a line takes along all of such an axis, as it may count a series' channels
 _SOFTMAX_SIDE, _IMAGE_SIDE, _FEATURE_MAP_SIDE, _PLANES = 256, 112, 32, 3
-_MIN_IMAGE_SIDE = 16
+_MIN_IMAGE_SIDE, _MAX_RESULTS = 16, 3
 # What is plotted is kept again at a site's later ops, within both limits.
 _MAX_ROUNDS, _SITE_ELEMENTS = 16, 1 << 16
 
@@ -61,7 +61,7 @@ class Blocks:
 
     def keep_input(self, record: Tensor, tensor: torch.Tensor) -> None:
         shape = record.shape
-        if record.dtype.startswith(("float", "bfloat")) and len(shape) > 1:
+        if record.dtype.startswith(("float", "bfloat", "uint8")) and len(shape) > 1:
             is_image = len(shape) == 4 and shape[1] in (1, 3) and min(shape[2:]) >= _MIN_IMAGE_SIDE
             self._has_images |= is_image
             self._has_series |= not is_image
@@ -93,7 +93,8 @@ class Blocks:
         shape, steps = block
         if record.values is None or record.holding(record.shape if steps else shape):
             return
-        if values := self._sampler.read_block(tensor, shape, steps):
+        # Cells are read straight from memory, so the tensor must still be what its record says.
+        if tensor.shape == record.shape and (values := self._sampler.read_block(tensor, shape, steps)):
             record.blocks += (values,)
 
     def _site(self, call: int) -> int:
@@ -111,7 +112,7 @@ class Blocks:
     def _plan(self, op: Op, records: list[Tensor]) -> _Plan:
         family, first = op.action and op.action.family, len(op.inputs)
         blocks = []
-        for place, result in enumerate(records[first:][:_PLANES], first):
+        for place, result in enumerate(records[first:][:_MAX_RESULTS], first):
             if family == "softmax" and len(result.shape) > 1:
                 blocks.append((place, _cut_planes(result.shape)))
             elif family == "conv" and self._has_images and len(result.shape) == 4:
@@ -128,7 +129,7 @@ class Blocks:
         action = op.action
         if action is None or op.in_place or not op.outputs or records[-1].is_view or records[-1].same_as:
             return []
-        if not any(action.along) and not any(None in links for links in action.links):
+        if not any(action.along):
             return []  # each cell reads those at its own place
         key = call_key(self._run, op)
         if (blocks := _first_reads.get(key)) is None:
@@ -143,7 +144,7 @@ class Blocks:
 
 @lru_cache(maxsize=1024)
 def _lines(shape: Shape) -> list[Block]:
-    """The longest first, since it may hold the others."""
+    """Those that neither the corner nor a longer one holds."""
     lines: list[Shape] = []
     for along in sorted(range(len(shape)), key=lambda axis: -shape[axis]):
         line = [min(size, _LINE_ELEMENTS if axis == along else 1) for axis, size in enumerate(shape)]

@@ -68,13 +68,15 @@ class _Drawer:
         return [f"{index} ({name})" if name else str(index) for index, name in enumerate(names[:count])]
 
     def _dates(self, at: dict[int, int]) -> list[str]:
-        """Of the first step, and of the last if the first layer gets there."""
+        """Of the first step and the last."""
         labels, layer = self._analysed.labels, self.plot.layers[0]
         tensor, axis = layer.along
         tracks = {track.kind: track.axis for track in labels.tracks(tensor)} if labels else {}
         if not labels or tracks.get("step") != axis:
             return []
-        dates = labels.along(tensor, axis, at.get(tracks.get("sample", -1), 0)) or []
+        sample, series = at.get(tracks.get("sample", -1), 0), self._run.series
+        is_forecast = self.plot.kind == "forecast"  # its dates go on past the input's
+        dates = series.dates[sample:] if series and is_forecast else labels.along(tensor, axis, sample) or []
         count = max(each.start + each.cells.shape[axis] for each in self.plot.layers)
         return [*dates[:1], *dates[count - 1 : count]]
 
