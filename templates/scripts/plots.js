@@ -10,13 +10,14 @@ const shownPlots = new WeakMap();
 
 // One plot's figure. Its selectors stay while the slice changes, and so keep the focus.
 class PlotView {
-  constructor(parent, number, code, address) {
+  constructor(parent, number, address, code, remark) {
     const plot = DATA.plots.plots[number];
     this.plot = plot;
     const figure = add(parent, "figure");
     const caption = add(figure, "figcaption", "", make("b", {}, plot.caption));
     this.selectors = plot.axes.map((axis) => this.addSelector(caption, axis));
     if (address) caption.append(make("a", { href: `#${address}` }, "→ ", make("code", {}, code)));
+    if (remark) add(caption, "span", "muted", remark);
     this.drawing = add(figure, "div");
     this.note = add(figure, "p", "muted aside");
   }

@@ -261,3 +261,24 @@ def test_a_data_file_names_the_channel_and_dates_both_ends(tmp_path):
     assert [axis["positions"] for axis in forecast["axes"]] == [["0", "1"], ["0 (<a>)", "1 (b)"]]
     dates = [[text[:10] for text in texts(svg) if "2020" in text] for svg in forecast["drawings"][::2]]
     assert dates == [["2020-01-01", "2020-02-09"], ["2020-01-02", "2020-02-10"]]
+
+
+def test_a_loop_is_plotted_in_its_first_round_and_says_so():
+    def peel(x):
+        for _ in range(3):
+            x = x - F.avg_pool1d(F.pad(x, (1, 1), "replicate"), 3, 1)
+        return x
+
+    report = Report(shapetrace.trace(peel, noise(2, 7, 336)).run)
+    assert [view.remark for view in report.plots.of(report.pages[0].id)] == [
+        "the first of several at this step"
+    ]
+
+
+def test_a_sequence_that_grows_does_not_keep_blocks_for_ever():
+    def grow(x):
+        for _ in range(100):
+            x = torch.cat([x, x[:, -1:]], 1)
+        return x
+
+    assert sum(bool(tensor.blocks) for tensor in shapetrace.trace(grow, noise(4, 200, 7)).run.tensors) < 40

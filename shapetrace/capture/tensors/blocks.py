@@ -10,6 +10,7 @@ A *site* is one place in the model's code, reached through one chain of calls. T
 theirs. A page opens with the first of them, and so it is only there that all this is worth its time.
 """
 
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from functools import lru_cache
 from math import prod
@@ -33,6 +34,7 @@ _SOFTMAX_SIDE, _IMAGE_SIDE, _FEATURE_MAP_SIDE, _PLANES = 256, 112, 32, 3
 _MIN_IMAGE_SIDE, _MAX_RESULTS = 16, 3
 # What is plotted is kept again at a site's later ops, within both limits.
 _MAX_ROUNDS, _SITE_ELEMENTS = 16, 1 << 16
+_MAX_SHAPES = 32  # at one site, as a page has no more variants; a sequence that grows has any number
 
 Block = tuple[Shape, Shape]
 """Its shape, and the steps between its cells if any is more than 1."""
@@ -57,7 +59,7 @@ class Blocks:
         self._has_series = self._has_images = False
         self._sites: dict[Hashable, int] = {}
         self._site_of_call: dict[int | None, int] = {None: -1}
-        self._plans: dict[Hashable, _Plan] = {}
+        self._plans: dict[Hashable, dict[tuple[Shape, ...], _Plan]] = defaultdict(dict)
 
     def keep_input(self, record: Tensor, tensor: torch.Tensor) -> None:
         shape = record.shape
@@ -75,9 +77,11 @@ class Blocks:
                 break
         else:
             return
-        key = self._site(op.call), op.span, op.name, *[record.shape for record in records]
-        if (plan := self._plans.get(key)) is None:
-            plan = self._plans[key] = self._plan(op, records)
+        plans = self._plans[self._site(op.call), op.span, op.name]
+        if (plan := plans.get(shapes := tuple([record.shape for record in records]))) is None:
+            if len(plans) == _MAX_SHAPES:
+                return
+            plan = plans[shapes] = self._plan(op, records)
             blocks = plan.blocks + self._for_sums(op, records)
         elif plan.rounds and plan.call != op.call:
             plan.rounds, plan.call = plan.rounds - 1, op.call

@@ -5,7 +5,6 @@ from math import prod
 from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import astuple
 
 from shapetrace.analysis.plots.plot import Layer, Plot
 from shapetrace.analysis.plots.search import plots_of
@@ -37,6 +36,7 @@ class PlotView(Struct):
     name: str
     caption: str
     code: str  # of the step that completes it
+    remark: str
     svg: str
 
 
@@ -155,6 +155,12 @@ class _Placed(Struct):
 
     drawer: _Drawer
     step: Op | Call | None
+    has_more: bool = False  # the step makes further such plots, or runs again in a loop
+
+
+def _place_of(step: Op | Call) -> object:
+    """The same in each round of a loop, but for the layers of an `nn.Sequential`."""
+    return step.span, step.name, isinstance(step, Call) and step.kind == "layer" and step.path
 
 
 class PlotViews:
@@ -185,8 +191,7 @@ class PlotViews:
         shown = outline.shown_at(op) if op else None
         while shown and shown[1].id in self._choices:
             _, call, step = shown
-            own_name = isinstance(step, Call) and step.kind == "layer" and step.path.rpartition(".")[2]
-            self._add(*self._choices[call.id], (plot.kind, step.span, own_name), _Placed(drawer, step))
+            self._add(*self._choices[call.id], (plot.kind, _place_of(step)), _Placed(drawer, step))
             shown = outline.shown_at(call) if self._is_all_of(plot, call) else None
 
     def _is_all_of(self, plot: Plot, call: Call) -> bool:
@@ -196,11 +201,23 @@ class PlotViews:
 
     def _add(self, page: str, call: int, place: object, plot: _Placed) -> None:
         placed = self._placed.setdefault(page, {}).setdefault(call, {})
-        if len(placed) < MAX_PLOTS:
-            placed.setdefault(place, plot)
+        if place in placed:
+            placed[place].has_more = page != OVERVIEW
+        elif len(placed) < MAX_PLOTS:
+            placed[place] = plot
+            plot.has_more = page != OVERVIEW and plot.step is not None and self._runs_again(plot.step)
 
-    def _code(self, step: Op | Call | None) -> str:
-        return shortened(place_and_expression(self._run, step)[1], _CODE_LENGTH) if step else ""
+    def _runs_again(self, step: Op | Call) -> bool:
+        """Its later rounds may have no plots, as less is kept of them."""
+        owner = step.call if isinstance(step, Op) else step.parent
+        others = self._analysed.tree.invocations[owner or 0]
+        return any(each.visit > step.visit and _place_of(each) == _place_of(step) for each in others)
+
+    def _about_step(self, plot: _Placed) -> tuple[str, str]:
+        """Its code, and a remark if it makes more such plots."""
+        code = place_and_expression(self._run, plot.step)[1] if plot.step else ""
+        remark = self._analysed.say("plot.first_of_several") if plot.has_more else ""
+        return shortened(code, _CODE_LENGTH), remark
 
     def of(self, page: str) -> list[PlotView]:
         """Those of a variant's first call, or of the overview."""
@@ -208,14 +225,14 @@ class PlotViews:
             PlotView(
                 f"{page}.plot-{number}",
                 " · ".join(filter(None, [each.drawer.caption(), each.drawer.first_slice()])),
-                self._code(each.step),
+                *self._about_step(each),
                 each.drawer.drawing(),
             )
             for number, each in enumerate(self._placed.get(page, {}).get(0, {}).values(), 1)
         ]
 
     def data(self) -> dict[str, Any]:
-        """`pages[page][call]` has each plot's number in `plots`, and its step's code and address.
+        """`pages[page][call]` has each plot's number in `plots`, and its step's address, code and remark.
 
         What pages open with is drawn first.
         """
@@ -224,7 +241,8 @@ class PlotViews:
         plots, size, count = list[dict[str, Any]](), 0, 0
         wanted = [(call, page, each) for page, calls in self._placed.items() for call, each in calls.items()]
         for call, page, placed in sorted(wanted, key=lambda each: each[0]):
-            for drawer, step in map(astuple, placed.values()):
+            for each in placed.values():
+                drawer, step = each.drawer, each.step
                 spent = max(size / BUDGET_BYTES, count / BUDGET_DRAWINGS)
                 if drawer not in numbers and spent < 2:
                     numbers[drawer] = len(plots)
@@ -233,6 +251,6 @@ class PlotViews:
                     size += sum(map(len, plots[-1]["drawings"]))
                     count += len(plots[-1]["drawings"])
                 if drawer in numbers:
-                    link = [self._code(step), address_of(self._analysed, step)] if step else []
+                    link = [address_of(self._analysed, step), *self._about_step(each)] if step else []
                     pages.setdefault(page, {}).setdefault(call, []).append([numbers[drawer], *link])
         return {"pages": pages, "plots": plots}
