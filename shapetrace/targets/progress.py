@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-_listeners: list[Callable[[str], None]] = []
+_listeners: list[Callable[[str], object]] = []
 
 
 def announce_trial(sizes: str) -> None:
@@ -12,7 +12,7 @@ def announce_trial(sizes: str) -> None:
 
 
 @contextmanager
-def following_trials(listener: Callable[[str], None]) -> Iterator[None]:
+def following_trials(listener: Callable[[str], object]) -> Iterator[None]:
     _listeners.append(listener)
     try:
         yield
