@@ -250,13 +250,18 @@ def test_all_options_may_be_passed_as_keywords(project):
     assert run(project, {"train.py": script})[0].model.rate == 0.1
 
 
+def test_a_toy_has_no_empty_layer(project):
+    prepared, _ = run(project, {"models/net.py": configs_model("nn.Linear(config.seq_len // 20, 1)")})
+    assert prepared.model.values.in_features == 2
+
+
 def test_a_fault_that_no_size_can_cure_ends_the_search_early(project, monkeypatch):
     started = []
     monkeypatch.setattr("shapetrace.targets.trials.announce_trial", started.append)
     project({"net.py": configs_model("config.d_model, config.enc_in, self.absent")})
     with pytest.raises(UsageError, match="AttributeError"):
         prepare("net.py", True)
-    assert len(started) < 8  # two sizes, then each tie once
+    assert sum("seq_len=16" in it for it in started) <= 6 and not any("seq_len=48" in it for it in started)
 
 
 @pytest.mark.parametrize(

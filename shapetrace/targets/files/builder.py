@@ -99,9 +99,9 @@ class Builder:
     def _first_that_runs(self, choices: list[TrialSettings]) -> TrialSettings:
         trials = Trials(self.request.device, self.request.train, _TRIAL_MEGABYTES << 20)
         failures: list[_Failure] = []
-        hopeless: list[TrialSettings] = []  # whatever their sizes
+        hopeless: list[TrialSettings] = []  # at any of the toy lengths
         for choice in choices:
-            if replace(choice, sizes={}, unit=0) in hopeless and choice.sizes:
+            if replace(choice, sizes={}, unit=0) in hopeless and "seq_len" in choice.sizes:
                 continue
             settings = self.defaults.settings(choice)
             if any(_agree(failure.values, settings.values) for failure in failures):
@@ -135,7 +135,13 @@ class Builder:
     def _trial(self, trials: Trials, settings: Settings) -> Place | None:
         self._lacking, self._sizes_may_cure = None, True
         sizes = ", ".join(f"{key}={settings.values.get(key)}" for key in ("seq_len", "pred_len", "d_model"))
-        return trials.run(partial(self._attempt, settings), sizes)
+        try:
+            return trials.run(partial(self._attempt, settings), sizes)
+        except SearchTooCostly as error:
+            error.args = (
+                (f"{error} The last trial failed with {self.last_error}.",) if self.last_error else error.args
+            )
+            raise
 
     def _supply(self, lacking: Incomplete, settings: Settings) -> bool:
         """Give missing settings a shell script's value, a toy size or a stand-in. False if none is new."""
@@ -193,6 +199,9 @@ class Builder:
     def _run(self, model: Any, settings: Settings) -> None:
         if isinstance(model, nn.Module):
             model.train(self.request.train).to(self.request.device)
+            layers = (it for it in model.modules() if type(it) is nn.Linear)
+            if self.request.toy and any(0 in (it.in_features, it.out_features) for it in layers):
+                raise ValueError("a linear layer is empty at these sizes")
         # Sizes are chosen for the usual inputs: a wrong one from the user should crash, not be accommodated.
         usual = usual_inputs(model, settings.values) if self.defaults.usual else {}
         given = {name: it for name, it in self.request.inputs.items() if name not in usual or it.is_none}

@@ -20,6 +20,8 @@ from shapetrace.targets.settings import Settings
 
 _READ = re.compile(r"""#.*|\b(\w+)(?=\.(\w+)\b(?!\()|\[["'](\w+)["']\])""")
 _READ_WITH_FALLBACK = re.compile(r"""#.*|(?:getattr\([\w.]+, *|\.get\()["'](\w+)["'] *,""")
+# A script may compute from these although only its command line or its data would set them.
+_OF_THE_DATA = {key: value for key, value in forecasting.USUAL.items() if key in forecasting.OF_THE_RUN}
 
 
 class Defaults:
@@ -60,7 +62,7 @@ class Defaults:
 
     @cached_property
     def rivals(self) -> dict[str, list[Stated]]:
-        return self.project.rivals(self._given, forecasting.USUAL) if self.is_in_use else {}
+        return self.project.rivals(self._given, _OF_THE_DATA) if self.is_in_use else {}
 
     def adopt(self, flags: dict[str, Stated]) -> None:
         """Put flags of the project's shell scripts over its defaults."""
@@ -87,7 +89,7 @@ class Defaults:
         return self._trusts_call and key in self.project.passed
 
     def _from_project(self, pinned: Mapping[str, Any]) -> dict[str, Stated]:
-        stated = self.project.read(pinned, forecasting.USUAL)
+        stated = self.project.read(pinned, _OF_THE_DATA)
         return {key: it for key, it in stated.items() if forecasting.can_use(key, it.value)}
 
     def leaf(self, key: str) -> str:

@@ -106,9 +106,10 @@ def _is_smaller(size: Any, own: Any) -> bool:
 
 
 def _variations(choices: list[TrialSettings]) -> list[TrialSettings]:
-    """These as they are, then with each of the changes that some models need."""
-    tied = [replace(choice, ties=ties) for ties in ({}, *_TIES) for choice in choices]
-    return tied + [replace(choice, switches_on=True) for choice in choices]
+    """These as they are, then some of them with each of the changes that a model may need."""
+    some = choices[:3] + choices[3::4]
+    tied = [replace(choice, ties=ties) for ties in _TIES for choice in some]
+    return [*choices, *tied, *(replace(choice, switches_on=True) for choice in some)]
 
 
 # The usual lengths in a narrow model: a cheap way to learn which ties and inputs the full one needs.

@@ -89,6 +89,15 @@ class Evaluator:
         self._pinned, self._usual = pinned, usual
         self._follows: set[str] = set()
         self._steps = 0
+        self._consulted: dict[str, bool] = {}  # the settings asked for, and if the source had none
+
+    def would_read_alike(self, pinned: Mapping[str, Any], usual: Mapping[str, Any]) -> bool:
+        """Whether these agree with its own in all that has had a part so far."""
+        return all(
+            pinned.get(key, ...) == self._pinned.get(key, ...)
+            and not (was_unstated and usual.get(key, ...) != self._usual.get(key, ...))
+            for key, was_unstated in self._consulted.items()
+        )
 
     def stated(self, node: ast.expr) -> Stated:
         """The expression's value, with the place that states it: for a mere reference, not this one."""
@@ -145,6 +154,7 @@ class Evaluator:
         raise NotImplementedError
 
     def _setting(self, key: str) -> Stated:
+        self._consulted[key] = self._consulted.get(key, False) or key not in self.settings
         stated = self.settings.get(key) or Stated(self._usual.get(key), self.file, 0)
         if not (key in self.settings or key in self._pinned or key in self._usual):
             raise Unknown

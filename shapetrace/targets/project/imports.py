@@ -1,7 +1,9 @@
 """Which of a project's files import which, found in their text. `programs` follows that to the model."""
 
+import os
 import re
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,7 +31,7 @@ class ImportGraph:
         """`folders` are those above the model that belong to its project, nearest first."""
         self.folders = folders
         self._imports: dict[Path, list[Import]] = {}
-        self._modules: dict[tuple[Path, str], Path | None] = {}
+        self._bases, self._stems_in = cache(self._find_bases), cache(_stems_in)
 
     def imports_of(self, file: Path) -> list[Import]:
         if file not in self._imports and len(self._imports) < _MOST_FILES:
@@ -83,12 +85,20 @@ class ImportGraph:
                     yield Import(module, member, alias or member)
 
     def _module(self, folder: Path, name: str) -> Path | None:
-        if (folder, name) not in self._modules:
-            level, parts = len(name) - len(name.lstrip(".")), name.lstrip(".").split(".")
-            above = [folder, *folder.parents]
-            inside = [it for it in above if it.is_relative_to(self.folders[-1])]
-            bases = above[level - 1 : level] if level else dict.fromkeys([*inside, *self.folders])
-            places = [base.joinpath(*parts) for base in bases]
-            files = (file for it in places for file in (Path(f"{it}.py"), it / "__init__.py"))
-            self._modules[folder, name] = next(filter(Path.is_file, files), None)
-        return self._modules[folder, name]
+        level, parts = len(name) - len(name.lstrip(".")), name.lstrip(".").split(".")
+        for base in [folder, *folder.parents][level - 1 : level] if level else self._bases(folder):
+            if not parts[0] or parts[0] in self._stems_in(base):
+                place = os.path.join(base, *parts)
+                for file in (f"{place}.py", os.path.join(place, "__init__.py")):
+                    if os.path.isfile(file):
+                        return Path(file)
+        return None
+
+    def _find_bases(self, folder: Path) -> list[Path]:
+        """The folders from which an absolute import in `folder` may start."""
+        inside = [it for it in (folder, *folder.parents) if it.is_relative_to(self.folders[-1])]
+        return list(dict.fromkeys([*inside, *self.folders]))
+
+
+def _stems_in(folder: Path) -> set[str]:
+    return {path.name.removesuffix(".py") for path in folder.glob("*")}

@@ -97,7 +97,8 @@ class ModelProject:
         for reader in readers:
             for call in (reader.model_call, *reader.other_calls):
                 for key, it in self._stated_by(reader, call)[0].items():
-                    found.get(key, []).append(it)
+                    if it.line or not it.alias:  # or else it is one of the `usual`
+                        found.get(key, []).append(it)
         return {key: distinct for key, its in found.items() if len(distinct := _distinct(its)) > 1}
 
     @cached_property

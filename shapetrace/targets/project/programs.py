@@ -30,6 +30,7 @@ class Program:
     files: dict[Path, Collection[str]]  # in reading order, each with its names for the model's class
     uses_model: bool  # otherwise it only stands above the model, and may load any by name
     data_file: Mapping[str, Stated] = field(default_factory=dict)  # a YAML or JSON file that it reads
+    _readers: list[Reader] = field(default_factory=list)  # most trials change nothing that it computes from
 
     def read(self, pinned: Mapping[str, Any], usual: Mapping[str, Any]) -> Reader:
         reader = self._read(pinned, usual)
@@ -43,7 +44,11 @@ class Program:
         )
 
     def _read(self, pinned: Mapping[str, Any], usual: Mapping[str, Any]) -> Reader:
-        reader = Reader(pinned, {key: it.value for key, it in self.data_file.items()} | dict(usual))
+        usual = {key: it.value for key, it in self.data_file.items()} | dict(usual)
+        for reader in self._readers:
+            if reader.would_read_alike(pinned, usual):
+                return reader
+        self._readers.append(reader := Reader(dict(pinned), usual))
         reader.settings |= self.data_file
         for file, model_names in self.files.items():
             reader.read(file, file == self.script, model_names)

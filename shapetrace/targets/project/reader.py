@@ -74,6 +74,7 @@ class Reader(Evaluator):
 
     def __init__(self, pinned: Mapping[str, Any] | None = None, usual: Mapping[str, Any] | None = None):
         super().__init__(pinned or {}, usual or {})
+        self._first_flags: dict[str, tuple[str, ...]] = {}
         self._files: dict[ast.ClassDef, Path] = {}
         self.unknown_variables: set[str] = set()
         self.options: list[Option] = []
@@ -294,7 +295,7 @@ class Reader(Evaluator):
         if name == "add_argument":
             option, default = declared_by(call, self)
             # Of two flags for one key, such as --norm and --no-norm, the first gives the default.
-            is_second = any(it.key == option.key and it.flags != option.flags for it in self.options)
+            is_second = self._first_flags.setdefault(option.key, option.flags) != option.flags
             self.options.append(option)
             if default and not is_second:
                 self._define({option.key: default}, may_replace=True)
@@ -305,7 +306,7 @@ class Reader(Evaluator):
                 self.model_call, self.call_is_certain = self._arguments_of(call), self._is_certain
             elif self._is_possible and (self._is_certain or not self.call_is_certain):
                 self.other_calls.append(self._arguments_of(call))
-        elif name not in self._arguments:
+        elif name not in self._arguments and name not in ("print", "format"):
             self._arguments[name] = self._arguments_of(call)
 
     def _arguments_of(self, call: ast.Call) -> Arguments:
