@@ -25,6 +25,7 @@ parser.add_argument('--seq_len', type=int, default=96)
 parser.add_argument('--distil', action='store_false')
 parser.add_argument('--dims', type=int, nargs='+')
 parser.add_argument('--data', type=str)
+parser.add_argument('--hyper-params', type=str, nargs='+')
 parser.add_argument('-w', '--window', dest='win', type=float)
 """
 
@@ -46,7 +47,7 @@ def values(project, name, text, part="", assigned=None):
         "# python run.py --seq_len 1\nif [ ! -d logs ]; then\n  mkdir -p logs\nfi\npython run.py --seq 24 --dims 3 5",
         "ns=(12 24)\nfor i in 1; do\n  python run.py --seq_len ${ns[$i]} --dims 3 5\ndone",
         "python run.py --dims 3 5\\\n  --seq_len 24",
-        """python bench.py --hyper-params '{"seq_len": 24, "dims": [3, 5]}'""",
+        """python run.py --hyper-params '{"seq_len": 24, "dims": [3, 5]}'""",
     ],
     ids=["plain", "windows", "variables", "quotes", "other-commands", "array", "tight", "json"],
 )
@@ -87,6 +88,7 @@ def test_one_of_several_commands_is_chosen_by_a_value_or_a_line(project, config,
     [
         ("a.sh", SEVERAL, "gives pred_len several values: 4, 6, 9. Choose one with --set pred_len=4, or"),
         ("a.sh:3", SEVERAL, "no command at line 3. Commands start at 2, 4, 6"),
+        ("a.sh", "for n in 4 6; do python run.py --horizon $n; done", "gives horizon several values"),
         ("a.sh", "python run.py --seq_len $1", "only the shell could tell seq_len (line 1)"),
         ("a.sh", "python run.py --seq_len $((2 * 8))", "only the shell could tell seq_len"),
         ("a.sh", "n=1\nif x; then n=2; fi\npython run.py --seq_len $n", "only the shell could tell seq_len"),
@@ -102,7 +104,7 @@ def test_one_of_several_commands_is_chosen_by_a_value_or_a_line(project, config,
         ("a.py:A", "A = {", "malformed"),
         ("a.py", "import os", "states no settings"),
     ],
-    ids=range(16),
+    ids=range(17),
 )
 def test_what_is_ambiguous_or_wrong_gets_a_message(project, name, text, words):
     project({"Tiny.py": MODEL, "run.py": RUN, name.partition(":")[0]: text})

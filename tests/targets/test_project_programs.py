@@ -170,6 +170,8 @@ def test_two_tables_that_disagree_decide_nothing(project):
         {"x.py": "@dataclass\nclass NetConfig:\n  alpha: float = 0.3\n  sizes: list = field(default_factory=lambda: [3, 5])"},
         {"x.py": "class Config:\n  def __init__(self, n=3):\n    self.alpha = n / 10\n    self.sizes = [n, n + 2]"},
         {"x.py": "class Config:\n  alpha = 0.9\n  sizes = [3, 5]\nnet.Model(Config(alpha=0.3))"},
+        {"x.py": "class Config:\n  alpha = 0.3\n  sizes = 0\nargs = dict(alpha=None, sizes=[3, 5])\nargs['alpha'] = f()\nnet.Model(Config(**args))"},
+        {"x.py": "class Config:\n  def __init__(self, n=7):\n    self.alpha = n / 10\n    self.sizes = [n, 5]\nnet.Model(Config(3))"},
         {"x.py": "cfg = load('conf/base.yaml')", "conf/base.yaml": "lr: 1\nmodel:\n  alpha: 0.3\n  sizes: [3, 5]"},
         {
             "x.py": "p.add_argument('--alpha', default=1)\np.set_defaults(alpha=0.3)\n"
@@ -181,7 +183,7 @@ def test_two_tables_that_disagree_decide_nothing(project):
             "  args.sizes = odd\n  if on_cluster():\n    args.alpha = 0.9\nmain()"
         },
     ],
-    ids=["dict", "dataclass", "class", "config-call", "yaml", "converted", "loop"],
+    ids=["dict", "dataclass", "class", "config-call", "unknown-argument", "computed", "yaml", "converted", "loop"],
 )  # fmt: skip
 def test_each_kind_of_default_is_read(project, files):
     files = files | {"x.py": "from models import net\n" + files["x.py"]}
@@ -261,7 +263,7 @@ def test_a_fault_that_no_size_can_cure_ends_the_search_early(project, monkeypatc
     project({"net.py": configs_model("config.d_model, config.enc_in, self.absent")})
     with pytest.raises(UsageError, match="AttributeError"):
         prepare("net.py", True)
-    assert sum("seq_len=16" in it for it in started) <= 6 and not any("seq_len=48" in it for it in started)
+    assert sum("pred_len=24" in it for it in started) <= 4  # one for each tie, and none for the sizes alone
 
 
 @pytest.mark.parametrize(

@@ -159,7 +159,7 @@ class Defaults:
         }
         settings.defaults |= self.usual | own | self.supplied | sizes
         settings.sources = {key: set(it.follows) for key, it in stated.items()}
-        for key, leader in followers.items():
+        for key, leader in (*followers.items(), ("horizon", "pred_len")):
             settings.sources.setdefault(key, set()).add(leader)
             settings.sources.setdefault(leader, set()).add(key)
         settings.spelled = self.spelled

@@ -72,9 +72,9 @@ def _origins(settings: Settings, defaults: Defaults, choice: TrialSettings) -> d
     request, stated, own = defaults.request, defaults.stated if defaults.is_in_use else {}, defaults.own
     sizes = defaults.sizes(choice) if request.toy else {}
     followers = defaults.followers() if defaults.is_in_use else {}
-    leaders = (
-        forecasting.SYNONYMS | followers | {it: key for key, it in followers.items() if key in settings.given}
-    )
+    others = followers | {"horizon": "pred_len"}
+    leaders = forecasting.SYNONYMS | others | {it: key for key, it in others.items() if key in settings.given}
+    from_data = request.data.settings.keys() - request.settings.keys() if request.data else set()
 
     def origin(key: str) -> Origin:
         value = settings.values[key]
@@ -82,12 +82,11 @@ def _origins(settings: Settings, defaults: Defaults, choice: TrialSettings) -> d
             it = request.config.stated.get(key)
             if it and key not in request.settings:
                 return Origin("config", it.file.name + f":{it.line}" * bool(it.line))
-            is_from_data = request.data and key in request.data.settings.keys() - request.settings.keys()
-            return Origin("data" if is_from_data else "given")
+            return Origin("data" if key in from_data else "given")
         if key in choice.ties:
             return Origin("follows", choice.ties[key])
         if leaders.get(key) in settings.given and settings.given[leaders[key]] == value:
-            return Origin("follows", leaders[key])
+            return Origin("data") if leaders[key] in from_data else Origin("follows", leaders[key])
         if key in stated and stated[key].alias in settings.given:
             return Origin("follows", stated[key].alias)
         if key in stated and key not in followers and defaults.is_computed(key):

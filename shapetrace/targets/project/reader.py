@@ -280,7 +280,7 @@ class Reader(Evaluator):
                         self._set_variable(key, stated := self.known(value))
                         fields[key] = stated
             if "__init__" not in methods:
-                fields |= arguments.bound(list(fields))
+                fields |= {key: it for key, it in arguments.bound(list(fields)).items() if it}
             for key, stated in fields.items():
                 self._assign(ast.Attribute(ast.Name("self"), key), stated)
             for method, owner in filter(None, map(methods.get, ("__init__", "__post_init__"))):

@@ -12,6 +12,7 @@ from shapetrace.errors import UsageError
 from shapetrace.targets.project.expressions import Stated
 from shapetrace.targets.project.options import Option
 from shapetrace.targets.project.reader import Reader
+from shapetrace.targets.settings import parse_value
 
 UNKNOWN = "\0"  # stands in a word for what only the shell could tell, such as $1 or $(date)
 _MOST_STEPS = 20_000
@@ -179,9 +180,8 @@ def _flags(words: list[_Word], options: Mapping[str, Option], file: Path) -> Ite
         value: Any = UNKNOWN
         if not any(UNKNOWN in text for text in texts):
             try:
-                value = option.value_of(texts)
-                if isinstance(value, str) and value.startswith("{"):
-                    value = Option("").value_of(texts)
+                is_mapping = len(texts) == 1 and texts[0].startswith("{")
+                value = parse_value(texts[0]) if is_mapping else option.value_of(texts)
             except ValueError:
                 raise UsageError(
                     f"--config {file}: {' '.join(texts)!r} does not fit {flag} (line {line})."
