@@ -33,10 +33,10 @@ class PlotView {
   show(slice) {
     const missing = [];
     let number = 0;
-    for (const [place, { key, name, size, positions }] of this.plot.axes.entries()) {
-      const wanted = slice[key] ?? 0;
-      const index = wanted in positions ? wanted : 0;
-      if (index !== wanted && wanted < size) missing.push(`${name}=${wanted}`);
+    for (const [place, { key, name, size, first, positions }] of this.plot.axes.entries()) {
+      const wanted = slice[key] ?? first;
+      const index = wanted - first in positions ? wanted - first : 0;
+      if (first + index !== wanted && wanted < size) missing.push(`${name}=${wanted}`);
       if (this.selectors[place]) this.selectors[place].selectedIndex = index;
       number = number * positions.length + index;
     }

@@ -4,6 +4,7 @@ import base64
 import re
 import struct
 import zlib
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from torch.nn import functional as F
 
 import shapetrace
 from shapetrace.analysis.plots.search import plots_of
+from shapetrace.records.schema import Values
 from shapetrace.report.plots.pictures import picture
 from shapetrace.report.views.report import Report
 from shapetrace.targets import prepare
@@ -282,3 +284,22 @@ def test_a_sequence_that_grows_does_not_keep_blocks_for_ever():
         return x
 
     assert sum(bool(tensor.blocks) for tensor in shapetrace.trace(grow, noise(4, 200, 7)).run.tensors) < 40
+
+
+@pytest.mark.parametrize("is_alone", [False, True])
+@pytest.mark.parametrize("channels", [21, 100])
+def test_only_the_target_channel_is_drawn_as_a_forecast(channels, is_alone):
+    prepared = prepare("dlinear", settings={"seq_len": 96, "pred_len": 48, "enc_in": channels, "B": 8})
+    run, output = prepared.trace().run, prepared.model(*prepared.args).detach()
+    run.series.target = channels - 1
+    if is_alone:
+        record = run.tensors[run.outputs[0]]
+        record.shape, record.axes, record.blocks = (8, 48, 1), ("B", "pred_len", None), ()
+        record.values = Values(output[..., -1:].numpy().tobytes(), "float32", record.shape)
+    found = plots(SimpleNamespace(run=run), "forecast")
+    assert len(found) == (channels == 21)  # of more, only the first is kept
+    for plot in found:
+        assert np.array_equal(layers(plot)["past"][0, :, 0], prepared.args[0][0, :, -1])
+        assert np.array_equal(layers(plot)["truth"][0, :, 0], run.series.future.array()[0, :, -1])
+        assert np.allclose(layers(plot)["forecast"][0, :, 0], output[0, :, -1])
+        assert "enc_in=20" in Report(run).plots.of("overview")[0].caption

@@ -67,6 +67,8 @@ def _forecast(glossary: Glossary, past: Tensor, kinds: list[str | None], output:
         size = series.future.shape[1] if wanted[0] == time else past.shape[wanted[0]]
         if output.shape[spare[0]] == size != past.shape[time]:
             places[wanted.pop()] = spare.pop()
+    if series and series.target and not spare:  # the output may have that channel alone
+        wanted = [axis for axis in wanted if kinds[axis] != "channel"]
     paired, horizon = [place for place in places if place is not None], places[time]
     if wanted or spare or horizon is None or len(set(paired)) < len(paired) or "float" not in output.dtype:
         return None
@@ -86,8 +88,9 @@ def forecast_plot(glossary: Glossary, useful: Container[int]) -> Plot | None:
         return None
     outputs = (run.tensors[id] for id in dict.fromkeys(run.outputs))
     forecasts = [layer for output in outputs if (layer := _forecast(glossary, past, kinds, output))]
+    input_alone = Plot("input", axes_of(past), (time,), curves(time, input=past))
     if len(forecasts) != 1:
-        return Plot("input", axes_of(past), (time,), curves(time, input=past))
+        return input_alone
     [forecast], future = forecasts, run.series and run.series.future
     if future and all(kind or size == 1 for kind, size in zip(kinds, past.shape)):
         order = list(_KINDS_OF_LETTERS.values())
@@ -95,4 +98,19 @@ def forecast_plot(glossary: Glossary, useful: Container[int]) -> Plot | None:
             cells = future.array()[: None if "batch" in kinds else 1]
             truth = _laid_out(cells, [order.index(kind) if kind else None for kind in kinds])
             layers.append(Layer("truth", truth, forecast.along, forecast.start))
-    return Plot("forecast", axes_of(past), (time,), [*layers, forecast])
+    plot = Plot("forecast", axes_of(past), (time,), [*layers, forecast])
+    if run.series and run.series.target and "channel" in kinds:
+        channel, output = kinds.index("channel"), run.tensors[forecast.along[0]]
+        is_alone = sum(size > 1 for size in output.shape) < sum(size > 1 for size in past.shape)
+        return _of_target(plot, channel, run.series.target, is_alone) or input_alone
+    return plot
+
+
+def _of_target(plot: Plot, axis: int, target: int, is_alone: bool) -> Plot | None:
+    """The one channel that is to be forecast, if it was recorded. `is_alone` if the output has no other."""
+    for layer in plot.layers[: -1 if is_alone else None]:
+        if layer.cells.shape[axis] <= target:
+            return None
+        layer.cells = layer.cells.take([target], axis)
+    plot.only = {axis: target}
+    return plot

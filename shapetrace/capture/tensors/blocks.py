@@ -30,8 +30,9 @@ from shapetrace.records.schema import Op, Run, Tensor
 MAX_BLOCK_ELEMENTS = 1 << 14
 _LINE_ELEMENTS = 1 << 13
 _SHORT_AXIS = 32  # a line takes along all of such an axis, as it may count a series' channels
-_SOFTMAX_SIDE, _IMAGE_SIDE, _FEATURE_MAP_SIDE, _PLANES = 256, 112, 32, 3
-_MIN_IMAGE_SIDE, _MAX_RESULTS = 16, 3
+_SOFTMAX_SIDE, _IMAGE_SIDE, _FEATURE_MAP_SIDE = 256, 112, 32
+_MIN_IMAGE_SIDE, _COLOURS = 16, 3
+_MAX_RESULTS = 3  # of one op that get lines
 # What is plotted is kept again at a site's later ops, within both limits.
 _MAX_ROUNDS, _SITE_ELEMENTS = 16, 1 << 16
 _MAX_SHAPES = 32  # at one site, as a page has no more variants; a sequence that grows has any number
@@ -171,7 +172,7 @@ def _cut_planes(shape: Shape) -> Block:
 def _thinned_planes(shape: Shape, side: int) -> Block:
     step = -(-max(*shape[2:], 1) // side)
     plane = [-(-size // step) for size in shape[2:]]
-    return (1, min(shape[1], _PLANES), *plane), (1, 1, step, step) if step > 1 else ()
+    return (1, min(shape[1], _COLOURS), *plane), (1, 1, step, step) if step > 1 else ()
 
 
 def _first_read(op: BoundOp, all_rows: bool) -> dict[int, Shape]:

@@ -3,14 +3,16 @@
 import struct
 import zlib
 from base64 import b64encode
+from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
 
-from shapetrace.report.plots.svg import LINE_HEIGHT, NARROWEST, sheet, text, tick_text
+from shapetrace.report.plots.svg import LETTER_WIDTH, LINE_HEIGHT, NARROWEST, sheet, text, tick_text
 from shapetrace.report.views.labels import shortened
 
 _LEFT, _SIDE, _THINNEST = 40, 208, 40  # pixels
+_NAMED_LEFT, _NAME_LENGTH = 64, 8
 _LEVELS = 63  # colours; one more stands for NaN and infinity
 # From dark to light, so that it reads in grey too.
 _RAMP = ((20, 24, 82), (40, 94, 168), (48, 160, 150), (170, 208, 90), (255, 247, 190))
@@ -45,10 +47,18 @@ def _image(pixels: np.ndarray, x: float, y: float, width: float, height: float) 
     )
 
 
-def picture(cells: np.ndarray, down: str, across: str, step: int = 1, from_zero: bool = False) -> str:
+def picture(
+    cells: np.ndarray,
+    down: str,
+    across: str,
+    step: int = 1,
+    from_zero: bool = False,
+    names: Sequence[Sequence[str]] = ((), ()),
+) -> str:
     """A heat map with its scale, or an image if `cells` has three colours along a last axis.
 
-    `down` and `across` label the axes, on which the cells lie `step` apart.
+    `down` and `across` label the axes, on which the cells lie `step` apart. `names` has those of the rows
+    and of the columns, which are printed if there is room.
     """
     cells = cells.astype(np.float64).clip(-1e300, 1e300) + np.where(np.isfinite(cells), 0, np.nan)
     is_finite, (rows, columns, *colours) = np.isfinite(cells), cells.shape
@@ -60,25 +70,35 @@ def picture(cells: np.ndarray, down: str, across: str, step: int = 1, from_zero:
     else:
         pixels = np.where(is_finite, np.rint(shares * (_LEVELS - 1)), _LEVELS)
 
+    left, side = (_LEFT, _SIDE) if not any(names) else (_NAMED_LEFT, _SIDE + _LEFT - _NAMED_LEFT)
     top = 3 * LINE_HEIGHT + 8
-    width, height = (max(_SIDE * size / max(rows, columns), _THINNEST) for size in (columns, rows))
-    bar, foot = round(_LEFT + width + 8), top + height
+    width, height = (max(side * size / max(rows, columns), _THINNEST) for size in (columns, rows))
+    bar, foot = round(left + width + 8), top + round(height)
     scale = (
         np.linspace(255 if colours else _LEVELS - 1, 0, _LEVELS).round().reshape(-1, 1, *[1] * len(colours))
     )
     parts = [
         text(f"↓ {shortened(down, 44)}", 8, LINE_HEIGHT + 2),
         text(f"→ {shortened(across, 44)}", 8, 2 * LINE_HEIGHT + 2),
-        _image(pixels, _LEFT, top, width, height),
-        text(0, _LEFT, top - 4),
+        _image(pixels, left, top, width, height),
+        text(0, left, top - 4),
         text((columns - 1) * step, bar - 8, top - 4, "end"),
-        text(0, _LEFT - 3, top + 9, "end"),
-        text((rows - 1) * step, _LEFT - 3, foot - 1, "end"),
         _image(scale.repeat(3, -1) if colours else scale, bar, top, 8, height),
         text(tick_text(float(f"{high:.3g}")), bar + 12, top + 9),
         text(tick_text(float(f"{low:.3g}")), bar + 12, foot - 1),
     ]
+    down_names, across_names = (
+        [shortened(name, _NAME_LENGTH) for name in each] if len(each) == count <= extent // 12 else []
+        for each, count, extent in zip(names, (rows, columns), (height, width))
+    )
+    at_left = {top + (row + 0.5) * height / rows + 4: name for row, name in enumerate(down_names)}
+    for y, words in (at_left or {top + 9: "0", foot - 1: str((rows - 1) * step)}).items():
+        parts.append(text(words, left - 3, y, "end"))
+    for column, name in enumerate(across_names):
+        x = left + (column + 0.5) * width / columns + 4
+        parts.append(text(name, 0, 0, "end", f' transform="translate({x:.0f} {foot + 4:.0f}) rotate(-90)"'))
+    foot += round(LETTER_WIDTH * max(map(len, across_names), default=0))
     if not is_finite.all():
         foot += LINE_HEIGHT
-        parts.append(text("■ NaN, ∞", _LEFT, foot, more=f' fill="rgb{_NOT_FINITE}"'))
+        parts.append(text("■ NaN, ∞", left, foot, more=f' fill="rgb{_NOT_FINITE}"'))
     return sheet(parts, NARROWEST, foot + 10, f"{down} × {across}")

@@ -20,14 +20,13 @@ from shapetrace.report.views.tensor_table import axis_names
 
 OVERVIEW = "overview"
 MAX_PLOTS = 4  # on a page
-MAX_SLICES = 12  # of a plot
+MAX_SLICES, MAX_RAW_SLICES = 12, 24  # of a plot, and of one of the data's own channels
 # In the whole HTML report. Past either limit a plot has its first slice only, and past twice that, none.
 BUDGET_BYTES, BUDGET_DRAWINGS = 300_000, 64
 
 _CODE_LENGTH = 56
 _PENS = {"past": 0, "input": 0, "sum": 0, "truth": 3, "forecast": 1, "remainder": 4}
 _OWN_PANEL = ("remainder",)  # it lies around 0, wherever its series does
-_SLICES_LAST = ("feature_map",)  # there are many, and one channel says as much as another
 
 
 class PlotView(Struct):
@@ -59,13 +58,17 @@ class _Drawer:
     def _name(self, ref: AxisRef) -> str:
         return self._own_name(ref) or self._say("values.axis", axis=ref[1])
 
-    def _positions(self, axis: int, count: int) -> list[str]:
-        """The first indices along an axis, each with its column's name if it has one."""
+    def _columns(self, axis: int) -> list[str]:
+        """The data file's name for each position, if they are its columns."""
         labels, (tensor, place) = self._analysed.labels, self.plot.axes[axis]
         tracks = labels.tracks(tensor) if labels else []
         is_named = any(track.kind == "column" and track.axis == place for track in tracks)
-        names = (labels.along(tensor, place) if labels and is_named else None) or [""] * count
-        return [f"{index} ({name})" if name else str(index) for index, name in enumerate(names[:count])]
+        return (labels.along(tensor, place) if labels and is_named else None) or []
+
+    def _positions(self, axis: int, count: int) -> list[str]:
+        """The first indices that the layers have along an axis, each with its name if it has one."""
+        first, names = self.plot.only.get(axis, 0), dict(enumerate(self._columns(axis)))
+        return [f"{at} ({names[at]})" if names.get(at) else str(at) for at in range(first, first + count)]
 
     def _dates(self, at: dict[int, int]) -> list[str]:
         """Of the first step and the last."""
@@ -111,6 +114,7 @@ class _Drawer:
                     "key": self._own_name(ref) or f"{ref[1]}of{self._size(ref)}",
                     "name": self._name(ref),
                     "size": self._size(ref),
+                    "first": self.plot.only.get(axis, 0),
                     "positions": self._positions(axis, count),
                 }
                 for ref, (axis, count) in zip(refs, extents.items())
@@ -147,7 +151,7 @@ class _Drawer:
         down, across = (self._name(plot.axes[axis]) for axis in plot.drawn[-2:])
         if is_attention := layer.role == "attention":
             down, across = self._say("plot_axis.queries", axis=down), self._say("plot_axis.keys", axis=across)
-        return picture(cells, down, across, plot.step, from_zero=is_attention)
+        return picture(cells, down, across, plot.step, is_attention, [*map(self._columns, plot.drawn[-2:])])
 
 
 class _Placed(Struct):
@@ -161,6 +165,13 @@ class _Placed(Struct):
 def _place_of(step: Op | Call) -> object:
     """The same in each round of a loop, but for the layers of an `nn.Sequential`."""
     return step.span, step.name, isinstance(step, Call) and step.kind == "layer" and step.path
+
+
+def _most_slices(plot: Plot) -> int:
+    if plot.kind == "feature_map":  # there are many, and one channel says as much as another
+        return 1
+    is_raw = plot.is_raw or plot.kind in ("input", "forecast")
+    return MAX_RAW_SLICES if is_raw else MAX_SLICES
 
 
 class PlotViews:
@@ -246,8 +257,7 @@ class PlotViews:
                 spent = max(size / BUDGET_BYTES, count / BUDGET_DRAWINGS)
                 if drawer not in numbers and spent < 2:
                     numbers[drawer] = len(plots)
-                    is_thrifty = spent >= 1 or drawer.plot.kind in _SLICES_LAST
-                    plots.append(drawer.data(1 if is_thrifty else MAX_SLICES))
+                    plots.append(drawer.data(1 if spent >= 1 else _most_slices(drawer.plot)))
                     size += sum(map(len, plots[-1]["drawings"]))
                     count += len(plots[-1]["drawings"])
                 if drawer in numbers:
