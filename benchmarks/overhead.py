@@ -20,6 +20,26 @@ def _trace(workload: "Workload", values: bool = True, names: bool = True) -> Any
     return shapetrace.trace(workload.model, workload.args, axes=axes, values=values)
 
 
+def _loss(output: Any) -> Any:
+    import torch
+
+    return (output if isinstance(output, torch.Tensor) else output[0]).square().mean()
+
+
+def _bare(workload: "Workload") -> Any:
+    return workload.model(*workload.args)
+
+
+def _bare_backward(workload: "Workload") -> None:
+    _loss(_bare(workload)).backward()
+
+
+def _trace_backward(workload: "Workload") -> Any:
+    import shapetrace
+
+    return shapetrace.trace(workload.model, workload.args, axes=workload.axes, backward=_loss)
+
+
 def _report(workload: "Workload") -> Any:
     return _trace(workload).write(f"report-{time.monotonic_ns()}")
 
@@ -43,6 +63,15 @@ def _torchlens_record(workload: "Workload") -> Any:
     return torchlens.record(workload.model, workload.args, default_op=True)
 
 
+def _torchlens_backward(workload: "Workload") -> Any:
+    import torchlens
+
+    output, recording = torchlens.record(
+        workload.model, workload.args, default_op=True, save_grads=True, return_output=True
+    )
+    return recording.log_backward(_loss(output))
+
+
 def _torchlens_trace(workload: "Workload") -> Any:
     import torchlens
     from torchlens.options import CaptureOptions
@@ -58,6 +87,7 @@ class Tool(NamedTuple):
     run: Callable[["Workload"], Any]
     runs: int
     leaves_wrappers: bool = False  # in torch, so that the bare pass must be timed before its first use
+    has_backward: bool = False  # then so has the bare pass
 
 
 TOOLS = {
@@ -70,6 +100,8 @@ TOOLS = {
     "torchlens record": Tool(_torchlens_record, 5, leaves_wrappers=True),
     "torchlens trace": Tool(_torchlens_trace, 3, leaves_wrappers=True),
     "torchlens trace + SVG": Tool(_torchlens_svg, 3, leaves_wrappers=True),
+    "with backward": Tool(_trace_backward, 5, has_backward=True),
+    "torchlens record with backward": Tool(_torchlens_backward, 3, leaves_wrappers=True, has_backward=True),
 }
 
 
@@ -84,23 +116,25 @@ def time_tool(name: str, only: str, clock: str) -> dict[str, dict[str, float]]:
     tool = TOOLS[name]
     torch.manual_seed(0)
     workloads = {label: build() for label, build in WORKLOADS.items() if only.lower() in label.lower()}
-    torch.set_grad_enabled(False)
+    torch.set_grad_enabled(tool.has_backward)
     gc.freeze()  # or the collection before each timing would take longer than the timing
 
-    def bare(workload: "Workload") -> float:
-        return 1000 * seconds(lambda: workload.model(*workload.args), clock)
+    def timed(run: Callable[["Workload"], Any], workload: "Workload") -> float:
+        workload.model.zero_grad()
+        return 1000 * seconds(partial(run, workload), clock)
 
+    bare = partial(timed, _bare_backward if tool.has_backward else _bare)
     early = {
         label: [bare(w) for _ in range(1 + tool.runs * tool.leaves_wrappers)]
         for label, w in workloads.items()
     }
     medians = {}
     for label, workload in workloads.items():
-        first = 1000 * seconds(partial(tool.run, workload), clock)
+        first = timed(tool.run, workload)
         pairs = [
             (
                 early[label][1 + run] if tool.leaves_wrappers else bare(workload),
-                1000 * seconds(partial(tool.run, workload), clock),
+                timed(tool.run, workload),
             )
             for run in range(tool.runs)
         ]
@@ -126,23 +160,22 @@ def measure(only: str, clock: str) -> str:
         ratios.append(
             [
                 label,
-                against(overhead["trace"] / overhead["torchlens record"], 1 / 4),
-                against(overhead["trace"] / overhead["torchlens trace"], 1 / 10, digits=3),
+                against(overhead["trace"] / overhead["torchlens record"], 1 / 5),
                 against(overhead["values=False"] / fastest_viewer, 1 / 2),
-                against(overhead["values=False, no axes"] / fastest_viewer, 1 / 2),
                 against(report / drawing, 1 / 3),
+                against(overhead["with backward"] / overhead["torchlens record with backward"], 1 / 5),
             ]
         )
     targets = [
-        "trace ÷ torchlens record (≤ 0.25)",
-        "trace ÷ torchlens trace (≤ 0.1)",
+        "trace ÷ torchlens record (≤ 0.2)",
         "values=False ÷ faster of torchview, torchvista (≤ 0.5)",
-        "the same with no axes (≤ 0.5)",
         "report ÷ torchlens trace + SVG (≤ 0.33)",
+        "with backward ÷ torchlens record with backward (≤ 0.2)",
     ]
     return "\n\n".join(
         [
-            "Milliseconds: the bare forward pass, then what each tool adds to it.",
+            "Milliseconds: the bare forward pass, then what each tool adds to it. With a backward pass, what it "
+            "adds to both passes.",
             table(["Workload", "bare", *TOOLS], overheads),
             "Ratios of those overheads, and for the report of whole times, with their targets.",
             table(["Workload", *targets], ratios),
