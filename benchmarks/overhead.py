@@ -174,8 +174,8 @@ def measure(only: str, clock: str) -> str:
     ]
     return "\n\n".join(
         [
-            "Milliseconds: the bare forward pass, then what each tool adds to it. With a backward pass, what it "
-            "adds to both passes.",
+            "Milliseconds: the bare forward pass, then what each tool adds to it. With a backward pass, what "
+            "it adds to both passes.",
             table(["Workload", "bare", *TOOLS], overheads),
             "Ratios of those overheads, and for the report of whole times, with their targets.",
             table(["Workload", *targets], ratios),

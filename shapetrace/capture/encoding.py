@@ -4,6 +4,7 @@ Strings come out as they are. `Redactor` goes over them before the run is handed
 """
 
 import enum
+import functools
 import math
 import sys
 import types
@@ -43,6 +44,7 @@ _BASES = (
     (float, float),
     (slice, slice),
     (str, str),
+    (_PRINTED, _PRINTED),
     ((tuple, list, deque), list),
 )
 _KINDS: dict[type, object] = {}
@@ -89,6 +91,7 @@ def _label(key: object, container: type) -> str:
     return str(key) if type(key) in (int, bool) and abs(key) < _MAX_INT else ""  # type: ignore[arg-type]
 
 
+@functools.lru_cache(maxsize=256)
 def _built_in_sequence(cls: type) -> Any:
     return next((base for base in (list, tuple, deque) if issubclass(cls, base)), cls)
 
@@ -133,12 +136,14 @@ class ValueEncoder:
             }
         if kind is str:
             return str.__str__(value) if self._keeps_strings else {"text": "str"}
+        if kind is _PRINTED:
+            return {"text": str(value)}
         if kind is _NAMED:
             return {"text": (getattr(cls, "cls_to_become", None) or cls).__name__}  # a lazy one's later class
         return self._other(value, depth)
 
     def _sequence(self, items: Any, depth: int) -> Value:
-        base = type(items) if type(items) in (list, tuple) else _built_in_sequence(type(items))
+        base = _built_in_sequence(type(items))  # type: ignore[arg-type]
         count = base.__len__(items)  # a subclass's own methods are the model's code
         is_long = count > _MAX_ITEMS
         if depth > 0 and not (is_long and depth <= GLANCE):
@@ -146,7 +151,8 @@ class ValueEncoder:
                 self._visit(items)
             before, encoded = self._tensors_seen, []
             for item in base.__iter__(items):
-                encoded.append(item if type(item) in AS_THEY_ARE else self.encode(item, depth - 1))
+                is_plain = type(item) in AS_THEY_ARE or (type(item) is int and -_MAX_INT < item < _MAX_INT)
+                encoded.append(item if is_plain else self.encode(item, depth - 1))
             if not is_long or self._tensors_seen > before:
                 return encoded
         return {"text": f"{type(items).__name__}[{count}]"}
@@ -156,8 +162,6 @@ class ValueEncoder:
         name = cls.__name__
         if value is Ellipsis:
             return {"text": "..."}
-        if issubclass(cls, _PRINTED):
-            return {"text": str(value)}
         if issubclass(cls, np.generic):
             plain = value.item()
             return {"text": name} if isinstance(plain, np.generic) else self.encode(plain, depth)

@@ -34,7 +34,8 @@ _Merged = dict[int, tuple[_Factor, ...]]
 
 def _strides(layout: _Layout) -> list[tuple[_Factor, int]]:
     factors = [factor for axis in layout for factor in axis if factor.size > 1]
-    return [(each, prod(later.size for later in factors[at + 1 :])) for at, each in enumerate(factors)]
+    sizes = [factor.size for factor in factors]
+    return [(each, prod(sizes[at + 1 :])) for at, each in enumerate(factors)]
 
 
 def _misplaced(before: _Layout, after: _Layout) -> list[tuple[_Factor, int]]:

@@ -32,27 +32,27 @@ class Naming:
         self._taken: set[str] = set()
 
     def texts(self, sizes: Iterable[Expr]) -> dict[Expr, str | None]:
-        sizes, counts = list(sizes), [rounds for each in self._loops.values() for rounds in each if rounds]
-        if self._ranks and _has_computed(map(self._resolve, sizes + counts)):
+        resolved = {size: self._resolve(size) for size in sizes}
+        counts = [self._resolve(rounds) for each in self._loops.values() for rounds in each if rounds]
+        if self._ranks and _has_computed({*resolved.values(), *counts}):
             self._name_computed()
             self._solver.learn(())
+            resolved = {size: self._resolve(size) for size in resolved}
         for loop, (rounds, *others) in self._loops.items():
             if rounds and all(other and self._are_equal(other, rounds) for other in others):
                 self._steady[loop] = rounds
-        sizes += [rounds for rounds in self._steady.values() if rounds.value > 1]
-        resolved = {size: self._resolve(size) for size in sizes}
+        resolved |= {rounds: self._resolve(rounds) for rounds in self._steady.values() if rounds.value > 1}
         worth_showing = [expr for expr in dict.fromkeys(resolved.values()) if _is_worth_showing(expr)]
         self._make_unique(worth_showing)
         self._shown = {expr: self._printer.text(expr) for expr in worth_showing}
-        return {size: self._text(size) for size in resolved}
+        return {size: self._text(size, expr) for size, expr in resolved.items()}
 
     def _are_equal(self, first: Expr, second: Expr) -> bool:
         first, second = self._resolve(first), self._resolve(second)
         return first is second or (first.has_unknown and second.has_unknown and first.value == second.value)
 
-    def _text(self, size: Expr) -> str | None:
-        expr = self._resolve(size)
-        return self._shown.get(expr) if expr.value == size.value else None
+    def _text(self, size: Expr, resolved: Expr) -> str | None:
+        return self._shown.get(resolved) if resolved.value == size.value else None
 
     def _resolve(self, size: Expr) -> Expr:
         try:
@@ -105,7 +105,12 @@ class Naming:
             if code in sources
         ]
         run.loops = [
-            Loop(sources[KNOWN_CODE[code]], span_of(series), rounds.value, self._text(rounds))
+            Loop(
+                sources[KNOWN_CODE[code]],
+                span_of(series),
+                rounds.value,
+                self._text(rounds, self._resolve(rounds)),
+            )
             for (code, series), rounds in self._steady.items()
             if KNOWN_CODE[code] in sources
         ]
@@ -127,7 +132,7 @@ class Naming:
 
 
 def _has_computed(exprs: Iterable[Expr]) -> bool:
-    atoms = atoms_within(*(expr for expr in exprs if expr.has_unknown))
+    atoms = atoms_within(*[expr for expr in exprs if expr.has_unknown])
     return any(type(atom) is Unknown and atom.computed for atom in atoms)
 
 

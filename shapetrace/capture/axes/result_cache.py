@@ -134,7 +134,7 @@ class _Quotient(NamedTuple):
     below: list[Expr]
 
 
-class _Precedent(NamedTuple):
+class _Precedent(Struct, gc=False):
     """A rule's answer for one call, kept to be restated in the unknowns of another."""
 
     result: RuleResult
@@ -187,7 +187,9 @@ class CallResults:
             renaming[size] = over_term(product(map(new, above, above)), product(map(new, below, below)))
         for left, right in precedent.equations:
             self._equations[new(left, left), new(right, right)] = None
-        outputs = [tuple(map(new, axes, axes)) for axes in earlier.axes]
+        outputs = []
+        for axes in earlier.axes:
+            outputs.append(tuple(map(new, axes, axes)))
         result = self._exact[sizes] = replace(earlier, axes=outputs)
         return result
 

@@ -36,16 +36,16 @@ def _unanswered(shapes: list[Shape]) -> RuleResult:
     return RuleResult([unknown_axes(shape) for shape in shapes])
 
 
-class _Call(Struct, gc=False):
-    """The arguments of `RuleRunner.run`."""
+class OpCall(Struct, gc=False):
+    """One call of an op, as `RuleRunner` is told of it."""
 
     name: str
     args: tuple
     kwargs: dict
     operands: list[torch.Tensor]
-    inputs: list[Axes]
-    shapes: list[Shape]
-    frame: FrameType
+    inputs: tuple[Axes, ...]  # the operands' axes
+    shapes: list[Shape]  # the outputs'; empty if the op failed
+    frame: FrameType  # the innermost, which may be torch's
 
 
 class RuleRunner:
@@ -66,21 +66,10 @@ class RuleRunner:
         self._actions_on_equal_axes.clear()
         self._growths.clear()
 
-    def run(
-        self,
-        name: str,
-        args: tuple,
-        kwargs: dict,
-        operands: list[torch.Tensor],
-        inputs: list[Axes],
-        shapes: list[Shape],
-        frame: FrameType,
-    ) -> RuleResult:
-        """`inputs` are the operands' axes. `shapes` are the outputs', and empty if the op failed."""
-        rules = rules_for(name)
+    def run(self, call: OpCall) -> RuleResult:
+        rules, inputs = rules_for(call.name), call.inputs
         if rules is None:
-            return _unanswered(shapes)
-        call = _Call(name, args, kwargs, operands, inputs, shapes, frame)
+            return _unanswered(call.shapes)
         try:
             if rules.is_cell_by_cell and inputs and inputs.count(inputs[0]) == len(inputs):
                 return self._on_equal_axes(rules, call)
@@ -88,14 +77,14 @@ class RuleRunner:
         except NotCovered:
             pass
         except Exception as fault:
-            fault.add_note(f"while naming the axes of `{name}`")
+            fault.add_note(f"while naming the axes of `{call.name}`")
             tolerate(fault)
-        return _unanswered(shapes)
+        return _unanswered(call.shapes)
 
-    def _on_equal_axes(self, rules: OpRules, call: _Call) -> RuleResult:
+    def _on_equal_axes(self, rules: OpRules, call: OpCall) -> RuleResult:
         """The commonest ops by far return the axes that all their operands have, whatever those are."""
         inputs, shapes = call.inputs, call.shapes
-        key, kept = (call.name, len(inputs), len(inputs[0]), *shapes, *call.kwargs), inputs[:1] * len(shapes)
+        key, kept = (call.name, len(inputs), len(inputs[0]), *shapes, *call.kwargs), [inputs[0]] * len(shapes)
         if action := self._actions_on_equal_axes.get(key):
             return RuleResult(kept, action)
         result = self._apply(rules, call, None)[1]
@@ -103,7 +92,7 @@ class RuleRunner:
             self._actions_on_equal_axes[key] = result.action
         return result
 
-    def _cached(self, rules: OpRules, call: _Call) -> RuleResult:
+    def _cached(self, rules: OpRules, call: OpCall) -> RuleResult:
         """Look the answer up by the arguments' values if it rests on no more, and else by their names."""
         args, kwargs, frame = call.args, call.kwargs, call.frame
         key: tuple = (call.name, *call.shapes, *kwargs)
@@ -111,7 +100,7 @@ class RuleRunner:
         if (rules.reads_sizes or rules.reads_source) and not self.is_nameless:
             place = id(frame.f_code), frame.f_lasti
             key += (place,) if rules.reads_source else ()
-        sizes, needs_names = tuple(call.inputs), rules.reads_sizes and place is not None
+        sizes, needs_names = call.inputs, rules.reads_sizes and place is not None
         if not needs_names or place in self._places_without_sizes:
             results = self._cache[(key, _key(args, kwargs, [])) if rules.reads_options else key]
             if result := results.find(sizes):
@@ -133,7 +122,7 @@ class RuleRunner:
             results.keep(sizes, result, op.equations)
         return result
 
-    def _apply(self, rules: OpRules, call: _Call, site: OpSite | None) -> tuple[OpAxes, RuleResult]:
+    def _apply(self, rules: OpRules, call: OpCall, site: OpSite | None) -> tuple[OpAxes, RuleResult]:
         tensors, shapes = list(map(TensorAxes, call.operands, call.inputs, count())), call.shapes
         arguments = _bound(call.name, call.args, call.kwargs, tensors)
         entry = arguments.entry

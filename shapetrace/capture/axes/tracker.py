@@ -1,6 +1,7 @@
 """The recorder's one door to axis naming."""
 
 from collections.abc import Callable, Mapping
+from operator import attrgetter
 from types import FrameType
 from typing import Any, Protocol
 
@@ -18,12 +19,14 @@ from shapetrace.capture.axes.provenance.renaming import Renaming
 from shapetrace.capture.axes.provenance.tracer import Provenance
 from shapetrace.capture.axes.provenance.treatments import UNFOLLOWED
 from shapetrace.capture.axes.result_cache import RuleResult
-from shapetrace.capture.axes.rule_runner import RuleRunner
+from shapetrace.capture.axes.rule_runner import OpCall, RuleRunner
 from shapetrace.capture.axes.stock_weights import stock_weights
 from shapetrace.capture.calls.code import CodeInfo
 from shapetrace.capture.calls.modules import ModuleIndex
 from shapetrace.ops.scrambles import find_scrambles, unname_scrambled_axes
 from shapetrace.records.schema import AxisRef, Op, Product, Run, Tensor
+
+_VALUE = attrgetter("value")
 
 
 class RecorderState(Protocol):
@@ -35,6 +38,18 @@ class RecorderState(Protocol):
     def scopes(self) -> list[Any]: ...
 
 
+class _AxesById(dict[int, Axes]):
+    """The axes of each tensor. One that nothing has given any gets sizes of its own when it is first used."""
+
+    def __init__(self, tensors: list[Tensor]) -> None:
+        self._tensors = tensors
+        self.size: Callable[[int], Expr] = unknown
+
+    def __missing__(self, tensor: int) -> Axes:
+        axes = self[tensor] = tuple(map(self.size, self._tensors[tensor].shape))
+        return axes
+
+
 class AxisTracker:
     """Follows axis names through one run. Torch function handling is off during every method."""
 
@@ -42,7 +57,7 @@ class AxisTracker:
         self, run: Run, index: ModuleIndex, record_of: Callable[[torch.Tensor], Tensor | None]
     ) -> None:
         self.run, self._record_of = run, record_of
-        self._axes: dict[int, Axes] = {}
+        self._axes = _AxesById(run.tensors)
         self._weights: dict[int, dict[str, Axes]] = {}  # by the id of a module
         self._modules: list[torch.nn.Module] = []  # held, so that those ids stay theirs
         self._provisional: list[AxisRef] = []
@@ -89,17 +104,11 @@ class AxisTracker:
             self._sizes.attributes.include(built.sizes.attributes)
         return built
 
-    def _axes_of(self, record: Tensor) -> Axes:
-        axes = self._axes.get(record.id)
-        if axes is None:
-            axes = self._axes[record.id] = tuple(map(constant if self._nameless else unknown, record.shape))
-        return axes
-
     def _axes_of_tensor(self, tensor: torch.Tensor) -> Axes | None:
         if self._renaming.pending:
             self._renaming.restore()
         record = self._record_of(tensor)
-        return self._axes_of(record) if record else None
+        return self._axes[record.id] if record else None
 
     def name_inputs(self, axes: Mapping[str, Any], inputs: Mapping[str, list[Tensor]]) -> None:
         """At the start of a root call. `inputs` has every parameter, also those that hold no tensor."""
@@ -107,6 +116,7 @@ class AxisTracker:
         # A function may reach a built model yet, but all of a module's names are known by now.
         if self._is_module and not self._sizes.symbols and not self.run.ops:
             self._rules.is_nameless = self._nameless = True
+            self._axes.size = constant
 
     def adopt(self, record: Tensor, owner: torch.nn.Module | None, attribute: str | None) -> None:
         """A tensor that no op made: `owner.attribute`, or one of unknown origin."""
@@ -116,7 +126,7 @@ class AxisTracker:
         if weights is None:
             weights = self._weights[id(owner)] = self._weights_of(owner)
         axes = weights.get(attribute, ())
-        if tuple([size.value for size in axes]) == record.shape:
+        if tuple(map(_VALUE, axes)) == record.shape:
             self._axes[record.id] = axes
 
     def _weights_of(self, module: torch.nn.Module) -> dict[str, Axes]:
@@ -131,14 +141,14 @@ class AxisTracker:
 
     def inherit(self, record: Tensor, previous: int) -> None:
         """A new version or alias of tensor `previous`, with the same shape."""
-        self._axes[record.id] = self._axes_of(self.run.tensors[previous])
+        self._axes[record.id] = self._axes[previous]
 
     def see_shape(self, record: Tensor, frame: FrameType) -> None:
         """The model has asked for a tensor's sizes."""
         if not self._nameless:
             if self._renaming.pending:
                 self._renaming.restore()
-            self._provenance.see_shape(frame, self._axes.get(record.id) or self._axes_of(record))
+            self._provenance.see_shape(frame, self._axes[record.id])
 
     def apply(
         self, op: Op, args: tuple, kwargs: dict, operands: list[torch.Tensor], frame: FrameType
@@ -154,14 +164,12 @@ class AxisTracker:
         if self._renaming.pending:
             self._renaming.restore()
         tensors, known = self.run.tensors, self._axes
-        inputs, shapes = [], []  # a comprehension would cost a call
-        for tensor in op.inputs:
-            inputs.append(known.get(tensor) or self._axes_of(tensors[tensor]))
-        for tensor in outputs:
-            shapes.append(tensors[tensor].shape)
-        outcome = self._rules.run(op.name, args, kwargs, operands, inputs, shapes, frame)
-        for tensor, axes in zip(outputs, outcome.axes):
-            known[tensor] = axes
+        inputs = tuple(map(known.__getitem__, op.inputs))
+        shapes = (
+            [tensors[outputs[0]].shape] if len(outputs) == 1 else [tensors[each].shape for each in outputs]
+        )
+        outcome = self._rules.run(OpCall(op.name, args, kwargs, operands, inputs, shapes, frame))
+        known.update(zip(outputs, outcome.axes))
         op.action = outcome.action
         if outcome.provisional_axis is not None:
             self._provisional.append((outputs[0], outcome.provisional_axis))

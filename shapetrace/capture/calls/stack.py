@@ -22,13 +22,19 @@ class Abandoned(BaseException):
     """Stops a run whose writes can no longer be logged, and so could not be undone."""
 
 
-def _is_data(value: Value) -> bool:
-    if isinstance(value, dict):
-        text = value.get("text", "")
-        return (
-            "float" in value or text.startswith("ndarray") or _is_data(list(value.get("fields", {}).values()))
-        )
-    return any(map(_is_data, value)) if isinstance(value, list) else isinstance(value, int | float)
+def _holds_data(values: list[Value]) -> bool:
+    """A number or an array. The list is used up."""
+    for value in values:
+        if type(value) is list:
+            values += value
+        elif type(value) is not dict:
+            if isinstance(value, (int, float)):
+                return True
+        elif "fields" in value:
+            values += value["fields"].values()
+        elif "float" in value or value.get("text", "").startswith("ndarray"):
+            return True
+    return False
 
 
 def _may_carry_a_value(call: Call, info: CodeInfo) -> bool:
@@ -36,7 +42,9 @@ def _may_carry_a_value(call: Call, info: CodeInfo) -> bool:
     if info.function is None or info.is_cached:
         return False
     is_closure = not {"__class__"}.issuperset(info.code.co_freevars)
-    return is_closure or bool([*tensors_in(call.result)]) or _is_data([call.result, *call.arguments.values()])
+    return (
+        is_closure or _holds_data([call.result, *call.arguments.values()]) or bool([*tensors_in(call.result)])
+    )
 
 
 class CallStack:

@@ -79,9 +79,10 @@ class Solver:
         """What is known of `min(u, L)` must be said again once `u` has a name."""
         equations = []
         for atom, solution in list(self._solutions.items()):
-            with contextlib.suppress(ArithmeticError, RecursionError):
-                if atom.parts and (new := rebuild(atom, self.rewrite)) is not atom.expr:
-                    equations.append((new, solution))
+            if atom.parts:
+                with contextlib.suppress(ArithmeticError, RecursionError):
+                    if (new := rebuild(atom, self.rewrite)) is not atom.expr:
+                        equations.append((new, solution))
         return equations
 
     def _settles(self, solve: Callable[[Expr], bool], left: Expr, right: Expr) -> bool:

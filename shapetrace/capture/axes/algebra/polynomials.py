@@ -7,7 +7,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable
 from fractions import Fraction
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import Any
 
 Number = int | Fraction
@@ -16,7 +16,8 @@ Monomial = tuple[tuple["Atom", int], ...]
 Terms = dict[Monomial, Number]
 
 _serials = itertools.count()
-_POWER = itemgetter(1)
+_POWER, _SERIAL = itemgetter(1), attrgetter("serial")
+_NUMERATOR, _DENOMINATOR = attrgetter("numerator"), attrgetter("denominator")
 
 
 class Expr:
@@ -50,7 +51,7 @@ class Expr:
         return multiply(self, constant(other) if isinstance(other, int) else other)
 
     def __neg__(self) -> "Expr":
-        return subtract(ZERO, self)
+        return constant(-self.value) if self.is_constant else subtract(ZERO, self)
 
 
 Axes = tuple[Expr, ...]
@@ -270,13 +271,13 @@ def content(*exprs: Expr) -> Expr:
         return ONE
     if len(terms) == 1 and terms[0][1] > 0 and exprs[0].value:
         return exprs[0]
-    powers = [dict(monomial) for monomial, _ in terms]
-    atoms = dict.fromkeys(atom for monomial in powers for atom in monomial if atom.value)
-    lowest = [(atom, min(monomial.get(atom, 0) for monomial in powers)) for atom in atoms]
-    above = math.gcd(*(factor.numerator for _, factor in terms))
-    below = math.lcm(*(factor.denominator for _, factor in terms))
-    monomial = tuple(sorted([entry for entry in lowest if entry[1]], key=_serial))
-    return polynomial({monomial: above if below == 1 else Fraction(above, below)})
+    powers, factors = [dict(monomial) for monomial, _ in terms], [factor for _, factor in terms]
+    lowest = []
+    for atom in sorted(set().union(*powers), key=_SERIAL):
+        if atom.value and (power := min([monomial.get(atom, 0) for monomial in powers])):
+            lowest.append((atom, power))
+    above, below = math.gcd(*map(_NUMERATOR, factors)), math.lcm(*map(_DENOMINATOR, factors))
+    return polynomial({tuple(lowest): above if below == 1 else Fraction(above, below)})
 
 
 def is_fractional(monomial: Monomial, factor: Number) -> bool:
@@ -335,9 +336,10 @@ def linear_in(expr: Expr, atom: Atom) -> tuple[Expr, Expr] | None:
     slope: Terms = {}
     rest: Terms = {}
     for monomial, factor in expr.terms.items():
-        others = tuple(entry for entry in monomial if entry[0] is not atom)
-        if any(atom in atoms_within(*other.parts) for other, _ in others if other.parts):
-            return None
+        others = tuple([entry for entry in monomial if entry[0] is not atom])
+        for other, _ in others:
+            if other.parts and atom in atoms_within(*other.parts):
+                return None
         if len(others) == len(monomial):
             rest[monomial] = factor
         elif (atom, 1) in monomial:

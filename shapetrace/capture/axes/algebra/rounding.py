@@ -82,6 +82,16 @@ def floor_divide(above: Expr, below: Expr) -> Expr:
 def _floor_divide(above: Expr, below: Expr) -> Expr:
     if above.is_constant and below.is_constant:
         return constant(above.value // below.value)
+    if (
+        above.atom
+        and not above.atom.parts
+        and below.is_constant
+        and type(below.value) is int
+        and below.value > 1
+    ):
+        return _compound(
+            Floor, above.value // below.value, above, below
+        )  # the commonest, and at its simplest
     if below.value < 0:
         above, below = -above, -below
     common = content(above, below)
@@ -221,16 +231,19 @@ def substitute(expr: Expr, replace: Callable[[Atom], Expr]) -> Expr:
         return expr
     if expr.atom:
         return changes[expr.atom]
-    above, below = (
-        total(
-            product(
-                [constant(factor), *(changes.get(atom, atom.expr) for atom, n in monomial for _ in range(n))]
-            )
-            for monomial, factor in part.terms.items()
-        )
-        for part in as_fraction(expr)
-    )
+    above, below = as_fraction(expr)
+    above, below = _with_changes(above, changes), ONE if below is ONE else _with_changes(below, changes)
     return above if below is ONE else divide(above, below)
+
+
+def _with_changes(expr: Expr, changes: dict[Atom, Expr]) -> Expr:
+    terms = []
+    for monomial, factor in expr.terms.items():
+        factors = [constant(factor)]
+        for atom, count in monomial:
+            factors += [changes.get(atom, atom.expr)] * count
+        terms.append(product(factors))
+    return terms[0] if len(terms) == 1 else total(terms)
 
 
 def rebuild(atom: Atom, rewrite: Callable[[Expr], Expr]) -> Expr:

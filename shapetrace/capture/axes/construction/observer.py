@@ -18,7 +18,7 @@ from shapetrace.capture.axes.construction.settings import SettingNames
 from shapetrace.capture.axes.provenance.arguments import WrittenArguments
 from shapetrace.capture.axes.provenance.context import SizeContext
 from shapetrace.capture.axes.provenance.tracer import Provenance
-from shapetrace.capture.axes.rule_runner import RuleRunner, unknown_axes
+from shapetrace.capture.axes.rule_runner import OpCall, RuleRunner, unknown_axes
 from shapetrace.capture.calls.modules import code_of
 from shapetrace.capture.devices import without_cuda
 from shapetrace.capture.dropped_arguments import with_dropped_arguments
@@ -151,7 +151,7 @@ class Construction(TorchFunctionMode):
             operands = _tensors([*args, *kwargs.values()])
             inputs = [self._axes_of(tensor) or unknown_axes(tuple(tensor.shape)) for tensor in operands]
             shapes = [tuple(tensor.shape) for tensor in results]
-            outcome = self._rules.run(name, args, kwargs, operands, inputs, shapes, frame)
+            outcome = self._rules.run(OpCall(name, args, kwargs, operands, tuple(inputs), shapes, frame))
             for tensor, axes in zip(results, outcome.axes):
                 # A view of the very same cells, such as `pe[:n]` with all of them, must not rename its base.
                 if self._axes_of(tensor) is None:

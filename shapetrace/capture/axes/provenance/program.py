@@ -41,8 +41,10 @@ class Statement:
         self.equalities = [part for part in notable if type(part) is ast.Compare]
         self.walruses = [part for part in notable if type(part) is ast.NamedExpr]
         parts = [part for target in self.targets for part in elements_of(target) or [target]]
-        only_names = all(type(part) is ast.Name for part in parts) and not notable
-        self.variables = frozenset(bindings_in(node)) if only_names else variables_assigned(node)
+        only_names = all(type(part) is ast.Name for part in parts) and len(notable) == len(self.walruses)
+        self.variables = (
+            frozenset(bindings_in(node)) if only_names and not notable else variables_assigned(node)
+        )
         self.unread = dict.fromkeys(self.variables, UNREADABLE)  # their shadows, until they are stored
         self.is_plain = only_names and not isinstance(
             node, ast.For | ast.Return

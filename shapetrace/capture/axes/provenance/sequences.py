@@ -19,6 +19,8 @@ from shapetrace.capture.axes.provenance.shadows import (
     items_of,
 )
 
+_BOUNDS = frozenset((Expr, type(None)))
+
 
 @dataclass(slots=True, frozen=True)
 class Range:
@@ -91,10 +93,11 @@ def _fits_whole(shadow: Shadow, real: Any) -> bool:
 def joined(parts: Iterable[Shadow]) -> Shadow:
     """The shadow of several sequences, one after the other."""
     lists = [part if type(part) in (tuple, Items) else listed(part) for part in parts]
-    if any(part is UNREADABLE for part in lists):
-        return UNREADABLE
-    if all(type(part) is tuple for part in lists):
+    kinds = set(map(type, lists))
+    if kinds <= {tuple}:
         return sum(lists, ())
+    if not kinds <= {tuple, Items}:
+        return UNREADABLE
     length = total([length_of(part) or ZERO for part in lists])
     if length.value > MAX_ITEMS:
         return Items(None, length)
@@ -111,17 +114,14 @@ def repeated(shadow: Shadow, times: Expr) -> Shadow:
 
 def sliced(shadow: Shadow, bounds: slice) -> Shadow:
     parts = bounds.start, bounds.stop, bounds.step
-    length = length_of(shadow)
-    if (
-        length is None
-        or type(shadow) is Entries
-        or not all(part is None or type(part) is Expr for part in parts)
-    ):
+    if not _BOUNDS.issuperset(map(type, parts)):
         return UNREADABLE
     start, stop, step = plain = [part and part.value for part in parts]
-    is_fixed = all(part is None or part.is_constant for part in parts)
+    is_fixed = all(part.is_constant for part in parts if part)
     if is_fixed and type(shadow) is tuple:
-        return shadow[slice(*plain)]
+        return shadow[start:stop:step]
+    if type(shadow) is Entries or (length := length_of(shadow)) is None:
+        return UNREADABLE
     count = len(range(length.value)[slice(*plain)])
     trims_ends = step in (None, 1) and (start or 0) >= 0 and (stop is None or stop < 0) and count > 0
     if is_fixed and (length.is_constant or trims_ends or plain == [None, None, -1]):

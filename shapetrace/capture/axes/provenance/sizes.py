@@ -48,7 +48,7 @@ def with_sizes(shadow: Shadow, real: Any) -> Any:
     if kind <= ITSELF:
         return real
     if kind == INT:
-        expr = settle(shadow, real)
+        expr = shadow if type(shadow) is Expr and shadow.value == real else settle(shadow, real)
         return expr.value if expr.is_constant else size_of(expr)
     if kind == FLOAT:
         scale, ratio = Scale(real), settle(shadow, real)

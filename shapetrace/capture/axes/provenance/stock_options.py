@@ -39,10 +39,20 @@ def _is_written_out(layer: nn.Module, frame: FrameType | None) -> bool:
     owner = frame.f_locals.get("self") if frame else None
     if not isinstance(owner, nn.Module):
         return False
-    holders = [name for name, child in owner.named_children() if any(m is layer for m in child.modules())]
+    holders = [name for name, child in owner.named_children() if _holds(child, layer)]
     kind: type = type(owner)
     made = [value for name in holders for value in _assignments(kind).get(f"self.{name}", ())]
     return bool(made) and all(_spells_out(value, type(layer).__name__) for value in made)
+
+
+def _holds(module: nn.Module, layer: nn.Module) -> bool:
+    """As `layer in module.modules()`, without spelling out the path of each."""
+    found, seen = [module], set()
+    for each in found:
+        if each is not None and id(each) not in seen:
+            seen.add(id(each))
+            found += each._modules.values()  # type: ignore[arg-type]
+    return id(layer) in seen
 
 
 def _spells_out(node: ast.expr | None, kind: str) -> bool:
