@@ -63,8 +63,14 @@ class GradientObserver:
     def after_op(
         self, op: Op, operands: list[torch.Tensor], entries: list[LiveTensor], outputs: list[LiveTensor]
     ) -> None:
+        if (
+            not torch.is_grad_enabled()
+            and self.sums.keys().isdisjoint(op.inputs)
+            and not _is_in_custom_function()
+        ):
+            return
         results = [(tensor, each.record) for each in outputs if (tensor := each.ref()) is not None]
-        if _is_in_custom_function() or any(unwrapped(tensor) is not None for tensor, _ in results):
+        if _is_in_custom_function() or torch._C._are_functorch_transforms_active():
             self.unknown.update(record.id for tensor, record in results if _is_continuous(tensor))
             return
         tracked = [pair for pair in results if pair[0].requires_grad] if torch.is_grad_enabled() else []
@@ -73,7 +79,8 @@ class GradientObserver:
         if not tracked:
             return
         for place, (tensor, entry) in enumerate(zip(operands, entries)):
-            self._follow_view(tensor, entry, is_written=op.in_place and place == 0)
+            if tensor._is_view():
+                self._follow_view(tensor, entry, is_written=op.in_place and place == 0)
         if op.in_place and tracked[0][0]._is_view() and tracked[0][0].grad_fn is not None:
             self._watch_written_view(*tracked.pop(0), op)
         self._watch(tracked, op.id, self._first_node)
