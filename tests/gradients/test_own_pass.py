@@ -198,7 +198,7 @@ def test_stops(x):
     def forward(m, x):
         y = m.a(x)
         with torch.no_grad():
-            mean = y.mean()
+            mean = y.contiguous().mean()
         top = y.topk(2).indices
         return y.detach() + y.data + mean + y.sum().item() + (y > 0) + torch.zeros_like(y) + y + top.sum()
 

@@ -73,7 +73,10 @@ class GradientObserver:
         if _is_in_custom_function() or torch._C._are_functorch_transforms_active():
             self.unknown.update(record.id for tensor, record in results if _is_continuous(tensor))
             return
-        tracked = [pair for pair in results if pair[0].requires_grad] if torch.is_grad_enabled() else []
+        is_on = torch.is_grad_enabled()  # if not, only an operand that is handed back keeps its gradient
+        tracked = [
+            (t, each) for t, each in results if t.requires_grad and (is_on or each.same_as in self.sums)
+        ]
         if len(tracked) < len(results) or op.escapes:
             self._note_stops(op, operands, results, bool(tracked))
         if not tracked:
