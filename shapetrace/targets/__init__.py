@@ -56,6 +56,8 @@ def prepare(
         request = replace(request, data=read_data_file(Path(data), given, start, scale, date_order))
     elif start or date_order or not scale:
         raise UsageError("--start, --no-scale and --date-order are for a file. Add --data FILE.csv.")
+    if request.config.script and (target.startswith("hf:") or target in BUILT_INS):
+        raise UsageError(f"--config {config} is an entry script, which serves only its own project's models.")
     if target.startswith("hf:"):
         from shapetrace.targets.huggingface.prepare import prepare_huggingface
 

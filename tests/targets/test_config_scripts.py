@@ -135,3 +135,6 @@ def test_a_built_in_takes_a_shell_script_too(project):
     assert prepare("dlinear", True, {"pred_len": 6}, config="a.sh").args[0].shape[1] == 12
     with pytest.raises(UsageError, match="several values"):
         prepare("dlinear", True, config="a.sh")
+    project({"run.py": RUN})
+    with pytest.raises(UsageError, match="is an entry script"):
+        prepare("dlinear", True, config="run.py")

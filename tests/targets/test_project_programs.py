@@ -5,6 +5,7 @@ import shlex
 from pathlib import Path
 
 import pytest
+import torch
 
 from shapetrace import UsageError
 from shapetrace.targets import prepare
@@ -250,6 +251,14 @@ def test_a_script_for_a_namesake_elsewhere_is_not_the_models(project):
 def test_all_options_may_be_passed_as_keywords(project):
     script = f"{IMPORT}p.add_argument('--rate', default=0.1)\nNet(hidden=4, wide=16, **vars(args))"
     assert run(project, {"train.py": script})[0].model.rate == 0.1
+
+
+def test_a_toy_keeps_the_widths_of_a_checkpoint(project):
+    source = net("hidden=64", "nn.Linear(3, hidden)", "x", "self.layers(x)")
+    torch.save(
+        run(project, {"models/net.py": source}, toy=False, inputs={"x": "3"})[0].model.state_dict(), "w.pt"
+    )
+    assert run(project, {"models/net.py": source}, weights="w.pt")[1].outputs[0].shape[-1] == 64
 
 
 def test_a_toy_has_no_empty_layer(project):

@@ -79,9 +79,11 @@ class Builder:
 
     def _toy_choices(self) -> list[TrialSettings]:
         own = self.defaults.settings(TrialSettings())
-        return toy_choices(
+        choices = toy_choices(
             lambda it: own.defaults | self.defaults.sizes(it) | own.given, self.defaults.spelled
         )
+        # A checkpoint fits only the widths that it was trained at.
+        return [replace(it, unit=0) for it in choices] if self.request.weights else choices
 
     def _search(self, choices: list[TrialSettings]) -> TrialSettings:
         choice, project = self._first_that_runs(choices), self.defaults.project

@@ -172,21 +172,19 @@ class Defaults:
         if self.usual:
             forecasting.complete(settings, choice.ties)
 
-        # An optional parameter keeps its own default, even None, unless it must agree with the inputs.
+        chosen = [*sizes, *choice.ties, *["device"] * self._trusts_call]
+        self._restore_signature(settings.defaults, [key for key in optional if key not in chosen])
+        return settings
+
+    def _restore_signature(self, defaults: dict[str, Any], optional: list[str]) -> None:
+        """An optional parameter keeps its own default, even None, unless it must agree with the inputs."""
         for key in optional:
-            if (
-                key in (*sizes, *choice.ties)
-                or self._follows_a_leader(key)
-                or (key == "device" and self._trusts_call)
-            ):
-                continue
-            if self.is_passed(key) and key in settings.defaults:
+            if self._follows_a_leader(key) or (self.is_passed(key) and key in defaults):
                 continue
             if key in self.signature:
-                settings.defaults[key] = self.signature[key]
+                defaults[key] = self.signature[key]
             elif key not in forecasting.SERIES_SIZES:
-                settings.defaults.pop(key, None)
-        return settings
+                defaults.pop(key, None)
 
     def _follows_a_leader(self, key: str) -> bool:
         """Whether `key` is a synonym with the same default as its leader, like c_out=7 beside enc_in=7."""
