@@ -332,13 +332,14 @@ SERIES, HEAD = "seq_len=96, pred_len=24, enc_in=7", "nn.Linear(seq_len, pred_len
         (net(SERIES, HEAD, "x, dec_in, y_stamp, x_stamp", "self.layers(x.mT)"), [(2, 16, 5), (2, 20, 5), (2, 20, 4), (2, 16, 4)]),
         (net(SERIES, HEAD, "x, masks", "self.layers(x.mT) if masks is None else 1 / 0"), [(2, 16, 5)]),
         (net("num_nodes=207, in_dim=3, out_dim=12", "nn.Conv2d(in_dim, 4, (num_nodes, 1))", "x", "self.layers(x)[0, 0, 0]"), [(2, 3, 5, 16)]),
+        (net("num_nodes=207, input_len=12, in_dim=3", "nn.Embedding(24, 4)", "x", "self.layers((x[:, -1, :, 2] * 24).long())"), [(2, 12, 5, 3)]),
         (net("", "nn.Conv2d(2, 4, 3), nn.BatchNorm2d(4)", "x", "self.layers(x)"), [(2, 2, 16, 32)]),
         (net("", "nn.Conv2d(1, 4, 5), nn.Flatten(), nn.Linear(4 * 24 * 24, 3)", "x", "self.layers(x)"), [(2, 1, 28, 28)]),
         (net("features=9", "nn.Conv1d(features, 4, 3)", "x", "self.layers(x.mT)"), [(2, 12, 9)]),
         (net("", "nn.Linear(9, 4), nn.BatchNorm1d(4)", "x", "self.layers(x)"), [(2, 9)]),
         (net("vocab_size", "nn.Embedding(vocab_size, 4)", "source, target", "self.layers(source + 0 * target)"), [(2, 12), (2, 12)]),
     ],
-    ids=range(12),
+    ids=range(13),
 )  # fmt: skip
 def test_inputs_are_found(project, source, shapes):
     prepared, _ = run(project, {"models/net.py": source})

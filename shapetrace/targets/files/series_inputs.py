@@ -92,6 +92,10 @@ def likely_inputs(
     for layout in layouts[:1] if input_roles(model) else layouts:
         laid_out = replace(specs[past], dims=tuple(axes[letter] for letter in layout), layout=layout)
         yield {name: _renamed(spec, own) for name, spec in (specs | {past: laid_out}).items()}
+    if is_graph and not input_roles(model):
+        # A node's other features may be the time of day and of the week, as fractions that index a table.
+        fractions = parse_spec(past, f"B,seq_len,enc_in,{features}:float:0..1")
+        yield {name: _renamed(spec, own) for name, spec in (specs | {past: fractions}).items()}
 
 
 def _other_input(name: str, values: Mapping[str, Any], nodes: str) -> str:
