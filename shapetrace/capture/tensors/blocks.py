@@ -36,6 +36,10 @@ _MAX_RESULTS = 3  # of one op that get lines
 # What is plotted is kept again at a site's later ops, within both limits.
 _MAX_ROUNDS, _SITE_ELEMENTS = 16, 1 << 16
 _MAX_SHAPES = 32  # at one site, as a page has no more variants; a sequence that grows has any number
+_MOVES = frozenset({
+    "permute", "reshape", "unfold", "index", "split", "cat", "stack", "repeat", "pad", "roll", "flip",
+    "gather", "embedding", "factory",
+})  # fmt: skip
 
 Block = tuple[Shape, Shape]
 """Its shape, and the steps between its cells if any is more than 1."""
@@ -72,6 +76,8 @@ class Blocks:
                 self._keep(record, tensor, block)
 
     def keep(self, op: Op, operands: Sequence[torch.Tensor], results: Sequence[LiveTensor]) -> None:
+        if not (self._has_series or _computes_along_an_axis(op)):
+            return
         records = [self._run.tensors[id] for id in op.inputs + op.outputs]
         for record in records:
             if record.values is not None and record.values.shape != record.shape:
@@ -122,7 +128,9 @@ class Blocks:
                 blocks.append((place, _cut_planes(result.shape)))
             elif family == "conv" and self._has_images and len(result.shape) == 4:
                 return _Plan([(place, _thinned_planes(result.shape, _FEATURE_MAP_SIDE))], 0, op.call)
-            if self._has_series and not result.dtype.startswith(("int", "bool")):
+            # With four axes, as of heads, one line is too small a part to be worth a plot.
+            is_plotted = family == "fft" or len(result.shape) - result.shape.count(1) < 4
+            if self._has_series and is_plotted and not result.dtype.startswith(("int", "bool")):
                 blocks += [(place, line) for line in _lines(result.shape)]
         if family == "attention":
             blocks += self._for_sums(op, records)
@@ -131,20 +139,21 @@ class Blocks:
         return _Plan(blocks, max(rounds - 1, 0), op.call)
 
     def _for_sums(self, op: Op, records: list[Tensor]) -> list[tuple[int, Block]]:
-        action = op.action
-        if action is None or op.in_place or not op.outputs or records[-1].is_view or records[-1].same_as:
+        if not (op.action and op.outputs and _computes_along_an_axis(op)) or op.in_place:
             return []
-        if not any(action.along):
-            return []  # each cell reads those at its own place
         key = call_key(self._run, op)
         if (blocks := _first_reads.get(key)) is None:
             if len(_first_reads) == _MAX_REMEMBERED:
                 _first_reads.clear()
-            shapes = _first_read(BoundOp(self._run, op), all_rows=action.family == "attention").items()
+            shapes = _first_read(BoundOp(self._run, op), all_rows=op.action.family == "attention").items()
             blocks = _first_reads[key] = [
                 (place, (shape, ())) for place, shape in shapes if prod(shape) <= MAX_BLOCK_ELEMENTS
             ]
         return blocks
+
+
+def _computes_along_an_axis(op: Op) -> bool:
+    return op.action is not None and op.action.family not in _MOVES and any(op.action.along)
 
 
 @lru_cache(maxsize=1024)
