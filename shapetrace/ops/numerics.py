@@ -35,6 +35,12 @@ def _log_softmax(scores: np.ndarray) -> np.ndarray:
     return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
 
 
+def _softmax(scores: np.ndarray) -> np.ndarray:
+    """Where all scores are masked, torch gives NaN or 0, depending on the op and on its version."""
+    weights = np.exp(_log_softmax(scores))
+    return np.ma.array(weights, mask=undefined) if (undefined := np.isnan(weights)).any() else weights
+
+
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "within": lambda index, size: (index >= 0) & (index < size),
     "integer": lambda value: np.asarray(value).astype(np.int64),
@@ -44,7 +50,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "lgamma": _each(math.lgamma),
     "ndtri": _each(NormalDist().inv_cdf),
     # Their definitions would overflow.
-    "softmax": lambda scores: np.exp(_log_softmax(scores)),
+    "softmax": _softmax,
     "log_softmax": _log_softmax,
 }
 

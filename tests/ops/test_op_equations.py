@@ -1,9 +1,12 @@
 """Every op with a formula has an equation that can be printed, and that the record does not contradict."""
 
 import pytest
+import torch
+import torch.nn.functional as F
 from op_cases import CASES
 from op_spellings import spellings
 
+import shapetrace
 from shapetrace.analysis.calls import CallTree
 from shapetrace.analysis.cells.shared_formulas import SharedFormulas
 from shapetrace.analysis.equations.op_forms import OpForms
@@ -24,3 +27,20 @@ def test_the_equation_of_an_op_is_shown(name):
         form = OpForms(formulas).of(op) if op.outputs else None
         if form and form.kind == "compute" and CASES[name].level == "computed":
             assert any(op.id in equation.ops for equation in equations)
+
+
+def test_a_norm_shows_what_it_takes_whatever_its_statistics():
+    def normed(x):
+        return F.batch_norm(x - 2, torch.zeros(3), torch.ones(3))
+
+    [equation] = shapetrace.trace(normed, torch.randn(2, 3)).equations()
+    assert equation.checked and equation.latex.endswith(r"\mathrm{BatchNorm}(x[b, i] - 2)")
+
+
+def test_attention_keeps_its_equation_where_a_query_may_see_nothing():
+    def attend(x, mask):
+        return F.scaled_dot_product_attention(x, x, x, mask)
+
+    mask = torch.full((3, 3), -torch.inf).triu()
+    [equation] = shapetrace.trace(attend, (torch.randn(2, 3, 4), mask)).equations()
+    assert equation.checked and "softmax" in equation.latex

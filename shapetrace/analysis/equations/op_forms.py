@@ -44,6 +44,16 @@ def norm_layer(name: str, value: Expr) -> Expr:
     return value
 
 
+@defined
+def centred(value: Expr, mean: Expr) -> Expr:
+    """Unlike a difference, it still shows what a norm takes once a running mean of 0 is folded in."""
+    return value - mean
+
+
+def _as_centred(node: Node) -> Expr:
+    return centred(*node.args) if type(node) is Apply and node.function == "subtract" else node
+
+
 class OpForm(Struct, eq=False):
     """One result of like ops. Its operands are those of the first of them: see `folding.tensor_of`."""
 
@@ -113,8 +123,10 @@ def form_of(
     whole_axes = {index for node in nodes if type(node) is Each for index in node.over}
     positions = [at for access in accesses for at in access.position]
     is_copy = is_move and accesses[0].position == formula.position and shown[0].shape == shape
+    if name in _NORMS:
+        value = norm_layer(_NORMS[name], value if whole_axes else rewrite(value, _as_centred))
     return OpForm(
-        Formula(formula.position, norm_layer(_NORMS[name], value) if name in _NORMS else value),
+        Formula(formula.position, value),
         target,
         reads,
         shown,
