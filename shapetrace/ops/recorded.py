@@ -85,7 +85,7 @@ class BoundOp:
             if record.values is None or not record.is_whole:
                 raise NotCovered
             numbers = record.values.array()
-            return numbers.item() if numbers.size == 1 else tuple(numbers.ravel().tolist())
+            return numbers.item() if numbers.size == 1 else self._decode(numbers.tolist(), value.name)
         if isinstance(value, Text):
             raise NotCovered
         if type(value) is dict:

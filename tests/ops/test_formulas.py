@@ -178,6 +178,10 @@ def test_windows_of_all_small_shapes():
             assert_agrees(F.max_pool1d, x, kernel, stride, padding, 1 + option, True, True)
 
 
+def test_a_tensor_of_axes_keeps_its_rows():
+    assert_agrees(torch.tensordot, X, X, torch.tensor([[0, 2], [0, 2]]))
+
+
 def test_only_what_a_corner_settles_is_known():
     large = torch.randn(6, 40, 50)
     op = bound(lambda x: x[:, 5:], large)

@@ -41,8 +41,6 @@ def _over_cells(y: Result, reduction: str, loss: Callable[..., Expr], *operands:
     shape = broadcast_shape(*(operand.shape for operand in operands if isinstance(operand, Operand)))
     over = y.position if reduction == "none" else indices(shape)
     value = loss(*(each.broadcast(over) if isinstance(each, Operand) else each for each in operands))
-    if reduction == "batchmean":
-        return total(over, value) / (shape or (1,))[0]
     return value if reduction == "none" else Reduce(reduction, over, value)
 
 
@@ -92,6 +90,8 @@ def kl_div(
     def loss(value: Expr, wanted: Expr) -> Expr:
         return exp(wanted) * (wanted - value) if log_target else xlogy(wanted, wanted) - wanted * value
 
+    if reduction == "batchmean":  # the batch is the input's, even if the target broadcasts it
+        return _over_cells(y, "sum", loss, input, target) / (input.shape or (1,))[0]
     return _over_cells(y, reduction, loss, input, target)
 
 

@@ -112,8 +112,9 @@ def local_response_norm(
     return input[y.position] / (k + alpha / size * squares) ** beta
 
 
+# Torch always spells out `dim`, so a call without one has passed None, which means all axes.
 @op("norm")
-def normalize(y: Result, input: Operand, p: float = 2.0, dim: Axes = (1,), eps: float = 1e-12) -> Expr:
+def normalize(y: Result, input: Operand, p: float = 2.0, dim: Axes = (), eps: float = 1e-12) -> Expr:
     return input[y.position] / maximum(norm(input.along(dim, y.position), p), eps)
 
 

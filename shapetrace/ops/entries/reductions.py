@@ -30,12 +30,15 @@ def reduced(y: Result, input: Operand, dim: tuple[int, ...]) -> Each:
     return input.along(dim, y.unreduced(input.rank, dim))
 
 
+_REDUCED_BY = {"amax": "max", "amin": "min", "_is_all_true": "all", "_is_any_true": "any"}
+
+
 @op("reduce", "sum prod mean amax amin argmax argmin all any logsumexp _is_all_true _is_any_true")
 def reduce(y: Result, input: Operand, dim: Axes = (), keepdim: bool = False) -> Expr:
-    values = reduced(y, input, dim)
-    function = {"amax": "max", "amin": "min", "_is_all_true": "all", "_is_any_true": "any"}.get(
-        y.name, y.name
-    )
+    if len(dim) == input.rank and math.prod(y.shape) > 1:
+        raise NotCovered  # `any` and `all` take `dim=()` for no axis, and the others for every axis
+    values, function = reduced(y, input, dim), _REDUCED_BY.get(y.name, y.name)
+    function = "any" if (function, y.dtype) == ("sum", "bool") else function
     return (values.map(y.stored) if function in ("sum", "prod", "mean") else values).reduce(function)
 
 

@@ -84,8 +84,10 @@ def interpolate(
     ratios = [Fraction(size, index.size) for size, index in zip(sizes, inner)]
     if scale_factor and not recompute_scale_factor:
         given = [1 / Fraction(factor).limit_denominator(1 << 20) for factor in scale_factor]
-        if any(ratio == 1 != other for ratio, other in zip(ratios, given)):
-            raise NotCovered  # some of torch's kernels then copy the axis, and others resample it
+        # Some of torch's kernels ignore the factor where the size stays, or for "nearest" where it doubles.
+        shortcuts = (1, Fraction(1, 2)) if mode == "nearest" else (1,)
+        if any(ratio in shortcuts and ratio != other for ratio, other in zip(ratios, given)):
+            raise NotCovered
         ratios = given
     if mode.startswith("nearest"):
         axes = zip(inner, ratios)

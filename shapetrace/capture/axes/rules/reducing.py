@@ -15,6 +15,8 @@ from shapetrace.ops.entries import losses, reductions, sorting
     sorting.median, sorting.mode,
 )  # fmt: skip
 def reduce(op: OpAxes, input: TensorAxes, dim: Any = (), keepdim: bool = False) -> Axes:
+    if op.name in ("any", "all") and not keepdim and list(map(len, op.output_shapes)) == [input.rank]:
+        return input.stays_in_place()  # only these two take an empty `dim` for no axis
     along = input.axis_set(dim)
     if keepdim:
         return tuple(
