@@ -74,12 +74,27 @@ def llama() -> Workload:
     return Workload(model.eval(), (torch.randint(32_000, (1, 64)),), {"input_ids": "B T"})
 
 
+def bert() -> Workload:
+    from transformers import BertConfig, BertModel
+
+    return Workload(BertModel(BertConfig()).eval(), (torch.randint(30_000, (1, 48)),), {"input_ids": "B T"})
+
+
+def mobilenet() -> Workload:
+    from transformers import MobileNetV2Config, MobileNetV2Model
+
+    model = MobileNetV2Model(MobileNetV2Config())
+    return Workload(model.eval(), (torch.randn(1, 3, 224, 224),), {"pixel_values": "B C H W"})
+
+
 WORKLOADS: dict[str, Callable[[], Workload]] = {
     "Autoformer, toy": lambda: _autoformer(toy=True),
     "Autoformer, d_model 512, B 8": lambda: _autoformer(toy=False, d_model=512, B=8),
     "GPT-2, 32 tokens": gpt2,
     "ResNet-50, one image": resnet50,
-    # Added after the recorder was tuned on the four above.
     "ViT-B/16, one image": vit,
     "Llama, 8 layers, 64 tokens": llama,
+    # The recorder was tuned on those above, and not on these.
+    "BERT-base, 48 tokens": bert,
+    "MobileNetV2, one image": mobilenet,
 }
