@@ -11,7 +11,8 @@ from typing import Any
 
 import torch
 
-_HAND_OVER = torch.overrides.handle_torch_function.__code__
+HAND_OVER = torch.overrides.handle_torch_function.__code__
+"""The code through which a Python function of torch's hands itself to a mode."""
 _DROPPED: dict[Callable[..., Any], dict[str, Any]] = {}
 """By function, the parameters that it leaves out, with their defaults."""
 
@@ -22,7 +23,7 @@ def with_dropped_arguments(func: FunctionType, args: tuple, kwargs: dict[str, An
     if dropped is not None and not dropped:
         return kwargs
     caller = sys._getframe(2)
-    sender = caller.f_back if caller.f_code is _HAND_OVER else None
+    sender = caller.f_back if caller.f_code is HAND_OVER else None
     if sender is None or sender.f_code is not func.__code__:
         return kwargs
     if dropped is None:

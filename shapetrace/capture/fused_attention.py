@@ -16,12 +16,11 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+from shapetrace.capture.calls.code import Tracer
 from shapetrace.capture.calls.stack import CallStack
 from shapetrace.capture.function_mode import OpMode
 from shapetrace.capture.tensors.memory import PLAIN_TENSORS
 from shapetrace.capture.tensors.table import TensorTable
-
-Tracer = Callable[[FrameType, str, Any], Any]
 
 _PARTS = {
     "self_attn": nn.MultiheadAttention, "linear1": nn.Linear, "linear2": nn.Linear,

@@ -8,11 +8,10 @@ from collections.abc import Callable
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
-import torch
+from shapetrace.capture.dropped_arguments import HAND_OVER
 
 StandIn = Callable[[Any, tuple, dict], Any]
 
-_RELAY = torch.overrides.handle_torch_function.__code__
 _MAX_KEPT = 20_000
 _STAND_INS: dict[tuple[int, int], tuple[StandIn, CodeType]] = {}  # the code keeps its id from being reused
 
@@ -32,7 +31,7 @@ _TEMPLATE = _call.__code__.replace(co_linetable=_first_line_only(_call.__code__)
 
 def stand_in_for(frame: FrameType) -> StandIn:
     """`frame` is the one that called the mode."""
-    if frame.f_code is _RELAY:  # skip it, and the torch function that handed itself over
+    if frame.f_code is HAND_OVER:  # skip it, and the torch function that handed itself over
         frame = frame.f_back.f_back or frame  # type: ignore[union-attr]
     code = frame.f_code
     key = id(code), frame.f_lasti

@@ -19,6 +19,7 @@ from typing import NamedTuple
 
 from shapetrace.source import syntax
 
+VARIADIC = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 _INLINE_NODES: dict[str, type[ast.expr]] = {
     "<lambda>": ast.Lambda, "<genexpr>": ast.GeneratorExp, "<listcomp>": ast.ListComp,
     "<setcomp>": ast.SetComp, "<dictcomp>": ast.DictComp,
@@ -167,7 +168,7 @@ def _compile(tree: ast.expr | ast.stmt, code: CodeType, imported: Collection[str
 
 
 def _is_identical(compiled: CodeType, code: CodeType) -> bool:
-    if (compiled.co_flags ^ code.co_flags) & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS):
+    if (compiled.co_flags ^ code.co_flags) & VARIADIC:
         return False
     return compiled.replace(co_flags=code.co_flags) == code and compiled.co_linetable == code.co_linetable
 

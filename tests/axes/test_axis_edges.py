@@ -188,3 +188,12 @@ def test_a_skipped_branch_does_not_prove_a_computed_size_equal_to_a_setting(trac
 )
 def test_on_a_plain_model_a_length_passes_heads_tokens_and_tables(traced, setup, body, expected):
     assert spelled(traced(body, setup, build=False)) == expected
+
+
+def test_a_namespace_that_is_written_out_in_a_call_keeps_its_names(traced):
+    setup = (
+        "from types import SimpleNamespace\n"
+        "def layer(settings):\n  return nn.Linear(4, settings.width)\n"
+        "self.layer = layer(SimpleNamespace(width=n))"
+    )
+    assert spelled(traced("y = self.layer(x)", setup)) == "B L n"

@@ -14,14 +14,13 @@ from shapetrace.capture.axes.inputs import InputNames
 from shapetrace.capture.axes.naming import Naming
 from shapetrace.capture.axes.provenance.attributes import Attributes
 from shapetrace.capture.axes.provenance.context import SizeContext
-from shapetrace.capture.axes.provenance.follower import Tracer
 from shapetrace.capture.axes.provenance.renaming import Renaming
 from shapetrace.capture.axes.provenance.tracer import Provenance
 from shapetrace.capture.axes.provenance.treatments import UNFOLLOWED
 from shapetrace.capture.axes.result_cache import RuleResult
 from shapetrace.capture.axes.rule_runner import OpCall, RuleRunner
 from shapetrace.capture.axes.stock_weights import stock_weights
-from shapetrace.capture.calls.code import CodeInfo
+from shapetrace.capture.calls.code import CodeInfo, Tracer
 from shapetrace.capture.calls.modules import ModuleIndex
 from shapetrace.ops.scrambles import find_scrambles, unname_scrambled_axes
 from shapetrace.records.schema import AxisRef, Op, Product, Run, Tensor

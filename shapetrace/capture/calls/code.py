@@ -8,7 +8,7 @@ import linecache
 import sys
 import weakref
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -20,16 +20,18 @@ from shapetrace.privacy import scrubbed
 from shapetrace.records.schema import Source, Span
 from shapetrace.source import syntax
 from shapetrace.source.masking import masked
-from shapetrace.source.matching import Match, code_within, find_source
+from shapetrace.source.matching import VARIADIC, Match, code_within, find_source
 from shapetrace.source.mutation import stored_by
 from shapetrace.source.safe_getattr import peek
+
+Tracer = Callable[[FrameType, str, Any], Any]
+"""A trace function, as `sys.settrace` takes it."""
 
 _FUSED_KERNELS = {
     "_native_multi_head_attention",
     "_transformer_encoder_layer_fwd",
     "_nested_tensor_from_mask",
 }
-_VARIADIC = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 _STORES = {"STORE_FAST", "STORE_DEREF", "DELETE_FAST", "STORE_FAST_STORE_FAST", "STORE_FAST_LOAD_FAST"}
 _STORE_OPCODES = {dis.opmap[name]: name for name in _STORES if name in dis.opmap}
 
@@ -82,12 +84,12 @@ class CodeInfo:
         self.parameters = code.co_varnames[:count]
         self.receiver = code.co_varnames[0] if code.co_argcount else None
         self.name = code.co_qualname.rpartition("<locals>.")[2]
-        self.is_variadic = bool(code.co_flags & _VARIADIC)
+        self.is_variadic = bool(code.co_flags & VARIADIC)
         self.may_fuse = "has_torch_function" in code.co_names and not _FUSED_KERNELS.isdisjoint(code.co_names)
         self.swaps_memory = "set_" in code.co_names
         # A decorator's wrapper, or an overridden __call__, is no step of its own.
         self.hands_on = (
-            code.co_flags & _VARIADIC == _VARIADIC
+            code.co_flags & VARIADIC == VARIADIC
             and count <= 3
             and (code.co_name == "__call__" or not {"__class__"}.issuperset(code.co_freevars))
             and code.co_name != "forward"

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from shapetrace.capture.calls.code import KNOWN_CODE, CodeInfo, describe_frame
+from shapetrace.capture.calls.code import KNOWN_CODE, CodeInfo, Tracer, describe_frame
 from shapetrace.capture.calls.leaf_calls import LeafCalls
 from shapetrace.capture.calls.lines import LineTracer, is_unwinding
 from shapetrace.capture.calls.modules import ModuleIndex, bind_arguments
@@ -21,7 +21,7 @@ from shapetrace.capture.calls.scopes import Scope
 from shapetrace.capture.calls.stack import CallStack
 from shapetrace.capture.compiler import EagerStance
 from shapetrace.capture.encoding import GLANCE, WHOLE
-from shapetrace.capture.fused_attention import FusedAttention, Tracer
+from shapetrace.capture.fused_attention import FusedAttention
 from shapetrace.capture.tensors.table import TensorTable
 from shapetrace.capture.undo import Undo
 from shapetrace.source.safe_getattr import own_attributes

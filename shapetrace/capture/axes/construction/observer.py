@@ -22,13 +22,8 @@ from shapetrace.capture.axes.rule_runner import OpCall, RuleRunner, unknown_axes
 from shapetrace.capture.calls.modules import code_of
 from shapetrace.capture.devices import without_cuda
 from shapetrace.capture.dropped_arguments import with_dropped_arguments
+from shapetrace.capture.encoding import tensors_among
 from shapetrace.capture.functions import BEHAVIOURS, Use
-
-
-def _tensors(value: Any) -> list[torch.Tensor]:
-    if isinstance(value, torch.Tensor):
-        return [value]
-    return [tensor for item in value for tensor in _tensors(item)] if isinstance(value, tuple | list) else []
 
 
 def _identity(tensor: torch.Tensor) -> tuple | None:
@@ -138,7 +133,7 @@ class Construction(TorchFunctionMode):
                 return result
             # Lazy and nested tensors raise when asked for their shape.
             with DisableTorchFunction(), contextlib.suppress(RuntimeError, ValueError):
-                self._follow(behaviour.name, args, kwargs, _tensors(result), sys._getframe(1))
+                self._follow(behaviour.name, args, kwargs, tensors_among(result), sys._getframe(1))
             return result
         finally:
             sys.settrace(tracer)
@@ -148,7 +143,7 @@ class Construction(TorchFunctionMode):
     ) -> None:
         if results:
             self._provenance.catch_up()
-            operands = _tensors([*args, *kwargs.values()])
+            operands = tensors_among([*args, *kwargs.values()])
             inputs = [self._axes_of(tensor) or unknown_axes(tuple(tensor.shape)) for tensor in operands]
             shapes = [tuple(tensor.shape) for tensor in results]
             outcome = self._rules.run(OpCall(name, args, kwargs, operands, tuple(inputs), shapes, frame))

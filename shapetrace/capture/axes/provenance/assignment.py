@@ -27,7 +27,6 @@ from shapetrace.capture.axes.provenance.shadows import (
     DICT,
     KINDS,
     MAX_ITEMS,
-    NAMESPACE,
     UNREADABLE,
     Entries,
     Items,
@@ -60,15 +59,11 @@ class Assignment:
 
     def _settled(self, shadow: Shadow, real: Any, name: str) -> Shadow:
         evaluator = self._evaluator
-        is_new = type(shadow) is Entries and not shadow.address
-        shadow = settle(shadow, real)
+        shadow = evaluator.context.attributes.settled(shadow, real)
         if type(shadow) is Expr and (self._statement, name) in evaluator.context.contingent:
             return contingent(shadow.value, computed=True)  # the branch's other arm may assign it otherwise
         if type(shadow) is Items and shadow.made_at[1] is None:
             shadow.made_at = evaluator.scope.identity, self._statement
-        elif type(shadow) is Entries and KINDS[type(real)] == NAMESPACE:
-            evaluator.context.attributes.of(real).update(shadow.entries if is_new else {})
-            return UNREADABLE  # from here on it is an object like any other
         return shadow
 
     def _store_variable(self, name: str, shadow: Shadow, is_computed: bool) -> None:

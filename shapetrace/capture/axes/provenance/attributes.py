@@ -12,7 +12,9 @@ from shapetrace.capture.axes.provenance.shadows import (
     INT,
     ITSELF,
     KINDS,
+    NAMESPACE,
     UNREADABLE,
+    Entries,
     Shadow,
     copy_of,
     fits,
@@ -96,6 +98,16 @@ class Attributes:
         elif kind != INT and getattr(shadow, "address", None) == 0 and not isinstance(real, tuple):
             shadow = shadows[name] = settle(shadow, real)
         return shadow
+
+    def settled(self, shadow: Shadow, real: Any) -> Shadow:
+        """As `settle`, but a namespace made from keywords becomes an object like any other."""
+        is_new = type(shadow) is Entries and not shadow.address
+        shadow = settle(shadow, real)
+        if type(shadow) is not Entries or KINDS[type(real)] != NAMESPACE:
+            return shadow
+        noted = self.of(real)
+        noted.update(shadow.entries | noted if is_new else {})
+        return UNREADABLE
 
     def copied(self, original: object, duplicate: object) -> None:
         """After `copy.copy` or `copy.deepcopy`."""

@@ -149,7 +149,7 @@ class Evaluator:
                 name, real, name in self._passed()
             )
             return shadow_of(real, constant) if is_constant else UNREADABLE
-        shadow = settle(passed, real)
+        shadow = self.context.attributes.settled(passed, real)
         if type(shadow) is Expr and (passed is UNREADABLE or self.context.renaming):
             self.context.note(name, shadow, frame, 0 if passed is UNREADABLE else None)
         return shadow

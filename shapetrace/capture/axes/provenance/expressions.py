@@ -22,6 +22,7 @@ from shapetrace.capture.axes.provenance.shadows import (
     DICT,
     ITSELF,
     KINDS,
+    NAMESPACE,
     TUPLE,
     UNREADABLE,
     Entries,
@@ -92,6 +93,8 @@ def _attribute_named(
             return shadow
     elif kind == TUPLE and type(fields := attribute_in(owner, "_fields")[1]) is tuple and name in fields:
         return sequences.subscripted(evaluator.shadow(holder), constant(fields.index(name)))
+    elif kind == NAMESPACE and not evaluator.context.attributes.knows(owner):
+        evaluator.shadow(holder)  # reading a parameter notes the fields that its call wrote out
     return evaluator.context.attributes.read(owner, name, real, evaluator.frame)
 
 

@@ -1,7 +1,7 @@
 """Following one call statement by statement, from its trace events."""
 
 import ast
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from types import FrameType
 from typing import Any
 
@@ -18,9 +18,8 @@ from shapetrace.capture.axes.provenance.rounds import item_of_last_round
 from shapetrace.capture.axes.provenance.sequences import item_at, length_of
 from shapetrace.capture.axes.provenance.shadows import ITSELF, KINDS, UNREADABLE, Choice, Shadow, settle
 from shapetrace.capture.axes.provenance.treatments import caller_of
+from shapetrace.capture.calls.code import Tracer
 from shapetrace.source.safe_getattr import MISSING
-
-Tracer = Callable[[FrameType, str, Any], Any]
 
 
 class Follower:

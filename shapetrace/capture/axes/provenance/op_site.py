@@ -6,7 +6,6 @@ from functools import cached_property
 from types import FrameType, ModuleType
 from typing import Any
 
-import torch
 from torch import nn
 
 from shapetrace.capture.axes.algebra.polynomials import Expr, unknown
@@ -22,9 +21,9 @@ from shapetrace.capture.axes.provenance.sequences import length_of
 from shapetrace.capture.axes.provenance.shadows import ITSELF, KINDS, UNREADABLE, Entries, Items, Shadow
 from shapetrace.capture.axes.provenance.sizes import with_sizes
 from shapetrace.capture.axes.provenance.treatments import Part, part_of
+from shapetrace.capture.dropped_arguments import HAND_OVER
 from shapetrace.source.expressions import has_starred
 
-_HAND_OVER = torch.overrides.handle_torch_function.__code__
 _MODULE_CALL = nn.Module._call_impl.__code__
 _CONVOLUTIONS = {id(layer._conv_forward.__code__) for layer in (nn.Conv1d, nn.Conv2d, nn.Conv3d)}
 
@@ -89,7 +88,7 @@ class OpSite:
             return _all_with_sizes(
                 WrittenArguments(keywords=table.entries if type(table) is Entries else {}), args, kwargs
             )
-        is_handed_over = code is _HAND_OVER
+        is_handed_over = code is HAND_OVER
         evaluator, site = evaluator_at(context, frame.f_back if is_handed_over and frame.f_back else frame)
         if site.is_literal_index:
             return args, kwargs

@@ -19,6 +19,7 @@ from shapetrace.source import syntax
 from shapetrace.source.assignments import bindings_in, holder_of, targets_of, variables_assigned
 from shapetrace.source.bytecode import Decompiled, decompile
 from shapetrace.source.expressions import elements_of, has_starred, literal
+from shapetrace.source.matching import code_within
 from shapetrace.source.mutation import mutated_by
 from shapetrace.source.scopes import Comprehension, ancestors, loops_around, scope_of
 
@@ -302,10 +303,7 @@ class Program:
     @cached_property
     def inner_code(self) -> list[CodeType]:
         """Its functions, lambdas and comprehensions, however deeply nested."""
-        found = [self.code]
-        for code in found:
-            found += [inner for inner in code.co_consts if isinstance(inner, CodeType)]
-        return found[1:]
+        return code_within(self.code)[1:]
 
 
 def _is_plain_call(node: ast.AST | None) -> bool:

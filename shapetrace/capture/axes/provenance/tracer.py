@@ -11,10 +11,11 @@ from shapetrace.capture.axes.provenance import comprehensions, conditions, expre
 from shapetrace.capture.axes.provenance.arguments import WrittenArguments
 from shapetrace.capture.axes.provenance.context import ShadowFrame, SizeContext
 from shapetrace.capture.axes.provenance.evaluator import Evaluator, scope_around
-from shapetrace.capture.axes.provenance.follower import Follower, Tracer
+from shapetrace.capture.axes.provenance.follower import Follower
 from shapetrace.capture.axes.provenance.program import program_of
 from shapetrace.capture.axes.provenance.shadows import KINDS
 from shapetrace.capture.axes.provenance.treatments import COPYING, treatment_of
+from shapetrace.capture.calls.code import Tracer
 
 
 class Provenance:

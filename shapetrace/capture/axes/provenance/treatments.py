@@ -10,8 +10,8 @@ from msgspec import Struct
 
 from shapetrace.capture.calls.code import CodeInfo, describe_frame
 from shapetrace.capture.calls.roles import Role
+from shapetrace.source.matching import VARIADIC
 
-_VARIADIC = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 _LIBRARIES = {"torch", "einops", "numpy", "scipy", "sympy", *sys.stdlib_module_names} - {"__main__"}
 _LAYERS = ("torch.nn.modules.", "einops.layers")
 _MODULE_PLUMBING = ("torch.nn.modules.module", "torch.nn.modules.container")
@@ -73,7 +73,7 @@ def _treatment(info: CodeInfo) -> Treatment:
         is_helper = name == "_reverse_repeat_tuple"
         computes_sizes = is_helper or name == "__init__" or not _SIZE_READS.isdisjoint(code.co_names)
         return Treatment(Part.LIBRARY, computes_sizes)
-    is_relay = package == "torch" and (code.co_flags & _VARIADIC == _VARIADIC or name == "inner")
+    is_relay = package == "torch" and (code.co_flags & VARIADIC == VARIADIC or name == "inner")
     return Treatment(Part.RELAY if is_relay else Part.LIBRARY, False)
 
 
