@@ -4,6 +4,7 @@ import math
 import re
 from functools import partial
 
+import pytest
 import torch
 from torch import nn
 from toys import toy
@@ -222,3 +223,31 @@ def test_two_rounds_are_given_no_rule_or_name_that_only_fits_by_chance():
     each, product = lines(shapetrace.trace(forward, (torch.randn(3), 2)))
     assert "[11,4][i]" in each and "rounds-1" in each
     assert "_1[" in product and "rounds" not in product
+
+
+def normed(x, two=2):
+    return x.norm(dim=-1) / two
+
+
+def repeated(x, two=2):
+    return x.repeat_interleave(2, 2).roll(two, 1).exp()
+
+
+def rolled_twice(x, two=2):
+    return x.roll(two, 0).roll((2,), (1,)).exp()
+
+
+def rolled_back(x, two=2):
+    return x[:, two:].roll(-2, 2).exp()
+
+
+def grouped(x, two=2):
+    return nn.functional.conv1d(x, torch.ones(6, 2, 3), stride=two, groups=3)
+
+
+@pytest.mark.parametrize("forward", [normed, repeated, rolled_twice, rolled_back, grouped])
+def test_a_number_does_not_take_the_name_of_another_that_equals_it(forward):
+    def printed(two):
+        return lines(shapetrace.trace(forward, (torch.ones(3, 6, 9), two)))[-1]
+
+    assert printed(5).count("two") == 1 and "two" not in printed(2)

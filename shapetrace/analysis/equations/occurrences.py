@@ -6,6 +6,7 @@ from functools import cached_property
 from shapetrace.analysis.equations.body import Entry
 from shapetrace.analysis.equations.definitions import Definition, definition_of
 from shapetrace.analysis.equations.drafts import Letter, Number, names_in, parts_of
+from shapetrace.analysis.equations.named_numbers import NamedNumbers
 from shapetrace.analysis.equations.notation import Name, Statement
 from shapetrace.analysis.equations.symbols import Symbols, listed
 from shapetrace.analysis.equations.translation import Translator
@@ -54,10 +55,11 @@ class Occurrence:
 
     def _translated(self) -> tuple[Statement, ...]:
         """Only the lines tell which names they show. If an index took one, they are drafted again."""
-        symbols = self._symbols
+        symbols, iteration = self._symbols, self.entry.iteration
+        numbers = NamedNumbers(self._cuts.body, [self._cuts.made[id] for id in self._parts[0]])
         reserved = set(symbols.loop_names)
         while True:
-            translator = Translator(self._glossary, symbols, self.definition, self.entry.iteration, reserved)
+            translator = Translator(self._glossary, symbols, self.definition, iteration, numbers, reserved)
             lines = translator.lines()
             parts = list(parts_of(lines))
             shown = {part.text for part in parts if type(part) is Name} - {"b"}  # a bias has its label

@@ -83,15 +83,15 @@ class Translator:
         symbols: Symbols,
         definition: Definition,
         iteration: Iteration,
+        numbers: NamedNumbers,
         reserved: set[str],
     ) -> None:
         self._run, self._symbols, self._definition = symbols.cuts.body.run, symbols, definition
-        self._numbers = NamedNumbers(symbols.cuts.body, definition.ops)
+        self._numbers = numbers
         operands = {read.tensor for read in reads_in(definition.left, definition.right)}
         self._tensors = counted_alike({each: symbols.of(each.id, iteration, each.name) for each in operands})
-        reserved = reserved | {term.name.text for term in self._tensors.values() if type(term) is Symbol} - {
-            "b"
-        }
+        shown = {term.name.text for term in self._tensors.values() if type(term) is Symbol}
+        reserved = reserved | (shown - {"b"})  # a bias has its label
         self.letters = IndexLetters(self._run, glossary, definition, reserved, symbols.letters)
         self._free = free_indices(definition.left)
         self._names: dict[Index, Any] = self.letters.named(self._free, {}, are_bound=False)
