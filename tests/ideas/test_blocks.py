@@ -197,6 +197,34 @@ def test_what_is_no_norm(forward):
     assert set(kinds_of(forward, X, X)) <= {"centring"}
 
 
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda m, x: x - x.sum(1, keepdim=True) / 4,
+        lambda m, x: x - x.sum(1, keepdim=True) / torch.ones(9).sum(),
+        lambda m, x: x - mean(x, 1)[:1],
+        lambda m, x: x - mean(x, 1).flip(0),
+        lambda m, x: x - x[:, -1:].flip(0),
+        lambda m, x: x / x.std(1, keepdim=True).roll(1, 2),
+        lambda m, x: x / (mean(x * x) + -0.2).sqrt(),
+    ],
+)
+def test_a_statistic_of_other_cells_or_another_count_normalises_nothing(forward):
+    assert kinds_of(forward, X) == []
+
+
+def test_a_variance_may_count_one_less_and_a_mask_may_give_the_count():
+    def unbiased(m, x):
+        centred = x - mean(x)
+        return centred / (centred.square().sum(-1, keepdim=True) / 5).sqrt()
+
+    def masked(m, x, y):
+        return x - x.sum(1, keepdim=True) / y.sum(1, keepdim=True)
+
+    assert kinds_of(unbiased, X) == ["standardisation"]
+    assert kinds_of(masked, X, torch.ones(X, dtype=torch.bool)) == ["centring"]
+
+
 def test_a_statistic_that_is_broadcast_along_the_wrong_axis_normalises_nothing():
     assert kinds_of(lambda m, x: (x - x.mean(1)) / x.std(1), (4, 4)) == []
 

@@ -103,6 +103,12 @@ def test_up_and_then_down_is_no_skip():
     assert kinds_of(forward, IMAGE, **convolutions()) == ["residual", "upsampling", "downsampling"]
 
 
+def test_resampling_goes_one_way_and_padding_does_not_turn_it_round():
+    assert kinds_of(lambda m, x: F.interpolate(x, (7, 40)), IMAGE) == []
+    assert kinds_of(lambda m, x: m.f(x), IMAGE, f=nn.Conv2d(3, 4, 1, 2, 9)) == []
+    assert kinds_of(lambda m, x: m.f(x), IMAGE, f=nn.ConvTranspose2d(3, 4, 1, 2, 5)) == []
+
+
 def test_borders_and_branches_are_no_resampling_and_no_skip():
     assert kinds_of(lambda m, x: m.f(x), IMAGE, f=nn.Conv2d(3, 4, 5)) == []
     assert kinds_of(lambda m, x: torch.cat([m.a(x), m.a(x.exp())], 1), IMAGE, **convolutions()) == []

@@ -74,12 +74,31 @@ def test_trend_and_remainder(average):
         lambda m, x, y: y - AVERAGES[0](x),
         lambda m, x, y: AVERAGES[0](x) - x,
         lambda m, x, y: x - AVERAGES[0](x).exp(),
+        lambda m, x, y: x - AVERAGES[0](x).flip(1),
+        lambda m, x, y: x - AVERAGES[0](x).mean(0),
+        lambda m, x, y: x - AVERAGES[0](x) / 7,
+        lambda m, x, y: x - (AVERAGES[0](x) + 5),
+        lambda m, x, y: x - (AVERAGES[0](x) + AVERAGES[1](x)),
         lambda m, x, y: x - F.max_pool1d(x.mT, 5, 1, 2).mT,
         lambda m, x, y: x - F.conv1d(x.mT, torch.ones(3, 1, 5), padding=2, groups=3).mT,
     ],
 )
 def test_what_is_no_decomposition(forward):
     assert "decomposition" not in kinds_of(forward, X, X)
+
+
+@pytest.mark.parametrize(
+    "blend",
+    [
+        lambda both: sum(both) / 2,
+        lambda both: 0.3 * both[0] + both[1] * 0.7,
+        lambda both: torch.stack(both).mean(0),
+        lambda both: (torch.stack(both, -1) * torch.ones(*X, 2).softmax(-1)).sum(-1),
+    ],
+)
+def test_a_trend_may_blend_averages_with_weights_that_sum_to_one(blend):
+    whole, *_ = ideas_of(lambda m, x: x - blend([average(x) for average in AVERAGES[:2]]), X)
+    assert said(whole.sentence).startswith("The trend blends 2 moving averages")
 
 
 def test_a_running_average_needs_weights_that_sum_to_one():

@@ -14,10 +14,19 @@ def is_move(term: Term) -> bool:
     return term.function == "move"
 
 
+def is_shift(term: Term) -> bool:
+    """Whether it is a move that gives cells other positions along their axis."""
+    return is_move(term) and term.form.family in ("pad", "roll", "flip")
+
+
 def is_regrouping(term: Term) -> bool:
     """Whether it keeps each cell exactly once, as a transpose or a reshape does."""
-    is_shift = term.form.family in ("pad", "roll", "flip")
-    return is_move(term) and not is_shift and term.count == term.args[0].count
+    return is_move(term) and not is_shift(term) and term.count == term.args[0].count
+
+
+def displaces(term: Term) -> bool:
+    """Whether it is a move that shifts or drops cells, and does not just regroup or repeat them."""
+    return is_shift(term) or (is_move(term) and term.count < term.args[0].count)
 
 
 def is_scaling(term: Term) -> bool:

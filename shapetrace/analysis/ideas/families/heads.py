@@ -18,6 +18,7 @@ from shapetrace.analysis.ideas.walks import (
     is_scaling,
     onward,
     projection,
+    ungrouped,
 )
 
 
@@ -69,7 +70,7 @@ def feeds(*operands: Term) -> list[Feed]:
 
 def relation(queries: Feed, keys: Feed) -> str:
     """`self`, `cross`, or nothing where keys and queries are different views of one tensor."""
-    if back(queries.source, is_regrouping)[-1] is back(keys.source, is_regrouping)[-1]:
+    if ungrouped(queries.source) is ungrouped(keys.source):
         return "self"
     positions = [
         {origin for axis in axes_of(feed.source) for origin in axis.origins() if origin.is_positions}

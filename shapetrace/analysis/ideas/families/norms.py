@@ -16,9 +16,11 @@ from shapetrace.analysis.ideas.terms import Term
 from shapetrace.analysis.ideas.walks import (
     back,
     data_pairs,
+    displaces,
     either_way,
     is_move,
     is_scaling,
+    is_shift,
     one_slice,
     unmoved,
 )
@@ -32,7 +34,7 @@ def normalisation(term: Term) -> Finding | None:
     is_quotient = term.function == "divide"
     for scaled, scale in ([term.args] if is_quotient else either_way(term)) if len(term.data) == 2 else ():
         spread = spread_in(scale, -1 if is_quotient else 1)
-        if spread is None or not spread.axes or not lines_up(term):
+        if spread is None or not spread.axes or not lines_up(spread, term):
             continue
         if scaled is not spread.of and scaled.function == "multiply" and is_scaling(scaled):
             scaled = scaled.data[0]  # `weight * (x - mean) / std`
@@ -104,13 +106,14 @@ def centring(term: Term) -> Finding | None:
     x, level = term.args
     path = back(level, lambda each: each is not x and is_move(each))
     last, at = (one_slice(path[-2]) if path[1:] and path[-1] is x else None) or (None, 0)
-    if last and at == last.size - 1:
+    if last and at == last.size - 1 and not any(map(displaces, path[:-2])):
         return found("centring", "norm", x, term, "last", axes=last.name, count=last.size)
     return None
 
 
 def _only_reshapes(term: Term) -> bool:
-    return is_move(term) and term.form.family not in ("flip", "roll")
+    """A slice counts too: a forecast of one channel gets that channel's level back."""
+    return is_move(term) and not is_shift(term)
 
 
 def _is_level(term: Term) -> bool:

@@ -5,11 +5,7 @@ from typing import Any
 from shapetrace.analysis.ideas.axes import axis, sides, windows
 from shapetrace.analysis.ideas.finding import Finding, found, recognises, words
 from shapetrace.analysis.ideas.terms import Term
-from shapetrace.analysis.ideas.walks import (
-    is_activation,
-    onward,
-    unpadded,
-)
+from shapetrace.analysis.ideas.walks import is_activation, onward, unpadded
 
 
 def _method(term: Term) -> str | None:
@@ -37,14 +33,16 @@ def resampling(term: Term) -> Finding | None:
         return None
     source = unpadded(x) if x.form.family == "pad" else x
     old, new = ([each.shape[own.place] for own in changed] for each in (source, term))
-    if old == new:
+    grows = {after > before for before, after in zip(old, new) if after != before}
+    # Padding may turn a convolution round, and interpolation may shrink one axis and stretch another.
+    if len(grows) != 1 or (means != "interpolation" and grows != {"transpose" in term.bound.op.name}):
         return None
     result = onward(term, lambda user: user.op == term.op)
     if means == "convolution":
         result = onward(
             result, lambda user: (user.function == "norm" or is_activation(user)) and not user.holder
         )
-    kind = "downsampling" if new < old else "upsampling"
+    kind = "upsampling" if any(grows) else "downsampling"
     return found(
         kind, "resampling", source, result, means, means=words("resampling", means, kind), old=sides(old),
         new=sides(new), **_kernel(term),

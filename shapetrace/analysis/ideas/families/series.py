@@ -1,17 +1,21 @@
 """Smoothing a series, and taking its trend out."""
 
+from functools import partial
 from heapq import heappop, heappush
-from math import prod
+from math import isclose, nan, prod
 from typing import Any
 
 from shapetrace.analysis.ideas.axes import Axis, Window, along, axis, windows
 from shapetrace.analysis.ideas.families.patches import cuts
 from shapetrace.analysis.ideas.finding import Finding, found, recognises
+from shapetrace.analysis.ideas.idea import Idea
 from shapetrace.analysis.ideas.terms import Term
 from shapetrace.analysis.ideas.values import known_cells
 from shapetrace.analysis.ideas.walks import (
+    either_way,
     entrance,
     is_regrouping,
+    is_shift,
     onward,
     ungrouped,
     unpadded,
@@ -19,6 +23,7 @@ from shapetrace.analysis.ideas.walks import (
 
 _SPLITTING = ("moving_average", "decomposition")
 _MAX_BRANCH = 300  # terms
+_MAX_BLENDED = 20  # averages in one trend, and terms between it and each
 
 
 def _averaged(term: Term) -> list[Window]:
@@ -73,20 +78,37 @@ def _sum_to(weights: Any, totals: Any, steps: Axis) -> bool:
     return bool((weights >= 0).all() and (abs(weights.cumsum(place) - totals) <= 1e-4 * abs(totals)).all())
 
 
-def _averages_in(trend: Term) -> list[Term]:
-    """The moving averages that a term is, or is a blend of."""
-    averages, waiting = [], [trend]
-    for term in waiting:
-        if term.idea and term.idea.kind == "moving_average":
-            averages.append(term)
-        elif term.function in ("move", "join", "mean", "add", "divide", "product") and len(waiting) < 40:
-            blended = [arg for arg in term.data if ungrouped(arg).function != "softmax"]
-            if term.function == "product" and len(blended) == len(term.data):
-                return []
-            waiting += blended
-        else:
-            return []
-    return averages
+def _blend(term: Any, averages: list[Idea], depth: int = 0) -> float:
+    """The sum of the weights with which a term adds up moving averages, which go into `averages`.
+
+    It is NaN if the term holds anything else.
+    """
+    if not isinstance(term, Term) or depth > _MAX_BLENDED or len(averages) > _MAX_BLENDED:
+        return 0 if term == 0 else nan
+    if term.idea and term.idea.kind == "moving_average":
+        averages.append(term.idea)
+        return 1
+    weight = partial(_blend, averages=averages, depth=depth + 1)
+    match term:
+        case Term("move", (x,)) if not is_shift(term):
+            return weight(x)
+        case Term("mean", (x,)) if all(axis.origins()[0].term.function == "join" for axis in along(term)):
+            return weight(x)
+        case Term("join", parts):
+            weights = set(map(weight, parts))
+            return weights.pop() if len(weights) == 1 else nan
+        case Term("add", parts):
+            return sum(map(weight, parts))
+        case Term("divide", (x, int() | float() as count)) if count:
+            return weight(x) / count
+        case Term("multiply", (x, int() | float() as share)) | Term(
+            "multiply", (int() | float() as share, x)
+        ):
+            return weight(x) * share
+        case Term("product"):
+            blended = [x for x, shares in either_way(term) if ungrouped(shares).function == "softmax"]
+            return weight(blended[0]) if blended else nan
+    return nan
 
 
 @recognises("subtract")
@@ -95,8 +117,10 @@ def decomposition(term: Term) -> Finding | None:
     if len(term.data) != 2:
         return None
     x, trend = term.args
-    averages = [each.idea for each in _averages_in(trend) if each.idea]
-    if not averages or any(ungrouped(x.graph.of(idea.inputs[0])) is not ungrouped(x) for idea in averages):
+    averages: list[Idea] = []
+    if not isclose(_blend(trend, averages), 1, rel_tol=0.01):
+        return None
+    if any(ungrouped(x.graph.of(idea.inputs[0])) is not ungrouped(x) for idea in averages):
         return None
     parts, variant = {"trend": trend, "remainder": term}, "several" if len(averages) > 1 else ""
     return found(

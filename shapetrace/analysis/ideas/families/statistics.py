@@ -4,9 +4,9 @@ from typing import Any, Literal, NamedTuple
 
 from shapetrace.analysis.ideas.axes import Axis, along, axes_of, size, windows
 from shapetrace.analysis.ideas.terms import Term
-from shapetrace.analysis.ideas.walks import unmoved
+from shapetrace.analysis.ideas.walks import between, displaces, unmoved
 
-_LARGEST_EPS = 0.01
+_MAX_EPS = 0.01
 
 
 class Statistic(NamedTuple):
@@ -26,34 +26,36 @@ def mean_in(term: Any) -> Statistic | None:
     match term := unmoved(term):
         case Term("mean", (x,)) if not windows(term):
             return Statistic("mean", x, along(term))
-        case Term("divide", (Term("sum", (x,)) as total, count)) if _counts(count, along(total)):
+        case Term("divide", (Term("sum", (x,)) as total, count)) if _counts(count, x, along(total)):
             return Statistic("mean", x, along(total))
-        case Term("divide", (Term("product", data=[x]) as total, Term() as count)) if _counts(count, []):
-            return Statistic("mean", x, along(total, total.args.index(x)))
+        case Term("divide", (Term("product", data=[x]) as total, Term() as count)):
+            axes = along(total, total.args.index(x))
+            return Statistic("mean", x, axes) if _counts(count, x, axes) else None
     return None
 
 
-def _counts(count: Any, axes: list[Axis]) -> bool:
+def _counts(count: Any, x: Term, axes: list[Axis]) -> bool:
+    """Whether it is the number of terms in a sum of `x`. Squares may count one less, as in a variance."""
     match count:
         case Term("maximum", (Term("sum") as total, _)) | (Term("sum") as total):
-            return not total.is_data
-    return count in (size(axes), size(axes) - 1)
+            return not total.is_data and size(along(total)) == size(axes)
+    return count == size(axes) or (count == size(axes) - 1 and _root_of_square(x) is not None)
 
 
-def lines_up(term: Term) -> bool:
-    """Whether a statistic is broadcast against the very axes that it was taken for."""
+def lines_up(statistic: Statistic, term: Term) -> bool:
+    """Whether a term broadcasts a statistic against the very cells that it was taken for."""
     for own in axes_of(term):
         first, second = ({(each.term, each.place) for each in own.sources(arg)} for arg in (0, 1))
         if first and second and first != second:
             return False
-    return True
+    return not any(map(displaces, between(statistic.of, term)))
 
 
 def mean_taken_out(term: Term) -> Statistic | None:
     """The mean, if the term is a tensor less its own mean."""
     match term:
         case Term("subtract", (x, level)) if (mean := mean_in(level)) and mean.of is x and mean.axes:
-            return mean if lines_up(term) else None
+            return mean if lines_up(mean, term) else None
     return None
 
 
@@ -77,7 +79,7 @@ def _under_the_root(term: Any, exponent: float) -> tuple[Any, float]:
     match term:
         case Term("move", (x,)):
             return _under_the_root(x, exponent)
-        case Term("add" | "maximum", (x, float(eps))) | Term("add", (float(eps), x)) if eps <= _LARGEST_EPS:
+        case Term("add" | "maximum", (x, float(eps))) | Term("add", (float(eps), x)) if 0 <= eps <= _MAX_EPS:
             return _under_the_root(x, exponent)
         case Term("sqrt", (x,)):
             return _under_the_root(x, exponent / 2)
