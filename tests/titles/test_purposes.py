@@ -152,3 +152,17 @@ def test_a_sum_with_a_tensor_that_has_no_name():
         return x.cumsum(1) + offset
 
     assert titles(first_page(add, x=SERIES, offset=SERIES))[-1] == "add in offset"
+
+
+@pytest.mark.parametrize(
+    ("forward", "is_plain"),
+    [
+        (lambda x, y: (x + y).relu(), True),
+        (lambda x, y: x.relu() + y.sigmoid(), False),
+        (lambda x, y: torch.add(x, y, alpha=-1), False),
+        (lambda x, y: torch.div(x, y, rounding_mode="floor"), False),
+    ],
+)
+def test_only_plain_arithmetic_on_two_variables_is_titled_as_that(forward, is_plain):
+    [title] = titles(first_page(forward, x=SERIES, y=(SERIES[0] + 1, SERIES[1])))
+    assert (title in ("add x and y", "divide x by y")) == is_plain

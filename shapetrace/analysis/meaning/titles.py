@@ -270,16 +270,20 @@ def _draw(passage: Passage) -> Phrase | None:
     return phrase("title.sample", sources=sources) if is_drawn else None
 
 
+def _has_options(passage: Passage, node: FoldedStep) -> bool:
+    """Whether an operation is other than its sign says, as `add(x, y, alpha=-1)` is."""
+    given = op.bound.arguments if (op := passage.words.roles(node.step.item)) else {}
+    return given.get("alpha", 1) != 1 or bool(given.get("rounding_mode"))
+
+
 @_rule
 def _arithmetic(passage: Passage) -> Phrase | None:
     """Of one operation, or a plain sum, on tensors that have names."""
-    steps = zip(passage.working, passage.wordings)
-    kinds, sources = (
-        [kind for node, kind in steps if passage.words.family(node) != "activation"],
-        passage.sources,
-    )
-    if not _is_cell_by_cell(passage):
+    if not _is_cell_by_cell(passage) or any(_has_options(passage, node) for node in passage.working):
         return None
+    kinds, sources = list(passage.wordings), passage.sources
+    while kinds and passage.words.family(passage.working[len(kinds) - 1]) == "activation":
+        kinds.pop()  # one that follows only finishes it, but `x + relu(y)` is no sum of x and y
     reads = (node.step.item.reads if isinstance(node.step.item, Op) else () for node in passage.working)
     if sorted(kinds) == ["add", "multiply"] and all(
         any(passage.run.tensors[tensor].kind == "parameter" for tensor in tensors) for tensors in reads
