@@ -67,7 +67,10 @@ def axis_of(run: Run, tensor: int, axis: int) -> Code | Phrase:
 
 def bracketed(size: str) -> str:
     """Safe to use as a factor or a term."""
-    return f"({size})" if re.search(r"[-+]|//", re.sub(r"\(.*\)", "", size)) else size
+    outside, count = size, 1
+    while count:
+        outside, count = re.subn(r"\([^()]*\)", "", outside)
+    return f"({size})" if re.search(r"[-+%]|//", outside) else size
 
 
 def product_of(run: Run, tensor: int, axes: Sequence[int]) -> Code:

@@ -5,7 +5,7 @@ import ast
 from msgspec import Struct
 
 from shapetrace.records.schema import Call, Value
-from shapetrace.source import syntax
+from shapetrace.source import scopes, syntax
 
 
 class UntakenBranch(Struct, frozen=True):
@@ -57,7 +57,13 @@ def untaken_branches(call: Call, function: syntax.Function) -> list[UntakenBranc
     return sorted(branches, key=lambda branch: branch.lines.start)
 
 
+def _is_own(function: syntax.Function, node: ast.AST) -> bool:
+    inner = (outer for outer in scopes.ancestors(function, node) if outer is not function.tree)
+    return not any(isinstance(outer, syntax.Definition | ast.ClassDef) for outer in inner)
+
+
 def lines_not_run(call: Call, function: syntax.Function) -> set[int]:
+    """An inner function runs in calls of its own, so its lines are skipped only with its `def`."""
     executed = set(call.lines)
     skipped: set[int] = set()
     for node in function.parents:
@@ -67,6 +73,6 @@ def lines_not_run(call: Call, function: syntax.Function) -> set[int]:
             )
             is_text = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
             lines = range(node.lineno, (node.end_lineno or node.lineno) + 1)
-            if not (is_silent or is_text) and executed.isdisjoint(lines):
+            if not (is_silent or is_text) and executed.isdisjoint(lines) and _is_own(function, node):
                 skipped.update(lines)
     return skipped
