@@ -94,9 +94,9 @@ def op(
     return enter
 
 
-def ranked(prefixes: str, suffix: str = "") -> str:
+def ranked(prefix: str, suffix: str = "") -> str:
     """The names of an op's one-, two- and three-dimensional forms."""
-    return " ".join(f"{prefix}{rank}d{suffix}" for prefix in prefixes.split() for rank in "123")
+    return " ".join(f"{prefix}{rank}d{suffix}" for rank in "123")
 
 
 _OPERATORS = frozenset(

@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from collections import defaultdict
 
 import einops
 import numpy as np
@@ -11,12 +12,12 @@ import torch.nn.functional as F
 from op_spellings import bound
 
 import shapetrace
+from shapetrace.analysis.cells.in_symbols import in_symbols
 from shapetrace.ops import BoundOp, EntryFault, entries_named
 from shapetrace.ops.evaluation import evaluate, evaluate_result, recorded_values
 from shapetrace.ops.expressions import Along, External, Index, Read, equal, within
 from shapetrace.ops.formulas import Formula
 from shapetrace.ops.functions import definition
-from shapetrace.ops.printing import plain_text
 from shapetrace.ops.reads import cells_read
 from shapetrace.ops.rewriting import rewrite, substitute
 from shapetrace.ops.roles import AxisRole, axis_roles
@@ -79,18 +80,19 @@ def test_arithmetic_on_indices_is_simplified_to_something_equal():
 @pytest.mark.parametrize(
     "function, text",
     [
-        (lambda x: x.view(2, 3, 2, 2), "y[i0, i1, i2, i3] = input[i0, i1, 2*i2 + i3]"),
-        (lambda x: x.view(6, 4), "y[i0, i1] = input[i0 // 3, i0 % 3, i1]"),
-        (lambda x: x.flatten().view(2, 3, 4), "y[i0, i1, i2] = input[i0, i1, i2]"),
-        (lambda x: x.view(2, 3, 2, 2).flatten(2), "y[i0, i1, i2] = input[i0, i1, i2]"),
-        (lambda x: x.flatten().view(6, 4).view(2, 3, 4), "y[i0, i1, i2] = input[i0, i1, i2]"),
-        (lambda x: x.transpose(1, 2)[:, 1:].sum(2), "y[i0, i1] = sum(k0: input[i0, k0, i1 + 1])"),
-        (lambda x: torch.cat([x, -x], 1)[:, 3:], "y[i0, i1, i2] = negative(input[i0, i1, i2])"),
-        (lambda x: x.mT.softmax(-1).mT, "y[i0, i1, i2] = softmax(k0: input[i0, k0, i2])[i1]"),
+        (lambda x: x.view(2, 3, 2, 2), "y[…, i, j] = x[…, 2i + j]"),
+        (lambda x: x.view(6, 4), "y[i, j] = x[⌊i / 3⌋, i mod 3, j]"),
+        (lambda x: x.flatten().view(2, 3, 4), "y = x"),
+        (lambda x: x.view(2, 3, 2, 2).flatten(2), "y = x"),
+        (lambda x: x.flatten().view(6, 4).view(2, 3, 4), "y = x"),
+        (lambda x: x.transpose(1, 2)[:, 1:].sum(2), "y[i, j] = Σₖ x[i, k, j + 1]"),
+        (lambda x: torch.cat([x, -x], 1)[:, 3:], "y = −x"),
+        (lambda x: x.mT.softmax(-1).mT, "y[…, i, j] = softmax([x[…, k, j] for k])[i]"),
     ],
 )  # fmt: skip
 def test_moves_fold_into_plain_indices(function, text):
-    assert plain_text(folded(function, X)[0]) == text
+    formula, _ = folded(function, X)
+    assert in_symbols(formula.position, formula.value, defaultdict(lambda: "x")) == (text,)
 
 
 STEPS = [
