@@ -25,8 +25,8 @@ class Token(Struct, frozen=True, gc=False):
     nesting: int = 0  # 1 opens a bracket, and -1 closes one
 
 
-class Formula(Struct, frozen=True, gc=False):
-    """A row of tokens, with what its neighbours must know to bracket it."""
+class Typeset(Struct, frozen=True, gc=False):
+    """A formula or a part of one, as a row of tokens, with what its neighbours must know to bracket it."""
 
     tokens: list[Token]
     precedence: int = ATOM
@@ -46,36 +46,36 @@ class Formula(Struct, frozen=True, gc=False):
     def width(self) -> float:
         return sum([token.width for token in self.tokens])
 
-    def at_least(self, precedence: int) -> "Formula":
+    def at_least(self, precedence: int) -> "Typeset":
         return self if self.precedence >= precedence else bracketed(self)
 
 
-def atom(latex: str, mathml: str, width: float = 1, precedence: int = ATOM, height: int = 0) -> Formula:
-    return Formula([Token(latex, mathml, width)], precedence, height)
+def atom(latex: str, mathml: str, width: float = 1, precedence: int = ATOM, height: int = 0) -> Typeset:
+    return Typeset([Token(latex, mathml, width)], precedence, height)
 
 
-def sign(latex: str, character: str, breaks: int | None = None) -> Formula:
+def sign(latex: str, character: str, breaks: int | None = None) -> Typeset:
     """An operator or a relation between two terms."""
     form = "" if breaks is None else ' form="infix"'  # it keeps its spacing at the start of a line
-    return Formula([Token(f" {latex} ", f"<mo{form}>{escape(character)}</mo>", 2.5, breaks)])
+    return Typeset([Token(f" {latex} ", f"<mo{form}>{escape(character)}</mo>", 2.5, breaks)])
 
 
-def row(parts: Iterable[Formula], precedence: int = ATOM) -> Formula:
+def row(parts: Iterable[Typeset], precedence: int = ATOM) -> Typeset:
     tokens: list[Token] = []
     height = 0
     for part in parts:
         tokens += part.tokens
         height = max(height, part.height)
-    return Formula(tokens, precedence, height)
+    return Typeset(tokens, precedence, height)
 
 
-def joined(parts: Sequence[Formula], between: Formula, precedence: int = CHOICE) -> Formula:
+def joined(parts: Sequence[Typeset], between: Typeset, precedence: int = CHOICE) -> Typeset:
     if len(parts) == 1:
         return parts[0]
     return row([each for part in parts for each in (between, part)][1:], precedence)
 
 
-def unbroken(formula: Formula) -> Formula:
+def unbroken(formula: Typeset) -> Typeset:
     return atom(formula.latex, formula.mathml, formula.width, formula.precedence, formula.height)
 
 
@@ -88,7 +88,7 @@ _BRACKETS = {
 }
 
 
-def bracketed(inner: Formula, pair: str = "()") -> Formula:
+def bracketed(inner: Typeset, pair: str = "()") -> Typeset:
     """With brackets of a fixed size, since `\\left` and `\\right` cannot span lines."""
     size = _BRACKET_SIZES[inner.height]
     tall = f' class="height-{inner.height}"' if size else ""
@@ -101,17 +101,17 @@ def bracketed(inner: Formula, pair: str = "()") -> Formula:
         )
         for side, latex, character, nesting in zip("lr", _BRACKETS[pair], pair, (1, -1))
     )
-    return Formula([opening, *inner.tokens, closing], ATOM, inner.height)
+    return Typeset([opening, *inner.tokens, closing], ATOM, inner.height)
 
 
-def _spaced(formula: Formula) -> str:
+def _spaced(formula: Typeset) -> str:
     """As tall as a line of text. Without a math font, Firefox sets parts as close as their ink allows."""
     return f'<mrow><mspace height="0.85em" depth="0.3em"></mspace>{formula.mathml}</mrow>'
 
 
 def scripted(
-    base: Formula, below: Formula | None = None, above: Formula | None = None, is_stacked: bool = False
-) -> Formula:
+    base: Typeset, below: Typeset | None = None, above: Typeset | None = None, is_stacked: bool = False
+) -> Typeset:
     """Scripts go on the last token, so that a long bracket can still be split. A Σ has them stacked."""
     scripts = {mark: script for mark, script in (("_", below), ("^", above)) if script}
     if not scripts:
@@ -126,10 +126,10 @@ def scripted(
         max(last.width, widest) if is_stacked else last.width + widest,
         nesting=last.nesting,
     )
-    return Formula([*before, token], POWER, max(base.height, int(is_stacked)))
+    return Typeset([*before, token], POWER, max(base.height, int(is_stacked)))
 
 
-def fraction(above: Formula, below: Formula) -> Formula:
+def fraction(above: Typeset, below: Typeset) -> Typeset:
     return atom(
         rf"\frac{{{above.latex}}}{{{below.latex}}}",
         f"<mfrac>{_spaced(above)}{_spaced(below)}</mfrac>",
@@ -139,12 +139,12 @@ def fraction(above: Formula, below: Formula) -> Formula:
     )
 
 
-def root(inner: Formula) -> Formula:
+def root(inner: Typeset) -> Typeset:
     mathml = f'<mrow class="root">{inner.mathml}</mrow>'
     return atom(rf"\sqrt{{{inner.latex}}}", mathml, inner.width + 2, POWER, inner.height)
 
 
-def cases(rows: Sequence[tuple[Formula, Formula]]) -> Formula:
+def cases(rows: Sequence[tuple[Typeset, Typeset]]) -> Typeset:
     """Each row is a value and its condition."""
     latex = r" \\ ".join([f"{value.latex} & {condition.latex}" for value, condition in rows])
     table = "".join([f"<mtr><mtd>{value.mathml}</mtd><mtd>{when.mathml}</mtd></mtr>" for value, when in rows])
@@ -157,7 +157,7 @@ def cases(rows: Sequence[tuple[Formula, Formula]]) -> Formula:
     )
 
 
-def stacked(above: Formula, below: Formula) -> Formula:
+def stacked(above: Typeset, below: Typeset) -> Typeset:
     """Two lines under a Σ."""
     rows = "".join([f"<mtr><mtd>{line.mathml}</mtd></mtr>" for line in (above, below)])
     latex = rf"\substack{{{above.latex} \\ {below.latex}}}"

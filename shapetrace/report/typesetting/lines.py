@@ -2,7 +2,7 @@
 
 import re
 
-from shapetrace.report.typesetting.layout import ATOM, SUM, Formula, Token
+from shapetrace.report.typesetting.layout import ATOM, SUM, Token, Typeset
 
 _LINE_WIDTH = 76  # what a note's column holds
 _INDENT = 4
@@ -25,21 +25,21 @@ def _first_line(tokens: list[Token], room: float, depth: int) -> int:
     return len(tokens)
 
 
-def _rows(left: Formula, right: Formula) -> list[tuple[str, str]]:
+def _rows(left: Typeset, right: Typeset) -> list[tuple[str, str]]:
     """What stands before and after the point of alignment, for each line of one statement."""
     is_beside = left.width < _LINE_WIDTH / 3
     room = _LINE_WIDTH - left.width * is_beside
     tokens, depth, lines = right.tokens if is_beside else left.tokens + right.tokens, 0, list[str]()
     while tokens:
         count = _first_line(tokens, room - _INDENT * bool(lines), depth)
-        lines.append(Formula(tokens[:count]).latex.strip().removesuffix(r"\quad"))
+        lines.append(Typeset(tokens[:count]).latex.strip().removesuffix(r"\quad"))
         depth += sum([token.nesting for token in tokens[:count]])
         tokens = tokens[count:]
     # An empty group before a sign keeps it an operator between two terms.
     return [(f"{left.latex} " * is_beside, lines[0]), *(("", rf"\quad {{}} {line}") for line in lines[1:])]
 
 
-def to_latex(statements: list[tuple[Formula, Formula]]) -> str:
+def to_latex(statements: list[tuple[Typeset, Typeset]]) -> str:
     """One line of text. Several statements, or a long one, become an `aligned` block."""
     rows = [each for left, right in statements for each in _rows(left, right)]
     if len(rows) == 1:
@@ -63,7 +63,7 @@ def _math(tokens: list[Token]) -> str:
     return f"<math>{''.join([token.mathml for token in tokens])}</math>"
 
 
-def to_mathml(left: Formula, right: Formula) -> tuple[str, float]:
+def to_mathml(left: Typeset, right: Typeset) -> tuple[str, float]:
     """MathML does not wrap, so there is an element for each piece. Also gives the width of the widest.
 
     The factors of a term share a span, which wraps only if it is longer than a line.
@@ -72,7 +72,7 @@ def to_mathml(left: Formula, right: Formula) -> tuple[str, float]:
         return _math(left.tokens + right.tokens), width
     terms = [_split(term, ATOM) for side in (left, right) for term in _split(side.tokens, SUM)]
     spans = [f"<span>{'<wbr>'.join(map(_math, pieces))}</span>" for pieces in terms]
-    return "".join(spans), max([Formula(piece).width for pieces in terms for piece in pieces])
+    return "".join(spans), max([Typeset(piece).width for pieces in terms for piece in pieces])
 
 
 def _with_grouped_underscores(found: re.Match[str]) -> str:

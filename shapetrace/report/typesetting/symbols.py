@@ -10,7 +10,7 @@ from shapetrace.report.typesetting.layout import (
     PRODUCT,
     SIGNED,
     SUM,
-    Formula,
+    Typeset,
     atom,
     fraction,
     root,
@@ -50,7 +50,7 @@ def _in_latex(found: re.Match[str]) -> str:
 
 
 @lru_cache(maxsize=4096)
-def word(text: str) -> Formula:
+def word(text: str) -> Typeset:
     """Upright, as it is spelled."""
     text = printable(unicodedata.normalize("NFC", text))
     text = _COMBINING_MARKS.sub(lambda mark: ascii(mark[0])[1:-1], text)  # KaTeX refuses most
@@ -62,19 +62,19 @@ def word(text: str) -> Formula:
 
 
 @lru_cache(maxsize=4096)
-def name(text: str) -> Formula:
+def name(text: str) -> Typeset:
     """One letter is in italics, and so is a Greek one that is spelled out."""
     if (greek := _GREEK_NAMES.get(text, text)) in _GREEK:
         return _letter(f"\\{greek}", _GREEK[greek])
     return _letter(text, text) if re.fullmatch("[A-Za-z]", text) else word(text)
 
 
-def _letter(latex: str, character: str) -> Formula:
+def _letter(latex: str, character: str) -> Typeset:
     """The style sheet slants it. MathML's own italics are other characters, which only math fonts have."""
     return atom(latex, f'<mi mathvariant="normal" class="letter">{character}</mi>')
 
 
-def _digits(text: str) -> Formula:
+def _digits(text: str) -> Typeset:
     return atom(text, f"<mn>{text}</mn>", len(text))
 
 
@@ -87,7 +87,7 @@ _CONSTANTS = {
 }
 
 
-def number(value: complex) -> Formula:
+def number(value: complex) -> Typeset:
     """A constant that was typed keeps its digits, and one that was computed is given to four."""
     if isinstance(value, complex):
         return _complex(value)
@@ -108,7 +108,7 @@ def number(value: complex) -> Formula:
     return power if mantissa == "1" else row([_digits(mantissa), sign(r"\times", "×"), power], PRODUCT)
 
 
-def _complex(value: complex) -> Formula:
+def _complex(value: complex) -> Typeset:
     size = abs(value.imag)
     imaginary = word("i") if size == 1 else row([number(size), THIN_SPACE, word("i")], PRODUCT)
     if value.real:

@@ -32,8 +32,8 @@ from shapetrace.report.typesetting.layout import (
     PRODUCT,
     SIGNED,
     SUM,
-    Formula,
     Token,
+    Typeset,
     atom,
     bracketed,
     joined,
@@ -80,26 +80,26 @@ _COMMA = atom(", ", "<mo>,</mo>")
 _COLON = atom(" : ", '<mo lspace="0" rspace="0">:</mo>', 0.6)
 _DOTS = atom(r"\ldots", '<mi mathvariant="normal">…</mi>', 2)
 _INDICATOR = atom(r"\mathbf{1}", '<mn class="indicator">1</mn>')
-_BREAK = Formula([Token("", "", 0, CHOICE)])
+_BREAK = Typeset([Token("", "", 0, CHOICE)])
 _COMMA_OR_BREAK = row([_COMMA, _BREAK])
 _BEFORE_GIVEN = row([atom(r",\quad ", '<mo rspace="1em">,</mo>', 3), _BREAK])
 
 
 class Typesetter:
-    """Turns notation into a `Formula`. A report has one, since `otherwise` is a word of its language."""
+    """Turns notation into a `Typeset`. A report has one, since `otherwise` is a word of its language."""
 
     def __init__(self, otherwise: str, is_compact: bool = False) -> None:
         self._otherwise = word(otherwise)
         # Indices and scripts stay on one level, with a slash for a fraction.
         self._compact = self if is_compact else Typesetter(otherwise, True)
 
-    def sides(self, statement: Statement) -> tuple[Formula, Formula]:
+    def sides(self, statement: Statement) -> tuple[Typeset, Typeset]:
         """The left side, and all that follows it."""
         right = self.set(statement.right).at_least(MODULO)
         after = joined([right, *map(self._compact.set, statement.given)], _BEFORE_GIVEN)
         return self.set(statement.left), row([_RELATIONS[statement.relation], after])
 
-    def set(self, term: Term) -> Formula:
+    def set(self, term: Term) -> Typeset:
         match term:
             case Name(text, 0):
                 return name(text)
@@ -119,7 +119,7 @@ class Typesetter:
                 return self._big_operator(term)
             case Slice(start, stop, step):
                 ends = [start, stop] if step is None else [start, stop, step]
-                return joined([Formula([]) if end is None else self.set(end) for end in ends], _COLON)
+                return joined([Typeset([]) if end is None else self.set(end) for end in ends], _COLON)
             case Range(index, first, last):
                 values = joined([self.set(first), _DOTS, self.set(last)], _COMMA)
                 return row([self.set(index), _RELATIONS["="], values], CHOICE)
@@ -136,13 +136,13 @@ class Typesetter:
         assert not isinstance(term, Notation)
         return number(term)
 
-    def _list(self, terms: Sequence[Term], between: Formula = _COMMA_OR_BREAK) -> Formula:
+    def _list(self, terms: Sequence[Term], between: Typeset = _COMMA_OR_BREAK) -> Typeset:
         return joined([self.set(term) for term in terms], between)
 
-    def _script(self, terms: Sequence[Term]) -> Formula | None:
+    def _script(self, terms: Sequence[Term]) -> Typeset | None:
         return self._compact._list(terms, _COMMA) if terms else None
 
-    def _cell(self, tensor: Term, indices: Sequence[Term]) -> Formula:
+    def _cell(self, tensor: Term, indices: Sequence[Term]) -> Typeset:
         head = self.set(tensor)
         if not indices:
             return head
@@ -153,7 +153,7 @@ class Typesetter:
             return row([head, bracketed(self._compact._list(indices), "[]")])
         return row([head, unbroken(position)])
 
-    def _labelled(self, base: Formula, below: Sequence[Term], above: Sequence[Term]) -> Formula:
+    def _labelled(self, base: Typeset, below: Sequence[Term], above: Sequence[Term]) -> Typeset:
         """A label above that could be read as a power is bracketed."""
         if not (below or above):
             return base
@@ -164,10 +164,10 @@ class Typesetter:
             label = bracketed(label)
         return scripted(base, self._script(below), label)
 
-    def _applied(self, function: Formula, args: Sequence[Term]) -> Formula:
+    def _applied(self, function: Typeset, args: Sequence[Term]) -> Typeset:
         return row([function, bracketed(self._list(args))])
 
-    def _big_operator(self, term: BigOperator) -> Formula:
+    def _big_operator(self, term: BigOperator) -> Typeset:
         below, above = list(term.over), []
         if term.function in _BIG_SIGNS and len(below) == 1 and isinstance(only := below[0], Range):
             below, above = [Operation("equal", (only.index, only.first))], [only.last]
@@ -180,7 +180,7 @@ class Typesetter:
         big = scripted(_BIG_SIGNS[term.function], limits, self._script(above), is_stacked=True)
         return row([big, THIN_SPACE, self.set(term.body).at_least(OPEN_ENDED)], OPEN_ENDED)
 
-    def _operation(self, function: str, args: tuple[Term, ...]) -> Formula:
+    def _operation(self, function: str, args: tuple[Term, ...]) -> Typeset:
         match function, args:
             case "add", [first, *others]:
                 return self._sum(first, [(True, term) for term in others])
@@ -222,14 +222,14 @@ class Typesetter:
             return joined([self.set(arg).at_least(least) for arg in args], between, precedence)
         return self._applied(_function(function), args)
 
-    def _as_number(self, term: Term) -> Formula:
+    def _as_number(self, term: Term) -> Typeset:
         """In arithmetic, a condition is 1 where it holds and 0 elsewhere."""
         formula = self.set(term)
         return (
             row([_INDICATOR, bracketed(formula, "[]")]) if OR <= formula.precedence <= COMPARISON else formula
         )
 
-    def _sum(self, first: Term, others: Sequence[tuple[bool, Term]]) -> Formula:
+    def _sum(self, first: Term, others: Sequence[tuple[bool, Term]]) -> Typeset:
         """Each of the others comes with whether it is added."""
         parts = [self._as_number(first).at_least(SIGNED)]
         for is_added, term in others:
@@ -241,7 +241,7 @@ class Typesetter:
             ]
         return row(parts, min(SUM, parts[0].precedence))
 
-    def _product(self, factors: Sequence[Term]) -> Formula:
+    def _product(self, factors: Sequence[Term]) -> Typeset:
         if (size := _without_minus(Operation("multiply", tuple(factors)))) is not None:
             return self._operation("negative", (size,))
         parts = [self._as_number(factor).at_least(PRODUCT) for factor in factors[:-1]]
@@ -254,7 +254,7 @@ class Typesetter:
                 return joined(parts, THIN_SPACE, precedence)
         return joined(parts, _TIMES, precedence)
 
-    def _quotient(self, above: Term, below: Term) -> Formula:
+    def _quotient(self, above: Term, below: Term) -> Typeset:
         top, bottom = self.set(above), self.set(below)
         is_small = max(top.width, bottom.width) <= _WIDEST_UNBROKEN and max(top.height, bottom.height) < 2
         if is_small and self._compact is not self:
@@ -263,7 +263,7 @@ class Typesetter:
         return row([top.at_least(PRODUCT), _SLASH, bottom.at_least(POWER)], OPEN_ENDED)
 
 
-def _function(function: str) -> Formula:
+def _function(function: str) -> Typeset:
     return word(_FUNCTION_NAMES.get(function, function))
 
 
