@@ -8,7 +8,7 @@ from test_contents import texts, traced
 from torch import nn
 
 import shapetrace
-from shapetrace.report.diagrams.figure.parts import all_frames
+from shapetrace.report.diagrams.diagram import all_frames
 from shapetrace.report.views.report import Report
 
 SERIES = torch.ones(2, 4, 16)

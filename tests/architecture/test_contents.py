@@ -6,7 +6,7 @@ from toys import toy
 
 import shapetrace
 from shapetrace.analysis.architecture.opening import default_state
-from shapetrace.report.diagrams.figure.parts import all_frames
+from shapetrace.report.diagrams.diagram import all_frames
 from shapetrace.report.views.report import Report
 
 

@@ -10,10 +10,9 @@ from torch import nn
 from toys import toy
 
 import shapetrace
-from shapetrace.report.diagrams.diagram import KINDS
+from shapetrace.report.diagrams.diagram import KINDS, all_frames
 from shapetrace.report.diagrams.dot import run_graphviz, to_dot
 from shapetrace.report.diagrams.figure.geometry import Geometry
-from shapetrace.report.diagrams.figure.parts import all_frames
 from shapetrace.report.diagrams.figure.xdot import pinned_dot
 from shapetrace.report.diagrams.mermaid import to_mermaid
 from shapetrace.report.diagrams.png import to_png

@@ -4,7 +4,7 @@ from notes_support import awkward_trace, broken_trace
 from tools import npm_package
 from toys import toy
 
-from shapetrace.report.diagrams.diagram import Arrow, Box, Diagram, Frame, TextLine
+from shapetrace.report.diagrams.diagram import Arrow, Box, Diagram, Frame, TextLine, all_frames
 from shapetrace.report.diagrams.mermaid import to_mermaid
 from shapetrace.report.views.report import Report
 from shapetrace.targets import prepare
@@ -30,15 +30,11 @@ def plain(labels):
     return sorted(" ".join(label.split()) for label in labels if label.strip())
 
 
-def frame_labels(frames):
-    return [label for frame in frames for label in (frame.label, *frame_labels(frame.frames))]
-
-
 def labels_of(diagram):
     diagram = diagram.plain()
     boxes = [" ".join([box.badge, *(line.text for line in box.lines + box.aside)]) for box in diagram.boxes]
     arrows = [" ".join(line.text for line in arrow.lines) for arrow in diagram.arrows]
-    return plain(boxes + arrows + frame_labels(diagram.frames))
+    return plain(boxes + arrows + [frame.label for frame in all_frames(diagram.frames)])
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,9 @@ machine, and Chinese labels fit their boxes whether or not a Chinese font is ins
 
 import re
 import unicodedata
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, Self, TypeVar
 
 from msgspec import Struct
 
@@ -107,7 +108,10 @@ class Frame(Struct):
     id: str
     label: str
     boxes: list[str]
-    frames: "list[Frame]"
+    frames: list[Self]
+
+
+_AnyFrame = TypeVar("_AnyFrame", bound=Frame)
 
 
 class Diagram(Struct):
@@ -126,6 +130,13 @@ class Diagram(Struct):
     def plain(self) -> "Diagram":
         """In the terms that DOT and Mermaid have."""
         return self
+
+
+def all_frames(frames: Iterable[_AnyFrame]) -> Iterator[_AnyFrame]:
+    """Each before those inside it."""
+    for frame in frames:
+        yield frame
+        yield from all_frames(frame.frames)
 
 
 def is_wide(character: str) -> bool:

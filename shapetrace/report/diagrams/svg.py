@@ -4,7 +4,7 @@ Colours are attributes, so that a file needs no style sheet; classes let the HTM
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from html import escape
 
 from shapetrace.report.diagrams import diagram as d
@@ -20,12 +20,6 @@ _PAINTS = {
 }
 _LEGEND_ROW = 20
 _LEGEND_WIDTH = 480  # a narrow diagram grows this far, so that its legend takes few rows
-
-
-def _frames(frames: list[Frame]) -> Iterator[Frame]:
-    for frame in frames:
-        yield frame
-        yield from _frames(frame.frames)
 
 
 def _area(left: float, top: float, width: float, height: float) -> str:
@@ -125,7 +119,7 @@ def to_svg(diagram: Diagram, known: Positions | None = None) -> str:
     if isinstance(diagram, FigureDiagram):
         return figure_svg(diagram)
     layout = lay_out(diagram, known)
-    parts = [_frame(frame, layout.frames[frame.id]) for frame in _frames(diagram.frames)]
+    parts = [_frame(frame, layout.frames[frame.id]) for frame in d.all_frames(diagram.frames)]
     parts += map(_arrow, diagram.arrows, layout.routes)
     layers = [lines for lines, _ in parts] + [label for _, label in parts]
     layers += [_box(box, layout.centres[box.id]) for box in diagram.boxes]

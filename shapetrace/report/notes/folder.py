@@ -22,9 +22,8 @@ from shapetrace.report.wording import Wording
 
 _BESIDE = re.compile(r"\.new(-\d+)?(?=\.md$)")
 _UNDECODED_BYTE = re.compile("[\\udc80-\\udcff]")
-_HEADING = re.compile(
-    r"#+ (?:\d+\.[1-9]\d*(?= )|[^\r\n]*)"
-)  # a group's title may give sizes, so only its number
+# Of a group's heading only the number is taken, since its title may give sizes.
+_HEADING = re.compile(r"#+ (?:\d+\.[1-9]\d*(?= )|[^\r\n]*)")
 _NO_HEADING = "<!-- -->"  # keeps the block, and so the place of the words below it
 _MAX_LISTED = 6
 
@@ -117,10 +116,8 @@ class _NotesUpdate:
         if key in self.by_key:
             return self.by_key[key], ""
         function = key.partition("@")[0]
-        return self.merged.get(key) or (
-            self.by_key.get(function) or self.merged.get(function, (None,))[0],
-            "",
-        )
+        note = self.by_key.get(function) or self.merged.get(function, (None,))[0]
+        return self.merged.get(key) or (note, "")
 
     def link_merged_pages(self) -> None:
         """Words on a page that merged stay in their file, and the page that it joined leads to them."""

@@ -24,18 +24,9 @@ _OVERVIEW_BLOCKS = (
     "journey", "settings", "axes",
 )  # fmt: skip
 _BEFORE_GROUPS = (
-    "title",
-    "equations",
-    "plots",
-    "position",
-    "io",
-    "mixing",
-    "sequence",
-    "backward",
-    "groups",
-    "source",
+    "title", "equations", "plots", "position", "io", "mixing", "sequence", "backward", "groups", "source",
     "paper",
-)
+)  # fmt: skip
 _AFTER_GROUPS = ("children", "links")
 
 

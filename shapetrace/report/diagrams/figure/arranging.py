@@ -7,7 +7,7 @@ go to the nearest free room, and a stack that only feeds the middle of another s
 from collections import Counter, defaultdict
 from itertools import pairwise
 
-from shapetrace.report.diagrams.diagram import Frame
+from shapetrace.report.diagrams.diagram import all_frames
 from shapetrace.report.diagrams.figure import parts
 from shapetrace.report.diagrams.figure.grid import GAP, GUTTER, Block, Node, Outline, Patch, Wire
 from shapetrace.report.diagrams.figure.packing import Packer
@@ -49,18 +49,13 @@ class Arrangement:
         for wire in sorted(self._forwards, key=lambda wire: -self._order[wire.source]):
             through = weight_of(wire.source) + self._onward[wire.target]
             self._onward[wire.source] = max(self._onward[wire.source], through)
-        framed = {box for frame in diagram.frames for box in self._boxes_in(frame)}
-        top = self._contents(
-            Frame("", "", [box for box in self.nodes if box not in framed], list(diagram.frames))
-        )
+        framed = {box for frame in all_frames(diagram.frames) for box in frame.boxes}
+        top = self._contents([box for box in self.nodes if box not in framed], diagram.frames)
         self.patches = self._in_columns(top).patches
 
-    def _boxes_in(self, frame: Frame) -> list[str]:
-        return frame.boxes + [box for inner in frame.frames for box in self._boxes_in(inner)]
-
-    def _contents(self, frame: Frame) -> list[Block]:
-        blocks = [Block([self.nodes[box]], [self.nodes[box]]) for box in frame.boxes]
-        blocks += [self._framed(inner) for inner in frame.frames if isinstance(inner, FigureFrame)]
+    def _contents(self, boxes: list[str], frames: list[FigureFrame]) -> list[Block]:
+        blocks = [Block([self.nodes[box]], [self.nodes[box]]) for box in boxes]
+        blocks += map(self._framed, frames)
         return sorted(blocks, key=lambda block: min(map(self._order.__getitem__, block.nodes)))
 
     def _fork_inside(self, nodes: set[Node]) -> None:
@@ -84,7 +79,7 @@ class Arrangement:
                     wire.fork = None if wire is trunk else trunk.target
 
     def _framed(self, frame: FigureFrame) -> Block:
-        contents = self._contents(frame)
+        contents = self._contents(frame.boxes, frame.frames)
         self._fork_inside({node for block in contents for node in block.nodes})
         block = self._placed(contents)
         start, end = _extent(block.patches)

@@ -10,7 +10,8 @@ from functools import cache
 from shapetrace.analysis.architecture.components import Component, naming_call
 from shapetrace.analysis.architecture.figure import Figure
 from shapetrace.analysis.architecture.opening import toggled
-from shapetrace.report.diagrams.figure.parts import FigureBox, FigureDiagram, FigureFrame, Toggle, all_frames
+from shapetrace.report.diagrams.diagram import all_frames
+from shapetrace.report.diagrams.figure.parts import FigureBox, FigureDiagram, FigureFrame, Toggle
 from shapetrace.report.views.addresses import address_of, page_address
 from shapetrace.report.views.analysed_run import AnalysedRun
 from shapetrace.report.views.labels import printable

@@ -1,6 +1,5 @@
 """What the figure has beyond any other diagram, and the size of each part, for its layout and printers."""
 
-from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -104,8 +103,7 @@ def _plain_key(id: str, kind: str, words: str) -> Box:
     return Box(id, "end", [TextLine(f"{sign}  {words}", "note")])
 
 
-def _plain_frame(frame: Frame) -> Frame:
-    assert isinstance(frame, FigureFrame)
+def _plain_frame(frame: FigureFrame) -> Frame:
     label = " ".join(filter(None, (frame.label, frame.badge, frame.note)))
     return Frame(frame.id, label, frame.boxes, [_plain_frame(inner) for inner in frame.frames])
 
@@ -156,11 +154,3 @@ def heading_width(frame: FigureFrame) -> float:
 def remark_width(frame: FigureFrame) -> float:
     """Of its note and number of repeats, at the top right."""
     return text_width(frame.note, NOTE_SIZE) + badge_width(frame.badge)
-
-
-def all_frames(frames: Iterable[Frame]) -> Iterator[FigureFrame]:
-    """Each before those inside it."""
-    for frame in frames:
-        assert isinstance(frame, FigureFrame)
-        yield frame
-        yield from all_frames(frame.frames)

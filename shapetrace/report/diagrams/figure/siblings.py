@@ -91,10 +91,7 @@ class Siblings:
                     default=(2 * bool(self._outer_sources[block]), []),
                 )
                 weight += len(self.between) * (block in fed_from_beside)
-                best[block] = (
-                    weight + sum(map(weight_of, block.nodes)),
-                    [*path, block],
-                )
+                best[block] = weight + sum(map(weight_of, block.nodes)), [*path, block]
             paths.append(best[max(best, key=lambda last: best[last][0] + onward.get(last, 0))][1])
             left = [block for block in left if block not in paths[-1]]
         return paths

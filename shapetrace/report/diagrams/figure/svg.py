@@ -171,7 +171,7 @@ def _key(kind: str, words: str, area: Area) -> str:
 
 def figure_svg(diagram: FigureDiagram) -> str:
     geometry = Geometry(diagram)
-    layers = [_frame(frame, geometry.frames[frame.id]) for frame in parts.all_frames(diagram.frames)]
+    layers = [_frame(frame, geometry.frames[frame.id]) for frame in d.all_frames(diagram.frames)]
     tips = Counter(route[-1] for route in geometry.routes)
     for place, (arrow, route) in enumerate(zip(diagram.arrows, geometry.routes)):
         layers.append(_arrow(arrow, route, geometry.labels.get(place), tips[route[-1]] == 1))

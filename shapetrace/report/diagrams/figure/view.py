@@ -62,6 +62,10 @@ def _names_in(axes: tuple[str | None, ...]) -> str:
     return " ".join(dict.fromkeys(re.findall(r"[^\W\d]\w*", " ".join(filter(None, axes)))))
 
 
+def _id_of(component: Component) -> str:
+    return f"n{component.number}"
+
+
 class FigureView:
     """The figure of a report's model, or of its `--focus`. A report makes one."""
 
@@ -86,9 +90,6 @@ class FigureView:
     def views(self) -> list[FigureDiagram]:
         """For the HTML report: the figure, and then what its buttons turn it into."""
         return interactive_views(self.analysed, self.figure, self.diagram_of)
-
-    def id_of(self, component: Component) -> str:
-        return f"n{component.number}"
 
     def _words(self, words: object) -> str:
         if isinstance(words, tuple):
@@ -122,7 +123,7 @@ class FigureView:
         if with_notes and caption.role != "join":
             lines += self._note_lines(component, max(map(line_width, lines)))
         return FigureBox(
-            self.id_of(component),
+            _id_of(component),
             caption.role,
             lines,
             self._badge(component),
@@ -142,7 +143,7 @@ class FigureView:
         lines = [TextLine(shortened(printable(name), 20), "note")] if name else []
         axes = self.run.tensors[link.tensor].axes if link.tensor is not None else ()
         style: ArrowStyle = "python" if link.tensor is None else "values"
-        return FigureArrow(self.id_of(source), self.id_of(target), lines, style, axes=_names_in(axes))
+        return FigureArrow(_id_of(source), _id_of(target), lines, style, axes=_names_in(axes))
 
     def diagram(self, name: str = NAME, mark: Mark | None = None) -> FigureDiagram:
         """For files, notes and comparisons: it has no links and no buttons."""
@@ -161,14 +162,12 @@ class FigureView:
         import networkx as nx
 
         figure, architecture = self.figure, self.architecture
-        frames = {
-            self.id_of(f): {"title": self.title_of(f), "repeat": len(f.occurrences)} for f in figure.frames
-        }
+        frames = {_id_of(f): {"title": self.title_of(f), "repeat": len(f.occurrences)} for f in figure.frames}
         graph: nx.DiGraph[str] = nx.DiGraph(frames=frames)
         for box in figure.boxes:
             caption = architecture.captions.of(box)
             graph.add_node(
-                self.id_of(box),
+                _id_of(box),
                 title=self.title_of(box),
                 details=[self._words(detail) for detail in caption.details],
                 role=box.form if box.is_end else caption.role,
@@ -176,10 +175,10 @@ class FigureView:
                 parameters=architecture.skeleton.weights_in(box.ops),
                 ops=[] if box.is_end else sorted(box.ops),
                 tensors=architecture.results.of_end(box) if box.is_end else [],
-                frames=[id for above in box.ancestry[:0:-1] if (id := self.id_of(above)) in frames],
+                frames=[id for above in box.ancestry[:0:-1] if (id := _id_of(above)) in frames],
             )
         for (start, end), link in figure.arrows.items():
-            graph.add_edge(self.id_of(start), self.id_of(end), python=link.tensor is None)
+            graph.add_edge(_id_of(start), _id_of(end), python=link.tensor is None)
         return graph
 
     def diagram_of(self, figure: Figure, name: str = NAME, with_notes: bool = True) -> FigureDiagram:
@@ -189,7 +188,7 @@ class FigureView:
         shapes, names, details = figure.shapes(), figure.arrow_names, figure.details()
         frames = {
             component: FigureFrame(
-                self.id_of(component),
+                _id_of(component),
                 shortened(self._heading(component), 36),
                 [],
                 [],

@@ -91,10 +91,8 @@ def _text_node(text: str, paint: Paint, x: float, baseline: float, page_width: f
 def pinned_dot(svg: str) -> str:
     root = fromstring(svg)
     width, height = (float(root.attrib[name]) for name in ("width", "height"))
-    background, nodes = (
-        [],
-        [f'[pos="{width / 2},{height / 2}" width={width / 72} height={height / 72} label=" "]'],
-    )
+    background = []
+    nodes = [f'[pos="{width / 2},{height / 2}" width={width / 72} height={height / 72} label=" "]']
     for element, paint, shift in _drawn(root, {}, 0):
         tag = element.tag.rpartition("}")[2]
         # A label with an empty line in it crashes Graphviz 14 too.
