@@ -127,7 +127,13 @@ def test_another_mask_fails_whatever_else_differs_that_cannot_excuse_it():
 
 
 @pytest.mark.parametrize(
-    "returned", [lambda y: y.sum().item(), lambda y: y.detach().numpy(), lambda y: y * 1e-9]
+    "returned",
+    [
+        lambda y: y.sum().item(),
+        lambda y: y.sum().item() * 1e-9,
+        lambda y: y.detach().numpy(),
+        lambda y: y * 1e-9,
+    ],
 )
 def test_another_mask_fails_however_the_output_is_returned(returned):
     before, after = (
@@ -167,6 +173,12 @@ def test_rounding_passes_even_where_it_grows_and_a_small_real_change_does_not():
     changes = compared(Positions, partial(Positions, by_exp=True), x)
     assert changes.outputs[0].values.verdict == "different" and verdict(changes) == "rounding"
     assert verdict(compared(Positions, partial(Positions, gain=1.001), x)) == "changed"
+
+
+def test_a_returned_number_that_is_only_rounding_noise_passes():
+    model = of(lambda x: (x[0] - x[1]).item())
+    runs = [traced(model, torch.tensor([1.0, 1.0 + gap])) for gap in (0.0, 2e-7)]
+    assert verdict(shapetrace.diff(*runs)) == "rounding"
 
 
 def test_rounding_that_flips_a_choice_passes():

@@ -1,5 +1,6 @@
 """`diff` on runs with a backward pass."""
 
+import pytest
 import torch
 from training_models import Stack, built, dlinear, squares
 
@@ -54,6 +55,14 @@ def test_a_weight_that_is_cut_off_fails_the_check(tmp_path):
 def test_another_derivative_of_the_same_forward_pass_fails_the_check():
     changes = shapetrace.diff(traced(), traced(factor=-1.0))
     assert changes.structure_differs and len(changes.gradients.values) == 6
+
+
+@pytest.mark.parametrize("factor", [float("nan"), float("inf"), 0.0])
+def test_a_derivative_that_turns_infinite_or_zero_fails_the_check(factor):
+    sound, spoiled = traced(), traced(factor=factor)
+    assert shapetrace.diff(sound, spoiled).structure_differs
+    assert shapetrace.diff(spoiled, sound).structure_differs
+    assert not shapetrace.diff(spoiled, spoiled)
 
 
 def test_gradients_that_differ_for_other_inputs_or_another_loss_pass():

@@ -71,9 +71,13 @@ def _are_apart(
     old: _Side, new: _Side, paths: tuple[str, str], norms: tuple[float | None, float | None]
 ) -> bool:
     """Whether two gradients differ by more than rounding, in their norms or in the cells that both have."""
-    if norms[0] is None or norms[1] is None or not isfinite(size := max(norms[0], norms[1])) or not size:
+    if norms[0] is None or norms[1] is None:
         return False
-    gap = abs(norms[0] - norms[1])
+    size, gap = max(norms[0], norms[1]), abs(norms[0] - norms[1])
+    if not isfinite(gap):
+        return isfinite(norms[0]) != isfinite(norms[1])
+    if not size:
+        return False
     left, right = old.cells.get(paths[0]), new.cells.get(paths[1])
     if left and right and len(left.shape) == len(right.shape):
         before, after = shared_cells(left, right)
@@ -93,22 +97,23 @@ def gradient_changes(alignment: Alignment, is_same_forward: bool) -> GradientCha
     known = {"trained", "unreached", "frozen"} | (
         {"zero"} if first.is_zero_tested and second.is_zero_tested else set()
     )
+    is_same_value = (
+        first.value is not None
+        and second.value is not None
+        and isclose(first.value, second.value, rel_tol=1e-5)
+    )
     for paths in _paired_paths(alignment):
         left, right = old.parameters[paths[0]], new.parameters[paths[1]]
         change = GradientChange(
             paths[1], (fate_of(left), fate_of(right)), (norm_of([left]), norm_of([right]))
         )
         found.compared += 1
+        is_apart = _are_apart(old, new, paths, change.norms)
+        found.trains_otherwise |= is_apart and is_same_forward and is_same_value
         if change.fates[0] != change.fates[1]:
             found.statuses.append(change)
             found.trains_otherwise |= len({left.status, right.status} & known) == 2
-        elif _are_apart(old, new, paths, change.norms):
+        elif is_apart:
             found.values.append(change)
-    is_same_value = (
-        first.value is not None
-        and second.value is not None
-        and isclose(first.value, second.value, rel_tol=1e-5)
-    )
-    found.trains_otherwise |= bool(found.values) and is_same_forward and is_same_value
     found.trains_otherwise &= found.is_same_loss
     return found

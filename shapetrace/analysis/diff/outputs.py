@@ -27,7 +27,7 @@ from shapetrace.records.schema import Op, Value, tensor_in
 if TYPE_CHECKING:
     import networkx as nx
 
-_NUMBER_TOLERANCE = 1e-4
+_NUMBER_TOLERANCE, _NEGLIGIBLE = 1e-4, 1e-15  # relative and absolute, for a Python number in the result
 
 
 def _is_unrecorded(value: Value) -> bool:
@@ -39,7 +39,7 @@ def _is_unrecorded(value: Value) -> bool:
 def _differs(value: ChangedValue) -> bool:
     old, new = value.before, value.after
     if {type(old), type(new)} <= {int, float} and float in (type(old), type(new)):
-        return not math.isclose(old, new, rel_tol=_NUMBER_TOLERANCE, abs_tol=_NUMBER_TOLERANCE)
+        return not math.isclose(old, new, rel_tol=_NUMBER_TOLERANCE, abs_tol=_NEGLIGIBLE)
     return not (_is_unrecorded(old) and _is_unrecorded(new)) and same_value(old, new) is False
 
 
