@@ -9,6 +9,7 @@ from torch import nn
 
 from shapetrace.report.diagrams.dot import run_graphviz, to_dot
 from shapetrace.report.html import to_html
+from shapetrace.report.notes.pages import NoteRenderer
 from shapetrace.report.views.report import Report
 from shapetrace.report.views.stepper import Stepper
 
@@ -280,3 +281,19 @@ def test_markup_in_source_stays_text_in_dot():
     drawn = run_graphviz(to_dot(report.pages[0].sequence), "svg").decode()
     assert "x &lt; 0" in drawn and "&lt;b&gt;&amp;&quot;\\\\N|{" in drawn
     assert "<b>&" not in to_html(report)
+
+
+@pytest.mark.parametrize(
+    ("wrapper", "expected"),
+    [
+        (lambda x: x.max(1)[1], []),
+        (lambda x: x.max(1)[::-1], ["#1[1][0] = max(5, 7) = 7.000"]),
+        (lambda x: x.max(1)[0], ["#1[0] = max(5, 7) = 7.000"]),
+    ],
+)
+def test_a_worked_element_goes_by_the_result_that_it_is_a_cell_of(wrapper, expected):
+    report = report_of(lambda x: [wrapper(x), x.cumsum(1)], torch.tensor([[5.0, 7.0]]))
+    [[moment]] = Stepper(report.analysed, report.pages).moments[report.pages[0].id][1]
+    note = "\n".join(NoteRenderer(report).all()[1].blocks.values())
+    assert moment.get("worked", [])[1:] == expected
+    assert [line for line in note.splitlines() if "max(5, 7)" in line] == expected

@@ -164,9 +164,8 @@ class StepValues:
         is_unchanged = all(self._run.tensors[each.tensor].same_as is not None for each in step.outputs)
         if step.outputs and is_unchanged and not inputs:
             return ""
-        result = step.outputs[0] if step.outputs else None
-        is_its_own = result and step.op and result.tensor in step.op.outputs
-        worked = worked_lines(self._book, step.op, result.label) if result and is_its_own else []
+        results = [(operand.label, operand.tensor) for operand in step.outputs]
+        worked = "\n".join(worked_lines(self._book, step.op, results)).splitlines()
         worked = [fill(line, _COLUMNS, subsequent_indent=_GAP, break_long_words=False) for line in worked]
         return "\n\n".join(
             "\n".join(lines)

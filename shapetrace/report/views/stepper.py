@@ -10,7 +10,6 @@ from bisect import bisect_left
 from typing import TYPE_CHECKING, Any
 
 from shapetrace.analysis.cells.notation import subscripted
-from shapetrace.analysis.cells.worked import Worked
 from shapetrace.analysis.meaning.descriptions import NO_CHANGE
 from shapetrace.analysis.meaning.step_ops import main_op
 from shapetrace.analysis.page.loops import FoldedStep
@@ -39,14 +38,12 @@ def choices(count: int) -> list[int]:
     return list(range(count)) if count <= MAX_CHOICES else [*range(MAX_CHOICES - 1), count - 1]
 
 
-def _in_numbers(worked: Worked, label: str) -> list[str]:
-    return [*worked.parts, f"{subscripted(label, worked.index)} = {worked.text}"]
-
-
-def worked_lines(book: ValueBook, op: Op | None, label: str) -> list[str]:
-    """The formula, and one element of the result in numbers."""
-    worked = book.worked(op) if op else None
-    return [*worked.equations, *_in_numbers(worked, label)] if worked else []
+def worked_lines(book: ValueBook, op: Op | None, results: Labelled) -> list[str]:
+    """The formula, and then one element of the op's first result in numbers, if the step gives that."""
+    label = next((label for label, id in results if op and id in op.outputs[:1]), None)
+    if op is None or label is None or (worked := book.worked(op)) is None:
+        return []
+    return ["\n".join(worked.equations), *worked.parts, f"{subscripted(label, worked.index)} = {worked.text}"]
 
 
 def pieces_of(text: Text) -> list[Any]:
@@ -188,7 +185,5 @@ class Stepper:
         panel = self.book.panel(before, after, op, page.run)
         if panel is None:
             return {}
-        worked = self.book.worked(op) if op else None
-        if worked is None:
-            return {"panel": panel}
-        return {"panel": panel, "worked": ["\n".join(worked.equations), *_in_numbers(worked, after[0][0])]}
+        worked = worked_lines(self.book, op, after)
+        return {"panel": panel, "worked": worked} if worked else {"panel": panel}

@@ -65,7 +65,7 @@ export class Panel {
     return {
       names: this.spec.names?.[id],
       picked: id === pickedId ? picked : undefined,
-      summed: role === "after" ? this.spec.summed : undefined,
+      summed: role === "after" && id === this.spec.after[0][1] ? this.spec.summed : undefined,
     };
   }
 
