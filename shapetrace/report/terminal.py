@@ -47,9 +47,7 @@ def _failure(report: Report) -> list[str]:
 
 
 def _verdicts(report: Report) -> list[str]:
-    lines = [
-        str(report.say.joined([line.text, line.evidence], "meaning.joint")) for line in report.mixing.lines
-    ]
+    lines = [str(report.say.sentences(line.text, line.evidence)) for line in report.mixing.lines]
     lines += [str(finding.text) for finding in report.mixing.scrambles]
     return ["", *lines] if lines else []
 

@@ -136,8 +136,15 @@ class Wording:
 
     def some(self, names: list[str], limit: int) -> Text:
         """The first few names as code, and the number of the others."""
-        more = [self.text("page.more", count=len(names) - limit)] * (len(names) > limit)
-        return self.of([*map(Code, names[:limit]), *more])
+        return self.of([*map(Code, names[:limit]), *self.more(len(names) - limit)])
+
+    def more(self, count: int) -> list[Text]:
+        """The last item of a list that leaves out `count`, or no item if it leaves out none."""
+        return [self.text("page.more", count=count)] if count > 0 else []
+
+    def sentences(self, *sentences: object) -> Text:
+        """One after another, without the empty ones."""
+        return self.joined(filter(None, sentences), "list.space")
 
     def joined(self, values: Iterable[object], joint: str, last: str | None = None) -> Text:
         items = list(values)

@@ -72,9 +72,7 @@ class Interface:
     def __init__(self, before: Run, after: Run, roots: tuple[list[Call], list[Call]]) -> None:
         self.tensors: list[tuple[str, int | None, int | None]] = []  # the results' tensors, paired
         self.plain: list[ChangedValue] = []  # the results' other values, paired, whether they differ or not
-        self.reordered: list[
-            str
-        ] = []  # parameters, and fields of a result, that a caller may reach by position
+        self.reordered: list[str] = []  # parameters and fields that a caller may reach by position
         self.hidden_keys: list[str] = []  # the dicts whose entries could be paired only by position
         for number, (old, new) in enumerate(zip_longest(*roots), 1):
             name = f"return #{number}" if max(map(len, roots)) > 1 else "return"

@@ -24,9 +24,7 @@ class TrainingComparison:
                 if run.backward
                 else [say.text("diff_training.none")]
             )
-            lines.append(
-                say.text("diff.notices", run=letter, text=say.joined(filter(None, told), "diff.space"))
-            )
+            lines.append(say.text("diff.notices", run=letter, text=say.sentences(*told)))
         return lines
 
     def _verdict(self) -> list[Text]:
@@ -38,7 +36,7 @@ class TrainingComparison:
         key = "differ" if changes.statuses or changes.values else "agree"
         counts = {"count": changes.compared, "statuses": len(changes.statuses), "values": len(changes.values)}
         other_loss = [say.text("diff_training.other_loss")] * (not changes.is_same_loss)
-        return [say.joined([say.text(f"diff_training.{key}", **counts), *other_loss], "diff.space")]
+        return [say.sentences(say.text(f"diff_training.{key}", **counts), *other_loss)]
 
     def lines(self) -> list[Text]:
         return self._of_runs() + self._verdict()

@@ -174,8 +174,7 @@ class ComparisonView:
             )
             for port in shown[:_MAX_PORTS]
         ]
-        more = self.say.text("page.more", count=len(ports) - _MAX_PORTS)
-        return rows + [self._row(more, "", "")] * (len(ports) > _MAX_PORTS)
+        return rows + [self._row(more, "", "") for more in self.say.more(len(ports) - _MAX_PORTS)]
 
     def counts(self) -> dict[str, list[Count]]:
         """What both runs cost, under the catalogue's keys."""
@@ -209,7 +208,7 @@ class ComparisonView:
             rows.append(self._row(say(f"diff_row.{key}"), self._count(old), self._count(new), mark=mark))
         notices = [notices_of(analysed) for analysed in self._analysed_runs]
         paragraphs = [
-            say.text("diff.notices", run=letter, text=say.joined(texts, "diff.space"))
+            say.text("diff.notices", run=letter, text=say.sentences(*texts))
             for letter, texts in (
                 zip(LETTERS, notices) if notices[0] != notices[1] else [(list(LETTERS), notices[0])]
             )
@@ -219,17 +218,9 @@ class ComparisonView:
 
     def _settings(self) -> Section:
         settings = self.comparison.settings
-        meanings = [
-            next(
-                (
-                    analysed.words(analysed.annotations.axes.get(s.name))
-                    for analysed in self._analysed_runs
-                    if s.name in analysed.annotations.axes
-                ),
-                "",
-            )
-            for s in settings
-        ]
+        old, new = self._analysed_runs
+        notes = {**new.annotations.axes, **old.annotations.axes}
+        meanings = [old.words(notes.get(setting.name)) for setting in settings]
         rows = [
             self._row(
                 Code(setting.name),

@@ -12,11 +12,10 @@ from shapetrace.analysis.diff.differences import (
     Tally,
 )
 from shapetrace.analysis.diff.values import has_nan
-from shapetrace.analysis.locations import location_of
 from shapetrace.analysis.phrases import Code, axis_name
 from shapetrace.records.schema import Run, Value
-from shapetrace.report.views.failure import located
 from shapetrace.report.views.labels import shortened, value_text
+from shapetrace.report.views.places import located
 from shapetrace.report.wording import Text, Wording
 
 LETTERS = ("A", "B")
@@ -45,9 +44,6 @@ class ComparisonWords:
         self.alignment = comparison.alignment
         self.runs = self.alignment.before.run, self.alignment.after.run
 
-    def _sentences(self, *sentences: Text | None) -> Text:
-        return self.say.joined(filter(None, sentences), "diff.space")
-
     def verdict(self) -> list[Text]:
         """What to know first."""
         comparison, alignment, say = self.comparison, self.alignment, self.say
@@ -60,7 +56,7 @@ class ComparisonWords:
         before, after = (len(ops) for ops in alignment.ops.values())
         counts = "paired_all" if before == after == len(alignment.pairs) else "paired"
         paired = say.text(f"diff_verdict.{counts}", count=len(alignment.pairs), before=before, after=after)
-        lines = [self._sentences(say.text(f"diff_verdict.{key}"), paired)]
+        lines = [self.say.sentences(say.text(f"diff_verdict.{key}"), paired)]
         lines += filter(None, [self._output_check(), self._gaps_in_values()])
         if alignment.focus:
             lines.append(say.text("diff_verdict.focus", path=Code(alignment.focus)))
@@ -135,7 +131,7 @@ class ComparisonWords:
         lines = []
         for letter, other_letter, side in zip(LETTERS, LETTERS[::-1], self.alignment.sides):
             if failure := side.run.error:
-                place, expression = located(side.run, location_of(side.run, failure.call, failure.span))
+                place, expression = located(side.run, failure.call, failure.span)
                 message = shortened(" ".join(f"{failure.type}: {failure.message}".split()), 200)
                 where = Code(f"{place} {expression}".strip())
                 key = "diff_verdict.raised_at" if place else "diff_verdict.raised"
@@ -268,7 +264,7 @@ class ComparisonWords:
             sentences.append(
                 self.say.text(f"diff_values.{subject}", names=names, state=state, count=len(group))
             )
-        return self._sentences(*sentences)
+        return self.say.sentences(*sentences)
 
     def _tally(self, kind: str, tally: Tally) -> Text | None:
         say = self.say
@@ -281,7 +277,7 @@ class ComparisonWords:
         else:
             result = say.text(f"diff_values.{'all_close' if tally.close else 'all_identical'}")
         counted = say.text(f"diff_values.{kind}", extents=say.joined(extents, "list.comma"))
-        return self._sentences(counted, result if tally.compared else None)
+        return self.say.sentences(counted, result if tally.compared else None)
 
     def _first_difference(self) -> Text | None:
         first, say = self.comparison.values.first, self.say
@@ -289,7 +285,7 @@ class ComparisonWords:
             return None
         where = say.text("diff_values.first", step=self.step(first.after), call=Code(call_label(first.after)))
         cause = say.text(f"diff_cause.{first.cause}", name=Code(first.name))
-        return self._sentences(where, self._how_far(first.values), cause)
+        return self.say.sentences(where, self._how_far(first.values), cause)
 
     def _nans(self) -> list[Text]:
         return [
@@ -300,25 +296,21 @@ class ComparisonWords:
 
     def values(self) -> list[Text]:
         comparison, say = self.comparison, self.say
+        inputs, outputs = self.ports("inputs", comparison.inputs), self.ports("outputs", comparison.outputs)
         if comparison.little_aligned:
-            return list(
-                filter(
-                    None,
-                    [self.ports("inputs", comparison.inputs), self.ports("outputs", comparison.outputs)],
-                )
-            )
+            return list(filter(None, [inputs, outputs]))
         if without := self._without_values():
             return [say.text("diff_values.none", runs=without, count=len(without))]
         values = comparison.values
         first_weight = say.text("diff_values.first_weight", name=Code(values.first_weight or ""))
         lines = [
-            self.ports("inputs", comparison.inputs),
-            self._sentences(
+            inputs,
+            self.say.sentences(
                 self._tally("weights", values.weights), first_weight if values.first_weight else None
             ),
             self._tally("results", values.results),
             self._first_difference(),
-            self.ports("outputs", comparison.outputs),
+            outputs,
             *self._nans(),
         ]
         return list(filter(None, lines))

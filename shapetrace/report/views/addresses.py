@@ -67,3 +67,9 @@ def address_of(analysed: AnalysedRun, ran: Op | Call) -> str | None:
         return _address(page.id, chosen)
     number, iteration = place
     return _address(f"{page.id}/step-{number}", chosen | iteration)
+
+
+def page_and_address(analysed: AnalysedRun, ran: Op | Call) -> tuple[str | None, str | None]:
+    """For a link to it: the notes lead to the page, and the HTML report to the step."""
+    shown = analysed.outline.shown_at(ran)
+    return shown[0].id if shown else None, address_of(analysed, ran)

@@ -5,16 +5,17 @@ import ast
 from msgspec import Struct
 
 from shapetrace.analysis.calls import operands_of
-from shapetrace.analysis.locations import SourceLocation, expression_at, function_of, location_of
+from shapetrace.analysis.locations import SourceLocation, function_of, location_of
 from shapetrace.analysis.outline import id_of
 from shapetrace.analysis.page.variables import HeldTensors
 from shapetrace.analysis.phrases import Code, axis_name
-from shapetrace.records.schema import AxisRef, Call, Op, Run, Tensor, tensors_in
+from shapetrace.records.schema import AxisRef, Call, Op, Run, tensors_in
 from shapetrace.report.views.addresses import address_of, page_address
 from shapetrace.report.views.analysed_run import AnalysedRun
 from shapetrace.report.views.labels import shape_of, shortened
+from shapetrace.report.views.places import located, maker_of, origin_of
 from shapetrace.report.wording import Text
-from shapetrace.source.syntax import one_line, own_parts
+from shapetrace.source.syntax import own_parts
 
 
 class FailedOperand(Struct):
@@ -38,31 +39,6 @@ class FailureView(Struct):
     address: str | None
     operands: list[FailedOperand]
     clashes: list[Text]
-
-
-def located(run: Run, place: SourceLocation) -> tuple[str, str]:
-    """The file and line, and the expression on one line."""
-    expression = shortened(one_line(expression_at(run, place) or ""), 160)
-    return (f"{place.file}:{place.line}" if place.file else ""), expression
-
-
-def _maker(run: Run, tensor: Tensor) -> Op | Tensor:
-    """The op that made or last wrote a tensor, or else the tensor from outside the run that it is."""
-    if (maker := tensor.op if tensor.op is not None else next(reversed(tensor.writes), None)) is not None:
-        return run.ops[maker]
-    return _maker(run, run.tensors[tensor.sources[0]]) if tensor.sources else tensor
-
-
-def origin_of(analysed: AnalysedRun, tensor: Tensor) -> Text:
-    run, say = analysed.run, analysed.say
-    if isinstance(op := _maker(run, tensor), Tensor):
-        return say.text(f"origin.{op.kind}")
-    place, expression = located(run, location_of(run, op.call, op.span))
-    return say.text(
-        "origin.made" if place else "origin.made_by",
-        expression=Code(expression or op.name),
-        place=Code(place),
-    )
 
 
 class _Operands:
@@ -90,9 +66,9 @@ class _Operands:
 
     def described(self, tensor: int) -> FailedOperand:
         analysed, run = self.analysed, self.analysed.run
-        maker = _maker(run, run.tensors[tensor])
+        maker = maker_of(run, run.tensors[tensor])
         address = address_of(analysed, maker) if isinstance(maker, Op) else None
-        origin = origin_of(analysed, run.tensors[tensor])
+        origin = origin_of(run, analysed.say, run.tensors[tensor])
         return FailedOperand(self.name(tensor), str(shape_of(run, tensor)), origin, address)
 
     def axis(self, reference: AxisRef) -> Text:
@@ -130,7 +106,7 @@ def failure_view(analysed: AnalysedRun) -> FailureView | None:
     place = location_of(run, failure.call, failure.span)
     op = None if failure.op is None else run.ops[failure.op]
     operands = _Operands(analysed, place, op)
-    where, expression = located(run, place)
+    where, expression = located(run, failure.call, failure.span)
     tensors = list(op.inputs) if op else []
     if op is None and failure.call is not None:
         tensors = _mentioned(run, run.calls[failure.call])

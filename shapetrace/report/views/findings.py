@@ -6,14 +6,13 @@ from msgspec import Struct
 
 from shapetrace.analysis import findings
 from shapetrace.analysis.findings import DroppedResults
-from shapetrace.analysis.locations import location_of
 from shapetrace.analysis.page.steps import outputs_of
 from shapetrace.analysis.phrases import Code
 from shapetrace.records.schema import Call, Op, Run, tensor_in
-from shapetrace.report.views.addresses import address_of
+from shapetrace.report.views.addresses import page_and_address
 from shapetrace.report.views.analysed_run import AnalysedRun
-from shapetrace.report.views.failure import located, origin_of
 from shapetrace.report.views.labels import leaves, shape_of
+from shapetrace.report.views.places import origin_of, place_and_expression
 from shapetrace.report.wording import Text
 
 _MAX_LISTED = 8
@@ -28,17 +27,10 @@ class Finding(Struct):
     address: str | None = None
 
 
-def place_and_expression(run: Run, step: Op | Call) -> tuple[str, str]:
-    caller = step.call if isinstance(step, Op) else step.parent
-    place, expression = located(run, location_of(run, caller, step.span, stock=True))
-    return place, expression or step.name
-
-
 def _at(analysed: AnalysedRun, step: Op | Call, key: str, **fields: object) -> Finding:
     place, expression = place_and_expression(analysed.run, step)
     text = analysed.say.text(key, expression=Code(expression), place=Code(place), **fields)
-    shown = analysed.outline.shown_at(step)
-    return Finding(text, shown[0].id if shown else None, address_of(analysed, step))
+    return Finding(text, *page_and_address(analysed, step))
 
 
 def _unused(analysed: AnalysedRun) -> Iterator[Finding]:
@@ -79,15 +71,12 @@ def _dropped(analysed: AnalysedRun, dropped: DroppedResults) -> Finding:
         shapes = [*dict.fromkeys(shape_of(run, outputs_of(step)[place]).numbers for step in steps)]
         shapes[_MAX_SHAPES:] = ["…"] * (len(shapes) > _MAX_SHAPES)
         results.append(Code(f"{_result_name(run, steps[0], place)} {' / '.join(shapes)}".strip()))
-    more = [say.text("page.more", count=len(dropped.places) - len(results))] * (
-        len(dropped.places) > len(results)
-    )
     how_often = "finding.each_time" if len(steps) == dropped.runs else "finding.some_times"
     return _at(
         analysed,
         steps[0],
         "finding.let_go" if dropped.is_used_inside else "finding.dropped",
-        results=[*results, *more],
+        results=[*results, *say.more(len(dropped.places) - len(results))],
         count=len(dropped.places),
         times=say.text(how_often, times=len(steps), runs=dropped.runs) if dropped.runs > 1 else "",
     )
@@ -99,7 +88,7 @@ def _not_finite(analysed: AnalysedRun) -> Iterator[Finding]:
         if tensor:
             name = tensor.label or next(iter(tensor.names), "")
             described = Code(f"{name} {shape_of(run, tensor.id).numbers}".strip())
-            fields = {"tensor": described, "origin": origin_of(analysed, tensor)}
+            fields = {"tensor": described, "origin": origin_of(run, analysed.say, tensor)}
             if tensor.op is None:
                 yield Finding(analysed.say.text(key, **fields))
             else:

@@ -8,7 +8,6 @@ from math import prod
 from shapetrace.analysis.calls import ops_in
 from shapetrace.analysis.cells.numerals import numeral
 from shapetrace.analysis.findings import as_modules
-from shapetrace.analysis.locations import location_of
 from shapetrace.analysis.page.variants import paths_in_brief
 from shapetrace.analysis.phrases import Code
 from shapetrace.analysis.training.flow import Event, GradientFlow
@@ -16,8 +15,8 @@ from shapetrace.analysis.training.parameters import by_path
 from shapetrace.ops.recorded import family_of
 from shapetrace.records.gradients import Stop
 from shapetrace.records.schema import Call, Op, Run
-from shapetrace.report.views.failure import located
 from shapetrace.report.views.labels import shortened
+from shapetrace.report.views.places import place_and_expression
 from shapetrace.report.wording import Text, Wording
 
 _MAX_NAMES = 6
@@ -51,10 +50,8 @@ class GradientWords:
 
     def site(self, op: int) -> Text:
         """The expression and its place, in the model's own code."""
-        record = self.flow.site_of(op)
-        caller = record.call if isinstance(record, Op) else record.parent
-        place, expression = located(self.run, location_of(self.run, caller, record.span))
-        code = Code(shortened(expression, 80) or record.name)
+        place, expression = place_and_expression(self.run, self.flow.site_of(op), stock=False)
+        code = Code(shortened(expression, 80))
         return (
             self.say.text("training.site", expression=code, place=Code(place)) if place else self.say.of(code)
         )
@@ -99,12 +96,9 @@ class GradientWords:
         if event.kind == "vanishes":
             paths = self._vanishing[event.op]
             text = say.text("training.vanishes", where=where, names=self.names(paths), count=len(paths))
-            return self.sentences(text, self.why_zero(event.op))
+            return say.sentences(text, self.why_zero(event.op))
         key = "training.indices_stop" if event.kind == "indices" else "training.stops"
         return say.text(key, where=where, reason=self.reason(event.kind))
-
-    def sentences(self, *sentences: Text) -> Text:
-        return self.say.joined(filter(None, sentences), "diff.space")
 
     def box_notes(self, events: Iterable[Event], weights: Iterable[int]) -> list[str]:
         """For a diagram's box: what happens in it, and which of its weights are not trained."""

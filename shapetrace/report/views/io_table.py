@@ -48,9 +48,7 @@ def _rows(page: AnalysedPage, is_result: bool, parts: list[tuple[str, Value]]) -
     if len(absent) > 1:
         together = IoRow(is_result, ", ".join(row.name for row in absent), "None", "", Text())
         rows = [*(row for row in rows if row not in absent), together]
-    if len(parts) > _MAX_ROWS:
-        rows.append(IoRow(is_result, "…", "", "", page.say.text("page.more", count=len(parts) - _MAX_ROWS)))
-    return rows
+    return rows + [IoRow(is_result, "…", "", "", more) for more in page.say.more(len(parts) - _MAX_ROWS)]
 
 
 def io_rows(page: AnalysedPage) -> list[IoRow]:

@@ -76,7 +76,7 @@ def _size_meaning(analysed: AnalysedRun, name: str) -> Text:
     # A name that the source does not spell so must say that, whatever else is known of it.
     if size.binding and size.binding.name != name:
         note = phrase("meaning.renamed", name=Code(size.binding.name), function=Code(size.binding.function))
-        return analysed.say.joined(filter(None, [meaning and _sentence(meaning), note]), "meaning.joint")
+        return analysed.say.sentences(meaning and _sentence(meaning), note)
     return analysed.say.of(meaning or _size_origin(run, name))
 
 
@@ -123,7 +123,7 @@ class TensorMeanings:
         else:
             origin = None
         sentences = [_sentence(each) for each in (holds, origin) if each]
-        return page.say.joined(sentences + [phrase("page.values_unused")] * is_unused, "meaning.joint")
+        return page.say.sentences(*sentences, *[phrase("page.values_unused")] * is_unused)
 
 
 def _as_usual(meaning: Phrase) -> Phrase:

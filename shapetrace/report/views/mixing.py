@@ -17,12 +17,12 @@ from shapetrace.analysis.phrases import Code
 from shapetrace.ops import Trait, traits_of
 from shapetrace.ops.scrambles import find_scrambles
 from shapetrace.records.schema import Call, Run, Scramble
-from shapetrace.report.views.addresses import address_of
+from shapetrace.report.views.addresses import page_and_address
 from shapetrace.report.views.analysed_run import AnalysedRun
-from shapetrace.report.views.failure import located
 from shapetrace.report.views.findings import Finding
 from shapetrace.report.views.labels import shortened
 from shapetrace.report.views.maps import MapView, map_view
+from shapetrace.report.views.places import place_and_expression
 from shapetrace.report.wording import Text
 
 _MAX_LINES, _MAX_MAPS, _MAX_PAGE_MAPS = 12, 4, 2
@@ -128,9 +128,8 @@ class MixingViews:
         )
 
     def _place(self, op: int, is_on_page: bool) -> Text:
-        record = self._run.ops[op]
-        place, expression = located(self._run, location_of(self._run, record.call, record.span, is_on_page))
-        code = Code(shortened(expression or record.name, _MAX_EXPRESSION))
+        place, expression = place_and_expression(self._run, self._run.ops[op], stock=is_on_page)
+        code = Code(shortened(expression, _MAX_EXPRESSION))
         if is_on_page or not place:
             return Text((code,))
         return self._say.text("mixing.place", expression=code, place=Code(place))
@@ -152,7 +151,7 @@ class MixingViews:
         for kind, op in (("escape", meeting.escape), ("mask", meeting.mask)) if meeting else ():
             if op is not None and op != shared.op and shared.verdict == "mixed":
                 parts.append(say.text(f"mixing.{kind}", place=self._place(op, is_on_page)))
-        return say.joined(parts, "meaning.joint")
+        return say.sentences(*parts)
 
     def _evidence(self, shared: SharedAxis) -> Text:
         experiment = shared.experiment
@@ -176,10 +175,7 @@ class MixingViews:
         return line
 
     def _shown_at(self, op: int | None) -> tuple[str | None, str | None]:
-        if op is None:
-            return None, None
-        shown = self._analysed.outline.shown_at(self._run.ops[op])
-        return shown[0].id if shown else None, address_of(self._analysed, self._run.ops[op])
+        return (None, None) if op is None else page_and_address(self._analysed, self._run.ops[op])
 
     def _completed(self, view: MixingView, scope: Run, maps: list[Map], name: str) -> MixingView:
         for line in view.lines:
@@ -257,7 +253,7 @@ class MixingViews:
         names = [Code(self._run.abbreviations.get(name, name)) for name in scramble.names]
         parts = [say.text("mixing.scramble", place=self._place(op.id, False), axes=names, count=len(names))]
         parts += [say.text("mixing.meant", code=Code(meant))] * bool(order)
-        return Finding(say.joined(parts, "meaning.joint"), *self._shown_at(op.id))
+        return Finding(say.sentences(*parts), *self._shown_at(op.id))
 
     @cached_property
     def findings(self) -> list[Finding]:

@@ -14,10 +14,11 @@ from shapetrace.report.views.addresses import address_of
 from shapetrace.report.views.analysed_run import AnalysedRun
 from shapetrace.report.views.blocks import BlockRow, block_rows
 from shapetrace.report.views.call_tree import CallTreeRow, index_diagram
-from shapetrace.report.views.findings import Finding, findings_of, place_and_expression
+from shapetrace.report.views.findings import Finding, findings_of
 from shapetrace.report.views.labels import Shape, leaves, shape_of, shortened
 from shapetrace.report.views.meanings import SizeRow, size_rows
 from shapetrace.report.views.origins import SettingGroup, setting_groups
+from shapetrace.report.views.places import place_and_expression
 from shapetrace.report.views.step import cost_lines
 from shapetrace.report.wording import Text
 
@@ -76,8 +77,7 @@ def _ports(analysed: AnalysedRun, named: list[tuple[str, Value]]) -> list[Port]:
     tensors = [(name, tensor) for name, value in named if (tensor := tensor_in(value)) is not None]
     shown = tensors if len(tensors) <= _MAX_PORTS else tensors[: _MAX_PORTS - 1]
     ports = [Port(name, shape_of(analysed.run, tensor, brief=True)) for name, tensor in shown]
-    more = Port(analysed.say("page.more", count=len(tensors) - len(shown)), None)
-    return ports + [more] * (len(tensors) > len(shown))
+    return ports + [Port(str(more), None) for more in analysed.say.more(len(tensors) - len(shown))]
 
 
 def _inputs(analysed: AnalysedRun, root: Call) -> list[Port]:

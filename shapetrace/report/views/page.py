@@ -6,7 +6,6 @@ from typing import ClassVar
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from shapetrace.analysis.locations import expression_at, location_of
 from shapetrace.analysis.meaning.groups import Group
 from shapetrace.analysis.meaning.step_ops import callee_name
 from shapetrace.analysis.outline import Page, Variant, id_of
@@ -19,7 +18,6 @@ from shapetrace.report.views.analysed_page import AnalysedPage, lines_matching
 from shapetrace.report.views.analysed_run import AnalysedRun
 from shapetrace.report.views.drill_down import ChildCallRow, child_rows, rows_of_other_variants
 from shapetrace.report.views.io_table import IoRow, io_rows
-from shapetrace.report.views.labels import shortened
 from shapetrace.report.views.listing import (
     Listing,
     annotated_listing,
@@ -28,10 +26,10 @@ from shapetrace.report.views.listing import (
     plain_listing,
 )
 from shapetrace.report.views.meanings import SizeRow, page_size_rows
+from shapetrace.report.views.places import located
 from shapetrace.report.views.step import StepView, cost_lines, step_view
 from shapetrace.report.views.variants import VariantTable, variant_table
 from shapetrace.report.wording import Text, from_author, paragraphs
-from shapetrace.source.syntax import one_line
 
 MAX_STEPS_IN_GROUP = 96
 _MAX_STEPS_OF_VARIANT = 7 * MAX_STEPS_IN_GROUP
@@ -214,12 +212,10 @@ class _PageBuilder:
         return cost_lines(self.say, cost if cost.multiply_adds.number else replace(cost, uncounted=()))
 
     def _called_as(self) -> Text:
-        place = location_of(self.run, self.call.parent, self.call.span, stock=True)
-        expression = expression_at(self.run, place)
+        place, expression = located(self.run, self.call.parent, self.call.span, stock=True)
         if not expression:
             return Text()
-        code = Code(shortened(one_line(expression), 160))
-        return self.say.text("page.called_as", expression=code, place=Code(f"{place.file}:{place.line}"))
+        return self.say.text("page.called_as", expression=Code(expression), place=Code(place))
 
     def _group(self, number: int, group: Group, diagrams: PageDiagrams) -> GroupView:
         why = self.page.explanation_of(group)

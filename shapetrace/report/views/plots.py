@@ -13,8 +13,8 @@ from shapetrace.report.plots.lines import Curve, Panel, line_chart
 from shapetrace.report.plots.pictures import picture
 from shapetrace.report.views.addresses import address_of
 from shapetrace.report.views.analysed_run import AnalysedRun
-from shapetrace.report.views.findings import place_and_expression
 from shapetrace.report.views.labels import shortened
+from shapetrace.report.views.places import place_and_expression
 from shapetrace.report.views.stepper import choices
 from shapetrace.report.views.tensor_table import axis_names
 

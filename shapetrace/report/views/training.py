@@ -56,7 +56,7 @@ def loss_line(backward: Backward, say: Wording) -> Text:
         sentences.append(say.text("loss.passes", count=backward.passes))
     if backward.scale:
         sentences.append(say.text("loss.scaled", scale=f"{backward.scale:g}"))
-    return say.joined(sentences + [say.text("loss.partial")] * backward.is_partial, "diff.space")
+    return say.sentences(*sentences, *[say.text("loss.partial")] * backward.is_partial)
 
 
 def tally_line(run: Run, say: Wording) -> Text:
@@ -93,7 +93,7 @@ class TrainingViews:
     def tally(self) -> Text:
         norm = norm_of(by_path(self._run).values())
         total = self._say.text("training.total", norm=norm_text(norm)) if norm and isfinite(norm) else Text()
-        return self._words.sentences(tally_line(self._run, self._say), total)
+        return self._say.sentences(tally_line(self._run, self._say), total)
 
     @cached_property
     def caveat(self) -> Text:
@@ -199,6 +199,6 @@ class TrainingViews:
     def summary(self) -> list[Text]:
         """For the terminal: the loss and the tally, and the gravest finding."""
         return [
-            self._words.sentences(self.loss, tally_line(self._run, self._say)),
+            self._say.sentences(self.loss, tally_line(self._run, self._say)),
             *(finding.text for finding in self.findings.all[:1]),
         ]

@@ -75,7 +75,7 @@ class TrainingFindings:
         run, words = self._analysed.run, self._words
         first, *others = paths_in_brief([run.calls[run.ops[op].call].path for op in ops])
         key = "training_finding.vanishes_in" if first and not others else "training_finding.vanishes"
-        return words.sentences(
+        return self._say.sentences(
             self._say.text(key, site=words.site(ops[0]), modules=Code(first)), words.why_zero(ops[0])
         )
 
@@ -88,7 +88,7 @@ class TrainingFindings:
             texts.append(self._where_zero(ops))
         culprit = self._culprit(first)
         return self._at(
-            self._first_readers.get(first.tensor) if culprit is None else culprit, words.sentences(*texts)
+            self._first_readers.get(first.tensor) if culprit is None else culprit, self._say.sentences(*texts)
         )
 
     @cached_property
@@ -100,7 +100,7 @@ class TrainingFindings:
         if origin.op is not None:
             where = say.text("training.at", site=self._words.site(origin.op))
         overflow = say.text("training.overflow") if backward.scale else Text()
-        text = self._words.sentences(say.text(f"training.{origin.kind}_made", where=where), overflow)
+        text = self._say.sentences(say.text(f"training.{origin.kind}_made", where=where), overflow)
         return self._at(origin.op, text)
 
     @cached_property
@@ -129,6 +129,4 @@ class TrainingFindings:
         for text, ops in list(alike.items())[:_MAX_LISTED]:
             times = len({first_op_of(self._flow.site_of(op)) for op in ops})
             found.append(self._at(ops[0], say.text("diff.times", text=text, count=times)))
-        return found + [Finding(say.text("page.more", count=len(alike) - len(found)))] * (
-            len(alike) > len(found)
-        )
+        return found + [Finding(more) for more in say.more(len(alike) - len(found))]

@@ -66,9 +66,7 @@ def _table(run: Run, updates: AxisUpdates, say: Wording, labels: AxisLabels | No
         claim.append(say.text("updates.cut"))
     titles = labels.along(updates.tensor, updates.axis, across=range(len(shape))) if labels else None
     positions = [f"{at} {titles[at] if titles else ''}".strip() for at in updates.positions[:_MAX_COLUMNS]]
-    return UpdatesTable(
-        say.joined(claim, "diff.space"), say.text("updates.corner", axis=axis), positions, rows
-    )
+    return UpdatesTable(say.sentences(*claim), say.text("updates.corner", axis=axis), positions, rows)
 
 
 def updates_view(run: Run, say: Wording, labels: AxisLabels | None = None) -> UpdatesView:
