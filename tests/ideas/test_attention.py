@@ -136,6 +136,8 @@ CAUSAL = {
     "compared": lambda s: s.masked_fill(
         torch.arange(s.shape[-1]) > torch.arange(s.shape[-1])[:, None], -math.inf
     ),
+    "scaled and floored": lambda s: (CAUSAL["filled"](s) * 0.5).clamp(-5e4, 5e4),
+    "capped first": lambda s: CAUSAL["filled"](s.tanh()),
     "a sliding window": lambda s: s.masked_fill(below(s.shape[-1]) == below(s.shape[-1], -3), -math.inf),
 }
 
@@ -160,6 +162,10 @@ NOT_CAUSAL = {
     "filled with 0": (lambda s: s.masked_fill(below(T) == 0, 0), ""),
     "a boolean mask is added": (lambda s: s + (below(T) == 0), ""),
     "multiplied": (lambda s: s * below(T), ""),
+    "capped afterwards": (lambda s: CAUSAL["filled"](s).tanh(), ""),
+    "floored afterwards": (lambda s: CAUSAL["filled"](s).clamp(min=-5), ""),
+    "negated afterwards": (lambda s: CAUSAL["filled in place"](s) * -1, ""),
+    "flipped afterwards": (lambda s: CAUSAL["filled"](s).flip(-1), ""),
 }
 
 

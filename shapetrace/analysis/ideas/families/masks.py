@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 from shapetrace.analysis.ideas.axes import Axis, carried
 from shapetrace.analysis.ideas.terms import Term
 from shapetrace.analysis.ideas.values import cells
+from shapetrace.analysis.ideas.walks import is_shift
 
 _HIDES = -1e4  # a score this low gets a weight of exactly 0
 _DAMPS = -100  # and one this low, as Swin writes it, next to none
@@ -22,6 +23,8 @@ def masks_on(path: list[Term], query: Axis | None, key: Axis) -> list[Mask]:
     """Those on a path from the argument of a softmax back to the scores. The axes are its first term's."""
     masks = []
     for end, (term, scores) in enumerate(pairwise(path), 1):
+        if _may_uncover(term, scores):
+            break
         match term:
             case Term("select", (Term(), first, second)) if _is_low(first if second is scores else second):
                 arg, use = 0, "hides" if second is scores else "keeps"
@@ -44,6 +47,19 @@ def masks_on(path: list[Term], query: Axis | None, key: Axis) -> list[Mask]:
         if kind := term.graph.memo[question]:
             masks.append(Mask(mask, kind))
     return masks
+
+
+def _may_uncover(term: Term, scores: Term) -> bool:
+    """Whether a step may bring back the scores that a mask before it has hidden, as a cap by `tanh` does."""
+    others = [arg for arg in term.args if arg is not scores]
+    match term.function:
+        case "multiply" | "divide":
+            return any(not isinstance(factor, Term) and factor <= 0 for factor in others)
+        case "maximum":
+            return not all(map(_is_low, others))
+        case "subtract":
+            return term.args[0] is not scores
+    return is_shift(term) or term.function not in ("move", "add", "select", "minimum")
 
 
 def _is_low(value: Term | float) -> bool:
