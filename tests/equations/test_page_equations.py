@@ -3,6 +3,7 @@
 import math
 import re
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -251,3 +252,14 @@ def test_a_number_does_not_take_the_name_of_another_that_equals_it(forward):
         return lines(shapetrace.trace(forward, (torch.ones(3, 6, 9), two)))[-1]
 
     assert printed(5).count("two") == 1 and "two" not in printed(2)
+
+
+def test_a_name_has_one_value_on_a_page():
+    own = SimpleNamespace(gain=2, shift=7, inner=SimpleNamespace(gain=3))
+
+    def forward(x):
+        T, shift = 4, 5
+        return x * own.gain, x * own.inner.gain, x * own.shift, x * shift, x * math.log(T)
+
+    printed = lines(shapetrace.trace(forward, torch.ones(6), axes={"x": "T"}))
+    assert [re.search("=(.*)x", line)[1] for line in printed] == ["gain", "3", "7", "shift", "1.386"]

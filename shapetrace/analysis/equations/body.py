@@ -11,14 +11,12 @@ from operator import itemgetter
 from msgspec import Struct
 
 from shapetrace.analysis.calls import results_of
-from shapetrace.analysis.equations.updates import (
-    Update,
-    Updates,
-)
+from shapetrace.analysis.equations.updates import Update, Updates
 from shapetrace.analysis.equations.variables import (
     Variable,
     changing_names,
     kept_as,
+    numbers_known_in,
     returned_by,
     variables_in,
 )
@@ -104,6 +102,11 @@ class Body:
             for node in nodes
         )
         return {*filter(None, names), *self.run.sizes}
+
+    @cached_property
+    def numbers(self) -> dict[str, Value]:
+        """The one value of each name. Equations add the attributes that they show."""
+        return numbers_known_in(self.run, self.call)
 
     def node_of(self, entry: Entry) -> ast.AST | None:
         """The expression of the call's own source that an entry ran in."""

@@ -58,13 +58,18 @@ class NamedNumbers:
         if family in ("conv", "pool"):
             names, found = in_indices, window_numbers(run, op, family)
         for number, term in found:
-            is_fixed = names_in(term).isdisjoint(self._body.changing_in(run.calls[op.call]))
-            _merge(names, [(number, term if is_fixed else None)])
+            _merge(names, [(number, term if self._is_unambiguous(number, term, op) else None)])
         _merge(in_indices, self._from_axes(op, family))
         if family == "attention" and op.inputs:
             width = axis_size(run, op.inputs[0], -1)
             in_values.setdefault(1 / sqrt(width.value), Operation("divide", (1, Operation("sqrt", (width,)))))
         return in_values, in_indices
+
+    def _is_unambiguous(self, number: Any, term: Term | None, op: Op) -> bool:
+        """`self.k`, `self.inner.k` and a variable `k` all read `k`, which only one value may have."""
+        body, values = self._body, values_of_names(Number(number, term))
+        is_fixed = names_in(term).isdisjoint(body.changing_in(self._run.calls[op.call]))
+        return is_fixed and all(body.numbers.setdefault(name, value) == value for name, value in values)
 
     def value(self, number: Any) -> Number:
         return Number(number, None if isinstance(number, bool) else self._in_values.get(number))

@@ -7,10 +7,12 @@ from functools import lru_cache
 
 from msgspec import Struct
 
+from shapetrace.analysis.calls import operands_of
 from shapetrace.analysis.locations import function_of
 from shapetrace.records.schema import Call, Op, Run, Value, tensor_in, tensors_in
 from shapetrace.source.expressions import callee_name
 from shapetrace.source.scopes import Loop
+from shapetrace.source.size_texts import names_in
 from shapetrace.source.syntax import Function
 
 
@@ -62,11 +64,24 @@ def changing_names(run: Run, call: Call) -> set[str]:
     """The variables and attributes that may hold one number here and another there, and so can name none."""
     function = function_of(run, call)
     names = set(assigned_in_loops(function)) if function else set()
-    numbers: dict[str, Value] = {}
-    for name, value in (*call.arguments.items(), *(binding[1:] for binding in call.bindings)):
-        if type(value) in (int, float) and numbers.setdefault(name, value) != value:
-            names.add(name)
-    return names
+    numbers = numbers_known_in(run, call)
+    return names.union(name for name, value in _numbers_held(call) if numbers[name] != value)
+
+
+def numbers_known_in(run: Run, call: Call) -> dict[str, Value]:
+    """What a reader takes a name to be on a call's page: a size that it may show, or else its variable."""
+    given = {
+        name for id in operands_of(call) for size in run.tensors[id].axes for name in names_in(size or "")
+    }
+    sizes = {
+        name: size.value for name, size in run.sizes.items() if size.origin != "variable" or name in given
+    }
+    return dict(_numbers_held(call)) | sizes
+
+
+def _numbers_held(call: Call) -> list[tuple[str, Value]]:
+    held = (*call.arguments.items(), *(binding[1:] for binding in call.bindings))
+    return [(name, value) for name, value in held if type(value) in (int, float)]
 
 
 @lru_cache(maxsize=256)
