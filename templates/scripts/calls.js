@@ -12,17 +12,8 @@ const CALLS = Object.entries(DATA.pages)
   )
   .sort((a, b) => a.firstOp - b.firstOp);
 
-function groupCalls(keyOf) {
-  const groups = new Map();
-  for (const call of CALLS) {
-    if (!groups.has(keyOf(call))) groups.set(keyOf(call), []);
-    groups.get(keyOf(call)).push(call);
-  }
-  return groups;
-}
-
-const BY_FUNCTION = groupCalls(({ page }) => functionOf(page));
-const BY_CALLER = groupCalls(({ caller }) => caller);
+const BY_FUNCTION = Map.groupBy(CALLS, ({ page }) => functionOf(page));
+const BY_CALLER = Map.groupBy(CALLS, ({ caller }) => caller);
 
 // All calls of a page's function, in whichever variant, in the order run.
 export const callsOfFunction = (page) => BY_FUNCTION.get(functionOf(page)) ?? [];

@@ -8,8 +8,8 @@ import { change, go, selectStep, state } from "./state.js";
 
 // The chosen slice, the gradients and the figure's look go along with every link. Only the first view can
 // mark ops.
-export function carrying(target) {
-  const { slice, show, view, axis } = state;
+export function carrying(target, show = state.show) {
+  const { slice, view, axis } = state;
   return formatAddress({ ...target, slice, show: target.show || show, axis, view: target.ops ? 0 : view });
 }
 

@@ -15,7 +15,7 @@ const PIECES = [
   ".diagram .box, .diagram .frame",
 ];
 const NOT_CONTENT =
-  ".tools, .copy, .stepper, .values, .working, .operands > [hidden], .crumbs, .whereabouts, .backward-drawings, footer, annotation";
+  ".tools, .copy, .stepper, .values, .working, .plots, .operands > [hidden], .crumbs, .whereabouts, .backward-drawings, footer, annotation";
 const SPACED = "td, th, text, b, button, .step header > *, .line .note > *";
 
 const piecesByPage = new Map();
@@ -56,22 +56,59 @@ function piecesOn(page, id) {
   }));
 }
 
-function callPaths() {
-  return Object.entries(DATA.pages).flatMap(([page, { calls }]) =>
-    calls.map(([, , text], call) => ({ page, call, text, rank: PIECES.length - 2 })),
-  );
+const plainText = (prose = []) => prose.flat().join("");
+
+// What a step says in one call and iteration, beyond what the page prints, as `[text, show]`.
+function textsOfMoment({ label, layer, sentence, worked = [], gradients }) {
+  const { notes = [], panel } = gradients ?? {};
+  const { before = [], weights = [], after = [] } = DATA.gradients?.panels[panel] ?? {};
+  const remarks = [...after, ...weights, ...before].map(([name, id]) => {
+    const { remark, absent } = DATA.gradients.tensors[id];
+    return `${name} ${remark ?? absent}`;
+  });
+  return [
+    ...[label, layer, plainText(sentence), worked[0]].map((text) => [text, ""]),
+    ...[...notes.map((note) => plainText(DATA.gradients.notes[note])), ...remarks].map((text) => [
+      text,
+      "gradients",
+    ]),
+  ];
+}
+
+// What the scripts draw for one choice or another. Such a piece has the `place` that shows it, and no element.
+function piecesDrawnLater(page) {
+  const { calls = [], choices, loops, loopOfStep } = DATA.pages[page] ?? {};
+  const pieces = calls.map(([, , text], call) => ({ page, text, place: { call }, rank: PIECES.length - 2 }));
+  const add = (text, place) => text && pieces.push({ page, text, place, rank: PIECES.length });
+  for (const [call, plots] of Object.entries(DATA.plots.pages[page] ?? {})) {
+    for (const [number] of plots)
+      add(DATA.plots.plots[number].caption, { anchor: "plots", call: Number(call) });
+  }
+  for (const [step, byCall] of Object.entries(DATA.moments[page] ?? {})) {
+    const loop = loopOfStep[step];
+    byCall.forEach((moments, call) => {
+      moments.forEach((moment, round) => {
+        const place = {
+          step: Number(step),
+          call: choices[call],
+          loops: loop ? { [loop]: loops[loop].choices[round] } : {},
+        };
+        for (const [text, show] of textsOfMoment(moment)) add(text, { ...place, show });
+      });
+    });
+  }
+  return pieces;
 }
 
 // Returns whether any pages are left, so that a large report can be indexed between keystrokes.
 export function indexNextPage() {
   const next = [...PAGES][piecesByPage.size];
-  if (next) piecesByPage.set(next[0], piecesOn(next[1], next[0]));
+  if (next) piecesByPage.set(next[0], [...piecesOn(next[1], next[0]), ...piecesDrawnLater(next[0])]);
   return piecesByPage.size < PAGES.size;
 }
 
 // The step, the line or else the section that a piece stands in.
 export function anchorNear({ page, element }) {
-  if (!element) return "";
   const [part, line] = [element.closest("[data-step]"), element.closest(".source .line")];
   if (line) return `line-${line.dataset.line}${part ? `?step=${part.dataset.step}` : ""}`;
   if (part) return `${part.matches(".step") ? "step" : "node"}-${part.dataset.step}`;
@@ -83,7 +120,7 @@ export function anchorNear({ page, element }) {
 // The pieces that hold every term, each with the `spans` of text that matched. Variants' repeats are left out.
 export function searchFor(query) {
   while (indexNextPage());
-  const pieces = [...piecesByPage.values(), callPaths()].flat();
+  const pieces = [...piecesByPage.values()].flat();
   const [patterns, seen] = [patternsOf(query), new Set()];
   const phrase = query.trim().toLowerCase();
   const found = pieces.filter(({ page, text }) => {
@@ -92,7 +129,7 @@ export function searchFor(query) {
     return !seen.has(key) && seen.add(key);
   });
   const order = ({ text, rank }) =>
-    rank + (patterns.length > 1 && !text.toLowerCase().includes(phrase)) * PIECES.length;
+    rank + (patterns.length > 1 && !text.toLowerCase().includes(phrase)) * (PIECES.length + 1);
   const spansIn = (text) =>
     patterns
       .flatMap((pattern) =>

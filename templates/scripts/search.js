@@ -1,8 +1,9 @@
 // The search field and its list of results.
 
+import { formatAddress } from "./address.js";
 import { say } from "./data.js";
 import { all, make, markOnly } from "./dom.js";
-import { completed } from "./links.js";
+import { carrying, completed } from "./links.js";
 import { PAGES } from "./pages.js";
 import { scrollToElement } from "./scrolling.js";
 import { anchorNear, indexNextPage, searchFor } from "./search-index.js";
@@ -28,13 +29,15 @@ function excerpt(text, spans) {
 }
 
 function resultItem(piece, spans) {
-  const anchor = anchorNear(piece);
-  const address = piece.element ? `${piece.page}/${anchor}` : `${piece.page}?call=${piece.call + 1}`;
+  const address = piece.element
+    ? `${piece.page}/${anchorNear(piece)}`
+    : formatAddress({ page: piece.page, ...piece.place });
   const place = make("small", {}, PAGES.get(piece.page).dataset.title);
   const link = make("a", { href: `#${address}` }, ...excerpt(piece.text, spans), place);
   link.onclick = (event) => {
-    if (event.ctrlKey || event.metaKey || event.shiftKey || !piece.element) return;
+    if (event.ctrlKey || event.metaKey || event.shiftKey) return;
     event.preventDefault();
+    if (!piece.element) return go(carrying({ page: piece.page, ...piece.place }, piece.place.show));
     go(completed(address, (call) => !call || call.page === piece.page));
     markOnly(document, "found", [piece.element]);
     if (piece.element.isConnected && !piece.element.closest(".step, h1")) scrollToElement(piece.element);

@@ -1,7 +1,7 @@
 """Search finds whatever a page shows, and leads to it."""
 
 import pytest
-from reading import chosen_call, shown
+from reading import SHOWN, address, chosen_call, shown
 
 
 def search(page, query):
@@ -35,6 +35,19 @@ def test_a_modules_path_leads_to_its_call(open_report, reports):
     page = open_report(reports / "encoder")
     search(page, "attn_layers.1.decomp1").filter(has_text="series_decomp").last.click()
     assert chosen_call(page) == "3 / 4 · attn_layers.1.decomp1"
+
+
+@pytest.mark.parametrize(
+    ("name", "query", "expected", "part"),
+    [
+        ("loops", "j=2", "two_loops/step-3?loop3=3", ".step.selected .stepper"),
+        ("attention", "Attention weights", "Attention.forward/plots", ".plots"),
+    ],
+)
+def test_what_the_scripts_draw_is_found_too(open_report, reports, name, query, expected, part):
+    page = open_report(reports / name)
+    search(page, query).filter(has_text=query.replace("=", " = ")).first.click()
+    assert address(page) == expected and page.locator(f"{SHOWN} {part}").is_visible()
 
 
 def test_arrows_choose_among_results_and_a_cut_list_says_so(open_report, reports):

@@ -118,6 +118,23 @@ def test_search_and_a_finding_lead_to_the_step_where_the_gradient_vanishes(open_
     assert set(page.locator(f"{STEP} .values-before-grid .cell").all_inner_texts()) == {"0"}
 
 
+@pytest.mark.parametrize(
+    ("query", "expected"),
+    [
+        ("cut off from the weights", "Block.forward/step-3?show=gradients"),
+        ("nothing before it is trainable", "Frozen.forward/step-2?show=gradients"),
+        ("∂L/∂weight frozen", "Block.forward/step-2?call=5&show=gradients"),
+    ],
+)
+def test_search_finds_what_a_step_says_of_its_gradient_in_any_call(open_report, reports, query, expected):
+    page = open_report(reports / "Frozen")
+    page.keyboard.press("/")
+    page.keyboard.insert_text(query)
+    page.keyboard.press("Enter")
+    assert address(page) == expected
+    assert all(word in page.locator(STEP).inner_text() for word in query.split())
+
+
 @pytest.mark.parametrize("place", ["overview/training", "DLinear.encoder/step-7"])
 @pytest.mark.parametrize("media", ["screen", "print"])
 def test_nothing_is_wider_than_a_phone_or_a_sheet(open_report, reports, place, media):

@@ -2,7 +2,7 @@
 
 import { say } from "../data.js";
 import { add, make } from "../dom.js";
-import { ascending, cellsOf, disjoint, range, sizeOf, subscripted, subscriptOf, totalSize } from "./boxes.js";
+import { cellsOf, disjoint, hullOf, range, sizeOf, subscripted, subscriptOf, totalSize } from "./boxes.js";
 import { labelAt } from "./labels.js";
 import { numeral } from "./numerals.js";
 import { Table } from "./table.js";
@@ -206,7 +206,7 @@ export class Grid {
     if (!parts) return this.label;
     const { shape } = this.tensor;
     const [total, held] = [totalSize(parts), totalSize(parts.map((box) => this.heldPart(box)))];
-    const hull = shape.map((_, axis) => ascending(parts.flatMap((box) => box[axis])));
+    const hull = hullOf(parts);
     const subscripts = hull.map((indices, axis) => subscriptOf(indices, shape[axis]));
     const name =
       sizeOf(hull) === total

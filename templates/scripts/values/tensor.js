@@ -1,4 +1,4 @@
-// A tensor's recorded cells. `shapetrace/report/views/values.py` writes the entry that this reads.
+// A tensor's recorded cells. `shapetrace/report/views/tensor_table.py` writes the entry that this reads.
 
 import { DATA } from "../data.js";
 import { decimalsAt, magnitude, numeral, rounded, wholeNumeral } from "./numerals.js";

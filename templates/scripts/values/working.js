@@ -7,7 +7,7 @@ import { decimalsAt, magnitude, noiseFloor, numeral, wholeNumeral } from "./nume
 import { tensorWithId } from "./tensor.js";
 
 // How tightly a piece of text binds, as in `shapetrace/analysis/cells/notation.py`.
-export const BINDING = { SIGNED: 3, SUM: 4, PRODUCT: 6, POWER: 7, ATOM: 8 };
+const BINDING = { SIGNED: 3, SUM: 4, PRODUCT: 6, POWER: 7, ATOM: 8 };
 const MAX_TERMS_IN_FULL = 12; // of a longer sum or list, the first two and the last are shown
 const MAX_INNER_TERMS = 4; // the same, inside another
 const MAX_OPERATIONS = 300_000;
