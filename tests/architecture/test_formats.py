@@ -10,14 +10,16 @@ from torch import nn
 from toys import toy
 
 import shapetrace
-from shapetrace.report.diagrams.diagram import KINDS, all_frames
+from shapetrace.report.diagrams.diagram import KINDS, TextLine, all_frames
 from shapetrace.report.diagrams.dot import run_graphviz, to_dot
 from shapetrace.report.diagrams.figure.geometry import Geometry
+from shapetrace.report.diagrams.figure.parts import FigureBox, FigureDiagram
 from shapetrace.report.diagrams.figure.xdot import pinned_dot
 from shapetrace.report.diagrams.mermaid import to_mermaid
 from shapetrace.report.diagrams.png import to_png
 from shapetrace.report.diagrams.svg import to_svg
 from shapetrace.report.views.report import Report
+from shapetrace.report.wording import Wording
 
 
 def figure_of(target, lang="en"):
@@ -40,6 +42,18 @@ def test_every_format_has_the_legend_and_the_repeats(lang, entry):
     by_graphviz = "".join(words_in(run_graphviz(to_dot(diagram), "svg")))
     for text in (to_svg(diagram), by_graphviz, to_mermaid(diagram)):
         assert entry in text and "×2" in text
+
+
+def test_the_kinds_of_boxes_differ_without_their_colours():
+    kinds = [kind for kind in Wording("en").table("figure_legend") if kind in KINDS and kind != "failed"]
+
+    def in_grey(kind):
+        diagram = FigureDiagram("", "", [FigureBox("a", kind, [TextLine("a", "title")])], legend={kind: "a"})
+        groups = [group for group in fromstring(to_svg(diagram)).iter() if kind in group.get("class", "")]
+        return [tuple((each.get("d"), each.get("fill") == "none") for each in group) for group in groups]
+
+    boxes, swatches = zip(*map(in_grey, kinds))
+    assert len(set(boxes)) == len(set(swatches)) == len(kinds) > 8
 
 
 def test_the_png_has_each_box_where_the_svg_has_it():

@@ -24,6 +24,20 @@ _SIGNS: dict[str, list[list[Point]]] = {
     "×": [[(-4, -4), (4, 4)], [(4, -4), (-4, 4)]],
     "‖": [[(-2, -5), (-2, 5)], [(2, -5), (2, 5)]],
 }
+_SQUARE: list[Point] = [(-2, -2), (2, -2), (2, 2), (-2, 2), (-2, -2)]
+_DIAMOND: list[Point] = [(0, -3), (3, 0), (0, 3), (-3, 0), (0, -3)]
+# They tell the kinds of boxes apart where colour does not, as in grey print: strokes, and whether filled.
+_EMBLEMS: dict[str, tuple[list[list[Point]], bool]] = {
+    "layer": ([_SQUARE], True),
+    "module": ([_SQUARE], False),
+    "attention": ([_DIAMOND], True),
+    "embedding": ([_DIAMOND], False),
+    "feed_forward": ([[(-3, 2), (3, 2), (0, -3), (-3, 2)]], True),
+    "gate": ([[(-3, -2), (3, 2), (3, -2), (-3, 2), (-3, -2)]], False),
+    "norm": ([[(-3, 3), (-1, -3)], [(1, 3), (3, -3)]], False),
+    "signal": ([[(-3, 2), (-1, -2), (1, 2), (3, -2)]], False),
+    "resampling": ([[(-3, -2), (3, -2)], [(-1.5, 1), (1.5, 1)]], False),
+}
 _OPEN: list[Point] = [(-4, -2), (0, 2), (4, -2)]
 _SHUT: list[Point] = [(-2, -4), (2, 0), (-2, 4)]
 
@@ -56,6 +70,14 @@ def _sign(sign: str, x: float, y: float, radius: float, edge: str) -> str:
     return f'{circle}<path class="sign" d="{_strokes(_SIGNS[sign], x, y)}" {_SIGN_PEN}/>'
 
 
+def _emblem(kind: str, x: float, y: float) -> str:
+    if kind not in _EMBLEMS:
+        return ""
+    (strokes, is_filled), ink = _EMBLEMS[kind], d.KINDS[kind][1]
+    paint = f'fill="{ink if is_filled else "none"}" stroke="{ink}"'
+    return f'<path class="emblem" d="{_strokes(strokes, x, y)}" {paint}/>'
+
+
 def _toggle(toggle: Toggle | None, name: str, is_open: bool, x: float, y: float) -> str:
     if toggle is None:
         return ""
@@ -80,7 +102,7 @@ def _box(box: FigureBox, area: Area) -> str:
         return _group(classes, box.data, box.tooltip, _sign(box.lines[0].text, x, y, parts.SIGN_RADIUS, edge))
     paint = f'rx="{14 if box.kind == "end" else 6}" fill="{fill}" {edge}'
     badge = f'<tspan dx="7" font-weight="700">{escape(box.badge)}</tspan>' if box.badge else ""
-    drawn, baseline = _rect(area, paint), area.top + 3
+    drawn, baseline = _rect(area, paint) + _emblem(box.kind, area.right - 8, area.top + 8), area.top + 3
     for line in box.lines:
         baseline += parts.line_height(line)
         drawn += _text(line.text, x, baseline, f'{_LINE_PAINTS[line.style]}text-anchor="middle"', badge)
@@ -155,18 +177,15 @@ def _key(kind: str, words: str, area: Area) -> str:
     elif kind in d.KINDS or kind in d.MARKS:
         fill, ink = d.KINDS.get(kind) or (d.PAPER, d.MARKS[kind])
         swatch = _rect(Area(x, y - 6, 18, 12), f'rx="3" fill="{fill}" stroke="{ink}"')
+        swatch += _emblem(kind, x + 9, y)
     elif kind == "partial":
         swatch = _rect(
             Area(x, y - 6, 18, 12), f'rx="3" fill="{d.PAPER}" {_edge("", FRAME_FILL, is_dashed=True)}'
         )
     else:
         swatch = f'<path class="line" d="{_strokes([[(0, 0), (18, 0)]], x, y)}" {_stroke(kind)}/>'
-    return _group(
-        f"key {'join' if kind in _SIGNS else kind}",
-        {},
-        "",
-        swatch + _text(words, x + LEGEND_TEXT, y + 4, _NOTE),
-    )
+    swatch += _text(words, x + LEGEND_TEXT, y + 4, _NOTE)
+    return _group(f"key {'join' if kind in _SIGNS else kind}", {}, "", swatch)
 
 
 def figure_svg(diagram: FigureDiagram) -> str:
