@@ -2,9 +2,12 @@ import os
 import shutil
 
 import pytest
+import torch
 from tools import require
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+
+torch.default_generator.manual_seed(0)  # for the tensors that test files draw when they are imported
 
 
 @pytest.fixture(scope="session")
@@ -39,6 +42,12 @@ def open_report(browser):
     for context in contexts:
         context.close()
     assert not problems
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    """A test draws the same tensors whichever tests ran before it."""
+    torch.default_generator.manual_seed(0)
 
 
 @pytest.fixture(autouse=True, scope="session")

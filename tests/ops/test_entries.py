@@ -107,29 +107,11 @@ LARGE_CHANGES = (lambda _: math.nan, lambda _: math.inf, lambda _: -math.inf, la
 NO_ORACLE = {"empty_like", "new_empty", "new_empty_strided", "new", "rrelu", "constant", "kaiming_uniform_"}
 NO_ORACLE |= {"poisson", "set_data"}
 # At most values of their other operands, no change to one cell shows.
-FLAT = {
-    "eq",
-    "ne",
-    "not_equal",
-    "logical_or",
-    "heaviside",
-    "bernoulli",
-    "poisson",
-    "prelu",
-    "cummax",
-    "cummin",
-}
+FLAT = {"eq", "ne", "not_equal", "logical_or", "heaviside", "bernoulli", "prelu", "cummax", "cummin"}
 FLAT |= {"histc", "searchsorted", "bucketize", "stft"}
 # Other lengths or offsets are not valid, and torch does not check them.
-UNCHECKED_INDICES = {
-    "lstm",
-    "gru",
-    "rnn_tanh",
-    "rnn_relu",
-    "_pad_packed_sequence",
-    "_grouped_mm",
-    "embedding_bag",
-}
+UNCHECKED_INDICES = {"lstm", "gru", "rnn_tanh", "rnn_relu", "_pad_packed_sequence"}
+UNCHECKED_INDICES |= {"_grouped_mm", "embedding_bag"}
 
 
 @each_case
@@ -180,9 +162,8 @@ def test_the_axis_roles_agree_with_the_axis_rules(name):
             for axis, (role, link) in enumerate(zip(roles.axes, links)):
                 if operand.shape[axis] == 1:
                     continue
-                is_in_place = role.kind in ("kept", "sliced", "diagonal") and (role.start, role.step) == (
-                    0,
-                    1,
+                is_in_place = (
+                    role.kind in ("kept", "sliced", "diagonal") and role.start == 0 and role.step == 1
                 )
                 if link is not None and axis not in along:
                     assert is_in_place and role.to == (link,), (spelling, operand, axis, role)

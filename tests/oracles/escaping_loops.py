@@ -138,17 +138,9 @@ class Calling(nn.Module):
 
 
 _FUNCTIONS = (
-    *(running_total, condition_on_the_state, branch_never_taken, growing_list, while_on_a_tensor),
-    *(
-        early_exits,
-        early_return,
-        helper_calls,
-        comprehension,
-        through_a_lambda,
-        moving_view,
-        shared_with_numpy,
-    ),
-)
+    running_total, condition_on_the_state, branch_never_taken, growing_list, while_on_a_tensor, early_exits,
+    early_return, helper_calls, comprehension, through_a_lambda, moving_view, shared_with_numpy,
+)  # fmt: skip
 LOOPS = {function.__name__: Calling(function) for function in _FUNCTIONS} | {"attributes": Attributes()}
 
 

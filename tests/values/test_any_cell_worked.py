@@ -2,13 +2,13 @@
 
 import json
 import re
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from op_cases import CASES
+from op_spellings import spellings
 from panel_page import write_panel_page
 from value_cases import COMPUTED, STRUCTURED, random_operands, record, work_out
 
@@ -64,11 +64,7 @@ def test_cells_are_written_as_python_writes_them(page):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_most_entries_are_worked_out_with_no_code_of_their_own(page, monkeypatch):
-    monkeypatch.setattr(sys, "path", [str(Path(__file__).parents[1] / "ops"), *sys.path])
-    from op_cases import CASES
-    from op_spellings import spellings
-
+def test_most_entries_are_worked_out_with_no_code_of_their_own(page):
     bound = {name: spellings(case)[0][0][1] for name, case in CASES.items()}
     found = worked_in_browser(page, {name: (each.run, each.op) for name, each in bound.items()}, 3)
     complete = [name for name, cells in found.items() if all(cells.values())]

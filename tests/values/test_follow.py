@@ -1,13 +1,13 @@
 """The browser's following, against `cells_read`, and that against values that encode their position."""
 
 import json
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from op_cases import CASES
+from op_spellings import spellings
 from panel_page import write_panel_page
 from value_cases import COMPUTED, MOVES, SELECTING, STRUCTURED, random_operands, record
 
@@ -85,11 +85,7 @@ def test_the_browser_follows_each_cell_as_python_does(followed):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_every_entry_is_followed_with_no_code_of_its_own(followed, monkeypatch):
-    monkeypatch.setattr(sys, "path", [str(Path(__file__).parents[1] / "ops"), *sys.path])
-    from op_cases import CASES
-    from op_spellings import spellings
-
+def test_every_entry_is_followed_with_no_code_of_its_own(followed):
     jobs = {}
     for name, case in CASES.items():
         _, bound = spellings(case)[0][0]

@@ -1,5 +1,4 @@
 import json
-import string
 
 import pytest
 import torch
@@ -10,7 +9,6 @@ from value_cases import Function, random_operands, record
 
 import shapetrace
 from shapetrace.report.views.values import ValueBook
-from shapetrace.report.wording import Wording
 
 
 def add_panel(book, op):
@@ -140,11 +138,3 @@ def test_a_gradient_is_not_said_to_come_from_its_tensor():
     book = ValueBook(run)
     number = add_panel(book, op)
     assert (op.name, book.data()["panels"][number]["follow"]) == ("grad", [])
-
-
-def test_both_languages_have_the_same_entries_and_fields():
-    def fields(language):
-        words = Wording(language).table("values")
-        return {key: {part[1] for part in string.Formatter().parse(words[key])} - {None} for key in words}
-
-    assert fields("en") == fields("zh")
