@@ -7,8 +7,8 @@ from typing import Any
 from torch import nn
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
+from shapetrace.capture.gradients.engine import is_in_backward
 from shapetrace.capture.gradients.observer import GradientObserver
-from shapetrace.capture.gradients.passes import is_in_backward
 from shapetrace.capture.gradients.summary import fill_in, of_program
 from shapetrace.records.gradients import Backward
 from shapetrace.records.schema import Run
@@ -20,14 +20,19 @@ class AwaitedBackward:
 
     A script may call `backward` several times, so the step ends only when an optimizer has stepped or the
     model is called again. The wait goes on past those while a pass through the recorded call may still come,
-    as one does through a generator after its discriminator's step.
+    as one does through a generator after its discriminator's step. Once none will, it calls `on_missed`.
     """
 
     def __init__(
-        self, run: Run, observer: GradientObserver, model: nn.Module, on_end: Callable[[], None]
+        self,
+        run: Run,
+        observer: GradientObserver,
+        model: nn.Module,
+        on_end: Callable[[], None],
+        on_missed: Callable[[], None],
     ) -> None:
         self._run, self._observer, self._model, self._on_end = run, observer, model, on_end
-        self._hooks, self._is_closed = ExitStack(), False
+        self._on_missed, self._is_closed = on_missed, False
 
     def wait(self, until_script_ends: ExitStack) -> None:
         if self._observer.passes.through_model:  # the call ran its own
@@ -35,12 +40,9 @@ class AwaitedBackward:
             return
         # Removing this hook while the optimizer goes through its hooks would break that loop.
         until_script_ends.enter_context(register_optimizer_step_post_hook(uncompiled(self._after_step)))
-        before_call = nn.modules.module.register_module_forward_pre_hook(uncompiled(self._before_call))
-        self._hooks.enter_context(before_call)
 
     def close(self) -> None:
         self._is_closed = True
-        self._hooks.close()
         run, observer = self._run, self._observer
         if run.error:
             run.backward = Backward("program", "model_raised")
@@ -50,16 +52,19 @@ class AwaitedBackward:
             run.backward = of_program(run, observer) or Backward("program", "not_seen")
         self._observer.close()
 
-    def _before_call(self, module: nn.Module, args: Any) -> None:
-        if module is self._model:
-            self._end_if_over()
+    def before_call(self, module: nn.Module) -> None:
+        """Of any instance of the watched class."""
+        if module is self._model or not self._observer.passes.through_model:
+            self._end_if_over(is_outdated=False)
 
     def _after_step(self, *_: Any) -> None:
-        self._end_if_over()
-        if not (self._is_closed or is_in_backward()):
-            self._observer.passes.forget()  # the weights' gradients so far were another call's
+        """Gradients that did not come through the recorded call mean that another call trains the weights."""
+        self._end_if_over(is_outdated=self._observer.passes.has_gradients())
 
-    def _end_if_over(self) -> None:
-        is_over = self._observer.passes.through_model or not self._observer.is_graph_alive()
-        if is_over and not (self._is_closed or is_in_backward()):  # where a checkpoint calls the model again
+    def _end_if_over(self, is_outdated: bool) -> None:
+        if self._is_closed or is_in_backward():  # where a checkpoint calls the model again
+            return
+        if self._observer.passes.through_model:
             self._on_end()
+        elif is_outdated or not self._observer.is_graph_alive():
+            self._on_missed()

@@ -16,6 +16,7 @@ from torch import nn
 from torch._subclasses import FakeTensor
 
 from shapetrace import api
+from shapetrace.analysis.training.flow import has_gradients
 from shapetrace.capture.axes.construction.building import naming_weights
 from shapetrace.capture.recorder import Recorder
 from shapetrace.errors import UsageError
@@ -35,6 +36,7 @@ from shapetrace.targets.watch.script_settings import ScriptSettings
 from shapetrace.targets.watch.starting import print_traceback, script_starter
 from shapetrace.targets.watch.wrappers import lookalike, original, uncompiled
 
+_MOST_RECORDINGS = 8  # in search of a call with a backward pass. A generator may have one in six
 _FRAMEWORKS = ("torch", "lightning", "pytorch_lightning")
 _ANNOTATIONS = {"__annotations__", "__annotate__", "__annotate_func__"}  # the latter two from Python 3.14
 
@@ -101,14 +103,13 @@ class _Watcher:
 
     def __init__(self, watch: Watch) -> None:
         self.watch = watch
-        self.calls = 0
+        self.calls = self._recorded_call = 0
         self.has_recorded = False
         self.model_error: BaseException | None = None
         self.own_error: BaseException | None = None
         self._patches, self._until_script_ends = ExitStack(), ExitStack()
-        self._waiting: Callable[[], None] | None = (
-            None  # reports a call that no backward pass has followed yet
-        )
+        self._traces: list[Trace] = []  # not yet reported. No backward pass came for any but the last
+        self._awaited: AwaitedBackward | None = None
         self._idle_forwards: set[type] = set()  # classes whose `training_step` did not call it
         self._called: dict[type, None] = {}
         self._settings: weakref.WeakKeyDictionary[nn.Module, ScriptSettings] = weakref.WeakKeyDictionary()
@@ -175,12 +176,15 @@ class _Watcher:
             self._patch(kind, "training_step", lookalike(step, partial(self._step, step)))
 
     def _call(self, method: Callable[..., Any], module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-        if self._calling or self.has_recorded or _is_symbolic(args):
+        if self._calling or (self.has_recorded and not self._awaited) or _is_symbolic(args):
             return method(module, *args, **kwargs)
+        if self._awaited:
+            uncompiled(self._awaited.before_call)(module)
         self.calls += 1
         self._calling = True
         try:
-            if self.calls < self.watch.call or (self._waiting and not torch.is_grad_enabled()):
+            is_of_no_use = self.has_recorded or (self._traces and not torch.is_grad_enabled())
+            if self.calls < self.watch.call or is_of_no_use:
                 return method(module, *args, **kwargs)
             return uncompiled(self._record)(original(method), module, args, kwargs)
         finally:
@@ -214,16 +218,15 @@ class _Watcher:
         self._settings[module] = settings
 
     def _record(self, method: Callable[..., Any], module: nn.Module, args: tuple, kwargs: dict) -> Any:
-        self.has_recorded, self._waiting = True, None
+        self.has_recorded, self._recorded_call = True, self.calls
         self._patches.close()
         settings, watch = self._settings.get(module) or ScriptSettings(), self.watch
         target = MethodType(method, module) if method.__name__ == "training_step" else module
-        has_gradients = torch.is_grad_enabled()
         try:
             recorder = Recorder(
                 target, self._axes(target, settings, args, kwargs), watch.values, watch.max_ops
             )
-            recorder.observed_passes = "program" if watch.backward and has_gradients else None
+            recorder.observed_passes = "program" if watch.backward and torch.is_grad_enabled() else None
             trace = Trace(recorder.run)
             try:
                 with settings.observing(), recorder:
@@ -239,24 +242,39 @@ class _Watcher:
         except Exception as error:  # ours, so the script must neither catch it nor be blamed for it
             self.own_error = error
             raise _Stop from None
-        self._waiting = partial(self._report, trace)
+        self._traces.append(trace)
         if recorder.gradients:
-            awaited = AwaitedBackward(trace.run, recorder.gradients, module, self._end)
-            self._waiting = partial(self._report, trace, awaited)
-            if not self.model_error:
-                awaited.wait(self._until_script_ends)
-                return result
+            self._awaited = AwaitedBackward(trace.run, recorder.gradients, module, self._end, self._pass_over)
         elif watch.backward:
             trace.run.backward = Backward("program", "not_seen")
-            if not self.model_error:  # as in validation. A later call with gradients takes its place
-                self._warn(f"Call {self.calls} ran without gradients. Waiting for one with them.")
-                self.has_recorded = False
-                self._patch_classes()
-                return result
-        self._end()
-        if self.model_error:
-            raise self.model_error
+        if self.model_error or not watch.backward:
+            self._end()
+            if self.model_error:
+                raise self.model_error
+            return result
+        self._patch_classes()
+        if self._awaited:
+            self._awaited.wait(self._until_script_ends)
+        else:
+            self._pass_over()
         return result
+
+    def _pass_over(self) -> None:
+        """No backward pass goes through the recorded call, as in validation or a check of shapes."""
+        if len(self._traces) == _MOST_RECORDINGS:
+            self._end()
+            return
+        self._stop_waiting()
+        self.has_recorded = False
+        if len(self._traces) == 1:
+            self._warn(
+                f"No backward pass goes through call {self._recorded_call}. Waiting for a call that trains."
+            )
+
+    def _stop_waiting(self) -> None:
+        awaited, self._awaited = self._awaited, None
+        if awaited:
+            awaited.close()
 
     def _end(self) -> None:
         self.report_what_waits()
@@ -264,15 +282,15 @@ class _Watcher:
             raise _Stop
 
     def report_what_waits(self) -> None:
-        report, self._waiting = self._waiting, None
-        if report:
-            self.has_recorded = True
-            report()
-
-    def _report(self, trace: Trace, awaited: AwaitedBackward | None = None) -> None:
+        """The last recorded call if it has gradients or has failed, and otherwise the first."""
+        traces, self._traces = self._traces, []
+        if not traces:
+            return
+        self.has_recorded = True
+        self._patches.close()
         try:
-            if awaited:
-                awaited.close()
+            self._stop_waiting()
+            trace = traces[-1] if traces[-1].error or has_gradients(traces[-1].run) else traces[0]
             with redirect_stdout(self._streams[0]), redirect_stderr(self._streams[1]):
                 self.watch.on_trace(trace)
         except Exception as error:
