@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import threading
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -13,7 +14,7 @@ def write_whole(path: Path, content: str | bytes | Iterable[bytes]) -> None:
     """Replace `path` in one step. Text is written as UTF-8 with its line endings untouched."""
     # A report has hundreds of small files, for which pathlib would take longer than the writing.
     folder = os.path.dirname(path) or os.curdir
-    draft = os.path.join(folder, f".{os.getpid()}.draft")
+    draft = os.path.join(folder, f".{threading.get_native_id()}.draft")
     try:
         if not os.path.isdir(folder):
             os.makedirs(folder, exist_ok=True)
