@@ -21,6 +21,14 @@ from benchmarks.axis_truth import isolate_library, library_parser
 from benchmarks.measuring import table
 from shapetrace.targets import prepare
 
+# Known cases: the settings, and how many parameters are `zero` in training, of how many.
+KNOWN = {
+    # Query and key biases cancel in a softmax, and `my_Layernorm`'s in its mean. No series is padded.
+    "Autoformer": ({"seq_len": 12, "label_len": 8, "pred_len": 4, "e_layers": 2}, (10, 49)),
+    "PatchTST": ({"e_layers": 2}, (3, 37)),  # key biases, and a bias before batch norm
+    "TiDE": ({"e_layers": 2}, (39, 42)),  # its temporal decoder ends in a layer norm over one element
+}
+
 
 def is_equal(found: Any, expected: Any) -> bool:
     if expected is None:
@@ -29,8 +37,8 @@ def is_equal(found: Any, expected: Any) -> bool:
     return is_same_norm and (found.values is None or np.array_equal(found.values, expected.numpy()))
 
 
-def comparison(file: Path, train: bool) -> list[Any]:
-    prepared = prepare(f"{file}:Model", toy=True, train=train)
+def comparison(file: Path, train: bool, settings: dict[str, int] | None = None) -> list[Any]:
+    prepared = prepare(f"{file}:Model", toy=True, settings=settings, train=train)
     model, args = prepared.model, (*prepared.args, *prepared.kwargs.values())
     oracle.seed(0)
     start = time.process_time()
@@ -67,7 +75,13 @@ def main() -> int:
     totals = {head: sum(row[column] for row in rows) for column, head in enumerate(heads[2:8], 2)}
     print(f"{len(rows)} runs.", ", ".join(f"{head}: {total}" for head, total in totals.items()))
     print("Did not run:", ", ".join(dict.fromkeys(left_out)))
-    return int(any(totals[head] for head in ("unequal", "wrong", "missed")))
+    is_as_known = True
+    for name, (settings, expected) in KNOWN.items():
+        if not options.only or name in options.only:
+            row = comparison(options.library.resolve() / "models" / f"{name}.py", True, settings)
+            is_as_known &= (row[3], row[2]) == expected and not any(row[5:8])
+            print(f"{name}: {row[3]} of {row[2]} are zero, known {expected}; faults: {sum(row[5:8])}")
+    return int(not is_as_known or any(totals[head] for head in ("unequal", "wrong", "missed")))
 
 
 if __name__ == "__main__":

@@ -127,9 +127,11 @@ def add_experiments(trace: Trace, reruns: Reruns) -> None:
     """Try out what the trace's structure leaves open. `reruns` were given to `trace_with`."""
     from shapetrace.analysis.dataflow.graph import Dataflow
     from shapetrace.analysis.mixing.questions import open_questions
+    from shapetrace.capture.experiments.callbacks import undoing_callbacks
     from shapetrace.capture.experiments.conduct import conduct
 
-    trace.run.experiments = conduct(trace.run, reruns, open_questions(trace._structure), Dataflow)
+    with undoing_callbacks(reruns.modules):
+        trace.run.experiments = conduct(trace.run, reruns, open_questions(trace._structure), Dataflow)
 
 
 def build(factory: Callable[..., Model], /, **sizes: Any) -> Model:

@@ -144,9 +144,9 @@ class Undo:
             if type(value) not in _SETTLED and not (
                 type(value) is tuple and _SETTLED.issuperset(map(type, value))
             ):
-                self._keep_state(value, _package_of(module))
+                self.keep_attribute(value, _package_of(module))
 
-    def _keep_state(self, attribute: Any, package: str) -> None:
+    def keep_attribute(self, attribute: Any, package: str) -> None:
         """Containers, arrays, generators and the model's own helper objects, but no logger or pool."""
         queue = [attribute]
         for value in queue:

@@ -260,13 +260,12 @@ def test_a_lazy_module_draws_its_weights_only_once():
 
 
 def test_past_the_budget_nothing_is_claimed(monkeypatch):
-    runs = []
-    model = Mixer()
-    model.register_forward_hook(lambda *_: runs.append(1))
+    model, runs = Mixer(), itertools.count()
+    model.register_forward_pre_hook(lambda _, args: (args, next(runs))[0])
     monkeypatch.setattr(budget, "WORK", 1000)
     trace = probed(model)
     assert {each.gave_up for each in trace.run.experiments} == {"budget"}
-    assert (trace.mixing("x", "C").verdict, len(runs)) == ("unknown", 1)
+    assert (trace.mixing("x", "C").verdict, next(runs)) == ("unknown", 1)
 
 
 def test_too_few_trials_are_no_evidence(monkeypatch):

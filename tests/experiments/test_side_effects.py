@@ -1,5 +1,6 @@
 """Experiments leave nothing behind but their records."""
 
+import itertools
 import json
 import logging
 import random
@@ -145,12 +146,12 @@ def test_the_model_is_heard_once(capsys, caplog):
 
 
 def test_trace_and_record_run_the_model_once():
-    model, runs = Mixer(), []
-    model.register_forward_hook(lambda *_: runs.append(1))
+    model, runs = Mixer(), itertools.count()  # a list would be put back
+    model.register_forward_pre_hook(lambda _, args: (args, next(runs))[0])
     with shapetrace.record(model) as recording:
         model(series())
     assert shapetrace.trace(model, series()).run.experiments == recording.trace.run.experiments == []
-    assert len(runs) == 2
+    assert next(runs) == 2
 
 
 @pytest.mark.parametrize(

@@ -87,6 +87,7 @@ Result = collections.namedtuple("Result", "logits loss")
         lambda y, own: {"logits": y, "loss": own},
         lambda y, own: Result(y, own),
         lambda y, own: types.SimpleNamespace(logits=y, loss=own),
+        lambda y, own: {"loss_box": own},
     ],
 )
 def test_the_models_own_loss(wrap, x):
@@ -96,6 +97,34 @@ def test_the_models_own_loss(wrap, x):
     assert (backward.loss, backward.starts) == ("own", [op_named(trace, "sum").outputs[0].id])
     assert backward.value == pytest.approx(model.a(x).sum().item())
     assert statuses(trace)["b.bias"] == "unreached" and (trace.gradients["a.bias"].values == 6).all()
+
+
+def logits_and_losses(m, x):
+    logits = m.a(x)
+    main_loss = logits.square().mean()
+    loss = main_loss + m.b(x).mean()
+    return logits, loss, main_loss
+
+
+def beside_an_auxiliary_loss(m, x):
+    aux_loss = m.b(x).mean()
+    return m.a(x), aux_loss
+
+
+@pytest.mark.parametrize(
+    ("forward", "kind", "starts"),
+    [
+        (logits_and_losses, "own", [1]),
+        (lambda m, x: ((y := m.a(x)), F.mse_loss(y, x)), "own", [1]),
+        (lambda m, x: {"loss_a": m.a(x).mean(), "loss_b": m.b(x).mean()}, "own", [0, 1]),
+        (beside_an_auxiliary_loss, "squared_error", [0, 1]),
+        (lambda m, x: ((y := m.a(x)), y.mean()), "squared_error", [0, 1]),
+    ],
+)
+def test_a_loss_among_the_outputs_is_the_models_own_if_all_others_go_into_it(forward, kind, starts, x):
+    trace = shapetrace.trace(layers(forward), x, backward=True)
+    backward = trace.run.backward
+    assert (backward.loss, backward.starts) == (kind, [trace.outputs[place].id for place in starts])
 
 
 def test_otherwise_a_squared_error_of_every_output_but_a_cache(x):
@@ -263,6 +292,26 @@ def test_which_variable_updates_which_weight(individual):
         assert [paths[place] for place in places] == [
             path for path in paths if not individual or f".{variable}." in path
         ]
+
+
+def updated_by_position(model, x, backward, axis):
+    trace = shapetrace.trace(model, x, backward=backward)
+    found = next(each for each in trace.run.backward.updates if each.axis == axis)
+    return [{list(trace.gradients)[place][0] for place in places} for places in found.parameters]
+
+
+def test_a_position_that_the_loss_ignores_updates_nothing(x):
+    model = layers(lambda m, x: torch.stack([m.b(m.a(x)), m.a(x)]))
+    assert updated_by_position(model, x, lambda y: loss(y[0]), 0) == [{"a", "b"}, set()]
+
+
+def test_rounding_noise_is_no_update_and_a_faint_gradient_is_one(x):
+    def causal(m, x):
+        return F.scaled_dot_product_attention(m.q(x[None]), m.k(x[None]), m.v(x[None]), is_causal=True)[0]
+
+    assert updated_by_position(layers(causal, "qkv"), x, True, 1) == [{"v"}, set("qkv"), set("qkv")]
+    faint = layers(lambda m, x: m.a(x) * torch.tensor([[1e-12], [1], [1]]) + m.b(x))
+    assert updated_by_position(faint, x, True, 1) == [{"a", "b"}] * 3
 
 
 def test_damaged_gradients_are_refused(x, tmp_path):

@@ -13,6 +13,7 @@ from torch import nn
 
 import shapetrace
 from shapetrace import cli
+from shapetrace.capture.gradients.passes import ProgramPasses
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -76,6 +77,24 @@ def test_an_exact_zero_is_only_of_this_step(x):
         model(x).sum().backward()
     found = recording.trace.gradients["a.bias"]
     assert found[:3] == ("trained", 0.0, "this_step") and found.vanishes_at.name == "mul"
+
+
+def test_weights_that_the_block_freezes_for_the_call_are_frozen(x):
+    model = layers(lambda m, x: m.b(m.a(x)), "abc")
+    with shapetrace.record(model) as recording:
+        model.b.requires_grad_(False)
+        model(x).sum().backward()
+        model.b.requires_grad_(True)
+    assert [statuses(recording.trace)[f"{name}.bias"] for name in "abc"] == ["trained", "frozen", "unreached"]
+
+
+def test_a_graph_that_outlives_the_block_keeps_nothing_of_the_recording(x):
+    model = nn.Linear(4, 4)
+    with shapetrace.record(model):
+        output = model(x)
+        output.sum().backward(retain_graph=True)
+    gc.collect()
+    assert output.grad_fn and not any(type(each) is ProgramPasses for each in gc.get_objects())
 
 
 def test_nothing_is_seen_after_the_block_or_when_turned_off(x):
@@ -142,6 +161,39 @@ SCRIPTS = {
                 model(x), model(x)
             optimizer.zero_grad()
             model(x).square().mean().backward()
+            note_gradients(model)
+            optimizer.step()
+    """,
+    "checks shapes first": """
+        assert model(batches[0]).shape == batches[0].shape
+        for x in batches:
+            model(x).square().mean().backward()
+            note_gradients(model)
+            optimizer.step()
+    """,
+    "keeps an early result": """
+        early = model(batches[0])
+        for number, x in enumerate(batches):
+            optimizer.zero_grad()
+            model(x).square().mean().backward()
+            number and note_gradients(model)
+            optimizer.step()
+    """,
+    "generates for a critic first": """
+        critic = nn.Linear(4, 1)
+        other = torch.optim.SGD(critic.parameters(), 0.1)
+        for x in batches:
+            for _ in range(5):
+                critic(model(x).detach()).mean().backward()
+                other.step()
+            critic(model(x)).mean().backward()
+            note_gradients(model)
+            optimizer.step()
+    """,
+    "a frozen teacher runs first": """
+        teacher = Net().requires_grad_(False)
+        for x in batches:
+            (teacher(x) - model(x)).square().mean().backward()
             note_gradients(model)
             optimizer.step()
     """,
@@ -233,6 +285,11 @@ def test_the_script_is_stopped_after_its_step(watched, tmp_path):
 def test_a_script_that_does_not_train(body, watched):
     trace = watched(body, "--backward")
     assert trace.run.backward.missing == "not_seen" and len(trace.outputs) == 1
+
+
+def test_the_search_for_a_call_that_trains_ends_with_the_first(watched, tmp_path):
+    trace = watched("for size in range(1, 100): model(torch.ones(size, 4))", "--backward")
+    assert trace.outputs[0].shape == (1, 4) and not (tmp_path / "weights.pt").exists()
 
 
 def test_a_frozen_model(watched):

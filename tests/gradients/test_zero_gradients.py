@@ -26,6 +26,12 @@ def normalised(x):
     return F.batch_norm(x.flatten(0, 1), None, None, training=True)
 
 
+def overwritten(m, x):
+    y = m.a(x) * 2
+    y[:] = m.b(x)
+    return y
+
+
 ALL_OF_A = ("a.weight", "a.bias")
 ZERO = {
     "key bias": (lambda: layers(attention, "qkv"), {"k.bias": "softmax"}),
@@ -59,6 +65,11 @@ ZERO = {
     ),
     "times zero": (lambda: layers(lambda m, x: 0 * m.a(x) + m.b(x)), dict.fromkeys(ALL_OF_A, "mul")),
     "sign": (lambda: layers(lambda m, x: m.b(m.a(x).sign())), dict.fromkeys(ALL_OF_A, "sign")),
+    "overwritten": (lambda: layers(overwritten), dict.fromkeys(ALL_OF_A, "setitem")),
+    "last step of a layer that runs both ways": (
+        lambda: Net(lambda m, x: m.a(x)[0][-1], a=nn.LSTM(4, 4, bidirectional=True)),
+        {"a.weight_hh_l0_reverse": "getitem"},
+    ),
     "sliced away": (
         lambda: layers(lambda m, x: torch.cat([m.a(x), m.b(x)], 1).relu()[:, 3:]),
         dict.fromkeys(ALL_OF_A, "getitem"),
@@ -150,6 +161,12 @@ def by_cold_softmax(scores, experts, x):
     return (scores * 1e6).softmax(-1) @ torch.cat([expert(x) for expert in experts])
 
 
+def with_buffer(function, buffer):
+    model = layers(function)
+    model.register_buffer("buffer", buffer)
+    return model
+
+
 def deep(block, depth):
     return nn.Sequential(*(block() for _ in range(depth)))
 
@@ -168,6 +185,9 @@ NOT_ZERO = {
     "layer drop": lambda: layers(lambda m, x: m.a(x) * (random.random() < 1e-9) + m.b(x)),
     "nothing is masked": lambda: layers(lambda m, x: torch.where(x > 100, m.a(x), m.b(x))),
     "only padding": lambda: Net(lambda m, x: m.a((x > 100).long()), a=nn.Embedding(4, 4, padding_idx=0)),
+    "warming up": lambda: with_buffer(lambda m, x: m.a(x) * m.buffer + m.b(x), torch.zeros(())),
+    "faded in": lambda: with_buffer(lambda m, x: m.a(x) * (1 - m.buffer) + m.b(x), torch.ones(1)),
+    "an empty memory": lambda: with_buffer(lambda m, x: m.a(x) @ m.buffer + m.b(x), torch.zeros(4, 4)),
     "tiny factor": lambda: layers(lambda m, x: m.a(x) * 1e-60 + m.b(x)),
     "deep sigmoids": lambda: deep(lambda: nn.Sequential(nn.Linear(4, 4), nn.Sigmoid()), 70),
     "deep attention": lambda: deep(lambda: Net(attention, **{n: nn.Linear(4, 4, False) for n in "qkv"}), 8),

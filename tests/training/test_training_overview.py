@@ -26,7 +26,7 @@ def overview_note(trace, folder, **options):
 def test_dlinear_shows_which_variable_updates_which_weights(tmp_path):
     shared, individual = (overview_note(dlinear(each), tmp_path / str(each)) for each in (False, True))
     assert "| `Linear_Seasonal` and `Linear_Trend` | ● | ● | ● |" in shared
-    assert "Each position of `enc_in` has weights of its own" in individual
+    assert "each position of `enc_in` has weights that only its own loss updates" in individual
     for place, marks in enumerate(["● | – | –", "– | ● | –", "– | – | ●"]):
         assert f"| `Linear_Seasonal.{place}` and `Linear_Trend.{place}` | {marks} |" in individual
 
@@ -152,3 +152,31 @@ def test_a_report_without_gradients_loads_nothing_for_them(tmp_path):
     script = "import sys, shapetrace; shapetrace.load('trace.json').write('out', ['md']); print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
     assert "shapetrace.report.html" in modules.stdout and "training" not in modules.stdout
+
+
+def test_the_table_shows_the_position_that_differs(tmp_path):
+    trace = shapetrace.trace(nn.Linear(4, 12), torch.ones(4), backward=lambda y: y[:-1].sum())
+    note = overview_note(trace, tmp_path)
+    assert "| 5 | 6 | 11 |" in note and "| ● | ● | – |" in note and "do not all update" in note
+
+
+def test_a_position_that_updates_nothing_has_no_weights_of_its_own(tmp_path):
+    trace = shapetrace.trace(nn.Linear(4, 2), torch.ones(4), backward=lambda y: y[0])
+    assert "do not all update" in overview_note(trace, tmp_path)
+
+
+class Taught(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.student, self.teacher = nn.Linear(4, 4, False), nn.Linear(4, 4, False)
+
+    def forward(self, x):
+        self.teacher.weight.data.lerp_(self.student.weight.data, 0.01)
+        with torch.no_grad():
+            target = self.teacher(x)
+        return self.student(x) - target
+
+
+def test_a_teacher_is_stopped_where_it_runs_and_not_where_it_is_averaged():
+    (finding,) = findings(shapetrace.trace(Taught(), torch.ones(4), backward=True))
+    assert "stops at self.teacher(x)" in str(finding.text)

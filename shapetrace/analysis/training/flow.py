@@ -199,7 +199,15 @@ class GradientFlow:
 
     def stop_ahead_of(self, tensor: int) -> Stop | None:
         """The nearest that keeps the gradient from a tensor which got none."""
-        return self._stops_ahead.get(tensor)
+        return self._stops_ahead.get(self._last_versions.get(tensor, tensor)) or self._stops_ahead.get(tensor)
+
+    @cached_property
+    def _last_versions(self) -> dict[int, int]:
+        """Of the weights that the run writes, as a teacher's are: the model computes with the last."""
+        last = {each.label: each.id for each in self.run.tensors if each.label}
+        return {
+            each.id: last[each.label] for each in self.run.tensors if each.kind == "parameter" and each.label
+        }
 
     @cached_property
     def _origins(self) -> dict[int, Stop | None]:

@@ -10,12 +10,12 @@ import numpy as np
 
 from shapetrace.records.schema import Run
 
+MASKED = 1e8  # from here on, a number in a tensor of scores stands for minus infinity
 _EPSILONS = {"bfloat16": 2.0**-7, "float16": 2.0**-10, "float32": 2.0**-23, "complex64": 2.0**-23}
 _DOUBLE_EPSILON = 2.0**-52
 _MOST_TOLERANCE = 0.1
 _LAST_PLACES = 16
 _NOISE_MARGIN = 16
-_MASKED = 1e8  # from here on, a number in a tensor of scores stands for minus infinity
 _SAMPLED_CELLS = 1001
 
 
@@ -54,7 +54,7 @@ def difference(before: np.ndarray, after: np.ndarray, tolerance: Tolerance) -> D
     old, new = before[differs].astype(wide), after[differs].astype(wide)
     # Rounding is relative to the terms that were summed, and a cell near zero may have had large ones.
     usual = before.flat[:: before.size // _SAMPLED_CELLS + 1].astype(wide)
-    usual = usual[np.abs(usual) < _MASKED]
+    usual = usual[np.abs(usual) < MASKED]
     beyond = np.zeros_like(differs)
     with np.errstate(all="ignore"):
         middle = _median(usual)

@@ -13,6 +13,7 @@ from shapetrace.capture.devices import without_cuda
 from shapetrace.capture.dropped_arguments import with_dropped_arguments
 from shapetrace.capture.encoding import tensors_among
 from shapetrace.capture.functions import BEHAVIOURS, Behaviour
+from shapetrace.capture.gradients.engine import is_in_backward
 from shapetrace.capture.tensors.memory import is_dense, storage_of
 from shapetrace.capture.undo import Undo
 from shapetrace.ops import Trait, Use, entries_named
@@ -33,7 +34,7 @@ _JITTERED = (torch.float32, torch.float64, torch.complex64, torch.complex128)
 class WriteGuard(TorchFunctionMode):
     """Has `Undo` save each tensor that is older than the run before an op writes to it. Serves one run."""
 
-    def __init__(self, undo: Undo, device: str, max_ops: int, control: Control) -> None:
+    def __init__(self, undo: Undo, device: str, max_ops: int, control: Control = None) -> None:
         super().__init__()
         self.steps: list[Step] = []
         self._undo, self._device, self._max_ops, self._ops = undo, device, max_ops, 0
@@ -70,10 +71,11 @@ class WriteGuard(TorchFunctionMode):
         undo = self._undo
         if kwargs.get("generator") is not None:
             undo.keep_generator(kwargs["generator"])
-        if behaviour.name == "backward":
-            undo.keep_gradients()
-        elif behaviour.name == "set_grad":
-            undo.keep_gradient(args[0])
+        if not is_in_backward():  # `Graph` has only lent `.grad` to the pass, and puts it back itself
+            if behaviour.name == "backward":
+                undo.keep_gradients()
+            elif behaviour.name == "set_grad":
+                undo.keep_gradient(args[0])
         for tensor in _written(behaviour, func, args, kwargs):
             storage = storage_of(tensor)
             if storage is None or id(storage) not in self._made:

@@ -55,7 +55,7 @@ class Reruns:
         self._recorded: Outcome | None = None
 
     def remember(self, finished: Finished) -> None:
-        self.inputs, self._modules = finished.inputs, finished.modules
+        self.inputs, self.modules = finished.inputs, finished.modules
         self.is_bare = not finished.undo.has_hidden_writes
         self._device = finished.run.device
         self._max_ops = 10 * len(finished.run.ops) + 1000  # a changed input may never leave a loop
@@ -117,7 +117,7 @@ class Reruns:
         undo = Undo()
         guard = WriteGuard(undo, self._device, self._max_ops, control)
         try:
-            keep_state(undo, self._modules, self.inputs.values(), self._args, self._kwargs)
+            keep_state(undo, self.modules, self.inputs.values(), self._args, self._kwargs)
             with quietly(), listening(undo.before_scripted_call), EagerStance() as stance:
                 stance.hold()
                 with guard:

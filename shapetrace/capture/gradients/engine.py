@@ -1,12 +1,17 @@
 """Runs autograd on a graph so that nothing is left of it: no `.grad` changes, and no optimizer hook runs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
 from torch.autograd.function import BackwardCFunction
 from torch.autograd.graph import GradientEdge
+
+from shapetrace.capture.functions import opened
+
+# Function modes stay on in these, since hooks, custom functions and checkpoints run the user's code.
+_grad, _backward = opened(torch.autograd.grad), opened(torch.autograd.backward)
 
 
 class Graph:
@@ -33,17 +38,16 @@ class Graph:
     ) -> Sequence[torch.Tensor | None]:
         """`seed` is the gradient of the root, if that is no scalar."""
         if not self.has_custom_functions:
-            return torch.autograd.grad(self._root, wanted, seed, retain_graph=True, allow_unused=True)
+            return _grad(self._root, wanted, seed, retain_graph=True, allow_unused=True)
         # A reentrant checkpoint or a reversible layer runs a pass of its own, which only fills `.grad`.
         with ExitStack() as stack:
             for leaf in self._leaves:
                 stack.enter_context(_borrowing_grad(leaf))
-            torch.autograd.backward(self._root, seed, retain_graph=True)
+            _backward(self._root, seed, retain_graph=True)
             return [leaf.grad for leaf in wanted]
 
 
-def _walk(root: torch.Tensor, ends: set[Any]) -> tuple[list[torch.Tensor], bool]:
-    """The leaves, and whether any node runs Python."""
+def nodes_behind(root: torch.Tensor, ends: Collection[Any] = ()) -> list[Any]:
     nodes: list[Any] = [root.grad_fn] if root.grad_fn is not None and root.grad_fn not in ends else []
     seen = {None, *ends, *nodes}
     for node in nodes:
@@ -51,8 +55,18 @@ def _walk(root: torch.Tensor, ends: set[Any]) -> tuple[list[torch.Tensor], bool]
             if following not in seen:
                 seen.add(following)
                 nodes.append(following)
+    return nodes
+
+
+def _walk(root: torch.Tensor, ends: set[Any]) -> tuple[list[torch.Tensor], bool]:
+    """The leaves, and whether any node runs Python."""
+    nodes = nodes_behind(root, ends)
     leaves = [node.variable for node in nodes if type(node).__name__ == "AccumulateGrad"]
     return leaves, any(isinstance(node, BackwardCFunction) for node in nodes)
+
+
+def is_in_backward() -> bool:
+    return torch._C._current_graph_task_id() != -1
 
 
 @contextmanager

@@ -16,9 +16,9 @@ from torch.utils._pytree import tree_map_only
 
 from shapetrace.capture.compiler import EagerStance
 from shapetrace.capture.experiments.guard import WriteGuard
-from shapetrace.capture.experiments.reruns import FAILURES, keep_state, whole_sampler
+from shapetrace.capture.experiments.reruns import FAILURES, is_plain, keep_state, whole_sampler
 from shapetrace.capture.gradients.engine import Graph
-from shapetrace.capture.gradients.losses import LossFunction, loss_of
+from shapetrace.capture.gradients.losses import Loss
 from shapetrace.capture.gradients.stirring import Inconclusive
 from shapetrace.capture.gradients.widening import Float64Mode, widened
 from shapetrace.capture.quiet import quietly
@@ -28,9 +28,9 @@ from shapetrace.capture.scripted_calls import listening
 from shapetrace.capture.undo import Undo
 from shapetrace.records.schema import Run
 
-SHIFT = 0.05
+OTHER_ROUNDING = 0.7310585786  # a factor for the loss. Any number will do that rounds otherwise than 1
+_SHIFT = 0.05
 _JITTER = 1e-10
-_JITTERED_SCALE = 0.7310585786  # of the loss. Any number will do that rounds otherwise than 1
 _NUDGE = 1e-5
 
 
@@ -60,10 +60,10 @@ class Float64Runs:
         args: tuple,
         kwargs: dict[str, Any],
         state: ModelState,
-        loss: LossFunction | None,
+        loss_of: Callable[[Any], Loss],
         run: Run,
     ) -> None:
-        self._target, self._arguments, self._state, self._loss = target, (args, kwargs), state, loss
+        self._target, self._arguments, self._state, self._loss_of = target, (args, kwargs), state, loss_of
         self.draws_in_python = False  # a run has taken random numbers from Python or NumPy
         self._device, self._max_ops = run.device, 100 * len(run.ops) + 1000
 
@@ -71,20 +71,20 @@ class Float64Runs:
         self, places: list[int], draw: Draw, mode: Float64Mode
     ) -> tuple[float, dict[int, torch.Tensor]]:
         """The loss, and the gradients that arrive for the parameters at `places`."""
-        scale = _JITTERED_SCALE if draw.is_jittered else 1.0
+        scale = OTHER_ROUNDING if draw.is_jittered else 1.0
         try:
             with self._twinned(draw, mode) as (undo, args, kwargs), EagerStance() as stance:
                 stance.hold()
-                guard = WriteGuard(undo, self._device, self._max_ops, None)
+                guard = WriteGuard(undo, self._device, self._max_ops)
                 # With these hooks autograd lets a mode add to a result that an op in place has saved.
                 unchecked = saved_tensors_hooks(torch.Tensor.detach, lambda saved: saved)
                 with unchecked, guard, listening(undo.before_scripted_call), mode:
-                    loss = loss_of(self._target(*args, **kwargs), self._loss).value
+                    loss = self._loss_of(self._target(*args, **kwargs)).value
                 if loss is None:
                     raise Inconclusive
                 twins = list(map(mode.twin_of, self._state.parameters))
                 graph, seed = Graph(loss, twins), torch.full_like(loss, scale)
-                with mode:
+                with guard, mode:
                     found = graph.gradients([twins[place] for place in places], seed)
                 arrived = ((place, each) for place, each in zip(places, found) if each is not None)
                 return loss.item(), {
@@ -136,7 +136,7 @@ class Float64Runs:
             if draw.is_new:
                 twin = numbers.new_weight(twin) if is_weight else numbers.new_input(twin)
             elif is_weight:
-                twin.add_(numbers.normal(twin), alpha=SHIFT)
+                twin.add_(numbers.normal(twin), alpha=_SHIFT)
             if draw.is_jittered:
                 twin.mul_(1 + _JITTER * widened(others.normal(twin)))
             if place in draw.nudged:
@@ -146,6 +146,14 @@ class Float64Runs:
             elif tensor.requires_grad:
                 twin = twin.requires_grad_().clone()  # no leaf, since the model may write to it
             mode.replace(tensor, twin)
+        for module in self._state.modules if draw.is_new else ():
+            for buffer in filter(_may_be_scheduled, module.buffers(recurse=False)):
+                mode.replace(buffer, numbers.new_input(widened(buffer.detach())))
+
+
+def _may_be_scheduled(buffer: torch.Tensor) -> bool:
+    """Whether training may well give it other values, as it does a warm-up's factor or an empty memory."""
+    return buffer.is_floating_point() and is_plain(buffer) and (buffer.numel() == 1 or not buffer.any())
 
 
 class _Numbers:

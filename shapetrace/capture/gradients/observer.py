@@ -41,6 +41,7 @@ class GradientObserver:
         self.stops: list[Stop] = []
         self.parameters: list[torch.Tensor] = []  # in the order of `Run.parameters`
         self.parameter_sums: dict[int, GradientSum] = {}  # by the id of the object
+        self._was_trainable: dict[int, bool] = {}  # likewise: whether it was in any call of the model
         self.input_edges: list[GradientEdge] = []  # of inputs that have a history, which is the caller's
         self._run = run
         self._node_hooks: list[RemovableHandle] = []
@@ -91,6 +92,8 @@ class GradientObserver:
     def after_model(self, entries: Iterable[LiveTensor], parameters: list[torch.Tensor]) -> None:
         """Hook what no op has read, such as a result that a custom `Function` made."""
         self.watch_parameters(parameters)
+        for each in parameters:
+            self._was_trainable[id(each)] = self._was_trainable.get(id(each)) or each.requires_grad
         outputs = set(self._run.outputs)
         for entry in entries:
             tensor, record = entry.ref(), entry.record
@@ -103,6 +106,12 @@ class GradientObserver:
             )
             if is_current and record.id not in self.sums:
                 self._watch_late(tensor, record)
+
+    def sum_of(self, parameter: torch.Tensor) -> GradientSum | None:
+        """None if it is frozen, which a program may have made it after the recording began."""
+        target = self.parameter_sums.get(id(parameter))
+        is_used = target is not None and (target.record or target.measured)
+        return target if is_used or self._was_trainable.get(id(parameter), True) else None
 
     def is_graph_alive(self) -> bool:
         """Whether a backward pass could still go through the recorded ops."""

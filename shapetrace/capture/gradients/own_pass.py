@@ -4,17 +4,20 @@ import math
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
+from torch import nn
 from torch.utils._pytree import tree_map_only
 
 from shapetrace.capture.compiler import EagerStance
 from shapetrace.capture.encoding import tensors_among
+from shapetrace.capture.experiments.callbacks import undoing_callbacks
 from shapetrace.capture.experiments.guard import WriteGuard
 from shapetrace.capture.gradients.engine import Graph
 from shapetrace.capture.gradients.float64 import Float64Runs, ModelState
-from shapetrace.capture.gradients.losses import Loss, LossFunction, loss_of
+from shapetrace.capture.gradients.losses import LossFunction, loss_of, outputs_named_loss
 from shapetrace.capture.gradients.observer import GradientObserver
 from shapetrace.capture.gradients.summary import fill_in
 from shapetrace.capture.gradients.updates import updates_by_position
@@ -74,13 +77,20 @@ class OwnPass:
             return
         if any(each.is_inference() for each in observer.parameters):
             raise UsageError("The model's weights were made in inference mode, and so can have no gradients.")
-        with EagerStance() as stance:
+        self._loss_of = partial(
+            loss_of, function=self.function, named_loss=outputs_named_loss(run, finished.result)
+        )
+        # The loss function and the hooks are the user's code, and may write to the model.
+        with EagerStance() as stance, WriteGuard(finished.undo, run.device, sys.maxsize):
             stance.hold()
-            with WriteGuard(finished.undo, run.device, sys.maxsize, None):  # the function is the user's code
-                loss = loss_of(finished.result, self.function)
+            loss = self._loss_of(finished.result)
             record.loss, record.starts = loss.kind, [run.outputs[place] for place in loss.starts]
+            if loss.value is None or not loss.value.requires_grad:
+                record.missing = "no_gradient"
+                fill_in(record, run, observer)
+                return
             try:
-                self._differentiate(loss, observer)
+                self._differentiate(loss.value, observer, finished.modules)
             except Exception as error:
                 message = public_message(
                     message_of(error, error.__traceback__), self._recorder.redactor.vocabulary
@@ -88,36 +98,33 @@ class OwnPass:
                 record.missing, record.error = "backward_raised", f"{type(error).__name__}: {message}"
                 return
             fill_in(record, run, observer)
-            if record.missing is None:
-                record.updates = updates_by_position(run, record, finished.result, observer, self._probe)
-                self._state = ModelState(
-                    finished.modules, observer.parameters, list(finished.inputs.values())
+            with quietly(), undoing_callbacks(finished.modules):
+                record.updates = updates_by_position(
+                    run, record, finished.result, loss.value, observer, self._probe
                 )
+            self._state = ModelState(finished.modules, observer.parameters, list(finished.inputs.values()))
 
     def explain_zeros(self, args: tuple, kwargs: dict[str, Any]) -> None:
         """Once the run is undone, since this runs the model again from the same state."""
         if self._state:
             run = self._recorder.run
-            explain_zeros(
-                run,
-                self.record,
-                Float64Runs(self._recorder.target, args, kwargs, self._state, self.function, run),
-            )
+            runs = Float64Runs(self._recorder.target, args, kwargs, self._state, self._loss_of, run)
+            with undoing_callbacks(self._state.modules, self.function):
+                explain_zeros(run, self.record, runs)
 
-    def _differentiate(self, loss: Loss, observer: GradientObserver) -> None:
+    def _differentiate(
+        self, loss: torch.Tensor, observer: GradientObserver, modules: list[nn.Module]
+    ) -> None:
         record, passes = self.record, observer.passes
-        if loss.value is None or not loss.value.requires_grad:
-            record.missing = "no_gradient"
-            return
         record.missing = None
-        if passes.keeps_values and math.isfinite(value := loss.value.item()):
+        if passes.keeps_values and math.isfinite(value := loss.item()):
             record.value = value
-        graph = Graph(loss.value, observer.parameters, observer.input_edges)
+        graph = Graph(loss, observer.parameters, observer.input_edges)
         passes.measures, passes.repeats = True, graph.has_custom_functions
         graph.run()
         passes.measures = False
         if unlocated := passes.non_finite:
             passes.locates, passes.non_finite = True, None
-            with quietly():
+            with quietly(), undoing_callbacks(modules):
                 graph.run()
             passes.locates, passes.non_finite = False, passes.non_finite or unlocated

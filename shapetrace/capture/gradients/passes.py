@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch.utils.hooks import RemovableHandle
 
 from shapetrace.capture.gradients.loss_scale import noting_scales
 from shapetrace.capture.gradients.sums import GradientSum, Meter, norm_of
@@ -18,10 +19,6 @@ Cut = Callable[[torch.Tensor], torch.Tensor]
 
 # Older torch does not tell.
 _is_graph_retained = getattr(torch._C._autograd, "_get_current_graph_task_keep_graph", lambda: True)
-
-
-def is_in_backward() -> bool:
-    return torch._C._current_graph_task_id() != -1
 
 
 class Passes:
@@ -38,7 +35,7 @@ class Passes:
         self.scale: float | None = None
         self._meter = Meter(sampler)
         self._filled: list[GradientSum] = []
-        self._located: set[int] = set()  # the numbers of the nodes that are checked
+        self._checks: dict[int, RemovableHandle] = {}  # by the number of each node that is checked
 
     def at_node(
         self,
@@ -74,6 +71,11 @@ class Passes:
         self.measures = self.locates = False
         for target in self._filled:
             target.total = None
+        while self._checks:
+            self._checks.popitem()[1].remove()
+
+    def has_gradients(self) -> bool:
+        return bool(self._filled)
 
     def _counts(self) -> bool:
         return self.measures or self.locates
@@ -100,9 +102,8 @@ class Passes:
         nodes: list[Any] = [torch._C._current_autograd_node()]
         last = nodes[0]._sequence_nr()
         for node in nodes:
-            if (number := node._sequence_nr()) not in self._located:
-                self._located.add(number)
-                node.register_hook(partial(self._check, op))
+            if (number := node._sequence_nr()) not in self._checks:
+                self._checks[number] = node.register_hook(partial(self._check, op))
                 earlier = (each for each, _ in node.next_functions if each is not None and first is not None)
                 nodes += [each for each in earlier if first <= each._sequence_nr() < last]
 

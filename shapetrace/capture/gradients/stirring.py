@@ -23,7 +23,7 @@ _NO_GATES = _PRODUCTS | _STAIRS | {
     "copy", "permute", "reshape", "unfold", "cat", "stack", "repeat", "pad", "roll", "flip", "norm",
     "attention", "interpolate", "fft", "index", "split", "assign", "add", "sub", "rsub", "mul", "div", "neg",
     "sum", "mean", "var", "std", "sqrt", "rsqrt", "pow", "square", "cumsum", "zeros", "zeros_like",
-    "new_zeros", "ones", "ones_like", "new_ones", "arange", "tensor",
+    "new_zeros", "ones", "ones_like", "new_ones", "arange", "tensor", "lstm", "lstm_cell", "gru", "gru_cell",
 }  # fmt: skip
 _STEERED_BY_NUMBERS = {"index", "split", "assign", "mul", "tensor"}
 

@@ -12,17 +12,14 @@ from shapetrace.records.schema import Run
 def fill_in(backward: Backward, run: Run, observer: GradientObserver) -> Backward:
     passes, unknown = observer.passes, observer.unknown
     backward.stops, backward.unknown = observer.stops, sorted(unknown)
-    backward.non_finite, backward.is_partial, backward.scale = (
-        passes.non_finite,
-        passes.is_partial,
-        passes.scale,
-    )
+    backward.non_finite, backward.scale = passes.non_finite, passes.scale
+    backward.is_partial = passes.is_partial
     backward.gradients = [
         msgspec.structs.replace(target.measured, tensor=tensor)
         for tensor, target in sorted(observer.sums.items())
         if target.measured and tensor not in unknown
     ]
-    sums = [observer.parameter_sums.get(id(tensor)) for tensor in observer.parameters]
+    sums = list(map(observer.sum_of, observer.parameters))
     sums += [None] * (len(run.parameters) - len(sums))  # the packed weights of quantized layers
     first_records = {each.label: each.id for each in reversed(run.tensors) if each.kind == "parameter"}
     backward.parameters = [

@@ -6,12 +6,12 @@ from collections.abc import Callable, Collection, Container, Iterator
 import numpy as np
 
 from shapetrace.capture.experiments.alignment import counterparts
+from shapetrace.capture.experiments.differences import MASKED
 from shapetrace.records.gradients import Backward
 from shapetrace.records.schema import Op, Run, Values
 
 _MOST_ROUNDS = 4
 _CHANGE_ABOVE = 1e-11  # of a tensor's largest number
-_MASKED = 1e8  # from here on, a number in a tensor of scores stands for minus infinity
 
 
 def find_exact_zeros(run: Run, backward: Backward) -> None:
@@ -59,7 +59,8 @@ def _locate(run: Run, backward: Backward, places: list[int], passing: Container[
     left = ~_union(owners, backward.starts or run.outputs)  # what reaches an output vanishes in the loss
     for op in reversed(run.ops):
         results = with_gradient.intersection(op.outputs)
-        if results and passing.isdisjoint(results) and (ending := left & _union(owners, op.reads)):
+        operands = op.inputs if op.in_place else op.reads  # what is overwritten ends there too
+        if results and passing.isdisjoint(results) and (ending := left & _union(owners, operands)):
             left &= ~ending
             for bit, place in enumerate(places):
                 if ending >> bit & 1:
@@ -105,6 +106,6 @@ def _agree(first: Values | None, second: Values | None) -> bool:
         return False
     if first.data == second.data or first.array().dtype.kind not in "fc":
         return first.data == second.data
-    usual = np.abs(first.array()) < _MASKED
+    usual = np.abs(first.array()) < MASKED
     before, after = first.array()[usual], second.array()[usual]
     return bool(np.abs(after - before).max(initial=0) <= _CHANGE_ABOVE * np.abs(before).max(initial=0))

@@ -21,7 +21,7 @@ _SHIFTED, _REDRAWN = Draw(10), Draw(20, is_new=True)
 _DROPS = {"float16": 3e-2, "bfloat16": 1e-1}  # to this share, by the run's coarsest type
 _DROP_IN_FLOAT32 = 1e-4
 _NOISE_BELOW = 1e-9  # of the loss, in float64
-_REPEATS_WITHIN = 1e-3  # a real gradient is the same after a jitter, to this share
+REPEATS_WITHIN = 1e-3  # a real gradient is the same after a jitter, to this share
 _WORK_PER_WEIGHT = 10  # for drawing it
 _MOST_WEIGHTS = 1 << 27  # their twins and gradients take 2 GiB
 _RUNS = 4  # as many as a verdict usually takes
@@ -66,10 +66,15 @@ def explain_zeros(run: Run, backward: Backward, runs: Float64Runs) -> None:
     find_cancellations(run, backward, record)
 
 
+def noise_share(run: Run) -> float:
+    """A gradient that falls to this share of another may be rounding noise."""
+    dtypes = {tensor.dtype for tensor in run.tensors}
+    return max((_DROPS.get(dtype, _DROP_IN_FLOAT32) for dtype in dtypes), default=0.0)
+
+
 def _surely_real(run: Run, backward: Backward) -> set[int]:
     """The tensors whose gradient is large, or has only faded. Noise begins with a steep drop at one op."""
-    dtypes = {tensor.dtype for tensor in run.tensors}
-    share = max((_DROPS.get(dtype, _DROP_IN_FLOAT32) for dtype in dtypes), default=0.0)
+    share = noise_share(run)
     norms = {each.tensor: each.norm for each in backward.gradients if each.norm is not None}
     large = share * max(norms.values(), default=0.0)
     reached = {tensor for tensor, norm in norms.items() if norm > large}
@@ -115,7 +120,7 @@ class _ZeroTest:
             again = self._runs.differentiate(sorted(gradients), draw._replace(is_jittered=True), mode())[1]
             moved = {place: norm_of(each - gradients[place]) for place, each in again.items()}
             self._noisy |= {
-                place for place in moved if _REPEATS_WITHIN * norms[place] < moved[place] < math.inf
+                place for place in moved if REPEATS_WITHIN * norms[place] < moved[place] < math.inf
             }
             real |= gradients.keys() - self._noisy
         self._left = self._left - real - (places - norms.keys())

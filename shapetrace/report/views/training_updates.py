@@ -45,17 +45,24 @@ def _by_positions(run: Run, updates: AxisUpdates) -> dict[tuple[bool, ...], list
     return dict(sorted(groups.items(), reverse=True))
 
 
+def _telling_columns(updates: AxisUpdates) -> list[int]:
+    """As many as fit. One that repeats an earlier one gives way to one that differs."""
+    found = updates.parameters
+    return sorted(sorted(range(len(found)), key=lambda at: found[at] in found[:at])[:_MAX_COLUMNS])
+
+
 def _table(run: Run, updates: AxisUpdates, say: Wording, labels: AxisLabels | None) -> UpdatesTable:
     groups, axis = _by_positions(run, updates), _axis(run, updates, say)
     counts = {sum(pattern) for pattern in groups}
-    kind = "shared" if counts == {len(updates.positions)} else "own" if counts == {1} else "mixed"
+    is_own = counts == {1} and all(updates.parameters)
+    kind = "shared" if counts == {len(updates.positions)} else "own" if is_own else "mixed"
     claim = [say.text(f"updates.{kind}", axis=axis)]
     shape = run.tensors[updates.tensor].shape
     if len(updates.positions) < (size := shape[updates.axis]):
         claim.append(say.text("updates.tried", count=len(updates.positions), size=size))
-    shown = [
-        (pattern[:_MAX_COLUMNS], paths) for pattern, paths in groups.items() if any(pattern[:_MAX_COLUMNS])
-    ]
+    columns = _telling_columns(updates)
+    cut = (([pattern[column] for column in columns], paths) for pattern, paths in groups.items())
+    shown = [(pattern, paths) for pattern, paths in cut if any(pattern)]
     rows = []
     for pattern, paths in shown[:_MAX_ROWS]:
         names = brief_names(run, paths)
@@ -65,7 +72,8 @@ def _table(run: Run, updates: AxisUpdates, say: Wording, labels: AxisLabels | No
     if len(groups) > len(rows) or len(updates.positions) > _MAX_COLUMNS:
         claim.append(say.text("updates.cut"))
     titles = labels.along(updates.tensor, updates.axis, across=range(len(shape))) if labels else None
-    positions = [f"{at} {titles[at] if titles else ''}".strip() for at in updates.positions[:_MAX_COLUMNS]]
+    places = [updates.positions[column] for column in columns]
+    positions = [f"{at} {titles[at] if titles else ''}".strip() for at in places]
     return UpdatesTable(say.sentences(*claim), say.text("updates.corner", axis=axis), positions, rows)
 
 
