@@ -9,6 +9,7 @@ import diff_models as m
 import pytest
 import torch
 from diff_models import compared, traced
+from folders import contents
 from toys import toy
 
 import shapetrace
@@ -27,10 +28,6 @@ def saved(folder, **traces):
     for name, trace in traces.items():
         trace.save(folder / f"{name}.json")
     return [str(folder / f"{name}.json") for name in traces]
-
-
-def contents(folder):
-    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def test_the_summary_gives_the_numbers():

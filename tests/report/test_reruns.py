@@ -5,15 +5,12 @@ from pathlib import Path
 
 import pygraphviz
 import pytest
+from folders import contents
 from toys import toy
 
 import shapetrace
 
 ALL = ("md", "png", "mermaid")
-
-
-def files(folder):
-    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 @pytest.mark.parametrize("style", [{}, {"wikilinks": True, "mermaid": True}])
@@ -24,7 +21,7 @@ def test_a_plain_rerun_updates_every_format_that_is_there_in_its_style(tmp_path,
         with (tmp_path / folder / "notes" / "00-Overview.md").open("a") as note:
             note.write("My words.\n")
     assert toy("dlinear", seq_len=8).write(tmp_path / "rerun").warnings == []
-    assert files(tmp_path / "rerun") == files(tmp_path / "fresh")
+    assert contents(tmp_path / "rerun") == contents(tmp_path / "fresh")
 
 
 def test_diagrams_of_pages_that_are_gone_go_unless_the_reader_uses_them(tmp_path):
@@ -35,8 +32,8 @@ def test_diagrams_of_pages_that_are_gone_go_unless_the_reader_uses_them(tmp_path
     (tmp_path / "rerun/notes/mine.md").write_text("![](../diagrams/DLinear.encoder.sequence.png)")
     toy("dlinear").write(tmp_path / "rerun", focus="decompsition")
     toy("dlinear").write(tmp_path / "fresh", ALL, focus="decompsition")
-    extra = files(diagrams).keys() - files(tmp_path / "fresh" / "diagrams").keys()
-    assert sorted(map(str, extra)) == [
+    extra = contents(diagrams).keys() - contents(tmp_path / "fresh" / "diagrams").keys()
+    assert sorted(extra) == [
         "DLinear.encoder.groups.dot",
         "DLinear.encoder.sequence.png",
         "figure-1.svg",
@@ -48,7 +45,7 @@ def test_a_folder_of_the_readers_own_notes_gets_none_of_ours(tmp_path):
     (tmp_path / "notes" / "mine.md").write_text("Mine.")
     for _ in range(2):
         toy("dlinear").write(tmp_path)
-    assert files(tmp_path / "notes") == {Path("mine.md"): b"Mine."}
+    assert contents(tmp_path / "notes") == {"mine.md": b"Mine."}
 
 
 @pytest.mark.parametrize(
@@ -56,7 +53,7 @@ def test_a_folder_of_the_readers_own_notes_gets_none_of_ours(tmp_path):
 )
 def test_an_unreadable_file_stops_the_run_before_anything_changes(tmp_path, monkeypatch, name):
     toy("dlinear").write(tmp_path, ["md"])
-    before, real_open = files(tmp_path), Path.open
+    before, real_open = contents(tmp_path), Path.open
 
     def guarded(path, *args, **kwargs):  # permissions do not bind root, nor exist on Windows
         if path == tmp_path / name:
@@ -66,7 +63,7 @@ def test_an_unreadable_file_stops_the_run_before_anything_changes(tmp_path, monk
     with monkeypatch.context() as patch, pytest.raises(shapetrace.UsageError, match="Permission denied"):
         patch.setattr(Path, "open", guarded)
         toy("dlinear", seq_len=8).write(tmp_path)
-    assert files(tmp_path) == before
+    assert contents(tmp_path) == before
 
 
 @pytest.mark.parametrize("name", ["notes", "diagrams"])
@@ -74,7 +71,7 @@ def test_a_file_in_place_of_a_folder_stops_the_run(tmp_path, name):
     (tmp_path / name).write_text("Mine.")
     with pytest.raises(shapetrace.UsageError, match=f"{name} is not a folder"):
         toy("dlinear").write(tmp_path, ["md"])
-    assert files(tmp_path) == {Path(name): b"Mine."}
+    assert contents(tmp_path) == {name: b"Mine."}
 
 
 def test_a_folder_in_place_of_a_note_is_left_alone(tmp_path):
@@ -106,7 +103,7 @@ def test_without_cairo_a_chinese_report_is_written_whole(tmp_path, monkeypatch):
     toy("dlinear").write(tmp_path / "with", ALL, "zh")
     graphviz_with(monkeypatch, {"svg:cairo": "svg:absent"})
     toy("dlinear").write(tmp_path / "without", ALL, "zh")
-    assert files(tmp_path / "without") == files(tmp_path / "with")
+    assert contents(tmp_path / "without") == contents(tmp_path / "with")
 
 
 def test_without_png_all_else_is_written_and_no_old_png_stays(tmp_path, monkeypatch):
@@ -114,7 +111,7 @@ def test_without_png_all_else_is_written_and_no_old_png_stays(tmp_path, monkeypa
     graphviz_with(monkeypatch, {"svg:cairo": "svg:absent", "png": "png:absent"})
     (warning,) = toy("dlinear", seq_len=8).write(tmp_path / "rerun", ALL, "zh").warnings
     toy("dlinear", seq_len=8).write(tmp_path / "fresh", ["md", "mermaid"], "zh")
-    assert "无法绘制 PNG" in warning and files(tmp_path / "rerun") == files(tmp_path / "fresh")
+    assert "无法绘制 PNG" in warning and contents(tmp_path / "rerun") == contents(tmp_path / "fresh")
 
 
 def test_a_comparisons_notes_are_updated_too(tmp_path):
@@ -122,4 +119,4 @@ def test_a_comparisons_notes_are_updated_too(tmp_path):
     later = shapetrace.diff(toy("dlinear"), toy("dlinear", seq_len=8))
     later.write(tmp_path / "rerun")
     later.write(tmp_path / "fresh", ALL)
-    assert files(tmp_path / "rerun") == files(tmp_path / "fresh")
+    assert contents(tmp_path / "rerun") == contents(tmp_path / "fresh")

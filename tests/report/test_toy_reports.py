@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from folders import contents
 from report_cases import arrows, page_of, steps, stubs, words
 from toys import toy
 
@@ -131,10 +132,6 @@ def test_focus_limits_the_report_to_one_part():
     assert len(Report(run, focus="encoder.attn_layers").pages[0].paths) == 2
     with pytest.raises(shapetrace.UsageError, match=r"Try one of: .*encoder\.attn_layers\.0"):
         Report(run, focus="encoder.attn_layer.0")
-
-
-def contents(folder):
-    return {str(file.relative_to(folder)): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
 
 
 def test_another_process_renders_the_same_bytes_without_torch(tmp_path):
