@@ -12,6 +12,7 @@ from shapetrace.analysis.calls import CallTree, ops_in
 from shapetrace.analysis.dataflow.graph import Dataflow
 from shapetrace.analysis.locations import function_of
 from shapetrace.analysis.page.steps import outputs_of
+from shapetrace.analysis.value_parts import inputs_by_name
 from shapetrace.ops.functions import is_floating
 from shapetrace.ops.recorded import family_of
 from shapetrace.records.schema import Call, Op, Run, Tensor, Value, Values, tensors_in
@@ -19,10 +20,13 @@ from shapetrace.source.assignments import targets_of
 
 
 def unused_inputs(flow: Dataflow) -> list[str]:
-    """The parameters none of whose tensors' values reach an output."""
+    """The arguments whose values never reach an output, or of one that partly does, its other tensors."""
     if flow.run.error or not flow.run.outputs:
         return []
-    return [name for name, tensors in flow.run.inputs.items() if flow.useful.isdisjoint(tensors)]
+    whole = {name: tensors for name, tensors in flow.run.inputs.items() if flow.useful.isdisjoint(tensors)}
+    told = {tensor for tensors in whole.values() for tensor in tensors}
+    parts = inputs_by_name(flow.run).items()
+    return [*whole, *(name for name, tensor in parts if tensor not in flow.useful and tensor not in told)]
 
 
 def unused_parameters(run: Run) -> list[str]:

@@ -142,6 +142,20 @@ def test_another_mask_fails_however_the_output_is_returned(returned):
     assert verdict(compared(before, after)) == "changed"
 
 
+def test_a_weight_that_reaches_no_output_does_not_excuse_another_mask():
+    class Probed(Masked):
+        def __init__(self, mask, shift):
+            super().__init__(mask)
+            self.probe = nn.Linear(4, 1)
+            self.probe.bias.data += shift
+
+        def forward(self, x):
+            self.logged = self.probe(x)
+            return super().forward(x)
+
+    assert verdict(compared(partial(Probed, torch.tril, 0), partial(Probed, torch.triu, 1))) == "changed"
+
+
 def test_a_change_inside_scripted_code_fails_and_other_weights_there_do_not():
     def scripted(activation, seed=0):
         torch.manual_seed(seed)

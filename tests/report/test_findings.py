@@ -6,7 +6,9 @@ from report_cases import report_of
 from torch import nn
 from toys import toy
 
+from shapetrace.report.views.following import output_panel
 from shapetrace.report.views.report import Report
+from shapetrace.report.views.values import ValueBook
 
 X = torch.arange(12.0).reshape(3, 4)
 
@@ -96,3 +98,15 @@ def test_many_unused_parameters_go_by_their_modules():
     assert findings(Spare()) == [
         "10 parameter tensors took no part in this run: all those of layers.1 and decoder."
     ]
+
+
+def test_an_unused_part_of_an_argument_is_named_and_so_is_the_part_that_is_followed():
+    def model(batch, spare):
+        return batch["series"].exp()
+
+    report = report_of(model, {"labels": X + 1, "series": X}, [X + 2, X + 3])
+    [finding] = report.overview.findings
+    assert str(finding.text) == "The values of the inputs spare and batch['#0'] never reach the output."
+    book = ValueBook(report.run, structure=report.analysed.structure)
+    panel = book.panels[output_panel(report.analysed, book)["panel"]]
+    assert [name for name, _ in panel["before"]] == ["batch['series']"]

@@ -7,12 +7,12 @@ from shapetrace.analysis.calls import ops_in
 from shapetrace.analysis.diff.call_pairs import paired_calls
 from shapetrace.analysis.diff.compared_run import UNPAIRED, ComparedRun, compared_runs
 from shapetrace.analysis.diff.differences import StepSite, TensorType
-from shapetrace.analysis.diff.interface import inputs_by_name
 from shapetrace.analysis.diff.op_pairs import pair_ops
 from shapetrace.analysis.diff.weights import WeightIdentities
 from shapetrace.analysis.locations import location_of
 from shapetrace.analysis.meaning.step_ops import callee_name
 from shapetrace.analysis.outline import Outline
+from shapetrace.analysis.value_parts import inputs_by_name
 from shapetrace.errors import UsageError
 from shapetrace.records.schema import Call, Op, Run
 

@@ -6,10 +6,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 from shapetrace.analysis.dataflow.graph import Dataflow
-from shapetrace.analysis.diff.interface import inputs_by_name, paired_inputs
+from shapetrace.analysis.diff.interface import paired_inputs
 from shapetrace.analysis.diff.weights import WeightIdentities
 from shapetrace.analysis.locations import function_of
 from shapetrace.analysis.page.steps import STORED
+from shapetrace.analysis.value_parts import inputs_by_name
 from shapetrace.ops import BoundOp, Write, write_of
 from shapetrace.ops.recorded import call_key
 from shapetrace.ops.synonyms import standard_name

@@ -12,11 +12,12 @@ from shapetrace.analysis.diff.compared_run import UNPAIRED, ComparedRun
 from shapetrace.analysis.diff.differences import ChangedValue, Port, StepChange
 from shapetrace.analysis.diff.edits import Edits
 from shapetrace.analysis.diff.gradients import gradient_changes
-from shapetrace.analysis.diff.interface import Interface, inputs_by_name, paired_inputs
+from shapetrace.analysis.diff.interface import Interface, paired_inputs
 from shapetrace.analysis.diff.outputs import OutputChecker
 from shapetrace.analysis.diff.shapes import shape_changes
 from shapetrace.analysis.diff.unpaired import unpaired_steps
 from shapetrace.analysis.diff.values import compare, value_changes
+from shapetrace.analysis.value_parts import inputs_by_name
 from shapetrace.gc_pause import collector_paused
 from shapetrace.privacy import same_value
 from shapetrace.records.schema import Call, Op, Run, Value

@@ -1,49 +1,16 @@
 """What two runs take and return, paired as a caller reaches it: by name, key and position."""
 
-from collections.abc import Iterator
 from itertools import zip_longest
 from typing import Any
 
 from shapetrace.analysis.diff.differences import ChangedValue
 from shapetrace.analysis.locations import function_of
+from shapetrace.analysis.value_parts import field_name, fields_of, inputs_by_name, leaves_of
 from shapetrace.privacy import is_hidden_key
-from shapetrace.records.schema import Call, Run, Value, tensor_in, tensors_in
+from shapetrace.records.schema import Call, Run, Value, tensor_in
 
 _ABSENT: Any = object()
 _READ_BY_KEY_ALONE = ("dict", "defaultdict", "mappingproxy", "SimpleNamespace")
-
-
-def _fields(value: Value) -> dict[str, Value] | None:
-    return value.get("fields") if type(value) is dict else None
-
-
-def _field_name(name: str, owner: Value, key: str) -> str:
-    is_dict = owner["object"].lower().endswith("dict")
-    return f"{name}[{key if key.isdecimal() else repr(key)}]" if is_dict else f"{name}.{key}"
-
-
-def leaves_of(name: str, value: Value) -> Iterator[tuple[str, Value]]:
-    """Each tensor or plain value inside a value, with the expression that reaches it."""
-    if type(value) is list:
-        for place, item in enumerate(value):
-            yield from leaves_of(f"{name}[{place}]", item)
-    elif (fields := _fields(value)) is not None:
-        for key, item in fields.items():
-            yield from leaves_of(_field_name(name, value, key), item)
-    elif value is not _ABSENT:
-        yield name, value
-
-
-def inputs_by_name(run: Run) -> dict[str, int]:
-    arguments = run.calls[0].arguments if run.calls else {}
-    inputs = {}
-    for name, tensors in run.inputs.items():
-        if list(tensors_in(arguments.get(name))) == tensors:
-            leaves = leaves_of(name, arguments.get(name))
-            inputs.update({path: tensor for path, leaf in leaves if (tensor := tensor_in(leaf)) is not None})
-        else:  # several calls were recorded, or a wrapper took the arguments under other names
-            inputs.update({name + f"[{n}]" * (len(tensors) > 1): tensor for n, tensor in enumerate(tensors)})
-    return inputs
 
 
 def paired_inputs(before: Run, after: Run) -> list[tuple[str | None, str | None]]:
@@ -83,7 +50,7 @@ class Interface:
                 )
 
     def _pair(self, name: str, old: Value, new: Value) -> None:
-        left, right = _fields(old), _fields(new)
+        left, right = fields_of(old), fields_of(new)
         if type(old) is type(new) is list:
             for place, items in enumerate(zip_longest(old, new, fillvalue=_ABSENT)):
                 self._pair(f"{name}[{place}]", *items)
@@ -92,10 +59,10 @@ class Interface:
         else:
             keys = self._paired_keys(name, left, right)
             for old_key, new_key in keys:
-                path = _field_name(name, *((old, old_key) if new_key is None else (new, new_key)))
+                path = field_name(name, *((old, old_key) if new_key is None else (new, new_key)))
                 self._pair(path, left.get(old_key or "", _ABSENT), right.get(new_key or "", _ABSENT))
             if old["object"] not in _READ_BY_KEY_ALONE:
-                self.reordered += [_field_name(name, new, key) for key in _moved([*left], [*right])]
+                self.reordered += [field_name(name, new, key) for key in _moved([*left], [*right])]
 
     def _paired_keys(self, name: str, old: dict[str, Value], new: dict[str, Value]) -> list[tuple[Any, Any]]:
         pairs = [(key, key) for key in new if key in old and not is_hidden_key(key)]
@@ -109,7 +76,7 @@ class Interface:
         return [*pairs, *((key, None) for key in rests[0]), *((None, key) for key in rests[1])]
 
     def _pair_leaves(self, name: str, old: Value, new: Value) -> None:
-        left, right = dict(leaves_of(name, old)), dict(leaves_of(name, new))
+        left, right = ({} if value is _ABSENT else dict(leaves_of(name, value)) for value in (old, new))
         for path in left | right:
             tensors = tensor_in(left.get(path)), tensor_in(right.get(path))
             if tensors == (None, None):

@@ -18,8 +18,8 @@ from shapetrace.analysis.diff.differences import (
     Port,
     StepSite,
 )
-from shapetrace.analysis.diff.interface import leaves_of
 from shapetrace.analysis.diff.values import Distance, distance
+from shapetrace.analysis.value_parts import leaves_of
 from shapetrace.ops import BoundOp
 from shapetrace.privacy import HIDDEN, same_value
 from shapetrace.records.schema import Op, Value, tensor_in
@@ -123,16 +123,11 @@ class OutputChecker:
 
     def _expected_cause(self) -> _Starts:
         """With other parameters or inputs anything may differ, buffers and constants too."""
+        verdicts: dict[str, OutputVerdict] = {"parameter": "weights", "input": "inputs"}
         for tensor in self._partners:
-            kind = self._after.tensors[tensor].kind
-            if kind == "parameter" and self._distance(tensor).differs:
-                return {"weights": tensor}
-            if (
-                kind == "input"
-                and self._distance(tensor).differs
-                and tensor in self._alignment.after.flow.useful
-            ):
-                return {"inputs": tensor}
+            verdict = verdicts.get(self._after.tensors[tensor].kind)
+            if verdict and self._distance(tensor).differs and tensor in self._alignment.after.flow.useful:
+                return {verdict: tensor}
         return {}
 
     def _traced_cause(self, suspects: list[int]) -> _Starts:

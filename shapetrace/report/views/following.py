@@ -3,6 +3,7 @@
 from typing import Any
 
 from shapetrace.analysis.mixing.origins import Origins
+from shapetrace.analysis.value_parts import inputs_by_name
 from shapetrace.ops.expressions import Read
 from shapetrace.ops.formulas import Formula
 from shapetrace.records.schema import Run, tensor_in
@@ -16,12 +17,7 @@ _MAX_OUTPUTS = 3
 
 def _inputs(analysed: AnalysedRun) -> list[tuple[str, int]]:
     """Those that reach an output. Of a run that has none, all."""
-    run = analysed.run
-    named = [
-        (name if len(ids) == 1 else f"{name}[{n}]", id)
-        for name, ids in run.inputs.items()
-        for n, id in enumerate(ids)
-    ]
+    run, named = analysed.run, inputs_by_name(analysed.run).items()
     return [(name, id) for name, id in named if id in analysed.flow.useful or not run.outputs][:MAX_GRIDS]
 
 
