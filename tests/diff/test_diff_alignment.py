@@ -50,6 +50,27 @@ def test_eval_against_train_takes_the_other_aggregation():
     assert {("removed", "gather", 8), ("added", "roll", 8)} <= set(listed(changes))
 
 
+def sometimes(x, rounds):
+    x = x.exp()
+    for i in range(4):
+        if i < rounds:
+            x = x + 1
+    if (
+        rounds > 3
+        and all(size > 1 for size in x.shape)
+    ):  # fmt: skip
+        x.add_(1)
+
+
+@pytest.mark.parametrize(
+    ("rounds", "expected"),
+    [((0, 2), [(False, None)]), ((2, 3), []), ((2, 4), [(None, True), (False, True)])],
+)
+def test_an_if_without_an_else_can_go_both_ways(rounds, expected):
+    changes = compared(*(of(partial(sometimes, rounds=each)) for each in rounds))
+    assert [(branch.before.taken, branch.after.taken) for branch in changes.branches] == expected
+
+
 @pytest.mark.parametrize("name", ["dlinear", "autoformer"])
 def test_a_trace_against_itself_shows_nothing(name, tmp_path):
     toy(name).save(tmp_path / "trace.json")

@@ -3,16 +3,22 @@
 import ast
 from collections import Counter
 from collections.abc import Hashable
+from itertools import pairwise
 
 from shapetrace.analysis.diff.alignment import Alignment
 from shapetrace.analysis.diff.compared_run import ComparedRun
 from shapetrace.analysis.diff.differences import BranchChange, Outcome, StepSite
 from shapetrace.analysis.locations import function_of
-from shapetrace.analysis.page.branches import untaken_branches
 from shapetrace.records.schema import Call
+from shapetrace.source.syntax import span_of
 
 Condition = tuple[str, int]
 """Its text, and how many of the function's conditions have that text before it."""
+
+
+def _jumps(call: Call) -> frozenset[tuple[int, int]]:
+    """Each line that ran with one that followed it. After the last comes 0, unless it raised."""
+    return frozenset(pairwise(call.lines if call.raised else [*call.lines, 0]))
 
 
 def _decisions(side: ComparedRun, call: Call) -> dict[Condition, tuple[int, bool | None]]:
@@ -20,16 +26,16 @@ def _decisions(side: ComparedRun, call: Call) -> dict[Condition, tuple[int, bool
     function = function_of(side.run, call)
     if function is None:
         return {}
-    untaken = {branch.test_line: branch.is_else for branch in untaken_branches(call, function)}
-    executed = set(call.lines)
-    unfinished = function.statements.get(call.lines[-1]) if call.raised and call.lines else None
     tests = sorted((node for node in function.parents if isinstance(node, ast.If)), key=lambda n: n.lineno)
     seen: Counter[str] = Counter()
-    decisions = {}
+    decisions, jumps = {}, _jumps(call)
     for node in tests:
         text, line = ast.unparse(node.test), node.test.lineno
-        if line in executed and node is not unfinished and node.body[0].lineno > (node.test.end_lineno or 0):
-            decisions[text, seen[text]] = line, untaken.get(line, None if node.orelse else True)
+        header = range(node.lineno, span_of(node.test)[2] + 1)
+        body = range(header.stop, span_of(node.body[-1])[2] + 1)
+        outcomes = {end in body for start, end in jumps if start in header and end not in header}
+        if outcomes and line in call.lines and node.body[0].lineno in body:
+            decisions[text, seen[text]] = line, outcomes.pop() if len(outcomes) == 1 else None
         seen[text] += 1
     return decisions
 
@@ -47,7 +53,7 @@ def branch_changes(alignment: Alignment) -> list[BranchChange]:
     known: dict[Hashable, dict] = {}
 
     def decisions(side: ComparedRun, call: Call) -> dict[Condition, tuple[int, bool | None]]:
-        key = side, call.source, frozenset(call.lines), call.raised
+        key = side, call.source, _jumps(call)
         if key not in known:
             known[key] = _decisions(side, call)
         return known[key]
