@@ -1,12 +1,12 @@
 """A branch that was not taken still decides whatever it would have changed."""
 
-import importlib.util
 import textwrap
 from collections import deque
 
 import pytest
 import torch
 from dataflow_checks import reaching
+from source_files import names_defined_by
 
 import shapetrace
 from shapetrace.source.mutation import MUTATING_FUNCTIONS, MUTATING_METHODS, READING_METHODS
@@ -48,11 +48,9 @@ def paths(tmp_path):
     """The inputs that reach the result, with the branch not taken."""
 
     def run(branch, result="x * q[0]"):
-        file = tmp_path / "model.py"
-        file.write_text(MODEL.format(branch=textwrap.indent(branch, " " * 12), result=result))
-        spec = importlib.util.spec_from_file_location("model", file)
-        spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
-        return reaching(shapetrace.trace(module.Model(), (torch.ones(2), torch.ones(2))))
+        text = MODEL.format(branch=textwrap.indent(branch, " " * 12), result=result)
+        model = names_defined_by(text, tmp_path / "model.py", __name__="model")["Model"]()
+        return reaching(shapetrace.trace(model, (torch.ones(2), torch.ones(2))))
 
     return run
 
@@ -122,10 +120,8 @@ def test_what_changes_nothing_that_is_used_gives_none(paths, branch, result):
     ],
 )
 def test_a_change_that_ran_carries_its_arguments(tmp_path, statement, result):
-    file = tmp_path / "function.py"
     body = ["rows, table = deque([x, x + 1, x + 2]), {}", statement, f"return {result}"]
-    file.write_text("def forward(self, x, z):\n" + "".join(f"    {line}\n" for line in body))
-    names = {"deque": deque}
-    exec(compile(file.read_text(), str(file), "exec"), names)
+    text = "def forward(self, x, z):\n" + "".join(f"    {line}\n" for line in body)
+    names = names_defined_by(text, tmp_path / "function.py", deque=deque)
     model = type("Model", (torch.nn.Module,), {"forward": names["forward"]})()
     assert reaching(shapetrace.trace(model, (torch.ones(2), torch.ones(2)))) == {"x", "z"}

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from methods import METHODS, NUMBERS, equations_of, traced
 from notation_runner import Reader
+from source_files import names_defined_by
 
 
 def assert_read_right(method):
@@ -66,7 +67,4 @@ def program(seed):
 
 @pytest.mark.parametrize("seed", [*range(30), 100, 137, 873, 882, 891, 909])
 def test_a_random_program(seed, tmp_path):
-    file, names = tmp_path / f"program{seed}.py", {}
-    file.write_text(program(seed))
-    exec(compile(file.read_text(), file, "exec"), names)
-    assert_read_right(names["forward"])
+    assert_read_right(names_defined_by(program(seed), tmp_path / f"program{seed}.py")["forward"])

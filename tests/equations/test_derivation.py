@@ -52,8 +52,5 @@ def test_an_iteration_that_differs_is_not_claimed_with_the_others():
             h = (h * (3 if step == 77 else 2)).tanh()
         return h
 
-    assert [len(equation.ops) // 2 for equation in equations_of(traced(scanning)[2])] == [
-        77,
-        8,
-        115,
-    ]  # the eight with a list
+    rounds = [len(equation.ops) // 2 for equation in equations_of(traced(scanning)[2])]
+    assert rounds == [77, 8, 115]  # the eight have their factors in a list

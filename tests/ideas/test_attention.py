@@ -1,3 +1,5 @@
+"""Attention, its masks and rotary embedding, however they are written, and their near misses."""
+
 import math
 
 import einops
@@ -105,7 +107,7 @@ def test_one_projection_for_all_three_and_einops():
 @pytest.mark.parametrize(
     "core",
     [
-        lambda q, k, v: CORES["matmul"](q, k, v),
+        CORES["matmul"],
         lambda q, k, v: CORES["fused"](q, k.repeat_interleave(3, 1), v.repeat_interleave(3, 1)),
     ],
 )

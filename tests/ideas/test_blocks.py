@@ -1,3 +1,5 @@
+"""Feed-forward networks, residuals, norms, gates, routing and recurrences, and their near misses."""
+
 import math
 
 import pytest

@@ -1,3 +1,5 @@
+"""Ideas in which two paths meet, and where an idea ends."""
+
 import torch
 import torch.nn.functional as F
 from idea_support import ideas_of, kinds_of, said, titles_of, weight

@@ -1,3 +1,5 @@
+"""Embeddings, resampling, skips and pooling, and their near misses."""
+
 import einops
 import pytest
 import torch

@@ -1,3 +1,5 @@
+"""The ideas of whole models and odd runs, and the work that finding them takes."""
+
 import sys
 from collections import Counter
 from pathlib import Path

@@ -1,3 +1,5 @@
+"""The ideas of forecasters: instance norms, decomposition, patches and spectra, and their near misses."""
+
 import einops
 import pytest
 import torch

@@ -1,3 +1,5 @@
+"""The report's script follows a cell across calls to the same inputs as `Trace.reads`."""
+
 import json
 
 import numpy as np

@@ -1,3 +1,5 @@
+"""Odd models get verdicts, and none that only an experiment could give."""
+
 import pytest
 import torch
 from hard_models import CASES

@@ -1,3 +1,5 @@
+"""Verdicts and maps as the summary, the figure and the notes show them."""
+
 import numpy as np
 import pytest
 import torch

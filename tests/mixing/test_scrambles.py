@@ -1,3 +1,5 @@
+"""A reshape that stands where a permute was meant is a finding, and no other reshape is."""
+
 import pytest
 import torch
 import torch.nn.functional as F

@@ -1,3 +1,5 @@
+"""What structure allows, against the influences that real runs of random programs show."""
+
 import numpy as np
 import pytest
 import torch

@@ -1,3 +1,5 @@
+"""What structure alone proves, as `Trace.mixing` and `Trace.reads` answer it."""
+
 import numpy as np
 import pytest
 import torch

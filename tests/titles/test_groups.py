@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from forecasters import Stack
 from readings import analysed, first_page, numbers, page_named, sentences, titles
+from source_files import names_defined_by
 from torch import nn
 
 from shapetrace.report.views.report import Report
@@ -274,10 +275,8 @@ def random_function(seed, folder):
             lines += ["    for _ in range(3):", *body]
         else:
             lines += ["    # Work on the series"] * (rng.random() < 0.2) + [statement(4)]
-    path, namespace = folder / f"model{seed}.py", {"torch": torch, "F": F}
-    path.write_text("\n".join([*lines, "    return a, b, c\n"]))
-    exec(compile(path.read_text(), str(path), "exec"), namespace)
-    return namespace["model"], loops
+    text = "\n".join([*lines, "    return a, b, c\n"])
+    return names_defined_by(text, folder / f"model{seed}.py", torch=torch, F=F)["model"], loops
 
 
 @pytest.mark.parametrize("seed", range(60))
