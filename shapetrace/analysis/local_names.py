@@ -11,10 +11,11 @@ from collections.abc import Iterator
 from msgspec import structs
 
 from shapetrace.analysis.calls import operands_of
+from shapetrace.analysis.locations import function_of
 from shapetrace.records.schema import AxisRef, Call, Run, SizeVariable, tensor_in
 from shapetrace.source.expressions import elements_of, has_starred, literal
 from shapetrace.source.size_texts import LONG, is_long, is_side_of_square
-from shapetrace.source.syntax import Function, parse_function
+from shapetrace.source.syntax import Function
 
 _TAKE_SIZES = ("reshape", "factory", "repeat")
 
@@ -35,8 +36,7 @@ class LocalNames:
         for variable in variables:
             if is_side_of_square(variable.name, variable.size, run):
                 self._twins.setdefault(variable.size, set()).add(variable.name)
-        source = run.sources[call.source or 0]
-        function = parse_function(source.text, source.first_line)
+        function = function_of(run, call)
         for name, tensor, axis in (*self._read(function), *self._written(function)) if function else ():
             self._attach(name, tensor, axis)
         for named, name in self._named.items():

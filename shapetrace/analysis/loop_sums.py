@@ -8,10 +8,11 @@ from collections import defaultdict
 from math import prod
 
 from shapetrace.analysis.local_names import count_text
+from shapetrace.analysis.locations import function_of
 from shapetrace.records.schema import Call, Loop, Op, Run, Span
 from shapetrace.source.scopes import loops_around
 from shapetrace.source.size_texts import names_in
-from shapetrace.source.syntax import parse_function, span_of
+from shapetrace.source.syntax import span_of
 
 Axes = tuple[tuple[str | None, int], ...]
 """The name and size of each factor in a product."""
@@ -77,8 +78,7 @@ def _with_callers(run: Run, ids: set[int]) -> list[Call]:
 def _rounds(run: Run, call: Call, span: Span | None, loops: dict[tuple[int, Span], Loop]) -> Axes:
     """The counts of the loops around an expression, outermost first. Nothing unless all are known."""
     assert call.source is not None
-    source = run.sources[call.source]
-    function = parse_function(source.text, source.first_line)
+    function = function_of(run, call)
     node = function.node_at(span) if function else None
     found = []
     for outer in loops_around(function, node) if function and node else ():

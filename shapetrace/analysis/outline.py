@@ -92,7 +92,7 @@ class Outline:
         self.pages: list[Page] = []
         self.variants: list[Variant] = []  # page by page
         self.first_calls: dict[str, Call] = {}  # by id, of the variants and of the inlined calls alike
-        self.former: dict[str, Call] = {}  # those that are no variant's, but a link may still hold
+        self.former: dict[str, Call] = {}  # those ids that got no variant, so that links to them lead on
         self._numbers: dict[object, int] = {}
         self._tensor_keys = [self._number((t.shape, t.axes, t.dtype)) for t in self.run.tensors]
         self._bare_keys: dict[int, int] = {}
@@ -275,7 +275,7 @@ class Outline:
             call = self.run.calls[self.tree.invocations[call.id][0].id]
         return call
 
-    def folded_as(self, call: Call) -> Inlined | None:
+    def inlined_as(self, call: Call) -> Inlined | None:
         """Why a call of the model's own code is only a step of its caller, if it is."""
         return self._inlined.get(self.doer_of(call).id)
 

@@ -44,6 +44,11 @@ def catalogue_file(lang: str, name: str) -> dict[str, dict[str, str]]:
     return precompiled(str(file), text, lambda: tomllib.loads(text))
 
 
+def fields_in(text: str) -> tuple[str, ...]:
+    """The `{fields}` that a catalogue's entry prints, each once."""
+    return tuple(dict.fromkeys(re.findall(r"\{(\w+)\}", text)))
+
+
 def axis_name(run: Run, tensor: int, axis: int, limit: int = MAX_AXIS_LABEL) -> str | None:
     """An axis's expression in its shortest form, or None if it has none that short."""
     name = size_text(run, tensor, axis)

@@ -38,7 +38,7 @@ def find_page(outline: Outline, wanted: str | None) -> Variant:
     for call in map(outline.doer_of, candidates):
         if variant := outline.own_variant(call):
             return variant
-        is_inlined = outline.folded_as(call) or outline.inlined_around(call)
+        is_inlined = outline.inlined_as(call) or outline.inlined_around(call)
         if is_inlined and call.kind == "code":
             return variant_apart(call, slug(call.name))
     width = max(len(page.id) for page in outline.variants)

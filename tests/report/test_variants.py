@@ -26,8 +26,8 @@ def fate(helper, argument=X):
 
     outline = report_of(model, argument).analysed.outline
     call = outline.run.calls[1]
-    assert bool(outline.own_variant(call)) != bool(outline.folded_as(call))
-    return outline.folded_as(call) or "page"
+    assert bool(outline.own_variant(call)) != bool(outline.inlined_as(call))
+    return outline.inlined_as(call) or "page"
 
 
 def additive_mask(x):

@@ -192,10 +192,8 @@ class TreeBuilder:
             return component
         if not own.idea:
             only.key = self._key(component.key, only.key)
-        elif (
-            len(own.ops) > 1 or self._op_keys[own.ops[0]] is None
-        ):  # one op is the same, whatever idea was seen in it
-            only.key = component.key
+        elif len(own.ops) > 1 or self._op_keys[own.ops[0]] is None:
+            only.key = component.key  # a single op keeps its key, whatever idea was seen in it
         return _in_place_of(component)
 
     def _grouped(self, children: list[Component]) -> list[Component]:

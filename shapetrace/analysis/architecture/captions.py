@@ -275,9 +275,8 @@ class Captions:
             kernel = (own.title,) if self.skeleton.families[ops[0].id] == "conv" else ()
             details = kernel + own.details if component.form == "layer" else ()
             own = self._of_idea(component, idea)._replace(details=details, width_before=own.width_before)
-        if own.role == "embedding" and (
-            idea is None or idea.kind == "embedding"
-        ):  # its module's name says of what
+        if own.role == "embedding" and (idea is None or idea.kind == "embedding"):
+            # Its module's name says what it embeds.
             following = (*filter(None, [_last_name(self.run.calls[ops[0].call].path)]), *following)
         return own._replace(details=own.details + following)
 

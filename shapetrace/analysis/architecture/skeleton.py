@@ -12,8 +12,9 @@ from shapetrace.analysis.architecture.scope import Scope
 from shapetrace.analysis.calls import ops_in
 from shapetrace.analysis.dataflow.graph import Dataflow
 from shapetrace.ops import BoundOp
+from shapetrace.ops.functions import is_floating
 from shapetrace.ops.recorded import family_of
-from shapetrace.records.schema import Family, Op, Tensor, tensor_in
+from shapetrace.records.schema import Family, Op, tensor_in
 
 MOVES = frozenset({
     "permute", "reshape", "index", "repeat", "split", "copy", "pad", "roll", "flip", "factory", "cat",
@@ -49,10 +50,6 @@ class _Origin(NamedTuple):
 
 
 _CONSTANT = _Origin()
-
-
-def _is_real(tensor: Tensor) -> bool:
-    return "float" in tensor.dtype or "complex" in tensor.dtype
 
 
 def plain_name(op: Op) -> str:
@@ -112,7 +109,7 @@ class Skeleton:
         self._of_op: dict[int, _Origin] = {}  # and of junctions
         self._next_node = len(run.ops)
         given = [run.tensors[tensor] for tensors in scope.inputs.values() for tensor in tensors]
-        are_integers_data = not run.parameters and not any(map(_is_real, given))
+        are_integers_data = not run.parameters and not any(is_floating(each.dtype) for each in given)
         self._constant = _Origin(None, not given)
         for name, tensors in scope.inputs.items():
             node = self._new_node()
@@ -120,7 +117,7 @@ class Skeleton:
             self.ends[node] = End(name, tensors)
             for tensor in tensors:
                 self._of_tensor.setdefault(
-                    tensor, _Origin(node, are_integers_data or _is_real(run.tensors[tensor]))
+                    tensor, _Origin(node, are_integers_data or is_floating(run.tensors[tensor].dtype))
                 )
         for op in self._ops:
             self._of_op[op.id] = self._visit(op)
@@ -252,7 +249,7 @@ class Skeleton:
 
     def is_noise(self, op: Op) -> bool:
         """Whether it makes a tensor of random real numbers from nothing, as a VAE's `randn_like` does."""
-        if op.reads or not op.outputs or not _is_real(self.run.tensors[op.outputs[0]]):
+        if op.reads or not op.outputs or not is_floating(self.run.tensors[op.outputs[0]].dtype):
             return False
         return BoundOp(self.run, op).may_draw
 

@@ -3,6 +3,7 @@
 import ast
 from collections import defaultdict
 from collections.abc import Callable
+from itertools import chain
 
 from shapetrace.analysis.calls import first_op_of
 from shapetrace.analysis.dataflow.blocks import in_lambdas
@@ -38,15 +39,10 @@ class TaintEvaluator:
     """Evaluates the expressions of one call. `CallReplay` frames each statement with `begin` and `finish`."""
 
     def __init__(self, variables: TaintedVariables, replay_invocation: ReplayInvocation) -> None:
-        self._variables, self._function, self._replay_invocation = (
-            variables,
-            variables.function,
-            replay_invocation,
-        )
+        self._variables, self._function = variables, variables.function
+        self._replay_invocation = replay_invocation
         self._bounded = variables.shared.influence.bounded
-        self._pending: dict[
-            ast.AST | None, list[Op | Call]
-        ] = {}  # what ran at each node and is yet to replay
+        self._pending: dict[ast.AST | None, list[Op | Call]] = {}  # by node, what is yet to replay
         self._strays: list[Op | Call] = []  # run by this statement, but written in a lambda or generator
         self._is_clean = False
 
@@ -65,10 +61,7 @@ class TaintEvaluator:
 
     def finish(self, carried: Taint, control: Taint) -> None:
         """Replay what no expression claimed. It may depend on all that the statement `carried`."""
-        for invocation in [
-            *self._strays,
-            *(invocation for invocations in self._pending.values() for invocation in invocations),
-        ]:
+        for invocation in [*chain(self._strays, *self._pending.values())]:
             self._replay_invocation(invocation, {}, control | (carried if invocation.span else CLEAN))
 
     def counts_by(self, iterable: ast.expr, taint: Taint) -> bool:
@@ -84,7 +77,7 @@ class TaintEvaluator:
 
     def assign(self, target: ast.expr, taint: Taint, control: Taint) -> None:
         if isinstance(target, ast.Tuple | ast.List):
-            is_paired = not any(isinstance(part, ast.Starred) for part in target.elts)
+            is_paired = not has_starred(target.elts)
             for position, part in enumerate(target.elts):
                 self.assign(part, part_of(taint, position) if is_paired else frozenset(taint), control)
         elif isinstance(target, ast.Subscript):

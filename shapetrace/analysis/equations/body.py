@@ -24,6 +24,7 @@ from shapetrace.analysis.iterations import Iterations
 from shapetrace.analysis.local_names import as_seen_from, count_text
 from shapetrace.analysis.locations import function_of
 from shapetrace.analysis.outline import Outline
+from shapetrace.analysis.page.variants import site_of
 from shapetrace.analysis.phrases import MAX_AXIS_LABEL
 from shapetrace.records.schema import Call, Op, Value, tensors_in
 from shapetrace.source import scopes
@@ -160,10 +161,10 @@ class Body:
         """An iteration that is like neither of its neighbours counts as code outside the loop."""
 
         def steps_run(part: list[int]) -> Hashable:
-            return frozenset((self._items[step].span, self._items[step].name) for step in part)
+            return frozenset(site_of(self._items[step]) for step in part)
 
         numbers = self._iterations.numbers(node, [self._items[step] for step in steps])
-        parts = [[step for _, step in part] for _, part in groupby(zip(numbers, steps), lambda pair: pair[0])]
+        parts = [[step for _, step in part] for _, part in groupby(zip(numbers, steps), itemgetter(0))]
         first = 0
         for _, group in groupby(parts, steps_run):
             alike = list(group)

@@ -107,7 +107,8 @@ class Cuts:
     def _inherit_variable(self, tensor: int, op: Op, is_update: bool) -> None:
         """What was changed in place keeps its variable."""
         variable = self.variables.get(op.inputs[0]) if op.inputs and (op.in_place or is_update) else None
-        if variable and self.variables.get(tensor) in (None, RETURNED if is_update else None):
+        own = self.variables.get(tensor)
+        if variable and (own is None or (is_update and own == RETURNED)):
             self.variables[tensor] = variable
 
     def operands(self, tensor: int) -> list[int]:

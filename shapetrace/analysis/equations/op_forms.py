@@ -190,9 +190,7 @@ def _with_one_cell_state(bound: BoundOp, formula: Formula, output: int) -> Expr:
 def _is_slice(position: Position, source: list[Expr]) -> bool:
     """Whether each axis of the result steps along one of the operand's, in the same order."""
     stepping = [at for at in map(as_affine, source) if at.terms]
-    return [term for at in stepping for term, _ in at.terms] == list(position) and len(stepping) == len(
-        position
-    )
+    return [[term for term, _ in at.terms] for at in stepping] == [[index] for index in position]
 
 
 def _is_unknown(node: Node) -> bool:

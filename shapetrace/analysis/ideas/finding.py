@@ -1,14 +1,13 @@
 """How a recogniser is entered, and how it says what it found."""
 
 import functools
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from shapetrace.analysis.ideas.idea import Idea, Part, Role
 from shapetrace.analysis.ideas.terms import Term, TermGraph
 from shapetrace.analysis.ideas.walks import Projection, projection
-from shapetrace.analysis.phrases import Phrase, catalogue_file
+from shapetrace.analysis.phrases import Phrase, catalogue_file, fields_in
 
 Terms = Term | Sequence[Term]
 
@@ -95,7 +94,7 @@ def _entry(kind: str, entry: str, variant: str) -> tuple[str, tuple[str, ...]] |
     """Its key, and the fields that it uses."""
     table = catalogue_file("en", "ideas.toml")[f"idea_{kind}"]
     key = next((key for key in (f"{entry}_{variant}", entry) if key in table), None)
-    return (f"idea_{kind}.{key}", tuple(dict.fromkeys(re.findall(r"\{(\w+)\}", table[key])))) if key else None
+    return (f"idea_{kind}.{key}", fields_in(table[key])) if key else None
 
 
 def _has_unnamed_axis(title: Phrase) -> bool:

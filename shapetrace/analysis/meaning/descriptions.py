@@ -42,13 +42,13 @@ class Describer:
         self.tree, self.run = tree, run or tree.run
         self._formulas = formulas or SharedFormulas(tree.run)
         self._descriptions: dict[Hashable, Description] = {}
-        self._axes: dict[int, OpRoles] = {}
+        self._roles: dict[int, OpRoles] = {}
 
-    def axes_of(self, op: Op) -> OpRoles:
+    def roles_of(self, op: Op) -> OpRoles:
         """For an op that has a result."""
-        if op.id not in self._axes:
-            self._axes[op.id] = OpRoles(self._formulas.bound(op), self.run)
-        return self._axes[op.id]
+        if op.id not in self._roles:
+            self._roles[op.id] = OpRoles(self._formulas.bound(op), self.run)
+        return self._roles[op.id]
 
     def describe(self, op: Op) -> Description:
         if op.error is not None:
@@ -64,9 +64,9 @@ class Describer:
         likeness = self._likeness(op)
         if likeness in self._descriptions:
             return self._descriptions[likeness]
-        axes = self.axes_of(op)
-        description = _described(axes)
-        if not axes.bound.has_numbers_in_tensors:
+        roles = self.roles_of(op)
+        description = _described(roles)
+        if not roles.bound.has_numbers_in_tensors:
             self._descriptions[likeness] = description
         return description
 

@@ -41,11 +41,9 @@ class _Cutter:
         whole = self.contents.told_as(idea, self._ops(members))
         heavy = self.heavy.intersection(members)
         is_the_page = heavy == self.heavy and (bool(heavy) or len(members) > len(self.nodes) / 2)
-        if whole and whole.sentence == idea.sentence and not is_the_page and len(heavy) <= _MAX_WHOLE:
-            return [(members, whole)]
-        if (
-            whole and idea.role == "recurrence" and len(heavy) <= _MAX_WHOLE
-        ):  # its gates only make sense together
+        is_all_of_it = whole and whole.sentence == idea.sentence and not is_the_page
+        # The gates of a recurrence only make sense together.
+        if whole and (is_all_of_it or idea.role == "recurrence") and len(heavy) <= _MAX_WHOLE:
             return [(members, whole)]
         inner = self._parts(idea, members, depth)
         is_one_piece = len(inner) < 2 and (idea.role != "residual" or not heavy)

@@ -68,8 +68,8 @@ class OpRoles:
     @cached_property
     def own_padding(self) -> "OpRoles | None":
         padding = padding_before(self.run, self.op)
-        axes = padding and OpRoles(BoundOp(self.run, padding), self.run)
-        return axes if axes and axes.operands and axes.result == self.main.id else None
+        own = padding and OpRoles(BoundOp(self.run, padding), self.run)
+        return own if own and own.operands and own.result == self.main.id else None
 
     @property
     def input(self) -> int:

@@ -5,7 +5,6 @@ may follow the key, as in `"topk largest=False"`. The first title and the first 
 and whose fields can be filled are used, and every such remark.
 """
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
@@ -13,7 +12,7 @@ from typing import NamedTuple
 
 from shapetrace.analysis.meaning import fields
 from shapetrace.analysis.meaning.op_roles import OpRoles, Unstated
-from shapetrace.analysis.phrases import Phrase, catalogue_file, phrase
+from shapetrace.analysis.phrases import Phrase, catalogue_file, fields_in, phrase
 
 NOTHING = phrase("sentence.nothing")
 """The sentence of a step whose expression and shapes say it all."""
@@ -41,7 +40,7 @@ def has_words(key: str) -> bool:
 @cache
 def _fields_in(key: str) -> tuple[str, ...]:
     table, _, entry = key.partition(".")
-    return tuple(dict.fromkeys(re.findall(r"\{(\w+)\}", _table(table)[entry])))
+    return fields_in(_table(table)[entry])
 
 
 def filled(op: OpRoles, key: str, /, **given: object) -> Phrase:

@@ -56,7 +56,7 @@ def with_origins(title: Phrase, op: OpRoles, ideas: Ideas) -> Phrase:
 
 
 def with_one_owner(axes: tuple[Any, ...]) -> tuple[Any, ...]:
-    """ "Axes 2 and 3 of x", in place of "axis 2 of x and axis 3 of x"."""
+    """Says "axes 2 and 3 of x" in place of "axis 2 of x and axis 3 of x"."""
     unnamed = [axis for axis in axes if isinstance(axis, Phrase) and axis.key == "axis.of"]
     if len(unnamed) < 2 or len({axis["owner"] for axis in unnamed}) > 1:
         return axes

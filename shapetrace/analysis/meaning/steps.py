@@ -172,7 +172,7 @@ class StepWords:
         return "norm" if effort == LIGHT and "norm" in self.contents.families(node.step.item) else family
 
     def _inlined(self, node: FoldedStep) -> str | None:
-        return self._outline.folded_as(item) if isinstance(item := node.step.item, Call) else None
+        return self._outline.inlined_as(item) if isinstance(item := node.step.item, Call) else None
 
     def _is_mask(self, node: FoldedStep) -> bool:
         told = self.idea(node)
@@ -215,7 +215,7 @@ class StepWords:
 
     def roles(self, item: Op | Call) -> OpRoles | None:
         op = main_op(self.tree, item)
-        return self.describer.axes_of(op) if op and op.outputs and not op.opaque else None
+        return self.describer.roles_of(op) if op and op.outputs and not op.opaque else None
 
     def names_in(self, step: Step) -> dict[int, str]:
         """Each tensor of a step by its variable, its attribute, or the number of the step that made it."""

@@ -15,13 +15,13 @@ def data_arguments(structure: Structure, call: Call) -> dict[int, str]:
     found: dict[int, str] = {}
     for name, value in call.arguments.items():
         for tensor in tensors_in(value):
-            if tensor in structure.from_inputs and not is_mask(structure.run, name, tensor):
+            if tensor in structure.from_inputs and not is_mask_argument(structure.run, name, tensor):
                 found.setdefault(tensor, name)
     is_small = call.end_op - call.first_op <= MAX_OPS
     return dict(list(found.items())[:MAX_ARGUMENTS]) if is_small and not call.raised else {}
 
 
-def is_mask(run: Run, parameter: str, tensor: int) -> bool:
+def is_mask_argument(run: Run, parameter: str, tensor: int) -> bool:
     """Whether it only says which cells of another argument count, so that its verdicts are no news."""
     return run.tensors[tensor].dtype == "bool" or "mask" in parameter.split("_")
 

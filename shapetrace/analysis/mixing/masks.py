@@ -100,13 +100,7 @@ def _applied(name: str, function: Any, parts: list[np.ndarray]) -> np.ndarray:
     result = _UNKNOWN
     if not is_open.all():
         numbers = [np.where(np.isnan(part), 0, part) for part in parts]
-        is_bitwise = name.startswith("bitwise") or name in (
-            "invert",
-            "left_shift",
-            "right_shift",
-            "gcd",
-            "lcm",
-        )
+        is_bitwise = name.startswith(("bitwise", "invert", "left_shift", "right_shift", "gcd", "lcm"))
         result = np.where(is_open, nan, function(*(n.astype(np.int64) if is_bitwise else n for n in numbers)))
     for part in parts if name in _ABSORBING else ():
         if (absorbs := part == _ABSORBING[name]).any():
@@ -125,7 +119,7 @@ class Masks:
         self._computed: dict[Hashable, Table | None] = {}
         self._accesses: dict[Hashable, list[Access]] = {}
         self.lookups: dict[int, np.ndarray] = {}
-        """The arrays of the operands that `tabulated` makes up, whose ids are negative."""
+        """The arrays of the operands that `_tabulated` makes up, whose ids are negative."""
         self.touched: set[int] = set()
         """The tensors that have, or may have, a table."""
         for vertex, origin in origins.items():
@@ -139,7 +133,7 @@ class Masks:
                 continue
             if is_settled and self._run.tensors[vertex].is_whole:
                 self.touched.add(vertex)
-            elif self._settled.issuperset(origin.whole + origin.steering) and not origin.whole:
+            elif self._settled.issuperset(origin.steering) and not origin.whole:
                 self._compute(self._run.tensors[vertex], origin)
 
     def _is_repeatable(self, vertex: Vertex, origin: Origin) -> bool:

@@ -10,7 +10,7 @@ from shapetrace.analysis.local_names import as_seen_from
 from shapetrace.analysis.outline import Outline
 from shapetrace.analysis.page.loops import FoldedStep, fold_loops, nodes_in
 from shapetrace.analysis.page.spelling import Speller
-from shapetrace.analysis.page.steps import CallInput, CallSteps, Step, StepInput
+from shapetrace.analysis.page.steps import MAX_RESULTS, CallInput, CallSteps, Step, StepInput
 from shapetrace.records.schema import Call
 
 
@@ -74,7 +74,7 @@ class PageGraph:
         source = self.node_of[origin] if isinstance(origin, Step) else origin
         slot = (
             origin.outputs.index(taken.tensor)
-            if isinstance(origin, Step) and taken.tensor in origin.outputs[:8]
+            if isinstance(origin, Step) and taken.tensor in origin.outputs[:MAX_RESULTS]
             else None
         )
         key = source, target, slot, taken.kind
@@ -91,15 +91,8 @@ class PageGraph:
         if getattr(item, "in_place", False) or self.call.raised:
             return []
         used = {wire.slot for wire in self.out_of[node]}
-        return (
-            []
-            if None in used
-            else [
-                tensor
-                for place, tensor in enumerate(outputs[:8])
-                if place not in used and outputs.index(tensor) == place
-            ]
-        )
+        told_apart = () if None in used else dict.fromkeys(outputs[:MAX_RESULTS])
+        return [tensor for tensor in told_apart if outputs.index(tensor) not in used]
 
     def producers(self, node: FoldedStep) -> list[FoldedStep]:
         """The earlier nodes whose values it reads."""

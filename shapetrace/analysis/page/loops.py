@@ -10,6 +10,7 @@ from msgspec import Struct
 from shapetrace.analysis.iterations import Iterations
 from shapetrace.analysis.outline import Outline
 from shapetrace.analysis.page.steps import CallSteps, Step
+from shapetrace.analysis.page.variants import site_of
 from shapetrace.records.schema import Call, Op
 from shapetrace.source import scopes
 
@@ -50,15 +51,11 @@ def nodes_in(block: Block) -> Iterator[FoldedStep]:
             yield part
 
 
-def _loose_key(item: Op | Call) -> object:
-    return item.span, item.name
-
-
 def _signature(block: Block, key: Key) -> tuple:
     def of(part: FoldedStep | FoldedLoop) -> object:
         if isinstance(part, FoldedStep):
             return key(part.step.item)
-        return part.header, None if key is _loose_key else part.count, _signature(part.body, key)
+        return part.header, None if key is site_of else part.count, _signature(part.body, key)
 
     return tuple(map(of, block))
 
@@ -101,7 +98,7 @@ class _Folder:
         first: dict[object, Step] = {}
         again = []
         for step in self.steps.all:
-            earlier = first.setdefault(_loose_key(step.item), step)
+            earlier = first.setdefault(site_of(step.item), step)
             if earlier.item.visit != step.item.visit:
                 again.append((earlier.index, step.index))
         return range(min(again)[0], again[-1][1] + 1) if again else range(0)
@@ -132,7 +129,7 @@ class _Folder:
         return block
 
     def _merge(self, loop: ast.AST, iterations: list[Block]) -> Block:
-        for key in (self.key, _loose_key):
+        for key in (self.key, site_of):
             numbers: dict[tuple, int] = {}
             runs = _runs([numbers.setdefault(_signature(body, key), len(numbers)) for body in iterations])
             drawn = [body for start, period, _ in runs for body in iterations[start : start + period]]

@@ -16,6 +16,8 @@ from shapetrace.records.schema import Call, Op, Run, Span, tensors_in
 from shapetrace.source.assignments import variables_assigned
 
 STORED = ("parameter", "buffer", "constant")
+MAX_RESULTS = 8  # of one step that a page tells apart; a loop over a tensor may make thousands
+_MAX_PARTS = 8  # of the sources, and of the writes, of a tensor that no op returned
 _ALIAS_DEPTH = 4
 
 
@@ -126,7 +128,7 @@ class CallSteps:
             changed = self.names.get(tensor) if record.op is None else None  # by a write through a view
             if name := written.get(tensor) or next(twins, None) or made or changed:
                 step.operands[tensor] = name
-        for tensor, name in self._variables.receiving(step.outputs[:8]).items():
+        for tensor, name in self._variables.receiving(step.outputs[:MAX_RESULTS]).items():
             step.results[tensor] = tensors[tensor].names[0] if name == "_" and tensors[tensor].names else name
         if not (isinstance(item, Op) and item.in_place and item.outputs):
             return
@@ -183,11 +185,11 @@ class CallSteps:
         if record.op is None and (record.sources or record.writes):
             earlier = [
                 found
-                for other in record.sources[:8]
+                for other in record.sources[:_MAX_PARTS]
                 if depth
                 for found in self._sources(other, user, depth - 1)
             ]
-            writers = [step for op in record.writes[-8:] if (step := self._step_of(op))]
+            writers = [step for op in record.writes[-_MAX_PARTS:] if (step := self._step_of(op))]
             return list(dict.fromkeys(earlier + writers))
         name = self.names.get(tensor) or (record.names[-1] if record.names else "")
         return [self.given.setdefault(tensor, CallInput(name, tensor))]

@@ -210,7 +210,7 @@ class AnalysedPage:
         item, family = node.step.item, self.meanings[node].family
         if family == "failed":
             return family
-        if isinstance(item, Call) and item.kind == "code" and not self.analysed.outline.folded_as(item):
+        if isinstance(item, Call) and item.kind == "code" and not self.analysed.outline.inlined_as(item):
             return "call" if item.first_op < item.end_op else "other"
         ops = self.analysed.tree.ops_of(item)
         if any(self.run.tensors[tensor].kind == "parameter" for op in ops for tensor in op.reads):

@@ -39,7 +39,7 @@ def _calls(page: AnalysedPage) -> dict[tuple[FoldedStep, Variant | None], list[C
     found: dict[tuple[FoldedStep, Variant | None], list[Call]] = {}
     for node in page.wiring.nodes:
         for call in (step.item for step in node.steps if isinstance(step.item, Call)):
-            if call.kind == "code" and outline.tree.invocations[call.id] and not outline.folded_as(call):
+            if call.kind == "code" and outline.tree.invocations[call.id] and not outline.inlined_as(call):
                 found.setdefault((node, outline.variant_below(call)), []).append(call)
     return found
 

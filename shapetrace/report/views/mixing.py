@@ -9,7 +9,7 @@ from msgspec import Struct
 from shapetrace.analysis.calls import ops_in
 from shapetrace.analysis.local_names import size_text
 from shapetrace.analysis.locations import location_of
-from shapetrace.analysis.mixing.calls import is_mask, verdicts_in
+from shapetrace.analysis.mixing.calls import is_mask_argument, verdicts_in
 from shapetrace.analysis.mixing.maps import Map, call_maps, model_maps
 from shapetrace.analysis.mixing.verdicts import SharedAxis, verdicts_of, weakest
 from shapetrace.analysis.outline import slug
@@ -103,7 +103,9 @@ class MixingViews:
 
     def _is_news(self, shared: SharedAxis) -> bool:
         is_leak = shared.is_batch and shared.verdict == "mixed"
-        is_aside = shared.tensor != self._all[0].tensor and is_mask(self._run, shared.input, shared.tensor)
+        is_aside = shared.tensor != self._all[0].tensor and is_mask_argument(
+            self._run, shared.input, shared.tensor
+        )
         return shared.reaches and (is_leak or not is_aside)
 
     def _noun(self, shared: SharedAxis) -> str | None:

@@ -178,7 +178,7 @@ class _PageBuilder:
         outline = self.analysed.outline
         first_steps: dict[int | None, int] = {}
         for step in (step for group in groups for step in group.steps):
-            if isinstance(item := step.node.step.item, Call) and outline.folded_as(item):
+            if isinstance(item := step.node.step.item, Call) and outline.inlined_as(item):
                 first_steps.setdefault(outline.doer_of(item).source, step.number)
         found = {}
         for source, number in first_steps.items():

@@ -6,12 +6,7 @@ from shapetrace.analysis.ideas.axes import axes_of
 from shapetrace.analysis.ideas.finding import Finding, found, recognises
 from shapetrace.analysis.ideas.terms import Term
 from shapetrace.analysis.ideas.values import cells
-from shapetrace.analysis.ideas.walks import (
-    back,
-    either_way,
-    is_move,
-    unmoved,
-)
+from shapetrace.analysis.ideas.walks import back, either_way, is_move, unmoved
 
 
 class Rotation(NamedTuple):
