@@ -195,9 +195,11 @@ def test_only_what_a_corner_settles_is_known():
 
 
 def test_too_much_work_is_refused():
-    op = bound(torch.matmul, torch.ones(300, 300), torch.ones(300, 300))
-    assert not evaluate_result(op.formula(), lambda _: np.ones((300, 300))).known.any()
-    assert evaluate_result(op.formula(), lambda _: np.ones((300, 300)), (5, 7)) == (300, True)
+    ones = np.ones((300, 300))
+    distances, product = (bound(f, *[torch.ones(300, 300)] * 2).formula() for f in (torch.cdist, torch.mm))
+    assert not evaluate_result(distances, lambda _: ones).known.any()
+    assert evaluate_result(distances, lambda _: ones, (5, 7)) == (0, True)
+    assert (evaluate_result(product, lambda _: ones).values == 300).all()  # it needs no array of its terms
 
 
 def cells(masks):
