@@ -158,7 +158,7 @@ def is_uninitialised(name: str, args: tuple, kwargs: dict) -> bool:
 
 
 def is_fixed_index(index: object) -> bool:
-    """Whether the cells of `x[index]` depend on no tensor, and NumPy would pick the same ones."""
+    """Whether the cells of `x[index]` are picked by ints, slices and lists of ints, and by no tensor."""
     parts = index if isinstance(index, tuple) else (index,)
     return all(map(_is_fixed_part, parts))
 

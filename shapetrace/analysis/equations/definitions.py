@@ -26,7 +26,7 @@ from shapetrace.ops.expressions import (
 )
 from shapetrace.ops.formulas import Formula
 from shapetrace.ops.functions import bordered, wrapped
-from shapetrace.ops.rewriting import rewrite, substitute
+from shapetrace.ops.rewriting import free_indices, rewrite, substitute
 from shapetrace.records.schema import Op, Run, tensor_in
 
 
@@ -68,9 +68,10 @@ def definition_of(cuts: Cuts, tensor: int, ops: list[Op]) -> Definition:
         parts = (Formula(form.formula.position, at) for at in form.target)
         position = tuple([_written_out(cuts, tensor, part, free, copies) for part in parts])  # type: ignore[misc]
     target, right = with_split_indices(*_simplified(run, tensor, position, right))
-    return Definition(
-        replace(operand(run, tensor), name="")[target], right, ops, copies, form.target is not None
-    )
+    left = replace(operand(run, tensor), name="")[target]
+    if form.target is not None:  # the selection may have axes of size 1 that name no cell of the target
+        right = substitute(right, {at: 0 for at in free if at.size == 1 and at not in free_indices(left)})
+    return Definition(left, right, ops, copies, form.target is not None)
 
 
 def parameter_read(cuts: Cuts, tensor: int, entry: Entry, place: int) -> str:

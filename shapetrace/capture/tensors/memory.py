@@ -149,9 +149,9 @@ class Memory(Struct, gc=False, eq=False):
             self.unplaced.append(self.epoch)
             return
         if parts != (...,):  # a list may name a cell twice
-            chosen = np.zeros(cells.shape[:-1], bool)
+            chosen = torch.zeros(cells.shape[:-1], dtype=torch.bool, device="cpu")
             chosen[parts] = True
-        where = ... if parts == (...,) else chosen
+        where = ... if parts == (...,) else chosen.numpy()
         written = cells[where]
         for epoch, count in zip(*_distinct(written)):
             self.cell_counts[epoch] -= count
