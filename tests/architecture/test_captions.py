@@ -144,9 +144,12 @@ def test_a_branch_of_another_shape_does_not_end_a_loop():
     assert headings(traced(Scales(), SERIES)) == [("steps", "×3")]
 
 
-@pytest.mark.parametrize("subtracted", "ab")
-def test_a_difference_marks_what_is_subtracted(subtracted):
-    trace = shapetrace.trace(lambda a, b: (a - b if subtracted == "b" else b - a).abs(), (SERIES, SERIES + 1))
+@pytest.mark.parametrize(
+    ("difference", "subtracted"),
+    [(lambda a, b: a - b, "b"), (lambda a, b: b - a, "a"), (lambda a, b: torch.sub(other=a, input=b), "a")],
+)
+def test_a_difference_marks_what_is_subtracted(difference, subtracted):
+    trace = shapetrace.trace(lambda a, b: difference(a, b).abs(), (SERIES, SERIES + 1))
     diagram = diagram_of(trace)
     titles = {box.id: box.lines[0].text for box in diagram.boxes}
     assert [titles[arrow.source] for arrow in diagram.arrows if arrow.is_subtracted] == [subtracted]
@@ -210,3 +213,10 @@ def test_queries_that_only_the_first_repeat_learns_are_not_called_learned(is_cau
     words = [*(title for title, _ in headings(trace)), *texts(trace)]
     assert next(text for text in words if "attention" in text) == expected
     assert not any("learned queries" in text for text in words)
+
+
+@pytest.mark.parametrize("is_on_the_left", [False, True])
+def test_only_a_layer_on_the_last_axis_gives_that_axis_s_sizes(is_on_the_left):
+    model = type("Net", (nn.Module,), {"forward": lambda m, x: m.w @ x if is_on_the_left else x @ m.w})()
+    model.w = nn.Parameter(torch.ones(4, 4))
+    assert ("→ 4" in shapetrace.trace(model, torch.ones(2, 4, 4)).show("overview", "svg")) != is_on_the_left

@@ -47,7 +47,7 @@ _TELLING_FAMILIES = (
     "reduce",
 )
 _SPELLING = re.compile(
-    r"^(adaptive|native|fft|linalg|einops|special)[_.]|\dd(_with_indices)?$|_cell$|^r(?=sub|add|mul)"
+    r"^(adaptive|native|fft|linalg|einops|special)[_.]|\dd(_with_indices)?$|_cell$|^r(?=sub|add|mul|div|pow)"
 )
 _SYNONYMS = {
     "einsum": "matmul", "bmm": "matmul", "mm": "matmul", "baddbmm": "matmul", "addmm": "matmul",
@@ -325,11 +325,18 @@ class Captions:
         return Caption(role, self._op_words(op))
 
     def _of_linear(self, op: Op) -> Caption:
-        """With `seq_len → pred_len`, if it changes no other axis than the last."""
+        """With `seq_len → pred_len`, if it works on the last axis alone."""
         tensors, result, title = self.run.tensors, op.outputs[0], phrase("figure.linear")
         read = [feed.tensor for feed in self.skeleton.feeds[op.id] if feed.tensor is not None]
         before, after = tensors[read[0]].shape if len(read) == 1 else (), tensors[result].shape
-        if not before or not after or before[:-1] != after[:-1]:
+        # A square matrix on the left keeps the shape too, but mixes another axis.
+        links = dict(zip(op.inputs, op.action.links)) if op.action else {}
+        if (
+            not before
+            or not after
+            or before[:-1] != after[:-1]
+            or links.get(read[0], (None,))[-1] is not None
+        ):
             return Caption("layer", title)
         old, new = (short_size(self.run, tensor, -1) for tensor in (read[0], result))
         return Caption("layer", title, (f"{old} → {new}",), old)

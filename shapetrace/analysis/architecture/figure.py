@@ -13,6 +13,7 @@ from shapetrace.analysis.architecture.links import Ends, Link
 from shapetrace.analysis.architecture.model import Architecture
 from shapetrace.analysis.architecture.opening import State
 from shapetrace.analysis.phrases import Phrase
+from shapetrace.ops import BoundOp
 
 _MAX_SOURCES = 4  # of one box. Beyond that, arrows that other arrows imply are left out
 _MAX_CARRIED = 4
@@ -91,7 +92,8 @@ class Figure:
         skeleton, op = self.architecture.skeleton, target.first.ops[0]
         if target.form != "join" or sign_of(skeleton, op) != "−":
             return False
-        origins = map(skeleton.origin_of, skeleton.run.ops[op].inputs)
+        operands = BoundOp(skeleton.run, skeleton.run.ops[op]).ordered_operands
+        origins = (skeleton.origin_of(operand.id) for operand in operands)
         return [origin in source.ops for origin in origins] == [False, True]
 
     def shapes(self) -> dict[Component, int]:
