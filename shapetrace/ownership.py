@@ -14,6 +14,8 @@ _OPENINGS = {
     ".html": re.compile(rb'<meta\s+name="generator"\s+content="shapetrace"'),
     ".json": re.compile(rb'"format":\s*"shapetrace"'),
 }
+_INDEX_BODY = b'<body class="index">'
+_HEAD_BYTES = 1 << 16  # the styles come before it
 _COMMENTS = {".svg": "<!-- {} -->", ".dot": "// {}", ".mmd": "%% {}"}
 _SEAL = re.compile(r"(?:<!--|//|%%) shapetrace 1 ([0-9a-f]{8})(?: -->)?\s*\Z")
 _PNG_END = 12  # bytes of the closing chunk
@@ -82,6 +84,11 @@ def is_own_file(path: Path, kind: str) -> bool:
         return True
     # With sorted keys, a trace says whose it is only further down.
     return kind == ".json" and storage.read_code(path) is not None
+
+
+def holds_an_index(folder: Path) -> bool:
+    page = folder / "index.html"
+    return is_own_file(page, ".html") and _INDEX_BODY in read_existing(page, _HEAD_BYTES)
 
 
 def require_replaceable(path: Path, kind: str) -> None:

@@ -249,7 +249,7 @@ class Trace:
         """The boxes and arrows of the overview's figure. A notebook displays it as that figure."""
         import networkx as nx
 
-        figure = self._report("en", None).figure
+        figure = report_of(self).figure
         if figure is None:
             return nx.DiGraph()
         graph = figure.to_networkx()
@@ -261,7 +261,7 @@ class Trace:
         """Those of one page, which is named as for `show`, or by default of every page in reading order."""
         from shapetrace.report.excerpt import find_page
 
-        report = self._report("en", None)
+        report = report_of(self)
         outline = report.analysed.outline
         return [
             Equation(
@@ -312,12 +312,6 @@ class Trace:
 
         self.run.annotations = annotations.read(path)
 
-    def _report(self, lang: str, focus: str | None) -> Report:
-        from shapetrace.report.views.report import Report
-
-        # Experiments and `mixings` leave the structure behind. A report alone does not, as it may be large.
-        return Report(self.run, lang, focus, vars(self).get("_structure"))
-
     @collector_paused()  # until the report is garbage, so that the collector goes through it only once
     def write(
         self,
@@ -335,7 +329,7 @@ class Trace:
 
         if title is not None:
             self.title = title
-        with closing(self._report(lang, focus)) as report:
+        with closing(report_of(self, lang, focus)) as report:
             return write_report(report, Path(folder), formats, wikilinks, mermaid)
 
     @collector_paused()
@@ -349,7 +343,7 @@ class Trace:
         """
         from shapetrace.report.excerpt import excerpt
 
-        return excerpt(self._report(lang, None), page, form, groups)
+        return excerpt(report_of(self, lang, None), page, form, groups)
 
     def diagram(self, page: str | None = None, groups: bool = False, lang: str = "en") -> EmbeddedDiagram:
         """One page's sequence diagram or groups, or the `overview`'s figure, for a notebook to display."""
@@ -361,7 +355,7 @@ class Trace:
         """The report for a notebook to display, as the trace itself does with these defaults."""
         from shapetrace.report.notebook import EmbeddedReport
 
-        return EmbeddedReport(self._report(lang, focus), height)
+        return EmbeddedReport(report_of(self, lang, focus), height)
 
     def _repr_html_(self) -> str:
         return self.report()._repr_html_()
@@ -371,10 +365,18 @@ class Trace:
         """The call tree with shapes and the verdicts, or what went wrong if the model raised."""
         from shapetrace.report.terminal import summary
 
-        return summary(self._report(lang, focus))
+        return summary(report_of(self, lang, focus))
 
     def __str__(self) -> str:
         return self.summary()
 
     def __repr__(self) -> str:
         return f"<Trace of {self.run.name}: {len(self.run.ops)} ops in {len(self.run.calls)} calls>"
+
+
+def report_of(trace: Trace, lang: str = "en", focus: str | None = None) -> Report:
+    """The views of a trace, for its own methods and for the commands."""
+    from shapetrace.report.views.report import Report
+
+    # Experiments and `mixings` leave the structure behind. A report alone does not, as it may be large.
+    return Report(trace.run, lang, focus, vars(trace).get("_structure"))

@@ -23,8 +23,10 @@ if TYPE_CHECKING:
 def run(options: argparse.Namespace) -> int:
     from shapetrace.cli.target_lists import names_several
 
-    _check_options(options)
-    if names_several(options.targets):
+    is_library = names_several(options.targets)
+    _check_model_options(options)
+    check_output_options(options, is_one_run=not is_library)
+    if is_library:
         from shapetrace.cli.library import run_library
 
         return run_library(options)
@@ -38,7 +40,7 @@ def run(options: argparse.Namespace) -> int:
     return DONE if all(holds for holds, _ in checks) else UNEXPECTED
 
 
-def _check_options(options: argparse.Namespace) -> None:
+def _check_model_options(options: argparse.Namespace) -> None:
     """Find the mistakes that do not depend on the model, before torch is imported."""
     from shapetrace.targets.settings import parse_settings, split_assignments
     from shapetrace.targets.specs import parse_spec
@@ -46,7 +48,6 @@ def _check_options(options: argparse.Namespace) -> None:
     parse_settings(options.set)
     for name, text in split_assignments("--input", options.input).items():
         parse_spec(name, text)
-    check_output_options(options)
 
 
 def record(target: str, options: argparse.Namespace, logs_trials: bool = True) -> tuple[Trace, Origin]:

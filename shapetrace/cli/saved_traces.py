@@ -1,22 +1,16 @@
 """The commands that read saved traces and need no torch: `render`, `show`, `diff` and `annotate`."""
 
-from __future__ import annotations
-
 import argparse
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from shapetrace import api
 from shapetrace.cli.statuses import DONE, RUNS_DIFFER
 from shapetrace.cli.terminal import print_to, progress
 from shapetrace.cli.writing import REPORTS, check_output_options, conclude, conclude_report, write_report
 from shapetrace.errors import UsageError
-
-if TYPE_CHECKING:
-    pass
 
 
 def render(options: argparse.Namespace) -> int:
@@ -47,7 +41,7 @@ def show(options: argparse.Namespace) -> int:
 def diff(options: argparse.Namespace) -> int:
     from shapetrace.cli.default_folders import comparison_subject, folder_for
 
-    check_output_options(options)
+    check_output_options(options, is_one_run=False)
     before, after = api.load(options.a), api.load(options.b)
     for trace in (before, after) if options.annotations else ():
         trace.annotate(options.annotations)

@@ -22,10 +22,10 @@ if TYPE_CHECKING:
 REPORTS = Path("reports")
 
 
-def check_output_options(options: argparse.Namespace) -> None:
+def check_output_options(options: argparse.Namespace, is_one_run: bool = True) -> None:
     """Find what would make the report fail before the long work, not after it."""
     require_writable(options.output or REPORTS)
-    if options.output and options.command != "diff":
+    if options.output and is_one_run:
         from shapetrace.report.output import OutputFolder
 
         OutputFolder(options.output, options.formats)
@@ -56,6 +56,7 @@ def write_report(
     from shapetrace.cli.failure_files import forget_failures
     from shapetrace.cli.replacing import check_replacement
     from shapetrace.report import output
+    from shapetrace.result import report_of
 
     if options.annotations:
         trace.annotate(options.annotations)
@@ -69,7 +70,7 @@ def write_report(
         progress() as announce,
     ):
         announce("Writing the report")
-        report = trace._report(options.lang, options.focus)
+        report = report_of(trace, options.lang, options.focus)
         written = output.write_report(
             report, folder, options.formats, options.wikilinks, options.mermaid_blocks
         )

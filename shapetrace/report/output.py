@@ -7,7 +7,7 @@ from pathlib import Path
 from shapetrace.errors import UsageError
 from shapetrace.files import write_whole
 from shapetrace.gc_pause import collector_paused
-from shapetrace.ownership import require_own_report
+from shapetrace.ownership import holds_an_index, require_own_report
 from shapetrace.records import storage
 from shapetrace.report.diagrams.diagram import Diagram
 from shapetrace.report.diagrams.embedded import embedded_diagrams
@@ -48,6 +48,11 @@ class OutputFolder:
     def __init__(self, folder: Path, formats: Iterable[str], series: str = "run") -> None:
         self.formats = checked_formats(formats)
         require_own_report(folder)
+        if holds_an_index(folder):
+            raise UsageError(
+                f"{folder} holds an index of reports, which this one would replace. "
+                f"Write it to a folder within, such as {folder / 'NAME'}, and run shapetrace index {folder}."
+            )
         self._diagrams = DiagramFolder(folder / "diagrams")
         self.notes = EarlierNotes(folder / "notes", series, will_write="md" in self.formats)
         self.formats |= self._diagrams.formats | ({"md"} if self.notes.exist else set())

@@ -197,3 +197,11 @@ def test_a_sidebar_starts_at_its_base_and_writes_nothing(site, capsys):
         "Layer 0 — Model.forward",
         "Layer 1 — Linear.forward",
     ]
+
+
+def test_no_single_report_or_comparison_replaces_an_index(site, capsys):
+    before = sorted(site.iterdir()), (site / "index.html").read_bytes()
+    for command in (["run", "dlinear"], ["render", site / "net"], ["diff", site / "net", site / "net-2"]):
+        assert cli.main([*map(str, command), "-o", str(site)]) == 2
+        assert "holds an index" in capsys.readouterr().err
+    assert before == (sorted(site.iterdir()), (site / "index.html").read_bytes())

@@ -9,6 +9,7 @@ from torch import nn
 import shapetrace
 from shapetrace.analysis.mixing.maps import MAX_SIDE, model_maps
 from shapetrace.analysis.mixing.verdicts import verdicts_of
+from shapetrace.result import report_of
 
 
 def centred(x):
@@ -38,7 +39,7 @@ def traced(model, length=6, **options):
 
 
 def findings(trace):
-    return [str(each.text) for each in trace._report("en", None).mixing.findings]
+    return [str(each.text) for each in report_of(trace).mixing.findings]
 
 
 def test_a_batch_leak_stands_in_every_view(tmp_path):

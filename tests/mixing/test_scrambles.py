@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 
 import shapetrace
+from shapetrace.result import report_of
 
 AXES = {"x": ("B", "seq_len", "enc_in")}
 
@@ -84,7 +85,7 @@ def relative_shift(x):
 def test_a_scramble_is_a_finding_with_the_permute_that_was_meant(model, meant, axes, tmp_path):
     shapetrace.trace(model, torch.randn(3, 6, 4), axes=AXES).save(tmp_path / "trace.json")
     trace = shapetrace.load(tmp_path)
-    [finding] = trace._report("en", None).mixing.scrambles
+    [finding] = report_of(trace).mixing.scrambles
     line = trace.ops[trace.run.scrambles[0].op].line
     assert f"test_scrambles.py:{line})" in str(finding.text) and finding.address
     assert str(finding.text).endswith(f"{meant} was probably meant.")

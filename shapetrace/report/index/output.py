@@ -7,7 +7,7 @@ from urllib.parse import unquote
 from shapetrace.errors import UsageError
 from shapetrace.files import write_whole
 from shapetrace.gc_pause import collector_paused
-from shapetrace.ownership import read_existing, require_own_report
+from shapetrace.ownership import holds_an_index, is_own_file, require_own_report
 from shapetrace.report import html
 from shapetrace.report.diagrams.mermaid import to_mermaid
 from shapetrace.report.index.view import IndexView, Model
@@ -18,15 +18,13 @@ from shapetrace.report.notes.markers import Note, StoredNote, parse
 from shapetrace.report.output import Written
 
 _SERIES = "index"
-_OWN_BODY = b'<body class="index">'
 
 
 def require_room_for_index(folder: Path) -> None:
     """Stop if the folder's `index.html` is anything but an earlier index."""
     require_own_report(folder)
-    page = folder / "index.html"
-    content = read_existing(page) if page.exists() else b""
-    if (folder / "trace.json").exists() or (content and _OWN_BODY not in content):
+    has_report = is_own_file(folder / "index.html", ".html") and not holds_an_index(folder)
+    if has_report or (folder / "trace.json").exists():
         raise UsageError(
             f"{folder} holds a single report, which an index would replace. Choose a folder with -o DIR."
         )
