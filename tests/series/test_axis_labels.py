@@ -10,6 +10,7 @@ from series_files import from_text, wide
 import shapetrace
 from shapetrace.records.schema import Series, SeriesInput
 from shapetrace.report.views.analysed_run import AnalysedRun
+from shapetrace.targets import prepare
 
 NAMES, DATES = ["a", "b", "c", "d"], ["t0", "t1", "t2", "t3"]
 WEIGHT = torch.eye(4)
@@ -79,6 +80,18 @@ def test_a_grid_shows_names_as_text_and_the_dates_of_its_sample(open_report, tmp
     assert grid.locator("tbody .values-position").first.inner_text() == "2016-07-01 00:00"
     grid.locator("select").select_option("1")
     assert grid.locator("tbody .values-position").first.inner_text() == "2016-07-01 12:00"
+    overflows = "cells => cells.some(cell => cell.scrollWidth > cell.clientWidth)"
+    assert not grid.locator("tbody th").evaluate_all(overflows)
+
+
+def test_a_series_and_its_time_marks_do_not_share_a_small_plot(open_report, tmp_path):
+    prepare("autoformer", toy=True).trace().write(tmp_path / "report")
+    page = open_report(tmp_path / "report", "overview")
+    page.locator(".output-values").scroll_into_view_if_needed()
+    page.locator(".values-plot").first.wait_for()
+    keys = page.locator(".values-plot figcaption").all_text_contents()
+    assert any("x_mark_enc" in each for each in keys)
+    assert not any("x_enc" in each and "x_mark_enc" in each for each in keys)
 
 
 def test_the_notes_show_names_and_dates(tmp_path):

@@ -11,12 +11,13 @@ const MOST_DOTS = 24;
 
 const axesLongerThan = ({ held }, size) => [...held.keys()].filter((axis) => held[axis] > size);
 
-// Lines share a chart only where neither would be squeezed flat by the other's range.
+// Lines share a chart only if their tensors have the same axes, and neither would squeeze the other flat.
 function sharesChart(first, line) {
   const spans = [first.high - first.low, line.high - line.low];
   const both = Math.max(first.high, line.high) - Math.min(first.low, line.low);
   const squeeze = spans.includes(both) ? 20 : 4; // a smoothed line inside its series belongs with it
-  const isAlike = first.axis === line.axis && first.levels.length === line.levels.length;
+  const isAlike =
+    first.axis === line.axis && first.layout === line.layout && first.levels.length === line.levels.length;
   return isAlike && both <= squeeze * Math.min(...spans);
 }
 
@@ -110,6 +111,7 @@ export class Plots {
       levels,
       colour,
       axis: grid.axisName(axis),
+      layout: String(tensor.shape.flatMap((size, at) => (size > 1 ? tensor.axes[at] || size : [])).sort()),
       low: Math.min(...finite),
       high: Math.max(...finite),
     };

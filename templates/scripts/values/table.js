@@ -45,7 +45,7 @@ export class Table {
 
   fillHeading(node, side, index) {
     const label = this.content.label(side, index);
-    node.replaceChildren(...(label ? [labelNode(label, side === 1)] : []), index);
+    node.replaceChildren(...(label ? [labelNode(label, side === 1), make("span", {}, index)] : [index]));
   }
 
   addSum(line) {
