@@ -4,7 +4,6 @@ import base64
 import re
 import struct
 import zlib
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,8 +14,8 @@ from torch.nn import functional as F
 
 import shapetrace
 from shapetrace.analysis.plots.search import plots_of
-from shapetrace.records.schema import Values
 from shapetrace.report.plots.pictures import picture
+from shapetrace.report.plots.svg import scalable
 from shapetrace.report.views.report import Report
 from shapetrace.targets import prepare
 
@@ -286,20 +285,27 @@ def test_a_sequence_that_grows_does_not_keep_blocks_for_ever():
     assert sum(bool(tensor.blocks) for tensor in shapetrace.trace(grow, noise(4, 200, 7)).run.tensors) < 40
 
 
-@pytest.mark.parametrize("is_alone", [False, True])
-@pytest.mark.parametrize("channels", [21, 100])
-def test_only_the_target_channel_is_drawn_as_a_forecast(channels, is_alone):
-    prepared = prepare("dlinear", settings={"seq_len": 96, "pred_len": 48, "enc_in": channels, "B": 8})
-    run, output = prepared.trace().run, prepared.model(*prepared.args).detach()
-    run.series.target = channels - 1
-    if is_alone:
-        record = run.tensors[run.outputs[0]]
-        record.shape, record.axes, record.blocks = (8, 48, 1), ("B", "pred_len", None), ()
-        record.values = Values(output[..., -1:].numpy().tobytes(), "float32", record.shape)
-    found = plots(SimpleNamespace(run=run), "forecast")
-    assert len(found) == (channels == 21)  # of more, only the first is kept
-    for plot in found:
-        assert np.array_equal(layers(plot)["past"][0, :, 0], prepared.args[0][0, :, -1])
-        assert np.array_equal(layers(plot)["truth"][0, :, 0], run.series.future.array()[0, :, -1])
-        assert np.allclose(layers(plot)["forecast"][0, :, 0], output[0, :, -1])
-        assert "enc_in=20" in Report(run).plots.of("overview")[0].caption
+def test_weights_stay_visible_beside_a_causal_first_row_and_the_scale_says_how():
+    weights = np.tril(np.ones((144, 144))) / np.arange(1, 145)[:, None]
+    svg = picture(weights, "a", "b", are_weights=True)
+    colours = pixels_in(svg)[..., 0]
+    assert (colours[0, 0], colours[0, 1]) == (62, 0) and colours[-1, 0] > 15
+    top, middle, foot = map(float, texts(svg)[4:7])
+    assert (top, foot) == (1, 0) and abs(int(colours[round(1 / middle) - 1, 0]) - 31) <= 1
+
+
+def test_a_heat_map_names_up_to_32_columns_and_keeps_their_ends():
+    names = [f"northern_sensor_{number:03}" for number in range(21)]
+    svg = picture(np.eye(21), "a", "b", names=[names, names])
+    assert [text[-3:] for text in texts(svg) if "north" in text] == [name[-3:] for name in names] * 2
+    assert texts(scalable(svg)) == texts(svg)
+
+
+def test_the_last_lines_of_an_output_are_not_taken_for_its_picture():
+    def attend(x):
+        weights = (x @ x.mT).softmax(-1)
+        return weights @ x, weights
+
+    x = noise(2, 300, 8)
+    [plot] = plots(shapetrace.trace(attend, x), "attention")
+    assert np.allclose(layers(plot)["attention"][0], attend(x)[1][0, :256, :256])

@@ -21,7 +21,9 @@ class Layer(Struct):
     role: str  # "trend"
     cells: np.ndarray  # the leading ones, with the plot's axes
     along: AxisRef  # the axis that it runs along; of a picture, the horizontal one
-    start: int = 0  # the position of its first cell there
+    start: int = 0  # the plot's position of its first cell
+    skipped: int = 0  # how many positions of `along` come before that cell
+    number: int = 0  # among the model's outputs, if that is its role
 
 
 class Plot(Struct, eq=False):
@@ -47,10 +49,14 @@ def widest(tensor: Tensor, axes: tuple[int, ...]) -> Values | None:
     def reach(held: Values) -> list[int]:
         return [held.shape[axis] * (held.steps[axis] if held.steps else 1) for axis in axes]
 
+    def is_undistorted(held: Values) -> bool:
+        """A picture may be thinned, alike in both directions. A curve may not."""
+        return not held.steps or (len(axes) > 1 and held.steps[axes[-1]] == held.steps[axes[-2]] > 1)
+
     enough = [
         held
         for held in (tensor.values, *tensor.blocks)
-        if held and held.data and (len(axes) > 1 or not held.steps)
+        if held and held.data and is_undistorted(held)
         if all(far >= min(tensor.shape[axis], _FEWEST) for axis, far in zip(axes, reach(held)))
     ]
     return max(enough, key=lambda held: (reach(held), len(held.data)), default=None)

@@ -107,6 +107,8 @@ class RootCalls:
             if tensors:
                 run.inputs.setdefault(name, []).extend(tensors)
         run.outputs += tensors_in(call.result)
+        if self._table.blocks:
+            self._table.blocks.keep_outputs(tensors_in(call.result), self._table.live)
         if self.gradients:
             self.gradients.after_model(self._table.live.entries.values(), self._index.parameter_tensors())
         if call.raised and raised:

@@ -4,6 +4,7 @@
 |---|---|
 | Working out an op's first cells | What its formula reads there: for `linear`, `x[0, 0, :]`, `weight[:2]` |
 | Curves, in a run on series | A line along each axis, from the first cell |
+| The forecast of a target, which is the last channel | Of inputs and outputs, the first line and the last |
 | Heat maps | The first planes of a softmax, and in a run on images of the input and each convolution |
 
 A *site* is one place in the model's code, reached through one chain of calls. The layers of a stack share
@@ -11,7 +12,7 @@ theirs. A page opens with the first of them, and so it is only there that all th
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from functools import lru_cache
 from math import prod
 from operator import le
@@ -19,7 +20,7 @@ from operator import le
 import torch
 from msgspec import Struct
 
-from shapetrace.capture.tensors.live import LiveTensor
+from shapetrace.capture.tensors.live import LiveTensor, LiveTensors
 from shapetrace.capture.tensors.samples import Sampler, corner_of
 from shapetrace.ops import BoundOp
 from shapetrace.ops.expressions import Expr, Index, Shape, bounds
@@ -29,6 +30,7 @@ from shapetrace.records.schema import Op, Run, Tensor
 
 MAX_BLOCK_ELEMENTS = 1 << 14
 _LINE_ELEMENTS = 1 << 13
+_OUTPUT_BYTES = 1 << 19
 _SHORT_AXIS = 32  # a line takes along all of such an axis, as it may count a series' channels
 _SOFTMAX_SIDE, _IMAGE_SIDE, _FEATURE_MAP_SIDE = 256, 112, 32
 _MIN_IMAGE_SIDE, _COLOURS = 16, 3
@@ -57,10 +59,14 @@ class _Plan(Struct):
 
 
 class Blocks:
-    """Fills in `Tensor.blocks`. `TensorTable` calls it for each input, and `OpWriter` after each op."""
+    """Fills in `Tensor.blocks`. `TensorTable` calls it for each input, and `OpWriter` after each op.
+
+    `keep_outputs` is called when the model has returned.
+    """
 
     def __init__(self, run: Run, sampler: Sampler) -> None:
         self._run, self._sampler = run, sampler
+        self._output_sampler = Sampler(budget_bytes=_OUTPUT_BYTES)
         self._has_series = self._has_images = False
         self._sites: dict[Hashable, int] = {}
         self._site_of_call: dict[int | None, int] = {None: -1}
@@ -72,8 +78,17 @@ class Blocks:
             is_image = len(shape) == 4 and shape[1] in (1, 3) and min(shape[2:]) >= _MIN_IMAGE_SIDE
             self._has_images |= is_image
             self._has_series |= not is_image
-            for block in [_thinned_planes(shape, _IMAGE_SIDE)] if is_image else _lines(shape):
-                self._keep(record, tensor, block)
+            for block in [_thinned_planes(shape, _IMAGE_SIDE)] if is_image else _port_lines(shape):
+                self._keep(record, tensor, block, self._sampler)
+
+    def keep_outputs(self, outputs: Iterable[int], live: LiveTensors) -> None:
+        """They come last, when a long run has spent its budget, and so have a small one of their own."""
+        records = (self._run.tensors[id] for id in outputs if self._has_series)
+        wanted = {each.id for each in records if not each.is_whole and "float" in each.dtype}
+        for tensor in live.with_records(wanted) if wanted else ():
+            if record := live.record_of(tensor):
+                for block in _port_lines(record.shape):
+                    self._keep(record, tensor, block, self._output_sampler)
 
     def keep(self, op: Op, operands: Sequence[torch.Tensor], results: Sequence[LiveTensor]) -> None:
         if not (self._has_series or _computes_along_an_axis(op)):
@@ -98,14 +113,14 @@ class Blocks:
         tensors = [*operands, *[result.ref() for result in results]]
         for place, block in blocks:
             if (tensor := tensors[place]) is not None:
-                self._keep(records[place], tensor, block)
+                self._keep(records[place], tensor, block, self._sampler)
 
-    def _keep(self, record: Tensor, tensor: torch.Tensor, block: Block) -> None:
+    def _keep(self, record: Tensor, tensor: torch.Tensor, block: Block, sampler: Sampler) -> None:
         shape, steps = block
         if record.values is None or record.holding(record.shape if steps else shape):
             return
         # Cells are read straight from memory, so the tensor must still be what its record says.
-        if tensor.shape == record.shape and (values := self._sampler.read_block(tensor, shape, steps)):
+        if tensor.shape == record.shape and (values := sampler.read_block(tensor, shape, steps)):
             record.blocks += (values,)
 
     def _site(self, call: int) -> int:
@@ -162,13 +177,26 @@ def _lines(shape: Shape) -> list[Block]:
     lines: list[Shape] = []
     for along in sorted(range(len(shape)), key=lambda axis: -shape[axis]):
         line = [min(size, _LINE_ELEMENTS if axis == along else 1) for axis, size in enumerate(shape)]
-        short = [axis for axis in range(1, len(shape)) if axis != along and shape[axis] <= _SHORT_AXIS]
-        for axis in short[:1] if len(shape) < 4 and along else ():
+        short = [axis for axis in range(1, len(shape)) if axis != along and 1 < shape[axis] <= _SHORT_AXIS]
+        for axis in short[:1] if len(shape) - shape[1:].count(1) < 4 and along else ():
             line[axis] = min(shape[axis], _LINE_ELEMENTS // (line[along] or 1))
         if shape[along] > 1 and not any(all(map(le, line, held)) for held in (corner_of(shape), *lines)):
             lines.append(tuple(line))
     # The first axis counts samples, unless it is as long as a series.
     return [(line, ()) for line in lines if line[0] == 1 or line[0] > _SHORT_AXIS]
+
+
+def _port_lines(shape: Shape) -> list[Block]:
+    """Of an input or output. Where they lack part of a sample that is one plane, also its edges."""
+    blocks, plane = [*_lines(shape)], [axis for axis in range(1, len(shape)) if shape[axis] > 1]
+    if len(plane) != 2 or any(line[1:] == shape[1:] for line, _ in blocks):
+        return blocks
+    for along, across in (plane, plane[::-1]):
+        sizes, steps = [1] * len(shape), [1] * len(shape)
+        sizes[along], sizes[across], steps[across] = shape[along], 2, shape[across] - 1
+        if prod(sizes) <= MAX_BLOCK_ELEMENTS:
+            blocks.append((tuple(sizes), tuple(steps)))
+    return blocks
 
 
 def _cut_planes(shape: Shape) -> Block:

@@ -10,15 +10,14 @@ from math import ceil, floor
 import numpy as np
 from msgspec import Struct
 
-from shapetrace.report.diagrams.diagram import TextLine, width_of
 from shapetrace.report.plots.svg import (
     ALARM,
-    LETTER_WIDTH,
     LINE_HEIGHT,
     NARROWEST,
     round_numbers,
     sheet,
     text,
+    text_width,
     tick_text,
 )
 from shapetrace.report.views.labels import printable, shortened
@@ -154,7 +153,7 @@ class _Chart:
         plain = [(None, words, False) for words in ([f"↑ {label}"] if label else [])]
         for pen, words, has_line in [*plain, *keys, *((None, mark, False) for mark in marks)]:
             words, indent = shortened(words, 44), 0 if pen is None else 22
-            width = indent + width_of(TextLine(words, "note")) * 11 / 12
+            width = indent + text_width(words)
             if x > 8 and x + width > NARROWEST:
                 x, self.y = 8, self.y + LINE_HEIGHT
             if pen is not None:
@@ -183,7 +182,7 @@ class _Chart:
                 f'<rect x="{self.x(position - 0.5)}" width="{share:.4g}%" height="{self.y:.0f}" opacity="0">'
                 f"<title>{escape(printable(name), False)}</title></rect>"
             )
-        self.y += LETTER_WIDTH * max(map(len, ends)) + 2
+        self.y += max(map(text_width, ends)) + 2
 
 
 def line_chart(

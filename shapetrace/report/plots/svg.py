@@ -7,10 +7,10 @@ import re
 from html import escape
 from math import ceil, floor, log10
 
-from shapetrace.report.diagrams.diagram import FONT, INKS, PAPER
+from shapetrace.report.diagrams.diagram import FONT, INKS, PAPER, TextLine, width_of
 from shapetrace.report.views.labels import printable
 
-LINE_HEIGHT, LETTER_WIDTH = 15, 6.7  # pixels
+LINE_HEIGHT = 15  # pixels
 NARROWEST = 340  # a phone's width, for which all text is laid out
 ALARM = "#c62f2f"
 
@@ -19,6 +19,11 @@ def text(words: object, x: float | str, y: float, anchor: str = "start", more: s
     """`x` is in pixels, or a percentage. `more` holds further attributes."""
     aligned = "" if anchor == "start" else f' text-anchor="{anchor}"'
     return f'<text x="{x}" y="{y:.0f}"{aligned}{more}>{escape(printable(str(words)), False)}</text>'
+
+
+def text_width(words: str) -> int:
+    """In pixels."""
+    return ceil(width_of(TextLine(words, "note")) * 11 / 12)
 
 
 def sheet(parts: list[str], width: int, height: float, description: str) -> str:
@@ -32,8 +37,8 @@ def sheet(parts: list[str], width: int, height: float, description: str) -> str:
 
 
 def scalable(svg: str) -> str:
-    """For a file of its own: a sheet gets the `viewBox` that lets a viewer resize it as a whole."""
-    return re.sub(r'class="plot" width="(\d+)" height="(\d+)"', r'\g<0> viewBox="0 0 \1 \2"', svg, count=1)
+    """For a file of its own, or a wide picture: the `viewBox` that lets a sheet be resized as a whole."""
+    return re.sub(r'(class="plot" width="(\d+)" height="(\d+)") role', r'\1 viewBox="0 0 \2 \3" role', svg)
 
 
 def round_numbers(low: float, high: float, most: int, least_step: float = 0.0) -> list[float]:

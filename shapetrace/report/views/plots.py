@@ -26,6 +26,7 @@ BUDGET_BYTES, BUDGET_DRAWINGS = 300_000, 64
 
 _CODE_LENGTH = 56
 _PENS = {"past": 0, "input": 0, "sum": 0, "truth": 3, "forecast": 1, "remainder": 4}
+_PENS_OF_OUTPUTS = (1, 2, 4)
 _OWN_PANEL = ("remainder",)  # it lies around 0, wherever its series does
 
 
@@ -85,12 +86,13 @@ class _Drawer:
 
     def caption(self) -> str:
         plot, say = self.plot, self._say
-        notes = [say(f"plot_title.{plot.kind}")]
+        notes = [say(f"plot_title.{'outputs' if plot.layers[-1].role == 'output' else plot.kind}")]
         for layer in plot.layers:
             for axis in plot.drawn[-2:]:
                 ref = layer.along if axis == plot.drawn[-1] else plot.axes[axis]
                 if (held := layer.cells.shape[axis] * plot.step) < self._size(ref):
-                    notes.append(say("plot.cut", held=held, size=self._size(ref), axis=self._name(ref)))
+                    key = "plot.last" if layer.skipped else "plot.cut"
+                    notes.append(say(key, held=held, size=self._size(ref), axis=self._name(ref)))
         notes += [say("plot.thinned", step=plot.step)] * (plot.step > 1)
         return " · ".join(dict.fromkeys(notes))
 
@@ -135,13 +137,17 @@ class _Drawer:
     def _chart(self, at: dict[int, int]) -> str:
         plot, say = self.plot, self._say
         panels: list[list[Curve]] = [[]]
+        output_pens = iter(_PENS_OF_OUTPUTS)
         for layer in plot.layers:
             panels += [[]] * (layer.role in _OWN_PANEL)
-            label, pen = say(f"plot_role.{layer.role}"), _PENS.get(layer.role)
+            label = say(f"plot_role.{layer.role}", number=layer.number)
+            pen = next(output_pens) if layer.role == "output" else _PENS.get(layer.role)
             panels[-1].append(Curve(label, self._cells(layer, at), layer.start, pen, layer.role != "chosen"))
-        names = ", ".join(dict.fromkeys(self._name(layer.along) for layer in plot.layers))
+        names = ", ".join(
+            dict.fromkeys("…" if each.skipped else self._name(each.along) for each in plot.layers)
+        )
         key = f"plot_axis.{plot.kind}"
-        axis = say(key) if say.has(key) else say("plot_axis.steps", axis=names)
+        axis = say(key if say.has(key) else "plot_axis.steps", axis=names)
         return line_chart([Panel(curves) for curves in panels], axis, ends=self._dates(at))
 
     def _picture(self, at: dict[int, int]) -> str:

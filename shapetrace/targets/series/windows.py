@@ -76,13 +76,20 @@ class Windows:
             series.channels = tuple(map(typed_text, self.data.channels))
         if self.data and self.dates is not None:
             series.dates = _as_text(np.concatenate([self.dates[0], self.dates[1:, -1]]))
-        future = self.values[:, self.past :].astype("<f4")
+        future = self.values[:, self.past :]
         is_forecast = "forecast" in str(self.settings.get("task_name", "forecast"))
         if future.size and is_forecast and any(each.role == "past" for each in series.inputs):
-            if future.size > _STORED_FUTURE:
-                future = future[:1, :, : max(_STORED_FUTURE // future.shape[1], 1)]
-            series.future = Values(future.tobytes(), "float32", future.shape)
+            series.future = _stored_future(future, series.target)
         return series
+
+
+def _stored_future(future: np.ndarray, target: int | None) -> Values:
+    """If it is large, the first sample's leading channels, or its first channel and the target."""
+    steps: tuple[int, ...] = ()
+    if future.size > _STORED_FUTURE:
+        steps = (1, 1, target) if target else ()
+        future = future[:1, :, :: target or 1][:, :, : max(_STORED_FUTURE // future.shape[1], 2)]
+    return Values(future.astype("<f4").tobytes(), "float32", future.shape, steps=steps)
 
 
 def toy_windows(specs: Mapping[str, Spec], settings: Mapping[str, Any], seed: int) -> Windows | None:
