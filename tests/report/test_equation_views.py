@@ -70,7 +70,7 @@ def test_an_equation_that_holds_in_only_some_calls_says_so():
 
 def test_a_check_of_each_op_by_itself_has_a_mark_of_its_own():
     def model(x):
-        return x.exp(), x.flip(0).sin().mT.cos()
+        return x.exp(), x.flip(0, 1).sin().mT.cos()
 
     trace = shapetrace.trace(model, torch.randn(100, 100))
     assert [(each.checked, each.op_by_op) for each in trace.equations()] == [(True, False), (True, True)]
