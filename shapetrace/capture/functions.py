@@ -109,7 +109,7 @@ def opened(func: Any) -> Callable[..., Any]:
     arguments first uses up its one skipped check.
     """
     namespace = func.__globals__ | {"has_torch_function": lambda _: False}
-    twin = types.FunctionType(func.__code__, namespace, func.__name__, func.__defaults__)
+    twin = types.FunctionType(func.__code__, namespace, func.__name__, func.__defaults__, func.__closure__)
     twin.__kwdefaults__ = func.__kwdefaults__
     return twin
 

@@ -12,9 +12,7 @@ class Sharing:
 
     def __init__(self) -> None:
         self._parts: dict[Any, Any] = {}
-        self._mappings: dict[
-            int | bytes, Value
-        ] = {}  # by a tensor's id, or as JSON, in which 1 and 1.0 differ
+        self._mappings: dict[int | bytes, Value] = {}  # by a tensor's id, or as JSON, where 1 is not 1.0
         self._no_keywords: dict[str, Value] = {}
 
     def _value(self, value: Value) -> Value:

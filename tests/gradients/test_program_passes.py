@@ -197,6 +197,14 @@ SCRIPTS = {
             note_gradients(model)
             optimizer.step()
     """,
+    "differentiates for its loss": """
+        for x in batches:
+            x = x.clone().requires_grad_()
+            (slope,) = torch.autograd.grad(model(x).square().sum(), x, create_graph=True)
+            (slope.square().mean() + model(0 * x).mean()).backward()
+            note_gradients(model)
+            optimizer.step()
+    """,
     "accumulates": """
         for x in batches:
             model(x).square().mean().backward()

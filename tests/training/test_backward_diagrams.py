@@ -3,7 +3,7 @@
 import pytest
 import torch
 from torch import nn
-from training_models import Frozen, Gan, LoneNorm, Nan, Stack, Vq, trained
+from training_models import Frozen, Gan, LoneNorm, Nan, Stack, Taught, Vq, trained
 
 from shapetrace.report.diagrams.mermaid import to_mermaid
 from shapetrace.report.views.report import Report
@@ -100,3 +100,8 @@ def test_mermaid_draws_the_arrows_from_the_result_up():
     lines = to_mermaid(diagram).splitlines()
     assert lines[0] == "flowchart BT"
     assert any(line.startswith("  result -->") and line.endswith(last) for line in lines)
+
+
+def test_a_teacher_does_not_show_its_students_gradient():
+    figure = Report(trained(Taught).run).training.figure
+    assert [box.kind == "idle" for box in figure.boxes if "∂L/∂W" in text_of(box)] == [False]

@@ -7,7 +7,21 @@ import sys
 import pytest
 import torch
 from torch import nn
-from training_models import Frozen, Gan, LoneNorm, Lora, Moe, Nan, Stack, Vq, built, dlinear, squares, trained
+from training_models import (
+    Frozen,
+    Gan,
+    LoneNorm,
+    Lora,
+    Moe,
+    Nan,
+    Stack,
+    Taught,
+    Vq,
+    built,
+    dlinear,
+    squares,
+    trained,
+)
 
 import shapetrace
 from shapetrace.analysis.training.parameters import by_path, dead_parameters, gradients_by_block
@@ -54,6 +68,7 @@ def test_a_recorded_zero_is_claimed_for_this_step_alone():
     (finding,) = findings(trace)
     assert "zero gradient in this step" in str(finding.text)
     assert "Other weights were not tried" in str(Report(trace.run).training.caveat)
+    assert "Other weights were not tried" in trace.summary()
 
 
 @pytest.mark.parametrize(
@@ -165,18 +180,14 @@ def test_a_position_that_updates_nothing_has_no_weights_of_its_own(tmp_path):
     assert "do not all update" in overview_note(trace, tmp_path)
 
 
-class Taught(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.student, self.teacher = nn.Linear(4, 4, False), nn.Linear(4, 4, False)
-
-    def forward(self, x):
-        self.teacher.weight.data.lerp_(self.student.weight.data, 0.01)
-        with torch.no_grad():
-            target = self.teacher(x)
-        return self.student(x) - target
-
-
 def test_a_teacher_is_stopped_where_it_runs_and_not_where_it_is_averaged():
-    (finding,) = findings(shapetrace.trace(Taught(), torch.ones(4), backward=True))
+    (finding,) = findings(trained(Taught))
     assert "stops at self.teacher(x)" in str(finding.text)
+    blocks = gradients_by_block(trained(Taught).run, by_path(trained(Taught).run))
+    assert [block.path for block in blocks] == ["teacher", "student"]
+
+
+@pytest.mark.parametrize("values", [True, False])
+def test_the_reader_is_told_that_gradients_give_labels_away(values):
+    trace = shapetrace.trace(nn.Linear(4, 2), torch.ones(4), values=values, backward=squares)
+    assert ("labels" in str(Report(trace.run).training.caveat)) == values

@@ -155,6 +155,19 @@ class Recurrent(nn.Module):
 SHAPES = {Gan: [(2, 3), (2, 4)], Vq: [(5, 3)], Moe: [(3, 4)], Nan: [(3, 4)]}
 
 
+class Taught(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.student, self.teacher = nn.Linear(4, 4, False), nn.Linear(4, 4, False)
+
+    def forward(self, x):
+        average = self.student.weight.data * 0.01
+        self.teacher.weight.data.mul_(0.99).add_(average)
+        with torch.no_grad():
+            target = self.teacher(x)
+        return self.student(x) - target
+
+
 def built(model, *arguments):
     torch.manual_seed(0)
     return model(*arguments), tuple(torch.randn(shape) for shape in SHAPES.get(model, [(2, 3, 4)]))

@@ -86,14 +86,17 @@ def _blocks(paths: list[str]) -> dict[str, list[str]]:
 
 
 def gradients_by_block(run: Run, parameters: dict[str, ParameterGradient]) -> list[BlockGradient]:
-    """For the modules that hold these parameters, in the order in which the run first read them."""
+    """For the modules that hold these parameters, in the order run."""
     firsts = {path: each.tensor for path, each in parameters.items() if each.tensor is not None}
     if not (run.backward and firsts):
         return []
     gradients = {gradient.tensor: gradient for gradient in run.backward.gradients}
     calls = {call.path: call for call in reversed(run.calls) if call.module}
+    blocks = _blocks(sorted(firsts, key=firsts.__getitem__))
+    if blocks.keys() <= calls.keys():  # weights may be read before their call, as for a moving average
+        blocks = dict(sorted(blocks.items(), key=lambda block: calls[block[0]].id))
     found = []
-    for block, paths in _blocks(sorted(firsts, key=firsts.__getitem__)).items():
+    for block, paths in blocks.items():
         results = (
             [gradients[id] for id in results_of(calls[block]) if id in gradients] if block in calls else []
         )

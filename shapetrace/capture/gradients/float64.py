@@ -163,9 +163,8 @@ class _Numbers:
         self._generator = torch.Generator().manual_seed(seed)
 
     def normal(self, like: torch.Tensor) -> torch.Tensor:
-        return torch.randn(like.shape, generator=self._generator, dtype=torch.float32, device="cpu").to(
-            like.device
-        )
+        numbers = torch.randn(like.shape, generator=self._generator, dtype=torch.float32, device="cpu")
+        return numbers.to(like.device)
 
     def new_weight(self, old: torch.Tensor) -> torch.Tensor:
         """A vector keeps its signs, since it may be a variance."""

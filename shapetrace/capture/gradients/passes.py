@@ -32,6 +32,7 @@ class Passes:
         self.non_finite: NonFinite | None = None
         self.through_model: set[int] = set()  # the ids of the passes that reached a recorded op
         self.is_partial = False
+        self.is_part_of_loss = False  # the last pass made a graph for another to go through, as for a penalty
         self.scale: float | None = None
         self._meter = Meter(sampler)
         self._filled: list[GradientSum] = []
@@ -154,7 +155,7 @@ class ProgramPasses(Passes):
             return False
         if self.is_partial and not is_partial:
             self.forget()
-        self.is_partial = is_partial
+        self.is_partial, self.is_part_of_loss = is_partial, is_partial and torch.is_grad_enabled()
         if self._scales:
             with torch._C.DisableTorchFunction():
                 self.scale = self._scales[-1].item()

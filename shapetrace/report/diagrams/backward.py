@@ -176,6 +176,16 @@ class BackwardFigure:
         self._walks[box] = sent, between
         return self._walks[box]
 
+    def _weights_in(self, box: Component) -> Iterable[str]:
+        """With those that its weights are made from, unless none of the gradient goes back to them.
+
+        A teacher's are made from its student's.
+        """
+        ops = [self._run.ops[op] for op in box.ops]
+        if any(map(self._flow.passes, ops)):
+            return self._skeleton.weights_in(box.ops)
+        return dict.fromkeys(self._run.tensors[id].label or "" for op in ops for id in op.reads)
+
     def diagram(self) -> FigureDiagram:
         return self._diagram_of(self._view.figure)
 
@@ -189,11 +199,7 @@ class BackwardFigure:
         components = {box.id: component for box, component in zip(diagram.boxes, figure.boxes)}
         for box, component in zip(diagram.boxes, figure.boxes):
             if not component.is_end:
-                weights = [
-                    self._parameters[p]
-                    for p in self._skeleton.weights_in(component.ops)
-                    if p in self._parameters
-                ]
+                weights = [self._parameters[p] for p in self._weights_in(component) if p in self._parameters]
                 if (norm := norm_of(weights)) is not None and box.kind != "join":
                     box.lines.append(TextLine(f"‖∂L/∂W‖ = {norm_text(norm)}", "note"))
                 records = (each.tensor for each in weights if each.tensor is not None)

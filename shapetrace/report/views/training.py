@@ -84,6 +84,7 @@ class TrainingViews:
         self.loss = loss_line(backward, analysed.say)
         self.findings = TrainingFindings(analysed, self._words)
         self._parameters = self.findings.parameters
+        self._is_untested = self.has_gradients and bool(self._parameters) and not backward.is_zero_tested
         self._drawings: dict[str, list[BackwardDrawing]] = {}
 
     def book(self) -> GradientBook | None:
@@ -97,11 +98,14 @@ class TrainingViews:
 
     @cached_property
     def caveat(self) -> Text:
-        """How far the statuses can be trusted."""
-        if self.has_gradients and self._parameters and not self._words.flow.backward.is_zero_tested:
-            return self._say.text("training.untested")
-        has_zero = any(each.status == "zero" for each in self._parameters.values())
-        return self._say.text("training.tested") if has_zero else Text()
+        """How far the statuses can be trusted, and what the gradients give away."""
+        backward = self._words.flow.backward
+        applying = {
+            "untested": self._is_untested,
+            "tested": any(each.status == "zero" for each in self._parameters.values()),
+            "labels": backward.loss in ("function", "program") and any(g.values for g in backward.gradients),
+        }
+        return self._say.sentences(*(self._say.text(f"training.{key}") for key in applying if applying[key]))
 
     @cached_property
     def plot(self) -> str:
@@ -200,5 +204,6 @@ class TrainingViews:
         """For the terminal: the loss and the tally, and the gravest finding."""
         return [
             self._say.sentences(self.loss, tally_line(self._run, self._say)),
+            *[self._say.text("training.untested")] * self._is_untested,
             *(finding.text for finding in self.findings.all[:1]),
         ]

@@ -54,7 +54,10 @@ class AwaitedBackward:
 
     def before_call(self, module: nn.Module) -> None:
         """Of any instance of the watched class."""
-        if module is self._model or not self._observer.passes.through_model:
+        passes = self._observer.passes
+        if passes.is_part_of_loss and self._observer.is_graph_alive():
+            return
+        if module is self._model or not passes.through_model:
             self._end_if_over(is_outdated=False)
 
     def _after_step(self, *_: Any) -> None:
