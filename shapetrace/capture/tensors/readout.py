@@ -66,9 +66,8 @@ def _converted(tensor: torch.Tensor, block: tuple[int, ...], stats: Stats | bool
 def _measure_usual(tensor: torch.Tensor, cells: np.ndarray) -> Stats:
     low, high = cells.item(cells.argmin()), cells.item(cells.argmax())  # NaN, if there is one
     if max(-low, high) * cells.size < _LARGEST_FLOAT32:
-        return Stats(
-            low, high, (tensor.detach() if tensor.requires_grad else tensor).sum().item() / cells.size
-        )
+        total = (tensor.detach() if tensor.requires_grad else tensor).sum().item()
+        return Stats(low, high, total / cells.size)
     return _measure(tensor)
 
 

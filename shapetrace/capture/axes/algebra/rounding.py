@@ -82,16 +82,9 @@ def floor_divide(above: Expr, below: Expr) -> Expr:
 def _floor_divide(above: Expr, below: Expr) -> Expr:
     if above.is_constant and below.is_constant:
         return constant(above.value // below.value)
-    if (
-        above.atom
-        and not above.atom.parts
-        and below.is_constant
-        and type(below.value) is int
-        and below.value > 1
-    ):
-        return _compound(
-            Floor, above.value // below.value, above, below
-        )  # the commonest, and at its simplest
+    is_whole_number = below.is_constant and type(below.value) is int
+    if above.atom and not above.atom.parts and is_whole_number and below.value > 1:  # as simple as it gets
+        return _compound(Floor, above.value // below.value, above, below)
     if below.value < 0:
         above, below = -above, -below
     common = content(above, below)
