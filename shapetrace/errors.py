@@ -37,3 +37,7 @@ class Incomplete(UsageError):
 
 class OpLimitError(RuntimeError):
     """The model ran more ops than the recording allows."""
+
+
+class AbsentPackage(UsageError, ModuleNotFoundError):
+    """The user's model has used a package that it imports and that is not installed."""

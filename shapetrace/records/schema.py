@@ -230,7 +230,9 @@ class Failure(Record):
 class Origin(Record):
     """Where a setting's value came from. `place` is a file and line, or the setting that it follows."""
 
-    kind: Literal["given", "config", "data", "project", "computed", "follows", "signature", "toy", "usual"]
+    kind: Literal[
+        "given", "config", "data", "project", "computed", "follows", "signature", "toy", "usual", "stand_in"
+    ]
     place: str = ""
 
 
@@ -285,7 +287,7 @@ class Experiment(Record):
     meeting: Meeting | None = None
 
 
-SeriesRole = Literal["past", "past_marks", "decoder", "decoder_marks"]
+SeriesRole = Literal["past", "past_marks", "decoder", "decoder_marks", "future"]
 """decoder: the end of the past, then a zero for each step of the future. marks: those steps' time marks."""
 
 

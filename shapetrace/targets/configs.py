@@ -14,6 +14,7 @@ from shapetrace.capture.axes.construction.building import current_construction
 from shapetrace.capture.axes.provenance.attributes import stored_name
 from shapetrace.errors import Incomplete
 from shapetrace.targets.messages import did_you_mean, some_of
+from shapetrace.targets.random_graph import RandomGraph
 from shapetrace.targets.settings import Settings
 
 
@@ -79,9 +80,12 @@ class ConfigSection(dict[str, Any]):
 
 
 def _nested(prefix: str, value: Any) -> Any:
-    if not isinstance(value, dict):
-        return copy.copy(value)  # a model may change a list in place, and may be built again
-    return ConfigSection(prefix, value)
+    return ConfigSection(prefix, value) if isinstance(value, dict) else for_model(value)
+
+
+def for_model(value: Any) -> Any:
+    """A setting as the model gets it: a copy, since it may change a list in place and be built again."""
+    return value.made() if isinstance(value, RandomGraph) else copy.copy(value)
 
 
 def call_named(

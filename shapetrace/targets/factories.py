@@ -1,6 +1,5 @@
 """Calling a model's class or factory with settings, as keyword arguments or as one `configs` object."""
 
-import copy
 import dataclasses
 import inspect
 import re
@@ -11,7 +10,7 @@ from typing import Any
 from torch import nn
 
 from shapetrace.source.signatures import signature_of
-from shapetrace.targets.configs import Configs, ConfigsDict, MissingSetting, ask_for, call_named
+from shapetrace.targets.configs import Configs, ConfigsDict, MissingSetting, ask_for, call_named, for_model
 from shapetrace.targets.inputs import VARIADIC, Parameter, model_name
 from shapetrace.targets.project.expressions import CONFIGS_NAME
 from shapetrace.targets.settings import Settings
@@ -92,7 +91,7 @@ def _arguments(factory: Callable[..., Any], settings: Settings) -> dict[str, Any
 
 def _argument(name: str, settings: Settings) -> Any:
     settings.read[name] = settings.values[name]
-    return copy.copy(settings.values[name])
+    return for_model(settings.values[name])
 
 
 def _constructor(factory: Any) -> Any:

@@ -18,7 +18,7 @@ from shapetrace.capture.axes.construction.building import naming_weights
 from shapetrace.capture.experiments.reruns import Reruns
 from shapetrace.capture.gradients.own_pass import OwnPass
 from shapetrace.capture.recorder import Recorder
-from shapetrace.errors import UsageError
+from shapetrace.errors import AbsentPackage, UsageError
 from shapetrace.privacy import CUT, scrubbed
 from shapetrace.records.schema import Notice, Origin
 from shapetrace.targets.configs import MissingSetting
@@ -86,7 +86,7 @@ class Prepared:
         except MissingSetting as error:
             raise error.for_user(model_name(self.model), self.settings) from None
         except (Exception, SystemExit) as error:
-            if "trace" not in vars(error):
+            if "trace" not in vars(error) or isinstance(error, AbsentPackage):
                 raise
             trace = vars(error)["trace"]
             self.settings.reject_unsettled()

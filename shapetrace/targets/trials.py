@@ -17,7 +17,7 @@ from torch.overrides import TorchFunctionMode
 
 from shapetrace.capture.devices import without_cuda
 from shapetrace.capture.quiet import quietly
-from shapetrace.errors import OpLimitError, UsageError
+from shapetrace.errors import AbsentPackage, OpLimitError, UsageError
 from shapetrace.ops import entries_named
 from shapetrace.ops.expressions import broadcast_shape
 from shapetrace.targets.configs import MissingSetting
@@ -65,6 +65,8 @@ class Trials:
             try:
                 with quietly(), torch.set_grad_enabled(self._train), meter:
                     attempt()
+            except AbsentPackage:
+                raise
             except (UsageError, MissingSetting, ImportError, OSError, OpLimitError):
                 return None
             except _OverBudget:

@@ -40,7 +40,7 @@ GOOD = {
 }
 BAD = {
     "models/Raising.py": model("return self.linear(x.mT)"),
-    "models/Needy.py": model(before="import no_such_package\n"),
+    "models/Needy.py": model(before="import no_such_package as it; it.setup()\n"),
     "models/Exiting.py": model(before="sys.exit(0)\n"),
     "models/Vanishing.py": model("os._exit(0)"),
     "models/Crashing.py": model(

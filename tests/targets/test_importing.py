@@ -142,14 +142,14 @@ def test_the_class_that_uses_the_others_is_the_obvious_model(project):
         ({"net.py": TWO_CLASSES.format("nn.ReLU()")}, "net.py", "net.py:Block"),
         ({"net.py": "size = 3"}, "net.py", "defines no nn.Module"),
         ({"net.py": "size = 3"}, "net.py:size", "not a model"),
-        ({"net.py": "import not_installed"}, "net.py", "pip install not_installed"),
+        ({"net.py": "import not_installed as it\nit.setup()"}, "net.py", "pip install not_installed"),
         ({"net.py": "def f(:"}, "net.py", "SyntaxError"),
         ({"net.py": "\n1 / 0"}, "net.py", "net.py:2"),
         ({"net.py": "raise SystemExit"}, "net.py", "shapetrace watch"),
         ({}, "no_package.net:Net", "no module no_package"),
         (
             {
-                "lib/__init__.py": "import not_installed\nSCALE = 3",
+                "lib/__init__.py": "import not_installed\nSCALE = not_installed.scale()",
                 "lib/net.py": model_file("from . import SCALE"),
             },
             "lib/net.py",

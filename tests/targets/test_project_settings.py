@@ -98,8 +98,8 @@ def test_a_feature_that_the_project_switches_off_is_switched_on_if_the_model_nee
 
 
 def test_a_toy_keeps_the_projects_length_if_it_runs_at_no_other(project):
-    line = "assert configs.seq_len % configs.period == 0; self.width = configs.d_model"
-    options = ["'--seq_len', default=336", "'--period', default=56", "'--d_model', default=512"]
+    line = "assert configs.seq_len % configs.step == 0; self.width = configs.d_model"
+    options = ["'--seq_len', default=336", "'--step', default=56", "'--d_model', default=512"]
     project({"setup.py": "", "run.py": script(*options), "models/net.py": model(line)})
     trace = prepare("models/net.py", True).trace()
     assert (trace.error, trace.run.settings["seq_len"], trace.run.settings["d_model"]) == (None, 336, 18)

@@ -1,6 +1,6 @@
 """Building the user's model from a class or factory, at sizes and with inputs found by trial."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -14,7 +14,8 @@ from shapetrace.targets.factories import call_with_settings
 from shapetrace.targets.files import forecasting
 from shapetrace.targets.files.defaults import Defaults
 from shapetrace.targets.files.first_layers import inputs_by_trial, progress_of
-from shapetrace.targets.files.series_inputs import input_roles, likely_inputs, required_inputs, usual_inputs
+from shapetrace.targets.files.series_inputs import LikelyInputs, input_roles, required_inputs, usual_inputs
+from shapetrace.targets.files.stand_ins import RAN, furthest, stand_ins_for
 from shapetrace.targets.files.toy_sizes import NARROW_CHOICES, TrialSettings, size_for, toy_choices
 from shapetrace.targets.inputs import make_inputs, model_name
 from shapetrace.targets.messages import describe
@@ -26,7 +27,8 @@ from shapetrace.targets.watchdog import SearchTooCostly
 
 _TRIAL_MEGABYTES = 512
 _NOT_OF_SIZES = (AttributeError, NameError, TypeError, NotImplementedError)
-_STAND_IN = 1  # for a missing setting, to learn what else is missing: it passes for a size, a rate or a flag
+_PLACEHOLDER = 1  # for a missing setting, to learn what else is: it passes for a size, a rate or a flag
+_MOST_BLIND_STAND_INS = 2  # with more, it is likelier that the project was not understood
 
 
 class _Failure(NamedTuple):
@@ -47,8 +49,11 @@ class Builder:
         self.found_inputs: dict[str, Spec] | None = None  # at which a trial ran
         self.furthest_inputs: dict[str, Spec] = {}  # otherwise, those with which the last came furthest
         self.missing: list[str] = []  # settings for which the user must be asked
+        self.stand_ins: dict[str, list[Any]] = {}  # the values to try, for those that --toy makes up
         self.may_be_missing: list[str] = []  # those that the source reads past where the trials came
         self.last_error, self._sizes_may_cure = "", True
+        self.fails_at_any_size = False
+        self._progress: list[Any] = []  # of the last trial
         self._lacking: Incomplete | None = None  # in the last trial
 
     def build(self, settings: Settings) -> Any:
@@ -66,7 +71,10 @@ class Builder:
     def choose(self) -> TrialSettings:
         """The first toy sizes, and ties between settings, at which the model runs."""
         if self.request.toy:
-            return self._search(self._toy_choices())
+            choice = self._search(self._toy_choices())
+            if self.found_no_sizes or self.missing:
+                self.missing += self._blind_stand_ins()
+            return choice
         if self.defaults.is_forecaster:
             with suppress(SearchTooCostly):  # the user has asked for these sizes, whatever they cost
                 return replace(self._search(NARROW_CHOICES), sizes={}, unit=0)
@@ -108,10 +116,13 @@ class Builder:
             settings = self.defaults.settings(choice)
             if any(_agree(failure.values, settings.values) for failure in failures):
                 continue
-            place = self._trial(trials, settings)
-            while self._lacking and self._supply(self._lacking, settings):
-                settings = self.defaults.settings(choice)
-                place = self._trial(trials, settings)
+            settings, place = self._completed_trial(trials, choice)
+            is_new = place and all(failure.place != place for failure in failures)
+            if is_new and any(len(options) > 1 for options in self.stand_ins.values()):
+                self.defaults.supplied |= furthest(
+                    self.stand_ins, partial(self._progress_with, trials, choice)
+                )
+                settings, place = self._completed_trial(trials, choice)
             self.read_in_trial = list(settings.read)
             if place is None:
                 self.found_no_sizes = False
@@ -125,6 +136,7 @@ class Builder:
                 break
 
         self.found_no_sizes = True
+        self.fails_at_any_size = not self._sizes_may_cure
         errors = [it for it in failures if it.place != TOO_LARGE and it.choice.changes_only_sizes]
         if not errors:
             raise SearchTooCostly(
@@ -134,8 +146,20 @@ class Builder:
         # The largest sizes fail for the model's own reasons. Show that at the smallest that fail alike.
         return next(error.choice for error in errors if error.place == errors[-1].place)
 
+    def _completed_trial(self, trials: Trials, choice: TrialSettings) -> tuple[Settings, Place | None]:
+        """Repeats the trial for as long as it shows a missing setting that can be supplied."""
+        while True:
+            settings = self.defaults.settings(choice)
+            place = self._trial(trials, settings)
+            if not (self._lacking and self._supply(self._lacking, settings)):
+                return settings, place
+
+    def _progress_with(self, trials: Trials, choice: TrialSettings, stand_ins: dict[str, Any]) -> list[Any]:
+        self.defaults.supplied |= stand_ins
+        return self._progress if self._trial(trials, self.defaults.settings(choice)) else RAN
+
     def _trial(self, trials: Trials, settings: Settings) -> Place | None:
-        self._lacking, self._sizes_may_cure = None, True
+        self._lacking, self._sizes_may_cure, self._progress = None, True, [0]
         sizes = ", ".join(f"{key}={settings.values.get(key)}" for key in ("seq_len", "pred_len", "d_model"))
         try:
             return trials.run(partial(self._attempt, settings), sizes)
@@ -155,20 +179,35 @@ class Builder:
         ]
         for key in keys:
             taken = [*settings.values.values(), *defaults.supplied.values()]
+            may_choose = self.request.toy and key not in defaults.rivals
             if key in project.experiment:
                 defaults.adopt(project.adopted | {key: project.experiment[key]})
-            elif self.request.toy and key not in defaults.rivals and (size := size_for(key, taken)):
+            elif may_choose and not stand_ins_for(key) and (size := size_for(key, taken)):
                 defaults.supplied[key] = size
+            elif may_choose and (options := self._stand_ins_for(key)):
+                self.stand_ins[key], defaults.supplied[key] = options, options[0]
             else:
-                defaults.supplied[key] = _STAND_IN
+                defaults.supplied[key] = _PLACEHOLDER
                 self.missing.append(key)
         self.may_be_missing = list(lacking.perhaps)
         return bool(keys)
 
+    def _stand_ins_for(self, key: str) -> list[Any]:
+        """If its name says nothing, only for what the project itself works out while it runs."""
+        may_try = (
+            key in self.defaults.project.left_to_run and len(self._blind_stand_ins()) < _MOST_BLIND_STAND_INS
+        )
+        return stand_ins_for(key) or [_PLACEHOLDER] * may_try
+
+    def _blind_stand_ins(self) -> list[str]:
+        return [key for key in self.stand_ins if not stand_ins_for(key)]
+
     def _attempt(self, settings: Settings) -> None:
         try:
             try:
-                self._run(self.build(settings), settings)
+                model = self.build(settings)
+                self._progress = [1]
+                self._run(model, settings)
             except MissingSetting as error:
                 raise error.for_user(model_name(self.factory), settings) from None
         except Incomplete as error:
@@ -176,6 +215,7 @@ class Builder:
             raise
         except Exception as error:
             self.last_error = describe(error)
+            self._progress += progress_of(error)
             self._sizes_may_cure = not isinstance(error, _NOT_OF_SIZES)
             raise
 
@@ -184,19 +224,15 @@ class Builder:
         given = (*self.request.inputs, *self.request.new_settings().given)
         return [name for name in required_inputs(model) if name not in given]
 
-    def likely_inputs(self, model: Any, settings: Settings) -> list[dict[str, Spec]]:
-        """A forecaster's inputs, the likeliest first; none for another model."""
+    def likely_inputs(
+        self, model: Any, settings: Settings, chosen: Mapping[str, Any] | None = None
+    ) -> dict[str, Spec]:
+        """A forecaster's inputs at the `chosen` options, or else at the likeliest; none for another model."""
         if not self.defaults.usual:
-            return []
+            return {}
         usual, wanted = usual_inputs(model, settings.values), self.undescribed(model)
-        return [
-            {
-                name: spec
-                for name, spec in specs.items()
-                if name in (*usual, *wanted) or (wanted and spec.role)
-            }
-            for specs in likely_inputs(model, settings.values, self.defaults.series_names)
-        ]
+        specs = LikelyInputs(model, settings.values, self.defaults.series_names).specs(chosen)
+        return {name: it for name, it in specs.items() if name in (*usual, *wanted) or (wanted and it.role)}
 
     def _run(self, model: Any, settings: Settings) -> None:
         if isinstance(model, nn.Module):
@@ -214,33 +250,43 @@ class Builder:
             args, kwargs = inputs.arrange(model)
             model(*args, **kwargs)
 
-        errors, wanted = [], self.undescribed(model)
-        for specs in _without_repeats(self.likely_inputs(model, settings)):
-            try:
-                run(specs)
-            except (UsageError, MissingSetting):
-                raise
-            except Exception as error:
-                errors.append((specs, error))
-            else:
-                self.found_inputs = specs
-                return
-        if errors:
-            self.furthest_inputs, furthest = max(errors, key=lambda it: progress_of(it[1]))
-            raise furthest
-        if wanted and self.request.toy:
+        wanted = self.undescribed(model)
+        if self.defaults.usual and (
+            options := LikelyInputs(model, settings.values, self.defaults.series_names).options
+        ):
+            self._try_options(options, partial(self.likely_inputs, model, settings), run)
+        elif wanted and self.request.toy:
             self.found_inputs = inputs_by_trial(model, wanted, dict(settings.values), run)
         else:
             run({})
+
+    def _try_options(
+        self,
+        options: Mapping[str, list[Any]],
+        specs_at: Callable[[Mapping[str, Any]], dict[str, Spec]],
+        run: Callable[[dict[str, Spec]], None],
+    ) -> None:
+        errors: dict[str, Exception] = {}  # several options come to the same, where the user gave an input
+
+        def progress(chosen: Mapping[str, Any]) -> list[Any]:
+            if (key := repr(specs := specs_at(chosen))) not in errors:
+                try:
+                    run(specs)
+                except (UsageError, MissingSetting):
+                    raise
+                except Exception as error:
+                    errors[key] = error
+            return progress_of(errors[key]) if key in errors else RAN
+
+        self.furthest_inputs = specs_at(furthest(options, progress))
+        if repr(self.furthest_inputs) in errors:
+            raise errors[repr(self.furthest_inputs)]
+        self.found_inputs = self.furthest_inputs
 
 
 def with_sizes(settings: Settings, specs: Mapping[str, Spec]) -> None:
     """Make the sizes that inputs found by trial have brought with them known by name."""
     settings.defaults |= {name: size for spec in specs.values() for name, size in spec.sizes.items()}
-
-
-def _without_repeats(items: list[dict[str, Spec]]) -> list[dict[str, Spec]]:
-    return [item for place, item in enumerate(items) if item not in items[:place]]
 
 
 def _agree(some: Mapping[str, Any], values: Mapping[str, Any]) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,8 +14,9 @@ from shapetrace.targets.files import forecasting
 from shapetrace.targets.files.series_inputs import input_roles
 from shapetrace.targets.files.toy_sizes import TrialSettings
 from shapetrace.targets.inputs import VARIADIC
-from shapetrace.targets.project.expressions import CONFIGS_NAME, Stated, plain
+from shapetrace.targets.project.expressions import CONFIGS_NAME, COUNTED, Stated, plain
 from shapetrace.targets.project.model_project import ModelProject
+from shapetrace.targets.random_graph import RandomGraph
 from shapetrace.targets.request import Request
 from shapetrace.targets.settings import Settings
 
@@ -62,7 +64,8 @@ class Defaults:
 
     @cached_property
     def rivals(self) -> dict[str, list[Stated]]:
-        return self.project.rivals(self._given, _OF_THE_DATA) if self.is_in_use else {}
+        rivals = self.project.rivals(self._given, _OF_THE_DATA) if self.is_in_use else {}
+        return {key: its for key, its in rivals.items() if forecasting.can_use(key, its[0].value)}
 
     def adopt(self, flags: dict[str, Stated]) -> None:
         """Put flags of the project's shell scripts over its defaults."""
@@ -72,7 +75,11 @@ class Defaults:
     @cached_property
     def series_names(self) -> dict[str, str]:
         aliases = {key: self.leaf(key) for key in self.spelled if type(self.own.get(key, 0)) is int}
-        return forecasting.series_names(aliases)
+        # As in `Net(shape=(args.seq_len, n_features))`
+        shapes = [it for key, it in self.stated.items() if key in self.spelled and type(it.value) is tuple]
+        sizes = {key for it in shapes for key in it.follows}.difference(aliases.values())
+        aliases |= {key: key for key in forecasting.SERIES_SIZES if key in sizes}
+        return forecasting.series_names(aliases, self.request.toy)
 
     @property
     def own(self) -> dict[str, Any]:
@@ -94,8 +101,11 @@ class Defaults:
 
     def leaf(self, key: str) -> str:
         """The script's option that a parameter is given, or else the key itself."""
-        stated = self.stated.get(key)
-        return stated.alias if stated and stated.alias else key
+        return self._aliases.get(key) or key
+
+    @cached_property
+    def _aliases(self) -> dict[str, str]:
+        return {key: it.alias for key, it in self.project.read(self._given, _OF_THE_DATA).items()}
 
     def is_computed(self, key: str) -> bool:
         """From sizes, so that it shrinks with them."""
@@ -149,7 +159,12 @@ class Defaults:
         sizes |= {leader: given[key] for key, leader in followers.items() if key in given}
         sizes |= {key: (self.usual | sizes | given)[leader] for key, leader in followers.items()}
         pinned = sizes | {self.leaf(key): value for key, value in given.items()} | given
-        stated = self._from_project(pinned)
+        # Of the counts that come from the data, only one is that of the series.
+        stated = {
+            key: it
+            for key, it in self._from_project(pinned).items()
+            if not (COUNTED in it.follows and it.alias and key not in followers)
+        }
         own = {
             key: value
             for key, value in self._merged(stated).items()
@@ -168,11 +183,15 @@ class Defaults:
             *self.supplied,
             *(() if self._parameters else self.spelled),
         }
-        settings.defaults["device"] = torch.device(self.request.device)
+        devices = ["device", *(key for key in self.spelled if key.lower() == "device")]
+        settings.defaults |= dict.fromkeys(devices, torch.device(self.request.device))
         if self.usual:
             forecasting.complete(settings, choice.ties)
+        for key, value in self.supplied.items():
+            if isinstance(value, RandomGraph):
+                settings.defaults[key] = replace(value, nodes=settings.values["enc_in"])
 
-        chosen = [*sizes, *choice.ties, *["device"] * self._trusts_call]
+        chosen = [*sizes, *choice.ties, *devices * self._trusts_call]
         self._restore_signature(settings.defaults, [key for key in optional if key not in chosen])
         return settings
 

@@ -38,24 +38,34 @@ SERIES_SIZES = ("seq_len", "label_len", "pred_len", "enc_in")
 WIDTHS = ("d_model", "n_heads", "d_ff")
 
 # What other projects call the sizes of a series, the likeliest first.
-NODE_COUNTS = ("num_nodes", "n_nodes", "num_node", "node_num", "num_of_vertices", "n_vertex", "n_route")
+NODE_COUNTS = (
+    "num_nodes", "n_nodes", "num_node", "n_node", "node_num", "nodes", "num_of_vertices", "num_vertices",
+    "n_vertex", "n_route",
+)  # fmt: skip
+GRAPH_NAME = re.compile(
+    r"(?i)(\w+_)?(adj(acency)?|supports?|laplacian|polynomials|edge_index|gso|graph)s?"
+    r"(_?(mx|mat|matrix|matrices|list|sets))?|(?-i:A(_hat|_wave)?)"
+)
 _LENGTH = "(_?len|_length|_window|_steps?|_size|_points)"
 _SERIES_NAMES = {
-    "seq_len": rf"seq_len|(in|input|seq_in)(_len|_length|_window|_steps?)|look_?back{_LENGTH}?|n_his"
-    rf"|(hist|history|context|backcast|past){_LENGTH}",
-    "pred_len": rf"pred_len|(out|output|seq_out|target)(_len|_length|_window|_steps?|_points)|n_pred"
-    rf"|(pred|pre|predict|prediction|forecast|future){_LENGTH}|(forecast_)?horizon",
+    "seq_len": rf"seq_len|(in|input|seq_in)(_len|_length|_window|_steps?)|look_?back{_LENGTH}?"
+    rf"|(his|hist|history|context|backcast|past|obs){_LENGTH}|len_input|(n|num)_(his|hist|timesteps_input)",
+    "pred_len": rf"pred_len|(out|output|seq_out|target)(_len|_length|_window|_steps?|_points)"
+    rf"|(pred|pre|predict|prediction|forecast|future){_LENGTH}|(forecast_)?horizon"
+    r"|(n|num)_(for_predict|pred|timesteps_output)",
     "enc_in": rf"enc_in|{'|'.join(NODE_COUNTS)}|c_in|dec_in|c_out|data_dim|(n|num)_?(vars|variates|series)",
 }
-# These have other meanings too, and count only beside one of the above.
+# These have other meanings too, and count only beside another, and not in a model of images or text.
+_OF_OTHER_DATA = re.compile(r"(?i)img|image|vocab|n_?tokens?")
 _LOOSE_NAMES = {
-    "seq_len": r"seq(uence)?_length|win(dow)?(_size|_len)?|time_?steps?|lags?",
-    "enc_in": r"(in|input)_(dim|c|channels?|features)|d_in(put)?|channels?|feature_size"
+    "seq_len": r"seq(uence)?_length|(n_)?win(dow)?(_size|_len|_length)?|(n_|num_)?time_?steps?|lags?|n_steps"
+    r"|(max|series|ts)_(seq_)?len(gth)?",
+    "enc_in": r"(in|input)_(dims?|c|channels?|features)|d_in(put)?|channels?|feat(ure)?(s|_size|_dim)"
     r"|(n|num)_?(feat|feature|channel|sensor|var|input)s?|(feature|channel|var|variate|sensor)s?_num",
 }
 
 
-def series_names(aliases: Mapping[str, str]) -> dict[str, str]:
+def series_names(aliases: Mapping[str, str], is_toy: bool) -> dict[str, str]:
     """Which of a model's settings stand for `seq_len`, `pred_len` and `enc_in`. Empty if it is no forecaster.
 
     `aliases` has each setting with the script's option that it is given, or else with its own name.
@@ -76,7 +86,10 @@ def series_names(aliases: Mapping[str, str]) -> dict[str, str]:
         find(leader, pattern)
     if names.get("enc_in") in NODE_COUNTS:
         find("pred_len", r"out(put)?_dim")
-    for leader, pattern in _LOOSE_NAMES.items() if names.keys() - {"seq_len"} else ():
+    elif names and any(map(GRAPH_NAME.fullmatch, aliases)):  # the graph tells it the number of nodes
+        names.setdefault("enc_in", "enc_in")
+    is_of_series = names.keys() - {"seq_len"} or (is_toy and not any(map(_OF_OTHER_DATA.search, aliases)))
+    for leader, pattern in _LOOSE_NAMES.items() if is_of_series else ():
         find(leader, pattern)
     if "input_size" in aliases and len(names) == 2:
         find("enc_in" if "seq_len" in names else "seq_len", "input_size")

@@ -14,6 +14,7 @@ from types import ModuleType
 from typing import Any
 
 from shapetrace.errors import UsageError
+from shapetrace.targets.files.absent_packages import forgiving_absent_packages
 from shapetrace.targets.messages import did_you_mean, explain_failure
 
 _PROJECT_MARKS = (".git", "pyproject.toml", "setup.py", "setup.cfg")
@@ -46,7 +47,7 @@ def import_file(file: Path) -> ModuleType:
         for base in file.parents[height:]:
             _use_roots(first, [*nearby, base])
             try:
-                with _forgiving_packages([*folders, base], failed_packages):
+                with _forgiving_packages([*folders, base], failed_packages), forgiving_absent_packages():
                     return _import_below(base, file)
             except ImportError as error:
                 # A relative import in another of the project's files may reach higher than this file's do.

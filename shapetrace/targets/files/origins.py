@@ -13,7 +13,9 @@ from shapetrace.targets.settings import Settings
 
 def note_origins(prepared: Prepared, builder: Builder, choice: TrialSettings) -> None:
     settings, defaults = prepared.settings, builder.defaults
-    prepared.origins = _origins(settings, defaults, choice)
+    prepared.origins = _origins(settings, defaults, choice) | dict.fromkeys(
+        builder.stand_ins, Origin("stand_in")
+    )
     read = [key for key in dict.fromkeys([*settings.read, *builder.read_in_trial]) if key in settings.values]
 
     def of_kind(*kinds: str) -> list[str]:
@@ -45,7 +47,12 @@ def note_origins(prepared: Prepared, builder: Builder, choice: TrialSettings) ->
             f"The project has rival values. {describe_rivals(defaults, rivals)} "
             f"In force: {_listed(settings, rivals)}. Choose with --set, or a script with --config FILE.py."
         )
-    if assumed := [key for key in of_kind("usual") if key not in forecasting.OF_THE_RUN]:
+    if made_up := of_kind("stand_in"):
+        prepared.warnings.append(
+            "The project's files do not tell these settings, so --toy made them up: "
+            f"{_listed(settings, made_up)}. Give the real ones with --set."
+        )
+    if assumed := [key for key in of_kind("usual") if key.lower() not in forecasting.OF_THE_RUN]:
         prepared.notices.append(Notice("usual_settings", {"names": ", ".join(assumed)}))
         prepared.warnings.append(
             "The model's project gives no usable value for these settings, so they are assumed: "
@@ -96,9 +103,8 @@ def _origins(settings: Settings, defaults: Defaults, choice: TrialSettings) -> d
                 return Origin("signature")
             if stated[key].line or not stated[key].alias:
                 return Origin("project", defaults.project.place_of(stated[key]))
-        is_shrunk = any(
-            it in sizes and sizes[it] == value for it in (key, leaders.get(key), defaults.leaf(key))
-        )
+        names = (key, defaults.leaf(key))
+        is_shrunk = any(it in sizes and sizes[it] == value for it in (*names, *map(leaders.get, names)))
         return Origin("toy" if is_shrunk or key in defaults.supplied else "usual")
 
     return {key: origin(key) for key in settings.values}
@@ -115,7 +121,12 @@ def _note_toy_sizes(prepared: Prepared, builder: Builder, read: list[str], choic
     shrunk = [key for key in dict.fromkeys(involved) if key not in ("dec_in", "c_out") and is_shrunk(key)]
     if shrunk:
         prepared.notices.append(Notice("toy_sizes", {"sizes": _listed(settings, shrunk)}))
-    if builder.found_no_sizes:
+    if builder.fails_at_any_size and builder.found_no_sizes:
+        prepared.warnings.append(
+            "The model fails in a way that no size cures. It may be written for other versions of its "
+            "libraries, or need other settings or inputs (--set, --input)."
+        )
+    elif builder.found_no_sizes:
         prepared.warnings.append(
             "--toy found no sizes at which the model runs, and shows one failure. If the sizes or the inputs "
             "cause it, choose others with --set or --input."

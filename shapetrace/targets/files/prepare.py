@@ -43,7 +43,7 @@ def prepare_own_model(request: Request) -> Prepared:
     prepared = assemble(request, name, model, settings, inputs, fresh=isinstance(target, type))
     if guessed := [name for name in inputs if name not in (*usual_inputs(model, {}), *request.inputs)]:
         listed = " ".join(f"{name}={_spelled(inputs[name])}" for name in guessed)
-        if any(not inputs[name].role or inputs[name].layout != "btc" for name in guessed):
+        if any(inputs[name].role in (None, "future") or inputs[name].layout != "btc" for name in guessed):
             prepared.notices.append(Notice("inputs_by_trial", {"inputs": listed}))
     note_origins(prepared, builder, choice)
     return prepared
@@ -102,11 +102,7 @@ def _build_at(choice: TrialSettings, builder: Builder) -> _Built:
 def _inputs(model: Any, settings: Settings, builder: Builder) -> dict[str, Spec]:
     if missing := _missing_inputs(model, settings, builder):
         raise _asking(builder, settings, missing)
-    inputs = (
-        builder.found_inputs
-        or builder.furthest_inputs
-        or next(iter(builder.likely_inputs(model, settings)), {})
-    )
+    inputs = builder.found_inputs or builder.furthest_inputs or builder.likely_inputs(model, settings)
     with_sizes(settings, inputs)
     return inputs
 
@@ -115,7 +111,7 @@ def _missing_inputs(model: Any, settings: Settings, builder: Builder) -> list[st
     """Those that no trial has found. A forecaster's series is not among them: its failure is to be shown."""
     if builder.found_inputs is not None:
         return []
-    likeliest = next(iter(builder.likely_inputs(model, settings)), {})
+    likeliest = builder.furthest_inputs or builder.likely_inputs(model, settings)
     return [name for name in builder.undescribed(model) if name not in likeliest or likeliest[name].is_none]
 
 

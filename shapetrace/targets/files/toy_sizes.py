@@ -28,16 +28,20 @@ _REST = {
     "p_hidden_dims": [14, 22], "node_dim": 6, "conv_channel": 11, "skip_channel": 13,
 }  # fmt: skip
 _NARROWEST = 13  # of those other widths
+_LONGEST_PART = 105
 
 # Equalities that some models take for granted, tried when a model does not run without.
 _TIES: list[dict[str, str]] = [{"d_layers": "e_layers"}, {"label_len": "seq_len"}, {"num_nodes": "enc_in"}]
 
 _WIDTH_NAME = re.compile(
     r"(?i)(?!.*(layers|blocks|kernel|ratio|epoch|patch|_len|idx|_id$|window|period|time|image|img))"
-    r"(d_|.*(dim|hid|width|channel|emb|emsize|filters|units|latent|vocab|inner|intermediate|_ff$|block_size))"
+    r"(d_|.*(dim|hid|width|channel|emb|emsize|filters|units|latent|vocab|inner|intermediate|_ff$|block_size|\b[a-jl-z]_size))"
 )
 _HEADS_NAME = re.compile(r"(?i)(\w+_)?n?heads?(_num)?")
-_COUNT_NAME = re.compile(r"(?i)(n|num)_?(class|label|feat|node|token|word)\w*|(in|out)(put)?_(size|features)")
+_COUNT_NAME = re.compile(
+    r"(?i)(n|num|nb)_?(of_)?(class|label|feat|node|token|word|var|vert|sensor|channel|target|input|output)\w*"
+    r"|(in|out)(put)?_(size|features|dims)|feats|(class|label|feature|node)s?_num"
+)
 _PART_NAME = re.compile(
     r"(?i)period|cycle|patch_(size|len)|seg_"
 )  # a stretch of which a series holds several
@@ -131,6 +135,14 @@ def toy_choices(
     narrow = [TrialSettings(widths, unit) for widths, unit in zip(_WIDTHS, _UNITS)]
     ladder = [replace(it, sizes=lengths | it.sizes | _REST) for lengths in _LENGTHS for it in narrow]
     ladder.sort(key=misfit)
+    # A model may cut its series into whole patches of sizes that the toy does not shrink.
+    values = values_at(ladder[0])
+    whole = math.lcm(
+        *(it for key in read if _PART_NAME.match(key) for it in _whole_numbers(values.get(key)) if it)
+    )
+    if whole <= _LONGEST_PART and all(lengths["seq_len"] % whole for lengths in _LENGTHS):
+        seq_len = next(size for size in count(2 * whole, whole) if size > _LENGTHS[0]["seq_len"])
+        ladder.insert(1, replace(ladder[0], sizes=ladder[0].sizes | {"seq_len": seq_len}))
     # Last, it keeps its own lengths, which its patch sizes may need. A graph may need many nodes, to pick
     # neighbours from, and widths may be bound to one another.
     own_channels = [replace(it, sizes={key: it.sizes[key] for key in WIDTHS}) for it in narrow[:2]]

@@ -12,11 +12,11 @@ from pathlib import Path
 
 from shapetrace.errors import UsageError
 from shapetrace.targets.project.data_configs import DATA_SUFFIXES, stated_in_data_file
-from shapetrace.targets.project.expressions import Stated
-from shapetrace.targets.project.reader import source_of
+from shapetrace.targets.project.expressions import Stated, is_data
+from shapetrace.targets.project.reader import Reader, source_of
 from shapetrace.targets.project.shell import UNKNOWN, commands_in
 
-_MOST_FOLDERS = 2_000
+_MOST_FOLDERS, _MOST_CONFIGS = 2_000, 100
 
 
 def first_experiment(
@@ -36,14 +36,25 @@ def first_experiment(
     # In a project that bears the model's name, a config file need not.
     is_its_project = any(name in folders[-1].name.lower() for name in names)
     files = list(_files(folders, "[cC][of][ng]*", DATA_SUFFIXES))
+    files += [it for it in _files(folders, "[cC][of][ng]*", (".py",)) if it.parent not in folders]
     named = [
         it for it in files if set(names) & set(re.split(r"[\W_]", str(it.relative_to(folders[-1])).lower()))
     ]
-    for file in named or files * is_its_project:
+    for file in islice(named or files, _MOST_CONFIGS):
         with suppress(UsageError):
-            if not (stated := stated_in_data_file(file, opens_sections=True)).keys().isdisjoint(wanted):
+            stated = _stated_in(file)
+            # Nor need one that has most of a long list of settings.
+            shared = len(stated.keys() & set(wanted))
+            if shared and (named or is_its_project or shared > max(len(set(wanted)) / 2, 3)):
                 return stated
     return {}
+
+
+def _stated_in(file: Path) -> dict[str, Stated]:
+    if file.suffix != ".py":
+        return stated_in_data_file(file, opens_sections=True)
+    (reader := Reader()).read(file, is_script=False)
+    return {key: it for key, it in reader.settings.items() if is_data(it.value)}
 
 
 def _files(folders: list[Path], subfolders: str, suffixes: tuple[str, ...]) -> Iterator[Path]:

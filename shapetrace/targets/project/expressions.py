@@ -6,6 +6,7 @@ Nothing of the project is called. `args.d_model * 4` has a value, and `load(args
 import ast
 import math
 import operator
+import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -16,6 +17,13 @@ from shapetrace.source.syntax import dotted
 
 # What research code calls the object that holds all its settings.
 CONFIGS_NAME = re.compile(r"(\w+_)?(configs?|cfgs?|conf|args|opts?|options|h?params|hp|settings)")
+
+# What it calls the number of series, which it takes from the data.
+_CHANNEL_COUNT = re.compile(
+    r"(?i)(n|num|nb)_?(of_)?(node|vertex|vertice|feature|feat|var|variable|variate|channel|sensor|serie)s?"
+    r"|(node|feature|feat|var|channel|sensor)s?_?(num|cnt|count)"
+)
+COUNTED = "(the data)"  # among what a value follows, if only its name says that it is `enc_in`
 
 ANY_KEY = "**"  # among the unknown entries of a table that takes in another, unknown one
 _MOST_STEPS = 50_000
@@ -33,10 +41,18 @@ _FUNCTIONS: dict[str, Any] = {
     **{f"math.{it.__name__}": it for it in (math.ceil, math.floor, math.sqrt, math.log2)},
     "round": lambda number: round(number),
     "eval": ast.literal_eval,
+    "open": lambda path, *_: Path(path),  # stands for the file, which only a loader reads
+    "os.path.join": os.path.join,
     "torch.cuda.is_available": lambda: False,
 }  # fmt: skip
 _METHODS = ("split", "replace", "strip", "lower", "upper", "startswith", "endswith")
-_TABLE_MAKERS = re.compile(r"dict|\w*(Dict|Namespace)|edict|Munch")
+_PLAIN_TEMPLATE = re.compile(r"([^{}%]|\{\w*\}|%[sd])*")  # a width could make any amount of text
+_LOADERS = ("load", "safe_load", "full_load", "load_yaml", "load_config", "load_json")
+_GETTERS: dict[str, Any] = {
+    "get": str, "getint": int, "getfloat": float,
+    "getboolean": lambda text: text.lower() in ("1", "yes", "true", "on"),
+}  # fmt: skip
+_TABLE_MAKERS = re.compile(r"dict|\w*(Dict|Namespace)|edict|Munch|CfgNode|CN")
 
 
 class Unknown(Exception):
@@ -60,9 +76,17 @@ class Table(dict[str, Stated]):
 
     def changed(self, entries: Mapping[str, Stated | None]) -> "Table":
         merged = dict.fromkeys(self.unknown) | self | dict(entries)
-        table = Table({key: stated for key, stated in merged.items() if stated})
+        table = type(self)({key: stated for key, stated in merged.items() if stated})
         table.unknown = tuple(key for key in merged if key not in table)
         return table
+
+
+class FileTable(Table):
+    """A config file that the source loads, or a section of it. Its entries count where they are used."""
+
+
+class IniFile(FileTable):
+    """What a `ConfigParser` holds: sections of text."""
 
 
 def plain(value: Any) -> Any:
@@ -70,10 +94,10 @@ def plain(value: Any) -> Any:
 
 
 def is_data(value: Any) -> bool:
-    """Whether a model could be given it: it holds nothing that only stands for a class."""
+    """Whether a model could be given it: it holds nothing that only stands for a class or a file."""
     if isinstance(value := plain(value), dict | list | tuple):
         return all(map(is_data, value.values() if isinstance(value, dict) else value))
-    return type(value) is not object
+    return type(value) is not object and not isinstance(value, Path)
 
 
 class Evaluator:
@@ -86,6 +110,7 @@ class Evaluator:
         self.settings = Table()
         self.holders = {"FLAGS"}  # variables that hold the settings, beside those that are named so
         self.classes: dict[str, ast.ClassDef] = {}  # those that hold values
+        self.functions: dict[str, tuple[ast.FunctionDef, Path]] = {}  # those that make a table of settings
         self._pinned, self._usual = pinned, usual
         self._follows: set[str] = set()
         self._steps = 0
@@ -103,7 +128,7 @@ class Evaluator:
         """The expression's value, with the place that states it: for a mere reference, not this one."""
         outer, self._follows = self._follows, set()
         try:
-            stated = self._referred_to(node) or Stated(self._computed(node), self.file, node.lineno)
+            stated = self._evaluated(node)
             if _items_in(stated.value) > _MOST_ITEMS:
                 raise Unknown
             stated = stated._replace(follows=stated.follows | self._follows)
@@ -113,6 +138,16 @@ class Evaluator:
             raise Unknown from error
         finally:
             self._follows = outer
+
+    def _evaluated(self, node: ast.expr) -> Stated:
+        try:
+            return self._referred_to(node) or Stated(self._computed(node), self.file, node.lineno)
+        except Unknown:
+            if not _CHANNEL_COUNT.fullmatch((dotted(node) or "").rpartition(".")[2]):
+                raise
+        self._consulted["enc_in"] = True
+        count = {**self._usual, **self._pinned}["enc_in"]
+        return Stated(count, self.file, 0, frozenset({"enc_in", COUNTED}), "enc_in")
 
     def known(self, node: ast.expr | None) -> Stated | None:
         with suppress(Unknown, RecursionError):
@@ -153,6 +188,12 @@ class Evaluator:
     def instance_of(self, name: str, call: ast.Call | None = None) -> Table:
         raise NotImplementedError
 
+    def returned_by(self, name: str, call: ast.Call) -> Any:
+        raise NotImplementedError
+
+    def loaded(self, path: str | Path) -> Table:
+        raise NotImplementedError
+
     def _setting(self, key: str) -> Stated:
         self._consulted[key] = self._consulted.get(key, False) or key not in self.settings
         stated = self.settings.get(key) or Stated(self._usual.get(key), self.file, 0)
@@ -177,12 +218,27 @@ class Evaluator:
                     return table[self.value(index)]
             case ast.IfExp(test, body, otherwise):
                 return self.stated(body if self.value(test) else otherwise)
+            case ast.Call(ast.Attribute(owner, method), [index, *rest]) if method in _GETTERS:
+                table, key = self.value(owner), self.value(index)
+                if isinstance(table, IniFile):
+                    table, key = table[key].value, self.value(rest[0])
+                elif rest and key not in table and {key, ANY_KEY}.isdisjoint(table.unknown):
+                    return self.stated(rest[0])
+                entry = _entry(table, key)
+                return entry if method == "get" else entry._replace(value=_GETTERS[method](entry.value))
+            case ast.Call(ast.Name("int" | "float" | "eval" as name), [argument]):
+                if isinstance((text := self.stated(argument)).value, str):
+                    return text._replace(value=_FUNCTIONS[name](text.value), alias="")
         return None
 
     def _computed(self, node: ast.expr) -> Any:
         match node:
             case ast.Constant(value):
                 return value
+            case ast.JoinedStr(parts):
+                return "".join(map(self.value, parts))
+            case ast.FormattedValue(part, -1, None):
+                return str(self.value(part))
             case ast.List(items) | ast.Tuple(items):
                 values = [plain(self.value(item)) for item in items]
                 return values if isinstance(node, ast.List) else tuple(values)
@@ -225,6 +281,8 @@ class Evaluator:
     def _called(self, call: ast.Call) -> Any:
         name = dotted(call.func) or ""
         last = name.rpartition(".")[2]
+        if last in self.functions:
+            return self.returned_by(last, call)
         if last in self.classes:
             return self.instance_of(last, call)
         if _TABLE_MAKERS.fullmatch(last):
@@ -235,13 +293,16 @@ class Evaluator:
             options = {keyword.arg: keyword.value for keyword in call.keywords}
             maker = options.get("default_factory")
             return self.value(maker.body if isinstance(maker, ast.Lambda) else options["default"])
-        if name in _FUNCTIONS and not call.keywords:
+        if last in _LOADERS:
+            return self.loaded(self.value(call.args[0]))
+        if name == "open" or (name in _FUNCTIONS and not call.keywords):
             return _FUNCTIONS[name](*map(self.value, call.args))
         if isinstance(call.func, ast.Attribute) and not call.keywords:
             owner, method = self.value(call.func.value), call.func.attr
             if isinstance(owner, Table) and method == "keys":
                 return list(owner)
-            if isinstance(owner, str) and method in _METHODS:
+            is_template = method == "format" and _PLAIN_TEMPLATE.fullmatch(owner)
+            if isinstance(owner, str) and (method in _METHODS or is_template):
                 return getattr(owner, method)(*map(self.value, call.args))
         raise Unknown
 
@@ -258,7 +319,9 @@ def _calculated(op: ast.operator, left: Any, right: Any) -> Any:
         count = left if isinstance(left, int) else right
         if count > _MOST_ITEMS:
             raise Unknown
-    if (isinstance(op, ast.Pow) and abs(right) > 64) or (isinstance(op, ast.Mod) and isinstance(left, str)):
+    if isinstance(op, ast.Pow) and abs(right) > 64:
+        raise Unknown
+    if isinstance(op, ast.Mod) and isinstance(left, str | bytes) and not _PLAIN_TEMPLATE.fullmatch(str(left)):
         raise Unknown
     return _OPERATORS[type(op)](left, right)
 

@@ -29,6 +29,7 @@ class ModelProject:
         self._rival_programs: list[Program] = []
         self.adopted: dict[str, Stated] = {}  # of the `experiment`, where the defaults did not do
         self.passed: set[str] = set()  # the keys that the project's own call gives the model
+        self.left_to_run: set[str] = set()  # those to which it gives a value that only a run could tell
         self._disputed: dict[str, list[Stated]] = {}
 
     def choose_program(self, wanted: Collection[str]) -> None:
@@ -53,6 +54,7 @@ class ModelProject:
         for program in self._programs:
             reader = program.read(pinned, usual)
             stated, self.passed = self._stated_by(reader, reader.model_call)
+            self.left_to_run = {*self.passed, *reader.settings.unknown} - stated.keys()
             self._disputed |= {key: it for key, it in reader.disputed.items() if key not in stated}
             for key, it in stated.items():
                 found[key].append(it)

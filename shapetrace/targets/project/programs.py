@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,8 @@ from shapetrace.targets.project.imports import ImportGraph
 from shapetrace.targets.project.reader import CLASS_NAME, TABLE_NAME, Reader, source_of
 
 _STATES_SETTINGS = re.compile(
-    rf"(?im)add_argument|^class {CLASS_NAME}\b|^\s*{TABLE_NAME} *(:.*)?= *(\{{|\w*(dict|namespace|config)\()"
+    rf"(?im)add_argument|ConfigParser|^class {CLASS_NAME}\b"
+    rf"|^[ \t]*{TABLE_NAME} *(:.*)?= *(\{{|[\w.]*(dict|namespace|config)\()"
 )
 _TRAINS = re.compile(r"(?i)train|main|run")
 _DOES_NOT_TRAIN = re.compile(r"(?i)test|eval|predict|infer|sample|demo|plot|vis|bench")
@@ -29,6 +30,7 @@ class Program:
     script: Path
     files: dict[Path, Collection[str]]  # in reading order, each with its names for the model's class
     uses_model: bool  # otherwise it only stands above the model, and may load any by name
+    folders: list[Path]  # from which it may be run
     data_file: Mapping[str, Stated] = field(default_factory=dict)  # a YAML or JSON file that it reads
     _readers: list[Reader] = field(default_factory=list)  # most trials change nothing that it computes from
 
@@ -48,7 +50,7 @@ class Program:
         for reader in self._readers:
             if reader.would_read_alike(pinned, usual):
                 return reader
-        self._readers.append(reader := Reader(dict(pinned), usual))
+        self._readers.append(reader := Reader(dict(pinned), usual, self.folders))
         reader.settings |= self.data_file
         for file, model_names in self.files.items():
             reader.read(file, file == self.script, model_names)
@@ -92,7 +94,7 @@ class ProgramFinder:
         helpers = [
             file
             for file in dict.fromkeys(imported)
-            if _STATES_SETTINGS.search(source := source_of(file)) and "def forward" not in source
+            if _has_settings(file) and "def forward" not in source_of(file)
         ]
         own = [model] if _STATES_SETTINGS.search(source_of(model)) else []
         # The model's own table yields to a script that builds it, but not to one that serves any model.
@@ -101,7 +103,12 @@ class ProgramFinder:
             file: self._graph.names_for(file, model, self._name) if file in importers[:1] else ()
             for file in reversed(dict.fromkeys(reversed(order)))
         }
-        program = Program(script, dict(files), bool(importers))
+        if (
+            importers and not files[importers[0]]
+        ):  # it builds the model through a function of the model's file
+            files = {file: it for file, it in files.items() if file != model} | {model: {self._name}}
+        folders = [it for it in script.parents if it.is_relative_to(self._folders[-1])]
+        program = Program(script, dict(files), bool(importers), folders)
         program.data_file = self._data_file(program)
         return program
 
@@ -122,7 +129,7 @@ class ProgramFinder:
 
     def _states_settings(self, program: Program) -> bool:
         files = (file for file in program.files if file != self._model_file)
-        return bool(program.data_file) or any(_STATES_SETTINGS.search(source_of(file)) for file in files)
+        return bool(program.data_file) or any(map(_has_settings, files))
 
     def _serves_all_models(self, script: Path) -> bool:
         """Whether a file above the models states settings, and neither imports another model nor is one."""
@@ -165,7 +172,9 @@ class ProgramFinder:
     def _data_files(self, program: Program) -> Iterator[Path]:
         source, home = source_of(program.script), program.script.parent
         named = set(
-            re.findall(r"""(?i)(?:config|cfg|yaml|param).*["']([\w./-]+\.(?:ya?ml|json|toml))["']""", source)
+            re.findall(
+                r"""(?i)(?:config|cfg|yaml|param).{0,200}["']([\w./-]+\.(?:ya?ml|json|toml))["']""", source
+            )
         )
         places = [folder / name for name in named for folder in (home, *self._folders)] * (len(named) == 1)
         if not (places or "add_argument" in source) or re.search(r"\b(yaml|OmegaConf|hydra)\b", source):
@@ -178,7 +187,15 @@ class ProgramFinder:
                 for stem in stems
                 for suffix in DATA_SUFFIXES
             ]
-        return filter(Path.is_file, places)
+        may_load = re.search(r"\b(yaml|json|toml|OmegaConf)\b", source)
+        loaded = replace(program, _readers=[]).read({}, {}).data_files if may_load else {}
+        return filter(Path.is_file, [*loaded, *places])
+
+
+def _has_settings(file: Path) -> bool:
+    return bool(
+        re.fullmatch(f"{TABLE_NAME}|constants", file.stem) or _STATES_SETTINGS.search(source_of(file))
+    )
 
 
 def _has_any(reader: Reader, wanted: Collection[str]) -> bool:

@@ -10,20 +10,23 @@ Net(args.alpha, width=args.hidden * 2)                    # the call that builds
 import ast
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from importlib.util import decode_source
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from shapetrace.errors import UsageError
 from shapetrace.source.syntax import children, dotted, own_parts, parse
-from shapetrace.targets.project.expressions import Evaluator, Stated, Table, Unknown
+from shapetrace.targets.project.data_configs import DATA_SUFFIXES, INI_SUFFIXES, table_in
+from shapetrace.targets.project.expressions import CONFIGS_NAME, Evaluator, FileTable, Stated, Table, Unknown
 from shapetrace.targets.project.options import Option, declared_by
 
 TABLE_NAME = r"(?!kwargs\b)\w*(?:param(?:eter)?s?|configs?|cfg|defaults|settings|args)"
 CLASS_NAME = r"\w*(?:configs?|configuration|cfg|args|arguments|params|settings|options)"
 _MOST_BYTES = 1 << 20
+_MOST_DATA_FILES = 8
 _MODEL = object()  # the value of the model's class
 
 
@@ -72,8 +75,18 @@ def _is_method_call(node: ast.AST, name: str) -> bool:
 class Reader(Evaluator):
     """Reads the files of one program in turn. A later file's values replace an earlier one's."""
 
-    def __init__(self, pinned: Mapping[str, Any] | None = None, usual: Mapping[str, Any] | None = None):
+    def __init__(
+        self,
+        pinned: Mapping[str, Any] | None = None,
+        usual: Mapping[str, Any] | None = None,
+        folders: Sequence[Path] = (),
+    ) -> None:
+        """`folders` are those that the script may be run from, the project's top last."""
         super().__init__(pinned or {}, usual or {})
+        self._folders = folders
+        self.data_files: dict[Path, Table | None] = {}  # those that the program loads
+        self._modules: dict[str, Table] = {}  # the variables of the files read so far, by their stems
+        self._returned: dict[str, ast.expr] = {}  # by the functions that declare options
         self._first_flags: dict[str, tuple[str, ...]] = {}
         self._files: dict[ast.ClassDef, Path] = {}
         self.unknown_variables: set[str] = set()
@@ -97,12 +110,16 @@ class Reader(Evaluator):
         self._run(tree.body, is_module=True)
 
         module = self.variables
+        self._modules[file.stem] = FileTable({name: it for name, it in module.items() if it.line})
         pending = [it for it in _functions(tree) if self._matters(it, is_script)]
         while pending:
             called = [it for it in pending if it.name in self._arguments]
             function = (called or pending)[0]
             pending.remove(function)
-            if called or self._builds_model(function.node) or function.node.name in ("__init__", "main"):
+            # Beside the class stand factories for its variants, of which only the one called counts.
+            may_run = is_script or all(getattr(it, "name", "") not in model_names for it in tree.body)
+            is_entry = self._builds_model(function.node) or function.node.name in ("__init__", "main")
+            if called or (is_entry and may_run):
                 attributes = {name: it for name, it in self.variables.items() if name.startswith("self.")}
                 self.variables = module | attributes
                 self._enter(function.node, self._arguments.get(function.name))
@@ -143,11 +160,18 @@ class Reader(Evaluator):
     def _statement(self, statement: ast.stmt, is_module: bool) -> None:
         match statement:
             case ast.Assign(_, value) | ast.AnnAssign(_, _, ast.expr() as value):
+                if isinstance(value, ast.Call):
+                    value = self._returned.get(dotted(value.func) or "", value)
                 stated = self.known(value)
                 for target in statement.targets if isinstance(statement, ast.Assign) else [statement.target]:
                     if any(_is_method_call(call, "parse_args") for call in _calls_in(value)):
                         self.holders.add(dotted(target) or "args")
-                    self._assign(target, stated, is_module)
+                    if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple) and not stated:
+                        self._assign_each(target.elts, list(map(self.known, value.elts)))
+                    else:
+                        self._assign(target, stated, is_module)
+            case ast.Import() | ast.ImportFrom():
+                self._import(statement)
             case ast.AugAssign(target, op, value):
                 self._assign(target, self.known(ast.copy_location(ast.BinOp(target, op, value), value)))
             case ast.Expr(ast.Call(ast.Attribute(target, "append"), [item])):
@@ -157,6 +181,8 @@ class Reader(Evaluator):
                 entries = [(None, it) for it in (target, *others)] + [(it.arg, it.value) for it in keywords]
                 if name in self.variables and self._is_certain:
                     self.variables[name] = self.variables[name]._replace(value=self.table([*entries]))
+            case ast.Expr(ast.Call(ast.Attribute(ast.Name(name), "read"), [path])):  # a ConfigParser
+                self._set_variable(name, Stated(self.loaded(self.value(path)), self.file, path.lineno))
             case ast.Expr(ast.Call(ast.Attribute(ast.Name(name)))) if name in self.variables:
                 if isinstance(self.variables[name].value, list | dict):  # any other method may change it
                     del self.variables[name]
@@ -179,7 +205,12 @@ class Reader(Evaluator):
                 else:
                     self._assign(target, None)
                     self._run_uncertain(body)
-            case ast.With(_, body) | ast.Try(body):
+            case ast.With(items, body):
+                for opened in items:
+                    if opened.optional_vars:
+                        self._assign(opened.optional_vars, self.known(opened.context_expr))
+                self._run(body, is_module)
+            case ast.Try(body):
                 self._run(body, is_module)
             case ast.While(_, body):
                 self._run_uncertain(body)
@@ -189,6 +220,47 @@ class Reader(Evaluator):
                 self._run([it for it in body if isinstance(it, ast.FunctionDef)])
             case ast.FunctionDef() if _declares_options(statement):
                 self._enter(statement)
+                if isinstance(last := statement.body[-1], ast.Return) and isinstance(last.value, ast.Tuple):
+                    self._returned[statement.name] = last.value
+            case ast.FunctionDef(name) if _makes_a_table(statement):
+                self.functions[name] = statement, self.file
+
+    def _import(self, statement: ast.Import | ast.ImportFrom) -> None:
+        """Constants of a file that was read before. An object such as `cfg` stays the program's settings."""
+        source = self._modules.get((getattr(statement, "module", None) or "").rpartition(".")[2], Table())
+        for it in statement.names:
+            for name in source if it.name == "*" else [it.name]:
+                if name in source and not CONFIGS_NAME.fullmatch(name):
+                    self.variables[it.asname or name] = source[name]
+                elif name not in source and (module := self._modules.get(name.rpartition(".")[2])):
+                    self.variables[it.asname or name] = Stated(module, self.file, statement.lineno)
+
+    def returned_by(self, name: str, call: ast.Call) -> Any:
+        arguments, outer = self._arguments_of(call), (self.file, self.variables, self._is_certain)
+        function, file = self.functions.pop(name)  # so that it cannot call itself
+        self.file, self.variables, self._is_certain = file, dict(self.variables), True
+        settings, self.settings = self.settings, self.settings.changed({})
+        defined, self._defined = self._defined, defaultdict(list)
+        try:
+            self._enter(function, arguments)
+            return self.value(function.body[-1].value)  # type: ignore[attr-defined]
+        finally:
+            self.file, self.variables, self._is_certain = outer
+            self.functions[name], self.settings, self._defined = (function, file), settings, defined
+
+    def loaded(self, path: str | Path) -> Table:
+        """A config file within the project."""
+        if Path(path).suffix in (*DATA_SUFFIXES, *INI_SUFFIXES) and self._is_possible:
+            for folder in self._folders:
+                with suppress(OSError, ValueError, UsageError):
+                    file = (folder / path).resolve()
+                    if file.is_relative_to(self._folders[-1]) and file.is_file():
+                        if file not in self.data_files and len(self.data_files) < _MOST_DATA_FILES:
+                            self.data_files[file] = None
+                            self.data_files[file] = table_in(file)
+                        if table := self.data_files.get(file):
+                            return table
+        raise Unknown
 
     def _run_uncertain(self, statements: list[ast.stmt], is_possible: bool = True) -> None:
         """Read a branch that may not run, for the model's call. What it may assign becomes unknown."""
@@ -207,28 +279,32 @@ class Reader(Evaluator):
     def _assign(self, target: ast.expr, stated: Stated | None, is_module: bool = False) -> None:
         if isinstance(target, ast.Tuple | ast.List):
             values = stated.value if stated and isinstance(stated.value, list | tuple) else ()
-            for place, part in enumerate(target.elts):
-                fits = stated and len(values) == len(target.elts)
-                self._assign(
-                    part, stated._replace(value=values[place], alias="") if stated and fits else None
-                )
+            self._assign_each(target.elts, [stated and stated._replace(value=it, alias="") for it in values])
         elif key := self.setting_named(target):
             if stated and self._is_certain:
                 self.settings[key] = stated._replace(follows=stated.follows - {key}, alias="")
             elif key not in (*self.settings, *self.settings.unknown):
                 self.settings.unknown += (key,)
         elif stated and isinstance(stated.value, Table) and _names_a_table(target) and self._is_certain:
-            self._define(stated.value, may_replace=not is_module)
+            if not isinstance(stated.value, FileTable):
+                self._define(stated.value, may_replace=not is_module)
             self._set_variable(str(dotted(target)), stated)
         elif isinstance(target, ast.Attribute | ast.Subscript) and (owner := self.known(target.value)):
             index = self.known(target.slice) if isinstance(target, ast.Subscript) else None
             entry = target.attr if isinstance(target, ast.Attribute) else index and index.value
             is_entry = isinstance(owner.value, Table) and isinstance(entry, str)
             table = owner.value.changed({entry: stated}) if is_entry else None
-            if self._is_certain:
-                self._set_variable(str(dotted(target.value)), owner._replace(value=table) if table else None)
+            changed = owner._replace(value=table) if table is not None else None
+            if self._is_certain and isinstance(target.value, ast.Name):
+                self._set_variable(target.value.id, changed)
+            elif self._is_certain:
+                self._assign(target.value, changed)
         elif name := dotted(target):
             self._set_variable(name, stated)
+
+    def _assign_each(self, targets: list[ast.expr], values: list[Stated | None]) -> None:
+        for place, target in enumerate(targets):
+            self._assign(target, values[place] if len(values) == len(targets) else None)
 
     def _set_variable(self, name: str, stated: Stated | None) -> None:
         if stated:
@@ -357,6 +433,13 @@ def _names_in(node: ast.AST) -> frozenset[str]:
 
 def _declares_options(node: ast.AST) -> bool:
     return "add_argument" in _names_in(node)
+
+
+def _makes_a_table(function: ast.FunctionDef) -> bool:
+    """By its name, as `get_base_config`, and if it returns only at its end."""
+    if not re.fullmatch(TABLE_NAME, function.name, re.IGNORECASE):
+        return False
+    return [it for it in ast.walk(function) if isinstance(it, ast.Return)] == function.body[-1:]
 
 
 def _is_config_class(definition: ast.ClassDef | None) -> bool:

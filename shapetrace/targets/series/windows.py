@@ -49,6 +49,8 @@ class Windows:
         if spec.role in ("past", "decoder"):
             source = self.values.copy()
             source[:, self.past :] = 0
+        elif spec.role == "future":
+            source = self.values
         elif self.dates is None:
             source = np.zeros((*self.values.shape[:2], width))
         else:
