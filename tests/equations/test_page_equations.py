@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+import torch.nn.functional as F
 from torch import nn
 from toys import toy
 
@@ -263,3 +264,20 @@ def test_a_name_has_one_value_on_a_page():
 
     printed = lines(shapetrace.trace(forward, torch.ones(6), axes={"x": "T"}))
     assert [re.search("=(.*)x", line)[1] for line in printed] == ["gain", "3", "7", "shift", "1.386"]
+
+
+@pytest.mark.parametrize(
+    ("norm", "expected"),
+    [
+        (lambda x, y, own: F.layer_norm(x, (3,), own.float(), own), "LayerNorm(x[b,:])"),
+        (lambda x, y, own: F.layer_norm(x, (3,), y, y.exp()), "LayerNorm_d(x[b,d])y[d]+exp(y[d])"),
+        (lambda x, y, own: F.layer_norm(x, (3,), own, y), "LayerNorm_d(x[b,d])+y[d]"),
+        (lambda x, y, own: F.batch_norm(x, None, None, y, training=True), "BatchNorm_b(x[b,d])y[d]"),
+        (lambda x, y, own: F.batch_norm(x, y, y.exp(), eps=0.5), "fracx[b,d]-y[d]sqrtexp(y[d])+0.5"),
+    ],
+)
+def test_a_norm_s_name_hides_only_what_is_stored(norm, expected):
+    model = type("Net", (nn.Module,), {"forward": lambda self, x, y: norm(x, y, self.own)})()
+    model.own = nn.Parameter(torch.rand(3))
+    trace = shapetrace.trace(model, (torch.randn(4, 3), torch.randn(3)), axes={"x": "B D", "y": "D"})
+    assert lines(trace)[-1].partition("=")[2] == expected and trace.equations()[-1].checked

@@ -30,11 +30,15 @@ def test_the_equation_of_an_op_is_shown(name):
 
 
 def test_a_norm_shows_what_it_takes_whatever_its_statistics():
-    def normed(x):
-        return F.batch_norm(x - 2, torch.zeros(3), torch.ones(3))
+    def equation_with(statistics):
+        trace = shapetrace.trace(lambda x: F.batch_norm(x - 2, *statistics()), torch.randn(2, 3))
+        [equation] = trace.equations()
+        assert equation.checked
+        return equation.latex
 
-    [equation] = shapetrace.trace(normed, torch.randn(2, 3)).equations()
-    assert equation.checked and equation.latex.endswith(r"\mathrm{BatchNorm}(x[b, i] - 2)")
+    stored = torch.zeros(3), torch.ones(3)
+    assert equation_with(lambda: stored).endswith(r"\mathrm{BatchNorm}(x[b, i] - 2)")
+    assert r"\frac{x[b, i] - 2}" in equation_with(lambda: (torch.zeros(3), torch.ones(3)))
 
 
 def test_attention_keeps_its_equation_where_a_query_may_see_nothing():

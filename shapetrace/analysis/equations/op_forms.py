@@ -6,7 +6,8 @@ from math import prod
 from msgspec import Struct
 
 from shapetrace.analysis.cells.shared_formulas import SharedFormula, SharedFormulas
-from shapetrace.analysis.equations.structure import unmasked
+from shapetrace.analysis.equations.structure import reads_in, unmasked
+from shapetrace.analysis.page.steps import STORED
 from shapetrace.ops import BoundOp
 from shapetrace.ops.entries.subscripts import assigned_cells
 from shapetrace.ops.expressions import (
@@ -28,6 +29,7 @@ from shapetrace.ops.expressions import (
 )
 from shapetrace.ops.formulas import Formula, accesses_in
 from shapetrace.ops.functions import defined, definition
+from shapetrace.ops.recorded import family_of
 from shapetrace.ops.rewriting import rewrite, walk
 from shapetrace.records.schema import Op
 
@@ -42,16 +44,6 @@ _NORMS = {
 def norm_layer(name: str, value: Expr) -> Expr:
     """A stock norm with its scale and shift, which is shown by its name."""
     return value
-
-
-@defined
-def centred(value: Expr, mean: Expr) -> Expr:
-    """Unlike a difference, it still shows what a norm takes once a running mean of 0 is folded in."""
-    return value - mean
-
-
-def _as_centred(node: Node) -> Expr:
-    return centred(*node.args) if type(node) is Apply and node.function == "subtract" else node
 
 
 class OpForm(Struct, eq=False):
@@ -80,19 +72,29 @@ class OpForms:
 
     def __init__(self, formulas: SharedFormulas) -> None:
         self.formulas = formulas
-        self._forms: dict[SharedFormula, OpForm | None] = {}
+        self._forms: dict[tuple[SharedFormula, tuple[int, ...]], OpForm | None] = {}
 
     def of(self, op: Op, output: int = 0) -> OpForm | None:
         """None where there is no formula, or nothing to say, as of uninitialised memory."""
         shared = self.formulas.of(op, output)
-        if shared not in self._forms:
-            self._forms[shared] = (
-                _form_of_op(shared.first, shared.formula, output) if shared.formula else None
-            )
-        return self._forms[shared]
+        is_norm = shared.first.entry and shared.first.entry.name in _NORMS
+        stored = tuple([at for at, id in enumerate(op.inputs) if self._is_stored(id)]) if is_norm else ()
+        if (key := (shared, stored)) not in self._forms:
+            formula = shared.formula
+            self._forms[key] = _form_of_op(shared.first, formula, output, stored) if formula else None
+        return self._forms[key]
+
+    def _is_stored(self, id: int) -> bool:
+        """Whether it is a weight or a buffer, as it is or cast."""
+        run = self.formulas.run
+        while (op := run.tensors[id].op) is not None and family_of(run, run.ops[op]) == "copy":
+            if len(reads := run.ops[op].reads) != 1:
+                break
+            [id] = reads
+        return run.tensors[id].kind in STORED or run.tensors[id].label is not None
 
 
-def _form_of_op(bound: BoundOp, formula: Formula, output: int) -> OpForm | None:
+def _form_of_op(bound: BoundOp, formula: Formula, output: int, stored: tuple[int, ...]) -> OpForm | None:
     name, family = (bound.entry.name, bound.entry.family) if bound.entry else ("", "")
     target = None
     if name == "setitem" and (assigned := assigned_cells(bound.arguments)):
@@ -101,13 +103,21 @@ def _form_of_op(bound: BoundOp, formula: Formula, output: int) -> OpForm | None:
         formula = Formula(formula.position, _as_recurrence(bound, formula, formula.value, output))
     elif name == "lstm_cell":
         formula = Formula(formula.position, _with_one_cell_state(bound, formula, output))
-    return form_of(formula, name, family, bound.results[output], target)
+    return form_of(formula, name, family, bound.results[output], target, stored)
 
 
 def form_of(
-    formula: Formula, name: str, family: str, result: Operand | None = None, target: Position | None = None
+    formula: Formula,
+    name: str,
+    family: str,
+    result: Operand | None = None,
+    target: Position | None = None,
+    stored: tuple[int, ...] = (),
 ) -> OpForm | None:
-    """`result` is what the formula defines, which a recurrence also reads."""
+    """`result` is what the formula defines, which a recurrence also reads.
+
+    `stored` has the places of the operands that a norm's name may stand for.
+    """
     nodes = _compound_parts(value := formula.value)
     if any(map(_is_unknown, nodes)) or (type(value) is External and value.source == "empty"):
         return None
@@ -116,7 +126,7 @@ def form_of(
         nodes = _compound_parts(value)
     accesses = formula.accesses() + [access for at in target or () for access in accesses_in(at)]
     reads = Counter(access.tensor for access in accesses if access.tensor != result)
-    shown = [each for each in reads if name not in _NORMS or each.name == "input"]
+    shown = [each for each in reads if each.place not in stored or each.name == "input"]
     is_move = type(value) is Read and len(accesses) == 1 and target is None and value.tensor.place is not None
     is_move = is_move and family != "unfold"
     shape = tuple([index.size for index in formula.position])
@@ -124,7 +134,7 @@ def form_of(
     positions = [at for access in accesses for at in access.position]
     is_copy = is_move and accesses[0].position == formula.position and shown[0].shape == shape
     if name in _NORMS:
-        value = norm_layer(_NORMS[name], value if whole_axes else rewrite(value, _as_centred))
+        value = _as_norm(_NORMS[name], value, stored)
     return OpForm(
         Formula(formula.position, value),
         target,
@@ -145,6 +155,15 @@ def form_of(
         only_masks=unmasked(value) is not None,
         stands_alone=any(type(node) in (External, Named) for node in nodes),
     )
+
+
+def _as_norm(name: str, value: Expr, stored: tuple[int, ...]) -> Expr:
+    """By its name. A scale, shift or statistic that was computed, as in an adaptive norm, is shown."""
+    if all(read.tensor.name == "input" or read.tensor.place in stored for read in reads_in(value)):
+        return norm_layer(name, value)
+    if type(value) is Apply and value.function != "divide":
+        return Apply(value.function, (_as_norm(name, value.args[0], stored), *value.args[1:]))
+    return value
 
 
 def _compound_parts(value: Expr) -> list[Node]:
