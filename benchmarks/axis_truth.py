@@ -7,10 +7,7 @@ import argparse
 import contextlib
 import io
 import json
-import os
-import sys
 import tempfile
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -22,6 +19,7 @@ import torch
 import yaml
 from oracles.axis_scoring import Score, score
 
+from benchmarks.library import isolate_library, library_parser, model_files
 from shapetrace.capture.axes import faults
 from shapetrace.capture.axes.provenance.follower import Follower
 from shapetrace.errors import UsageError
@@ -41,6 +39,8 @@ COLUMNS = (
 
 
 class Case(NamedTuple):
+    """One model, and the sizes at which it is run."""
+
     name: str
     target: str
     sizes: list[Sizes]  # names come from the first, and are tested at all the others at which the model runs
@@ -48,24 +48,26 @@ class Case(NamedTuple):
 
 
 class Measured(NamedTuple):
+    """One run of a case."""
+
     run: Run
     sizes: dict[str, int]  # the value of every name that it was given
     model: Any
     built_by: set[tuple[str, int]]  # the lines of its constructors that ran
 
 
-def table(keys: str, *rows: tuple) -> list[Sizes]:
+def size_sets(keys: str, *rows: tuple) -> list[Sizes]:
     return [dict(zip(keys.split(), row, strict=True)) for row in rows]
 
 
 # Many of the first sizes coincide, so that matching by size would go wrong. The others include odd lengths.
-BUILT_IN = table(
+BUILT_IN = size_sets(
     "B seq_len label_len pred_len enc_in d_model n_heads d_ff moving_avg factor e_layers",
     (2, 12, 6, 4, 5, 8, 4, 16, 3, 1, 2),
     (3, 58, 14, 22, 7, 30, 5, 44, 9, 2, 2),
     (5, 37, 10, 21, 11, 18, 2, 26, 7, 3, 2),
 )
-FORECASTING = table(
+FORECASTING = size_sets(
     "B seq_len label_len pred_len enc_in d_model n_heads d_ff moving_avg factor top_k num_kernels e_layers "
     "d_layers patch_len seg_len node_dim conv_channel skip_channel d_conv expand p_hidden_dims",
     (2, 96, 48, 96, 4, 32, 4, 32, 25, 2, 2, 2, 2, 2, 16, 48, 4, 32, 32, 4, 2, [32, 32]),
@@ -88,17 +90,17 @@ LLAMA_ROWS = (
     (5, 22, 71, 80, 8, 26, 29, 1, 10),
 )
 TRANSFORMERS = {
-    "GPT2LMHeadModel": table(TEXT.format("n_embd", "n_head", "n_inner", "n_positions"), *TEXT_ROWS),
-    "BertForMaskedLM": table(BERT_KEYS, *TEXT_ROWS),
-    "LlamaForCausalLM": table(BERT_KEYS + " num_key_value_heads head_dim", *LLAMA_ROWS),
-    "ViTModel": table(
+    "GPT2LMHeadModel": size_sets(TEXT.format("n_embd", "n_head", "n_inner", "n_positions"), *TEXT_ROWS),
+    "BertForMaskedLM": size_sets(BERT_KEYS, *TEXT_ROWS),
+    "LlamaForCausalLM": size_sets(BERT_KEYS + " num_key_value_heads head_dim", *LLAMA_ROWS),
+    "ViTModel": size_sets(
         "B image_size patch_size num_channels hidden_size num_attention_heads intermediate_size "
         "pooler_output_size",
         (2, 16, 4, 2, 16, 4, 16, 16),
         (3, 42, 6, 1, 30, 5, 44, 11),
         (5, 37, 7, 4, 36, 3, 26, 13),
     ),
-    "ResNetModel": table(
+    "ResNetModel": size_sets(
         "B height width num_channels embedding_size hidden_sizes",
         (2, 64, 64, 2, 16, [16, 16, 32, 32]),
         (3, 130, 97, 1, 10, [24, 36, 44, 52]),
@@ -117,7 +119,7 @@ def built_in_cases() -> Iterator[Case]:
 
 
 def library_cases(folder: Path) -> Iterator[Case]:
-    for file in sorted((folder / "models").glob("[!_]*.py")):
+    for file in model_files(folder):
         choices = [sizes | NEEDS.get(file.stem, dict)(sizes) for sizes in FORECASTING]
         yield Case(file.stem, f"{file}:Model", choices)
 
@@ -152,7 +154,7 @@ def constructor_lines() -> Iterator[set[tuple[str, int]]]:
 def run_at(case: Case, sizes: Sizes, folder: Path) -> Measured:
     config = folder / "sizes.yaml"
     config.write_text(yaml.safe_dump(sizes))
-    with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
+    with contextlib.redirect_stdout(io.StringIO()):
         with constructor_lines() as built_by:
             prepared = prepare(case.target, config=config, train=case.train)
         run = prepared.trace(values=False).run
@@ -233,18 +235,6 @@ def report(title: str, cases: Iterator[Case], folder: Path, options: argparse.Na
         print(f"\nDid not run: {', '.join(skipped)}.")
 
 
-def library_parser(description: str) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("library", type=Path, nargs="?", help="a checkout of Time-Series-Library")
-    parser.add_argument("--only", action="append", metavar="NAME", help="measure just this model")
-    return parser
-
-
-def isolate_library() -> None:
-    os.environ["HF_HUB_OFFLINE"] = "1"  # some of the library's models only wrap a download
-    sys.dont_write_bytecode = True  # leave the library's folder as it is
-
-
 def main() -> None:
     parser = library_parser(__doc__)
     parser.add_argument("--verbose", action="store_true", help="list unnamed axes and sizes that do not run")
@@ -256,7 +246,7 @@ def main() -> None:
         report("Built-in", built_in_cases(), folder, options)
         report("transformers", transformers_cases(folder), folder, options)
         if options.library:
-            report("Time-Series-Library", library_cases(options.library.resolve()), folder, options)
+            report("Time-Series-Library", library_cases(options.library), folder, options)
 
 
 if __name__ == "__main__":

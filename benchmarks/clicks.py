@@ -1,7 +1,5 @@
 """How soon Chromium answers clicks of each kind in the largest reports."""
 
-import importlib.util
-import shutil
 import tempfile
 import time
 from collections.abc import Callable
@@ -9,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import large, scaling
-from benchmarks.measuring import against, in_own_process, table
+from benchmarks.measuring import against, chromium_page, in_own_process, table
 
 MAX_MILLISECONDS = 100
 CLICKS = {
@@ -87,22 +85,12 @@ def _write_reports(folder: str) -> None:
 
 def measure(reports: list[Path], clock: str) -> str:
     """Of the given `index.html` files, or else of the 70B Llama and the long loops."""
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    if not (chromium and importlib.util.find_spec("playwright")):
-        return "Not measured: it needs Chromium and Playwright."
-    from playwright.sync_api import sync_playwright
-
-    with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
+    with tempfile.TemporaryDirectory() as folder, chromium_page() as page:
         if not reports:
             in_own_process(_write_reports, folder)
         files = [file.resolve() for file in reports] or sorted(Path(folder).glob("*/index.html"))
-        browser = playwright.chromium.launch(
-            executable_path=chromium, args=["--disable-background-networking"]
-        )
-        page = browser.new_page()
         now, rows = _clock_of(page, clock), []
         for kind, (needs, selector) in CLICKS.items():
             times = (_click(page, file, needs, selector, now) for file in files)
             rows.append([kind, *("" if ms is None else against(ms, MAX_MILLISECONDS, 0) for ms in times)])
-        browser.close()
     return table([f"Click, ms (≤ {MAX_MILLISECONDS})", *(file.parent.name for file in files)], rows)

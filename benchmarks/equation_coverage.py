@@ -13,7 +13,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import shapetrace
-from benchmarks.axis_truth import isolate_library, library_parser
+from benchmarks.library import isolate_library, library_parser
 from benchmarks.measuring import table
 from benchmarks.op_coverage import architecture_runs, forecaster_runs
 from shapetrace.analysis.calls import CallTree
@@ -56,19 +56,18 @@ def main() -> int:
     parser.add_argument("--traces", nargs="+", type=Path, help="stored traces, in place of the models")
     options = parser.parse_args()
     isolate_library()
-    warnings.simplefilter("ignore")
     warnings.simplefilter("error", EntryFault)
 
     groups: dict[str, Iterable[Run]] = {"Architectures": architecture_runs(options.only)}
     if options.library:
-        groups["Forecasters"] = forecaster_runs(options.library.resolve(), options.only, train=False)
+        groups["Forecasters"] = forecaster_runs(options.library, options.only, train=False)
     if options.traces:
         groups = {"Traces": (shapetrace.load(path).run for path in options.traces)}
     rows, everything = [], Counter()
     for title, runs in groups.items():
         tallies = [tally(run) for run in runs if run.error is None]
         counts = sum(tallies, Counter())
-        shares = f"{share_of(counts):.2%}", f"{min(map(share_of, tallies)):.2%}"
+        shares = f"{share_of(counts):.2%}", f"{min(map(share_of, tallies), default=0):.2%}"
         rows.append([title, len(tallies), counts.total(), *totals_of(counts), *shares])
         everything += counts
     print(table(["", "models", "computing ops", *OUTCOMES, "share checked", "in the worst model"], rows))

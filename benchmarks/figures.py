@@ -6,27 +6,23 @@ Each must pass the truth test, have at most 36 boxes, and show no overlap and no
 Chromium opens its report in a window of 1280 px.
 """
 
-import shutil
 import sys
 import tempfile
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
 from oracles.figure_drawing import MAX_WIDTH, TEXT_FAULTS, drawing_faults, size_of
 from oracles.figure_truth import truth_faults
-from playwright.sync_api import Page, sync_playwright
+from playwright.sync_api import Page
 
-from benchmarks.axis_truth import isolate_library, library_parser
-from benchmarks.measuring import table
+from benchmarks.library import isolate_library, library_parser
+from benchmarks.measuring import chromium_page, table
 from benchmarks.op_coverage import architecture_runs, forecaster_runs
 from shapetrace.records.schema import Run
 from shapetrace.report.diagrams.svg import to_svg
 from shapetrace.report.html import to_html
 from shapetrace.report.views.report import Report
 from shapetrace.result import Trace
-
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 
 def measure(run: Run, page: Page, folder: Path, lang: str) -> list[object]:
@@ -47,7 +43,7 @@ def runs(library: Path | None, only: list[str] | None) -> Iterator[Run]:
     yield from architecture_runs(only)
     if library:
         # A model that cannot forecast runs no op.
-        yield from (run for run in forecaster_runs(library.resolve(), only, train=False) if run.ops)
+        yield from (run for run in forecaster_runs(library, only, train=False) if run.ops)
 
 
 def main() -> int:
@@ -56,12 +52,9 @@ def main() -> int:
     parser.add_argument("--lang", default="en")
     options = parser.parse_args()
     isolate_library()
-    warnings.simplefilter("ignore")
-    with tempfile.TemporaryDirectory() as scratch, sync_playwright() as playwright:
+    with tempfile.TemporaryDirectory() as scratch, chromium_page() as page:
         folder = options.save or Path(scratch)
         folder.mkdir(parents=True, exist_ok=True)
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
-        page = browser.new_page(viewport={"width": 1280, "height": 900})
         rows = [measure(run, page, folder, options.lang) for run in runs(options.library, options.only)]
     print(table(["Model", "ops", "boxes", "width", "height", "faults"], rows))
     return int(any(row[-1] != "none" for row in rows))

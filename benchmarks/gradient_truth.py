@@ -4,12 +4,9 @@ The statuses' oracle converts a copy of each model to float64 and shifts its wei
 if only the oracle calls it `zero`, and *wrong* if the two differ in any other way.
 """
 
-import contextlib
-import io
 import math
 import sys
 import time
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +14,7 @@ import numpy as np
 from oracles import gradient_statuses as oracle
 
 import shapetrace
-from benchmarks.axis_truth import isolate_library, library_parser
+from benchmarks.library import in_both_modes, isolate_library, library_parser
 from benchmarks.measuring import table
 from shapetrace.targets import prepare
 
@@ -56,29 +53,19 @@ def comparison(file: Path, train: bool, settings: dict[str, int] | None = None) 
 
 
 def main() -> int:
-    parser = library_parser(__doc__)
-    options = parser.parse_args()
-    if not options.library:
-        parser.error("give the folder of Time-Series-Library")
+    options = library_parser(__doc__, is_needed=True).parse_args()
     isolate_library()
-    warnings.simplefilter("ignore")
-    rows, left_out = [], []
-    for file in sorted(options.library.resolve().glob("models/[!_]*.py")):
-        for train in (False, True) if not options.only or file.stem in options.only else ():
-            try:
-                with contextlib.redirect_stdout(io.StringIO()):
-                    rows.append(comparison(file, train))
-            except Exception as error:  # it needs a package or a download, or plain torch cannot train it
-                left_out.append(f"{file.stem} ({type(error).__name__})")
+    # Plain torch cannot train some of the models.
+    rows, left_out = in_both_modes(options, lambda file, train: [comparison(file, train)], Exception)
     heads = ["model", "mode", "parameters", "zero", "unreached", "unequal", "wrong", "missed", "CPU s", ""]
     print(table(heads, rows))
     totals = {head: sum(row[column] for row in rows) for column, head in enumerate(heads[2:8], 2)}
     print(f"{len(rows)} runs.", ", ".join(f"{head}: {total}" for head, total in totals.items()))
-    print("Did not run:", ", ".join(dict.fromkeys(left_out)))
+    print(left_out)
     is_as_known = True
     for name, (settings, expected) in KNOWN.items():
         if not options.only or name in options.only:
-            row = comparison(options.library.resolve() / "models" / f"{name}.py", True, settings)
+            row = comparison(options.library / "models" / f"{name}.py", True, settings)
             is_as_known &= (row[3], row[2]) == expected and not any(row[5:8])
             print(f"{name}: {row[3]} of {row[2]} are zero, known {expected}; faults: {sum(row[5:8])}")
     return int(not is_as_known or any(totals[head] for head in ("unequal", "wrong", "missed")))

@@ -1,15 +1,17 @@
-"""What all benchmarks share: fresh single-threaded processes, clocks, and Markdown tables."""
+"""What all benchmarks share: fresh single-threaded processes, clocks, Chromium, and Markdown tables."""
 
 import ctypes
 import gc
-import importlib
+import importlib.util
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +24,11 @@ ENVIRONMENT = os.environ | {
     "PYTHONPATH": str(ROOT),
 }
 CLOCKS = {"wall": time.perf_counter, "cpu": time.process_time}
+_QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 
 class MeasurementError(Exception):
-    """A measuring process failed. The message is the last line of its error output."""
+    """A figure could not be taken: a tool is missing, or the measuring process failed."""
 
 
 def in_own_process(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -47,6 +50,18 @@ def seconds(action: Callable[[], object], clock: str = "wall") -> float:
     elapsed = CLOCKS[clock]() - start
     del result
     return elapsed
+
+
+@contextmanager
+def chromium_page() -> Iterator[Any]:
+    """A page in a window of 1280 px."""
+    executable = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not (executable and importlib.util.find_spec("playwright")):
+        raise MeasurementError("it needs Chromium and Playwright.")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=executable, args=_QUIET).new_page()
 
 
 def resident_bytes(peak: bool = False) -> int:

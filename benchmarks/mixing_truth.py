@@ -4,13 +4,10 @@ The brute force shares no code with the experiments. It runs a fresh copy of the
 every position, size of change and repeat, and compares bits.
 """
 
-import contextlib
 import copy
-import io
 import random
 import sys
 import time
-import warnings
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,7 +16,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchmarks.axis_truth import isolate_library, library_parser
+from benchmarks.library import in_both_modes, isolate_library, library_parser
 from benchmarks.measuring import table
 from shapetrace import UsageError
 from shapetrace.targets import prepare
@@ -75,25 +72,14 @@ def comparisons(file: Path, train: bool) -> Iterator[list[Any]]:
 
 
 def main() -> int:
-    parser = library_parser(__doc__)
-    options = parser.parse_args()
-    if not options.library:
-        parser.error("give the folder of Time-Series-Library")
+    options = library_parser(__doc__, is_needed=True).parse_args()
     isolate_library()
-    warnings.simplefilter("ignore")
-    rows, left_out = [], []
-    for file in sorted(options.library.resolve().glob("models/[!_]*.py")):
-        for train in (False, True) if not options.only or file.stem in options.only else ():
-            try:
-                with contextlib.redirect_stdout(io.StringIO()):
-                    rows += comparisons(file, train)
-            except UsageError:  # it needs a package or a download
-                left_out.append(file.stem)
+    rows, left_out = in_both_modes(options, comparisons)
     heads = ["model", "mode", "axis", "brute force", "verdict", "evidence", "", "CPU s", "first meeting"]
     print(table(heads, rows))
     outcomes = Counter(row[6] for row in rows)
     print(", ".join(f"{outcome}: {count}" for outcome, count in outcomes.items()))
-    print("Did not run:", ", ".join(dict.fromkeys(left_out)))
+    print(left_out)
     return int(set(outcomes) != {"agrees"})
 
 

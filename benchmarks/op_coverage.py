@@ -21,7 +21,8 @@ import yaml
 from oracles import architectures
 
 import shapetrace
-from benchmarks.axis_truth import isolate_library, library_cases, library_parser
+from benchmarks.axis_truth import library_cases
+from benchmarks.library import isolate_library, library_parser
 from benchmarks.measuring import table
 from shapetrace.capture.tensors import samples
 from shapetrace.ops import BoundOp, EntryFault
@@ -101,12 +102,11 @@ def main() -> int:
     parser.add_argument("--train", action="store_true", help="run the forecasters in train mode")
     options = parser.parse_args()
     isolate_library()
-    warnings.simplefilter("ignore")
     warnings.simplefilter("error", EntryFault)
 
     groups = {"Architectures": architecture_runs(options.only)}
     if options.library:
-        groups["Forecasters"] = forecaster_runs(options.library.resolve(), options.only, options.train)
+        groups["Forecasters"] = forecaster_runs(options.library, options.only, options.train)
     rows, everything = [], Counter()
     with whole_values():
         for title, runs in groups.items():
