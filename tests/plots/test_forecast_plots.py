@@ -14,7 +14,7 @@ SOURCE = """
 import torch
 
 class Model(torch.nn.Module):
-    def __init__(self, seq_len, {horizon}, enc_in):
+    def __init__(self, seq_len, {horizon}, enc_in, features="M"):
         super().__init__()
         self.linear = torch.nn.Linear(seq_len, {horizon})
 
@@ -84,3 +84,10 @@ def test_a_graph_forecasters_nodes_are_all_kept():
     x = noise(64, 24, 21, 1)
     trace = shapetrace.trace(lambda x: x + 1, x, axes={"x": "B seq_len num_nodes 1"})
     assert np.array_equal(layers(*plots(trace, "input"))["input"], x[:1])
+
+
+def test_a_made_up_series_has_its_last_channel_as_the_target(tmp_path):
+    (tmp_path / "net.py").write_text(SOURCE.format(result="y[..., -1:]", horizon="pred_len"))
+    prepared = prepare(f"{tmp_path}/net.py", toy=True, settings={"features": "MS"})
+    [plot] = plots(prepared.trace(), "forecast")
+    assert np.array_equal(layers(plot)["past"], prepared.args[0][..., -1:])

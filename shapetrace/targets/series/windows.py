@@ -72,6 +72,8 @@ class Windows:
             series.marks = mark_names(*self._mark_settings)
         if self.data:
             series.target = self.data.target
+        elif self.settings.get("features") == "MS":
+            series.target = self.values.shape[2] - 1
         if not has_values:  # a file's names and dates are as private as its numbers
             return series
         if self.data:
