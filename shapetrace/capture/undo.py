@@ -25,7 +25,8 @@ _SETTLED = frozenset((type(None), bool, int, float, str))
 _BASE_ATTRIBUTES = frozenset(vars(nn.Module()))
 _TABLES = operator.itemgetter(
     "_parameters", "_buffers", "_modules", "_forward_hooks", "_forward_pre_hooks", "_backward_hooks",
-    "_backward_pre_hooks",
+    "_backward_pre_hooks", "_forward_hooks_with_kwargs", "_forward_pre_hooks_with_kwargs",
+    "_forward_hooks_always_called",
 )  # fmt: skip
 _HELD_ELSEWHERE = (torch.Tensor, nn.Module, int)
 _MAX_NESTED_OBJECTS = 100_000  # a model may hold a whole data set
@@ -137,7 +138,7 @@ class Undo:
         self._empty_tables += filterfalse(None, tables)
         self._tables += vars(module), *filter(None, tables)
         self._saved_tables += attributes, *map(dict, filter(None, tables))
-        if attributes["_non_persistent_buffers_set"]:
+        if attributes["_buffers"]:
             self.keep_container(attributes["_non_persistent_buffers_set"])
         for name in attributes.keys() - _BASE_ATTRIBUTES:
             value = attributes[name]

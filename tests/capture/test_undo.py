@@ -130,6 +130,24 @@ def test_a_weight_that_the_models_own_thread_wrote(step, budget):
     assert_undone(Net(step))
 
 
+@pytest.mark.parametrize("register", [nn.Module.register_forward_hook, nn.Module.register_forward_pre_hook])
+def test_a_hook_that_removed_itself_comes_back_with_its_options(register):
+    layer, given = nn.ReLU(), []
+    handle = register(
+        layer, lambda *arguments: given.append(len(arguments)) or handle.remove(), with_kwargs=True
+    )
+    shapetrace.trace(layer, X)
+    layer(X)
+    assert given == [given[0]] * 2
+
+
+def test_a_buffer_that_was_registered_again_is_still_saved():
+    model = Net(lambda net, x: net.register_buffer("table", x + 1, persistent=False))
+    model.register_buffer("table", X.clone())
+    shapetrace.trace(model, X)
+    assert torch.equal(model.state_dict()["table"], X)
+
+
 def test_a_write_that_cannot_be_undone_is_reported():
     def extension(net, x):
         with torch._C.DisableTorchFunction():
