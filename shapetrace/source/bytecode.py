@@ -147,6 +147,8 @@ class _Reader:
                 return ast.Attribute(ast.Call(self._pop(3)[0], [], []), instruction.argval, load)
             case "BINARY_OP":
                 (left, right), kind = self._pop(2), _OPERATORS.get(instruction.argrepr.removesuffix("="))
+                if instruction.argrepr == "|=":  # it changes a dict, which other variables may hold too
+                    return ast.Call(ast.Attribute(left, "__ior__", load), [right], [])
                 return ast.BinOp(left, kind(), right) if kind else _unknown()
             case "UNARY_NEGATIVE":
                 return ast.UnaryOp(ast.USub(), self._pop(1)[0])

@@ -125,8 +125,10 @@ class Assignment:
             container.base_length = constant(container.count)
 
     def extend_in_place(self, target: ast.expr, added: Shadow) -> bool:
-        """`parts += more`, if `parts` is a list. Other variables may hold the same one."""
+        """`parts += more` or `table |= more`, which other variables may hold too. True for a list."""
         shadow = self._evaluator.shadow(target)
+        if type(shadow) is Entries:
+            _forget(shadow)
         is_list = type(shadow) is Items and shadow.address == id(self._evaluator.peek_now(target))
         if is_list:
             self._insert(shadow, shadow.count, added, target)

@@ -101,12 +101,11 @@ class Attributes:
 
     def settled(self, shadow: Shadow, real: Any) -> Shadow:
         """As `settle`, but a namespace made from keywords becomes an object like any other."""
-        is_new = type(shadow) is Entries and not shadow.address
         shadow = settle(shadow, real)
         if type(shadow) is not Entries or KINDS[type(real)] != NAMESPACE:
             return shadow
         noted = self.of(real)
-        noted.update(shadow.entries | noted if is_new else {})
+        noted.update(shadow.entries | noted)  # what was seen of it since it was made comes first
         return UNREADABLE
 
     def copied(self, original: object, duplicate: object) -> None:

@@ -21,6 +21,7 @@ from shapetrace.capture.axes.provenance.shadows import (
     ITSELF,
     KINDS,
     MAX_ITEMS,
+    NAMESPACE,
     UNREADABLE,
     Entries,
     Items,
@@ -199,8 +200,15 @@ class Evaluator:
             return UNREADABLE
         for name, real in fields.items():
             if not name.startswith("_"):
+                if KINDS[type(owner)] == NAMESPACE:
+                    self.note_namespace(node, owner, name)
                 attributes.read(owner, name, real, self.frame)
         return Entries(attributes.of(owner), False, id(fields))
+
+    def note_namespace(self, node: ast.expr, namespace: object, field: str) -> None:
+        """Before a field is first read: take over the shadows of the keywords that made the namespace."""
+        if field not in self.context.attributes.of(namespace):
+            self.context.attributes.settled(self.shadow(node), namespace)
 
     def fields_by_key(self, node: ast.expr) -> Shadow:
         """Settings objects often answer to the names of their attributes as keys."""
@@ -230,11 +238,8 @@ def scope_around(context: SizeContext, frame: FrameType) -> ShadowFrame | None:
 def evaluator_at(context: SizeContext, frame: FrameType, turn: int | None = None) -> tuple[Evaluator, Site]:
     """For a frame that is in the middle of an expression: its evaluator, and that expression."""
     scope = scope_around(context, frame) or ShadowFrame(frame, program_of(frame), False)
-    evaluator, program = (
-        Evaluator(context, scope),
-        scope.program if scope.frame is frame else program_of(frame),
-    )
-    site = program.site(frame.f_lasti)
+    evaluator = Evaluator(context, scope)
+    site = (scope.program if scope.frame is frame else program_of(frame)).site(frame.f_lasti)
     for generator in site.generators:
         series, real = evaluator.iterated(generator.iter), _held_by(generator.target, frame)
         item = item_of_round(

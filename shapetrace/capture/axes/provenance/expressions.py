@@ -93,8 +93,8 @@ def _attribute_named(
             return shadow
     elif kind == TUPLE and type(fields := attribute_in(owner, "_fields")[1]) is tuple and name in fields:
         return sequences.subscripted(evaluator.shadow(holder), constant(fields.index(name)))
-    elif kind == NAMESPACE and not evaluator.context.attributes.knows(owner):
-        evaluator.shadow(holder)  # reading a parameter notes the fields that its call wrote out
+    elif kind == NAMESPACE and KINDS[type(real)] > ITSELF:
+        evaluator.note_namespace(holder, owner, name)
     return evaluator.context.attributes.read(owner, name, real, evaluator.frame)
 
 
@@ -189,7 +189,10 @@ def _call(evaluator: Evaluator, node: ast.Call) -> Shadow:
         return evaluator.fields(written[0])
     if model := KNOWN_FUNCTIONS.get(id(function)):
         arguments = evaluator.arguments(node, evaluator.iterated)
-        return model(arguments.positional, arguments.keywords) if arguments.after_gap is None else UNREADABLE
+        made = model(arguments.positional, arguments.keywords) if arguments.after_gap is None else UNREADABLE
+        # In `dict(defaults, **load())`, any entry may have been added or replaced.
+        is_open = type(made) is Entries and not arguments.has_all_keywords
+        return Entries(arguments.keywords, is_complete=False) if is_open else made
     # What a built-in function returns is not what the last function that it called returned.
     if type(function) is not BuiltinFunctionType and (shadow := _returned(evaluator, node)) is not UNREADABLE:
         return shadow

@@ -146,7 +146,10 @@ class Follower:
                 (target, Choice((evaluator.shadow(target), shadow)) if statement.is_optional else shadow)
             )
         for walrus in statement.walruses:
-            stored.append((walrus.target, evaluator.shadow(walrus)))
+            value = evaluator.shadow(walrus)
+            if walrus.target.id in scope.variables:  # it keeps what it held if `or` or `if` has skipped this
+                value = Choice((evaluator.shadow(walrus.target), value))
+            stored.append((walrus.target, value))
         scope.variables.update(statement.unread)
         for target, value in stored:
             assignment.store(target, value, statement.computes)
@@ -156,7 +159,7 @@ class Follower:
         node = statement.node
         if type(node) is ast.AugAssign:
             operand = evaluator.iterated(node.value)
-            if isinstance(node.op, ast.Add) and assignment.extend_in_place(node.target, operand):
+            if type(node.op) in (ast.Add, ast.BitOr) and assignment.extend_in_place(node.target, operand):
                 return MISSING
             return operate(type(node.op), evaluator.shadow(node.target), operand)
         shadow = evaluator.shadow(statement.value) if statement.value else UNREADABLE
