@@ -193,7 +193,13 @@ class OpWriter:
         op, behaviour, entries = pending.op, pending.behaviour, pending.entries
         may_be_blank = behaviour.has_odd_results and Trait.UNINITIALISED in behaviour.traits
         blank = may_be_blank and functions.is_uninitialised(op.name, pending.args, pending.kwargs)
-        outputs = [self._table.add_result(tensor, op, entries, blank) for tensor in tensors_among(result)]
+        results = tensors_among(result)
+        # Each result of such an op comes from its own operands, although others may lie in the same memory.
+        step = len(results) if behaviour.pairwise and results and len(entries) % len(results) == 0 else 1
+        outputs = [
+            self._table.add_result(tensor, op, entries[place % step :: step], blank)
+            for place, tensor in enumerate(results)
+        ]
         for place in pending.targets or ():
             entries[place].memory.write(op.id, None, replaces=False)
         op.opaque = behaviour.runs_functions
@@ -206,10 +212,10 @@ class OpWriter:
                 self._backward_passes += (op.id,)
             elif not pending.targets:
                 return None
-        elif behaviour.pairwise and len(outputs) > 1 and len(entries) % len(outputs) == 0:
+        elif step > 1:
             op.unread = tuple(range(len(entries)))
             for place, output in enumerate(outputs):
-                output.record.sources, output.record.writes = op.inputs[place :: len(outputs)], ()
+                output.record.sources, output.record.writes = op.inputs[place::step], ()
         elif op.name == "grad" and Trait.PROPERTY in behaviour.traits:
             outputs[0].record.writes += self._backward_passes
             outputs[0].memory.preexisting = True

@@ -261,7 +261,7 @@ class Recorder:
         self.redactor.clean(
             run,
             observers.roots.failure,
-            observers.leaves.descriptions.values(),
+            observers.leaves.descriptions,
             index.has_unregistered,
             observers.mode.addresses,
         )

@@ -37,11 +37,11 @@ class Redactor:
         self,
         run: Run,
         failure: Message | None,
-        layers: Iterable[tuple[nn.Module, str]],
+        layers: Mapping[tuple[type, str], nn.Module],
         has_unregistered: bool,
         addresses: Container[int],
     ) -> None:
-        """`layers` are the stock layers that ran, each with its description.
+        """`layers` are the stock layers that ran, one for each class and description.
 
         `has_unregistered`: some module or tensor was found outside torch's tables of them.
         """
@@ -102,10 +102,9 @@ class Redactor:
         }
         self._announce(run)
 
-    def _clean_descriptions(self, run: Run, layers: Iterable[tuple[nn.Module, str]]) -> None:
-        distinct = {(type(layer), text): layer for layer, text in layers if text}
-        for (_, text), layer in distinct.items():
-            if (public := public_description(layer, text, self.vocabulary)) != text:
+    def _clean_descriptions(self, run: Run, layers: Mapping[tuple[type, str], nn.Module]) -> None:
+        for (_, text), layer in layers.items():
+            if text and (public := public_description(layer, text, self.vocabulary)) != text:
                 self._has_hidden = True
                 for call in run.calls:
                     call.settings = public if call.settings == text else call.settings

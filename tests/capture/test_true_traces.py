@@ -156,6 +156,48 @@ def test_a_tensor_without_elements_is_not_taken_to_be_filled_unseen():
     assert [op.name for op in trace.ops] == ["empty", "cat", "mul"]
 
 
+SIZES_OF_SELECTIONS = {
+    "columns": (lambda x, keep: x[:, keep].size(1), True),
+    "rows beside them": (lambda x, keep: x[:, keep].size(0), False),
+    "transposed": (lambda x, keep: x[:, keep].T.size(0), True),
+    "transposed beside them": (lambda x, keep: x[:, keep].T.size(1), False),
+    "unsqueezed": (lambda x, keep: x[:, keep].unsqueeze(0).size(2), True),
+    "unsqueezed beside them": (lambda x, keep: x[:, keep].unsqueeze(0).size(1), False),
+    "flattened": (lambda x, keep: x[:, keep].flatten().size(0), True),
+    "summed away": (lambda x, keep: (x[:, keep] @ x[:, keep].T).size(1), False),
+    "sorted": (lambda x, keep: x[:, keep].sort().indices.size(1), True),
+    "lent": (lambda x, keep: torch.ones(1).expand_as(x[:, keep]).size(1), True),
+}
+
+
+@pytest.mark.parametrize("rows", [2, 5], ids=["as many as are kept", "more"])
+@pytest.mark.parametrize("name", SIZES_OF_SELECTIONS)
+def test_only_the_size_that_a_mask_decided_depends_on_it(name, rows):
+    size_of, depends = SIZES_OF_SELECTIONS[name]
+
+    def model(x, keep):
+        return x * size_of(x, keep)
+
+    trace = shapetrace.trace(model, (torch.ones(rows, 3), torch.tensor([True, False, True])))
+    assert ("keep" in reaching(trace)) == depends
+
+
+def test_parts_of_one_tensor_that_are_broadcast_together_keep_their_own_statistics():
+    trace = shapetrace.trace(lambda x: torch.broadcast_tensors(*x.chunk(2)), torch.arange(20_000.0))
+    assert [(each.stats.min, each.stats.max) for each in trace.outputs] == [(0, 9_999), (10_000, 19_999)]
+
+
+def test_each_call_of_a_layer_has_the_options_that_it_ran_with():
+    resize = nn.Upsample(size=4)
+
+    def model(x):
+        x, resize.size = resize(x), 8
+        return resize(x)
+
+    calls = shapetrace.trace(model, torch.ones(1, 1, 2)).run.calls[1:]
+    assert [call.settings.partition(",")[0] for call in calls] == ["size=4", "size=8"]
+
+
 def test_rows_scattered_back_into_a_batch_have_the_batch_s_size():
     def model(x, gates):
         rows = gates.nonzero()[:, 0]

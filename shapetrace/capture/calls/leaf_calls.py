@@ -34,16 +34,14 @@ class LeafCalls:
         self, stack: CallStack, index: ModuleIndex, table: TensorTable, ops: OpWriter, undo: Undo | None
     ) -> None:
         self._stack, self._index, self._table, self._ops, self._undo = stack, index, table, ops, undo
-        self.descriptions: dict[int, tuple[nn.Module, str]] = {}  # by the id of each stock layer
+        self.descriptions: dict[tuple[type, str], nn.Module] = {}  # a stock layer that gave each
         self._packed: dict[int, dict[str, int]] = {}  # the weights' records, by the id of a quantized layer
         self._operands: dict[int, list[torch.Tensor]] = {}  # of each open scripted call
 
     def module_begins(self, module: nn.Module, call: Call) -> None:
         if call.kind == "layer":
-            known = self.descriptions.get(id(module))
-            if known is None:
-                known = self.descriptions[id(module)] = module, _settings_of(module)
-            call.settings = known[1]
+            call.settings = _settings_of(module)  # anew each time, as the model may change an option
+            self.descriptions[type(module), call.settings] = module
         elif call.kind == "opaque":
             self.scripted_begins(call, module)
 
@@ -91,7 +89,6 @@ class LeafCalls:
         scope = self._stack.scopes[-1] if self._stack.scopes else None
         if scope and scope.module is module:
             scope.call.module, scope.call.name = type(module).__name__, f"{type(module).__name__}.forward"
-            self.descriptions.pop(id(module), None)
             self.module_begins(module, scope.call)
 
     def scripted_begins(self, call: Call, module: nn.Module | None) -> None:

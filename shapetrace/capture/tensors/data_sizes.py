@@ -41,8 +41,9 @@ class DataSizes:
         if op.name == "getitem":
             for place in places:
                 if (mask := operands[place]).dtype is torch.bool and not mask.is_meta:
-                    count = int(mask.count_nonzero())
-                    return [shape.index(count)] if count in shape else [], [op.inputs[place]]
+                    count, sliced = int(mask.count_nonzero()), op.action.links[0] if op.action else ()
+                    axes = [axis for axis, size in enumerate(shape) if size == count and axis not in sliced]
+                    return axes, [op.inputs[place]]
             return [], []
         if not shape or not places:
             return [], []
@@ -53,11 +54,17 @@ class DataSizes:
         if place and op.action and op.action.family in ("scatter", "assign"):
             return []  # the result has the shape of what is written into
         before, after = self._tensors[op.inputs[place]].shape, self._tensors[output].shape
+        if (action := op.action) and action.links and after == self._tensors[op.outputs[0]].shape:
+            links = action.links[place]
+            linked = [link for axis in axes if axis < len(links) and (link := links[axis]) is not None]
+            if action.family == "reshape":  # which links only the first part of an axis that it splits
+                is_told = len(linked) == len(axes) and set(axes).isdisjoint(action.along[place])
+            else:  # an operand that lends only its shape has no links
+                is_told = before != after or links.count(None) < len(links)
+            if is_told:
+                return linked
         if before == after:
             return list(axes)
-        if op.action and op.action.family != "reshape" and output == op.outputs[0] and op.action.links:
-            links = op.action.links[place]
-            return [link for axis in axes if axis < len(links) and (link := links[axis]) is not None]
         sizes = [before[axis] for axis in axes]
         same = [axis for axis, size in enumerate(after) if size in sizes]
         return same or [axis for axis, size in enumerate(after) if any(size % (s or 1) == 0 for s in sizes)]
