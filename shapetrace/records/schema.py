@@ -283,7 +283,9 @@ class Experiment(Record):
     question: Question
     trials: list[Trial] = []
     verdict: Literal["separate", "causal", "mixed", "unknown"] = "unknown"
-    gave_up: Literal["budget", "unrepeatable", "no_values", "failed", "no_effect"] | None = None
+    gave_up: Literal["budget", "unrepeatable", "no_values", "failed", "no_effect", "other_weights"] | None = (
+        None
+    )
     meeting: Meeting | None = None
 
 

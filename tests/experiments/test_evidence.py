@@ -157,6 +157,30 @@ def test_an_output_that_never_moves_shows_nothing():
     assert experiment(probed(lambda x: x.mean(0) * torch.nan + x), 0).gave_up == "no_effect"
 
 
+class Gated(torch.nn.Module):
+    """Mixes channels through a matrix that starts as the identity, and time through a gate at 0."""
+
+    def __init__(self, channels):
+        super().__init__()
+        self.gate, self.mix = torch.nn.Parameter(torch.zeros(1)), torch.nn.Parameter(torch.eye(channels))
+
+    def forward(self, x):
+        return x.cumsum(1) @ self.mix + self.gate * x.flip(1)
+
+
+@pytest.mark.parametrize("is_trained", [True, False])
+def test_a_path_that_the_starting_weights_hide(is_trained):
+    x = series()
+    model = Gated(x.shape[2]).requires_grad_(is_trained)
+    memory = [each.data_ptr() for each in model.parameters()]
+    trace = probed(model, x)
+    verdicts = [trace.mixing("x", axis).verdict for axis in (1, 2)]
+    assert verdicts == (["unknown", "unknown"] if is_trained else ["causal", "separate"])
+    assert ("other weights" in trace.summary()) == is_trained
+    assert [each.data_ptr() for each in model.parameters()] == memory
+    assert not model.gate.any() and torch.equal(model.mix, torch.eye(x.shape[2]))
+
+
 def test_a_model_that_refuses_most_changes():
     def strict(x):
         assert torch.allclose(x.sum(-1), torch.ones(())), "not probabilities"

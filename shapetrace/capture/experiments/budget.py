@@ -12,9 +12,11 @@ from shapetrace.records.schema import Run
 WORK = 10_000_000_000  # for the first trials of each question, and for finding where positions meet
 SPARE_WORK = 1_000_000_000  # for further trials, and for maps
 FIRST_TRIALS = 6
+SHIFTED_TRIALS = 3  # with other weights, of a verdict that rests on trials alone
 CONTROL_RUNS = 3  # unchanged before and after the trials, and once with other rounding
 
 _MULTIPLY_ADDS_PER_UNIT = 16
+_DRAW = 8  # of one random number
 _UNKNOWN_OP_PASSES = 16  # over its operands: scripted code may hold any number of matrix products
 _RUN, _LINE, _BARE_OP, _RECORDED_OP = 4_000_000, 200, 20_000, 150_000  # what Python spends on each
 _MOST_HELD_ELEMENTS = 1 << 27  # of one run; a few runs' values are in memory at once
@@ -42,6 +44,10 @@ def work_of(run: Run, is_bare: bool) -> int:
     lines = sum(len(call.lines) for call in run.calls)
     python = _RUN + lines * _LINE + len(run.ops) * (_BARE_OP if is_bare else _RECORDED_OP)
     return multiply_adds // _MULTIPLY_ADDS_PER_UNIT + passes + python
+
+
+def work_of_shifting(run: Run) -> int:
+    return _DRAW * sum(prod(parameter.shape) for parameter in run.parameters)
 
 
 def can_afford_trials(run: Run) -> bool:

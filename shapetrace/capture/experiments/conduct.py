@@ -9,7 +9,7 @@ from shapetrace.capture.experiments import budget
 from shapetrace.capture.experiments.alignment import Effects, counterparts
 from shapetrace.capture.experiments.differences import noise_between, tolerance_for
 from shapetrace.capture.experiments.meeting import Graph, MeetingSearch
-from shapetrace.capture.experiments.reruns import Reruns, is_plain
+from shapetrace.capture.experiments.reruns import Outcome, Reruns, is_plain
 from shapetrace.capture.experiments.trials import Trials, Witness
 from shapetrace.records.schema import Experiment, Meeting, Question, Run
 
@@ -27,9 +27,7 @@ def conduct(
     if baseline is None:
         return unrepeatable
 
-    jittered = reruns.run(control="jitter") or baseline
-    noise = dict(zip(run.outputs, map(noise_between, baseline.outputs, jittered.outputs)))
-
+    noise = _rounding_noise(run, reruns, baseline)
     work = budget.work_of(run, reruns.is_bare)
     main, spare = budget.Budget(budget.WORK - budget.CONTROL_RUNS * work), budget.Budget(budget.SPARE_WORK)
     possible = [each for each in questions if is_plain(reruns.inputs[each.input[0]])]
@@ -49,7 +47,30 @@ def conduct(
         experiment = found[id(trials.question)] = trials.experiment()
         if trials.witness and experiment.verdict != "unknown":
             experiment.meeting = locator.locate(trials, trials.witness)
+    _try_other_weights(run, reruns, list(found.values()), main)
     return [found.get(id(each)) or Experiment(each, gave_up="failed") for each in questions]
+
+
+def _rounding_noise(run: Run, reruns: Reruns, baseline: Outcome) -> dict[int, float]:
+    jittered = reruns.run(control="jitter") or baseline
+    return dict(zip(run.outputs, map(noise_between, baseline.outputs, jittered.outputs)))
+
+
+def _try_other_weights(run: Run, reruns: Reruns, experiments: list[Experiment], left: budget.Budget) -> None:
+    """Withdraw each verdict that holds only because a weight, such as a gate at 0, hides a path."""
+    unproven = [each for each in experiments if each.verdict in ("separate", "causal")]
+    work = budget.work_of(run, reruns.is_bare)
+    if not (unproven and run.parameters and left.spend(2 * work + budget.work_of_shifting(run))):
+        return
+    with reruns.weights_shifted():
+        if (baseline := reruns.run()) is None:
+            return
+        noise = _rounding_noise(run, reruns, baseline)
+        for experiment in unproven:
+            trials = Trials(run, experiment.question, reruns, baseline, noise, work)
+            trials.try_sizes(budget.SHIFTED_TRIALS, left)
+            if trials.is_mixed or (trials.witness and experiment.verdict == "separate"):
+                experiment.verdict, experiment.gave_up, experiment.meeting = "unknown", "other_weights", None
 
 
 class _Locator:

@@ -1,12 +1,13 @@
 """Runs a traced model again, from the state that its recording began in, and undoes each run."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import nn
+from torch.nn.parameter import is_lazy
 
 from shapetrace.capture.calls.roots import Runaway
 from shapetrace.capture.compiler import EagerStance
@@ -23,6 +24,7 @@ from shapetrace.capture.undo import Undo
 from shapetrace.records.schema import Run
 
 _KEPT_BYTES = 1 << 30  # of a run whose tensors are all kept whole
+WEIGHT_SHIFT = 0.05  # standard deviation of the noise that takes weights off their special values
 FAILURES = (Exception, SystemExit, Runaway)
 
 Replacement = tuple[int, torch.Tensor]
@@ -87,20 +89,29 @@ class Reruns:
         with self._inputs_copied(replacement):
             return self._record(whole_sampler())
 
-    @contextmanager
-    def _inputs_copied(self, replacement: Replacement | None) -> Iterator[None]:
-        """Point each input at a copy. It stays the same object wherever it is held, and is never written."""
-        originals = [(id, tensor, tensor.data) for id, tensor in self.inputs.items() if is_plain(tensor)]
-        try:
-            for id, tensor, data in originals:
-                with torch.inference_mode(tensor.is_inference()):
-                    copy = data.clone()
-                    tensor.data = copy.copy_(replacement[1]) if replacement and id == replacement[0] else copy
-            yield
-        finally:
-            for _, tensor, data in originals:
-                tensor.data = data
-            torch.clear_autocast_cache()
+    def _inputs_copied(self, replacement: Replacement | None) -> AbstractContextManager[None]:
+        """The inputs themselves are then never written."""
+
+        def copy_of(tensor: torch.Tensor) -> torch.Tensor:
+            copy = tensor.data.clone()
+            return (
+                copy.copy_(replacement[1]) if replacement and tensor is self.inputs[replacement[0]] else copy
+            )
+
+        return _pointed_elsewhere(self.inputs.values(), copy_of)
+
+    def weights_shifted(self) -> AbstractContextManager[None]:
+        """Meanwhile each trainable weight has other values, as it might after training."""
+        generator = torch.Generator().manual_seed(0)
+
+        def shifted(weight: torch.Tensor) -> torch.Tensor:
+            noise = torch.randn(weight.shape, generator=generator, device="cpu")
+            return weight.data.clone().add_(noise.to(weight.device), alpha=WEIGHT_SHIFT)
+
+        weights = (each for module in self.modules for each in module._parameters.values())
+        return _pointed_elsewhere(
+            (each for each in weights if each is not None and each.requires_grad), shifted
+        )
 
     def _record(
         self, values: bool | Sampler, inspect: Callable[[Finished], None] | None = None
@@ -127,6 +138,23 @@ class Reruns:
             return None
         finally:
             undo.restore()
+
+
+@contextmanager
+def _pointed_elsewhere(
+    tensors: Iterable[torch.Tensor], values_for: Callable[[torch.Tensor], torch.Tensor]
+) -> Iterator[None]:
+    """Give each tensor other memory for a while. It stays the same object wherever it is held."""
+    originals = {id(each): (each, each.data) for each in tensors if not is_lazy(each) and is_plain(each)}
+    try:
+        for tensor, _ in originals.values():
+            with torch.inference_mode(tensor.is_inference()):
+                tensor.data = values_for(tensor)
+        yield
+    finally:
+        for tensor, data in originals.values():
+            tensor.data = data
+        torch.clear_autocast_cache()
 
 
 def keep_state(

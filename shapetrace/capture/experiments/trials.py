@@ -78,7 +78,7 @@ class Trials:
         self._is_cut_short = self._has_doubt = False
 
     @property
-    def _is_mixed(self) -> bool:
+    def is_mixed(self) -> bool:
         return self.witness is not None and self.witness.target < self.witness.source
 
     def _planned_trials(self) -> Iterator[tuple[int, Change]]:
@@ -93,14 +93,14 @@ class Trials:
     def try_sizes(self, wanted: int, budget: Budget) -> None:
         """Make changes of all sizes, until `wanted` trials count or the axis is known to be mixed."""
         for _ in range(4 * wanted if self.question.is_shared else 0):
-            if self._is_mixed or len(self._trials) >= wanted or not self._try(*next(self._plan), budget):
+            if self.is_mixed or len(self._trials) >= wanted or not self._try(*next(self._plan), budget):
                 return
 
     def try_positions(self, budget: Budget) -> None:
         """Give each position an ordinary change: for a map, and because a leak may start at only one."""
         for position in self._positions:
             for change in self.changer.changes:
-                if self._is_mixed and not self.question.wants_map:
+                if self.is_mixed and not self.question.wants_map:
                     return
                 is_needed = position not in self._mapped and change.size == 1
                 if is_needed and not self._try(position, change, budget):
@@ -145,7 +145,7 @@ class Trials:
         self._trials.append(Trial(position, _ranges(changed), bool((reach.at_all & ~changed).any())))
         if change.size == 1:
             self._mapped.add(position)
-        if others and self.question.is_shared and not self._is_mixed:
+        if others and self.question.is_shared and not self.is_mixed:
             target = max((place for place in others if place < position), default=others[0])
             if self.witness is None or target < position:
                 outputs = [tensor for tensor, reached in reach.by_output.items() if reached[target]]
@@ -193,7 +193,7 @@ class Trials:
     def experiment(self) -> Experiment:
         record = Experiment(self.question, self._trials)
         is_enough = len(self._trials) >= (FIRST_TRIALS if self.question.is_shared else 1)
-        if self._is_mixed:
+        if self.is_mixed:
             record.verdict = "mixed"
         elif self._is_cut_short and not is_enough:
             record.gave_up = "budget"

@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_map_only
 
 from shapetrace.capture.compiler import EagerStance
 from shapetrace.capture.experiments.guard import WriteGuard
-from shapetrace.capture.experiments.reruns import FAILURES, is_plain, keep_state, whole_sampler
+from shapetrace.capture.experiments.reruns import FAILURES, WEIGHT_SHIFT, is_plain, keep_state, whole_sampler
 from shapetrace.capture.gradients.engine import Graph
 from shapetrace.capture.gradients.losses import Loss
 from shapetrace.capture.gradients.stirring import Inconclusive
@@ -29,7 +29,6 @@ from shapetrace.capture.undo import Undo
 from shapetrace.records.schema import Run
 
 OTHER_ROUNDING = 0.7310585786  # a factor for the loss. Any number will do that rounds otherwise than 1
-_SHIFT = 0.05
 _JITTER = 1e-10
 _NUDGE = 1e-5
 
@@ -136,7 +135,7 @@ class Float64Runs:
             if draw.is_new:
                 twin = numbers.new_weight(twin) if is_weight else numbers.new_input(twin)
             elif is_weight:
-                twin.add_(numbers.normal(twin), alpha=_SHIFT)
+                twin.add_(numbers.normal(twin), alpha=WEIGHT_SHIFT)
             if draw.is_jittered:
                 twin.mul_(1 + _JITTER * widened(others.normal(twin)))
             if place in draw.nudged:
