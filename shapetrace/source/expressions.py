@@ -14,6 +14,13 @@ def literal(node: ast.AST) -> int | float | None:
     return None
 
 
+def is_literal(node: ast.AST) -> bool:
+    """Whether it is a constant, or a tuple, list or slice of constants."""
+    if isinstance(node, ast.Tuple | ast.List | ast.Slice):
+        return all(map(is_literal, elements_of(node) or ()))
+    return isinstance(node, ast.Constant) or literal(node) is not None
+
+
 def literal_key(index: ast.AST) -> str | int | None:
     """The key or position that an index spells out; None if it does not."""
     if isinstance(index, ast.Constant) and isinstance(index.value, str | int):
@@ -26,6 +33,13 @@ def arguments_of(node: ast.AST | None) -> list[ast.expr]:
     if isinstance(node, ast.Call):
         return [*node.args, *(keyword.value for keyword in node.keywords)]
     return [node.slice] if isinstance(node, ast.Subscript) else []
+
+
+def defaults_of(signature: ast.arguments) -> dict[str, ast.expr]:
+    """By parameter, the default that a function's header gives it."""
+    positional = zip(reversed(signature.posonlyargs + signature.args), reversed(signature.defaults))
+    pairs = (*positional, *zip(signature.kwonlyargs, signature.kw_defaults))
+    return {parameter.arg: default for parameter, default in pairs if default is not None}
 
 
 def elements_of(node: ast.AST) -> list[ast.expr] | None:

@@ -10,7 +10,7 @@ from itertools import accumulate, pairwise
 from shapetrace.privacy import MENTIONS_CREDENTIAL, names_a_credential, private_ranges
 from shapetrace.source import syntax
 from shapetrace.source.assignments import targets_of
-from shapetrace.source.expressions import callee_name, literal_key
+from shapetrace.source.expressions import callee_name, defaults_of, literal_key
 
 MASK = "*"
 _OPENING = re.compile(r"""(\w*)('''|\"\"\"|'|")""")
@@ -89,9 +89,7 @@ def _named_values(node: ast.AST) -> Iterator[tuple[str, ast.expr]]:
         case ast.keyword(str(name), value):
             yield name, value
         case ast.arguments():
-            positional = (*node.posonlyargs, *node.args)[::-1]
-            defaults = (*zip(positional, node.defaults[::-1]), *zip(node.kwonlyargs, node.kw_defaults))
-            yield from ((argument.arg, value) for argument, value in defaults if value)
+            yield from defaults_of(node).items()
         case ast.Dict(keys, values):
             yield from ((_name_of(key), value) for key, value in zip(keys, values) if key)
         case ast.Compare(left, [ast.Eq() | ast.NotEq()], [right]):

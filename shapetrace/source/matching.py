@@ -18,6 +18,7 @@ from types import CodeType, FunctionType, ModuleType
 from typing import NamedTuple
 
 from shapetrace.source import syntax
+from shapetrace.source.expressions import defaults_of
 
 VARIADIC = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 _INLINE_NODES: dict[str, type[ast.expr]] = {
@@ -225,11 +226,8 @@ def _has_defaults(tree: ast.expr | ast.stmt, find_function: Callable[[], Functio
     """Defaults belong to the function and not to its code. Those that are spelled out can be compared."""
     if not isinstance(tree, syntax.Definition | ast.Lambda):
         return True
-    positional = [argument.arg for argument in (*tree.args.posonlyargs, *tree.args.args)][::-1]
-    written = dict(zip(positional, tree.args.defaults[::-1]))
-    written.update((a.arg, value) for a, value in zip(tree.args.kwonlyargs, tree.args.kw_defaults) if value)
     spelled = {}
-    for name, node in written.items():
+    for name, node in defaults_of(tree.args).items():
         try:
             hash(value := ast.literal_eval(node))  # a list or dict may have been changed by a call
         except (ValueError, TypeError):
@@ -238,6 +236,7 @@ def _has_defaults(tree: ast.expr | ast.stmt, find_function: Callable[[], Functio
     function = find_function() if spelled else None
     if function is None:
         return True
+    positional = [argument.arg for argument in (*tree.args.posonlyargs, *tree.args.args)][::-1]
     actual = dict(zip(positional, (function.__defaults__ or ())[::-1])) | (function.__kwdefaults__ or {})
     return all(name in actual and _is_same(actual[name], value) for name, value in spelled.items())
 

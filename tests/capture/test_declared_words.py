@@ -1,9 +1,8 @@
 """Words that a model declares outside its functions: which of them a trace shows."""
 
-import importlib.util
-
 import pytest
 import torch
+from source_files import names_defined_by
 
 import shapetrace
 from shapetrace.privacy import HIDDEN
@@ -41,11 +40,8 @@ class Net(nn.Module):
 
 
 def traced(file, keys=("mu", "logvar")):
-    file.write_text(MODEL.format(keys=keys))
-    spec = importlib.util.spec_from_file_location(file.stem, file)
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return shapetrace.trace(module.Net(module.Config()), torch.ones(3))
+    names = names_defined_by(MODEL.format(keys=keys), file, __name__=file.stem)
+    return shapetrace.trace(names["Net"](names["Config"]()), torch.ones(3))
 
 
 def test_class_constants_and_defaults_are_shown_and_no_more(tmp_path):

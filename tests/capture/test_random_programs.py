@@ -5,6 +5,7 @@ import random
 import pytest
 import torch
 from dataflow_checks import reaching
+from source_files import names_defined_by
 
 import shapetrace
 
@@ -69,13 +70,6 @@ def program(seed, statements, views, parts, indices):
     return "import torch\n\ndef program(a, b, c, d, e, f):\n" + "".join(f"    {line}\n" for line in lines)
 
 
-def loaded(source, file):
-    file.write_text(source)
-    namespace = {"__name__": "program"}
-    exec(compile(source, str(file), "exec"), namespace)
-    return namespace["program"]
-
-
 def really_reaching(function, inputs):
     plain = function(*inputs)
     return {
@@ -87,7 +81,7 @@ def really_reaching(function, inputs):
 
 
 def compare(source, tmp_path, seed):
-    function = loaded(source, tmp_path / f"program_{seed}.py")
+    function = names_defined_by(source, tmp_path / f"program_{seed}.py", __name__="program")["program"]
     inputs = tuple(
         torch.randn(SIDE, SIDE, generator=torch.Generator().manual_seed(n)) for n in range(len(INPUTS))
     )

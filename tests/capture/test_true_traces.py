@@ -58,7 +58,7 @@ def state_of(case):
     return {
         "inputs": contents(tensors_of([case.args, case.kwargs])),
         "modes": [(m.training, len(m._forward_hooks)) for m in modules],
-        "random": (torch.get_rng_state().tolist(), random.getstate(), np.random.get_state()[1:3][1]),
+        "random": (torch.get_rng_state().tolist(), random.getstate(), np.random.get_state()[2]),
         "observers": (sys.gettrace(), torch._C._len_torch_function_stack(), gc.get_threshold()),
     } | {name: (id(w), contents([w]), w.requires_grad, w.grad is None) for name, w in weights.items()}
 

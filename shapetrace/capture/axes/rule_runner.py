@@ -29,7 +29,7 @@ _LINKS, _ALONG = attrgetter("links"), attrgetter("along")
 
 
 def unknown_axes(shape: Shape) -> Axes:
-    return tuple([unknown(size) for size in shape])
+    return tuple(map(unknown, shape))
 
 
 def _unanswered(shapes: list[Shape]) -> RuleResult:

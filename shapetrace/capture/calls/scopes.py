@@ -20,9 +20,7 @@ class Scope(Struct, gc=False, eq=False):
     module: nn.Module | None
     forward: Forward | None  # until that frame begins
     steps: list[Op | Call]
-    rebound: list[
-        tuple[LiveTensor, Tensor]
-    ]  # objects that an op handed back untouched, with their former records
+    rebound: list[tuple[LiveTensor, Tensor]]  # what ops handed back untouched, each with its former record
     quiet: list[tuple[Call, CodeInfo]]  # their sources are listed only once this call is sure to be
     info: CodeInfo | None = None
     frame: FrameType | None = None  # says where the call stands: its own, or a lambda's inside it

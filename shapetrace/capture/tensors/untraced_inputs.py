@@ -11,11 +11,11 @@ from shapetrace.records.schema import Call, Op, Span, Value, tensors_in
 from shapetrace.source import syntax
 from shapetrace.source.assignments import targets_of, variables_assigned
 from shapetrace.source.mutation import stored_by
+from shapetrace.source.scopes import Comprehension
 
 _SHAPE_ATTRIBUTES = {"shape", "size", "dtype", "device", "ndim", "dim", "numel", "requires_grad"}
 _SHAPE_FUNCTIONS = {"len", "isinstance", "type"}
 _MAKE_NO_TENSOR = {"int", "float", "bool", "range", "print", "list", "tuple", "zip", "enumerate", "super"}
-_OWN_SCOPES = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp, ast.Lambda)
 _MAX_STATEMENTS = 200
 
 
@@ -38,7 +38,7 @@ class StatementRun:
         for node in nodes:
             if isinstance(node, ast.Call) and node not in self.steps and not _is_harmless(node):
                 yield node
-            elif isinstance(node, _OWN_SCOPES):
+            elif isinstance(node, Comprehension | ast.Lambda):
                 if any(self.unrecorded_calls(ast.iter_child_nodes(node))):
                     yield node
             else:

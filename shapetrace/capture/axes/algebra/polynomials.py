@@ -189,7 +189,7 @@ class _Constants(dict[Number, Expr]):
 
 
 constant: Callable[[Number], Expr] = _Constants().__getitem__
-ZERO, ONE = constant(0), constant(1)
+ZERO, ONE, TWO = constant(0), constant(1), constant(2)
 
 
 def remembered(function: Callable[[Expr, Expr], Expr]) -> Callable[[Expr, Expr], Expr]:

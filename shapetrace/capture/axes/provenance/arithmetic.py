@@ -4,11 +4,10 @@ import ast
 from collections.abc import Callable
 
 from shapetrace.capture.axes.algebra import rounding
-from shapetrace.capture.axes.algebra.polynomials import ONE, Expr, add, constant, multiply, subtract
+from shapetrace.capture.axes.algebra.polynomials import ONE, TWO, Expr, add, constant, multiply, subtract
 from shapetrace.capture.axes.provenance.sequences import joined, repeated
 from shapetrace.capture.axes.provenance.shadows import UNREADABLE, Items, Ratio, Shadow
 
-_TWO = constant(2)
 _LARGEST_EXPONENT = 64
 
 
@@ -17,7 +16,7 @@ def _power(base: Expr, exponent: Expr) -> Shadow:
 
 
 def _shifted(scale: Callable[[Expr, Expr], Expr]) -> Callable[[Expr, Expr], Shadow]:
-    return lambda value, bits: UNREADABLE if (by := _power(_TWO, bits)) is UNREADABLE else scale(value, by)
+    return lambda value, bits: UNREADABLE if (by := _power(TWO, bits)) is UNREADABLE else scale(value, by)
 
 
 _ON_INTS: dict[type, Callable[[Expr, Expr], Shadow]] = {

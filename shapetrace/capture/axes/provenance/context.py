@@ -34,9 +34,7 @@ class ShadowFrame:
         self.identity = object()  # stands for the call in shadows, which must not keep its frame alive
         self.variables: dict[str, Shadow] = {}
         self.passed: dict[str, Shadow] | None = None  # its arguments, worked out when one is first read
-        self.seen: dict[
-            object, Shadow
-        ] = {}  # by node what a call returned, and by `(node,)` a tensor's shape
+        self.seen: dict[object, Shadow] = {}  # by node a call's result, and by `(node,)` a tensor's shape
         self.runs: list[LoopRun] = []  # its loops that are running, outermost first
         self.turn: int | None = None  # how often the caller's comprehension had made this call before
 
@@ -52,13 +50,9 @@ class SizeContext:
     renaming: Renaming | None  # there is none while a model is being built
     made: Callable[[torch.Tensor, Axes], None] = lambda tensor, axes: None  # by a constructor that is no op
     on_return: Callable[[FrameType], None] | None = None  # from a call that was followed
-    crowded: dict[int, Callable[[], None]] = field(
-        default_factory=dict
-    )  # calls in a line of several statements
+    crowded: dict[int, Callable[[], None]] = field(default_factory=dict)  # calls in a line of many statements
     scopes: dict[int, ShadowFrame] = field(default_factory=dict)  # by the id of its frame
-    given: dict[int, WrittenArguments] = field(
-        default_factory=dict
-    )  # by the id of a frame of ours that makes a call
+    given: dict[int, WrittenArguments] = field(default_factory=dict)  # by the id of a calling frame of ours
     totals: set[Expr] = field(default_factory=set)  # of what loops have joined up
     contingent: set[tuple[ast.AST, str]] = field(default_factory=set)  # assignments that a remainder decides
     loops: Loops = field(default_factory=dict)

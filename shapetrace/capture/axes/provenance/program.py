@@ -18,7 +18,7 @@ from shapetrace.capture.calls.code import CodeInfo, describe_frame
 from shapetrace.source import syntax
 from shapetrace.source.assignments import bindings_in, holder_of, targets_of, variables_assigned
 from shapetrace.source.bytecode import Decompiled, decompile
-from shapetrace.source.expressions import elements_of, has_starred, literal
+from shapetrace.source.expressions import defaults_of, elements_of, has_starred, is_literal
 from shapetrace.source.matching import code_within
 from shapetrace.source.mutation import mutated_by
 from shapetrace.source.scopes import Comprehension, ancestors, loops_around, scope_of
@@ -47,9 +47,7 @@ class Statement:
             frozenset(bindings_in(node)) if only_names and not notable else variables_assigned(node)
         )
         self.unread = dict.fromkeys(self.variables, UNREADABLE)  # their shadows, until they are stored
-        self.is_plain = only_names and not isinstance(
-            node, ast.For | ast.Return
-        )  # it only assigns `variables`
+        self.is_plain = only_names and type(node) not in (ast.For, ast.Return)  # it only assigns `variables`
 
     @cached_property
     def changed(self) -> set[str | None]:
@@ -260,7 +258,7 @@ class Program:
             statement,
             generators,
             len(generators) == 1 and _runs_every_round(own, loops[0]),
-            type(node) is ast.Subscript and _is_literal(node.slice),
+            type(node) is ast.Subscript and is_literal(node.slice),
             _is_plain_call(node),
         )
 
@@ -285,12 +283,7 @@ class Program:
 
     @cached_property
     def defaults(self) -> dict[str, ast.expr]:
-        if self.tree is None:
-            return {}
-        signature = self.tree.args
-        positional = zip(reversed(signature.posonlyargs + signature.args), reversed(signature.defaults))
-        pairs = (*positional, *zip(signature.kwonlyargs, signature.kw_defaults))
-        return {parameter.arg: default for parameter, default in pairs if default is not None}
+        return defaults_of(self.tree.args) if self.tree else {}
 
     def has_constant_default(self, name: str, value: Any, is_left_out: bool) -> bool:
         """Whether the parameter's default is written out, and is that value."""
@@ -308,15 +301,6 @@ class Program:
 
 def _is_plain_call(node: ast.AST | None) -> bool:
     return type(node) is ast.Call and not has_starred(node.args) and all(each.arg for each in node.keywords)
-
-
-def _is_literal(node: ast.expr) -> bool:
-    parts = None if isinstance(node, ast.Starred) else elements_of(node)
-    return (
-        isinstance(node, ast.Constant) or literal(node) is not None
-        if parts is None
-        else all(map(_is_literal, parts))
-    )
 
 
 def _is_same(written: Any, value: Any) -> bool:

@@ -11,7 +11,7 @@ from shapetrace.capture.axes.provenance.treatments import Part, part_of
 from shapetrace.capture.calls.code import describe
 from shapetrace.source import syntax
 from shapetrace.source.assignments import bindings_in
-from shapetrace.source.expressions import arguments_of, literal
+from shapetrace.source.expressions import arguments_of, is_literal
 
 _FIXED = {
     *("kernel_size", "stride", "dilation", "groups", "padding", "output_padding"),
@@ -62,18 +62,12 @@ def _spells_out(node: ast.expr | None, kind: str) -> bool:
     if _class_of(node) == "Sequential":
         parts = [part for part in node.args if _class_of(part) in (kind, "Sequential", "")]
         return bool(parts) and all(_spells_out(part, kind) for part in parts)
-    return _class_of(node) == kind and all(map(_is_literal, arguments_of(node)))
+    return _class_of(node) == kind and all(map(is_literal, arguments_of(node)))
 
 
 def _class_of(node: ast.expr) -> str:
     name = (syntax.dotted(node.func) or "").rpartition(".")[2] if isinstance(node, ast.Call) else ""
     return name if hasattr(nn, name) else ""
-
-
-def _is_literal(node: ast.expr) -> bool:
-    if isinstance(node, ast.Tuple | ast.List):
-        return all(map(_is_literal, node.elts))
-    return isinstance(node, ast.Constant) or literal(node) is not None
 
 
 @lru_cache(maxsize=256)

@@ -2,21 +2,13 @@
 
 from typing import Any
 
-from shapetrace.capture.axes.algebra.polynomials import ONE, ZERO, Expr, constant
+from shapetrace.capture.axes.algebra.polynomials import ONE, TWO, ZERO, Expr, constant
 from shapetrace.capture.axes.algebra.rounding import floor_divide
-from shapetrace.capture.axes.op_axes import (
-    IN_PLACE,
-    OpAxes,
-    OutputAxes,
-    Sizes,
-    TensorAxes,
-)
+from shapetrace.capture.axes.op_axes import IN_PLACE, OpAxes, OutputAxes, Sizes, TensorAxes
 from shapetrace.capture.axes.rules.registry import rule
 from shapetrace.capture.axes.rules.windows import window_count
 from shapetrace.ops.entries import factories, fourier
 from shapetrace.ops.parameters import as_tuple
-
-TWO = constant(2)
 
 
 def _half_spectrum(length: Expr) -> Expr:

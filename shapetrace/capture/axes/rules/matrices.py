@@ -2,12 +2,7 @@
 
 from shapetrace.capture.axes.algebra.polynomials import Axes
 from shapetrace.capture.axes.algebra.rounding import minimum
-from shapetrace.capture.axes.op_axes import (
-    IN_PLACE,
-    OpAxes,
-    OutputAxes,
-    TensorAxes,
-)
+from shapetrace.capture.axes.op_axes import IN_PLACE, OpAxes, OutputAxes, TensorAxes
 from shapetrace.capture.axes.rules.registry import rule
 from shapetrace.ops.entries import linear_algebra
 from shapetrace.ops.parameters import NotCovered

@@ -9,6 +9,7 @@ import torch
 
 from shapetrace.capture.axes.algebra.polynomials import (
     ONE,
+    TWO,
     Axes,
     Expr,
     Unknown,
@@ -36,8 +37,6 @@ from shapetrace.capture.axes.op_axes import (
 from shapetrace.capture.axes.rules.registry import rule
 from shapetrace.ops.entries import activations, reshaping
 from shapetrace.ops.parameters import NotCovered
-
-TWO = constant(2)
 
 
 @rule(reshaping.unsqueeze)
