@@ -21,9 +21,11 @@ def _trace(workload: "Workload", values: bool = True, names: bool = True) -> Any
 
 
 def _loss(output: Any) -> Any:
+    """Against a target, since the mean square of a normalised output is a constant."""
     import torch
 
-    return (output if isinstance(output, torch.Tensor) else output[0]).square().mean()
+    result = output if isinstance(output, torch.Tensor) else output[0]
+    return (result - torch.arange(result.numel()).sin().view(result.shape)).square().mean()
 
 
 def _bare(workload: "Workload") -> Any:
