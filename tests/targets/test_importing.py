@@ -54,7 +54,7 @@ LAYOUTS = {
     },
     "a package that needs what the model does not": {
         "lib/__init__.py": "from .trainer import Trainer",
-        "lib/trainer.py": "import library_that_is_not_installed",
+        "lib/trainer.py": "import library_that_is_not_installed as it\nit.setup()",
         "lib/layers/__init__.py": "import another_that_is_not_installed",
         "lib/layers/scale.py": "SCALE = 3",
         "lib/net.py": model_file("from .layers.scale import SCALE"),

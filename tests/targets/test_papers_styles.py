@@ -27,8 +27,9 @@ GRAPH = "num_nodes, input_len=12, in_dim=2"
         (net("", "nn.Conv1d(9, 4, 21), nn.Flatten(), nn.Linear(4 * 80, 3)", "x", "self.layers(x)"), [(2, 9, 100)]),
         (net("", "nn.Conv2d(3, 4, 3), nn.Flatten(), nn.Linear(4 * 62 * 62, 3)", "x", "self.layers(x)"), [(2, 3, 64, 64)]),
         (net("in_feats=9", "nn.Linear(in_feats, 3)", "x, edge_index", "self.layers(x)[edge_index[0]]"), [(11, 9), (2, 26)]),
+        (net("max_len=40, input_dim=9", "nn.Embedding(input_dim, 3)", "x", "self.layers(x)"), [(2, 12)]),
     ],
-    ids=range(11),
+    ids=range(12),
 )  # fmt: skip
 def test_further_inputs_are_found(project, source, shapes):
     prepared, _ = run(project, {"models/net.py": source})
@@ -71,6 +72,26 @@ def test_a_count_from_the_data_is_that_of_the_series_under_any_name(project):
     )
     _, trace = run(project, {"models/net.py": source, "x.py": script})
     assert (trace.inputs["x"][0].shape, trace.outputs[0].shape) == ((2, 16, 5), (2, 5))
+
+
+def test_a_count_from_the_data_is_unknown_in_a_model_with_no_series(project):
+    source = net("shape, depth=3", "nn.Linear(4, depth)", "x", "self.layers(x)")
+    files = {
+        "models/net.py": source,
+        "x.py": f"{IMPORT}p.add_argument('--k')\nNet((2, n_features), n_channels)",
+    }
+    with pytest.raises(UsageError, match="--set shape=VALUE"):
+        run(project, files, toy=False, inputs={"x": "4"})
+    _, trace = run(project, files, settings={"shape": 2})
+    assert (trace.run.settings["depth"], trace.run.origins["depth"].kind) == (3, "signature")
+
+
+def test_a_search_for_an_input_is_not_repeated_at_sizes_that_the_model_ignores(project, monkeypatch):
+    started = []
+    monkeypatch.setattr("shapetrace.targets.trials.announce_trial", started.append)
+    with pytest.raises(UsageError, match="--input x=DIMS"):
+        run(project, {"models/net.py": net("", "nn.Linear(4, 3)", "x", "self.layers(x).view(97)")})
+    assert len(started) == 1
 
 
 INI = "[model]\nrate = 0.3\nOrder: 3\n"

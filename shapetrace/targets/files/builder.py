@@ -53,6 +53,7 @@ class Builder:
         self.may_be_missing: list[str] = []  # those that the source reads past where the trials came
         self.last_error, self._sizes_may_cure = "", True
         self.fails_at_any_size = False
+        self._takes_series = bool(defaults.usual)  # as far as is known
         self._progress: list[Any] = []  # of the last trial
         self._lacking: Incomplete | None = None  # in the last trial
 
@@ -71,7 +72,10 @@ class Builder:
     def choose(self) -> TrialSettings:
         """The first toy sizes, and ties between settings, at which the model runs."""
         if self.request.toy:
-            choice = self._search(self._toy_choices())
+            choice = self._search(choices := self._toy_choices())
+            names = self.defaults.series_names
+            if self.found_no_sizes and names and "pred_len" not in names and not input_roles(self.factory):
+                choice = self._without_series(choices[:3]) or choice
             if self.found_no_sizes or self.missing:
                 self.missing += self._blind_stand_ins()
             return choice
@@ -106,6 +110,16 @@ class Builder:
             self.defaults.adopt(before)
         return choice
 
+    def _without_series(self, choices: list[TrialSettings]) -> TrialSettings | None:
+        """For a model that has only loose names for a series' sizes, and so may take something else."""
+        before, self._takes_series = (self.last_error, self.fails_at_any_size), False
+        with suppress(SearchTooCostly):
+            choice = self._first_that_runs(choices)
+            if not self.found_no_sizes:
+                return choice
+        (self.last_error, self.fails_at_any_size), self._takes_series = before, True
+        return None
+
     def _first_that_runs(self, choices: list[TrialSettings]) -> TrialSettings:
         trials = Trials(self.request.device, self.request.train, _TRIAL_MEGABYTES << 20)
         failures: list[_Failure] = []
@@ -113,8 +127,8 @@ class Builder:
         for choice in choices:
             if replace(choice, sizes={}, unit=0) in hopeless and "seq_len" in choice.sizes:
                 continue
-            settings = self.defaults.settings(choice)
-            if any(_agree(failure.values, settings.values) for failure in failures):
+            values = self.defaults.settings(choice).values
+            if any(_agree(failure.values, values) for failure in failures):
                 continue
             settings, place = self._completed_trial(trials, choice)
             is_new = place and all(failure.place != place for failure in failures)
@@ -128,7 +142,8 @@ class Builder:
                 self.found_no_sizes = False
                 self.may_be_missing = self.may_be_missing if self._lacking else []
                 return choice
-            involved = {key: settings.values.get(key) for key in (*settings.read, *settings.used)}
+            values = self.defaults.settings(choice).values  # without the sizes that inputs have brought
+            involved = {key: values.get(key) for key in (*settings.read, *settings.used)}
             if not self._sizes_may_cure and any(failure.place == place for failure in failures):
                 hopeless.append(replace(choice, sizes={}, unit=0))
             failures.append(_Failure(choice, involved, place))
@@ -251,9 +266,8 @@ class Builder:
             model(*args, **kwargs)
 
         wanted = self.undescribed(model)
-        if self.defaults.usual and (
-            options := LikelyInputs(model, settings.values, self.defaults.series_names).options
-        ):
+        options = LikelyInputs(model, settings.values, self.defaults.series_names).options
+        if self._takes_series and options:
             self._try_options(options, partial(self.likely_inputs, model, settings), run)
         elif wanted and self.request.toy:
             self.found_inputs = inputs_by_trial(model, wanted, dict(settings.values), run)

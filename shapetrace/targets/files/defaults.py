@@ -50,7 +50,7 @@ class Defaults:
         self.spelled = [*self._parameters, *sorted(self._required | self._with_fallback) * takes_all]
         self.project.choose_program(self.spelled)
         self._trusts_call = True
-        self.is_forecaster = may_forecast or bool(input_roles(factory) or self.series_names)
+        self.is_forecaster = bool(self.series_names or may_forecast or input_roles(factory))
         # Any other model, at its own sizes, takes from its project only what its signature leaves open.
         self._trusts_call = self.is_forecaster or request.toy or bool(request.config.script)
         self.is_in_use = self._trusts_call or any(
@@ -74,9 +74,14 @@ class Defaults:
 
     @cached_property
     def series_names(self) -> dict[str, str]:
-        aliases = {key: self.leaf(key) for key in self.spelled if type(self.own.get(key, 0)) is int}
+        own, stated = self._merged(self._all_stated), self._all_stated
+        aliases = {
+            key: (stated[key].alias if key in stated else "") or key
+            for key in self.spelled
+            if type(own.get(key, 0)) is int or not forecasting.can_use(key, own[key])
+        }
         # As in `Net(shape=(args.seq_len, n_features))`
-        shapes = [it for key, it in self.stated.items() if key in self.spelled and type(it.value) is tuple]
+        shapes = [it for key, it in stated.items() if key in self.spelled and type(it.value) is tuple]
         sizes = {key for it in shapes for key in it.follows}.difference(aliases.values())
         aliases |= {key: key for key in forecasting.SERIES_SIZES if key in sizes}
         return forecasting.series_names(aliases, self.request.toy)
@@ -97,15 +102,25 @@ class Defaults:
 
     def _from_project(self, pinned: Mapping[str, Any]) -> dict[str, Stated]:
         stated = self.project.read(pinned, _OF_THE_DATA)
-        return {key: it for key, it in stated.items() if forecasting.can_use(key, it.value)}
+        return {
+            key: it
+            for key, it in stated.items()
+            if forecasting.can_use(key, it.value) and self._holds(key, it)
+        }
+
+    def _holds(self, key: str, stated: Stated) -> bool:
+        """Of the counts that a project takes from the data, only that of the series is known."""
+        channels = self.series_names.get("enc_in")
+        return COUNTED not in stated.follows or (key == channels if stated.alias else bool(channels))
+
+    @cached_property
+    def _all_stated(self) -> dict[str, Stated]:
+        return self.project.read(self._given, _OF_THE_DATA)
 
     def leaf(self, key: str) -> str:
         """The script's option that a parameter is given, or else the key itself."""
-        return self._aliases.get(key) or key
-
-    @cached_property
-    def _aliases(self) -> dict[str, str]:
-        return {key: it.alias for key, it in self.project.read(self._given, _OF_THE_DATA).items()}
+        stated = self._all_stated.get(key)
+        return stated.alias if stated and stated.alias and self._holds(key, stated) else key
 
     def is_computed(self, key: str) -> bool:
         """From sizes, so that it shrinks with them."""
@@ -159,12 +174,7 @@ class Defaults:
         sizes |= {leader: given[key] for key, leader in followers.items() if key in given}
         sizes |= {key: (self.usual | sizes | given)[leader] for key, leader in followers.items()}
         pinned = sizes | {self.leaf(key): value for key, value in given.items()} | given
-        # Of the counts that come from the data, only one is that of the series.
-        stated = {
-            key: it
-            for key, it in self._from_project(pinned).items()
-            if not (COUNTED in it.follows and it.alias and key not in followers)
-        }
+        stated = self._from_project(pinned)
         own = {
             key: value
             for key, value in self._merged(stated).items()

@@ -86,7 +86,7 @@ class Reader(Evaluator):
         self._folders = folders
         self.data_files: dict[Path, Table | None] = {}  # those that the program loads
         self._modules: dict[str, Table] = {}  # the variables of the files read so far, by their stems
-        self._returned: dict[str, ast.expr] = {}  # by the functions that declare options
+        self._returned: dict[str, list[Stated | None]] = {}  # by the functions that declare options
         self._first_flags: dict[str, tuple[str, ...]] = {}
         self._files: dict[ast.ClassDef, Path] = {}
         self.unknown_variables: set[str] = set()
@@ -160,14 +160,15 @@ class Reader(Evaluator):
     def _statement(self, statement: ast.stmt, is_module: bool) -> None:
         match statement:
             case ast.Assign(_, value) | ast.AnnAssign(_, _, ast.expr() as value):
-                if isinstance(value, ast.Call):
-                    value = self._returned.get(dotted(value.func) or "", value)
                 stated = self.known(value)
+                parts = self._returned.get(dotted(value.func) or "") if isinstance(value, ast.Call) else None
+                if isinstance(value, ast.Tuple) and not stated:
+                    parts = list(map(self.known, value.elts))
                 for target in statement.targets if isinstance(statement, ast.Assign) else [statement.target]:
                     if any(_is_method_call(call, "parse_args") for call in _calls_in(value)):
                         self.holders.add(dotted(target) or "args")
-                    if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple) and not stated:
-                        self._assign_each(target.elts, list(map(self.known, value.elts)))
+                    if isinstance(target, ast.Tuple) and parts:
+                        self._assign_each(target.elts, parts)
                     else:
                         self._assign(target, stated, is_module)
             case ast.Import() | ast.ImportFrom():
@@ -221,7 +222,7 @@ class Reader(Evaluator):
             case ast.FunctionDef() if _declares_options(statement):
                 self._enter(statement)
                 if isinstance(last := statement.body[-1], ast.Return) and isinstance(last.value, ast.Tuple):
-                    self._returned[statement.name] = last.value
+                    self._returned[statement.name] = list(map(self.known, last.value.elts))
             case ast.FunctionDef(name) if _makes_a_table(statement):
                 self.functions[name] = statement, self.file
 
