@@ -28,8 +28,9 @@ GRAPH = "num_nodes, input_len=12, in_dim=2"
         (net("", "nn.Conv2d(3, 4, 3), nn.Flatten(), nn.Linear(4 * 62 * 62, 3)", "x", "self.layers(x)"), [(2, 3, 64, 64)]),
         (net("in_feats=9", "nn.Linear(in_feats, 3)", "x, edge_index", "self.layers(x)[edge_index[0]]"), [(11, 9), (2, 26)]),
         (net("max_len=40, input_dim=9", "nn.Embedding(input_dim, 3)", "x", "self.layers(x)"), [(2, 12)]),
+        (net(SERIES, HEAD, "x", "self.layers(x.permute(1, 2, 0))"), [(16, 2, 5)]),
     ],
-    ids=range(12),
+    ids=range(13),
 )  # fmt: skip
 def test_further_inputs_are_found(project, source, shapes):
     prepared, _ = run(project, {"models/net.py": source})

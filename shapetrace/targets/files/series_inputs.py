@@ -16,8 +16,8 @@ _FUTURE = re.compile(r"(?i).*(dec|future)|(.*_)?y(_.*)?$")
 _TRUTH = re.compile(r"(?i).*(future|target|label|true|truth|tgt)|(.*_)?y(_?cov|_.*)?$")
 _FEATURES = ("in_dim", "input_dim", "in_channels", "input_channels", "num_features", "c_in")  # of a node
 # A letter for each axis: b samples, t steps, c channels or nodes, and a dot for the features of a node.
-_LAYOUTS = ("btc", "bct", "btc.", "b.ct")
-_GRAPH_LAYOUTS = ("btc", "btc.", "b.ct", "bct.", "bc.t", "b.tc", "bct")
+_LAYOUTS = ("btc", "bct", "btc.", "b.ct", "tbc")
+_GRAPH_LAYOUTS = ("btc", "btc.", "b.ct", "bct.", "bc.t", "b.tc", "bct", "tbc.")
 _ONE_CHANNEL_LAYOUTS = ("btc", "bt", "bct")
 
 
