@@ -145,6 +145,23 @@ def test_a_division_is_exact_only_where_the_model_makes_sure(checked, name):
     assert output_axes(shapetrace.build(Heads, d=8, h=2, checked=checked))[2] == name
 
 
+class SometimesChecked(nn.Module):
+    def __init__(self, d, h):
+        super().__init__()
+        self.d, self.h = d, h
+
+    def forward(self, x, checks):
+        if checks:
+            assert self.d % self.h == 0
+        return x.new_zeros(self.d // self.h)
+
+
+def test_what_one_trace_has_checked_does_not_hold_in_the_next():
+    model = shapetrace.build(SometimesChecked, d=8, h=2)
+    traces = [shapetrace.trace(model, (torch.ones(1), checks)) for checks in (True, False)]
+    assert [trace.outputs[0].axes for trace in traces] == [("d/h",), ("d//h",)]
+
+
 class Block(nn.Module):
     expansion = 4
 

@@ -3,6 +3,8 @@
 import pytest
 import torch
 
+import shapetrace
+from shapetrace.capture.tensors import samples
 from shapetrace.capture.tensors.readout import read_out
 
 LAYOUTS = {
@@ -44,3 +46,10 @@ def test_a_tensor_can_still_be_resized_and_is_not_read_once_freed():
     tensor.untyped_storage().resize_(0)
     with pytest.raises(RuntimeError, match="freed"):
         read_out(tensor, (5,), (5,))
+
+
+def test_a_sparse_output_keeps_its_corner_late_in_the_budget(monkeypatch):
+    x = torch.ones(1, 60, 60)
+    monkeypatch.setattr(samples, "BUDGET_BYTES", 2 * x.nbytes)
+    [output] = shapetrace.trace(lambda x: x.to_sparse(), x).outputs
+    assert output.sample.shape == (1, 12, 12) and output.sample.all()

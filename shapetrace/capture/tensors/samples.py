@@ -67,7 +67,7 @@ class Sampler:
         self, tensor: torch.Tensor, shape: tuple[int, ...], steps: tuple[int, ...]
     ) -> Values | None:
         """A leading block, its cells `steps` apart if given, of a tensor whose corner could be read."""
-        if self.spent >= self._budget // 2:
+        if self.spent >= self._budget // 2 or tensor.layout is not torch.strided:
             return None
         if steps:
             tensor = tensor.detach().as_strided(shape, list(map(mul, tensor.stride(), steps)))

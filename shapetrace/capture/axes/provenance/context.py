@@ -56,6 +56,7 @@ class SizeContext:
     totals: set[Expr] = field(default_factory=set)  # of what loops have joined up
     contingent: set[tuple[ast.AST, str]] = field(default_factory=set)  # assignments that a remainder decides
     loops: Loops = field(default_factory=dict)
+    divisors_before: dict[Expr, tuple[Expr, ...]] = field(default_factory=dict)  # of checked sizes
 
     def note(self, name: str, size: Expr, frame: FrameType, line: int | None) -> None:
         """The source has a name of its own for a size."""

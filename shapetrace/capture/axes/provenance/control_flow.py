@@ -72,6 +72,7 @@ def learn_from_remainder(node: ast.BinOp, function: Function, evaluator: Evaluat
     remainder = dividend.value % divisor.value if type(divisor) is Expr and divisor.value else 0
     if sites.demands(function, node, truth=False):
         if type(divisor) is Expr and not remainder and divisor not in dividend.divisors:
+            evaluator.context.divisors_before.setdefault(dividend, dividend.divisors)
             dividend.divisors += (divisor,)
         return
     branch, context, frame = branch_at(function, node), evaluator.context, evaluator.frame

@@ -80,7 +80,10 @@ class Provenance:
             scope.seen[program_of(frame).site(frame.f_lasti).node,] = axes
 
     def clear(self) -> None:
-        """Let go of the frames that an interruption has left open."""
+        """After a recording. A setting's size outlives it, and the next one may not make the same checks."""
+        for size, divisors in self.context.divisors_before.items():
+            size.divisors = divisors
+        # An interruption may have left frames open.
         self.context.scopes.clear()
         self.context.crowded.clear()
 
