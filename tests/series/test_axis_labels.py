@@ -5,7 +5,7 @@ import re
 import pytest
 import torch
 import torch.nn.functional as F
-from series_files import from_text, wide
+from series_files import from_text, rows, wide
 
 import shapetrace
 from shapetrace.records.schema import Series, SeriesInput
@@ -80,6 +80,15 @@ def test_a_grid_shows_names_as_text_and_the_dates_of_its_sample(open_report, tmp
     assert grid.locator("tbody .values-position").first.inner_text() == "2016-07-01 00:00"
     grid.locator("select").select_option("1")
     assert grid.locator("tbody .values-position").first.inner_text() == "2016-07-01 12:00"
+
+
+def test_a_rows_date_and_index_stay_clear_of_its_numbers_in_a_wide_grid(open_report, tmp_path):
+    table = [(day, *numbers * 7) for day, *numbers in rows()]
+    header = ",".join(["date", *"abcdefghijklmnopqrstu"])
+    from_text(tmp_path, wide(table, header), {"seq_len": 12}).trace().write(tmp_path / "report")
+    page = open_report(tmp_path / "report", "series_decomp.forward/step-2")
+    grid = page.locator(".step.selected .values-grid")
+    grid.locator("tbody .values-position").first.wait_for()
     overflows = "cells => cells.some(cell => cell.scrollWidth > cell.clientWidth)"
     assert not grid.locator("tbody th").evaluate_all(overflows)
 
