@@ -155,6 +155,16 @@ def test_a_spectrum_and_its_strongest_frequencies():
     assert {place for place, value in enumerate(chosen) if value} == set(strongest(x).tolist())
 
 
+@pytest.mark.parametrize(
+    ("part", "label"),
+    [(lambda x: x, "frequency index"), (lambda x: x[1:], "position"), (lambda x: x.roll(1), "position")],
+)
+def test_a_ranking_counts_frequencies_only_while_they_are_in_their_places(part, label):
+    report = Report(shapetrace.trace(lambda x: part(torch.fft.rfft(x).abs()).topk(3), noise(48)).run)
+    *_, view = report.plots.of(report.pages[0].id)
+    assert view.caption == "The strongest frequencies" and texts(view.svg)[-1].startswith(label)
+
+
 class Attention(nn.Module):
     def __init__(self, is_fused):
         super().__init__()

@@ -36,6 +36,7 @@ class Plot(Struct, eq=False):
     op: int | None = None  # that completes it; None for the model's inputs and outputs
     step: int = 1  # how far apart a picture's cells lie
     is_raw: bool = False  # its data have passed no layer yet
+    is_shifted: bool = False  # its positions are no longer the frequencies or lags, as after `x[1:]`
     only: dict[int, int] = {}  # by axis, the index of the one position that the layers have, if it is not 0
 
 

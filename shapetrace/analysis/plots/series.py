@@ -25,10 +25,12 @@ def _operands(result: Term, *terms: Term) -> list[Tensor]:
     return found if len(found) == len(terms) else []
 
 
-def _curves_of(kind: Kind, term: Term, axis: int, layers: list[Layer]) -> Iterator[Plot]:
+def _curves_of(
+    kind: Kind, term: Term, axis: int, layers: list[Layer], is_shifted: bool = False
+) -> Iterator[Plot]:
     if layers:
         axes = plot.axes_of(term.graph.run.tensors[layers[0].along[0]])
-        yield Plot(kind, axes, (axis,), layers, term.op, is_raw=not term.is_embedded)
+        yield Plot(kind, axes, (axis,), layers, term.op, is_raw=not term.is_embedded, is_shifted=is_shifted)
 
 
 def _beginnings(axis: Axis) -> set[tuple[Term, int]]:
@@ -84,4 +86,11 @@ def ranking_plots(graph: TermGraph) -> Iterator[Plot]:
             is_chosen = (chosen[..., None] == np.arange(cells.shape[axis])).any(-2)
             marked = np.where(np.moveaxis(is_chosen, -1, axis), cells, np.array(None))
             layers.append(Layer("chosen", marked, layers[0].along))
-        yield from _curves_of(kind, term, axis, layers)
+        yield from _curves_of(kind, term, axis, layers, _may_be_shifted(axes[0]))
+
+
+def _may_be_shifted(axis: Axis) -> bool:
+    return any(
+        each.term.shape[each.place] != axis.size or each.term.form.family in ("roll", "flip")
+        for each in axis.lineage()
+    )

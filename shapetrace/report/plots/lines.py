@@ -198,6 +198,6 @@ def line_chart(
     for place, panel in enumerate(panels):
         chart.panel(panel, _HEIGHTS[place > 0])
     chart.names(names) if names else chart.numbers(count, ends)
-    chart.parts.append(text(f"{shortened(axis, 40)} →", f"{_LEFT + _SPAN}%", chart.y + LINE_HEIGHT, "end"))
+    chart.parts.append(text(f"{shortened(axis, 46)} →", f"{_LEFT + _SPAN}%", chart.y + LINE_HEIGHT, "end"))
     description = f"{', '.join(filter(None, (curve.label for curve in curves)))} × {axis}"
     return sheet(chart.parts, _WIDTH, chart.y + LINE_HEIGHT + 8, description)

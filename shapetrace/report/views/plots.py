@@ -146,7 +146,7 @@ class _Drawer:
         names = ", ".join(
             dict.fromkeys("…" if each.skipped else self._name(each.along) for each in plot.layers)
         )
-        key = f"plot_axis.{plot.kind}"
+        key = "plot_axis.positions" if plot.is_shifted else f"plot_axis.{plot.kind}"
         axis = say(key if say.has(key) else "plot_axis.steps", axis=names)
         return line_chart([Panel(curves) for curves in panels], axis, ends=self._dates(at))
 
