@@ -1,8 +1,8 @@
 // The switch between values and gradients, and a page's diagram of the backward pass in the chosen call.
 
 import { turnToDrawing } from "./diagrams.js";
-import { alignTop, all, isOnScreen } from "./dom.js";
-import { PAGES } from "./pages.js";
+import { alignTop, all } from "./dom.js";
+import { anchorsOnScreen, PAGES } from "./pages.js";
 import { change, state } from "./state.js";
 
 const gradientSwitch = document.getElementById("gradients");
@@ -24,7 +24,7 @@ export function drawBackward() {
   gradientSwitch.ariaPressed = Boolean(state.show);
   const page = PAGES.get(state.page);
   // The drawings differ in height, which must not move the steps below them.
-  const fixed = all(page, "[data-anchor]").find(isOnScreen);
+  const fixed = anchorsOnScreen(state.page)[0];
   const top = fixed?.getBoundingClientRect().top;
   if (page.querySelector(".backward-drawings")) turnDiagram(page);
   if (fixed) alignTop(fixed, top);

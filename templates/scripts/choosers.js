@@ -4,7 +4,7 @@ import { callsOfFunction, chosenCall } from "./calls.js";
 import { DATA, say } from "./data.js";
 import { add, button, make } from "./dom.js";
 import { carrying } from "./links.js";
-import { PAGES, stepElement, stepsOn } from "./pages.js";
+import { isLong, PAGES, stepElement, stepsOn } from "./pages.js";
 import { change, go, state } from "./state.js";
 
 // A list with arrows. Its options are `{ label, isChosen, choose }`.
@@ -61,7 +61,7 @@ function drawCallChooser() {
     page.querySelector("h1 + .muted, h2").after(callChooser.element);
 }
 
-function drawIterationChooser(step) {
+export function drawIterationChooser(step) {
   const { loopOfStep, loops } = DATA.pages[state.page];
   const loop = loopOfStep[step.dataset.step];
   if (!loop) return;
@@ -86,5 +86,6 @@ function drawIterationChooser(step) {
 
 export function drawChoosers() {
   drawCallChooser();
-  stepsOn(state.page).forEach(drawIterationChooser);
+  const isWaiting = (step) => isLong(state.page) && !iterationChoosers.has(step);
+  for (const step of stepsOn(state.page)) if (!isWaiting(step)) drawIterationChooser(step);
 }

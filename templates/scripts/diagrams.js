@@ -2,10 +2,11 @@
 
 import { copyButton } from "./clipboard.js";
 import { say } from "./data.js";
-import { all, button, make } from "./dom.js";
+import { all, button, make, markOnly } from "./dom.js";
 
 const SMALLEST_OPENING_SCALE = 0.92; // a diagram's smallest text is 12 px, and does not open below 11
 const NARROWEST = 120; // px
+const TOOLS_HEIGHT = 29; // px
 const LARGEST_SCALE = 4;
 const CONTROLS = "[data-step], [data-group], [data-page], [data-address], .toggle";
 
@@ -59,6 +60,7 @@ function saveSvg(name, svg) {
 
 function prepareDrawing(svg) {
   asWritten.set(svg, svg.cloneNode(true));
+  markOnly(asWritten.get(svg), "selected", []); // if it had to wait
   svg.style.minWidth = `${Math.ceil(naturalWidth(svg) * SMALLEST_OPENING_SCALE)}px`;
   for (const control of all(svg, CONTROLS)) {
     control.tabIndex = 0;
@@ -75,6 +77,7 @@ export function replaceDrawing(before, after) {
 
 // Shows the drawing in one of a diagram's templates, or without one its first, and returns it.
 export function turnToDrawing(diagram, template, replace = replaceDrawing) {
+  prepareWaiting(diagram);
   if (template && !drawings.has(template)) {
     const svg = document.importNode(template.content.firstElementChild, true);
     prepareDrawing(svg);
@@ -113,11 +116,38 @@ function prepareDiagram(diagram) {
 }
 
 // One that is wider than the screen opens at its first box.
+function scrollToFirstBox(diagram) {
+  const viewport = diagram.querySelector(".viewport");
+  const first = (viewport.querySelector(".box") ?? drawingIn(viewport)).getBoundingClientRect();
+  const frame = viewport.getBoundingClientRect();
+  viewport.scrollLeft += first.left - frame.left - Math.max(frame.width - first.width, 0) / 2;
+}
+
 export function prepareDiagrams(root) {
-  all(root, ".diagram").forEach(prepareDiagram);
-  for (const viewport of all(root, ".viewport")) {
-    const first = (viewport.querySelector(".box") ?? drawingIn(viewport)).getBoundingClientRect();
-    const frame = viewport.getBoundingClientRect();
-    viewport.scrollLeft += first.left - frame.left - Math.max(frame.width - first.width, 0) / 2;
+  const diagrams = all(root, ".diagram");
+  diagrams.forEach(prepareDiagram);
+  diagrams.forEach(scrollToFirstBox);
+}
+
+const waitingDiagrams = new IntersectionObserver(
+  (entries) => {
+    for (const { target, isIntersecting } of entries) if (isIntersecting) prepareWaiting(target);
+  },
+  { rootMargin: "400px" },
+);
+
+// Each is prepared when it comes near the screen, or is needed sooner. Until then it only takes its room.
+export function prepareDiagramsLater(root) {
+  for (const diagram of all(root, ".diagram")) {
+    const { height } = drawingIn(diagram.querySelector(".viewport")).viewBox.baseVal;
+    diagram.style.containIntrinsicBlockSize = `auto ${height + TOOLS_HEIGHT}px`;
+    waitingDiagrams.observe(diagram);
   }
+}
+
+export function prepareWaiting(diagram) {
+  if (!diagram || drawings.has(diagram)) return;
+  waitingDiagrams.unobserve(diagram);
+  prepareDiagram(diagram);
+  scrollToFirstBox(diagram);
 }

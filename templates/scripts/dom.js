@@ -22,10 +22,13 @@ export function button(text, title, onclick) {
 
 export const all = (root, selector) => [...root.querySelectorAll(selector)];
 
+// What a map has for a key, which `find(key)` gives the first time.
+export const kept = (known, key, find) => (known.has(key) ? known : known.set(key, find(key))).get(key);
+
 // For what is asked of every step or call at each click, and never changes.
 export function remembering(find) {
   const found = new Map();
-  return (key) => (found.has(key) ? found : found.set(key, find(key))).get(key);
+  return (key) => kept(found, key, find);
 }
 
 export function isOnScreen(element) {

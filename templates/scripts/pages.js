@@ -2,7 +2,9 @@
 
 import { anchorOf, BLANK, parseAddress } from "./address.js";
 import { DATA } from "./data.js";
-import { all, remembering } from "./dom.js";
+import { all, isOnScreen, remembering } from "./dom.js";
+
+const LONG_PAGE = 100; // steps
 
 // Every variant of a function is an element of its own.
 export const PAGES = new Map(all(document, ".page").map((page) => [page.dataset.id, page]));
@@ -11,13 +13,41 @@ export const functionOf = (id) => PAGES.get(id).dataset.function ?? id;
 
 export const stepsOn = remembering((id) => all(PAGES.get(id), ".step"));
 
+// Such a page's parts are laid out, and gain their controls, only as they come near the screen.
+export const isLong = (id) => stepsOn(id).length >= LONG_PAGE;
+
+// Steps stand one below another, so the first in sight is found by halving.
+export function stepsOnScreen(id) {
+  const steps = stepsOn(id);
+  let [first, end] = [0, steps.length];
+  while (first < end) {
+    const middle = (first + end) >> 1;
+    if (steps[middle].getBoundingClientRect().bottom > 0) end = middle;
+    else first = middle + 1;
+  }
+  while (end < steps.length && isOnScreen(steps[end])) end++;
+  return steps.slice(first, end);
+}
+
+// The parts that an address can name.
+export const anchorsOn = remembering((id) => all(PAGES.get(id), "[data-anchor]"));
+
+export function anchorsOnScreen(id) {
+  const steps = stepsOnScreen(id);
+  return anchorsOn(id).filter((part) => (part.dataset.step ? steps.includes(part) : isOnScreen(part)));
+}
+
 export const stepElement = (id, number) => PAGES.get(id).querySelector(`.step[data-step="${number}"]`);
 
 // A box of the sequence diagram, or a note beside the source, may stand for several steps.
 export const stepsOf = (element) => (element.dataset.steps ?? element.dataset.step).split(" ").map(Number);
 
 export function partsOfStep(id, number) {
-  return all(PAGES.get(id), "[data-step]").filter((part) => stepsOf(part).includes(number));
+  if (number === null) return [];
+  return all(
+    PAGES.get(id),
+    `[data-step="${number}"]:not([data-steps]), [data-step][data-steps~="${number}"]`,
+  );
 }
 
 export function anchoredElement(state) {
@@ -28,7 +58,7 @@ export function anchoredElement(state) {
     const parts = partsOfStep(state.page, Number(number));
     return parts.find((part) => part.matches(".box")) ?? parts.at(-1);
   }
-  return all(page, "[data-anchor]").find((element) => element.dataset.anchor === anchor);
+  return anchorsOn(state.page).find((element) => element.dataset.anchor === anchor);
 }
 
 // An earlier version of shapetrace gave a page to calls that are now a step or a variant of another.

@@ -3,13 +3,13 @@
 import { drawBackward, listenToSwitch } from "./backward.js";
 import { drawChoosers } from "./choosers.js";
 import { addLatexButtons } from "./clipboard.js";
-import { prepareDiagrams } from "./diagrams.js";
+import { prepareDiagrams, prepareDiagramsLater } from "./diagrams.js";
 import { drawFigure, listenToFigure, markedBox } from "./figure.js";
 import { drawCrumbs, drawSidebar, listenToMenu, showPage } from "./frame.js";
 import { drawOutputPanel } from "./hops.js";
 import { listenToKeys } from "./keys.js";
 import { listenToClicks } from "./links.js";
-import { anchoredElement, PAGES } from "./pages.js";
+import { anchoredElement, isLong, PAGES } from "./pages.js";
 import { drawPlots } from "./plots.js";
 import { listenToPrinting } from "./printing.js";
 import { restoreScroll, scrollPosition, scrollToElement } from "./scrolling.js";
@@ -49,7 +49,10 @@ function arrive(position, missing) {
     // These add to the page before anything measures it, so that it is laid out only once.
     addLatexButtons(page);
     drawChoosers();
-    prepareDiagrams(page);
+    drawWhereabouts();
+    page.classList.toggle("long-page", isLong(state.page));
+    if (isLong(state.page)) prepareDiagramsLater(page);
+    else prepareDiagrams(page);
   }
   draw(true);
   if (position) return restoreScroll(position);

@@ -1,12 +1,13 @@
 // Scrolling to a part of the page, and back to where the reader was. Values are drawn late and take room, so a
 // position is kept as a distance from an element.
 
-import { alignTop, all } from "./dom.js";
-import { PAGES, stepsOn } from "./pages.js";
+import { prepareWaiting } from "./diagrams.js";
+import { alignTop } from "./dom.js";
+import { anchorsOn, PAGES, stepsOn } from "./pages.js";
 import { state } from "./state.js";
 import { drawValuesOf, drawValuesOnScreen, hasValuesDrawn } from "./steps.js";
 
-const landmarks = () => [PAGES.get(state.page), ...all(PAGES.get(state.page), "[data-anchor]")];
+const landmarks = () => [PAGES.get(state.page), ...anchorsOn(state.page)];
 
 export function scrollPosition() {
   const tops = landmarks().map((element) => element.getBoundingClientRect().top);
@@ -30,6 +31,7 @@ export function restoreScroll({ landmark, top, drawn }) {
 export function scrollToElement(element) {
   for (let fold = element?.closest("details"); fold; fold = fold.parentNode.closest("details"))
     fold.open = true;
+  prepareWaiting(element?.closest(".diagram"));
   const block = element?.matches("[data-anchor]") ? "start" : "center";
   drawValuesOnScreen(() => (element ? element.scrollIntoView({ block, inline: "nearest" }) : scroll(0, 0)));
 }

@@ -2,9 +2,11 @@
 
 import { callsMadeBy } from "./calls.js";
 import { say } from "./data.js";
-import { button, make, markOnly } from "./dom.js";
+import { button, make } from "./dom.js";
 import { anchoredElement, PAGES, partsOfStep, stepElement } from "./pages.js";
 import { selectStep, state } from "./state.js";
+
+let selectedParts = []; // searching a large report for them takes long
 
 function selectionLinks(step) {
   const link = (text, anchor) => make("a", { href: `#${state.page}/${anchor}` }, text);
@@ -32,7 +34,9 @@ export function drawSelection() {
     PAGES.get(state.page).querySelector(`.source [data-line="${step?.dataset.at}"]`),
     state.anchor.startsWith("line-") ? anchoredElement(state) : null,
   ];
-  markOnly(document, "selected", [...parts, ...lines]);
+  for (const part of selectedParts) part?.classList.remove("selected");
+  selectedParts = [...parts, ...lines];
+  for (const part of selectedParts) part?.classList.add("selected");
 
   const bar = document.getElementById("selection");
   const key = JSON.stringify([state.page, state.call, state.loops, state.step, state.show]);

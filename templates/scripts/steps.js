@@ -1,10 +1,11 @@
 // A page's steps in the chosen call and iteration. Their words follow at once, and their values when in sight.
 
 import { callsMadeBy } from "./calls.js";
+import { drawIterationChooser } from "./choosers.js";
 import { DATA, say } from "./data.js";
-import { add, alignTop, all, isOnScreen, make } from "./dom.js";
+import { add, alignTop, all, make } from "./dom.js";
 import { hopToMaker, momentAt } from "./hops.js";
-import { PAGES, stepsOn } from "./pages.js";
+import { anchorsOnScreen, PAGES, stepsOn, stepsOnScreen } from "./pages.js";
 import { change, state } from "./state.js";
 import { Panel } from "./values/panel.js";
 
@@ -21,15 +22,24 @@ class StepView {
     this.moments = DATA.moments[state.page][this.number];
     this.moment = this.moments[0][0];
     this.show = "";
-    this.values = element.querySelector(".values");
-    this.working = element.querySelector(".working");
     this.isDrawn = false;
+  }
+
+  get values() {
+    return this.element.querySelector(".values");
+  }
+
+  get working() {
+    return this.element.querySelector(".working");
+  }
+
+  get isOutdated() {
+    return (momentAt(state, this.number) ?? LEFT_OUT) !== this.moment || state.show !== this.show;
   }
 
   // Another moment's numbers go at once, but keep their room, so that the page does not jump.
   followState(height) {
     const moment = momentAt(state, this.number) ?? LEFT_OUT;
-    if (moment === this.moment && state.show === this.show) return;
     Object.assign(this, { moment, show: state.show, isDrawn: false, panel: null });
     this.element.style.minHeight = `${height}px`;
     this.values.replaceChildren();
@@ -70,6 +80,7 @@ class StepView {
     const { moment } = this;
     this.isDrawn = true;
     this.element.style.minHeight = "";
+    drawIterationChooser(this.element);
     const choose = (slice, held) => this.choose(slice, held);
     if (this.show && !moment.omitted) {
       const { notes = [], panel } = moment.gradients ?? {};
@@ -111,7 +122,7 @@ export function drawValuesOnScreen(align) {
   const done = new Set();
   for (;;) {
     align();
-    const step = stepsOn(state.page).find((each) => !done.has(each) && isOnScreen(each));
+    const step = stepsOnScreen(state.page).find((each) => !done.has(each));
     if (!step) return;
     done.add(step);
     drawValuesOf(step);
@@ -122,7 +133,7 @@ export function drawValuesOnScreen(align) {
 // A reader who comes up from below, or jumps to the end, is looking at the last thing.
 function stayInPlace() {
   const page = PAGES.get(state.page);
-  const inSight = all(page, "[data-anchor]").filter(isOnScreen);
+  const inSight = anchorsOnScreen(state.page);
   const inUse = [document.activeElement.closest(".step"), page.querySelector(".step.selected")];
   const isPending = (element) => element?.matches(".step") && !hasValuesDrawn(element);
   const isFromBelow = !isPending(inSight.at(-1)) && inSight.some(isPending);
@@ -131,10 +142,12 @@ function stayInPlace() {
   return () => fixed && alignTop(fixed, top);
 }
 
+const nearSteps = new Set();
 const nearScreen = new IntersectionObserver(
   (entries) => {
     const align = stayInPlace();
     for (const { target, isIntersecting } of entries) {
+      nearSteps[isIntersecting ? "add" : "delete"](target);
       if (isIntersecting && PAGES.get(state.page).contains(target)) drawValuesOf(target);
     }
     align();
@@ -145,10 +158,16 @@ const nearScreen = new IntersectionObserver(
 // On arriving at a page, the values wait until it has been scrolled.
 export function drawSteps(isArriving) {
   const [steps, align] = [stepsOn(state.page), stayInPlace()];
-  const heights = steps.map((step) => step.offsetHeight);
-  nearScreen.disconnect();
-  for (const [place, step] of steps.entries()) {
-    viewOf(step).followState(heights[place]);
+  const outdated = steps.map(viewOf).filter((view) => view.isOutdated);
+  const heights = outdated.map(({ element }) => element.offsetHeight);
+  for (const [place, view] of outdated.entries()) view.followState(heights[place]);
+  if (isArriving) {
+    nearScreen.disconnect();
+    nearSteps.clear();
+  }
+  // A step that is observed anew is reported, and so drawn, again.
+  for (const step of isArriving ? steps : nearSteps) {
+    nearScreen.unobserve(step);
     nearScreen.observe(step);
   }
   if (!isArriving) drawValuesOnScreen(align);

@@ -21,9 +21,12 @@ function smallCopy() {
 // Made before the figure itself gains its controls.
 const smallFigure = FIRST_DRAWING && smallCopy();
 const whereabouts = make("a", { className: "whereabouts" });
+let locatedCall;
 
 export function drawWhereabouts() {
   const call = chosenCall(state);
+  if (call === locatedCall) return;
+  locatedCall = call;
   const ops = call && [call.firstOp, call.endOp];
   const boxes =
     smallFigure && ops ? partsWithOps(smallFigure, ops).filter((part) => part.matches(".box")) : [];

@@ -1,6 +1,7 @@
 import pytest
 import torch
 from browser_models import Attention, ManyLayers, two_loops
+from oracles.escaping_loops import running_total, series_of
 from toys import toy
 
 import shapetrace
@@ -19,6 +20,7 @@ TRACES = {
     "chinese": lambda: toy("autoformer-encoder", distil=True),
     "attention": lambda: traced(Attention, 2, 28, 8, axes={"x": ("B", "seq_len", "d_model")}),
     "loops": lambda: traced(lambda: two_loops, 2, 3),
+    "long": lambda: shapetrace.trace(running_total, series_of(200, 0)),
     "layers": lambda: traced(ManyLayers, 2, 3),
 }
 

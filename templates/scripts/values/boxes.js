@@ -1,4 +1,4 @@
-// Sets of cells. A cell is an index per axis, and a box is a list of indices per axis.
+// Sets of cells. A cell is an index per axis, and a box is an ascending list of indices per axis, never changed.
 
 const MAX_LISTED_CELLS = 1e5;
 
@@ -21,14 +21,44 @@ export function cellsOf(box) {
   );
 }
 
-export const hullOf = (boxes) => boxes[0].map((_, axis) => ascending(boxes.flatMap((box) => box[axis])));
+function unionOn(axis, boxes) {
+  const first = boxes[0][axis];
+  if (boxes.every((box) => box[axis] === first)) return first;
+  const union = new Set();
+  for (const box of boxes) for (const index of box[axis]) union.add(index);
+  return ascending(union);
+}
+
+export const hullOf = (boxes) => boxes[0].map((_, axis) => unionOn(axis, boxes));
+
+// Boxes share their lists, so each list is written out once.
+const listKeys = new WeakMap();
+
+export function keyOfList(indices) {
+  if (indices.length === 1) return indices[0];
+  if (!listKeys.has(indices)) {
+    const isRun = indices.at(-1) - indices[0] === indices.length - 1;
+    listKeys.set(indices, isRun ? `${indices[0]}:${indices.length}` : indices.join());
+  }
+  return listKeys.get(indices);
+}
+
+// Equal for boxes that are the same, on all axes but `ignored`.
+export function keyOfBox(box, ignored) {
+  let key = "";
+  for (let axis = 0; axis < box.length; axis++) if (axis !== ignored) key += `${keyOfList(box[axis])}|`;
+  return key;
+}
 
 // The same cells in fewer boxes: those that differ on one axis only become one.
 export function joined(boxes) {
+  if (boxes.length < 2) return boxes;
   let rest = boxes;
-  for (let axis = (boxes[0]?.length ?? 0) - 1; axis >= 0 && rest.length > 1; axis--) {
-    const alike = Map.groupBy(rest, (box) => box.toSpliced(axis, 1).join("|"));
-    rest = [...alike.values()].map((same) => same[0].with(axis, ascending(same.flatMap((box) => box[axis]))));
+  for (let axis = boxes[0].length - 1; axis >= 0 && rest.length > 1; axis--) {
+    const alike = Map.groupBy(rest, (box) => keyOfBox(box, axis));
+    rest = [...alike.values()].map((same) =>
+      same.length === 1 ? same[0] : same[0].with(axis, unionOn(axis, same)),
+    );
   }
   if (rest.length < 2) return rest;
   const hull = hullOf(rest);
