@@ -21,6 +21,7 @@ CLICKS = {
     "next iteration": (".step header em", ".step .stepper button:last-of-type"),
     "next call": (".step", ".stepper.calls button:last-of-type"),
     "hold a cell": (".step", ".values table[role=grid] td"),
+    "hold a cell of the output": (".output-values", ".output-values table[role=grid] td"),
     "switch the theme": (".step", "#theme"),
 }
 """For each kind, what its page must have, and what is clicked there."""
@@ -67,7 +68,7 @@ def _click(page: Any, file: Path, needs: str, selector: str, now: Callable[[], f
     for id, _ in page.evaluate(_PAGES_WITH, needs)[:_MAX_PAGES_TRIED]:
         page.evaluate("(id) => { location.hash = id }", id)
         page.evaluate(_DRAWN)
-        for target in (".page:not([hidden]) .step", selector):  # values are drawn once they are in sight
+        for target in (needs, selector):  # values and controls are drawn once they are in sight
             is_there = page.evaluate(_AIM, target)
             page.evaluate(_DRAWN)
         if is_there:

@@ -34,6 +34,7 @@ function groupsOf(data, [, , axes, guards = []], box) {
 }
 
 // The cells of those trials that pass the guards and lie inside the axes, as lines along the last axis.
+// The loops count, since iterators are slow until the browser has compiled them.
 function linesOf(axes, at, holds, count) {
   const lines = new Map();
   const last = at.at(-1);
@@ -118,18 +119,22 @@ function readBy(data, [rule, operands, ...tables], box, known) {
 function walk(starts, ends, rankOf, read) {
   const found = [0, STEERS].map(() => ({ boxes: new Map(), inexact: new Set() }));
   const [waiting, earliest] = [new Map(), Math.min(...ends)];
+  let latest = -Infinity; // no waiting tensor has a higher rank
   const reach = (id, box, flags) => {
     const isEnd = ends.includes(id);
     if (!isEnd && (rankOf(id) === undefined || (id >= 0 && id < earliest))) return;
     const { boxes, inexact } = found[flags & STEERS];
-    if (!isEnd) waiting.set(rankOf(id), id);
+    if (!isEnd) {
+      waiting.set(rankOf(id), id);
+      latest = Math.max(latest, rankOf(id));
+    }
     if (!boxes.has(id)) boxes.set(id, []);
     boxes.get(id).push(box);
     if (flags & UPPER_BOUND) inexact.add(id);
   };
   for (const start of starts) reach(...start);
   while (waiting.size) {
-    const latest = Math.max(...waiting.keys());
+    while (!waiting.has(latest)) latest--;
     const id = waiting.get(latest);
     waiting.delete(latest);
     for (const steers of [0, STEERS]) {

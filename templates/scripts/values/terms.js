@@ -33,6 +33,12 @@ function applied(name, args) {
   return args.includes(NaN) ? NaN : Number(INDEX_FUNCTIONS[name](...args));
 }
 
+function lookedUp([extents, strides, entries], columns, zeros) {
+  const moved = (places, column, axis) =>
+    places.map((place, n) => (column[n] < extents[axis] ? place + column[n] * strides[axis] : NaN));
+  return columns.reduce(moved, zeros).map((place) => Number(entries[place] ?? NaN));
+}
+
 // Every combination of the values of some indices. A term is computed for all at once, as a column of
 // numbers: going through a term anew for each would take longer than a click may.
 export class Trials {
@@ -47,7 +53,7 @@ export class Trials {
   }
 
   compute(term) {
-    const filled = (value) => new Float64Array(this.count).fill(value);
+    const filled = (value) => Array(this.count).fill(value);
     if (!Array.isArray(term)) return filled(term ?? NaN);
     if (isIndex(term)) {
       const place = this.indices.findIndex((index) => isSameIndex(index, term));
@@ -57,21 +63,8 @@ export class Trials {
     const [name, ...parts] = term;
     const args = parts.map((part) => this.of(part));
     if (name in ON_COLUMNS) return args.reduce(ON_COLUMNS[name]);
-    if (name !== "table")
-      return args[0].map((_, n) =>
-        applied(
-          name,
-          args.map((column) => column[n]),
-        ),
-      );
-    const [extents, strides, entries] = this.tables[parts[0]];
-    const places = args
-      .slice(1)
-      .reduce(
-        (sum, column, axis) =>
-          sum.map((place, n) => (column[n] < extents[axis] ? place + column[n] * strides[axis] : NaN)),
-        filled(0),
-      );
-    return places.map((place) => entries[place] ?? NaN);
+    if (name === "table") return lookedUp(this.tables[parts[0]], args.slice(1), filled(0));
+    const argsAt = (trial) => args.map((column) => column[trial]);
+    return args[0].map((_, trial) => applied(name, argsAt(trial)));
   }
 }

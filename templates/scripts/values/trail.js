@@ -42,6 +42,7 @@ export class Trail {
     if (!held || !ways) return;
     const [{ label, tensor }, cell] = held;
     const ends = inputs.map(([, id]) => id);
+    if (ends.every((id) => shown.includes(id))) return;
     const found = sourcesAcross(DATA.values, ends, tensor.id, cell);
     const reached = inputs.filter(([, id]) => found.some(({ boxes }) => boxes.has(id)));
     if (reached.every(([, id]) => shown.includes(id))) return;
