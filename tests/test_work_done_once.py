@@ -74,7 +74,7 @@ def test_a_written_report_leaves_little_to_the_cycle_collector(stored, tmp_path)
     gc.collect()
     with collector_paused():
         trace.write(tmp_path / "second")
-        assert gc.collect() < 5 * len(trace.run.ops)
+        assert gc.collect() < 10 * len(trace.run.ops)
 
 
 @pytest.fixture

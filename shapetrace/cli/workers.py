@@ -11,7 +11,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import wait
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -87,6 +87,7 @@ class _Worker:
 
 def _work(work: Callable[[], Any], folder: Path, seconds: int) -> None:
     """All that a worker's process does. It keeps its own time, and so ends even if its parent is killed."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # it was forked with Ctrl-C deferred
     with (folder / "printed").open("a") as printed, (folder / "stack").open("w") as stack:
         for stream in (1, 2):
             os.dup2(printed.fileno(), stream)
@@ -106,6 +107,19 @@ def _work(work: Callable[[], Any], folder: Path, seconds: int) -> None:
             os._exit(status)  # without waiting for threads that the model has left
 
 
+@contextmanager
+def _interrupt_deferred() -> Iterator[None]:
+    """Ctrl-C just after a process has started would leave it running, unknown to its parent."""
+    arrived: list[int] = []
+    handler = signal.signal(signal.SIGINT, lambda number, _: arrived.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if arrived:
+            signal.raise_signal(signal.SIGINT)
+
+
 def run_apart(
     tasks: Sequence[Task], jobs: int, seconds: int, may_fork: bool, remind: Callable[[list[str]], None]
 ) -> Iterator[Ending]:
@@ -120,7 +134,8 @@ def run_apart(
         while waiting or running:
             while len(running) < jobs and (task := next((t for t in waiting if t.turn not in running), None)):
                 waiting.remove(task)
-                running[task.turn] = _Worker(task, context, seconds)
+                with _interrupt_deferred():
+                    running[task.turn] = _Worker(task, context, seconds)
             wait([worker.process.sentinel for worker in running.values()], _SECONDS_BETWEEN_LOOKS)
             for turn, worker in list(running.items()):
                 worker.look()
