@@ -39,10 +39,15 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {message}{place}"
 
 
+def advice_to_install(module: str) -> str:
+    """It names no command: a package of the module's own name may be a stranger's."""
+    return f"Install the package that provides {module}."
+
+
 def explain_failure(error: BaseException) -> str:
     package = (error.name or "").partition(".")[0] if isinstance(error, ModuleNotFoundError) else ""
     if package and package not in sys.modules:
-        return f"{describe(error)}. Install the package that provides it, as in: pip install {package}"
+        return f"{describe(error)}. {advice_to_install(package)}"
     return f"{describe(error)}."
 
 

@@ -27,7 +27,7 @@ def test_it_goes_on_past_every_kind_of_failure_and_names_each(library):
     assert library.status == 1 and library.out.startswith("6 of 13 models done.")
     causes = {
         "Raising.py": r"It raised RuntimeError: .*Raising.py:\d+",
-        "Needy.py": "pip install no_such_package",
+        "Needy.py": "package that provides no_such_package",
         "Exiting.py": "exits while it is imported",
         "Vanishing.py": "exit status 0",
         "Crashing.py": r"at Crashing.py:\d+ with SIGSEGV",

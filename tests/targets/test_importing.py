@@ -142,7 +142,11 @@ def test_the_class_that_uses_the_others_is_the_obvious_model(project):
         ({"net.py": TWO_CLASSES.format("nn.ReLU()")}, "net.py", "net.py:Block"),
         ({"net.py": "size = 3"}, "net.py", "defines no nn.Module"),
         ({"net.py": "size = 3"}, "net.py:size", "not a model"),
-        ({"net.py": "import not_installed as it\nit.setup()"}, "net.py", "pip install not_installed"),
+        (
+            {"net.py": "import not_installed as it\nit.setup()"},
+            "net.py",
+            "package that provides not_installed",
+        ),
         ({"net.py": "def f(:"}, "net.py", "SyntaxError"),
         ({"net.py": "\n1 / 0"}, "net.py", "net.py:2"),
         ({"net.py": "raise SystemExit"}, "net.py", "shapetrace watch"),
@@ -153,7 +157,7 @@ def test_the_class_that_uses_the_others_is_the_obvious_model(project):
                 "lib/net.py": model_file("from . import SCALE"),
             },
             "lib/net.py",
-            "pip install not_installed",
+            "package that provides not_installed",
         ),
     ],
 )

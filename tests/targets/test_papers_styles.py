@@ -174,4 +174,6 @@ def test_a_missing_package_that_the_model_does_not_use_is_no_obstacle(project, t
 )
 def test_a_missing_package_that_it_uses_is_named(project, refused, layer, result, toy):
     project({"net.py": ABSENT + net("", layer, "x", result)})
-    assert "pip install absent_ops" in refused(f"run net.py -o out {toy}") and not Path("out").exists()
+    assert (
+        "package that provides absent_ops" in refused(f"run net.py -o out {toy}") and not Path("out").exists()
+    )

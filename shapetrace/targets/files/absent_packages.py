@@ -14,7 +14,7 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from shapetrace.errors import AbsentPackage
-from shapetrace.targets.messages import is_users_file
+from shapetrace.targets.messages import advice_to_install, is_users_file
 from shapetrace.targets.project.reader import tree_of
 
 
@@ -29,8 +29,7 @@ class _Absent(ModuleType):
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         package = self.__name__.partition(".")[0]
         error = AbsentPackage(
-            f"The model's code uses {package}, which is not installed. "
-            f"Install the package that provides it, as in: pip install {package}"
+            f"The model's code uses {package}, which is not installed. {advice_to_install(package)}"
         )
         error.name = package
         raise error
