@@ -153,7 +153,9 @@ def rolled(m, x):
     return sum(values.roll(-int(lag), 1) * weights[:, n, None, None] for n, lag in enumerate(lags))
 
 
-def test_auto_correlation():
+@pytest.mark.parametrize("seed", [0, 1], ids=["with lag 0", "without"])
+def test_auto_correlation(seed):
+    torch.manual_seed(seed)
     [idea] = ideas_of(rolled, X, **{name: nn.Linear(3, 4) for name in "abc"})
     assert (said(idea.label, "zh"), said(idea.title)) == (
         "自相关",

@@ -50,8 +50,10 @@ def _shifted_sum(correlation: Term) -> tuple[Term, Term, Term] | None:
     if not top or not softmax or softmax.number < top.number:
         return None
     products = [path[0] for path in uses(softmax) if path[0].function in ("multiply", "product")]
-    shifts = [arg for product in products for arg in product.data if unmoved(arg) is not softmax]
-    if not shifts or not all(each.function == "gather" or each.form.family == "roll" for each in shifts):
+    weighted = [arg for product in products for arg in product.data if unmoved(arg) is not softmax]
+    shifts = [each for each in weighted if each.function == "gather" or each.form.family == "roll"]
+    # A shift by 0 is the values themselves.
+    if not shifts or not all(each in shifts or each is shifts[0].args[0] for each in weighted):
         return None
     total = onward(
         max(products, key=lambda term: term.number),
