@@ -58,8 +58,8 @@ _SERIES_NAMES = {
 # These have other meanings too, and count only beside another, and not in a model of images or text.
 _OF_OTHER_DATA = re.compile(r"(?i)img|image|vocab|n_?tokens?")
 _LOOSE_NAMES = {
-    "seq_len": r"seq(uence)?_length|(n_|slide_|sliding_)?win(dow)?(_size|_len|_length)?|(n_|num_)?time_?steps?|lags?|n_steps"
-    r"|(max|series|ts)_(seq_)?len(gth)?",
+    "seq_len": r"seq(uence)?_length|(n_|slide_|sliding_)?win(dow)?(_size|_len|_length)?"
+    r"|(n_|num_)?time_?steps?|lags?|n_steps|(max|series|ts)_(seq_)?len(gth)?",
     "enc_in": r"(in|input)_(dims?|c|channels?|features)|d_in(put)?|channels?|feat(ure)?(s|_size|_dim)"
     r"|(n|num)_?(feat|feature|channel|sensor|var|input)s?|(feature|channel|var|variate|sensor)s?_num",
 }
