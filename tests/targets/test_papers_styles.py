@@ -29,12 +29,27 @@ GRAPH = "num_nodes, input_len=12, in_dim=2"
         (net("in_feats=9", "nn.Linear(in_feats, 3)", "x, edge_index", "self.layers(x)[edge_index[0]]"), [(11, 9), (2, 26)]),
         (net("max_len=40, input_dim=9", "nn.Embedding(input_dim, 3)", "x", "self.layers(x)"), [(2, 12)]),
         (net(SERIES, HEAD, "x", "self.layers(x.permute(1, 2, 0))"), [(16, 2, 5)]),
+        (net(SERIES, HEAD, "x, *rest", "self.layers(x.mT) + rest[-1].mean()"), [(2, 16, 5), (2, 16, 4), (2, 20, 5), (2, 20, 4)]),
     ],
-    ids=range(13),
+    ids=range(14),
 )  # fmt: skip
 def test_further_inputs_are_found(project, source, shapes):
     prepared, _ = run(project, {"models/net.py": source})
     assert [tuple(it.shape) for it in prepared.args if it is not None] == shapes
+
+
+def test_an_experiments_value_comes_before_a_usual_one(project):
+    source = net(
+        "seq_len, pred_len, dropout, depth=1", "nn.Dropout(dropout), " + HEAD, "x", "self.layers(x.mT)"
+    )
+    prepared, trace = run(
+        project,
+        {
+            "models/net.py": source,
+            "configs/net_ett.yaml": "dropout: 0.35\ndepth: 1\nseq_len: 96\npred_len: 24",
+        },
+    )
+    assert prepared.model.layers[0].p == 0.35 and trace.run.origins["dropout"].kind == "project"
 
 
 def test_the_future_that_a_model_takes_continues_its_past(project):

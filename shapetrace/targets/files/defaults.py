@@ -56,6 +56,15 @@ class Defaults:
         self.is_in_use = self._trusts_call or any(
             it.default is it.empty and key not in self._given for key, it in self._parameters.items()
         )
+        if self.is_in_use:
+            self._prefer_experiment_to_usual()
+
+    def _prefer_experiment_to_usual(self) -> None:
+        """A value of the project's, if only of one experiment, is better than one that is usual elsewhere."""
+        settled = {*forecasting.OF_THE_RUN, *self.own, *self._given}
+        assumed = [key for key in self.spelled if key in self.usual and key not in settled]
+        if flags := {key: self.project.experiment[key] for key in assumed if key in self.project.experiment}:
+            self.adopt(self.project.adopted | flags)
 
     @cached_property
     def stated(self) -> dict[str, Stated]:

@@ -26,6 +26,10 @@ def required_inputs(model: Any) -> list[str]:
     return [name for name, it in parameters if it.kind not in VARIADIC and it.default is it.empty]
 
 
+def _takes_further_positions(model: Any) -> bool:
+    return any(it.kind is it.VAR_POSITIONAL for it in forward_parameters(model).values())
+
+
 def input_roles(model: Any) -> dict[str, str]:
     """For a model whose signature shows a forecaster, which of the four usual inputs each parameter is."""
     names = [name for name, parameter in forward_parameters(model).items() if parameter.kind not in VARIADIC]
@@ -92,6 +96,8 @@ class LikelyInputs:
         is_named_otherwise = any("mask" in name or GRAPH_NAME.fullmatch(name) for name in required)
         if not input_roles(model) and len(required) == 4 and len(roles) < 4 and not is_named_otherwise:
             roles = dict(zip(required, FORECASTING_INPUTS))
+        if len(parameters) == 1 and _takes_further_positions(model):  # so that a library may pass all four
+            roles = dict(zip([*parameters, *list(FORECASTING_INPUTS)[1:]], FORECASTING_INPUTS))
         self._usual = usual_inputs(model, values, roles)
         self._past = next(name for name, spec in self._usual.items() if spec.role == "past")
         # `dec_in` and its like follow `enc_in`, which tells a reader more.
