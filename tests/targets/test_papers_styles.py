@@ -38,7 +38,8 @@ def test_further_inputs_are_found(project, source, shapes):
     assert [tuple(it.shape) for it in prepared.args if it is not None] == shapes
 
 
-def test_an_experiments_value_comes_before_a_usual_one(project):
+def test_an_experiments_value_comes_before_a_usual_one_and_an_editors_copy_is_none(project):
+    old_copy = {"configs/.ipynb_checkpoints/ett.yaml": "dropout: 0.9\ndepth: 1\nseq_len: 96\npred_len: 24"}
     source = net(
         "seq_len, pred_len, dropout, depth=1", "nn.Dropout(dropout), " + HEAD, "x", "self.layers(x.mT)"
     )
@@ -46,6 +47,7 @@ def test_an_experiments_value_comes_before_a_usual_one(project):
         project,
         {
             "models/net.py": source,
+            **old_copy,
             "configs/net_ett.yaml": "dropout: 0.35\ndepth: 1\nseq_len: 96\npred_len: 24",
         },
     )

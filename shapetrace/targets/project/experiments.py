@@ -62,7 +62,8 @@ def _files(folders: list[Path], subfolders: str, suffixes: tuple[str, ...]) -> I
     for folder in folders:
         files = list(folder.glob("*"))
         for subfolder in folder.glob(subfolders):
-            for below, _, names in islice(os.walk(subfolder), _MOST_FOLDERS):
+            for below, inner, names in islice(os.walk(subfolder), _MOST_FOLDERS):
+                inner[:] = [name for name in inner if name[0] != "."]  # editors keep old copies there
                 files += [Path(below, name) for name in names]
         files = [file for file in files if file.suffix in suffixes]
         yield from sorted(
