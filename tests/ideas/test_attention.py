@@ -185,6 +185,15 @@ def test_a_stored_mask_that_is_too_large_to_record_is_only_a_mask():
     assert titles == ["masked self-attention, 3 heads"]
 
 
+def test_two_filters_of_one_input_make_no_cross_attention():
+    def forward(m, x):
+        one, other = (torch.cat([x.tanh()[..., :6], x.sin()[..., 6:] * scale], -1) for scale in (2, 3))
+        return CORES["fused"](heads(m.a(one)), heads(m.b(other)), heads(m.c(other)))
+
+    [idea] = [each for each in ideas_of(forward, X, **projections()) if each.kind == "attention"]
+    assert said(idea.title) == "attention, 3 heads"
+
+
 def test_a_cache_makes_no_cross_attention():
     def forward(m, x, past):
         keys, values = torch.cat([past, heads(m.b(x))], 2), torch.cat([past, heads(m.c(x))], 2)

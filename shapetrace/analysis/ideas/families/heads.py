@@ -21,6 +21,8 @@ from shapetrace.analysis.ideas.walks import (
     ungrouped,
 )
 
+_MOST_STEPS_APART = 100
+
 
 class Feed(NamedTuple):
     """The way by which queries, keys or values reach a mixer."""
@@ -68,6 +70,19 @@ def feeds(*operands: Term) -> list[Feed]:
     return each
 
 
+def _are_made_from_one(*terms: Term) -> bool:
+    """Whether they come from one term and nothing else, in a few steps and through no earlier attention."""
+    frontier = set(terms)
+    for _ in range(_MOST_STEPS_APART):
+        frontier.remove(latest := max(frontier, key=lambda term: term.number))
+        if not frontier:
+            return True
+        if not latest.data or latest.function == "softmax":
+            return False
+        frontier.update(latest.data)
+    return False
+
+
 def relation(queries: Feed, keys: Feed) -> str:
     """`self`, `cross`, or nothing where keys and queries are different views of one tensor."""
     if ungrouped(queries.source) is ungrouped(keys.source):
@@ -78,7 +93,9 @@ def relation(queries: Feed, keys: Feed) -> str:
     ]
     if queries.ancestry().isdisjoint(keys.ancestry()):
         have_own_inputs = all(positions) and positions[0].isdisjoint(positions[1])
-        return "cross" if (queries.projection and keys.projection) or have_own_inputs else ""
+        is_projected = queries.projection and keys.projection
+        is_cross = have_own_inputs or (is_projected and not _are_made_from_one(queries.source, keys.source))
+        return "cross" if is_cross else ""
     is_alike = len(axes_of(queries.source)) == len(axes_of(keys.source))
     return "self" if is_alike and positions[0] == positions[1] else ""
 
