@@ -54,6 +54,14 @@ def brute_force(model: torch.nn.Module, args: list[Any], axis: int) -> str:
     return verdict
 
 
+def expected_verdict(model: torch.nn.Module, args: list[Any], axis: int) -> str:
+    """Unknown if it holds only at the starting weights."""
+    verdict, other = brute_force(model, args, axis), copy.deepcopy(model)
+    for weight in other.parameters():
+        weight.data += 0.1 * torch.rand(weight.shape)
+    return verdict if verdict in ("mixed", brute_force(other, args, axis)) else "unknown"
+
+
 def comparisons(file: Path, train: bool) -> Iterator[list[Any]]:
     prepared = prepare(f"{file}:Model", toy=True, train=train)
     start = time.process_time()
@@ -63,7 +71,10 @@ def comparisons(file: Path, train: bool) -> Iterator[list[Any]]:
         raise UsageError(trace.error.message)
     args = [*prepared.args, *prepared.kwargs.values()]
     for name, axis in AXES.items():
-        found, truth = trace.mixing(next(iter(trace.inputs)), axis), brute_force(prepared.model, args, axis)
+        found, truth = (
+            trace.mixing(next(iter(trace.inputs)), axis),
+            expected_verdict(prepared.model, args, axis),
+        )
         outcome = "agrees" if found.verdict == truth else "wrongly proven" if found.proven else "differs"
         evidence = "proven" if found.proven else f"{found.trials} trials"
         place = f"{Path(found.file).name}:{found.line} {found.expression}"[:70] if found.file else ""
