@@ -292,7 +292,7 @@ def test_a_sequence_that_grows_does_not_keep_blocks_for_ever():
             x = torch.cat([x, x[:, -1:]], 1)
         return x
 
-    assert sum(bool(tensor.blocks) for tensor in shapetrace.trace(grow, noise(4, 200, 7)).run.tensors) < 40
+    assert sum(bool(tensor.blocks) for tensor in shapetrace.trace(grow, noise(4, 200, 7)).run.tensors) < 72
 
 
 def test_weights_stay_visible_beside_a_causal_first_row_and_the_scale_says_how():

@@ -37,7 +37,7 @@ _MIN_IMAGE_SIDE, _COLOURS = 16, 3
 _MAX_RESULTS = 3  # of one op that get lines
 # What is plotted is kept again at a site's later ops, within both limits.
 _MAX_ROUNDS, _SITE_ELEMENTS = 16, 1 << 16
-_MAX_SHAPES = 32  # at one site, as a page has no more variants; a sequence that grows has any number
+_MAX_SHAPES = 64  # at one site. A dense network has one for each layer, and a sequence that grows any number
 _MOVES = frozenset({
     "permute", "reshape", "unfold", "index", "split", "cat", "stack", "repeat", "pad", "roll", "flip",
     "gather", "embedding", "factory",
