@@ -46,8 +46,12 @@ def work_of(run: Run, is_bare: bool) -> int:
     return multiply_adds // _MULTIPLY_ADDS_PER_UNIT + passes + python
 
 
+def count_weights(run: Run) -> int:
+    return sum(prod(parameter.shape) for parameter in run.parameters)
+
+
 def work_of_shifting(run: Run) -> int:
-    return _DRAW * sum(prod(parameter.shape) for parameter in run.parameters)
+    return _DRAW * count_weights(run)
 
 
 def can_afford_trials(run: Run) -> bool:

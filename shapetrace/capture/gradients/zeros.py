@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Collection
 from functools import partial
 
-from shapetrace.capture.experiments.budget import WORK, Budget, can_keep_all_results, work_of
+from shapetrace.capture.experiments.budget import WORK, Budget, can_keep_all_results, count_weights, work_of
 from shapetrace.capture.gradients.float64 import Draw, Float64Runs
 from shapetrace.capture.gradients.stirring import Inconclusive, OpenGatesMode, StirringMode
 from shapetrace.capture.gradients.sums import norm_of
@@ -39,7 +39,7 @@ def explain_zeros(run: Run, backward: Backward, runs: Float64Runs) -> None:
     if all(each.tensor in real or (each.tensor is None and each.norm) for each in measured.values()):
         backward.is_zero_tested = True
         return
-    weights = sum(math.prod(each.shape) for each in run.parameters)
+    weights = count_weights(run)
     drawing = _WORK_PER_WEIGHT * weights
     is_affordable = _RUNS * (drawing + 3 * work_of(run, is_bare=True)) <= WORK
     if not (is_affordable and weights <= _MOST_WEIGHTS and can_keep_all_results(run)):
