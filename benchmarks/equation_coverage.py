@@ -18,7 +18,7 @@ from benchmarks.measuring import table
 from benchmarks.op_coverage import architecture_runs, forecaster_runs
 from shapetrace.analysis.calls import CallTree
 from shapetrace.analysis.cells.shared_formulas import SharedFormulas
-from shapetrace.analysis.equations.page_equations import Equations
+from shapetrace.analysis.equations.page_equations import EquationDeriver
 from shapetrace.analysis.outline import Outline
 from shapetrace.ops import EntryFault
 from shapetrace.records.schema import Op, Run
@@ -36,7 +36,7 @@ def computes(formulas: SharedFormulas, op: Op) -> bool:
 def tally(run: Run) -> Counter[tuple[str, str]]:
     """The computing ops, by outcome and name."""
     outline, formulas = Outline(CallTree(run)), SharedFormulas(run)
-    equations = Equations(outline, formulas)
+    equations = EquationDeriver(outline, formulas)
     found = [equation for page in outline.pages for equation in equations.of(page.calls)]
     outcomes = {op: "unmarked" for equation in found for op in equation.ops}
     outcomes |= {op: OUTCOMES[each.op_by_op] for each in found if each.checked for op in each.ops}

@@ -12,8 +12,8 @@ from shapetrace.analysis.diff.comparison import Comparison
 from shapetrace.analysis.diff.differences import (
     BranchChange,
     ChangedValue,
+    ModelPort,
     OutputCheck,
-    Port,
     ShapeChange,
     StepChange,
     ValueChanges,
@@ -40,8 +40,8 @@ class Changes:
     """Steps added, removed or edited. One that recurs in several layers is listed once, with a count."""
     shapes: list[ShapeChange]
     """Each change of a size, rank or dtype, at the first step that shows it."""
-    inputs: list[Port]
-    outputs: list[Port]
+    inputs: list[ModelPort]
+    outputs: list[ModelPort]
     """All of them, with their shapes and how their values compare."""
     values: ValueChanges
     """How many results and weights were compared, how far, and the first that differs."""

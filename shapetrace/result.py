@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     import networkx as nx
     import numpy as np
 
-    from shapetrace.analysis.mixing.answers import Mixing, Reads
+    from shapetrace.analysis.mixing.answers import Mixing, ParameterReads
     from shapetrace.analysis.mixing.structure import Structure
     from shapetrace.records.gradients import Status, Zero
     from shapetrace.report.notebook import EmbeddedDiagram, EmbeddedReport
@@ -300,7 +300,7 @@ class Trace:
 
         return [mixing_of(self.run, shared) for shared in verdicts_of(self._structure)]
 
-    def reads(self, cell: int | Sequence[int], output: int = 0) -> Reads:
+    def reads(self, cell: int | Sequence[int], output: int = 0) -> ParameterReads:
         """The cells of the inputs that one cell of an output can read. Changing others leaves it as it is."""
         from shapetrace.analysis.mixing.answers import reads_asked
 

@@ -15,7 +15,7 @@ from shapetrace.records.schema import Run
 _MAX_MEGABYTES = 1
 _MOST = 0.75
 
-Words = str | dict[Literal["en", "zh"], str]
+LocalisedText = str | dict[Literal["en", "zh"], str]
 """One text for every language, or one for each."""
 
 
@@ -27,24 +27,24 @@ class GroupNote(AnnotationPart):
     """The user's title and reason for one group of steps."""
 
     at: str  # a piece of the source line of any step in the group, or that line's number
-    title: Words | None = None
-    why: Words | None = None
+    title: LocalisedText | None = None
+    why: LocalisedText | None = None
 
 
 class PaperRow(AnnotationPart):
     """A statement of the paper, and the source line that carries it out."""
 
-    says: Words
+    says: LocalisedText
     at: str
-    why: Words | None = None
+    why: LocalisedText | None = None
 
 
 class PageNotes(AnnotationPart):
     """All that the user says about one function, shown on each of its pages."""
 
-    summary: Words | None = None
-    why: Words | None = None
-    tensors: dict[str, Words] = {}  # by variable; "return" is the result
+    summary: LocalisedText | None = None
+    why: LocalisedText | None = None
+    tensors: dict[str, LocalisedText] = {}  # by variable; "return" is the result
     groups: list[GroupNote] = []
     paper: list[PaperRow] = []
 
@@ -52,13 +52,15 @@ class PageNotes(AnnotationPart):
 class Annotations(AnnotationPart):
     """A whole annotations file, as the views of a report read it."""
 
-    axes: dict[str, Words] = {}
+    axes: dict[str, LocalisedText] = {}
     pages: dict[str, PageNotes] = {}  # by call name: "DLinear.encoder"
-    comments: dict[str, Words] = {}  # other words for a comment or a docstring of the source, by its text
+    comments: dict[
+        str, LocalisedText
+    ] = {}  # other words for a comment or a docstring of the source, by its text
     partial: bool = False  # written for several variants of a model, so not every entry need match
 
 
-def in_language(words: Words | None, lang: str) -> str:
+def in_language(words: LocalisedText | None, lang: str) -> str:
     if isinstance(words, dict):
         words = max(words.items(), key=lambda entry: entry[0] == lang, default=("", ""))[1]
     return (words or "").strip()

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from shapetrace.analysis.mixing.origins import Origins, Rule
+from shapetrace.analysis.mixing.origins import CellFormula, Origins
 from shapetrace.analysis.mixing.tables import grid_of
 from shapetrace.gc_pause import collector_paused
 from shapetrace.ops.evaluation import evaluate
@@ -23,13 +23,13 @@ from shapetrace.records.schema import Series, SeriesInput
 _NONE, _SEVERAL = -1, -2  # in place of a number: padding, and a position where labels that differ have met
 _MAX_POSITIONS = 1 << 20
 
-Kind = Literal["sample", "step", "column"]
+LabelKind = Literal["sample", "step", "column"]
 
 
 class Track(NamedTuple):
     """For each position along one axis, the number of its sample, of its step or of its column."""
 
-    kind: Kind
+    kind: LabelKind
     axis: int
     numbers: tuple[int, ...]
 
@@ -106,10 +106,10 @@ def _entry(texts: tuple[str, ...], number: int, shift: int = 0) -> str:
     return texts[number + shift] if min(number, shift) >= 0 and number + shift < len(texts) else ""
 
 
-def _through(rule: Rule, given: tuple[tuple[Track, ...] | None, ...]) -> tuple[Track, ...]:
+def _through(rule: CellFormula, given: tuple[tuple[Track, ...] | None, ...]) -> tuple[Track, ...]:
     """The tracks of a formula's result, from those of the tensors in `rule.ids`."""
     own = dict(zip(rule.ids, given))
-    found: dict[tuple[Kind, int], tuple[int, ...]] = {}
+    found: dict[tuple[LabelKind, int], tuple[int, ...]] = {}
     for access in rule.formula.accesses():
         for track in () if access.steers else own.get(access.tensor.id) or ():
             if read := _read(rule.formula, access, track):

@@ -17,7 +17,7 @@ _MAX_DEPTH = 2
 
 
 @dataclass(eq=False)
-class Block:
+class CostBlock:
     """A module with all that is inside it, or several alike in a row, or what a module does itself."""
 
     paths: list[str]
@@ -29,20 +29,20 @@ class Block:
     is_own_part: bool = False
     own: list[str] = field(default_factory=list)  # the names of the parameters that it holds itself
     shares: list[str] = field(default_factory=list)  # its own parameters that count in another block
-    children: dict[str, "Block"] = field(default_factory=dict)
-    shown: list["Block"] = field(default_factory=list)  # the parts that are listed below it
+    children: dict[str, "CostBlock"] = field(default_factory=dict)
+    shown: list["CostBlock"] = field(default_factory=list)  # the parts that are listed below it
 
     @property
     def kind(self) -> str:
         """Its class, if it ran."""
         return (self.call and self.call.module) or ""
 
-    def down_to(self, path: str) -> Iterator["Block"]:
+    def down_to(self, path: str) -> Iterator["CostBlock"]:
         """Itself and each block on the way to a module inside it, made if they are missing."""
         yield (block := self)
         for name in path.split(".") if path else ():
             if name not in block.children:
-                block.children[name] = Block([f"{block.paths[0]}.{name}".removeprefix(".")])
+                block.children[name] = CostBlock([f"{block.paths[0]}.{name}".removeprefix(".")])
             yield (block := block.children[name])
 
 
@@ -53,8 +53,8 @@ def _multiply_adds(run: Run, op: Op) -> int:
     )
 
 
-def _module_tree(tree: CallTree, roots: list[Call]) -> Block:
-    run, top = tree.run, Block([""])
+def _module_tree(tree: CallTree, roots: list[Call]) -> CostBlock:
+    run, top = tree.run, CostBlock([""])
     by_call: dict[int, int] = {}
     for op in (op for root in roots for op in tree.ops_of(root)):
         count = _multiply_adds(run, op) if op.multiply_adds and not op.error else 0
@@ -81,13 +81,13 @@ def _module_tree(tree: CallTree, roots: list[Call]) -> Block:
     return top
 
 
-def _together(blocks: list[Block]) -> Block:
+def _together(blocks: list[CostBlock]) -> CostBlock:
     """Repeats as one block, whose parts are those of all of them."""
     first = blocks[0]
     if len(blocks) == 1:
         return first
     names = dict.fromkeys(name for block in blocks for name in block.children)
-    return Block(
+    return CostBlock(
         [path for block in blocks for path in block.paths],
         sum([block.parameters for block in blocks]),
         sum([block.multiply_adds for block in blocks]),
@@ -103,24 +103,24 @@ def _together(blocks: list[Block]) -> Block:
     )
 
 
-def _has_a_row(block: Block) -> bool:
+def _has_a_row(block: CostBlock) -> bool:
     """A module that never ran, but whose weights its parent read, is part of what the parent does."""
     if block.first_op == inf:
         return block.parameters > 0 and not block.is_used
     return bool(block.parameters or block.multiply_adds or block.shares)
 
 
-def _parts(block: Block) -> list[Block]:
+def _parts(block: CostBlock) -> list[CostBlock]:
     """In the order run. They add up to the block, and a list of modules is replaced by its members."""
 
-    def likeness(child: tuple[str, Block]) -> object:
+    def likeness(child: tuple[str, CostBlock]) -> object:
         """Equal for repeats: members of a list, or modules such as `block1` and `block2` that have parts."""
         name, part = child
         stem = name.rstrip(digits) if name.isdecimal() or part.children else name
         return stem, part.parameters, part.multiply_adds, part.kind
 
     children = sorted(block.children.items(), key=lambda child: child[1].first_op)
-    parts: list[Block] = []
+    parts: list[CostBlock] = []
     for _, group in groupby([child for child in children if _has_a_row(child[1])], likeness):
         part = _together(alike := [child for _, child in group])
         parts += _parts(part) if part.is_used and part.call is None and len(alike) == 1 else [part]
@@ -128,24 +128,26 @@ def _parts(block: Block) -> list[Block]:
     multiply_adds = block.multiply_adds - sum([part.multiply_adds for part in parts])
     if parameters or multiply_adds:
         own = block.own + [name for name, child in children if child.parameters and not _has_a_row(child)]
-        parts.append(Block(block.paths, parameters, multiply_adds, is_used=True, is_own_part=True, own=own))
+        parts.append(
+            CostBlock(block.paths, parameters, multiply_adds, is_used=True, is_own_part=True, own=own)
+        )
     return parts
 
 
-def blocks_of(tree: CallTree, roots: list[Call], focus: str = "") -> Block:
+def blocks_of(tree: CallTree, roots: list[Call], focus: str = "") -> CostBlock:
     """The model, or the module at `focus`. Its `shown` blocks, and theirs, each add up to their parent."""
     *_, whole = _module_tree(tree, roots).down_to(focus)
 
-    def share(block: Block) -> float:
+    def share(block: CostBlock) -> float:
         return max(
             block.parameters / (whole.parameters or 1), block.multiply_adds / (whole.multiply_adds or 1)
         )
 
-    def opened(block: Block) -> list[Block]:
+    def opened(block: CostBlock) -> list[CostBlock]:
         parts = _parts(block) if block.is_used else []
         return [] if all(part.is_own_part for part in parts) else parts
 
-    def main_parts(block: Block) -> Iterator[Block]:
+    def main_parts(block: CostBlock) -> Iterator[CostBlock]:
         parts = opened(block)
         kinds = Counter(part.kind for part in parts)
         for part in parts:

@@ -10,7 +10,7 @@ from functools import lru_cache
 from math import prod
 
 from shapetrace.analysis.local_names import size_text
-from shapetrace.analysis.loop_sums import Amount, Axes, sum_over_loops
+from shapetrace.analysis.loop_sums import NamedAxes, OpAmount, sum_over_loops
 from shapetrace.ops.recorded import family_of
 from shapetrace.records.schema import AxisRef, Op, Run
 
@@ -62,9 +62,9 @@ class ParameterTotals:
 def cost_of(run: Run, ops: Iterable[Op], with_uncounted: bool = True) -> Cost:
     """What `ops` cost together. A parameter counts once, however many of them read it."""
     seen: set[str | int] = set()
-    weights: list[Amount] = []
-    biases: list[Amount] = []
-    products: list[Amount] = []
+    weights: list[OpAmount] = []
+    biases: list[OpAmount] = []
+    products: list[OpAmount] = []
     uncounted: set[str] = set()
     for op in ops:
         for id in op.reads:
@@ -106,11 +106,11 @@ def _computes(run: Run, op: Op) -> bool:
     return family_of(run, op) not in _ONLY_MOVE_DATA
 
 
-def _axes(run: Run, places: Iterable[AxisRef]) -> Axes:
+def _axes(run: Run, places: Iterable[AxisRef]) -> NamedAxes:
     return tuple([(size_text(run, id, axis), run.tensors[id].shape[axis]) for id, axis in places])
 
 
-def _count(run: Run, amounts: list[Amount]) -> Count:
+def _count(run: Run, amounts: list[OpAmount]) -> Count:
     if not amounts:
         return Count(0)
     products = sum_over_loops(run, amounts)
@@ -118,7 +118,7 @@ def _count(run: Run, amounts: list[Amount]) -> Count:
     return Count(number, _formula(products) if number else None)
 
 
-def _formula(products: dict[Axes, int]) -> str | None:
+def _formula(products: dict[NamedAxes, int]) -> str | None:
     terms: dict[frozenset[tuple[str, int]], tuple[Fraction | int, Powers]] = {}
     for axes, times in products.items():
         coefficient, powers = _monomial(axes)
@@ -136,7 +136,7 @@ def _formula(products: dict[Axes, int]) -> str | None:
 
 
 @lru_cache(maxsize=4096)
-def _monomial(axes: Axes) -> tuple[Fraction | int, Powers]:
+def _monomial(axes: NamedAxes) -> tuple[Fraction | int, Powers]:
     """Multiply axes out, so that `n_heads` times `d_model/n_heads` is `d_model`."""
     coefficient = Fraction(1)
     powers: Counter[str] = Counter()

@@ -14,17 +14,17 @@ from shapetrace.source.scopes import loops_around
 from shapetrace.source.size_texts import names_in
 from shapetrace.source.syntax import span_of
 
-Axes = tuple[tuple[str | None, int], ...]
+NamedAxes = tuple[tuple[str | None, int], ...]
 """The name and size of each factor in a product."""
 
-Amount = tuple[Op, Axes, int]
+OpAmount = tuple[Op, NamedAxes, int]
 """A product that an op costs, and how many times."""
 
-Products = dict[Axes, int]
+Products = dict[NamedAxes, int]
 """How often each product occurs."""
 
 
-def sum_over_loops(run: Run, amounts: list[Amount]) -> Products:
+def sum_over_loops(run: Run, amounts: list[OpAmount]) -> Products:
     loops = {(loop.source, loop.series): loop for loop in run.loops} if len(amounts) > 1 else {}
     if not any(loop.size for loop in loops.values()):
         return _total([{axes: times} for _, axes, times in amounts])
@@ -58,7 +58,7 @@ def _are_alike(run: Run, call: Call, costs: list[Products]) -> bool:
     )
 
 
-def _repeated(run: Run, axes: Axes, rounds: Axes) -> Axes:
+def _repeated(run: Run, axes: NamedAxes, rounds: NamedAxes) -> NamedAxes:
     """In a reader's order: `n_layer·B·d²`, but `B·T·d²` for an input `(B, T, d)`."""
     inputs = (run.tensors[id].axes for ids in run.inputs.values() for id in ids)
     follows = bool(axes) and any(each[:1] == axes[0][:1] and rounds[0][0] in each for each in inputs)
@@ -75,7 +75,7 @@ def _with_callers(run: Run, ids: set[int]) -> list[Call]:
     return [run.calls[id] for id in sorted(ids, reverse=True)]
 
 
-def _rounds(run: Run, call: Call, span: Span | None, loops: dict[tuple[int, Span], Loop]) -> Axes:
+def _rounds(run: Run, call: Call, span: Span | None, loops: dict[tuple[int, Span], Loop]) -> NamedAxes:
     """The counts of the loops around an expression, outermost first. Nothing unless all are known."""
     assert call.source is not None
     function = function_of(run, call)

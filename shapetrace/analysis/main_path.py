@@ -13,7 +13,7 @@ from shapetrace.records.schema import Call, Op, Run, tensors_in
 MAX_STOPS = 22
 _MAX_DEPTH = 12
 
-Stop = tuple[Op | Call | None, int]
+PathStop = tuple[Op | Call | None, int]
 """A step and the tensor that it made; the first stop is the input, and has no step."""
 
 
@@ -69,20 +69,20 @@ def _is_one_step(outline: Outline, call: Call, depth: int) -> bool:
     return page.layer > depth or page.call is not call
 
 
-def shape_changes_on_path(outline: Outline, root: Call) -> list[Stop]:
+def shape_changes_on_path(outline: Outline, root: Call) -> list[PathStop]:
     """Each change of shape on the main path, as deep into the calls as fits one table."""
     run, tree = outline.run, outline.tree
     path = _main_path(run, root)
     made = [(run.ops[maker], tensor) for tensor in path[1:] if (maker := run.tensors[tensor].op) is not None]
     above = len(tree.ancestry(root))
     chains = {call: tree.ancestry(run.calls[call])[above:] for call in {op.call for op, _ in made}}
-    changes: list[Stop] = []
+    changes: list[PathStop] = []
     for depth in range(min(max(page.layer for page in outline.pages), _MAX_DEPTH), -1, -1):
         closed = {
             call: next((inner for inner in chain if _is_one_step(outline, inner, depth)), None)
             for call, chain in chains.items()
         }
-        stops: list[Stop] = [(None, tensor) for tensor in path[:1]]
+        stops: list[PathStop] = [(None, tensor) for tensor in path[:1]]
         for op, tensor in made:
             step = closed[op.call] or op
             if stops[-1][0] is step:

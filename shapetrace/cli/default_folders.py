@@ -28,7 +28,7 @@ from shapetrace.targets.request import folder_name
 
 _MARK = ".shapetrace"
 
-Origin = tuple[str | Path, ...]
+TargetIdentity = tuple[str | Path, ...]
 """The files and names that say which model ran."""
 
 
@@ -49,14 +49,14 @@ class _Mark(msgspec.Struct):
     code: str = ""  # a hash of the trace's source code, which shows if something else has replaced the trace
 
 
-def run_subject(run: Run, origin: Origin, root: Path) -> Subject:
+def run_subject(run: Run, origin: TargetIdentity, root: Path) -> Subject:
     name = _name_of(run)
     return Subject(
         root, name, identity(root, name, *origin), lambda folder: _is_same_code(_stored_run(folder), run)
     )
 
 
-def target_origin(target: str) -> Origin:
+def target_origin(target: str) -> TargetIdentity:
     """For a target of `run`, as `Prepared.request` spells it."""
     if target.startswith("hf:"):
         folder = Path(target.removeprefix("hf:")).expanduser()
@@ -65,7 +65,7 @@ def target_origin(target: str) -> Origin:
     return (Path(file), name) if file.endswith(".py") else (target,)
 
 
-def watch_origin(run: Run) -> Origin:
+def watch_origin(run: Run) -> TargetIdentity:
     """Called while the script runs. It counts too, since it decides what an `nn.Sequential` holds."""
     origin: list[str | Path] = ["watch", Path(getattr(sys.modules["__main__"], "__file__", ""))]
     for root in run.calls[:1]:

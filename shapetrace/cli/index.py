@@ -18,7 +18,7 @@ from shapetrace.cli.writing import REPORTS, conclude, require_writable
 from shapetrace.errors import UsageError
 from shapetrace.gc_pause import collector_paused
 from shapetrace.ownership import is_own_file
-from shapetrace.report.index.entries import Entry, Failure, entry_of
+from shapetrace.report.index.entries import FailedTarget, IndexEntry, entry_of
 from shapetrace.report.index.output import require_room_for_index, write_index
 from shapetrace.report.index.sidebar import sidebar_items
 from shapetrace.report.index.view import IndexView, relative
@@ -70,7 +70,9 @@ def _default_folder(places: Sequence[Path]) -> Path:
     return Path(os.path.relpath(parents.pop())) if len(parents) == 1 else REPORTS
 
 
-def read_entries(traces: Iterable[Path], folder: Path, lang: str) -> tuple[list[Entry], list[Failure]]:
+def read_entries(
+    traces: Iterable[Path], folder: Path, lang: str
+) -> tuple[list[IndexEntry], list[FailedTarget]]:
     """A trace that cannot be read gets a warning, and does not stop the others."""
     entries, unreadable = [], []
     with progress() as announce:
@@ -82,7 +84,7 @@ def read_entries(traces: Iterable[Path], folder: Path, lang: str) -> tuple[list[
                     entries.append(entry_of(Report(api.load(trace).run, lang), trace))
             except UsageError as error:
                 warn([str(error)])
-                unreadable.append(Failure(name, "unreadable"))
+                unreadable.append(FailedTarget(name, "unreadable"))
     return entries, unreadable
 
 

@@ -21,7 +21,7 @@ from shapetrace.cli.terminal import print_to, warn
 from shapetrace.cli.workers import Ending, Task, run_apart
 from shapetrace.cli.writing import REPORTS, conclude, write_report
 from shapetrace.errors import NoObviousModel, UnknownSettings, UsageError
-from shapetrace.report.index.entries import Entry, Failure, entry_of
+from shapetrace.report.index.entries import FailedTarget, IndexEntry, entry_of
 from shapetrace.report.index.output import require_room_for_index
 from shapetrace.report.index.view import IndexView
 from shapetrace.report.views.labels import printable
@@ -37,8 +37,8 @@ class _Outcome:
 
     target: Target
     problem: str = ""  # for the terminal; empty if all went well
-    entry: Entry | None = None
-    failure: Failure | None = None
+    entry: IndexEntry | None = None
+    failure: FailedTarget | None = None
     is_passed_over: bool = False
     unknown_settings: Sequence[str] = ()
 
@@ -134,22 +134,24 @@ def _run_one(target: Target, options: argparse.Namespace, root: Path) -> _Outcom
     return outcome
 
 
-def _failure(target: Target, error: BaseException | None) -> Failure:
+def _failure(target: Target, error: BaseException | None) -> FailedTarget:
     while error and not isinstance(error, ModuleNotFoundError):
         error = error.__context__
     package = (error.name or "").partition(".")[0] if isinstance(error, ModuleNotFoundError) else ""
     is_missing = package.isidentifier() and package not in sys.modules
-    return Failure(target.name, "missing", package) if is_missing else Failure(target.name, "refused")
+    return (
+        FailedTarget(target.name, "missing", package) if is_missing else FailedTarget(target.name, "refused")
+    )
 
 
 def _cut_short(target: Target, ending: Ending, seconds: int) -> _Outcome:
     place = f" at {ending.place}" if ending.place else ""
     if ending.is_late:
         problem = f"It was stopped{place} after {seconds} seconds. Allow more with --timeout."
-        return _Outcome(target, problem, failure=Failure(target.name, "timeout", str(seconds)))
+        return _Outcome(target, problem, failure=FailedTarget(target.name, "timeout", str(seconds)))
     hint = " That often means that it ran out of memory." if ending.status == "SIGKILL" else ""
     problem = f"Its process ended{place} with {ending.status}.{hint}"
-    return _Outcome(target, problem, failure=Failure(target.name, "crashed", ending.status))
+    return _Outcome(target, problem, failure=FailedTarget(target.name, "crashed", ending.status))
 
 
 def _remind(names: list[str]) -> None:
@@ -166,9 +168,9 @@ def _announce(count: str, outcome: _Outcome, printed: str, left_out: set[str]) -
     print_to(sys.stderr, "\n    ".join(map(printable, [first, *lines])))
 
 
-def _all_failures(outcomes: Sequence[_Outcome], root: Path) -> list[Failure]:
+def _all_failures(outcomes: Sequence[_Outcome], root: Path) -> list[FailedTarget]:
     """Those of this run, and those of earlier runs whose files this one did not try again."""
-    by_file: dict[Path | None, list[Failure]] = defaultdict(list)
+    by_file: dict[Path | None, list[FailedTarget]] = defaultdict(list)
     for outcome in outcomes:
         file = outcome.target.file and outcome.target.file.resolve()
         by_file[file] += filter(None, [outcome.failure])

@@ -16,7 +16,7 @@ from shapetrace.cli.terminal import print_to, progress, trial_announcer, warn
 from shapetrace.cli.writing import check_output_options, conclude_report, write_report
 
 if TYPE_CHECKING:
-    from shapetrace.cli.default_folders import Origin
+    from shapetrace.cli.default_folders import TargetIdentity
     from shapetrace.result import Trace
 
 
@@ -50,7 +50,9 @@ def _check_model_options(options: argparse.Namespace) -> None:
         parse_spec(name, text)
 
 
-def record(target: str, options: argparse.Namespace, logs_trials: bool = True) -> tuple[Trace, Origin]:
+def record(
+    target: str, options: argparse.Namespace, logs_trials: bool = True
+) -> tuple[Trace, TargetIdentity]:
     from shapetrace.cli.default_folders import target_origin
     from shapetrace.targets import prepare
     from shapetrace.targets.progress import following_trials

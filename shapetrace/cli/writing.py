@@ -14,7 +14,7 @@ from shapetrace.errors import UsageError
 from shapetrace.gc_pause import collector_paused
 
 if TYPE_CHECKING:
-    from shapetrace.cli.default_folders import Origin
+    from shapetrace.cli.default_folders import TargetIdentity
     from shapetrace.report.output import Written
     from shapetrace.report.views.report import Report
     from shapetrace.result import Trace
@@ -46,7 +46,7 @@ def require_writable(folder: Path) -> None:
 
 @collector_paused()
 def write_report(
-    trace: Trace, options: argparse.Namespace, origin: Origin = (), root: Path = REPORTS
+    trace: Trace, options: argparse.Namespace, origin: TargetIdentity = (), root: Path = REPORTS
 ) -> tuple[Report, Written]:
     """`origin` says which model ran. `render` cannot know that, and always has a folder.
 

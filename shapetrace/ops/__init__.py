@@ -5,11 +5,11 @@
 """
 
 from shapetrace.ops import entries  # noqa: F401  (importing it fills the registry)
-from shapetrace.ops.binding import Arguments, bind
+from shapetrace.ops.binding import BoundArguments, bind
 from shapetrace.ops.recorded import BoundOp, EntryFault
 from shapetrace.ops.registry import Entry, Trait, Use, Write, entries_named, traits_of, write_of
 
 __all__ = [
-    "Arguments", "BoundOp", "Entry", "EntryFault", "Trait", "Use", "Write", "bind", "entries_named",
+    "BoundArguments", "BoundOp", "Entry", "EntryFault", "Trait", "Use", "Write", "bind", "entries_named",
     "traits_of", "write_of",
 ]  # fmt: skip

@@ -18,7 +18,7 @@ DtypeOf = Callable[[Any], str | None]
 """The dtype of a value that is a tensor, and None for any other."""
 
 
-class Arguments(dict[str, Any]):
+class BoundArguments(dict[str, Any]):
     """The arguments of one call by name, untouched and in the order given.
 
     `arguments[name]` gives the default of one that was left out or given as None; `in` tells which it was.
@@ -59,7 +59,7 @@ def _count_live(value: Any) -> int:
 
 def bind(
     name: str, args: Sequence[Any], kwargs: Mapping[str, Any], dtype_of: DtypeOf = _live_dtype
-) -> Arguments | None:
+) -> BoundArguments | None:
     """The arguments under the first form of the op that they fit; None if there is none."""
     entries = entries_named(name)
     for entry in entries:
@@ -69,11 +69,11 @@ def bind(
     return None
 
 
-def _bound(entry: Entry, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments | None:
+def _bound(entry: Entry, args: Sequence[Any], kwargs: Mapping[str, Any]) -> BoundArguments | None:
     signature = entry.signature
     if len(args) + len(kwargs) < len(signature.required):
         return None
-    arguments = Arguments(zip(signature.positional, args))
+    arguments = BoundArguments(zip(signature.positional, args))
     arguments.entry = entry
     variadic = signature.variadic
     if len(args) > len(signature.positional):
@@ -96,7 +96,7 @@ def _bound(entry: Entry, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Argu
     return arguments if arguments.keys() >= signature.required else None
 
 
-def _has_right_types(arguments: Arguments, dtype_of: DtypeOf) -> bool:
+def _has_right_types(arguments: BoundArguments, dtype_of: DtypeOf) -> bool:
     kinds = arguments.entry.signature.kinds
     for name, value in arguments.items():
         accepts = name in kinds and value is not None and kinds[name].accepts

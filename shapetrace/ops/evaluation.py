@@ -11,15 +11,15 @@ from shapetrace.ops.expressions import (
     Affine,
     Along,
     Apply,
+    CellExpr,
     Each,
-    Expr,
     Index,
+    ListItem,
     Named,
     Node,
     Read,
     Reduce,
     Select,
-    Table,
     broadcast_shape,
 )
 from shapetrace.ops.formulas import Formula
@@ -31,9 +31,9 @@ from shapetrace.records.schema import Run
 MAX_ELEMENTS = 1 << 23  # of any array on the way; what needs more is not known
 _LARGE_GRID = 1024  # cells
 
-Values = Callable[[int], np.ndarray | None]
+ValuesOf = Callable[[int], np.ndarray | None]
 """By a tensor's id, its elements or their leading corner."""
-Blocks = Callable[[int], np.ndarray | list[np.ndarray] | None]
+BlocksOf = Callable[[int], np.ndarray | list[np.ndarray] | None]
 """The same, or several leading blocks of it, as `Tensor.arrays` gives them."""
 Rounding = Callable[[Node, np.ndarray], np.ndarray]
 """Changes the floating values of a part of an expression, to show how much rounding there can matter."""
@@ -54,11 +54,11 @@ class _TooLarge(Exception):
     """An array would have more than `MAX_ELEMENTS`."""
 
 
-def recorded_values(run: Run) -> Values:
+def recorded_values(run: Run) -> ValuesOf:
     return lambda id: values.array() if (values := run.tensors[id].values) else None
 
 
-def evaluate_result(formula: Formula, values: Values, cells: Sequence[Any] | None = None) -> Evaluated:
+def evaluate_result(formula: Formula, values: ValuesOf, cells: Sequence[Any] | None = None) -> Evaluated:
     """The whole result, or some cells: an int or an array of ints for each axis, as in NumPy's indexing."""
     if cells is None:
         cells = np.indices([index.size for index in formula.position], sparse=True)
@@ -68,7 +68,7 @@ def evaluate_result(formula: Formula, values: Values, cells: Sequence[Any] | Non
 
 
 def evaluate(
-    expr: Expr, at: Mapping[Index, Any], values: Blocks, rounding: Rounding | None = None
+    expr: CellExpr, at: Mapping[Index, Any], values: BlocksOf, rounding: Rounding | None = None
 ) -> Evaluated:
     """Any part of a formula. `at` gives each free index an int or an array, and arrays are broadcast."""
     if type(expr) is int or type(expr) is Index:  # as most subscripts are
@@ -110,7 +110,9 @@ def _widened(values: Any) -> np.ndarray:
 class _Grid:
     """Values for the indices in scope. An array has length 1 on the axes that it does not depend on."""
 
-    def __init__(self, at: Mapping[Index, Any], rank: int, values: Blocks, rounding: Rounding | None) -> None:
+    def __init__(
+        self, at: Mapping[Index, Any], rank: int, values: BlocksOf, rounding: Rounding | None
+    ) -> None:
         self._at, self._rank, self._values, self._rounding = at, rank, values, rounding
         self._done: dict[int, tuple[Node, Evaluated]] = {}  # a definition repeats its arguments
 
@@ -140,7 +142,7 @@ class _Grid:
                 return (
                     self._look_in(held, position) if isinstance(held, list) else self._look_up(held, position)
                 )
-            case Table(values, at):
+            case ListItem(values, at):
                 return self._look_up(np.array(values), [at])
             case Select():
                 return self._select(node)
@@ -164,7 +166,7 @@ class _Grid:
                     return self.evaluate(written_out)
         return _UNKNOWN
 
-    def _look_in(self, blocks: list[np.ndarray], position: Sequence[Expr]) -> tuple[Any, Any]:
+    def _look_in(self, blocks: list[np.ndarray], position: Sequence[CellExpr]) -> tuple[Any, Any]:
         found = _UNKNOWN
         for block in reversed(blocks):
             more = Evaluated(*self._look_up(block, position))
@@ -173,7 +175,7 @@ class _Grid:
             found = _either(more.known, more, found)
         return found
 
-    def _look_up(self, array: np.ndarray | None, position: Sequence[Expr]) -> tuple[Any, Any]:
+    def _look_up(self, array: np.ndarray | None, position: Sequence[CellExpr]) -> tuple[Any, Any]:
         """A position under a guard may lie outside, and what is read there is never used."""
         if array is None or not array.size:
             return _UNKNOWN
@@ -214,7 +216,7 @@ class _Grid:
                 result = _either(holds, self.evaluate(value), result)
         return result.values, result.known & _all_known(conditions)
 
-    def _spread(self, over: Sequence[Index], *exprs: Expr) -> list[np.ndarray]:
+    def _spread(self, over: Sequence[Index], *exprs: CellExpr) -> list[np.ndarray]:
         """The values and the `known` of each expression, with a full leading axis for each of `over`."""
         at = with_indices(self._at, self._rank, over)
         inner = _Grid(at, self._rank + len(over), self._values, self._rounding)

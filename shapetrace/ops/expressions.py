@@ -21,69 +21,69 @@ Shape = tuple[int, ...]
 class Node(Struct, frozen=True):
     """Any expression but a constant. `==` compares structure, so an equality is written `equal(a, b)`."""
 
-    def __add__(self, other: "Expr") -> "Expr":
+    def __add__(self, other: "CellExpr") -> "CellExpr":
         return apply("add", self, other)
 
-    def __radd__(self, other: "Expr") -> "Expr":
+    def __radd__(self, other: "CellExpr") -> "CellExpr":
         return apply("add", other, self)
 
-    def __sub__(self, other: "Expr") -> "Expr":
+    def __sub__(self, other: "CellExpr") -> "CellExpr":
         return apply("subtract", self, other)
 
-    def __rsub__(self, other: "Expr") -> "Expr":
+    def __rsub__(self, other: "CellExpr") -> "CellExpr":
         return apply("subtract", other, self)
 
-    def __mul__(self, other: "Expr") -> "Expr":
+    def __mul__(self, other: "CellExpr") -> "CellExpr":
         return apply("multiply", self, other)
 
-    def __rmul__(self, other: "Expr") -> "Expr":
+    def __rmul__(self, other: "CellExpr") -> "CellExpr":
         return apply("multiply", other, self)
 
-    def __truediv__(self, other: "Expr") -> "Expr":
+    def __truediv__(self, other: "CellExpr") -> "CellExpr":
         return apply("divide", self, other)
 
-    def __rtruediv__(self, other: "Expr") -> "Expr":
+    def __rtruediv__(self, other: "CellExpr") -> "CellExpr":
         return apply("divide", other, self)
 
-    def __floordiv__(self, other: "Expr") -> "Expr":
+    def __floordiv__(self, other: "CellExpr") -> "CellExpr":
         return apply("floor_divide", self, other)
 
-    def __rfloordiv__(self, other: "Expr") -> "Expr":
+    def __rfloordiv__(self, other: "CellExpr") -> "CellExpr":
         return apply("floor_divide", other, self)
 
-    def __mod__(self, other: "Expr") -> "Expr":
+    def __mod__(self, other: "CellExpr") -> "CellExpr":
         return apply("remainder", self, other)
 
-    def __rmod__(self, other: "Expr") -> "Expr":
+    def __rmod__(self, other: "CellExpr") -> "CellExpr":
         return apply("remainder", other, self)
 
-    def __pow__(self, other: "Expr") -> "Expr":
+    def __pow__(self, other: "CellExpr") -> "CellExpr":
         return apply("power", self, other)
 
-    def __rpow__(self, other: "Expr") -> "Expr":
+    def __rpow__(self, other: "CellExpr") -> "CellExpr":
         return apply("power", other, self)
 
-    def __neg__(self) -> "Expr":
+    def __neg__(self) -> "CellExpr":
         return apply("negative", self)
 
-    def __abs__(self) -> "Expr":
+    def __abs__(self) -> "CellExpr":
         return apply("abs", self)
 
-    def __lt__(self, other: "Expr") -> "Expr":
+    def __lt__(self, other: "CellExpr") -> "CellExpr":
         return apply("less", self, other)
 
-    def __le__(self, other: "Expr") -> "Expr":
+    def __le__(self, other: "CellExpr") -> "CellExpr":
         return apply("less_equal", self, other)
 
-    def __gt__(self, other: "Expr") -> "Expr":
+    def __gt__(self, other: "CellExpr") -> "CellExpr":
         return apply("greater", self, other)
 
-    def __ge__(self, other: "Expr") -> "Expr":
+    def __ge__(self, other: "CellExpr") -> "CellExpr":
         return apply("greater_equal", self, other)
 
 
-Expr: TypeAlias = Node | float
-Position = tuple[Expr, ...]
+CellExpr: TypeAlias = Node | float
+Position = tuple[CellExpr, ...]
 """An index for each axis of a tensor."""
 
 
@@ -115,18 +115,18 @@ class Operand(Struct, frozen=True):
     def rank(self) -> int:
         return len(self.shape)
 
-    def __getitem__(self, position: Expr | Sequence[Expr]) -> "Read":
+    def __getitem__(self, position: CellExpr | Sequence[CellExpr]) -> "Read":
         position = (position,) if isinstance(position, (Node, int, float)) else tuple(position)
         if len(position) != len(self.shape):
             raise IndexError(f"{len(position)} indices for `{self.name}` of shape {self.shape}")
         return Read(self, position)
 
-    def broadcast(self, position: Sequence[Expr]) -> "Read":
+    def broadcast(self, position: Sequence[CellExpr]) -> "Read":
         """The cell that broadcasting puts at a position of a larger tensor."""
         own = position[len(position) - self.rank :]
         return self[[0 if size == 1 and bounds(at) != (0, 0) else at for size, at in zip(self.shape, own)]]
 
-    def along(self, axes: Iterable[int], position: Sequence[Expr]) -> "Each":
+    def along(self, axes: Iterable[int], position: Sequence[CellExpr]) -> "Each":
         """All the cells that differ from `position` only on `axes`."""
         over = {axis: Index(self.shape[axis]) for axis in axes}
         return Each(tuple(over.values()), self[[over.get(axis, at) for axis, at in enumerate(position)]])
@@ -153,8 +153,8 @@ class Apply(Node, frozen=True):
 class Select(Node, frozen=True):
     """The value of the case whose condition holds. The conditions exclude one another."""
 
-    cases: tuple[tuple[Expr, Expr], ...]
-    otherwise: Expr
+    cases: tuple[tuple[CellExpr, CellExpr], ...]
+    otherwise: CellExpr
 
 
 class Reduce(Node, frozen=True):
@@ -166,15 +166,15 @@ class Reduce(Node, frozen=True):
 
     function: str
     over: tuple[Index, ...]
-    body: Expr
-    where: Expr = True
+    body: CellExpr
+    where: CellExpr = True
 
 
 class Each(Node, frozen=True):
     """`body` at all values of the indices `over`: a vector or a matrix, as an argument of `Along`."""
 
     over: tuple[Index, ...]
-    body: Expr
+    body: CellExpr
 
     @property
     def shape(self) -> Shape:
@@ -184,10 +184,10 @@ class Each(Node, frozen=True):
     def count(self) -> int:
         return prod(self.shape)
 
-    def map(self, change: Callable[[Expr], Expr]) -> "Each":
+    def map(self, change: Callable[[CellExpr], CellExpr]) -> "Each":
         return Each(self.over, change(self.body))
 
-    def reduce(self, function: str, where: Expr = True) -> Reduce:
+    def reduce(self, function: str, where: CellExpr = True) -> Reduce:
         return Reduce(function, self.over, self.body, where)
 
 
@@ -203,15 +203,15 @@ class Named(Node, frozen=True):
     """A part of a formula that has a name of its own, such as attention's scores."""
 
     name: str
-    value: Expr
+    value: CellExpr
     returned: Read | None = None  # where the op also returns it, which settles ties as torch did
 
 
-class Table(Node, frozen=True):
+class ListItem(Node, frozen=True):
     """One of the numbers that were passed as a Python list."""
 
     values: tuple[Any, ...]
-    at: Expr
+    at: CellExpr
 
 
 class External(Node, frozen=True):
@@ -226,11 +226,11 @@ def indices(shape: Iterable[int]) -> tuple[Index, ...]:
     return tuple(map(Index, shape))
 
 
-def total(over: Sequence[Index], body: Expr, where: Expr = True) -> Expr:
+def total(over: Sequence[Index], body: CellExpr, where: CellExpr = True) -> CellExpr:
     return Reduce("sum", tuple(over), body, where) if over else select([(where, body)], 0)
 
 
-def select(cases: Iterable[tuple[Expr, Expr]], otherwise: Expr) -> Expr:
+def select(cases: Iterable[tuple[CellExpr, CellExpr]], otherwise: CellExpr) -> CellExpr:
     possible = []
     for condition, value in cases:
         if isinstance(condition, Node):
@@ -240,27 +240,27 @@ def select(cases: Iterable[tuple[Expr, Expr]], otherwise: Expr) -> Expr:
     return Select(tuple(possible), otherwise) if possible else otherwise
 
 
-def choose(condition: Expr, value: Expr, otherwise: Expr) -> Expr:
+def choose(condition: CellExpr, value: CellExpr, otherwise: CellExpr) -> CellExpr:
     return select([(condition, value)], otherwise)
 
 
-def equal(left: Expr, right: Expr) -> Expr:
+def equal(left: CellExpr, right: CellExpr) -> CellExpr:
     return apply("equal", left, right)
 
 
-def within(index: Expr, size: int) -> Expr:
+def within(index: CellExpr, size: int) -> CellExpr:
     """Whether `0 <= index < size`: the guard of a read that may fall on padding."""
     return apply("within", index, size)
 
 
-def all_of(conditions: Iterable[Expr]) -> Expr:
-    result: Expr = True
+def all_of(conditions: Iterable[CellExpr]) -> CellExpr:
+    result: CellExpr = True
     for condition in conditions:
         result = apply("logical_and", result, condition)
     return result
 
 
-def apply(function: str, *args: Any) -> Expr:
+def apply(function: str, *args: Any) -> CellExpr:
     """An `Apply`, or something simpler that is equal to it."""
     first, last = args[0], args[-1]
     if type(first) is Index and type(last) is int and _NEUTRAL.get(function) == last:  # as in most subscripts
@@ -317,7 +317,7 @@ def as_affine(expr: Any) -> Affine:
     return expr if type(expr) is Affine else Affine((), expr) if type(expr) is int else Affine(((expr, 1),))
 
 
-def _on_indices(function: str, args: tuple[Any, ...], ranges: list[Any]) -> Expr | None:
+def _on_indices(function: str, args: tuple[Any, ...], ranges: list[Any]) -> CellExpr | None:
     match (function, *args):
         case ("add" | "subtract", left, right):
             return _weighted_sum([(left, 1), (right, 1 if function == "add" else -1)])
@@ -337,7 +337,7 @@ def _on_indices(function: str, args: tuple[Any, ...], ranges: list[Any]) -> Expr
     return None
 
 
-def _weighted_sum(parts: Iterable[tuple[Any, int]]) -> Expr:
+def _weighted_sum(parts: Iterable[tuple[Any, int]]) -> CellExpr:
     terms: dict[Any, int] = {}
     offset = 0
     for part, weight in parts:
@@ -363,7 +363,7 @@ def _weighted_sum(parts: Iterable[tuple[Any, int]]) -> Expr:
     return Affine(tuple(terms.items()), offset) if terms else offset
 
 
-def _divided(expr: Any, divisor: int) -> tuple[Expr, Expr]:
+def _divided(expr: Any, divisor: int) -> tuple[CellExpr, CellExpr]:
     """The quotient and the remainder, with the terms that `divisor` divides taken out of the division."""
     if type(expr) is int:
         return divmod(expr, divisor)
@@ -384,21 +384,21 @@ def broadcast_shape(*shapes: Shape) -> Shape:
     return tuple([max(sizes) if all(sizes) else 0 for sizes in from_the_right])[::-1]
 
 
-def ravel(position: Sequence[Expr], shape: Sequence[int]) -> Expr:
+def ravel(position: Sequence[CellExpr], shape: Sequence[int]) -> CellExpr:
     """The place of a cell in C order."""
     return sum(at * prod(shape[axis + 1 :]) for axis, at in enumerate(position))
 
 
-def unravel(flat: Expr, shape: Sequence[int]) -> Position:
+def unravel(flat: CellExpr, shape: Sequence[int]) -> Position:
     """The cell at a place in C order."""
     digits = [flat // step if (step := prod(shape[axis + 1 :])) > 1 else flat for axis in range(len(shape))]
     return (*digits[:1], *(digit % size for digit, size in zip(digits[1:], shape[1:])))
 
 
-def replaced(position: Sequence[Expr], axis: int, *by: Expr) -> Position:
+def replaced(position: Sequence[CellExpr], axis: int, *by: CellExpr) -> Position:
     """`position` with the index on `axis` replaced by any number of others."""
     return (*position[:axis], *by, *position[axis + 1 :])
 
 
-def inserted(position: Sequence[Expr], axis: int, *new: Expr) -> Position:
+def inserted(position: Sequence[CellExpr], axis: int, *new: CellExpr) -> Position:
     return (*position[:axis], *new, *position[axis:])

@@ -10,8 +10,8 @@ from shapetrace.ops.expressions import (
     Affine,
     Along,
     Apply,
+    CellExpr,
     Each,
-    Expr,
     Index,
     Named,
     Node,
@@ -43,7 +43,7 @@ class Result(NamedTuple):
     def dtype(self) -> str:
         return self.outputs[self.number].dtype
 
-    def moved(self, axis: int, *to: Expr) -> Position:
+    def moved(self, axis: int, *to: CellExpr) -> Position:
         """The cell's position, but with other indices in place of that on `axis`."""
         return replaced(self.position, axis, *to)
 
@@ -57,7 +57,7 @@ class Result(NamedTuple):
         kept = iter(self.position)
         return tuple(0 if axis in axes else next(kept) for axis in range(rank))
 
-    def stored(self, value: Any) -> Expr:
+    def stored(self, value: Any) -> CellExpr:
         """An operand's cell or a number, converted to the result's dtype."""
         if isinstance(value, Read):
             return converted(value, value.tensor.dtype, self.dtype)
@@ -69,7 +69,7 @@ class Access(NamedTuple):
 
     tensor: Operand
     position: Position
-    guards: tuple[Expr, ...]  # it is read only where all of these hold
+    guards: tuple[CellExpr, ...]  # it is read only where all of these hold
     binders: Mapping[Index, Reduce | Along]  # the bound indices in scope, outermost first
     steers: bool  # it decides an index or a condition; its value does not flow into the result
 
@@ -78,10 +78,10 @@ class Formula(Struct, frozen=True, dict=True):
     """`value` is the result's cell at `position`."""
 
     position: tuple[Index, ...]
-    value: Expr
+    value: CellExpr
     is_exact: bool = True  # otherwise it reads cells that may have no part in the result
 
-    def at(self, position: Sequence[Expr]) -> Expr:
+    def at(self, position: Sequence[CellExpr]) -> CellExpr:
         """The cell at any other position. This is how a move folds into the op that reads its result."""
         return substitute(self.value, dict(zip(self.position, position, strict=True)))
 
@@ -98,7 +98,7 @@ class Formula(Struct, frozen=True, dict=True):
         return _is_copy(self.value) and any(not access.steers for access in self._accesses)
 
 
-def _is_copy(expr: Expr) -> bool:
+def _is_copy(expr: CellExpr) -> bool:
     match expr:
         case Select(cases, otherwise):
             return _is_copy(otherwise) and all(_is_copy(value) for _, value in cases)
@@ -108,8 +108,8 @@ def _is_copy(expr: Expr) -> bool:
 
 
 def accesses_in(
-    expr: Expr,
-    guards: tuple[Expr, ...] = (),
+    expr: CellExpr,
+    guards: tuple[CellExpr, ...] = (),
     binders: Mapping[Index, Reduce | Along] | None = None,
     steers: bool = False,
 ) -> Iterator[Access]:
@@ -147,7 +147,7 @@ def accesses_in(
                 yield from accesses_in(child, guards, binders, steers)
 
 
-def conjuncts(condition: Expr) -> list[Expr]:
+def conjuncts(condition: CellExpr) -> list[CellExpr]:
     if isinstance(condition, Apply) and condition.function == "logical_and":
         return [part for arg in condition.args for part in conjuncts(arg)]
     return [] if condition is True else [condition]

@@ -10,7 +10,7 @@ from typing import Annotated, Any, NamedTuple, get_args
 
 from msgspec import Struct
 
-from shapetrace.ops.expressions import Expr, Operand, Shape
+from shapetrace.ops.expressions import CellExpr, Operand, Shape
 from shapetrace.ops.functions import is_floating
 from shapetrace.records.schema import Op
 
@@ -21,7 +21,7 @@ class NotCovered(Exception):
     """A form of an op that its entry has no formula for, or one that the record does not settle."""
 
 
-class Text(Struct, frozen=True):
+class DescribedArgument(Struct, frozen=True):
     """An argument of which only a short description was recorded: a dtype, an array, a function."""
 
     text: str
@@ -89,10 +89,10 @@ def is_mask(dtype: str) -> bool:
 
 _BROADCAST = Kind(holds_tensors=True, is_broadcast=True)
 
-Cell = Annotated[Expr, _BROADCAST]
+Cell = Annotated[CellExpr, _BROADCAST]
 """A tensor or a number, which the entry gets as its cell at the result's position."""
-TensorCell = Annotated[Expr, _tensor(is_broadcast=True)]
-MaskCell = Annotated[Expr, _tensor(is_mask, is_broadcast=True)]
+TensorCell = Annotated[CellExpr, _tensor(is_broadcast=True)]
+MaskCell = Annotated[CellExpr, _tensor(is_mask, is_broadcast=True)]
 Integers = Annotated[Operand, _tensor(lambda dtype: not is_floating(dtype))]
 Template = Annotated[Operand, _tensor(is_template=True)]
 """A tensor that lends only its shape, dtype or device, or whose values are all overwritten."""

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shapetrace.ops.evaluation import MAX_ELEMENTS, Values, evaluate, with_indices
+from shapetrace.ops.evaluation import MAX_ELEMENTS, ValuesOf, evaluate, with_indices
 from shapetrace.ops.expressions import Index, Operand
 from shapetrace.ops.formulas import Access
 from shapetrace.ops.recorded import BoundOp
@@ -22,7 +22,7 @@ class Reads(NamedTuple):
 
 
 def cells_read(
-    op: BoundOp, cells: Sequence[int] | np.ndarray, values: Values | None = None, output: int = 0
+    op: BoundOp, cells: Sequence[int] | np.ndarray, values: ValuesOf | None = None, output: int = 0
 ) -> Reads:
     """`cells` is one cell of the result, or a boolean array of the result's shape.
 
@@ -49,7 +49,7 @@ def cells_read(
     return Reads(read, sources, is_exact)
 
 
-def cells_of(access: Access, at: dict[Index, Any], wanted: Any, values: Values) -> tuple[Any, bool]:
+def cells_of(access: Access, at: dict[Index, Any], wanted: Any, values: ValuesOf) -> tuple[Any, bool]:
     """A NumPy subscript of the cells, or None if there are none, and whether that is certain."""
     over = list(access.binders)
     if any(index.size == 0 for index in over):

@@ -9,20 +9,20 @@ from typing import Any
 import msgspec
 
 from shapetrace.ops.binding import COMMON_KEYWORDS, bind
-from shapetrace.ops.expressions import Expr, External, Operand, indices
+from shapetrace.ops.expressions import CellExpr, External, Operand, indices
 from shapetrace.ops.formulas import Access, Formula, Result, accesses_in
-from shapetrace.ops.parameters import Context, NotCovered, Signature, Text
+from shapetrace.ops.parameters import Context, DescribedArgument, NotCovered, Signature
 from shapetrace.ops.registry import Entry, Trait, Use, entries_named, traits_of
 from shapetrace.ops.rewriting import walk
 from shapetrace.privacy import HIDDEN
 from shapetrace.records.schema import Family, Op, Run, Value, tensor_in
 
-TENSOR = Text("tensor")
+TENSOR = DescribedArgument("tensor")
 """Stands for any tensor in `BoundOp.settings`: which ones an op reads is a matter of wiring."""
 _FAILED = object()
 _AXIS_PARAMETER = re.compile(r"(\w+_)?dim(s|\d|ension)?|source|destination")
 _TENSOR_JSON = re.compile(rb'\{"tensor":(?<!"fields":\{"tensor":)\d+\}')
-_PACKED_WEIGHTS = Text("ScriptObject")  # as a quantised layer passes them
+_PACKED_WEIGHTS = DescribedArgument("ScriptObject")  # as a quantised layer passes them
 
 
 class EntryFault(Warning):
@@ -63,7 +63,7 @@ class BoundOp:
         if type(value) is list or type(value) is tuple:
             return tuple([self._decode(item, name) for item in value])
         if type(value) is not dict:
-            return Text(value) if value == HIDDEN else value
+            return DescribedArgument(value) if value == HIDDEN else value
         if self.entry and name == self.entry.signature.extra and value is self.written[name]:
             return {key: self._decode(item, name) for key, item in value.items()}
         match value:
@@ -86,7 +86,7 @@ class BoundOp:
                 raise NotCovered
             numbers = record.values.array()
             return numbers.item() if numbers.size == 1 else self._decode(numbers.tolist(), value.name)
-        if isinstance(value, Text):
+        if isinstance(value, DescribedArgument):
             raise NotCovered
         if type(value) is dict:
             return {key: self._plain(item) for key, item in value.items()}
@@ -304,12 +304,12 @@ def _normalised(signature: Signature, name: str, context: Context) -> Any:
     return kind.normalise(value, context)
 
 
-def _cell(entry: Entry, y: Result, arguments: dict[str, Any]) -> Expr | None:
+def _cell(entry: Entry, y: Result, arguments: dict[str, Any]) -> CellExpr | None:
     """What the entry's function returns for these arguments."""
     signature, named = entry.signature, {}
     for name, kind in signature.kinds.items():
         value = arguments[name]
-        if kind.is_broadcast and isinstance(value, Text):
+        if kind.is_broadcast and isinstance(value, DescribedArgument):
             raise NotCovered  # arithmetic with a NumPy array
         named[name] = value.broadcast(y.position) if kind.is_broadcast and type(value) is Operand else value
     leading = [named.pop(name) for name in list(named)[: len(signature.positional)]]
@@ -327,7 +327,7 @@ def _from_text(text: str) -> Any:
         return ...
     if re.fullmatch(r"range\(-?\d+(, -?\d+){1,2}\)", text):
         return range(*map(int, text[6:-1].split(",")))
-    return complex(text) if re.fullmatch(r"\(?[-+\d.e]+j\)?", text) else Text(text)
+    return complex(text) if re.fullmatch(r"\(?[-+\d.e]+j\)?", text) else DescribedArgument(text)
 
 
 def _frozen(value: Any) -> Hashable:

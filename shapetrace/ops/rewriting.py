@@ -8,14 +8,14 @@ from msgspec.structs import astuple
 from shapetrace.ops.expressions import (
     Affine,
     Apply,
+    CellExpr,
     Each,
-    Expr,
     Index,
+    ListItem,
     Node,
     Read,
     Reduce,
     Select,
-    Table,
     apply,
     select,
 )
@@ -31,7 +31,7 @@ def children(node: Node) -> list[Node]:
         return _nodes_in(node.position)
     if type(node) is Apply:
         return _nodes_in(node.args)
-    return _nodes_in((node.at,) if type(node) is Table else astuple(node))
+    return _nodes_in((node.at,) if type(node) is ListItem else astuple(node))
 
 
 def _nodes_in(fields: tuple[Any, ...]) -> list[Node]:
@@ -44,7 +44,7 @@ def _nodes_in(fields: tuple[Any, ...]) -> list[Node]:
     return nodes
 
 
-def walk(expr: Expr) -> Iterator[Node]:
+def walk(expr: CellExpr) -> Iterator[Node]:
     """Every node of an expression, each before those inside it."""
     waiting = [expr] if isinstance(expr, Node) else []
     while waiting:
@@ -53,12 +53,12 @@ def walk(expr: Expr) -> Iterator[Node]:
             waiting += children(node)[::-1]
 
 
-def reads_cells(expr: Expr) -> bool:
+def reads_cells(expr: CellExpr) -> bool:
     """Whether it depends on a tensor's values, and not on positions alone."""
     return any(type(node) is Read for node in walk(expr))
 
 
-def free_indices(expr: Expr) -> list[Index]:
+def free_indices(expr: CellExpr) -> list[Index]:
     """The indices that its value depends on, in order of appearance."""
     if type(expr) is Index:
         return [expr]
@@ -73,12 +73,14 @@ def free_indices(expr: Expr) -> list[Index]:
     return found
 
 
-def substitute(expr: Expr, values: Mapping[Index, Expr]) -> Expr:
+def substitute(expr: CellExpr, values: Mapping[Index, CellExpr]) -> CellExpr:
     """The expression with other expressions in place of some of its indices, simplified."""
     return rewrite(expr, lambda node: node, values)
 
 
-def rewrite(expr: Any, change: Callable[[Node], Expr], values: Mapping[Index, Expr] | None = None) -> Any:
+def rewrite(
+    expr: Any, change: Callable[[Node], CellExpr], values: Mapping[Index, CellExpr] | None = None
+) -> Any:
     """The expression with `change` applied to each node, innermost first, and `values` put in for indices.
 
     Bound indices are replaced by new ones, so nothing that is put in can be mistaken for them.
@@ -87,7 +89,7 @@ def rewrite(expr: Any, change: Callable[[Node], Expr], values: Mapping[Index, Ex
 
 
 def _rewritten(
-    parts: tuple[Any, ...], change: Callable[[Node], Expr], values: Mapping[Index, Expr]
+    parts: tuple[Any, ...], change: Callable[[Node], CellExpr], values: Mapping[Index, CellExpr]
 ) -> tuple[Any, ...]:
     done = []
     for part in parts:

@@ -8,13 +8,13 @@ from shapetrace.ops.expressions import (
     Affine,
     Along,
     Apply,
-    Expr,
+    CellExpr,
     External,
     Index,
+    ListItem,
     Operand,
     Position,
     Read,
-    Table,
     as_affine,
     bounds,
 )
@@ -106,9 +106,9 @@ def _combined(roles: tuple[AxisRole, ...]) -> AxisRole:
     return changed.pop()._replace(to=to) if len(changed) == 1 else AxisRole("other", to)
 
 
-def _reads_data(expr: Expr) -> bool:
+def _reads_data(expr: CellExpr) -> bool:
     is_arithmetic = bounds(expr) is not None
-    return not is_arithmetic and any(isinstance(node, Read | Table | External) for node in walk(expr))
+    return not is_arithmetic and any(isinstance(node, Read | ListItem | External) for node in walk(expr))
 
 
 def _stands_alone(index: Index, position: Position) -> bool:
@@ -148,7 +148,7 @@ def _role(access: Access, axis: int, axes: dict[Index, int]) -> AxisRole:
     return AxisRole("regrouped" if is_shared else "other", to)
 
 
-def _moved_role(index: Expr, length: int, size: int, to: tuple[int, ...], is_shared: bool) -> AxisRole:
+def _moved_role(index: CellExpr, length: int, size: int, to: tuple[int, ...], is_shared: bool) -> AxisRole:
     """Of an axis whose index depends on one index of the result, which has that `length`."""
     match index:
         case Apply(
@@ -188,7 +188,7 @@ def _bound_role(access: Access, index: Index, axes: dict[Index, int]) -> AxisRol
     return AxisRole("mixed" if to else "reduced", to, binder.function)
 
 
-def _window_role(access: Access, index: Expr, to: tuple[int, ...]) -> AxisRole:
+def _window_role(access: Access, index: CellExpr, to: tuple[int, ...]) -> AxisRole:
     """Of an axis whose index is arithmetic on bound indices, and perhaps on the result's."""
     taps = [each for each in free_indices(index) if each in access.binders]
     function = access.binders[taps[-1]].function

@@ -16,7 +16,7 @@ StopReason = Literal["detach", "no_grad", "index", "python"]
 """index: the result holds integers or booleans. python: the op hands a value to Python."""
 
 
-class Gradient(Record):
+class TensorGradient(Record):
     """The gradient of the loss with respect to one recorded tensor."""
 
     tensor: int
@@ -31,7 +31,7 @@ class ParameterGradient(Record):
     """What the backward pass did for one of `Run.parameters`."""
 
     status: Status
-    norm: float | None = None  # as in `Gradient`; also None if no gradient arrived
+    norm: float | None = None  # as in `TensorGradient`; also None if no gradient arrived
     tensor: int | None = None  # its first record, if an op read it
     has_nan: bool = False
     has_inf: bool = False
@@ -79,7 +79,7 @@ class Backward(Record):
     passes: int = 1  # whose gradients are summed
     is_partial: bool = False  # only some gradients were asked for, as by `torch.autograd.grad`
     scale: float | None = None  # by which a `GradScaler` multiplied the loss. It is divided out
-    gradients: list[Gradient] = []  # in the order of their tensors. A tensor that got none is left out
+    gradients: list[TensorGradient] = []  # in the order of their tensors. A tensor that got none is left out
     unknown: list[int] = []  # tensors that autograd goes around, as inside a custom `Function`
     parameters: list[ParameterGradient] = []  # one for each of `Run.parameters`, or none at all
     is_zero_tested: bool = False  # every gradient that may be zero at any weights was put to the test

@@ -9,7 +9,7 @@ from shapetrace.source.expressions import elements_of, has_starred
 from shapetrace.source.syntax import Definition, Function, dotted, own_parts
 
 
-class Binding(NamedTuple):
+class VariableBinding(NamedTuple):
     """One place where a variable or attribute gets a value, or where an item of it is assigned."""
 
     value: ast.expr | None  # None where the source does not show it
@@ -54,12 +54,12 @@ def holder_of(target: ast.AST) -> str | None:
 
 def _unpack(
     target: ast.expr, value: ast.expr | None, whole: bool, node: ast.AST
-) -> Iterator[tuple[str, Binding]]:
+) -> Iterator[tuple[str, VariableBinding]]:
     if name := dotted(target):
-        yield name, Binding(value, whole, node)
+        yield name, VariableBinding(value, whole, node)
     elif isinstance(target, ast.Subscript):
         if name := holder_of(target):
-            yield name, Binding(None, False, node)
+            yield name, VariableBinding(None, False, node)
     elif (targets := elements_of(target)) is not None:
         values = value.elts if whole and isinstance(value, ast.Tuple | ast.List) else []
         paired = len(values) == len(targets) and not has_starred(targets + values)
@@ -68,7 +68,7 @@ def _unpack(
 
 
 @lru_cache(maxsize=16384)
-def bindings_in(node: ast.AST) -> dict[str, Binding]:
+def bindings_in(node: ast.AST) -> dict[str, VariableBinding]:
     """By dotted name, what a node assigns, less the nodes inside it. `x += 1` has the value `x + 1`."""
     value: ast.expr | None = None
     if isinstance(node, ast.AugAssign):
@@ -78,7 +78,7 @@ def bindings_in(node: ast.AST) -> dict[str, Binding]:
     elif isinstance(node, ast.For | ast.AsyncFor | ast.comprehension):
         value = node.iter
     whole = not isinstance(node, ast.For | ast.AsyncFor | ast.comprehension)
-    found = dict.fromkeys(_declared_by(node), Binding(None, True, node))
+    found = dict.fromkeys(_declared_by(node), VariableBinding(None, True, node))
     for target in targets_of(node):
         found.update(_unpack(target, value, whole, node))
     return found

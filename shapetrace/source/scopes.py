@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from shapetrace.source.syntax import Function
 
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
-Loop = ast.For | ast.While | Comprehension
-Scope = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda | ast.Module
+LoopNode = ast.For | ast.While | Comprehension
+ScopeNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda | ast.Module
 
 
 def ancestors(function: Function, node: ast.AST) -> Iterator[ast.AST]:
@@ -20,15 +20,15 @@ def ancestors(function: Function, node: ast.AST) -> Iterator[ast.AST]:
 
 def scope_of(function: Function, node: ast.AST) -> ast.AST:
     """The innermost function, lambda or module around a node."""
-    return next((outer for outer in ancestors(function, node) if isinstance(outer, Scope)), function.tree)
+    return next((outer for outer in ancestors(function, node) if isinstance(outer, ScopeNode)), function.tree)
 
 
-def loops_around(function: Function, node: ast.AST) -> list[Loop]:
+def loops_around(function: Function, node: ast.AST) -> list[LoopNode]:
     """The loops that run a node once per iteration, outermost first.
 
     A loop's `else`, the iterable of a `for` and the first iterable of a comprehension run only once.
     """
-    loops: list[Loop] = []
+    loops: list[LoopNode] = []
     inner, iterated_by = node, None
     for outer in ancestors(function, node):
         if isinstance(outer, ast.comprehension) and inner is outer.iter:
@@ -43,7 +43,7 @@ def loops_around(function: Function, node: ast.AST) -> list[Loop]:
     return loops[::-1]
 
 
-def loop_header(loop: Loop) -> str:
+def loop_header(loop: LoopNode) -> str:
     """`for i, layer in enumerate(layers)` or `while n > 0`, on one line."""
     if isinstance(loop, ast.While):
         return f"while {ast.unparse(loop.test)}"

@@ -1,9 +1,9 @@
 """Making the arguments of a model's forward from their specs."""
 
-import inspect
 import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from inspect import Parameter
 from typing import Any
 
 import torch
@@ -18,7 +18,6 @@ from shapetrace.targets.settings import Settings
 from shapetrace.targets.specs import Spec, axis_names, names_in, names_that_hold
 from shapetrace.targets.tensor_files import read_tensor
 
-Parameter = inspect.Parameter
 VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
 

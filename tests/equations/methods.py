@@ -10,7 +10,7 @@ from torch import nn
 import shapetrace
 from shapetrace.analysis.calls import CallTree
 from shapetrace.analysis.cells.shared_formulas import SharedFormulas
-from shapetrace.analysis.equations.page_equations import Equations
+from shapetrace.analysis.equations.page_equations import EquationDeriver
 from shapetrace.analysis.outline import Outline
 
 NUMBERS = {"B": 2, "T": 4, "D": 6, "heads": 3, "scale": 0.7, "steps": 3, "shift": 2}
@@ -206,6 +206,6 @@ def traced(method, dtype=torch.float32, **options):
 def equations_of(run, name=None):
     """Of the page of that name, or of all."""
     outline = Outline(CallTree(run))
-    equations = Equations(outline, SharedFormulas(run))
+    equations = EquationDeriver(outline, SharedFormulas(run))
     pages = [page for page in outline.pages if name in (None, page.calls[0].name)]
     return [equation for page in pages for equation in equations.of(page.calls)]

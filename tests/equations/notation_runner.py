@@ -81,14 +81,16 @@ class Reader:
 
     def loops_of(self, statement):
         """A range is a loop's, unless it only says how far an index of the left side runs."""
-        ranges = [each for each in statement.given if type(each) is n.Range and each.index not in self.at]
+        ranges = [
+            each for each in statement.given if type(each) is n.IndexRange and each.index not in self.at
+        ]
         symbols = [part for part in parts(statement) if type(part) is n.Scripted]
         counters = {n.Name("i"), *(name for symbol in symbols for name in parts(symbol.below))}
         merged = {name for part in parts(statement.left) if type(part) is n.Merged for name in part.parts}
         return [each for each in ranges if each.index in counters - merged]
 
     def values_of(self, over):
-        if type(over) is n.Range:
+        if type(over) is n.IndexRange:
             return range(round(self.value(over.first)), round(self.value(over.last)) + 1)
         return range(self.sizes[over])
 
@@ -118,7 +120,7 @@ class Reader:
         key = self.key(left.tensor)
         assert statement.relation == "←" or key not in self.tensors, f"{key} is defined twice"
         result = self.array(left.tensor).copy() if statement.relation == "←" else np.full(shape, np.nan)
-        ranges = {each.index: each for each in statement.given if type(each) is n.Range}
+        ranges = {each.index: each for each in statement.given if type(each) is n.IndexRange}
         self.find_sizes(statement, result.shape, ranges)
         free = [
             part
@@ -141,7 +143,9 @@ class Reader:
     def axes_in(self, term):
         axes = []
         for cell in (
-            part for part in parts(term) if type(part) is n.Cell and type(part.tensor) in (n.Name, n.Scripted)
+            part
+            for part in parts(term)
+            if type(part) is n.Indexed and type(part.tensor) in (n.Name, n.Scripted)
         ):
             outer = self.at
             counters = (name for name in parts(getattr(cell.tensor, "below", ())) if type(name) is n.Name)
@@ -164,7 +168,9 @@ class Reader:
         names = [getattr(each, "index", each) for each in indices]
         outer, sizes = dict(self.at), dict(self.sizes)
         self.sizes = {index: size for index, size in sizes.items() if index in self.at or index not in names}
-        self.sizes |= {each.index: len(self.values_of(each)) for each in indices if type(each) is n.Range}
+        self.sizes |= {
+            each.index: len(self.values_of(each)) for each in indices if type(each) is n.IndexRange
+        }
         self.settle(self.axes_in(body))
         found = []
         for values in itertools.product(*map(self.values_of, indices)):
@@ -184,25 +190,25 @@ class Reader:
                 return functools.reduce(
                     lambda total, part: total * self.sizes[part] + self.at[part], merged, 0
                 )
-            case n.Cell(n.Listed(items), (at,)):
+            case n.Indexed(n.Listed(items), (at,)):
                 return self.value(items[self.value(at)])
-            case n.Cell(n.Call("softmax", (body,), over), (at,)):
+            case n.Indexed(n.Application("softmax", (body,), over), (at,)):
                 powers = np.exp(self.over(over, body))
                 return powers[self.value(at)] / powers.sum()
-            case n.Cell(symbol):
+            case n.Indexed(symbol):
                 array, position = self.array(symbol), self.position(term)
                 if any(type(at) is int and not 0 <= at < size for at, size in zip(position, array.shape)):
                     raise Outside
                 return array[position]
             case n.Listed(items):
                 return np.concatenate([self.value(item) for item in items])
-            case n.Call("softmax", (body,), (index, *where)):
+            case n.Application("softmax", (body,), (index, *where)):
                 if where and not self.value(*where):
                     return 0
                 return math.exp(self.value(body)) / sum(map(math.exp, self.over([index], body, *where)))
-            case n.Call("Var", (body,), over):
+            case n.Application("Var", (body,), over):
                 return np.var(self.over(over, body))
-            case n.Operation(function, args) | n.Call(function, args):
+            case n.Operation(function, args) | n.Application(function, args):
                 return FUNCTIONS[function](*map(self.value, args))
             case n.BigOperator(function, over, body, where):
                 return REDUCTIONS[function](self.over(over, body, where))

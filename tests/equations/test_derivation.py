@@ -6,21 +6,21 @@ from methods import equations_of, traced
 
 import shapetrace
 from shapetrace.analysis.equations import occurrences, page_equations
-from shapetrace.analysis.equations.checking import Verdict
+from shapetrace.analysis.equations.checking import CheckResult
 
 pytestmark = pytest.mark.filterwarnings("ignore", "error::shapetrace.ops.EntryFault")
 
 
 @pytest.fixture
 def none_disagrees(monkeypatch):
-    verdict = page_equations.Equations._verdict
+    verdict = page_equations.EquationDeriver._verdict
 
     def checking(self, instances):
         found = verdict(self, instances)
-        assert found is not Verdict.DISAGREES, instances[0][0].lines
+        assert found is not CheckResult.DISAGREES, instances[0][0].lines
         return found
 
-    monkeypatch.setattr(page_equations.Equations, "_verdict", checking)
+    monkeypatch.setattr(page_equations.EquationDeriver, "_verdict", checking)
 
 
 @pytest.mark.parametrize("name", HARD_MODELS)

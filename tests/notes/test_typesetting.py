@@ -17,7 +17,7 @@ from sample_statements import STATEMENTS, TYPESETTER, b, c, cell, latex_of, op, 
 from tools import npm_package
 from toys import toy
 
-from shapetrace.analysis.equations.notation import Name, Operation, Scripted, Statement
+from shapetrace.analysis.equations.notation import DisplayLine, Name, Operation, Scripted
 from shapetrace.report.typesetting.lines import for_markdown, to_latex, to_mathml
 
 NAMES = [*awkward.TEXTS, *awkward.scrambled(200), "a_b_c", "x_", "季节_分量", "α", "x̅", "{}", "$", "é"]
@@ -117,7 +117,7 @@ def test_katex_takes_all_notation_and_any_name():
 
 @pytest.mark.parametrize("text", ["a_b_c", "_x_", "季节_分量", "{a}", "$x$", "a#1%&", "<b>", "w[0]"])
 def test_a_name_stays_text(text):
-    sides = TYPESETTER.sides(Statement(Name(text), 0))
+    sides = TYPESETTER.sides(DisplayLine(Name(text), 0))
     assert in_katex([to_latex([sides])]) == [f"{text}=0"]
     assert "".join(ElementTree.fromstring(to_mathml(*sides)[0]).itertext()) == f"{text}=0"
 
@@ -139,7 +139,7 @@ def test_a_long_equation_is_split_at_its_outermost_signs():
     terms = [
         op("multiply", cell(f"first_factor_{n}", b, t), cell(f"second_factor_{n}", b, t)) for n in range(4)
     ]
-    lines = latex_of(Statement(cell("y", b, t), op("add", *terms))).split(r" \\ ")
+    lines = latex_of(DisplayLine(cell("y", b, t), op("add", *terms))).split(r" \\ ")
     assert len(lines) == 4 and all(re.match(r"&\\quad \{\} \+ ", line) for line in lines[1:])
 
 

@@ -10,7 +10,7 @@ import shapetrace
 from shapetrace.analysis.calls import CallTree
 from shapetrace.analysis.cells.shared_formulas import SharedFormulas
 from shapetrace.analysis.equations.op_forms import OpForms
-from shapetrace.analysis.equations.page_equations import Equations
+from shapetrace.analysis.equations.page_equations import EquationDeriver
 from shapetrace.analysis.outline import Outline
 from shapetrace.report.typesetting.terms import Typesetter
 
@@ -21,7 +21,7 @@ pytestmark = pytest.mark.filterwarnings("ignore", "error::shapetrace.ops.EntryFa
 def test_the_equation_of_an_op_is_shown(name):
     for (_, bound), *_ in spellings(CASES[name]):
         run, op, formulas = bound.run, bound.op, SharedFormulas(bound.run)
-        equations = Equations(Outline(CallTree(run)), formulas).of(run.calls[:1])
+        equations = EquationDeriver(Outline(CallTree(run)), formulas).of(run.calls[:1])
         for statement in (statement for equation in equations for statement in equation.statements):
             Typesetter("otherwise").sides(statement)
         form = OpForms(formulas).of(op) if op.outputs else None

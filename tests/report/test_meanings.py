@@ -173,7 +173,7 @@ def test_an_operand_is_not_named_after_the_variable_that_its_expression_starts_f
 
     page = page_of(model, torch.randn(2, 3))
     assert (
-        str(page.sentence_of(page.wiring.nodes[2]))
+        str(page.sentence_of(page.graph.nodes[2]))
         == "All positions of axis 1 of x get the same values of #2."
     )
 
@@ -185,7 +185,7 @@ def test_a_variable_that_has_moved_on_does_not_name_an_operand():
         x = x.sin()
         return torch.cat([*kept, x])
 
-    step = page_of(model, torch.randn(2)).wiring.nodes[-1].step
+    step = page_of(model, torch.randn(2)).graph.nodes[-1].step
     assert step.operands == {step.item.inputs[1]: "x"}
 
 
@@ -194,7 +194,7 @@ def test_a_result_written_to_out_is_not_named_after_an_operand():
         torch.add(a, b, out=c)
         return c.exp()
 
-    step = page_of(model, *torch.randn(3, 2).clone().unbind()).wiring.nodes[0].step
+    step = page_of(model, *torch.randn(3, 2).clone().unbind()).graph.nodes[0].step
     assert list(step.results.values()) == ["c"]
 
 

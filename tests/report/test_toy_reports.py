@@ -100,7 +100,7 @@ def test_every_step_is_in_exactly_one_of_at_most_nine_groups():
     report = Report(toy("autoformer").run)
     for page, view in zip(report.analysed.outline.variants, report.variants):
         assert [step.number for step in steps(view)] == [
-            n.number for n in report.analysed.of(page).wiring.nodes
+            n.number for n in report.analysed.of(page).graph.nodes
         ]
         assert 1 <= len(view.groups) <= 9
     linked = {report.name_of(box.page) for box in report.overview.index.boxes}

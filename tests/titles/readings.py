@@ -36,4 +36,4 @@ def numbers(page):
 
 
 def sentences(page):
-    return [str(page.sentence_of(node)) for node in page.wiring.nodes]
+    return [str(page.sentence_of(node)) for node in page.graph.nodes]

@@ -283,10 +283,10 @@ def random_function(seed, folder):
 def test_each_step_is_in_one_group_and_no_group_cuts_across_a_loop(seed, tmp_path):
     model, loops = random_function(seed, tmp_path)
     page = first_page(model, **dict(zip("abc", torch.randn(3, 2, 3, 3).clone().unbind())))
-    assert sorted(chain(*numbers(page))) == [node.number for node in page.wiring.nodes]
+    assert sorted(chain(*numbers(page))) == [node.number for node in page.graph.nodes]
     assert len(page.groups) <= 9 and all(titles(page)) and str(page.summary())
     for loop in loops:
-        body = {node for node in page.wiring.nodes if node.step.item.span[0] in loop}
+        body = {node for node in page.graph.nodes if node.step.item.span[0] in loop}
         for members in (set(group.nodes) for group in page.groups):
             assert members <= body or members >= body or members.isdisjoint(body)
 

@@ -4,7 +4,13 @@ import re
 from collections.abc import Hashable, Iterable, Iterator
 from functools import lru_cache
 
-from shapetrace.analysis.architecture.components import Component, Form, Occurrence, around, has_own_class
+from shapetrace.analysis.architecture.components import (
+    Component,
+    ComponentKind,
+    ComponentRun,
+    around,
+    has_own_class,
+)
 from shapetrace.analysis.architecture.repeats import RepeatFolder
 from shapetrace.analysis.architecture.skeleton import MOVES, Skeleton, plain_name
 from shapetrace.analysis.calls import CallTree, ops_in
@@ -65,7 +71,7 @@ def _in_place_of(wrapper: Component) -> Component:
     if not only.repeats:
         pairs = zip(wrapper.occurrences, only.occurrences)
         only.occurrences = [
-            Occurrence(outer.ops, outer.calls + own.calls, outer.idea or own.idea) for outer, own in pairs
+            ComponentRun(outer.ops, outer.calls + own.calls, outer.idea or own.idea) for outer, own in pairs
         ]
         only.counts = wrapper.counts
         only.form = "idea" if wrapper.first.idea and only.children else only.form
@@ -100,7 +106,9 @@ class TreeBuilder:
 
     def _of_op(self, op: Op) -> Component:
         family, has_weights = self.skeleton.families[op.id], op.id in self.skeleton.weights
-        form: Form = "layer" if (has_weights and family != "elementwise") or family in _OWN_BOX else "formula"
+        form: ComponentKind = (
+            "layer" if (has_weights and family != "elementwise") or family in _OWN_BOX else "formula"
+        )
         if family in ("norm", "activation", "dropout"):
             form = "norm" if family == "norm" else "activation"
         kernels = (
@@ -108,7 +116,7 @@ class TreeBuilder:
         )
         key = self._key(op.name, op.span, *kernels)
         self._op_keys[op.id] = None if family in MOVES else key
-        return Component(form, key, [Occurrence([op.id])])
+        return Component(form, key, [ComponentRun([op.id])])
 
     def _of_call(self, call: Call, depth: int) -> Component | None:
         children = []
@@ -125,7 +133,7 @@ class TreeBuilder:
         name, is_numbered = _attribute(call.path)
         span = None if is_numbered and call.module and call.kind == "code" else call.span
         key = self._key(call.name, call.module, name, span)  # subclasses may share a `forward`
-        return Component("call", key, [Occurrence(ops, (call,))], children)
+        return Component("call", key, [ComponentRun(ops, (call,))], children)
 
     def _drawable(self, ideas: Iterable[Idea]) -> Iterator[Idea]:
         """The outermost of these ideas and their children that can stand as one box."""
@@ -219,7 +227,7 @@ class TreeBuilder:
             extends = is_open and child.form in ("formula", "activation") and self._is_nameless(child)
             if last and ((extends and sources & known) or self._follows(last, child, sources)):
                 last.first.ops.extend(ops)
-                last.occurrences = [Occurrence(last.first.ops, (), last.first.idea)]
+                last.occurrences = [ComponentRun(last.first.ops, (), last.first.idea)]
                 last.key = last.key if extends or last.form == "join" else self._key(last.key, child.key)
             else:
                 child.occurrences = [child.first._replace(ops=list(ops))]

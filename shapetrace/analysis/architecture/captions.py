@@ -6,31 +6,31 @@ from functools import reduce
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from shapetrace.analysis.architecture.building import sign_of
-from shapetrace.analysis.architecture.components import Component, Occurrence, has_own_class, naming_call
+from shapetrace.analysis.architecture.components import Component, ComponentRun, has_own_class, naming_call
 from shapetrace.analysis.architecture.skeleton import Skeleton, plain_name
 from shapetrace.analysis.ideas import Idea
 from shapetrace.analysis.phrases import Phrase, axis_name, catalogue_file, phrase
 from shapetrace.ops import BoundOp
 from shapetrace.records.schema import Call, Op, Run
 
-Role = Literal[
+BoxRole = Literal[
     "embedding", "attention", "feed_forward", "layer", "norm", "signal", "resampling", "gate", "formula",
     "module", "failed", "join", "end",
 ]  # fmt: skip
-Words = Phrase | str | tuple[Phrase | str, ...]
+CaptionText = Phrase | str | tuple[Phrase | str, ...]
 """A tuple is a list of several."""
-_Words = TypeVar("_Words", bound=Words)
+_Words = TypeVar("_Words", bound=CaptionText)
 
-_IDEA_ROLES: dict[str, Role] = {
+_IDEA_ROLES: dict[str, BoxRole] = {
     "attention": "attention", "feed_forward": "feed_forward", "embedding": "embedding", "norm": "norm",
     "decomposition": "signal", "frequency": "signal", "routing": "gate", "gate": "gate", "mixing": "layer",
     "recurrence": "layer", "resampling": "resampling", "layout": "resampling",
 }  # fmt: skip
-_FAMILY_ROLES: dict[str, Role] = {
+_FAMILY_ROLES: dict[str, BoxRole] = {
     "attention": "attention", "embedding": "embedding", "norm": "norm", "fft": "signal", "pool": "resampling",
     "interpolate": "resampling", "unfold": "resampling",
 }  # fmt: skip
-_PLAIN_MODULES: dict[Role, set[Role]] = {
+_PLAIN_MODULES: dict[BoxRole, set[BoxRole]] = {
     "embedding": {"embedding"}, "norm": {"norm"}, "signal": {"signal"},
     "attention": {"attention", "layer", "embedding"},
 }  # fmt: skip
@@ -66,9 +66,9 @@ _MAX_LISTED = 3
 class Caption(NamedTuple):
     """The colour and words of a box or frame."""
 
-    role: Role
-    title: Words
-    details: tuple[Words, ...] = ()
+    role: BoxRole
+    title: CaptionText
+    details: tuple[CaptionText, ...] = ()
     width_before: str = ""  # of the last axis, if a detail says how that changes
     alternatives: tuple[Phrase, ...] = ()  # "or …", for the repeats of which the title is not true
 
@@ -99,7 +99,7 @@ def _end_name(name: str) -> Phrase | str:
     return phrase("figure.output", place=name) if name[:1] in ("", "[") else name
 
 
-def _listed(words: Words) -> tuple[Phrase | str, ...]:
+def _listed(words: CaptionText) -> tuple[Phrase | str, ...]:
     return words if isinstance(words, tuple) else (words,)
 
 
@@ -192,7 +192,7 @@ class Captions:
         settings = self._settings(component)
         return _true_of_all([self._of_leaf(component, occurrence, settings) for occurrence in unlike])
 
-    def _signature(self, occurrence: Occurrence) -> tuple[object, ...]:
+    def _signature(self, occurrence: ComponentRun) -> tuple[object, ...]:
         """Equal for repeats that get the same caption."""
         op = self.run.ops[occurrence.ops[0]]
         names = [self.run.ops[each].name for each in occurrence.ops]
@@ -201,7 +201,7 @@ class Captions:
         weights = self.skeleton.weights.get(op.id) if may_name_weights else None
         return *names, *shapes, weights, *(call.module for call in occurrence.calls)
 
-    def _settings(self, leaf: Component) -> tuple[Words, ...]:
+    def _settings(self, leaf: Component) -> tuple[CaptionText, ...]:
         """Of a convolution or recurrent layer. Where repeats differ they are listed: "dilation 1 / 2 / 4"."""
         ops = [self.run.ops[each.ops[0]] for each in leaf.occurrences]
         names = _SETTINGS.get(self.skeleton.families[ops[0].id], ())
@@ -230,7 +230,7 @@ class Captions:
         roles = {caption.role for caption in inside}
         is_block = "attention" in roles and any(caption.role == "join" for caption in found)
         plain = [role for role, among in _PLAIN_MODULES.items() if role in roles and roles <= among]
-        role: Role = plain[0] if plain and not is_block else "module"
+        role: BoxRole = plain[0] if plain and not is_block else "module"
         in_all = _names([self.of(part) for part in parts if not part.is_partial_in(component)])
         names = [name if name in in_all else phrase("figure.in_some", name=name) for name in _names(inside)]
         if call := naming_call(component.first):
@@ -238,7 +238,7 @@ class Captions:
             return Caption(role, name, _shortened(names))
         return Caption(role, (*names[:2], "…") if len(names) > _MAX_LISTED else tuple(names))
 
-    def _ideas_within(self, component: Component) -> tuple[Words, ...]:
+    def _ideas_within(self, component: Component) -> tuple[CaptionText, ...]:
         """Those that every repeat has. Sizes are given only if there is just one."""
         count = len(component.occurrences)
         inner = [part for part in component.walk() if len(part.occurrences) >= count][1:]
@@ -258,7 +258,9 @@ class Captions:
                 found.append(part)
         return found
 
-    def _of_leaf(self, component: Component, occurrence: Occurrence, settings: tuple[Words, ...]) -> Caption:
+    def _of_leaf(
+        self, component: Component, occurrence: ComponentRun, settings: tuple[CaptionText, ...]
+    ) -> Caption:
         ops = [self.run.ops[op] for op in occurrence.ops]
         idea, call = occurrence.idea, naming_call(occurrence)
         if idea and idea.role == "embedding" and len(ops) == 1 and sign_of(self.skeleton, ops[0].id) == "+":
@@ -280,7 +282,7 @@ class Captions:
             following = (*filter(None, [_last_name(self.run.calls[ops[0].call].path)]), *following)
         return own._replace(details=own.details + following)
 
-    def _following(self, ops: list[Op]) -> tuple[Words, ...]:
+    def _following(self, ops: list[Op]) -> tuple[CaptionText, ...]:
         """The norms and activations after a layer. One written by hand has no name of its own."""
         families = self.skeleton.families
         unweighted = {families[op.id] for op in ops if op.id not in self.skeleton.weights}
@@ -305,7 +307,7 @@ class Captions:
         names = _shortened([self._op_words(op) for op in ops])
         if "…" in names and telling:
             names = _shortened([*map(self._op_words, telling), "…"])
-        role: Role = "signal" if any(families[op.id] == "fft" for op in ops) else "formula"
+        role: BoxRole = "signal" if any(families[op.id] == "fft" for op in ops) else "formula"
         if role == "formula" and any(op.id in self.skeleton.weights for op in ops):
             role = "layer"
         return Caption(role, _name_of(call), names) if call else Caption(role, names)

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from shapetrace.analysis.ideas import Idea
 from shapetrace.records.schema import Call
 
-Form = Literal[
+ComponentKind = Literal[
     "layer",  # an op with weights, with the norm and activation that follow it
     "norm",
     "activation",  # or dropout
@@ -22,7 +22,7 @@ Form = Literal[
 ]
 
 
-class Occurrence(NamedTuple):
+class ComponentRun(NamedTuple):
     """One time that a component ran."""
 
     ops: list[int]  # the shown ones, in the order run; for an input or output, its nodes
@@ -38,16 +38,16 @@ class Component:
     from one repeat to the next.
     """
 
-    form: Form
+    form: ComponentKind
     key: Hashable  # equal for components that may be repeats of one another
-    occurrences: list[Occurrence]
+    occurrences: list[ComponentRun]
     children: "list[Component]" = field(default_factory=list)
     counts: list[int] = field(default_factory=lambda: [1])  # its repeats, in each of its parent's that has it
     ancestry: "tuple[Component, ...]" = ()  # itself, then its parents up to the model
     number: int = 0  # parents come before their children, and so does the start of a link before its end
 
     @property
-    def first(self) -> Occurrence:
+    def first(self) -> ComponentRun:
         return self.occurrences[0]
 
     @property
@@ -83,16 +83,18 @@ class Component:
             waiting += reversed(component.children)
 
 
-def around(form: Form, key: Hashable, children: list[Component], idea: Idea | None = None) -> Component:
+def around(
+    form: ComponentKind, key: Hashable, children: list[Component], idea: Idea | None = None
+) -> Component:
     ops = sorted([op for child in children for op in child.ops])
-    return Component(form, key, [Occurrence(ops, (), idea)], children)
+    return Component(form, key, [ComponentRun(ops, (), idea)], children)
 
 
 def has_own_class(call: Call) -> bool:
     return call.module not in (None, "Sequential")
 
 
-def naming_call(occurrence: Occurrence) -> Call | None:
+def naming_call(occurrence: ComponentRun) -> Call | None:
     """The call whose name says most: the innermost module of its own class, or a function that it wraps."""
     calls = [call for call in reversed(occurrence.calls) if call.kind != "layer"]
     module = next(filter(has_own_class, calls), None)

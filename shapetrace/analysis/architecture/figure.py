@@ -7,9 +7,9 @@ from functools import cached_property
 from operator import attrgetter
 
 from shapetrace.analysis.architecture.building import sign_of
-from shapetrace.analysis.architecture.captions import Words, short_shape
+from shapetrace.analysis.architecture.captions import CaptionText, short_shape
 from shapetrace.analysis.architecture.components import Component, has_own_class, naming_call
-from shapetrace.analysis.architecture.links import Ends, Link
+from shapetrace.analysis.architecture.links import Ends, LeafLink
 from shapetrace.analysis.architecture.model import Architecture
 from shapetrace.analysis.architecture.opening import State
 from shapetrace.analysis.phrases import Phrase
@@ -49,8 +49,8 @@ class Figure:
                 self._box_of |= dict.fromkeys(component.walk(), component)
         self.arrows = self._arrows()
 
-    def _arrows(self) -> dict[Ends, Link]:
-        into: dict[Component, dict[Component, Link]] = {box: {} for box in self.boxes}
+    def _arrows(self) -> dict[Ends, LeafLink]:
+        into: dict[Component, dict[Component, LeafLink]] = {box: {} for box in self.boxes}
         for (start, end), link in self.architecture.links.forward.items():
             source, target = self._box_of[start], self._box_of[end]
             if source is not target and (
@@ -78,7 +78,7 @@ class Figure:
         sources = map(self.architecture.skeleton.sources_of, target.ops)
         return any(nodes & first and nodes & second for nodes in sources)
 
-    def carried(self) -> dict[Ends, Link]:
+    def carried(self) -> dict[Ends, LeafLink]:
         """The arrows that lead back, to the next round of a recurrence. Many of them would only confuse."""
         links, found = self.architecture.links, {}
         for (start, end), link in links.carried.items():
@@ -145,10 +145,10 @@ class Figure:
                 }
         return names
 
-    def details(self) -> dict[Component, list[Words]]:
+    def details(self) -> dict[Component, list[CaptionText]]:
         """What each box and frame says besides its title. An idea's contents are listed only once."""
         architecture, paths = self.architecture, self._telling_paths()
-        details: dict[Component, list[Words]] = {}
+        details: dict[Component, list[CaptionText]] = {}
         listed = set()
         for component in (*self.frames, *self.boxes):
             caption, path = architecture.captions.of(component), paths.get(component)

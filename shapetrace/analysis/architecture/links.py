@@ -8,32 +8,32 @@ from shapetrace.analysis.architecture.components import Component
 from shapetrace.analysis.architecture.skeleton import Skeleton
 
 
-class Link(NamedTuple):
+class LeafLink(NamedTuple):
     """The first flow of values from one leaf to another."""
 
     node: int  # of the skeleton, that it starts at
     tensor: int | None  # as it arrives; None if it goes through Python
     is_signal: bool  # as opposed to a mask or an index
 
-    def is_stronger_than(self, other: "Link") -> bool:
+    def is_stronger_than(self, other: "LeafLink") -> bool:
         return (self.is_signal, self.tensor is not None) > (other.is_signal, other.tensor is not None)
 
 
 Ends = tuple[Component, Component]
 
 
-class Links:
+class LeafLinks:
     """The links of one `Architecture`. Those from a repeat to the next are not `forward`: ×N implies them."""
 
     def __init__(self, skeleton: Skeleton, leaves: list[Component]) -> None:
         self._skeleton = skeleton
         self._leaf_of = {node: leaf for leaf in leaves for node in leaf.ops}
-        self.forward: dict[Ends, Link] = {}
+        self.forward: dict[Ends, LeafLink] = {}
         """In the order of their ends."""
-        self.carried: dict[Ends, Link] = {}
+        self.carried: dict[Ends, LeafLink] = {}
         """Those worth drawing even so, as in a recurrence: a repeat that reuses its weights."""
         arriving = self._arriving()
-        backward: dict[Ends, Link] = {}
+        backward: dict[Ends, LeafLink] = {}
         for end in leaves:
             earlier = {start: link for start, link in arriving[end].items() if start.number < end.number}
             self.forward |= {(start, end): link for start, link in earlier.items()}
@@ -53,16 +53,16 @@ class Links:
                 leading_on.add(start)
                 self.carried[start, end] = link
 
-    def _arriving(self) -> dict[int | Component, dict[Component, Link]]:
+    def _arriving(self) -> dict[int | Component, dict[Component, LeafLink]]:
         """At each hub and leaf, from each leaf."""
         leaf_of = self._leaf_of
-        arriving: dict[int | Component, dict[Component, Link]] = defaultdict(dict)
+        arriving: dict[int | Component, dict[Component, LeafLink]] = defaultdict(dict)
         for node, feeds in self._skeleton.feeds.items():
             known = arriving[leaf_of.get(node, node)]
             for source, tensor, is_signal in feeds:
-                own = {leaf_of[source]: Link(source, tensor, is_signal)} if source in leaf_of else None
+                own = {leaf_of[source]: LeafLink(source, tensor, is_signal)} if source in leaf_of else None
                 for leaf, first in (own or arriving[source]).items():
-                    link = Link(
+                    link = LeafLink(
                         first.node, None if first.tensor is None else tensor, is_signal and first.is_signal
                     )
                     if leaf not in known or link.is_stronger_than(known[leaf]):

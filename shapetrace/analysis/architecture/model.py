@@ -5,8 +5,8 @@ from math import prod
 
 from shapetrace.analysis.architecture.building import TreeBuilder
 from shapetrace.analysis.architecture.captions import Captions
-from shapetrace.analysis.architecture.components import Component, Form, Occurrence
-from shapetrace.analysis.architecture.links import Links
+from shapetrace.analysis.architecture.components import Component, ComponentKind, ComponentRun
+from shapetrace.analysis.architecture.links import LeafLinks
 from shapetrace.analysis.architecture.results import Results
 from shapetrace.analysis.architecture.scope import MAX_OUTPUTS, part_of_run, whole_run
 from shapetrace.analysis.architecture.skeleton import Skeleton
@@ -19,10 +19,10 @@ _MAX_INPUTS = 6
 _TELLING_MOVES = ("patching", "period_folding")  # ideas that only move cells, and still get a box
 
 
-def _ends(form: Form, nodes: list[int], most: int) -> list[Component]:
+def _ends(form: ComponentKind, nodes: list[int], most: int) -> list[Component]:
     """A component for each input or output. The last takes all that are too many."""
     shares = [[node] for node in nodes[: most - 1]] + [nodes[most - 1 :]]
-    return [Component(form, None, [Occurrence(share)]) for share in shares if share]
+    return [Component(form, None, [ComponentRun(share)]) for share in shares if share]
 
 
 def _drawn_inputs(skeleton: Skeleton) -> list[int]:
@@ -74,7 +74,7 @@ class Architecture:
             for child in component.children:
                 child.ancestry = component.ancestry
         leaves = [component for component in components if not component.children]
-        self.links = Links(skeleton, leaves)
+        self.links = LeafLinks(skeleton, leaves)
         self._first_users = {
             path: leaf for leaf in reversed(leaves) for path in skeleton.weights_in(leaf.ops)
         }
@@ -98,7 +98,7 @@ class Architecture:
             names += [name for name, first, second in steps if first != second and first.isdigit()][:1]
         return [name for name in dict.fromkeys(names) if name.isidentifier()]
 
-    def _call_of(self, occurrence: Occurrence) -> Call:
+    def _call_of(self, occurrence: ComponentRun) -> Call:
         """Its own, or else the innermost that holds all of it."""
         call = (
             occurrence.calls[0] if occurrence.calls else self.run.calls[self.run.ops[occurrence.ops[0]].call]

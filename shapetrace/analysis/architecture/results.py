@@ -1,6 +1,6 @@
 """What each component hands on: the tensor whose shape a figure states, and the names of several results."""
 
-from shapetrace.analysis.architecture.components import Component, Occurrence
+from shapetrace.analysis.architecture.components import Component, ComponentRun
 from shapetrace.analysis.architecture.skeleton import Skeleton
 from shapetrace.analysis.phrases import Phrase, catalogue_file, phrase
 from shapetrace.records.schema import tensors_in
@@ -28,7 +28,7 @@ class Results:
         """The tensors that an input or output stands for."""
         return [tensor for node in end.first.ops for tensor in self._skeleton.ends[node].tensors]
 
-    def _used(self, occurrence: Occurrence) -> list[int]:
+    def _used(self, occurrence: ComponentRun) -> list[int]:
         """Those of its call or idea that are used later, or else of its ops."""
         skeleton, own = self._skeleton, set(occurrence.ops)
         ends = [tensor for call in occurrence.calls[:1] for tensor in tensors_in(call.result)]

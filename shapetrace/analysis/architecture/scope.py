@@ -9,7 +9,7 @@ from shapetrace.records.schema import Call, Run, Value, tensors_in
 MAX_OUTPUTS = 4
 
 
-class Scope(NamedTuple):
+class FigureScope(NamedTuple):
     """The calls that a figure shows, with their inputs and outputs. An output's name may be "" or "[0]"."""
 
     roots: list[Call]
@@ -43,21 +43,21 @@ def _by_name(named: list[tuple[str, list[int]]]) -> dict[str, list[int]]:
     return found
 
 
-def whole_run(run: Run, roots: list[Call]) -> Scope:
+def whole_run(run: Run, roots: list[Call]) -> FigureScope:
     outputs = set(run.outputs)
     results = [pair for root in roots for pair in _results(run, root.result)]
     named = [(name, [tensor for tensor in tensors if tensor in outputs]) for name, tensors in results]
     unnamed = outputs.difference(*(tensors for _, tensors in named))
-    return Scope(roots, run.inputs, _by_name([*named, ("", sorted(unnamed))]), True)
+    return FigureScope(roots, run.inputs, _by_name([*named, ("", sorted(unnamed))]), True)
 
 
-def part_of_run(run: Run, roots: list[Call], is_data: Callable[[int], bool]) -> Scope:
+def part_of_run(run: Run, roots: list[Call], is_data: Callable[[int], bool]) -> FigureScope:
     """A tensor that one of the calls hands to the next is neither an input nor an output."""
     inside = {op for root in roots for op in ops_in(root)}
     arguments = [(name, list(tensors_in(value))) for root in roots for name, value in root.arguments.items()]
     passed = {tensor for _, tensors in arguments for tensor in tensors}
     results = [pair for root in roots for pair in _results(run, root.result)]
-    return Scope(
+    return FigureScope(
         roots,
         _by_name(
             [

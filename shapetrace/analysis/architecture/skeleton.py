@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from shapetrace.analysis.architecture.scope import Scope
+from shapetrace.analysis.architecture.scope import FigureScope
 from shapetrace.analysis.calls import ops_in
 from shapetrace.analysis.dataflow.graph import Dataflow
 from shapetrace.ops import BoundOp
@@ -26,7 +26,7 @@ _ARITHMETIC = frozenset({"add", "sub", "mul", "div", "truediv", "neg", "rsub", "
 _NO_WEIGHTS: frozenset[str] = frozenset()
 
 
-class Feed(NamedTuple):
+class Inflow(NamedTuple):
     """One way in which a node gets values: from an op's id, or from an input's or a hub's node."""
 
     source: int
@@ -34,7 +34,7 @@ class Feed(NamedTuple):
     is_signal: bool  # as opposed to a mask or an index
 
 
-class End(NamedTuple):
+class Terminal(NamedTuple):
     """An input or an output."""
 
     name: str
@@ -66,7 +66,7 @@ class Skeleton:
     """
 
     def __init__(
-        self, flow: Dataflow, scope: Scope, wanted: Collection[int], unwanted: Collection[int]
+        self, flow: Dataflow, scope: FigureScope, wanted: Collection[int], unwanted: Collection[int]
     ) -> None:
         self.run, self._flow, self._scope = flow.run, flow, scope
         self._wanted, self._unwanted = wanted, unwanted
@@ -98,10 +98,10 @@ class Skeleton:
         self.families: dict[int, Family] = {}
         """Of the shown ops, in the order run."""
         self.weights: dict[int, frozenset[str]] = {}
-        self.feeds: dict[int, list[Feed]] = {}
+        self.feeds: dict[int, list[Inflow]] = {}
         """Of shown ops, hubs and outputs, each after its sources."""
         self.users: dict[int, list[int]] = defaultdict(list)
-        self.ends: dict[int, End] = {}
+        self.ends: dict[int, Terminal] = {}
         self.inputs: list[int] = []
         self.outputs: list[int] = []
         self._first_readers: dict[str, int] = {}
@@ -114,7 +114,7 @@ class Skeleton:
         for name, tensors in scope.inputs.items():
             node = self._new_node()
             self.inputs.append(node)
-            self.ends[node] = End(name, tensors)
+            self.ends[node] = Terminal(name, tensors)
             for tensor in tensors:
                 self._of_tensor.setdefault(
                     tensor, _Origin(node, are_integers_data or is_floating(run.tensors[tensor].dtype))
@@ -124,25 +124,25 @@ class Skeleton:
         choosers = self._flow.choosers if scope.is_whole else []
         chosen_by = self._python_feeds([~vertex for vertex in choosers if vertex < 0])
         chosen_by += [
-            Feed(node, None, False) for node, _, _ in self._tensor_feeds(v for v in choosers if v >= 0)
+            Inflow(node, None, False) for node, _, _ in self._tensor_feeds(v for v in choosers if v >= 0)
         ]
         for name, tensors in scope.outputs.items():
             if feeds := self._tensor_feeds(tensors) + chosen_by:
                 node = self._new_node()
                 self.outputs.append(node)
-                self.ends[node] = End(name, tensors)
+                self.ends[node] = Terminal(name, tensors)
                 self._connect(node, feeds)
 
     def _new_node(self) -> int:
         self._next_node += 1
         return self._next_node - 1
 
-    def _connect(self, node: int, feeds: list[Feed]) -> None:
+    def _connect(self, node: int, feeds: list[Inflow]) -> None:
         self.feeds[node] = feeds
         for source in {feed.source for feed in feeds}:
             self.users[source].append(node)
 
-    def _passed_on(self, feeds: list[Feed], node: int | None = None) -> int | None:
+    def _passed_on(self, feeds: list[Inflow], node: int | None = None) -> int | None:
         """The one source of something that is not shown, or else a hub for all its sources."""
         if not feeds:
             return None
@@ -172,17 +172,19 @@ class Skeleton:
         else:
             makers = tensor.writes if tensor.op is None else (*tensor.writes, tensor.op)
             parts = [*map(self._origin, tensor.sources), *(self._of_op.get(op, _CONSTANT) for op in makers)]
-            feeds = [Feed(part.node, id, part.is_signal) for part in parts if part.node is not None]
+            feeds = [Inflow(part.node, id, part.is_signal) for part in parts if part.node is not None]
             weights = _NO_WEIGHTS.union(*(part.weights for part in parts))
             found = _Origin(self._passed_on(feeds), any(part.is_signal for part in parts), weights)
         self._of_tensor[id] = found
         return found
 
-    def _tensor_feeds(self, tensors: Iterable[int]) -> list[Feed]:
+    def _tensor_feeds(self, tensors: Iterable[int]) -> list[Inflow]:
         origins = [(tensor, self._origin(tensor)) for tensor in tensors]
-        return [Feed(node, tensor, is_signal) for tensor, (node, is_signal, _) in origins if node is not None]
+        return [
+            Inflow(node, tensor, is_signal) for tensor, (node, is_signal, _) in origins if node is not None
+        ]
 
-    def _python_feeds(self, escapes: Iterable[int]) -> list[Feed]:
+    def _python_feeds(self, escapes: Iterable[int]) -> list[Inflow]:
         members, known = self._flow.influence.junctions.members, self._of_op
         waiting = [source for source in escapes if source in members]
         while waiting:  # a chain of junctions is as long as the loop that made it
@@ -192,16 +194,16 @@ class Skeleton:
                 known[junction] = _Origin(self._passed_on(self._escaped(members[junction])))
         return self._escaped(escapes)
 
-    def _escaped(self, escapes: Iterable[int]) -> list[Feed]:
+    def _escaped(self, escapes: Iterable[int]) -> list[Inflow]:
         nodes = {self._of_op.get(source, _CONSTANT).node for source in escapes}
-        return [Feed(node, None, False) for node in sorted(node for node in nodes if node is not None)]
+        return [Inflow(node, None, False) for node in sorted(node for node in nodes if node is not None)]
 
     def _visit(self, op: Op) -> _Origin:
         feeds, weights, is_signal = [], _NO_WEIGHTS, False
         for tensor in op.reads:
             origin = self._origin(tensor)
             if origin.node is not None:
-                feeds.append(Feed(origin.node, tensor, origin.is_signal))
+                feeds.append(Inflow(origin.node, tensor, origin.is_signal))
             if origin.weights:
                 weights |= origin.weights
                 for path in origin.weights:
@@ -232,7 +234,7 @@ class Skeleton:
         self._connect(op.id, feeds)
         return _Origin(op.id, True)
 
-    def _computes(self, op: Op, family: Family, feeds: list[Feed]) -> bool:
+    def _computes(self, op: Op, family: Family, feeds: list[Inflow]) -> bool:
         """Whether an op without weights, on values from the input, is worth a place in a box."""
         tensors = self.run.tensors
         if not op.outputs or op.id in self._unwanted or family == "assign":

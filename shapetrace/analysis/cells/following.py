@@ -19,8 +19,8 @@ import numpy as np
 
 from shapetrace.analysis.cells.shared_formulas import SharedFormula, SharedFormulas
 from shapetrace.ops import Trait, traits_of
-from shapetrace.ops.evaluation import Values, evaluate
-from shapetrace.ops.expressions import Affine, Apply, Expr, External, Index, Node, Select
+from shapetrace.ops.evaluation import ValuesOf, evaluate
+from shapetrace.ops.expressions import Affine, Apply, CellExpr, External, Index, Node, Select
 from shapetrace.ops.formulas import Access, Formula
 from shapetrace.ops.functions import definition
 from shapetrace.ops.rewriting import free_indices, reads_cells
@@ -42,7 +42,7 @@ class _Rule(NamedTuple):
     """A formula's accesses in the script's form, and the expressions that its tables hold."""
 
     accesses: tuple[tuple[int, int, tuple[Any, ...], tuple[Any, ...]], ...]
-    tabulated: list[Expr]
+    tabulated: list[CellExpr]
 
 
 class _Numbered(dict[Any, int]):
@@ -62,8 +62,8 @@ class Following:
 
     def __init__(self, formulas: SharedFormulas) -> None:
         self._formulas = formulas
-        self._compiled: dict[SharedFormula, tuple[int, list[Expr]]] = {}
-        self._other: dict[int, tuple[list[Access], int, list[Expr]]] = {}  # by the identity of the list
+        self._compiled: dict[SharedFormula, tuple[int, list[CellExpr]]] = {}
+        self._other: dict[int, tuple[list[Access], int, list[CellExpr]]] = {}  # by the identity of the list
         self._routes: dict[str, list[Any]] = {}
         self._terms, self._accesses, self._rules, self._tables = (_Numbered() for _ in range(4))
 
@@ -97,7 +97,7 @@ class Following:
             route += [self._tables[_table(expr, shown, values)] for expr in tabulated]
 
     def route(
-        self, formula: Formula, accesses: list[Access], operands: Sequence[int], values: Values
+        self, formula: Formula, accesses: list[Access], operands: Sequence[int], values: ValuesOf
     ) -> list[Any]:
         """One for other accesses than an op's own. It is the caller's to keep."""
         if id(accesses) not in self._other:
@@ -126,7 +126,7 @@ class Following:
 def _rule_of(formula: Formula | None, reads: list[Access]) -> _Rule:
     result = {index: ("y", axis) for axis, index in enumerate(formula.position if formula else ())}
     bound = 0 if formula and formula.is_exact else UPPER_BOUND
-    tabulated: dict[Expr, int] = {}
+    tabulated: dict[CellExpr, int] = {}
 
     def compiled(access: Access, place: int) -> tuple[int, int, tuple[Any, ...], tuple[Any, ...]]:
         names: dict[Index, Any] = dict(result)
@@ -143,7 +143,7 @@ def _rule_of(formula: Formula | None, reads: list[Access]) -> _Rule:
     return _Rule(tuple(accesses), list(tabulated))
 
 
-def _term(expr: Any, names: dict[Index, Any], tabulated: dict[Expr, int]) -> Any:
+def _term(expr: Any, names: dict[Index, Any], tabulated: dict[CellExpr, int]) -> Any:
     def inner(*parts: Any) -> list[Any]:
         return [_term(part, names, tabulated) for part in parts]
 
@@ -177,7 +177,7 @@ def _is_of_one_cell(call: Apply) -> bool:
     return is_unary and reads_cells(nodes[0])
 
 
-def _table(expr: Expr, shown: dict[Index, int], values: Values) -> tuple[Any, ...]:
+def _table(expr: CellExpr, shown: dict[Index, int], values: ValuesOf) -> tuple[Any, ...]:
     """`[extents, strides, entries]` over the free indices of `expr`. Digits are written as one string."""
     over = free_indices(expr)
     extents = [shown.get(index, index.size) for index in over]

@@ -11,13 +11,13 @@ from shapetrace.analysis.cells import notation
 from shapetrace.analysis.cells.in_symbols import is_given, part_name
 from shapetrace.analysis.cells.notation import ATOM, PRODUCT, SIGNED, SUM, Printed
 from shapetrace.analysis.cells.numerals import NOISE, Number, noise_floor
-from shapetrace.ops.evaluation import Blocks, evaluate, with_indices
+from shapetrace.ops.evaluation import BlocksOf, evaluate, with_indices
 from shapetrace.ops.expressions import (
     Affine,
     Along,
     Apply,
+    CellExpr,
     Each,
-    Expr,
     Index,
     Named,
     Node,
@@ -59,7 +59,7 @@ class InNumbers(NamedTuple):
     scale: float
 
 
-def in_numbers(expr: Expr, at: At, values: Blocks, symbols: Mapping[Operand, str]) -> InNumbers:
+def in_numbers(expr: CellExpr, at: At, values: BlocksOf, symbols: Mapping[Operand, str]) -> InNumbers:
     """`at` is the cell. Raises `NotRecorded`."""
     printer = _Printer(values, at, expr)
     with np.errstate(all="ignore"):
@@ -80,7 +80,7 @@ def _plain(value: Any, scale: float | None = None, floor: float = 0.0, is_record
 class _Printer:
     """Works one cell out. It goes through the terms that are shown, and leaves the rest to `evaluate`."""
 
-    def __init__(self, values: Blocks, cell: At, whole: Expr) -> None:
+    def __init__(self, values: BlocksOf, cell: At, whole: CellExpr) -> None:
         self._values, self._cell, self._whole = values, cell, whole
         self.parts: dict[str, str] = {}
         self._known_parts: dict[tuple[str, tuple[int, ...]], Working] = {}
@@ -112,7 +112,7 @@ class _Printer:
         size = abs(expr) if isinstance(expr, Number) else 0
         return Working(notation.constant(expr), expr, size, None, False)
 
-    def _evaluate(self, expr: Expr, at: Mapping[Index, Any]) -> np.ndarray:
+    def _evaluate(self, expr: CellExpr, at: Mapping[Index, Any]) -> np.ndarray:
         found = evaluate(expr, at, self._values)
         if found.known is not np.True_ and not found.known.all():
             raise NotRecorded
@@ -172,7 +172,7 @@ class _Printer:
             return working
         return Working(notation.chosen([(mask, first)], second), working.value, working.scale)
 
-    def _holds(self, condition: Expr, at: At) -> bool:
+    def _holds(self, condition: CellExpr, at: At) -> bool:
         return bool(
             self._read(condition, at).value if type(condition) is Read else self._evaluate(condition, at)
         )
@@ -207,7 +207,9 @@ class _Printer:
         value = self._evaluate(node, at).item()  # the op's own result settles ties
         return Working(printed, value, abs(value))
 
-    def _terms(self, over: Sequence[Index], body: Expr, where: Expr, at: At) -> tuple[np.ndarray, np.ndarray]:
+    def _terms(
+        self, over: Sequence[Index], body: CellExpr, where: CellExpr, at: At
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The flat places among `over` at which `where` holds, and the values of `body` there."""
         shape = tuple([index.size for index in over])
         if where is True:

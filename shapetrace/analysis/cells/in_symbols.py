@@ -14,17 +14,17 @@ from shapetrace.ops.expressions import (
     Affine,
     Along,
     Apply,
+    CellExpr,
     Each,
-    Expr,
     External,
     Index,
+    ListItem,
     Named,
     Operand,
     Position,
     Read,
     Reduce,
     Select,
-    Table,
 )
 from shapetrace.ops.formulas import conjuncts
 from shapetrace.ops.functions import DEFINITIONS, wrapped
@@ -34,7 +34,9 @@ _RESULT_LETTERS, _BOUND_LETTERS = "ijmnpq", "krstuv"
 _LOWERED = str.maketrans(_BOUND_LETTERS + "0123456789", "ₖᵣₛₜᵤᵥ₀₁₂₃₄₅₆₇₈₉")
 
 
-def in_symbols(position: tuple[Index, ...], value: Expr, symbols: Mapping[Operand, str]) -> tuple[str, ...]:
+def in_symbols(
+    position: tuple[Index, ...], value: CellExpr, symbols: Mapping[Operand, str]
+) -> tuple[str, ...]:
     """The equation, and then one for each named part. Subscripts that would tell nothing are left out."""
     full = _Printer(position, symbols)
     equations = full.equations(value)
@@ -79,7 +81,7 @@ class _Printer:
         self.uses: Counter[Index] = Counter()
         self._subscripts: list[Position] = []
 
-    def equations(self, value: Expr) -> tuple[str, ...]:
+    def equations(self, value: CellExpr) -> tuple[str, ...]:
         result = ["…"] * bool(self._leading)
         result += [self._letters.get(index, "0") for index in self._position[len(self._leading) :]]
         left = notation.subscripted("y", result * self._has_subscripts)
@@ -119,7 +121,7 @@ class _Printer:
                 return Printed(
                     f"{self._print(left).at_least(PRODUCT)} / {self._print(right).text}", OPEN_ENDED
                 )
-            case Apply(wrapped.__name__, (Read() | Table() as index, _)):  # as in Python, −1 is the last
+            case Apply(wrapped.__name__, (Read() | ListItem() as index, _)):  # as in Python, −1 is the last
                 return self._print(index)
             case Apply(function, args):
                 return notation.applied(function, list(map(self._print, args)), self._times)
@@ -136,7 +138,7 @@ class _Printer:
                     self._parts.setdefault(expr.name, expr)
                 bound = [self._print(at).text for at in free_indices(expr) if at not in self._position]
                 return Printed(notation.subscripted(part_name(expr), bound))
-            case Table(values, at):
+            case ListItem(values, at):
                 items = [notation.constant(value).text for value in values[:4]] + ["…"] * (len(values) > 4)
                 return Printed(f"[{', '.join(items)}][{self._print(at).text}]")
             case External(source):
@@ -206,7 +208,7 @@ class _Printer:
                 return Printed(f"ln Σ{over} exp({body.text})", OPEN_ENDED)
         return Printed(f"{node.function}{over} {body.at_least(ATOM)}", OPEN_ENDED)
 
-    def _conditions(self, where: Expr) -> list[str]:
+    def _conditions(self, where: CellExpr) -> list[str]:
         """That a term lies inside its tensor goes without saying."""
         stated = (each for each in conjuncts(where) if type(each) is not Apply or each.function != "within")
         return [self._print(condition).at_least(notation.COMPARISON) for condition in stated]

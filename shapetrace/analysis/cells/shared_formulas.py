@@ -13,7 +13,7 @@ from shapetrace.ops.rewriting import walk
 from shapetrace.records.schema import Op, Run
 
 if TYPE_CHECKING:
-    from shapetrace.ops.evaluation import Values
+    from shapetrace.ops.evaluation import ValuesOf
 
 
 class SharedFormula(Struct, eq=False):
@@ -33,7 +33,7 @@ class SharedFormula(Struct, eq=False):
         """The id of each of `op`'s tensors, under the one that the formula has for it."""
         return dict(zip(self.tensors_of(self.first.op), self.tensors_of(op)))
 
-    def values_for(self, op: Op) -> "Values":
+    def values_for(self, op: Op) -> "ValuesOf":
         """The values of `op`'s tensors, under the ids that the formula has for them."""
         tensors, own = self.first.run.tensors, self.own_ids(op)
         arrays = {id: values.array() for id in own if (values := tensors[own[id]].values)}

@@ -4,8 +4,8 @@ from math import inf
 
 import numpy as np
 
-from shapetrace.ops.evaluation import Values, evaluate
-from shapetrace.ops.expressions import Affine, Apply, Expr, Index, Reduce
+from shapetrace.ops.evaluation import ValuesOf, evaluate
+from shapetrace.ops.expressions import Affine, Apply, CellExpr, Index, Reduce
 from shapetrace.ops.rewriting import children, free_indices, reads_cells, walk
 
 _IN_VIEW = 8  # every grid shows this many rows and columns
@@ -15,14 +15,14 @@ _MAX_SEARCHED = 3  # axes
 class CellChooser:
     """Chooses a cell for each of the ops that share a formula. `WorkedElements` keeps one per formula."""
 
-    def __init__(self, position: tuple[Index, ...], value: Expr) -> None:
+    def __init__(self, position: tuple[Index, ...], value: CellExpr) -> None:
         self._position = position
         nodes = list(walk(value))
         arithmetic = (node for node in nodes if type(node) in (Affine, Apply))
         # At 0 a window has not moved yet, a frequency is constant, and a recurrence has no past.
         self._moving = {child for node in arithmetic for child in children(node) if type(child) is Index}
         guarded = next((node for node in nodes if type(node) is Reduce and node.where is not True), None)
-        self._term_count: Expr | None = None
+        self._term_count: CellExpr | None = None
         if guarded:
             over = tuple(index for index in guarded.over if index in free_indices(guarded.where))
             count = Reduce("sum", over, 1, guarded.where)
@@ -30,7 +30,7 @@ class CellChooser:
         self._depends_on_values = self._term_count is not None and reads_cells(self._term_count)
         self._settled: dict[tuple[int, ...], dict[Index, int]] = {}
 
-    def choose(self, results: np.ndarray, values: Values) -> tuple[int, ...]:
+    def choose(self, results: np.ndarray, values: ValuesOf) -> tuple[int, ...]:
         """A sum with all its terms, such as a window clear of the padding; then a result that is not 0."""
         if results.dtype.kind == "c" and results.imag.any():
             results = results.imag  # frequency 0 has no imaginary part to show
@@ -46,7 +46,7 @@ class CellChooser:
                 cell[axis] = int(at)
         return tuple(cell)
 
-    def _fullest(self, extents: dict[Index, int], values: Values) -> dict[Index, int]:
+    def _fullest(self, extents: dict[Index, int], values: ValuesOf) -> dict[Index, int]:
         settled = {index: min(1, extents[index] - 1) for index in self._position if index in self._moving}
         if self._term_count is None:
             return settled

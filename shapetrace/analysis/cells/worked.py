@@ -19,7 +19,7 @@ from shapetrace.analysis.cells.writing_out import written_out
 from shapetrace.analysis.page.steps import STORED
 from shapetrace.ops import EntryFault
 from shapetrace.ops.evaluation import evaluate
-from shapetrace.ops.expressions import Affine, Apply, Expr, Index, Operand, Shape, bounds, ravel
+from shapetrace.ops.expressions import Affine, Apply, CellExpr, Index, Operand, Shape, bounds, ravel
 from shapetrace.ops.formulas import Access, Formula
 from shapetrace.ops.rewriting import free_indices, reads_cells
 from shapetrace.records.schema import Op
@@ -176,7 +176,7 @@ def _is_worth_it(shared: SharedFormula, formula: Formula) -> bool:
     return not (len(shared.accesses) == 1 and _keeps_order(shared.accesses[0], formula))
 
 
-def _is_shift(index: Expr) -> bool:
+def _is_shift(index: CellExpr) -> bool:
     """Whether it steps evenly along one axis of the result, whatever it does at the ends."""
     match index:
         case Affine([(term, _)]):

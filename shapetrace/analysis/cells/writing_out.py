@@ -3,7 +3,18 @@
 from msgspec.structs import replace
 
 from shapetrace.ops.evaluation import evaluate
-from shapetrace.ops.expressions import Along, Apply, Each, Expr, External, Named, Read, Reduce, Select, all_of
+from shapetrace.ops.expressions import (
+    Along,
+    Apply,
+    CellExpr,
+    Each,
+    External,
+    Named,
+    Read,
+    Reduce,
+    Select,
+    all_of,
+)
 from shapetrace.ops.formulas import conjuncts
 from shapetrace.ops.functions import definition, logical_not, variance
 from shapetrace.ops.rewriting import free_indices, reads_cells, walk
@@ -11,20 +22,20 @@ from shapetrace.ops.rewriting import free_indices, reads_cells, walk
 MEAN, VARIANCE = "μ", "σ²"
 
 
-def written_out(expr: Expr, *, in_numbers: bool) -> Expr:
+def written_out(expr: CellExpr, *, in_numbers: bool) -> CellExpr:
     """`gelu(x)` becomes its definition, but the sigmoid in `x × sigmoid(z)` keeps its name.
 
     Functions of whole axes are defined too, unless they stand in a sum or, in symbols, in a named
     part. Of a random choice, such as dropout's, the case that keeps the cell is taken: the check against the
     recorded result then tells whether it was.
     """
-    statistics: dict[Expr, str] = {}
+    statistics: dict[CellExpr, str] = {}
 
-    def named(symbol: str, statistic: Expr, value: Expr) -> Named:
+    def named(symbol: str, statistic: CellExpr, value: CellExpr) -> Named:
         alike = sum(name.startswith(symbol) for name in statistics.values())
         return Named(statistics.setdefault(statistic, symbol + "′" * alike), value)
 
-    def visit(expr: Expr, vector: Each | None, opens: bool, is_root: bool = False) -> Expr:
+    def visit(expr: CellExpr, vector: Each | None, opens: bool, is_root: bool = False) -> CellExpr:
         """`vector` is the argument of the function whose definition this is part of."""
         match expr:
             case Select(((External(), kept),)):
@@ -57,12 +68,12 @@ def written_out(expr: Expr, *, in_numbers: bool) -> Expr:
     return visit(expr, None, True, True)
 
 
-def _is_long_weight(factor: Expr) -> bool:
+def _is_long_weight(factor: CellExpr) -> bool:
     """One that depends on positions alone, as in an interpolation."""
     return not reads_cells(factor) and len(list(walk(factor))) > 4
 
 
-def _vanishes_without(weight: Expr, guard: Expr) -> bool:
+def _vanishes_without(weight: CellExpr, guard: CellExpr) -> bool:
     """Whether the weight is 0 wherever the guard fails, so that the guard need not be stated."""
     over = free_indices(guard)
     if not set(free_indices(weight)) <= set(over):

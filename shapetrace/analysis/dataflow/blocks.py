@@ -31,7 +31,7 @@ def mentions_of(statement: ast.stmt) -> tuple[set[str], set[str]]:
     return variables, {f".{node.attr}" for node in nodes if isinstance(node, ast.Attribute)}
 
 
-class Effects(NamedTuple):
+class BlockEffects(NamedTuple):
     """All that a block could do to variables and objects, whichever of its branches run."""
 
     assigned: tuple[str, ...]
@@ -39,7 +39,7 @@ class Effects(NamedTuple):
 
 
 @lru_cache(maxsize=4096)
-def effects_of(function: syntax.Function, block: ast.AST) -> Effects:
+def effects_of(function: syntax.Function, block: ast.AST) -> BlockEffects:
     """Those of the function's inner functions that the block calls are included."""
     inner = {node.name: node for node in function.parents if isinstance(node, ast.FunctionDef)}
     assigned, calls, blocks = set(), [], [block]
@@ -50,7 +50,7 @@ def effects_of(function: syntax.Function, block: ast.AST) -> Effects:
             calls.append(node)
             if isinstance(node.func, ast.Name) and node.func.id in inner:
                 blocks.append(inner.pop(node.func.id))
-    return Effects(tuple(sorted(assigned)), tuple(calls))
+    return BlockEffects(tuple(sorted(assigned)), tuple(calls))
 
 
 @lru_cache(maxsize=4096)

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from shapetrace.analysis.diff.alignment import Alignment
 from shapetrace.analysis.diff.compared_run import ComparedRun
-from shapetrace.analysis.diff.differences import BranchChange, Outcome, StepSite
+from shapetrace.analysis.diff.differences import BranchChange, BranchOutcome, StepSite
 from shapetrace.analysis.locations import function_of
 from shapetrace.records.schema import Call
 from shapetrace.source.syntax import span_of
@@ -40,12 +40,12 @@ def _decisions(side: ComparedRun, call: Call) -> dict[Condition, tuple[int, bool
     return decisions
 
 
-def _outcome(side: ComparedRun, call: Call, condition: str, line: int, taken: bool | None) -> Outcome:
+def _outcome(side: ComparedRun, call: Call, condition: str, line: int, taken: bool | None) -> BranchOutcome:
     assert call.source is not None
     file, first_test = side.run.sources[call.source].file, call.lines.index(line)
     site = StepSite(call.name, call.path, file, line, f"if {condition}", "", call.id, call.first_op)
     reasons = tuple((name, value) for visit, name, value in call.conditions if visit == first_test)
-    return Outcome(site, taken, () if taken is None else reasons)
+    return BranchOutcome(site, taken, () if taken is None else reasons)
 
 
 def branch_changes(alignment: Alignment) -> list[BranchChange]:

@@ -9,7 +9,7 @@ from shapetrace.analysis.costs import Cost, cost_of
 from shapetrace.analysis.diff.alignment import Alignment, name_of, site_of, type_of
 from shapetrace.analysis.diff.branches import branch_changes
 from shapetrace.analysis.diff.compared_run import UNPAIRED, ComparedRun
-from shapetrace.analysis.diff.differences import ChangedValue, Port, StepChange
+from shapetrace.analysis.diff.differences import ChangedValue, ModelPort, StepChange
 from shapetrace.analysis.diff.edits import Edits
 from shapetrace.analysis.diff.gradients import gradient_changes
 from shapetrace.analysis.diff.interface import Interface, paired_inputs
@@ -160,15 +160,15 @@ class Comparison:
                 )
         return list(found.values())
 
-    def _port(self, name: str, old: int | None, new: int | None, is_output: bool = False) -> Port:
+    def _port(self, name: str, old: int | None, new: int | None, is_output: bool = False) -> ModelPort:
         before, after = self.alignment.sides
         forms = None if old is None else type_of(before, old), None if new is None else type_of(after, new)
         if old is None or new is None:
-            return Port(name, *forms, None)
+            return ModelPort(name, *forms, None)
         values = compare(before.run.tensors[old], after.run.tensors[new])
-        return Port(name, *forms, values, is_output and self.alignment.is_rewired(old, new))
+        return ModelPort(name, *forms, values, is_output and self.alignment.is_rewired(old, new))
 
-    def _inputs(self) -> list[Port]:
+    def _inputs(self) -> list[ModelPort]:
         runs = [side.run for side in self.alignment.sides]
         old, new = map(inputs_by_name, runs)
         return [

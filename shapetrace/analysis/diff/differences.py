@@ -56,7 +56,7 @@ class StepChange:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class BranchOutcome:
     """Which way an `if` went in one run, and why."""
 
     site: StepSite
@@ -69,8 +69,8 @@ class BranchChange:
     """An `if` that both runs test, with different outcomes."""
 
     condition: str
-    before: Outcome
-    after: Outcome
+    before: BranchOutcome
+    after: BranchOutcome
     count: int = 1
 
 
@@ -116,7 +116,7 @@ class Agreement:
 
 
 @dataclass(frozen=True)
-class Port:
+class ModelPort:
     """An input or output of the model."""
 
     name: str

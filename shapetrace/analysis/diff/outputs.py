@@ -13,9 +13,9 @@ from shapetrace.analysis.diff.alignment import Alignment, site_of, tensor_name
 from shapetrace.analysis.diff.differences import (
     ChangedValue,
     Extent,
+    ModelPort,
     OutputCheck,
     OutputVerdict,
-    Port,
     StepSite,
 )
 from shapetrace.analysis.diff.values import Distance, distance
@@ -61,7 +61,7 @@ def _first(causes: _Starts, *order: OutputVerdict) -> _Starts:
 class OutputChecker:
     """Works out a comparison's `OutputCheck`. Tensors and ops go by their ids in the later run."""
 
-    def __init__(self, alignment: Alignment, outputs: list[Port], plain: list[ChangedValue]) -> None:
+    def __init__(self, alignment: Alignment, outputs: list[ModelPort], plain: list[ChangedValue]) -> None:
         self._alignment, self._plain = alignment, plain
         self._before, self._after = alignment.before.run, alignment.after.run
         self._ops = set(alignment.ops[alignment.after])

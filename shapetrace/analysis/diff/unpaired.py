@@ -35,7 +35,7 @@ def _lone_steps(alignment: Alignment, side: ComparedRun) -> Iterator[tuple[Call,
         waiting += inner[::-1]
 
 
-def _innermost_loop(side: ComparedRun, call: Call, step: Op | Call) -> scopes.Loop | None:
+def _innermost_loop(side: ComparedRun, call: Call, step: Op | Call) -> scopes.LoopNode | None:
     function = function_of(side.run, call)
     node = function.node_at(step.span) if function else None
     loops = scopes.loops_around(function, node) if function and node else []

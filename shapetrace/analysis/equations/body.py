@@ -13,7 +13,7 @@ from msgspec import Struct
 from shapetrace.analysis.calls import results_of
 from shapetrace.analysis.equations.updates import Update, Updates
 from shapetrace.analysis.equations.variables import (
-    Variable,
+    SourceName,
     changing_names,
     kept_as,
     numbers_known_in,
@@ -33,10 +33,10 @@ from shapetrace.source.syntax import span_of
 Item = Op | Call
 
 
-class Loop(Struct, eq=False):
+class BodyLoop(Struct, eq=False):
     """Consecutive iterations of one of the source's loops that ran the same steps."""
 
-    node: scopes.Loop
+    node: scopes.LoopNode
     visit: int  # in the first of them
     counter: str | None  # the source's variable, if one counts these iterations
     first: int  # its value, or else the number of iterations before
@@ -45,11 +45,11 @@ class Loop(Struct, eq=False):
     length: str | None  # the size that `last + 1` is, if it ends with the last item of a series that has one
 
 
-Iteration = tuple[tuple[Loop, int], ...]
+Iteration = tuple[tuple[BodyLoop, int], ...]
 """For each loop around something, from the outermost in, the iteration in which it ran."""
 
 
-class Entry(Struct, eq=False):
+class BodyStep(Struct, eq=False):
     """An op, or a child call that stays a named function."""
 
     item: Item
@@ -74,7 +74,7 @@ class Body:
     def __init__(self, outline: Outline, call: Call, updates: Updates) -> None:
         self.outline, self.run, self.call = outline, as_seen_from(outline.run, call), call
         self.function = function_of(self.run, call)
-        self.entries: list[Entry] = []
+        self.entries: list[BodyStep] = []
         self._changing: dict[int, set[str]] = {}
         self._items = outline.tree.invocations[call.id]
         at_span = {item.span: item for item in self._items}  # a loop has many at each
@@ -91,7 +91,7 @@ class Body:
         for item in self._items:
             if (name := names[item.span]) and len(results := results_of(item)) == 1:
                 known = self.variables.get(results[0])
-                self.variables[results[0]] = known if known and not known.places else Variable(name)
+                self.variables[results[0]] = known if known and not known.places else SourceName(name)
         self.variables = dict(returned_by(call)) | self.variables
 
     @cached_property
@@ -109,7 +109,7 @@ class Body:
         """The one value of each name. Equations add the attributes that they show."""
         return numbers_known_in(self.run, self.call)
 
-    def node_of(self, entry: Entry) -> ast.AST | None:
+    def node_of(self, entry: BodyStep) -> ast.AST | None:
         """The expression of the call's own source that an entry ran in."""
         return self._nodes[entry.step]
 
@@ -126,9 +126,9 @@ class Body:
             self.entries.append(entry)
             for number, update in enumerate(found.get(place, ())):
                 site = entry.site, number
-                self.entries.append(Entry(update.op, entry.step, site, entry.iteration, update))
+                self.entries.append(BodyStep(update.op, entry.step, site, entry.iteration, update))
 
-    def _loops_around(self, node: ast.AST | None) -> list[scopes.Loop]:
+    def _loops_around(self, node: ast.AST | None) -> list[scopes.LoopNode]:
         """`q, k, v = (f(x) for x in xs)` counts as three statements, since each result has its own name."""
         if self.function is None or node is None:
             return []
@@ -140,7 +140,7 @@ class Body:
         ]
 
     def _add(self, steps: list[int], depth: int, site: tuple[Hashable, ...], iteration: Iteration) -> None:
-        def loop_at_depth(step: int) -> scopes.Loop | None:
+        def loop_at_depth(step: int) -> scopes.LoopNode | None:
             return self._loops[step][depth] if depth < len(self._loops[step]) else None
 
         places: dict[Hashable, int] = defaultdict(int)
@@ -153,10 +153,15 @@ class Body:
                 span = self._items[step].span
                 for item in flattened(self.outline, self._items[step]):
                     places[span] += 1
-                    self.entries.append(Entry(item, step, (*site, span, places[span]), iteration))
+                    self.entries.append(BodyStep(item, step, (*site, span, places[span]), iteration))
 
     def _add_loop(
-        self, node: scopes.Loop, steps: list[int], depth: int, site: tuple[Hashable, ...], outer: Iteration
+        self,
+        node: scopes.LoopNode,
+        steps: list[int],
+        depth: int,
+        site: tuple[Hashable, ...],
+        outer: Iteration,
     ) -> None:
         """An iteration that is like neither of its neighbours counts as code outside the loop."""
 
@@ -172,13 +177,13 @@ class Body:
             counter, start, is_last = self._counter(node, visits) or (None, first, False)
             ends_it = start + len(alike) == first + len(alike) == len(parts)
             length = self._length(node, len(parts)) if ends_it else None
-            loop = Loop(node, visits[0], counter, start, start + len(alike) - 1, is_last, length)
+            loop = BodyLoop(node, visits[0], counter, start, start + len(alike) - 1, is_last, length)
             own = (*site, first, len(alike) > 1)
             for number, part in enumerate(alike, start):
                 self._add(part, depth + 1, own, (*outer, (loop, number)) if alike[1:] else outer)
             first += len(alike)
 
-    def _length(self, node: scopes.Loop, rounds: int) -> str | None:
+    def _length(self, node: scopes.LoopNode, rounds: int) -> str | None:
         if not isinstance(node, ast.For):
             return None
         place = self.call.source, span_of(node.iter), rounds
@@ -188,7 +193,7 @@ class Body:
         text = size and count_text(self.run, size, node.iter)
         return text if text and len(text) <= MAX_AXIS_LABEL else None
 
-    def _counter(self, node: scopes.Loop, visits: list[int]) -> tuple[str, int, bool] | None:
+    def _counter(self, node: scopes.LoopNode, visits: list[int]) -> tuple[str, int, bool] | None:
         """The loop's variable that rose by one from each of these visits to the next.
 
         With it come its first value, and whether it then rose no more.

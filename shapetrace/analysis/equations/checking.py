@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shapetrace.analysis.cells.shared_formulas import SharedFormula, SharedFormulas
-from shapetrace.analysis.equations.definitions import Definition
-from shapetrace.ops.evaluation import Blocks, Rounding, evaluate
-from shapetrace.ops.expressions import Each, Expr, Index, Node, Read, Reduce
+from shapetrace.analysis.equations.definitions import FunctionDefinition
+from shapetrace.ops.evaluation import BlocksOf, Rounding, evaluate
+from shapetrace.ops.expressions import CellExpr, Each, Index, Node, Read, Reduce
 from shapetrace.ops.rewriting import children, free_indices, walk
 from shapetrace.records.schema import Op, Run, Tensor
 
@@ -22,7 +22,7 @@ _TRIALS = 8  # of random rounding, before a cell counts as wrong
 _MAX_DOUBT = 0.25  # a cell that rounding may change by a greater share confirms nothing
 
 
-class Verdict(enum.IntEnum):
+class CheckResult(enum.IntEnum):
     """The greatest of several verdicts stands for them all."""
 
     UNKNOWN = 0
@@ -53,10 +53,12 @@ class Checker:
 
     def __init__(self, formulas: SharedFormulas) -> None:
         self._formulas, self._run = formulas, formulas.run
-        self._equalities: dict[Definition | SharedFormula, _Equality] = {}
-        self._of_ops: dict[int, Verdict] = {}
+        self._equalities: dict[FunctionDefinition | SharedFormula, _Equality] = {}
+        self._of_ops: dict[int, CheckResult] = {}
 
-    def verdict(self, definition: Definition, tensors: Mapping[int, int], ops: Mapping[int, int]) -> Verdict:
+    def verdict(
+        self, definition: FunctionDefinition, tensors: Mapping[int, int], ops: Mapping[int, int]
+    ) -> CheckResult:
         """In the call that has these tensors and ops in the places of the definition's.
 
         Where too little of the tensors is stored to compute any cell from the right side's own operands, each
@@ -74,15 +76,15 @@ class Checker:
         if verdict or all(each[0].is_whole for each in records.values()):
             return verdict
         each_op = [self._of_op(run.ops[ops[op.id]]) for op in definition.ops if self._computes(op)]
-        if Verdict.DISAGREES in each_op:
-            return Verdict.DISAGREES
-        return Verdict.OPS_AGREE if each_op and all(each_op) else Verdict.UNKNOWN
+        if CheckResult.DISAGREES in each_op:
+            return CheckResult.DISAGREES
+        return CheckResult.OPS_AGREE if each_op and all(each_op) else CheckResult.UNKNOWN
 
     def _computes(self, op: Op) -> bool:
         formula = self._formulas.of(op).formula
         return formula is not None and not formula.only_moves
 
-    def _of_op(self, op: Op) -> Verdict:
+    def _of_op(self, op: Op) -> CheckResult:
         shared = self._formulas.of(op)
         first, formula = shared.first.op, shared.formula
         assert formula is not None
@@ -103,17 +105,17 @@ class Checker:
 class _Equality:
     """Two sides to compare, and the cells at which to do it."""
 
-    def __init__(self, left: Read, right: Expr, precision: _Precision) -> None:
+    def __init__(self, left: Read, right: CellExpr, precision: _Precision) -> None:
         self._precision = precision
         self._left, self._right, self._free = left, right, free_indices(left)
         self.tensors = {node.tensor.id for side in (left, right) for node in walk(side) if type(node) is Read}
         self._terms = _terms_in(right)
 
-    def verdict(self, records: dict[int, list[Tensor]]) -> Verdict:
+    def verdict(self, records: dict[int, list[Tensor]]) -> CheckResult:
         """`records` has for each tensor its own record, and those of its copies."""
         result = records[self._left.tensor.id][0].values
         if result is None or not result.data:
-            return Verdict.UNKNOWN
+            return CheckResult.UNKNOWN
         stored = dict(zip(self._left.position, result.shape))
         sizes = tuple([min(index.size, stored.get(index, index.size)) for index in self._free])
         corners = {id: each[0].values.array() for id, each in records.items() if each[0].values}
@@ -127,10 +129,10 @@ class _Equality:
             if verdict := self._compare(_cells(sizes, count), corners.get):
                 return verdict
         if not blocks:
-            return Verdict.UNKNOWN
+            return CheckResult.UNKNOWN
         return self._compare(_cells(sizes, 2), lambda id: blocks.get(id) or corners.get(id))
 
-    def _compare(self, cells: Sequence[np.ndarray], values: Blocks) -> Verdict:
+    def _compare(self, cells: Sequence[np.ndarray], values: BlocksOf) -> CheckResult:
         at, precision = dict(zip(self._free, cells)), self._precision
         sides = (*evaluate(self._left, at, values), *evaluate(self._right, at, values))
         recorded, is_stored, computed, is_known = np.broadcast_arrays(*map(np.atleast_1d, sides))
@@ -141,7 +143,7 @@ class _Equality:
             allowed = 0 if is_exact else precision.margin * precision.epsilon * size + precision.smallest
             agrees = (computed == recorded) | ((error <= allowed) & np.isfinite(error))
             if agrees[known].all():
-                return Verdict.AGREES if known.any() else Verdict.UNKNOWN
+                return CheckResult.AGREES if known.any() else CheckResult.UNKNOWN
             wrong = known & ~agrees & ~(np.isnan(computed) & np.isnan(recorded))
             # Terms that cancel, and comparisons on the edge, make more of a rounding error.
             for trial in range(_TRIALS):
@@ -154,8 +156,8 @@ class _Equality:
                 overflows = np.isfinite(computed) & ~np.isfinite(rounded) & ~np.isfinite(recorded)
                 wrong &= ~explained & ~overflows
         if wrong.any():
-            return Verdict.DISAGREES
-        return Verdict.AGREES if (agrees & known).any() else Verdict.UNKNOWN
+            return CheckResult.DISAGREES
+        return CheckResult.AGREES if (agrees & known).any() else CheckResult.UNKNOWN
 
 
 def _precision_of(run: Run, ops: Iterable[Op], copies: Mapping[int, int] | None = None) -> _Precision:
@@ -181,7 +183,7 @@ def _rounding(precision: _Precision, seed: int) -> Rounding:
     return rounded
 
 
-def _terms_in(expr: Expr) -> int:
+def _terms_in(expr: CellExpr) -> int:
     """The most values that any of its parts takes on the way to one cell."""
     if not isinstance(expr, Node) or type(expr) is Index:
         return 1

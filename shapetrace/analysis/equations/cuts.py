@@ -5,10 +5,10 @@ from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 from shapetrace.analysis.calls import operands_of, results_of
-from shapetrace.analysis.equations.body import Body, Entry
+from shapetrace.analysis.equations.body import Body, BodyStep
 from shapetrace.analysis.equations.folding import MAX_DEPTH, tensor_of
 from shapetrace.analysis.equations.op_forms import OpForm, OpForms, form_of
-from shapetrace.analysis.equations.variables import RETURNED, Variable
+from shapetrace.analysis.equations.variables import RETURNED, SourceName
 from shapetrace.analysis.page.steps import STORED
 from shapetrace.records.schema import Op
 
@@ -22,7 +22,7 @@ _MAX_PIECES = 4  # of a split that each repeat the equation of the whole
 class Made(NamedTuple):
     """How a tensor was made."""
 
-    entry: Entry
+    entry: BodyStep
     op: Op
     form: OpForm
     output: int  # which of the op's results it is
@@ -42,7 +42,7 @@ class Cuts:
     def __init__(self, body: Body, forms: OpForms) -> None:
         self.body, self._tensors = body, body.run.tensors
         self.made: dict[int, Made] = {}
-        self.origin: dict[int, Entry] = {}  # of every tensor that the call made, with or without a formula
+        self.origin: dict[int, BodyStep] = {}  # of every tensor that the call made, with or without a formula
         self.variables = dict(body.variables)
         self._originals: dict[int, int] = {}
         ops = (entry.item for entry in body.entries if isinstance(entry.item, Op))
@@ -51,7 +51,7 @@ class Cuts:
             self._note(entry, forms)
         self.cut: set[int] = set()
         self.read_by_siblings: set[int] = set()  # by the formula of another result of the same op
-        self.readers: dict[int, set[Entry]] = defaultdict(set)
+        self.readers: dict[int, set[BodyStep]] = defaultdict(set)
         self._whole = {self.original(tensor) for tensor in body.returned} | self._overwritten  # never a slice
         self._needed = {self.original(tensor) for tensor in body.returned}  # must have a symbol
         self._live = self._find_live()
@@ -81,7 +81,7 @@ class Cuts:
     def is_written_out(self, tensor: int) -> bool:
         return tensor in self.made and tensor not in self.cut
 
-    def _note(self, entry: Entry, forms: OpForms) -> None:
+    def _note(self, entry: BodyStep, forms: OpForms) -> None:
         item = entry.item
         for output, tensor in enumerate(item.outputs if isinstance(item, Op) else results_of(item)):
             maker = self._tensors[tensor].op
@@ -220,12 +220,12 @@ class Cuts:
         is_passed = any(not isinstance(reader.item, Op) for reader in readers)
         return is_passed and tensor not in self._whole and not self._leaves_iteration(tensor)
 
-    def _cut_before_loop(self, operand: int, reader: Entry) -> None:
+    def _cut_before_loop(self, operand: int, reader: BodyStep) -> None:
         """What is computed before a loop is not written out in it, and nor is the start of a recurrence."""
         if not self.is_written_out(operand) or self.made[operand].entry.iteration == reader.iteration:
             return
         op = self.made[operand].op
-        if self.variables.get(operand, Variable("")).name in self._carried and len(op.outputs) == 1:
+        if self.variables.get(operand, SourceName("")).name in self._carried and len(op.outputs) == 1:
             self.cut.add(operand)
         elif self._is_computed(chain := self._chain(operand)):
             self._cut_computed(chain[1:] if len(op.outputs) > 1 and chain[1:] else chain)

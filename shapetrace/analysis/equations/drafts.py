@@ -9,23 +9,31 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
-from shapetrace.analysis.equations.notation import Cell, Listed, Name, Notation, Operation, Scripted, Term
+from shapetrace.analysis.equations.notation import (
+    Indexed,
+    Listed,
+    MathTerm,
+    Name,
+    Notation,
+    Operation,
+    Scripted,
+)
 from shapetrace.analysis.equations.op_forms import MAX_LISTED
 
 
-class Number(Notation, frozen=True):
+class NamedNumber(Notation, frozen=True):
     """A number, with the source's or an axis's expression for it if one is known."""
 
     value: Any
-    named: Term | None = None
+    named: MathTerm | None = None
 
 
-class Symbol(Notation, frozen=True):
+class TensorSymbol(Notation, frozen=True):
     """A tensor. `below` has its place in a list, or the iteration of each loop in which it was made."""
 
     name: Name
-    below: tuple[Term, ...] = ()
-    above: tuple[Term, ...] = ()
+    below: tuple[MathTerm, ...] = ()
+    above: tuple[MathTerm, ...] = ()
 
 
 class Letter(Notation, frozen=True):
@@ -39,11 +47,11 @@ class Unlike(Exception):
     """Drafts differ in more than a counter can tell."""
 
 
-def plus(*terms: Term) -> Operation:
+def plus(*terms: MathTerm) -> Operation:
     return Operation("add", terms)
 
 
-def times(*factors: Term) -> Operation:
+def times(*factors: MathTerm) -> Operation:
     return Operation("multiply", factors)
 
 
@@ -67,7 +75,7 @@ def names_in(draft: Any) -> set[str]:
 
 
 def generalised(
-    drafts: Sequence[Any], counter: Term, at: Sequence[int], starts: list[Operation] | None = None
+    drafts: Sequence[Any], counter: MathTerm, at: Sequence[int], starts: list[Operation] | None = None
 ) -> Any:
     """One draft that is each of them when `counter` has the value beside it in `at`.
 
@@ -81,12 +89,16 @@ def generalised(
         raise Unlike
     if type(first) is Letter and all(draft.number == first.number for draft in drafts):
         return first
-    if type(first) is Number:
+    if type(first) is NamedNumber:
         return _varying(drafts, counter, at)
-    if type(first) is Symbol and starts is not None and drafts[1].below[-1:] == (plus(counter, Number(-1)),):
+    if (
+        type(first) is TensorSymbol
+        and starts is not None
+        and drafts[1].below[-1:] == (plus(counter, NamedNumber(-1)),)
+    ):
         later = generalised(drafts[1:], counter, at[1:])
         starts.append(
-            Operation("equal", (replace(later, below=(*later.below[:-1], Number(at[0] - 1))), first))
+            Operation("equal", (replace(later, below=(*later.below[:-1], NamedNumber(at[0] - 1))), first))
         )
         return later
     if not isinstance(first, tuple | Struct):
@@ -98,22 +110,22 @@ def generalised(
     return tuple(parts) if type(first) is tuple else type(first)(*parts)
 
 
-def _varying(numbers: Sequence[Number], counter: Term, at: Sequence[int]) -> Term:
+def _varying(numbers: Sequence[NamedNumber], counter: MathTerm, at: Sequence[int]) -> MathTerm:
     values = [number.value for number in numbers]
     if len(set(values)) == 1:
-        return Number(values[0])
+        return NamedNumber(values[0])
     if all(type(value) is int for value in values):
         step = (values[1] - values[0]) // (at[1] - at[0])
         offsets = {value - step * place for value, place in zip(values, at)}
         # Any two numbers lie on a line, so between two only the plainest is taken for a rule.
         if len(offsets) == 1 and (values[2:] or abs(step) == 1 or offsets == {0}):
-            return plus(times(Number(step), counter), Number(offsets.pop()))
+            return plus(times(NamedNumber(step), counter), NamedNumber(offsets.pop()))
     if len(values) > MAX_LISTED or at[-1] - at[0] >= len(at):
         raise Unlike
-    return Cell(Listed(tuple(map(Number, values))), (plus(counter, Number(-at[0])),))
+    return Indexed(Listed(tuple(map(NamedNumber, values))), (plus(counter, NamedNumber(-at[0])),))
 
 
-def substituted(draft: Any, old: Name | Symbol, new: Term) -> Any:
+def substituted(draft: Any, old: Name | TensorSymbol, new: MathTerm) -> Any:
     """With `new` for a loop's counter or for a symbol. A tensor that has the counter's name stays."""
     if draft == old:
         return new
@@ -121,7 +133,7 @@ def substituted(draft: Any, old: Name | Symbol, new: Term) -> Any:
         return tuple([substituted(part, old, new) for part in draft])
     if not isinstance(draft, Struct) or type(draft) in (Name, Letter):
         return draft
-    if type(draft) is Symbol:
+    if type(draft) is TensorSymbol:
         return replace(draft, below=substituted(draft.below, old, new))
     return type(draft)(*substituted(astuple(draft), old, new))
 
@@ -135,9 +147,9 @@ def finished(draft: Any) -> Any:
         return draft
     if kind is Letter:
         return draft.name
-    if kind is Number:
+    if kind is NamedNumber:
         return draft.value if draft.named is None else finished(draft.named)
-    if kind is Symbol:
+    if kind is TensorSymbol:
         return (
             Scripted(draft.name, *finished((draft.below, draft.above)))
             if draft.below or draft.above
@@ -148,7 +160,7 @@ def finished(draft: Any) -> Any:
     return kind(*finished(astuple(draft)))
 
 
-def _spread(function: str, args: Sequence[Term]) -> list[Term]:
+def _spread(function: str, args: Sequence[MathTerm]) -> list[MathTerm]:
     return [
         part
         for arg in args
@@ -156,7 +168,7 @@ def _spread(function: str, args: Sequence[Term]) -> list[Term]:
     ]
 
 
-def _sum(args: Sequence[Term]) -> Term:
+def _sum(args: Sequence[MathTerm]) -> MathTerm:
     terms = _spread("add", args)
     for term in list(terms):
         if type(term) is Operation and term.function == "negative" and term.args[0] in terms:
@@ -170,7 +182,7 @@ def _sum(args: Sequence[Term]) -> Term:
     return plus(*terms) if terms[1:] else terms[0] if terms else 0
 
 
-def _product(args: Sequence[Term]) -> Term:
+def _product(args: Sequence[MathTerm]) -> MathTerm:
     factors = [factor for factor in _spread("multiply", args) if type(factor) is not int or factor != 1]
     match factors:
         case [-1, other]:
@@ -180,7 +192,7 @@ def _product(args: Sequence[Term]) -> Term:
     return times(*factors) if factors[1:] else factors[0] if factors else 1
 
 
-def _is_negative(term: Term) -> bool:
+def _is_negative(term: MathTerm) -> bool:
     if type(term) is Operation:
         return term.function == "negative" or (term.function == "multiply" and _is_negative(term.args[0]))
     return type(term) is int and term < 0

@@ -13,8 +13,8 @@ from collections.abc import Callable, Iterable, Sequence
 from shapetrace.analysis.cells.shared_formulas import SharedFormulas
 from shapetrace.ops.expressions import (
     Apply,
+    CellExpr,
     Each,
-    Expr,
     Index,
     Node,
     Operand,
@@ -41,12 +41,12 @@ def composed(formulas: SharedFormulas, tensor: int, opens: Callable[[int], bool]
 
 def _composed_cell(
     formulas: SharedFormulas, tensor: int, position: Position, opens: Callable[[int], bool], depth: int
-) -> Expr | None:
+) -> CellExpr | None:
     run, maker = formulas.run, formulas.run.tensors[tensor].op
     if not depth or maker is None or tensor not in (op := run.ops[maker]).outputs:
         return None
 
-    def read(source: int, at: Position, place: int | None) -> Expr:
+    def read(source: int, at: Position, place: int | None) -> CellExpr:
         is_opened = place is not None and opens(source)
         cell = _composed_cell(formulas, source, at, opens, depth - 1) if is_opened else None
         return operand(run, source)[at] if cell is None else cell
@@ -66,11 +66,14 @@ def tensor_of(op: Op, shared: Operand) -> int:
 
 
 def cell_of(
-    op: Op, formula: Formula, position: Sequence[Expr], read: Callable[[int, Position, int | None], Expr]
-) -> Expr:
+    op: Op,
+    formula: Formula,
+    position: Sequence[CellExpr],
+    read: Callable[[int, Position, int | None], CellExpr],
+) -> CellExpr:
     """A cell of an op's result. `read` gets each tensor, its cell, and its place in `op.inputs`, if any."""
 
-    def change(node: Node) -> Expr:
+    def change(node: Node) -> CellExpr:
         if type(node) is not Read:
             return node
         return read(tensor_of(op, node.tensor), node.position, node.tensor.place)
@@ -78,7 +81,7 @@ def cell_of(
     return rewrite(formula.value, change, dict(zip(formula.position, position, strict=True)))
 
 
-def with_split_indices(position: Position, value: Expr) -> tuple[Position, Expr]:
+def with_split_indices(position: Position, value: CellExpr) -> tuple[Position, CellExpr]:
     """The same equation with an index for each part of a merged axis, so that nothing is divided.
 
     `y[i] = x[i // 3, i % 3]` becomes `y[3*j + k] = x[j, k]`. Sums are split alike.
@@ -101,7 +104,7 @@ def with_split_indices(position: Position, value: Expr) -> tuple[Position, Expr]
             position, value = tuple([substitute(at, merged) for at in position]), substitute(value, merged)
 
 
-def _split_sums(node: Node) -> Expr:
+def _split_sums(node: Node) -> CellExpr:
     if type(node) is not Reduce or node.function.startswith("arg"):
         return node
     index, size = next((each for each in _divisions(walk(node)) if each[0] in node.over), (None, 0))

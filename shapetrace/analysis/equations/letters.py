@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from itertools import count
 
-from shapetrace.analysis.equations.definitions import Definition
-from shapetrace.analysis.equations.drafts import Number
+from shapetrace.analysis.equations.definitions import FunctionDefinition
+from shapetrace.analysis.equations.drafts import NamedNumber
 from shapetrace.analysis.equations.notation import Name
 from shapetrace.analysis.equations.source_numbers import axis_size
 from shapetrace.analysis.glossary.axes import Glossary
-from shapetrace.ops.expressions import Affine, Along, Each, Expr, Index, Read
+from shapetrace.ops.expressions import Affine, Along, CellExpr, Each, Index, Read
 from shapetrace.ops.recorded import family_of
 from shapetrace.ops.rewriting import walk
 from shapetrace.records.schema import AxisRef, Op, Run
@@ -44,7 +44,12 @@ class IndexLetters:
     """
 
     def __init__(
-        self, run: Run, glossary: Glossary, definition: Definition, reserved: set[str], earlier: Letters
+        self,
+        run: Run,
+        glossary: Glossary,
+        definition: FunctionDefinition,
+        reserved: set[str],
+        earlier: Letters,
     ) -> None:
         self._earlier, self.chosen = earlier, Letters()
         self._glossary, self._run, self._reserved = glossary, run, reserved
@@ -59,7 +64,7 @@ class IndexLetters:
         self.note_axes(definition.left)
         self.note_axes(definition.right)
 
-    def note_axes(self, expr: Expr) -> None:
+    def note_axes(self, expr: CellExpr) -> None:
         nodes = list(walk(expr))
         for read in (node for node in nodes if type(node) is Read):
             for axis, (at, size) in enumerate(zip(read.position, read.tensor.shape)):
@@ -87,7 +92,7 @@ class IndexLetters:
                 for axis, letter in enumerate(own):
                     letters[copies.get(id, id), axis] += letter
 
-    def size(self, index: Index) -> Number | None:
+    def size(self, index: Index) -> NamedNumber | None:
         """That of the axis which it runs along from end to end, if there is one."""
         sizes = [axis_size(self._run, *axis) for axis in self._axes[index]]
         return next((size for size in sizes if size.named is not None), sizes[0] if sizes else None)
@@ -112,7 +117,7 @@ class IndexLetters:
 
     def _unused_first(self, letters: str) -> str:
         """Those that stand for another size on the page come last."""
-        used = {letter for key, letter in self._earlier.items() if type(key) is Number}
+        used = {letter for key, letter in self._earlier.items() if type(key) is NamedNumber}
         return "".join(sorted(letters, key=used.__contains__))
 
     def _first_free(self, letters: Iterable[str], names: dict[Index, Name]) -> Name | None:

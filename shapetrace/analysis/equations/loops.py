@@ -9,9 +9,23 @@ from typing import Any, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from shapetrace.analysis.equations.body import Iteration, Loop
-from shapetrace.analysis.equations.drafts import Number, Symbol, Unlike, generalised, plus, substituted
-from shapetrace.analysis.equations.notation import BigOperator, Cell, Operation, Range, Statement, Term
+from shapetrace.analysis.equations.body import BodyLoop, Iteration
+from shapetrace.analysis.equations.drafts import (
+    NamedNumber,
+    TensorSymbol,
+    Unlike,
+    generalised,
+    plus,
+    substituted,
+)
+from shapetrace.analysis.equations.notation import (
+    BigOperator,
+    DisplayLine,
+    Indexed,
+    IndexRange,
+    MathTerm,
+    Operation,
+)
 from shapetrace.analysis.equations.occurrences import Occurrence
 from shapetrace.analysis.equations.symbols import Symbols
 
@@ -27,10 +41,10 @@ class Derived(Struct, eq=False):
 
     occurrences: list[Occurrence]
     iteration: Iteration  # of the loops that are not folded yet
-    lines: tuple[Statement, ...] = ()  # none until it is folded or drafted
+    lines: tuple[DisplayLine, ...] = ()  # none until it is folded or drafted
     values: dict[str, Any] = {}  # of the names that the finished lines show for numbers
 
-    def drafted(self) -> tuple[Statement, ...]:
+    def drafted(self) -> tuple[DisplayLine, ...]:
         return self.lines or self.occurrences[0].lines
 
 
@@ -48,8 +62,8 @@ class LoopFolder:
         self._symbols, cuts = symbols, symbols.cuts
         assignments = (made.entry for made in cuts.made.values() if made.form.target is not None)
         self._assigning = {loop for entry in assignments for loop, _ in entry.iteration}
-        self._breaks: set[tuple[Loop, int]] = set()  # iterations with which all equations begin anew
-        self._starts: dict[tuple[Loop, Term], Term] = {}
+        self._breaks: set[tuple[BodyLoop, int]] = set()  # iterations with which all equations begin anew
+        self._starts: dict[tuple[BodyLoop, MathTerm], MathTerm] = {}
 
     def folded(self, sites: list[list[Occurrence]]) -> list[Derived]:
         """Each of `sites` has the occurrences of one place in the source.
@@ -94,7 +108,7 @@ class LoopFolder:
         occurrences = [occurrence for each in iterations for occurrence in each.occurrences]
         if len(at) == 1:
             return Derived(
-                occurrences, around[:-1], substituted(iterations[0].drafted(), counter, Number(at[0]))
+                occurrences, around[:-1], substituted(iterations[0].drafted(), counter, NamedNumber(at[0]))
             )
         if at[-1] - at[0] >= len(at) or any((loop, place) in self._breaks for place in at[1:]):
             return None
@@ -114,7 +128,7 @@ class LoopFolder:
             self._starts.setdefault((loop, start.args[0]), start.args[1]) != start.args[1] for start in starts
         ):
             return None  # two variables that end each iteration as one tensor began as two
-        span = Range(counter, Number(at[0]), self._symbols.counted(loop, at[-1]))
+        span = IndexRange(counter, NamedNumber(at[0]), self._symbols.counted(loop, at[-1]))
         given = (span, *dict.fromkeys(starts))
         total = _as_sum(lines[0], span, starts[0]) if len(given) == 2 and len(lines) == 1 else None
         if total and self._is_running_total(loop, iterations):
@@ -122,7 +136,7 @@ class LoopFolder:
         *parts, own = lines
         return Derived(occurrences, around[:-1], (*parts, replace(own, given=(*own.given, *given))))
 
-    def _is_running_total(self, loop: Loop, iterations: list[Derived]) -> bool:
+    def _is_running_total(self, loop: BodyLoop, iterations: list[Derived]) -> bool:
         """Whether the result of each iteration but the last is read once, and by the next."""
         readers = self._symbols.cuts.readers
         return (
@@ -144,13 +158,19 @@ def _one_per_iteration(found: Iterable[Derived]) -> Iterable[list[Derived]]:
     return rows.values()
 
 
-def _as_sum(line: Statement, span: Range, start: Term) -> Statement | None:
+def _as_sum(line: DisplayLine, span: IndexRange, start: MathTerm) -> DisplayLine | None:
     """`y_i = y_{i-1} + f(i)` from `y_{-1} = x` is `y_last = x + Σ_i f(i)`."""
     match line, start:
-        case Statement(Cell(Symbol() as result, at), Operation("add", [*terms])), Operation(_, (_, initial)):
-            before = Cell(replace(result, below=(*result.below[:-1], plus(span.index, Number(-1)))), at)
+        case DisplayLine(Indexed(TensorSymbol() as result, at), Operation("add", [*terms])), Operation(
+            _, (_, initial)
+        ):
+            before = Indexed(
+                replace(result, below=(*result.below[:-1], plus(span.index, NamedNumber(-1)))), at
+            )
             if terms.count(before) == 1 and len(terms) == 2:
-                left = Cell(replace(result, below=(*result.below[:-1], span.last)), at)
+                left = Indexed(replace(result, below=(*result.below[:-1], span.last)), at)
                 term = terms[1 - terms.index(before)]
-                return Statement(left, plus(Cell(initial, at), BigOperator("sum", (span,), term)), line.given)
+                return DisplayLine(
+                    left, plus(Indexed(initial, at), BigOperator("sum", (span,), term)), line.given
+                )
     return None

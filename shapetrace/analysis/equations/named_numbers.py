@@ -6,8 +6,8 @@ from typing import Any
 
 from shapetrace.analysis.equations.body import Body
 from shapetrace.analysis.equations.cuts import Made
-from shapetrace.analysis.equations.drafts import Number, names_in, parts_of, plus, times
-from shapetrace.analysis.equations.notation import Name, Operation, Term
+from shapetrace.analysis.equations.drafts import NamedNumber, names_in, parts_of, plus, times
+from shapetrace.analysis.equations.notation import MathTerm, Name, Operation
 from shapetrace.analysis.equations.source_numbers import Found, axis_size, window_numbers, written_in
 from shapetrace.analysis.equations.structure import spans_an_axis
 from shapetrace.ops import BoundOp
@@ -22,7 +22,7 @@ _SHIFTING = ("roll", "unfold", "index", "assign", "pad")  # families whose numbe
 _WITH_NUMBERS = ("elementwise", "activation", "attention", "factory", "dropout", *_SHIFTING)
 _GATES = 4
 
-Names = dict[Any, Term | None]
+Names = dict[Any, MathTerm | None]
 """By number, what it is called. None where it is a literal, or has several meanings."""
 
 
@@ -43,7 +43,7 @@ class NamedNumbers:
                 for number in _numbers_in(part.form.formula)[side] - named:
                     names[number] = names[-number] = None
 
-    def _sizes(self, part: Made) -> list[Number]:
+    def _sizes(self, part: Made) -> list[NamedNumber]:
         """Those of its result's axes that have names."""
         result = part.op.outputs[part.output]
         sizes = (axis_size(self._run, result, axis) for axis in range(len(self._run.tensors[result].shape)))
@@ -65,18 +65,18 @@ class NamedNumbers:
             in_values.setdefault(1 / sqrt(width.value), Operation("divide", (1, Operation("sqrt", (width,)))))
         return in_values, in_indices
 
-    def _is_unambiguous(self, number: Any, term: Term | None, op: Op) -> bool:
+    def _is_unambiguous(self, number: Any, term: MathTerm | None, op: Op) -> bool:
         """`self.k`, `self.inner.k` and a variable `k` all read `k`, which only one value may have."""
-        body, values = self._body, values_of_names(Number(number, term))
+        body, values = self._body, values_of_names(NamedNumber(number, term))
         is_fixed = names_in(term).isdisjoint(body.changing_in(self._run.calls[op.call]))
         return is_fixed and all(body.numbers.setdefault(name, value) == value for name, value in values)
 
-    def value(self, number: Any) -> Number:
-        return Number(number, None if isinstance(number, bool) else self._in_values.get(number))
+    def value(self, number: Any) -> NamedNumber:
+        return NamedNumber(number, None if isinstance(number, bool) else self._in_values.get(number))
 
-    def index(self, number: int) -> Number:
+    def index(self, number: int) -> NamedNumber:
         named, opposite = self._in_indices.get(number), self._in_indices.get(-number)
-        return Number(number, _negated(opposite) if named is None and opposite is not None else named)
+        return NamedNumber(number, _negated(opposite) if named is None and opposite is not None else named)
 
     def _from_axes(self, op: Op, family: str) -> Found:
         """Where the pieces of an axis begin, and where the axis ends."""
@@ -139,11 +139,11 @@ def _merge(names: Names, found: Found) -> None:
             names[number] = named if names.get(number, named) == named else None
 
 
-def _multiple(count: int, size: Number) -> Term | None:
+def _multiple(count: int, size: NamedNumber) -> MathTerm | None:
     return None if size.named is None else times(count, size.named)
 
 
-def _negated(term: Term) -> Term:
+def _negated(term: MathTerm) -> MathTerm:
     is_negative = type(term) is Operation and term.function == "negative"
     return term.args[0] if is_negative else Operation("negative", (term,))  # type: ignore[union-attr]
 
@@ -152,9 +152,9 @@ def values_of_names(draft: Any) -> Iterator[tuple[str, Any]]:
     """The names that a draft shows in place of numbers, with their values."""
     for part in parts_of(draft):
         match part:
-            case Number(value, Name(text)):
+            case NamedNumber(value, Name(text)):
                 yield text, value
-            case Number(value, Operation("negative", (Name(text),))):
+            case NamedNumber(value, Operation("negative", (Name(text),))):
                 yield text, -value
-            case Number(value, Operation("add", (Name(text), int(offset)))):
+            case NamedNumber(value, Operation("add", (Name(text), int(offset)))):
                 yield text, value - offset

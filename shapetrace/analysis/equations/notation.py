@@ -19,7 +19,7 @@ class Notation(Struct, frozen=True):
     """Any part of an equation but a number. Parts compare and hash by structure."""
 
 
-Term: TypeAlias = Notation | bool | int | float | complex
+MathTerm: TypeAlias = Notation | bool | int | float | complex
 
 
 class Name(Notation, frozen=True):
@@ -32,30 +32,30 @@ class Name(Notation, frozen=True):
 class Scripted(Notation, frozen=True):
     """A name with labels below or above it, such as a weight with its layer. A power is an `Operation`."""
 
-    base: Term
-    below: tuple[Term, ...] = ()
-    above: tuple[Term, ...] = ()
+    base: MathTerm
+    below: tuple[MathTerm, ...] = ()
+    above: tuple[MathTerm, ...] = ()
 
 
-class Cell(Notation, frozen=True):
+class Indexed(Notation, frozen=True):
     """`tensor[index, ...]`, or the tensor alone if there is no index."""
 
-    tensor: Term
-    indices: tuple[Term, ...]
+    tensor: MathTerm
+    indices: tuple[MathTerm, ...]
 
 
 class Slice(Notation, frozen=True):
     """`start:stop:step` among a cell's indices, as in Python. With none of them it is the whole axis."""
 
-    start: Term | None = None
-    stop: Term | None = None
-    step: Term | None = None
+    start: MathTerm | None = None
+    stop: MathTerm | None = None
+    step: MathTerm | None = None
 
 
 class Merged(Notation, frozen=True):
     """`(h, e)`: the index of an axis that several were merged into, with the slowest part first."""
 
-    parts: tuple[Term, ...]
+    parts: tuple[MathTerm, ...]
 
 
 class Operation(Notation, frozen=True):
@@ -66,62 +66,62 @@ class Operation(Notation, frozen=True):
     """
 
     function: str
-    args: tuple[Term, ...]
+    args: tuple[MathTerm, ...]
 
 
-class Call(Notation, frozen=True):
+class Application(Notation, frozen=True):
     """A function under the name given, `LayerNorm(x)`, with any indices it works along, `softmax_s(x)`."""
 
     function: str
-    args: tuple[Term, ...]
-    below: tuple[Term, ...] = ()
-    above: tuple[Term, ...] = ()
+    args: tuple[MathTerm, ...]
+    below: tuple[MathTerm, ...] = ()
+    above: tuple[MathTerm, ...] = ()
 
 
-class Range(Notation, frozen=True):
+class IndexRange(Notation, frozen=True):
     """An index that runs from `first` to `last`, both included."""
 
-    index: Term
-    first: Term
-    last: Term
+    index: MathTerm
+    first: MathTerm
+    last: MathTerm
 
 
 class BigOperator(Notation, frozen=True):
     """`body` combined over indices: Σ for `sum`, Π for `prod`, and any other function by name, such as `max`.
 
-    Each of `over` is an index alone or a `Range`. `where` is a condition on them.
+    Each of `over` is an index alone or a `IndexRange`. `where` is a condition on them.
     """
 
     function: str
-    over: tuple[Term, ...]
-    body: Term
-    where: Term | None = None
+    over: tuple[MathTerm, ...]
+    body: MathTerm
+    where: MathTerm | None = None
 
 
 class Cases(Notation, frozen=True):
     """A value for each condition, as pairs of (condition, value), behind a brace."""
 
-    cases: tuple[tuple[Term, Term], ...]
-    otherwise: Term | None = None
+    cases: tuple[tuple[MathTerm, MathTerm], ...]
+    otherwise: MathTerm | None = None
 
 
 class Listed(Notation, frozen=True):
     """Terms in square brackets, such as the parts that are joined or a list of numbers."""
 
-    items: tuple[Term, ...]
+    items: tuple[MathTerm, ...]
 
 
 class Dots(Notation, frozen=True):
     """An ellipsis, for indices or terms that are left out."""
 
 
-class Statement(Struct, frozen=True):
+class DisplayLine(Struct, frozen=True):
     """One displayed line, `left = right`. `given` follows it: ranges of loops, conditions and definitions.
 
     The relation is `=`, `←` for an update in place, or `∼` for a random draw.
     """
 
-    left: Term
-    right: Term
-    given: tuple[Term, ...] = ()
+    left: MathTerm
+    right: MathTerm
+    given: tuple[MathTerm, ...] = ()
     relation: str = "="

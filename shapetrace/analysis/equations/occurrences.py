@@ -3,11 +3,11 @@
 from collections.abc import Hashable, Iterator
 from functools import cached_property
 
-from shapetrace.analysis.equations.body import Entry
-from shapetrace.analysis.equations.definitions import Definition, definition_of
-from shapetrace.analysis.equations.drafts import Letter, Number, names_in, parts_of
+from shapetrace.analysis.equations.body import BodyStep
+from shapetrace.analysis.equations.definitions import FunctionDefinition, definition_of
+from shapetrace.analysis.equations.drafts import Letter, NamedNumber, names_in, parts_of
 from shapetrace.analysis.equations.named_numbers import NamedNumbers
-from shapetrace.analysis.equations.notation import Name, Statement
+from shapetrace.analysis.equations.notation import DisplayLine, Name
 from shapetrace.analysis.equations.symbols import Symbols, listed
 from shapetrace.analysis.equations.translation import Translator
 from shapetrace.analysis.glossary.axes import Glossary
@@ -17,7 +17,7 @@ from shapetrace.records.schema import Op, Value
 class Occurrence:
     """The making of `tensors` by `entry`: one tensor by a formula, or all the results of a child call."""
 
-    def __init__(self, symbols: Symbols, glossary: Glossary, entry: Entry, tensors: list[int]) -> None:
+    def __init__(self, symbols: Symbols, glossary: Glossary, entry: BodyStep, tensors: list[int]) -> None:
         self._symbols, self._glossary, self._cuts = symbols, glossary, symbols.cuts
         self.entry, self.tensors = entry, tensors
         self.is_call = tensors[0] not in self._cuts.made
@@ -32,7 +32,7 @@ class Occurrence:
         return written_out, read
 
     @cached_property
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[BodyStep]:
         entries = {self.entry} if self.is_call else {self._cuts.made[id].entry for id in self._parts[0]}
         return sorted(entries, key=lambda entry: entry.item.id)
 
@@ -42,18 +42,18 @@ class Occurrence:
         return [] if self.is_call else [entry.item for entry in self.entries if isinstance(entry.item, Op)]
 
     @cached_property
-    def definition(self) -> Definition:
+    def definition(self) -> FunctionDefinition:
         return definition_of(self._cuts, self.tensors[0], self.ops)
 
     @cached_property
-    def lines(self) -> tuple[Statement, ...]:
+    def lines(self) -> tuple[DisplayLine, ...]:
         symbols, iteration = self._symbols, self.entry.iteration
         if not self.is_call:
             return self._translated()
         left = [Name("_") if symbols.is_dropped(id) else symbols.of(id, iteration) for id in self.tensors]
-        return (Statement(listed(left) if left[1:] else left[0], symbols.call_in(self.entry)),)
+        return (DisplayLine(listed(left) if left[1:] else left[0], symbols.call_in(self.entry)),)
 
-    def _translated(self) -> tuple[Statement, ...]:
+    def _translated(self) -> tuple[DisplayLine, ...]:
         """Only the lines tell which names they show. If an index took one, they are drafted again."""
         symbols, iteration = self._symbols, self.entry.iteration
         numbers = NamedNumbers(self._cuts.body, [self._cuts.made[id] for id in self._parts[0]])
@@ -63,7 +63,9 @@ class Occurrence:
             lines = translator.lines()
             parts = list(parts_of(lines))
             shown = {part.text for part in parts if type(part) is Name} - {"b"}  # a bias has its label
-            shown.update(*(names_in(part.named) for part in parts if type(part) is Number and part.named))
+            shown.update(
+                *(names_in(part.named) for part in parts if type(part) is NamedNumber and part.named)
+            )
             if shown <= reserved or not any(
                 type(part) is Letter and part.name.text in shown for part in parts
             ):
@@ -107,6 +109,6 @@ def _leaves(value: Value) -> Iterator[Hashable]:
         for item in value:
             yield from _leaves(item)
     elif type(value) is not dict:
-        yield Number(value) if type(value) in (int, float) else value
+        yield NamedNumber(value) if type(value) in (int, float) else value
     elif "tensor" not in value:
         yield from _leaves(list(value.items()))

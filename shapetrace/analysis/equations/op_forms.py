@@ -13,10 +13,11 @@ from shapetrace.ops.entries.subscripts import assigned_cells
 from shapetrace.ops.expressions import (
     Along,
     Apply,
+    CellExpr,
     Each,
-    Expr,
     External,
     Index,
+    ListItem,
     Named,
     Node,
     Operand,
@@ -24,7 +25,6 @@ from shapetrace.ops.expressions import (
     Read,
     Reduce,
     Select,
-    Table,
     as_affine,
 )
 from shapetrace.ops.formulas import Formula, accesses_in
@@ -41,7 +41,7 @@ _NORMS = {
 
 
 @defined
-def norm_layer(name: str, value: Expr) -> Expr:
+def norm_layer(name: str, value: CellExpr) -> CellExpr:
     """A stock norm with its scale and shift, which is shown by its name."""
     return value
 
@@ -157,7 +157,7 @@ def form_of(
     )
 
 
-def _as_norm(name: str, value: Expr, stored: tuple[int, ...]) -> Expr:
+def _as_norm(name: str, value: CellExpr, stored: tuple[int, ...]) -> CellExpr:
     """By its name. A scale, shift or statistic that was computed, as in an adaptive norm, is shown."""
     if all(read.tensor.name == "input" or read.tensor.place in stored for read in reads_in(value)):
         return norm_layer(name, value)
@@ -166,11 +166,11 @@ def _as_norm(name: str, value: Expr, stored: tuple[int, ...]) -> Expr:
     return value
 
 
-def _compound_parts(value: Expr) -> list[Node]:
+def _compound_parts(value: CellExpr) -> list[Node]:
     return [node for node in walk(value) if type(node) is not Index and type(node) is not Read]
 
 
-def _as_recurrence(bound: BoundOp, formula: Formula, layer: Along, output: int) -> Expr:
+def _as_recurrence(bound: BoundOp, formula: Formula, layer: Along, output: int) -> CellExpr:
     """A single recurrent layer by its gates, each step from the result of the step before."""
     arguments, states = bound.arguments, bound.results[0]
     if (
@@ -183,10 +183,10 @@ def _as_recurrence(bound: BoundOp, formula: Formula, layer: Along, output: int) 
     time = int(arguments["batch_first"])
     sample = formula.position[1 if output else 1 - time]
 
-    def state(step: Expr, unit: Expr) -> Expr:
+    def state(step: CellExpr, unit: CellExpr) -> CellExpr:
         return states[(sample, step, unit) if time else (step, sample, unit)]
 
-    def earlier(node: Node) -> Expr:
+    def earlier(node: Node) -> CellExpr:
         is_state = type(node) is Along and node.function == "recurrent_state" and node.args[1] == 0
         return state(*node.at) if is_state else node  # type: ignore[attr-defined]
 
@@ -195,10 +195,10 @@ def _as_recurrence(bound: BoundOp, formula: Formula, layer: Along, output: int) 
     )
 
 
-def _with_one_cell_state(bound: BoundOp, formula: Formula, output: int) -> Expr:
+def _with_one_cell_state(bound: BoundOp, formula: Formula, output: int) -> CellExpr:
     """The hidden state reads the cell state, which is the other result, and does not repeat its gates."""
 
-    def change(node: Node) -> Expr:
+    def change(node: Node) -> CellExpr:
         if type(node) is not Named or node.name != "c":
             return node
         return node.value if output else bound.results[1][formula.position]
@@ -206,18 +206,18 @@ def _with_one_cell_state(bound: BoundOp, formula: Formula, output: int) -> Expr:
     return rewrite(formula.value, change)
 
 
-def _is_slice(position: Position, source: list[Expr]) -> bool:
+def _is_slice(position: Position, source: list[CellExpr]) -> bool:
     """Whether each axis of the result steps along one of the operand's, in the same order."""
     stepping = [at for at in map(as_affine, source) if at.terms]
     return [[term for term, _ in at.terms] for at in stepping] == [[index] for index in position]
 
 
 def _is_unknown(node: Node) -> bool:
-    if type(node) is Table:
+    if type(node) is ListItem:
         return len(node.values) > MAX_LISTED
     return type(node) is External and node.source == "data"
 
 
-def _as_returned(node: Node) -> Expr:
+def _as_returned(node: Node) -> CellExpr:
     """The values of a top-k are read through its indices, which get an equation of their own."""
     return node.returned if type(node) is Named and node.returned else node

@@ -10,10 +10,10 @@ from msgspec import Struct
 from shapetrace.analysis.calls import operands_of, results_of
 from shapetrace.analysis.cells.shared_formulas import SharedFormulas
 from shapetrace.analysis.equations.body import Body, flattened
-from shapetrace.analysis.equations.checking import Checker, Verdict
+from shapetrace.analysis.equations.checking import Checker, CheckResult
 from shapetrace.analysis.equations.derivation import derived_from
 from shapetrace.analysis.equations.loops import Derived, evenly
-from shapetrace.analysis.equations.notation import Statement
+from shapetrace.analysis.equations.notation import DisplayLine
 from shapetrace.analysis.equations.occurrences import Occurrence
 from shapetrace.analysis.equations.op_forms import OpForms
 from shapetrace.analysis.equations.paths import relative_path, weight_path
@@ -28,10 +28,10 @@ MAX_EVALUATED = 64
 MAX_EVALUATED_ON_SAMPLES = 3
 
 
-class Equation(Struct, eq=False):
+class PageEquation(Struct, eq=False):
     """One equation of a page, in all the calls and iterations that it holds for."""
 
-    statements: tuple[Statement, ...]  # its own last, after one for each named part, such as a gate
+    statements: tuple[DisplayLine, ...]  # its own last, after one for each named part, such as a gate
     checked: bool
     op_by_op: bool  # it is checked, but only each of its ops by itself
     tensors: list[int]  # that its first occurrence defines
@@ -45,7 +45,7 @@ class Equation(Struct, eq=False):
 class _Pairing:
     """What stands in one call where a like call, from which the equations are derived, has its own."""
 
-    def __init__(self, first: "_Wiring", own: "_Wiring") -> None:
+    def __init__(self, first: "_CallStructure", own: "_CallStructure") -> None:
         self.call, self._first, self._own = own.call, first, own
 
     @cached_property
@@ -64,7 +64,7 @@ class _Same(dict[int, int]):
         return id
 
 
-class _Wiring(Struct):
+class _CallStructure(Struct):
     """A call's ops and tensors in the order met. Calls with the same `key` have the same equations."""
 
     call: Call
@@ -73,7 +73,7 @@ class _Wiring(Struct):
     tensors: list[int]
 
 
-class Equations:
+class EquationDeriver:
     """Derives and checks the equations of a run's pages. A report makes one."""
 
     def __init__(self, outline: Outline, formulas: SharedFormulas) -> None:
@@ -81,7 +81,7 @@ class Equations:
         self._formulas, self._forms, self._glossary = formulas, OpForms(formulas), Glossary(outline.run)
         self._checker, self._updates = Checker(formulas), Updates(formulas)
 
-    def of(self, calls: Sequence[Call]) -> list[Equation]:
+    def of(self, calls: Sequence[Call]) -> list[PageEquation]:
         """Those of the first call in order, and then any that only later calls have."""
         try:
             return [equation for uses in self._derived(calls) if (equation := self._checked(uses))]
@@ -91,30 +91,32 @@ class Equations:
 
     def _derived(self, calls: Sequence[Call]) -> Iterable[list[tuple[Derived, _Pairing]]]:
         """For each distinct equation, the calls that have it."""
-        alike: dict[Hashable, list[_Wiring]] = {}
-        for wiring in map(self._wiring_of, calls) if calls[1:] else [_Wiring(calls[0], None, [], [])]:
-            alike.setdefault(wiring.key, []).append(wiring)
+        alike: dict[Hashable, list[_CallStructure]] = {}
+        for structure in (
+            map(self._structure_of, calls) if calls[1:] else [_CallStructure(calls[0], None, [], [])]
+        ):
+            alike.setdefault(structure.key, []).append(structure)
         uses: dict[Hashable, list[tuple[Derived, _Pairing]]] = {}
-        for wirings in alike.values():
-            pairings = [_Pairing(wirings[0], wiring) for wiring in wirings]
-            body = Body(self._outline, wirings[0].call, self._updates)
+        for structures in alike.values():
+            pairings = [_Pairing(structures[0], structure) for structure in structures]
+            body = Body(self._outline, structures[0].call, self._updates)
             for derived in derived_from(body, self._forms, self._glossary):
                 key = derived.lines, derived.occurrences[0].entry.item.span
                 uses.setdefault(key, []).extend((derived, pairing) for pairing in pairings)
         return uses.values()
 
-    def _checked(self, uses: list[tuple[Derived, _Pairing]]) -> Equation | None:
+    def _checked(self, uses: list[tuple[Derived, _Pairing]]) -> PageEquation | None:
         """None if it disagrees with the record."""
         first = uses[0][0]
         instances = [(each, pairing) for derived, pairing in uses for each in derived.occurrences]
         is_call = first.occurrences[0].only_calls
-        verdict = Verdict.UNKNOWN if first.occurrences[0].is_call else self._verdict(instances)
-        if verdict is Verdict.DISAGREES:
+        verdict = CheckResult.UNKNOWN if first.occurrences[0].is_call else self._verdict(instances)
+        if verdict is CheckResult.DISAGREES:
             return None
-        return Equation(
+        return PageEquation(
             first.lines,
-            checked=verdict is not Verdict.UNKNOWN and not is_call,
-            op_by_op=verdict is Verdict.OPS_AGREE and not is_call,
+            checked=verdict is not CheckResult.UNKNOWN and not is_call,
+            op_by_op=verdict is CheckResult.OPS_AGREE and not is_call,
             tensors=first.occurrences[0].tensors,
             values=first.values,
             ops=sorted({pairing.ops[op.id] for each, pairing in instances for op in each.ops}),
@@ -123,7 +125,7 @@ class Equations:
             is_call=is_call,
         )
 
-    def _verdict(self, instances: list[tuple[Occurrence, _Pairing]]) -> Verdict:
+    def _verdict(self, instances: list[tuple[Occurrence, _Pairing]]) -> CheckResult:
         ops = instances[0][0].ops
         is_whole = all(self._run.tensors[id].is_whole for op in ops for id in op.reads + op.outputs)
         return max(
@@ -131,7 +133,7 @@ class Equations:
             for each, pairing in evenly(instances, MAX_EVALUATED if is_whole else MAX_EVALUATED_ON_SAMPLES)
         )
 
-    def _wiring_of(self, call: Call) -> _Wiring:
+    def _structure_of(self, call: Call) -> _CallStructure:
         run, numbers, ops = self._run, dict[int, int](), list[int]()
 
         def numbered(tensors: Iterable[int]) -> tuple[int, ...]:
@@ -155,4 +157,4 @@ class Equations:
             while (earlier := run.tensors[tensor].previous) is not None and earlier not in numbers:
                 key.append(numbered([tensor, tensor := earlier]))
         key += [run.tensors[tensor].axes for tensor in numbers]
-        return _Wiring(call, tuple(key), ops, list(numbers))
+        return _CallStructure(call, tuple(key), ops, list(numbers))

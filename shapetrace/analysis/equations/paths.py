@@ -3,8 +3,8 @@
 import re
 from itertools import takewhile
 
-from shapetrace.analysis.equations.drafts import Number, Symbol
-from shapetrace.analysis.equations.notation import Name, Term
+from shapetrace.analysis.equations.drafts import NamedNumber, TensorSymbol
+from shapetrace.analysis.equations.notation import MathTerm, Name
 from shapetrace.analysis.equations.variables import called_as
 from shapetrace.analysis.outline import Outline
 from shapetrace.ops.recorded import family_of
@@ -35,14 +35,14 @@ def weight_path(run: Run, call: Call, op: Op, tensor: int) -> str:
     return relative_path(call, label)
 
 
-def _labelled(path: str) -> tuple[str, tuple[Term, ...]]:
+def _labelled(path: str) -> tuple[str, tuple[MathTerm, ...]]:
     """`layers.3.fc` is `layers.fc`, with the subscript 3."""
     parts = re.findall(r"[^.\[\]']+", path)
-    numbers = tuple([Number(int(part)) for part in parts if part.isdecimal()])
+    numbers = tuple([NamedNumber(int(part)) for part in parts if part.isdecimal()])
     return ".".join(part for part in parts if not part.isdecimal()), numbers
 
 
-def weight_symbol(run: Run, call: Call, reader: Op | Call, tensor: int) -> Symbol:
+def weight_symbol(run: Run, call: Call, reader: Op | Call, tensor: int) -> TensorSymbol:
     """`fc.weight` is W with the label `fc`. A weight of the call's own module keeps its name."""
     label, letters = relative_path(call, run.tensors[tensor].label or ""), dict[str, str]()
     if isinstance(reader, Op):
@@ -54,10 +54,10 @@ def weight_symbol(run: Run, call: Call, reader: Op | Call, tensor: int) -> Symbo
     above = [owner]
     if kind in letters and (owner or numbers):
         name, above = letters[kind], [owner.removeprefix("Linear_"), suffix.removesuffix("_l0")]
-    return Symbol(Name(name or "W"), numbers, tuple([Name(text) for text in above if text]))
+    return TensorSymbol(Name(name or "W"), numbers, tuple([Name(text) for text in above if text]))
 
 
-def function_name(outline: Outline, call: Call, child: Call) -> tuple[str, tuple[Term, ...]]:
+def function_name(outline: Outline, call: Call, child: Call) -> tuple[str, tuple[MathTerm, ...]]:
     """A module goes by its path, with its place in a list as a subscript, and a function by its name."""
     path, numbers = _labelled(relative_path(call, child.path))
     if path and child.module:

@@ -6,8 +6,8 @@ from functools import lru_cache, partial
 from itertools import chain
 from typing import Any
 
-from shapetrace.analysis.equations.drafts import Number, plus
-from shapetrace.analysis.equations.notation import Name, Operation, Term
+from shapetrace.analysis.equations.drafts import NamedNumber, plus
+from shapetrace.analysis.equations.notation import MathTerm, Name, Operation
 from shapetrace.analysis.equations.variables import assigned_in_loops
 from shapetrace.analysis.locations import function_of
 from shapetrace.analysis.phrases import axis_name
@@ -31,11 +31,11 @@ _WINDOW_OPTIONS = {  # in the order that stock layers take them
     "pool": ("kernel_size", "stride", "padding"),
 }
 
-Found = Iterable[tuple[Any, Term | None]]
+Found = Iterable[tuple[Any, MathTerm | None]]
 """Numbers, each with its expression if that can be shown."""
 
 
-def term_of(node: ast.AST, other: Callable[[ast.AST], Term | None] | None = None) -> Term | None:
+def term_of(node: ast.AST, other: Callable[[ast.AST], MathTerm | None] | None = None) -> MathTerm | None:
     """Python's arithmetic as notation. An attribute goes by its last name, and `other` may know the rest."""
     if (number := literal(node)) is not None:
         return number
@@ -58,16 +58,16 @@ def term_of(node: ast.AST, other: Callable[[ast.AST], Term | None] | None = None
 
 
 @lru_cache(maxsize=1024)
-def parsed_size(text: str) -> Term | None:
+def parsed_size(text: str) -> MathTerm | None:
     try:
         return term_of(ast.parse(text, mode="eval").body)
     except SyntaxError:
         return None
 
 
-def axis_size(run: Run, tensor: int, axis: int) -> Number:
+def axis_size(run: Run, tensor: int, axis: int) -> NamedNumber:
     name = axis_name(run, tensor, axis)
-    return Number(run.tensors[tensor].shape[axis], parsed_size(name) if name else None)
+    return NamedNumber(run.tensors[tensor].shape[axis], parsed_size(name) if name else None)
 
 
 def written_in(run: Run, op: Op) -> Found:
@@ -133,7 +133,7 @@ def _is_tensor(run: Run, op: Op, side: ast.expr) -> bool:
     return False
 
 
-def size_read(run: Run, call: Call, visit: int, node: ast.AST) -> Term | None:
+def size_read(run: Run, call: Call, visit: int, node: ast.AST) -> MathTerm | None:
     """The axis that `x.size(-1)` or `x.shape[-1]` reads when a line is visited."""
     match node:
         case ast.Call(ast.Attribute(ast.Name(name), "size"), [index]) | ast.Subscript(

@@ -6,8 +6,8 @@ from typing import Any
 from shapetrace.ops.expressions import (
     Affine,
     Apply,
+    CellExpr,
     Each,
-    Expr,
     Index,
     Read,
     Reduce,
@@ -25,11 +25,11 @@ _OPPOSITES = {
 }  # fmt: skip
 
 
-def reads_in(*exprs: Expr) -> list[Read]:
+def reads_in(*exprs: CellExpr) -> list[Read]:
     return [node for expr in exprs for node in walk(expr) if type(node) is Read]
 
 
-def spans_an_axis(index: Index, expr: Expr) -> bool:
+def spans_an_axis(index: Index, expr: CellExpr) -> bool:
     """Whether it needs no range: it runs along a whole axis, or along all that other parts leave of one."""
     spans = [
         parts
@@ -42,7 +42,7 @@ def spans_an_axis(index: Index, expr: Expr) -> bool:
     return any(parts[0] is index and inferred.isdisjoint(parts[1:]) for parts in spans)
 
 
-def is_cropped(index: Index, expr: Expr) -> bool:
+def is_cropped(index: Index, expr: CellExpr) -> bool:
     """Whether it looks as if it ran along a whole axis, but stops short."""
     axes = (axis for read in reads_in(expr) for axis in zip(read.position, read.tensor.shape))
     return type(expr) is Read and any(at is index and index.size < size for at, size in axes)
@@ -68,7 +68,7 @@ def merged_parts(affine: Affine) -> list[Index]:
 def with_window_indices(node: Reduce) -> Reduce:
     """A transposed convolution's sum, over the windows p with `i = 2p + k`, without floor or mod."""
     sizes = {at: size for read in reads_in(node.body) for at, size in zip(read.position, read.tensor.shape)}
-    changes: dict[Expr, Expr] = {}
+    changes: dict[CellExpr, CellExpr] = {}
     over = list(node.over)
     for condition in conjuncts(node.where):
         match condition:
@@ -84,7 +84,7 @@ def with_window_indices(node: Reduce) -> Reduce:
     return Reduce(node.function, tuple(over), body, where)
 
 
-def normalised(norm: Apply) -> tuple[Expr, list[Read]]:
+def normalised(norm: Apply) -> tuple[CellExpr, list[Read]]:
     """What a stock norm takes, or its function of whole axes, and then its scale and shift."""
     value, weights = norm.args[1], []
     while type(value) is Apply and value.function != "divide":
@@ -93,7 +93,7 @@ def normalised(norm: Apply) -> tuple[Expr, list[Read]]:
     return value.args[0].args[0] if type(value) is Apply else value, weights
 
 
-def unmasked(scores: Expr) -> tuple[Expr, Expr] | None:
+def unmasked(scores: CellExpr) -> tuple[CellExpr, CellExpr] | None:
     """If some scores are set to -inf: the condition on those that are not, and their value."""
     match scores:
         case Select(((condition, value),), otherwise) if otherwise == -inf:
@@ -103,7 +103,7 @@ def unmasked(scores: Expr) -> tuple[Expr, Expr] | None:
     return None
 
 
-def _negated(condition: Expr) -> Expr:
+def _negated(condition: CellExpr) -> CellExpr:
     match condition:
         case Apply("logical_not", (inner,)):
             return inner
@@ -112,7 +112,7 @@ def _negated(condition: Expr) -> Expr:
     return Apply("logical_not", (condition,))
 
 
-def is_sliceable(index: Index, body: Expr) -> bool:
+def is_sliceable(index: Index, body: CellExpr) -> bool:
     """Whether it only ever stands alone for a whole axis, so that `:` can take its place."""
     nodes = list(walk(body))
     reads = [node for node in nodes if type(node) is Read]
@@ -126,7 +126,7 @@ def is_sliceable(index: Index, body: Expr) -> bool:
     )
 
 
-def pieces_of(node: Select) -> tuple[Index, list[tuple[int, int, Expr]]] | None:
+def pieces_of(node: Select) -> tuple[Index, list[tuple[int, int, CellExpr]]] | None:
     """Of parts that are laid end to end: the index along them, and the start, length and value of each."""
     index, start, parts = None, 0, []
     for condition, value in node.cases:

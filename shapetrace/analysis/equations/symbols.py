@@ -10,16 +10,16 @@ from msgspec.structs import replace
 
 from shapetrace.analysis.calls import operands_of, results_of
 from shapetrace.analysis.equations import notation
-from shapetrace.analysis.equations.body import Entry, Iteration, Loop
+from shapetrace.analysis.equations.body import BodyLoop, BodyStep, Iteration
 from shapetrace.analysis.equations.cuts import Cuts
 from shapetrace.analysis.equations.definitions import parameter_read
-from shapetrace.analysis.equations.drafts import Number, Symbol, names_in, plus
+from shapetrace.analysis.equations.drafts import NamedNumber, TensorSymbol, names_in, plus
 from shapetrace.analysis.equations.letters import Letters
-from shapetrace.analysis.equations.notation import Cell, Dots, Listed, Name, Slice, Term
+from shapetrace.analysis.equations.notation import Dots, Indexed, Listed, MathTerm, Name, Slice
 from shapetrace.analysis.equations.paths import function_name, weight_symbol
 from shapetrace.analysis.equations.source_numbers import parsed_size, size_read, term_of
 from shapetrace.analysis.equations.updates import is_assigned_back
-from shapetrace.analysis.equations.variables import Variable, kept_as
+from shapetrace.analysis.equations.variables import SourceName, kept_as
 from shapetrace.analysis.page.steps import STORED
 from shapetrace.ops.expressions import Index, Operand, Read, as_affine
 from shapetrace.ops.recorded import family_of
@@ -41,7 +41,7 @@ class Symbols:
 
     def __init__(self, cuts: Cuts, letters: Letters) -> None:
         self.cuts, self._body, self._run = cuts, cuts.body, cuts.body.run
-        self._weights: dict[int, Symbol] = {}
+        self._weights: dict[int, TensorSymbol] = {}
         self._targets: dict[int, int] = {}  # what an assignment made → the tensor that it first wrote into
         self._versions: dict[Hashable, dict[Hashable, int]] = defaultdict(dict)
         self._lists: dict[str, int] = defaultdict(int)  # how many lists had each name
@@ -52,7 +52,7 @@ class Symbols:
         """Results of child calls that are written as that call where they are read."""
         for name, value in self._body.call.arguments.items():
             if (tensor := tensor_in(value)) is not None:
-                self._versions[Variable(name)][tensor] = 0
+                self._versions[SourceName(name)][tensor] = 0
         for entry in self._body.entries:
             for tensor in self._in_equations(entry):
                 if tensor not in self._weights:
@@ -83,7 +83,7 @@ class Symbols:
             return False
         return any(map(cuts.origin.__contains__, results_of(readers[0].item)))
 
-    def _in_equations(self, entry: Entry) -> Iterator[int]:
+    def _in_equations(self, entry: BodyStep) -> Iterator[int]:
         """The tensors that an entry reads or makes and that have symbols, in that order."""
         cuts, item = self.cuts, entry.item
         taken = (
@@ -128,7 +128,7 @@ class Symbols:
                 symbol, name=Name(symbol.name.text, alike.setdefault(tensor, len(alike)))
             )
 
-    def _variable(self, tensor: int) -> Variable:
+    def _variable(self, tensor: int) -> SourceName:
         record = self._run.tensors[tensor]
         if variable := self.cuts.variables.get(tensor):
             return variable
@@ -142,19 +142,19 @@ class Symbols:
             if (given := tensor_in(value)) is not None and self.cuts.original(given) == tensor
         ]
         if record.op is not None and (attribute := kept_as(self._run, self._run.ops[record.op])):
-            return Variable(attribute)
+            return SourceName(attribute)
         maker = self.cuts.made.get(tensor)
         if maker and family_of(self._run, maker.op) == "recurrent":
-            return Variable("h")
+            return SourceName("h")
         names = (name for name in (*passed_as, *record.names) if name not in ("input", "_"))
-        return Variable(next(names, _UNNAMED))
+        return SourceName(next(names, _UNNAMED))
 
-    def _version(self, tensor: int) -> tuple[Variable, int, int]:
+    def _version(self, tensor: int) -> tuple[SourceName, int, int]:
         """A tensor's variable, which of those under that name it is, and how many they are so far."""
         variable, entry = self._variable(tensor), self.cuts.origin.get(tensor)
         if entry and entry.iteration:
             results = results_of(entry.item)
-            variable = variable if results[1:] else Variable(variable.name)
+            variable = variable if results[1:] else SourceName(variable.name)
             versions = self._versions[variable.name, variable.places]
             number = versions.setdefault((entry.site, results.index(tensor)), len(versions))
             if variable.places:
@@ -166,7 +166,7 @@ class Symbols:
             self._lists[variable.name] = max(self._lists[variable.name], len(versions))
         return variable, number, len(versions)
 
-    def of(self, tensor: int, reader: Iteration, parameter: str = "") -> Term:
+    def of(self, tensor: int, reader: Iteration, parameter: str = "") -> MathTerm:
         """As an equation of that iteration writes it. `parameter` picks one of an argument's names."""
         tensor = self.cuts.original(tensor)
         tensor = self._targets.get(tensor, tensor)
@@ -177,39 +177,41 @@ class Symbols:
         if self.cuts.is_written_out(tensor):
             return self._slice(tensor, reader)
         if parameter:
-            return Symbol(Name(parameter))
+            return TensorSymbol(Name(parameter))
         variable, number, versions = self._version(tensor)
-        below: list[Term] = list(map(Number, variable.places))
+        below: list[MathTerm] = list(map(NamedNumber, variable.places))
         made = self.cuts.origin[tensor].iteration if tensor in self.cuts.origin else ()
         for depth, (loop, iteration) in enumerate(made):
             if depth < len(reader) and reader[depth][0] is loop:
-                below.append(plus(self.counter(made, depth), Number(iteration - reader[depth][1])))
+                below.append(plus(self.counter(made, depth), NamedNumber(iteration - reader[depth][1])))
             else:
                 below.append(self.counted(loop, iteration))
         name = self._stems.get(variable.name, variable.name)
         if versions > _MAX_PRIMES + 1:
-            return Symbol(Name(name), tuple(below), (number,) if number else ())
-        return Symbol(Name(name, number), tuple(below))
+            return TensorSymbol(Name(name), tuple(below), (number,) if number else ())
+        return TensorSymbol(Name(name, number), tuple(below))
 
-    def _slice(self, tensor: int, reader: Iteration) -> Cell:
+    def _slice(self, tensor: int, reader: Iteration) -> Indexed:
         [whole], read = self.cuts.operands(tensor), self.cuts.made[tensor].form.formula.value
         assert type(read) is Read
-        subscripts: list[Term] = []
+        subscripts: list[MathTerm] = []
         for at, size in zip(map(as_affine, read.position), read.tensor.shape):
             match at.terms:
                 case ((Index(length), step),) if length < size:
                     stop = at.offset + (length - 1) * step + 1
                     subscripts.append(
-                        Slice(Number(at.offset), Number(stop), Number(step) if step > 1 else None)
+                        Slice(
+                            NamedNumber(at.offset), NamedNumber(stop), NamedNumber(step) if step > 1 else None
+                        )
                     )
                 case _:
-                    subscripts.append(Slice() if at.terms else Number(at.offset))
-        return Cell(self.of(whole, reader), tuple(subscripts))
+                    subscripts.append(Slice() if at.terms else NamedNumber(at.offset))
+        return Indexed(self.of(whole, reader), tuple(subscripts))
 
     def for_part(self, name: str) -> Name:
         """For a part of an op that no tensor holds, such as a gate."""
         name = _PARTS.get(name, name)
-        return Name(name, len(self._versions.get(Variable(name), ())))
+        return Name(name, len(self._versions.get(SourceName(name), ())))
 
     def counter(self, iteration: Iteration, depth: int) -> Name:
         """The loop's own variable if that is short, or else a letter that the function does not use."""
@@ -219,7 +221,7 @@ class Symbols:
         free = [letter for letter in _COUNTERS if letter not in self._body.spelled]
         return Name(free[depth]) if depth < len(free) else Name(f"i{depth}")
 
-    def counted(self, loop: Loop, iteration: int) -> Number:
+    def counted(self, loop: BodyLoop, iteration: int) -> NamedNumber:
         """The last iteration goes by its name, if the loop cannot end early and its length has one."""
         match loop.node:
             case ast.For(_, ast.Call(ast.Name("range"), [stop] | [_, stop])) if iteration == loop.last:
@@ -227,21 +229,23 @@ class Symbols:
                 term = term_of(stop, partial(size_read, self._run, body.call, loop.visit))
                 is_fixed = names_in(term).isdisjoint(body.changing_in(body.call))
                 if term is not None and is_fixed and loop.is_last and not _may_leave(loop.node):
-                    return Number(iteration, plus(term, -1))
+                    return NamedNumber(iteration, plus(term, -1))
         if iteration == loop.last and loop.length and (length := parsed_size(loop.length)) is not None:
-            return Number(iteration, plus(length, -1))
-        return Number(iteration)
+            return NamedNumber(iteration, plus(length, -1))
+        return NamedNumber(iteration)
 
-    def call_in(self, entry: Entry) -> Term:
+    def call_in(self, entry: BodyStep) -> MathTerm:
         """A child call, or an op without a formula, as a function of the tensors that it takes."""
         item = entry.item
         if isinstance(item, Op):
             writer = entry.update and entry.update.within
             label = (Name(function_name(self._body.outline, self._body.call, writer)[0]),) if writer else ()
             given = [self.of(id, entry.iteration) for id in item.reads]
-            return notation.Call(item.name, listed(given).items if entry.update else tuple(given), (), label)
+            return notation.Application(
+                item.name, listed(given).items if entry.update else tuple(given), (), label
+            )
         name, numbers = function_name(self._body.outline, self._body.call, item)
-        args: list[Term] = []
+        args: list[MathTerm] = []
         places = count()
         for key, value in item.arguments.items():
             terms = [
@@ -249,24 +253,25 @@ class Symbols:
                 for id in map(self.cuts.original, tensors_in(value))
             ]
             args += [listed(terms)] if terms[1:] and key not in ("args", "kwargs") else terms
-        return notation.Call(name, tuple(args), numbers)
+        return notation.Application(name, tuple(args), numbers)
 
 
 def _may_leave(loop: ast.For) -> bool:
     return any(isinstance(node, ast.Break | ast.Return | ast.Continue) for node in ast.walk(loop))
 
 
-def listed(terms: list[Term]) -> Listed:
+def listed(terms: list[MathTerm]) -> Listed:
     return Listed(tuple(terms) if len(terms) <= _MAX_ITEMS else (*terms[:2], Dots(), terms[-1]))
 
 
-def counted_alike(tensors: dict[Operand, Term]) -> dict[Operand, Term]:
+def counted_alike(tensors: dict[Operand, MathTerm]) -> dict[Operand, MathTerm]:
     """`y_0 + y_1` stays so, though 1 is `layers - 1`: by that name, terms would seem to be missing."""
-    symbols = {operand: term for operand, term in tensors.items() if type(term) is Symbol}
+    symbols = {operand: term for operand, term in tensors.items() if type(term) is TensorSymbol}
     counts = Counter((symbol.name, symbol.above) for symbol in set(symbols.values()) if symbol.below)
     return tensors | {
         operand: replace(
-            symbol, below=tuple([Number(at.value) if type(at) is Number else at for at in symbol.below])
+            symbol,
+            below=tuple([NamedNumber(at.value) if type(at) is NamedNumber else at for at in symbol.below]),
         )
         for operand, symbol in symbols.items()
         if counts[symbol.name, symbol.above] > 1

@@ -5,11 +5,11 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 from shapetrace.analysis.equations.body import Iteration
-from shapetrace.analysis.equations.definitions import Definition
+from shapetrace.analysis.equations.definitions import FunctionDefinition
 from shapetrace.analysis.equations.drafts import (
     Letter,
-    Number,
-    Symbol,
+    NamedNumber,
+    TensorSymbol,
     Unlike,
     generalised,
     plus,
@@ -18,19 +18,19 @@ from shapetrace.analysis.equations.drafts import (
 from shapetrace.analysis.equations.letters import IndexLetters
 from shapetrace.analysis.equations.named_numbers import NamedNumbers
 from shapetrace.analysis.equations.notation import (
+    Application,
     BigOperator,
-    Call,
     Cases,
-    Cell,
+    DisplayLine,
     Dots,
+    Indexed,
+    IndexRange,
     Listed,
+    MathTerm,
     Merged,
     Name,
     Operation,
-    Range,
     Slice,
-    Statement,
-    Term,
 )
 from shapetrace.analysis.equations.op_forms import norm_layer
 from shapetrace.analysis.equations.source_numbers import axis_size
@@ -52,16 +52,16 @@ from shapetrace.ops.expressions import (
     Affine,
     Along,
     Apply,
+    CellExpr,
     Each,
-    Expr,
     External,
     Index,
+    ListItem,
     Named,
     Node,
     Read,
     Reduce,
     Select,
-    Table,
     as_affine,
     bounds,
 )
@@ -81,7 +81,7 @@ class Translator:
         self,
         glossary: Glossary,
         symbols: Symbols,
-        definition: Definition,
+        definition: FunctionDefinition,
         iteration: Iteration,
         numbers: NamedNumbers,
         reserved: set[str],
@@ -90,15 +90,15 @@ class Translator:
         self._numbers = numbers
         operands = {read.tensor for read in reads_in(definition.left, definition.right)}
         self._tensors = counted_alike({each: symbols.of(each.id, iteration, each.name) for each in operands})
-        shown = {term.name.text for term in self._tensors.values() if type(term) is Symbol}
+        shown = {term.name.text for term in self._tensors.values() if type(term) is TensorSymbol}
         reserved = reserved | (shown - {"b"})  # a bias has its label
         self.letters = IndexLetters(self._run, glossary, definition, reserved, symbols.letters)
         self._free = free_indices(definition.left)
         self._names: dict[Index, Any] = self.letters.named(self._free, {}, are_bound=False)
-        self._parts: dict[str, Statement] = {}
+        self._parts: dict[str, DisplayLine] = {}
         self._in_index = False
 
-    def lines(self) -> tuple[Statement, ...]:
+    def lines(self) -> tuple[DisplayLine, ...]:
         left, right = self._definition.left, self._definition.right
         relation = "←" if self._definition.is_assignment else "∼" if type(right) is External else "="
         whole_axis, value = self._along_whole_axis(right) or (None, self._term(right))
@@ -107,10 +107,10 @@ class Translator:
             ranges = [each for each, index in zip(ranges, self._free) if index not in left.position]
             ranges += [self._range(index, right) for index in self._free if is_cropped(index, right)]
         with self._naming({whole_axis: Slice()} if whole_axis else {}):
-            own = Statement(
+            own = DisplayLine(
                 self._term(left),
                 value,
-                tuple([each for each in dict.fromkeys(ranges) if type(each) is Range]),
+                tuple([each for each in dict.fromkeys(ranges) if type(each) is IndexRange]),
                 relation,
             )
         return (*self._parts.values(), own)
@@ -125,13 +125,13 @@ class Translator:
         self.letters.note_axes(node)
         return self._naming(self.letters.named(node.over, self._names, are_bound=True))
 
-    def _term(self, expr: Any) -> Term:
+    def _term(self, expr: Any) -> MathTerm:
         match expr:
             case Index():
                 name = self._names[expr]
                 return Letter(list(self._names).index(expr), name) if type(name) is Name else name
             case Read(tensor, position):
-                return Cell(
+                return Indexed(
                     self._tensors[tensor], tuple([self._on_axis(expr, axis) for axis in range(len(position))])
                 )
             case Affine():
@@ -141,7 +141,7 @@ class Translator:
             case Apply():
                 return self._applied(expr)
             case Select(((External("bernoulli", (float() as share,)), Apply("divide", (kept, _))),), 0):
-                return Call("Dropout", (self._term(kept), self._term(round(1 - share, 12))))
+                return Application("Dropout", (self._term(kept), self._term(round(1 - share, 12))))
             case Select(((Reduce("any"), Reduce("one", _, value, where) as sent),), old):
                 with self._binding(sent):
                     return Cases(((self._term(where), self._term(value)),), self._term(old))
@@ -165,12 +165,12 @@ class Translator:
                 return self._along(expr)
             case Named():
                 return self._part(expr)
-            case Table(values, at):
-                return Cell(Listed(tuple(map(Number, values))), (self._term(at),))
+            case ListItem(values, at):
+                return Indexed(Listed(tuple(map(NamedNumber, values))), (self._term(at),))
             case External("empty"):
                 return Name("undefined")
             case External(source, args):
-                return Call(_DISTRIBUTIONS.get(source, source), self._terms(args))
+                return Application(_DISTRIBUTIONS.get(source, source), self._terms(args))
         if isinstance(expr, int | float | complex):
             return (
                 self._numbers.index(expr)
@@ -179,19 +179,19 @@ class Translator:
             )
         return Name(str(expr))
 
-    def _terms(self, exprs: Sequence[Any]) -> tuple[Term, ...]:
+    def _terms(self, exprs: Sequence[Any]) -> tuple[MathTerm, ...]:
         return tuple([self._term(expr) for expr in exprs])
 
-    def _index(self, expr: Any) -> Term:
+    def _index(self, expr: Any) -> MathTerm:
         """With an offset even if that is 0, as it may be in only one iteration of a loop."""
         outer, self._in_index = self._in_index, True
         term = self._affine(as_affine(expr)) if type(expr) is Index else self._term(expr)
         self._in_index = outer
         return term
 
-    def _on_axis(self, read: Read, axis: int) -> Term:
+    def _on_axis(self, read: Read, axis: int) -> MathTerm:
         match at := read.position[axis]:
-            case Apply("wrapped", (Read() | Table(), _)):
+            case Apply("wrapped", (Read() | ListItem(), _)):
                 pass
             case Apply("wrapped" | "remainder" | "clamped" | "reflected" as border, (index, size)) if (
                 size == read.tensor.shape[axis]
@@ -199,12 +199,12 @@ class Translator:
                 size = axis_size(self._run, read.tensor.id, axis)
                 if border in ("wrapped", "remainder"):
                     return Operation(border, (self._index(index), size))
-                return Call(border.removesuffix("ed"), (self._index(index), 0, plus(size, -1)))
+                return Application(border.removesuffix("ed"), (self._index(index), 0, plus(size, -1)))
         return self._index(at)
 
-    def _affine(self, affine: Affine) -> Term:
+    def _affine(self, affine: Affine) -> MathTerm:
         merged = merged_parts(affine)
-        terms: list[Term] = [Merged(self._terms(merged))] if merged else []
+        terms: list[MathTerm] = [Merged(self._terms(merged))] if merged else []
         for term, factor in affine.terms:
             if term not in merged:
                 terms.append(
@@ -212,11 +212,11 @@ class Translator:
                 )
         return plus(*terms, self._numbers.index(affine.offset))
 
-    def _applied(self, node: Apply) -> Term:
+    def _applied(self, node: Apply) -> MathTerm:
         match node:
             case Apply("within", (index, size)) if (ends := bounds(index)) and ends[0] >= 0:
                 return Operation("less", (self._index(index), self._index(size)))
-            case Apply("wrapped", (Read() | Table() as index, _)):  # as in Python, −1 is the last
+            case Apply("wrapped", (Read() | ListItem() as index, _)):  # as in Python, −1 is the last
                 return self._term(index)
             case Apply("multiply", (value, Apply("divide", (1, divisor)))):
                 return Operation("divide", self._terms((value, divisor)))
@@ -226,14 +226,14 @@ class Translator:
                 return Operation(function, tuple(map(self._index, args)))
         return Operation(node.function, self._terms(without_defaults(node)))
 
-    def _size(self, index: Index) -> Number:
+    def _size(self, index: Index) -> NamedNumber:
         return self.letters.size(index) or self._numbers.index(index.size)
 
-    def _range(self, index: Index, within: Expr) -> Term:
+    def _range(self, index: Index, within: CellExpr) -> MathTerm:
         letter = self._term(index)
-        return letter if spans_an_axis(index, within) else Range(letter, 0, plus(self._size(index), -1))
+        return letter if spans_an_axis(index, within) else IndexRange(letter, 0, plus(self._size(index), -1))
 
-    def _where(self, where: Expr, body: Expr) -> Term | None:
+    def _where(self, where: CellExpr, body: CellExpr) -> MathTerm | None:
         """That a term lies inside its tensor goes without saying."""
         inside = {each for read in reads_in(body) for each in zip(read.position, read.tensor.shape)}
         stated = [
@@ -243,7 +243,7 @@ class Translator:
         ]
         return Operation("logical_and", tuple(stated)) if stated[1:] else stated[0] if stated else None
 
-    def _reduced(self, node: Reduce) -> Term:
+    def _reduced(self, node: Reduce) -> MathTerm:
         over = tuple([self._range(index, node.body) for index in node.over])
         body, where = self._term(node.body), self._where(node.where, node.body)
         if node.function == "mean" and node.where is True:
@@ -251,7 +251,7 @@ class Translator:
             return times(Operation("divide", (1, count)), BigOperator("sum", over, body))
         return BigOperator(node.function, over, body, where)
 
-    def _along(self, node: Along) -> Term:
+    def _along(self, node: Along) -> MathTerm:
         match node.function, node.args:
             case name, (Each() as values,) if name in _PER_CELL:
                 return self._per_cell(_PER_CELL[name], values, node.at)
@@ -270,13 +270,14 @@ class Translator:
             case "recurrent_state", _:  # an LSTM's cell state, which has a line of its own
                 time = free_indices(node.at[0])
                 steps = [node.at[0] if index in time else index for index in self._free[:-1]]
-                return Cell(self._symbols.for_part("c"), tuple(map(self._index, [*steps, node.at[1]])))
+                return Indexed(self._symbols.for_part("c"), tuple(map(self._index, [*steps, node.at[1]])))
             case "recurrence" | "recurrence_with_dropout", (kind, result, _, _, _, steps, *states):
                 steps = steps.map(lambda value: value.cases[0][1] if type(value) is Select else value)
                 given = tuple(map(self._sliced, [steps, *states[: 1 + (kind == "lstm")]]))
                 which = (Name("hc"[result - 1]),) if result else ()
-                return Cell(
-                    Call(kind.partition("_")[0].upper(), given, which), tuple(map(self._index, node.at))
+                return Indexed(
+                    Application(kind.partition("_")[0].upper(), given, which),
+                    tuple(map(self._index, node.at)),
                 )
         if (defined := written_out(node)) is not None:
             return self._term(defined)
@@ -285,20 +286,22 @@ class Translator:
             for arg in node.args
             if arg is not None
         ]
-        return Cell(Call(node.function, tuple(args)), tuple(map(self._index, node.at)))
+        return Indexed(Application(node.function, tuple(args)), tuple(map(self._index, node.at)))
 
-    def _sliced(self, values: Each) -> Term:
+    def _sliced(self, values: Each) -> MathTerm:
         with self._naming(dict.fromkeys(values.over, Slice())):
             return self._term(values.body)
 
-    def _over(self, name: str, values: Each, at: Sequence[Expr] = (), options: tuple[Term, ...] = ()) -> Term:
+    def _over(
+        self, name: str, values: Each, at: Sequence[CellExpr] = (), options: tuple[MathTerm, ...] = ()
+    ) -> MathTerm:
         """`f_k(x[k])[j]`: element j of a function of the whole axis that k runs along."""
         with self._binding(values):
             over = tuple([self._range(index, values.body) for index in values.over])
-            call = Call(name, (self._term(values.body), *options), over)
-        return Cell(call, tuple(map(self._index, at))) if at else call
+            call = Application(name, (self._term(values.body), *options), over)
+        return Indexed(call, tuple(map(self._index, at))) if at else call
 
-    def _per_cell(self, name: str, values: Each, at: Sequence[Expr]) -> Term:
+    def _per_cell(self, name: str, values: Each, at: Sequence[CellExpr]) -> MathTerm:
         """`softmax_s(x[s])`, which is element s of the softmax along the axis that s runs along."""
         used = free_indices(values)
         if not all(
@@ -308,13 +311,13 @@ class Translator:
             return self._over(name, values, at)
         body = substitute(values.body, dict(zip(values.over, at)))
         if name in _PER_CELL.values() and (seen := unmasked(body)):
-            return Call(name, (self._term(seen[1]),), self._terms([*at, seen[0]]))
-        return Call(name, (self._term(body),), self._terms(at))
+            return Application(name, (self._term(seen[1]),), self._terms([*at, seen[0]]))
+        return Application(name, (self._term(body),), self._terms(at))
 
-    def _fourier(self, node: Along, values: Each, lengths: tuple[int, ...]) -> Term:
+    def _fourier(self, node: Along, values: Each, lengths: tuple[int, ...]) -> MathTerm:
         """The length is stated where the values are padded to it, and where only half a spectrum is given."""
         sizes = [
-            self._size(at) if type(at) is Index and at.size == length else Number(length)
+            self._size(at) if type(at) is Index and at.size == length else NamedNumber(length)
             for at, length in zip(node.at, lengths)
         ]
         options = (
@@ -324,23 +327,23 @@ class Translator:
         )
         return self._over(_FOURIER[node.function], values, node.at, options)
 
-    def _norm(self, node: Apply, as_slice: bool = False) -> Term:
+    def _norm(self, node: Apply, as_slice: bool = False) -> MathTerm:
         name, (inner, weights) = node.args[0], normalised(node)
         if type(inner) is not Along:
-            term: Term = Call(name, (self._term(inner),))
+            term: MathTerm = Application(name, (self._term(inner),))
         else:
             term = (
-                Call(name, (self._sliced(inner.args[0]),))
+                Application(name, (self._sliced(inner.args[0]),))
                 if as_slice
                 else self._per_cell(name, inner.args[0], inner.at)
             )
         symbol = self._tensors[weights[0].tensor] if weights else None
-        if type(term) is Call and type(symbol) is Symbol and self._symbols.has_several_norms:
+        if type(term) is Application and type(symbol) is TensorSymbol and self._symbols.has_several_norms:
             layer = next((each for each in symbol.above if type(each) is Name), Name("self"))
-            return Call(name, term.args, term.below, (Symbol(layer, symbol.below),))
+            return Application(name, term.args, term.below, (TensorSymbol(layer, symbol.below),))
         return term
 
-    def _along_whole_axis(self, right: Expr) -> tuple[Index, Term] | None:
+    def _along_whole_axis(self, right: CellExpr) -> tuple[Index, MathTerm] | None:
         """A norm or a join of whole axes needs no index there: `y[b, :] = LayerNorm(x[b, :])`."""
         plain = self._definition.left.position
         if type(right) is Apply and right.function == norm_layer.__name__:
@@ -362,7 +365,7 @@ class Translator:
                 return index, Listed(tuple(items))
         return None
 
-    def _stacked(self, node: Select) -> Term | None:
+    def _stacked(self, node: Select) -> MathTerm | None:
         """Results of a loop's iterations, stacked: `ys[b, t] = y_t[b]`."""
         index, parts = pieces_of(node) or (None, [])
         if index is None or len(parts) != index.size or type(self._names[index]) is not Name:
@@ -372,13 +375,15 @@ class Translator:
             return generalised(terms, self._term(index), range(len(parts)))
         return None
 
-    def _part(self, part: Named) -> Term:
+    def _part(self, part: Named) -> MathTerm:
         own = free_indices(part.value)
         order = [index for index in self._free if index in own] + [
             index for index in own if index not in self._free
         ]
         name = self._symbols.for_part(part.name)
-        cell = Cell(name, tuple(map(self._index, order)))
+        cell = Indexed(name, tuple(map(self._index, order)))
         if part.name not in self._parts:
-            self._parts[part.name] = Statement(cell, self._term(part.value))  # after the parts that it reads
+            self._parts[part.name] = DisplayLine(
+                cell, self._term(part.value)
+            )  # after the parts that it reads
         return cell

@@ -18,7 +18,7 @@ from shapetrace.analysis.calls import first_op_of, operands_of, results_of
 from shapetrace.analysis.cells.shared_formulas import SharedFormulas
 from shapetrace.analysis.locations import function_of
 from shapetrace.ops.expressions import (
-    Expr,
+    CellExpr,
     Index,
     Operand,
     Position,
@@ -156,7 +156,7 @@ class Updates:
         if own is None or before.shape != self._run.tensors[op.outputs[0]].shape or 0 in before.shape:
             return None
         position = indices(before.shape)
-        value: Expr = before[position]
+        value: CellExpr = before[position]
         for part in parts:
             other = self._place(part.id)
             found = _seen_from(other, own, position) if other and other.base == own.base else None
@@ -196,14 +196,14 @@ class Updates:
         return (op.inputs[0], op) if op and record.is_view and op.inputs else None
 
 
-def _seen_from(target: _Place, source: _Place, position: Position) -> tuple[Expr, Position] | None:
+def _seen_from(target: _Place, source: _Place, position: Position) -> tuple[CellExpr, Position] | None:
     """Whether a cell of one tensor is also a cell of another over the same base, and which."""
     shared = 0
     while source.views[shared:] and source.views[shared : shared + 1] == target.views[shared : shared + 1]:
         shared += 1
     for view in reversed(source.views[shared:]):
         position = tuple([substitute(at, dict(zip(view.position, position))) for at in view.cell.position])
-    conditions: list[Expr] = []
+    conditions: list[CellExpr] = []
     for view in target.views[shared:]:
         found = _inverse(view, position)
         if found is None:
@@ -213,13 +213,13 @@ def _seen_from(target: _Place, source: _Place, position: Position) -> tuple[Expr
     return all_of(conditions), position
 
 
-def _inverse(view: _View, position: Position) -> tuple[list[Expr], Position] | None:
+def _inverse(view: _View, position: Position) -> tuple[list[CellExpr], Position] | None:
     """The conditions on which a view shows a cell of its operand, and where it does."""
     read, shape = view.cell, tuple([index.size for index in view.position])
     if view.is_reshape and prod(shape) == prod(read.tensor.shape):
         return [], unravel(ravel(position, read.tensor.shape), shape)
-    conditions: list[Expr] = []
-    own: dict[Index, Expr] = {index: 0 for index in view.position if index.size == 1}
+    conditions: list[CellExpr] = []
+    own: dict[Index, CellExpr] = {index: 0 for index in view.position if index.size == 1}
     for at, given, size in zip(map(as_affine, read.position), position, read.tensor.shape):
         if size == 1:
             own |= {term: given for term, _ in at.terms if type(term) is Index and term.size == 1}
@@ -237,7 +237,7 @@ def _inverse(view: _View, position: Position) -> tuple[list[Expr], Position] | N
     return (conditions, tuple([own[index] for index in view.position])) if len(own) == len(shape) else None
 
 
-def _on_grid(distance: Expr, step: int, count: int) -> Iterator[Expr]:
+def _on_grid(distance: CellExpr, step: int, count: int) -> Iterator[CellExpr]:
     yield within(distance, step * count)
     if step > 1:
         yield equal(distance % step, 0)

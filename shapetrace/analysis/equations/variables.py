@@ -11,33 +11,33 @@ from shapetrace.analysis.calls import operands_of
 from shapetrace.analysis.locations import function_of
 from shapetrace.records.schema import Call, Op, Run, Value, tensor_in, tensors_in
 from shapetrace.source.expressions import callee_name
-from shapetrace.source.scopes import Loop
+from shapetrace.source.scopes import LoopNode
 from shapetrace.source.size_texts import names_in
 from shapetrace.source.syntax import Function
 
 
-class Variable(Struct, frozen=True):
+class SourceName(Struct, frozen=True):
     """What the source calls a tensor: `x`, or `xs` and a place in that list."""
 
     name: str
     places: tuple[int, ...] = ()
 
 
-RETURNED = Variable("return")
+RETURNED = SourceName("return")
 
 
-def variables_in(call: Call) -> dict[int, Variable]:
+def variables_in(call: Call) -> dict[int, SourceName]:
     """A tensor's first variable, or its place in a list if it has none or a loop goes through that list."""
     # Of `y = x = f(x)`, it is `x` that goes on.
     bound = sorted(enumerate(call.bindings), key=lambda pair: (pair[1][0], -pair[0]))
     held = [*call.arguments.items(), *((name, value) for _, (_, name, value) in bound if name != "_")]
-    plain: dict[int, Variable] = {}
-    contained: dict[int, Variable] = {}
+    plain: dict[int, SourceName] = {}
+    contained: dict[int, SourceName] = {}
     for name, value in held:
         if (tensor := tensor_in(value)) is not None:
-            plain.setdefault(tensor, Variable(name))
+            plain.setdefault(tensor, SourceName(name))
             continue
-        for tensor, variable in _contents(Variable(name), value):
+        for tensor, variable in _contents(SourceName(name), value):
             if tensor not in plain:
                 contained.setdefault(tensor, variable)
     taken = {tensor: (plain[tensor], contained[tensor].name) for tensor in contained if tensor in plain}
@@ -47,7 +47,7 @@ def variables_in(call: Call) -> dict[int, Variable]:
     return contained | plain | {tensor: each for tensor, each in contained.items() if each.name in walked}
 
 
-def returned_by(call: Call) -> Iterator[tuple[int, Variable]]:
+def returned_by(call: Call) -> Iterator[tuple[int, SourceName]]:
     results = set(tensors_in(call.result))
     return _contents(RETURNED, {"tensor": results.pop()} if len(results) == 1 else call.result)
 
@@ -86,7 +86,7 @@ def _numbers_held(call: Call) -> list[tuple[str, Value]]:
 
 @lru_cache(maxsize=256)
 def assigned_in_loops(function: Function) -> frozenset[str]:
-    inside = (node for loop in function.parents if isinstance(loop, Loop) for node in ast.walk(loop))
+    inside = (node for loop in function.parents if isinstance(loop, LoopNode) for node in ast.walk(loop))
     stored = [node for node in inside if isinstance(getattr(node, "ctx", None), ast.Store)]
     return frozenset(getattr(node, "id", None) or getattr(node, "attr", "") for node in stored)
 
@@ -104,12 +104,12 @@ def _placed(run: Run, item: Op | Call) -> tuple[ast.AST | None, ast.AST | None]:
     return node, function.parents.get(node) if function and node else None
 
 
-def _contents(variable: Variable, value: Value) -> Iterator[tuple[int, Variable]]:
+def _contents(variable: SourceName, value: Value) -> Iterator[tuple[int, SourceName]]:
     if (tensor := tensor_in(value)) is not None:
         yield tensor, variable
     elif type(value) is list:
         for place, item in enumerate(value):
-            yield from _contents(Variable(variable.name, (*variable.places, place)), item)
+            yield from _contents(SourceName(variable.name, (*variable.places, place)), item)
     elif type(value) is dict:
         for key, item in value.get("fields", {}).items():
-            yield from _contents(Variable(key if key.isidentifier() else f"{variable.name}.{key}"), item)
+            yield from _contents(SourceName(key if key.isidentifier() else f"{variable.name}.{key}"), item)

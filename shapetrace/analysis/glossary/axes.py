@@ -8,11 +8,11 @@ import ast
 import contextlib
 import re
 
-from shapetrace.analysis.glossary.senses import Kind, Sense, Usage, senses_named
+from shapetrace.analysis.glossary.senses import AxisKind, Sense, Usage, senses_named
 from shapetrace.records.schema import Run
 from shapetrace.source.size_texts import names_in
 
-_LETTERS: dict[Kind, str] = {
+_LETTERS: dict[AxisKind, str] = {
     "batch": "b", "time": "tsu", "token": "tsu", "patch": "nm", "frequency": "f", "height": "i",
     "width": "j", "space": "ij", "channel": "c", "feature": "def", "head": "hg", "vocabulary": "v",
     "class": "k", "expert": "e", "choice": "k", "window": "k",
@@ -21,7 +21,7 @@ _LETTERS_OF_SENSES = {
     "horizon": "p", "feed_forward_width": "f", "patch_length": "p", "key_value_heads": "g",
     "head_width": "e", "key_width": "e", "value_width": "e",
 }  # fmt: skip
-_SIDES: tuple[Kind, ...] = ("height", "width", "space")
+_SIDES: tuple[AxisKind, ...] = ("height", "width", "space")
 
 
 class Glossary:
@@ -31,7 +31,7 @@ class Glossary:
         self.run = run
         self._usage = Usage(run)
         self._senses: dict[str, Sense | None] = {}
-        self._factors: dict[str, tuple[Kind | None, ...]] = {}
+        self._factors: dict[str, tuple[AxisKind | None, ...]] = {}
 
     def sense(self, name: str) -> Sense | None:
         """The usual sense of a size name, unless the run contradicts it."""
@@ -39,12 +39,12 @@ class Glossary:
             self._senses[name] = next((t for t in senses_named(name) if t.holds(self._usage, name)), None)
         return self._senses[name]
 
-    def kind(self, tensor: int, axis: int) -> Kind | None:
+    def kind(self, tensor: int, axis: int) -> AxisKind | None:
         """What an axis counts. One that merges different things, as `B*enc_in` does, has only `factors`."""
         factors = self.factors(tensor, axis)
         return factors[0] if len(factors) == 1 else None
 
-    def factors(self, tensor: int, axis: int) -> tuple[Kind | None, ...]:
+    def factors(self, tensor: int, axis: int) -> tuple[AxisKind | None, ...]:
         """What each of the things merged in an axis counts: ("batch", "channel") for `B*enc_in`."""
         record = self.run.tensors[tensor]
         text = record.axes[axis] if record.axes else None
@@ -67,14 +67,14 @@ class Glossary:
         initial = re.sub(r"^(n|num|d)_", "", text)[:1].lower() if text.isidentifier() else ""
         return "".join(dict.fromkeys(own + (_LETTERS[kind] if kind else "") + re.sub("[^a-z]", "", initial)))
 
-    def _factors_of(self, text: str) -> tuple[Kind | None, ...]:
+    def _factors_of(self, text: str) -> tuple[AxisKind | None, ...]:
         if text not in self._factors:
             self._factors[text] = (None,)  # for a stored text that is no expression, or defines itself
             with contextlib.suppress(SyntaxError):
                 self._factors[text] = self._merged(ast.parse(text, mode="eval").body)
         return self._factors[text]
 
-    def _merged(self, node: ast.expr) -> tuple[Kind | None, ...]:
+    def _merged(self, node: ast.expr) -> tuple[AxisKind | None, ...]:
         match node:
             case ast.Name(name):
                 sense, size = self.sense(name), self.run.sizes.get(name)
@@ -94,7 +94,7 @@ class Glossary:
                 )
         return (self._resized(ast.unparse(node)),)
 
-    def _resized(self, text: str) -> Kind | None:
+    def _resized(self, text: str) -> AxisKind | None:
         """The kind of a size that was joined, cut, padded or strided."""
         names = names_in(text)
         kinds = {self._factors_of(name) for name in names} - {("window",)}
@@ -111,7 +111,7 @@ class Glossary:
         return "patch" if is_patched else None
 
 
-def _product(kinds: tuple[Kind | None, ...]) -> tuple[Kind | None, ...]:
+def _product(kinds: tuple[AxisKind | None, ...]) -> tuple[AxisKind | None, ...]:
     if set(kinds) == {"head", "feature"} and len(kinds) == 2:
         return ("feature",)
     return ("space",) if all(kind in _SIDES for kind in kinds) else kinds

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from shapetrace.records.schema import Run, Tensor
 from shapetrace.source.size_texts import names_in
 
-Kind = Literal[
+AxisKind = Literal[
     "batch", "time", "token", "patch", "frequency", "height", "width", "space",
     "channel", "feature", "head", "vocabulary", "class", "expert", "choice", "window",
 ]  # fmt: skip
@@ -145,7 +145,7 @@ class Sense(NamedTuple):
     """One usual sense of some names. `key` selects its words in the `glossary` table of the catalogues."""
 
     key: str
-    kind: Kind | None
+    kind: AxisKind | None
     names: str  # a regular expression
     holds: Check = _always
 

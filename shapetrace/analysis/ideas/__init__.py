@@ -1,6 +1,6 @@
 """Known methods, such as attention or a residual connection, recognised from what a run computes."""
 
-from shapetrace.analysis.ideas.idea import Idea, Part, Role
+from shapetrace.analysis.ideas.idea import Idea, IdeaPart, IdeaRole
 from shapetrace.analysis.ideas.search import Ideas
 
-__all__ = ["Idea", "Ideas", "Part", "Role"]
+__all__ = ["Idea", "IdeaPart", "IdeaRole", "Ideas"]

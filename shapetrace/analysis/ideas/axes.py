@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from shapetrace.analysis.glossary.senses import Kind
-from shapetrace.analysis.ideas.forms import Link
+from shapetrace.analysis.glossary.senses import AxisKind
+from shapetrace.analysis.ideas.forms import FormArgument
 from shapetrace.analysis.ideas.terms import Term
 from shapetrace.analysis.phrases import Code, Phrase, axis_name, axis_of, phrase, size_of
 from shapetrace.ops.expressions import Index
@@ -16,7 +16,7 @@ from shapetrace.ops.expressions import Index
 _NAME_REACH = 12  # terms
 
 
-class Axis(Struct, frozen=True):
+class TermAxis(Struct, frozen=True):
     """An axis of a term, or one factor of it: the heads in `B*H`, or a patch's steps in `seq_len`."""
 
     term: Term
@@ -28,11 +28,11 @@ class Axis(Struct, frozen=True):
     def is_whole(self) -> bool:
         return self.size == self.term.shape[self.place]
 
-    def back(self, arg: int) -> list["Axis"]:
+    def back(self, arg: int) -> list["TermAxis"]:
         """What it was in one argument of its term: nothing if it is new, several if they were merged."""
         return _read(self.term, arg, self.term.form.position[self.place], self.step, self.size)
 
-    def before(self) -> list["Axis"]:
+    def before(self) -> list["TermAxis"]:
         """The same in the argument that it came with: the oldest data that has it, else any other."""
         memo, key = self.term.graph.memo, ("before", self)
         if (found := memo.get(key)) is None:
@@ -42,7 +42,7 @@ class Axis(Struct, frozen=True):
             found = memo[key] = having[0] if having else []
         return found
 
-    def origins(self) -> tuple["Axis", ...]:
+    def origins(self) -> tuple["TermAxis", ...]:
         """Where it began: in an input, in a weight that made it, or in an op such as `stack`."""
         memo, path, axis = self.term.graph.memo, [], self
         while (found := memo.get(axis)) is None:
@@ -55,14 +55,14 @@ class Axis(Struct, frozen=True):
         memo.update(dict.fromkeys(path, found))
         return found
 
-    def lineage(self) -> Iterator["Axis"]:
+    def lineage(self) -> Iterator["TermAxis"]:
         """Itself, and then what it was in earlier terms for as long as it was one axis."""
         axes = [self]
         while len(axes) == 1:
             yield axes[0]
             axes = axes[0].before()
 
-    def sources(self, arg: int) -> list["Axis"]:
+    def sources(self, arg: int) -> list["TermAxis"]:
         """Its origins by way of one argument. There are none if that is only repeated along it."""
         return [
             origin for read in self.back(arg) for origin in read.origins() if origin.term.function != "move"
@@ -84,13 +84,13 @@ class Axis(Struct, frozen=True):
         """Whether it lies on an axis of a tensor, and not of a value inside an op."""
         return self.term.shape == self.term.record.shape and self.term.form.family != "attention"
 
-    def _recorded(self) -> list["Axis"]:
+    def _recorded(self) -> list["TermAxis"]:
         """The nearest of its lineage that are whole axes of tensors, of its own size."""
         nearest = islice(self.lineage(), _NAME_REACH)
         return [axis for axis in nearest if axis.is_whole and axis.size == self.size and axis.is_recorded]
 
     @property
-    def kind(self) -> Kind | None:
+    def kind(self) -> AxisKind | None:
         """What it counts, if the glossary knows its name, or one that it had before a pad or a slice."""
         glossary = self.term.graph.glossary
         for axis in islice(self.lineage(), _NAME_REACH if glossary.run.sizes else 0):
@@ -125,26 +125,26 @@ def _age(term: Term) -> int:
     return min([each.number for each in term.data]) if term.function == "add" and term.data else term.number
 
 
-def _read(term: Term, arg: int, index: Index, step: int, size: int) -> list[Axis]:
-    if type(term.form.args[arg]) is not Link:
+def _read(term: Term, arg: int, index: Index, step: int, size: int) -> list[TermAxis]:
+    if type(term.form.args[arg]) is not FormArgument:
         return []
     source, found = term.args[arg], []
     for place, gap, count in term.form.stretches(arg, index, step, size):
         if (length := source.shape[place]) > 1:
-            found.append(Axis(source, place, gap, count if count < length else length))
+            found.append(TermAxis(source, place, gap, count if count < length else length))
     return found
 
 
-def axis(term: Term, place: int) -> Axis:
-    return Axis(term, place % len(term.shape), 1, term.shape[place])
+def axis(term: Term, place: int) -> TermAxis:
+    return TermAxis(term, place % len(term.shape), 1, term.shape[place])
 
 
-def axes_of(term: Term) -> list[Axis]:
+def axes_of(term: Term) -> list[TermAxis]:
     """All that are longer than 1."""
-    return [Axis(term, place, 1, size) for place, size in enumerate(term.shape) if size > 1]
+    return [TermAxis(term, place, 1, size) for place, size in enumerate(term.shape) if size > 1]
 
 
-def along(term: Term, arg: int = 0) -> list[Axis]:
+def along(term: Term, arg: int = 0) -> list[TermAxis]:
     """The axes of an argument that a term sums over, or takes a function such as softmax along."""
     return [axis for index in term.form.over for axis in _read(term, arg, index, 1, index.size)]
 
@@ -152,10 +152,10 @@ def along(term: Term, arg: int = 0) -> list[Axis]:
 class Window(NamedTuple):
     """A stretch of cells that slides along an axis, in a convolution or a pool."""
 
-    axis: Axis  # the whole of the argument's
+    axis: TermAxis  # the whole of the argument's
     size: int
     stride: int
-    places: Axis  # of the result
+    places: TermAxis  # of the result
 
 
 def windows(term: Term, arg: int = 0) -> list[Window]:
@@ -171,7 +171,7 @@ def windows(term: Term, arg: int = 0) -> list[Window]:
     ]
 
 
-def carried(axes: Iterable[Axis], path: Sequence[Term]) -> list[Axis]:
+def carried(axes: Iterable[TermAxis], path: Sequence[Term]) -> list[TermAxis]:
     """What axes of the first term of a path were in its last. Each term is an argument of the one before."""
     found = list(axes)
     for term, source in pairwise(path):
@@ -180,7 +180,7 @@ def carried(axes: Iterable[Axis], path: Sequence[Term]) -> list[Axis]:
     return found
 
 
-def size(axes: Iterable[Axis]) -> int:
+def size(axes: Iterable[TermAxis]) -> int:
     return prod(each.size for each in axes)
 
 
@@ -188,5 +188,5 @@ def sides(sizes: Iterable[int]) -> str:
     return " × ".join(map(str, sizes))
 
 
-def names(axes: Iterable[Axis]) -> tuple[Code | Phrase, ...]:
+def names(axes: Iterable[TermAxis]) -> tuple[Code | Phrase, ...]:
     return tuple(dict.fromkeys(each.name for each in axes))

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from shapetrace.analysis.ideas.idea import Idea, Part, Role
+from shapetrace.analysis.ideas.idea import Idea, IdeaPart, IdeaRole
 from shapetrace.analysis.ideas.terms import Term, TermGraph
 from shapetrace.analysis.ideas.walks import Projection, projection
 from shapetrace.analysis.phrases import Phrase, catalogue_file, fields_in
@@ -12,7 +12,7 @@ from shapetrace.analysis.phrases import Phrase, catalogue_file, fields_in
 Terms = Term | Sequence[Term]
 
 
-class Finding(NamedTuple):
+class IdeaMatch(NamedTuple):
     """An idea that has no place among the others yet."""
 
     idea: Idea
@@ -23,7 +23,7 @@ class Finding(NamedTuple):
 class Recogniser(NamedTuple):
     """A function that is tried on the terms of some functions, its anchors."""
 
-    find: Callable[[Term], Finding | None]
+    find: Callable[[Term], IdeaMatch | None]
     anchors: tuple[str, ...]
     nested: bool  # it is also tried on terms that an earlier idea holds
     backward: bool  # it is tried from the end of the run, so that it meets the longest of a chain first
@@ -31,15 +31,15 @@ class Recogniser(NamedTuple):
 
 def recognises(
     *anchors: str, nested: bool = False, backward: bool = False
-) -> Callable[[Callable[[Term], Finding | None]], Recogniser]:
+) -> Callable[[Callable[[Term], IdeaMatch | None]], Recogniser]:
     return lambda find: Recogniser(find, anchors, nested, backward)
 
 
-def recognises_layers(find: Callable[[Projection], Finding | None]) -> Recogniser:
+def recognises_layers(find: Callable[[Projection], IdeaMatch | None]) -> Recogniser:
     """It is tried on each product of data and weights."""
 
     @functools.wraps(find)
-    def on_layers(term: Term) -> Finding | None:
+    def on_layers(term: Term) -> IdeaMatch | None:
         return find(layer) if (layer := projection(term)) else None
 
     return Recogniser(on_layers, ("product",), nested=False, backward=False)
@@ -103,10 +103,11 @@ def _has_unnamed_axis(title: Phrase) -> bool:
 
 
 def found(
-    kind: str, role: Role, inputs: Terms, result: Terms | Mapping[str, Terms | None], variant: str = "", /,
+    kind: str, role: IdeaRole, inputs: Terms, result: Terms | Mapping[str, Terms | None],
+    variant: str = "", /,
     *, ops: Iterable[int] | None = None, outputs: Sequence[Term] = (), wraps: bool = False,
     **fields: Any,
-) -> Finding | None:  # fmt: skip
+) -> IdeaMatch | None:  # fmt: skip
     """The idea that consists of all that lies between its inputs and its result, unless `ops` are given.
 
     For one with parts, `result` gives each part's last terms by its name. `outputs` are its
@@ -123,9 +124,11 @@ def found(
     def say(entry: str, table: str = kind) -> Any:
         return words(table, entry, variant, **fields)
 
-    def part(name: str, own: set[int]) -> Part:
+    def part(name: str, own: set[int]) -> IdeaPart:
         table, _, name = name.rpartition(".")  # "attention.merge" has its words in another idea's table
-        return Part(name, frozenset(own), say(name, table or kind), say(f"{name}_sentence", table or kind))
+        return IdeaPart(
+            name, frozenset(own), say(name, table or kind), say(f"{name}_sentence", table or kind)
+        )
 
     parts = tuple(part(name, own) for name, own in zip(stages, held) if name and own)
     title = say("title")
@@ -136,4 +139,4 @@ def found(
         tuple(term.tensor for term in results), say("label"), title, say("sentence"),
         parts if len(parts) > 1 else (),
     )  # fmt: skip
-    return Finding(idea, results, wraps)
+    return IdeaMatch(idea, results, wraps)

@@ -24,8 +24,8 @@ from shapetrace.ops.expressions import (
     Affine,
     Along,
     Apply,
+    CellExpr,
     Each,
-    Expr,
     External,
     Index,
     Named,
@@ -57,7 +57,7 @@ Stretch = tuple[int, int, int]
 """An axis, and the step and the count of some positions on it."""
 
 
-class Link(NamedTuple):
+class FormArgument(NamedTuple):
     """One argument of a form, and the cell of it that is read."""
 
     source: "int | Form"  # a place among the op's inputs, or an inner form
@@ -99,7 +99,7 @@ class Form:
         return found
 
 
-def _covered(at: Expr, running: set[Index], step: int, size: int) -> tuple[int, int]:
+def _covered(at: CellExpr, running: set[Index], step: int, size: int) -> tuple[int, int]:
     """The step between the values of arithmetic on indices, and their count, while only some indices run."""
     match at:
         case Index():
@@ -133,16 +133,16 @@ def form_of(op: BoundOp, output: int) -> Form:
         found = _Cutter(formula.position, family).cut(formula.value)
     except _Uncut:
         return _whole(op, output, family, formula)
-    if isinstance(found, Link):
+    if isinstance(found, FormArgument):
         is_inner = isinstance(found.source, Form)
         return found.source if is_inner else _moving(formula, family, accesses)  # type: ignore[return-value]
     return _whole(op, output, family, formula)
 
 
-def _link(read: Read | Access) -> Link:
+def _link(read: Read | Access) -> FormArgument:
     if read.tensor.place is None:
         raise _Uncut
-    return Link(read.tensor.place, read.position)
+    return FormArgument(read.tensor.place, read.position)
 
 
 def _one_each(accesses: list[Access]) -> list[Access]:
@@ -175,7 +175,7 @@ def _whole(op: BoundOp, output: int, family: Family, formula: Formula | None) ->
     if formula is None:
         shape = op.run.tensors[op.op.outputs[output]].shape
         places = [place for place in range(len(op.op.inputs)) if place not in op.op.unread]
-        return Form(function, family, indices(shape), tuple(Link(place, ()) for place in places))
+        return Form(function, family, indices(shape), tuple(FormArgument(place, ()) for place in places))
     reads = _one_each(formula.accesses())
     if not reads:
         return Form("random" if op.may_draw else function, family, formula.position, ())
@@ -221,7 +221,7 @@ class _Cutter:
                 raise _Uncut
         return expr
 
-    def _pointwise(self, function: str, expr: Expr, args: tuple[Any, ...]) -> Link:
+    def _pointwise(self, function: str, expr: CellExpr, args: tuple[Any, ...]) -> FormArgument:
         def argument(arg: Any) -> Any:
             """`glu` reads two halves of its operand, and each is a move."""
             is_moved = isinstance(arg, Read) and any(
@@ -233,20 +233,21 @@ class _Cutter:
         return self._form(function, expr, tuple(map(argument, args)), is_pointwise=True)
 
     def _form(
-        self, function: str, expr: Expr, args: tuple[Any, ...], over: tuple[Index, ...] = (),
+        self, function: str, expr: CellExpr, args: tuple[Any, ...], over: tuple[Index, ...] = (),
         at: Position = (), is_pointwise: bool = False,
-    ) -> Link:  # fmt: skip
+    ) -> FormArgument:  # fmt: skip
         """Its axes are the result's, or inside a sum the indices that it uses."""
         free = free_indices(expr)
         position = self.position if set(free) <= set(self.position) else tuple(free)
-        return Link(Form(function, self.family, position, args, over, at, is_pointwise), position)
+        return FormArgument(Form(function, self.family, position, args, over, at, is_pointwise), position)
 
 
 def summed_product(total: Form, product: Form) -> Form:
     """`(a * b).sum()` as one product of `a` and `b`."""
     values = dict(zip(product.position, total.args[0].position))
     args = tuple(
-        Link(link.source, tuple(substitute(at, values) for at in link.position)) for link in product.args
+        FormArgument(link.source, tuple(substitute(at, values) for at in link.position))
+        for link in product.args
     )
     return Form("product", total.family, total.position, args, total.over)
 
@@ -255,5 +256,5 @@ def softmax_by_hand(quotient: Form, axes: tuple[int, ...]) -> Form:
     """`exp(x) / exp(x).sum()` as a softmax of `x`."""
     at = tuple(quotient.position[axis] for axis in axes)
     over = {index: Index(index.size) for index in at}
-    link = Link(0, tuple(over.get(index, index) for index in quotient.position))
+    link = FormArgument(0, tuple(over.get(index, index) for index in quotient.position))
     return Form("softmax", "softmax", quotient.position, (link,), tuple(over.values()), at)

@@ -5,7 +5,7 @@ from typing import Literal
 
 from shapetrace.analysis.phrases import Phrase
 
-Role = Literal[
+IdeaRole = Literal[
     "attention", "feed_forward", "residual", "embedding", "norm", "decomposition", "mixing", "frequency",
     "routing", "gate", "recurrence", "resampling", "activation", "layout", "mask",
 ]  # fmt: skip
@@ -13,7 +13,7 @@ Role = Literal[
 
 
 @dataclass(eq=False)
-class Part:
+class IdeaPart:
     """One stage of an idea, such as attention's scores. It titles the steps that hold only that stage."""
 
     name: str
@@ -30,19 +30,19 @@ class Idea:
     """
 
     kind: str  # "attention", "feed_forward", "residual"
-    role: Role
+    role: IdeaRole
     ops: frozenset[int]  # with those of its children
     inputs: tuple[int, ...]  # the tensors that it works on, without weights and masks
     outputs: tuple[int, ...]
     label: Phrase  # a few words, for a box: "causal self-attention"
     title: Phrase  # for a group of steps; it may name axes and sizes
     sentence: Phrase  # with this run's sizes
-    parts: tuple[Part, ...] = ()  # in the order run. If there are any, each of `ops` is in exactly one
+    parts: tuple[IdeaPart, ...] = ()  # in the order run. If there are any, each of `ops` is in exactly one
     parent: "Idea | None" = field(default=None, repr=False)
     children: list["Idea"] = field(default_factory=list, repr=False)  # in the order run
 
-    def part_at(self, op: int) -> Part | None:
+    def part_at(self, op: int) -> IdeaPart | None:
         return next((part for part in self.parts if op in part.ops), None)
 
-    def part_named(self, name: str) -> Part | None:
+    def part_named(self, name: str) -> IdeaPart | None:
         return next((part for part in self.parts if part.name == name), None)

@@ -7,7 +7,7 @@ from operator import attrgetter
 from shapetrace.analysis.cells.shared_formulas import SharedFormulas
 from shapetrace.analysis.ideas.axes import axes_of, axis
 from shapetrace.analysis.ideas.families import RECOGNISERS
-from shapetrace.analysis.ideas.finding import Finding, Recogniser
+from shapetrace.analysis.ideas.finding import IdeaMatch, Recogniser
 from shapetrace.analysis.ideas.idea import Idea
 from shapetrace.analysis.ideas.terms import Term, TermGraph
 from shapetrace.gc_pause import collector_paused
@@ -71,7 +71,7 @@ class Ideas:
             if is_tried and (finding := _attempt(recogniser, term)) and self._place(finding):
                 graph.results.update(dict.fromkeys(finding.results, finding.idea))
 
-    def _place(self, finding: Finding) -> bool:
+    def _place(self, finding: IdeaMatch) -> bool:
         """Puts an idea around those that it holds. One that would cut across an earlier one is dropped."""
         idea, innermost = finding.idea, self._innermost
         met = {other for first in set(map(innermost.get, idea.ops)) for other in _outward(first)}
@@ -94,7 +94,7 @@ class Ideas:
         return True
 
 
-def _attempt(recogniser: Recogniser, term: Term) -> Finding | None:
+def _attempt(recogniser: Recogniser, term: Term) -> IdeaMatch | None:
     try:
         return recogniser.find(term)
     except Exception as fault:

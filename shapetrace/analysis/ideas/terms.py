@@ -14,7 +14,7 @@ from typing import Any
 
 from shapetrace.analysis.cells.shared_formulas import SharedFormula, SharedFormulas
 from shapetrace.analysis.glossary.axes import Glossary
-from shapetrace.analysis.ideas.forms import Form, Link, form_of, softmax_by_hand, summed_product
+from shapetrace.analysis.ideas.forms import Form, FormArgument, form_of, softmax_by_hand, summed_product
 from shapetrace.analysis.ideas.idea import Idea
 from shapetrace.ops import BoundOp
 from shapetrace.ops.expressions import indices
@@ -189,7 +189,7 @@ class TermGraph:
 
     def _instance(self, form: Form, operands: list[Term], op: Op, tensor: int) -> Term:
         args = tuple([
-            arg if type(arg) is not Link
+            arg if type(arg) is not FormArgument
             else operands[arg.source] if type(arg.source) is int
             else self._instance(arg.source, operands, op, tensor)  # type: ignore[arg-type]
             for arg in form.args

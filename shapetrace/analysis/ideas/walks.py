@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
-from shapetrace.analysis.ideas.axes import Axis, along, axes_of, axis
+from shapetrace.analysis.ideas.axes import TermAxis, along, axes_of, axis
 from shapetrace.analysis.ideas.terms import Term
 
 Test = Callable[[Term], bool]
@@ -174,7 +174,7 @@ def data_pairs(term: Term) -> list[tuple[Term, Term]]:
     return either_way(term) if len(term.data) == len(term.args) == 2 else []
 
 
-def one_slice(term: Term) -> tuple[Axis, int] | None:
+def one_slice(term: Term) -> tuple[TermAxis, int] | None:
     """An axis of its argument and a position on it, if the term is all that lies there."""
     if not is_move(term) or term.form.family not in ("index", "split"):
         return None
@@ -208,11 +208,11 @@ class Projection(NamedTuple):
         return onward(self.product, lambda term: _without_bias(term) is self.product)
 
     @property
-    def summed(self) -> list[Axis]:
+    def summed(self) -> list[TermAxis]:
         return along(self.product, self.arg)
 
     @property
-    def made(self) -> list[Axis]:
+    def made(self) -> list[TermAxis]:
         return [own for own in axes_of(self.product) if not own.back(self.arg)]
 
     @property

@@ -31,11 +31,11 @@ class Clusterer:
     """Joins light clusters to their neighbours, among those of one level of loops."""
 
     def __init__(self, words: StepWords) -> None:
-        self.words, self.wiring = words, words.wiring
-        spans = (node.step.item.span for node in self.wiring.nodes)
-        self._headings = Headings(self.wiring.steps.function, (span[0] for span in spans if span))
+        self.words, self.graph = words, words.graph
+        spans = (node.step.item.span for node in self.graph.nodes)
+        self._headings = Headings(self.graph.steps.function, (span[0] for span in spans if span))
         working = (
-            node for node in self.wiring.nodes if words.effort(node) > MOVE or words.family(node) == "mask"
+            node for node in self.graph.nodes if words.effort(node) > MOVE or words.family(node) == "mask"
         )
         self._working = set(map(self.heading, working))
         self._owner: dict[FoldedStep, Cluster] = {}
@@ -84,8 +84,8 @@ class Clusterer:
         last = max(cluster.nodes, key=lambda node: node.number)
         is_unused = (
             self.words.family(last) != "assign"
-            and bool(self.wiring.into[None])
-            and not self.wiring.out_of[last]
+            and bool(self.graph.into[None])
+            and not self.graph.out_of[last]
         )
         return is_unused or all(self.words.family(node) in _TRIFLES for node in cluster.nodes)
 
@@ -98,7 +98,7 @@ class Clusterer:
         return self.words.effort(cluster.main)
 
     def statement(self, node: FoldedStep) -> object:
-        function, span = self.wiring.steps.function, node.step.item.span
+        function, span = self.graph.steps.function, node.step.item.span
         return function.statements.get(span[0]) if function and span else node
 
     def _clusters(self, nodes: Iterable[FoldedStep], beside: Cluster) -> list[Cluster]:
@@ -107,13 +107,13 @@ class Clusterer:
         return [owner for owner in dict.fromkeys(owners) if owner and owner is not beside]
 
     def _feeds_only(self, nodes: Collection[FoldedStep], cluster: Cluster) -> bool:
-        wires = (wire for node in nodes for wire in self.wiring.out_of[node] if wire.kind != "shape")
-        return all(wire.target and self._owner.get(wire.target) is cluster for wire in wires)
+        edges = (edge for node in nodes for edge in self.graph.out_of[node] if edge.kind != "shape")
+        return all(edge.target and self._owner.get(edge.target) is cluster for edge in edges)
 
     def _continued_by(self, cluster: Cluster) -> list[Cluster]:
         """The earlier clusters whose work a step only carries on."""
         node, words = cluster.nodes[0], self.words
-        producers = self.wiring.producers(node)
+        producers = self.graph.producers(node)
         if node in words.preparations:
             earlier = self._clusters(producers, cluster)
             return [other for other in earlier if other.main in words.preparations and self._is_free(other)]
@@ -123,7 +123,7 @@ class Clusterer:
             producers = [other for other in producers if self.heading(node) in (None, self.heading(other))]
         if family in FORMULA and (terms := [p for p in producers if self._is_term(p, cluster)]):
             return self._clusters(terms, cluster)
-        sources = {w.source for w in self.wiring.into[node] if w.kind == "values"} - words.preparations
+        sources = {w.source for w in self.graph.into[node] if w.kind == "values"} - words.preparations
         if not producers or (len(sources) > 1 and family != "assign"):
             return []
         producer = max(producers, key=lambda other: other.number)
@@ -144,7 +144,7 @@ class Clusterer:
         if family in (*_TRIFLES, "assign"):
             return True
         if self._effort(cluster) == MOVE:
-            statement, users = self.statement(node), self.wiring.consumers(node)
+            statement, users = self.statement(node), self.graph.consumers(node)
             if self.statement(producer) is statement:
                 return True
             is_tidying = family in ("permute", "reshape", "split") or self._effort(host) == MOVE
@@ -168,10 +168,10 @@ class Clusterer:
 
     def _served_by(self, cluster: Cluster) -> Cluster | None:
         """The cluster that a light one prepares for, or else the one that it tidies up after."""
-        users = self._clusters((user for n in cluster.nodes for user in self.wiring.consumers(n)), cluster)
+        users = self._clusters((user for n in cluster.nodes for user in self.graph.consumers(n)), cluster)
         if self._effort(cluster) == MOVE:
             return self._home_of_moves(cluster, users[:1])
-        makers = self._clusters(self.wiring.producers(cluster.nodes[0]), cluster)
+        makers = self._clusters(self.graph.producers(cluster.nodes[0]), cluster)
         if self.words.family(cluster.main) == "activation" and len(makers) == 1 and not makers[0].is_loop:
             return makers[0]  # with the moves that lay between them
         if self._effort(cluster) > LIGHT or len(users) != 1:
@@ -181,14 +181,14 @@ class Clusterer:
             [last], user
         ):
             return None
-        if any(self.statement(node) is self.statement(last) for node in self.wiring.consumers(last)):
+        if any(self.statement(node) is self.statement(last) for node in self.graph.consumers(last)):
             return user if self._effort(user) == HEAVY or self.words.family(user.main) == "cat" else None
         is_pre_norm = self.words.family(cluster.main) == "norm" and not user.is_loop
         return user if is_pre_norm and self._has_weights(user) else None
 
     def _home_of_moves(self, cluster: Cluster, users: list[Cluster]) -> Cluster | None:
         """None if they are a stage of their own: a mask, a table, or moves that the author has set apart."""
-        makers = self._clusters((maker for n in cluster.nodes for maker in self.wiring.producers(n)), cluster)
+        makers = self._clusters((maker for n in cluster.nodes for maker in self.graph.producers(n)), cluster)
         neighbours, heading = users + makers[-1:], self.heading(cluster.main)
         if self.words.family(cluster.main) == "mask":
             return None
@@ -201,10 +201,10 @@ class Clusterer:
         return None if is_apart or self._builds_a_table(cluster) else next(iter(neighbours), None)
 
     def _has_weights(self, cluster: Cluster) -> bool:
-        return any(op.multiply_adds for op in self.wiring.tree.ops_of(cluster.main.step.item))
+        return any(op.multiply_adds for op in self.graph.tree.ops_of(cluster.main.step.item))
 
     def _builds_a_table(self, cluster: Cluster) -> bool:
-        ops = (op for node in cluster.nodes for op in self.wiring.tree.ops_of(node.step.item))
+        ops = (op for node in cluster.nodes for op in self.graph.tree.ops_of(node.step.item))
         return (
             cluster.main in self.words.constants and sum(map(self.words.contents.effort, ops)) >= _MIN_TABLE
         )

@@ -3,7 +3,7 @@
 from math import prod
 
 from shapetrace.analysis.meaning.op_roles import UNTOUCHED, OpRoles
-from shapetrace.analysis.meaning.op_words import Words, filled, has_words, in_sequence, words
+from shapetrace.analysis.meaning.op_words import OpDescription, filled, has_words, in_sequence, words
 from shapetrace.analysis.phrases import Code, Phrase, phrase, shape_in_names, size_of
 from shapetrace.ops.expressions import Index, Operand, Read, Reduce
 from shapetrace.ops.roles import RoleKind
@@ -11,7 +11,7 @@ from shapetrace.ops.roles import RoleKind
 _SUMMING = {*UNTOUCHED, "reduced"}
 
 
-def computation_in_words(op: OpRoles, family: str) -> Words | None:
+def computation_in_words(op: OpRoles, family: str) -> OpDescription | None:
     kinds = {role.kind for roles in op.roles.operands.values() for role in roles.axes}
     if family in ("linear", "matmul") and len(op.operands) > 1:
         product = _product(op, family) if kinds <= {*_SUMMING, "diagonal"} else None
@@ -25,7 +25,7 @@ def computation_in_words(op: OpRoles, family: str) -> Words | None:
     return None
 
 
-def _pointwise(op: OpRoles, family: str) -> Words:
+def _pointwise(op: OpRoles, family: str) -> OpDescription:
     read = ((operand, op.roles.operands.get(operand)) for operand in op.bound.ordered_operands)
     reused = [(operand, roles) for operand, roles in read if operand.rank and roles and roles.reused_along]
     sentences = [
@@ -36,7 +36,7 @@ def _pointwise(op: OpRoles, family: str) -> Words:
         )
         for operand, roles in reused
     ]
-    return Words(
+    return OpDescription(
         filled(op, "title.activate" if family == "activation" else "title.apply"), in_sequence(*sentences)
     )
 
@@ -58,7 +58,7 @@ def statistic_of(op: OpRoles) -> Phrase | Code:
     return Code(name)
 
 
-def _reduction(op: OpRoles, kinds: set[RoleKind]) -> Words | None:
+def _reduction(op: OpRoles, kinds: set[RoleKind]) -> OpDescription | None:
     plain = _plain_reduction(op)
     is_statistic = op.bound.entry and op.bound.entry.wording == "reduce"
     if "reduced" in kinds and kinds <= _SUMMING and (plain or is_statistic):
@@ -81,7 +81,7 @@ def _summed(op: OpRoles) -> dict[Index, list[tuple[Operand, int]]]:
     return summed
 
 
-def _product(op: OpRoles, family: str) -> Words | None:
+def _product(op: OpRoles, family: str) -> OpDescription | None:
     summed = list(_summed(op).values())
     if any(len(dict(axes)) < len(axes) for axes in summed):  # along a diagonal
         return None
@@ -89,9 +89,9 @@ def _product(op: OpRoles, family: str) -> Words | None:
         is_outer = all(roles.reused_along for roles in op.operands.values())
         title, sentence, _ = words(op, "outer")
         return (
-            Words(title, sentence)
+            OpDescription(title, sentence)
             if is_outer
-            else Words(phrase("op_title.multiply"), sentence, "elementwise")
+            else OpDescription(phrase("op_title.multiply"), sentence, "elementwise")
         )
     axes = tuple(op.axis_of(operand.id, axis) for (operand, axis), *_ in summed)
     # What is added to the product afterwards has a parameter of its own.
@@ -108,11 +108,13 @@ def _product(op: OpRoles, family: str) -> Words | None:
     return words(op, "dot" if left == right else "matmul", axes=axes)
 
 
-def _linear(op: OpRoles, input: Operand, features: int, weight: Operand, made: int, family: str) -> Words:
+def _linear(
+    op: OpRoles, input: Operand, features: int, weight: Operand, made: int, family: str
+) -> OpDescription:
     sizes = {"old": size_of(op.run, input.id, features), "new": op.new([made])}
     title, matrix = phrase("title.linear", **sizes), shape_in_names(op.run, weight.id)
     if family != "linear":
-        return Words(title, phrase("sentence.weights", weight=matrix, **sizes))
+        return OpDescription(title, phrase("sentence.weights", weight=matrix, **sizes))
     count, rows = prod(input.shape[:features]), op.old(range(features)).text
     sentence = phrase(
         "sentence.linear",
@@ -122,4 +124,4 @@ def _linear(op: OpRoles, input: Operand, features: int, weight: Operand, made: i
         product=Code(f"{input.shape} @ {weight.shape[::-1]} = {op.result_shape}"),
         **sizes,
     )
-    return Words(title, sentence)
+    return OpDescription(title, sentence)

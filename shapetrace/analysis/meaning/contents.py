@@ -9,7 +9,7 @@ from functools import cache, cached_property
 from typing import NamedTuple
 
 from shapetrace.analysis.calls import CallTree, ops_in
-from shapetrace.analysis.ideas import Idea, Ideas, Part
+from shapetrace.analysis.ideas import Idea, IdeaPart, Ideas
 from shapetrace.analysis.meaning.descriptions import MOVES
 from shapetrace.analysis.meaning.op_words import has_words
 from shapetrace.analysis.meaning.uses import Uses
@@ -101,7 +101,7 @@ class Contents:
         self.tree, self.run, self.ideas = tree, tree.run, ideas
         self.uses = Uses(tree.run, ideas)
         self._of_stacks: dict[tuple[int, int], list[Topic]] = {}
-        self._work: dict[Idea | Part, list[int]] = {}
+        self._work: dict[Idea | IdeaPart, list[int]] = {}
 
     @cached_property
     def _families(self) -> list[str]:
@@ -131,7 +131,7 @@ class Contents:
         most = max(map(efforts.__getitem__, ops), default=MOVE)
         return [op for op in ops if efforts[op] == most]
 
-    def _work_of(self, whole: Idea | Part) -> list[int]:
+    def _work_of(self, whole: Idea | IdeaPart) -> list[int]:
         if whole not in self._work:
             self._work[whole] = sorted([op for op in whole.ops if self._efforts[op]] or whole.ops)
         return self._work[whole]
@@ -143,7 +143,7 @@ class Contents:
             return all(op in ops for op in work)
         return 3 * sum(op in ops for op in work) >= 2 * len(work)
 
-    def _holds_most_of(self, part: Part, ops: range | set[int]) -> bool:
+    def _holds_most_of(self, part: IdeaPart, ops: range | set[int]) -> bool:
         """Its last op, which its title is about, must be among them."""
         core = self.core(self._work_of(part))
         return bool(core) and core[-1] in ops and 2 * sum(op in ops for op in core) >= len(core)

@@ -11,7 +11,7 @@ from shapetrace.analysis.local_names import size_texts
 from shapetrace.analysis.meaning.computations import computation_in_words
 from shapetrace.analysis.meaning.moves import move_in_words
 from shapetrace.analysis.meaning.op_roles import OpRoles, Unstated, padding_before
-from shapetrace.analysis.meaning.op_words import NOTHING, Words, filled, in_sequence, own_words, words
+from shapetrace.analysis.meaning.op_words import NOTHING, OpDescription, filled, in_sequence, own_words, words
 from shapetrace.analysis.phrases import Code, Phrase, phrase
 from shapetrace.ops.recorded import family_of
 from shapetrace.records.schema import Op, Run
@@ -98,11 +98,11 @@ def _described(op: OpRoles) -> Description:
     return Description(family, title, in_sequence(sentence, *own_words(op, "op_remark")))
 
 
-def _from_roles(op: OpRoles, family: str) -> Words:
+def _from_roles(op: OpRoles, family: str) -> OpDescription:
     assert op.formula
     with suppress(Unstated):
         is_move = op.formula.only_moves
         if found := (is_move and move_in_words(op, family)) or computation_in_words(op, family):
             return found
-        return Words(filled(op, "title.turns"), NOTHING) if is_move else words(op, "mixes")
+        return OpDescription(filled(op, "title.turns"), NOTHING) if is_move else words(op, "mixes")
     return words(op, "turns")

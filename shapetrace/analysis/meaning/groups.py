@@ -18,7 +18,7 @@ from shapetrace.analysis.meaning.idea_groups import idea_groups
 from shapetrace.analysis.meaning.passages import Passage
 from shapetrace.analysis.meaning.steps import StepWords
 from shapetrace.analysis.meaning.titles import title_of, with_purpose, with_results
-from shapetrace.analysis.page.loops import Block, FoldedLoop, FoldedStep, nodes_in
+from shapetrace.analysis.page.loops import FoldedBlock, FoldedLoop, FoldedStep, nodes_in
 from shapetrace.analysis.phrases import Phrase, phrase
 from shapetrace.records.schema import Call
 from shapetrace.source import scopes
@@ -48,7 +48,7 @@ def _in_order(nodes: Iterable[FoldedStep]) -> list[FoldedStep]:
     return sorted(nodes, key=lambda node: node.number)
 
 
-def _folded_bodies(block: Block) -> Iterator[list[FoldedStep]]:
+def _folded_bodies(block: FoldedBlock) -> Iterator[list[FoldedStep]]:
     for part in block:
         if isinstance(part, FoldedLoop):
             yield list(nodes_in(part.body))
@@ -59,7 +59,7 @@ class _Grouper:
     """Makes the groups of one page, a level of loops at a time."""
 
     def __init__(self, words: StepWords, pinned: Collection[FoldedStep]) -> None:
-        self.words, self.wiring, self.pinned = words, words.wiring, set(pinned)
+        self.words, self.graph, self.pinned = words, words.graph, set(pinned)
         self.clusterer = Clusterer(words)
         # An idea gives way to a reader who has titled several of its steps.
         self._claims = [
@@ -72,20 +72,20 @@ class _Grouper:
 
         They are both the source's, whose iterations may differ, and the stretches of them that are folded.
         """
-        function, members = self.wiring.steps.function, defaultdict(list)
-        for node in self.wiring.nodes if function else ():
+        function, members = self.graph.steps.function, defaultdict(list)
+        for node in self.graph.nodes if function else ():
             for loop in scopes.loops_around(function, node.step.node) if function and node.step.node else ():
                 members[loop].append(node)
-        bodies = [*members.values(), *_folded_bodies(self.wiring.block)]
+        bodies = [*members.values(), *_folded_bodies(self.graph.block)]
         extents = {range(body[0].number, body[-1].number + 1) for body in bodies if self._comes_round(body)}
-        loops: dict[FoldedStep, list[range]] = {node: [] for node in self.wiring.nodes}
+        loops: dict[FoldedStep, list[range]] = {node: [] for node in self.graph.nodes}
         for extent in sorted(extents, key=len, reverse=True):
             for number in extent:
-                loops[self.wiring.nodes[number - 1]].append(extent)
+                loops[self.graph.nodes[number - 1]].append(extent)
         return loops
 
     def groups(self) -> list[Group]:
-        groups = self._fewer(self._under_headings(self._level(self.wiring.nodes, 0)))
+        groups = self._fewer(self._under_headings(self._level(self.graph.nodes, 0)))
         shown = {self.clusterer.heading(group.main) for group in groups if group.heading} | {None}
         for group in groups:
             headings = [
@@ -184,7 +184,7 @@ class _Grouper:
         return Group(nodes, main, title_of(passage), None, holds_ideas, cluster.is_pinned, passage)
 
     def _in_loop(self, group: Group, loop: range) -> Group:
-        is_folded = all(len(self.wiring.nodes[number - 1].steps) > 1 for number in loop)
+        is_folded = all(len(self.graph.nodes[number - 1].steps) > 1 for number in loop)
         if is_folded and group.loop is None:
             group.title = phrase("title.each_round", title=group.title)
         group.loop = group.loop or loop
@@ -210,7 +210,7 @@ class _Grouper:
                 ordered[waiting.pop()] = None
                 continue
             entered.add(group)
-            needs = {owner[p] for node in group.nodes for p in self.wiring.producers(node) if p in owner}
+            needs = {owner[p] for node in group.nodes for p in self.graph.producers(node) if p in owner}
             waiting += sorted(needs - entered, key=lambda group: -group.main.number)
         return list(ordered)
 
@@ -219,7 +219,7 @@ class _Grouper:
         members = {
             node for node in first.nodes if node.number >= first.main.number or self.words.effort(node)
         }
-        return any(producer in members for node in second.nodes for producer in self.wiring.producers(node))
+        return any(producer in members for node in second.nodes for producer in self.graph.producers(node))
 
     def _merged(self, groups: list[Group]) -> Group:
         nodes = _in_order(node for group in groups for node in group.nodes)

@@ -17,7 +17,7 @@ class _Cutter:
     """Walks down the ideas that a page's steps belong to, as far as the page needs to be told in detail."""
 
     def __init__(self, words: StepWords) -> None:
-        self.words, self.contents, self.nodes = words, words.contents, words.wiring.nodes
+        self.words, self.contents, self.nodes = words, words.contents, words.graph.nodes
         self.holders = {node: self.contents.holders(node.step.item, words.scope) for node in self.nodes}
         self.heavy = {node for node in self.nodes if words.effort(node) == HEAVY}
 

@@ -9,7 +9,7 @@ from math import prod
 
 from shapetrace.analysis.meaning.fields import border_in_words, margins_in_words
 from shapetrace.analysis.meaning.op_roles import UNTOUCHED, OpRoles
-from shapetrace.analysis.meaning.op_words import Words, filled, in_sequence, words
+from shapetrace.analysis.meaning.op_words import OpDescription, filled, in_sequence, words
 from shapetrace.analysis.phrases import Code, Phrase, bracketed, phrase, size_of
 from shapetrace.ops.entries.reshaping import regrouped
 from shapetrace.ops.expressions import Read, bounds, ravel
@@ -19,7 +19,7 @@ _MAX_PARTS = 6
 _REGROUPING = {*UNTOUCHED, "split", "merged", "regrouped"}
 
 
-def move_in_words(op: OpRoles, family: str) -> Words | None:
+def move_in_words(op: OpRoles, family: str) -> OpDescription | None:
     """None where the roles do not add up to a move that has a name."""
     if len(op.op.outputs) > 1:
         return None
@@ -27,7 +27,7 @@ def move_in_words(op: OpRoles, family: str) -> Words | None:
         return _joined(op)
     if family == "cat" and "dim" in op.bound.arguments:
         axis = op.name(op.bound.arguments["dim"])
-        return Words(phrase("title.cat", axes=axis), phrase("sentence.cat_alone", axes=axis))
+        return OpDescription(phrase("title.cat", axes=axis), phrase("sentence.cat_alone", axes=axis))
     if op.main != op.bound.ordered_operands[0]:  # it replaces the values of its first operand by another's
         return None
     kinds = {role.kind for role in op.main_roles}
@@ -63,7 +63,7 @@ def _renames(op: OpRoles) -> bool:
     return any(map(op.is_renamed, op.having("kept")))
 
 
-def _unchanged(op: OpRoles) -> Words:
+def _unchanged(op: OpRoles) -> OpDescription:
     return words(op, "unchanged")
 
 
@@ -79,7 +79,7 @@ def joined_axis(op: OpRoles) -> int | None:
     return None
 
 
-def _joined(op: OpRoles) -> Words | None:
+def _joined(op: OpRoles) -> OpDescription | None:
     parts = [operand.id for operand in op.operands]
     axis = joined_axis(op)
     if axis is None:
@@ -92,10 +92,10 @@ def _joined(op: OpRoles) -> Words | None:
     title, sentence, _ = words(op, "cat", axes=axes, parts=lengths)
     if len({size_of(op.run, tensor, axis) for tensor in parts}) == 1:
         sentence = phrase("sentence.cat_equal", count=len(parts), length=size_of(op.run, parts[0], axis))
-    return Words(title, sentence)
+    return OpDescription(title, sentence)
 
 
-def _padded(op: OpRoles) -> Words:
+def _padded(op: OpRoles) -> OpDescription:
     by_margins = defaultdict(list)
     for axis in op.worked:
         by_margins[op.margins(axis)].append(axis)
@@ -114,10 +114,12 @@ def _padded(op: OpRoles) -> Words:
         sentences.append(phrase("sentence.crop", changes=changes, **sizes))
     crops = any(min(margins) < 0 for margins in by_margins)
     title = filled(op, "title.pad_and_crop" if crops else "title.pad")
-    return Words(title, in_sequence(*sentences, phrase("sentence.border", border=border_in_words(op))))
+    return OpDescription(
+        title, in_sequence(*sentences, phrase("sentence.border", border=border_in_words(op)))
+    )
 
 
-def _gathered(op: OpRoles) -> Words:
+def _gathered(op: OpRoles) -> OpDescription:
     steering = [operand for operand, roles in op.roles.operands.items() if roles.steers]
     by_mask = steering and all(is_mask(operand.dtype) for operand in steering)
     return words(op, "masked" if by_mask else "gather", "gather", axes=_input_axes(op, "gathered"))
@@ -135,7 +137,7 @@ def _written_slices(op: OpRoles) -> dict[int, slice]:
     }
 
 
-def _sliced(op: OpRoles) -> Words:
+def _sliced(op: OpRoles) -> OpDescription:
     axes = op.having("sliced")
     role, (_, after) = op.main_roles[axes[0]], op.margins(axes[0])
     written = _written_slices(op).get(axes[0], slice(None))
@@ -150,7 +152,7 @@ def _sliced(op: OpRoles) -> Words:
     return words(op, key, old=op.old(axes), new=op.new(op.becomes(axes)), step=role.step, start=role.start)
 
 
-def _selected(op: OpRoles) -> Words:
+def _selected(op: OpRoles) -> OpDescription:
     slicing = _sliced(op) if op.having("sliced") else None
     if picked := op.having("picked", "broadcast"):
         start, last = op.main_roles[picked[0]].start, op.main.shape[picked[0]] - 1
@@ -158,14 +160,14 @@ def _selected(op: OpRoles) -> Words:
         axes = _input_axes(op, "picked", "broadcast")
         title = phrase("title.pick" if len(picked) > 1 else f"title.{key}", axes=axes)
         sentence = phrase(f"sentence.{key}", axes=axes)
-        return Words(title, in_sequence(sentence, slicing.sentence) if slicing else sentence)
+        return OpDescription(title, in_sequence(sentence, slicing.sentence) if slicing else sentence)
     if slicing or op.roles.made:
         return slicing or words(op, "add_axis", count=len(op.roles.made))
     whole = _written_slices(op)
     return words(op, "cut_all", new=op.new(whole)) if whole else _unchanged(op)
 
 
-def _repeated(op: OpRoles) -> Words | None:
+def _repeated(op: OpRoles) -> OpDescription | None:
     # An axis with a new name is repeated too, although at these sizes just once.
     renamed = [axis for axis in op.having("kept") if op.is_renamed(axis)]
     grown = sorted({*op.becomes(op.having("repeated") + renamed), *op.roles.made})
@@ -174,7 +176,7 @@ def _repeated(op: OpRoles) -> Words | None:
     return words(op, "repeat", "repeat", new=op.new(grown)) if grown else _unchanged(op)
 
 
-def _reordered(op: OpRoles) -> Words:
+def _reordered(op: OpRoles) -> OpDescription:
     targets = [role.to[0] for role in op.main_roles]
     moved = [axis for axis, target in enumerate(targets) if target != axis]
     last = len(targets) - 1
@@ -198,7 +200,7 @@ def _keeps_order(op: OpRoles, read: Read) -> bool:
     )
 
 
-def _regroupings(op: OpRoles) -> Iterator[Words]:
+def _regroupings(op: OpRoles) -> Iterator[OpDescription]:
     for axis in op.having("split"):
         yield words(op, "split_axis", old=op.old([axis]), new=op.new(op.main_roles[axis].to))
     merged = op.having("merged")
@@ -207,19 +209,19 @@ def _regroupings(op: OpRoles) -> Iterator[Words]:
         yield words(op, "merge_axes", old=op.old(axes), new=op.new([target]))
 
 
-def _reshaped(op: OpRoles, family: str) -> Words:
+def _reshaped(op: OpRoles, family: str) -> OpDescription:
     added = len(op.result_shape) - op.main.rank
     if op.main.shape == op.result_shape:
         return words(op, "dropout_off") if family == "dropout" else _unchanged(op)
     if added and len(op.having(*UNTOUCHED)) == op.main.rank and not _renames(op):
         return words(op, "add_axis" if added > 0 else "drop_axis", "reshape", count=abs(added))
     match list(_regroupings(op)):
-        case [Words(title, sentence)] if not op.having("regrouped", "other"):
-            return Words(title, sentence, "reshape")
+        case [OpDescription(title, sentence)] if not op.having("regrouped", "other"):
+            return OpDescription(title, sentence, "reshape")
     return words(op, "reshape", "reshape")
 
 
-def _rearranged(op: OpRoles) -> Words:
+def _rearranged(op: OpRoles) -> OpDescription:
     parts = [] if op.having("regrouped") else [part.sentence for part in _regroupings(op)]
     title, sentence, _ = words(op, "rearrange")
-    return Words(title, in_sequence(*parts, sentence), "reshape")
+    return OpDescription(title, in_sequence(*parts, sentence), "reshape")

@@ -18,7 +18,7 @@ NOTHING = phrase("sentence.nothing")
 """The sentence of a step whose expression and shapes say it all."""
 
 
-class Words(NamedTuple):
+class OpDescription(NamedTuple):
     """A title with its sentence. `family` is what the op turned out to be, where its entry cannot say."""
 
     title: Phrase
@@ -49,10 +49,10 @@ def filled(op: OpRoles, key: str, /, **given: object) -> Phrase:
     return phrase(key, **values)
 
 
-def words(op: OpRoles, key: str, family: str | None = None, /, **given: object) -> Words:
+def words(op: OpRoles, key: str, family: str | None = None, /, **given: object) -> OpDescription:
     """What stands under one key in the table `title`, and in `sentence` if anything does."""
     sentence = filled(op, f"sentence.{key}", **given) if has_words(f"sentence.{key}") else NOTHING
-    return Words(filled(op, f"title.{key}", **given), sentence, family)
+    return OpDescription(filled(op, f"title.{key}", **given), sentence, family)
 
 
 @cache

@@ -24,10 +24,10 @@ _NO_SUMMARY = re.compile(
 _ENOUGH_WORDS = re.compile(r"(\S+\s+){3}\S|[\u4e00-\u9fff]{4}")
 
 
-def docstring_opening(wiring: PageGraph) -> str | None:
+def docstring_opening(graph: PageGraph) -> str | None:
     """The first paragraph of the module's or the function's docstring, if it says what the code does."""
-    call, function = wiring.call, wiring.steps.function
-    if call.source is not None and wiring.run.sources[call.source].stock:
+    call, function = graph.call, graph.steps.function
+    if call.source is not None and graph.run.sources[call.source].stock:
         return None
     own = (ast.get_docstring(function.tree) or "") if function else ""
     for doc in (call.doc, own) if call.module else (own,):
@@ -41,7 +41,7 @@ def docstring_opening(wiring: PageGraph) -> str | None:
 
 def derived_opening(words: StepWords, titles: Callable[[], list[Phrase]]) -> Phrase | None:
     """The sentence of the idea that the call is; else its result, with its topics or its groups' `titles`."""
-    call, contents = words.wiring.call, words.contents
+    call, contents = words.graph.call, words.contents
     told = None if call.raised else contents.idea_of(call, words.scope)
     if told and told.sentence and told.idea.role != "residual":  # which says nothing of its branch
         return told.sentence
@@ -70,9 +70,9 @@ def _in_turn(titles: list[Phrase]) -> Phrase:
 
 def _result(words: StepWords) -> Phrase | None:
     """What the call makes of the first input whose values it reads: the model's task, or else the shapes."""
-    wiring, run = words.wiring, words.run
-    read = (g for g in wiring.steps.given.values() if any(wire.kind == "values" for wire in wiring.out_of[g]))
-    given, results = next(read, None), list(dict.fromkeys(outputs_of(wiring.call)))
+    graph, run = words.graph, words.run
+    read = (g for g in graph.steps.given.values() if any(edge.kind == "values" for edge in graph.out_of[g]))
+    given, results = next(read, None), list(dict.fromkeys(outputs_of(graph.call)))
     if given is None or not given.name or not results:
         return None
     if task := _task(words, given.tensor, results[0]):
@@ -88,7 +88,7 @@ def _result(words: StepWords) -> Phrase | None:
 
 def _task(words: StepWords, given: int, result: int) -> Phrase | None:
     """Of a call that does all of the model's work on its input, if the names of the axes tell."""
-    run, glossary, own = words.run, words.glossary, ops_in(words.wiring.call)
+    run, glossary, own = words.run, words.glossary, ops_in(words.graph.call)
     if run.tensors[given].kind != "input" or any(op.multiply_adds and op.id not in own for op in run.ops):
         return None
     old, new = (

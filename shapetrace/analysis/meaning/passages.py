@@ -19,7 +19,7 @@ class Passage:
     """One computation or one formula with the light steps around it, as `titles.py` reads it."""
 
     def __init__(self, words: StepWords, nodes: list[FoldedStep], main: FoldedStep) -> None:
-        self.words, self.wiring, self.run = words, words.wiring, words.run
+        self.words, self.graph, self.run = words, words.graph, words.run
         self.nodes, self.main = nodes, main
         self.working = [node for node in nodes if words.effort(node) > MOVE]
         self.family = words.family(main)
@@ -38,7 +38,7 @@ class Passage:
     @cached_property
     def has_weights(self) -> bool:
         """Whether its main step multiplies by a learned matrix or kernel."""
-        products = (op for op in self.wiring.tree.ops_of(self.main.step.item) if op.multiply_adds)
+        products = (op for op in self.graph.tree.ops_of(self.main.step.item) if op.multiply_adds)
         return any(self.run.tensors[tensor].kind == "parameter" for op in products for tensor in op.reads)
 
     @cached_property
@@ -58,16 +58,16 @@ class Passage:
     def taken(self) -> set[int | None]:
         """The tensors whose values it gets from other steps or from the caller."""
         inside = set(self.nodes)
-        wires = (wire for node in self.nodes for wire in self.wiring.into[node] if wire.kind == "values")
-        return {wire.tensor for wire in wires if wire.source not in inside}
+        edges = (edge for node in self.nodes for edge in self.graph.into[node] if edge.kind == "values")
+        return {edge.tensor for edge in edges if edge.source not in inside}
 
     @cached_property
     def sources(self) -> list[Code | None]:
         """What it reads, in order. None stands for a tensor without a name."""
         inside, sources = set(self.nodes), list[Code | None]()
         for node in self.nodes:
-            wires = (wire for wire in self.wiring.into[node] if wire.kind == "values")
-            sources += [self._name_of(wire) for wire in wires if wire.source not in inside]
+            edges = (edge for edge in self.graph.into[node] if edge.kind == "values")
+            sources += [self._name_of(edge) for edge in edges if edge.source not in inside]
             sources += map(Code, self.words.stored_names(node.step).values())
         return list(dict.fromkeys(sources))
 
@@ -75,19 +75,19 @@ class Passage:
     def operands(self) -> tuple[Code, ...]:
         """The names of all the operands of its main step, in the op's order, if each has one."""
         names = {tensor: Code(name) for tensor, name in self.words.stored_names(self.main.step).items()}
-        for wire in self.wiring.into[self.main]:
-            if wire.tensor is not None and (name := self._name_of(wire)):
-                names[wire.tensor] = name
+        for edge in self.graph.into[self.main]:
+            if edge.tensor is not None and (name := self._name_of(edge)):
+                names[edge.tensor] = name
         tensors = [operand.id for operand in self.op.operands] if self.op else []
         return tuple(map(names.__getitem__, tensors)) if names.keys() >= set(tensors) else ()
 
-    def _name_of(self, wire: PageEdge) -> Code | None:
+    def _name_of(self, edge: PageEdge) -> Code | None:
         """A tensor's variable; else that of which it is a view, or the module or function that made it."""
-        source = wire.source
+        source = edge.source
         if isinstance(source, CallInput):
-            name = wire.name or source.name
-        elif wire.name:
-            name = wire.name
+            name = edge.name or source.name
+        elif edge.name:
+            name = edge.name
         elif self.words.family(source) in _VIEWS or not self.words.rearranges([source]):
             return self._viewed(source)
         elif self.words.family(source) == "index":
@@ -96,7 +96,7 @@ class Passage:
         else:
             item = source.step.item
             callee = (
-                given_name(self.wiring.tree, item) if isinstance(item, Call) else self._function_of(source)
+                given_name(self.graph.tree, item) if isinstance(item, Call) else self._function_of(source)
             )
             name = f"{callee}(…)" if callee else ""
         return Code(name) if name else None
@@ -108,7 +108,7 @@ class Passage:
         return node.step.item.name if is_plain else None
 
     def _viewed(self, view: FoldedStep) -> Code | None:
-        match self.wiring.into[view]:
-            case [wire] if not wire.is_carried:
-                return self._name_of(wire)
+        match self.graph.into[view]:
+            case [edge] if not edge.is_carried:
+                return self._name_of(edge)
         return next(map(Code, self.words.stored_names(view.step).values()), None)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from shapetrace.analysis.glossary.axes import Glossary
-from shapetrace.analysis.glossary.senses import Kind
+from shapetrace.analysis.glossary.senses import AxisKind
 from shapetrace.analysis.ideas import Ideas
 from shapetrace.analysis.meaning.op_roles import OpRoles
 from shapetrace.analysis.meaning.op_words import has_words
@@ -71,14 +71,14 @@ def axes_by_size(op: OpRoles) -> dict[Code, AxisRef]:
     return {size_of(op.run, t.id, axis): (t.id, axis) for t in tensors for axis in range(len(t.shape))}
 
 
-def kinds_in(op: OpRoles, glossary: Glossary) -> dict[Code, Kind | None]:
+def kinds_in(op: OpRoles, glossary: Glossary) -> dict[Code, AxisKind | None]:
     """What each size of an op's tensors counts. In a spectrum, a length no longer counts what it did."""
     if any("complex" in op.run.tensors[tensor].dtype for tensor in op.op.inputs):
         return {}
     return {size: glossary.kind(*axis) for size, axis in axes_by_size(op).items()}
 
 
-def with_nouns(title: Phrase, kinds: Mapping[Code, Kind | None]) -> Phrase:
+def with_nouns(title: Phrase, kinds: Mapping[Code, AxisKind | None]) -> Phrase:
     """An axis is called by what it counts, unless another size of the op counts the same."""
     counted = list(kinds.values())
 

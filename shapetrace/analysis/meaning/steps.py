@@ -108,7 +108,7 @@ class StepWords:
 
     def __init__(
         self,
-        wiring: PageGraph,
+        graph: PageGraph,
         describer: Describer,
         contents: Contents,
         glossary: Glossary,
@@ -117,9 +117,9 @@ class StepWords:
     ) -> None:
         """`titles_below` gives the titles of the groups on a call's own page, if it has one."""
         self._outline, self._titles_below = outline, titles_below
-        self.wiring, self.describer, self.contents, self.glossary = wiring, describer, contents, glossary
-        self.run, self.tree = wiring.run, wiring.tree
-        self.meanings = {node: self._meaning(node) for node in wiring.nodes}
+        self.graph, self.describer, self.contents, self.glossary = graph, describer, contents, glossary
+        self.run, self.tree = graph.run, graph.tree
+        self.meanings = {node: self._meaning(node) for node in graph.nodes}
         self._efforts: dict[FoldedStep, int] = {}
         self._ideas: dict[FoldedStep, Telling | None] = {}
 
@@ -139,7 +139,7 @@ class StepWords:
     @cached_property
     def scope(self) -> Call | None:
         """The page's call, if only the ideas within it count, because its like serve other ends elsewhere."""
-        call, variant = self.wiring.call, self._outline.own_variant(self.wiring.call)
+        call, variant = self.graph.call, self._outline.own_variant(self.graph.call)
         firsts = [each.call for each in variant.page.variants] if variant else []
         alike = [
             other for other in [*(variant.calls if variant else ()), *firsts] if other.lines == call.lines
@@ -198,16 +198,16 @@ class StepWords:
     def constants(self) -> set[FoldedStep]:
         """The steps that read nothing that the call was given, as where a table of positions is built."""
         found: set[FoldedStep] = set()
-        for node in self.wiring.nodes:
-            if all(wire.source in found for wire in self.wiring.into[node] if wire.kind == "values"):
+        for node in self.graph.nodes:
+            if all(edge.source in found for edge in self.graph.into[node] if edge.kind == "values"):
                 found.add(node)
         return found
 
     @cached_property
     def preparations(self) -> set[FoldedStep]:
         """The steps that work out constants and masks with plain ops, for others to use."""
-        found = set(filter(self._is_mask, self.wiring.nodes))
-        for node in self.wiring.nodes:
+        found = set(filter(self._is_mask, self.graph.nodes))
+        for node in self.graph.nodes:
             is_boolean = any(self.run.tensors[tensor].dtype == "bool" for tensor in node.step.outputs[:1])
             if (is_boolean or node in self.constants) and effort_of(self.meanings[node].family) <= LIGHT:
                 found.add(node)
@@ -219,7 +219,7 @@ class StepWords:
 
     def names_in(self, step: Step) -> dict[int, str]:
         """Each tensor of a step by its variable, its attribute, or the number of the step that made it."""
-        node_of = self.wiring.node_of
+        node_of = self.graph.node_of
         numbered = {
             taken.tensor: f"#{node_of[taken.source].number}"
             for taken in step.inputs
@@ -229,7 +229,7 @@ class StepWords:
 
     def targets(self, step: Step) -> list[str]:
         """The variables that take a step's results, or the one variable or attribute that takes them all."""
-        function = self.wiring.steps.function
+        function = self.graph.steps.function
         match function and step.node and function.parents.get(step.node):
             case ast.Assign([ast.Name(name) | ast.Attribute(ast.Name("self"), name)]) if (
                 step.outputs and not step.results
@@ -245,7 +245,7 @@ class StepWords:
     def sentence(self, step: Step, item: Op | Call) -> Phrase:
         """`item` is the step's own, or its like in another call that shares the page."""
         sentence, own = describe_step(self.describer, item).sentence, self.roles(step.item)
-        node = self.wiring.node_of[step]
+        node = self.graph.node_of[step]
         if len(node.steps) > 1 and (title := self.meanings[node].title).key == "title.pick":
             sentence = phrase("sentence.pick_each", axes=title["axes"])
         return with_variables(sentence, own, self.names_in(step)) if own and sentence.fields else sentence

@@ -32,11 +32,11 @@ _NEEDS_NO_NAME = (
     "title.then",
 )
 
-Rule = Callable[[Passage], Phrase | None]
-_RULES: list[Rule] = []
+TitleRule = Callable[[Passage], Phrase | None]
+_RULES: list[TitleRule] = []
 
 
-def _rule(function: Rule) -> Rule:
+def _rule(function: TitleRule) -> TitleRule:
     _RULES.append(function)
     return function
 
@@ -67,7 +67,7 @@ def with_results(title: Phrase, twins: list[Passage]) -> Phrase:
     names = [twin.result for twin in twins if twin.result not in twin.sources]
     names = [name for name in dict.fromkeys(names) if name and is_telling(name.text, in_a_set=count > 1)]
     if not names and title.key.startswith("projection") and isinstance(layer := first.main.step.item, Call):
-        name = given_name(first.wiring.tree, layer) or ""
+        name = given_name(first.graph.tree, layer) or ""
         names = [Code(name)] * (len(name) > 3 and is_telling(name))
     if len(names) == count <= _MAX_NAMES and not title.key.startswith(_NEEDS_NO_NAME):
         return phrase("title.named", name=tuple(names), title=title)
@@ -118,11 +118,11 @@ def _arrangement(passage: Passage) -> Phrase | None:
 def _collection(passage: Passage) -> Phrase | None:
     """Of the results of a loop's iterations, joined or stacked."""
     words, main = passage.words, passage.main
-    makers = [wire.source for wire in passage.wiring.into[main]]
+    makers = [edge.source for edge in passage.graph.into[main]]
     if passage.family not in ("cat", "stack") or len(makers) != 1 or len(main.steps) > 1:
         return None
     rounds = len(makers[0].steps) if isinstance(makers[0], FoldedStep) else 1
-    computes = any(len(node.steps) == rounds and words.effort(node) > MOVE for node in passage.wiring.nodes)
+    computes = any(len(node.steps) == rounds and words.effort(node) > MOVE for node in passage.graph.nodes)
     return phrase("title.collect") if rounds > 1 and computes else None
 
 
@@ -196,8 +196,8 @@ def _repeats_one_step(words: StepWords, tensor: int, whole: int, axis: int) -> b
 
 def _starts_a_decoder(passage: Passage) -> bool:
     """Whether it goes on, at once or after one more step, to a module that its author calls a decoder."""
-    users = passage.wiring.consumers(passage.main)
-    users += [later for user in users for later in passage.wiring.consumers(user)]
+    users = passage.graph.consumers(passage.main)
+    users += [later for user in users for later in passage.graph.consumers(user)]
     calls = (item for user in users if isinstance(item := user.step.item, Call))
     return any(re.search("decoder", call.path.rpartition(".")[2], re.IGNORECASE) for call in calls)
 

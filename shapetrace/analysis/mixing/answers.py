@@ -28,7 +28,7 @@ class Mixing:
     trials: int = 0  # the runs that experiments made
 
 
-class Reads(dict[str, list[np.ndarray]]):
+class ParameterReads(dict[str, list[np.ndarray]]):
     """Parameter name → a boolean array for each of its tensors: the cells that one output cell can read."""
 
     is_upper_bound: bool
@@ -60,7 +60,7 @@ def mixing_asked(run: Run, verdicts: list[SharedAxis], input: str, axis: str | i
     return mixing_of(run, weakest(found)) if found else Mixing(input, axis)
 
 
-def reads_asked(structure: Structure, cell: int | Sequence[int], output: int) -> Reads:
+def reads_asked(structure: Structure, cell: int | Sequence[int], output: int) -> ParameterReads:
     run = structure.run
     if not -len(run.outputs) <= output < len(run.outputs):
         raise UsageError(f"There is no output {output}: the run has {len(run.outputs)}.")
@@ -69,7 +69,7 @@ def reads_asked(structure: Structure, cell: int | Sequence[int], output: int) ->
     if len(place) != len(result.shape) or not all(-n <= at < n for at, n in zip(place, result.shape)):
         raise UsageError(f"{tuple(place)} is no cell of output {output}, whose shape is {result.shape}.")
     found = input_cells_read(structure, result.id, place)
-    reads = Reads(
+    reads = ParameterReads(
         (name, [np.full(run.tensors[id].shape, found.cells.get(id, False)) for id in ids])
         for name, ids in run.inputs.items()
     )

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shapetrace.analysis.mixing.tables import MAX_CELLS, Table, Tables, compact, grid_of
-from shapetrace.ops.evaluation import Values, evaluate
-from shapetrace.ops.expressions import Apply, Expr, Index, Read
+from shapetrace.analysis.mixing.tables import MAX_CELLS, KeyedArray, Tables, compact, grid_of
+from shapetrace.ops.evaluation import ValuesOf, evaluate
+from shapetrace.ops.expressions import Apply, CellExpr, Index, Read
 from shapetrace.ops.formulas import Access
 from shapetrace.ops.rewriting import free_indices
 
@@ -24,10 +24,10 @@ class Label(NamedTuple):
     """`table` has an axis of words, which hold a set of positions, and then one for each of `axes`."""
 
     axes: tuple[int, ...]
-    table: Table
+    table: KeyedArray
 
 
-class Positions:
+class PositionSets:
     """Sets of positions along an axis of one length, and how labels pass through formulas.
 
     A set is a bit for each position, or for a long axis `(length - first, last + 1)`. Zeros mean none.
@@ -47,7 +47,7 @@ class Positions:
         """Each position holds itself."""
         self.everything = Label((), tables.of(self.join.reduce(each, 1)))
         self._passed: dict[Hashable, Label | None] = {}
-        self._meeting: dict[Table, bool] = {}
+        self._meeting: dict[KeyedArray, bool] = {}
 
     def members(self, sets: np.ndarray) -> np.ndarray:
         """Whether each set holds each position, along a new last axis in place of the words."""
@@ -63,7 +63,7 @@ class Positions:
         members, at = self.members(sets), np.arange(self.length)
         return np.where(members, at, self.length).min(-1), np.where(members, at, -1).max(-1)
 
-    def meets(self, table: Table) -> bool:
+    def meets(self, table: KeyedArray) -> bool:
         """Whether some cell depends on two positions."""
         if table not in self._meeting:
             self._meeting[table] = self._meets(table.array)
@@ -112,7 +112,7 @@ class Positions:
         return Label(kept, self._tables.of(sets.reshape(len(sets), *[n for n in sets.shape[1:] if n > 1])))
 
     def through(
-        self, position: tuple[Index, ...], reads: list[tuple[Access, Label]], lookups: Values
+        self, position: tuple[Index, ...], reads: list[tuple[Access, Label]], lookups: ValuesOf
     ) -> Label | None:
         """The label of a formula's result, from those of what its accesses read."""
         found = [self._read(position, access, label, lookups, False) for access, label in reads]
@@ -125,7 +125,7 @@ class Positions:
         return self.union(found)
 
     def _read(
-        self, position: tuple[Index, ...], access: Access, label: Label, lookups: Values, is_strict: bool
+        self, position: tuple[Index, ...], access: Access, label: Label, lookups: ValuesOf, is_strict: bool
     ) -> Label | None:
         if not all(index.size for index in access.binders):
             return None
@@ -158,7 +158,7 @@ class Positions:
         return self._label([position.index(index) for index in kept], sets)
 
     def _with_prefixes(
-        self, sets: np.ndarray, places: list[Expr], guards: list[Expr], position: tuple[Index, ...]
+        self, sets: np.ndarray, places: list[CellExpr], guards: list[CellExpr], position: tuple[Index, ...]
     ) -> np.ndarray:
         """Takes out each sum over `k <= i` by accumulating, so that a causal op costs only its length."""
         for guard in list(guards):
@@ -171,7 +171,7 @@ class Positions:
         return sets
 
 
-def _matters(guard: Expr, used: set[Index], position: tuple[Index, ...], is_strict: bool) -> bool:
+def _matters(guard: CellExpr, used: set[Index], position: tuple[Index, ...], is_strict: bool) -> bool:
     """Whether a guard is worth applying to a label that changes with `used`. Leaving one out is safe."""
     own = set(free_indices(guard))
     if type(guard) is Read and not own.isdisjoint(used):

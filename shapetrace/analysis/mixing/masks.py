@@ -15,10 +15,21 @@ from typing import Any
 import numpy as np
 
 from shapetrace.analysis.dataflow.graph import Vertex
-from shapetrace.analysis.mixing.origins import Origin, Origins, Rule
-from shapetrace.analysis.mixing.tables import MAX_CELLS, Table, Tables, compact, grid_of
+from shapetrace.analysis.mixing.origins import CellFormula, Origins, VertexSources
+from shapetrace.analysis.mixing.tables import MAX_CELLS, KeyedArray, Tables, compact, grid_of
 from shapetrace.ops.evaluation import evaluate
-from shapetrace.ops.expressions import Along, Apply, Expr, Index, Named, Node, Operand, Read, Select, choose
+from shapetrace.ops.expressions import (
+    Along,
+    Apply,
+    CellExpr,
+    Index,
+    Named,
+    Node,
+    Operand,
+    Read,
+    Select,
+    choose,
+)
 from shapetrace.ops.formulas import Access, accesses_in
 from shapetrace.ops.functions import element, is_floating
 from shapetrace.ops.numerics import function_named
@@ -79,7 +90,7 @@ def _fits(*arrays: np.ndarray) -> bool:
 
 
 def _looked_up(
-    array: np.ndarray | None, position: tuple[Expr, ...], grid: Mapping[Index, np.ndarray], arrays: Arrays
+    array: np.ndarray | None, position: tuple[CellExpr, ...], grid: Mapping[Index, np.ndarray], arrays: Arrays
 ) -> np.ndarray:
     if array is None:
         return _UNKNOWN
@@ -115,8 +126,8 @@ class Masks:
         self._run: Run = origins.run
         self._interned = tables
         self._settled: set[Vertex] = set()  # all of their cells are fixed, known or not
-        self._tables: dict[int, Table | None] = {}
-        self._computed: dict[Hashable, Table | None] = {}
+        self._tables: dict[int, KeyedArray | None] = {}
+        self._computed: dict[Hashable, KeyedArray | None] = {}
         self._accesses: dict[Hashable, list[Access]] = {}
         self.lookups: dict[int, np.ndarray] = {}
         """The arrays of the operands that `_tabulated` makes up, whose ids are negative."""
@@ -136,13 +147,13 @@ class Masks:
             elif self._settled.issuperset(origin.steering) and not origin.whole:
                 self._compute(self._run.tensors[vertex], origin)
 
-    def _is_repeatable(self, vertex: Vertex, origin: Origin) -> bool:
+    def _is_repeatable(self, vertex: Vertex, origin: VertexSources) -> bool:
         if vertex < 0:
             return origin.op is None or self._run.ops[origin.op].escapes
         rule = origin.rule
         return rule is not None and not (rule.bound and rule.bound.may_draw) and not origin.whole
 
-    def _may_be_masked(self, origin: Origin) -> bool:
+    def _may_be_masked(self, origin: VertexSources) -> bool:
         if origin.rule is None:
             return False
         entry = origin.rule.bound.entry if origin.rule.bound else None
@@ -153,7 +164,7 @@ class Masks:
         is_partial = any(tensor in self.touched and tensor not in self._settled for tensor in origin.read)
         return is_partial or bool(entry and entry.family in _MASKING)
 
-    def _kept(self, tensor: Tensor, array: np.ndarray) -> Table | None:
+    def _kept(self, tensor: Tensor, array: np.ndarray) -> KeyedArray | None:
         if not array.size or np.iscomplexobj(array):
             return None
         array = array.astype(float)
@@ -165,17 +176,17 @@ class Masks:
         )
         return self._interned.of(compact(array))
 
-    def table(self, id: int) -> Table | None:
+    def table(self, id: int) -> KeyedArray | None:
         if id in self.touched and id not in self._tables:
             tensor = self._run.tensors[id]
             self._tables[id] = self._kept(tensor, tensor.values.array()) if tensor.values else None
         return self._tables.get(id)
 
-    def _given(self, rule: Rule, origin: Origin) -> dict[int, Table]:
+    def _given(self, rule: CellFormula, origin: VertexSources) -> dict[int, KeyedArray]:
         pairs = zip(rule.ids, origin.tensors)
         return {own: table for own, id in pairs if id in origin.read and (table := self.table(id))}
 
-    def _compute(self, tensor: Tensor, origin: Origin) -> None:
+    def _compute(self, tensor: Tensor, origin: VertexSources) -> None:
         if (rule := origin.rule) is None:
             return
         given = self._given(rule, origin)
@@ -188,7 +199,7 @@ class Masks:
             self._tables[tensor.id] = table
             self.touched.add(tensor.id)
 
-    def accesses(self, rule: Rule, origin: Origin, settle: bool = False) -> list[Access]:
+    def accesses(self, rule: CellFormula, origin: VertexSources, settle: bool = False) -> list[Access]:
         """The rule's, with a guard on each that a fixed 0 or -inf discards. Like origins get the same list.
 
         With `settle`, no guard or index reads a tensor: each is looked up in `lookups`, or is given up.
@@ -206,7 +217,7 @@ class Masks:
             self._accesses[key] = accesses
         return self._accesses[key]
 
-    def _over(self, expr: Expr, arrays: Arrays) -> tuple[list[Index], np.ndarray]:
+    def _over(self, expr: CellExpr, arrays: Arrays) -> tuple[list[Index], np.ndarray]:
         over = free_indices(expr)
         return over, _value(expr, grid_of(over), self.lookups | arrays)
 
@@ -216,7 +227,7 @@ class Masks:
         self.lookups[id := ~len(self.lookups)] = array = array.squeeze()
         return Operand(id, array.shape, array.dtype.name)[position]
 
-    def _discarding(self, node: Node, arrays: Arrays) -> Expr:
+    def _discarding(self, node: Node, arrays: Arrays) -> CellExpr:
         if type(node) is not Apply or node.function not in _ABSORBING or len(node.args) != 2:
             return node
         args, absorbing = [], _ABSORBING[node.function]
@@ -229,7 +240,7 @@ class Masks:
         return Apply(node.function, tuple(args))
 
     def _settled_access(self, access: Access, arrays: Arrays) -> Access:
-        guards, position = list[Expr](), list(access.position)
+        guards, position = list[CellExpr](), list(access.position)
         for guard in access.guards:
             if reads_cells(guard) and not (type(guard) is Read and guard.tensor.id < 0):
                 over, values = self._over(guard, arrays)

@@ -20,7 +20,7 @@ from shapetrace.records.schema import Op, Tensor
 _MAX_DECIDERS = 8
 
 
-class Rule(Struct, eq=False):
+class CellFormula(Struct, eq=False):
     """A formula that like tensors share. `ids` are the tensors that it was written for."""
 
     formula: Formula
@@ -30,11 +30,11 @@ class Rule(Struct, eq=False):
     bound: BoundOp | None = None
 
 
-class Origin(Struct, gc=False):
+class VertexSources(Struct, gc=False):
     """All that one vertex is made from. An op or a junction is one cell that reads all it got."""
 
     op: int | None = None  # where to point a reader
-    rule: Rule | None = None
+    rule: CellFormula | None = None
     tensors: tuple[int, ...] = ()  # in place of `rule.ids`
     read: tuple[int, ...] = ()  # those of `tensors` that the rule reads
     whole: tuple[Vertex, ...] = ()  # any cell of these may flow into any cell
@@ -46,9 +46,9 @@ class Origin(Struct, gc=False):
 
 
 @cache
-def _copying(shape: Shape) -> Rule:
+def _copying(shape: Shape) -> CellFormula:
     position = indices(shape)
-    return Rule(Formula(position, Operand(0, shape, "", "input", 0)[position]), (0,))
+    return CellFormula(Formula(position, Operand(0, shape, "", "input", 0)[position]), (0,))
 
 
 def _sizing_places(bound: BoundOp) -> tuple[int, ...]:
@@ -59,14 +59,14 @@ def _sizing_places(bound: BoundOp) -> tuple[int, ...]:
     return tuple([each.place for each in deciding if each.place is not None])
 
 
-class Origins(dict[Vertex, Origin]):
+class Origins(dict[Vertex, VertexSources]):
     """The origin of every tensor, and of the ops and junctions that those name, each after its parents."""
 
     def __init__(self, flow: Dataflow, formulas: SharedFormulas) -> None:
         self.run, self._formulas, self._influence = flow.run, formulas, flow.influence
         self._first_spare = len(self.run.ops) + len(self._influence.junctions.members)
         self._writes = Writes(self.run, self)
-        self._rules: dict[SharedFormula, Rule] = {}
+        self._rules: dict[SharedFormula, CellFormula] = {}
         self._deciders: dict[int, tuple[Vertex, ...]] = {}  # by tensor, of its shape
         self._unwatched: set[Vertex] = set()
         self.escapes: dict[int, tuple[int, ...]] = {}
@@ -100,7 +100,7 @@ class Origins(dict[Vertex, Origin]):
     def _add_cells(self, vertices: Iterable[Vertex]) -> None:
         """Add the ops and junctions among them, and those behind those."""
         waiting = [vertex for vertex in vertices if vertex < 0 and vertex not in self]
-        found: dict[Vertex, Origin] = {}
+        found: dict[Vertex, VertexSources] = {}
         while waiting:
             if (vertex := waiting[-1]) in found or vertex in self:
                 self.setdefault(waiting.pop(), found.get(vertex) or self[vertex])
@@ -108,11 +108,13 @@ class Origins(dict[Vertex, Origin]):
                 found[vertex] = origin = self._of_cell(~vertex)
                 waiting += [each for each in origin.parents if each < 0 and each not in found]
 
-    def _of_cell(self, id: int) -> Origin:
+    def _of_cell(self, id: int) -> VertexSources:
         if id >= len(self.run.ops):
-            return Origin(whole=tuple([~member for member in sorted(self._influence.junctions.members[id])]))
+            return VertexSources(
+                whole=tuple([~member for member in sorted(self._influence.junctions.members[id])])
+            )
         op = self.run.ops[id]
-        return Origin(id, whole=op.reads, steering=self._steering(op))
+        return VertexSources(id, whole=op.reads, steering=self._steering(op))
 
     def _steering(self, op: Op) -> tuple[Vertex, ...]:
         if not self._deciders and op.id not in self._influence.on_ops:
@@ -121,34 +123,37 @@ class Origins(dict[Vertex, Origin]):
         found += [decider for tensor in op.inputs for decider in self._deciders.get(tensor, ())]
         return tuple(dict.fromkeys(found))
 
-    def _of_tensor(self, tensor: Tensor) -> Origin:
+    def _of_tensor(self, tensor: Tensor) -> VertexSources:
         if max((tensor.op or 0, *tensor.writes)) >= len(self.run.ops):
-            return Origin()  # the run ended in the middle of an op
+            return VertexSources()  # the run ended in the middle of an op
         if tensor.op is not None:
             return self._of_result(tensor, self.run.ops[tensor.op])
         if not (tensor.sources or tensor.writes or tensor.previous is not None):
-            return Origin()
+            return VertexSources()
         writes = tuple([~op for op in tensor.writes])
         before, op = tensor.previous, max(tensor.writes, default=None)
         if before is None or self.run.tensors[before].shape != tensor.shape:
             # An alias may lie over its source's memory in any order.
-            return Origin(op, whole=tensor.sources + writes)
+            return VertexSources(op, whole=tensor.sources + writes)
         if before in self._deciders:
             self._deciders[tensor.id] = self._deciders[before]
         elif found := self._writes.formula(tensor, before):
-            return Origin(op, Rule(*found), found[1], found[1])
-        return Origin(op, _copying(tensor.shape), (before,), (before,), writes)
+            return VertexSources(op, CellFormula(*found), found[1], found[1])
+        return VertexSources(op, _copying(tensor.shape), (before,), (before,), writes)
 
-    def _of_result(self, tensor: Tensor, op: Op) -> Origin:
+    def _of_result(self, tensor: Tensor, op: Op) -> VertexSources:
         shared = self._formulas.of(op, self.place_of(tensor.id))
         steering = self._steering(op)
         if shared.formula is None:
             whole = dict.fromkeys((*op.reads, *tensor.sources, *(~write for write in tensor.writes)))
-            origin, sizing = Origin(op.id, whole=tuple(whole)), _sizing_places(shared.first)
+            origin, sizing = VertexSources(op.id, whole=tuple(whole)), _sizing_places(shared.first)
         else:
             rule = self._rules.get(shared) or self._add_rule(shared, shared.formula)
             read = tuple([op.inputs[place] for place in shared.places_read])
-            origin, sizing = Origin(op.id, rule, shared.tensors_of(op), read), rule.sizing + rule.numbers
+            origin, sizing = (
+                VertexSources(op.id, rule, shared.tensors_of(op), read),
+                rule.sizing + rule.numbers,
+            )
             if rule.numbers:
                 self.escapes[op.id] = tuple([op.inputs[place] for place in rule.numbers])
         if steering or sizing:
@@ -156,10 +161,10 @@ class Origins(dict[Vertex, Origin]):
             self._note_deciders(tensor, op, origin.steering)
         return origin
 
-    def _add_rule(self, shared: SharedFormula, formula: Formula) -> Rule:
+    def _add_rule(self, shared: SharedFormula, formula: Formula) -> CellFormula:
         first, beyond = shared.first, shared.accesses[len(formula.accesses()) :]
         numbers = tuple([access.tensor.place for access in beyond if access.tensor.place is not None])
-        rule = Rule(formula, shared.tensors_of(first.op), _sizing_places(first), numbers, first)
+        rule = CellFormula(formula, shared.tensors_of(first.op), _sizing_places(first), numbers, first)
         return self._rules.setdefault(shared, rule)
 
     def _note_deciders(self, tensor: Tensor, op: Op, deciders: tuple[Vertex, ...]) -> None:
@@ -169,7 +174,7 @@ class Origins(dict[Vertex, Origin]):
             return
         if len(deciders) > _MAX_DECIDERS:  # a junction of them keeps a long loop from piling them up
             self._add_cells(deciders)
-            self[junction := ~(self._first_spare + tensor.id)] = Origin(whole=deciders)
+            self[junction := ~(self._first_spare + tensor.id)] = VertexSources(whole=deciders)
             deciders = (junction,)
         self._deciders[tensor.id] = deciders
         if not (op.action and op.action.family in ("elementwise", "activation")):

@@ -12,9 +12,9 @@ import numpy as np
 
 from shapetrace.analysis.dataflow.graph import Vertex
 from shapetrace.analysis.mixing.masks import Masks
-from shapetrace.analysis.mixing.origins import Origin, Rule
+from shapetrace.analysis.mixing.origins import CellFormula, VertexSources
 from shapetrace.analysis.mixing.structure import Structure
-from shapetrace.ops.evaluation import Values
+from shapetrace.ops.evaluation import ValuesOf
 from shapetrace.ops.expressions import Operand
 from shapetrace.ops.reads import cells_of
 from shapetrace.records.schema import Run
@@ -29,7 +29,7 @@ class CellsRead(NamedTuple):
     is_exact: bool  # otherwise some step on the way could only be bounded
 
 
-def values_for(run: Run, masks: Masks, rule: Rule, origin: Origin) -> Values:
+def values_for(run: Run, masks: Masks, rule: CellFormula, origin: VertexSources) -> ValuesOf:
     """Under the ids that the rule has for the origin's tensors."""
     ids = dict(zip(rule.ids, origin.tensors))
 

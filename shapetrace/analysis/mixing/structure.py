@@ -6,10 +6,10 @@ from functools import cached_property
 from shapetrace.analysis.cells.shared_formulas import SharedFormulas
 from shapetrace.analysis.dataflow.graph import Dataflow, Vertex
 from shapetrace.analysis.glossary.axes import Glossary
-from shapetrace.analysis.mixing.labels import Label, Positions
+from shapetrace.analysis.mixing.labels import Label, PositionSets
 from shapetrace.analysis.mixing.masks import Masks, is_mask_input
-from shapetrace.analysis.mixing.origins import Origin, Origins, Rule
-from shapetrace.analysis.mixing.tables import Table, Tables
+from shapetrace.analysis.mixing.origins import CellFormula, Origins, VertexSources
+from shapetrace.analysis.mixing.tables import KeyedArray, Tables
 from shapetrace.gc_pause import collector_paused
 from shapetrace.records.schema import AxisRef, Call
 
@@ -25,7 +25,7 @@ class Structure:
         self.run, self.flow, self.formulas = flow.run, flow, formulas or SharedFormulas(flow.run)
         self.origins = Origins(flow, self.formulas)
         self._tables = Tables()
-        self._positions: dict[int, Positions] = {}
+        self._positions: dict[int, PositionSets] = {}
         self._masks: dict[frozenset[int], Masks] = {}
         self._passed: dict[Hashable, Label | None] = {}
         self._spreads: dict[Hashable, Spread] = {}
@@ -88,7 +88,7 @@ class Structure:
     def _spread(self, tensor: int, axis: int, call: Call | None) -> "Spread":
         length = self.run.tensors[tensor].shape[axis]
         if length not in self._positions:
-            self._positions[length] = Positions(length, self._tables)
+            self._positions[length] = PositionSets(length, self._tables)
         positions, origins = self._positions[length], self.origins
         masks = self.masks_apart_from(tensor)
         labels: dict[Vertex, Label] = {tensor: Label((axis,), positions.own)}
@@ -113,21 +113,21 @@ class Structure:
 
     def _through(
         self,
-        positions: Positions,
-        rule: Rule,
-        origin: Origin,
+        positions: PositionSets,
+        rule: CellFormula,
+        origin: VertexSources,
         labels: dict[Vertex, Label],
         masks: Masks | None,
     ) -> Label | None:
         own = {first: labels[id] for first, id in zip(rule.ids, origin.tensors) if id in labels}
         source = masks or self.masks()
-        accesses = source.accesses(rule, origin if masks else Origin(), settle=True)
+        accesses = source.accesses(rule, origin if masks else VertexSources(), settle=True)
         reads = [(access, own[access.tensor.id]) for access in accesses if access.tensor.id in own]
         return positions.through(rule.formula.position, reads, source.lookups.get) if reads else None
 
 
 def _with_others(
-    positions: Positions, label: Label | None, origin: Origin, get: Callable[[Vertex], Label | None]
+    positions: PositionSets, label: Label | None, origin: VertexSources, get: Callable[[Vertex], Label | None]
 ) -> Label | None:
     if any(map(get, origin.steering)):  # on another path, or at another size, it may read anything
         return positions.everything
@@ -138,7 +138,7 @@ class Spread:
     """The labels that one axis gave to the tensors of a run or a call. Those not reached have none."""
 
     def __init__(
-        self, origins: Origins, positions: Positions, labels: dict[Vertex, Label], call: Call | None
+        self, origins: Origins, positions: PositionSets, labels: dict[Vertex, Label], call: Call | None
     ) -> None:
         self._origins, self.positions, self.labels = origins, positions, labels
         inside = range(call.first_op, call.end_op) if call else range(len(origins.run.ops))
@@ -154,7 +154,7 @@ class Spread:
         """The op since which positions have not lain along one axis in their own order."""
         return self._first(outputs, lambda table: table is not self.positions.own)
 
-    def _first(self, outputs: Sequence[int], holds: Callable[[Table], bool]) -> int | None:
+    def _first(self, outputs: Sequence[int], holds: Callable[[KeyedArray], bool]) -> int | None:
         labels, origins = self.labels, self._origins
         found = [tensor for tensor in outputs if tensor in labels and holds(labels[tensor].table)]
         seen = set(found)

@@ -10,23 +10,23 @@ from shapetrace.ops.expressions import Index
 MAX_CELLS = 1 << 22  # of any array on the way; past it, all is taken to depend on all
 
 
-class Table(Struct, eq=False):
+class KeyedArray(Struct, eq=False):
     """An array that is compared by identity, which makes it a cheap key."""
 
     array: np.ndarray
 
 
 class Tables:
-    """Hands out one `Table` for each distinct array."""
+    """Hands out one `KeyedArray` for each distinct array."""
 
     def __init__(self) -> None:
-        self._known: dict[Hashable, Table] = {}
+        self._known: dict[Hashable, KeyedArray] = {}
         self.cells = 0  # of them all
 
-    def of(self, array: np.ndarray) -> Table:
+    def of(self, array: np.ndarray) -> KeyedArray:
         key = array.shape, array.dtype.char, array.tobytes()
         if key not in self._known:
-            self._known[key] = Table(np.frombuffer(key[2], array.dtype).reshape(array.shape))
+            self._known[key] = KeyedArray(np.frombuffer(key[2], array.dtype).reshape(array.shape))
             self.cells += array.size
         return self._known[key]
 

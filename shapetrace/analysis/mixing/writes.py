@@ -12,13 +12,13 @@ import numpy as np
 
 from shapetrace.ops.entries.subscripts import setitem
 from shapetrace.ops.evaluation import evaluate_result
-from shapetrace.ops.expressions import Operand, Table, equal, indices, ravel, select, unravel
+from shapetrace.ops.expressions import ListItem, Operand, equal, indices, ravel, select, unravel
 from shapetrace.ops.formulas import Formula, Result
 from shapetrace.ops.recorded import first_operand
 from shapetrace.records.schema import Op, Run, Tensor
 
 if TYPE_CHECKING:
-    from shapetrace.analysis.mixing.origins import Origin
+    from shapetrace.analysis.mixing.origins import VertexSources
 
 MAX_PLACED = 1 << 21  # cells in a whole run; after that, a write may have gone to any cell of its tensor
 
@@ -29,7 +29,7 @@ Placement = tuple[int, np.ndarray]
 class Writes:
     """Places views in their memory. `Origins` asks it for each tensor that a write updated."""
 
-    def __init__(self, run: Run, origins: Mapping[int, "Origin"]) -> None:
+    def __init__(self, run: Run, origins: Mapping[int, "VertexSources"]) -> None:
         self._run, self._origins = run, origins
         self._placed: dict[int, Placement | None] = {}
         self._left = MAX_PLACED
@@ -111,7 +111,7 @@ class Writes:
             writer[is_written], source[is_written] = place, cells[numbers][is_written]
         position = indices(tensor.shape)
         which, where = (
-            Table(tuple(each.tolist()), ravel(position, tensor.shape)) for each in (writer, source)
+            ListItem(tuple(each.tolist()), ravel(position, tensor.shape)) for each in (writer, source)
         )
         cases = [(equal(which, place), each[unravel(where, each.shape)]) for place, each in enumerate(new, 1)]
         return Formula(position, select(cases, old[position]))

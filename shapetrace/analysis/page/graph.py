@@ -52,7 +52,7 @@ class PageGraph:
         self.block = fold_loops(steps, outline)
         self.nodes = list(nodes_in(self.block))
         self.node_of: dict[Step, FoldedStep] = {step: node for node in self.nodes for step in node.steps}
-        self._wires: dict[tuple, PageEdge] = {}
+        self._edges: dict[tuple, PageEdge] = {}
         self.into: dict[FoldedStep | None, list[PageEdge]] = {node: [] for node in [*self.nodes, None]}
         sources: list[FoldedStep | CallInput] = [*self.nodes, *steps.given.values()]
         self.out_of: dict[FoldedStep | CallInput, list[PageEdge]] = {source: [] for source in sources}
@@ -62,7 +62,7 @@ class PageGraph:
                     self._connect(taken, self.node_of[step], step.operands)
         for taken in steps.returned:
             self._connect(taken, None, taken.source.results if isinstance(taken.source, Step) else {})
-        self.wires = list(self._wires.values())
+        self.edges = list(self._edges.values())
         speller = Speller(steps)
         self.texts = {node: speller.text(node) for node in self.nodes}
         # The expressions that several nodes stand at, and read the same in.
@@ -78,26 +78,26 @@ class PageGraph:
             else None
         )
         key = source, target, slot, taken.kind
-        if key in self._wires:
+        if key in self._edges:
             return
         name = "" if taken.tensor is None else names.get(taken.tensor, "")
-        wire = self._wires[key] = PageEdge(source, target, taken.tensor, taken.kind, name, slot)
-        self.into[target].append(wire)
-        self.out_of[source].append(wire)
+        edge = self._edges[key] = PageEdge(source, target, taken.tensor, taken.kind, name, slot)
+        self.into[target].append(edge)
+        self.out_of[source].append(edge)
 
     def dropped(self, node: FoldedStep) -> list[int]:
         """The node's results that nothing in this call uses."""
         item, outputs = node.step.item, node.step.outputs
         if getattr(item, "in_place", False) or self.call.raised:
             return []
-        used = {wire.slot for wire in self.out_of[node]}
+        used = {edge.slot for edge in self.out_of[node]}
         told_apart = () if None in used else dict.fromkeys(outputs[:MAX_RESULTS])
         return [tensor for tensor in told_apart if outputs.index(tensor) not in used]
 
     def producers(self, node: FoldedStep) -> list[FoldedStep]:
         """The earlier nodes whose values it reads."""
-        wires = (wire for wire in self.into[node] if wire.kind != "shape" and not wire.is_carried)
-        return [wire.source for wire in wires if isinstance(wire.source, FoldedStep)]
+        edges = (edge for edge in self.into[node] if edge.kind != "shape" and not edge.is_carried)
+        return [edge.source for edge in edges if isinstance(edge.source, FoldedStep)]
 
     def consumers(self, node: FoldedStep) -> list[FoldedStep]:
-        return [wire.target for wire in self.out_of[node] if wire.target and not wire.is_carried]
+        return [edge.target for edge in self.out_of[node] if edge.target and not edge.is_carried]

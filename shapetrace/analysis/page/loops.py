@@ -39,11 +39,11 @@ class FoldedLoop(Struct, eq=False):
     body: "list[FoldedStep | FoldedLoop]"
 
 
-Block = list[FoldedStep | FoldedLoop]
+FoldedBlock = list[FoldedStep | FoldedLoop]
 Key = Callable[[Op | Call], object]
 
 
-def nodes_in(block: Block) -> Iterator[FoldedStep]:
+def nodes_in(block: FoldedBlock) -> Iterator[FoldedStep]:
     for part in block:
         if isinstance(part, FoldedLoop):
             yield from nodes_in(part.body)
@@ -51,7 +51,7 @@ def nodes_in(block: Block) -> Iterator[FoldedStep]:
             yield part
 
 
-def _signature(block: Block, key: Key) -> tuple:
+def _signature(block: FoldedBlock, key: Key) -> tuple:
     def of(part: FoldedStep | FoldedLoop) -> object:
         if isinstance(part, FoldedStep):
             return key(part.step.item)
@@ -60,7 +60,7 @@ def _signature(block: Block, key: Key) -> tuple:
     return tuple(map(of, block))
 
 
-def _absorb(first: Block, later: Block) -> None:
+def _absorb(first: FoldedBlock, later: FoldedBlock) -> None:
     for node, again in zip(nodes_in(first), nodes_in(later)):
         node.steps += again.steps
 
@@ -114,12 +114,12 @@ class _Folder:
         numbered = zip(self._counter.numbers(loop, [step.item for step in steps]), steps)
         return [[step for _, step in group] for _, group in groupby(numbered, itemgetter(0))]
 
-    def fold(self, steps: list[Step], depth: int) -> Block:
+    def fold(self, steps: list[Step], depth: int) -> FoldedBlock:
         def loop_at_depth(step: Step) -> ast.AST | None:
             loops = self._loops_around(step)
             return loops[depth] if depth < len(loops) else None
 
-        block: Block = []
+        block: FoldedBlock = []
         for loop, stretch in groupby(steps, loop_at_depth):
             if loop is None:
                 block += [FoldedStep([step]) for step in stretch]
@@ -128,16 +128,18 @@ class _Folder:
                 block += self._merge(loop, iterations)
         return block
 
-    def _merge(self, loop: ast.AST, iterations: list[Block]) -> Block:
+    def _merge(self, loop: ast.AST, iterations: list[FoldedBlock]) -> FoldedBlock:
         for key in (self.key, site_of):
             numbers: dict[tuple, int] = {}
             runs = _runs([numbers.setdefault(_signature(body, key), len(numbers)) for body in iterations])
             drawn = [body for start, period, _ in runs for body in iterations[start : start + period]]
             if len(drawn) == 1 or sum(1 for body in drawn for _ in nodes_in(body)) <= _MAX_UNROLLED:
                 break
-        block: Block = []
+        block: FoldedBlock = []
         header = (
-            scopes.loop_header(loop) if len(drawn) < len(iterations) and isinstance(loop, scopes.Loop) else ""
+            scopes.loop_header(loop)
+            if len(drawn) < len(iterations) and isinstance(loop, scopes.LoopNode)
+            else ""
         )
         for start, period, repeats in runs:
             for offset in range(period, period * repeats):
@@ -147,7 +149,7 @@ class _Folder:
         return block
 
 
-def fold_loops(steps: CallSteps, outline: Outline) -> Block:
+def fold_loops(steps: CallSteps, outline: Outline) -> FoldedBlock:
     """The call's steps as numbered nodes, some inside loops."""
     block = _Folder(steps, outline).fold(steps.all, 0)
     for number, node in enumerate(nodes_in(block), 1):

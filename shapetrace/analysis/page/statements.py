@@ -6,18 +6,18 @@ from collections.abc import Callable, Iterator
 from msgspec import Struct
 
 from shapetrace.analysis.page.graph import PageGraph
-from shapetrace.analysis.page.loops import Block, FoldedLoop, FoldedStep
+from shapetrace.analysis.page.loops import FoldedBlock, FoldedLoop, FoldedStep
 from shapetrace.source import syntax
 
 
-class Statement(Struct, eq=False):
+class StatementSteps(Struct, eq=False):
     """The steps of one run of a statement. A comprehension that is drawn as a loop is a part by itself."""
 
     nodes: list[FoldedStep]
     text: str
 
 
-def _stretches(block: Block) -> Iterator[list[FoldedStep]]:
+def _stretches(block: FoldedBlock) -> Iterator[list[FoldedStep]]:
     """The steps between one edge of a loop and the next."""
     stretch: list[FoldedStep] = []
     for part in block:
@@ -70,7 +70,7 @@ class _Gatherer:
         return text + ")" * (text.count("(") - text.count(")"))  # a header's own brackets are no part of it
 
 
-def statements_of(graph: PageGraph, section_of: Callable[[FoldedStep], object]) -> list[Statement]:
+def statements_of(graph: PageGraph, section_of: Callable[[FoldedStep], object]) -> list[StatementSteps]:
     """In the order run. No statement holds steps of two sections."""
     gatherer = _Gatherer(graph)
     gathered: list[list[FoldedStep]] = []
@@ -80,4 +80,4 @@ def statements_of(graph: PageGraph, section_of: Callable[[FoldedStep], object]) 
                 gathered[-1].append(node)
             else:
                 gathered.append([node])
-    return [Statement(nodes, gatherer.text(nodes)) for nodes in gathered]
+    return [StatementSteps(nodes, gatherer.text(nodes)) for nodes in gathered]

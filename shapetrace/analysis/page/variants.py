@@ -10,24 +10,24 @@ from shapetrace.analysis.calls import CallTree, ops_in
 from shapetrace.analysis.outline import Page, Variant
 from shapetrace.records.schema import Call, Op, Span
 
-Site = tuple[Span | None, str]
+CallSite = tuple[Span | None, str]
 """A step's place in the source and what it ran there. It is the same step at any shapes."""
 
 
-def site_of(item: Op | Call) -> Site:
+def site_of(item: Op | Call) -> CallSite:
     return item.span, item.name
 
 
-def steps_by_site(tree: CallTree, variant: Variant) -> dict[Site, list[Op | Call]]:
+def steps_by_site(tree: CallTree, variant: Variant) -> dict[CallSite, list[Op | Call]]:
     """In the order first run. Reading a size or calling an `Identity` does not count."""
-    steps: dict[Site, list[Op | Call]] = {}
+    steps: dict[CallSite, list[Op | Call]] = {}
     for item in tree.invocations[variant.call.id]:
         if item.outputs if isinstance(item, Op) else ops_in(item):
             steps.setdefault(site_of(item), []).append(item)
     return steps
 
 
-def _is_part_of(route: list[Site], other: list[Site]) -> bool:
+def _is_part_of(route: list[CallSite], other: list[CallSite]) -> bool:
     rest = iter(other)
     return all(site in rest for site in route)
 
@@ -36,12 +36,12 @@ class Coverage(NamedTuple):
     """How much of each variant its page must explain. One that is in neither table is explained whole."""
 
     explained_by: dict[Variant, Variant]  # it runs that earlier variant's steps, or some, in the same order
-    new_sites: dict[Variant, set[Site]]  # it has these steps, which no earlier variant has
+    new_sites: dict[Variant, set[CallSite]]  # it has these steps, which no earlier variant has
 
 
 def coverage_of(tree: CallTree, page: Page) -> Coverage:
     coverage = Coverage({}, {})
-    routes: dict[Variant, list[Site]] = {}
+    routes: dict[Variant, list[CallSite]] = {}
     for variant in (variant for variant in page.variants if not variant.call.raised):
         route = list(steps_by_site(tree, variant))
         if earlier := next((other for other in routes if _is_part_of(route, routes[other])), None):

@@ -8,7 +8,7 @@ import numpy as np
 from shapetrace.analysis.ideas.axes import along, axis, windows
 from shapetrace.analysis.ideas.families.attention import scores_of
 from shapetrace.analysis.ideas.terms import Term, TermGraph
-from shapetrace.analysis.plots.plot import Kind, Layer, Plot, axes_of, widest
+from shapetrace.analysis.plots.plot import Layer, Plot, PlotKind, axes_of, widest
 from shapetrace.ops.evaluation import evaluate
 from shapetrace.ops.expressions import Named
 from shapetrace.ops.rewriting import free_indices, walk
@@ -18,7 +18,7 @@ _MAX_PRODUCTS = 3 << 20  # in all the fused attention that one report computes a
 _MAX_HEADS = 12
 
 
-def _picture(kind: Kind, tensor: Tensor, drawn: tuple[int, ...], op: int | None = None) -> Iterator[Plot]:
+def _picture(kind: PlotKind, tensor: Tensor, drawn: tuple[int, ...], op: int | None = None) -> Iterator[Plot]:
     if (held := widest(tensor, drawn)) is not None:
         layer = Layer(kind, held.array(), (tensor.id, drawn[-1]))
         yield Plot(kind, axes_of(tensor), drawn, [layer], op, max(held.steps, default=1))

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from shapetrace.records.schema import AxisRef, Tensor, Values
 
-Kind = Literal[
+PlotKind = Literal[
     "input", "forecast", "decomposition", "recombination", "spectrum", "frequencies", "lags",
     "attention", "fused_attention", "image", "feature_map",
 ]  # fmt: skip
@@ -29,7 +29,7 @@ class Layer(Struct):
 class Plot(Struct, eq=False):
     """Cells at the same indices in its layers belong to one slice, such as one channel of one sample."""
 
-    kind: Kind
+    kind: PlotKind
     axes: tuple[AxisRef, ...]  # for each axis of the layers, that of a tensor which it is
     drawn: tuple[int, ...]  # of those, the one along a curve, or a picture's colours, rows and columns
     layers: list[Layer]

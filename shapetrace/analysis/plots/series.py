@@ -5,13 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from shapetrace.analysis.ideas import Idea
-from shapetrace.analysis.ideas.axes import Axis, along, axes_of
+from shapetrace.analysis.ideas.axes import TermAxis, along, axes_of
 from shapetrace.analysis.ideas.terms import Term, TermGraph
 from shapetrace.analysis.plots import plot
-from shapetrace.analysis.plots.plot import Kind, Layer, Plot, curves
+from shapetrace.analysis.plots.plot import Layer, Plot, PlotKind, curves
 from shapetrace.records.schema import Tensor
 
-_RANKINGS: dict[str, Kind] = {"strongest_frequencies": "frequencies", "auto_correlation": "lags"}
+_RANKINGS: dict[str, PlotKind] = {"strongest_frequencies": "frequencies", "auto_correlation": "lags"}
 
 
 def _operands(result: Term, *terms: Term) -> list[Tensor]:
@@ -26,14 +26,14 @@ def _operands(result: Term, *terms: Term) -> list[Tensor]:
 
 
 def _curves_of(
-    kind: Kind, term: Term, axis: int, layers: list[Layer], is_shifted: bool = False
+    kind: PlotKind, term: Term, axis: int, layers: list[Layer], is_shifted: bool = False
 ) -> Iterator[Plot]:
     if layers:
         axes = plot.axes_of(term.graph.run.tensors[layers[0].along[0]])
         yield Plot(kind, axes, (axis,), layers, term.op, is_raw=not term.is_embedded, is_shifted=is_shifted)
 
 
-def _beginnings(axis: Axis) -> set[tuple[Term, int]]:
+def _beginnings(axis: TermAxis) -> set[tuple[Term, int]]:
     return {(origin.term, origin.place) for origin in axis.origins()}
 
 
@@ -89,7 +89,7 @@ def ranking_plots(graph: TermGraph) -> Iterator[Plot]:
         yield from _curves_of(kind, term, axis, layers, _may_be_shifted(axes[0]))
 
 
-def _may_be_shifted(axis: Axis) -> bool:
+def _may_be_shifted(axis: TermAxis) -> bool:
     return any(
         each.term.shape[each.place] != axis.size or each.term.form.family in ("roll", "flip")
         for each in axis.lineage()

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from shapetrace.analysis.calls import results_of
 from shapetrace.analysis.findings import paths_down_to
 from shapetrace.analysis.training.flow import has_gradients
-from shapetrace.records.gradients import Gradient, ParameterGradient
+from shapetrace.records.gradients import ParameterGradient, TensorGradient
 from shapetrace.records.schema import Run
 
 _FEWEST_BLOCKS, _ENOUGH_BLOCKS, _MOST_BLOCKS = 5, 8, 160
@@ -51,11 +51,11 @@ def dead_parameters(run: Run) -> DeadCount | None:
     return DeadCount(dead, len(fates), "this_step" in fates)
 
 
-def _norm(gradient: Gradient | ParameterGradient) -> float | None:
+def _norm(gradient: TensorGradient | ParameterGradient) -> float | None:
     return nan if gradient.has_nan else inf if gradient.has_inf else 0.0 if gradient.zero else gradient.norm
 
 
-def norm_of(gradients: Iterable[Gradient | ParameterGradient]) -> float | None:
+def norm_of(gradients: Iterable[TensorGradient | ParameterGradient]) -> float | None:
     """Of all together, without the rounding noise of those that are zero. None if none is known."""
     norms = [norm for norm in map(_norm, gradients) if norm is not None]
     return sqrt(sum(norm * norm for norm in norms)) if norms else None

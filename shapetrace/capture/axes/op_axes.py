@@ -8,12 +8,12 @@ import torch
 
 from shapetrace.capture.axes.algebra.polynomials import ONE, Axes, Expr, constant, unknown
 from shapetrace.capture.axes.provenance.shadows import Ratio, exact
-from shapetrace.capture.axes.provenance.sizes import Scale, Size
+from shapetrace.capture.axes.provenance.sizes import Scale, SizeArgument
 from shapetrace.ops.parameters import NotCovered
 from shapetrace.records.schema import Family
 
 Shape = tuple[int, ...]
-Links = tuple[int | None, ...]
+AxisLinks = tuple[int | None, ...]
 """Per axis of an operand, the axis of the first output that it becomes, if any."""
 OutputAxes = tuple[Expr | None, ...] | list[Any]
 """What a rule returns: the axes that all outputs have, or a list with those of each.
@@ -28,7 +28,7 @@ Sizes = Annotated[Axes, "one size or several"]
 WithSizes = Annotated[Any, "holds sizes"]
 """A rule's parameter that it gets as it was given, and whose numbers it may pass to `OpAxes.size`."""
 
-IN_PLACE: list[Links] = [tuple(range(rank)) for rank in range(65)]
+IN_PLACE: list[AxisLinks] = [tuple(range(rank)) for rank in range(65)]
 """By rank, the links of an operand whose axes all stay where they are."""
 
 
@@ -42,7 +42,7 @@ class TensorAxes:
         self.axes = axes
         self.rank = len(axes)
         self.position = position  # among the op's tensors
-        self.links: Links = (None,) * self.rank
+        self.links: AxisLinks = (None,) * self.rank
         self.along: tuple[int, ...] = ()  # the axes that the op mixes, resizes or reorders
 
     def __index__(self) -> int:
@@ -109,7 +109,7 @@ class OpAxes:
     def size(self, number: Any) -> Expr:
         """The expression of a number from a `WithSizes` parameter."""
         self.has_read_sizes = True
-        if type(number) is Size:
+        if type(number) is SizeArgument:
             return number.expr
         if type(number) is int or self._is_nameless:
             return constant(int(number))

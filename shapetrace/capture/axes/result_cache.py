@@ -22,10 +22,10 @@ from shapetrace.capture.axes.algebra.polynomials import (
     product,
 )
 from shapetrace.capture.axes.op_axes import AxisByPosition
-from shapetrace.capture.axes.provenance.sizes import Scale, Size
+from shapetrace.capture.axes.provenance.sizes import Scale, SizeArgument
 from shapetrace.records.schema import Action
 
-Equation = tuple[Expr, Expr]
+SizeEquality = tuple[Expr, Expr]
 
 _PLAIN = {
     int,
@@ -58,8 +58,8 @@ def key_of(arguments: Iterable[Any], sizes: list[Expr]) -> tuple:
         kind = type(value)
         if kind in _PLAIN:
             key.append(value)
-        elif kind is Size:
-            key.append(Size)
+        elif kind is SizeArgument:
+            key.append(SizeArgument)
             sizes.append(value.expr)
         elif kind is tuple and len(value) <= _LONGEST_KEY:
             key.append(key_of(value, sizes))
@@ -138,12 +138,12 @@ class _Precedent(Struct, gc=False):
     """A rule's answer for one call, kept to be restated in the unknowns of another."""
 
     result: RuleResult
-    equations: list[Equation]
+    equations: list[SizeEquality]
     varying: list[Expr]  # from `_Outlines.of_call`
     quotients: list[_Quotient]  # the other sizes with unknowns that the answer holds
 
 
-def _precedent(result: RuleResult, equations: list[Equation], varying: list[Expr]) -> _Precedent | None:
+def _precedent(result: RuleResult, equations: list[SizeEquality], varying: list[Expr]) -> _Precedent | None:
     """None if the answer holds a size that is quicker to work out again than to restate."""
     if any(size.divisors for size in varying):  # the model has checked these very sizes
         return None
@@ -170,7 +170,7 @@ class CallResults:
         self._exact: dict[tuple[Axes, ...], RuleResult] = {}
         self._precedents: dict[Hashable, _Precedent | None] = {}  # by outline
         # Many calls come only once, so an answer becomes a precedent only when another call could use it.
-        self._unfiled: list[tuple[tuple[Axes, ...], RuleResult, list[Equation]]] = []
+        self._unfiled: list[tuple[tuple[Axes, ...], RuleResult, list[SizeEquality]]] = []
 
     def find(self, sizes: tuple[Axes, ...]) -> RuleResult | None:
         if (result := self._exact.get(sizes)) or not self._exact:
@@ -193,7 +193,7 @@ class CallResults:
         result = self._exact[sizes] = replace(earlier, axes=outputs)
         return result
 
-    def keep(self, sizes: tuple[Axes, ...], result: RuleResult, equations: list[Equation]) -> None:
+    def keep(self, sizes: tuple[Axes, ...], result: RuleResult, equations: list[SizeEquality]) -> None:
         self._exact[sizes] = result
         self._unfiled.append((sizes, result, equations))
 

@@ -20,7 +20,7 @@ from shapetrace.capture.axes.provenance.tracer import Provenance
 from shapetrace.capture.axes.result_cache import ResultCache, RuleResult, key_of
 from shapetrace.capture.axes.rules import rules_for
 from shapetrace.capture.axes.rules.registry import AxisRule, OpRules
-from shapetrace.ops import Arguments, bind
+from shapetrace.ops import BoundArguments, bind
 from shapetrace.ops.binding import dtype_name
 from shapetrace.ops.parameters import NotCovered
 from shapetrace.records.schema import Action
@@ -152,7 +152,7 @@ def _action(op: OpAxes, tensors: list[TensorAxes]) -> Action:
     return Action(op.family, tuple(map(_LINKS, tensors)), tuple(map(_ALONG, tensors)))
 
 
-def _invoke(rule: AxisRule, op: OpAxes, arguments: Arguments) -> OutputAxes:
+def _invoke(rule: AxisRule, op: OpAxes, arguments: BoundArguments) -> OutputAxes:
     if rule.fallbacks:
         arguments.update(rule.fallbacks)
     values = list(map(arguments.__getitem__, rule.parameters))
@@ -162,7 +162,7 @@ def _invoke(rule: AxisRule, op: OpAxes, arguments: Arguments) -> OutputAxes:
     return rule.function(op, *values)
 
 
-def _bound(name: str, args: tuple, kwargs: dict, tensors: list[TensorAxes]) -> Arguments:
+def _bound(name: str, args: tuple, kwargs: dict, tensors: list[TensorAxes]) -> BoundArguments:
     """The arguments by name, with each tensor's `TensorAxes` in its place."""
     pending = tensors[::-1]
     positional = _substituted(args, pending)

@@ -50,7 +50,7 @@ def _display_path(file: str, module: str) -> str:
     return "/".join(path.parts[-depth:]) if spelled else path.name
 
 
-class Change(NamedTuple):
+class StoringStatement(NamedTuple):
     """A statement that puts a call's result into an object: `self.cache = f(x)`, `parts.append(f(x))`."""
 
     owner: tuple[str, ...]
@@ -67,7 +67,7 @@ class LineFacts:
     """What `LineTracer` has to note when one line runs."""
 
     stores: tuple[str, ...] = ()  # the variables that it assigns or deletes
-    change: Change | None = None
+    change: StoringStatement | None = None
     tests: tuple[tuple[str, tuple[str, ...]], ...] = ()  # what a branch looks at, as text and as a path
 
 
@@ -238,7 +238,7 @@ class CodeInfo:
         return {line: tuple(names) for line, names in stores.items()}
 
 
-def _change_by(statement: ast.stmt) -> Change | None:
+def _change_by(statement: ast.stmt) -> StoringStatement | None:
     stored = stored_by(statement)
     path = stored and syntax.dotted(stored.owner)
     if not (stored and path and any(isinstance(node, ast.Call) for node in ast.walk(stored.value))):
@@ -248,7 +248,7 @@ def _change_by(statement: ast.stmt) -> Change | None:
         holder = syntax.dotted(key)
         key = holder and tuple(holder.split("."))
     last_line = statement.end_lineno or statement.lineno
-    return None if key is None else Change(tuple(path.split(".")), key, statement.lineno, last_line)
+    return None if key is None else StoringStatement(tuple(path.split(".")), key, statement.lineno, last_line)
 
 
 def _operands(node: ast.AST) -> list[str]:

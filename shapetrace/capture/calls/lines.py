@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from shapetrace.capture.calls.code import Change
+from shapetrace.capture.calls.code import StoringStatement
 from shapetrace.capture.calls.roots import Runaway
 from shapetrace.capture.calls.stack import CallStack
 from shapetrace.capture.encoding import GLANCE
@@ -77,7 +77,7 @@ class LineTracer:
                 call.bindings.append((visit, name, encoded))
         self._untraced.storing = None
 
-    def _note_change(self, frame: FrameType, change: Change) -> None:
+    def _note_change(self, frame: FrameType, change: StoringStatement) -> None:
         """Meet what a call has put into an object now, while the statement can still explain it."""
         variables = frame.f_locals
         owner = peek(change.owner, variables, frame.f_globals)

@@ -8,14 +8,14 @@ from msgspec.structs import replace
 from shapetrace.capture.experiments import budget
 from shapetrace.capture.experiments.alignment import Effects, counterparts
 from shapetrace.capture.experiments.differences import noise_between, tolerance_for
-from shapetrace.capture.experiments.meeting import Graph, MeetingSearch
+from shapetrace.capture.experiments.meeting import MeetingSearch, RunGraph
 from shapetrace.capture.experiments.reruns import Outcome, Reruns, is_plain
-from shapetrace.capture.experiments.trials import Trials, Witness
+from shapetrace.capture.experiments.trials import TrialMaker, Witness
 from shapetrace.records.schema import Experiment, Meeting, Question, Run
 
 
 def conduct(
-    run: Run, reruns: Reruns, questions: list[Question], graph_of: Callable[[Run], Graph]
+    run: Run, reruns: Reruns, questions: list[Question], graph_of: Callable[[Run], RunGraph]
 ) -> list[Experiment]:
     """One experiment for each question. The earlier questions have the first claim on the budget."""
     if not questions or not budget.can_afford_trials(run):
@@ -31,7 +31,7 @@ def conduct(
     work = budget.work_of(run, reruns.is_bare)
     main, spare = budget.Budget(budget.WORK - budget.CONTROL_RUNS * work), budget.Budget(budget.SPARE_WORK)
     possible = [each for each in questions if is_plain(reruns.inputs[each.input[0]])]
-    series = [Trials(run, each, reruns, baseline, noise, work) for each in possible]
+    series = [TrialMaker(run, each, reruns, baseline, noise, work) for each in possible]
     for trials in series:
         trials.try_sizes(budget.FIRST_TRIALS, main)
     for trials in series:
@@ -67,7 +67,7 @@ def _try_other_weights(run: Run, reruns: Reruns, experiments: list[Experiment], 
             return
         noise = _rounding_noise(run, reruns, baseline)
         for experiment in unproven:
-            trials = Trials(run, experiment.question, reruns, baseline, noise, work)
+            trials = TrialMaker(run, experiment.question, reruns, baseline, noise, work)
             trials.try_sizes(budget.SHIFTED_TRIALS, left)
             if trials.is_mixed or (trials.witness and experiment.verdict == "separate"):
                 experiment.verdict, experiment.gave_up, experiment.meeting = "unknown", "other_weights", None
@@ -77,7 +77,7 @@ class _Locator:
     """Makes the recorded runs that `MeetingSearch` compares: two for each witness, and one unchanged."""
 
     def __init__(
-        self, run: Run, reruns: Reruns, graph_of: Callable[[Run], Graph], left: budget.Budget
+        self, run: Run, reruns: Reruns, graph_of: Callable[[Run], RunGraph], left: budget.Budget
     ) -> None:
         self._run, self._reruns, self._graph_of, self._budget = run, reruns, graph_of, left
         self._work = budget.work_of(run, is_bare=False)
@@ -88,10 +88,10 @@ class _Locator:
         return self._reruns.observe() if is_affordable else None
 
     @cached_property
-    def _graph(self) -> Graph:
+    def _graph(self) -> RunGraph:
         return self._graph_of(self._run)
 
-    def locate(self, trials: Trials, witness: Witness) -> Meeting | None:
+    def locate(self, trials: TrialMaker, witness: Witness) -> Meeting | None:
         unchanged = self._unchanged
         if unchanged is None or not self._budget.spend(2 * self._work):
             return None
@@ -105,7 +105,7 @@ class _Locator:
         observed = (self._reruns.observe((tensor, values)) for values in drawn if values is not None)
         at_target = next(filter(None, observed), unchanged)
 
-        def search(run: Run, graph: Graph) -> MeetingSearch:
+        def search(run: Run, graph: RunGraph) -> MeetingSearch:
             tolerance = tolerance_for(self._run, witness.change.size)
             source = witness.source, Effects(run, unchanged, at_source, tolerance)
             target = witness.target, Effects(run, unchanged, at_target, tolerance)

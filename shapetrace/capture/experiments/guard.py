@@ -18,7 +18,7 @@ from shapetrace.capture.tensors.memory import is_dense, storage_of
 from shapetrace.capture.undo import Undo
 from shapetrace.ops import Trait, Use, entries_named
 
-Step = tuple[str, tuple[int, ...]]
+OpSignature = tuple[str, tuple[int, ...]]
 """An op's name, and the shape of one of its results."""
 
 Control = Literal["no_dropout", "jitter"] | None
@@ -36,7 +36,7 @@ class WriteGuard(TorchFunctionMode):
 
     def __init__(self, undo: Undo, device: str, max_ops: int, control: Control = None) -> None:
         super().__init__()
-        self.steps: list[Step] = []
+        self.steps: list[OpSignature] = []
         self._undo, self._device, self._max_ops, self._ops = undo, device, max_ops, 0
         self._control, self._generator = control, torch.Generator().manual_seed(0)
         self._made = WeakValueDictionary[int, torch.UntypedStorage]()  # by this run's ops

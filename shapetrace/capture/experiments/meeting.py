@@ -18,7 +18,7 @@ from shapetrace.ops.reads import cells_read
 from shapetrace.records.schema import Meeting, Op, Run, tensors_in
 
 
-class Graph(Protocol):
+class RunGraph(Protocol):
     """A run's dataflow, with the edges through Python. A vertex is a tensor's id, or `~id` for an op."""
 
     @property
@@ -31,7 +31,7 @@ class MeetingSearch:
     """The search in one run's records, given what the two changes did to its tensors."""
 
     def __init__(
-        self, run: Run, graph: Graph, length: int, source: tuple[int, Effects], target: tuple[int, Effects]
+        self, run: Run, graph: RunGraph, length: int, source: tuple[int, Effects], target: tuple[int, Effects]
     ) -> None:
         self._run, self._graph, self._length = run, graph, length
         (self._source, self._of_source), (self._target, self._of_target) = source, target

@@ -13,7 +13,7 @@ from shapetrace.capture.calls.roots import Runaway
 from shapetrace.capture.compiler import EagerStance
 from shapetrace.capture.encoding import WHOLE, ValueEncoder
 from shapetrace.capture.experiments.budget import can_afford_trials
-from shapetrace.capture.experiments.guard import Control, Step, WriteGuard
+from shapetrace.capture.experiments.guard import Control, OpSignature, WriteGuard
 from shapetrace.capture.quiet import quietly
 from shapetrace.capture.random_state import global_fingerprint
 from shapetrace.capture.recorder import Finished, Recorder
@@ -35,7 +35,7 @@ class Outcome(NamedTuple):
     """What one run returned, and the ops that led there."""
 
     outputs: list[np.ndarray | None]  # as in `Run.outputs`; None where there are no plain values
-    steps: list[Step]
+    steps: list[OpSignature]
     random_state: int  # a fingerprint of the generators, as the run left them
 
     def is_identical_to(self, other: "Outcome | None") -> bool:

@@ -13,7 +13,7 @@ import torch
 from shapetrace.capture.experiments.budget import FIRST_TRIALS, Budget
 from shapetrace.capture.experiments.changes import Change, InputChanger
 from shapetrace.capture.experiments.differences import difference, positions_along, tolerance_for
-from shapetrace.capture.experiments.guard import Step
+from shapetrace.capture.experiments.guard import OpSignature
 from shapetrace.capture.experiments.reruns import Outcome, Reruns
 from shapetrace.ops import BoundOp
 from shapetrace.records.schema import Experiment, Question, Run, Trial
@@ -49,7 +49,7 @@ class _Reach(NamedTuple):
         return [int(place) for place in np.flatnonzero(self.changed) if place != position]
 
 
-class Trials:
+class TrialMaker:
     """Makes the trials for one question, as far as the budgets that it is given go."""
 
     def __init__(
@@ -187,7 +187,7 @@ class Trials:
     def _drawing_ops(self) -> set[str]:
         return {op.name for op in self._run.ops if BoundOp(self._run, op).may_draw}
 
-    def _draws(self, outcome: Outcome) -> list[Step]:
+    def _draws(self, outcome: Outcome) -> list[OpSignature]:
         return [step for step in outcome.steps if step[0] in self._drawing_ops]
 
     def experiment(self) -> Experiment:

@@ -5,7 +5,7 @@ import msgspec
 from shapetrace.capture.gradients.observer import GradientObserver
 from shapetrace.capture.gradients.sums import GradientSum
 from shapetrace.capture.gradients.vanishing import find_exact_zeros
-from shapetrace.records.gradients import Backward, Gradient, ParameterGradient
+from shapetrace.records.gradients import Backward, ParameterGradient, TensorGradient
 from shapetrace.records.schema import Run
 
 
@@ -35,7 +35,7 @@ def _parameter_gradient(
 ) -> ParameterGradient:
     if target is None:
         return ParameterGradient("frozen", tensor=tensor)
-    found: Gradient | None = target.measured
+    found: TensorGradient | None = target.measured
     if found is None:
         return ParameterGradient("unknown" if is_partial else "unreached", tensor=tensor)
     return ParameterGradient("trained", found.norm, tensor, found.has_nan, found.has_inf, found.zero)

@@ -5,7 +5,7 @@ import math
 import torch
 
 from shapetrace.capture.tensors.samples import Sampler
-from shapetrace.records.gradients import Gradient
+from shapetrace.records.gradients import TensorGradient
 from shapetrace.records.schema import Tensor
 
 _HELD_BYTES = 1 << 30
@@ -35,7 +35,7 @@ class GradientSum:
     def __init__(self, record: Tensor | None, view_version: int | None = None) -> None:
         self.record = record  # the first; a parameter that no op reads has none
         self.view_version = view_version  # of the memory, if the place is a view's own node
-        self.measured: Gradient | None = None
+        self.measured: TensorGradient | None = None
         self.total: torch.Tensor | None = None  # only if more may arrive
         self.comes_in_parts = False  # even within one pass
 
@@ -47,9 +47,9 @@ class Meter:
         self._sampler = sampler
         self._bytes_left = _HELD_BYTES
 
-    def add(self, target: GradientSum, gradient: torch.Tensor, expects_more: bool) -> Gradient:
+    def add(self, target: GradientSum, gradient: torch.Tensor, expects_more: bool) -> TensorGradient:
         """What cannot be measured has no norm. It never raises, since it runs in the program's own pass."""
-        is_first, target.measured = target.measured is None, Gradient(-1)
+        is_first, target.measured = target.measured is None, TensorGradient(-1)
         try:
             if target.total is not None:
                 gradient = target.total = target.total + gradient.cpu()
@@ -68,7 +68,7 @@ class Meter:
             self._bytes_left -= size
             target.total = gradient.to("cpu", copy=True)
 
-    def _measure(self, gradient: torch.Tensor, record: Tensor | None, measured: Gradient) -> None:
+    def _measure(self, gradient: torch.Tensor, record: Tensor | None, measured: TensorGradient) -> None:
         norm = norm_of(gradient)
         if math.isfinite(norm):
             measured.norm, measured.zero = norm, None if norm or not gradient.numel() else "this_step"

@@ -23,7 +23,7 @@ from msgspec import Struct
 from shapetrace.capture.tensors.live import LiveTensor, LiveTensors
 from shapetrace.capture.tensors.samples import Sampler, corner_of
 from shapetrace.ops import BoundOp
-from shapetrace.ops.expressions import Expr, Index, Shape, bounds
+from shapetrace.ops.expressions import CellExpr, Index, Shape, bounds
 from shapetrace.ops.recorded import call_key
 from shapetrace.ops.rewriting import substitute
 from shapetrace.records.schema import Op, Run, Tensor
@@ -43,17 +43,17 @@ _MOVES = frozenset({
     "gather", "embedding", "factory",
 })  # fmt: skip
 
-Block = tuple[Shape, Shape]
+BlockBounds = tuple[Shape, Shape]
 """Its shape, and the steps between its cells if any is more than 1."""
 
 _MAX_REMEMBERED = 4096
-_first_reads: dict[Hashable, list[tuple[int, Block]]] = {}  # by how an op was called, in any recording
+_first_reads: dict[Hashable, list[tuple[int, BlockBounds]]] = {}  # by how an op was called, in any recording
 
 
 class _Plan(Struct):
     """The blocks that are kept at one site, each under its tensor's place among the inputs and outputs."""
 
-    blocks: list[tuple[int, Block]]
+    blocks: list[tuple[int, BlockBounds]]
     rounds: int  # in how many more calls
     call: int  # the last in which they were kept; a plot shows only a loop's first round
 
@@ -115,7 +115,7 @@ class Blocks:
             if (tensor := tensors[place]) is not None:
                 self._keep(records[place], tensor, block, self._sampler)
 
-    def _keep(self, record: Tensor, tensor: torch.Tensor, block: Block, sampler: Sampler) -> None:
+    def _keep(self, record: Tensor, tensor: torch.Tensor, block: BlockBounds, sampler: Sampler) -> None:
         shape, steps = block
         if record.values is None or record.holding(record.shape if steps else shape):
             return
@@ -153,7 +153,7 @@ class Blocks:
         rounds = min(_SITE_ELEMENTS // elements, _MAX_ROUNDS) if elements else 0
         return _Plan(blocks, max(rounds - 1, 0), op.call)
 
-    def _for_sums(self, op: Op, records: list[Tensor]) -> list[tuple[int, Block]]:
+    def _for_sums(self, op: Op, records: list[Tensor]) -> list[tuple[int, BlockBounds]]:
         if not (op.action and op.outputs and _computes_along_an_axis(op)) or op.in_place:
             return []
         key = call_key(self._run, op)
@@ -172,7 +172,7 @@ def _computes_along_an_axis(op: Op) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _lines(shape: Shape) -> list[Block]:
+def _lines(shape: Shape) -> list[BlockBounds]:
     """Those that neither the corner nor a longer one holds."""
     lines: list[Shape] = []
     for along in sorted(range(len(shape)), key=lambda axis: -shape[axis]):
@@ -186,7 +186,7 @@ def _lines(shape: Shape) -> list[Block]:
     return [(line, ()) for line in lines if line[0] == 1 or line[0] > _SHORT_AXIS]
 
 
-def _port_lines(shape: Shape) -> list[Block]:
+def _port_lines(shape: Shape) -> list[BlockBounds]:
     """Of an input or output. Where they lack part of a sample that is one plane, also its edges."""
     blocks, plane = [*_lines(shape)], [axis for axis in range(1, len(shape)) if shape[axis] > 1]
     if len(plane) != 2 or any(line[1:] == shape[1:] for line, _ in blocks):
@@ -199,14 +199,14 @@ def _port_lines(shape: Shape) -> list[Block]:
     return blocks
 
 
-def _cut_planes(shape: Shape) -> Block:
+def _cut_planes(shape: Shape) -> BlockBounds:
     """Thinning them would lose a weight on the token before."""
     plane = [min(size, _SOFTMAX_SIDE) for size in shape[-2:]]
     heads = [min(shape[-3], max(MAX_BLOCK_ELEMENTS // (prod(plane) or 1), 1))] if len(shape) > 3 else []
     return (*[1] * (len(shape) - len(heads) - 2), *heads, *plane), ()
 
 
-def _thinned_planes(shape: Shape, side: int) -> Block:
+def _thinned_planes(shape: Shape, side: int) -> BlockBounds:
     step = -(-max(*shape[2:], 1) // side)
     plane = [-(-size // step) for size in shape[2:]]
     return (1, min(shape[1], _COLOURS), *plane), (1, 1, step, step) if step > 1 else ()
@@ -221,7 +221,7 @@ def _first_read(op: BoundOp, all_rows: bool) -> dict[int, Shape]:
     if formula is None:
         return shapes
     longer = [index for index in formula.position if index.size > 1]
-    first: dict[Index, Expr] = {
+    first: dict[Index, CellExpr] = {
         **dict.fromkeys(formula.position, 0),
         **{index: Index(2) for index in longer[-1:]},
         **{index: index for index in formula.position[-2:-1] if all_rows},

@@ -2,7 +2,7 @@
 
 import torch
 
-from shapetrace.ops import Arguments
+from shapetrace.ops import BoundArguments
 from shapetrace.records.schema import Op, Run
 
 _MAX_DECIDERS = 64
@@ -15,7 +15,7 @@ class DataSizes:
         self.deciders: dict[int, tuple[tuple[int, ...], tuple[int, ...]]] = {}  # tensor → axes, tensors
         self._tensors = run.tensors
 
-    def follow(self, op: Op, arguments: Arguments | None, operands: list[torch.Tensor]) -> None:
+    def follow(self, op: Op, arguments: BoundArguments | None, operands: list[torch.Tensor]) -> None:
         """`arguments` are needed only if some form of the op is sized by values."""
         inherited = [(place, self.deciders[t]) for place, t in enumerate(op.inputs) if t in self.deciders]
         for output in op.outputs:
@@ -34,7 +34,7 @@ class DataSizes:
                 self.deciders[output] = tuple(sorted(set(axes))), tuple(few)
 
     def _decided(
-        self, op: Op, arguments: Arguments, operands: list[torch.Tensor], shape: tuple[int, ...]
+        self, op: Op, arguments: BoundArguments, operands: list[torch.Tensor], shape: tuple[int, ...]
     ) -> tuple[list[int], list[int]]:
         """The output axes that this op sizes by values, and the operands that hold those."""
         places = arguments.places().get(arguments.entry.sized_by or "", ())

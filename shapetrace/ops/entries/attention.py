@@ -2,7 +2,7 @@
 
 import math
 
-from shapetrace.ops.expressions import Each, Expr, External, Index, Named, Operand, all_of, choose, total
+from shapetrace.ops.expressions import CellExpr, Each, External, Index, Named, Operand, all_of, choose, total
 from shapetrace.ops.formulas import Result
 from shapetrace.ops.functions import softmax
 from shapetrace.ops.parameters import NotCovered
@@ -13,21 +13,21 @@ from shapetrace.ops.registry import Use, op
 def attention(
     y: Result, query: Operand, key: Operand, value: Operand, attn_mask: Operand | None = None,
     dropout_p: float = 0.0, is_causal: bool = False, *, scale: float | None = None, enable_gqa: bool = False,
-) -> Expr:  # fmt: skip
+) -> CellExpr:  # fmt: skip
     if 0 in query.shape + key.shape:
         raise NotCovered  # the scale or the weights are not defined, and torch's kernels need not agree
     *batch, row, column = y.position
     is_boolean = attn_mask is not None and attn_mask.dtype == "bool"
 
-    def cell(tensor: Operand, step: Index, feature: Index) -> Expr:
+    def cell(tensor: Operand, step: Index, feature: Index) -> CellExpr:
         """With grouped queries, keys and values have fewer heads, and each serves several."""
         heads = [*batch[:-1], batch[-1] // (y.shape[-3] // tensor.shape[-3])] if enable_gqa else batch
         return tensor.broadcast((*heads, step, feature))
 
-    def mask(step: Index) -> Expr:
+    def mask(step: Index) -> CellExpr:
         return attn_mask.broadcast((*batch, row, step)) if attn_mask else 0
 
-    def is_seen(step: Index) -> Expr:
+    def is_seen(step: Index) -> CellExpr:
         return all_of([step <= row if is_causal else True, mask(step) if is_boolean else True])
 
     feature, compared, mixed = Index(query.shape[-1]), Index(key.shape[-2]), Index(key.shape[-2])
@@ -36,7 +36,7 @@ def attention(
         0 if is_boolean else mask(compared)
     )
     scores = Each((compared,), choose(is_seen(compared), Named("scores", score), -math.inf))
-    weight: Expr = Named("weights", softmax(scores, at=(mixed,)))
+    weight: CellExpr = Named("weights", softmax(scores, at=(mixed,)))
     if dropout_p:
         weight = choose(
             External("bernoulli", (1 - dropout_p,), (*batch, row, mixed)), weight / (1 - dropout_p), 0

@@ -1,6 +1,6 @@
 """Ops that leave every cell where it is: copies, casts, moves between devices, and changes of flags."""
 
-from shapetrace.ops.expressions import Expr, Operand
+from shapetrace.ops.expressions import CellExpr, Operand
 from shapetrace.ops.formulas import Result
 from shapetrace.ops.parameters import Cell, Ignored, Template
 from shapetrace.ops.registry import Trait, Write, op
@@ -14,7 +14,7 @@ _COPIES = """
 
 @op("copy", "to", Trait.MAY_MOVE, wording="copy", aliases={"tensor": "other"})
 @op("copy", "type_as", wording="copy")
-def copy_like(y: Result, input: Cell, other: Template, *options: Ignored, copy: Ignored = False) -> Expr:
+def copy_like(y: Result, input: Cell, other: Template, *options: Ignored, copy: Ignored = False) -> CellExpr:
     return y.stored(input)
 
 
@@ -22,12 +22,12 @@ def copy_like(y: Result, input: Cell, other: Template, *options: Ignored, copy: 
 @op("copy", "to type cuda", Trait.MAY_MOVE)
 @op("copy", "data", Trait.PROPERTY)
 @op("copy", "set_requires_grad", write=Write.LAYOUT)
-def copy(y: Result, input: Cell, *options: Ignored, **keywords: Ignored) -> Expr:
+def copy(y: Result, input: Cell, *options: Ignored, **keywords: Ignored) -> CellExpr:
     return y.stored(input)
 
 
 @op("assign", "copy", aliases={"other": "src"})
-def overwrite(y: Result, input: Template, src: Cell, non_blocking: Ignored = False) -> Expr:
+def overwrite(y: Result, input: Template, src: Cell, non_blocking: Ignored = False) -> CellExpr:
     return y.stored(src)
 
 
@@ -36,7 +36,7 @@ def set_part(input: Template, src: Cell) -> None: ...
 
 
 @op("copy", write=Write.LAYOUT)
-def set_data(input: Template, data: Cell) -> Expr:
+def set_data(input: Template, data: Cell) -> CellExpr:
     return data
 
 
@@ -50,5 +50,5 @@ def set_grad(input: Operand, grad: Operand | None) -> None: ...
 
 
 @op("other", "_foreach_zero_", write=Write.REPLACE)
-def zero_each(input: Template) -> Expr:
+def zero_each(input: Template) -> CellExpr:
     return 0

@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from shapetrace.ops.entries.activations import SELU_ALPHA, SELU_SCALE
-from shapetrace.ops.expressions import Apply, Expr, External, choose
+from shapetrace.ops.expressions import Apply, CellExpr, External, choose
 from shapetrace.ops.formulas import Result
 from shapetrace.ops.parameters import Cell, Kind
 from shapetrace.ops.registry import op, ranked
@@ -14,7 +14,7 @@ Training = Annotated[bool, Kind(lambda training, context: bool(training and cont
 _TRAIN = {"train": "training"}
 
 
-def _is_kept(y: Result, p: float) -> Expr:
+def _is_kept(y: Result, p: float) -> CellExpr:
     rank = len(y.position)
     if y.name.startswith("feature") or y.name == "dropout2d":
         rank = 2
@@ -25,12 +25,12 @@ def _is_kept(y: Result, p: float) -> Expr:
 
 @op("dropout", "dropout", aliases=_TRAIN)
 @op("dropout", ranked("dropout") + " feature_dropout", wording="channel_dropout", aliases=_TRAIN)
-def dropout(y: Result, input: Cell, p: float = 0.5, training: Training = True) -> Expr:
+def dropout(y: Result, input: Cell, p: float = 0.5, training: Training = True) -> CellExpr:
     return choose(_is_kept(y, p), input / Apply("subtract", (1, p)), 0) if training else input
 
 
 @op("dropout", "alpha_dropout feature_alpha_dropout", aliases=_TRAIN)
-def alpha_dropout(y: Result, input: Cell, p: float = 0.5, training: Training = False) -> Expr:
+def alpha_dropout(y: Result, input: Cell, p: float = 0.5, training: Training = False) -> CellExpr:
     if not training or p == 1:
         return 0 if training else input
     saturated = -SELU_SCALE * SELU_ALPHA

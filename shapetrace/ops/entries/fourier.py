@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 from shapetrace.ops.entries.shifting import BORDERS
 from shapetrace.ops.expressions import (
+    CellExpr,
     Each,
-    Expr,
     Index,
     Operand,
     Position,
@@ -45,29 +45,29 @@ def irfft(values: Any, lengths: tuple[int, ...]) -> Any:
     return _numpy("irfftn", values, lengths)
 
 
-def _wave(values: Each, lengths: tuple[int, ...], at: Position, sign: int) -> Expr:
+def _wave(values: Each, lengths: tuple[int, ...], at: Position, sign: int) -> CellExpr:
     turns = sum(apply("multiply", j, k) / length for j, k, length in zip(at, values.over, lengths))
     return values.body * exp(apply("multiply", sign * 2j * math.pi, turns))
 
 
 @defines("fft")
-def _fft_as_sum(values: Each, lengths: tuple[int, ...], *, at: Position) -> Expr:
+def _fft_as_sum(values: Each, lengths: tuple[int, ...], *, at: Position) -> CellExpr:
     return total(values.over, _wave(values, lengths, at, -1))
 
 
 @defines("ifft")
-def _ifft_as_sum(values: Each, lengths: tuple[int, ...], *, at: Position) -> Expr:
+def _ifft_as_sum(values: Each, lengths: tuple[int, ...], *, at: Position) -> CellExpr:
     return total(values.over, _wave(values, lengths, at, 1)) / math.prod(lengths)
 
 
 @defines("irfft")
-def _irfft_as_sum(values: Each, lengths: tuple[int, ...], *, at: Position) -> Expr:
+def _irfft_as_sum(values: Each, lengths: tuple[int, ...], *, at: Position) -> CellExpr:
     """A frequency also stands for its mirror image, unless it is its own."""
     times = choose(equal(2 * values.over[-1] % lengths[-1], 0), 1, 2)
     return total(values.over, times * apply("real", _wave(values, lengths, at, 1))) / math.prod(lengths)
 
 
-def _transform(y: Result, input: Operand, lengths: Any, axes: tuple[int, ...], norm: str) -> Expr:
+def _transform(y: Result, input: Operand, lengths: Any, axes: tuple[int, ...], norm: str) -> CellExpr:
     kind = y.name.removeprefix("fft_").rstrip("2n")
     from_half, to_half = kind in ("irfft", "hfft"), kind in ("rfft", "ihfft")
     full = [y.shape[axis] for axis in axes]
@@ -75,7 +75,7 @@ def _transform(y: Result, input: Operand, lengths: Any, axes: tuple[int, ...], n
         full[-1] = lengths[-1] if lengths and lengths[-1] not in (None, -1) else input.shape[axes[-1]]
     needed = [*full[:-1], full[-1] // 2 + 1 if from_half else full[-1]]
     over = {axis: Index(min(input.shape[axis], count)) for axis, count in zip(axes, needed)}
-    cell: Expr = input[[over.get(axis, index) for axis, index in enumerate(y.position)]]
+    cell: CellExpr = input[[over.get(axis, index) for axis, index in enumerate(y.position)]]
     values = Each(tuple(over.values()), conjugate(cell, input.dtype) if kind == "hfft" else cell)
 
     is_inverse, count = kind.startswith("i"), math.prod(full)
@@ -93,7 +93,9 @@ def _names(kinds: str, *suffixes: str) -> str:
 @op("fft", "fft_fft fft_rfft")
 @op("fft", "fft_ifft fft_irfft", wording="inverse_fourier")
 @op("fft", "fft_hfft fft_ihfft", wording="hermitian_fourier")
-def fourier(y: Result, input: Operand, n: int | None = None, dim: Axis = -1, norm: str = "backward") -> Expr:
+def fourier(
+    y: Result, input: Operand, n: int | None = None, dim: Axis = -1, norm: str = "backward"
+) -> CellExpr:
     return _transform(y, input, (n,), (dim,), norm)
 
 
@@ -108,7 +110,7 @@ def _transformed_axes(dims: Any, context: Context) -> tuple[int, ...]:
 def fourier_of_several(
     y: Result, input: Operand, s: Ints | None = None, dim: Annotated[Any, Kind(_transformed_axes)] = None,
     norm: str = "backward",
-) -> Expr:  # fmt: skip
+) -> CellExpr:  # fmt: skip
     return _transform(y, input, s, dim, norm) if dim else input[y.position]
 
 
@@ -117,7 +119,7 @@ def stft(
     y: Result, input: Operand, n_fft: int, hop_length: int | None = None, win_length: int | None = None,
     window: Operand | None = None, center: bool = True, pad_mode: str = "reflect", normalized: bool = False,
     onesided: bool | None = None, return_complex: Ignored = None, align_to_window: bool | None = None,
-) -> Expr:  # fmt: skip
+) -> CellExpr:  # fmt: skip
     if align_to_window:
         raise NotCovered
     *batch, bin, frame = y.position[: input.rank + 1]

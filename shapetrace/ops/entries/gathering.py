@@ -6,8 +6,8 @@ from shapetrace.ops.entries.norms import shrinkage
 from shapetrace.ops.entries.subscripts import true_cell
 from shapetrace.ops.expressions import (
     Along,
+    CellExpr,
     Each,
-    Expr,
     Index,
     Operand,
     Reduce,
@@ -28,30 +28,32 @@ from shapetrace.ops.registry import Trait, op
 
 
 @op("gather")
-def gather(y: Result, input: Operand, dim: Axis, index: Operand, *, sparse_grad: Ignored = False) -> Expr:
+def gather(y: Result, input: Operand, dim: Axis, index: Operand, *, sparse_grad: Ignored = False) -> CellExpr:
     return input[y.moved(dim, index[y.position])]
 
 
 @op("gather", wording="gather")
-def take_along_dim(y: Result, input: Operand, indices: Operand, dim: Axis | None = None) -> Expr:
+def take_along_dim(y: Result, input: Operand, indices: Operand, dim: Axis | None = None) -> CellExpr:
     if dim is None:
         return input[unravel(indices[unravel(y.position[0], indices.shape)], input.shape)]
     return input.broadcast(y.moved(dim, wrapped(indices.broadcast(y.position), input.shape[dim])))
 
 
 @op("gather", wording="gather")
-def index_select(y: Result, input: Operand, dim: Axis, index: Operand) -> Expr:
+def index_select(y: Result, input: Operand, dim: Axis, index: Operand) -> CellExpr:
     if not input.rank:
         raise NotCovered
     return input[y.moved(dim, index.broadcast(y.at([dim])))]
 
 
 @op("gather", wording="gather")
-def take(y: Result, input: Operand, index: Cell) -> Expr:
+def take(y: Result, input: Operand, index: Cell) -> CellExpr:
     return input[unravel(wrapped(index, prod(input.shape)), input.shape)]
 
 
-def _row(weight: Operand, row: Expr, column: Expr, max_norm: float | None, norm_type: float) -> Expr:
+def _row(
+    weight: Operand, row: CellExpr, column: CellExpr, max_norm: float | None, norm_type: float
+) -> CellExpr:
     if max_norm is None:
         return weight[row, column]
     return weight[row, column] * shrinkage(norm(weight.along([1], (row, 0)), norm_type), max_norm)
@@ -65,7 +67,7 @@ def _renormalised(arguments: dict[str, object]) -> tuple[str, ...]:
 def embedding(
     y: Result, input: Integers, weight: Operand, padding_idx: Ignored = None, max_norm: float | None = None,
     norm_type: float = 2.0, scale_grad_by_freq: Ignored = False, sparse: Ignored = False,
-) -> Expr:  # fmt: skip
+) -> CellExpr:  # fmt: skip
     return _row(weight, input[y.position[:-1]], y.position[-1], max_norm, norm_type)
 
 
@@ -73,7 +75,7 @@ def embedding(
 def torch_embedding(
     y: Result, weight: Operand, input: Integers, padding_idx: Ignored = -1,
     scale_grad_by_freq: Ignored = False, sparse: Ignored = False,
-) -> Expr:  # fmt: skip
+) -> CellExpr:  # fmt: skip
     return embedding(y, input, weight)
 
 
@@ -83,7 +85,7 @@ def embedding_bag(
     max_norm: float | None = None, norm_type: float = 2, scale_grad_by_freq: Ignored = False,
     mode: str = "mean", sparse: Ignored = False, per_sample_weights: Operand | None = None,
     include_last_offset: bool = False, padding_idx: int | None = None,
-) -> Expr:  # fmt: skip
+) -> CellExpr:  # fmt: skip
     bag, column = y.position
     member = Index(input.shape[-1])
     place = (bag, member)[-input.rank :]
@@ -101,18 +103,18 @@ def embedding_bag(
 
 
 @op("embedding")
-def one_hot(y: Result, input: Operand, num_classes: Size = -1) -> Expr:
+def one_hot(y: Result, input: Operand, num_classes: Size = -1) -> CellExpr:
     return equal(input[y.position[:-1]], y.position[-1])
 
 
 @op("gather", sized_by="mask")
-def masked_select(y: Result, input: Operand, mask: Operand) -> Expr:
+def masked_select(y: Result, input: Operand, mask: Operand) -> CellExpr:
     over = indices(broadcast_shape(input.shape, mask.shape))
     return input.broadcast(true_cell(Each(over, mask.broadcast(over)), y.position[0]))
 
 
 @op("other", "nonzero argwhere", sized_by="input")
-def nonzero(y: Result, input: Operand, *, as_tuple: bool = False) -> Expr:
+def nonzero(y: Result, input: Operand, *, as_tuple: bool = False) -> CellExpr:
     cell = true_cell(input.whole(), y.position[0]) or (0,)
     if as_tuple:
         return cell[y.number]
@@ -120,7 +122,7 @@ def nonzero(y: Result, input: Operand, *, as_tuple: bool = False) -> Expr:
 
 
 @op("other", "where", sized_by="condition", wording="nonzero")
-def where_true(y: Result, condition: Operand) -> Expr:
+def where_true(y: Result, condition: Operand) -> CellExpr:
     return nonzero(y, condition, as_tuple=True)
 
 
@@ -128,19 +130,19 @@ def where_true(y: Result, condition: Operand) -> Expr:
 def unique(
     y: Result, input: Operand, *, sorted: bool = True, return_inverse: bool = False,
     return_counts: bool = False, dim: Axis | None = None,
-) -> Expr:  # fmt: skip
+) -> CellExpr:  # fmt: skip
     results = ["values", *["inverse"] * return_inverse, "counts"]
     return Along(f"{y.name}_{results[y.number]}", (input.whole(), dim), y.position)
 
 
 @op("gather", sized_by="input")
-def bincount(y: Result, input: Operand, weights: Operand | None = None, minlength: Size = 0) -> Expr:
+def bincount(y: Result, input: Operand, weights: Operand | None = None, minlength: Size = 0) -> CellExpr:
     item = Index(input.shape[0])
     return total([item], weights[item] if weights else 1, equal(input[item], y.position[0]))
 
 
 @op("gather")
-def histc(y: Result, input: Operand, bins: Size = 100, min: float = 0, max: float = 0) -> Expr:
+def histc(y: Result, input: Operand, bins: Size = 100, min: float = 0, max: float = 0) -> CellExpr:
     values, count = input.whole(), y.shape[0]
     low, high = (input.whole().reduce("min"), input.whole().reduce("max")) if min == max else (min, max)
     bin = choose(equal(low, high), count // 2, floor((values.body - low) * count / (high - low)))
@@ -150,7 +152,7 @@ def histc(y: Result, input: Operand, bins: Size = 100, min: float = 0, max: floa
     return total(values.over, is_counted)
 
 
-def _place_among(boundaries: Each, value: Expr, right: bool) -> Expr:
+def _place_among(boundaries: Each, value: CellExpr, right: bool) -> CellExpr:
     return boundaries.map(lambda boundary: boundary <= value if right else boundary < value).reduce("sum")
 
 
@@ -158,7 +160,7 @@ def _place_among(boundaries: Each, value: Expr, right: bool) -> Expr:
 def searchsorted(
     y: Result, sorted_sequence: Operand, input: Cell, *, out_int32: Ignored = False, right: bool = False,
     side: str | None = None, sorter: Ignored = None,
-) -> Expr:  # fmt: skip
+) -> CellExpr:  # fmt: skip
     last = sorted_sequence.rank - 1
     return _place_among(
         sorted_sequence.along([last], (*y.position[:last], 0)), input, right or side == "right"
@@ -166,19 +168,21 @@ def searchsorted(
 
 
 @op("elementwise")
-def bucketize(input: Cell, boundaries: Operand, *, out_int32: Ignored = False, right: bool = False) -> Expr:
+def bucketize(
+    input: Cell, boundaries: Operand, *, out_int32: Ignored = False, right: bool = False
+) -> CellExpr:
     return _place_among(boundaries.whole(), input, right)
 
 
 @op("elementwise", aliases={"element": "elements", "test_element": "test_elements"})
 def isin(
     elements: Cell, test_elements: Data, *, assume_unique: Ignored = False, invert: bool = False
-) -> Expr:
+) -> CellExpr:
     tests = test_elements.whole() if isinstance(test_elements, Operand) else Each((), test_elements)
     found = tests.map(lambda test: equal(elements, test)).reduce("any")
     return apply("logical_not", found) if invert else found
 
 
 @op("other", draws=lambda _: True)
-def multinomial(y: Result, input: Operand, num_samples: Size, replacement: bool = False) -> Expr:
+def multinomial(y: Result, input: Operand, num_samples: Size, replacement: bool = False) -> CellExpr:
     return Along("multinomial", (input.along([input.rank - 1], y.position), replacement), y.position[-1:])

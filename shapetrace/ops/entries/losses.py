@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from shapetrace.ops.entries.activations import log_sigmoid
 from shapetrace.ops.entries.arithmetic import xlogy
 from shapetrace.ops.expressions import (
-    Expr,
+    CellExpr,
     Index,
     Operand,
     Reduce,
@@ -36,7 +36,7 @@ def _reduction(reduction: str | int, context: Context) -> str:
 Reduction = Annotated[str, Kind(_reduction)]
 
 
-def _over_cells(y: Result, reduction: str, loss: Callable[..., Expr], *operands: Any) -> Expr:
+def _over_cells(y: Result, reduction: str, loss: Callable[..., CellExpr], *operands: Any) -> CellExpr:
     """`loss` of one cell of each operand, and then its mean or sum."""
     shape = broadcast_shape(*(operand.shape for operand in operands if isinstance(operand, Operand)))
     over = y.position if reduction == "none" else indices(shape)
@@ -52,8 +52,8 @@ def distance_loss(
     *,
     reduction: Reduction,
     weight: Operand | None = None,
-) -> Expr:
-    def loss(value: Expr, wanted: Expr, weight: Expr) -> Expr:
+) -> CellExpr:
+    def loss(value: CellExpr, wanted: CellExpr, weight: CellExpr) -> CellExpr:
         return weight * ((value - wanted) ** 2 if y.name == "mse_loss" else abs(value - wanted))
 
     if weight and reduction == "mean":
@@ -62,7 +62,7 @@ def distance_loss(
 
 
 @defined
-def huber(error: Expr, delta: float) -> Expr:
+def huber(error: CellExpr, delta: float) -> CellExpr:
     return choose(abs(error) < delta, error**2 / 2, delta * (abs(error) - delta / 2))
 
 
@@ -70,14 +70,14 @@ def huber(error: Expr, delta: float) -> Expr:
 def huber_loss(
     y: Result, input: Operand, target: Operand, *, reduction: Reduction, delta: float = 1.0,
     weight: Operand | None = None,
-) -> Expr:  # fmt: skip
+) -> CellExpr:  # fmt: skip
     return _over_cells(y, reduction, lambda x, t, w: w * huber(x - t, delta), input, target, weight or 1)
 
 
 @op("reduce", wording="loss")
 def smooth_l1_loss(
     y: Result, input: Operand, target: Operand, *, reduction: Reduction, beta: float = 1.0
-) -> Expr:
+) -> CellExpr:
     return _over_cells(
         y, reduction, lambda x, t: huber(x - t, beta) / beta if beta else abs(x - t), input, target
     )
@@ -86,8 +86,8 @@ def smooth_l1_loss(
 @op("reduce", wording="loss")
 def kl_div(
     y: Result, input: Operand, target: Operand, *, reduction: Reduction, log_target: bool = False
-) -> Expr:
-    def loss(value: Expr, wanted: Expr) -> Expr:
+) -> CellExpr:
+    def loss(value: CellExpr, wanted: CellExpr) -> CellExpr:
         return exp(wanted) * (wanted - value) if log_target else xlogy(wanted, wanted) - wanted * value
 
     if reduction == "batchmean":  # the batch is the input's, even if the target broadcasts it
@@ -103,8 +103,8 @@ def binary_cross_entropy(
     *,
     weight: Operand | None = None,
     reduction: Reduction,
-) -> Expr:
-    def loss(chance: Expr, wanted: Expr, weight: Expr) -> Expr:
+) -> CellExpr:
+    def loss(chance: CellExpr, wanted: CellExpr, weight: CellExpr) -> CellExpr:
         return -(wanted * maximum(log(chance), -100) + (1 - wanted) * maximum(log(1 - chance), -100)) * weight
 
     return _over_cells(y, reduction, loss, input, target, weight or 1)
@@ -114,8 +114,8 @@ def binary_cross_entropy(
 def binary_cross_entropy_with_logits(
     y: Result, input: Operand, target: Operand, *, weight: Operand | None = None,
     reduction: Reduction, pos_weight: Operand | None = None,
-) -> Expr:  # fmt: skip
-    def loss(logit: Expr, wanted: Expr, weight: Expr, positive: Expr) -> Expr:
+) -> CellExpr:  # fmt: skip
+    def loss(logit: CellExpr, wanted: CellExpr, weight: CellExpr, positive: CellExpr) -> CellExpr:
         return -(positive * wanted * log_sigmoid(logit) + (1 - wanted) * log_sigmoid(-logit)) * weight
 
     return _over_cells(y, reduction, loss, input, target, weight or 1, pos_weight or 1)
@@ -125,8 +125,8 @@ def binary_cross_entropy_with_logits(
 def poisson_nll_loss(
     y: Result, input: Operand, target: Operand, *, log_input: bool = True, full: bool = False,
     eps: float = 1e-8, reduction: Reduction,
-) -> Expr:  # fmt: skip
-    def loss(rate: Expr, count: Expr) -> Expr:
+) -> CellExpr:  # fmt: skip
+    def loss(rate: CellExpr, count: CellExpr) -> CellExpr:
         stirling = choose(count > 1, count * log(count) - count + log(2 * math.pi * count) / 2, 0)
         return (exp(rate) - count * rate if log_input else rate - count * log(rate + eps)) + (
             stirling if full else 0
@@ -139,11 +139,11 @@ def poisson_nll_loss(
 def gaussian_nll_loss(
     y: Result, input: Operand, target: Operand, var: Data, *, full: bool = False, eps: float = 1e-6,
     reduction: Reduction,
-) -> Expr:  # fmt: skip
+) -> CellExpr:  # fmt: skip
     if isinstance(var, Operand) and var.rank < input.rank:
         raise NotCovered  # one variance for each row, which is not how broadcasting aligns it
 
-    def loss(mean: Expr, wanted: Expr, variance: Expr) -> Expr:
+    def loss(mean: CellExpr, wanted: CellExpr, variance: CellExpr) -> CellExpr:
         variance = maximum(variance, eps)
         return (log(variance) + (mean - wanted) ** 2 / variance) / 2 + (
             math.log(2 * math.pi) / 2 if full else 0
@@ -153,15 +153,15 @@ def gaussian_nll_loss(
 
 
 @op("reduce", wording="loss")
-def soft_margin_loss(y: Result, input: Operand, target: Operand, *, reduction: Reduction) -> Expr:
+def soft_margin_loss(y: Result, input: Operand, target: Operand, *, reduction: Reduction) -> CellExpr:
     return _over_cells(y, reduction, lambda score, sign: -log_sigmoid(sign * score), input, target)
 
 
 @op("reduce", wording="loss")
 def hinge_embedding_loss(
     y: Result, input: Operand, target: Operand, *, margin: float = 1.0, reduction: Reduction
-) -> Expr:
-    def loss(distance: Expr, sign: Expr) -> Expr:
+) -> CellExpr:
+    def loss(distance: CellExpr, sign: CellExpr) -> CellExpr:
         return choose(equal(sign, -1), 0, distance) + choose(equal(sign, 1), 0, maximum(0, margin - distance))
 
     return _over_cells(y, reduction, loss, input, target)
@@ -171,7 +171,7 @@ def hinge_embedding_loss(
 def margin_ranking_loss(
     y: Result, input1: Operand, input2: Operand, target: Operand, *, margin: float = 0,
     reduction: Reduction,
-) -> Expr:  # fmt: skip
+) -> CellExpr:  # fmt: skip
     return _over_cells(
         y, reduction, lambda a, b, sign: maximum(0, margin - sign * (a - b)), input1, input2, target
     )
@@ -181,14 +181,14 @@ def margin_ranking_loss(
 def class_loss(
     y: Result, input: Operand, target: Operand, *, weight: Operand | None = None, ignore_index: int = -100,
     reduction: Reduction, label_smoothing: float = 0.0,
-) -> Expr:  # fmt: skip
+) -> CellExpr:  # fmt: skip
     axis = min(1, input.rank - 1)
     each_class = Index(input.shape[axis])
     samples = y.position if reduction == "none" else indices(input.shape[:axis] + input.shape[axis + 1 :])
     if len(samples) != input.rank - 1:
         raise NotCovered
 
-    def surprise(label: Expr) -> Expr:
+    def surprise(label: CellExpr) -> CellExpr:
         position = inserted(samples, axis, label)
         chance = (
             input[position]

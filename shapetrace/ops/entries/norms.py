@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from shapetrace.ops.expressions import Each, Expr, Index, Operand, Position, choose, total, within
+from shapetrace.ops.expressions import CellExpr, Each, Index, Operand, Position, choose, total, within
 from shapetrace.ops.formulas import Result
 from shapetrace.ops.functions import defined, element, maximum, norm, sqrt, variance
 from shapetrace.ops.parameters import Axes, Axis, Cell, Ignored, Ints
@@ -11,16 +11,16 @@ from shapetrace.ops.registry import Trait, op
 
 
 @defined
-def standardised(values: Each, eps: float, *, at: Position = ()) -> Expr:
+def standardised(values: Each, eps: float, *, at: Position = ()) -> CellExpr:
     return (element(values, at) - values.reduce("mean")) / sqrt(variance(values, 0) + eps)
 
 
 @defined
-def rms_normalised(values: Each, eps: float, *, at: Position) -> Expr:
+def rms_normalised(values: Each, eps: float, *, at: Position) -> CellExpr:
     return element(values, at) / sqrt(values.map(lambda value: value**2).reduce("mean") + eps)
 
 
-def _scaled(value: Expr, weight: Operand | None, bias: Operand | None, at: Position) -> Expr:
+def _scaled(value: CellExpr, weight: Operand | None, bias: Operand | None, at: Position) -> CellExpr:
     return value * (weight[at] if weight else 1) + (bias[at] if bias else 0)
 
 
@@ -28,7 +28,7 @@ def _scaled(value: Expr, weight: Operand | None, bias: Operand | None, at: Posit
 def layer_norm(
     y: Result, input: Operand, normalized_shape: Ints, weight: Operand | None = None,
     bias: Operand | None = None, eps: float = 1e-5, cudnn_enable: Ignored = True,
-) -> Expr:  # fmt: skip
+) -> CellExpr:  # fmt: skip
     axes = range(input.rank - len(normalized_shape), input.rank)
     return _scaled(standardised(input.along(axes, y.position), eps, at=y.at(axes)), weight, bias, y.at(axes))
 
@@ -36,7 +36,7 @@ def layer_norm(
 @op("norm")
 def rms_norm(
     y: Result, input: Operand, normalized_shape: Ints, weight: Operand | None = None, eps: float | None = None
-) -> Expr:
+) -> CellExpr:
     axes = range(input.rank - len(normalized_shape), input.rank)
     eps = (2.0**-52 if y.dtype == "float64" else 2.0**-23) if eps is None else eps
     return _scaled(
@@ -48,7 +48,7 @@ def rms_norm(
 def group_norm(
     y: Result, input: Operand, num_groups: int, weight: Operand | None = None, bias: Operand | None = None,
     eps: float = 1e-5, cudnn_enabled: Ignored = True,
-) -> Expr:  # fmt: skip
+) -> CellExpr:  # fmt: skip
     channel, member, axes = y.position[1], Index(y.shape[1] // num_groups), range(2, input.rank)
     rest = input.along(axes, y.moved(1, channel // member.size * member.size + member))
     group = Each((member, *rest.over), rest.body)
@@ -72,7 +72,7 @@ _WITH_STATISTICS: dict[str, Any] = {
 def torch_batch_norm(
     y: Result, input: Operand, weight: Operand | None, bias: Operand | None, running_mean: Operand | None,
     running_var: Operand | None, training: bool, momentum: float, eps: float, cudnn_enabled: Ignored,
-) -> Expr:  # fmt: skip
+) -> CellExpr:  # fmt: skip
     return batch_norm(y, input, running_mean, running_var, weight, bias, training, momentum, eps)
 
 
@@ -80,7 +80,7 @@ def torch_batch_norm(
 def native_batch_norm(
     y: Result, input: Operand, weight: Operand | None, bias: Operand | None, running_mean: Operand | None,
     running_var: Operand | None, training: bool, momentum: float, eps: float,
-) -> Expr | None:  # fmt: skip
+) -> CellExpr | None:  # fmt: skip
     return (
         None if y.number else batch_norm(y, input, running_mean, running_var, weight, bias, training, 0, eps)
     )
@@ -91,7 +91,7 @@ def batch_norm(
     y: Result, input: Operand, running_mean: Operand | None = None, running_var: Operand | None = None,
     weight: Operand | None = None, bias: Operand | None = None, training: bool = False,
     momentum: float | None = 0.1, eps: float = 1e-5,
-) -> Expr:  # fmt: skip
+) -> CellExpr:  # fmt: skip
     """`training` says whether the statistics are the input's own."""
     channel = y.position[1]
     if running_mean and running_var and not training:
@@ -105,7 +105,7 @@ def batch_norm(
 @op("norm")
 def local_response_norm(
     y: Result, input: Operand, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
-) -> Expr:
+) -> CellExpr:
     tap = Index(size)
     neighbour = y.position[1] + tap - size // 2
     squares = total([tap], input[y.moved(1, neighbour)] ** 2, within(neighbour, y.shape[1]))
@@ -114,7 +114,7 @@ def local_response_norm(
 
 # Torch always spells out `dim`, so a call without one has passed None, which means all axes.
 @op("norm")
-def normalize(y: Result, input: Operand, p: float = 2.0, dim: Axes = (), eps: float = 1e-12) -> Expr:
+def normalize(y: Result, input: Operand, p: float = 2.0, dim: Axes = (), eps: float = 1e-12) -> CellExpr:
     return input[y.position] / maximum(norm(input.along(dim, y.position), p), eps)
 
 
@@ -124,22 +124,22 @@ def _all_but(operand: Operand, dim: int) -> list[int]:
 
 
 @op("norm", "_weight_norm")
-def weight_norm(y: Result, v: Operand, g: Cell, dim: int = 0) -> Expr:
+def weight_norm(y: Result, v: Operand, g: Cell, dim: int = 0) -> CellExpr:
     return g * v[y.position] / norm(v.along(_all_but(v, dim), y.position), 2)
 
 
 @op("norm")
-def norm_except_dim(y: Result, v: Operand, pow: float = 2, dim: int = 0) -> Expr:
+def norm_except_dim(y: Result, v: Operand, pow: float = 2, dim: int = 0) -> CellExpr:
     axes = _all_but(v, dim)
     return norm(v.along(axes, y.unreduced(v.rank, axes)), pow)
 
 
 @op("norm")
-def renorm(y: Result, input: Operand, p: float, dim: Axis, maxnorm: float) -> Expr:
+def renorm(y: Result, input: Operand, p: float, dim: Axis, maxnorm: float) -> CellExpr:
     return input[y.position] * shrinkage(norm(input.along(_all_but(input, dim), y.position), p), maxnorm)
 
 
 @defined
-def shrinkage(length: Expr, limit: float) -> Expr:
+def shrinkage(length: CellExpr, limit: float) -> CellExpr:
     """The factor that brings a vector's length down to a limit."""
     return choose(length > limit, limit / (length + 1e-7), 1)

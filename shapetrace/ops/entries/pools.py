@@ -3,10 +3,10 @@
 from math import prod
 from typing import Annotated
 
-from shapetrace.ops.entries.convolutions import Windows
+from shapetrace.ops.entries.convolutions import SlidingWindows
 from shapetrace.ops.entries.subscripts import written
 from shapetrace.ops.expressions import (
-    Expr,
+    CellExpr,
     Index,
     Operand,
     Read,
@@ -31,7 +31,9 @@ Stride = Annotated[
 """Without one, the windows lie side by side."""
 
 
-def _window(y: Result, input: Operand, kernel: tuple[int, ...], windows: Windows, function: str) -> Reduce:
+def _window(
+    y: Result, input: Operand, kernel: tuple[int, ...], windows: SlidingWindows, function: str
+) -> Reduce:
     taps = indices(kernel)
     covered = windows.covered(y.position[-len(taps) :], taps)
     is_inside = all_of(map(within, covered, input.shape[-len(taps) :]))
@@ -42,9 +44,9 @@ def _window(y: Result, input: Operand, kernel: tuple[int, ...], windows: Windows
 def average(
     y: Result, input: Operand, kernel_size: PerAxis, stride: Stride = (), padding: PerAxis = (0,),
     ceil_mode: bool = False, count_include_pad: bool = True, divisor_override: int | None = None,
-) -> Expr:  # fmt: skip
+) -> CellExpr:  # fmt: skip
     count = len(kernel_size)
-    windows = Windows(stride, padding, (1,) * count)
+    windows = SlidingWindows(stride, padding, (1,) * count)
     if not divisor_override and not (count_include_pad and any(padding)):
         return _window(y, input, kernel_size, windows, "mean")
     # With `ceil_mode` the last window may reach past the padding, and that part never counts.
@@ -63,16 +65,16 @@ def lp_pool(
     kernel_size: PerAxis,
     stride: Stride = (),
     ceil_mode: bool = False,
-) -> Expr:
+) -> CellExpr:
     if abs(norm_type) == float("inf"):
         raise NotCovered
     count = len(kernel_size)
-    window = _window(y, input, kernel_size, Windows(stride, (0,) * count, (1,) * count), "mean")
+    window = _window(y, input, kernel_size, SlidingWindows(stride, (0,) * count, (1,) * count), "mean")
     mean = Reduce("mean", window.over, window.body**norm_type, window.where)
     return (mean * prod(kernel_size)) ** (1 / norm_type)
 
 
-def _largest_or_place(y: Result, largest: Reduce) -> Expr:
+def _largest_or_place(y: Result, largest: Reduce) -> CellExpr:
     """The second result has the winner's flat position among the pooled axes."""
     if not y.number:
         return largest
@@ -88,8 +90,10 @@ def _largest_or_place(y: Result, largest: Reduce) -> Expr:
 def max_pool(
     y: Result, input: Operand, kernel_size: PerAxis, stride: Stride = (), padding: PerAxis = (0,),
     dilation: PerAxis = (1,), ceil_mode: bool = False, return_indices: Ignored = False,
-) -> Expr:  # fmt: skip
-    return _largest_or_place(y, _window(y, input, kernel_size, Windows(stride, padding, dilation), "max"))
+) -> CellExpr:  # fmt: skip
+    return _largest_or_place(
+        y, _window(y, input, kernel_size, SlidingWindows(stride, padding, dilation), "max")
+    )
 
 
 def adaptive_window(y: Result, input: Operand, count: int, function: str) -> Reduce:
@@ -110,7 +114,7 @@ def _pooled_axes(y: Result) -> int:
 
 
 @op("pool", ranked("adaptive_avg_pool"), wording="average")
-def adaptive_average(y: Result, input: Operand, output_size: Size) -> Expr:
+def adaptive_average(y: Result, input: Operand, output_size: Size) -> CellExpr:
     return adaptive_window(y, input, _pooled_axes(y), "mean")
 
 
@@ -119,7 +123,9 @@ def adaptive_average(y: Result, input: Operand, output_size: Size) -> Expr:
     f"{ranked('adaptive_max_pool')} {ranked('adaptive_max_pool', '_with_indices')}",
     wording="max_pool",
 )
-def adaptive_max_pool(y: Result, input: Operand, output_size: Size, return_indices: Ignored = False) -> Expr:
+def adaptive_max_pool(
+    y: Result, input: Operand, output_size: Size, return_indices: Ignored = False
+) -> CellExpr:
     return _largest_or_place(y, adaptive_window(y, input, _pooled_axes(y), "max"))
 
 
@@ -127,7 +133,7 @@ def adaptive_max_pool(y: Result, input: Operand, output_size: Size, return_indic
 def max_unpool(
     y: Result, input: Operand, indices: Operand, kernel_size: PerAxis, stride: Stride = (),
     padding: PerAxis = (0,), output_size: Size = None,
-) -> Expr:  # fmt: skip
+) -> CellExpr:  # fmt: skip
     count = len(kernel_size)
     values = input.along(range(input.rank - count, input.rank), y.position)
     target = indices[*y.position[:-count], *values.over]

@@ -5,8 +5,8 @@ from math import prod
 from typing import Annotated, Any
 
 from shapetrace.ops.expressions import (
+    CellExpr,
     Each,
-    Expr,
     External,
     Index,
     Operand,
@@ -21,14 +21,14 @@ from shapetrace.ops.registry import op
 
 
 @op("linear")
-def linear(y: Result, input: Operand, weight: Operand, bias: Cell = 0) -> Expr:
+def linear(y: Result, input: Operand, weight: Operand, bias: Cell = 0) -> CellExpr:
     rows, column = y.position[: input.rank - 1], y.position[input.rank - 1 :]
     feature = Index(input.shape[-1])
     return total([feature], weight[*column, feature] * input[*rows, feature]) + bias
 
 
 @op("linear")
-def bilinear(y: Result, input1: Operand, input2: Operand, weight: Operand, bias: Cell = 0) -> Expr:
+def bilinear(y: Result, input1: Operand, input2: Operand, weight: Operand, bias: Cell = 0) -> CellExpr:
     *rows, column = y.position
     first, second = Index(input1.shape[-1]), Index(input2.shape[-1])
     return (
@@ -41,11 +41,11 @@ _SECOND_FACTOR = dict.fromkeys(["mat2", "vec", "tensor", "dense"], "other") | {"
 
 
 @op("matmul", "matmul linalg_matmul mm bmm mv dot vdot _sparse_mm spmm", aliases=_SECOND_FACTOR)
-def matmul(y: Result, input: Operand, other: Operand) -> Expr:
+def matmul(y: Result, input: Operand, other: Operand) -> CellExpr:
     inner, has_row, has_column = Index(input.shape[-1]), input.rank > 1, other.rank > 1
     end = len(y.position) - has_row - has_column
     batch, row, column = y.position[:end], y.position[end : end + has_row], y.position[end + has_row :]
-    left: Expr = input.broadcast((*batch, *row, inner))
+    left: CellExpr = input.broadcast((*batch, *row, inner))
     left = conjugate(left, input.dtype) if y.name == "vdot" else left
     return total([inner], left * other.broadcast((*batch, inner, *column)))
 
@@ -54,14 +54,16 @@ _FACTORS = dict.fromkeys(["batch1", "mat", "vec1"], "mat1") | dict.fromkeys(["ba
 
 
 @op("matmul", "addmm baddbmm addmv", wording="matmul", aliases=_FACTORS)
-def addmm(y: Result, input: Cell, mat1: Operand, mat2: Operand, *, beta: float = 1, alpha: float = 1) -> Expr:
+def addmm(
+    y: Result, input: Cell, mat1: Operand, mat2: Operand, *, beta: float = 1, alpha: float = 1
+) -> CellExpr:
     return alpha * matmul(y, mat1, mat2) + (beta * input if beta else 0)
 
 
 @op("matmul", "_grouped_mm")
 def grouped_matmul(
     y: Result, input: Operand, mat2: Operand, offs: Operand | None = None, bias: Operand | None = None
-) -> Expr:
+) -> CellExpr:
     """Rows are in groups that end at `offs`, and each group has a matrix of its own."""
     if (input.rank, mat2.rank) != (2, 3) or offs is None or bias:
         raise NotCovered
@@ -73,7 +75,7 @@ def grouped_matmul(
 
 def contraction(
     y: Result, operands: Sequence[Operand], labels: Sequence[Sequence[Hashable]], output: Sequence[Hashable]
-) -> Expr:
+) -> CellExpr:
     """Axes with one label are broadcast together, and those whose label is not in `output` are summed."""
     sizes: dict[Hashable, int] = {}
     for operand, own in zip(operands, labels):
@@ -85,11 +87,11 @@ def contraction(
     return total(list(summed.values()), prod(cells))
 
 
-Equation = Annotated[str, Kind(lambda equation, _: equation.replace(" ", ""))]
+EinsumEquation = Annotated[str, Kind(lambda equation, _: equation.replace(" ", ""))]
 
 
 @op("matmul")
-def einsum(y: Result, equation: Equation, *operands: Operand) -> Expr:
+def einsum(y: Result, equation: EinsumEquation, *operands: Operand) -> CellExpr:
     return contraction(y, operands, *einsum_labels(equation, [operand.rank for operand in operands]))
 
 
@@ -102,7 +104,7 @@ def _paired_axes(dims: Any, context: Context) -> tuple[tuple[int, int], ...]:
 @op("matmul", aliases={"b": "other"})
 def tensordot(
     y: Result, input: Operand, other: Operand, dims: Annotated[Any, Kind(_paired_axes)] = 2
-) -> Expr:
+) -> CellExpr:
     left, right = list(range(input.rank)), list(range(input.rank, input.rank + other.rank))
     for first, second in dims:
         right[second] = first
@@ -111,17 +113,17 @@ def tensordot(
 
 
 @op("matmul")
-def inner(y: Result, input: Operand, other: Operand) -> Expr:
+def inner(y: Result, input: Operand, other: Operand) -> CellExpr:
     return tensordot(y, input, other, [(input.rank - 1, other.rank - 1)] if input.rank and other.rank else [])
 
 
 @op("matmul", "outer ger")
-def outer(y: Result, input: Operand, vec2: Operand) -> Expr:
+def outer(y: Result, input: Operand, vec2: Operand) -> CellExpr:
     return tensordot(y, input, vec2, [])
 
 
 @op("other")
-def kron(y: Result, input: Operand, other: Operand) -> Expr:
+def kron(y: Result, input: Operand, other: Operand) -> CellExpr:
     block = (1,) * (len(y.shape) - other.rank) + other.shape
     pairs = list(zip(y.position, block))
     return input.broadcast([at // size for at, size in pairs]) * other.broadcast(
@@ -130,7 +132,7 @@ def kron(y: Result, input: Operand, other: Operand) -> Expr:
 
 
 @op("other", "linalg_cross")
-def cross(y: Result, input: Operand, other: Operand, *, dim: Axis = -1) -> Expr:
+def cross(y: Result, input: Operand, other: Operand, *, dim: Axis = -1) -> CellExpr:
     following, last = (y.moved(dim, (y.position[dim] + step) % 3) for step in (1, 2))
     return input.broadcast(following) * other.broadcast(last) - input.broadcast(last) * other.broadcast(
         following
@@ -138,12 +140,12 @@ def cross(y: Result, input: Operand, other: Operand, *, dim: Axis = -1) -> Expr:
 
 
 @op("other", "cross", wording="cross")
-def cross_along_first(y: Result, input: Operand, other: Operand, dim: Axis | None = None) -> Expr:
+def cross_along_first(y: Result, input: Operand, other: Operand, dim: Axis | None = None) -> CellExpr:
     return cross(y, input, other, dim=input.shape.index(3) if dim is None else dim)
 
 
 @op("other")
-def cdist(y: Result, x1: Operand, x2: Operand, p: float = 2.0, compute_mode: Ignored = None) -> Expr:
+def cdist(y: Result, x1: Operand, x2: Operand, p: float = 2.0, compute_mode: Ignored = None) -> CellExpr:
     *batch, first, second = y.position
     feature = Index(x1.shape[-1])
     return norm(

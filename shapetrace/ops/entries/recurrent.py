@@ -7,8 +7,8 @@ from shapetrace.ops.entries.activations import relu, sigmoid
 from shapetrace.ops.entries.subscripts import true_cell
 from shapetrace.ops.expressions import (
     Along,
+    CellExpr,
     Each,
-    Expr,
     Index,
     Named,
     Operand,
@@ -54,14 +54,14 @@ def _step(kind: str, gate: Callable[[int], Any], hidden: Any, memory: Any, f: _F
 def cell(
     y: Result, input: Operand, hx: Operands, w_ih: Operand, w_hh: Operand, b_ih: Operand | None = None,
     b_hh: Operand | None = None,
-) -> Expr:  # fmt: skip
+) -> CellExpr:  # fmt: skip
     sample, unit = y.position
 
-    def share(source: Operand, weight: Operand, bias: Operand | None, row: Expr) -> Expr:
+    def share(source: Operand, weight: Operand, bias: Operand | None, row: CellExpr) -> CellExpr:
         feature = Index(source.shape[1])
         return total([feature], weight[row, feature] * source[sample, feature]) + (bias[row] if bias else 0)
 
-    def gate(number: int) -> tuple[Expr, Expr]:
+    def gate(number: int) -> tuple[CellExpr, CellExpr]:
         row = unit + number * unit.size
         return share(input, w_ih, b_ih, row), share(hx[0], w_hh, b_hh, row)
 
@@ -117,19 +117,19 @@ NUMERICS["recurrence"] = NUMERICS["recurrent_state"] = _run
 def _last_step(
     kind: str, result: int, layers: int, directions: int, has_biases: bool, steps: Each, *arrays: Each,
     at: Position,
-) -> Expr:  # fmt: skip
+) -> CellExpr:  # fmt: skip
     """One step of the last layer's forward direction, from the states that the steps before it left."""
     states, weights = arrays[: 1 + (kind == "lstm")], arrays[1 + (kind == "lstm") :]
     each, number = len(weights) // (layers * directions), (layers - 1) * directions
     (time, unit), size = at, states[-1].shape[1]
 
-    def state(result: int, layers: int, *at: Expr) -> Expr:
+    def state(result: int, layers: int, *at: CellExpr) -> CellExpr:
         own = weights[: layers * directions * each]
         return Along(
             "recurrent_state", (kind, result, layers, directions, has_biases, steps, *states, *own), at
         )
 
-    def previous(name: str, result: int, initial: Each, unit: Expr) -> Expr:
+    def previous(name: str, result: int, initial: Each, unit: CellExpr) -> CellExpr:
         earlier = state(result, layers, time - 1, unit)
         return Named(name, choose(equal(time, 0), element(initial, (number, unit)), earlier))
 
@@ -138,8 +138,8 @@ def _last_step(
     w_ih, w_hh, *others = weights[number * each : (number + 1) * each]
     biases, projection = (others[:2], others[2:]) if has_biases else ([], others)
 
-    def hidden(unit: Expr) -> Expr:
-        def gate(place: int) -> list[Expr]:
+    def hidden(unit: CellExpr) -> CellExpr:
+        def gate(place: int) -> list[CellExpr]:
             row, feature, source = unit + place * size, Index(w_ih.shape[1]), Index(w_hh.shape[1])
             below = Named("h_below", state(0, layers - 1, time, feature)) if layers > 1 else None
             shares = [
@@ -180,7 +180,7 @@ def packed(
 def recurrent(
     y: Result, input: Operand, hx: Operands, params: Operands, has_biases: bool, num_layers: int,
     dropout: float, train: bool, bidirectional: bool, batch_first: bool,
-) -> Expr:  # fmt: skip
+) -> CellExpr:  # fmt: skip
     time = 1 if batch_first else 0
     own = time if y.number == 0 else 0  # the result's axis of steps, or of layers
     sample = y.position[1 - own]
@@ -194,7 +194,7 @@ def recurrent(
 
 
 @op("other", "_pack_padded_sequence")
-def pack(y: Result, input: Operand, lengths: Operand, batch_first: bool) -> Expr:
+def pack(y: Result, input: Operand, lengths: Operand, batch_first: bool) -> CellExpr:
     step, sample = Index(input.shape[batch_first]), Index(lengths.shape[0])
     if y.number:
         return total([sample], y.position[0] < lengths[sample])
@@ -211,7 +211,7 @@ def unpack(
     batch_first: bool,
     padding_value: float,
     total_length: Size,
-) -> Expr:
+) -> CellExpr:
     counts = batch_sizes.whole()
     if y.number:
         return counts.map(lambda count: y.position[0] < count).reduce("sum")

@@ -7,8 +7,8 @@ from shapetrace.ops import functions
 from shapetrace.ops.entries.joining import joined
 from shapetrace.ops.entries.linear_algebra import svdvals
 from shapetrace.ops.expressions import (
+    CellExpr,
     Each,
-    Expr,
     Index,
     Operand,
     Reduce,
@@ -34,7 +34,7 @@ _REDUCED_BY = {"amax": "max", "amin": "min", "_is_all_true": "all", "_is_any_tru
 
 
 @op("reduce", "sum prod mean amax amin argmax argmin all any logsumexp _is_all_true _is_any_true")
-def reduce(y: Result, input: Operand, dim: Axes = (), keepdim: bool = False) -> Expr:
+def reduce(y: Result, input: Operand, dim: Axes = (), keepdim: bool = False) -> CellExpr:
     if len(dim) == input.rank and math.prod(y.shape) > 1:
         raise NotCovered  # `any` and `all` take `dim=()` for no axis, and the others for every axis
     values, function = reduced(y, input, dim), _REDUCED_BY.get(y.name, y.name)
@@ -43,28 +43,28 @@ def reduce(y: Result, input: Operand, dim: Axes = (), keepdim: bool = False) -> 
 
 
 @op("reduce", "max min", wording="reduce")
-def extreme(y: Result, input: Operand, dim: Axes = (), keepdim: bool = False) -> Expr:
+def extreme(y: Result, input: Operand, dim: Axes = (), keepdim: bool = False) -> CellExpr:
     return reduced(y, input, dim).reduce("arg" * y.number + y.name)
 
 
 @op("reduce", wording="reduce")
-def aminmax(y: Result, input: Operand, *, dim: Axes = (), keepdim: bool = False) -> Expr:
+def aminmax(y: Result, input: Operand, *, dim: Axes = (), keepdim: bool = False) -> CellExpr:
     return reduced(y, input, dim).reduce(("min", "max")[y.number])
 
 
 @op("reduce", "nansum nanmean", wording="reduce")
-def reduce_numbers(y: Result, input: Operand, dim: Axes = (), keepdim: bool = False) -> Expr:
+def reduce_numbers(y: Result, input: Operand, dim: Axes = (), keepdim: bool = False) -> CellExpr:
     values = reduced(y, input, dim)
     return values.reduce(y.name.removeprefix("nan"), logical_not(apply("isnan", values.body)))
 
 
 @op("reduce", wording="reduce")
-def count_nonzero(y: Result, input: Operand, dim: Axes = ()) -> Expr:
+def count_nonzero(y: Result, input: Operand, dim: Axes = ()) -> CellExpr:
     return reduced(y, input, dim).map(lambda value: apply("not_equal", value, 0)).reduce("sum")
 
 
 @op("reduce")
-def trace(input: Operand) -> Expr:
+def trace(input: Operand) -> CellExpr:
     step = Index(min(input.shape))
     return total([step], input[step, step])
 
@@ -82,7 +82,7 @@ _SPREADS = "var std var_mean std_mean"
 def spread_of_all(
     y: Result, input: Operand, unbiased: Unbiased, *, dim: Axes = (), keepdim: bool = False,
     correction: Correction = None,
-) -> Expr:  # fmt: skip
+) -> CellExpr:  # fmt: skip
     return spread(y, input, dim, correction=correction)
 
 
@@ -90,7 +90,7 @@ def spread_of_all(
 def spread(
     y: Result, input: Operand, dim: Axes = (), unbiased: Unbiased = True, keepdim: bool = False, *,
     correction: Correction = None,
-) -> Expr:  # fmt: skip
+) -> CellExpr:  # fmt: skip
     values = reduced(y, input, dim)
     if y.number:
         return values.reduce("mean")
@@ -103,19 +103,19 @@ Order = Annotated[Any, Kind(lambda order, _: 2 if order == "fro" else order)]
 
 
 @op("reduce", "norm linalg_vector_norm", wording="reduce", aliases={"ord": "p"})
-def norm(y: Result, input: Operand, p: Order = 2, dim: Axes = (), keepdim: bool = False) -> Expr:
+def norm(y: Result, input: Operand, p: Order = 2, dim: Axes = (), keepdim: bool = False) -> CellExpr:
     return matrix_norm(y, input, p, dim) if p == "nuc" else functions.norm(reduced(y, input, dim), p)
 
 
 @op("reduce", wording="reduce")
-def frobenius_norm(y: Result, input: Operand, dim: Axes, keepdim: bool = False) -> Expr:
+def frobenius_norm(y: Result, input: Operand, dim: Axes, keepdim: bool = False) -> CellExpr:
     return norm(y, input, 2, dim)
 
 
 @op("reduce", "linalg_matrix_norm", wording="reduce", aliases={"A": "input"})
 def matrix_norm(
     y: Result, input: Operand, ord: Any = "fro", dim: AxisList = (-2, -1), keepdim: bool = False
-) -> Expr:
+) -> CellExpr:
     matrix = reduced(y, input, dim)
     if ord == "fro":
         return functions.norm(matrix, 2)
@@ -130,7 +130,7 @@ def matrix_norm(
 @op("reduce", wording="reduce", aliases={"A": "input"})
 def linalg_norm(
     y: Result, input: Operand, ord: Any = None, dim: AxisList = (), keepdim: bool = False
-) -> Expr:
+) -> CellExpr:
     dim = dim or tuple(range(input.rank))
     if ord is not None and len(dim) == 2:
         return matrix_norm(y, input, ord, dim)
@@ -148,7 +148,7 @@ def _pairs(y: Result, left: Operand, right: Operand, dim: int) -> tuple[Each, Ea
 
 
 @op("reduce")
-def cosine_similarity(y: Result, x1: Operand, x2: Operand, dim: Axis = 1, eps: float = 1e-8) -> Expr:
+def cosine_similarity(y: Result, x1: Operand, x2: Operand, dim: Axis = 1, eps: float = 1e-8) -> CellExpr:
     left, right = _pairs(y, x1, x2, dim)
     lengths = maximum(functions.norm(left, 2), eps) * maximum(functions.norm(right, 2), eps)
     return total(left.over, left.body * right.body) / lengths
@@ -157,13 +157,13 @@ def cosine_similarity(y: Result, x1: Operand, x2: Operand, dim: Axis = 1, eps: f
 @op("reduce")
 def pairwise_distance(
     y: Result, x1: Operand, x2: Operand, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
-) -> Expr:
+) -> CellExpr:
     left, right = _pairs(y, x1, x2, max(x1.rank, x2.rank) - 1)
     return functions.norm(left.map(lambda value: value - right.body + eps), p)
 
 
 @op("reduce", "linalg_vecdot", aliases={"y": "other"})
-def vecdot(y: Result, input: Operand, other: Operand, *, dim: Axis = -1) -> Expr:
+def vecdot(y: Result, input: Operand, other: Operand, *, dim: Axis = -1) -> CellExpr:
     left, right = _pairs(y, input, other, dim)
     return total(left.over, conjugate(left.body, input.dtype) * right.body)
 
@@ -178,7 +178,7 @@ _ACCUMULATED = {
 
 
 @op("cumulative", " ".join(_ACCUMULATED))
-def cumulative(y: Result, input: Operand, dim: Axis) -> Expr:
+def cumulative(y: Result, input: Operand, dim: Axis) -> CellExpr:
     values, function = input.along([dim], y.position), _ACCUMULATED[y.name]
     [step], last = values.over, y.position[dim]
     if not y.number:
@@ -193,7 +193,7 @@ def cumulative(y: Result, input: Operand, dim: Axis) -> Expr:
 def diff(
     y: Result, input: Operand, n: int = 1, dim: Axis = -1, prepend: Operand | None = None,
     append: Operand | None = None,
-) -> Expr:  # fmt: skip
+) -> CellExpr:  # fmt: skip
     if y.dtype == "bool":
         raise NotCovered
     parts = [(part, part.shape) for part in (prepend, input, append) if part] if n else [(input, input.shape)]

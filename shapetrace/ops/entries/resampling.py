@@ -8,7 +8,7 @@ from typing import Any
 from shapetrace.ops.entries.arithmetic import clamp
 from shapetrace.ops.entries.pools import adaptive_window
 from shapetrace.ops.expressions import (
-    Expr,
+    CellExpr,
     External,
     Index,
     Operand,
@@ -33,7 +33,7 @@ def _single(number: float) -> float:
     return array("f", [number])[0]
 
 
-def _nearest(index: Index, ratio: Fraction, is_centred: bool) -> Expr:
+def _nearest(index: Index, ratio: Fraction, is_centred: bool) -> CellExpr:
     """On the boundary between two cells, torch's kernels may round either way. That pick is left open."""
     above, below = ratio.as_integer_ratio()
 
@@ -49,7 +49,7 @@ def _nearest(index: Index, ratio: Fraction, is_centred: bool) -> Expr:
 
 
 @defined
-def cubic_weight(distance: Expr) -> Expr:
+def cubic_weight(distance: CellExpr) -> CellExpr:
     """Keys's kernel, with a = -0.75."""
     near = (1.25 * distance - 2.25) * distance**2 + 1
     return choose(distance <= 1, near, -0.75 * (((distance - 5) * distance + 8) * distance - 4))
@@ -57,7 +57,7 @@ def cubic_weight(distance: Expr) -> Expr:
 
 def _neighbours(
     index: Index, size: int, ratio: Fraction, align_corners: bool, tap: Index
-) -> tuple[Expr, Expr, Expr]:
+) -> tuple[CellExpr, CellExpr, CellExpr]:
     """Along one axis: a tap's position, its weight, and whether that can differ from 0."""
     above, below = ratio.as_integer_ratio()
     # The place in the operand is numerator / denominator, which keeps the positions whole numbers.
@@ -75,7 +75,7 @@ def _neighbours(
 def interpolate(
     y: Result, input: Operand, size: Size = None, scale_factor: PerAxis | None = None, mode: str = "nearest",
     align_corners: bool = False, recompute_scale_factor: bool = False, antialias: bool = False,
-) -> Expr:  # fmt: skip
+) -> CellExpr:  # fmt: skip
     if antialias or (y.dtype == "uint8" and not mode.startswith("nearest")) or mode not in _MODES:
         raise NotCovered
     outer, inner, sizes = y.position[:2], y.position[2:], input.shape[2:]
@@ -103,7 +103,7 @@ def interpolate(
 def grid_sample(
     y: Result, input: Operand, grid: Operand, mode: str = "bilinear", padding_mode: str = "zeros",
     align_corners: bool = False,
-) -> Expr:  # fmt: skip
+) -> CellExpr:  # fmt: skip
     if mode == "bicubic" or padding_mode == "reflection":
         raise NotCovered
     batch, channel, *place = y.position
@@ -122,10 +122,10 @@ def grid_sample(
 
 
 @op("other")
-def affine_grid(y: Result, theta: Operand, size: Size, align_corners: bool = False) -> Expr:
+def affine_grid(y: Result, theta: Operand, size: Size, align_corners: bool = False) -> CellExpr:
     batch, *place, row = y.position
 
-    def relative(at: Index) -> Expr:
+    def relative(at: Index) -> CellExpr:
         return (2 * at + 1 - at.size) / (at.size - align_corners) if at.size > 1 else 0
 
     turned = (theta[batch, row, column] * relative(at) for column, at in enumerate(reversed(place)))

@@ -5,7 +5,7 @@ from math import prod
 from shapetrace.ops.entries.shifting import off_diagonal
 from shapetrace.ops.entries.subscripts import written
 from shapetrace.ops.expressions import (
-    Expr,
+    CellExpr,
     Index,
     Operand,
     Reduce,
@@ -28,8 +28,14 @@ _REDUCTIONS = {"add": "sum", "multiply": "prod", "amax": "max", "amin": "min"}
 
 
 def _combined(
-    y: Result, old: Expr, item: Index, where: Expr, value: Expr, reduce: str | None, include_self: bool = True
-) -> Expr:
+    y: Result,
+    old: CellExpr,
+    item: Index,
+    where: CellExpr,
+    value: CellExpr,
+    reduce: str | None,
+    include_self: bool = True,
+) -> CellExpr:
     """A cell after the values of all items for which `where` holds have been sent to it."""
     if reduce is None:
         return written((item,), where, value, old)
@@ -54,7 +60,7 @@ def scatter_reduce(
     reduce: str | None,
     *,
     include_self: bool = True,
-) -> Expr:
+) -> CellExpr:
     if 0 in index.shape:
         return input
     if not index.rank or not y.position:
@@ -70,16 +76,16 @@ def scatter_reduce(
 @op("scatter", aliases={"value": "src"})
 def scatter(
     y: Result, input: Cell, dim: Axis, index: Operand, src: Data, *, reduce: str | None = None
-) -> Expr:
+) -> CellExpr:
     return scatter_reduce(y, input, dim, index, src, reduce)
 
 
 @op("scatter")
-def scatter_add(y: Result, input: Cell, dim: Axis, index: Operand, src: Operand) -> Expr:
+def scatter_add(y: Result, input: Cell, dim: Axis, index: Operand, src: Operand) -> CellExpr:
     return scatter_reduce(y, input, dim, index, src, "sum")
 
 
-def _slices(y: Result, dim: int, index: Operand, source: Data) -> tuple[Index, Expr, Expr]:
+def _slices(y: Result, dim: int, index: Operand, source: Data) -> tuple[Index, CellExpr, CellExpr]:
     """An item of `index`, whether it is sent to the result's cell, and its value there."""
     if not y.position:
         raise NotCovered
@@ -91,13 +97,13 @@ def _slices(y: Result, dim: int, index: Operand, source: Data) -> tuple[Index, E
 @op("scatter", wording="scatter_add", aliases={"tensor": "source"})
 def index_add(
     y: Result, input: Cell, dim: Axis, index: Operand, source: Operand, *, alpha: float = 1
-) -> Expr:
+) -> CellExpr:
     item, where, value = _slices(y, dim, index, source)
     return input + alpha * total([item], value, where)
 
 
 @op("scatter", "index_copy index_fill", wording="scatter", aliases={"value": "source", "tensor": "source"})
-def index_copy(y: Result, input: Cell, dim: Axis, index: Operand, source: Data) -> Expr:
+def index_copy(y: Result, input: Cell, dim: Axis, index: Operand, source: Data) -> CellExpr:
     return _combined(y, input, *_slices(y, dim, index, source), None)
 
 
@@ -111,12 +117,12 @@ def index_reduce(
     reduce: str,
     *,
     include_self: bool = True,
-) -> Expr:
+) -> CellExpr:
     return _combined(y, input, *_slices(y, dim, index, source), reduce, include_self)
 
 
 @op("scatter", wording="index_put")
-def put(y: Result, input: Cell, index: Operand, source: Operand, accumulate: bool = False) -> Expr:
+def put(y: Result, input: Cell, index: Operand, source: Operand, accumulate: bool = False) -> CellExpr:
     item = Index(prod(index.shape))
     where = equal(wrapped(index[unravel(item, index.shape)], prod(y.shape)), ravel(y.position, y.shape))
     return _combined(
@@ -125,7 +131,7 @@ def put(y: Result, input: Cell, index: Operand, source: Operand, accumulate: boo
 
 
 @op("scatter", aliases={"tensor": "source"})
-def masked_scatter(y: Result, input: Cell, mask: Operand, source: Operand) -> Expr:
+def masked_scatter(y: Result, input: Cell, mask: Operand, source: Operand) -> CellExpr:
     earlier = indices(y.shape)
     count = total(earlier, mask.broadcast(earlier), ravel(earlier, y.shape) < ravel(y.position, y.shape))
     return choose(mask.broadcast(y.position), source[unravel(count, source.shape)], input)
@@ -134,5 +140,5 @@ def masked_scatter(y: Result, input: Cell, mask: Operand, source: Operand) -> Ex
 @op("scatter")
 def diagonal_scatter(
     y: Result, input: Cell, src: Operand, offset: int = 0, dim1: Axis = 0, dim2: Axis = 1
-) -> Expr:
+) -> CellExpr:
     return off_diagonal(y, src, offset, dim1, dim2, input)

@@ -4,7 +4,7 @@ from math import prod
 from typing import Annotated
 
 from shapetrace.ops.expressions import (
-    Expr,
+    CellExpr,
     Operand,
     all_of,
     choose,
@@ -20,35 +20,35 @@ from shapetrace.ops.registry import op
 
 
 @op("roll")
-def roll(y: Result, input: Operand, shifts: Ints, dims: AxisList = ()) -> Expr:
+def roll(y: Result, input: Operand, shifts: Ints, dims: AxisList = ()) -> CellExpr:
     if not dims:
         return input[unravel(wrapped(ravel(y.position, y.shape) - shifts[0], prod(y.shape)), y.shape)]
-    position: list[Expr] = list(y.position)
+    position: list[CellExpr] = list(y.position)
     for axis, shift in zip(dims, shifts):
         position[axis] -= shift
     return input[[bordered(wrapped, index, size) for index, size in zip(position, y.shape)]]
 
 
 @op("roll", "fft_fftshift fft_ifftshift")
-def fftshift(y: Result, input: Operand, dim: Axes = ()) -> Expr:
+def fftshift(y: Result, input: Operand, dim: Axes = ()) -> CellExpr:
     sign = 1 if y.name == "fft_fftshift" else -1
     return roll(y, input, tuple(sign * (y.shape[axis] // 2) for axis in dim), dim)
 
 
 @op("flip")
-def flip(y: Result, input: Operand, *dims: Axis) -> Expr:
+def flip(y: Result, input: Operand, *dims: Axis) -> CellExpr:
     return input[[index.size - 1 - index if axis in dims else index for axis, index in enumerate(y.position)]]
 
 
 @op("flip", "flipud fliplr reversed", wording="flip")
-def flip_fixed_axis(y: Result, input: Operand) -> Expr:
+def flip_fixed_axis(y: Result, input: Operand) -> CellExpr:
     return flip(y, input, 1 if y.name == "fliplr" else 0)
 
 
 @op("flip")
-def rot90(y: Result, input: Operand, k: int = 1, dims: AxisList = (0, 1)) -> Expr:
+def rot90(y: Result, input: Operand, k: int = 1, dims: AxisList = (0, 1)) -> CellExpr:
     first, second = dims
-    position: list[Expr] = list(y.position)
+    position: list[CellExpr] = list(y.position)
     lengths = y.shape[first], y.shape[second]
     for turn in range(k % 4):
         position[first], position[second] = position[second], lengths[turn % 2] - 1 - position[first]
@@ -67,7 +67,7 @@ BORDERS = {"reflect": reflected, "replicate": clamped, "circular": wrapped}
 
 
 @op("pad")
-def pad(y: Result, input: Operand, pad: Amounts, mode: str = "constant", value: float = 0) -> Expr:
+def pad(y: Result, input: Operand, pad: Amounts, mode: str = "constant", value: float = 0) -> CellExpr:
     position = [index - before for index, (before, _) in zip(y.position, pad)]
     if mode == "constant":
         return choose(all_of(map(within, position, input.shape)), input[position], y.stored(value))
@@ -79,42 +79,44 @@ def pad(y: Result, input: Operand, pad: Amounts, mode: str = "constant", value: 
 
 
 @op("pad", "constant_pad_nd", wording="pad", aliases={"pad": "amounts"})
-def constant_pad(y: Result, input: Operand, amounts: Amounts, value: float = 0) -> Expr:
+def constant_pad(y: Result, input: Operand, amounts: Amounts, value: float = 0) -> CellExpr:
     return pad(y, input, amounts, "constant", value)
 
 
 @op("elementwise")
-def tril(y: Result, input: Cell, diagonal: int = 0) -> Expr:
+def tril(y: Result, input: Cell, diagonal: int = 0) -> CellExpr:
     row, column = y.position[-2:]
     return choose(column <= row + diagonal, input, 0)
 
 
 @op("elementwise")
-def triu(y: Result, input: Cell, diagonal: int = 0) -> Expr:
+def triu(y: Result, input: Cell, diagonal: int = 0) -> CellExpr:
     row, column = y.position[-2:]
     return choose(column >= row + diagonal, input, 0)
 
 
 @op("other")
-def fill_diagonal(y: Result, input: Cell, fill_value: Cell, wrap: bool = False) -> Expr:
+def fill_diagonal(y: Result, input: Cell, fill_value: Cell, wrap: bool = False) -> CellExpr:
     first, *others = y.position
     row = first % (y.shape[1] + 1) if wrap else first
     return choose(all_of(equal(row, other) for other in others), y.stored(fill_value), input)
 
 
 @op("index")
-def diagonal(y: Result, input: Operand, offset: int = 0, dim1: Axis = 0, dim2: Axis = 1) -> Expr:
+def diagonal(y: Result, input: Operand, offset: int = 0, dim1: Axis = 0, dim2: Axis = 1) -> CellExpr:
     *others, step = y.position
     on_diagonal = {dim1: step + max(-offset, 0), dim2: step + max(offset, 0)}
     return input[[on_diagonal[axis] if axis in on_diagonal else others.pop(0) for axis in range(input.rank)]]
 
 
 @op("index", wording="diagonal")
-def linalg_diagonal(y: Result, A: Operand, *, offset: int = 0, dim1: Axis = -2, dim2: Axis = -1) -> Expr:
+def linalg_diagonal(y: Result, A: Operand, *, offset: int = 0, dim1: Axis = -2, dim2: Axis = -1) -> CellExpr:
     return diagonal(y, A, offset, dim1, dim2)
 
 
-def off_diagonal(y: Result, values: Operand, offset: int, dim1: int, dim2: int, otherwise: Expr) -> Expr:
+def off_diagonal(
+    y: Result, values: Operand, offset: int, dim1: int, dim2: int, otherwise: CellExpr
+) -> CellExpr:
     """`values` laid along a diagonal of the result, and `otherwise` everywhere else."""
     row, column = y.at([dim1, dim2])
     others = [index for index in y.position if index not in (row, column)]
@@ -122,10 +124,12 @@ def off_diagonal(y: Result, values: Operand, offset: int, dim1: int, dim2: int, 
 
 
 @op("other")
-def diag_embed(y: Result, input: Operand, offset: int = 0, dim1: NewAxis = -2, dim2: NewAxis = -1) -> Expr:
+def diag_embed(
+    y: Result, input: Operand, offset: int = 0, dim1: NewAxis = -2, dim2: NewAxis = -1
+) -> CellExpr:
     return off_diagonal(y, input, offset, dim1, dim2, 0)
 
 
 @op("other", "diag", aliases={"diagonal": "offset"})
-def diag(y: Result, input: Operand, offset: int = 0) -> Expr:
+def diag(y: Result, input: Operand, offset: int = 0) -> CellExpr:
     return diagonal(y, input, offset) if input.rank == 2 else diag_embed(y, input, offset, 0, 1)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from shapetrace.ops.entries.reductions import reduced
-from shapetrace.ops.expressions import Along, Each, Expr, Named, Operand, Reduce, equal
+from shapetrace.ops.expressions import Along, CellExpr, Each, Named, Operand, Reduce, equal
 from shapetrace.ops.formulas import Result
 from shapetrace.ops.functions import element, numeric
 from shapetrace.ops.parameters import Axes, Axis, NotCovered, Size
@@ -36,7 +36,7 @@ def quantile(values: Any, rank: int, share: float, method: str, skips_nan: bool)
         return np.asarray(function(values, share, axis=tuple(range(-rank, 0)), method=method))  # type: ignore[call-overload]
 
 
-def _value_or_place(y: Result, values: Each, place: Expr) -> Expr:
+def _value_or_place(y: Result, values: Each, place: CellExpr) -> CellExpr:
     """For an op that returns the chosen values, and then where each was."""
     return place if y.number else element(values, (Named("indices", place, y.outputs[1][y.position]),))
 
@@ -44,14 +44,14 @@ def _value_or_place(y: Result, values: Each, place: Expr) -> Expr:
 @op("sort", "sort argsort")
 def sort(
     y: Result, input: Operand, dim: Axis = -1, descending: bool = False, *, stable: bool = False
-) -> Expr:
+) -> CellExpr:
     values = input.along([dim], y.position)
     place = argsort(values, descending, stable, at=y.at([dim]))
     return place if y.name == "argsort" else _value_or_place(y, values, place)
 
 
 @op("sort", wording="sort")
-def msort(y: Result, input: Operand) -> Expr:
+def msort(y: Result, input: Operand) -> CellExpr:
     values = input.along([0], y.position) if input.rank else None
     return element(values, (argsort(values, False, True, at=y.at([0])),)) if values else input[()]
 
@@ -59,7 +59,7 @@ def msort(y: Result, input: Operand) -> Expr:
 @op("topk")
 def topk(
     y: Result, input: Operand, k: Size, dim: Axis = -1, largest: bool = True, sorted: bool = True
-) -> Expr:
+) -> CellExpr:
     values, at = input.along([dim], y.position), y.at([dim])
     place = (
         argsort(values, largest, False, at=at) if sorted else Along("unordered_top", (values, largest), at)
@@ -68,13 +68,13 @@ def topk(
 
 
 @op("reduce", wording="reduce")
-def kthvalue(y: Result, input: Operand, k: int, dim: Axis = -1, keepdim: bool = False) -> Expr:
+def kthvalue(y: Result, input: Operand, k: int, dim: Axis = -1, keepdim: bool = False) -> CellExpr:
     values = reduced(y, input, (dim,))
     return _value_or_place(y, values, argsort(values, False, False, at=(k - 1,)))
 
 
 @op("reduce", "median nanmedian", wording="reduce")
-def median(y: Result, input: Operand, dim: Axes = (), keepdim: bool = False) -> Expr:
+def median(y: Result, input: Operand, dim: Axes = (), keepdim: bool = False) -> CellExpr:
     values = reduced(y, input, dim)
     middle = quantile(values, len(dim), 0.5, "lower", y.name == "nanmedian")
     if not y.number:
@@ -84,7 +84,7 @@ def median(y: Result, input: Operand, dim: Axes = (), keepdim: bool = False) -> 
 
 
 @op("reduce", wording="reduce")
-def mode(y: Result, input: Operand, dim: Axis = -1, keepdim: bool = False) -> Expr:
+def mode(y: Result, input: Operand, dim: Axis = -1, keepdim: bool = False) -> CellExpr:
     values = reduced(y, input, (dim,))
     return _value_or_place(y, values, Along("argmode", (values,)))
 
@@ -98,7 +98,7 @@ def quantiles(
     keepdim: bool = False,
     *,
     interpolation: str = "linear",
-) -> Expr:
+) -> CellExpr:
     if len(y.shape) != input.rank - len(dim) * (not keepdim):
         raise NotCovered  # several quantiles
     return quantile(reduced(y, input, dim), len(dim), q, interpolation, y.name == "nanquantile")

@@ -5,15 +5,15 @@ from collections.abc import Mapping
 from typing import Annotated, Any
 
 from shapetrace.ops.expressions import (
+    CellExpr,
     Each,
-    Expr,
     External,
     Index,
+    ListItem,
     Operand,
     Position,
     Reduce,
     Shape,
-    Table,
     all_of,
     broadcast_shape,
     choose,
@@ -27,7 +27,7 @@ from shapetrace.ops.expressions import (
 )
 from shapetrace.ops.formulas import Formula, Result
 from shapetrace.ops.functions import numeric, wrapped
-from shapetrace.ops.parameters import Axis, Context, Data, Kind, NotCovered, Size, Text, is_mask
+from shapetrace.ops.parameters import Axis, Context, Data, DescribedArgument, Kind, NotCovered, Size, is_mask
 from shapetrace.ops.registry import Write, op
 
 WHOLE = slice(None)
@@ -51,7 +51,7 @@ def _flat(items: Any) -> list[Any]:
 def _shape_of(array: Any) -> Shape:
     if isinstance(array, Operand):
         return array.shape
-    if isinstance(array, Text):  # "ndarray(3, 2)" or "list[100]"
+    if isinstance(array, DescribedArgument):  # "ndarray(3, 2)" or "list[100]"
         return tuple(map(int, re.findall(r"\d+", array.text)))
     return (len(array), *(_shape_of(array[0]) if array else ())) if isinstance(array, tuple | range) else ()
 
@@ -92,7 +92,7 @@ def _normal_subscript(index: Any, context: Context) -> tuple[Any, ...]:
                 items[place] = WHOLE if len(taken) == shape[axis] else _tightest(taken)
         elif type(item) is int:
             items[place] = item % shape[axis]
-        elif (_is_mask(item) or isinstance(item, Text)) and not _is_array(item):
+        elif (_is_mask(item) or isinstance(item, DescribedArgument)) and not _is_array(item):
             raise NotCovered
         elif isinstance(item, tuple | range):
             items[place] = context.plain(tuple(item))
@@ -111,19 +111,21 @@ def nonzero(mask: Any, rank: int) -> Any:
     return (flat == 0).argsort(-1, kind="stable")
 
 
-def true_cell(mask: Each, number: Expr) -> Position:
+def true_cell(mask: Each, number: CellExpr) -> Position:
     """Where the true cell of that number is."""
     return unravel(nonzero(mask, len(mask.over), at=(number,)), mask.shape)
 
 
-def _element(array: Any, position: Position) -> Expr:
+def _element(array: Any, position: Position) -> CellExpr:
     shape = _shape_of(array)
     if isinstance(array, Operand):
         return array.broadcast(position)
     own = position[len(position) - len(shape) :]
-    if isinstance(array, Text):
+    if isinstance(array, DescribedArgument):
         return External("data", (), own)
-    return Table(tuple(_flat(array)), ravel([0 if size == 1 else at for size, at in zip(shape, own)], shape))
+    return ListItem(
+        tuple(_flat(array)), ravel([0 if size == 1 else at for size, at in zip(shape, own)], shape)
+    )
 
 
 def _layout(items: tuple[Any, ...]) -> tuple[int, int]:
@@ -141,7 +143,7 @@ def _source(input: Operand, items: tuple[Any, ...], position: Position) -> Posit
     picked, others = position[first : first + rank], [*position[:first], *position[first + rank :]]
     if len(others) != sum(item is None or isinstance(item, slice) for item in items):
         raise NotCovered  # a NumPy array was a mask, which its description does not say
-    source: list[Expr] = []
+    source: list[CellExpr] = []
     for item in items:
         if item is None:
             others.pop(0)
@@ -162,21 +164,21 @@ def _source(input: Operand, items: tuple[Any, ...], position: Position) -> Posit
 
 
 @op("index", sized_by="index", wording="index")
-def getitem(y: Result, input: Operand, index: Subscript) -> Expr:
+def getitem(y: Result, input: Operand, index: Subscript) -> CellExpr:
     return input[_source(input, index, y.position)]
 
 
 def _assignment(
     y: Result, input: Operand, items: tuple[Any, ...]
-) -> tuple[tuple[Index, ...], Expr, Position]:
+) -> tuple[tuple[Index, ...], CellExpr, Position]:
     """Indices, a condition on them, and where the result's cell stands in `input[items]` if that holds."""
     arrays = [item for item in items if _is_array(item)]
-    if any(isinstance(item, Text) or (_is_mask(item) and len(arrays) > 1) for item in arrays):
+    if any(isinstance(item, DescribedArgument) or (_is_mask(item) and len(arrays) > 1) for item in arrays):
         raise NotCovered  # the shape of the selection is not known
     over = indices(broadcast_shape(*(_shape_of(item) for item in arrays if not _is_mask(item))))
     picked: Position = over
-    conditions: list[Expr] = []
-    region: list[Expr] = []
+    conditions: list[CellExpr] = []
+    region: list[CellExpr] = []
     axis = 0
     for item in items:
         own = y.position[axis : axis + _axes_taken(item)]
@@ -201,23 +203,23 @@ def _assignment(
     return over, all_of(conditions), inserted(region, _layout(items)[0], *picked)
 
 
-def written(over: tuple[Index, ...], where: Expr, value: Expr, old: Expr) -> Expr:
+def written(over: tuple[Index, ...], where: CellExpr, value: CellExpr, old: CellExpr) -> CellExpr:
     """A cell that gets `value` if `where` holds for some values of `over`, and otherwise stays as it was."""
     if not over:
         return choose(where, value, old)
     return choose(Reduce("any", over, where), Reduce("one", over, value, where), old)
 
 
-def _value_at(y: Result, value: Any, region: Position) -> Expr:
+def _value_at(y: Result, value: Any, region: Position) -> CellExpr:
     if isinstance(value, Operand):
         return y.stored(value.broadcast((0,) * (value.rank - len(region)) + region))
-    if isinstance(value, tuple | Text):
+    if isinstance(value, tuple | DescribedArgument):
         raise NotCovered
     return y.stored(value)
 
 
 @op("assign", write=Write.ASSIGN, wording="assign")
-def setitem(y: Result, input: Operand, index: Subscript, value: Data) -> Expr:
+def setitem(y: Result, input: Operand, index: Subscript, value: Data) -> CellExpr:
     over, where, region = _assignment(y, input, index)
     return written(over, where, _value_at(y, value, region), input[y.position])
 
@@ -229,7 +231,7 @@ def assigned_cells(arguments: Mapping[str, Any]) -> tuple[Formula, Position] | N
     """
     input, items, value = arguments["input"], arguments["index"], arguments["value"]
     arrays = [item for item in items if _is_array(item)]
-    if any(isinstance(item, Text) or _is_mask(item) for item in arrays):
+    if any(isinstance(item, DescribedArgument) or _is_mask(item) for item in arrays):
         return None
     sizes = iter(input.shape)
     taken = [(item, 1 if item is None else next(sizes)) for item in items]
@@ -243,7 +245,7 @@ def assigned_cells(arguments: Mapping[str, Any]) -> tuple[Formula, Position] | N
 @op("scatter")
 def index_put(
     y: Result, input: Operand, indices: Subscript, values: Operand, accumulate: bool = False
-) -> Expr:
+) -> CellExpr:
     if None in indices:
         raise NotCovered  # it stands for a whole axis here
     if not accumulate:
@@ -257,17 +259,17 @@ def _only(input: Operand, dim: int, item: Any) -> tuple[Any, ...]:
 
 
 @op("index")
-def select(y: Result, input: Operand, dim: Axis, index: int) -> Expr:
+def select(y: Result, input: Operand, dim: Axis, index: int) -> CellExpr:
     return input[inserted(y.position, dim, index % input.shape[dim])]
 
 
 @op("index")
-def narrow(y: Result, input: Operand, dim: Axis, start: int, length: Size) -> Expr:
+def narrow(y: Result, input: Operand, dim: Axis, start: int, length: Size) -> CellExpr:
     return input[y.moved(dim, y.position[dim] + start % input.shape[dim])]
 
 
 @op("scatter")
-def select_scatter(y: Result, input: Operand, src: Operand, dim: Axis, index: int) -> Expr:
+def select_scatter(y: Result, input: Operand, src: Operand, dim: Axis, index: int) -> CellExpr:
     return setitem(y, input, _only(input, dim, index % input.shape[dim]), src)
 
 
@@ -275,5 +277,5 @@ def select_scatter(y: Result, input: Operand, src: Operand, dim: Axis, index: in
 def slice_scatter(
     y: Result, input: Operand, src: Operand, dim: Axis = 0, start: int | None = None, end: int | None = None,
     step: int = 1,
-) -> Expr:  # fmt: skip
+) -> CellExpr:  # fmt: skip
     return setitem(y, input, _only(input, dim, slice(start, end, step)), src)

@@ -30,7 +30,7 @@ class MarkedCall:
         self.comparison, self.side, self.say = comparison, side, analysed.say
         # Calls that share a page in a report need not differ alike from the other run.
         self.page = _UnlinkedPage(analysed, variant_apart(call, slug(call.name)))
-        self.nodes = self.page.wiring.nodes
+        self.nodes = self.page.graph.nodes
         self.changed: set[FoldedStep] = set()  # see `mark_counterparts`
         self._numbers = {
             ops[0]: node.number for node in self.nodes for step in node.steps if (ops := ops_in(step.item))
@@ -91,7 +91,7 @@ def mark_counterparts(before: MarkedCall, after: MarkedCall) -> None:
     calls = before, after
     steps = [[[node] for node in call.nodes] for call in calls]
     statements = [
-        [each.nodes for each in statements_of(call.page.wiring, lambda node: None)] for call in calls
+        [each.nodes for each in statements_of(call.page.graph, lambda node: None)] for call in calls
     ]
     for boxes in (steps, statements):
         marks = before.comparison.marks([list(map(_ops_of, side)) for side in boxes])

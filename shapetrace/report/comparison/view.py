@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from shapetrace.analysis.costs import Count, parameter_totals
 from shapetrace.analysis.diff.comparison import Comparison
-from shapetrace.analysis.diff.differences import Port, StepChange, StepSite, TensorType
+from shapetrace.analysis.diff.differences import ModelPort, StepChange, StepSite, TensorType
 from shapetrace.analysis.outline import slug
 from shapetrace.analysis.phrases import Code
 from shapetrace.records.schema import Run
@@ -57,7 +57,7 @@ class SectionTable(Struct):
         return any(row.mark for row in self.rows)
 
 
-class Figure(Struct):
+class CaptionedDiagrams(Struct):
     """One run's diagrams of a call, under a caption."""
 
     caption: Text
@@ -72,7 +72,7 @@ class Section(Struct):
     level: int = 2
     paragraphs: list[Text] = []
     table: SectionTable | None = None
-    figures: list[Figure] = []  # side by side
+    figures: list[CaptionedDiagrams] = []  # side by side
 
 
 def mark_of(change: StepChange) -> str:
@@ -164,7 +164,7 @@ class ComparisonView:
         with_dtype = bool(before and after and before.dtype != after.dtype)
         return [self._shape(run, form, with_dtype) for run, form in zip(self.runs, (before, after))]
 
-    def _port_rows(self, key: str, ports: list[Port]) -> list[Row]:
+    def _port_rows(self, key: str, ports: list[ModelPort]) -> list[Row]:
         shown = ports if len(ports) <= _MAX_PORTS else sorted(ports, key=lambda port: not port.differs)
         rows = [
             self._row(
@@ -267,7 +267,7 @@ class ComparisonView:
         runs = [AnalysedRun(run, self.say.lang, focus) for run in self.runs] if focus else self._analysed_runs
         diagrams = marked_figures(self.comparison, runs)
         figures = [
-            Figure(self.say.text("diff.caption", run=letter, name=Code(name)), [diagram])
+            CaptionedDiagrams(self.say.text("diff.caption", run=letter, name=Code(name)), [diagram])
             for letter, name, diagram in zip(LETTERS, self.names, diagrams)
         ]
         key = "diff.unrelated_boxes" if self.comparison.little_aligned else "diff.boxes"
@@ -281,7 +281,9 @@ class ComparisonView:
             diagram.name = f"calls.{letter}"
             for box in diagram.boxes:
                 box.page = None
-            figures.append(Figure(self.say.text("diff.caption", run=letter, name=Code(name)), [diagram]))
+            figures.append(
+                CaptionedDiagrams(self.say.text("diff.caption", run=letter, name=Code(name)), [diagram])
+            )
         return Section("trees", self.say.text("overview.calls"), figures=figures)
 
     def _changes_by_call(self) -> dict[CallPair, list[StepChange]]:
@@ -338,7 +340,7 @@ class ComparisonView:
                 names.append(call.name)
                 paths += [call.path] if call.path else []
                 caption = self.say.text("diff.caption", run=letter, name=Code(call.name))
-                figures.append(Figure(caption, drawn.diagrams(f"{key}.{letter}")))
+                figures.append(CaptionedDiagrams(caption, drawn.diagrams(f"{key}.{letter}")))
         for figure, sequence in zip(figures, side_by_side([figure.diagrams[0] for figure in figures])):
             figure.diagrams[0] = sequence
         in_order = sorted(changes, key=lambda c: (c.kind != "removed", (c.after or c.before).op_id))  # type: ignore[union-attr]

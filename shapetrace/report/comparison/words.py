@@ -3,9 +3,9 @@
 from shapetrace.analysis.diff.comparison import Comparison
 from shapetrace.analysis.diff.differences import (
     Agreement,
+    BranchOutcome,
     ChangedValue,
-    Outcome,
-    Port,
+    ModelPort,
     ShapeChange,
     StepChange,
     StepSite,
@@ -175,12 +175,12 @@ class ComparisonWords:
             MISSING if setting.only_in == "before" else after,
         )
 
-    def taken(self, outcome: Outcome) -> Text:
+    def taken(self, outcome: BranchOutcome) -> Text:
         return self.say.text(
             {True: "diff.taken", False: "diff.not_taken", None: "diff.both_ways"}[outcome.taken]
         )
 
-    def outcome(self, run: Run, outcome: Outcome) -> Text:
+    def outcome(self, run: Run, outcome: BranchOutcome) -> Text:
         words = self.taken(outcome)
         reasons = [Code(f"{name} = {_argument_text(run, value)}") for name, value in outcome.reasons[:3]]
         if not reasons:
@@ -246,9 +246,9 @@ class ComparisonWords:
             after=Code(_number(after)),
         )
 
-    def ports(self, kind: str, ports: list[Port]) -> Text:
+    def ports(self, kind: str, ports: list[ModelPort]) -> Text:
         """One sentence for each way in which some of them compare."""
-        groups: dict[str, list[Port]] = {}
+        groups: dict[str, list[ModelPort]] = {}
         for port in ports:
             if port.values and port.values.verdict != "unknown":
                 key = f"{port.values.verdict}_{port.values.extent}"

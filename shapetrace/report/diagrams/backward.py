@@ -65,16 +65,16 @@ def _set_legend(diagram: Diagram, words: GradientWords) -> None:
 
 def _flows_between_boxes(sketch: Sketch, words: GradientWords) -> dict[tuple[str, str], list[Flow]]:
     """In all the iterations that a box stands for."""
-    flow, wiring = words.flow, sketch.wiring
+    flow, graph = words.flow, sketch.graph
     flows = defaultdict(list)
-    for step in [*wiring.steps.all, None]:
-        target = sketch.box_of.get(wiring.node_of[step] if step else None)
-        for taken in step.inputs if step else wiring.steps.returned:
+    for step in [*graph.steps.all, None]:
+        target = sketch.box_of.get(graph.node_of[step] if step else None)
+        for taken in step.inputs if step else graph.steps.returned:
             source = sketch.box_of.get(
-                wiring.node_of[taken.source] if isinstance(taken.source, Step) else taken.source
+                graph.node_of[taken.source] if isinstance(taken.source, Step) else taken.source
             )
             if source and target and taken.kind == "values" and taken.tensor is not None:
-                sent = flow.through(step.item, taken.tensor) if step else flow.into(wiring.call, taken.tensor)
+                sent = flow.through(step.item, taken.tensor) if step else flow.into(graph.call, taken.tensor)
                 flows[source.id, target.id].append(sent)
     return flows
 
@@ -85,7 +85,7 @@ def _sequence(page: AnalysedPage, words: GradientWords) -> Diagram:
     diagram.title = f"{page.call.name}: {page.say('training.backward')}"
     for box in diagram.boxes:
         if items := [
-            step.item for node in page.wiring.nodes if sketch.box_of[node] is box for step in node.steps
+            step.item for node in page.graph.nodes if sketch.box_of[node] is box for step in node.steps
         ]:
             _annotate(box, words, items, (id for item in items for id in words.flow.weights_in(item)))
     for arrow in diagram.arrows:

@@ -7,7 +7,7 @@ from shapetrace.analysis.meaning.step_ops import callee_name, main_op
 from shapetrace.analysis.outline import id_of
 from shapetrace.analysis.page.graph import PageEdge
 from shapetrace.analysis.page.loops import FoldedStep
-from shapetrace.analysis.page.statements import Statement
+from shapetrace.analysis.page.statements import StatementSteps
 from shapetrace.records.schema import Call, Run
 from shapetrace.report.diagrams.diagram import KINDS, Box, TextLine, wrapped
 from shapetrace.report.views.analysed_page import AnalysedPage
@@ -33,8 +33,8 @@ def shows_its_result(page: AnalysedPage, nodes: list[FoldedStep]) -> bool:
     """A tensor made from nothing is shown like an input, in its box, and its arrows stay bare."""
     first, last = nodes[0], nodes[-1]
     is_made = page.meanings[first].family == "factory" and len(last.step.outputs) == 1
-    reads = (wire for node in nodes[1:] for wire in page.wiring.into[node] if wire.kind == "values")
-    return is_made and bool(page.wiring.out_of[last]) and all(wire.source in nodes for wire in reads)
+    reads = (edge for node in nodes[1:] for edge in page.graph.into[node] if edge.kind == "values")
+    return is_made and bool(page.graph.out_of[last]) and all(edge.source in nodes for edge in reads)
 
 
 def _subtitle(page: AnalysedPage, node: FoldedStep) -> str:
@@ -44,7 +44,7 @@ def _subtitle(page: AnalysedPage, node: FoldedStep) -> str:
         return opaque
     name = callee_name(page.analysed.tree.undecorated(item))
     # The unrolled iterations of a loop over modules would otherwise read alike.
-    if node.step.node in page.wiring.repeated and item.module and len(node.steps) == 1:
+    if node.step.node in page.graph.repeated and item.module and len(node.steps) == 1:
         name = f"{item.path.removeprefix(page.call.path).lstrip('.')}: {name}"
     if below := page.variant_below(node):
         return page.say("diagram.leads_to", name=name, layer=below.layer)
@@ -64,7 +64,7 @@ def _kind(page: AnalysedPage, nodes: list[FoldedStep]) -> str:
     return min({page.kind_of(node) for node in nodes}, key=_KINDS_BY_RANK.index)
 
 
-def statement_box(page: AnalysedPage, statement: Statement) -> Box:
+def statement_box(page: AnalysedPage, statement: StatementSteps) -> Box:
     """The statement as it is written, over the modules that it calls. It leads to the last one's page."""
     nodes = statement.nodes
     lines = wrapped(_PLACEMENT.sub(", …", statement.text), columns=44, most=4)
@@ -95,8 +95,8 @@ def folded_box(page: AnalysedPage, group: Group) -> Box:
     return box
 
 
-def _shape_lines(page: AnalysedPage, key: str, wires: list[PageEdge]) -> list[TextLine]:
-    tensors = dict.fromkeys(wire.tensor for wire in wires if wire.kind == "values")
+def _shape_lines(page: AnalysedPage, key: str, edges: list[PageEdge]) -> list[TextLine]:
+    tensors = dict.fromkeys(edge.tensor for edge in edges if edge.kind == "values")
     shapes = list(dict.fromkeys(str(shape_of(page.run, t, brief=True)) for t in tensors if t is not None))
     if len(shapes) > 2:
         shapes[1:] = [f"{shapes[1]} …"]
@@ -105,13 +105,13 @@ def _shape_lines(page: AnalysedPage, key: str, wires: list[PageEdge]) -> list[Te
 
 def group_box(page: AnalysedPage, group: Group) -> Box:
     """A group with its steps, and the shapes that enter and leave it."""
-    box, wiring, inside = _titled_box(page, group, 52), page.wiring, set(group.nodes)
+    box, graph, inside = _titled_box(page, group, 52), page.graph, set(group.nodes)
     listed = group.nodes if len(group.nodes) <= _MAX_LISTED else group.nodes[: _MAX_LISTED - 1]
     for node in listed:
-        box.lines += wrapped(shortened(f"{node.number} {wiring.texts[node]}", 58), "note", 60, 1)
+        box.lines += wrapped(shortened(f"{node.number} {graph.texts[node]}", 58), "note", 60, 1)
     if left_out := len(group.nodes) - len(listed):
         box.lines.append(TextLine(page.say("diagram.more_steps", count=left_out), "note"))
-    entering = [wire for node in group.nodes for wire in wiring.into[node] if wire.source not in inside]
-    leaving = [wire for node in group.nodes for wire in wiring.out_of[node] if wire.target not in inside]
+    entering = [edge for node in group.nodes for edge in graph.into[node] if edge.source not in inside]
+    leaving = [edge for node in group.nodes for edge in graph.out_of[node] if edge.target not in inside]
     box.lines += _shape_lines(page, "diagram.in", entering) + _shape_lines(page, "diagram.out", leaving)
     return box

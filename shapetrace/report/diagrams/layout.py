@@ -15,7 +15,7 @@ FITTING_WIDTH = 1030  # what a 1280 px window shows with no text under 11 px
 _INDENT, _ROW_GAP, _TIP = 30, 7, 7
 
 Point = tuple[float, float]
-Positions = dict[str, Any]
+LayoutJson = dict[str, Any]
 """Graphviz's answer for each DOT text. Diagrams that differ only in their words share one."""
 
 
@@ -37,7 +37,7 @@ class Layout(Struct):
     frames: dict[str, tuple[Point, Point]] = {}  # top left and bottom right
 
 
-def _by_graphviz(diagram: Diagram, known: Positions) -> Layout:
+def _by_graphviz(diagram: Diagram, known: LayoutJson) -> Layout:
     dot = to_dot(diagram, words=False)
     if dot not in known:
         known[dot] = msgspec.json.decode(run_graphviz(dot, "json0"))
@@ -90,7 +90,7 @@ def _as_outline(diagram: Diagram) -> Layout:
     return layout
 
 
-def lay_out(diagram: Diagram, known: Positions | None = None) -> Layout:
+def lay_out(diagram: Diagram, known: LayoutJson | None = None) -> Layout:
     """Parallel paths stand side by side if that fits a page, and otherwise below one another."""
     if diagram.is_outline:
         return _as_outline(diagram)

@@ -7,7 +7,7 @@ from math import ceil
 from shapetrace.analysis.meaning.groups import Group
 from shapetrace.analysis.page.branches import UntakenBranch
 from shapetrace.analysis.page.loops import FoldedStep
-from shapetrace.analysis.page.statements import Statement, statements_of
+from shapetrace.analysis.page.statements import StatementSteps, statements_of
 from shapetrace.report.diagrams.boxes import folded_box, group_box, result_lines, statement_box, tensor_lines
 from shapetrace.report.diagrams.diagram import Box, Diagram, TextLine, wrapped
 from shapetrace.report.diagrams.sketch import Sketch
@@ -24,20 +24,20 @@ class PageDiagrams:
     """Makes one page's diagrams, and folds its largest groups if the sequence would be too long."""
 
     def __init__(self, page: AnalysedPage) -> None:
-        self.page, self.wiring, self.say = page, page.wiring, page.say
-        self.inputs = [given for given in self.wiring.steps.given.values() if self.wiring.out_of[given]]
-        self._statements = statements_of(self.wiring, lambda node: None)
+        self.page, self.graph, self.say = page, page.graph, page.say
+        self.inputs = [given for given in self.graph.steps.given.values() if self.graph.out_of[given]]
+        self._statements = statements_of(self.graph, lambda node: None)
         self.folded = self._groups_to_fold()
         self._folded_in = {node: group for group in self.folded for node in group.nodes}
         if self.folded:
-            self._statements = statements_of(self.wiring, self._folded_in.get)
+            self._statements = statements_of(self.graph, self._folded_in.get)
 
     def _groups_to_fold(self) -> list[Group]:
         count = len(self._statements) + min(len(self.inputs), _MAX_INPUTS) + 1
         if count <= MAX_NODES:
             return []
         group_of = {node: group for group in self.page.groups for node in group.nodes}
-        parts = statements_of(self.wiring, group_of.get)
+        parts = statements_of(self.graph, group_of.get)
         count += len(parts) - len(self._statements)
         folded = []
         for group, size in Counter(group_of[part.nodes[0]] for part in parts).most_common():
@@ -54,7 +54,7 @@ class PageDiagrams:
             sketch.add_input(lines, [given])
         if others := self.inputs[len(shown) :]:
             sketch.add_input([TextLine(self.say("diagram.more_inputs", count=len(others)), "note")], others)
-        if self.wiring.into[None]:
+        if self.graph.into[None]:
             sketch.add(Box("result", "end", [TextLine("return")]), [None])
 
     def _add_untaken_branches(self, sketch: Sketch) -> None:
@@ -62,7 +62,7 @@ class PageDiagrams:
         longest = sorted((b for b in self.page.branches if b.computes), key=lambda branch: -len(branch.lines))
         after: dict[FoldedStep | None, list[UntakenBranch]] = {}
         for branch in sorted(longest[:_MAX_BRANCHES], key=lambda branch: branch.test_line):
-            earlier = (node for node in reversed(self.wiring.nodes) if node.step.item.visit < branch.visit)
+            earlier = (node for node in reversed(self.graph.nodes) if node.step.item.visit < branch.visit)
             after.setdefault(next(earlier, None), []).append(branch)
         for place, (node, branches) in enumerate(after.items()):
             bullet = "• " * (len(branches) > 1)
@@ -78,12 +78,12 @@ class PageDiagrams:
                 )
 
     def _add_unused_results(self, sketch: Sketch) -> None:
-        for node in self.wiring.nodes:
+        for node in self.graph.nodes:
             box = sketch.box_of[node]
             if (
                 box.step
                 and len(sketch.diagram.boxes) < _MAX_WITH_STUBS
-                and (dropped := self.wiring.dropped(node))
+                and (dropped := self.graph.dropped(node))
             ):
                 lines = [
                     *result_lines(self.page, node, dropped),
@@ -102,28 +102,28 @@ class PageDiagrams:
                 sketch.add(statement_box(self.page, statement), statement.nodes)
             elif statement.nodes[0] not in sketch.box_of:
                 sketch.add(folded_box(self.page, group), group.nodes)
-        sketch.connect(self.wiring.wires)
+        sketch.connect(self.graph.edges)
         self._add_untaken_branches(sketch)
         self._add_unused_results(sketch)
-        sketch.arrange(self.wiring.nodes)
+        sketch.arrange(self.graph.nodes)
         return sketch
 
-    def _stretch(self, statements: list[Statement]) -> Diagram:
+    def _stretch(self, statements: list[StatementSteps]) -> Diagram:
         nodes = [node for statement in statements for node in statement.nodes]
         sketch = Sketch(self.page, f"steps-{nodes[0].number}-{nodes[-1].number}", "section.sequence")
-        entering = [wire for node in nodes for wire in self.wiring.into[node]]
-        for wire in entering:
-            source = wire.source
+        entering = [edge for node in nodes for edge in self.graph.into[node]]
+        for edge in entering:
+            source = edge.source
             is_new = source not in nodes and source not in sketch.box_of
-            if is_new and wire.tensor is not None and len(sketch.inputs) < _MAX_INPUTS:
+            if is_new and edge.tensor is not None and len(sketch.inputs) < _MAX_INPUTS:
                 name = f"#{source.number}" if isinstance(source, FoldedStep) else source.name
-                sketch.add_input(tensor_lines(self.page.run, wire.tensor, name), [source])
+                sketch.add_input(tensor_lines(self.page.run, edge.tensor, name), [source])
         for statement in statements:
             sketch.add(statement_box(self.page, statement), statement.nodes)
-        leaving = [w for node in nodes for w in self.wiring.out_of[node] if w.target not in sketch.box_of]
+        leaving = [w for node in nodes for w in self.graph.out_of[node] if w.target not in sketch.box_of]
         if leaving:
             onward = Box("onward", "end", [TextLine(self.say("diagram.onward"), "note")])
-            sketch.add(onward, (wire.target for wire in leaving))
+            sketch.add(onward, (edge.target for edge in leaving))
         sketch.connect(entering + leaving)
         sketch.arrange(nodes)
         return sketch.finished()
@@ -142,7 +142,7 @@ class PageDiagrams:
         self._add_ends(sketch, with_shapes=False)
         for group in self.page.groups:
             sketch.add(group_box(self.page, group), group.nodes)
-        flowing = (wire for wire in self.wiring.wires if wire.kind != "shape" and not wire.is_carried)
+        flowing = (edge for edge in self.graph.edges if edge.kind != "shape" and not edge.is_carried)
         sketch.connect(flowing, with_shapes=False)
         diagram = sketch.diagram
         # An index reads from top to bottom, and wide boxes side by side would not fit a page.

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from itertools import pairwise
 
 from shapetrace.analysis.page.graph import PageEdge
-from shapetrace.analysis.page.loops import Block, FoldedLoop, FoldedStep, nodes_in
+from shapetrace.analysis.page.loops import FoldedBlock, FoldedLoop, FoldedStep, nodes_in
 from shapetrace.analysis.page.steps import CallInput
 from shapetrace.records.schema import Call
 from shapetrace.report.diagrams.boxes import shows_its_result, tensor_lines
@@ -14,7 +14,7 @@ from shapetrace.report.views.analysed_page import AnalysedPage
 from shapetrace.report.views.labels import shortened
 
 End = FoldedStep | CallInput | None
-"""What a wire starts or ends at; None is the call's result."""
+"""What an edge starts or ends at; None is the call's result."""
 
 _MAX_ABREAST = 3
 
@@ -27,7 +27,7 @@ class Sketch:
     """A diagram being built. `PageDiagrams` adds the boxes, and it draws arrows from the dataflow."""
 
     def __init__(self, page: AnalysedPage, suffix: str, heading: str) -> None:
-        self.page, self.wiring, self.say = page, page.wiring, page.say
+        self.page, self.graph, self.say = page, page.graph, page.say
         self.diagram = Diagram(f"{page.variant.id}.{suffix}", f"{page.call.name}: {page.say(heading)}")
         self.box_of: dict[End, Box] = {}
         self.inputs: list[Box] = []
@@ -46,23 +46,23 @@ class Sketch:
         if beside:
             self.diagram.arrows.append(Arrow(beside.id, name, style="stub"))
 
-    def _is_idle(self, wire: PageEdge) -> bool:
+    def _is_idle(self, edge: PageEdge) -> bool:
         """A tensor handed to a call that ignores it, where both have other arrows to tie them in."""
-        to_call = wire.kind == "shape" and wire.target is not None and isinstance(wire.target.step.item, Call)
-        neighbours = self.wiring.out_of[wire.source], self.wiring.into[wire.target]
-        return to_call and all(any(other.kind == "values" for other in wires) for wires in neighbours)
+        to_call = edge.kind == "shape" and edge.target is not None and isinstance(edge.target.step.item, Call)
+        neighbours = self.graph.out_of[edge.source], self.graph.into[edge.target]
+        return to_call and all(any(other.kind == "values" for other in edges) for edges in neighbours)
 
     def _leaving(self, nodes: list[FoldedStep]) -> set[int | None]:
-        wires = (wire for node in nodes for wire in self.wiring.out_of[node])
-        return {wire.tensor for wire in wires if wire.target not in nodes}
+        edges = (edge for node in nodes for edge in self.graph.out_of[node])
+        return {edge.tensor for edge in edges if edge.target not in nodes}
 
     def _label(self, bundle: list[PageEdge], with_shapes: bool) -> list[TextLine]:
         """A tensor's shape stands on its first arrow. The others name it if its box gives several."""
         box = self.box_of[bundle[0].source]
-        nodes = [self.wiring.nodes[number - 1] for number in box.steps]
+        nodes = [self.graph.nodes[number - 1] for number in box.steps]
         if box.kind == "end" or (nodes and shows_its_result(self.page, nodes)):
             return []
-        names = {wire.tensor: wire.name for wire in bundle if wire.tensor is not None}
+        names = {edge.tensor: edge.name for edge in bundle if edge.tensor is not None}
         fresh = {(box.id, tensor) for tensor in names} - self._labelled
         if with_shapes and fresh:
             self._labelled |= fresh
@@ -75,21 +75,21 @@ class Sketch:
         variables = ", ".join(dict.fromkeys(filter(None, names.values())))
         return wrapped(variables, "shape", 32, 2) if variables else []
 
-    def connect(self, wires: Iterable[PageEdge], with_shapes: bool = True) -> None:
+    def connect(self, edges: Iterable[PageEdge], with_shapes: bool = True) -> None:
         bundles: dict[tuple[str, str, ArrowStyle], list[PageEdge]] = {}
-        for wire in wires:
-            source, target = self.box_of.get(wire.source), self.box_of.get(wire.target)
+        for edge in edges:
+            source, target = self.box_of.get(edge.source), self.box_of.get(edge.target)
             # Within one box, only a statement that feeds its own next iteration has an arrow.
-            is_inner = source is target and not (source and source.step and wire.is_carried)
-            if source and target and not is_inner and not self._is_idle(wire):
-                style: ArrowStyle = "carried" if wire.is_carried else wire.kind
-                bundles.setdefault((source.id, target.id, style), []).append(wire)
+            is_inner = source is target and not (source and source.step and edge.is_carried)
+            if source and target and not is_inner and not self._is_idle(edge):
+                style: ArrowStyle = "carried" if edge.is_carried else edge.kind
+                bundles.setdefault((source.id, target.id, style), []).append(edge)
         for (start, end, style), bundle in bundles.items():
             if style == "values" or (start, end, "values") not in bundles:
                 lines = [] if style == "carried" else self._label(bundle, with_shapes and style == "values")
                 self.diagram.arrows.append(Arrow(start, end, lines, style))
 
-    def _frames(self, block: Block, prefix: str, numbers: range) -> list[Frame]:
+    def _frames(self, block: FoldedBlock, prefix: str, numbers: range) -> list[Frame]:
         """Of the loops that hold any of the steps with these numbers."""
         frames = []
         start = max(bisect_right(block, numbers.start, key=_first_number) - 1, 0)
@@ -123,7 +123,7 @@ class Sketch:
         diagram = self.diagram
         if nodes:
             diagram.frames = self._frames(
-                self.wiring.block, "loop", range(nodes[0].number, nodes[-1].number + 1)
+                self.graph.block, "loop", range(nodes[0].number, nodes[-1].number + 1)
             )
         joined = {(arrow.source, arrow.target) for arrow in diagram.arrows}
         rows = self._rows(nodes, joined)

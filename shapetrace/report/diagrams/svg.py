@@ -11,7 +11,7 @@ from shapetrace.report.diagrams import diagram as d
 from shapetrace.report.diagrams.diagram import Arrow, Box, Diagram, Frame, TextLine
 from shapetrace.report.diagrams.figure.parts import FigureDiagram
 from shapetrace.report.diagrams.figure.svg import figure_svg
-from shapetrace.report.diagrams.layout import MARGIN, Point, Positions, Route, lay_out
+from shapetrace.report.diagrams.layout import MARGIN, LayoutJson, Point, Route, lay_out
 
 _DASHES = {"shape": "2 3", "python": "6 4", "carried": "3 3", "frame": "6 4", **d.FLOW_DASHES}
 _PAINTS = {
@@ -114,7 +114,7 @@ def _legend(entries: dict[str, str], width: float, height: float) -> tuple[str, 
     return "".join(parts), width, height
 
 
-def to_svg(diagram: Diagram, known: Positions | None = None) -> str:
+def to_svg(diagram: Diagram, known: LayoutJson | None = None) -> str:
     """It has no ids and no XML prolog, so any number of them can stand inline in one document."""
     if isinstance(diagram, FigureDiagram):
         return figure_svg(diagram)
@@ -137,7 +137,7 @@ def to_svg(diagram: Diagram, known: Positions | None = None) -> str:
 def svg_by_name() -> Callable[[Diagram], str]:
     """`to_svg` for one report, in which a diagram is laid out once however many formats show it."""
     drawn: dict[str, str] = {}
-    known: Positions = {}
+    known: LayoutJson = {}
 
     def svg(diagram: Diagram) -> str:
         if diagram.name not in drawn:

@@ -11,7 +11,7 @@ from shapetrace.analysis.model_name import title_of
 from shapetrace.analysis.phrases import Code
 from shapetrace.analysis.training.parameters import DeadCount, dead_parameters
 from shapetrace.report.diagrams.diagram import Diagram
-from shapetrace.report.views.overview import Port, ports_of
+from shapetrace.report.views.overview import PortRow, ports_of
 from shapetrace.report.views.report import Report
 from shapetrace.report.wording import Text
 
@@ -20,7 +20,7 @@ _PLAIN_ROLES = ("activation", "mask")
 _PLAIN_KINDS = ("split_heads", "merge_heads")
 
 
-class Failure(Struct, frozen=True):
+class FailedTarget(Struct, frozen=True):
     """A target that gave no report. An index is published, so this holds no text of the model's errors."""
 
     name: str
@@ -35,13 +35,13 @@ class AxisVerdict(Struct):
     proven: bool
 
 
-class Entry(Struct):
+class IndexEntry(Struct):
     """One report in one language. It is small, so that a worker process can hand it to the index."""
 
     trace: Path
     title: str
-    inputs: list[Port]
-    outputs: list[Port]
+    inputs: list[PortRow]
+    outputs: list[PortRow]
     parameters: int
     multiply_adds: int
     ideas: list[str]
@@ -51,7 +51,7 @@ class Entry(Struct):
     error: Text  # if the model raised. The numbers are then of part of a run, and are not shown
 
 
-def entry_of(report: Report, trace: Path) -> Entry:
+def entry_of(report: Report, trace: Path) -> IndexEntry:
     """What the report has worked out already is not worked out again."""
     if report.analysed.focus:
         report = Report(report.run, report.say.lang)
@@ -65,7 +65,7 @@ def entry_of(report: Report, trace: Path) -> Entry:
         )
         for each in report.mixing.by_axis
     }
-    return Entry(
+    return IndexEntry(
         trace,
         title_of(run),
         *ports_of(analysed),

@@ -10,7 +10,7 @@ from shapetrace.gc_pause import collector_paused
 from shapetrace.ownership import holds_an_index, is_own_file, require_own_report
 from shapetrace.report import html
 from shapetrace.report.diagrams.mermaid import to_mermaid
-from shapetrace.report.index.view import IndexView, Model
+from shapetrace.report.index.view import IndexModel, IndexView
 from shapetrace.report.notes import markdown
 from shapetrace.report.notes.earlier import DIAGRAMS, read_text
 from shapetrace.report.notes.folder import write_notes
@@ -37,7 +37,7 @@ def index_note(folder: Path) -> StoredNote | None:
 
 
 def _to_note(view: IndexView, wikilinks: bool, mermaid: bool) -> Note:
-    def link(model: Model) -> str:
+    def link(model: IndexModel) -> str:
         name = markdown.prose(model.name)
         if model.note and wikilinks:
             return f"{name} [[{unquote(model.note).removeprefix('./').removesuffix('.md')}]]"
@@ -46,7 +46,7 @@ def _to_note(view: IndexView, wikilinks: bool, mermaid: bool) -> Note:
         # VitePress refuses to build with a Markdown link to an HTML file.
         return f'<a href="{model.html}" target="_blank">{name}</a>' if model.html else name
 
-    def figure(model: Model) -> str:
+    def figure(model: IndexModel) -> str:
         if model.entry.figure and mermaid:
             return markdown.fenced(to_mermaid(model.entry.figure), "mermaid")
         return model.svg and f"![{markdown.prose(model.name)}](./{DIAGRAMS}/{_figure_name(model)}.svg)"
@@ -63,7 +63,7 @@ def _to_note(view: IndexView, wikilinks: bool, mermaid: bool) -> Note:
     return Note("index", "index", blocks)
 
 
-def _figure_name(model: Model) -> str:
+def _figure_name(model: IndexModel) -> str:
     return f"{model.key}.figure"
 
 

@@ -12,11 +12,11 @@ from shapetrace.analysis.outline import slug
 from shapetrace.analysis.phrases import Code
 from shapetrace.ownership import checksum, is_own_file
 from shapetrace.report.diagrams.svg import to_svg
-from shapetrace.report.index.entries import AxisVerdict, Entry, Failure
+from shapetrace.report.index.entries import AxisVerdict, FailedTarget, IndexEntry
 from shapetrace.report.notes.earlier import overview_note
 from shapetrace.report.notes.markers import distinct
 from shapetrace.report.views.labels import printable, shortened
-from shapetrace.report.views.overview import Port
+from shapetrace.report.views.overview import PortRow
 from shapetrace.report.wording import Text, Wording
 
 _MAX_AXIS_COLUMNS = 3
@@ -24,7 +24,7 @@ _VERDICTS = ("separate", "causal", "mixed", "unknown")
 _NONE = "–"
 
 
-class Cell(Struct):
+class IndexCell(Struct):
     """One cell of the table. One with no `order` has no value, and sorts last in both directions."""
 
     text: Text
@@ -39,10 +39,10 @@ class Column(Struct):
     style: str = ""
 
 
-class Model(Struct):
+class IndexModel(Struct):
     """One report as the index shows it. The links start at the index, and are empty where no file is."""
 
-    entry: Entry
+    entry: IndexEntry
     name: str
     key: str  # of its anchor, its block of Markdown and its figure's file
     html: str
@@ -56,7 +56,7 @@ class FailureRow(Struct):
 
     name: str
     reason: Text
-    model: Model | None = None
+    model: IndexModel | None = None
 
 
 def relative(path: Path, start: Path) -> str:
@@ -90,8 +90,8 @@ class IndexView:
 
     def __init__(
         self,
-        entries: Iterable[Entry],
-        failures: Iterable[Failure],
+        entries: Iterable[IndexEntry],
+        failures: Iterable[FailedTarget],
         folder: Path,
         lang: str,
         title: str | None,
@@ -113,13 +113,13 @@ class IndexView:
         self._axes = [axis for axis, n in times.most_common(_MAX_AXIS_COLUMNS) if 2 * n >= len(self.models)]
         self._has_other_axes = len(times) > len(self._axes)
 
-    def _model(self, entry: Entry, name: str, key: str) -> Model:
+    def _model(self, entry: IndexEntry, name: str, key: str) -> IndexModel:
         html, note = entry.trace.with_name("index.html"), None
         is_report = entry.trace.name == "trace.json" and is_own_file(html, ".html")
         if entry.trace.name == "trace.json":
             note = overview_note(entry.trace.with_name("notes"))
         sides = [self.say.joined(map(_port, side), "list.comma") for side in (entry.inputs, entry.outputs)]
-        return Model(
+        return IndexModel(
             entry,
             name,
             key,
@@ -132,7 +132,7 @@ class IndexView:
     def _link(self, file: Path) -> str:
         return "./" + quote(os.fsencode(relative(file, self.folder)), safe="/=+")
 
-    def _reason(self, failure: Failure) -> Text:
+    def _reason(self, failure: FailedTarget) -> Text:
         detail = failure.detail if failure.cause == "timeout" else Code(failure.detail)
         return self.say.text(f"index.{failure.cause}", detail=detail)
 
@@ -159,7 +159,7 @@ class IndexView:
             Column(say.text("index.ideas"), "ideas"),
         ]
 
-    def cells(self, model: Model) -> list[Cell]:
+    def cells(self, model: IndexModel) -> list[IndexCell]:
         say, entry = self.say, model.entry
         others = [
             say.text("index.axis", axis=Code(shortened(axis, 24)), verdict=self._verdict(found).text)
@@ -167,32 +167,32 @@ class IndexView:
             if axis not in self._axes
         ]
         return [
-            Cell(say.of(entry.parameters), entry.parameters),
-            Cell(say.of(entry.multiply_adds), entry.multiply_adds),
+            IndexCell(say.of(entry.parameters), entry.parameters),
+            IndexCell(say.of(entry.multiply_adds), entry.multiply_adds),
             *(self._verdict(entry.axes.get(axis)) for axis in self._axes),
             *[self._listed(others)] * self._has_other_axes,
             self._dead(entry),
             self._listed(entry.ideas),
         ]
 
-    def _verdict(self, found: AxisVerdict | None) -> Cell:
+    def _verdict(self, found: AxisVerdict | None) -> IndexCell:
         if found is None:
-            return Cell(self.say.of(_NONE))
+            return IndexCell(self.say.of(_NONE))
         text = self.say.text(f"index.{found.verdict}")
         if found.verdict != "unknown" and not found.proven:
             text = self.say.text("index.unproven", verdict=text)
-        return Cell(text, 2 * _VERDICTS.index(found.verdict) + (not found.proven), found.verdict)
+        return IndexCell(text, 2 * _VERDICTS.index(found.verdict) + (not found.proven), found.verdict)
 
-    def _listed(self, items: list[Text] | list[str]) -> Cell:
+    def _listed(self, items: list[Text] | list[str]) -> IndexCell:
         text = self.say.joined(items, "list.comma")
-        return Cell(text, str(text)) if items else Cell(self.say.of(_NONE))
+        return IndexCell(text, str(text)) if items else IndexCell(self.say.of(_NONE))
 
-    def _dead(self, entry: Entry) -> Cell:
+    def _dead(self, entry: IndexEntry) -> IndexCell:
         if entry.dead is None:
-            return Cell(self.say.text("index.not_measured"))
+            return IndexCell(self.say.text("index.not_measured"))
         dead, total, is_one_step = entry.dead
         text = self.say.text("index.dead_in_step" if is_one_step else "index.dead_of", dead=dead, total=total)
-        return Cell(text, dead, "dead" if dead else "")
+        return IndexCell(text, dead, "dead" if dead else "")
 
     @property
     def legend(self) -> list[Text]:
@@ -208,5 +208,5 @@ class IndexView:
         return [self.say.text(f"index.{key}") for key, is_needed in needed.items() if is_needed]
 
 
-def _port(port: Port) -> Code | str:
+def _port(port: PortRow) -> Code | str:
     return Code(f"{port.name} {port.shape}".strip()) if port.shape else port.name

@@ -3,21 +3,21 @@
 from collections.abc import Sequence
 
 from shapetrace.analysis.equations.notation import (
+    Application,
     BigOperator,
-    Call,
     Cases,
-    Cell,
+    DisplayLine,
     Dots,
+    Indexed,
+    IndexRange,
     Listed,
+    MathTerm,
     Merged,
     Name,
     Notation,
     Operation,
-    Range,
     Scripted,
     Slice,
-    Statement,
-    Term,
 )
 from shapetrace.report.typesetting import layout
 from shapetrace.report.typesetting.layout import (
@@ -93,13 +93,13 @@ class Typesetter:
         # Indices and scripts stay on one level, with a slash for a fraction.
         self._compact = self if is_compact else Typesetter(otherwise, True)
 
-    def sides(self, statement: Statement) -> tuple[Typeset, Typeset]:
+    def sides(self, statement: DisplayLine) -> tuple[Typeset, Typeset]:
         """The left side, and all that follows it."""
         right = self.set(statement.right).at_least(MODULO)
         after = joined([right, *map(self._compact.set, statement.given)], _BEFORE_GIVEN)
         return self.set(statement.left), row([_RELATIONS[statement.relation], after])
 
-    def set(self, term: Term) -> Typeset:
+    def set(self, term: MathTerm) -> Typeset:
         match term:
             case Name(text, 0):
                 return name(text)
@@ -107,20 +107,20 @@ class Typesetter:
                 letter = name(text)
                 mathml = f'<mrow>{letter.mathml}<mo lspace="0" rspace="0">{"′" * primes}</mo></mrow>'
                 return atom(letter.latex + "'" * primes, mathml, letter.width + primes / 2, POWER)
-            case Cell(tensor, indices):
+            case Indexed(tensor, indices):
                 return self._cell(tensor, indices)
             case Operation(function, args):
                 return self._operation(function, args)
             case Scripted(base, below, above):
                 return self._labelled(self.set(base), below, above)
-            case Call(function, args, below, above):
+            case Application(function, args, below, above):
                 return self._applied(self._labelled(_function(function), below, above), args)
             case BigOperator():
                 return self._big_operator(term)
             case Slice(start, stop, step):
                 ends = [start, stop] if step is None else [start, stop, step]
                 return joined([Typeset([]) if end is None else self.set(end) for end in ends], _COLON)
-            case Range(index, first, last):
+            case IndexRange(index, first, last):
                 values = joined([self.set(first), _DOTS, self.set(last)], _COMMA)
                 return row([self.set(index), _RELATIONS["="], values], CHOICE)
             case Cases(cases, otherwise):
@@ -136,13 +136,13 @@ class Typesetter:
         assert not isinstance(term, Notation)
         return number(term)
 
-    def _list(self, terms: Sequence[Term], between: Typeset = _COMMA_OR_BREAK) -> Typeset:
+    def _list(self, terms: Sequence[MathTerm], between: Typeset = _COMMA_OR_BREAK) -> Typeset:
         return joined([self.set(term) for term in terms], between)
 
-    def _script(self, terms: Sequence[Term]) -> Typeset | None:
+    def _script(self, terms: Sequence[MathTerm]) -> Typeset | None:
         return self._compact._list(terms, _COMMA) if terms else None
 
-    def _cell(self, tensor: Term, indices: Sequence[Term]) -> Typeset:
+    def _cell(self, tensor: MathTerm, indices: Sequence[MathTerm]) -> Typeset:
         head = self.set(tensor)
         if not indices:
             return head
@@ -153,7 +153,7 @@ class Typesetter:
             return row([head, bracketed(self._compact._list(indices), "[]")])
         return row([head, unbroken(position)])
 
-    def _labelled(self, base: Typeset, below: Sequence[Term], above: Sequence[Term]) -> Typeset:
+    def _labelled(self, base: Typeset, below: Sequence[MathTerm], above: Sequence[MathTerm]) -> Typeset:
         """A label above that could be read as a power is bracketed."""
         if not (below or above):
             return base
@@ -164,12 +164,12 @@ class Typesetter:
             label = bracketed(label)
         return scripted(base, self._script(below), label)
 
-    def _applied(self, function: Typeset, args: Sequence[Term]) -> Typeset:
+    def _applied(self, function: Typeset, args: Sequence[MathTerm]) -> Typeset:
         return row([function, bracketed(self._list(args))])
 
     def _big_operator(self, term: BigOperator) -> Typeset:
         below, above = list(term.over), []
-        if term.function in _BIG_SIGNS and len(below) == 1 and isinstance(only := below[0], Range):
+        if term.function in _BIG_SIGNS and len(below) == 1 and isinstance(only := below[0], IndexRange):
             below, above = [Operation("equal", (only.index, only.first))], [only.last]
         limits = self._script(below)
         if term.where is not None:
@@ -180,7 +180,7 @@ class Typesetter:
         big = scripted(_BIG_SIGNS[term.function], limits, self._script(above), is_stacked=True)
         return row([big, THIN_SPACE, self.set(term.body).at_least(OPEN_ENDED)], OPEN_ENDED)
 
-    def _operation(self, function: str, args: tuple[Term, ...]) -> Typeset:
+    def _operation(self, function: str, args: tuple[MathTerm, ...]) -> Typeset:
         match function, args:
             case "add", [first, *others]:
                 return self._sum(first, [(True, term) for term in others])
@@ -207,7 +207,7 @@ class Typesetter:
                     return layout.root(inner)
                 return scripted(inner.at_least(ATOM), above=self._compact._quotient(1, 2))
             case "log2" | "log10", [term]:
-                return self.set(Call("log", (term,), (int(function.removeprefix("log")),)))
+                return self.set(Application("log", (term,), (int(function.removeprefix("log")),)))
             case "log1p", [term]:
                 return self._operation("log", (Operation("add", (1, term)),))
             case "expm1", [term]:
@@ -222,14 +222,14 @@ class Typesetter:
             return joined([self.set(arg).at_least(least) for arg in args], between, precedence)
         return self._applied(_function(function), args)
 
-    def _as_number(self, term: Term) -> Typeset:
+    def _as_number(self, term: MathTerm) -> Typeset:
         """In arithmetic, a condition is 1 where it holds and 0 elsewhere."""
         formula = self.set(term)
         return (
             row([_INDICATOR, bracketed(formula, "[]")]) if OR <= formula.precedence <= COMPARISON else formula
         )
 
-    def _sum(self, first: Term, others: Sequence[tuple[bool, Term]]) -> Typeset:
+    def _sum(self, first: MathTerm, others: Sequence[tuple[bool, MathTerm]]) -> Typeset:
         """Each of the others comes with whether it is added."""
         parts = [self._as_number(first).at_least(SIGNED)]
         for is_added, term in others:
@@ -241,7 +241,7 @@ class Typesetter:
             ]
         return row(parts, min(SUM, parts[0].precedence))
 
-    def _product(self, factors: Sequence[Term]) -> Typeset:
+    def _product(self, factors: Sequence[MathTerm]) -> Typeset:
         if (size := _without_minus(Operation("multiply", tuple(factors)))) is not None:
             return self._operation("negative", (size,))
         parts = [self._as_number(factor).at_least(PRODUCT) for factor in factors[:-1]]
@@ -254,7 +254,7 @@ class Typesetter:
                 return joined(parts, THIN_SPACE, precedence)
         return joined(parts, _TIMES, precedence)
 
-    def _quotient(self, above: Term, below: Term) -> Typeset:
+    def _quotient(self, above: MathTerm, below: MathTerm) -> Typeset:
         top, bottom = self.set(above), self.set(below)
         is_small = max(top.width, bottom.width) <= _WIDEST_UNBROKEN and max(top.height, bottom.height) < 2
         if is_small and self._compact is not self:
@@ -267,7 +267,7 @@ def _function(function: str) -> Typeset:
     return word(_FUNCTION_NAMES.get(function, function))
 
 
-def _without_minus(term: Term) -> Term | None:
+def _without_minus(term: MathTerm) -> MathTerm | None:
     """What a term is the negative of, if it is written with a leading minus."""
     match term:
         case int() | float() if term < 0:

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 from shapetrace.analysis.calls import first_op_of
 from shapetrace.analysis.outline import Variant
 from shapetrace.analysis.page.graph import PageGraph
-from shapetrace.analysis.page.loops import Block, FoldedLoop, FoldedStep
+from shapetrace.analysis.page.loops import FoldedBlock, FoldedLoop, FoldedStep
 from shapetrace.records.schema import Call, Op
 from shapetrace.report.views.analysed_run import AnalysedRun
 
@@ -18,7 +18,7 @@ _StepPlaces = dict[int, tuple[int, dict[str, int]]]
 _STEP_PLACES: WeakKeyDictionary[PageGraph, _StepPlaces] = WeakKeyDictionary()
 
 
-def loops_of(block: Block) -> dict[FoldedStep, int]:
+def loops_of(block: FoldedBlock) -> dict[FoldedStep, int]:
     """The innermost loop of each repeated step. A loop goes by the number of its first own step."""
     found: dict[FoldedStep, int] = {}
     for loop in block:
@@ -29,15 +29,15 @@ def loops_of(block: Block) -> dict[FoldedStep, int]:
     return found
 
 
-def _step_places(wiring: PageGraph) -> _StepPlaces:
-    if wiring not in _STEP_PLACES:
-        loops = loops_of(wiring.block)
-        _STEP_PLACES[wiring] = {
+def _step_places(graph: PageGraph) -> _StepPlaces:
+    if graph not in _STEP_PLACES:
+        loops = loops_of(graph.block)
+        _STEP_PLACES[graph] = {
             step.index: (node.number, {f"loop{loops[node]}": iteration} if node in loops else {})
-            for node in wiring.nodes
+            for node in graph.nodes
             for iteration, step in enumerate(node.steps)
         }
-    return _STEP_PLACES[wiring]
+    return _STEP_PLACES[graph]
 
 
 def _address(path: str, places: dict[str, int]) -> str:
@@ -63,7 +63,7 @@ def address_of(analysed: AnalysedRun, ran: Op | Call) -> str | None:
     chosen, invocations = {"call": _place_of(call, page)}, analysed.tree.invocations[call.id]
     start = bisect_left(invocations, first_op_of(item), key=first_op_of)
     index = next((at for at in range(start, len(invocations)) if invocations[at] is item), -1)
-    if (place := _step_places(analysed.of(page).wiring).get(index)) is None:
+    if (place := _step_places(analysed.of(page).graph).get(index)) is None:
         return _address(page.id, chosen)
     number, iteration = place
     return _address(f"{page.id}/step-{number}", chosen | iteration)

@@ -52,9 +52,9 @@ class AnalysedPage:
 
     def __init__(self, analysed: "AnalysedRun", variant: Variant) -> None:
         self.analysed, self.variant, self.call = analysed, variant, variant.call
-        self.wiring = PageGraph(analysed.flow, analysed.outline, variant.call)
-        self.run, self.say = self.wiring.run, analysed.say
-        self.function = self.wiring.steps.function
+        self.graph = PageGraph(analysed.flow, analysed.outline, variant.call)
+        self.run, self.say = self.graph.run, analysed.say
+        self.function = self.graph.steps.function
         self.notes = analysed.annotations.pages.get(variant.call.name) or PageNotes()
 
     @cached_property
@@ -64,7 +64,7 @@ class AnalysedPage:
         if self.run is not analysed.run:
             describer = Describer(analysed.tree, analysed.formulas, self.run)
         return StepWords(
-            self.wiring,
+            self.graph,
             describer,
             analysed.contents,
             analysed.glossary,
@@ -87,7 +87,7 @@ class AnalysedPage:
     @cached_property
     def _reading(self) -> list[FoldedStep]:
         """The steps as the close reading has them. A later variant's are seldom grouped, so as they ran."""
-        return [node for group in self.groups for node in group.nodes] if self._is_main else self.wiring.nodes
+        return [node for group in self.groups for node in group.nodes] if self._is_main else self.graph.nodes
 
     @cached_property
     def first_shown_at(self) -> dict[int, FoldedStep]:
@@ -115,7 +115,7 @@ class AnalysedPage:
 
     def _step_at(self, at: str) -> FoldedStep | None:
         """The main step on the first line that an annotation's `at` means, of those that have any."""
-        spans = [(node, node.step.item.span or (0, 0, 0, 0)) for node in self.wiring.nodes]
+        spans = [(node, node.step.item.span or (0, 0, 0, 0)) for node in self.graph.nodes]
         for line in lines_matching(self.run, self.call, at):
             if nodes := [node for node, span in spans if span[0] <= line <= span[2]]:
                 return self.words.main([node for node, span in spans if span[0] == line] or nodes)
@@ -137,7 +137,7 @@ class AnalysedPage:
     def _summary(self) -> Text:
         if self.notes.summary:
             return from_author(self.analysed.words(self.notes.summary))
-        if opening := docstring_opening(self.wiring):
+        if opening := docstring_opening(self.graph):
             return from_author(shortened(self.analysed.translations.of_text(opening), 280))
         derived = derived_opening(self.words, lambda: [group.title for group in self.groups])
         return self.say.of(derived) if derived else Text()

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from shapetrace.analysis import annotations
-from shapetrace.analysis.annotations import Words
+from shapetrace.analysis.annotations import LocalisedText
 from shapetrace.analysis.calls import ops_in
 from shapetrace.analysis.cells.shared_formulas import SharedFormulas
 from shapetrace.analysis.costs import Cost, cost_of
@@ -106,7 +106,7 @@ class AnalysedRun:
             self._costs[key] = cost_of(self.run, [op for call in calls for op in self.tree.ops_of(call)])
         return self._costs[key]
 
-    def words(self, words: Words | None) -> str:
+    def words(self, words: LocalisedText | None) -> str:
         return annotations.in_language(words, self.say.lang)
 
     def unmatched_annotations(self) -> list[str]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from shapetrace.analysis.block_costs import Block, blocks_of
+from shapetrace.analysis.block_costs import CostBlock, blocks_of
 from shapetrace.analysis.outline import module_path
 from shapetrace.analysis.page.variants import paths_in_brief
 from shapetrace.report.views.addresses import address_of, page_address
@@ -52,14 +52,14 @@ class BlockRow(Struct):
     address: str | None = None
 
 
-def _name(block: Block, parent: Block) -> str:
+def _name(block: CostBlock, parent: CostBlock) -> str:
     """Within the first of its parents. Repeats go by their numbers: `layers.1–5`."""
     prefix = f"{parent.paths[0]}.".removeprefix(".")
     paths = [path.removeprefix(prefix) for path in block.paths if path.startswith(prefix)]
     return shortened(", ".join(paths_in_brief(paths)), 80)
 
 
-def _remark(analysed: AnalysedRun, block: Block) -> Text:
+def _remark(analysed: AnalysedRun, block: CostBlock) -> Text:
     say = analysed.say
     remarks: list[object] = [block.kind] if block.kind else []
     if block.is_own_part:
@@ -71,7 +71,7 @@ def _remark(analysed: AnalysedRun, block: Block) -> Text:
     return say.joined(remarks, "list.dot")
 
 
-def _listed(parent: Block, depth: int = 0) -> Iterator[tuple[Block, Block, int]]:
+def _listed(parent: CostBlock, depth: int = 0) -> Iterator[tuple[CostBlock, CostBlock, int]]:
     for block in parent.shown:
         yield block, parent, depth
         yield from _listed(block, depth + 1)

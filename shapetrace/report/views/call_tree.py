@@ -13,7 +13,7 @@ from shapetrace.records.schema import Call, Run
 from shapetrace.report.diagrams.diagram import Arrow, Box, Diagram, TextLine, wrapped
 from shapetrace.report.diagrams.page_diagrams import MAX_NODES
 from shapetrace.report.views.analysed_run import AnalysedRun
-from shapetrace.report.views.labels import Shape, shape_of, shortened
+from shapetrace.report.views.labels import ShapeLabel, shape_of, shortened
 
 
 class CallTreeRow(Struct, eq=False):
@@ -23,8 +23,8 @@ class CallTreeRow(Struct, eq=False):
     short_name: str
     path: str
     failed: bool
-    before: Shape | None
-    after: Shape | None
+    before: ShapeLabel | None
+    after: ShapeLabel | None
     page: str | None = None
     layer: int | None = None
     times: int = 1  # calls of this page by one call of the parent, at most
@@ -63,7 +63,7 @@ class CallTreeRow(Struct, eq=False):
         return next((form for form in forms if len(form) <= room), f"{before.numbers} → {after.numbers}")
 
 
-def _shapes(analysed: AnalysedRun, call: Call) -> tuple[Shape | None, Shape | None]:
+def _shapes(analysed: AnalysedRun, call: Call) -> tuple[ShapeLabel | None, ShapeLabel | None]:
     ends = inputs_of(analysed.run, call), outputs_of(call)
     before, after = (shape_of(analysed.run, tensors[0], brief=True) if tensors else None for tensors in ends)
     return before, after

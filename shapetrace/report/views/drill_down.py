@@ -37,7 +37,7 @@ class ChildCallRow(Struct):
 def _calls(page: AnalysedPage) -> dict[tuple[FoldedStep, Variant | None], list[Call]]:
     outline = page.analysed.outline
     found: dict[tuple[FoldedStep, Variant | None], list[Call]] = {}
-    for node in page.wiring.nodes:
+    for node in page.graph.nodes:
         for call in (step.item for step in node.steps if isinstance(step.item, Call)):
             if call.kind == "code" and outline.tree.invocations[call.id] and not outline.inlined_as(call):
                 found.setdefault((node, outline.variant_below(call)), []).append(call)
@@ -51,7 +51,7 @@ def _row(page: AnalysedPage, node: FoldedStep, below: Variant | None, calls: lis
     )
     name = callee_name(page.analysed.tree.undecorated(calls[0]))
     does = page.purpose_of(below, node) if below else page.say.text("page.no_page")
-    expression = shortened(page.wiring.texts[node], 80)
+    expression = shortened(page.graph.texts[node], 80)
     return ChildCallRow(name, id_of(below), len(calls), does, node.number, expression, inputs, outputs)
 
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from shapetrace.analysis.equations.drafts import parts_of
 from shapetrace.analysis.equations.notation import Merged
-from shapetrace.analysis.equations.page_equations import Equation, Equations
+from shapetrace.analysis.equations.page_equations import EquationDeriver, PageEquation
 from shapetrace.analysis.outline import Variant
 from shapetrace.analysis.phrases import Code
 from shapetrace.records.schema import Call
@@ -46,7 +46,7 @@ class PageEquations(Struct):
 
 
 def _by_group(
-    page: AnalysedPage, shown: list[tuple[Equation, EquationView]]
+    page: AnalysedPage, shown: list[tuple[PageEquation, EquationView]]
 ) -> dict[int, list[EquationView]]:
     """A group repeats the equations that it completes, or failing those the ones that it computes part of."""
     own = [(equation.steps, view) for equation, view in shown if not equation.is_call]
@@ -66,15 +66,15 @@ class EquationViews:
 
     def __init__(self, analysed: AnalysedRun) -> None:
         self._analysed, self._say = analysed, analysed.say
-        self.derived = Equations(analysed.outline, analysed.formulas)
+        self.derived = EquationDeriver(analysed.outline, analysed.formulas)
         self._typesetter = Typesetter(self._say("equations.otherwise"))
         self._variants = {variant.id: variant for variant in analysed.outline.variants}
         self._pages: dict[str, PageEquations] = {}
 
-    def latex(self, equation: Equation) -> str:
+    def latex(self, equation: PageEquation) -> str:
         return to_latex([self._typesetter.sides(statement) for statement in equation.statements])
 
-    def of_first_call(self, variant: Variant) -> list[Equation]:
+    def of_first_call(self, variant: Variant) -> list[PageEquation]:
         return [each for each in self.derived.of(variant.calls) if variant.call.id in each.calls]
 
     def of(self, variant: str) -> PageEquations:
@@ -82,7 +82,7 @@ class EquationViews:
             self._pages[variant] = self._page(self._variants[variant])
         return self._pages[variant]
 
-    def _view(self, equation: Equation, calls: Sequence[Call]) -> EquationView:
+    def _view(self, equation: PageEquation, calls: Sequence[Call]) -> EquationView:
         sides = [self._typesetter.sides(statement) for statement in equation.statements]
         remark = Text()
         if len(equation.calls) < len(calls):
@@ -90,7 +90,7 @@ class EquationViews:
         mathml = [to_mathml(*pair) for pair in sides]
         return EquationView(to_latex(sides), mathml, equation.checked, equation.op_by_op, remark)
 
-    def _values(self, equations: list[Equation]) -> list[Code]:
+    def _values(self, equations: list[PageEquation]) -> list[Code]:
         """Of the names for numbers that the tables of sizes do not have. One with two values is left out."""
         sizes = self._analysed.run.sizes
         pairs = dict.fromkeys(pair for equation in equations for pair in equation.values.items())

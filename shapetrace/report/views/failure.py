@@ -118,7 +118,7 @@ def failure_view(analysed: AnalysedRun) -> FailureView | None:
         if (op or page is None) and (shown := analysed.outline.shown_at(op or call)):
             page, _, item = shown
             address = address_of(analysed, item)
-            nodes = analysed.of(page).wiring.nodes
+            nodes = analysed.of(page).graph.nodes
             step = next(
                 (node.number for node in nodes if any(each.item is item for each in node.steps)), None
             )

@@ -10,12 +10,12 @@ from msgspec.structs import replace
 
 from shapetrace.analysis.axis_labels import AxisLabels
 from shapetrace.analysis.training.parameters import norm_of
-from shapetrace.records.gradients import Gradient
+from shapetrace.records.gradients import TensorGradient
 from shapetrace.records.schema import Call, Op, Run
 from shapetrace.records.values import Values
 from shapetrace.report.views.gradient_words import GradientWords, norm_text
 from shapetrace.report.views.stepper import pieces_of
-from shapetrace.report.views.tensor_table import BYTES_PER_ENTRY, TensorTable, axis_names
+from shapetrace.report.views.tensor_table import BYTES_PER_ENTRY, PanelTensors, axis_names
 from shapetrace.report.views.value_grids import DECIMALS, Grid, Precision, finite_peak, first_slice
 from shapetrace.report.views.values import BUDGET, MAX_GRIDS, Labelled
 from shapetrace.report.wording import Text
@@ -37,7 +37,7 @@ def _precision(array: np.ndarray) -> Precision:
     return Precision(peak, min(max(DECIMALS, DECIMALS - 1 - floor(log10(peak or 1))), 300), False)
 
 
-def _without_noise(gradient: Gradient, values: Values) -> Values:
+def _without_noise(gradient: TensorGradient, values: Values) -> Values:
     """What rounding leaves of a zero gradient would read as a small one."""
     return Values(bytes(len(values.data)), values.dtype, values.shape) if gradient.zero else values
 
@@ -47,7 +47,7 @@ class GradientBook:
 
     def __init__(self, words: GradientWords, labels: AxisLabels | None) -> None:
         self._words, self._flow, self._run, self._say = words, words.flow, words.run, words.say
-        self._labels, self._table = labels, TensorTable(self._run, BUDGET, labels)
+        self._labels, self._table = labels, PanelTensors(self._run, BUDGET, labels)
         self._panels: list[dict[str, Any]] = []
         self._notes: dict[Text, int] = {}
 

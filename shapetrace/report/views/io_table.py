@@ -22,15 +22,15 @@ class IoRow(Struct):
 
 
 def _is_unused(page: AnalysedPage, tensor: int) -> bool:
-    given = page.wiring.steps.given[tensor]
-    return not page.call.raised and all(wire.kind != "values" for wire in page.wiring.out_of[given])
+    given = page.graph.steps.given[tensor]
+    return not page.call.raised and all(edge.kind != "values" for edge in page.graph.out_of[given])
 
 
 def _row(
     page: AnalysedPage, meanings: TensorMeanings, place: int, is_result: bool, name: str, value: Value
 ) -> IoRow:
     run, tensor, annotated = page.run, tensor_in(value), page.notes.tensors
-    variable = page.wiring.steps.names.get(tensor) if is_result and tensor is not None else None
+    variable = page.graph.steps.names.get(tensor) if is_result and tensor is not None else None
     is_local = variable and variable not in page.call.arguments
     words = annotated.get(name) or (annotated.get(variable) if variable and is_local else None)
     meaning = from_author(page.analysed.words(words))

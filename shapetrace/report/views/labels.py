@@ -11,7 +11,7 @@ _FULL_AXIS_LABEL = 80
 _MAX_ITEMS = 8
 
 
-class Shape(NamedTuple):
+class ShapeLabel(NamedTuple):
     """A tensor's shape as text, once in numbers and once in axis names."""
 
     numbers: str  # "(2, 6, 3)"
@@ -21,17 +21,17 @@ class Shape(NamedTuple):
         return f"{self.numbers} = {self.axes}" if self.axes else self.numbers
 
 
-def shape_of(run: Run, tensor: int, brief: bool = False) -> Shape:
+def shape_of(run: Run, tensor: int, brief: bool = False) -> ShapeLabel:
     """An axis with no name shows its number. So does one with a long formula, if `brief`."""
     record = run.tensors[tensor]
     return _shape(record.shape, size_texts(run, tensor), MAX_AXIS_LABEL if brief else _FULL_AXIS_LABEL)
 
 
 @lru_cache(maxsize=4096)
-def _shape(sizes: tuple[int, ...], axes: tuple[str | None, ...], limit: int) -> Shape:
+def _shape(sizes: tuple[int, ...], axes: tuple[str | None, ...], limit: int) -> ShapeLabel:
     numbers = [str(size) for size in sizes]
     names = [name if name and len(name) <= limit else number for name, number in zip(axes, numbers)]
-    return Shape(as_tuple(numbers), as_tuple(names) if names != numbers else "")
+    return ShapeLabel(as_tuple(numbers), as_tuple(names) if names != numbers else "")
 
 
 def value_text(run: Run, value: Value) -> str:

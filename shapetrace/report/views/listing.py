@@ -85,7 +85,7 @@ def _last_link(step: Step) -> str:
 
 
 def _step_notes(page: AnalysedPage, lines: dict[int, SourceLine]) -> None:
-    for node in page.wiring.nodes:
+    for node in page.graph.nodes:
         step, item = node.step, node.step.item
         line = lines.get(item.span[2]) if item.span else None
         if line is None:

@@ -1,6 +1,6 @@
 """What a value panel points out unasked: the part that a subscript picks, and the axis that sums to 1."""
 
-from shapetrace.ops.expressions import Affine, Along, Apply, Expr, Index, Read, Select
+from shapetrace.ops.expressions import Affine, Along, Apply, CellExpr, Index, Read, Select
 from shapetrace.ops.formulas import Formula, conjuncts
 from shapetrace.ops.functions import softmax
 from shapetrace.records.schema import Op
@@ -27,7 +27,7 @@ def picked_part(op: Op, formula: Formula) -> tuple[int, Stretches] | None:
     return (id, known) if len(known) == len(shape) and known != [(0, size) for size in shape] else None
 
 
-def _stretch_read(at: Expr) -> tuple[int, int] | None:
+def _stretch_read(at: CellExpr) -> tuple[int, int] | None:
     match at:
         case int():
             return at, at + 1
@@ -38,7 +38,7 @@ def _stretch_read(at: Expr) -> tuple[int, int] | None:
     return None
 
 
-def _stretch_written(guard: Expr) -> tuple[Expr | None, tuple[int, int] | None]:
+def _stretch_written(guard: CellExpr) -> tuple[CellExpr | None, tuple[int, int] | None]:
     """The index that a guard confines, and to what."""
     match guard:
         case Apply("equal", (Index() as index, int(at))):

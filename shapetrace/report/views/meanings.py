@@ -36,8 +36,8 @@ def size_rows(analysed: AnalysedRun, names: Iterable[str]) -> list[SizeRow]:
 
 def page_size_rows(page: AnalysedPage) -> list[SizeRow]:
     """The names in a page's shapes and costs that are neither settings nor axes of the model's inputs."""
-    run, wiring, analysed = page.run, page.wiring, page.analysed
-    shown = [*wiring.steps.given, *(id for node in wiring.nodes for id in node.step.outputs[:_MAX_OUTPUTS])]
+    run, graph, analysed = page.run, page.graph, page.analysed
+    shown = [*graph.steps.given, *(id for node in graph.nodes for id in node.step.outputs[:_MAX_OUTPUTS])]
     texts = dict.fromkeys(text for tensor in shown for text in size_texts(run, tensor) if text)
     counts = (page.cost.weights, page.cost.biases, page.cost.multiply_adds)
     texts |= dict.fromkeys(count.formula for count in counts if count.formula)

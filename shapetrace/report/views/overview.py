@@ -15,7 +15,7 @@ from shapetrace.report.views.analysed_run import AnalysedRun
 from shapetrace.report.views.blocks import BlockRow, block_rows
 from shapetrace.report.views.call_tree import CallTreeRow, index_diagram
 from shapetrace.report.views.findings import Finding, findings_of
-from shapetrace.report.views.labels import Shape, leaves, shape_of, shortened
+from shapetrace.report.views.labels import ShapeLabel, leaves, shape_of, shortened
 from shapetrace.report.views.meanings import SizeRow, size_rows
 from shapetrace.report.views.origins import SettingGroup, setting_groups
 from shapetrace.report.views.places import place_and_expression
@@ -25,11 +25,11 @@ from shapetrace.report.wording import Text
 _MAX_PORTS = 4
 
 
-class Port(Struct):
+class PortRow(Struct):
     """A tensor that the model takes or returns. One with no shape stands for those left out."""
 
     name: str
-    shape: Shape | None
+    shape: ShapeLabel | None
 
 
 class ShapeChangeRow(Struct):
@@ -48,8 +48,8 @@ class OverviewView(Struct):
     name: str
     summary: Text
     facts: Text
-    inputs: list[Port]  # those that reach the output
-    outputs: list[Port]
+    inputs: list[PortRow]  # those that reach the output
+    outputs: list[PortRow]
     notices: list[Text]
     settings: list[SettingGroup]
     sizes: list[SizeRow]
@@ -73,25 +73,25 @@ def notices_of(analysed: AnalysedRun) -> list[Text]:
     ]
 
 
-def _ports(analysed: AnalysedRun, named: list[tuple[str, Value]]) -> list[Port]:
+def _ports(analysed: AnalysedRun, named: list[tuple[str, Value]]) -> list[PortRow]:
     tensors = [(name, tensor) for name, value in named if (tensor := tensor_in(value)) is not None]
     shown = tensors if len(tensors) <= _MAX_PORTS else tensors[: _MAX_PORTS - 1]
-    ports = [Port(name, shape_of(analysed.run, tensor, brief=True)) for name, tensor in shown]
-    return ports + [Port(str(more), None) for more in analysed.say.more(len(tensors) - len(shown))]
+    ports = [PortRow(name, shape_of(analysed.run, tensor, brief=True)) for name, tensor in shown]
+    return ports + [PortRow(str(more), None) for more in analysed.say.more(len(tensors) - len(shown))]
 
 
-def _inputs(analysed: AnalysedRun, root: Call) -> list[Port]:
+def _inputs(analysed: AnalysedRun, root: Call) -> list[PortRow]:
     given = [leaf for name, value in root.arguments.items() for leaf in leaves(name, value)]
     return _ports(analysed, [leaf for leaf in given if tensor_in(leaf[1]) in analysed.flow.useful] or given)
 
 
-def _outputs(analysed: AnalysedRun, root: Call) -> list[Port]:
+def _outputs(analysed: AnalysedRun, root: Call) -> list[PortRow]:
     """A field or a key goes by its name, and an item of a tuple by none."""
     parts = leaves("", root.result)
     return _ports(analysed, [(".".join(re.findall(r"[^\W\d]\w*", path)), value) for path, value in parts])
 
 
-def ports_of(analysed: AnalysedRun) -> tuple[list[Port], list[Port]]:
+def ports_of(analysed: AnalysedRun) -> tuple[list[PortRow], list[PortRow]]:
     """What the model takes, and what it returns."""
     roots = analysed.outline.roots
     return (_inputs(analysed, roots[0]), _outputs(analysed, roots[0])) if roots else ([], [])
@@ -101,7 +101,7 @@ def _stop(analysed: AnalysedRun, root: Call, step: Op | Call | None, tensor: int
     shape = str(shape_of(analysed.run, tensor))
     if step is None or (shown := analysed.outline.shown_at(step)) is None:
         page = analysed.outline.variants[0]
-        return ShapeChangeRow(root.name, page.id, analysed.of(page).wiring.steps.names.get(tensor, ""), shape)
+        return ShapeChangeRow(root.name, page.id, analysed.of(page).graph.steps.names.get(tensor, ""), shape)
     page, call, item = shown
     expression = shortened(place_and_expression(analysed.run, item)[1], 90)
     # In `layer(x)` the variable does not say which module ran.

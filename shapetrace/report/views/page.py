@@ -9,7 +9,7 @@ from msgspec.structs import asdict
 from shapetrace.analysis.meaning.groups import Group
 from shapetrace.analysis.meaning.step_ops import callee_name
 from shapetrace.analysis.outline import Page, Variant, id_of
-from shapetrace.analysis.page.variants import Site, coverage_of, site_of
+from shapetrace.analysis.page.variants import CallSite, coverage_of, site_of
 from shapetrace.analysis.phrases import Code
 from shapetrace.records.schema import Call
 from shapetrace.report.diagrams.diagram import Diagram
@@ -117,7 +117,7 @@ class _PageBuilder:
 
     def __init__(self, page: AnalysedPage) -> None:
         self.page, self.analysed, self.run, self.say = page, page.analysed, page.run, page.say
-        self.call, self.wiring = page.call, page.wiring
+        self.call, self.graph = page.call, page.graph
 
     def _view(self, groups: list[GroupView]) -> VariantView:
         variant, call = self.page.variant, self.call
@@ -140,13 +140,13 @@ class _PageBuilder:
 
     def brief(self, explained_by: Variant) -> VariantView:
         """Its steps stand in one group without a title."""
-        nodes = self.wiring.nodes
+        nodes = self.graph.nodes
         steps = [step_view(self.page, node) for node in nodes[:_MAX_STEPS_OF_VARIANT]]
         view = self._view([GroupView(0, Text(), Text(), [], steps, len(nodes) - len(steps), [])])
         view.explained_by = explained_by.id
         return view
 
-    def whole(self, new: set[Site] | None = None) -> PageView:
+    def whole(self, new: set[CallSite] | None = None) -> PageView:
         """`new` are the steps that earlier variants lack, if that is not all of them."""
         call, diagrams = self.call, PageDiagrams(self.page)
         groups = [self._group(number, group, diagrams) for number, group in enumerate(self.page.groups, 1)]

@@ -59,7 +59,7 @@ def cost_lines(say: Wording, cost: Cost) -> list[Text]:
 def _result_label(page: AnalysedPage, step: Step, tensor: int) -> str:
     is_one_of_several = len(step.outputs) > 1 and tensor in step.outputs
     slot = f"[{step.outputs.index(tensor)}]" if is_one_of_several else ""
-    return f"#{page.wiring.node_of[step].number}{slot}"
+    return f"#{page.graph.node_of[step].number}{slot}"
 
 
 def labels_of(page: AnalysedPage, step: Step) -> tuple[list[str], list[str]]:
@@ -100,7 +100,7 @@ def step_view(page: AnalysedPage, node: FoldedStep, iteration: int = 0, call: Ca
     return StepView(
         node=node,
         number=node.number,
-        text=shortened(page.wiring.texts[node], 200),
+        text=shortened(page.graph.texts[node], 200),
         line=item.span[0] if item.span and page.call.kind == "code" else None,
         kind=page.kind_of(node),
         layer=f"{layer.module}({layer.settings})" if isinstance(layer, Call) and is_layer else "",

@@ -86,7 +86,7 @@ def _iteration_label(page: AnalysedPage, step: StepView, iteration: int) -> str:
 
 def choices_on(page: AnalysedPage) -> dict[str, Any]:
     """A variant's calls, each with its ops, its module and the step that made it, and the variant's loops."""
-    analysed, calls, loops = page.analysed, page.variant.calls, loops_of(page.wiring.block)
+    analysed, calls, loops = page.analysed, page.variant.calls, loops_of(page.graph.block)
     has_caller = analysed.outline.shown_at
     return {
         "calls": [(c.first_op, c.end_op, c.path, has_caller(c) and address_of(analysed, c)) for c in calls],

@@ -22,7 +22,7 @@ _BYTES_PER_WHOLE_NUMBER = 5
 _LARGEST_EXACT_IN_JAVASCRIPT = 2**53
 
 
-class TensorTable:
+class PanelTensors:
     """The values, or the gradients, that a book of panels shows, and how much of its budget is `spent`."""
 
     def __init__(self, run: Run, budget: int, labels: AxisLabels | None = None) -> None:

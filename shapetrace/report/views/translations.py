@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from shapetrace.analysis.annotations import Words, in_language
+from shapetrace.analysis.annotations import LocalisedText, in_language
 from shapetrace.records.schema import Source
 
 _COMMENT = re.compile(r'''(?P<mark>(?<!\S)# +|^ *""")(?P<text>.+?)(?=(?:""")?$)''', re.MULTILINE)
@@ -14,7 +14,7 @@ _COMMENT = re.compile(r'''(?P<mark>(?<!\S)# +|^ *""")(?P<text>.+?)(?=(?:""")?$)'
 class Translations:
     """One language's words for comments, for titles, openings and listings. A text without any stays."""
 
-    def __init__(self, comments: Mapping[str, Words], lang: str) -> None:
+    def __init__(self, comments: Mapping[str, LocalisedText], lang: str) -> None:
         self._words = {
             text: " ".join(in_language(words, lang).split())
             for text, words in comments.items()

@@ -13,7 +13,7 @@ from shapetrace.analysis.mixing.ways import has_ways, ways_through
 from shapetrace.analysis.page.steps import STORED
 from shapetrace.records.schema import Op, Run, Tensor
 from shapetrace.report.views.marks import normalised_axis, picked_part
-from shapetrace.report.views.tensor_table import BYTES_PER_ENTRY, TensorTable, axis_names
+from shapetrace.report.views.tensor_table import BYTES_PER_ENTRY, PanelTensors, axis_names
 from shapetrace.report.views.value_grids import Grid, grid_of, is_sum_of_two, precision_of
 from shapetrace.report.views.workings import recipe_of
 
@@ -42,7 +42,7 @@ class ValueBook:
         self.results: set[int] = set()  # of the ops that have a panel
         self._inputs: list[tuple[str, int]] = []
         self._run, self._labels = run, labels
-        self._table = TensorTable(run, budget, labels)
+        self._table = PanelTensors(run, budget, labels)
         self.panels: list[dict[str, Any]] = []
         self._numbers: dict[object, int] = {}
         self._elements = elements or WorkedElements(SharedFormulas(run))

@@ -1,6 +1,6 @@
 """Works out those expressions of a project's source that hold only plain values and settings.
 
-Nothing of the project is called. `args.d_model * 4` has a value, and `load(args.path).shape[1]` is `Unknown`.
+Nothing of the project is called. `args.d_model * 4` has a value, and `load(args.path).shape[1]` has none.
 """
 
 import ast
@@ -55,7 +55,7 @@ _GETTERS: dict[str, Any] = {
 _TABLE_MAKERS = re.compile(r"dict|\w*(Dict|Namespace)|edict|Munch|CfgNode|CN")
 
 
-class Unknown(Exception):
+class UnknownValue(Exception):
     """Only running the project could tell this value."""
 
 
@@ -100,7 +100,7 @@ def is_data(value: Any) -> bool:
     return type(value) is not object and not isinstance(value, Path)
 
 
-class Evaluator:
+class SourceEvaluator:
     """Holds the variables and settings so far, and gives expressions their values. `Reader` extends it."""
 
     def __init__(self, pinned: Mapping[str, Any], usual: Mapping[str, Any]) -> None:
@@ -130,19 +130,19 @@ class Evaluator:
         try:
             stated = self._evaluated(node)
             if _items_in(stated.value) > _MOST_ITEMS:
-                raise Unknown
+                raise UnknownValue
             stated = stated._replace(follows=stated.follows | self._follows)
             outer |= stated.follows
             return stated
         except (ArithmeticError, LookupError, TypeError, ValueError, AttributeError, SyntaxError) as error:
-            raise Unknown from error
+            raise UnknownValue from error
         finally:
             self._follows = outer
 
     def _evaluated(self, node: ast.expr) -> Stated:
         try:
             return self._referred_to(node) or Stated(self._computed(node), self.file, node.lineno)
-        except Unknown:
+        except UnknownValue:
             if not _CHANNEL_COUNT.fullmatch((dotted(node) or "").rpartition(".")[2]):
                 raise
         self._consulted["enc_in"] = True
@@ -150,7 +150,7 @@ class Evaluator:
         return Stated(count, self.file, 0, frozenset({"enc_in", COUNTED}), "enc_in")
 
     def known(self, node: ast.expr | None) -> Stated | None:
-        with suppress(Unknown, RecursionError):
+        with suppress(UnknownValue, RecursionError):
             return self.stated(node) if node else None
         return None
 
@@ -160,7 +160,7 @@ class Evaluator:
     def spend(self) -> None:
         self._steps += 1
         if self._steps > _MOST_STEPS:
-            raise Unknown
+            raise UnknownValue
 
     def setting_named(self, node: ast.expr) -> str | None:
         """`d_model` for `self.args.d_model` or `config["d_model"]`."""
@@ -198,7 +198,7 @@ class Evaluator:
         self._consulted[key] = self._consulted.get(key, False) or key not in self.settings
         stated = self.settings.get(key) or Stated(self._usual.get(key), self.file, 0)
         if not (key in self.settings or key in self._pinned or key in self._usual):
-            raise Unknown
+            raise UnknownValue
         value = self._pinned.get(key, stated.value)
         return stated._replace(value=value, follows=stated.follows | {key}, alias=key)
 
@@ -266,7 +266,7 @@ class Evaluator:
                 return list(self._comprehension(item, loop))
             case ast.Call():
                 return self._called(node)
-        raise Unknown
+        raise UnknownValue
 
     def _comprehension(self, item: ast.expr, loop: ast.comprehension) -> Iterator[Any]:
         items, outer = self.stated(loop.iter), self.variables
@@ -304,12 +304,12 @@ class Evaluator:
             is_template = method == "format" and _PLAIN_TEMPLATE.fullmatch(owner)
             if isinstance(owner, str) and (method in _METHODS or is_template):
                 return getattr(owner, method)(*map(self.value, call.args))
-        raise Unknown
+        raise UnknownValue
 
 
 def _entry(table: Any, key: str) -> Stated:
     if not isinstance(table, Table):
-        raise Unknown
+        raise UnknownValue
     return table[key]
 
 
@@ -318,11 +318,11 @@ def _calculated(op: ast.operator, left: Any, right: Any) -> Any:
     if is_repetition and not isinstance(left, float) and not isinstance(right, float):
         count = left if isinstance(left, int) else right
         if count > _MOST_ITEMS:
-            raise Unknown
+            raise UnknownValue
     if isinstance(op, ast.Pow) and abs(right) > 64:
-        raise Unknown
+        raise UnknownValue
     if isinstance(op, ast.Mod) and isinstance(left, str | bytes) and not _PLAIN_TEMPLATE.fullmatch(str(left)):
-        raise Unknown
+        raise UnknownValue
     return _OPERATORS[type(op)](left, right)
 
 

@@ -12,7 +12,7 @@ from shapetrace.targets.inputs import VARIADIC, model_name
 from shapetrace.targets.project.experiments import first_experiment
 from shapetrace.targets.project.expressions import ANY_KEY, CONFIGS_NAME, Stated, Table, is_data, plain
 from shapetrace.targets.project.imports import ImportGraph
-from shapetrace.targets.project.programs import Program, ProgramFinder
+from shapetrace.targets.project.programs import ProgramFinder, ProjectScript
 from shapetrace.targets.project.reader import Arguments, Reader, source_of
 
 
@@ -25,8 +25,8 @@ class ModelProject:
         self.source = source_of(file) if file else ""
         self._folders = _folders_of(file)
         self._wanted: Collection[str] = ()
-        self._programs: list[Program] = []
-        self._rival_programs: list[Program] = []
+        self._programs: list[ProjectScript] = []
+        self._rival_programs: list[ProjectScript] = []
         self.adopted: dict[str, Stated] = {}  # of the `experiment`, where the defaults did not do
         self.passed: set[str] = set()  # the keys that the project's own call gives the model
         self.left_to_run: set[str] = set()  # those to which it gives a value that only a run could tell

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from shapetrace.source.syntax import dotted
-from shapetrace.targets.project.expressions import Evaluator, Stated, Unknown
+from shapetrace.targets.project.expressions import SourceEvaluator, Stated, UnknownValue
 from shapetrace.targets.settings import parse_value
 
 _TYPES = {kind.__name__: kind for kind in (int, float, str, bool)}
@@ -31,8 +31,8 @@ class Option(NamedTuple):
         return values if self.takes_list or len(values) > 1 else values[0]
 
 
-def declared_by(call: ast.Call, evaluator: Evaluator) -> tuple[Option, Stated | None]:
-    """The option of an `add_argument` call, and its default. Raises `Unknown` if its name is computed."""
+def declared_by(call: ast.Call, evaluator: SourceEvaluator) -> tuple[Option, Stated | None]:
+    """The option of an `add_argument` call, and its default. Raises `UnknownValue` for a computed name."""
     given = {keyword.arg: keyword.value for keyword in call.keywords}
 
     def literal(name: str) -> Any:
@@ -40,7 +40,7 @@ def declared_by(call: ast.Call, evaluator: Evaluator) -> tuple[Option, Stated | 
 
     flags = tuple(str(evaluator.value(flag)) for flag in call.args)
     if not flags:
-        raise Unknown
+        raise UnknownValue
     first = min(flags, key=lambda flag: not flag.startswith("--"))
     action, count = literal("action"), literal("nargs")
     constant = evaluator.known(given.get("const"))

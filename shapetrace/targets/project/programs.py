@@ -24,7 +24,7 @@ _MOST_FILES = 300  # in a folder, and in its subfolders together
 
 
 @dataclass
-class Program:
+class ProjectScript:
     """A script, with the files that it takes settings from and those in which it builds the model."""
 
     script: Path
@@ -68,9 +68,9 @@ class ProgramFinder:
         self._model_file, self._name, self._folders = model_file, name, graph.folders
         self._graph = graph
 
-    def programs(self, wanted: Collection[str]) -> list[Program]:
+    def programs(self, wanted: Collection[str]) -> list[ProjectScript]:
         """Those of the nearest folder that has any, the likeliest first. `wanted`: the model's settings."""
-        only_calls: list[Program] = []
+        only_calls: list[ProjectScript] = []
         for folder in self._folders:
             beside = sorted(islice(folder.glob("*.py"), _MOST_FILES))
             users = self._users(beside)
@@ -85,7 +85,7 @@ class ProgramFinder:
             only_calls = only_calls or [it for it in users if it.read({}, {}).model_call]
         return self._ranked(only_calls, wanted) or [self.program(self._model_file)]
 
-    def program(self, script: Path) -> Program:
+    def program(self, script: Path) -> ProjectScript:
         model = self._model_file
         importers = self._graph.importers(script, model, self._name)
         if script == model:  # unless it is a script too, its calls are in factories, each for a variant
@@ -108,11 +108,11 @@ class ProgramFinder:
         ):  # it builds the model through a function of the model's file
             files = {file: it for file, it in files.items() if file != model} | {model: {self._name}}
         folders = [it for it in script.parents if it.is_relative_to(self._folders[-1])]
-        program = Program(script, dict(files), bool(importers), folders)
+        program = ProjectScript(script, dict(files), bool(importers), folders)
         program.data_file = self._data_file(program)
         return program
 
-    def _users(self, files: list[Path]) -> list[Program]:
+    def _users(self, files: list[Path]) -> list[ProjectScript]:
         """The scripts among `files` that import the model, themselves or through others."""
         scripts = [
             file
@@ -127,7 +127,7 @@ class ProgramFinder:
             it for it in programs if "def forward" not in source_of(it.script) or it.read({}, {}).model_call
         ]
 
-    def _states_settings(self, program: Program) -> bool:
+    def _states_settings(self, program: ProjectScript) -> bool:
         files = (file for file in program.files if file != self._model_file)
         return bool(program.data_file) or any(map(_has_settings, files))
 
@@ -151,8 +151,8 @@ class ProgramFinder:
         )
         return sorted(islice(files, _MOST_FILES))
 
-    def _ranked(self, programs: list[Program], wanted: Collection[str]) -> list[Program]:
-        def rank(program: Program) -> tuple[Any, ...]:
+    def _ranked(self, programs: list[ProjectScript], wanted: Collection[str]) -> list[ProjectScript]:
+        def rank(program: ProjectScript) -> tuple[Any, ...]:
             reader, name = program.read({}, {}), program.script.stem
             call = reader.model_call
             unknown = call.positional.count(None) + len(call.keywords.unknown) if call else 0
@@ -162,14 +162,14 @@ class ProgramFinder:
 
         return sorted(programs, key=rank, reverse=True) if len(programs) > 1 else programs
 
-    def _data_file(self, program: Program) -> dict[str, Stated]:
+    def _data_file(self, program: ProjectScript) -> dict[str, Stated]:
         """The settings of the YAML, JSON or TOML file that the script names, or that is the model's."""
         for file in self._data_files(program):
             with suppress(UsageError):
                 return stated_in_data_file(file, opens_sections=True)
         return {}
 
-    def _data_files(self, program: Program) -> Iterator[Path]:
+    def _data_files(self, program: ProjectScript) -> Iterator[Path]:
         source, home = source_of(program.script), program.script.parent
         named = set(
             re.findall(

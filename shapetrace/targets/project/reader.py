@@ -20,7 +20,14 @@ from typing import Any, NamedTuple
 from shapetrace.errors import UsageError
 from shapetrace.source.syntax import children, dotted, own_parts, parse
 from shapetrace.targets.project.data_configs import DATA_SUFFIXES, INI_SUFFIXES, table_in
-from shapetrace.targets.project.expressions import CONFIGS_NAME, Evaluator, FileTable, Stated, Table, Unknown
+from shapetrace.targets.project.expressions import (
+    CONFIGS_NAME,
+    FileTable,
+    SourceEvaluator,
+    Stated,
+    Table,
+    UnknownValue,
+)
 from shapetrace.targets.project.options import Option, declared_by
 
 TABLE_NAME = r"(?!kwargs\b)\w*(?:param(?:eter)?s?|configs?|cfg|defaults|settings|args)"
@@ -72,7 +79,7 @@ def _is_method_call(node: ast.AST, name: str) -> bool:
     return isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr == name
 
 
-class Reader(Evaluator):
+class Reader(SourceEvaluator):
     """Reads the files of one program in turn. A later file's values replace an earlier one's."""
 
     def __init__(
@@ -149,11 +156,11 @@ class Reader(Evaluator):
 
     def _run(self, statements: list[ast.stmt], is_module: bool = False) -> None:
         for statement in statements:
-            with suppress(Unknown, RecursionError):
+            with suppress(UnknownValue, RecursionError):
                 self.spend()
                 for part in own_parts(statement):
                     for call in _calls_in(part):
-                        with suppress(Unknown):
+                        with suppress(UnknownValue):
                             self._note_call(call)
                 self._statement(statement, is_module)
 
@@ -261,7 +268,7 @@ class Reader(Evaluator):
                             self.data_files[file] = table_in(file)
                         if table := self.data_files.get(file):
                             return table
-        raise Unknown
+        raise UnknownValue
 
     def _run_uncertain(self, statements: list[ast.stmt], is_possible: bool = True) -> None:
         """Read a branch that may not run, for the model's call. What it may assign becomes unknown."""

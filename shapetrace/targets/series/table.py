@@ -21,7 +21,7 @@ _DATE_NAMES = ("date", "datetime", "date time", "date_time", "timestamp", "ds", 
 
 
 @dataclass
-class Table:
+class RawTable:
     """A file's cells, not yet checked. Each column has its name, and its rows' numbers as its index."""
 
     channels: dict[str, pd.Series]
@@ -31,7 +31,7 @@ class Table:
     has_header: bool = True
 
 
-def read_table(path: Path) -> Table:
+def read_table(path: Path) -> RawTable:
     if not path.is_file():
         raise UsageError("there is no such file.")
     if path.stat().st_size > MAX_BYTES:
@@ -49,7 +49,7 @@ def read_table(path: Path) -> Table:
         ) from None
 
 
-def _read(path: Path) -> Table:
+def _read(path: Path) -> RawTable:
     delimiter, head = _head(path)
     top = _first_table_row(head)
     has_header = _is_header(head[top])
@@ -111,7 +111,7 @@ def _read(path: Path) -> Table:
     ((name, count),) = Counter(column.name for column in channels).most_common(1)
     if count > 1:
         raise UsageError(f"{count} columns are called {one_line(name, 60)}. Give each a name of its own.")
-    return Table({str(column.name): column for column in channels}, dates, decimal, has_header=has_header)
+    return RawTable({str(column.name): column for column in channels}, dates, decimal, has_header=has_header)
 
 
 def _head(path: Path) -> tuple[str, list[list[str]]]:
@@ -169,7 +169,7 @@ def _date_places(keys: list[str], rows: list[list[str]]) -> list[int]:
     return places + clocks[:1] if places and clocks[:1] != places else places
 
 
-def _from_long(values: pd.Series, names: pd.Series, dates: pd.Series | None, decimal: str) -> Table:
+def _from_long(values: pd.Series, names: pd.Series, dates: pd.Series | None, decimal: str) -> RawTable:
     if names.isna().any():
         raise fault_at(names, names.isna(), "the name of the series is missing.")
     groups = values.groupby(names.map(lambda name: " ".join(name.split())), sort=False, observed=True)
@@ -186,4 +186,4 @@ def _from_long(values: pd.Series, names: pd.Series, dates: pd.Series | None, dec
             if (differs := own.array != expected.array).any():
                 problem = f"{name!r} has {{cell}} where {first_name!r} has {expected[differs].iloc[0]!r}."
                 raise fault_at(own, differs, f"{problem} {advice}")
-    return Table(channels, expected, decimal, is_long=True)
+    return RawTable(channels, expected, decimal, is_long=True)

@@ -3,10 +3,10 @@
 from functools import lru_cache
 from typing import Any
 
-from shapetrace.analysis.ideas.finding import Finding, found, recognises, words
+from shapetrace.analysis.ideas.finding import IdeaMatch, found, recognises, words
 from shapetrace.analysis.ideas.terms import Term
 from shapetrace.analysis.ideas.walks import onward
-from shapetrace.ops.expressions import Apply, Expr, External, Index
+from shapetrace.ops.expressions import Apply, CellExpr, External, Index
 
 _CURVES = ("tanh", "erf", "sigmoid", "hardsigmoid", "relu6", "minimum")
 _NAMES = ("gelu", "silu", "mish", "hardswish")
@@ -16,7 +16,7 @@ _TOLERANCE = 1e-3  # the two usual forms of GELU differ by less
 
 
 @recognises("multiply")
-def activation(term: Term) -> Finding | None:
+def activation(term: Term) -> IdeaMatch | None:
     """A tensor times a curve of itself, as GELU and SiLU are."""
     if len(term.data) != 2 or term.form.family == "activation":
         return None
@@ -35,7 +35,7 @@ def activation(term: Term) -> Finding | None:
     return found("activation", "activation", x, end, name=words("activation", "name", _name(_curve(end, x))))
 
 
-def _curve(term: Any, x: Term) -> Expr:
+def _curve(term: Any, x: Term) -> CellExpr:
     if not isinstance(term, Term):
         return term
     if term is x:
@@ -46,12 +46,12 @@ def _curve(term: Any, x: Term) -> Expr:
 
 
 @lru_cache(maxsize=64)
-def _name(curve: Expr) -> str:
+def _name(curve: CellExpr) -> str:
     import numpy as np
 
     from shapetrace.ops.evaluation import evaluate
 
-    def at_points(expr: Expr) -> Any:
+    def at_points(expr: CellExpr) -> Any:
         values, known = evaluate(expr, {_POINT: np.arange(_POINT.size)}, lambda _: None)
         return np.where(known, values, np.nan)
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from shapetrace.analysis.ideas.axes import Axis, along, axes_of, carried, size
+from shapetrace.analysis.ideas.axes import TermAxis, along, axes_of, carried, size
 from shapetrace.analysis.ideas.families.heads import Feed, feeds, framed, head_count, relation
 from shapetrace.analysis.ideas.families.masks import Mask, masks_on, ops_that_build
 from shapetrace.analysis.ideas.families.weighted_sums import sum_weighted_by
-from shapetrace.analysis.ideas.finding import Finding, found, recognises, words
+from shapetrace.analysis.ideas.finding import IdeaMatch, found, recognises, words
 from shapetrace.analysis.ideas.terms import Term
 from shapetrace.analysis.ideas.walks import (
     back,
@@ -26,14 +26,14 @@ class Scores:
     """A product of queries and keys, on the way to a softmax over the keys."""
 
     path: list[Term]  # from the argument of the softmax back to the product
-    key: Axis  # of the first of those
+    key: TermAxis  # of the first of those
     keys_arg: int
 
     @property
     def product(self) -> Term:
         return self.path[-1]
 
-    def sides(self, arg: int, axes: list[Axis]) -> list[Axis]:
+    def sides(self, arg: int, axes: list[TermAxis]) -> list[TermAxis]:
         """What axes of the scores are in the queries or the keys."""
         return [read for axis in carried(axes, self.path) for read in axis.back(arg)]
 
@@ -48,7 +48,7 @@ class Scores:
         return head_count(self.sides(arg, others), features)
 
     @cached_property
-    def query_axes(self) -> list[Axis]:
+    def query_axes(self) -> list[TermAxis]:
         """Those along which the keys stay the same, other than the heads that share them."""
         own = [axis for axis in axes_of(self.path[0]) if not self.sides(self.keys_arg, [axis])]
         is_learned = not self.product.args[1 - self.keys_arg].is_data
@@ -78,7 +78,7 @@ def scores_of(softmax: Term) -> Scores | None:
 
 
 @recognises("softmax")
-def attention_mask(softmax: Term) -> Finding | None:
+def attention_mask(softmax: Term) -> IdeaMatch | None:
     scores = scores_of(softmax)
     for mask in scores.masks if scores and sum_weighted_by(softmax) else ():
         if ops := ops_that_build(mask.term):
@@ -87,7 +87,7 @@ def attention_mask(softmax: Term) -> Finding | None:
 
 
 @recognises("softmax")
-def attention(softmax: Term) -> Finding | None:
+def attention(softmax: Term) -> IdeaMatch | None:
     scores, summed = scores_of(softmax), sum_weighted_by(softmax)
     if not scores or not summed:
         return None

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from shapetrace.analysis.ideas.axes import Axis, axes_of, axis, size
-from shapetrace.analysis.ideas.finding import Finding, found, recognises, recognises_layers
+from shapetrace.analysis.ideas.axes import TermAxis, axes_of, axis, size
+from shapetrace.analysis.ideas.finding import IdeaMatch, found, recognises, recognises_layers
 from shapetrace.analysis.ideas.terms import Term
 from shapetrace.analysis.ideas.values import known_cells
 from shapetrace.analysis.ideas.walks import (
@@ -58,7 +58,7 @@ def _are_given(ids: Term) -> bool:
 
 
 @recognises("gather")
-def token_embedding(term: Term) -> Finding | None:
+def token_embedding(term: Term) -> IdeaMatch | None:
     if not (lookup := _lookup(term)) or not lookup[1].is_from_input:
         return None
     table, ids = lookup
@@ -68,7 +68,7 @@ def token_embedding(term: Term) -> Finding | None:
 
 
 @recognises_layers
-def tied_output(layer: Projection) -> Finding | None:
+def tied_output(layer: Projection) -> IdeaMatch | None:
     """A projection whose weights are the table of the token embedding."""
     first_use = ungrouped(layer.weight).users[0]
     if not first_use.holder or first_use.holder.kind != "token_embedding":
@@ -80,7 +80,7 @@ def tied_output(layer: Projection) -> Finding | None:
 
 
 @recognises("sin")
-def sinusoids(sine: Term) -> Finding | None:
+def sinusoids(sine: Term) -> IdeaMatch | None:
     """The sine and the cosine of some numbers, each times a row of frequencies."""
     cosine = next((user for user in sine.args[0].users if user.function == "cos"), None)
     angles = unmoved(sine.args[0])
@@ -128,7 +128,7 @@ def _is_position_table(table: Term, x: Term) -> bool:
 
 
 @recognises("add")
-def position_embedding(term: Term) -> Finding | None:
+def position_embedding(term: Term) -> IdeaMatch | None:
     """Data plus a table that has a vector for each position."""
     for x, table in either_way(term) if len(term.operands) == 2 else ():
         if x.is_data and x.shape == term.shape and len(axes_of(table)) > 1 and _is_position_table(table, x):
@@ -147,12 +147,12 @@ def position_embedding(term: Term) -> Finding | None:
     return None
 
 
-def _may_be_positions(own: Axis) -> bool:
+def _may_be_positions(own: TermAxis) -> bool:
     return own.kind == "time" or not (own.is_features or own.kind == "channel")
 
 
 @recognises("join")
-def learned_tokens(term: Term) -> Finding | None:
+def learned_tokens(term: Term) -> IdeaMatch | None:
     """Vectors of weights that join an embedded sequence as further positions, as a class token does."""
     added = [part for part in term.operands if not part.is_data]
     if term.form.family != "cat" or len(term.data) != 1 or not added:

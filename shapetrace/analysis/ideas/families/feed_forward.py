@@ -1,7 +1,7 @@
 """Feed-forward networks, plain and gated."""
 
-from shapetrace.analysis.ideas.axes import Axis, axes_of, size
-from shapetrace.analysis.ideas.finding import Finding, found, recognises
+from shapetrace.analysis.ideas.axes import TermAxis, axes_of, size
+from shapetrace.analysis.ideas.finding import IdeaMatch, found, recognises
 from shapetrace.analysis.ideas.terms import Term
 from shapetrace.analysis.ideas.walks import (
     Projection,
@@ -52,7 +52,7 @@ def _begins_anew(layers: list[Projection]) -> bool:
 
 
 @recognises("product", backward=True)
-def feed_forward(term: Term) -> Finding | None:
+def feed_forward(term: Term) -> IdeaMatch | None:
     """Linear layers on one axis, with an activation after each but the last."""
     layers = [last] if (last := _layer(term)) else []
     while layers:
@@ -77,7 +77,7 @@ def feed_forward(term: Term) -> Finding | None:
 
 
 @recognises("product")
-def gated_feed_forward(term: Term) -> Finding | None:
+def gated_feed_forward(term: Term) -> IdeaMatch | None:
     """Two projections of one input, of which one passes an activation and scales the other; then a third."""
     last = _layer(term)
     gated = last and _hidden(last.input)[0]
@@ -96,7 +96,7 @@ def gated_feed_forward(term: Term) -> Finding | None:
     )  # fmt: skip
 
 
-def _sizes(*axes: list[Axis]) -> str:
+def _sizes(*axes: list[TermAxis]) -> str:
     return " → ".join(str(size(each)) for each in axes)
 
 

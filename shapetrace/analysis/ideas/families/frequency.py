@@ -3,7 +3,7 @@
 from shapetrace.analysis.ideas.axes import along, axes_of, axis, names, size
 from shapetrace.analysis.ideas.families.heads import feeds, framed, relation
 from shapetrace.analysis.ideas.families.patches import cuts
-from shapetrace.analysis.ideas.finding import Finding, found, recognises, words
+from shapetrace.analysis.ideas.finding import IdeaMatch, found, recognises, words
 from shapetrace.analysis.ideas.terms import Term
 from shapetrace.analysis.ideas.values import known_cells
 from shapetrace.analysis.ideas.walks import (
@@ -63,7 +63,7 @@ def _shifted_sum(correlation: Term) -> tuple[Term, Term, Term] | None:
 
 
 @recognises(*_INVERSES)
-def correlation(term: Term) -> Finding | None:
+def correlation(term: Term) -> IdeaMatch | None:
     """At every lag. If the strongest lags then weight shifted values, it is Autoformer's auto-correlation."""
     spectra = _correlated(term)
     if not spectra or len(along(term)) != 1:
@@ -88,7 +88,7 @@ def correlation(term: Term) -> Finding | None:
 
 
 @recognises(*_INVERSES)
-def frequency_filter(term: Term) -> Finding | None:
+def frequency_filter(term: Term) -> IdeaMatch | None:
     """A transform, a change to its result, and the inverse."""
     spectra, waiting, seen = list[Term](), [term], set[Term]()
     for each in waiting:
@@ -122,7 +122,7 @@ def frequency_filter(term: Term) -> Finding | None:
 
 
 @recognises("topk")
-def strongest_frequencies(term: Term) -> Finding | None:
+def strongest_frequencies(term: Term) -> IdeaMatch | None:
     """The top-k of the amplitudes of a spectrum."""
     path = back(term.args[0], lambda each: each.function in ("move", "mean", "sum", "assign", "join", "abs"))
     spectrum = _spectrum(path[-1])
@@ -141,7 +141,7 @@ def strongest_frequencies(term: Term) -> Finding | None:
 
 
 @recognises("move")
-def period_folding(term: Term) -> Finding | None:
+def period_folding(term: Term) -> IdeaMatch | None:
     """An axis cut into rows whose length is the period of one of its own strongest frequencies."""
     if term.form.family != "reshape" or not term.graph.by_function.get("fft") or not term.is_data:
         return None

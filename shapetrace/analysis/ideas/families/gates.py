@@ -3,7 +3,7 @@
 from typing import Any
 
 from shapetrace.analysis.ideas.axes import along, windows
-from shapetrace.analysis.ideas.finding import Finding, found, recognises
+from shapetrace.analysis.ideas.finding import IdeaMatch, found, recognises
 from shapetrace.analysis.ideas.terms import Term
 from shapetrace.analysis.ideas.walks import (
     any_of,
@@ -29,7 +29,7 @@ def _is_global_pool(term: Term) -> bool:
 
 
 @recognises("multiply")
-def squeeze_excitation(term: Term) -> Finding | None:
+def squeeze_excitation(term: Term) -> IdeaMatch | None:
     """Layers compute a gate from a global pool of the very tensor that it scales."""
     for x, factor in data_pairs(term):
         if (curve := unmoved(factor)).function in _SQUASHING:
@@ -42,7 +42,7 @@ def squeeze_excitation(term: Term) -> Finding | None:
     return None
 
 
-def _blend(product: Term, x: Term, curve: Term) -> Finding | None:
+def _blend(product: Term, x: Term, curve: Term) -> IdeaMatch | None:
     """`gate * x + (1 - gate) * y`"""
     for total in product.users:
         other = total.args[total.args[0] is product] if total.function == "add" else None
@@ -53,7 +53,7 @@ def _blend(product: Term, x: Term, curve: Term) -> Finding | None:
 
 
 @recognises("multiply")
-def gate(term: Term) -> Finding | None:
+def gate(term: Term) -> IdeaMatch | None:
     for x, factor in data_pairs(term):
         curve = unmoved(factor)
         if curve.holder or factor.count > x.count:
@@ -78,7 +78,7 @@ def _condition(term: Term, x: Term) -> Term | None:
 
 
 @recognises("add")
-def modulation(term: Term) -> Finding | None:
+def modulation(term: Term) -> IdeaMatch | None:
     """`x * scale + shift`, as FiLM and adaptive layer norm apply a condition."""
     for product, shift in data_pairs(term):
         for x, scale in data_pairs(product) if product.function == "multiply" else ():
@@ -95,7 +95,7 @@ def _is_complement(term: Any, share: Term) -> bool:
 
 
 @recognises("add")
-def learned_blend(term: Term) -> Finding | None:
+def learned_blend(term: Term) -> IdeaMatch | None:
     """`alpha * x + (1 - alpha) * y`, where `alpha` is learned."""
     for first, second in data_pairs(term):
         if all(side.function == "multiply" and is_scaling(side) for side in (first, second)):
@@ -106,7 +106,7 @@ def learned_blend(term: Term) -> Finding | None:
 
 
 @recognises("multiply")
-def product_of_branches(term: Term) -> Finding | None:
+def product_of_branches(term: Term) -> IdeaMatch | None:
     """Features times a layer's result, with no curve that would keep either between 0 and 1."""
     for x, factor in data_pairs(term):
         layer = projection(back(factor, any_of(is_regrouping, is_activation))[-1])

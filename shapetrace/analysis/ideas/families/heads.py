@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from itertools import takewhile
 from typing import Any, NamedTuple
 
-from shapetrace.analysis.ideas.axes import Axis, axes_of, carried, size
-from shapetrace.analysis.ideas.finding import Finding, found, recognises_layers
+from shapetrace.analysis.ideas.axes import TermAxis, axes_of, carried, size
+from shapetrace.analysis.ideas.finding import IdeaMatch, found, recognises_layers
 from shapetrace.analysis.ideas.terms import Term
 from shapetrace.analysis.ideas.walks import (
     Projection,
@@ -109,7 +109,7 @@ def framed(each: list[Feed], core: dict[str, Any], heads: int) -> dict[str, Any]
     moved = onward(mixed, is_move)
     path = back(moved, lambda term: term is not mixed)
 
-    def is_merged(axis: Axis) -> bool:
+    def is_merged(axis: TermAxis) -> bool:
         """A reshape that lacks a transpose before it mixes positions in."""
         return axis.is_features and all(part.is_whole or part.is_features for part in carried([axis], path))
 
@@ -121,10 +121,10 @@ def framed(each: list[Feed], core: dict[str, Any], heads: int) -> dict[str, Any]
     return first | core | ({"attention.join": moved} if is_joined else {})
 
 
-def head_count(axes: Iterable[Axis], features: Iterable[Axis]) -> int:
+def head_count(axes: Iterable[TermAxis], features: Iterable[TermAxis]) -> int:
     """How many positions on some axes were cut from the same features as a head's own."""
 
-    def home(origin: Axis) -> tuple[Term, int | None]:
+    def home(origin: TermAxis) -> tuple[Term, int | None]:
         return origin.term, None if origin.term.is_weight else origin.place
 
     homes = {home(origin) for axis in features for origin in axis.origins()}
@@ -140,7 +140,7 @@ def _split(layer: Projection) -> tuple[Term, int] | None:
 
 
 @recognises_layers
-def split_heads(layer: Projection) -> Finding | None:
+def split_heads(layer: Projection) -> IdeaMatch | None:
     """Around a mixer that is not known. Only the name of the axis tells heads from any other split."""
     if not (first := _split(layer)):
         return None
@@ -150,7 +150,7 @@ def split_heads(layer: Projection) -> Finding | None:
 
 
 @recognises_layers
-def merge_heads(layer: Projection) -> Finding | None:
+def merge_heads(layer: Projection) -> IdeaMatch | None:
     if len(layer.summed) != 1 or not all(origin.term.is_weight for origin in layer.summed[0].origins()):
         return None
     path = back(layer.input, lambda term: is_regrouping(term) and not term.holder)

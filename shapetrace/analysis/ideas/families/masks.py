@@ -3,7 +3,7 @@
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
-from shapetrace.analysis.ideas.axes import Axis, carried
+from shapetrace.analysis.ideas.axes import TermAxis, carried
 from shapetrace.analysis.ideas.terms import Term
 from shapetrace.analysis.ideas.values import cells
 from shapetrace.analysis.ideas.walks import is_shift
@@ -19,7 +19,7 @@ class Mask(NamedTuple):
     kind: Literal["causal", "masked"]
 
 
-def masks_on(path: list[Term], query: Axis | None, key: Axis) -> list[Mask]:
+def masks_on(path: list[Term], query: TermAxis | None, key: TermAxis) -> list[Mask]:
     """Those on a path from the argument of a softmax back to the scores. The axes are its first term's."""
     masks = []
     for end, (term, scores) in enumerate(pairwise(path), 1):

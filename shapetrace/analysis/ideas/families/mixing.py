@@ -1,16 +1,18 @@
 """One layer, named by the axis that it mixes: time, segments, frequencies, channels or positions."""
 
-from shapetrace.analysis.ideas.axes import Axis, axes_of, axis, windows
-from shapetrace.analysis.ideas.finding import Finding, found, recognises_layers
-from shapetrace.analysis.ideas.idea import Role
+from shapetrace.analysis.ideas.axes import TermAxis, axes_of, axis, windows
+from shapetrace.analysis.ideas.finding import IdeaMatch, found, recognises_layers
+from shapetrace.analysis.ideas.idea import IdeaRole
 from shapetrace.analysis.ideas.walks import Projection, entrance, unpadded
 
 
-def _counts_segments(own: Axis, others: list[Axis]) -> bool:
+def _counts_segments(own: TermAxis, others: list[TermAxis]) -> bool:
     """Whether it goes from piece to piece of an input series, while another axis runs within each piece."""
     match own.origins():
         case [start] if start.is_positions and axis(start.term, start.place).kind == "time":
-            return any(other.origins() == (Axis(start.term, start.place, 1, start.step),) for other in others)
+            return any(
+                other.origins() == (TermAxis(start.term, start.place, 1, start.step),) for other in others
+            )
     return False
 
 
@@ -37,12 +39,12 @@ def _kind(layer: Projection) -> str | None:
 
 
 @recognises_layers
-def mixing(layer: Projection) -> Finding | None:
+def mixing(layer: Projection) -> IdeaMatch | None:
     if len(layer.made) != 1 or not layer.summed or not (kind := _kind(layer)):
         return None
     slides = windows(layer.product, layer.arg)
     source = entrance(unpadded(layer.input) if slides else layer.input)
-    role: Role = "embedding" if kind.endswith("embedding") else "mixing"
+    role: IdeaRole = "embedding" if kind.endswith("embedding") else "mixing"
     old, new = layer.summed[0], layer.made[0]
     return found(
         kind, role, source, layer.output, "window" if slides else "", old=old.extent, new=new.extent,

@@ -10,7 +10,7 @@ from shapetrace.analysis.ideas.families.statistics import (
     mean_taken_out,
     spread_in,
 )
-from shapetrace.analysis.ideas.finding import Finding, found, recognises, words
+from shapetrace.analysis.ideas.finding import IdeaMatch, found, recognises, words
 from shapetrace.analysis.ideas.idea import Idea
 from shapetrace.analysis.ideas.terms import Term
 from shapetrace.analysis.ideas.walks import (
@@ -29,7 +29,7 @@ _UNCENTRED = {"mean_square": "rms_norm", "sum_of_squares": "unit_length", "varia
 
 
 @recognises("divide", "multiply")
-def normalisation(term: Term) -> Finding | None:
+def normalisation(term: Term) -> IdeaMatch | None:
     """A tensor, centred or not, divided by its own spread."""
     is_quotient = term.function == "divide"
     for scaled, scale in ([term.args] if is_quotient else either_way(term)) if len(term.data) == 2 else ():
@@ -82,7 +82,7 @@ def _with_affine(term: Term) -> Term:
     return term
 
 
-def _normalised(kind: str, statistic: Statistic, term: Term, taken: list[Term]) -> Finding | None:
+def _normalised(kind: str, statistic: Statistic, term: Term, taken: list[Term]) -> IdeaMatch | None:
     result = _with_affine(term)
     affine = words("norm", "affine", "" if result is term else "learned")
     axes = statistic.axes
@@ -97,7 +97,7 @@ def _is_vector_of_weights(term: Term) -> bool:
 
 
 @recognises("subtract")
-def centring(term: Term) -> Finding | None:
+def centring(term: Term) -> IdeaMatch | None:
     """A tensor less its own mean, or less its last step."""
     if len(term.data) != 2:
         return None
@@ -149,7 +149,7 @@ def _rescaled(product: Term) -> tuple[Term, Idea, set[int]] | None:
 
 
 @recognises("add")
-def denormalisation(term: Term) -> Finding | None:
+def denormalisation(term: Term) -> IdeaMatch | None:
     """The level that a normalisation took out is added again, after its spread was multiplied in."""
     for result, level in data_pairs(term):
         if _is_level(level):
@@ -163,7 +163,7 @@ def denormalisation(term: Term) -> Finding | None:
 
 
 @recognises("multiply")
-def rescaling(term: Term) -> Finding | None:
+def rescaling(term: Term) -> IdeaMatch | None:
     """Only the spread is multiplied in again."""
     if not (rescaled := _rescaled(term)):
         return None

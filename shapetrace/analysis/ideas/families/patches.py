@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from shapetrace.analysis.ideas.axes import Axis, axes_of, axis, carried, names, sides, size, windows
-from shapetrace.analysis.ideas.finding import Finding, found, recognises, recognises_layers, words
+from shapetrace.analysis.ideas.axes import TermAxis, axes_of, axis, carried, names, sides, size, windows
+from shapetrace.analysis.ideas.finding import IdeaMatch, found, recognises, recognises_layers, words
 from shapetrace.analysis.ideas.terms import Term
 from shapetrace.analysis.ideas.walks import (
     Projection,
@@ -20,11 +20,11 @@ from shapetrace.analysis.ideas.walks import (
 )
 
 
-class Cut(NamedTuple):
+class PatchCut(NamedTuple):
     """One axis cut into pieces."""
 
-    places: Axis  # where each piece starts
-    inside: Axis  # the cells of one piece
+    places: TermAxis  # where each piece starts
+    inside: TermAxis  # the cells of one piece
 
     @property
     def is_exact(self) -> bool:
@@ -33,28 +33,28 @@ class Cut(NamedTuple):
         return self.places.step == self.inside.size and self.places.size * self.inside.size == whole
 
 
-def cuts(path: list[Term]) -> list[Cut]:
+def cuts(path: list[Term]) -> list[PatchCut]:
     """The axes of the last term of a path of moves that its first term has in two parts."""
-    parts: dict[int, list[Axis]] = {}
+    parts: dict[int, list[TermAxis]] = {}
     for own in axes_of(path[0]):
         for read in carried([own], path):
             parts.setdefault(read.place, []).append(read)
     pairs = (sorted(each, key=lambda part: -part.step) for each in parts.values() if len(each) == 2)
-    return [Cut(*pair) for pair in pairs if pair[1].step == 1]
+    return [PatchCut(*pair) for pair in pairs if pair[1].step == 1]
 
 
 def _is_window(term: Term) -> bool:
     return term.function == "move" and term.form.family == "unfold"
 
 
-def _is_sequence(whole: Axis) -> bool:
+def _is_sequence(whole: TermAxis) -> bool:
     """Whether it is one axis of an input other than the batch, or is named as time."""
     origins = whole.origins()
     return whole.kind == "time" or (len(origins) == 1 and whole.is_positions and origins[0].place > 0)
 
 
 @recognises("move", nested=True)
-def patching(term: Term) -> Finding | None:
+def patching(term: Term) -> IdeaMatch | None:
     """Sliding windows, or an axis of a raw input that is split so that a layer can take in each piece."""
     source = term.args[0]
     may_cut = _is_window(term) or (term.form.family == "reshape" and not term.is_embedded)
@@ -93,7 +93,7 @@ def patching(term: Term) -> Finding | None:
 
 
 @recognises_layers
-def patch_embedding(layer: Projection) -> Finding | None:
+def patch_embedding(layer: Projection) -> IdeaMatch | None:
     """A layer on the cells of each patch of an input, or a convolution whose windows become tokens."""
     if layer.input.is_embedded:
         return None
@@ -130,7 +130,7 @@ def patch_embedding(layer: Projection) -> Finding | None:
 
 
 @recognises("move")
-def channels_into_batch(term: Term) -> Finding | None:
+def channels_into_batch(term: Term) -> IdeaMatch | None:
     if term.form.family != "reshape" or not term.is_data or term.shape[:1] <= term.args[0].shape[:1]:
         return None
     reads = axis(term, 0).back(0)

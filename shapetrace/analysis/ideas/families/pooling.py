@@ -1,7 +1,7 @@
 """How the features of all positions become one vector: by pooling, by picking one, or by flattening."""
 
-from shapetrace.analysis.ideas.axes import Axis, along, axes_of, names, size, windows
-from shapetrace.analysis.ideas.finding import Finding, found, recognises, recognises_layers, words
+from shapetrace.analysis.ideas.axes import TermAxis, along, axes_of, names, size, windows
+from shapetrace.analysis.ideas.finding import IdeaMatch, found, recognises, recognises_layers, words
 from shapetrace.analysis.ideas.terms import Term
 from shapetrace.analysis.ideas.walks import (
     Projection,
@@ -21,12 +21,12 @@ _is_no_layer = any_of(
 )
 
 
-def _is_within_a_sample(own: Axis) -> bool:
+def _is_within_a_sample(own: TermAxis) -> bool:
     is_batch = any(origin.place == 0 for origin in own.origins())
     return own.is_positions and not is_batch and own.kind not in ("batch", "channel")
 
 
-def _pooled(term: Term) -> tuple[str, list[Axis]]:
+def _pooled(term: Term) -> tuple[str, list[TermAxis]]:
     """How a term makes one position of many, and along which axes."""
     if term.function != "move":
         return term.function, [] if windows(term) else along(term)
@@ -35,7 +35,7 @@ def _pooled(term: Term) -> tuple[str, list[Axis]]:
 
 
 @recognises("mean", "max", "move")
-def pooling(term: Term) -> Finding | None:
+def pooling(term: Term) -> IdeaMatch | None:
     """If layers lead from there straight to an output, they are the model's head."""
     how, over = _pooled(term) if term.is_embedded else ("", [])
     if (
@@ -58,7 +58,7 @@ def pooling(term: Term) -> Finding | None:
 
 
 @recognises_layers
-def flattening(layer: Projection) -> Finding | None:
+def flattening(layer: Projection) -> IdeaMatch | None:
     """One layer reads the features of all positions at once."""
     origins = [origin for own in layer.summed for origin in own.origins()] if layer.is_pointwise else []
     features = [origin for origin in origins if origin.term.is_weight]

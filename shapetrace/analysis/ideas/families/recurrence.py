@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable
 
 from shapetrace.analysis.ideas.axes import axis
-from shapetrace.analysis.ideas.finding import Finding, found, recognises, words
+from shapetrace.analysis.ideas.finding import IdeaMatch, found, recognises, words
 from shapetrace.analysis.ideas.terms import Term
 from shapetrace.analysis.ideas.walks import one_slice
 
@@ -14,7 +14,7 @@ _MIN_STEPS = 3
 
 
 @recognises("recurrent")
-def recurrent_layer(term: Term) -> Finding | None:
+def recurrent_layer(term: Term) -> IdeaMatch | None:
     op = term.bound
     arguments = op.arguments
     if "batch_first" not in arguments or op.entry is None or term.tensor != op.op.outputs[0]:
@@ -35,7 +35,7 @@ def _site(term: Term) -> Hashable:
 
 
 @recognises("move")
-def loop(term: Term) -> Finding | None:
+def loop(term: Term) -> IdeaMatch | None:
     """The slices of a tensor are used one by one, and each meets what was made of all the earlier ones."""
     source = term.args[0]
     steps, first = (one_slice(term) if len(source.users) >= _MIN_STEPS else None) or (None, 0)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from shapetrace.analysis.ideas.axes import axes_of
-from shapetrace.analysis.ideas.finding import Finding, found, recognises
+from shapetrace.analysis.ideas.finding import IdeaMatch, found, recognises
 from shapetrace.analysis.ideas.idea import Idea
 from shapetrace.analysis.ideas.terms import Term
 from shapetrace.analysis.ideas.walks import (
@@ -81,7 +81,7 @@ def _changes_resolution(branch: list[Term]) -> bool:
 
 
 @recognises("add", nested=True)
-def residual(term: Term) -> Finding | None:
+def residual(term: Term) -> IdeaMatch | None:
     """A tensor plus something that layers made of it."""
     if len(term.data) != 2 or any(side.shape != term.shape for side in term.args):
         return None
@@ -94,7 +94,9 @@ def residual(term: Term) -> Finding | None:
     return None
 
 
-def _connection(total: Term, shortcut: list[Term], branch: list[Term], is_projected: bool) -> Finding | None:
+def _connection(
+    total: Term, shortcut: list[Term], branch: list[Term], is_projected: bool
+) -> IdeaMatch | None:
     if _changes_resolution(branch):
         return found("skip", "residual", total.args, total, "added", ops=[total.op])
     mixing = [term for term in branch if term.function in _MIXING]
@@ -115,7 +117,7 @@ def _connection(total: Term, shortcut: list[Term], branch: list[Term], is_projec
 
 
 @recognises("join")
-def skip(term: Term) -> Finding | None:
+def skip(term: Term) -> IdeaMatch | None:
     """Features joined with those that later layers made of them, as in a U-Net or a DenseNet."""
     parts = sorted(term.data, key=lambda part: unmoved(part).number)
     if term.form.family != "cat" or len(parts) < 2:

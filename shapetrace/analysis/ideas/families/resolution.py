@@ -3,7 +3,7 @@
 from typing import Any
 
 from shapetrace.analysis.ideas.axes import axis, sides, windows
-from shapetrace.analysis.ideas.finding import Finding, found, recognises, words
+from shapetrace.analysis.ideas.finding import IdeaMatch, found, recognises, words
 from shapetrace.analysis.ideas.terms import Term
 from shapetrace.analysis.ideas.walks import is_activation, onward, unpadded
 
@@ -20,7 +20,7 @@ def _method(term: Term) -> str | None:
 
 
 @recognises("product", "max", "mean", "sum", "interpolate")
-def resampling(term: Term) -> Finding | None:
+def resampling(term: Term) -> IdeaMatch | None:
     if term.form.family not in ("conv", "pool", "interpolate") or len(term.data) != 1:
         return None
     [x] = term.data

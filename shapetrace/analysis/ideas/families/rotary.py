@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from shapetrace.analysis.ideas.axes import axes_of
-from shapetrace.analysis.ideas.finding import Finding, found, recognises
+from shapetrace.analysis.ideas.finding import IdeaMatch, found, recognises
 from shapetrace.analysis.ideas.terms import Term
 from shapetrace.analysis.ideas.values import cells
 from shapetrace.analysis.ideas.walks import back, either_way, is_move, unmoved
@@ -95,7 +95,7 @@ _SPELLINGS = {"add": _by_halves, "join": _in_pairs, "multiply": _as_complex}
 
 
 @recognises(*_SPELLINGS)
-def rotary_embedding(term: Term) -> Finding | None:
+def rotary_embedding(term: Term) -> IdeaMatch | None:
     rotation = _SPELLINGS[term.function](term) if len(term.operands) == 2 else None
     if not rotation or not _keeps_lengths(rotation.tables):
         return None

@@ -4,7 +4,7 @@ from itertools import islice
 from typing import Any
 
 from shapetrace.analysis.ideas.axes import along
-from shapetrace.analysis.ideas.finding import Finding, found, recognises
+from shapetrace.analysis.ideas.finding import IdeaMatch, found, recognises
 from shapetrace.analysis.ideas.terms import Term
 from shapetrace.analysis.ideas.walks import (
     back,
@@ -68,7 +68,7 @@ def _kept(top: Term, place: int) -> int:
 
 
 @recognises("topk")
-def routing(term: Term) -> Finding | None:
+def routing(term: Term) -> IdeaMatch | None:
     """A layer scores some branches for each row, and the best few scores weight those branches' results."""
     over, results = along(term), term.results
     if len(over) != 1 or not over[0].is_features or term is not results[0]:
@@ -91,7 +91,7 @@ def routing(term: Term) -> Finding | None:
 
 
 @recognises("topk")
-def top_k(term: Term) -> Finding | None:
+def top_k(term: Term) -> IdeaMatch | None:
     over = along(term)
     if len(over) != 1 or not term.is_data:
         return None

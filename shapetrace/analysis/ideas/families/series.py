@@ -5,9 +5,9 @@ from heapq import heappop, heappush
 from math import isclose, nan, prod
 from typing import Any
 
-from shapetrace.analysis.ideas.axes import Axis, Window, along, axis, windows
+from shapetrace.analysis.ideas.axes import TermAxis, Window, along, axis, windows
 from shapetrace.analysis.ideas.families.patches import cuts
-from shapetrace.analysis.ideas.finding import Finding, found, recognises
+from shapetrace.analysis.ideas.finding import IdeaMatch, found, recognises
 from shapetrace.analysis.ideas.idea import Idea
 from shapetrace.analysis.ideas.terms import Term
 from shapetrace.analysis.ideas.values import known_cells
@@ -44,7 +44,7 @@ def _averaged(term: Term) -> list[Window]:
 
 
 @recognises("mean", "divide", "product")
-def moving_average(term: Term) -> Finding | None:
+def moving_average(term: Term) -> IdeaMatch | None:
     """The mean of a window that slides along one axis, a step at a time."""
     match _averaged(term):
         case [window] if window.stride == 1 and term.is_data:
@@ -58,7 +58,7 @@ def moving_average(term: Term) -> Finding | None:
 
 
 @recognises("divide")
-def running_average(term: Term) -> Finding | None:
+def running_average(term: Term) -> IdeaMatch | None:
     """`cumsum(x * w) / cumsum(w)`, as an exponential moving average is written without a loop."""
     match term.args:
         case Term("cumulative", (Term("multiply", data=[x]) as weighted,)) as sums, Term() as divisor:
@@ -70,7 +70,7 @@ def running_average(term: Term) -> Finding | None:
     return None
 
 
-def _sum_to(weights: Any, totals: Any, steps: Axis) -> bool:
+def _sum_to(weights: Any, totals: Any, steps: TermAxis) -> bool:
     """Whether the totals are the running sums of weights, none of which is negative."""
     place = steps.place - len(steps.term.shape)
     if weights is None or totals is None or weights.ndim < -place or weights.shape[place] != steps.size:
@@ -112,7 +112,7 @@ def _blend(term: Any, averages: list[Idea], depth: int = 0) -> float:
 
 
 @recognises("subtract")
-def decomposition(term: Term) -> Finding | None:
+def decomposition(term: Term) -> IdeaMatch | None:
     """A series less its own moving average."""
     if len(term.data) != 2:
         return None
@@ -130,7 +130,7 @@ def decomposition(term: Term) -> Finding | None:
 
 
 @recognises("subtract", nested=True)
-def recombination(remainder: Term) -> Finding | None:
+def recombination(remainder: Term) -> IdeaMatch | None:
     """The sum in which a trend and its remainder first meet again, after layers have worked on either."""
     split = remainder.idea
     if not split or split.kind != "decomposition":

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, NamedTuple
 
-from shapetrace.analysis.ideas.axes import Axis, along, axes_of, size, windows
+from shapetrace.analysis.ideas.axes import TermAxis, along, axes_of, size, windows
 from shapetrace.analysis.ideas.terms import Term
 from shapetrace.analysis.ideas.walks import between, displaces, unmoved
 
@@ -14,7 +14,7 @@ class Statistic(NamedTuple):
 
     name: Literal["mean", "variance", "mean_square", "sum_of_squares"]
     of: Term
-    axes: list[Axis]
+    axes: list[TermAxis]
 
     @property
     def places(self) -> set[int]:
@@ -34,7 +34,7 @@ def mean_in(term: Any) -> Statistic | None:
     return None
 
 
-def _counts(count: Any, x: Term, axes: list[Axis]) -> bool:
+def _counts(count: Any, x: Term, axes: list[TermAxis]) -> bool:
     """Whether it is the number of terms in a sum of `x`. Squares may count one less, as in a variance."""
     match count:
         case Term("maximum", (Term("sum") as total, _)) | (Term("sum") as total):

@@ -1,7 +1,7 @@
 """Weighted sums other than softmax attention: pooling, additive and linear attention, softmax blends."""
 
-from shapetrace.analysis.ideas.axes import Axis, along, axes_of, carried, names, size
-from shapetrace.analysis.ideas.finding import Finding, found, recognises
+from shapetrace.analysis.ideas.axes import TermAxis, along, axes_of, carried, names, size
+from shapetrace.analysis.ideas.finding import IdeaMatch, found, recognises
 from shapetrace.analysis.ideas.terms import Term
 from shapetrace.analysis.ideas.walks import (
     back,
@@ -31,7 +31,7 @@ def sum_weighted_by(softmax: Term) -> tuple[Term, Term] | None:
     return None
 
 
-def _added_pair(path: list[Term], over: list[Axis]) -> list[Term]:
+def _added_pair(path: list[Term], over: list[TermAxis]) -> list[Term]:
     """If a path back from the scores ends at a query plus each key: those, before any projection."""
     total = path[-1]
     if total.function != "add" or len(total.data) != 2 or not total.is_embedded:
@@ -44,7 +44,7 @@ def _added_pair(path: list[Term], over: list[Axis]) -> list[Term]:
 
 
 @recognises("softmax")
-def weighted_sum(softmax: Term) -> Finding | None:
+def weighted_sum(softmax: Term) -> IdeaMatch | None:
     summed = sum_weighted_by(softmax) if softmax.is_data else None
     if not summed:
         return None
@@ -62,7 +62,7 @@ def weighted_sum(softmax: Term) -> Finding | None:
 
 
 @recognises("product")
-def linear_attention(term: Term) -> Finding | None:
+def linear_attention(term: Term) -> IdeaMatch | None:
     """`q @ (k.T @ v)`: keys times values are summed over the positions before any query reads them."""
     for queries, read in data_pairs(term):
         path, over = back(read, is_regrouping), along(term, term.args.index(read))

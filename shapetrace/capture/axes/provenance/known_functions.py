@@ -55,9 +55,9 @@ from shapetrace.capture.axes.provenance.shadows import (
 )
 
 Keywords = dict[str, Shadow]
-Model = Callable[[list[Shadow], Keywords], Shadow]
+FunctionModel = Callable[[list[Shadow], Keywords], Shadow]
 
-KNOWN_FUNCTIONS: dict[int, Model] = {}
+KNOWN_FUNCTIONS: dict[int, FunctionModel] = {}
 """By the id of a function."""
 
 
@@ -68,8 +68,8 @@ class BlankTensor:
     axes: tuple[Expr, ...]
 
 
-def _models(*functions: Any) -> Callable[[Model], Model]:
-    def register(model: Model) -> Model:
+def _models(*functions: Any) -> Callable[[FunctionModel], FunctionModel]:
+    def register(model: FunctionModel) -> FunctionModel:
         KNOWN_FUNCTIONS.update(dict.fromkeys(map(id, functions), model))
         return model
 
@@ -80,7 +80,7 @@ def _all_ints(shadows: Any) -> bool:
     return shadows is not None and all(type(shadow) is Expr for shadow in shadows)
 
 
-def _rounding(is_up: Callable[[Ratio], bool], to_float: bool = False) -> Model:
+def _rounding(is_up: Callable[[Ratio], bool], to_float: bool = False) -> FunctionModel:
     def rounded(args: list[Shadow], keywords: Keywords) -> Shadow:
         ratio = as_ratio(args[0]) if len(args) == 1 else None
         if ratio is None:
@@ -126,7 +126,7 @@ def _given_ints(sequence: Shadow) -> list[Expr] | None:
     return items if _all_ints(items) else None
 
 
-def _extreme(pick: Callable[[Expr, Expr], Expr]) -> Model:
+def _extreme(pick: Callable[[Expr, Expr], Expr]) -> FunctionModel:
     def extreme(args: list[Shadow], keywords: Keywords) -> Shadow:
         sizes = _given_ints(args[0]) if len(args) == 1 else args
         return (
@@ -220,7 +220,7 @@ def _repeat(args: list[Shadow], keywords: Keywords) -> Shadow:
     return repeated((args[0],), args[1]) if len(args) == 2 and type(args[1]) is Expr else UNREADABLE
 
 
-def _per_axis(count: int) -> Model:
+def _per_axis(count: int) -> FunctionModel:
     return lambda args, keywords: (args[0],) * count if type(args[0]) is Expr else args[0]
 
 

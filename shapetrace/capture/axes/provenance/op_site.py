@@ -77,7 +77,7 @@ class OpSite:
         self._context, self._frame = context, frame
 
     def named(self, args: tuple, kwargs: dict) -> tuple[tuple, dict]:
-        """The op's arguments, with a `Size` for each int that is not a constant."""
+        """The op's arguments, with a `SizeArgument` for each int that is not a constant."""
         frame, context = self._frame, self._context
         code = frame.f_code
         if id(code) in _CONVOLUTIONS and not context.attributes.knows(frame.f_locals["self"]):

@@ -23,7 +23,7 @@ from shapetrace.capture.axes.provenance.shadows import (
 )
 
 
-class Size(int):
+class SizeArgument(int):
     """An argument that changes with the sizes, or may. A plain int among a rule's arguments is a constant."""
 
     expr: Expr
@@ -35,9 +35,9 @@ class Scale(float):
     ratio: Ratio | None
 
 
-def size_of(expr: Expr) -> Size:
+def size_of(expr: Expr) -> SizeArgument:
     if expr.size is None:
-        expr.size = Size(expr.value)
+        expr.size = SizeArgument(expr.value)
         expr.size.expr = expr
     return expr.size
 

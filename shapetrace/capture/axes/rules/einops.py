@@ -6,7 +6,7 @@ from typing import Any
 
 from shapetrace.capture.axes.algebra.polynomials import product
 from shapetrace.capture.axes.call_source import CallSource
-from shapetrace.capture.axes.op_axes import Links, OpAxes, OutputAxes, TensorAxes, WithSizes, better_name
+from shapetrace.capture.axes.op_axes import AxisLinks, OpAxes, OutputAxes, TensorAxes, WithSizes, better_name
 from shapetrace.capture.axes.rules.products import contract, labels_of
 from shapetrace.capture.axes.rules.registry import rule
 from shapetrace.capture.axes.rules.reshaping import exact_quotient
@@ -43,7 +43,7 @@ def rearrange(
 
 
 @lru_cache(maxsize=1024)
-def _links(before: Groups, after: Groups) -> tuple[Links, tuple[int, ...]]:
+def _links(before: Groups, after: Groups) -> tuple[AxisLinks, tuple[int, ...]]:
     homes = {name: axis for axis, group in enumerate(after) for name in group}
     links = tuple(next((homes[name] for name in group if name in homes), None) for group in before)
     return links, tuple(axis for axis, group in enumerate(before) if group and group not in after)

@@ -8,7 +8,7 @@ from shapetrace.capture.axes.algebra.polynomials import ONE, Axes
 from shapetrace.capture.axes.op_axes import (
     IN_PLACE,
     OUTPUT,
-    Links,
+    AxisLinks,
     OpAxes,
     OperandAxis,
     OutputAxes,
@@ -106,7 +106,7 @@ def contract(op: OpAxes, operands: Sequence[TensorAxes], labels: tuple[Labels, .
 
 
 @lru_cache(maxsize=1024)
-def _links(labels: Labels, output: Labels) -> tuple[Links, tuple[int, ...]]:
+def _links(labels: Labels, output: Labels) -> tuple[AxisLinks, tuple[int, ...]]:
     links = tuple(output.index(label) if label in output else None for label in labels)
     return links, tuple(axis for axis, link in enumerate(links) if link is None)
 

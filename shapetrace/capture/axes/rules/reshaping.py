@@ -25,7 +25,7 @@ from shapetrace.capture.axes.algebra.polynomials import (
 from shapetrace.capture.axes.algebra.rounding import divide, floor_divide
 from shapetrace.capture.axes.op_axes import (
     IN_PLACE,
-    Links,
+    AxisLinks,
     OpAxes,
     OutputAxes,
     Sizes,
@@ -185,7 +185,7 @@ def _regrouped(input: TensorAxes, after: Axes) -> Axes:
     return after
 
 
-def _regrouping(before: Axes, after: Axes) -> tuple[Links, tuple[int, ...]]:
+def _regrouping(before: Axes, after: Axes) -> tuple[AxisLinks, tuple[int, ...]]:
     """A reshape's links. Axes that are merged all link to the result; a split one links to its first part."""
     links: list[int | None] = [None] * len(before)
     along: list[int] = []

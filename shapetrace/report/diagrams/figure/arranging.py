@@ -9,7 +9,7 @@ from itertools import pairwise
 
 from shapetrace.report.diagrams.diagram import all_frames
 from shapetrace.report.diagrams.figure import parts
-from shapetrace.report.diagrams.figure.grid import GAP, GUTTER, Block, Node, Outline, Patch, Wire
+from shapetrace.report.diagrams.figure.grid import GAP, GUTTER, BoxLayout, GridBox, GridFrame, Patch, Wire
 from shapetrace.report.diagrams.figure.packing import Packer
 from shapetrace.report.diagrams.figure.parts import FigureDiagram, FigureFrame
 from shapetrace.report.diagrams.figure.siblings import Siblings, weight_of
@@ -23,26 +23,28 @@ def _extent(patches: list[Patch]) -> tuple[float, float]:
     return min(patch.start for patch in patches), max(patch.end for patch in patches)
 
 
-def _joined(blocks: list[Block]) -> Block:
-    return Block([node for b in blocks for node in b.nodes], [patch for b in blocks for patch in b.patches])
+def _joined(blocks: list[BoxLayout]) -> BoxLayout:
+    return BoxLayout(
+        [node for b in blocks for node in b.nodes], [patch for b in blocks for patch in b.patches]
+    )
 
 
 class Arrangement:
     """The plan of one figure: `nodes`, `outlines` and `wires`, placed. `Geometry` turns it into pixels."""
 
     def __init__(self, diagram: FigureDiagram) -> None:
-        self.nodes: dict[str, Node] = {}
+        self.nodes: dict[str, GridBox] = {}
         for box in diagram.boxes:
             width, height = parts.box_size(box)
             right = max(width / 2, parts.shape_width(box.shape) + 10)
-            self.nodes[box.id] = Node(0, 0, 0, width / 2, right, box=box, width=width, height=height)
+            self.nodes[box.id] = GridBox(0, 0, 0, width / 2, right, box=box, width=width, height=height)
         self.wires = [
             Wire(arrow, self.nodes[arrow.source], self.nodes[arrow.target]) for arrow in diagram.arrows
         ]
         owners = Counter(wire.owner for wire in self.wires)
         for wire in self.wires:
             wire.is_alone = owners[wire.owner] == 1
-        self.outlines: list[Outline] = []
+        self.outlines: list[GridFrame] = []
         self._forwards = [wire for wire in self.wires if wire.arrow.style != "carried"]
         self._order = {node: place for place, node in enumerate(self.nodes.values())}
         self._onward = {node: weight_of(node) for node in self._order}  # of the heaviest path from each
@@ -53,12 +55,12 @@ class Arrangement:
         top = self._contents([box for box in self.nodes if box not in framed], diagram.frames)
         self.patches = self._in_columns(top).patches
 
-    def _contents(self, boxes: list[str], frames: list[FigureFrame]) -> list[Block]:
-        blocks = [Block([self.nodes[box]], [self.nodes[box]]) for box in boxes]
+    def _contents(self, boxes: list[str], frames: list[FigureFrame]) -> list[BoxLayout]:
+        blocks = [BoxLayout([self.nodes[box]], [self.nodes[box]]) for box in boxes]
         blocks += map(self._framed, frames)
         return sorted(blocks, key=lambda block: min(map(self._order.__getitem__, block.nodes)))
 
-    def _fork_inside(self, nodes: set[Node]) -> None:
+    def _fork_inside(self, nodes: set[GridBox]) -> None:
         """Arrows that bring one tensor to several boxes of a frame enter it as one, and fork inside."""
         entering: dict[object, list[Wire]] = defaultdict(list)
         for wire in self._forwards:
@@ -78,7 +80,7 @@ class Arrangement:
                 for wire in wires:
                     wire.fork = None if wire is trunk else trunk.target
 
-    def _framed(self, frame: FigureFrame) -> Block:
+    def _framed(self, frame: FigureFrame) -> BoxLayout:
         contents = self._contents(frame.boxes, frame.frames)
         self._fork_inside({node for block in contents for node in block.nodes})
         block = self._placed(contents)
@@ -88,17 +90,17 @@ class Arrangement:
         heading = parts.heading_width(frame)
         start = min(start - FRAME_PADDING, min(first_row) - heading - 16)
         end = max(end + FRAME_PADDING, max(first_row) + parts.remark_width(frame) + 24)
-        inner, last = [patch for patch in block.patches if isinstance(patch, Outline)], block.rows - 1
+        inner, last = [patch for patch in block.patches if isinstance(patch, GridFrame)], block.rows - 1
         above = max((outline.depth_above + 1 for outline in inner if outline.top == 0), default=0)
         below = max((outline.depth_below + 1 for outline in inner if outline.bottom == last), default=0)
-        outline = Outline(0, last, 0, -start, end, frame=frame, depth_above=above, depth_below=below)
+        outline = GridFrame(0, last, 0, -start, end, frame=frame, depth_above=above, depth_below=below)
         self.outlines.insert(0, outline)
         block.patches += outline, Patch(0, 0, start, 0, heading), Patch(0, 0, end, parts.remark_width(frame))
         for node in block.nodes:
             node.frames.append(outline)
         return block
 
-    def _side_by_side(self, blocks: list[Block], gap: float) -> Block:
+    def _side_by_side(self, blocks: list[BoxLayout], gap: float) -> BoxLayout:
         axes = [0.0]
         for left, right in pairwise(blocks):
             axes.append(axes[-1] + _extent(left.patches)[1] + gap - _extent(right.patches)[0])
@@ -107,7 +109,7 @@ class Arrangement:
             block.move(0, axis - middle)
         return _joined(blocks)
 
-    def _in_columns(self, blocks: list[Block]) -> Block:
+    def _in_columns(self, blocks: list[BoxLayout]) -> BoxLayout:
         """In two columns if one would be very tall, parted near the middle where the fewest arrows pass."""
         siblings = Siblings(blocks, self._forwards)
         tops = siblings.rows()
@@ -131,7 +133,7 @@ class Arrangement:
         ]
         return self._placed([self._side_by_side([self._placed(half) for half in halves], GUTTER)])
 
-    def _placed(self, blocks: list[Block]) -> Block:
+    def _placed(self, blocks: list[BoxLayout]) -> BoxLayout:
         siblings = Siblings(blocks, self._forwards)
         while streams := siblings.parallel_streams():
             placed = [self._placed(stream) for stream in streams]
@@ -148,10 +150,10 @@ class Arrangement:
             siblings = Siblings(blocks, self._forwards)
         return self._packed(siblings)
 
-    def _packed(self, siblings: Siblings) -> Block:
+    def _packed(self, siblings: Siblings) -> BoxLayout:
         inside = {node for block in siblings.blocks for node in block.nodes}
 
-        exits: dict[Block, Wire] = {}  # of each, the arrow with the heaviest path beyond all these blocks
+        exits: dict[BoxLayout, Wire] = {}  # of each, the arrow with the heaviest path beyond all these blocks
         leaving = (wire for wire in self._forwards if wire.target not in inside)
         for wire in sorted(leaving, key=lambda wire: self._onward[wire.target]):
             exits |= {block: wire for block in siblings.blocks if wire.source in block.nodes}

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from shapetrace.report.diagrams.figure import parts
 from shapetrace.report.diagrams.figure.arranging import Arrangement
-from shapetrace.report.diagrams.figure.grid import Node, Outline, Wire
+from shapetrace.report.diagrams.figure.grid import GridBox, GridFrame, Wire
 from shapetrace.report.diagrams.figure.parts import FigureDiagram
 from shapetrace.report.diagrams.layout import Point
 
@@ -85,7 +85,7 @@ class Geometry:
 
     def _top_ports(self) -> dict[Wire, float]:
         """Where each arrow meets the top of its box. The straightest one takes the middle."""
-        arriving: dict[Node, list[tuple[float, Wire]]] = defaultdict(list)
+        arriving: dict[GridBox, list[tuple[float, Wire]]] = defaultdict(list)
         for wire in self._plan.wires:
             if wire.enters == "top" and wire.line:
                 came_from = wire.start[1] if wire.rows == 1 and wire.leaves == "bottom" else wire.line.x
@@ -100,9 +100,9 @@ class Geometry:
                 ports[wire] = node.x + (place - middle) * step
         return ports
 
-    def _forks_on_axes(self) -> dict[Wire, Outline]:
+    def _forks_on_axes(self) -> dict[Wire, GridFrame]:
         """An arrow that alone comes down a frame's axis, to boxes on both sides, forks before it turns."""
-        found: dict[Wire, Outline] = {}
+        found: dict[Wire, GridFrame] = {}
         for frame in self._plan.outlines:
             entering = [
                 w for w in self._plan.wires if frame in w.target.frames and frame not in w.source.frames
@@ -168,7 +168,7 @@ class Geometry:
 
     def _stack_rows(self) -> float:
         plan = self._plan
-        rows: dict[int, list[Node]] = defaultdict(list)
+        rows: dict[int, list[GridBox]] = defaultdict(list)
         for node in plan.nodes.values():
             rows[node.top].append(node)
         in_gap: dict[tuple[int, int | None], list[_Stretch]] = defaultdict(list)

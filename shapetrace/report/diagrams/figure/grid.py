@@ -32,17 +32,17 @@ class Patch:
 
 
 @dataclass(eq=False, slots=True, kw_only=True)
-class Node(Patch):
+class GridBox(Patch):
     """A box, with the shape that is written below it."""
 
     box: FigureBox
     width: float
     height: float
-    frames: "list[Outline]" = field(default_factory=list)  # around it, innermost first
+    frames: "list[GridFrame]" = field(default_factory=list)  # around it, innermost first
 
 
 @dataclass(eq=False, slots=True, kw_only=True)
-class Outline(Patch):
+class GridFrame(Patch):
     """A frame."""
 
     frame: FigureFrame
@@ -59,10 +59,10 @@ class Wire:
     """An arrow. It leaves its source, runs up or down its `line`, and enters its target."""
 
     arrow: FigureArrow
-    source: Node
-    target: Node
+    source: GridBox
+    target: GridBox
     owner: tuple[str, ...] = ()  # equal for arrows that carry one result
-    fork: Node | None = None  # it branches off the arrow to this box, inside their frame
+    fork: GridBox | None = None  # it branches off the arrow to this box, inside their frame
     is_trunk: bool = False  # others branch off it
     is_offshoot: bool = False  # it leads upwards, or its source hands another result to the box below
     is_alone: bool = False  # no other arrow carries the same result
@@ -86,7 +86,7 @@ class Wire:
         return self.owner == other.owner or (meet and self.is_offshoot and bool(other.arrow.lines))
 
     @property
-    def origin(self) -> Node:
+    def origin(self) -> GridBox:
         return self.fork or self.source
 
     @property
@@ -100,10 +100,10 @@ class Wire:
 
 
 @dataclass(eq=False)
-class Block:
+class BoxLayout:
     """Boxes that have their places relative to one another. Its main path runs down x = 0, from row 0."""
 
-    nodes: list[Node]
+    nodes: list[GridBox]
     patches: list[Patch]
 
     @property

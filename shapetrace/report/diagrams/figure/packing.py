@@ -12,9 +12,9 @@ from shapetrace.report.diagrams.figure.grid import (
     GUTTER,
     LEFT,
     RIGHT,
-    Block,
-    Node,
-    Outline,
+    BoxLayout,
+    GridBox,
+    GridFrame,
     Patch,
     Wire,
     in_rows,
@@ -37,7 +37,7 @@ class _Reach(NamedTuple):
     ties: list[tuple[int, float]]  # the row and place at which each of those arrows ends
 
 
-def _even_widths(nodes: list[Node]) -> None:
+def _even_widths(nodes: list[GridBox]) -> None:
     """The boxes of one path are as wide as one another, but for a very wide one."""
     boxes = [node for node in nodes if node.box.kind not in ("join", "end") and node.width <= _MAX_EVEN_WIDTH]
     width = max((node.width for node in boxes), default=0)
@@ -49,11 +49,11 @@ class Packer:
     """Fills `whole` with one set of siblings, for the `Arrangement`."""
 
     def __init__(
-        self, paths: list[list[Block]], wires: list[Wire], upstream: set[Block], exit: Wire | None
+        self, paths: list[list[BoxLayout]], wires: list[Wire], upstream: set[BoxLayout], exit: Wire | None
     ) -> None:
         """`upstream` blocks feed the middle of another, from its left. `exit` carries the main path on."""
-        self.whole, self._wires = Block([], []), wires
-        self._placed: set[Node] = set()
+        self.whole, self._wires = BoxLayout([], []), wires
+        self._placed: set[GridBox] = set()
         for path in paths:
             _even_widths([block.nodes[0] for block in path if len(block.patches) == 1])
         main, *paths = paths
@@ -90,7 +90,7 @@ class Packer:
         self._wires.remove(wire)
         route(wire, self.whole.patches)
 
-    def _reach(self, path: list[Block]) -> _Reach:
+    def _reach(self, path: list[BoxLayout]) -> _Reach:
         nodes = {node for block in path for node in block.nodes}
         first, last = min(node.top for node in nodes), max(node.top for node in nodes)
         above = [wire.start for wire in self._wires if wire.target in nodes and wire.origin in self._placed]
@@ -104,16 +104,16 @@ class Packer:
         ties = [*below, *((row + 1, x) for row, x in above)]
         return _Reach(not ties, bottom - top + 1, top, min(below or ties or [(0, 0)])[1], ties)
 
-    def _free_places(self, path: list[Block], reach: _Reach, least_gap: float = GAP) -> list[float]:
+    def _free_places(self, path: list[BoxLayout], reach: _Reach, least_gap: float = GAP) -> list[float]:
         """The nearest on the left, and on the right."""
         line, anchor, taken = Patch(reach.top, reach.top + reach.rows - 1, 0), reach.anchor, []
         for own in [line, *(patch for block in path for patch in block.patches)]:
             for other in in_rows(self.whole.patches, own.top, own.bottom):
-                gap = max(least_gap, GUTTER * (isinstance(own, Outline) and isinstance(other, Outline)))
+                gap = max(least_gap, GUTTER * (isinstance(own, GridFrame) and isinstance(other, GridFrame)))
                 taken.append((other.start - gap - own.end, other.end + gap - own.start))
         return [nearest_free(taken, anchor, side) for side in (LEFT, RIGHT)]
 
-    def _best_place(self, path: list[Block], reach: _Reach) -> float:
+    def _best_place(self, path: list[BoxLayout], reach: _Reach) -> float:
         def cost(x: float) -> float:
             patches = self.whole.patches
             crossed = sum(len(crossed_patches(patches, row, x, end)) for row, end in reach.ties)
@@ -121,7 +121,7 @@ class Packer:
 
         return min(self._free_places(path, reach), key=cost)
 
-    def _add(self, path: list[Block], x: float = 0) -> None:
+    def _add(self, path: list[BoxLayout], x: float = 0) -> None:
         """With those of its arrows that can run straight, before others take their room."""
         for block in path:
             block.move(0, x)

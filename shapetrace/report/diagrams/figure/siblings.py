@@ -2,24 +2,24 @@
 
 from collections import defaultdict
 
-from shapetrace.report.diagrams.figure.grid import Block, Node, Wire
+from shapetrace.report.diagrams.figure.grid import BoxLayout, GridBox, Wire
 
 TALL = 4  # rows of a block that another may stand beside
 
 
-def weight_of(node: Node) -> float:
+def weight_of(node: GridBox) -> float:
     return 0.3 if node.box.kind == "join" else 1
 
 
 class Siblings:
     """Blocks that are about to be placed together, and which must come below which."""
 
-    def __init__(self, blocks: list[Block], wires: list[Wire]) -> None:
+    def __init__(self, blocks: list[BoxLayout], wires: list[Wire]) -> None:
         block_of = {node: block for block in blocks for node in block.nodes}
-        self.between: dict[Wire, tuple[Block, Block]] = {}
-        self.before: dict[Block, list[Block]] = {block: [] for block in blocks}
-        self.after: dict[Block, list[Block]] = {block: [] for block in blocks}
-        self._outer_sources: dict[Block, set[Node]] = {block: set() for block in blocks}
+        self.between: dict[Wire, tuple[BoxLayout, BoxLayout]] = {}
+        self.before: dict[BoxLayout, list[BoxLayout]] = {block: [] for block in blocks}
+        self.after: dict[BoxLayout, list[BoxLayout]] = {block: [] for block in blocks}
+        self._outer_sources: dict[BoxLayout, set[GridBox]] = {block: set() for block in blocks}
         fed_within = set()
         for wire in wires:
             start, end = block_of.get(wire.origin), block_of.get(wire.target)
@@ -41,17 +41,17 @@ class Siblings:
                 self.after[start].append(end)
         self.blocks = list(self._in_order(blocks, {}))
 
-    def _in_order(self, blocks: list[Block], ordered: dict[Block, None]) -> dict[Block, None]:
+    def _in_order(self, blocks: list[BoxLayout], ordered: dict[BoxLayout, None]) -> dict[BoxLayout, None]:
         """Adds each block to `ordered`, after those that must come before it."""
         for block in blocks:
             if block not in ordered:
                 self._in_order(self.before[block], ordered)[block] = None
         return ordered
 
-    def rows(self) -> dict[Block, int]:
+    def rows(self) -> dict[BoxLayout, int]:
         """Each as high as it can be, but what only serves one later block moves down to that."""
-        tops: dict[Block, int] = {}
-        feeders: set[Block] = set()
+        tops: dict[BoxLayout, int] = {}
+        feeders: set[BoxLayout] = set()
         for block in self.blocks:
             tops[block] = max((tops[earlier] + earlier.rows for earlier in self.before[block]), default=0)
             if len(self.after[block]) <= 1 and feeders.issuperset(self.before[block]):
@@ -68,7 +68,7 @@ class Siblings:
                 tops[block] = max(tops[block], min(needed, default=0) - block.rows)
         return tops
 
-    def paths(self, onward: dict[Block, float]) -> list[list[Block]]:
+    def paths(self, onward: dict[BoxLayout, float]) -> list[list[BoxLayout]]:
         """The heaviest path, with how it goes on outside; then the heaviest of the rest, and so on."""
         paths, left = [], self.blocks
         aligned = {
@@ -78,7 +78,7 @@ class Siblings:
         }
         fed_from_beside = {self.between[wire][1] for wire in self.crossing}
         while left:
-            best: dict[Block, tuple[float, list[Block]]] = {}
+            best: dict[BoxLayout, tuple[float, list[BoxLayout]]] = {}
             for block in left:
                 options = [
                     (best[earlier][0] + 2 * ((earlier, block) in aligned), best[earlier][1])
@@ -96,7 +96,7 @@ class Siblings:
             left = [block for block in left if block not in paths[-1]]
         return paths
 
-    def _stream(self, last: Block) -> list[Block]:
+    def _stream(self, last: BoxLayout) -> list[BoxLayout]:
         """A block with all that leads nowhere else."""
         stream = {last}
         for block in reversed(self.blocks):
@@ -105,7 +105,7 @@ class Siblings:
                 stream.add(block)
         return [block for block in self.blocks if block in stream]
 
-    def parallel_streams(self) -> list[list[Block]]:
+    def parallel_streams(self) -> list[list[BoxLayout]]:
         """Streams of like length that begin at the same place and meet in one box, if there are any."""
         for meeting in reversed(self.blocks):
             ends = [block for block in self.before[meeting] if self.after[block] == [meeting]]
@@ -114,7 +114,7 @@ class Siblings:
                 for wire, (start, end) in self.between.items()
                 if start in ends and end is meeting and not wire.fork
             }
-            by_origin: dict[frozenset[Block | Node], list[list[Block]]] = defaultdict(list)
+            by_origin: dict[frozenset[BoxLayout | GridBox], list[list[BoxLayout]]] = defaultdict(list)
             for stream in map(self._stream, ends if len(ends) > 1 == len(entries) else ()):
                 before = frozenset(early for block in stream for early in self.before[block]).difference(
                     stream

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from shapetrace.analysis.architecture.captions import Words, short_shape
+from shapetrace.analysis.architecture.captions import CaptionText, short_shape
 from shapetrace.analysis.architecture.components import Component
 from shapetrace.analysis.architecture.figure import Figure
-from shapetrace.analysis.architecture.links import Link
+from shapetrace.analysis.architecture.links import LeafLink
 from shapetrace.analysis.architecture.model import Architecture
 from shapetrace.analysis.architecture.opening import State, default_state
 from shapetrace.analysis.model_name import title_of
@@ -110,7 +110,7 @@ class FigureView:
         return "" if high == 1 else f"×{low}" if low == high else f"×{low}–{high}"
 
     def _box(
-        self, component: Component, result: int | None, details: Sequence[Words], with_notes: bool
+        self, component: Component, result: int | None, details: Sequence[CaptionText], with_notes: bool
     ) -> FigureBox:
         shape = "" if result is None else printable(as_tuple(short_shape(self.run, result)))
         caption = self.architecture.captions.of(component)
@@ -139,7 +139,7 @@ class FigureView:
         columns = max(round(2 * width / NOTE_SIZE), 18)
         return [line for note in self._notes(ops, ends) for line in wrapped(note, "note", columns, 3)]
 
-    def _arrow(self, source: Component, target: Component, link: Link, name: str) -> FigureArrow:
+    def _arrow(self, source: Component, target: Component, link: LeafLink, name: str) -> FigureArrow:
         lines = [TextLine(shortened(printable(name), 20), "note")] if name else []
         axes = self.run.tensors[link.tensor].axes if link.tensor is not None else ()
         style: ArrowStyle = "python" if link.tensor is None else "values"

@@ -3,8 +3,8 @@
 from shapetrace.report.diagrams.figure.grid import (
     LEFT,
     RIGHT,
+    GridBox,
     Level,
-    Node,
     Patch,
     Wire,
     in_rows,
@@ -94,7 +94,7 @@ def _may_join(wire: Wire, other: Wire) -> bool:
     return wire.target is other.target or (wire.owner == other.owner and other.leaves == "side")
 
 
-def _take_level(wire: Wire, node: Node, x: float, room: float, everything: list[Patch]) -> bool:
+def _take_level(wire: Wire, node: GridBox, x: float, room: float, everything: list[Patch]) -> bool:
     """Join `x` to the side of a box, if the row is free between them but for lines that cross it."""
     row = in_rows(everything, node.top, node.top)
     patches = _in_the_way(wire, row)
