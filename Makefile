@@ -31,14 +31,15 @@ node-tools:
 bench: .venv/bench.stamp
 	$(BIN)/python -m benchmarks
 
+# Only what a reader opens is kept: the HTML, and the notes, which a repository's web page can show.
 examples: .venv/base.stamp
 	rm -rf $(EXAMPLES)
 	$(BIN)/shapetrace run dlinear --toy --format md -o $(EXAMPLES)/dlinear
 	$(BIN)/shapetrace run dlinear --toy --set individual=true -o $(EXAMPLES)/dlinear-individual
-	$(BIN)/shapetrace run autoformer-encoder --toy -o $(EXAMPLES)/autoformer-encoder
 	$(BIN)/shapetrace run autoformer --toy -o $(EXAMPLES)/autoformer
 	$(BIN)/shapetrace render $(EXAMPLES)/dlinear --lang zh --format md -o $(EXAMPLES)/dlinear-zh
-	$(BIN)/shapetrace diff $(EXAMPLES)/dlinear $(EXAMPLES)/dlinear-individual --format md -o $(EXAMPLES)/dlinear-shared-vs-individual
+	$(BIN)/shapetrace diff $(EXAMPLES)/dlinear $(EXAMPLES)/dlinear-individual -o $(EXAMPLES)/dlinear-shared-vs-individual
+	rm -r $(EXAMPLES)/dlinear-individual $(EXAMPLES)/*/diagrams $(EXAMPLES)/*/trace.json
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

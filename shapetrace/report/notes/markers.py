@@ -1,6 +1,7 @@
 """The comments that tell a note's generated blocks from its reader's words.
 
-Files keep these markers for years, so every later release must read them. docs/notes.md gives the format.
+Files keep these markers for years, so every later release must read them.
+docs/trace-format.md gives the format.
 """
 
 import re
