@@ -1,4 +1,7 @@
-"""Tells from its ops whether a call is too slight for a page, and is one step of its caller instead."""
+"""Tells from its ops whether a call is too slight for a page, and is one step of its caller instead.
+
+Such a call wraps one computation or stock layer, is an activation that is written out, or builds a mask.
+"""
 
 from functools import cached_property
 from itertools import filterfalse

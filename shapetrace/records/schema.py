@@ -286,6 +286,8 @@ class Experiment(Record):
     gave_up: Literal["budget", "unrepeatable", "no_values", "failed", "no_effect", "other_weights"] | None = (
         None
     )
+    """unrepeatable: two runs on one input differed. failed: no trial gave a result to compare. no_effect: no
+    change moved the output. other_weights: with noise on the weights, further trials contradict the first."""
     meeting: Meeting | None = None
 
 

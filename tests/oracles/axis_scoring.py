@@ -1,4 +1,8 @@
-"""The test of truth: names from a run at one set of sizes, evaluated against a run at another."""
+"""The test of truth: names from a run at one set of sizes, evaluated against a run at another.
+
+Tensors are aligned by call chain and source position, and weights by path. A name with a variable in it is
+right if it fits a value that the variable really held in the other run.
+"""
 
 import ast
 import itertools

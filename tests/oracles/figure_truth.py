@@ -1,4 +1,8 @@
-"""What a true figure must satisfy, checked against the run's dataflow with none of the figure's code."""
+"""What a true figure must satisfy, checked against the run's dataflow with none of the figure's code.
+
+Every used parameter is in a box, and every arrow is a real path. Every path between two boxes is shown,
+follows from other arrows, or leads from one repeat of a frame to the next.
+"""
 
 from collections import Counter
 

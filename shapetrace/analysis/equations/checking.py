@@ -1,4 +1,8 @@
-"""Evaluating an equation on the recorded values, and comparing the outcome with its recorded left side."""
+"""Evaluating an equation on the recorded values, and comparing the outcome with its recorded left side.
+
+The right side is computed in double precision. A cell that is off by more than its dtype's margin is computed
+again with a random rounding error at every step. It disagrees unless such errors explain the gap.
+"""
 
 import enum
 from collections.abc import Iterable, Mapping, Sequence

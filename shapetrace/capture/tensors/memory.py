@@ -14,7 +14,7 @@ from numpy.lib.stride_tricks import as_strided
 from shapetrace.records.schema import Op
 
 PLAIN_TENSORS = frozenset((torch.Tensor, torch.nn.Parameter))
-_MAX_CELLS = 1 << 24
+_MAX_CELLS = 1 << 24  # of a storage; in a larger one, each partial write counts as reaching all of it
 
 
 def _keeps_own_data(tensor: torch.Tensor) -> bool:
