@@ -39,7 +39,7 @@ examples: .venv/base.stamp
 	$(BIN)/shapetrace run autoformer --toy -o $(EXAMPLES)/autoformer
 	$(BIN)/shapetrace render $(EXAMPLES)/dlinear --lang zh --format md -o $(EXAMPLES)/dlinear-zh
 	$(BIN)/shapetrace diff $(EXAMPLES)/dlinear $(EXAMPLES)/dlinear-individual -o $(EXAMPLES)/dlinear-shared-vs-individual
-	rm -r $(EXAMPLES)/dlinear-individual $(EXAMPLES)/*/diagrams $(EXAMPLES)/*/trace.json
+	rm -r $(EXAMPLES)/*/diagrams $(EXAMPLES)/*/trace.json $(EXAMPLES)/dlinear-individual
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
