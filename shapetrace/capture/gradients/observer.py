@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 from torch.autograd.graph import GradientEdge, Node
-from torch.utils.hooks import RemovableHandle, unserializable_hook
+from torch.utils.hooks import RemovableHandle
 
 from shapetrace.capture.gradients.passes import Cut, Passes
 from shapetrace.capture.gradients.sums import GradientSum
@@ -45,7 +45,6 @@ class GradientObserver:
         self.input_edges: list[GradientEdge] = []  # of inputs that have a history, which is the caller's
         self._run = run
         self._node_hooks: list[RemovableHandle] = []
-        self._tensor_hooks: list[RemovableHandle] = []
         self._first_node = 0  # of the op that is running
 
     def watch_parameters(self, parameters: list[torch.Tensor]) -> None:
@@ -118,14 +117,14 @@ class GradientObserver:
         return any(handle.hooks_dict_ref() is not None for handle in self._node_hooks)
 
     def close(self) -> None:
-        for handle in (*self._node_hooks, *self._tensor_hooks):
+        for handle in self._node_hooks:
             handle.remove()
+        self.passes.close()
         with torch._C.DisableTorchFunction():
             for tensor in self.parameters:
                 if id(tensor) in self.parameter_sums and not tensor._backward_hooks:
                     tensor._backward_hooks = None
-        self.passes.close()
-        self.parameters, self.input_edges, self._node_hooks, self._tensor_hooks = [], [], [], []
+        self.parameters, self.input_edges, self._node_hooks = [], [], []
 
     def _note_stops(
         self,
@@ -195,9 +194,7 @@ class GradientObserver:
 
     def _hook_tensor(self, tensor: torch.Tensor, record: Tensor | None) -> GradientSum:
         target = GradientSum(record)
-        self._tensor_hooks.append(
-            tensor.register_hook(unserializable_hook(partial(self.passes.at_leaf, target)))
-        )
+        self.passes.hook_leaf(tensor, target)
         return target
 
     def _watch_written_view(self, view: torch.Tensor, record: Tensor, op: Op) -> None:

@@ -121,6 +121,7 @@ class OwnPass:
             record.value = value
         graph = Graph(loss, observer.parameters, observer.input_edges)
         passes.measures, passes.repeats = True, graph.has_custom_functions
+        passes.before_pass()
         graph.run()
         passes.measures = False
         if unlocated := passes.non_finite:

@@ -7,9 +7,9 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch.utils.hooks import RemovableHandle
+from torch.utils.hooks import RemovableHandle, unserializable_hook
 
-from shapetrace.capture.gradients.loss_scale import noting_scales
+from shapetrace.capture.gradients.pass_starts import announcing_passes
 from shapetrace.capture.gradients.sums import GradientSum, Meter, norm_of
 from shapetrace.capture.tensors.samples import Sampler
 from shapetrace.records.gradients import NonFinite
@@ -33,10 +33,22 @@ class Passes:
         self.through_model: set[int] = set()  # the ids of the passes that reached a recorded op
         self.is_partial = False
         self.is_part_of_loss = False  # the last pass made a graph for another to go through, as for a penalty
-        self.scale: float | None = None
+        self.scale: float | None = None  # the last that was divided out
+        self._pass_scale: float | None = None  # as `announcing_passes` gives it
+        self._leaf_hooks: list[RemovableHandle] = []
         self._meter = Meter(sampler)
         self._filled: list[GradientSum] = []
         self._checks: dict[int, RemovableHandle] = {}  # by the number of each node that is checked
+
+    def hook_leaf(self, tensor: torch.Tensor, target: GradientSum) -> None:
+        self._leaf_hooks.append(tensor.register_hook(unserializable_hook(partial(self._at_leaf, target))))
+
+    def before_pass(self, scale: float | None = None) -> None:
+        """Our hooks go last, so that they see what the user's have made of a gradient."""
+        self._pass_scale = scale
+        for handle in self._leaf_hooks:
+            if len(hooks := handle.hooks_dict_ref() or {}) > 1 and handle.id in hooks:
+                hooks[handle.id] = hooks.pop(handle.id)  # torch does not heed `move_to_end`
 
     def at_node(
         self,
@@ -59,21 +71,22 @@ class Passes:
         if self._counts():
             self._add(target, made[0], cut, True)
 
-    def at_leaf(self, target: GradientSum, gradient: torch.Tensor | None) -> None:
+    def _at_leaf(self, target: GradientSum, gradient: torch.Tensor | None) -> None:
         if self._counts():
             self._add(target, gradient, None, self.repeats)
 
     def forget(self) -> None:
         for target in self._filled:
             target.measured = target.total = None
-        self._filled, self.non_finite, self.through_model = [], None, set()
+        self._filled, self.non_finite, self.through_model, self.scale = [], None, set(), None
 
     def close(self) -> None:
         self.measures = self.locates = False
         for target in self._filled:
             target.total = None
-        while self._checks:
-            self._checks.popitem()[1].remove()
+        for handle in (*self._checks.values(), *self._leaf_hooks):
+            handle.remove()
+        self._checks, self._leaf_hooks = {}, []
 
     def has_gradients(self) -> bool:
         return bool(self._filled)
@@ -90,10 +103,13 @@ class Passes:
         measured = target.measured
         if self.measures:
             self._filled.append(target)
+            if (scale := self._pass_scale) and math.isnan(scale):
+                return target.give_up()
             with torch._C.DisableTorchFunction(), torch.no_grad():
                 gradient = cut(gradient) if cut else gradient
-                if self.scale:
-                    gradient = gradient.to(torch.promote_types(gradient.dtype, torch.float32)) / self.scale
+                if scale:
+                    gradient = gradient.to(torch.promote_types(gradient.dtype, torch.float32)) / scale
+                    self.scale = scale
                 measured = self._meter.add(target, gradient, more)
         if measured and (measured.has_nan or measured.has_inf) and not self.non_finite:
             self.non_finite = NonFinite("nan" if measured.has_nan else "inf", None)
@@ -136,7 +152,7 @@ class ProgramPasses(Passes):
         self.measures = self.locates = self.repeats = True
         self._is_model_running = is_model_running
         self._patches = ExitStack()
-        self._scales = self._patches.enter_context(noting_scales())
+        self._patches.enter_context(announcing_passes(self.before_pass))
         self._verdicts: dict[int, bool] = {}  # whether each pass counts, by its id
 
     def close(self) -> None:
@@ -156,9 +172,6 @@ class ProgramPasses(Passes):
         if self.is_partial and not is_partial:
             self.forget()
         self.is_partial, self.is_part_of_loss = is_partial, is_partial and torch.is_grad_enabled()
-        if self._scales:
-            with torch._C.DisableTorchFunction():
-                self.scale = self._scales[-1].item()
         return True
 
     def _may_come_again(self) -> bool:

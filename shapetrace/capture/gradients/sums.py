@@ -39,6 +39,10 @@ class GradientSum:
         self.total: torch.Tensor | None = None  # only if more may arrive
         self.comes_in_parts = False  # even within one pass
 
+    def give_up(self) -> None:
+        """A gradient has arrived, but the sum is unknown from now on."""
+        self.measured, self.total = TensorGradient(-1), None
+
 
 class Meter:
     """Adds to sums and measures them. It holds copies for later additions on the CPU, up to a limit."""

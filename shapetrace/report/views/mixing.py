@@ -57,7 +57,7 @@ def _grouped(verdicts: Iterable[SharedAxis], key: Callable[[SharedAxis], Hashabl
 
 
 def _axis_key(shared: SharedAxis) -> Hashable:
-    return shared.name or (shared.tensor, shared.axis)
+    return shared.name or (shared.input, shared.axis)
 
 
 def _foremost(group: list[SharedAxis]) -> SharedAxis:
@@ -66,8 +66,14 @@ def _foremost(group: list[SharedAxis]) -> SharedAxis:
 
 
 def _alike(verdicts: Iterable[SharedAxis]) -> list[list[SharedAxis]]:
-    """The inputs' axes of one name and verdict, which share a sentence."""
-    return _grouped(verdicts, lambda each: (_axis_key(each), each.verdict))[:_MAX_LINES]
+    """The inputs' axes of one name and verdict, which share a sentence. A later call's may lack the name."""
+    keys: dict[Hashable, Hashable] = {}
+
+    def key(each: SharedAxis) -> Hashable:
+        first = keys.setdefault((each.input, each.axis, each.verdict), _axis_key(each))
+        return each.name or first, each.verdict
+
+    return _grouped(verdicts, key)[:_MAX_LINES]
 
 
 def _capitalised(text: Text) -> Text:
