@@ -17,6 +17,12 @@ def attention(m, x):
     return (m.q(x) @ m.k(x).mT).softmax(-1) @ m.v(x)
 
 
+def spelled_out(m, x):
+    """The formulas prove nothing of this softmax, so it takes the reruns."""
+    weights = (m.q(x) @ m.k(x).mT).exp()
+    return weights / weights.sum(-1, keepdim=True) @ m.v(x)
+
+
 def in_float32(m, x):
     scores = (m.q(x.float()) @ m.k(x).mT).to(torch.float32) @ torch.eye(3)
     return F.softmax(scores, -1, dtype=torch.float32).type_as(x) @ m.v(x)
@@ -35,6 +41,7 @@ def overwritten(m, x):
 ALL_OF_A = ("a.weight", "a.bias")
 ZERO = {
     "key bias": (lambda: layers(attention, "qkv"), {"k.bias": "softmax"}),
+    "spelled out": (lambda: layers(spelled_out, "qkv"), {"k.bias": "div"}),
     "hard-coded float32": (lambda: layers(in_float32, "qkv"), {"k.bias": "softmax"}),
     "checkpointed": (
         lambda: layers(lambda m, x: checkpoint(in_float32, m, x, use_reentrant=False), "qkv"),
@@ -77,8 +84,14 @@ ZERO = {
 }
 
 
+@pytest.fixture(params=["with proofs", "by reruns alone"])
+def either_way(request, monkeypatch):
+    if request.param == "by reruns alone":
+        monkeypatch.setattr(zero_test, "cancelling_ops", lambda *_: {})
+
+
 @pytest.mark.parametrize("name", ZERO)
-def test_zero_at_any_weights_and_where(name, x):
+def test_zero_at_any_weights_and_where(name, x, either_way):
     build, expected = ZERO[name]
     model = build()
     before = {key: (value, value.clone()) for key, value in model.state_dict(keep_vars=True).items()}
@@ -91,7 +104,7 @@ def test_zero_at_any_weights_and_where(name, x):
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64])
-def test_in_other_types(dtype, x):
+def test_in_other_types(dtype, x, either_way):
     trace = shapetrace.trace(layers(attention, "qkv").to(dtype), x.to(dtype), backward=True)
     assert zeros(trace) == {"k.bias"}
 
@@ -225,14 +238,14 @@ def test_without_suspects_the_model_runs_once(x):
 
 def test_past_the_budget_nothing_is_claimed(x, monkeypatch):
     monkeypatch.setattr(zero_test, "WORK", 1000)
-    trace = shapetrace.trace(layers(attention, "qkv"), x, backward=True)
+    trace = shapetrace.trace(layers(spelled_out, "qkv"), x, backward=True)
     assert not zeros(trace) and not trace.run.backward.is_zero_tested
 
 
 def test_nor_of_a_model_that_refuses_float64(x):
     def forward(m, x):
         assert x.element_size() == 4
-        return attention(m, x)
+        return spelled_out(m, x)
 
     trace = shapetrace.trace(layers(forward, "qkv"), x, backward=True)
     assert not zeros(trace) and not trace.run.backward.is_zero_tested

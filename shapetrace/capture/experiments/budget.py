@@ -16,7 +16,7 @@ SHIFTED_TRIALS = 3  # with other weights, of a verdict that rests on trials alon
 CONTROL_RUNS = 3  # unchanged before and after the trials, and once with other rounding
 
 _MULTIPLY_ADDS_PER_UNIT = 16
-_DRAW = 8  # of one random number
+_SHIFT = 8  # of one weight: copying it, and adding a random number
 _UNKNOWN_OP_PASSES = 16  # over its operands: scripted code may hold any number of matrix products
 _RUN, _LINE, _BARE_OP, _RECORDED_OP = 4_000_000, 200, 20_000, 150_000  # what Python spends on each
 _MOST_HELD_ELEMENTS = 1 << 27  # of one run; a few runs' values are in memory at once
@@ -51,7 +51,7 @@ def count_weights(run: Run) -> int:
 
 
 def work_of_shifting(run: Run) -> int:
-    return _DRAW * count_weights(run)
+    return _SHIFT * count_weights(run)
 
 
 def can_afford_trials(run: Run) -> bool:

@@ -25,6 +25,7 @@ from shapetrace.records.schema import Run
 
 _KEPT_BYTES = 1 << 30  # of a run whose tensors are all kept whole
 WEIGHT_SHIFT = 0.05  # standard deviation of the noise that takes weights off their special values
+_NOISE_PERIOD = 65_521  # a prime, so that the rows of a matrix begin at different places in it
 FAILURES = (Exception, SystemExit, Runaway)
 
 Replacement = tuple[int, torch.Tensor]
@@ -105,8 +106,7 @@ class Reruns:
         generator = torch.Generator().manual_seed(0)
 
         def shifted(weight: torch.Tensor) -> torch.Tensor:
-            noise = torch.randn(weight.shape, generator=generator, device="cpu")
-            return weight.data.clone().add_(noise.to(weight.device), alpha=WEIGHT_SHIFT)
+            return add_noise(weight.data.clone(), WEIGHT_SHIFT, generator)
 
         weights = (each for module in self.modules for each in module._parameters.values())
         return _pointed_elsewhere(
@@ -169,6 +169,16 @@ def keep_state(
     for tensor in inputs:
         undo.protect(tensor)
     ValueEncoder(id, undo.keep_container).encode([*args, *kwargs.values()], WHOLE + 1)
+
+
+def add_noise(copy: torch.Tensor, deviation: float, generator: torch.Generator) -> torch.Tensor:
+    """In place, to a tensor without gaps. The numbers repeat in a large one, since drawing them is slow."""
+    cells = copy.as_strided([copy.numel()], [1])
+    count = min(len(cells), _NOISE_PERIOD)
+    noise = torch.randn(count, generator=generator, dtype=torch.float32, device="cpu").to(copy)
+    for part in cells.split(_NOISE_PERIOD):
+        part.add_(noise[: len(part)], alpha=deviation)
+    return copy
 
 
 def is_plain(tensor: torch.Tensor) -> bool:

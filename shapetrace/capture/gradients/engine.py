@@ -1,12 +1,12 @@
 """Runs autograd on a graph so that nothing is left of it: no `.grad` changes, and no optimizer hook runs."""
 
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import torch
 from torch.autograd.function import BackwardCFunction
-from torch.autograd.graph import GradientEdge
+from torch.autograd.graph import GradientEdge, Node
 
 from shapetrace.capture.functions import opened
 
@@ -22,9 +22,9 @@ class Graph:
     ) -> None:
         """It ends at `inputs`, whose history is the caller's."""
         self._root = root
-        leaves, self.has_custom_functions = _walk(root, {edge.node for edge in inputs})
+        leaves, self.has_custom_functions = leaves_behind(root, {edge.node for edge in inputs})
         if self.has_custom_functions and inputs:
-            leaves, inputs = _walk(root, set())[0], ()
+            leaves, inputs = leaves_behind(root, set())[0], ()
         trainable = [each for each in (*weights, root) if each.requires_grad and each.is_leaf]
         self._leaves = list({id(each): each for each in (*leaves, *trainable)}.values())
         self._inputs = inputs
@@ -47,6 +47,12 @@ class Graph:
             return [leaf.grad for leaf in wanted]
 
 
+def node_of(tensor: torch.Tensor) -> Node | None:
+    with suppress(RuntimeError):  # a view that autograd will refuse to differentiate
+        return tensor.grad_fn
+    return None
+
+
 def nodes_behind(root: torch.Tensor, ends: Collection[Any] = ()) -> list[Any]:
     nodes: list[Any] = [root.grad_fn] if root.grad_fn is not None and root.grad_fn not in ends else []
     seen = {None, *ends, *nodes}
@@ -58,7 +64,7 @@ def nodes_behind(root: torch.Tensor, ends: Collection[Any] = ()) -> list[Any]:
     return nodes
 
 
-def _walk(root: torch.Tensor, ends: set[Any]) -> tuple[list[torch.Tensor], bool]:
+def leaves_behind(root: torch.Tensor, ends: set[Any]) -> tuple[list[torch.Tensor], bool]:
     """The leaves, and whether any node runs Python."""
     nodes = nodes_behind(root, ends)
     leaves = [node.variable for node in nodes if type(node).__name__ == "AccumulateGrad"]

@@ -16,11 +16,18 @@ from torch.utils._pytree import tree_map_only
 
 from shapetrace.capture.compiler import EagerStance
 from shapetrace.capture.experiments.guard import WriteGuard
-from shapetrace.capture.experiments.reruns import FAILURES, WEIGHT_SHIFT, is_plain, keep_state, whole_sampler
+from shapetrace.capture.experiments.reruns import (
+    FAILURES,
+    WEIGHT_SHIFT,
+    add_noise,
+    is_plain,
+    keep_state,
+    whole_sampler,
+)
 from shapetrace.capture.gradients.engine import Graph
 from shapetrace.capture.gradients.losses import Loss
 from shapetrace.capture.gradients.stirring import Inconclusive
-from shapetrace.capture.gradients.widening import Float64Mode, widened
+from shapetrace.capture.gradients.widening import Float64Mode, widened, wider
 from shapetrace.capture.quiet import quietly
 from shapetrace.capture.random_state import python_fingerprint
 from shapetrace.capture.recorder import Recorder
@@ -65,6 +72,7 @@ class Float64Runs:
         self._target, self._arguments, self._state, self._loss_of = target, (args, kwargs), state, loss_of
         self.draws_in_python = False  # a run has taken random numbers from Python or NumPy
         self._device, self._max_ops = run.device, 100 * len(run.ops) + 1000
+        self._memory: dict[int, torch.Tensor] = {}  # of the twins, by their places
 
     def differentiate(
         self, places: list[int], draw: Draw, mode: Float64Mode
@@ -127,19 +135,19 @@ class Float64Runs:
             undo.restore()
 
     def _make_twins(self, draw: Draw, mode: Float64Mode) -> None:
-        numbers, others = _Numbers(draw.seed), _Numbers(draw.seed + 1)
+        numbers, others = (torch.Generator().manual_seed(draw.seed + offset) for offset in (0, 1))
         for place, tensor in enumerate((*self._state.parameters, *self._state.inputs)):
             if not (tensor.is_floating_point() or tensor.is_complex()):
                 continue
-            is_weight, twin = place < len(self._state.parameters), widened(tensor.detach()).clone()
+            is_weight, twin = place < len(self._state.parameters), self._wide_copy(place, tensor.detach())
             if draw.is_new:
-                twin = numbers.new_weight(twin) if is_weight else numbers.new_input(twin)
+                twin = _new_weight(twin, numbers) if is_weight else _new_input(twin, numbers)
             elif is_weight:
-                twin.add_(numbers.normal(twin), alpha=WEIGHT_SHIFT)
+                add_noise(twin, WEIGHT_SHIFT, numbers)
             if draw.is_jittered:
-                twin.mul_(1 + _JITTER * widened(others.normal(twin)))
+                twin.mul_(1 + _JITTER * math.sin(place + 1))
             if place in draw.nudged:
-                twin.add_(others.normal(twin), alpha=_NUDGE)
+                add_noise(twin, _NUDGE, others)
             if is_weight:
                 twin = nn.Parameter(twin, tensor.requires_grad)
             elif tensor.requires_grad:
@@ -147,7 +155,13 @@ class Float64Runs:
             mode.replace(tensor, twin)
         for module in self._state.modules if draw.is_new else ():
             for buffer in filter(_may_be_scheduled, module.buffers(recurse=False)):
-                mode.replace(buffer, numbers.new_input(widened(buffer.detach())))
+                mode.replace(buffer, _new_input(widened(buffer.detach()), numbers))
+
+    def _wide_copy(self, place: int, tensor: torch.Tensor) -> torch.Tensor:
+        """All runs use the same memory, since new memory takes longer to get than to fill."""
+        if place not in self._memory:
+            self._memory[place] = torch.empty_like(tensor, dtype=wider(tensor.dtype))
+        return self._memory[place].copy_(tensor).detach()
 
 
 def _may_be_scheduled(buffer: torch.Tensor) -> bool:
@@ -155,24 +169,19 @@ def _may_be_scheduled(buffer: torch.Tensor) -> bool:
     return buffer.is_floating_point() and is_plain(buffer) and (buffer.numel() == 1 or not buffer.any())
 
 
-class _Numbers:
-    """Random numbers from a generator of their own. They are drawn in float32, which is faster."""
+def _sizes_like(old: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
+    return add_noise(torch.zeros_like(old), 1.0, generator).abs()
 
-    def __init__(self, seed: int) -> None:
-        self._generator = torch.Generator().manual_seed(seed)
 
-    def normal(self, like: torch.Tensor) -> torch.Tensor:
-        numbers = torch.randn(like.shape, generator=self._generator, dtype=torch.float32, device="cpu")
-        return numbers.to(like.device)
+def _new_weight(old: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
+    """A matrix is overwritten. A vector keeps its signs, since it may be a variance."""
+    if old.dim() > 1:
+        return add_noise(old.zero_(), max(math.prod(old.shape[1:]), 1) ** -0.5, generator)
+    size = _sizes_like(old, generator) * 0.3 + 0.2
+    return torch.where(old == 0, size - 0.4, old.sgn() * size)
 
-    def new_weight(self, old: torch.Tensor) -> torch.Tensor:
-        """A vector keeps its signs, since it may be a variance."""
-        if old.dim() > 1:
-            return self.normal(old).to(old.dtype) / math.sqrt(max(math.prod(old.shape[1:]), 1))
-        size = self.normal(old).to(old.dtype).abs() * 0.3 + 0.2
-        return torch.where(old == 0, size - 0.4, old.sgn() * size)
 
-    def new_input(self, old: torch.Tensor) -> torch.Tensor:
-        """Below 1 in size and nowhere 0. Signs and infinities stay, since it may be a time or a mask."""
-        size = self.normal(old).to(old.dtype).abs().tanh()
-        return torch.where(old.isfinite(), torch.where(old == 0, size, old.sgn() * size), old)
+def _new_input(old: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
+    """Below 1 in size and nowhere 0. Signs and infinities stay, since it may be a time or a mask."""
+    size = _sizes_like(old, generator).tanh()
+    return torch.where(old.isfinite(), torch.where(old == 0, size, old.sgn() * size), old)

@@ -5,7 +5,6 @@ does. They only read. `close` removes them all.
 """
 
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -13,6 +12,7 @@ import torch
 from torch.autograd.graph import GradientEdge, Node
 from torch.utils.hooks import RemovableHandle
 
+from shapetrace.capture.gradients.engine import node_of
 from shapetrace.capture.gradients.passes import Cut, Passes
 from shapetrace.capture.gradients.sums import GradientSum
 from shapetrace.capture.tensors.live import LiveTensor
@@ -171,7 +171,7 @@ class GradientObserver:
             elif unwrapped(tensor) is not None:
                 self.unknown.add(record.id)
                 continue
-            elif (node := _node_of(tensor)) is not None:
+            elif (node := node_of(tensor)) is not None:
                 target = self.sums[record.id] = GradientSum(
                     record, tensor._version if tensor._is_view() else None
                 )
@@ -225,7 +225,7 @@ class GradientObserver:
             if known.view_version is None or is_written or known.view_version == tensor._version:
                 return
             known.view_version, known.comes_in_parts = tensor._version, True  # its own cells are as they were
-            if (node := _node_of(tensor)) is not None:
+            if (node := node_of(tensor)) is not None:
                 self._hook_node(node, {tensor.output_nr: known}, None, None)
             self._give_up_views_under(record)
         elif tensor.requires_grad and _is_stale(tensor, entry):
@@ -253,12 +253,6 @@ def _is_continuous(tensor: torch.Tensor) -> bool:
 def _is_stale(tensor: torch.Tensor, entry: LiveTensor) -> bool:
     """Asking such a view for its node would make one, and so change the order in which gradients add up."""
     return entry.record.kind == "updated" and tensor._is_view()
-
-
-def _node_of(tensor: torch.Tensor) -> Node | None:
-    with suppress(RuntimeError):  # a view that autograd will refuse to differentiate
-        return tensor.grad_fn
-    return None
 
 
 def _cutter(view: torch.Tensor, base: torch.Tensor) -> Cut | None:

@@ -15,13 +15,13 @@ from shapetrace.capture.compiler import EagerStance
 from shapetrace.capture.encoding import tensors_among
 from shapetrace.capture.experiments.callbacks import undoing_callbacks
 from shapetrace.capture.experiments.guard import WriteGuard
-from shapetrace.capture.gradients.engine import Graph
+from shapetrace.capture.gradients.engine import Graph, leaves_behind, node_of
 from shapetrace.capture.gradients.float64 import Float64Runs, ModelState
-from shapetrace.capture.gradients.losses import LossFunction, loss_of, outputs_named_loss
-from shapetrace.capture.gradients.observer import GradientObserver
+from shapetrace.capture.gradients.losses import LossFunction, loss_of, outputs_named_loss, outputs_of
+from shapetrace.capture.gradients.passes import Passes
 from shapetrace.capture.gradients.summary import fill_in
 from shapetrace.capture.gradients.updates import updates_by_position
-from shapetrace.capture.gradients.zeros import explain_zeros
+from shapetrace.capture.gradients.zeros import explain_zeros, prove_zeros
 from shapetrace.capture.messages import message_of, public_message
 from shapetrace.capture.quiet import quietly
 from shapetrace.capture.recorder import Finished, Recorder
@@ -80,6 +80,7 @@ class OwnPass:
         self._loss_of = partial(
             loss_of, function=self.function, named_loss=outputs_named_loss(run, finished.result)
         )
+        output_nodes = set(map(node_of, outputs_of(finished.result)[0]))  # before the loss can write to one
         # The loss function and the hooks are the user's code, and may write to the model.
         with EagerStance() as stance, WriteGuard(finished.undo, run.device, sys.maxsize):
             stance.hold()
@@ -90,7 +91,8 @@ class OwnPass:
                 fill_in(record, run, observer)
                 return
             try:
-                self._differentiate(loss.value, observer, finished.modules)
+                graph = Graph(loss.value, observer.parameters, observer.input_edges)
+                self._differentiate(loss.value, graph, observer.passes, finished.modules)
             except Exception as error:
                 message = public_message(
                     message_of(error, error.__traceback__), self._recorder.redactor.vocabulary
@@ -98,6 +100,10 @@ class OwnPass:
                 record.missing, record.error = "backward_raised", f"{type(error).__name__}: {message}"
                 return
             fill_in(record, run, observer)
+            if not graph.has_custom_functions:
+                in_loss = set(map(id, leaves_behind(loss.value, output_nodes)[0]))  # as in a weight decay
+                places = {place for place, each in enumerate(observer.parameters) if id(each) not in in_loss}
+                prove_zeros(run, record, places)
             with quietly(), undoing_callbacks(finished.modules):
                 record.updates = updates_by_position(
                     run, record, finished.result, loss.value, observer, self._probe
@@ -113,13 +119,12 @@ class OwnPass:
                 explain_zeros(run, self.record, runs)
 
     def _differentiate(
-        self, loss: torch.Tensor, observer: GradientObserver, modules: list[nn.Module]
+        self, loss: torch.Tensor, graph: Graph, passes: Passes, modules: list[nn.Module]
     ) -> None:
-        record, passes = self.record, observer.passes
+        record = self.record
         record.missing = None
         if passes.keeps_values and math.isfinite(value := loss.item()):
             record.value = value
-        graph = Graph(loss, observer.parameters, observer.input_edges)
         passes.measures, passes.repeats = True, graph.has_custom_functions
         passes.before_pass()
         graph.run()

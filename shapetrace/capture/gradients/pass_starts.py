@@ -31,7 +31,7 @@ _listeners: dict[int, _Listener] = {}  # by thread
 
 @contextmanager
 def announcing_passes(on_start: Callable[[float | None], None]) -> Iterator[None]:
-    """`on_start` gets the scale of each pass of this thread: None if it has none, and NaN if it is unknown."""
+    """`on_start` gets the scale of each pass of this thread: None if it has none, and NaN if unknown."""
     thread, autograd, scaler = threading.get_ident(), vars(torch.autograd), GradScaler
     with _lock:
         if not _listeners:
@@ -63,7 +63,7 @@ def _marking(scale: Any) -> Any:
                 return type(each)(map(marked, each)) if isinstance(each, list | tuple) else map(marked, each)
             with torch._C.DisableTorchFunction():
                 if each.grad_fn is not None and scaler._scale is not None:
-                    each.grad_fn.metadata[_SCALE] = scaler._scale.item()
+                    each.grad_fn.metadata[_SCALE] = scaler._scale.item()  # type: ignore[index]
             return each
 
         return marked(scaled)
@@ -86,7 +86,7 @@ def _announcing(run_backward: Any) -> Any:
 
 def _scale_behind(roots: Sequence[Any], seeds: Sequence[torch.Tensor | None]) -> float | None:
     """The scale that lies on every way from the roots to a leaf."""
-    nodes = [root.grad_fn if isinstance(root, torch.Tensor) else root.node for root in roots]
+    nodes: list[Any] = [root.grad_fn if isinstance(root, torch.Tensor) else root.node for root in roots]
     seen, scales = {None, *nodes}, set[float | None]()
     for node in filter(None, nodes):
         if _SCALE in node.metadata or not node.next_functions:

@@ -104,7 +104,8 @@ class Passes:
         if self.measures:
             self._filled.append(target)
             if (scale := self._pass_scale) and math.isnan(scale):
-                return target.give_up()
+                target.give_up()
+                return
             with torch._C.DisableTorchFunction(), torch.no_grad():
                 gradient = cut(gradient) if cut else gradient
                 if scale:

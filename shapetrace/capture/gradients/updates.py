@@ -10,9 +10,10 @@ from shapetrace.capture.experiments.budget import SPARE_WORK, work_of
 from shapetrace.capture.gradients.engine import Graph
 from shapetrace.capture.gradients.float64 import OTHER_ROUNDING
 from shapetrace.capture.gradients.losses import TARGET_SEED, outputs_of
+from shapetrace.capture.gradients.noise import noise_share
 from shapetrace.capture.gradients.observer import GradientObserver
 from shapetrace.capture.gradients.sums import norm_of
-from shapetrace.capture.gradients.zeros import REPEATS_WITHIN, noise_share
+from shapetrace.capture.gradients.zeros import REPEATS_WITHIN
 from shapetrace.capture.tensors.memory import is_dense
 from shapetrace.records.gradients import AxisUpdates, Backward
 from shapetrace.records.schema import Run

@@ -22,16 +22,17 @@ def find_exact_zeros(run: Run, backward: Backward) -> None:
         _locate(run, backward, places, zero.union(backward.unknown))
 
 
-def find_cancellations(run: Run, backward: Backward, record: Callable[[Collection[int]], Run | None]) -> None:
+def find_cancellations(
+    run: Run, backward: Backward, zeros: list[int], record: Callable[[Collection[int]], Run | None]
+) -> None:
     """For gradients that are zero at any weights: the op at which a nudge to the parameter dies out.
 
     A key's bias has no gradient because the softmax ignores it, although every tensor in between has one.
     `record` runs the model with the parameters at some places nudged.
     """
     kinds: dict[str, list[int]] = {}  # the same parameter of every layer
-    for place, each in enumerate(backward.parameters):
-        if each.status == "zero":
-            kinds.setdefault(re.sub(r"\d+", "", run.parameters[place].names[0]), []).append(place)
+    for place in zeros:
+        kinds.setdefault(re.sub(r"\d+", "", run.parameters[place].names[0]), []).append(place)
     still = record(())
     # Neighbours go into different rounds, since one's nudge would hide where the other's ends.
     for first in range(min(len(kinds), _MOST_ROUNDS)):

@@ -17,6 +17,10 @@ _CASTS = dict.fromkeys((torch.Tensor.float, torch.Tensor.half, torch.Tensor.bflo
 _PASSES = (torch.autograd.grad, torch.autograd.backward)
 
 
+def wider(dtype: torch.dtype) -> torch.dtype:
+    return _WIDER.get(dtype, dtype)
+
+
 def widened(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.to(_WIDER[tensor.dtype]) if tensor.dtype in _WIDER else tensor
 
@@ -58,5 +62,5 @@ class Float64Mode(TorchFunctionMode):
         if type(value) in (tuple, list):
             return type(value)(map(self._wide, value))
         if type(value) is torch.dtype:
-            return _WIDER.get(value, value)
+            return wider(value)
         return self.twin_of(value) if isinstance(value, torch.Tensor) else value

@@ -1,15 +1,31 @@
 """Tells the gradients that are zero at any weights from those that are small, or zero only here.
 
-In float32 an exact zero comes out as rounding noise, and a real gradient may be smaller than that. So the
-model runs again in float64 with other weights, where noise is tiny and changes with every last place.
+In float32 an exact zero comes out as rounding noise, and a real gradient may be smaller than that. Where one
+looks like noise (`noise`), the ops' formulas may prove it zero (`invariance`). For the rest the model runs
+again in float64, where noise is tiny and changes with every last place. A parameter is `zero` if none of
+these runs gives it a real gradient:
+
+- Every weight is shifted. That rules out a zero start, as in LoRA, and a gradient that has only faded.
+- Weights and inputs are new, and products, masks and activations disturbed. That rules out an input of zeros,
+  a warm-up's factor in a buffer, a ReLU that is always on, and a dropout that kept everything.
+- For exact zeros, every gate is also open. That rules out a dead ReLU, and an expert that got no token.
 """
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 
-from shapetrace.capture.experiments.budget import WORK, Budget, can_keep_all_results, count_weights, work_of
+from shapetrace.capture.experiments.budget import (
+    WORK,
+    Budget,
+    can_keep_all_results,
+    count_weights,
+    work_of,
+    work_of_shifting,
+)
 from shapetrace.capture.gradients.float64 import Draw, Float64Runs
+from shapetrace.capture.gradients.invariance import cancelling_ops
+from shapetrace.capture.gradients.noise import doubtful_parameters, noise_share, surely_real
 from shapetrace.capture.gradients.stirring import Inconclusive, OpenGatesMode, StirringMode
 from shapetrace.capture.gradients.sums import norm_of
 from shapetrace.capture.gradients.vanishing import find_cancellations, mark_noise
@@ -18,33 +34,31 @@ from shapetrace.records.gradients import Backward
 from shapetrace.records.schema import Run
 
 _SHIFTED, _REDRAWN = Draw(10), Draw(20, is_new=True)
-_DROPS = {"float16": 3e-2, "bfloat16": 1e-1}  # to this share, by the run's coarsest type
-_DROP_IN_FLOAT32 = 1e-4
 _NOISE_BELOW = 1e-9  # of the loss, in float64
 REPEATS_WITHIN = 1e-3  # a real gradient is the same after a jitter, to this share
-_WORK_PER_WEIGHT = 10  # for drawing it
 _MOST_WEIGHTS = 1 << 27  # their twins and gradients take 2 GiB
 _RUNS = 4  # as many as a verdict usually takes
 
 
+def prove_zeros(run: Run, backward: Backward, places: Collection[int]) -> None:
+    """Give the status `zero` to those parameters at `places` whose effect the ops are proven to cancel.
+
+    The gradient must also look like noise, since a hook may have made it other than the formulas say.
+    """
+    if doubtful := [place for place in _in_any_doubt(run, backward) if place in places]:
+        _call_zero(run, backward, cancelling_ops(run, backward, doubtful))
+
+
 def explain_zeros(run: Run, backward: Backward, runs: Float64Runs) -> None:
-    """Give parameters the status `zero` where that is certain, and say where their gradients vanish."""
-    real = _surely_real(run, backward)
-    measured = {
-        place: each
-        for place, each in enumerate(backward.parameters)
-        if each.norm is not None and 0 not in run.parameters[place].shape
-    }
-    # A parameter that no op reads is the loss function's own affair, unless its gradient is exactly zero.
-    if all(each.tensor in real or (each.tensor is None and each.norm) for each in measured.values()):
+    """Settle by reruns what is still in doubt, and say where the gradients that are `zero` vanish."""
+    if not doubtful_parameters(run, backward, noise_share(run)):
         backward.is_zero_tested = True
         return
-    weights = count_weights(run)
-    drawing = _WORK_PER_WEIGHT * weights
+    drawing = work_of_shifting(run)
     is_affordable = _RUNS * (drawing + 3 * work_of(run, is_bare=True)) <= WORK
-    if not (is_affordable and weights <= _MOST_WEIGHTS and can_keep_all_results(run)):
+    if not (is_affordable and count_weights(run) <= _MOST_WEIGHTS and can_keep_all_results(run)):
         return
-    test = _ZeroTest(runs, list(measured))  # all of them, since that costs no more runs
+    test = _ZeroTest(runs, _in_any_doubt(run, backward))  # more than those, since that costs no more runs
     zeros = test.zero_at_any_weights(any(op.escapes for op in run.ops))
     backward.is_zero_tested = zeros is not None
     for place in test.real_when_shifted:
@@ -52,36 +66,29 @@ def explain_zeros(run: Run, backward: Backward, runs: Float64Runs) -> None:
             backward.parameters[place].zero = "these_weights"
     if not zeros:
         return
-    for place in zeros:
-        parameter = backward.parameters[place]
-        parameter.status, parameter.zero, parameter.vanishes_at = "zero", "any_weights", None
-    for axis in backward.updates:  # noise is no update
-        axis.parameters = [sorted(set(found).difference(zeros)) for found in axis.parameters]
-    mark_noise(run, backward, real)
+    _call_zero(run, backward, dict.fromkeys(zeros))
     recordings, work = Budget(WORK // 2), drawing + work_of(run, is_bare=False)
 
     def record(nudged: Collection[int]) -> Run | None:
         return runs.record(_SHIFTED._replace(nudged=nudged)) if recordings.spend(work) else None
 
-    find_cancellations(run, backward, record)
+    find_cancellations(run, backward, sorted(zeros), record)
 
 
-def noise_share(run: Run) -> float:
-    """A gradient that falls to this share of another may be rounding noise."""
-    dtypes = {tensor.dtype for tensor in run.tensors}
-    return max((_DROPS.get(dtype, _DROP_IN_FLOAT32) for dtype in dtypes), default=0.0)
+def _in_any_doubt(run: Run, backward: Backward) -> list[int]:
+    """With a wide margin: also the parameters whose gradient has not dropped enough to call for a rerun."""
+    return doubtful_parameters(run, backward, math.sqrt(noise_share(run)))
 
 
-def _surely_real(run: Run, backward: Backward) -> set[int]:
-    """The tensors whose gradient is large, or has only faded. Noise begins with a steep drop at one op."""
-    share = noise_share(run)
-    norms = {each.tensor: each.norm for each in backward.gradients if each.norm is not None}
-    large = share * max(norms.values(), default=0.0)
-    reached = {tensor for tensor, norm in norms.items() if norm > large}
-    for op in reversed(run.ops):
-        if given := [norms[result] for result in op.outputs if result in reached]:
-            reached.update(operand for operand in op.reads if norms.get(operand, 0) > share * min(given))
-    return reached
+def _call_zero(run: Run, backward: Backward, vanishing: Mapping[int, int | None]) -> None:
+    """`vanishing` has the places of the parameters, each with its op if that is known."""
+    for place, op in vanishing.items():
+        parameter = backward.parameters[place]
+        parameter.status, parameter.zero, parameter.vanishes_at = "zero", "any_weights", op
+    for axis in backward.updates:  # noise is no update
+        axis.parameters = [sorted(set(found).difference(vanishing)) for found in axis.parameters]
+    if vanishing:
+        mark_noise(run, backward, surely_real(run, backward, noise_share(run)))
 
 
 class _ZeroTest:

@@ -1,0 +1,180 @@
+"""What the formulas prove to be zero is zero, and takes no further run of the model."""
+
+import random
+
+import pytest
+import torch
+from gradient_checks import Net, layers, loss, zeros
+from torch import nn
+from torch.nn import functional as F
+
+import shapetrace
+from shapetrace.capture.gradients.float64 import Float64Runs
+from shapetrace.capture.gradients.invariance import cancelling_ops
+from shapetrace.targets import prepare
+
+
+@pytest.fixture
+def no_reruns(monkeypatch):
+    monkeypatch.setattr(Float64Runs, "differentiate", lambda *_: pytest.fail("the model ran again"))
+
+
+def scores(m, x):
+    return m.a(x) @ m.b(x).mT
+
+
+LATER = torch.ones(3, 3, dtype=torch.bool).triu(1)
+PROVEN = {
+    "masked": (lambda m, x: scores(m, x).masked_fill(LATER, -1e9).softmax(-1), "softmax"),
+    "less the largest": (lambda m, x: (s := scores(m, x)) - s.amax(-1, keepdim=True), "sub"),
+    "the best two": (lambda m, x: scores(m, x).topk(2).values.log_softmax(-1), "log_softmax"),
+    "centred": (lambda m, x: (y := m.a(x) + m.b(x)) - y.mean(1).unsqueeze(1).repeat(1, 3, 1), "sub"),
+    "differences": (lambda m, x: (y := m.b(x))[:, 1:] - y[:, :-1], "sub"),
+    "instance norm": (lambda m, x: F.instance_norm(m.b(x).mT), "instance_norm"),
+}
+
+
+@pytest.mark.parametrize("name", PROVEN)
+def test_a_cancelled_bias_is_proven(name, x, no_reruns):
+    forward, op = PROVEN[name]
+    trace = shapetrace.trace(layers(forward), x, backward=True)
+    assert trace.gradients["b.bias"].status == "zero" and trace.gradients["b.bias"].vanishes_at.name == op
+    assert trace.run.backward.is_zero_tested
+
+
+def test_the_autoformers_zeros_are_all_proven(no_reruns):
+    trace = prepare("autoformer", toy=True).trace(backward=True)
+    assert len(zeros(trace)) == 14 and trace.run.backward.is_zero_tested
+
+
+def test_faded_activations_put_no_weight_in_doubt(x, no_reruns):
+    model = nn.Sequential(*(nn.Linear(4, 4, bias=False) for _ in range(12)))
+    for weight in model.parameters():
+        nn.init.normal_(weight, std=0.05)
+    trace = shapetrace.trace(model, x, backward=True)
+    assert trace.gradients["11.weight"].norm < 1e-9 and trace.run.backward.is_zero_tested
+
+
+def test_but_activations_that_are_noise_do(x):
+    def forward(m, x):
+        centred = x - x.mean(-1, keepdim=True)
+        return m.a(centred.mean(-1, keepdim=True).expand(2, 3, 4))
+
+    assert zeros(shapetrace.trace(layers(forward), x, backward=True)) == {"a.weight"}
+
+
+def test_and_so_does_a_bias_beside_faded_ones(x):
+    model = Net(lambda m, x: F.batch_norm(m.a(x * 1e-3 * 1e-3)[0].exp().log(), None, None, training=True))
+    model.a = nn.Linear(4, 4)
+    assert "a.bias" in zeros(shapetrace.trace(model, x, backward=True))
+
+
+def test_a_weight_decay_reaches_a_bias_that_starts_at_zero(x):
+    model = layers(lambda m, x: scores(m, x).softmax(-1))
+    nn.init.zeros_(model.b.bias)
+    assert not zeros(shapetrace.trace(model, x, backward=lambda y: loss(y) + model.b.bias.square().sum()))
+
+
+@pytest.mark.parametrize("add", [torch.add, torch.Tensor.add_])
+def test_so_does_a_faint_loss_on_an_inner_result(add, x):
+    kept = []
+
+    def forward(m, x):
+        kept.append(m.b(x))
+        return (m.a(x) @ kept[-1].mT).softmax(-1) * 1
+
+    trace = shapetrace.trace(layers(forward), x, backward=lambda y: loss(add(y, 1e-6 * kept[-1].sum())))
+    assert not zeros(trace)
+
+
+def test_a_branch_that_other_weights_take_is_not_proven_away(x):
+    def forward(m, x):
+        keys = m.b(x)
+        return (m.a(x) @ (keys.tanh() if m.gain.any() else keys).mT).softmax(-1)
+
+    model = layers(forward)
+    model.gain = nn.Parameter(torch.zeros(1))
+    assert not zeros(shapetrace.trace(model, x, backward=True))
+
+
+def written(y, z):
+    y = y.clone()
+    y[:, 0] = z[:, 1]
+    return y
+
+
+def through_a_view(y, z):
+    y = y * 1
+    y[0].mul_(z[0])
+    return y
+
+
+def unseen_by_autograd(y, z):
+    y = y * 1
+    with torch.no_grad():
+        y.copy_(z)
+    return y
+
+
+MASK = torch.arange(64).view(4, 4, 4) % 5 == 0
+MOVES = [
+    *(lambda y, z: y + z, lambda y, z: y - z, lambda y, z: z - y, lambda y, z: y * z, lambda y, z: -y),
+    *(lambda y, z: y / (z * z + 1), lambda y, z: y @ z, lambda y, z: z @ y.mT, lambda y, z: 2 * y),
+    *(lambda y, z: y.mT, lambda y, z: y.transpose(0, 1), lambda y, z: y.flip(1), lambda y, z: y.roll(1, 2)),
+    *(written, through_a_view, unseen_by_autograd, lambda y, z: y.clone().sub_(z), lambda y, z: y.tanh()),
+    lambda y, z: y.view_as(y).reshape(2, 8, 4).mT.reshape(4, 4, 4),
+    lambda y, z: torch.cat([y[:, :1], z[:, 1:]], 1),
+    lambda y, z: torch.where(MASK, y, z),
+    lambda y, z: y.masked_fill(MASK, 0),
+    lambda y, z: y.masked_fill(MASK, -torch.inf).softmax(1),
+    lambda y, z: y.gather(1, z.argsort(1)),
+    lambda y, z: y.sort(1).values,
+    lambda y, z: y.cumsum(1),
+    lambda y, z: F.dropout(y, 0.3),
+    lambda y, z: F.avg_pool1d(y.mT, 3, 1, 1).mT,
+    lambda y, z: F.avg_pool1d(F.pad(y.mT, (1, 1), "replicate"), 3, 1).mT,
+    lambda y, z: F.conv1d(y.mT, z[..., :3].detach(), padding=1).mT,
+    lambda y, z: torch.fft.irfft(torch.fft.rfft(y, dim=1) * torch.fft.rfft(z, dim=1).conj(), dim=1),
+    lambda y, z: torch.fft.irfft(torch.fft.rfft(y, 6, dim=1), 4, dim=1),
+    lambda y, z: torch.fft.ifft(torch.fft.fft(y, dim=1).roll(1, 1), dim=1).real,
+    lambda y, z: torch.fft.fft(y, dim=1).real,
+]
+CANCELS = [
+    *(lambda y, z, axis=axis: y.softmax(axis) for axis in range(3)),
+    *(lambda y, z, axis=axis: y - z.mean(axis, keepdim=True) for axis in range(3)),
+    lambda y, z: y - y.mean(1, keepdim=True).detach(),
+    lambda y, z: y - y.sum(1, keepdim=True),
+    lambda y, z: y - y.logsumexp(1, keepdim=True),
+    lambda y, z: y - y[:, :1],
+    lambda y, z: z * y.var(1, keepdim=True),
+    lambda y, z: F.layer_norm(y.mT, (4,)),
+    lambda y, z: F.group_norm(y.mT, 2),
+    lambda y, z: F.batch_norm(y.mT, None, None, training=True),
+    lambda y, z: F.scaled_dot_product_attention(z, y, z, is_causal=True),
+]
+
+
+def random_model(seed):
+    chance = random.Random(seed)
+    steps = [*chance.choices(MOVES, k=chance.randint(0, 3)), *chance.choices(CANCELS, k=chance.randint(1, 2))]
+    others = [chance.randrange(-2, 3) for _ in steps]
+
+    def forward(m, x):
+        results = [x, m.a(x), m.b(x)]
+        for step, other in zip(steps, others):
+            results.append(step(results[-1], results[other]))
+        return results[-1]
+
+    return layers(forward).double()
+
+
+def test_no_proof_is_false_in_random_models(monkeypatch, seeds=range(300)):
+    """Here every parameter is tried, however large its gradient."""
+    monkeypatch.setattr("shapetrace.capture.gradients.own_pass.explain_zeros", lambda *_: None)
+    proven, x = 0, torch.randn(4, 4, 4, dtype=torch.float64)
+    for seed in seeds:
+        run = shapetrace.trace(random_model(seed), x, values=False, backward=loss).run
+        for place in cancelling_ops(run, run.backward, range(len(run.backward.parameters))):
+            assert run.backward.parameters[place].norm < 1e-9, seed
+            proven += 1
+    assert proven > len(seeds) // 5
