@@ -4,10 +4,11 @@ import ast
 import re
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache
 from math import prod
+
+from msgspec import Struct
 
 from shapetrace.analysis.local_names import size_text
 from shapetrace.analysis.loop_sums import NamedAxes, OpAmount, sum_over_loops
@@ -28,16 +29,14 @@ Powers = tuple[tuple[str, int], ...]
 """Factors with their exponents, in reading order."""
 
 
-@dataclass(frozen=True)
-class Count:
+class Count(Struct, frozen=True):
     """A number of parameters or of multiply-adds, with the same in the names of axes."""
 
     number: int
     formula: str | None = None  # None if no axis is named, or it would be too long to help
 
 
-@dataclass(frozen=True)
-class Cost:
+class Cost(Struct, frozen=True):
     """What some ops cost together, for a step, a page, the overview or a comparison."""
 
     weights: Count
@@ -47,8 +46,7 @@ class Cost:
     uncounted: tuple[str, ...]  # ops that compute something, but no matrix product
 
 
-@dataclass(frozen=True)
-class ParameterTotals:
+class ParameterTotals(Struct, frozen=True):
     """How many numbers the whole model learns, for the overview."""
 
     weights: int

@@ -25,7 +25,8 @@ Products = dict[NamedAxes, int]
 
 
 def sum_over_loops(run: Run, amounts: list[OpAmount]) -> Products:
-    loops = {(loop.source, loop.series): loop for loop in run.loops} if len(amounts) > 1 else {}
+    is_one_op = amounts[0][0] is amounts[-1][0]
+    loops = {} if is_one_op else {(loop.source, loop.series): loop for loop in run.loops}
     if not any(loop.size for loop in loops.values()):
         return _total([{axes: times} for _, axes, times in amounts])
     looping = {source for source, _ in loops}

@@ -1,9 +1,9 @@
 """What to say, apart from the language to say it in; and the names of axes as a reader sees them."""
 
 import re
-import tomllib
 from collections.abc import Sequence
 from functools import cache
+from importlib import import_module
 from importlib.resources import files
 from typing import Any
 
@@ -41,7 +41,7 @@ def catalogue_file(lang: str, name: str) -> dict[str, dict[str, str]]:
     """The tables of phrases in one file of `templates/lang/`."""
     file = files("shapetrace.templates").joinpath(f"lang/{lang}/{name}")
     text = file.read_text("utf-8")
-    return precompiled(str(file), text, lambda: tomllib.loads(text))
+    return precompiled(str(file), text, lambda: import_module("tomllib").loads(text))
 
 
 def fields_in(text: str) -> tuple[str, ...]:

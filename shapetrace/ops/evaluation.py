@@ -225,6 +225,19 @@ class _Grid:
         shape = _joint_shape(full, *arrays)
         return [array if array.shape == shape else np.broadcast_to(array, shape) for array in arrays]
 
+    def _lacks_terms(self, over: Sequence[Index], body: CellExpr) -> bool:
+        """Whether `over` plainly runs past what was recorded, as most sums over a large tensor do."""
+        if type(body) is Apply and body.function in ("add", "subtract", "multiply"):
+            return any(self._lacks_terms(over, arg) for arg in body.args)
+        if type(body) is not Read:
+            return False
+        held = self._values(body.tensor.id)
+        needed = [
+            (axis, at.size) for axis, at in enumerate(body.position) if type(at) is Index and at in over
+        ]
+        blocks = held if isinstance(held, list) else [] if held is None else [held]
+        return not any(all(block.shape[axis] >= size for axis, size in needed) for block in blocks)
+
     def _sum_of_products(self, node: Reduce) -> np.ndarray | None:
         """A matrix product over a large grid, without an array of all its terms."""
         match node:
@@ -239,6 +252,8 @@ class _Grid:
     def _reduce(self, node: Reduce) -> tuple[Any, Any]:
         count, axes = prod(index.size for index in node.over), len(node.over)
         if not count and node.function in ("max", "min", "argmax", "argmin", "logsumexp"):
+            return _UNKNOWN
+        if count and node.where is True and self._lacks_terms(node.over, node.body):
             return _UNKNOWN
         if (products := self._sum_of_products(node)) is not None:
             return products, np.True_
@@ -264,7 +279,7 @@ class _Grid:
         known: Any = np.True_
         for arg in node.args:
             if isinstance(arg, Each):
-                if not arg.count:
+                if not arg.count or self._lacks_terms(arg.over, arg.body):
                     return _UNKNOWN
                 axes = tuple(range(len(arg.over)))
                 values, is_known = self._spread(arg.over, arg.body)

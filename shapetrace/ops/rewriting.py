@@ -1,6 +1,6 @@
 """Looking inside expressions, and replacing their parts."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from msgspec.structs import astuple
@@ -23,15 +23,18 @@ from shapetrace.ops.expressions import (
 _BINDERS = Reduce, Each
 
 
+def _fields(node: Node) -> tuple[Any, ...]:
+    """Those that may hold nodes."""
+    if type(node) is Read:
+        return node.position
+    if type(node) is Apply:
+        return node.args
+    return (node.at,) if type(node) is ListItem else astuple(node)
+
+
 def children(node: Node) -> list[Node]:
     """The nodes directly inside it, in the order of its fields."""
-    if type(node) is Index:
-        return []
-    if type(node) is Read:
-        return _nodes_in(node.position)
-    if type(node) is Apply:
-        return _nodes_in(node.args)
-    return _nodes_in((node.at,) if type(node) is ListItem else astuple(node))
+    return [] if type(node) is Index else _nodes_in(_fields(node))
 
 
 def _nodes_in(fields: tuple[Any, ...]) -> list[Node]:
@@ -39,23 +42,32 @@ def _nodes_in(fields: tuple[Any, ...]) -> list[Node]:
     for field in fields:
         if type(field) is tuple:
             nodes += _nodes_in(field)
-        elif isinstance(field, Node):
+        elif type(field) is Index or isinstance(field, Node):
             nodes.append(field)
     return nodes
 
 
-def walk(expr: CellExpr) -> Iterator[Node]:
+def walk(expr: CellExpr) -> list[Node]:
     """Every node of an expression, each before those inside it."""
-    waiting = [expr] if isinstance(expr, Node) else []
-    while waiting:
-        yield (node := waiting.pop())
-        if type(node) is not Index:
-            waiting += children(node)[::-1]
+    return _walk((expr,), [])
+
+
+def _walk(parts: tuple[Any, ...], nodes: list[Node]) -> list[Node]:
+    for part in parts:
+        kind = type(part)
+        if kind is Index:
+            nodes.append(part)
+        elif kind is tuple:
+            _walk(part, nodes)
+        elif isinstance(part, Node):
+            nodes.append(part)
+            _walk(_fields(part), nodes)
+    return nodes
 
 
 def reads_cells(expr: CellExpr) -> bool:
     """Whether it depends on a tensor's values, and not on positions alone."""
-    return any(type(node) is Read for node in walk(expr))
+    return type(expr) is Read or Read in map(type, walk(expr))
 
 
 def free_indices(expr: CellExpr) -> list[Index]:

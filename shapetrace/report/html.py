@@ -31,7 +31,7 @@ _TOKEN_CLASSES = (
     (Operator.Word, "k"),
     (Name.Function, "f"),
 )
-
+_DATA_HERE = Markup("<data/>")
 
 _RESERVED = "|".join([*keyword.kwlist, "match", "case"])
 # As for Python's tokenizer, all beyond ASCII counts as a letter.
@@ -90,9 +90,13 @@ def highlighted(code: str) -> list[Markup]:
     return [Markup(line) for line in lines]
 
 
-def script_data(data: object) -> Markup:
+def _script_json(data: object) -> bytes:
     """JSON that cannot end its script element."""
-    return Markup(msgspec.json.encode(data).replace(b"<", b"\\u003c").decode())
+    return msgspec.json.encode(data).replace(b"<", b"\\u003c")
+
+
+def script_data(data: object) -> Markup:
+    return Markup(_script_json(data).decode())
 
 
 def asset(name: str) -> Markup:
@@ -115,8 +119,13 @@ def environment() -> Templates:
     return env
 
 
-@collector_paused()
 def to_html(report: Report) -> str:
+    return b"".join(html_in_pieces(report)).decode()
+
+
+@collector_paused()
+def html_in_pieces(report: Report) -> list[bytes]:
+    """As UTF-8. Joined as text, its megabytes would be copied several times at up to four bytes a letter."""
     analysed, say = report.analysed, report.say
     book = ValueBook(
         report.run, elements=analysed.elements, labels=analysed.labels, structure=report.mixing.structure
@@ -135,4 +144,7 @@ def to_html(report: Report) -> str:
         "values": book.data() | {"makers": makers(analysed, book, report.mixing.structure.origins)},
     }
     template = environment().get_template("report.html.j2")
-    return template.render(report=report, say=say, data=data, **say.for_templates())
+    pieces = template.generate(report=report, say=say, data=data, data_here=_DATA_HERE, **say.for_templates())
+    encoded = list(map(str.encode, pieces))
+    encoded[encoded.index(_DATA_HERE.encode())] = _script_json(data)
+    return encoded

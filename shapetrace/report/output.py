@@ -12,7 +12,7 @@ from shapetrace.records import storage
 from shapetrace.report.diagrams.diagram import Diagram
 from shapetrace.report.diagrams.embedded import embedded_diagrams
 from shapetrace.report.diagrams.files import DiagramFolder
-from shapetrace.report.html import to_html
+from shapetrace.report.html import html_in_pieces
 from shapetrace.report.notes.earlier import EarlierNotes
 from shapetrace.report.options import FORMATS
 from shapetrace.report.terminal import summary
@@ -72,7 +72,7 @@ def write_report(
     output, written = OutputFolder(folder, asked), Written(folder / "index.html")
     # The trace goes first: whatever happens to the rendering, the run is not lost.
     write_whole(folder / "trace.json", storage.encode_in_pieces(report.run))
-    write_whole(written.report, to_html(report))
+    write_whole(written.report, html_in_pieces(report))
     embedded = embedded_diagrams(report.analysed, output.notes.readers_words)
     diagrams = {diagram.name: diagram for diagram in (*embedded, *report.diagrams)}
     written.warnings += output.write_diagrams(list(diagrams.values()), report.svg, report.say)

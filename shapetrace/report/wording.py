@@ -115,7 +115,8 @@ class Wording:
                 used = {name: self.of(value) for name, value in fields.items() if name in part}
                 pieces.append(Code(part[1:-1].format(**used)))
             elif part[0] == "{":
-                pieces += self.of(fields[part[1:-1]]).pieces
+                value = fields[part[1:-1]]
+                pieces += (value,) if type(value) is Code or type(value) is str else self.of(value).pieces
             else:
                 pieces.append(part)
         return self._spaced(pieces)
@@ -124,15 +125,13 @@ class Wording:
         return Text(tuple(_spaced_as_chinese(pieces) if self.lang == "zh" else pieces))
 
     def of(self, value: object) -> Text:
-        if isinstance(value, Text):
+        if type(value) is Text:
             return value
-        if isinstance(value, Phrase):
+        if type(value) is Phrase:
             return self.text(value.key, **dict(value.fields))
         if isinstance(value, (tuple, list)):
             return self.joined(value, "list.comma", "list.last")
-        return Text(
-            (value if isinstance(value, Code) else f"{value:,}" if type(value) is int else str(value),)
-        )
+        return Text((value if type(value) is Code else f"{value:,}" if type(value) is int else str(value),))
 
     def some(self, names: list[str], limit: int) -> Text:
         """The first few names as code, and the number of the others."""

@@ -3,7 +3,10 @@
 import gc
 from collections import Counter
 
+import numpy as np
+import pytest
 import torch
+from markupsafe import Markup, escape
 
 import shapetrace
 from shapetrace.analysis.dataflow.graph import Dataflow
@@ -11,6 +14,10 @@ from shapetrace.analysis.ideas import Ideas
 from shapetrace.analysis.ideas.families import masks
 from shapetrace.analysis.mixing import structure
 from shapetrace.ops import BoundOp
+from shapetrace.ops.evaluation import evaluate
+from shapetrace.ops.expressions import Index, Operand, total
+from shapetrace.report.templating import Templates
+from shapetrace.report.views import value_grids
 from shapetrace.report.views.report import Report
 from shapetrace.targets import prepare
 
@@ -69,3 +76,32 @@ def test_a_written_report_is_freed_by_the_first_collection(tmp_path):
     trace.write(tmp_path)
     gc.collect(0)
     assert sum(type(each) is Report for each in gc.get_objects()) == before
+
+
+def test_a_chain_of_tiny_values_is_searched_for_noise_once(monkeypatch, tmp_path):
+    def shrink(x):
+        for _ in range(12):
+            x = (x * 1e-5).tanh().abs()
+        return x
+
+    trace, peaks, peak = shapetrace.trace(shrink, torch.rand(3).double()), [], value_grids.finite_peak
+    monkeypatch.setattr(value_grids, "finite_peak", lambda array: peaks.append(array) or peak(array))
+    trace.write(tmp_path)
+    assert 0 < len(peaks) <= 2 * len(trace.tensors)
+
+
+@pytest.mark.parametrize(
+    ("blocks", "is_known"),
+    [([(2, 3)], False), ([(2, 3), (1, 4)], False), ([(2, 3), (1, 5)], True), ([], False)],
+)
+def test_a_sum_is_known_only_if_one_block_has_all_its_terms(blocks, is_known):
+    x, k = Operand(0, (4, 5), "float32"), Index(5)
+    found = evaluate(total([k], x[0, k] * 2 + 1), {}, lambda _: [np.ones(shape) for shape in blocks])
+    assert found.known == is_known
+    assert not is_known or found.values == 15
+
+
+@pytest.mark.parametrize("value", ["name", "名", "a<b", "\"'&", "", 3, True, 0.5, None, Markup("<b>")])
+def test_templates_escape_as_jinja_does(value):
+    template = Templates(autoescape=True).from_string("{% macro m() %}{{ v }}{% endmacro %}{{ v }}{{ m() }}")
+    assert template.render(v=value) == 2 * escape(value)

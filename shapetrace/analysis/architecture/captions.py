@@ -79,10 +79,6 @@ def short_size(run: Run, tensor: int, axis: int) -> str:
     return name if name and not re.search(r"//|_\d", name) else str(run.tensors[tensor].shape[axis])
 
 
-def short_shape(run: Run, tensor: int) -> list[str]:
-    return [short_size(run, tensor, axis) for axis in range(len(run.tensors[tensor].shape))]
-
-
 def _name_of(call: Call) -> str:
     if call.module and call.path and not has_own_class(call):
         return _last_name(call.path)
@@ -168,6 +164,7 @@ class Captions:
 
     def __init__(self, skeleton: Skeleton) -> None:
         self.skeleton, self.run = skeleton, skeleton.run
+        self._shapes: dict[int, list[str]] = {}
         self._known: dict[Component, Caption] = {}
 
     def of(self, component: Component) -> Caption:
@@ -176,6 +173,12 @@ class Captions:
             has_failed = error is not None and error.op in component.ops
             self._known[component] = caption._replace(role="failed") if has_failed else caption
         return self._known[component]
+
+    def shape_of(self, tensor: int) -> list[str]:
+        if tensor not in self._shapes:
+            axes = range(len(self.run.tensors[tensor].shape))
+            self._shapes[tensor] = [short_size(self.run, tensor, axis) for axis in axes]
+        return self._shapes[tensor]
 
     def _caption(self, component: Component) -> Caption:
         ops, skeleton = component.first.ops, self.skeleton

@@ -7,7 +7,7 @@ from functools import cached_property
 from operator import attrgetter
 
 from shapetrace.analysis.architecture.building import sign_of
-from shapetrace.analysis.architecture.captions import CaptionText, short_shape
+from shapetrace.analysis.architecture.captions import CaptionText
 from shapetrace.analysis.architecture.components import Component, has_own_class, naming_call
 from shapetrace.analysis.architecture.links import Ends, LeafLink
 from shapetrace.analysis.architecture.model import Architecture
@@ -58,10 +58,13 @@ class Figure:
             ):
                 into[target][source] = link
         above: dict[Component, set[Component]] = {}
-        arrows = {}
+        arrows: dict[Ends, LeafLink] = {}
         for target, links in into.items():
-            implied = set().union(*(above[source] for source in links))
+            implied = set().union(*map(above.__getitem__, links))
             above[target] = implied | links.keys()
+            if implied.isdisjoint(links):
+                arrows |= {(source, target): link for source, link in links.items()}
+                continue
             signals = sorted((source for source in links if links[source].is_signal), key=_NUMBER)
             kept = signals if len(signals) <= _MAX_SOURCES else [signals[0], signals[-1]]
             for partial in (other for other in links if other.is_partial):
@@ -110,7 +113,7 @@ class Figure:
         known: dict[Component, list[str]] = {}
         stated = {}
         for box, tensor in results.items():
-            shape, caption = short_shape(architecture.run, tensor), architecture.captions.of(box)
+            shape, caption = architecture.captions.shape_of(tensor), architecture.captions.of(box)
             before = _in_any_order((*shape[:-1], caption.width_before) if caption.width_before else shape)
             is_plain = any(known.get(source) == before for source in sources[box])
             later = [
@@ -125,9 +128,8 @@ class Figure:
     def _states_shape(self, end: Component, result: int, shape: list[str]) -> bool:
         if end.form == "join":
             return True
-        return end.form == "output" and _in_any_order(
-            short_shape(self.architecture.run, result)
-        ) == _in_any_order(shape)
+        own = self.architecture.captions.shape_of(result)
+        return end.form == "output" and _in_any_order(own) == _in_any_order(shape)
 
     @cached_property
     def arrow_names(self) -> dict[Ends, Phrase | str]:
@@ -187,7 +189,7 @@ class Figure:
         return told
 
     def frame_around(self, component: Component) -> Component | None:
-        return next((above for above in component.ancestry[1:] if above in self.frames), None)
+        return next(filter(self.frames.__contains__, component.ancestry[1:]), None)
 
     @cached_property
     def frames(self) -> list[Component]:

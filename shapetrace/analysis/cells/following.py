@@ -70,8 +70,13 @@ class Following:
     @property
     def size(self) -> int:
         """Bytes of JSON, by estimate."""
-        lists = self._terms, self._accesses, self._rules, self._tables
-        return 28 * len(self._routes) + sum(each.size for each in lists)
+        return (
+            28 * len(self._routes)
+            + self._terms.size
+            + self._accesses.size
+            + self._rules.size
+            + self._tables.size
+        )
 
     def operands_read(self, op: Op, output: int) -> list[int] | None:
         """The ids of the tensors that a route for this result leads to. None if it may have other sources."""

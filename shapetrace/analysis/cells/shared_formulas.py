@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
+from shapetrace.analysis.glossary.axes import Glossary
 from shapetrace.ops import BoundOp
 from shapetrace.ops.expressions import Read
 from shapetrace.ops.formulas import Access, Formula
@@ -45,6 +46,8 @@ class SharedFormulas:
 
     def __init__(self, run: Run) -> None:
         self.run = run
+        self.glossary = Glossary(run)
+        """Whatever reads formulas also asks what their axes count, so it is shared with them."""
         self._bound: dict[int, BoundOp] = {}
         self._by_op: dict[tuple[int, int], SharedFormula] = {}
         self._by_kind: dict[tuple[int, int], SharedFormula] = {}
@@ -67,8 +70,9 @@ class SharedFormulas:
         return kind
 
     def of(self, op: Op, output: int = 0) -> SharedFormula:
-        key = self.kind_of(op), output
-        return self._by_kind.get(key) or self._by_op.get((op.id, output)) or self._add(op, output)
+        if (shared := self._by_op.get(key := (op.id, output))) is None:
+            shared = self._by_op[key] = self._by_kind.get((self.kind_of(op), output)) or self._add(op, output)
+        return shared
 
     def _add(self, op: Op, output: int) -> SharedFormula:
         bound = self.bound(op)
@@ -79,8 +83,6 @@ class SharedFormulas:
         # A tensor that stands for a number, such as the end of a slice, has its value built into the formula.
         if formula and len(accesses) == len(formula.accesses()):
             self._by_kind[self.kind_of(op), output] = shared
-        else:
-            self._by_op[op.id, output] = shared
         return shared
 
 

@@ -101,9 +101,11 @@ class TaintEvaluator:
 
     def evaluate(self, node: ast.AST, control: Taint) -> Taint:
         """The taint of an expression's value. `control` holds the choices that made it run."""
-        if self._is_clean:
+        if self._is_clean or not node._fields:  # such as an operator
             return CLEAN
         match node:
+            case ast.Constant():
+                taint = CLEAN
             case ast.Attribute(value=value, attr=attribute) if attribute in _METADATA:
                 self.evaluate(value, control)
                 return self.apply(node, CLEAN, control)
@@ -246,8 +248,9 @@ class TaintEvaluator:
 
     def apply(self, node: ast.AST, taint: Taint, control: Taint) -> Taint:
         """Run the invocations recorded at `node`. A tensor result takes the taint into the graph with it."""
-        invocations = self._pending.pop(node, ())
-        result = CLEAN if invocations and _gives_the_value(invocations[-1]) else taint
+        if not (invocations := self._pending.pop(node, ())):
+            return taint
+        result = CLEAN if _gives_the_value(invocations[-1]) else taint
         bounds = CLEAN  # a slice's bounds leave their tensors just before they are used
         for invocation in invocations:
             is_escape = isinstance(invocation, Op) and invocation.escapes

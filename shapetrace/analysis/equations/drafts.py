@@ -3,7 +3,7 @@
 `generalised` turns the drafts of all iterations into one, and `finished` turns that into plain notation.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -55,18 +55,19 @@ def times(*factors: MathTerm) -> Operation:
     return Operation("multiply", factors)
 
 
-def parts_of(draft: Any) -> Iterator[Any]:
+def parts_of(draft: Any) -> list[Any]:
     """A draft or finished notation, and every part of it, outer ones first."""
-    waiting = [draft]
+    parts, waiting = [], [draft]
     while waiting:
-        part = waiting.pop()
-        if type(part) is tuple:
+        kind = type(part := waiting.pop())
+        if kind is tuple:
             waiting += part
-        elif type(part) is Name or type(part) is Letter:
-            yield part
-        elif type(part) is not int and issubclass(type(part), Struct):
-            yield part
+        elif kind is Letter or kind is Name:
+            parts.append(part)
+        elif kind is not str and isinstance(part, Struct):
+            parts.append(part)
             waiting += astuple(part)
+    return parts
 
 
 def names_in(draft: Any) -> set[str]:

@@ -150,8 +150,8 @@ def _negated(term: MathTerm) -> MathTerm:
 
 def values_of_names(draft: Any) -> Iterator[tuple[str, Any]]:
     """The names that a draft shows in place of numbers, with their values."""
-    for part in parts_of(draft):
-        match part:
+    for number in [part for part in parts_of(draft) if type(part) is NamedNumber]:
+        match number:
             case NamedNumber(value, Name(text)):
                 yield text, value
             case NamedNumber(value, Operation("negative", (Name(text),))):

@@ -61,7 +61,7 @@ class Occurrence:
         while True:
             translator = Translator(self._glossary, symbols, self.definition, iteration, numbers, reserved)
             lines = translator.lines()
-            parts = list(parts_of(lines))
+            parts = parts_of(lines)
             shown = {part.text for part in parts if type(part) is Name} - {"b"}  # a bias has its label
             shown.update(
                 *(names_in(part.named) for part in parts if type(part) is NamedNumber and part.named)

@@ -18,7 +18,6 @@ from shapetrace.analysis.equations.occurrences import Occurrence
 from shapetrace.analysis.equations.op_forms import OpForms
 from shapetrace.analysis.equations.paths import relative_path, weight_path
 from shapetrace.analysis.equations.updates import Updates
-from shapetrace.analysis.glossary.axes import Glossary
 from shapetrace.analysis.outline import Outline
 from shapetrace.ops import EntryFault
 from shapetrace.records.schema import Call, Op, tensors_in
@@ -78,7 +77,7 @@ class EquationDeriver:
 
     def __init__(self, outline: Outline, formulas: SharedFormulas) -> None:
         self._outline, self._tree, self._run = outline, outline.tree, outline.run
-        self._formulas, self._forms, self._glossary = formulas, OpForms(formulas), Glossary(outline.run)
+        self._formulas, self._forms, self._glossary = formulas, OpForms(formulas), formulas.glossary
         self._checker, self._updates = Checker(formulas), Updates(formulas)
 
     def of(self, calls: Sequence[Call]) -> list[PageEquation]:

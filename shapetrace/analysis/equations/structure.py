@@ -44,8 +44,9 @@ def spans_an_axis(index: Index, expr: CellExpr) -> bool:
 
 def is_cropped(index: Index, expr: CellExpr) -> bool:
     """Whether it looks as if it ran along a whole axis, but stops short."""
-    axes = (axis for read in reads_in(expr) for axis in zip(read.position, read.tensor.shape))
-    return type(expr) is Read and any(at is index and index.size < size for at, size in axes)
+    reads = reads_in(expr) if type(expr) is Read else []
+    axes = (axis for read in reads for axis in zip(read.position, read.tensor.shape))
+    return any(at is index and index.size < size for at, size in axes)
 
 
 def without_defaults(node: Apply) -> tuple[Any, ...]:

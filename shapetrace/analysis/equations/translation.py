@@ -102,9 +102,10 @@ class Translator:
         left, right = self._definition.left, self._definition.right
         relation = "←" if self._definition.is_assignment else "∼" if type(right) is External else "="
         whole_axis, value = self._along_whole_axis(right) or (None, self._term(right))
-        ranges = [self._range(index, Apply("equal", (left, right))) for index in self._free]
-        if relation != "←":  # the left side's shape says the rest
-            ranges = [each for each, index in zip(ranges, self._free) if index not in left.position]
+        # The left side's shape says the rest, unless only a part of it is assigned.
+        unsaid = [index for index in self._free if relation == "←" or index not in left.position]
+        ranges = [self._range(index, Apply("equal", (left, right))) for index in unsaid]
+        if relation != "←":
             ranges += [self._range(index, right) for index in self._free if is_cropped(index, right)]
         with self._naming({whole_axis: Slice()} if whole_axis else {}):
             own = DisplayLine(

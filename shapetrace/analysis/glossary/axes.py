@@ -32,6 +32,7 @@ class Glossary:
         self._usage = Usage(run)
         self._senses: dict[str, Sense | None] = {}
         self._factors: dict[str, tuple[AxisKind | None, ...]] = {}
+        self._letters: dict[tuple[str, tuple[AxisKind | None, ...]], str] = {}
 
     def sense(self, name: str) -> Sense | None:
         """The usual sense of a size name, unless the run contradicts it."""
@@ -50,17 +51,21 @@ class Glossary:
         text = record.axes[axis] if record.axes else None
         if text is None:
             return ()
-        if record.dtype.startswith("complex") and text.endswith("//2+1"):
+        if text.endswith("//2+1") and record.dtype.startswith("complex"):
             return ("frequency",)
-        return self._factors_of(text)
+        return self._factors.get(text) or self._factors_of(text)
 
     def letters(self, tensor: int, axis: int) -> str:
         """Letters for an index along an axis, the best first. The caller takes one that is still free."""
         record = self.run.tensors[tensor]
-        text = (record.axes[axis] if record.axes else None) or ""
+        key = (record.axes[axis] if record.axes else None) or "", self.factors(tensor, axis)
+        if key not in self._letters:
+            self._letters[key] = self._letters_of(*key)
+        return self._letters[key]
+
+    def _letters_of(self, text: str, factors: tuple[AxisKind | None, ...]) -> str:
         sense = self.sense(text) if text.isidentifier() else None
-        factors = self.factors(tensor, axis)
-        kind = "batch" if "batch" in factors else self.kind(tensor, axis)
+        kind = "batch" if "batch" in factors else factors[0] if len(factors) == 1 else None
         own = _LETTERS_OF_SENSES.get(sense.key, "") if sense else ""
         if kind == "feature" and self._factors_of(text.rpartition("/")[2]) == ("head",):
             own = _LETTERS_OF_SENSES["head_width"]

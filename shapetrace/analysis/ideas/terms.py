@@ -13,7 +13,6 @@ from math import prod
 from typing import Any
 
 from shapetrace.analysis.cells.shared_formulas import SharedFormula, SharedFormulas
-from shapetrace.analysis.glossary.axes import Glossary
 from shapetrace.analysis.ideas.forms import Form, FormArgument, form_of, softmax_by_hand, summed_product
 from shapetrace.analysis.ideas.idea import Idea
 from shapetrace.ops import BoundOp
@@ -128,6 +127,7 @@ class TermGraph:
 
     def __init__(self, run: Run, formulas: SharedFormulas | None = None) -> None:
         self.run, self.formulas = run, formulas or SharedFormulas(run)
+        self.glossary = self.formulas.glossary
         self.terms: list[Term] = []
         self.by_function: dict[str, list[Term]] = defaultdict(list)
         self.innermost: dict[int, Idea] = {}
@@ -146,10 +146,6 @@ class TermGraph:
                     forms[shared] = form_of(shared.first, output)
                 self._by_tensor[tensor] = self._instance(forms[shared], operands, op, tensor)
             self._last_op = op.id
-
-    @cached_property
-    def glossary(self) -> Glossary:
-        return Glossary(self.run)
 
     @cached_property
     def outputs(self) -> set[Term]:

@@ -130,7 +130,7 @@ class PositionSets:
         if not all(index.size for index in access.binders):
             return None
         places, sets = [access.position[axis] for axis in label.axes], label.table.array
-        used = {index for place in places for index in free_indices(place)}
+        used = {index for place in places for index in free_indices(place)} if access.guards else set()
         guards = [guard for guard in access.guards if _matters(guard, used, position, is_strict)]
         if not guards and all(type(place) is Index and place in position for place in places):
             axes = [position.index(place) for place in places]

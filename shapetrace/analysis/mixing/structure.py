@@ -5,7 +5,6 @@ from functools import cached_property
 
 from shapetrace.analysis.cells.shared_formulas import SharedFormulas
 from shapetrace.analysis.dataflow.graph import Dataflow, Vertex
-from shapetrace.analysis.glossary.axes import Glossary
 from shapetrace.analysis.mixing.labels import Label, PositionSets
 from shapetrace.analysis.mixing.masks import Masks, is_mask_input
 from shapetrace.analysis.mixing.origins import CellFormula, Origins, VertexSources
@@ -23,16 +22,12 @@ class Structure:
     @collector_paused()
     def __init__(self, flow: Dataflow, formulas: SharedFormulas | None = None) -> None:
         self.run, self.flow, self.formulas = flow.run, flow, formulas or SharedFormulas(flow.run)
-        self.origins = Origins(flow, self.formulas)
+        self.origins, self.glossary = Origins(flow, self.formulas), self.formulas.glossary
         self._tables = Tables()
         self._positions: dict[int, PositionSets] = {}
         self._masks: dict[frozenset[int], Masks] = {}
         self._passed: dict[Hashable, Label | None] = {}
         self._spreads: dict[Hashable, Spread] = {}
-
-    @cached_property
-    def glossary(self) -> Glossary:
-        return Glossary(self.run)
 
     @cached_property
     def _mask_inputs(self) -> frozenset[int]:

@@ -68,14 +68,12 @@ def _scale(levels: np.ndarray, is_log: bool) -> tuple[float, float, dict[float, 
     return low, high, {value: tick_text(value) for value in round_numbers(low, high, 5)}
 
 
-def _path(xs: np.ndarray, ys: np.ndarray) -> str:
+def _path(xs: list[int], ys: list[int]) -> str:
     """It breaks where a position is missing."""
-    runs = np.flatnonzero(np.diff(xs, prepend=xs[0] - 2) > 1).tolist()
-    rises = list(map(str, np.diff(ys, prepend=0).tolist()))
-    return "".join(
-        f"M{xs[first]} {ys[first]}l" + " 1 ".join(["0 0", *rises[first + 1 : end]])
-        for first, end in zip(runs, [*runs[1:], len(xs)])
-    )
+    return f"M{xs[0]} {ys[0]}l0 0" + "".join([
+        f" 1 {y - last_y}" if x == last_x + 1 else f"M{x} {y}l0 0"
+        for last_x, last_y, x, y in zip(xs, ys, xs[1:], ys[1:])
+    ])  # fmt: skip
 
 
 def _stroke(pen: int, is_dots: bool = False) -> str:
@@ -110,7 +108,7 @@ class _Chart:
 
         zeros, faults = list[int](), list[int]()
         for curve, each, kept in zip(panel.curves, values, drawn):
-            for place in np.flatnonzero(~kept).tolist():
+            for place in (~kept).nonzero()[0].tolist():
                 if curve.values[place] is not None:
                     (zeros if each[place] == 0 else faults).append(curve.start + place)
         marks = [("×", "NaN, ∞", faults, 8), ("▽", "0", zeros, height - 1)]
@@ -130,7 +128,7 @@ class _Chart:
         )
         for curve, pen, level, kept in zip(panel.curves, pens, levels, drawn):
             ys = np.rint(_LEVELS * (high - level[kept]) / (high - low)).astype(int)
-            self._curve(curve, pen, np.flatnonzero(kept) + curve.start, ys)
+            self._curve(curve, pen, (kept.nonzero()[0] + curve.start).tolist(), ys.tolist())
         self.parts.append("</svg>")
         for sign, _, places, drop in marks:
             apart = {place * 60 // self._last: place for place in places}.values()
@@ -138,10 +136,10 @@ class _Chart:
             self.parts += [text(sign, self.x(place), self.y + drop, "middle", paint) for place in apart]
         self.y += height + 4
 
-    def _curve(self, curve: Curve, pen: int, xs: np.ndarray, ys: np.ndarray) -> None:
-        paths = {False: _path(xs, ys)} if xs.size and curve.has_line else {}
-        if xs.size and (self._has_dots or xs.size == 1 or not curve.has_line):
-            paths[True] = "".join([f"M{x} {y}h0" for x, y in zip(xs.tolist(), ys.tolist())])
+    def _curve(self, curve: Curve, pen: int, xs: list[int], ys: list[int]) -> None:
+        paths = {False: _path(xs, ys)} if xs and curve.has_line else {}
+        if xs and (self._has_dots or len(xs) == 1 or not curve.has_line):
+            paths[True] = "".join([f"M{x} {y}h0" for x, y in zip(xs, ys)])
         for is_dots, path in paths.items():
             self.parts.append(
                 f'<path {_stroke(pen, is_dots)} vector-effect="non-scaling-stroke" d="{path}"/>'

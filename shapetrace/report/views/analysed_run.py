@@ -10,7 +10,6 @@ from shapetrace.analysis.calls import ops_in
 from shapetrace.analysis.cells.shared_formulas import SharedFormulas
 from shapetrace.analysis.costs import Cost, cost_of
 from shapetrace.analysis.dataflow.graph import Dataflow
-from shapetrace.analysis.glossary.axes import Glossary
 from shapetrace.analysis.ideas import Ideas
 from shapetrace.analysis.meaning.contents import MOVE, Contents
 from shapetrace.analysis.meaning.descriptions import Describer
@@ -41,7 +40,7 @@ class AnalysedRun:
         self.flow = structure.flow if structure else Dataflow(run)
         self.tree = self.flow.tree
         self.formulas = structure.formulas if structure else SharedFormulas(run)
-        self.describer = Describer(self.tree, self.formulas)
+        self.describer, self.glossary = Describer(self.tree, self.formulas), self.formulas.glossary
         self.annotations = annotations.of_run(run)
         self.translations = Translations(self.annotations.comments, lang)
         self.outline = Outline(self.tree, focus, kept=self.annotations.pages)
@@ -72,10 +71,6 @@ class AnalysedRun:
     @cached_property
     def contents(self) -> Contents:
         return Contents(self.tree, self.ideas)
-
-    @cached_property
-    def glossary(self) -> Glossary:
-        return Glossary(self.run)
 
     @cached_property
     def elements(self) -> "WorkedElements":

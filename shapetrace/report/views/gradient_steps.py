@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from shapetrace.analysis.axis_labels import AxisLabels
+from shapetrace.analysis.glossary.axes import Glossary
 from shapetrace.analysis.training.parameters import norm_of
 from shapetrace.records.gradients import TensorGradient
 from shapetrace.records.schema import Call, Op, Run
@@ -45,9 +46,9 @@ def _without_noise(gradient: TensorGradient, values: Values) -> Values:
 class GradientBook:
     """Collects panels until the budget is spent. In them the gradient of tensor `id` goes by `~id`."""
 
-    def __init__(self, words: GradientWords, labels: AxisLabels | None) -> None:
+    def __init__(self, words: GradientWords, glossary: Glossary, labels: AxisLabels | None) -> None:
         self._words, self._flow, self._run, self._say = words, words.flow, words.run, words.say
-        self._labels, self._table = labels, PanelTensors(self._run, BUDGET, labels)
+        self._labels, self._table = labels, PanelTensors(glossary, BUDGET, labels)
         self._panels: list[dict[str, Any]] = []
         self._notes: dict[Text, int] = {}
 

@@ -1,10 +1,9 @@
 """The six sections of a page as plain data, which HTML and Markdown both print."""
 
-from dataclasses import replace
 from typing import ClassVar
 
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from shapetrace.analysis.meaning.groups import Group
 from shapetrace.analysis.meaning.step_ops import callee_name

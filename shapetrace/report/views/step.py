@@ -75,10 +75,8 @@ def labels_of(page: AnalysedPage, step: Step) -> tuple[list[str], list[str]]:
 
 def ends_of(page: AnalysedPage, item: Op | Call) -> tuple[list[int], list[int]]:
     """The operands and results that a step shows."""
-    before, after = (
-        list(dict.fromkeys(end))[:_MAX_OPERANDS] for end in (inputs_of(page.run, item), outputs_of(item))
-    )
-    return before, after
+    before, after = dict.fromkeys(inputs_of(page.run, item)), dict.fromkeys(outputs_of(item))
+    return [*before][:_MAX_OPERANDS], [*after][:_MAX_OPERANDS]
 
 
 def step_view(page: AnalysedPage, node: FoldedStep, iteration: int = 0, call: Call | None = None) -> StepView:

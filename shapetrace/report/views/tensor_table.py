@@ -25,9 +25,8 @@ _LARGEST_EXACT_IN_JAVASCRIPT = 2**53
 class PanelTensors:
     """The values, or the gradients, that a book of panels shows, and how much of its budget is `spent`."""
 
-    def __init__(self, run: Run, budget: int, labels: AxisLabels | None = None) -> None:
-        self._run, self._budget, self._labels = run, budget, labels
-        self._glossary = Glossary(run)
+    def __init__(self, glossary: Glossary, budget: int, labels: AxisLabels | None = None) -> None:
+        self._run, self._glossary, self._budget, self._labels = glossary.run, glossary, budget, labels
         self.spent = 0.0  # bytes of JSON, by estimate
         self.entries: dict[int, dict[str, Any]] = {}
         self._cells: list[Any] = []
@@ -104,6 +103,8 @@ class PanelTensors:
 def axis_names(scope: Run, tensor: int) -> list[str | None]:
     """A name that comes again gets a prime, as the keys' axis does in attention's scores."""
     names = size_texts(scope, tensor)
+    if len(set(names)) == len(names):
+        return list(names)
     return [name and name + "′" * names[:axis].count(name) for axis, name in enumerate(names)]
 
 

@@ -88,7 +88,8 @@ class TrainingViews:
         self._drawings: dict[str, list[BackwardDrawing]] = {}
 
     def book(self) -> GradientBook | None:
-        return GradientBook(self._words, self._analysed.labels) if self.has_gradients else None
+        analysed = self._analysed
+        return GradientBook(self._words, analysed.glossary, analysed.labels) if self.has_gradients else None
 
     @cached_property
     def tally(self) -> Text:

@@ -1,7 +1,6 @@
 """How finely a tensor's recorded values are shown, and its first slice as a table for the notes."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from math import floor, isfinite, log10, prod
 
 import numpy as np
@@ -17,7 +16,6 @@ from shapetrace.records.schema import Run, Stats, Tensor
 
 MAX_ROWS, MAX_COLUMNS = 8, 12
 DECIMALS = 3
-_MAX_OPS_BACK = 256  # to the sum that left the noise
 _SUMMING = frozenset({"reduce", "linear", "matmul", "conv", "pool", "norm", "fft", "cumulative"})
 
 
@@ -61,36 +59,11 @@ def finite_peak(array: np.ndarray) -> float:
     return peak if isfinite(peak) else float(np.max(sizes, where=np.isfinite(sizes), initial=0))
 
 
-def _peak(tensor: Tensor) -> float:
-    """The largest finite magnitude among the recorded cells."""
-    return finite_peak(tensor.values.array()) if tensor.values else 0.0
-
-
 def is_sum_of_two(formula: Formula | None) -> bool:
     """Whether each cell is one cell plus or minus another, or a number."""
     match formula and formula.value:
         case Apply("add" | "subtract", terms):
             return all(type(term) is Read or not isinstance(term, Node) for term in terms)
-    return False
-
-
-def is_noise(formulas: SharedFormulas, tensor: Tensor, peak: float) -> bool:
-    """Whether tiny values are what rounding left of a sum that cancels, rather than tiny in earnest."""
-    run = formulas.run
-    for _ in range(_MAX_OPS_BACK):
-        if not 0 < peak < NOISE or tensor.op is None:
-            return False
-        op = run.ops[tensor.op]
-        # An assignment does not read the tensor that it writes to, but leaves the rest of it as it was.
-        is_assignment = op.action and op.action.family == "assign"
-        operands = [run.tensors[id] for id in (op.inputs if is_assignment else op.reads)]
-        if not operands:
-            return False
-        sums = is_sum_of_two(formulas.of(op).formula) or (op.action and op.action.family in _SUMMING)
-        if sums and peak < NOISE * min(filter(None, map(_peak, operands)), default=0):
-            return True
-        tensor = max(operands[:1] if sums else operands, key=_peak)
-        peak = _peak(tensor)
     return False
 
 
@@ -102,12 +75,52 @@ class Precision(Struct):
     is_noise: bool
 
 
-def precision_of(formulas: SharedFormulas, tensor: Tensor, array: np.ndarray) -> Precision:
-    """At most three decimals and four digits; in a tensor of small values, three digits of the largest."""
-    peak = finite_peak(array)
-    noise = peak < NOISE and is_noise(formulas, tensor, peak)
-    is_small = 0 < peak < 0.01 and not noise
-    return Precision(peak, min(DECIMALS - 1 - floor(log10(peak)), 300) if is_small else DECIMALS, noise)
+class Precisions:
+    """Chooses the precision of each tensor of one run, for a `ValueBook`."""
+
+    def __init__(self, formulas: SharedFormulas) -> None:
+        self._formulas, self._run = formulas, formulas.run
+        self._peaks: dict[int, float] = {}
+        self._noise: dict[tuple[int, float], bool] = {}  # by tensor and peak, which a cropped grid may lower
+
+    def of(self, tensor: Tensor, array: np.ndarray) -> Precision:
+        """At most three decimals and four digits; of small values, three digits of the largest."""
+        peak = finite_peak(array)
+        noise = peak < NOISE and self._is_noise(tensor.id, peak)
+        is_small = 0 < peak < 0.01 and not noise
+        return Precision(peak, min(DECIMALS - 1 - floor(log10(peak)), 300) if is_small else DECIMALS, noise)
+
+    def _peak(self, tensor: int) -> float:
+        """The largest finite magnitude among the recorded cells."""
+        if tensor not in self._peaks:
+            values = self._run.tensors[tensor].values
+            self._peaks[tensor] = finite_peak(values.array()) if values else 0.0
+        return self._peaks[tensor]
+
+    def _is_noise(self, tensor: int, peak: float) -> bool:
+        """Whether tiny values are what rounding left of a sum that cancels, rather than tiny in earnest."""
+        trail: list[tuple[int, float]] = []  # back through the largest operands; all have the same answer
+        while (answer := self._noise.get((tensor, peak))) is None:
+            trail.append((tensor, peak))
+            self._noise[tensor, peak] = False
+            operands, sums = self._operands(tensor) if 0 < peak < NOISE else ((), False)
+            if sums and peak < NOISE * min(filter(None, map(self._peak, operands)), default=0):
+                self._noise[tensor, peak] = True
+            elif operands:
+                tensor = operands[0] if sums else max(operands, key=self._peak)
+                peak = self._peak(tensor)
+        self._noise.update(dict.fromkeys(trail, answer))
+        return answer
+
+    def _operands(self, tensor: int) -> tuple[Sequence[int], bool]:
+        """Those of the op that made a tensor, and whether it sums them."""
+        if (maker := self._run.tensors[tensor].op) is None:
+            return (), False
+        op = self._run.ops[maker]
+        family = op.action and op.action.family
+        # An assignment does not read the tensor that it writes to, but leaves the rest of it as it was.
+        operands = op.inputs if family == "assign" else op.reads
+        return operands, family in _SUMMING or is_sum_of_two(self._formulas.of(op).formula)
 
 
 def _rounded(array: np.ndarray, decimals: int) -> np.ndarray:
@@ -128,16 +141,10 @@ def stats_text(stats: Stats) -> dict[str, str]:
     return {"min": numeral(stats.min), "max": numeral(stats.max), "mean": numeral(stats.mean, cancelled)}
 
 
-def grid_of(
-    formulas: SharedFormulas, tensor: Tensor, scope: Run, labels: AxisLabels | None = None
-) -> Grid | None:
-    """`scope` is the run as the page sees it, which has the page's own names for sizes."""
-    return first_slice(tensor, scope, partial(precision_of, formulas, tensor), labels)
-
-
 def first_slice(
     tensor: Tensor, scope: Run, precision: Callable[[np.ndarray], Precision], labels: AxisLabels | None = None
 ) -> Grid | None:
+    """`scope` is the run as the page sees it, which has the page's own names for sizes."""
     if tensor.values is None or not tensor.values.data:
         return None
     axes = plane(tensor.shape)

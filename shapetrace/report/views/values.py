@@ -14,7 +14,7 @@ from shapetrace.analysis.page.steps import STORED
 from shapetrace.records.schema import Op, Run, Tensor
 from shapetrace.report.views.marks import normalised_axis, picked_part
 from shapetrace.report.views.tensor_table import BYTES_PER_ENTRY, PanelTensors, axis_names
-from shapetrace.report.views.value_grids import Grid, grid_of, is_sum_of_two, precision_of
+from shapetrace.report.views.value_grids import Grid, Precisions, first_slice, is_sum_of_two
 from shapetrace.report.views.workings import recipe_of
 
 BUDGET = 2_000_000  # bytes of JSON, by estimate
@@ -42,12 +42,12 @@ class ValueBook:
         self.results: set[int] = set()  # of the ops that have a panel
         self._inputs: list[tuple[str, int]] = []
         self._run, self._labels = run, labels
-        self._table = PanelTensors(run, budget, labels)
         self.panels: list[dict[str, Any]] = []
         self._numbers: dict[object, int] = {}
         self._elements = elements or WorkedElements(SharedFormulas(run))
         self._formulas = self._elements.formulas
-        self._following = Following(self._formulas)
+        self._table = PanelTensors(self._formulas.glossary, budget, labels)
+        self._following, self._precisions = Following(self._formulas), Precisions(self._formulas)
         self._recipes: list[Any] = []
         self._recipe_numbers: dict[SharedFormula, int] = {}
 
@@ -113,7 +113,8 @@ class ValueBook:
         return self._elements.telling(op)
 
     def grid(self, tensor_id: int, scope: Run | None = None) -> Grid | None:
-        return grid_of(self._formulas, self._run.tensors[tensor_id], scope or self._run, self._labels)
+        tensor = self._run.tensors[tensor_id]
+        return first_slice(tensor, scope or self._run, partial(self._precisions.of, tensor), self._labels)
 
     def data(self) -> dict[str, Any]:
         ways = ways_through(self._structure, self._following) if self._structure and self.shown else None
@@ -162,8 +163,8 @@ class ValueBook:
         ][:MAX_GRIDS]
 
     def _add_tensor(self, tensor: Tensor) -> None:
-        if tensor.values is not None:
-            self._table.add(tensor.id, tensor, tensor.values, partial(precision_of, self._formulas, tensor))
+        if tensor.values is not None and tensor.id not in self._table.entries:
+            self._table.add(tensor.id, tensor, tensor.values, partial(self._precisions.of, tensor))
 
     def _add_route(self, start: int, ends: set[int]) -> bool:
         """Store the way from tensor `start` back to `ends`, if an op accounts for every tensor on it."""

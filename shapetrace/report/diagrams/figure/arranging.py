@@ -82,10 +82,10 @@ class Arrangement:
 
     def _framed(self, frame: FigureFrame) -> BoxLayout:
         contents = self._contents(frame.boxes, frame.frames)
-        self._fork_inside({node for block in contents for node in block.nodes})
+        self._fork_inside(nodes := {node for block in contents for node in block.nodes})
         block = self._placed(contents)
         start, end = _extent(block.patches)
-        entered = {wire.target for wire in self.wires if wire.origin not in block.nodes}
+        entered = {wire.target for wire in self.wires if wire.origin not in nodes}
         first_row = [node.x for node in block.nodes if node.top == 0 and node in entered] + [0]
         heading = parts.heading_width(frame)
         start = min(start - FRAME_PADDING, min(first_row) - heading - 16)
@@ -113,7 +113,8 @@ class Arrangement:
         """In two columns if one would be very tall, parted near the middle where the fewest arrows pass."""
         siblings = Siblings(blocks, self._forwards)
         tops = siblings.rows()
-        rows = max(tops[block] + block.rows for block in blocks)
+        if (rows := max(tops[block] + block.rows for block in blocks)) <= _MAX_ROWS:
+            return self._placed(blocks, siblings)
         widths = [0.0] * rows
         for block in blocks:
             start, end = _extent(block.patches)
@@ -126,15 +127,15 @@ class Arrangement:
             and max(widths[:cut]) + max(widths[cut:]) < 2 * _MAX_COLUMN_WIDTH
         ]
         passing, cut = min(cuts, key=lambda each: 3 * each[0] + abs(each[1] - rows / 2), default=(0, 0))
-        if rows <= _MAX_ROWS or not cut or passing > 2:
-            return self._placed(blocks)
+        if not cut or passing > 2:
+            return self._placed(blocks, siblings)
         halves = [
             [block for block in blocks if (tops[block] < cut) == is_first] for is_first in (True, False)
         ]
         return self._placed([self._side_by_side([self._placed(half) for half in halves], GUTTER)])
 
-    def _placed(self, blocks: list[BoxLayout]) -> BoxLayout:
-        siblings = Siblings(blocks, self._forwards)
+    def _placed(self, blocks: list[BoxLayout], siblings: Siblings | None = None) -> BoxLayout:
+        siblings = siblings or Siblings(blocks, self._forwards)
         while streams := siblings.parallel_streams():
             placed = [self._placed(stream) for stream in streams]
             rows = max(block.rows for block in placed)
@@ -151,16 +152,15 @@ class Arrangement:
         return self._packed(siblings)
 
     def _packed(self, siblings: Siblings) -> BoxLayout:
-        inside = {node for block in siblings.blocks for node in block.nodes}
-
+        inside = siblings.block_of
         exits: dict[BoxLayout, Wire] = {}  # of each, the arrow with the heaviest path beyond all these blocks
-        leaving = (wire for wire in self._forwards if wire.target not in inside)
+        leaving = [wire for wire in self._forwards if wire.source in inside and wire.target not in inside]
         for wire in sorted(leaving, key=lambda wire: self._onward[wire.target]):
-            exits |= {block: wire for block in siblings.blocks if wire.source in block.nodes}
+            exits[inside[wire.source]] = wire
         paths = siblings.paths({block: self._onward[wire.target] for block, wire in exits.items()})
         for block, top in siblings.rows().items():
             block.move(top, 0)
-        wires = [wire for wire in self.wires if not wire.line and {wire.origin, wire.target} <= inside]
+        wires = [w for w in self.wires if not w.line and w.target in inside and w.origin in inside]
         for wire in [wire for wire in wires if wire.fork and wire.fork.top > wire.target.top]:
             wire.fork = None  # it would have to climb, and comes in on its own instead
             wires.remove(wire)

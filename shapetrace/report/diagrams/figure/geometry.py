@@ -45,9 +45,12 @@ class Area(NamedTuple):
     def centre(self) -> Point:
         return self.left + self.width / 2, self.top + self.height / 2
 
-    def meets(self, other: "Area") -> bool:
-        (left, top, width, height), (x, y, across, down) = self, other
-        return top < y + down and y < top + height and left < x + across and x < left + width
+    def meets(self, *others: tuple[float, float, float, float]) -> bool:
+        left, top, right, bottom = self.left, self.top, self.right, self.bottom
+        for x, y, width, height in others:
+            if y < bottom and top < y + height and left < x + width and x < right:
+                return True
+        return False
 
 
 class _Stretch(NamedTuple):
@@ -265,15 +268,15 @@ class Geometry:
         named = [(place, wire) for place, wire in enumerate(self._plan.wires) if wire.arrow.lines]
         if not named:
             return
-        taken = [*self.boxes.values(), *self.shapes.values()]
+        taken: list[tuple[float, float, float, float]] = [*self.boxes.values(), *self.shapes.values()]
         for route in self.routes:
             for (x1, y1), (x2, y2) in pairwise(route):
-                taken.append(Area(min(x1, x2) - 1, min(y1, y2) - 1, abs(x2 - x1) + 2, abs(y2 - y1) + 2))
+                taken.append((min(x1, x2) - 1, min(y1, y2) - 1, abs(x2 - x1) + 2, abs(y2 - y1) + 2))
         for left, top, width, height in self.frames.values():
             taken += (
-                Area(left, top, width, HEADING_HEIGHT),
-                Area(left, top, 1, height),
-                Area(left + width, top, 1, height),
+                (left, top, width, HEADING_HEIGHT),
+                (left, top, 1, height),
+                (left + width, top, 1, height),
             )
         done = set()
         for place, wire in named:
@@ -286,7 +289,7 @@ class Geometry:
                 corners += [(x - 7 - width, y + 2), (x + 7, y + 2)] * (not wire.fork)
             for area in (Area(*corner, width, 13) for corner in corners):
                 is_inside = area.left > 2 and area.right < self.width - 2
-                if wire.owner not in done and is_inside and not any(map(area.meets, taken)):
+                if wire.owner not in done and is_inside and not area.meets(*taken):
                     self.labels[place] = area
                     taken.append(area)
                     done.add(wire.owner)

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Literal
 
 from shapetrace.report.diagrams.figure.parts import FigureArrow, FigureBox, FigureFrame
 
-LEFT, RIGHT = -1, 1
 GAP = 26  # between neighbours in a row
 GUTTER = 48  # between columns, with room for arrows
 
@@ -71,7 +71,7 @@ class Wire:
     enters: Literal["top", "side"] = "top"
 
     def __post_init__(self) -> None:
-        self.owner = self.arrow.source, self.arrow.style, *(line.text for line in self.arrow.lines)
+        self.owner = self.arrow.source, self.arrow.style, *[line.text for line in self.arrow.lines]
 
     def may_share(self, other: "Wire | None") -> bool:
         """Whether one line can stand for both without showing a path that is not there."""
@@ -127,9 +127,17 @@ def in_rows(patches: Iterable[Patch], top: int, bottom: int) -> list[Patch]:
     ]
 
 
-def nearest_free(taken: Iterable[tuple[float, float]], x: float, side: int) -> float:
-    """The first position from `x` towards one side that lies in none of the open intervals."""
-    for near, far in sorted((start, end) if side == RIGHT else (-end, -start) for start, end in taken):
-        if near < x * side < far:
-            x = far * side
-    return x
+def nearest_free(taken: list[tuple[float, float]], starts: Iterable[float]) -> list[float]:
+    """For each start, the nearest positions to its left and to its right that lie in no open interval."""
+    leftwards, rightwards = sorted(taken, key=itemgetter(1), reverse=True), sorted(taken, key=itemgetter(0))
+    found: list[float] = []
+    for start in starts:
+        left = right = start
+        for low, high in leftwards:
+            if low < left < high:
+                left = low
+        for low, high in rightwards:
+            if low < right < high:
+                right = high
+        found += left, right
+    return found

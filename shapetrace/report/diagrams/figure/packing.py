@@ -10,8 +10,6 @@ from typing import NamedTuple
 from shapetrace.report.diagrams.figure.grid import (
     GAP,
     GUTTER,
-    LEFT,
-    RIGHT,
     BoxLayout,
     GridBox,
     GridFrame,
@@ -108,10 +106,11 @@ class Packer:
         """The nearest on the left, and on the right."""
         line, anchor, taken = Patch(reach.top, reach.top + reach.rows - 1, 0), reach.anchor, []
         for own in [line, *(patch for block in path for patch in block.patches)]:
+            start, end, framed_gap = own.start, own.end, max(least_gap, GUTTER * (type(own) is GridFrame))
             for other in in_rows(self.whole.patches, own.top, own.bottom):
-                gap = max(least_gap, GUTTER * (isinstance(own, GridFrame) and isinstance(other, GridFrame)))
-                taken.append((other.start - gap - own.end, other.end + gap - own.start))
-        return [nearest_free(taken, anchor, side) for side in (LEFT, RIGHT)]
+                gap = framed_gap if type(other) is GridFrame else least_gap
+                taken.append((other.start - gap - end, other.end + gap - start))
+        return nearest_free(taken, [anchor])
 
     def _best_place(self, path: list[BoxLayout], reach: _Reach) -> float:
         def cost(x: float) -> float:

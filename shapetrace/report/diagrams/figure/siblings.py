@@ -15,19 +15,20 @@ class Siblings:
     """Blocks that are about to be placed together, and which must come below which."""
 
     def __init__(self, blocks: list[BoxLayout], wires: list[Wire]) -> None:
-        block_of = {node: block for block in blocks for node in block.nodes}
+        self.block_of = block_of = {node: block for block in blocks for node in block.nodes}
         self.between: dict[Wire, tuple[BoxLayout, BoxLayout]] = {}
         self.before: dict[BoxLayout, list[BoxLayout]] = {block: [] for block in blocks}
         self.after: dict[BoxLayout, list[BoxLayout]] = {block: [] for block in blocks}
         self._outer_sources: dict[BoxLayout, set[GridBox]] = {block: set() for block in blocks}
         fed_within = set()
         for wire in wires:
-            start, end = block_of.get(wire.origin), block_of.get(wire.target)
-            if end and wire.source not in block_of:
+            if (end := block_of.get(wire.target)) is None:
+                continue
+            if wire.source not in block_of:
                 self._outer_sources[end].add(wire.source)
-            if start and start is end and not wire.fork:
+            if (start := block_of.get(wire.origin)) is end and not wire.fork:
                 fed_within.add(wire.target)
-            elif start and end and wire.line is None:
+            elif start and wire.line is None:
                 self.between[wire] = start, end
         self.crossing = {
             wire

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from shapetrace.analysis.architecture.captions import CaptionText, short_shape
+from shapetrace.analysis.architecture.captions import CaptionText
 from shapetrace.analysis.architecture.components import Component
 from shapetrace.analysis.architecture.figure import Figure
 from shapetrace.analysis.architecture.links import LeafLink
@@ -112,7 +112,7 @@ class FigureView:
     def _box(
         self, component: Component, result: int | None, details: Sequence[CaptionText], with_notes: bool
     ) -> FigureBox:
-        shape = "" if result is None else printable(as_tuple(short_shape(self.run, result)))
+        shape = "" if result is None else printable(as_tuple(self.architecture.captions.shape_of(result)))
         caption = self.architecture.captions.of(component)
         title = self.title_of(component)
         lines = wrapped(title, "title", 42, 1) if title.isidentifier() else wrapped(title, "title", 30, 2)
@@ -211,7 +211,8 @@ class FigureView:
                 frames[outer].boxes.append(box.id)
         for ends, link in figure.arrows.items():
             arrow = self._arrow(*ends, link, self._words(names[ends]) if ends in names else "")
-            diagram.arrows.append(replace(arrow, is_subtracted=figure.is_subtracted(*ends)))
+            arrow.is_subtracted = figure.is_subtracted(*ends)
+            diagram.arrows.append(arrow)
         for ends, link in figure.carried().items():
             diagram.arrows.append(replace(self._arrow(*ends, link, ""), style="carried"))
         diagram.legend = self._legend(diagram)

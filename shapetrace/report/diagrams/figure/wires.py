@@ -1,8 +1,6 @@
 """Finds each arrow a free line to run along, with as few bends and crossings as there is room for."""
 
 from shapetrace.report.diagrams.figure.grid import (
-    LEFT,
-    RIGHT,
     GridBox,
     Level,
     Patch,
@@ -21,7 +19,11 @@ CROSSING_COST = 150  # as a detour, in pixels
 def _in_the_way(wire: Wire, patches: list[Patch]) -> list[Patch]:
     """The frames around its own ends are open to it."""
     own = {*wire.source.frames, *wire.target.frames}
-    return [p for p in patches if p not in own and not wire.may_share(p.wire) and not isinstance(p, Level)]
+    return [
+        p
+        for p in patches
+        if p not in own and type(p) is not Level and not (p.wire and wire.may_share(p.wire))
+    ]
 
 
 def _is_free(patches: list[Patch], top: int, bottom: int, x: float) -> bool:
@@ -29,12 +31,8 @@ def _is_free(patches: list[Patch], top: int, bottom: int, x: float) -> bool:
 
 
 def _between(patches: list[Patch], row: int, one: float, other: float) -> list[Patch]:
-    low, high = sorted((one, other))
-    return [
-        patch
-        for patch in patches
-        if patch.top <= row <= patch.bottom and low < patch.end and patch.start < high
-    ]
+    low, high = (one, other) if one < other else (other, one)
+    return [p for p in patches if p.top <= row <= p.bottom and low < p.end and p.start < high]
 
 
 def crossed_patches(patches: list[Patch], row: int, one: float, other: float) -> list[Patch]:
@@ -48,7 +46,7 @@ def _straight_line(wire: Wire, patches: list[Patch]) -> float | None:
     if row >= target.top:
         return None
     for x in (target.x,) if wire.fork else (start, target.x):
-        if _is_free(patches, row + 1, target.top - 1, x):
+        if not patches or _is_free(patches, row + 1, target.top - 1, x):
             return x
     return None
 
@@ -85,8 +83,7 @@ def _side_line(wire: Wire, patches: list[Patch], everything: list[Patch]) -> flo
         detour = abs(x - start) + abs(x - target.x)
         return detour + CROSSING_COST * (len(crossed) - (x in shared)) + _WRONG_SIDE_COST * is_on_wrong_side
 
-    starts = dict.fromkeys([target.x, start, *shared])
-    return min((nearest_free(taken, x, side) for x in starts for side in (LEFT, RIGHT)), key=cost)
+    return min(dict.fromkeys(nearest_free(taken, dict.fromkeys([target.x, start, *shared]))), key=cost)
 
 
 def _may_join(wire: Wire, other: Wire) -> bool:
@@ -96,13 +93,15 @@ def _may_join(wire: Wire, other: Wire) -> bool:
 
 def _take_level(wire: Wire, node: GridBox, x: float, room: float, everything: list[Patch]) -> bool:
     """Join `x` to the side of a box, if the row is free between them but for lines that cross it."""
+    if abs(x - node.x) < node.width / 2 + room - 1:
+        return False
     row = in_rows(everything, node.top, node.top)
     patches = _in_the_way(wire, row)
     patches += [p for p in row if isinstance(p, Level) and p.wire and not _may_join(wire, p.wire)]
     if node is wire.target and wire.start[0] < node.top:  # its shape is written further down
         patches.remove(node)
     crossed = _between(patches, node.top, node.x + (1 if x > node.x else -1), x)
-    if abs(x - node.x) < node.width / 2 + room - 1 or not _is_free(patches, node.top, node.top, x):
+    if not _is_free(patches, node.top, node.top, x):
         return False
     if any(patch is not node and type(patch) is not Patch for patch in crossed):
         return False
@@ -113,13 +112,14 @@ def _take_level(wire: Wire, node: GridBox, x: float, room: float, everything: li
 def route(wire: Wire, everything: list[Patch]) -> None:
     """Set the wire's line and the sides that it uses, and add the room that it takes to `everything`."""
     (row, start), source, target = wire.start, wire.source, wire.target
-    others = (patch.wire for patch in everything if patch.wire and patch.wire.source is source)
+    others = [patch.wire for patch in everything if patch.wire and patch.wire.source is source]
     wire.is_offshoot = not wire.fork and any(
         o.arrow.lines != wire.arrow.lines and o.target.x == start for o in others
     )
     wire.is_offshoot |= row >= target.top
-    first, last = sorted((row, target.top))
-    patches = _in_the_way(wire, in_rows(everything, first, last))
+    # Most arrows lead to the next row, and nothing can be in their way.
+    near = [] if row + 1 == target.top else in_rows(everything, min(row, target.top), max(row, target.top))
+    patches = _in_the_way(wire, near) if near else []
     straight = _straight_line(wire, patches)
     x = _side_line(wire, patches, everything) if straight is None else straight
     may_turn_in = not wire.is_trunk and (
