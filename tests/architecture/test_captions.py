@@ -220,3 +220,31 @@ def test_only_a_layer_on_the_last_axis_gives_that_axis_s_sizes(is_on_the_left):
     model = type("Net", (nn.Module,), {"forward": lambda m, x: m.w @ x if is_on_the_left else x @ m.w})()
     model.w = nn.Parameter(torch.ones(4, 4))
     assert ("→ 4" in shapetrace.trace(model, torch.ones(2, 4, 4)).show("overview", "svg")) != is_on_the_left
+
+
+@pytest.mark.parametrize(("second", "is_shared"), [(slice(None), True), (slice(16, None), False)])
+def test_two_slices_of_one_parameter_are_not_the_same_weights(second, is_shared):
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.w = nn.Parameter(torch.randn(16 if is_shared else 32, 16))
+
+        def forward(self, x):
+            return (x @ self.w[:16]).cumsum(1) @ self.w[second]
+
+    diagram = diagram_of(shapetrace.trace(Model(), (SERIES,)))
+    assert any("same weights" in line.text for box in diagram.boxes for line in box.lines) == is_shared
+
+
+def test_a_sum_over_repeats_says_where_its_terms_come_from():
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.experts = nn.ModuleList(nn.Linear(16, 16) for _ in range(2))
+
+        def forward(self, x):
+            first, second = (expert(x) for expert in self.experts)
+            return first + second
+
+    diagram = diagram_of(shapetrace.trace(Model(), (SERIES,)))
+    assert [line.text for arrow in diagram.arrows for line in arrow.lines] == ["from the repeats"]

@@ -21,6 +21,7 @@ FUNCTIONS = {
     "less": operator.lt, "less_equal": operator.le, "greater": operator.gt, "maximum": max, "minimum": min,
     "logical_and": lambda *terms: all(terms), "within": lambda index, size: 0 <= index < size,
     "sqrt": np.sqrt, "exp": np.exp, "tanh": np.tanh, "relu": lambda x: np.maximum(x, 0),
+    "stop_gradient": lambda x: x,
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)), "clamp": lambda x, low, high: min(max(x, low), high),
 }  # fmt: skip
 REDUCTIONS = {"sum": sum, "max": max, "mean": np.mean}

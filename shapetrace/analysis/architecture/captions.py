@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 from shapetrace.analysis.architecture.building import sign_of
 from shapetrace.analysis.architecture.components import Component, ComponentRun, has_own_class, naming_call
 from shapetrace.analysis.architecture.skeleton import Skeleton, plain_name
+from shapetrace.analysis.calls import ops_in
 from shapetrace.analysis.ideas import Idea
 from shapetrace.analysis.phrases import Phrase, axis_name, catalogue_file, phrase
 from shapetrace.ops import BoundOp
@@ -61,6 +62,7 @@ _WITH_WEIGHTS = {"+": "figure.add", "×": "figure.scale", "‖": "figure.attach"
 _SETTINGS = {"conv": ("stride", "dilation", "groups"), "recurrent": ("num_layers", "bidirectional")}
 _MAX_SIZE_NAME = 20
 _MAX_LISTED = 3
+_MAX_UNTOLD = 8  # ops of a module whose box is named after just one of them
 
 
 class Caption(NamedTuple):
@@ -273,6 +275,8 @@ class Captions:
         if component.form == "formula" and (ops[1:] or (call and ops[0].id not in self.skeleton.weights)):
             return self._of_formula(ops, call)
         own = self._of_op(ops[0])
+        if component.form == "formula" and call and has_own_class(call) and len(ops_in(call)) > _MAX_UNTOLD:
+            return Caption(own.role, _name_of(call), (own.title,))  # it did more with its weights than that
         own = own._replace(details=own.details + settings)
         covered = idea.ops if idea else (ops[0].id,)
         following = self._following([op for op in ops if op.id not in covered])

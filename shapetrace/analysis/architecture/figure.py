@@ -12,7 +12,7 @@ from shapetrace.analysis.architecture.components import Component, has_own_class
 from shapetrace.analysis.architecture.links import Ends, LeafLink
 from shapetrace.analysis.architecture.model import Architecture
 from shapetrace.analysis.architecture.opening import State
-from shapetrace.analysis.phrases import Phrase
+from shapetrace.analysis.phrases import Phrase, phrase
 from shapetrace.ops import BoundOp
 
 _MAX_SOURCES = 4  # of one box. Beyond that, arrows that other arrows imply are left out
@@ -84,9 +84,11 @@ class Figure:
     def carried(self) -> dict[Ends, LeafLink]:
         """The arrows that lead back, to the next round of a recurrence. Many of them would only confuse."""
         links, found = self.architecture.links, {}
+        leading_on = {source for source, _ in self.arrows}
         for (start, end), link in links.carried.items():
             source, target = self._box_of[start], self._box_of[end]
-            if source is not target and (target is end or links.is_recurrent(start, end)):
+            is_wanted = target is end or source not in leading_on or links.is_recurrent(start, end)
+            if source is not target and is_wanted:
                 found[source, target] = link
         return found if len(found) <= _MAX_CARRIED else {}
 
@@ -145,6 +147,12 @@ class Figure:
                     (start, end): self.architecture.results.name_of(start, node)
                     for end, node in nodes.items()
                 }
+        # A join with one arrow would seem to have nothing to join.
+        arriving = Counter(end for _, end in (*self.arrows, *self.carried()))
+        for start, end in self.arrows:
+            left = (each for each in start.ancestry if each.repeats and each not in end.ancestry)
+            if end.form == "join" and arriving[end] == 1 and any(left):
+                names.setdefault((start, end), phrase("figure.each_repeat"))
         return names
 
     def details(self) -> dict[Component, list[CaptionText]]:

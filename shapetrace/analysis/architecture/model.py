@@ -128,14 +128,23 @@ class Architecture:
                 remarks.append(phrase("figure.partial", count=count, total=len(parent.occurrences)))
         if self.links.are_side_by_side(component):
             remarks.append(phrase("figure.parallel"))
-        return remarks + [phrase("figure.shared")] * self.links.reuses_weights(component)
+        if self.links.reuses_weights(component):
+            is_whole = self.skeleton.sliced.isdisjoint(self.skeleton.weights_in(component.first.ops))
+            remarks += [phrase("figure.shared")] * is_whole
+        return remarks
 
     def _on_weights(self, component: Component) -> list[Phrase]:
         """Of a layer whose weights an earlier box has too."""
-        paths = self.skeleton.weights_in(component.first.ops) if component.form == "layer" else []
-        owner = next((user for path in paths if (user := self._first_users[path]) is not component), None)
-        if owner is None or component.repeats:
+        if component.form != "layer" or component.repeats:
             return []
+        paths = self.skeleton.weights_in(component.first.ops)
+        # A layer that shares only its bias, or one of several tables that make its matrix, is not tied.
+        taken = {self.run.tensors[tensor].label for tensor in self.run.ops[component.first.ops[0]].inputs}
+        matrices = [path for path in taken.intersection(paths) or paths if path and not path.endswith("bias")]
+        owners = {self._first_users[path] for path in matrices}
+        if len(owners) != 1 or component in owners or not self.skeleton.sliced.isdisjoint(matrices):
+            return []
+        [owner] = owners
         if self.path_of(owner) == self.path_of(component):
             return [phrase("figure.again")]
         return [phrase("figure.tied", name=self.captions.of(owner).title)]

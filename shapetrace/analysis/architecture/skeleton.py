@@ -6,6 +6,7 @@ arithmetic on weights alone, and its weights go to the op that uses the result.
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from math import prod
 from typing import NamedTuple
 
 from shapetrace.analysis.architecture.scope import FigureScope
@@ -98,6 +99,8 @@ class Skeleton:
         self.families: dict[int, Family] = {}
         """Of the shown ops, in the order run."""
         self.weights: dict[int, frozenset[str]] = {}
+        self.sliced: set[str] = set()
+        """The weights of which an op takes only a part, so that two readers need not share any."""
         self.feeds: dict[int, list[Inflow]] = {}
         """Of shown ops, hubs and outputs, each after its sources."""
         self.users: dict[int, list[int]] = defaultdict(list)
@@ -212,6 +215,9 @@ class Skeleton:
         if escapes := self._flow.influence.on_ops.get(op.id):
             feeds += self._python_feeds(escapes)
         family = family_of(self.run, op)
+        if weights and not feeds and op.outputs and family in ("index", "split"):
+            whole, part = (prod(self.run.tensors[ids[0]].shape) for ids in (op.inputs, op.outputs))
+            self.sliced.update(weights if part < whole else ())
         if op.id in self._forced or (self.run.error and op.id == self.run.error.op):
             is_shown = True
         elif family == "factory" and self.is_noise(op):

@@ -4,6 +4,7 @@ from collections import Counter
 from math import prod
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from shapetrace.analysis.cells.shared_formulas import SharedFormula, SharedFormulas
 from shapetrace.analysis.equations.structure import reads_in, unmasked
@@ -28,10 +29,10 @@ from shapetrace.ops.expressions import (
     as_affine,
 )
 from shapetrace.ops.formulas import Formula, accesses_in
-from shapetrace.ops.functions import defined, definition
+from shapetrace.ops.functions import defined, definition, is_floating
 from shapetrace.ops.recorded import family_of
 from shapetrace.ops.rewriting import rewrite, walk
-from shapetrace.records.schema import Op
+from shapetrace.records.schema import Op, Run
 
 MAX_LISTED = 8  # numbers of a Python list; a tensor made from more has no equation
 _NORMS = {
@@ -43,6 +44,11 @@ _NORMS = {
 @defined
 def norm_layer(name: str, value: CellExpr) -> CellExpr:
     """A stock norm with its scale and shift, which is shown by its name."""
+    return value
+
+
+@defined
+def stop_gradient(value: CellExpr) -> CellExpr:
     return value
 
 
@@ -72,16 +78,18 @@ class OpForms:
 
     def __init__(self, formulas: SharedFormulas) -> None:
         self.formulas = formulas
-        self._forms: dict[tuple[SharedFormula, tuple[int, ...]], OpForm | None] = {}
+        self._forms: dict[tuple[SharedFormula, tuple[int, ...], bool], OpForm | None] = {}
+        self.stops = _stops_in(formulas.run)
 
     def of(self, op: Op, output: int = 0) -> OpForm | None:
         """None where there is no formula, or nothing to say, as of uninitialised memory."""
         shared = self.formulas.of(op, output)
         is_norm = shared.first.entry and shared.first.entry.name in _NORMS
         stored = tuple([at for at, id in enumerate(op.inputs) if self._is_stored(id)]) if is_norm else ()
-        if (key := (shared, stored)) not in self._forms:
+        if (key := (shared, stored, op.id in self.stops)) not in self._forms:
             formula = shared.formula
-            self._forms[key] = _form_of_op(shared.first, formula, output, stored) if formula else None
+            form = _form_of_op(shared.first, formula, output, stored) if formula else None
+            self._forms[key] = _stopped(form) if form and op.id in self.stops else form
         return self._forms[key]
 
     def _is_stored(self, id: int) -> bool:
@@ -92,6 +100,22 @@ class OpForms:
                 break
             [id] = reads
         return run.tensors[id].kind in STORED or run.tensors[id].label is not None
+
+
+def _stops_in(run: Run) -> set[int]:
+    """The ops that held a gradient back; or if no backward pass tells which did, all that detach."""
+    if run.backward and not run.backward.missing:
+        return {stop.op for stop in run.backward.stops if stop.reason in ("detach", "no_grad")}
+    detaching = (op for op in run.ops if op.name in ("detach", "detach_", "data") and op.outputs)
+    return {op.id for op in detaching if is_floating(run.tensors[op.outputs[0]].dtype)}
+
+
+def _stopped(form: OpForm) -> OpForm:
+    """As `sg(x)`, without which a straight-through estimator would read `x + q - x`."""
+    if form.target is not None or form.stands_alone:
+        return form
+    formula = Formula(form.formula.position, stop_gradient(form.formula.value))
+    return replace(form, formula=formula, kind="compute", keeps_cells=False, is_slice=False, only_masks=False)
 
 
 def _form_of_op(bound: BoundOp, formula: Formula, output: int, stored: tuple[int, ...]) -> OpForm | None:

@@ -146,7 +146,7 @@ class EquationDeriver:
                 ops.append(item.id)
                 weights = [weight_path(run, call, item, id) for id in item.inputs if run.tensors[id].label]
                 formula = self._formulas.of(item) if item.outputs else item.name
-                key += item.span, formula, numbered(item.inputs), *weights
+                key += item.span, formula, numbered(item.inputs), item.id in self._forms.stops, *weights
             else:
                 taken = numbered(operands_of(item))
                 key += item.span, item.name, relative_path(call, item.path), taken

@@ -1,7 +1,7 @@
 """Following an axis back through terms, so that a recogniser can ask what it is and where it came from."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice, pairwise
+from itertools import islice, pairwise, takewhile
 from math import prod
 from typing import NamedTuple
 
@@ -61,6 +61,13 @@ class TermAxis(Struct, frozen=True):
         while len(axes) == 1:
             yield axes[0]
             axes = axes[0].before()
+
+    def factors(self) -> list["TermAxis"]:
+        """The axes that were flattened into it, with the sizes that they had then; or else itself."""
+        *_, earliest = takewhile(lambda axis: axis.size == self.size, self.lineage())
+        parts = earliest.before()
+        is_flattened = len(parts) > 1 and size(parts) == self.size
+        return [factor for part in parts for factor in part.factors()] if is_flattened else [self]
 
     def sources(self, arg: int) -> list["TermAxis"]:
         """Its origins by way of one argument. There are none if that is only repeated along it."""

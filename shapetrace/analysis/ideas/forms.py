@@ -5,7 +5,7 @@
 
 | Function | Stands for |
 |---|---|
-| `same` | A copy, a cast, dropout, a slice of everything |
+| `same` | A copy, a cast that keeps the values, dropout, a slice of everything |
 | `move`, `join` | Cells of one operand, or of several, in other places |
 | `gather` | Cells of its first argument, at places that the others hold |
 | `product` | A sum of products of two arguments |
@@ -125,7 +125,7 @@ def form_of(op: BoundOp, output: int) -> Form:
     if formula is None or family in _KEPT_WHOLE:
         return _whole(op, output, family, formula)
     accesses = formula.accesses()
-    if family in ("copy", "dropout") and len(accesses) == 1:
+    if len(accesses) == 1 and (family == "dropout" or (family == "copy" and formula.only_moves)):
         return Form("same", family, formula.position, (_link(accesses[0]),))
     if formula.only_moves and family not in ("elementwise", "activation", "reduce"):
         return _moving(formula, family, accesses)

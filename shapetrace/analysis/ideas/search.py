@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from operator import attrgetter
 
 from shapetrace.analysis.cells.shared_formulas import SharedFormulas
-from shapetrace.analysis.ideas.axes import axes_of, axis
+from shapetrace.analysis.ideas.axes import along, axes_of, axis
 from shapetrace.analysis.ideas.families import RECOGNISERS
 from shapetrace.analysis.ideas.finding import IdeaMatch, Recogniser
 from shapetrace.analysis.ideas.idea import Idea
 from shapetrace.analysis.ideas.terms import Term, TermGraph
+from shapetrace.analysis.ideas.walks import uses
 from shapetrace.gc_pause import collector_paused
 from shapetrace.records.schema import Run
 
@@ -61,6 +62,19 @@ class Ideas:
             return "feature"
         is_within_a_sample = own.is_positions and all(origin.place > 0 for origin in own.origins())
         return "position" if features and is_within_a_sample else None
+
+    def is_unclear(self, tensor: int) -> bool:
+        """Whether different layers made several of its axes, so that any of them may be the features."""
+        made = [own for own in axes_of(self.graph.of(tensor)) if own.is_features]
+        return len({own.origins()[0].term for own in made}) > 1
+
+    def is_summed_later(self, tensor: int, place: int) -> bool:
+        """Whether one of the next products sums over an axis."""
+        term = self.graph.of(tensor)
+        origins = set(axis(term, place).origins())
+        products = (path[:2] for path in uses(term, lambda user: user.function != "product"))
+        summed = (own for product, arg in products for own in along(product, product.args.index(arg)))
+        return any(origins.intersection(own.origins()) for own in summed)
 
     def _apply(self, recogniser: Recogniser, graph: TermGraph) -> None:
         anchors = [term for function in recogniser.anchors for term in graph.by_function.get(function, ())]

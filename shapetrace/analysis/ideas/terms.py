@@ -3,7 +3,7 @@
     match term:
         case Term("subtract", (x, Term("mean", (y,)))) if x is y: ...
 
-A copy, a cast or dropout has no term: its result is the term that it was given.
+A copy, dropout or a cast that keeps the values has no term: its result is the term that it was given.
 """
 
 from collections import defaultdict

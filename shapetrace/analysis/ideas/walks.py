@@ -124,6 +124,15 @@ def has_one_use(term: Term) -> bool:
     return len(term.users) == 1 or (holder is not None and all(user.holder is holder for user in term.users))
 
 
+def is_dropped(term: Term) -> bool:
+    """Whether only another result of its op is used, as in `x.max(1).indices`."""
+
+    def is_used(result: Term) -> bool:
+        return bool(result.users) or result in term.graph.outputs
+
+    return not is_used(term) and any(map(is_used, term.results))
+
+
 def entrance(term: Term) -> Term:
     """What it was before the transposes and reshapes that serve only its one use."""
     return back(term, lambda term: is_regrouping(term) and len(term.users) == 1 and not term.holder)[-1]

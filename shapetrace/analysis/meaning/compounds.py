@@ -56,6 +56,8 @@ def title_of_loop(words: StepWords, nodes: list[FoldedStep], titles: list[Phrase
         if len(set(titles)) > 1:
             return phrase("title.loop_unlike", body=title_of_several(words, nodes, []), count=count)
     body = titles[0] if len(set(titles)) == 1 else title_of_several(words, nodes, titles)
+    while body.key in ("title.loop", "title.loop_along"):  # `count` already has the inner loop's rounds
+        body = body["body"]
     if each := _walked_axis(words, nodes, count):
         return phrase("title.loop_along", each=each, body=body)
     return phrase("title.loop", body=body, count=count)

@@ -8,13 +8,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, cached_property
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from shapetrace.analysis.calls import CallTree, ops_in
 from shapetrace.analysis.ideas import Idea, IdeaPart, Ideas
-from shapetrace.analysis.meaning.descriptions import MOVES
+from shapetrace.analysis.meaning.descriptions import MOVES, told_family
 from shapetrace.analysis.meaning.op_words import has_words
 from shapetrace.analysis.meaning.uses import Uses
 from shapetrace.analysis.phrases import Phrase, phrase
-from shapetrace.ops.recorded import family_of
 from shapetrace.records.schema import Call, Op
 
 Item = Op | Call
@@ -31,6 +32,7 @@ _MINOR_IDEAS = ("split_heads", "merge_heads", "channels_into_batch", "recombinat
 _PLAIN_IDEAS = ("learned_tokens", "blend")
 _ROUTINE = ("idea_instance_norm.label", "idea_position_embedding.label")  # the first to go for want of room
 _MIXERS = ("attention", "recurrence", "routing")  # worth a mention even if only some layers have them
+_STACKS = ("topic.layers", "topic.stages")
 _MAX_SAMPLED = 4  # layers of a stack that are searched for stacks of their own
 _MAX_DEPTH = 6  # of calls that are searched for stacked layers
 
@@ -70,6 +72,7 @@ class Topic(NamedTuple):
     rank: int
     role: str = ""  # of an idea, or the family of an op
     layer: tuple[Phrase, ...] = ()  # of a stack, the labels of what each layer holds
+    path: str = ""  # of a stack, its first layer's
 
 
 @cache
@@ -88,10 +91,33 @@ def leading(topics: Iterable[Topic], limit: int) -> tuple[Phrase, ...]:
     telling = [topic for topic in telling if topic.rank == MAJOR or topic.role not in roles]
     if sum(topic.rank == MAJOR for topic in telling) > 1:  # beside these, products go without saying
         telling = [topic for topic in telling if topic.role not in ("linear", "matmul", "softmax")]
-    chosen = sorted(telling, key=lambda topic: (not topic.layer, -topic.rank, topic.label.key in _ROUTINE))[
-        :limit
+    chosen = sorted(telling, key=_precedence)[:limit]
+    labels = tuple(dict.fromkeys(topic.label for topic in telling if topic in chosen))
+    # "2 layers of convolution and pooling" would read as if each layer pooled.
+    if any(label.key in _STACKS for label in labels[:-1]):
+        return tuple(
+            replace(each, key=f"{each.key}_listed") if each.key in _STACKS else each for each in labels
+        )
+    return labels
+
+
+def _precedence(topic: Topic) -> tuple[int, ...]:
+    return not topic.layer, -topic.rank, topic.label.key in _ROUTINE, topic.role not in _MIXERS
+
+
+def _with_twins_counted(topics: list[Topic]) -> list[Topic]:
+    """Like stacks with weights of their own, which a list names once, become "2 × 3 layers"."""
+    paths = defaultdict(set)
+    for topic in topics:
+        paths[topic.label].add(topic.path)
+
+    def counted(label: Phrase) -> Phrase:
+        return phrase(label.key, count=f"{len(paths[label])} × {label['count']}", body=label["body"])
+
+    return [
+        each._replace(label=counted(each.label), path="") if len(paths[each.label]) > 1 else each
+        for each in topics
     ]
-    return tuple(dict.fromkeys(topic.label for topic in telling if topic in chosen))
 
 
 class Contents:
@@ -105,7 +131,7 @@ class Contents:
 
     @cached_property
     def _families(self) -> list[str]:
-        return ["escape" if op.escapes else family_of(self.run, op) for op in self.run.ops]
+        return ["escape" if op.escapes else told_family(self.run, op) for op in self.run.ops]
 
     @cached_property
     def _efforts(self) -> list[int]:
@@ -208,7 +234,7 @@ class Contents:
             return []
         extent = range(ops_in(items[0]).start, ops_in(items[-1]).stop)
         if counts_layers:
-            return list(self._topics(items, extent, 0))
+            return _with_twins_counted(list(self._topics(items, extent, 0)))
         return [topic for item in items for topic in self._flat_topics(ops_in(item), extent)]
 
     def _topics(self, items: Sequence[Item], extent: range, depth: int) -> Iterator[Topic]:
@@ -237,11 +263,18 @@ class Contents:
             elif (
                 family == "conv"
                 and not is_branch
-                and any(i.role == "residual" and self._holds_all_of(i, extent) for i in chain)
+                and (block := next((i for i in chain if i.role == "residual"), None))
+                and self._holds_all_of(block, extent)
+                and not any(child.role in _MIXERS for child in block.children)
             ):
                 yield Topic(phrase("topic.residual_conv"), MAJOR, family)
             elif self._efforts[op] and (topic := _topic_of(family)) and not self._is_slight(op):
-                yield topic
+                yield topic._replace(rank=MINOR) if self._is_fixed(op) else topic
+
+    def _is_fixed(self, op: int) -> bool:
+        """Whether it works on masks and constants alone."""
+        results = map(self.ideas.graph.of, self.run.ops[op].outputs[:1])
+        return any(not (term.is_data or term.is_learned) for term in results)
 
     def _is_slight(self, op: int) -> bool:
         """Whether it only turns indices and flags into others, or is a product that sums over nothing."""
@@ -295,26 +328,27 @@ class Contents:
         return False
 
     def _stack_topics(self, layers: list[Call], depth: int) -> list[Topic]:
-        """The stack holds what its first and last layers share. Resampling in the first goes before it."""
-        first, last = (list(self._flat_topics(ops_in(c), ops_in(c))) for c in (layers[0], layers[-1]))
+        """The stack holds what all its layers share. Resampling in the first alone goes before it."""
+        samples = [layers[0], *{len(ops_in(call)): call for call in layers[1:]}.values()]
+        first, *others = (list(self._flat_topics(ops_in(call), ops_in(call))) for call in samples)
+        later = [topic for topics in others for topic in topics]
+        common = set(first).intersection(*others)
         # Layers that alternate between kinds of attention still share attention.
-        alike = {topic.role for topic in last if has_words(f"topic.{topic.role}")}
-        first = [
-            topic._replace(label=phrase(f"topic.{topic.role}"))
-            if topic.role in alike and topic not in last
-            else topic
+        alike = set.intersection(*({topic.role for topic in topics} for topics in (first, *others)))
+        specific = {topic.role for topic in common if topic.rank > MINOR}
+        shared = [
+            topic if topic in common else topic._replace(label=phrase(f"topic.{topic.role}"))
             for topic in first
+            if topic.rank > MINOR
+            and (topic in common or (topic.role in alike - specific and has_words(f"topic.{topic.role}")))
         ]
-        shared = [topic for topic in first if topic.rank > MINOR and (topic in last or topic.role in alike)]
-        specific = {topic.role for topic in shared if topic in last}
-        shared = [topic for topic in shared if topic in last or topic.role not in specific]
-        labels = leading(shared or first + last, 3) or (phrase("topic.matmul"),)
+        labels = leading(shared or first + later, 3) or (phrase("topic.matmul"),)
         body = labels[0]
         for label in labels[1:]:
             body = phrase("topic.plus", first=body, second=label)
         odd = (
             t
-            for t in first + last
+            for t in first + later
             if t.role in _MIXERS and t.rank == MAJOR and t.role not in {each.role for each in shared}
         )
         if shared and (extra := next(odd, None)):
@@ -322,10 +356,15 @@ class Contents:
         inner = (self._topics([call], ops_in(call), depth + 1) for call in layers[:_MAX_SAMPLED])
         resamples = any(topic.role == "resampling" for topic in shared)
         has_blocks = any(t.layer and (resamples or t.rank == MAJOR) for topics in inner for t in topics)
+        if not (shared or has_blocks) and any(topic.rank > MINOR for topic in first + later):
+            return first + later  # one class may wrap unlike things
         label = phrase("topic.stages" if has_blocks else "topic.layers", count=len(layers), body=body)
         opening = [
             topic
             for topic in first
-            if (topic.role, topic.rank) == ("resampling", MAJOR) and topic not in last
+            if (topic.role, topic.rank) == ("resampling", MAJOR) and topic not in later
         ]
-        return [*opening, Topic(label, max([PLAIN, *(topic.rank for topic in shared)]), layer=labels)]
+        return [
+            *opening,
+            Topic(label, max([PLAIN, *(topic.rank for topic in shared)]), layer=labels, path=layers[0].path),
+        ]

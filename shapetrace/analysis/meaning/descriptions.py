@@ -10,7 +10,7 @@ from shapetrace.analysis.cells.shared_formulas import SharedFormulas
 from shapetrace.analysis.local_names import size_texts
 from shapetrace.analysis.meaning.computations import computation_in_words
 from shapetrace.analysis.meaning.moves import move_in_words
-from shapetrace.analysis.meaning.op_roles import OpRoles, Unstated, padding_before
+from shapetrace.analysis.meaning.op_roles import OpRoles, Unstated, padding_before, truncates
 from shapetrace.analysis.meaning.op_words import NOTHING, OpDescription, filled, in_sequence, own_words, words
 from shapetrace.analysis.phrases import Code, Phrase, phrase
 from shapetrace.ops.recorded import family_of
@@ -22,6 +22,12 @@ MOVES = frozenset({
 })  # fmt: skip
 """The families of ops that only put data in other places."""
 NO_CHANGE = ("sentence.unchanged", "sentence.dropout_off", "sentence.identity", "sentence.cut_all")
+
+
+def told_family(run: Run, op: Op) -> str:
+    """A cast that drops fractions computes, though other casts only copy."""
+    family = family_of(run, op)
+    return "elementwise" if family == "copy" and truncates(run, op) else family
 
 
 class Description(Struct, frozen=True):
@@ -79,7 +85,7 @@ class Describer:
 
 
 def _described(op: OpRoles) -> Description:
-    family: str = op.bound.entry.family if op.bound.entry else "other"
+    family = told_family(op.run, op.op) if op.bound.entry else "other"
     title = next(own_words(op, "op_title"), None)
     if 0 in op.result_shape:
         return Description(family, title or filled(op, "title.turns"), filled(op, "sentence.empty"))

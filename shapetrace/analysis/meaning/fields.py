@@ -7,7 +7,7 @@ an operand's name, `{weight_shape}` is its shape and `{value_summed}` are its ax
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from shapetrace.analysis.meaning.op_roles import OpRoles, Unstated
+from shapetrace.analysis.meaning.op_roles import OpRoles, Unstated, truncates
 from shapetrace.analysis.phrases import Code, Phrase, axis_name, phrase, shape_in_names
 from shapetrace.ops.expressions import Node, Operand, Select
 from shapetrace.ops.recorded import is_axis
@@ -273,6 +273,11 @@ def new_dtype(op: OpRoles) -> Code:
 @_field
 def converts(op: OpRoles) -> bool:
     return bool(old_dtype(op) != new_dtype(op))
+
+
+@_field
+def drops_fractions(op: OpRoles) -> bool:
+    return truncates(op.run, op.op)
 
 
 @_field

@@ -185,7 +185,7 @@ class _Grouper:
 
     def _in_loop(self, group: Group, loop: range) -> Group:
         is_folded = all(len(self.graph.nodes[number - 1].steps) > 1 for number in loop)
-        if is_folded and group.loop is None:
+        if is_folded and group.loop is None and group.title.key != "title.loop":  # which counts all rounds
             group.title = phrase("title.each_round", title=group.title)
         group.loop = group.loop or loop
         return group
@@ -201,6 +201,13 @@ class _Grouper:
     def _ordered(self, groups: list[Group]) -> list[Group]:
         """As their main steps ran, except that a group comes after all that it needs."""
         owner = {node: group for group in groups for node in group.nodes}
+        for node in sorted(owner, key=lambda node: -node.number):
+            # A view goes with its first user, or two groups would each have to come after the other.
+            users = (owner[user] for user in self.graph.consumers(node) if user in owner)
+            own, first = owner[node], min(users, key=lambda group: group.main.number, default=owner[node])
+            if node.number < first.main.number < own.main.number and not self._is_work_of(own, node):
+                own.nodes = [other for other in own.nodes if other is not node]
+                first.nodes, owner[node] = _in_order([node, *first.nodes]), first
         ordered: dict[Group, None] = {}
         entered: set[Group] = set()
         waiting = sorted(groups, key=lambda group: -group.main.number)
@@ -214,11 +221,12 @@ class _Grouper:
             waiting += sorted(needs - entered, key=lambda group: -group.main.number)
         return list(ordered)
 
+    def _is_work_of(self, group: Group, node: FoldedStep) -> bool:
+        """A view that a group merely shares with others is none of its work."""
+        return node.number >= group.main.number or self.words.effort(node) > MOVE
+
     def _feeds(self, first: Group, second: Group) -> bool:
-        # A view that the first merely shares with the second is none of its work.
-        members = {
-            node for node in first.nodes if node.number >= first.main.number or self.words.effort(node)
-        }
+        members = {node for node in first.nodes if self._is_work_of(first, node)}
         return any(producer in members for node in second.nodes for producer in self.graph.producers(node))
 
     def _merged(self, groups: list[Group]) -> Group:

@@ -26,6 +26,12 @@ def padding_before(run: Run, op: Op) -> Op | None:
     return maker if feeds_it and family_of(run, maker) == "pad" else None
 
 
+def truncates(run: Run, cast: Op) -> bool:
+    """Whether it turns real numbers into integers."""
+    old, new = (run.tensors[ids[0]].dtype if ids else "" for ids in (cast.inputs, cast.outputs))
+    return "float" in old and "int" in new
+
+
 class OpRoles:
     """The roles of one op's axes, from which its title and sentence are made.
 

@@ -4,7 +4,6 @@ from functools import cached_property
 
 from shapetrace.analysis.meaning.contents import MOVE
 from shapetrace.analysis.meaning.op_roles import OpRoles
-from shapetrace.analysis.meaning.step_ops import given_name
 from shapetrace.analysis.meaning.steps import StepWords
 from shapetrace.analysis.page.graph import PageEdge
 from shapetrace.analysis.page.loops import FoldedStep
@@ -94,10 +93,8 @@ class Passage:
             whole = self._viewed(source)
             name = f"{whole.text.removesuffix('[…]')}[…]" if whole else ""
         else:
-            item = source.step.item
-            callee = (
-                given_name(self.graph.tree, item) if isinstance(item, Call) else self._function_of(source)
-            )
+            is_call = isinstance(source.step.item, Call)
+            callee = self.words.name_of(source) if is_call else self._function_of(source)
             name = f"{callee}(…)" if callee else ""
         return Code(name) if name else None
 

@@ -56,7 +56,7 @@ def given_name(tree: CallTree, call: Call) -> str | None:
     """What its caller knows it by: a module's attribute, if that is no number, or a function's name."""
     call = tree.undecorated(call)
     name = call.path.rpartition(".")[2] if call.module else callee_name(call)
-    return name if name.isidentifier() else None
+    return name if name.isidentifier() and (call.module or not call.name.endswith(".__call__")) else None
 
 
 def describe_step(describer: Describer, item: Op | Call) -> Description:

@@ -58,6 +58,8 @@ _COMPOUNDS = (
     "title.updating",
 )
 _PROJECTIONS = ("title.linear", "op_title.conv has_single_taps")
+_REDUCING = ("title.reduce", "sentence.reduce")
+_PLACES = {phrase(f"statistic.{name}"): phrase(f"statistic.arg{name}") for name in ("max", "min")}
 _ATTRIBUTE = re.compile(r".*\.(\D[^.]*(\.\d+)*)")  # the end of a path, with its place in a list
 _SAYS_NOTHING = re.compile(
     r"_*([a-z]|x+|y+|out(put)?s?|res(ult)?s?|ret|te?mp|inp(ut)?s?|hidden(_states?)?|feat(ure)?s?"
@@ -90,7 +92,11 @@ def _by_variables(step: Step, targets: list[str]) -> Phrase:
         if each.kind == "values" and each.tensor is not None
     )
     made = tuple(map(Code, targets))
-    sources = tuple(Code(name) for name in dict.fromkeys(read) if name and Code(name) not in made)
+    names = dict.fromkeys(read)
+    sources: tuple[Code | Phrase, ...] = tuple(
+        Code(name) for name in names if name and Code(name) not in made
+    )
+    sources += (phrase("title.others"),) * bool(sources and not all(names))
     name = made or phrase("operand.result")
     if any(Code(operand) in made for operand in step.operands.values()):
         return (
@@ -129,12 +135,20 @@ class StepWords:
             describe_step(self.describer, step.item) for step in node.steps[:2] + node.steps[2:][-1:]
         )
         if all(other.title == first.title for other in others):
-            return first
+            return replace(first, title=self._as_used(first.title, node))
         if first.title.key in _CUTS and not node.varies:
             return replace(first, title=phrase("title.cut", old=first.title["old"], new=first.title["new"]))
         if first.title.key.startswith("title.pick") and not node.varies:
             return replace(first, title=replace(first.title, key="title.pick"))
         return replace(first, title=phrase("title.varying", title=first.title))
+
+    def _as_used(self, words: Phrase, node: FoldedStep) -> Phrase:
+        """`x.max(1).indices` takes no maximum, but its position."""
+        outputs = node.step.outputs
+        if words.key not in _REDUCING or len(outputs) != 2 or self.graph.dropped(node) != [outputs[0]]:
+            return words
+        place = _PLACES.get(words["statistic"])
+        return phrase(words.key, statistic=place, axes=words["axes"]) if place else words
 
     @cached_property
     def scope(self) -> Call | None:
@@ -205,11 +219,15 @@ class StepWords:
 
     @cached_property
     def preparations(self) -> set[FoldedStep]:
-        """The steps that work out constants and masks with plain ops, for others to use."""
+        """The steps that work out constants, masks and indices with plain ops, for others to use."""
         found = set(filter(self._is_mask, self.graph.nodes))
         for node in self.graph.nodes:
             is_boolean = any(self.run.tensors[tensor].dtype == "bool" for tensor in node.step.outputs[:1])
-            if (is_boolean or node in self.constants) and effort_of(self.meanings[node].family) <= LIGHT:
+            meaning = self.meanings[node]
+            is_index = meaning.title.key == "op_title.copy drops_fractions" and not any(
+                effort_of(self.meanings[earlier].family) for earlier in self.graph.producers(node)
+            )
+            if (is_boolean or is_index or node in self.constants) and effort_of(meaning.family) <= LIGHT:
                 found.add(node)
         return found
 
@@ -244,8 +262,8 @@ class StepWords:
 
     def sentence(self, step: Step, item: Op | Call) -> Phrase:
         """`item` is the step's own, or its like in another call that shares the page."""
-        sentence, own = describe_step(self.describer, item).sentence, self.roles(step.item)
-        node = self.graph.node_of[step]
+        node, own = self.graph.node_of[step], self.roles(step.item)
+        sentence = self._as_used(describe_step(self.describer, item).sentence, node)
         if len(node.steps) > 1 and (title := self.meanings[node].title).key == "title.pick":
             sentence = phrase("sentence.pick_each", axes=title["axes"])
         return with_variables(sentence, own, self.names_in(step)) if own and sentence.fields else sentence
@@ -272,19 +290,33 @@ class StepWords:
             return next((idea.title for idea in inside), phrase("title.build_mask"))
         if self._inlined(node) == "check":
             return phrase("title.check")
-        name = given_name(self.tree, item if item.module else self._outline.doer_of(item))
+        name = self.name_of(node)
         holds = self._of_call(node.step, item)
         return phrase("title.named", name=Code(name), title=holds) if name and is_telling(name) else holds
+
+    def name_of(self, node: FoldedStep) -> str | None:
+        """Of the module or function that a step calls, if that is the same in every iteration."""
+        match node.step.item, node.step.node:  # a module that two attributes share has the path of only one
+            case Call(module=str()), ast.Call(ast.Attribute(ast.Name("self"), name)):
+                return name
+        calls = [step.item for step in (node.steps[0], node.steps[-1]) if isinstance(step.item, Call)]
+        names = {
+            given_name(self.tree, call if call.module else self._outline.doer_of(call)) for call in calls
+        }
+        return names.pop() if len(names) == 1 else None
 
     def _of_call(self, step: Step, call: Call) -> Phrase:
         """Its topics; where those are few, the titles of its own page; else what it takes and gives."""
         topics = self.contents.topics([call])
         telling = {topic for topic in topics if topic.rank > MINOR}
-        layers = [op.name for op in self.tree.ops_of(call) if op.multiply_adds]
+        layers = [op for op in self.tree.ops_of(call) if op.multiply_adds]
         for family in ("linear", "conv"):
             is_uniform = {(topic.role, topic.rank) for topic in telling} == {(family, PLAIN)}
-            if is_uniform and len(layers) > 1 and not any("transpose" in name for name in layers):
-                return phrase(f"title.only_{family}", count=len(layers))
+            if is_uniform and len(layers) > 1 and not any("transpose" in op.name for op in layers):
+                kernels = {
+                    size for op in layers for id in op.inputs[1:2] for size in self.run.tensors[id].shape[2:]
+                }
+                return phrase(f"title.only_{'pointwise' if kernels == {1} else family}", count=len(layers))
         is_rich = any(topic.layer for topic in telling) or sum(topic.rank == MAJOR for topic in telling) > 1
         titles = [] if is_rich or not self._is_shallow(call, _MAX_NESTING) else self._titles_below(call)
         titles = [bare(title) for title in titles]
@@ -335,7 +367,9 @@ class StepWords:
         kinds, axes = kinds_in(op, self.glossary), axes_by_size(op)
         sense = self.glossary.sense(new.text)
         source: str | None = kinds.get(old)
-        target = "horizon" if sense and sense.key == "horizon" else kinds.get(new)
+        target: str | None = kinds.get(new)
+        if sense and sense.key == "horizon":  # a hidden layer may be as wide as the forecast is long
+            target = None if self.contents.ideas.is_summed_later(*axes[new]) else "horizon"
         if source is None and title.key == "title.linear":
             source = self.contents.ideas.counted_by(op.main.id, -1)
         taken, made = (self.run.tensors[axes[size][0]].shape[axes[size][1]] for size in (old, new))
@@ -345,6 +379,8 @@ class StepWords:
             keys.append("along")
         elif source is None and title.key == "title.linear" and self._was_moved_last(op):
             keys.append("unknown" if old.text.isdecimal() else "along_size")
+        elif source is None and title.key == "title.linear" and self.contents.ideas.is_unclear(op.main.id):
+            keys.append("last")
         keys.append("widen" if made > taken else "narrow" if made < taken else "same")
         key = next(key for key in keys if has_words(f"projection.{key}"))
         return phrase(f"projection.{key}", old=old, new=new, axis=phrase(noun) if key == "along" else "")
@@ -365,4 +401,10 @@ class StepWords:
         is_square = len(set(ends(op))) < len(ends(op))  # and so its like may follow from it
         is_last = all(not is_square and ends(each) == ends(op) for each in later if each.multiply_adds)
         is_kept = size == 1 or any(size in run.tensors[tensor].shape for tensor in run.outputs)
-        return is_last and is_kept and any(earlier.multiply_adds for earlier in run.ops[: op.id])
+        is_in_branch = any(idea.role == "residual" for idea in self.contents.ideas.at(op.id))
+        return (
+            is_last
+            and is_kept
+            and not is_in_branch
+            and any(earlier.multiply_adds for earlier in run.ops[: op.id])
+        )

@@ -12,7 +12,6 @@ from shapetrace.analysis.meaning.moves import joined_axis
 from shapetrace.analysis.meaning.op_words import has_words
 from shapetrace.analysis.meaning.passages import Passage
 from shapetrace.analysis.meaning.plain_words import with_one_owner
-from shapetrace.analysis.meaning.step_ops import given_name
 from shapetrace.analysis.meaning.steps import StepWords, bare, is_telling
 from shapetrace.analysis.meaning.uses import is_square
 from shapetrace.analysis.page.loops import FoldedStep
@@ -22,6 +21,7 @@ from shapetrace.records.schema import Call, Op, Tensor
 
 _AROUND_LAYERS = ("residual", "routing")  # ideas that may hold anything, and so tell nothing of a step
 _MAX_NAMES = 4
+_MAX_UNTOLD = 2  # steps of arithmetic that the title of a statistic may pass over
 _NEEDS_NO_NAME = (
     "title.compute",
     "title.build",
@@ -66,8 +66,8 @@ def with_results(title: Phrase, twins: list[Passage]) -> Phrase:
         return title
     names = [twin.result for twin in twins if twin.result not in twin.sources]
     names = [name for name in dict.fromkeys(names) if name and is_telling(name.text, in_a_set=count > 1)]
-    if not names and title.key.startswith("projection") and isinstance(layer := first.main.step.item, Call):
-        name = given_name(first.graph.tree, layer) or ""
+    if not names and title.key.startswith("projection"):
+        name = first.words.name_of(first.main) or ""
         names = [Code(name)] * (len(name) > 3 and is_telling(name))
     if len(names) == count <= _MAX_NAMES and not title.key.startswith(_NEEDS_NO_NAME):
         return phrase("title.named", name=tuple(names), title=title)
@@ -210,10 +210,14 @@ def _product(passage: Passage) -> Phrase | None:
         return None
     left, right = passage.operands
     squares = [is_square(passage.run.tensors[operand.id]) for operand in op.operands]
-    if sum(squares) == 1:
+    ends = [[role.kind for role in roles.axes[-2:]] for roles in op.operands.values()]
+    if sum(squares) == 1 and sorted(ends[squares.index(True)]) == ["kept", "reduced"]:
         weights, mixed = (left, right) if squares[0] else (right, left)
         return phrase("title.mix_by", mixed=mixed, weights=weights)
-    if not any(squares) and is_square(passage.run.tensors[op.result]):
+    # Each operand gives one of the result's last two axes, and is the same along the other.
+    rank = len(op.result_shape)
+    reused = sorted([at for at in roles.reused_along if at >= rank - 2] for roles in op.operands.values())
+    if not any(squares) and is_square(passage.run.tensors[op.result]) and reused == [[rank - 2], [rank - 1]]:
         return phrase("title.all_pairs", names=tuple(dict.fromkeys((left, right))))
     return phrase("title.product_of", left=left, right=right, axes=title["axes"])
 
@@ -251,8 +255,9 @@ def _statistic(passage: Passage) -> Phrase | None:
         return phrase(
             "title.compute_by_several", name=passage.result or phrase("operand.result"), statistics=statistics
         )
-    if passage.result and passage.working != reductions:
-        return phrase("title.compute_by", name=passage.result, statistics=statistics, axes=axes)
+    if len(passage.working) - len(reductions) > (0 if passage.result else _MAX_UNTOLD):
+        name = passage.result or phrase("operand.result")
+        return phrase("title.compute_by", name=name, statistics=statistics, axes=axes)
     return phrase("title.reduce", statistic=statistics, axes=axes)
 
 

@@ -66,7 +66,7 @@ _ENCLOSING = {"abs": "||", "floor": "⌊⌋", "ceil": "⌈⌉"}
 _FUNCTION_NAMES = {
     "maximum": "max", "minimum": "min", "real": "Re", "imag": "Im", "integer": "int", "variance": "Var",
     "relu": "ReLU", "relu6": "ReLU6", "leaky_relu": "LeakyReLU", "gelu": "GELU", "gelu_tanh": "GELU_tanh",
-    "silu": "SiLU", "elu": "ELU", "celu": "CELU", "selu": "SELU", "mish": "Mish",
+    "silu": "SiLU", "elu": "ELU", "celu": "CELU", "selu": "SELU", "mish": "Mish", "stop_gradient": "sg",
 }  # fmt: skip
 _BIG_SIGNS = {
     function: atom(latex, f'<mo class="big" largeop="false" lspace="0" rspace="0">{character}</mo>', 3)

@@ -176,7 +176,11 @@ class AnalysedPage:
         """What a call does: the opening of its page, or where this page has said that, its title."""
         opening = self.analysed.of(child).summary()
         is_said = opening == self._summary or opening in self._group_sentences.values()
-        return self.say.of(self.words.title(node)) if is_said or not opening else opening
+        # A page's opening is of its first call, and a like call may attend to other keys or mix another axis.
+        own = self.words.idea(node)
+        first = own and child.call is not node.step.item and self.analysed.contents.idea_of(child.call)
+        is_other = own and first and (own.title, own.sentence) != (first.title, first.sentence)
+        return self.say.of(self.words.title(node)) if is_said or is_other or not opening else opening
 
     def _first_unsaid(self, said: set[Text], *choices: Phrase | None) -> Text:
         text = next((text for text in map(self.say.of, filter(None, choices)) if text not in said), Text())

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from shapetrace.analysis.equations.drafts import parts_of
-from shapetrace.analysis.equations.notation import Merged
+from shapetrace.analysis.equations.notation import Merged, Operation
 from shapetrace.analysis.equations.page_equations import EquationDeriver, PageEquation
 from shapetrace.analysis.outline import Variant
 from shapetrace.analysis.phrases import Code
@@ -106,11 +106,13 @@ class EquationViews:
         shown = equations[:_MAX_SHOWN]
         views = [self._view(equation, variant.calls) for equation in shown]
         by_group = _by_group(self._analysed.of(variant), list(zip(shown, views)))
+        parts = [part for each in shown for part in parts_of(each.statements)]
         applies = {
             "checked": any(equation.checked and not equation.op_by_op for equation in shown),
             "op_by_op": any(equation.op_by_op for equation in shown),
             "unchecked": any(not (equation.checked or equation.is_call) for equation in shown),
-            "merged": any(type(part) is Merged for each in shown for part in parts_of(each.statements)),
+            "merged": any(type(part) is Merged for part in parts),
+            "stop": any(type(part) is Operation and part.function == "stop_gradient" for part in parts),
         }
         key = [self._say.text(f"equations.{name}_key") for name, holds in applies.items() if holds]
         if values := self._values(shown):

@@ -1,8 +1,8 @@
 """Attention: a softmax over scores of queries against keys, which weights a sum of values."""
 
-import itertools
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice, product
 from typing import Any
 
 from shapetrace.analysis.ideas.axes import TermAxis, along, axes_of, carried, size
@@ -16,9 +16,12 @@ from shapetrace.analysis.ideas.walks import (
     between,
     is_activation,
     is_move,
+    is_scaling,
     onward,
     unmoved,
 )
+
+_MAX_REARRANGED = 60  # terms between scores and their softmax
 
 
 @dataclass
@@ -114,6 +117,41 @@ def attention(softmax: Term) -> IdeaMatch | None:
     )  # fmt: skip
 
 
+def _rearranged_product(softmax: Term) -> Term | None:
+    """The product of data whose cells reach a softmax, though by writes that hide which go where."""
+    terms = [softmax.args[0]]
+    for term in islice(terms, _MAX_REARRANGED):
+        if term.function == "product":
+            return term if len(term.data) == 2 else None
+        if term.function in ("move", "join", "assign", "updated", "select", "add") or is_scaling(term):
+            terms += [arg for arg in term.data if arg not in terms]
+    return None
+
+
+@recognises("softmax")
+def local_attention(softmax: Term) -> IdeaMatch | None:
+    """Attention in which a query has fewer scores than there are positions, as in a sliding window."""
+    summed = sum_weighted_by(softmax)
+    scores = summed and _rearranged_product(softmax)
+    if not summed or not scores:
+        return None
+    (mixed, value), features, count = summed, along(scores), size(along(softmax))
+    queries, keys, _ = each = feeds(*scores.args, value)
+    if not all(feed.projection for feed in each) or not all(own.is_features for own in features):
+        return None
+    # The two operands cannot be told apart, and need not be where they have one source.
+    lengths = [own.size for own in axes_of(keys.path[-1]) if own.is_positions and own.origins()[0].place > 0]
+    if relation(queries, keys) != "self" or len(lengths) != 1 or count >= lengths[0]:
+        return None
+    heads = _value_heads(mixed, value)
+    return found(
+        "attention", "attention", [feed.source for feed in each],
+        framed(each, {"scores": softmax.args[0], "weights": softmax, "values": mixed}, heads), "local",
+        wraps=True, name=words("attention", "name_sparse_self"), heads=heads, width=size(features),
+        keys=count, length=lengths[0], limit="",
+    )  # fmt: skip
+
+
 def _core(softmax: Term, scores: Scores, mixed: Term, queries: Feed, keys: Feed) -> dict[str, Any]:
     """The parts between the projections, each by its last terms."""
     prepared = [term for feed in (queries, keys) for term in between(feed.path[-1], feed.path[0])]
@@ -157,7 +195,7 @@ def _scope(scores: Scores) -> str | None:
         is_transposed = all(axis.is_positions for axis in along(scores.product, scores.keys_arg))
         return "across_features" if is_transposed else None
     shared = scores.sides(scores.keys_arg, [axis for axis in axes_of(scores.path[0]) if axis != scores.key])
-    for key, group in itertools.product(origins, (origin for axis in shared for origin in axis.origins())):
+    for key, group in product(origins, (origin for axis in shared for origin in axis.origins())):
         if key.term.function == "input" and (key.term, key.place) == (group.term, group.place):
             if group.step == key.step * key.size:
                 return "in_windows"

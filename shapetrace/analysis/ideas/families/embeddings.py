@@ -15,6 +15,7 @@ from shapetrace.analysis.ideas.walks import (
     onward,
     ungrouped,
     unmoved,
+    uses,
 )
 
 _COPYING = ("move", "join", "assign", "select")
@@ -129,7 +130,7 @@ def _is_position_table(table: Term, x: Term) -> bool:
 
 @recognises("add")
 def position_embedding(term: Term) -> IdeaMatch | None:
-    """Data plus a table that has a vector for each position."""
+    """Data plus a table that has a vector for each position. A bias on the scores of a softmax is none."""
     for x, table in either_way(term) if len(term.operands) == 2 else ():
         if x.is_data and x.shape == term.shape and len(axes_of(table)) > 1 and _is_position_table(table, x):
             varying = [own for own in axes_of(term) if own.sources(term.args.index(table))]
@@ -139,7 +140,7 @@ def position_embedding(term: Term) -> IdeaMatch | None:
                 origin.place for origin in places[0].origins() if origin.is_positions
             ] == [0]:
                 del places[0]  # the table is built anew for each sample
-            if features and places:
+            if features and places and all(path[0].function != "softmax" for path in uses(term)):
                 count = places[-1].size if unmoved(table).function == "gather" else size(places)
                 ops = {term.op, *(each.op for each in ancestors(table, private=True))}
                 fields: dict[str, Any] = {"count": count, "width": features[0].size}

@@ -1,7 +1,8 @@
 """Feed-forward networks, plain and gated."""
 
-from shapetrace.analysis.ideas.axes import TermAxis, axes_of, size
-from shapetrace.analysis.ideas.finding import IdeaMatch, found, recognises
+from shapetrace.analysis.ideas.axes import TermAxis, axes_of, sides, size
+from shapetrace.analysis.ideas.families.pooling import flattened_for
+from shapetrace.analysis.ideas.finding import IdeaMatch, found, recognises, words
 from shapetrace.analysis.ideas.terms import Term
 from shapetrace.analysis.ideas.walks import (
     Projection,
@@ -65,14 +66,17 @@ def feed_forward(term: Term) -> IdeaMatch | None:
     first, last = layers[0], layers[-1]
     hidden, direction = size(last.summed), _direction(first, last)
     is_back = not direction and size(last.made) == size(first.summed)
+    opening = "hidden" if len(layers) > 2 else "widen" if hidden > size(first.summed) else "compress"
     parts = {
-        "widen" if hidden > size(first.summed) else "compress": ungrouped(last.input),
+        opening: ungrouped(last.input),
         "back" if is_back else "output": onward(last.output, is_regrouping),
     }
     return found(
         "feed_forward", "feed_forward", entrance(first.input), parts, direction,
         count=len(layers), axis=first.summed[0].name, hidden=hidden, width=size(last.made),
-        sizes=_sizes(first.summed, *(layer.made for layer in layers)),
+        sizes=_sizes(first.summed, *(layer.made for layer in layers)), depth=len(layers) - 1,
+        features=words("feed_forward", "features", count=size(last.made)),
+        flattened=sides(factor.size for factor in flattened_for(first)),
     )  # fmt: skip
 
 
@@ -83,9 +87,9 @@ def gated_feed_forward(term: Term) -> IdeaMatch | None:
     gated = last and _hidden(last.input)[0]
     if not last or not gated or gated.function != "multiply" or len(gated.data) != 2:
         return None
-    sides = [_hidden(side) for side in gated.data]
-    left, right = (_layer(unmoved(before)) for before, _ in sides)
-    if not (left and right and any(is_curved for _, is_curved in sides)):
+    branches = [_hidden(side) for side in gated.data]
+    left, right = (_layer(unmoved(before)) for before, _ in branches)
+    if not (left and right and any(is_curved for _, is_curved in branches)):
         return None
     if ungrouped(left.input) is not ungrouped(right.input) or not (_feeds(left, last) or _feeds(right, last)):
         return None
@@ -108,7 +112,9 @@ def _direction(first: Projection, last: Projection) -> str:
     if size(last.made) != summed.size and (
         not summed.kind or [own.kind for own in last.made] != [summed.kind]
     ):
-        return ""
+        if flattened_for(first):
+            return "flattened"
+        return "series" if summed.kind == "time" else "values" if summed.is_positions else ""
     if summed.kind in ("time", "channel"):
         return str(summed.kind)
     return "positions" if summed.is_positions and any(own.is_features for own in axes) else ""

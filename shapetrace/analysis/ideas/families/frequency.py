@@ -87,6 +87,15 @@ def correlation(term: Term) -> IdeaMatch | None:
     )  # fmt: skip
 
 
+def _convolves(change: Term, spectrum: Term) -> bool:
+    """Whether it only multiplies the spectrum by that of a kernel."""
+    match unmoved(change):
+        case Term("multiply", data=[x], operands=[_, _] as factors) if _spectrum(x) is spectrum:
+            kernel = unmoved(factors[factors[0] is x])
+            return unmoved(kernel.args[0] if kernel.function == "conj" else kernel).form.family == "fft"
+    return False
+
+
 @recognises(*_INVERSES)
 def frequency_filter(term: Term) -> IdeaMatch | None:
     """A transform, a change to its result, and the inverse."""
@@ -98,7 +107,7 @@ def frequency_filter(term: Term) -> IdeaMatch | None:
                 (spectra if arg.function == "fft" else waiting).append(arg)
         if not each.data or len(waiting) > 20_000:
             return None  # some of it never was in the frequency domain
-    if len(spectra) != 1 or any(own.is_positions for own in along(term)):
+    if len(spectra) != 1 or not along(spectra[0]) or any(own.is_positions for own in along(term)):
         return None
     [spectrum] = spectra
     if all(each.op in (spectrum.op, term.op) or is_regrouping(each) for each in waiting):
@@ -114,6 +123,8 @@ def frequency_filter(term: Term) -> IdeaMatch | None:
     is_resized = len(along(term)) == len(over) and abs(length - size(over)) > 1  # `irfft` may round down
     resized = words("frequency_filter", "resized", "to" if is_resized else "", length=length)
     variant = "learned" if is_learned else "resampled" if is_resized else ""
+    if is_resized and _convolves(term.args[0], spectrum):
+        variant = "convolution"
     return found(
         "frequency_filter", "frequency", entrance(spectrum.args[0]), parts, variant,
         axes=names(over), count=size(over), frequencies=size(axis(spectrum, own.place) for own in over),

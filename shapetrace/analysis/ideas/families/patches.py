@@ -75,6 +75,8 @@ def patching(term: Term) -> IdeaMatch | None:
     wholes = [axis(source, cut.places.place) for cut in each]
     if not each or not all(map(_is_sequence, wholes)):
         return None
+    if source.is_embedded and any(len(path[0].data) > 1 for path in uses(last)):
+        return None  # windows of keys or values, as in local attention
     if not _is_window(term):
         layers = [layer for layer in map(projection, last.users) if layer and layer.is_pointwise]
         summed = [read for layer in layers for read in carried(layer.summed, path)]

@@ -8,6 +8,7 @@ from shapetrace.analysis.ideas.walks import (
     any_of,
     entrance,
     is_activation,
+    is_dropped,
     is_norm,
     is_regrouping,
     is_scaling,
@@ -40,6 +41,7 @@ def pooling(term: Term) -> IdeaMatch | None:
     how, over = _pooled(term) if term.is_embedded else ("", [])
     if (
         not over
+        or is_dropped(term)
         or not all(map(_is_within_a_sample, over))
         or not any(own.is_features for own in axes_of(term))
     ):
@@ -57,16 +59,23 @@ def pooling(term: Term) -> IdeaMatch | None:
     return found("pooling", "resampling", term.args[0], term, how, axes=names(over), count=size(over))
 
 
+def flattened_for(layer: Projection) -> list[TermAxis]:
+    """The axes that a linear layer reads as one, if they are not merely pieces of one, as heads are."""
+    starts = {(origin.term, origin.place) for own in layer.summed for origin in own.origins()}
+    factors = [factor for own in layer.summed for factor in own.factors()] if len(starts) > 1 else []
+    return factors if layer.is_pointwise and len(factors) > 1 else []
+
+
 @recognises_layers
 def flattening(layer: Projection) -> IdeaMatch | None:
     """One layer reads the features of all positions at once."""
-    origins = [origin for own in layer.summed for origin in own.origins()] if layer.is_pointwise else []
-    features = [origin for origin in origins if origin.term.is_weight]
-    positions = [origin for origin in origins if origin.is_positions]
-    if not features or not positions or len(features) + len(positions) < len(origins):
+    factors = flattened_for(layer)
+    features = [factor for factor in factors if factor.is_features]
+    positions = [factor for factor in factors if factor.is_positions]
+    if not features or not positions or len(features) + len(positions) < len(factors):
         return None
     kept = {(origin.term, origin.place) for own in axes_of(layer.product) for origin in own.origins()}
-    if any((origin.term, origin.place) in kept for origin in positions):
+    if any((origin.term, origin.place) in kept for own in positions for origin in own.origins()):
         return None  # it merges neighbours only
     new = layer.made[0].extent if len(layer.made) == 1 else size(layer.made)
     return found(

@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from shapetrace.analysis.ideas.axes import axis
 from shapetrace.analysis.ideas.finding import IdeaMatch, found, recognises, words
 from shapetrace.analysis.ideas.terms import Term
-from shapetrace.analysis.ideas.walks import one_slice
+from shapetrace.analysis.ideas.walks import one_slice, unmoved
 
 _TRANSFORMING = ("multiply", "product", "recurrent")
 _MIN_STEPS = 3
@@ -34,9 +34,21 @@ def _site(term: Term) -> Hashable:
     return term.function, term.shape, term.graph.run.ops[term.op].span
 
 
+def _rule(term: Term) -> Hashable:
+    """Equal for the same op with the same options and parameters."""
+    return (
+        _site(term),
+        term.form,
+        *(arg for arg in map(unmoved, term.operands) if arg.function == "parameter"),
+    )
+
+
 @recognises("move")
 def loop(term: Term) -> IdeaMatch | None:
-    """The slices of a tensor are used one by one, and each meets what was made of all the earlier ones."""
+    """The slices of a tensor are used one by one, and each meets what was made of all the earlier ones.
+
+    Every turn must treat that by the same rule, which the levels of a wavelet transform or a pyramid do not.
+    """
     source = term.args[0]
     steps, first = (one_slice(term) if len(source.users) >= _MIN_STEPS else None) or (None, 0)
     if not steps or not term.is_from_input or first not in (0, steps.size - 1):
@@ -94,8 +106,8 @@ def _loop_body(slices: dict[Term, int]) -> list[Term]:
         spans[term] = low, high
         body.append(term)
         if low == 0 and term.function in _TRANSFORMING:
-            carrying[_site(term)].add(high)
+            carrying[_rule(term)].add(high)
         for user in term.users:
             heapq.heappush(waiting, user.number)
     is_carried = any(len(turns) >= 2 and turns >= set(range(1, last)) for turns in carrying.values())
-    return body if is_carried else []
+    return body if is_carried and (0, last) in spans.values() else []

@@ -5,7 +5,7 @@ from typing import Any
 from shapetrace.analysis.ideas.axes import axis, sides, windows
 from shapetrace.analysis.ideas.finding import IdeaMatch, found, recognises, words
 from shapetrace.analysis.ideas.terms import Term
-from shapetrace.analysis.ideas.walks import is_activation, onward, unpadded
+from shapetrace.analysis.ideas.walks import is_activation, is_dropped, onward, unpadded
 
 
 def _method(term: Term) -> str | None:
@@ -24,8 +24,8 @@ def resampling(term: Term) -> IdeaMatch | None:
     if term.form.family not in ("conv", "pool", "interpolate") or len(term.data) != 1:
         return None
     [x] = term.data
-    if x.op == term.op:
-        return None  # a pool of powers, which is neither of the usual two
+    if x.op == term.op or is_dropped(term):
+        return None  # a pool of powers is neither of the usual two
     first = len(x.shape) - len(term.args[0].shape) + 2 if term.form.family == "conv" else 0
     changed = [axis(x, place) for place in range(first, len(x.shape)) if x.shape[place] != term.shape[place]]
     are_features = any(own.is_features and own.kind != "time" for own in changed)

@@ -1,9 +1,10 @@
 """Weighted sums other than softmax attention: pooling, additive and linear attention, softmax blends."""
 
 from shapetrace.analysis.ideas.axes import TermAxis, along, axes_of, carried, names, size
-from shapetrace.analysis.ideas.finding import IdeaMatch, found, recognises
+from shapetrace.analysis.ideas.finding import IdeaMatch, found, recognises, recognises_layers
 from shapetrace.analysis.ideas.terms import Term
 from shapetrace.analysis.ideas.walks import (
+    Projection,
     back,
     data_pairs,
     entrance,
@@ -59,6 +60,19 @@ def weighted_sum(softmax: Term) -> IdeaMatch | None:
         return found("attention_pooling", "attention", data, parts, axes=names(over), count=size(over))
     inputs, parts = [entrance(value), softmax.args[0]], {"weights": softmax, "sum": mixed}
     return found("weighted_sum", "mixing", inputs, parts, axes=names(over), count=size(over))
+
+
+@recognises_layers
+def memory_read(layer: Projection) -> IdeaMatch | None:
+    """Softmax weights times a matrix of parameters, as a memory or a codebook is read."""
+    path = back(layer.input, is_regrouping)
+    softmax, over = path[-1], carried(layer.summed, path)
+    if softmax.function != "softmax" or softmax.holder or not layer.is_pointwise or len(over) != 1:
+        return None
+    if softmax.form.at != (softmax.form.position[over[0].place],):
+        return None
+    parts = {"weighted_sum.weights": softmax, "sum": layer.output}
+    return found("memory_read", "mixing", softmax.args[0], parts, count=size(over), width=size(layer.made))
 
 
 @recognises("product")
