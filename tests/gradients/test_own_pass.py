@@ -4,6 +4,7 @@ import collections
 import math
 import os
 import types
+import weakref
 
 import msgspec
 import pytest
@@ -14,6 +15,7 @@ from torch.nn import functional as F
 
 import shapetrace
 from shapetrace.capture.gradients.losses import TARGET_SEED
+from shapetrace.capture.gradients.sums import norm_of
 from shapetrace.capture.tensors import samples
 from shapetrace.targets import prepare
 
@@ -320,3 +322,18 @@ def test_damaged_gradients_are_refused(x, tmp_path):
     trace.save(tmp_path / "trace.json")
     with pytest.raises(shapetrace.UsageError, match="gradients do not fit"):
         shapetrace.load(tmp_path)
+
+
+def test_the_norm_of_a_large_gradient_is_true_to_five_digits():
+    cells = torch.randn(1 << 23) + 0.1
+    assert norm_of(cells) == pytest.approx(cells.double().norm().item(), rel=2e-5)
+    cells[0], cells[-1] = math.inf, math.nan
+    assert math.isnan(norm_of(cells))
+
+
+def test_a_weights_gradient_is_let_go_once_it_is_measured(x):
+    model, storages, alive = layers(lambda m, x: m.b(m.a(x))), [], []
+    model.b.weight.register_hook(lambda gradient: storages.append(weakref.ref(gradient.untyped_storage())))
+    model.a.weight.register_hook(lambda gradient: alive.append(storages[-1]() is not None))
+    shapetrace.trace(model, x, backward=loss)
+    assert alive == [False]

@@ -116,15 +116,18 @@ class GradientObserver:
         """Whether a backward pass could still go through the recorded ops."""
         return any(handle.hooks_dict_ref() is not None for handle in self._node_hooks)
 
-    def close(self) -> None:
-        for handle in self._node_hooks:
-            handle.remove()
+    def unhook(self) -> None:
+        while self._node_hooks:
+            self._node_hooks.pop().remove()
         self.passes.close()
+
+    def close(self) -> None:
+        self.unhook()
         with torch._C.DisableTorchFunction():
             for tensor in self.parameters:
                 if id(tensor) in self.parameter_sums and not tensor._backward_hooks:
                     tensor._backward_hooks = None
-        self.parameters, self.input_edges, self._node_hooks = [], [], []
+        self.parameters, self.input_edges = [], []
 
     def _note_stops(
         self,
@@ -194,7 +197,7 @@ class GradientObserver:
 
     def _hook_tensor(self, tensor: torch.Tensor, record: Tensor | None) -> GradientSum:
         target = GradientSum(record)
-        self.passes.hook_leaf(tensor, target)
+        self.passes.hook_tensor(tensor, target)
         return target
 
     def _watch_written_view(self, view: torch.Tensor, record: Tensor, op: Op) -> None:

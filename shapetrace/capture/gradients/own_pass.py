@@ -100,6 +100,7 @@ class OwnPass:
                 record.missing, record.error = "backward_raised", f"{type(error).__name__}: {message}"
                 return
             fill_in(record, run, observer)
+            observer.unhook()
             if not graph.has_custom_functions:
                 in_loss = set(map(id, leaves_behind(loss.value, output_nodes)[0]))  # as in a weight decay
                 places = {place for place, each in enumerate(observer.parameters) if id(each) not in in_loss}
@@ -112,7 +113,7 @@ class OwnPass:
 
     def explain_zeros(self, args: tuple, kwargs: dict[str, Any]) -> None:
         """Once the run is undone, since this runs the model again from the same state."""
-        if self._state:
+        if self._state and not self.record.is_zero_tested:
             run = self._recorder.run
             runs = Float64Runs(self._recorder.target, args, kwargs, self._state, self._loss_of, run)
             with undoing_callbacks(self._state.modules, self.function):
@@ -126,6 +127,7 @@ class OwnPass:
         if passes.keeps_values and math.isfinite(value := loss.item()):
             record.value = value
         passes.measures, passes.repeats = True, graph.has_custom_functions
+        passes.discards = not graph.has_custom_functions
         passes.before_pass()
         graph.run()
         passes.measures = False

@@ -11,6 +11,7 @@ from torch.utils.hooks import RemovableHandle, unserializable_hook
 
 from shapetrace.capture.gradients.pass_starts import announcing_passes
 from shapetrace.capture.gradients.sums import GradientSum, Meter, norm_of
+from shapetrace.capture.tensors.memory import is_dense
 from shapetrace.capture.tensors.samples import Sampler
 from shapetrace.records.gradients import NonFinite
 
@@ -29,24 +30,27 @@ class Passes:
         self.measures = False
         self.locates = False  # checks every node's result, to find the op that makes a NaN
         self.repeats = False  # a weight may get several gradients
+        self.discards = False  # nobody reads a leaf's gradient after us, so its memory can go at once
         self.non_finite: NonFinite | None = None
         self.through_model: set[int] = set()  # the ids of the passes that reached a recorded op
         self.is_partial = False
         self.is_part_of_loss = False  # the last pass made a graph for another to go through, as for a penalty
         self.scale: float | None = None  # the last that was divided out
         self._pass_scale: float | None = None  # as `announcing_passes` gives it
-        self._leaf_hooks: list[RemovableHandle] = []
+        self._tensor_hooks: list[RemovableHandle] = []
         self._meter = Meter(sampler)
         self._filled: list[GradientSum] = []
         self._checks: dict[int, RemovableHandle] = {}  # by the number of each node that is checked
 
-    def hook_leaf(self, tensor: torch.Tensor, target: GradientSum) -> None:
-        self._leaf_hooks.append(tensor.register_hook(unserializable_hook(partial(self._at_leaf, target))))
+    def hook_tensor(self, tensor: torch.Tensor, target: GradientSum) -> None:
+        with torch._C.DisableTorchFunction():
+            hook = unserializable_hook(partial(self._at_tensor, target, tensor.is_leaf))
+            self._tensor_hooks.append(tensor.register_hook(hook))
 
     def before_pass(self, scale: float | None = None) -> None:
         """Our hooks go last, so that they see what the user's have made of a gradient."""
         self._pass_scale = scale
-        for handle in self._leaf_hooks:
+        for handle in self._tensor_hooks:
             if len(hooks := handle.hooks_dict_ref() or {}) > 1 and handle.id in hooks:
                 hooks[handle.id] = hooks.pop(handle.id)  # torch does not heed `move_to_end`
 
@@ -71,9 +75,13 @@ class Passes:
         if self._counts():
             self._add(target, made[0], cut, True)
 
-    def _at_leaf(self, target: GradientSum, gradient: torch.Tensor | None) -> None:
+    def _at_tensor(self, target: GradientSum, is_leaf: bool, gradient: Any) -> torch.Tensor | None:
         if self._counts():
             self._add(target, gradient, None, self.repeats)
+        with torch._C.DisableTorchFunction():
+            if self.discards and is_leaf and type(gradient) is torch.Tensor and is_dense(gradient):
+                return gradient.new_zeros(()).expand_as(gradient)
+        return None
 
     def forget(self) -> None:
         for target in self._filled:
@@ -84,9 +92,9 @@ class Passes:
         self.measures = self.locates = False
         for target in self._filled:
             target.total = None
-        for handle in (*self._checks.values(), *self._leaf_hooks):
+        for handle in (*self._checks.values(), *self._tensor_hooks):
             handle.remove()
-        self._checks, self._leaf_hooks = {}, []
+        self._checks, self._tensor_hooks = {}, []
 
     def has_gradients(self) -> bool:
         return bool(self._filled)
@@ -106,7 +114,8 @@ class Passes:
             if (scale := self._pass_scale) and math.isnan(scale):
                 target.give_up()
                 return
-            with torch._C.DisableTorchFunction(), torch.no_grad():
+            with torch._C.DisableTorchFunction():
+                gradient = gradient.detach() if gradient.requires_grad else gradient
                 gradient = cut(gradient) if cut else gradient
                 if scale:
                     gradient = gradient.to(torch.promote_types(gradient.dtype, torch.float32)) / scale

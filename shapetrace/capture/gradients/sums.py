@@ -4,11 +4,13 @@ import math
 
 import torch
 
+from shapetrace.capture.tensors.memory import is_dense
 from shapetrace.capture.tensors.samples import Sampler
 from shapetrace.records.gradients import TensorGradient
 from shapetrace.records.schema import Tensor
 
 _HELD_BYTES = 1 << 30
+_BLOCK = 1 << 20  # a float32 sum of many more squares is off in its third digit
 _SAFE_NORMS = 1e-12, 1e12  # beyond these, the squares may have underflowed or overflowed
 
 
@@ -16,15 +18,27 @@ def norm_of(gradient: torch.Tensor) -> float:
     """NaN if it holds one, and otherwise infinite if it holds an infinity."""
     if gradient.layout is not torch.strided:
         gradient = (gradient.coalesce() if gradient.is_sparse else gradient).values()
+    if gradient.is_complex():
+        gradient = torch.view_as_real(gradient.resolve_conj())  # many times as fast
     if gradient.element_size() < 4:
         gradient = gradient.float()
+    if gradient.numel() > _BLOCK and gradient.is_contiguous():
+        norms = list(map(norm_of, gradient.view(-1).split(_BLOCK)))
+        return math.nan if any(map(math.isnan, norms)) else math.hypot(*norms)
     norm = torch.linalg.vector_norm(gradient).item()
     if _SAFE_NORMS[0] < norm < _SAFE_NORMS[1] or not gradient.numel():
         return norm
+    if gradient.dtype is torch.float32:
+        return torch.linalg.vector_norm(gradient.cpu(), dtype=torch.float64).item()
     largest = gradient.abs().max().item()
     if not 0 < largest < math.inf:
         return largest
-    return torch.linalg.vector_norm(gradient.abs().cpu().double() / largest).item() * largest
+    return torch.linalg.vector_norm(gradient / largest).item() * largest
+
+
+def _has_gaps(gradient: torch.Tensor) -> bool:
+    is_plain = type(gradient) is torch.Tensor and is_dense(gradient)
+    return is_plain and not gradient.is_contiguous() and gradient.untyped_storage().nbytes() > gradient.nbytes
 
 
 class GradientSum:
@@ -73,6 +87,8 @@ class Meter:
             target.total = gradient.to("cpu", copy=True)
 
     def _measure(self, gradient: torch.Tensor, record: Tensor | None, measured: TensorGradient) -> None:
+        if _has_gaps(gradient):  # as a part of a `cat`'s has. Copying it is faster than going round them
+            gradient = gradient.clone()
         norm = norm_of(gradient)
         if math.isfinite(norm):
             measured.norm, measured.zero = norm, None if norm or not gradient.numel() else "this_step"

@@ -45,8 +45,12 @@ def prove_zeros(run: Run, backward: Backward, places: Collection[int]) -> None:
 
     The gradient must also look like noise, since a hook may have made it other than the formulas say.
     """
-    if doubtful := [place for place in _in_any_doubt(run, backward) if place in places]:
-        _call_zero(run, backward, cancelling_ops(run, backward, doubtful))
+    doubtful = _in_any_doubt(run, backward)
+    proven = (
+        cancelling_ops(run, backward, [place for place in doubtful if place in places]) if doubtful else {}
+    )
+    _call_zero(run, backward, proven)
+    backward.is_zero_tested = len(proven) == len(doubtful)
 
 
 def explain_zeros(run: Run, backward: Backward, runs: Float64Runs) -> None:
