@@ -281,3 +281,12 @@ def test_a_norm_s_name_hides_only_what_is_stored(norm, expected):
     model.own = nn.Parameter(torch.rand(3))
     trace = shapetrace.trace(model, (torch.randn(4, 3), torch.randn(3)), axes={"x": "B D", "y": "D"})
     assert lines(trace)[-1].partition("=")[2] == expected and trace.equations()[-1].checked
+
+
+def test_a_computed_index_gets_no_modulo_that_the_code_lacks():
+    class Nearest(nn.Module):
+        def forward(self, x, code):
+            return code[x.argmin(-1)]
+
+    [line] = lines(shapetrace.trace(Nearest(), (torch.randn(2, 4), torch.randn(4, 3))))
+    assert "argmin" in line and "mod" not in line

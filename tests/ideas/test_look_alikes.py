@@ -123,3 +123,20 @@ def test_a_padded_product_of_spectra_is_a_convolution():
         return torch.fft.irfft(torch.fft.rfft(x, 12) * torch.fft.rfft(m.kernel, 12))[..., :6]
 
     assert [said(idea.label) for idea in ideas_of(forward, X, kernel=weight(6))] == ["convolution by FFT"]
+
+
+def test_attention_on_a_spectrum_is_no_filter():
+    def forward(m, x):
+        spectrum = torch.fft.rfft(x).abs()
+        return torch.fft.irfft(F.scaled_dot_product_attention(m.q(spectrum), m.k(spectrum), m.v(spectrum)))
+
+    kinds = kinds_of(forward, X, **{name: nn.Linear(4, 4) for name in "qkv"})
+    assert "attention" in kinds and "frequency_filter" not in kinds
+
+
+@pytest.mark.parametrize(("axes", "kind"), [((2, 3), "squeeze_excitation"), (3, "gate")])
+def test_a_squeeze_leaves_one_number_for_each_channel(axes, kind):
+    def forward(m, x):
+        return x * m.f(x.mean(axes, keepdim=True)).sigmoid()
+
+    assert kinds_of(forward, (2, 3, 4, 5), f=nn.Conv2d(3, 3, 1)) == [kind]

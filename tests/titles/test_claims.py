@@ -113,7 +113,7 @@ def test_casts_and_detach_say_what_they_change():
 def test_kernels_of_one_extract_no_local_features():
     first = nn.Sequential(nn.Conv1d(5, 7, 1), nn.Conv1d(7, 5, 1))
     page = first_page(module(in_turn, first=first, second=mlp(6)), x=X)
-    assert titles(page)[0].endswith("through 2 convolutions with a kernel of 1")
+    assert titles(page)[0].endswith("with 2 convolutions of kernel 1")
 
 
 def test_a_tensor_that_is_square_by_chance_is_no_mixing_matrix():
@@ -168,3 +168,31 @@ def test_like_calls_that_mix_different_axes_are_told_apart():
 
     page = page_named(analysed(Mixer, x=X), "Mixer.forward")
     assert ["positions" in str(row.does) for row in child_rows(page)] == [True, False]
+
+
+def test_a_sum_of_slices_is_no_sum_of_the_whole_tensors():
+    def forward(self, x, y):
+        head = x[:, :2]
+        tail = y[:, 3:]
+        return head + tail
+
+    assert titles(first_page(module(forward), x=X, y=X + 1)) == ["add head and tail"]
+
+
+def test_one_loop_of_several_is_not_titled_as_the_whole_block():
+    def forward(self, x):
+        parts = [x[:, :2], x[:, 2:]]
+        hidden = [self.up(part).relu() for part in parts]
+        changes = [self.back(each) for each in hidden]
+        return [part + change for part, change in zip(parts, changes)]
+
+    page = first_page(module(forward, up=nn.Linear(6, 8), back=nn.Linear(8, 6)), x=X)
+    assert "residual block" not in titles(page)[0]
+
+
+def test_work_on_a_table_of_weights_is_no_main_part():
+    def forward(self, x):
+        return self.second(x + nn.functional.interpolate(self.table, 6).cumsum(-1).sum(1))
+
+    words = opening(forward, table=nn.Parameter(torch.randn(1, 2, 3)), second=mlp(6))
+    assert words.endswith("It consists mainly of feed-forward.")

@@ -67,11 +67,16 @@ from shapetrace.ops.expressions import (
 )
 from shapetrace.ops.formulas import conjuncts
 from shapetrace.ops.functions import definition as written_out
-from shapetrace.ops.rewriting import free_indices, substitute
+from shapetrace.ops.rewriting import free_indices, reads_cells, substitute
 
 _FOURIER = {"fft": "FFT", "ifft": "IFFT", "irfft": "IRFFT"}
 _PER_CELL = {"softmax": "softmax", "log_softmax": "logsoftmax"}  # their result has the axes of their argument
 _DISTRIBUTIONS = {"normal": "Normal", "uniform": "Uniform", "bernoulli": "Bernoulli", "integers": "RandInt"}
+
+
+def _is_given(index: CellExpr) -> bool:
+    """Whether a tensor or a list holds it. Such an index needs no modulo: as in Python, −1 is the last."""
+    return type(index) is ListItem or reads_cells(index)
 
 
 class Translator:
@@ -192,7 +197,7 @@ class Translator:
 
     def _on_axis(self, read: Read, axis: int) -> MathTerm:
         match at := read.position[axis]:
-            case Apply("wrapped", (Read() | ListItem(), _)):
+            case Apply("wrapped", (index, _)) if _is_given(index):
                 pass
             case Apply("wrapped" | "remainder" | "clamped" | "reflected" as border, (index, size)) if (
                 size == read.tensor.shape[axis]
@@ -217,7 +222,7 @@ class Translator:
         match node:
             case Apply("within", (index, size)) if (ends := bounds(index)) and ends[0] >= 0:
                 return Operation("less", (self._index(index), self._index(size)))
-            case Apply("wrapped", (Read() | ListItem() as index, _)):  # as in Python, −1 is the last
+            case Apply("wrapped", (index, _)) if _is_given(index):
                 return self._term(index)
             case Apply("multiply", (value, Apply("divide", (1, divisor)))):
                 return Operation("divide", self._terms((value, divisor)))

@@ -32,6 +32,7 @@ _MINOR_IDEAS = ("split_heads", "merge_heads", "channels_into_batch", "recombinat
 _PLAIN_IDEAS = ("learned_tokens", "blend")
 _ROUTINE = ("idea_instance_norm.label", "idea_position_embedding.label")  # the first to go for want of room
 _MIXERS = ("attention", "recurrence", "routing")  # worth a mention even if only some layers have them
+_LEARNING = ("embedding", "linear", "matmul", "softmax", "topk")
 _STACKS = ("topic.layers", "topic.stages")
 _MAX_SAMPLED = 4  # layers of a stack that are searched for stacks of their own
 _MAX_DEPTH = 6  # of calls that are searched for stacked layers
@@ -272,9 +273,10 @@ class Contents:
                 yield topic._replace(rank=MINOR) if self._is_fixed(op) else topic
 
     def _is_fixed(self, op: int) -> bool:
-        """Whether it works on masks and constants alone."""
+        """Whether it only prepares masks, constants or weights. Learning a graph is more than that."""
         results = map(self.ideas.graph.of, self.run.ops[op].outputs[:1])
-        return any(not (term.is_data or term.is_learned) for term in results)
+        may_learn = self._families[op] in _LEARNING
+        return any(not (term.is_data or (term.is_learned and may_learn)) for term in results)
 
     def _is_slight(self, op: int) -> bool:
         """Whether it only turns indices and flags into others, or is a product that sums over nothing."""

@@ -146,12 +146,15 @@ class _Grouper:
             (is_one_place and (len(inner) > 1 or bool(inner[0].sentence))) or len(body) > _MAX_LOOP_STEPS
         )
 
+    def _core(self, nodes: Collection[FoldedStep]) -> set[FoldedStep]:
+        """Those that do most."""
+        most = max(map(self.words.effort, nodes))
+        return {node for node in nodes if self.words.effort(node) == most}
+
     def _claim_over(self, body: list[FoldedStep]) -> set[FoldedStep] | None:
         """The steps of the one idea that a loop is part of as a whole."""
-        most = self.words.effort(self.words.main(body))
-        core = {node for node in body if self.words.effort(node) == most}
         match [claim for claim, _ in self._claims if not claim.isdisjoint(body)]:
-            case [claim] if core <= claim and self._spans_rounds(claim):
+            case [claim] if self._core(body) <= claim and self._spans_rounds(claim):
                 return claim
         return None
 
@@ -166,7 +169,8 @@ class _Grouper:
         free, clusters = set(nodes), []
         for claim, told in self._claims:
             members = _in_order(claim & free)
-            if members and self.words.main(_in_order(claim)) in free:
+            # An idea that several loops share out, a layer to each, titles none of them.
+            if members and self._core(claim) <= free:
                 free -= claim
                 clusters.append(self._cluster(members, told))
         return clusters + [self._cluster([node], None) for node in nodes if node in free]

@@ -70,6 +70,14 @@ class Passage:
             sources += map(Code, self.words.stored_names(node.step).values())
         return list(dict.fromkeys(sources))
 
+    @property
+    def reads_whole(self) -> bool:
+        """Whether it computes on its sources as they are, and not on slices or paddings of them."""
+        before = (
+            node for node in self.nodes if node not in self.working and node.number < self.working[-1].number
+        )
+        return all(self.words.family(node) in _VIEWS for node in self.words.rearranges(list(before)))
+
     @cached_property
     def operands(self) -> tuple[Code, ...]:
         """The names of all the operands of its main step, in the op's order, if each has one."""

@@ -211,7 +211,11 @@ def _product(passage: Passage) -> Phrase | None:
     left, right = passage.operands
     squares = [is_square(passage.run.tensors[operand.id]) for operand in op.operands]
     ends = [[role.kind for role in roles.axes[-2:]] for roles in op.operands.values()]
-    if sum(squares) == 1 and sorted(ends[squares.index(True)]) == ["kept", "reduced"]:
+    if (
+        sum(squares) == 1
+        and sorted(ends[squares.index(True)]) == ["kept", "reduced"]
+        and not title["axes"][1:]
+    ):
         weights, mixed = (left, right) if squares[0] else (right, left)
         return phrase("title.mix_by", mixed=mixed, weights=weights)
     # Each operand gives one of the result's last two axes, and is the same along the other.
@@ -294,6 +298,8 @@ def _arithmetic(passage: Passage) -> Phrase | None:
         any(passage.run.tensors[tensor].kind == "parameter" for tensor in tensors) for tensors in reads
     ):
         return phrase("title.affine")
+    if not passage.reads_whole:  # then its sources are not its terms
+        sources = list(passage.operands) if kinds == ["add"] else []
     if 1 < kinds.count("add") + 1 == len(sources) <= _MAX_NAMES and all(sources):
         others = [node.step.item for node, kind in zip(passage.working, passage.wordings) if kind != "add"]
         if set(kinds) == {"add"}:

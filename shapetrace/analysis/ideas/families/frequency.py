@@ -109,6 +109,8 @@ def frequency_filter(term: Term) -> IdeaMatch | None:
             return None  # some of it never was in the frequency domain
     if len(spectra) != 1 or not along(spectra[0]) or any(own.is_positions for own in along(term)):
         return None
+    if any(each.holder and each.holder.role == "attention" for each in waiting):
+        return None  # a whole model that works on the spectrum is more than a filter
     [spectrum] = spectra
     if all(each.op in (spectrum.op, term.op) or is_regrouping(each) for each in waiting):
         return None

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from shapetrace.analysis.ideas.axes import along, windows
+from shapetrace.analysis.ideas.axes import along, axes_of, windows
 from shapetrace.analysis.ideas.finding import IdeaMatch, found, recognises
 from shapetrace.analysis.ideas.terms import Term
 from shapetrace.analysis.ideas.walks import (
@@ -36,7 +36,7 @@ def squeeze_excitation(term: Term) -> IdeaMatch | None:
             chain = back(curve, lambda each: True, limit=16)
             chain = chain[: chain.index(x)] if x in chain else []
             pools = list(filter(_is_global_pool, chain))
-            if pools and any(map(projection, chain)):
+            if pools and len(axes_of(pools[0])) <= 2 and any(map(projection, chain)):
                 parts = {"squeeze": pools[0], "excite": curve, "scale": term}
                 return found("squeeze_excitation", "gate", x, parts, count=x.count // pools[0].count)
     return None

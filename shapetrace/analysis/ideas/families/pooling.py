@@ -77,8 +77,9 @@ def flattening(layer: Projection) -> IdeaMatch | None:
     kept = {(origin.term, origin.place) for own in axes_of(layer.product) for origin in own.origins()}
     if any((origin.term, origin.place) in kept for own in positions for origin in own.origins()):
         return None  # it merges neighbours only
+    variant = "channels" if [own.kind for own in positions] == ["channel"] else ""
     new = layer.made[0].extent if len(layer.made) == 1 else size(layer.made)
     return found(
-        "flattening", "mixing", entrance(layer.input), layer.output, count=size(positions),
-        width=size(features), new=new, total=size(layer.made),
+        "flattening", "mixing", entrance(layer.input), layer.output, variant,
+        count=size(positions), width=size(features), new=new, total=size(layer.made),
     )  # fmt: skip
