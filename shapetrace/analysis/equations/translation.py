@@ -67,7 +67,7 @@ from shapetrace.ops.expressions import (
 )
 from shapetrace.ops.formulas import conjuncts
 from shapetrace.ops.functions import definition as written_out
-from shapetrace.ops.rewriting import free_indices, reads_cells, substitute
+from shapetrace.ops.rewriting import free_indices, substitute
 
 _FOURIER = {"fft": "FFT", "ifft": "IFFT", "irfft": "IRFFT"}
 _PER_CELL = {"softmax": "softmax", "log_softmax": "logsoftmax"}  # their result has the axes of their argument
@@ -75,8 +75,8 @@ _DISTRIBUTIONS = {"normal": "Normal", "uniform": "Uniform", "bernoulli": "Bernou
 
 
 def _is_given(index: CellExpr) -> bool:
-    """Whether a tensor or a list holds it. Such an index needs no modulo: as in Python, −1 is the last."""
-    return type(index) is ListItem or reads_cells(index)
+    """Whether it is read or found, and not shifted. It then needs no modulo: as in Python, −1 is the last."""
+    return type(index) in (Read, ListItem) or (type(index) is Reduce and index.function.startswith("arg"))
 
 
 class Translator:
