@@ -239,8 +239,7 @@ class Vocabulary:
 def public_docstring(cls: type) -> str:
     """The first paragraph of a class's docstring, unless it was filled in with words that its file lacks."""
     doc = cls.__doc__ if isinstance(cls.__doc__, str) else ""
-    opening = inspect.cleandoc(doc.strip().partition("\n\n")[0])
-    if not opening:
+    if not (opening := _first_paragraph(doc)):
         return ""
     file = getattr(sys.modules.get(cls.__module__), "__file__", None) or ""
     if "-packages" not in file and not _is_spelled_in(opening, file):  # a library may generate its docstrings
@@ -248,6 +247,11 @@ def public_docstring(cls: type) -> str:
         if not _is_spelled_in(opening, file, *{info.code.co_filename for info in methods if info}):
             return ""
     return _scrubbed_once(opening)
+
+
+@lru_cache(maxsize=256)
+def _first_paragraph(doc: str) -> str:
+    return inspect.cleandoc(doc.strip().partition("\n\n")[0])
 
 
 def _is_spelled_in(text: str, *files: str) -> bool:

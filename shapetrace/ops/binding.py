@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
+from types import NoneType
 from typing import Any
 
 from shapetrace.ops.registry import Entry, entries_named
@@ -12,7 +13,7 @@ COMMON_KEYWORDS = frozenset({
 })  # fmt: skip
 """Many ops take these, so no entry needs to list them."""
 
-_WHOLE_VARIADIC = (tuple, list, type(None))  # as in `x.view((2, 3))`
+_WHOLE_VARIADIC = (tuple, list, NoneType)  # as in `x.view((2, 3))`
 
 DtypeOf = Callable[[Any], str | None]
 """The dtype of a value that is a tensor, and None for any other."""
@@ -90,7 +91,7 @@ def _bound(entry: Entry, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Boun
             arguments[name or keyword] = (value,) if name and name == variadic else value
     if variadic and len(given := arguments.get(variadic, ())) == 1 and isinstance(given[0], _WHOLE_VARIADIC):
         arguments[variadic] = given[0]
-    for name, value in tuple(arguments.items()):
+    for name, value in tuple(arguments.items()) if NoneType in map(type, arguments.values()) else ():
         if value is None and name not in signature.required:
             del arguments[name]
     return arguments if arguments.keys() >= signature.required else None

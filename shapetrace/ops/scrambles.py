@@ -33,16 +33,21 @@ _Merged = dict[int, tuple[_Factor, ...]]
 
 
 def _strides(layout: _Layout) -> list[tuple[_Factor, int]]:
-    factors = [factor for axis in layout for factor in axis if factor.size > 1]
-    sizes = [factor.size for factor in factors]
-    return [(each, prod(sizes[at + 1 :])) for at, each in enumerate(factors)]
+    strides, stride = [], 1
+    for axis in reversed(layout):
+        for factor in reversed(axis):
+            if factor.size > 1:
+                strides.append((factor, stride))
+                stride *= factor.size
+    return strides[::-1]
 
 
 def _misplaced(before: _Layout, after: _Layout) -> list[tuple[_Factor, int]]:
     """The named factors that both have but at different strides, with each of those."""
     old, new = _strides(before), _strides(after)
     lost, found = [each for each in old if each not in new], [each for each in new if each not in old]
-    both = {factor for factor, _ in lost if factor.name} & {factor for factor, _ in found}
+    if not (both := {factor for factor, _ in lost if factor.name} & {factor for factor, _ in found}):
+        return []
     # In `(r, H*r)` to `(r*H, r)`, the `r` that is found may be the one that was inside `H*r`.
     inner = {part for (name, _), _ in lost + found if name and "*" in name for part in name.split("*")}
     return [
@@ -73,16 +78,18 @@ def _meant(before: _Layout, after: _Layout) -> tuple[tuple[int, ...], bool]:
     return tuple(map(order.index, range(len(order)))) if is_last else order, not is_last
 
 
-def _by_size(before: _Layout, after: _Layout) -> tuple[_Layout, _Layout]:
+def _by_size(before: _Layout, after: _Layout) -> tuple[_Layout, _Layout] | None:
     """Where sizes only change places and names do not say otherwise, an unnamed axis is known by its size."""
     old, new = ([factor for factor, _ in _strides(layout)] for layout in (before, after))
+    if len(old) != len(new):
+        return None
     changed = [(one, other) for one, other in zip(old, new) if one.size != other.size]
     sizes = [sorted(pair[side].size for pair in changed) for side in (0, 1)]
     is_named = all(one.name and other.name for one, other in changed)
-    if len(old) != len(new) or sizes[0] != sizes[1] or is_named or len(set(sizes[0])) < len(changed):
-        return before, after
+    if sizes[0] != sizes[1] or is_named or len(set(sizes[0])) < len(changed):
+        return None
     if _is_honest(before, after) and not all(one.name for one, _ in changed):
-        return before, after  # (8, 2) to (2, 8) may be (2*4, 2) to (2, 4*2)
+        return None  # (8, 2) to (2, 8) may be (2*4, 2) to (2, 4*2)
     first, second = (
         [
             tuple([_Factor(str(size) if size in sizes[0] else name, size) for name, size in axis])
@@ -115,10 +122,10 @@ def _is_reshape(name: str) -> bool:
 
 
 def _scramble(op: Op, result: Tensor, before: _Layout, after: _Layout) -> Scramble | None:
-    if not _misplaced(before, after):
-        before, after = _by_size(before, after)
     if not (misplaced := _misplaced(before, after)):
-        return None
+        if (sized := _by_size(before, after)) is None or not (misplaced := _misplaced(*sized)):
+            return None
+        before, after = sized
     low, high = min(at for _, at in misplaced), max(at * factor.size for factor, at in misplaced)
     strides = [prod(result.shape[axis + 1 :]) for axis in range(len(result.shape))]
     axes = [

@@ -66,7 +66,7 @@ class Naming:
         for variable in self._variables:
             name, size, code, line = variable
             expr = self._resolve(size)
-            sought = [atom for atom in expr.atoms if _has_computed([atom.expr])]
+            sought = [atom for atom in expr.atoms if _has_computed([atom.expr])] if expr.has_unknown else []
             if sought and line is not None and not variable.is_stock_option:
                 symbol = symbols.setdefault((name, expr.value, code, line), Symbol(name, expr.value, None))
                 self._computed[symbol] = variable

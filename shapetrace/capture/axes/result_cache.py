@@ -51,13 +51,15 @@ class RuleResult(Struct, gc=False):
     provisional_axis: int | None = None
 
 
-def key_of(arguments: Iterable[Any], sizes: list[Expr]) -> tuple:
+def key_of(arguments: Iterable[Any], sizes: list[Expr], keywords: dict | None = None) -> tuple:
     """Arguments as a key. The expressions that their numbers carry are left out, and added to `sizes`."""
     key: list[Any] = []
-    for value in arguments:
+    for value in (*arguments, *keywords.values()) if keywords else arguments:
         kind = type(value)
         if kind in _PLAIN:
             key.append(value)
+        elif issubclass(kind, torch.Tensor):
+            key.append(value.dtype if value.ndim or value.is_floating_point() else object())
         elif kind is SizeArgument:
             key.append(SizeArgument)
             sizes.append(value.expr)
@@ -66,9 +68,6 @@ def key_of(arguments: Iterable[Any], sizes: list[Expr]) -> tuple:
         elif kind is slice:
             is_whole = value.start is value.stop is value.step is None
             key.append(slice if is_whole else key_of((":", value.start, value.stop, value.step), sizes))
-        elif isinstance(value, torch.Tensor):
-            dtype = value.dtype
-            key.append(dtype if dtype.is_floating_point or value.ndim else object())
         elif kind is bool:
             key.append((bool, value))  # `x[True]` is not `x[1]`
         elif isinstance(value, (tuple, list)) and len(value) <= _LONGEST_KEY:

@@ -1,6 +1,6 @@
 """Running an op's axis rule on its arguments, and holding the answer against the real sizes."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import count
 from operator import attrgetter
@@ -25,7 +25,7 @@ from shapetrace.ops.binding import dtype_name
 from shapetrace.ops.parameters import NotCovered
 from shapetrace.records.schema import Action
 
-_LINKS, _ALONG = attrgetter("links"), attrgetter("along")
+_LINKS, _ALONG, _VALUE = attrgetter("links"), attrgetter("along"), attrgetter("value")
 
 
 def unknown_axes(shape: Shape) -> Axes:
@@ -84,11 +84,12 @@ class RuleRunner:
     def _on_equal_axes(self, rules: OpRules, call: OpCall) -> RuleResult:
         """The commonest ops by far return the axes that all their operands have, whatever those are."""
         inputs, shapes = call.inputs, call.shapes
-        key, kept = (call.name, len(inputs), len(inputs[0]), *shapes, *call.kwargs), [inputs[0]] * len(shapes)
-        if action := self._actions_on_equal_axes.get(key):
+        key, kept = (call.name, len(inputs), len(inputs[0]), *call.kwargs), [inputs[0]]
+        action = self._actions_on_equal_axes.get(key)
+        if action and shapes == [tuple(map(_VALUE, inputs[0]))]:
             return RuleResult(kept, action)
         result = self._apply(rules, call, None)[1]
-        if shapes and result.axes == kept:
+        if result.axes == kept:
             self._actions_on_equal_axes[key] = result.action
         return result
 
@@ -102,14 +103,14 @@ class RuleRunner:
             key += (place,) if rules.reads_source else ()
         sizes, needs_names = call.inputs, rules.reads_sizes and place is not None
         if not needs_names or place in self._places_without_sizes:
-            results = self._cache[(key, _key(args, kwargs, [])) if rules.reads_options else key]
+            results = self._cache[(key, key_of(args, [], kwargs)) if rules.reads_options else key]
             if result := results.find(sizes):
                 return result
         site = place and OpSite(self._context, frame)
         if site and needs_names:
             call.args, call.kwargs = site.named(args, kwargs)
             carried: list[Expr] = []
-            results = self._cache[key, _key(call.args, call.kwargs, carried), "named"]
+            results = self._cache[key, key_of(call.args, carried, call.kwargs), "named"]
             sizes += (tuple(carried),)
             if result := results.find(sizes):
                 return result
@@ -118,7 +119,7 @@ class RuleRunner:
         if call.shapes and op.is_reusable and latest_unknown == LATEST_UNKNOWN[0]:
             if needs_names and not op.has_read_sizes:
                 self._places_without_sizes.add(place)
-                results, sizes = self._cache[key, _key(args, kwargs, [])], sizes[:-1]
+                results, sizes = self._cache[key, key_of(args, [], kwargs)], sizes[:-1]
             results.keep(sizes, result, op.equations)
         return result
 
@@ -144,10 +145,6 @@ class RuleRunner:
         return op, RuleResult(axes, _action(op, tensors), op.multiply_adds, (), op.provisional_axis)
 
 
-def _key(args: tuple, kwargs: dict, sizes: list[Expr]) -> tuple:
-    return key_of((*args, *kwargs.values()) if kwargs else args, sizes)
-
-
 def _action(op: OpAxes, tensors: list[TensorAxes]) -> Action:
     return Action(op.family, tuple(map(_LINKS, tensors)), tuple(map(_ALONG, tensors)))
 
@@ -167,19 +164,19 @@ def _bound(name: str, args: tuple, kwargs: dict, tensors: list[TensorAxes]) -> B
     pending = tensors[::-1]
     positional = _substituted(args, pending)
     if pending:
-        kwargs = dict(zip(kwargs, _substituted(kwargs.values(), pending)))
+        kwargs = dict(zip(kwargs, _substituted([*kwargs.values()], pending)))
     if pending or (arguments := bind(name, positional, kwargs, _dtype_of)) is None:
         raise NotCovered
     return arguments
 
 
-def _substituted(values: Iterable[Any], pending: list[TensorAxes]) -> list[Any]:
+def _substituted(values: Sequence[Any], pending: list[TensorAxes]) -> list[Any]:
     """`pending` has the tensors that are yet to be found, the next one last."""
     found = []
     for value in values:
         if not pending:
-            pass
-        elif value is pending[-1].tensor:
+            return [*found, *values[len(found) :]]
+        if value is pending[-1].tensor:
             value = pending.pop()
         elif isinstance(value, (tuple, list)):
             value = (list if isinstance(value, list) else tuple)(_substituted(value, pending))

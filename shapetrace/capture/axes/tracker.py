@@ -159,7 +159,8 @@ class AxisTracker:
         outputs = op.outputs
         if op.opaque or not (outputs or op.error is not None):
             return
-        self._provenance.catch_up()
+        if self._provenance.context.crowded:
+            self._provenance.catch_up()
         if self._renaming.pending:
             self._renaming.restore()
         tensors, known = self.run.tensors, self._axes
@@ -168,7 +169,8 @@ class AxisTracker:
             [tensors[outputs[0]].shape] if len(outputs) == 1 else [tensors[each].shape for each in outputs]
         )
         outcome = self._rules.run(OpCall(op.name, args, kwargs, operands, inputs, shapes, frame))
-        known.update(zip(outputs, outcome.axes))
+        for place, axes in enumerate(outcome.axes):
+            known[outputs[place]] = axes
         op.action = outcome.action
         if outcome.provisional_axis is not None:
             self._provisional.append((outputs[0], outcome.provisional_axis))

@@ -4,7 +4,7 @@ import functools
 import inspect
 import weakref
 from collections.abc import Iterable, Iterator
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, MethodType
 from typing import Any, Literal
 
 import torch
@@ -71,7 +71,9 @@ def _layers_of(function: Any) -> Iterator[Any]:
         yield function
         if isinstance(function, nn.Module):
             return
-        if inspect.ismethod(function):
+        if type(function) is FunctionType and not (function.__closure__ or vars(function)):
+            return
+        if type(function) is MethodType:
             function = function.__func__
         elif isinstance(function, functools.partial):
             function = function.func
@@ -88,9 +90,9 @@ def _layers_of(function: Any) -> Iterator[Any]:
 def code_of(function: Any) -> tuple[CodeInfo | None, tuple[CodeType, ...]]:
     """The code that a callable runs in the end, and the decorators on the way there."""
     *outer, function = _layers_of(function)
-    if not inspect.isfunction(function):
+    if type(function) is not FunctionType:
         return None, ()
-    decorators = tuple(layer.__code__ for layer in outer if inspect.isfunction(layer))
+    decorators = tuple([layer.__code__ for layer in outer if type(layer) is FunctionType])
     info = describe(function.__code__, function.__globals__)
     info.seen_function = weakref.ref(function)
     return info, decorators

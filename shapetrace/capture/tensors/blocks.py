@@ -15,7 +15,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from functools import lru_cache
 from math import prod
-from operator import le
+from operator import attrgetter, le
 
 import torch
 from msgspec import Struct
@@ -38,6 +38,7 @@ _MAX_RESULTS = 3  # of one op that get lines
 # What is plotted is kept again at a site's later ops, within both limits.
 _MAX_ROUNDS, _SITE_ELEMENTS = 16, 1 << 16
 _MAX_SHAPES = 64  # at one site. A dense network has one for each layer, and a sequence that grows any number
+_SHAPE = attrgetter("shape")
 _MOVES = frozenset({
     "permute", "reshape", "unfold", "index", "split", "cat", "stack", "repeat", "pad", "roll", "flip",
     "gather", "embedding", "factory",
@@ -91,16 +92,16 @@ class Blocks:
                     self._keep(record, tensor, block, self._output_sampler)
 
     def keep(self, op: Op, operands: Sequence[torch.Tensor], results: Sequence[LiveTensor]) -> None:
-        if not (self._has_series or _computes_along_an_axis(op)):
+        if not (self._sampler.has_cut and (self._has_series or _computes_along_an_axis(op))):
             return
-        records = [self._run.tensors[id] for id in op.inputs + op.outputs]
+        records = list(map(self._run.tensors.__getitem__, op.inputs + op.outputs))
         for record in records:
             if record.values is not None and record.values.shape != record.shape:
                 break
         else:
             return
         plans = self._plans[self._site(op.call), op.span, op.name]
-        if (plan := plans.get(shapes := tuple([record.shape for record in records]))) is None:
+        if (plan := plans.get(shapes := tuple(map(_SHAPE, records)))) is None:
             if len(plans) == _MAX_SHAPES:
                 return
             plan = plans[shapes] = self._plan(op, records)

@@ -29,6 +29,7 @@ class Sampler:
     def __init__(self, whole_elements: int | None = None, budget_bytes: int | None = None) -> None:
         """The limits are those of a trace unless given. A weight's are always."""
         self.spent = 0
+        self.has_cut = False  # of some tensor it has kept only a corner
         self._whole_elements, self._budget = whole_elements or WHOLE_ELEMENTS, budget_bytes or BUDGET_BYTES
 
     @property
@@ -56,7 +57,7 @@ class Sampler:
             if count <= (most if self.spent < self._budget // 2 else _CORNER_ELEMENTS):
                 values = read_out(tensor, shape, shape)
             else:
-                values = read_out(tensor, shape, corner_of(shape), stats)
+                values, self.has_cut = read_out(tensor, shape, corner_of(shape), stats), True
         except (RuntimeError, TypeError, ValueError):
             # Under vmap, and in nested or wrapper tensors, there are no plain values to read.
             return None

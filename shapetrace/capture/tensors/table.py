@@ -347,7 +347,7 @@ def _is_twin(tensor: torch.Tensor, other: torch.Tensor) -> bool:
 
 def _known_stats(view: Tensor, op: Op, whole: Tensor) -> Stats | bool:
     """A view's statistics if they are its base's, or else whether to measure it."""
-    if not whole.values or whole.is_whole:
+    if not whole.values or whole.values.shape == whole.shape:
         return True
     if whole.values.stats is None:  # a weight
         return False

@@ -16,7 +16,7 @@ from shapetrace.capture.axes.provenance.shadows import (
     UNREADABLE,
     Entries,
     Shadow,
-    copy_of,
+    copies_of,
     fits,
     settle,
     shadow_of,
@@ -68,8 +68,11 @@ class Attributes:
         if shadows is None:
             if self._on_new_owner:
                 self._on_new_owner(owner)
-            earlier = next(filter(None, [other._existing(owner) for other in self._included]), {})
-            shadows = {name: copy_of(shadow) for name, shadow in earlier.items()}
+            shadows = {}
+            for other in self._included:
+                if earlier := other._existing(owner):
+                    shadows = copies_of(earlier)
+                    break
             self._own[id(owner)] = _reference_to(owner), shadows
         return shadows
 
@@ -92,6 +95,8 @@ class Attributes:
             return real if kind else UNREADABLE
         shadows = self.of(owner)
         shadow = shadows.get(name, MISSING)
+        if type(shadow) is Expr and type(real) is int and shadow.value == real:
+            return shadow
         if shadow is MISSING or shadow is UNREADABLE or not fits(shadow, real):
             is_unseen = shadow is MISSING
             shadow = shadows[name] = shadow_of(real, _size_in(owner, name, frame) if is_unseen else unknown)
@@ -111,7 +116,7 @@ class Attributes:
     def copied(self, original: object, duplicate: object) -> None:
         """After `copy.copy` or `copy.deepcopy`."""
         if self.knows(original):
-            self.of(duplicate).update({name: copy_of(shadow) for name, shadow in self.of(original).items()})
+            self.of(duplicate).update(copies_of(self.of(original)))
 
     def capture(self, code: CodeType, name: str, size: Expr) -> None:
         """A function has ended whose variable lives on in closures with that code."""

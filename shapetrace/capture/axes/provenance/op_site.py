@@ -19,7 +19,7 @@ from shapetrace.capture.axes.provenance.loops import LoopRun
 from shapetrace.capture.axes.provenance.program import Site, program_of
 from shapetrace.capture.axes.provenance.sequences import length_of
 from shapetrace.capture.axes.provenance.shadows import ITSELF, KINDS, UNREADABLE, Entries, Items, Shadow
-from shapetrace.capture.axes.provenance.sizes import with_sizes
+from shapetrace.capture.axes.provenance.sizes import size_of, with_sizes
 from shapetrace.capture.axes.provenance.treatments import Part, part_of
 from shapetrace.capture.dropped_arguments import HAND_OVER
 from shapetrace.source.expressions import has_starred
@@ -28,17 +28,25 @@ _MODULE_CALL = nn.Module._call_impl.__code__
 _CONVOLUTIONS = {id(layer._conv_forward.__code__) for layer in (nn.Conv1d, nn.Conv2d, nn.Conv3d)}
 
 
-def _where_needed(evaluator: Evaluator, call: ast.Call, args: tuple, kwargs: dict) -> tuple[tuple, dict]:
+def _where_needed(evaluator: Evaluator, site: Site, args: tuple, kwargs: dict) -> tuple[tuple, dict]:
     """The usual call, with no `*`. Only what holds numbers is worked out.
 
     Positions are counted from the end: a method's own tensor is not written among its arguments, and torch's
     Python functions write two more in front when they hand themselves over.
     """
-    named, unwritten = list(args), len(args) - len(call.args)
+    call: Any = site.node
+    named, unwritten, variables = list(args), len(args) - len(call.args), evaluator.scope.variables
     for place, real in enumerate(args):
         if KINDS[type(real)] > ITSELF:
-            shadow = evaluator.shadow(call.args[place - unwritten]) if place >= unwritten else UNREADABLE
-            named[place] = with_sizes(shadow, real)
+            node = call.args[place - unwritten] if place >= unwritten else None
+            if type(real) is int and node in site.whole_numbers:
+                continue
+            # An int that a variable was given is as it was. Reading the frame costs a copy of all of them.
+            known = variables.get(node.id) if type(node) is ast.Name and not site.generators else None
+            if type(known) is Expr and type(real) is int and known.value == real:
+                named[place] = real if known.is_constant else size_of(known)
+            else:
+                named[place] = with_sizes(evaluator.shadow(node) if node else UNREADABLE, real)
     if not kwargs:
         return tuple(named), kwargs
     keywords = {
@@ -94,7 +102,7 @@ class OpSite:
             return args, kwargs
         call: Any = site.node
         if site.is_plain_call and len(args) - len(call.args) in ((-2,) if is_handed_over else (0, 1)):
-            return _where_needed(evaluator, call, args, kwargs)
+            return _where_needed(evaluator, site, args, kwargs)
         return _all_with_sizes(self._written(evaluator, site.node, len(args), is_handed_over), args, kwargs)
 
     @staticmethod

@@ -18,7 +18,14 @@ from shapetrace.capture.calls.code import CodeInfo, describe_frame
 from shapetrace.source import syntax
 from shapetrace.source.assignments import bindings_in, holder_of, targets_of, variables_assigned
 from shapetrace.source.bytecode import Decompiled, decompile
-from shapetrace.source.expressions import defaults_of, elements_of, has_starred, is_literal
+from shapetrace.source.expressions import (
+    arguments_of,
+    defaults_of,
+    elements_of,
+    has_starred,
+    is_literal,
+    literal,
+)
 from shapetrace.source.matching import code_within
 from shapetrace.source.mutation import mutated_by
 from shapetrace.source.scopes import Comprehension, ancestors, loops_around, scope_of
@@ -132,6 +139,7 @@ class Site(Struct, frozen=True, gc=False):
     runs_every_round: bool = False  # of its one generator, and calls the same function each time
     is_literal_index: bool = False  # as in `x[:, 1:, None]`
     is_plain_call: bool = False  # with no `*` or `**`
+    whole_numbers: frozenset[ast.AST] = frozenset()  # those of a call's arguments that are written out
 
 
 class Program:
@@ -260,6 +268,7 @@ class Program:
             len(generators) == 1 and _runs_every_round(own, loops[0]),
             type(node) is ast.Subscript and is_literal(node.slice),
             _is_plain_call(node),
+            frozenset(argument for argument in arguments_of(node) if type(literal(argument)) is int),
         )
 
     @cached_property

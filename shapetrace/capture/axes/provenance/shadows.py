@@ -99,6 +99,8 @@ class Choice:
     options: tuple[Shadow, ...]
 
 
+_MUTABLE = (Items, Entries)
+
 ITSELF, INT, FLOAT, TUPLE, LIST, LAYERS, DICT, SLICE, NAMESPACE, PARTIAL, SERIES = range(1, 12)
 """The kinds of value that have a shadow. Those after ITSELF may hold sizes."""
 
@@ -234,12 +236,14 @@ def _chosen(choice: Choice, real: Any) -> Shadow:
     return options[0] if options and all(option == options[0] for option in options) else UNREADABLE
 
 
+def copies_of(shadows: dict[Any, Shadow], depth: int = 0) -> dict[Any, Shadow]:
+    return {key: copy_of(each, depth) if type(each) in _MUTABLE else each for key, each in shadows.items()}
+
+
 def copy_of(shadow: Shadow, depth: int = 0) -> Shadow:
     """A shadow that can be changed without changing this one. It has met no real object yet."""
     if type(shadow) is Items and depth <= _MAX_NESTING:
         return Items(shadow.items and [copy_of(item, depth + 1) for item in shadow.items], shadow.length)
     if type(shadow) is Entries and depth <= _MAX_NESTING:
-        return Entries(
-            {key: copy_of(item, depth + 1) for key, item in shadow.entries.items()}, shadow.is_complete
-        )
+        return Entries(copies_of(shadow.entries, depth + 1), shadow.is_complete)
     return shadow
