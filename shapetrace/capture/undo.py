@@ -53,7 +53,7 @@ def _hold_the_same(tables: list[dict], saved: list[dict]) -> bool:
     if list(map(len, tables)) != list(map(len, saved)):
         return False
     flat = chain.from_iterable
-    return all(map(operator.is_, flat(tables), flat(saved))) and all(
+    return list(flat(tables)) == list(flat(saved)) and all(
         map(operator.is_, flat(map(dict.values, tables)), flat(map(dict.values, saved)))
     )
 

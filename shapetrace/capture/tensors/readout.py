@@ -40,19 +40,23 @@ def read_out(
         raise RuntimeError("the tensor has no memory of its own")
     name, dtype = known
     # Not .numpy(): that would forbid the model to resize the tensor afterwards.
-    memory, is_contiguous = _memory_at(tensor.data_ptr()), tensor.is_contiguous()
-    if stats is True:
-        is_usual = is_contiguous and name == "float32" and (count := tensor.numel()) <= _ONE_THREAD_ELEMENTS
-        stats = _measure_usual(tensor, np.ndarray(count, dtype, memory)) if is_usual else _measure(tensor)
-    if is_contiguous and block == shape:
+    memory = _memory_at(tensor.data_ptr())
+    if block == shape and stats is not True and tensor.is_contiguous():
         return Values(memory[: tensor.nbytes], name, block, stats or None)
-    array = np.ndarray(block, dtype, memory, 0, _in_bytes(tensor.stride(), dtype.itemsize))
-    return Values(array.tobytes(), name, block, stats or None)
+    strides, count = _layout(shape, tensor.stride(), dtype.itemsize)
+    if stats is True:
+        is_usual = name in ("float32", "complex64") and 0 < count <= _ONE_THREAD_ELEMENTS
+        stats = _measure_usual(tensor, np.ndarray(count, dtype, memory)) if is_usual else _measure(tensor)
+    return Values(np.ndarray(block, dtype, memory, 0, strides).tobytes(), name, block, stats or None)
 
 
 @functools.lru_cache(maxsize=1024)
-def _in_bytes(strides: tuple[int, ...], width: int) -> tuple[int, ...]:
-    return tuple(stride * width for stride in strides)
+def _layout(shape: tuple[int, ...], strides: tuple[int, ...], width: int) -> tuple[tuple[int, ...], int]:
+    """The strides in bytes, and the number of cells if they lie side by side in some order, or else 0."""
+    count = 1
+    for stride, size in sorted(zip(strides, shape)):
+        count *= size if stride == count or size == 1 else 0
+    return tuple(stride * width for stride in strides), count
 
 
 def _converted(tensor: torch.Tensor, block: tuple[int, ...], stats: Stats | bool) -> Values:
@@ -64,6 +68,10 @@ def _converted(tensor: torch.Tensor, block: tuple[int, ...], stats: Stats | bool
 
 
 def _measure_usual(tensor: torch.Tensor, cells: np.ndarray) -> Stats:
+    if cells.dtype.kind == "c":
+        with np.errstate(all="ignore"):
+            cells = np.abs(cells)  # several times as fast as torch's
+        tensor = torch.from_numpy(cells)
     low, high = cells.item(cells.argmin()), cells.item(cells.argmax())  # NaN, if there is one
     if max(-low, high) * cells.size < _LARGEST_FLOAT32:
         total = (tensor.detach() if tensor.requires_grad else tensor).sum().item()

@@ -7,7 +7,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable
 from fractions import Fraction
-from operator import attrgetter, itemgetter
+from operator import attrgetter
 from typing import Any
 
 Number = int | Fraction
@@ -16,7 +16,7 @@ Monomial = tuple[tuple["Atom", int], ...]
 Terms = dict[Monomial, Number]
 
 _serials = itertools.count()
-_POWER, _SERIAL = itemgetter(1), attrgetter("serial")
+_SERIAL = attrgetter("serial")
 _NUMERATOR, _DENOMINATOR = attrgetter("numerator"), attrgetter("denominator")
 
 
@@ -39,7 +39,7 @@ class Expr:
     def atoms(self) -> list["Atom"]:
         if self.atom:
             return [self.atom]
-        return list({atom: None for monomial in self.terms for atom, _ in monomial})
+        return list(dict(itertools.chain.from_iterable(self.terms)))
 
     def __add__(self, other: "Expr | int") -> "Expr":
         return add(self, constant(other) if isinstance(other, int) else other)
@@ -271,9 +271,11 @@ def content(*exprs: Expr) -> Expr:
         return ONE
     if len(terms) == 1 and terms[0][1] > 0 and exprs[0].value:
         return exprs[0]
-    powers, factors = [dict(monomial) for monomial, _ in terms], [factor for _, factor in terms]
-    lowest = []
-    for atom in sorted(set().union(*powers), key=_SERIAL):
+    monomials, factors = zip(*terms)
+    powers, lowest = list(map(dict, monomials)), []
+    # Where one term is a number, only an atom in a denominator can be left.
+    is_bare = not all(monomials) and not any(itertools.starmap(is_fractional, terms))
+    for atom in () if is_bare else sorted(set().union(*powers), key=_SERIAL):
         if atom.value and (power := min([monomial.get(atom, 0) for monomial in powers])):
             lowest.append((atom, power))
     above, below = math.gcd(*map(_NUMERATOR, factors)), math.lcm(*map(_DENOMINATOR, factors))
@@ -281,7 +283,10 @@ def content(*exprs: Expr) -> Expr:
 
 
 def is_fractional(monomial: Monomial, factor: Number) -> bool:
-    return type(factor) is not int or min(map(_POWER, monomial), default=1) < 0
+    for _, power in monomial:
+        if power < 0:
+            return True
+    return type(factor) is not int
 
 
 def has_denominator(expr: Expr) -> bool:

@@ -138,7 +138,8 @@ class Printer:
 
     def _split(self, expr: Expr) -> list[Expr]:
         """`H*W-2*H-2*W+4` as `H-2` and `W-2`: what multiplies an atom is a candidate for a factor."""
-        for atom in sorted(expr.atoms, key=self._rank):
+        is_linear = all(sum(power for _, power in monomial) < 2 for monomial in expr.terms)
+        for atom in () if is_linear else sorted(expr.atoms, key=self._rank):
             line = linear_in(expr, atom)
             if line and len(line[0].terms) > 1 and line[0].value:
                 factor = over_term(line[0], content(line[0]))

@@ -69,7 +69,9 @@ class Assignment:
     def _store_variable(self, name: str, shadow: Shadow, is_computed: bool) -> None:
         evaluator = self._evaluator
         real = evaluator.value_of(name)
-        shadow = self._settled(shadow, real, name)
+        is_settled = type(shadow) is Expr and type(real) is int and shadow.value == real
+        if not is_settled or evaluator.context.contingent:
+            shadow = self._settled(shadow, real, name)
         if type(shadow) is Expr:
             function, is_computed = evaluator.scope.program.function, is_computed and shadow.has_unknown
             if is_computed and _rounds_data(shadow):
