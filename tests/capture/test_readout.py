@@ -13,6 +13,8 @@ LAYOUTS = {
     "permuted": lambda x: x.permute(2, 0, 1),
     "stepped": lambda x: x[:, 1::2, ::3],
     "expanded": lambda x: x[:, :1].expand(-1, 4, -1),
+    "overlapping": lambda x: x.as_strided((4, 6, 7), (7, 7, 1)),
+    "with gaps": lambda x: x[:, :3].transpose(0, 2),
     "conjugate": lambda x: x.conj(),
     "negated": lambda x: x.conj().imag if x.is_complex() else x,
 }
@@ -33,9 +35,10 @@ def test_blocks_and_statistics_are_torchs(layout, dtype):
     assert [corner.stats.min, corner.stats.max, corner.stats.mean] == pytest.approx(expected, rel=1e-5)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.cfloat], ids=str)
 @pytest.mark.parametrize("odd", [float("nan"), float("inf"), -float("inf")])
-def test_statistics_leave_out_what_is_not_finite(odd):
-    stats = read_out(torch.tensor([1.0, odd, 3.0]), (3,), (1,), True).stats
+def test_statistics_leave_out_what_is_not_finite(odd, dtype):
+    stats = read_out(torch.tensor([1.0, odd, 3.0], dtype=dtype), (3,), (1,), True).stats
     assert (stats.min, stats.max, stats.mean) == (1, 3, 2)
     assert (stats.has_nan, stats.has_inf) == (odd != odd, odd == odd)
 

@@ -172,7 +172,7 @@ def _bound(name: str, args: tuple, kwargs: dict, tensors: list[TensorAxes]) -> B
 
 def _substituted(values: Sequence[Any], pending: list[TensorAxes]) -> list[Any]:
     """`pending` has the tensors that are yet to be found, the next one last."""
-    found = []
+    found: list[Any] = []
     for value in values:
         if not pending:
             return [*found, *values[len(found) :]]
