@@ -1,13 +1,19 @@
 """Large models: a 70B Llama on the meta device, and ResNet-50's memory at batch 32."""
 
-import importlib.util
-import shutil
 import statistics
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks.measuring import against, in_own_process, reset_peak, resident_bytes, seconds, table
+from benchmarks.measuring import (
+    against,
+    chromium_page,
+    in_own_process,
+    reset_peak,
+    resident_bytes,
+    seconds,
+    table,
+)
 
 LLAMA_70B = {
     "hidden_size": 8192,
@@ -51,22 +57,11 @@ def time_llama(folder: str, clock: str) -> dict[str, float]:
     return {"bare": bare, "reported": reported, "peak": resident_bytes(peak=True)}
 
 
-def _seconds_in_chromium(file: Path) -> float | None:
+def _seconds_in_chromium(file: Path) -> float:
     """From opening the report until its first frame is drawn."""
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    if not (chromium and importlib.util.find_spec("playwright")):
-        return None
-    from playwright.sync_api import sync_playwright
-
     drawn = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=chromium, args=["--disable-background-networking"]
-        )
-        page = browser.new_page()
-        opening = seconds(lambda: (page.goto(file.as_uri()), page.evaluate(drawn)))
-        browser.close()
-    return opening
+    with chromium_page() as page:
+        return seconds(lambda: (page.goto(file.as_uri()), page.evaluate(drawn)))
 
 
 def measure_llama(clock: str) -> str:
@@ -80,7 +75,7 @@ def measure_llama(clock: str) -> str:
         ["their ratio", against(figures["reported"] / figures["bare"], 5), "≤ 5"],
         ["peak memory of the process, GB", against(figures["peak"] / 1e9, 1), "≤ 1"],
         ["index.html, MB", against(size / 1e6, 5), "≤ 5"],
-        ["opening in Chromium, s", "no Chromium" if response is None else against(response, 1), "≤ 1"],
+        ["opening in Chromium, s", against(response, 1), "≤ 1"],
     ]
     return table([f"Llama 70B on meta, {TOKENS} tokens", "measured", "target"], rows)
 
