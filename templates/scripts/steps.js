@@ -3,7 +3,7 @@
 import { callsMadeBy } from "./calls.js";
 import { drawIterationChooser } from "./choosers.js";
 import { DATA, say } from "./data.js";
-import { add, alignTop, all, make } from "./dom.js";
+import { add, alignTop, all, isOnScreen, make } from "./dom.js";
 import { hopToMaker, momentAt } from "./hops.js";
 import { anchorsOnScreen, PAGES, stepsOn, stepsOnScreen } from "./pages.js";
 import { change, state } from "./state.js";
@@ -143,14 +143,35 @@ function stayInPlace() {
 }
 
 const nearSteps = new Set();
+const dueSteps = new Set(); // near the screen, and not yet drawn as the state has them
+let isWaitingForFrame = false;
+
+// Those in sight at once, and `extra` others. The rest follow one to a frame, so that no click waits for them.
+function drawDueSteps(extra) {
+  for (const step of dueSteps) if (!PAGES.get(state.page).contains(step)) dueSteps.delete(step);
+  const inSight = [...dueSteps].filter(isOnScreen);
+  const align = stayInPlace();
+  for (const step of new Set([...inSight, ...[...dueSteps].slice(0, extra)])) {
+    dueSteps.delete(step);
+    drawValuesOf(step);
+  }
+  align();
+  if (!dueSteps.size || isWaitingForFrame) return;
+  isWaitingForFrame = true;
+  requestAnimationFrame(() =>
+    setTimeout(() => {
+      isWaitingForFrame = false;
+      drawDueSteps(1);
+    }),
+  );
+}
+
 const nearScreen = new IntersectionObserver(
   (entries) => {
-    const align = stayInPlace();
     for (const { target, isIntersecting } of entries) {
-      nearSteps[isIntersecting ? "add" : "delete"](target);
-      if (isIntersecting && PAGES.get(state.page).contains(target)) drawValuesOf(target);
+      for (const steps of [nearSteps, dueSteps]) steps[isIntersecting ? "add" : "delete"](target);
     }
-    align();
+    drawDueSteps(0);
   },
   { rootMargin: "400px" },
 );
