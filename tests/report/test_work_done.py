@@ -7,17 +7,21 @@ import numpy as np
 import pytest
 import torch
 from markupsafe import Markup, escape
+from oracles.escaping_loops import LOOPS, series_of
 
 import shapetrace
 from shapetrace.analysis.dataflow.graph import Dataflow
 from shapetrace.analysis.ideas import Ideas
 from shapetrace.analysis.ideas.families import masks
+from shapetrace.analysis.meaning import groups
 from shapetrace.analysis.mixing import structure
 from shapetrace.ops import BoundOp
 from shapetrace.ops.evaluation import evaluate
 from shapetrace.ops.expressions import Index, Operand, total
+from shapetrace.report.diagrams import layout
 from shapetrace.report.templating import Templates
-from shapetrace.report.views import value_grids
+from shapetrace.report.views import analysed_page, value_grids
+from shapetrace.report.views import page as page_module
 from shapetrace.report.views.report import Report
 from shapetrace.targets import prepare
 
@@ -105,3 +109,35 @@ def test_a_sum_is_known_only_if_one_block_has_all_its_terms(blocks, is_known):
 def test_templates_escape_as_jinja_does(value):
     template = Templates(autoescape=True).from_string("{% macro m() %}{{ v }}{% endmacro %}{{ v }}{{ m() }}")
     assert template.render(v=value) == 2 * escape(value)
+
+
+def test_a_long_loop_that_does_not_fold_is_cut_between_rounds_and_not_titled_step_by_step(monkeypatch):
+    titled, title_of = [], groups.title_of
+    monkeypatch.setattr(groups, "title_of", lambda passage: titled.append(passage) or title_of(passage))
+    monkeypatch.setattr(groups, "_MAX_TITLED_STEPS", 100)
+    report = Report(shapetrace.trace(LOOPS["running_total"], series_of(200, 0)).run)
+    page = max(
+        map(report.analysed.of, report.analysed.outline.variants), key=lambda each: len(each.graph.nodes)
+    )
+    assert [node for group in page.groups for node in group.nodes] == page.graph.nodes
+    assert {page.graph.texts[group.nodes[0]] for group in page.groups[2:]} == {"row.sum()"}
+    assert len(titled) < 5 < len(page.groups)
+
+
+def test_what_a_left_out_step_would_have_shown_does_not_count_as_shown(monkeypatch):
+    for module in (analysed_page, page_module):
+        monkeypatch.setattr(module, "MAX_STEPS_IN_GROUP", 4)
+    report = Report(shapetrace.trace(LOOPS["running_total"], series_of(60, 0)).run)
+    view, shown = max(report.pages, key=lambda each: len(each.groups)), set()
+    assert any(group.omitted for group in view.groups)
+    for step in (step for group in view.groups for step in group.steps):
+        assert all(operand.is_repeat == (operand.tensor in shown) for operand in step.inputs)
+        shown.update(step.node.step.outputs, (operand.tensor for operand in step.inputs))
+
+
+def test_a_dense_diagram_is_laid_out_as_if_both_orders_had_been_routed(monkeypatch):
+    report = Report(shapetrace.trace(LOOPS["running_total"], series_of(200, 0)).run)
+    dense = [each for each in report.diagrams if each.narrower and len(each.arrows) > layout._MANY_ARROWS][:4]
+    quick = list(map(layout.lay_out, dense))
+    monkeypatch.setattr(layout, "_MANY_ARROWS", 10**6)
+    assert dense and quick == list(map(layout.lay_out, dense))

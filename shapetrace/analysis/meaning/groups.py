@@ -25,6 +25,7 @@ from shapetrace.source import scopes
 
 MAX_GROUPS = 9
 _MAX_CAREFUL = 400  # with more groups than this, neighbours are first merged blindly
+_MAX_TITLED_STEPS = 8 * _MAX_CAREFUL  # of a loop that does not fold; a longer one is only cut into stretches
 _MAX_LOOP_STEPS = 24
 _MAX_UNDER_HEADING = 3  # groups; a comment over more is likely to be about the first few only
 
@@ -108,7 +109,7 @@ class _Grouper:
                 claim.update(body)
                 plain += body
             else:
-                inner = self._level(body, depth + 1)
+                inner = self._level(body, depth + 1) if len(body) <= _MAX_TITLED_STEPS else self._cut(body)
                 if self._is_told_in_parts(body, inner, nodes):
                     opened += [self._in_loop(group, around[0]) for group in inner]
                 else:
@@ -126,6 +127,18 @@ class _Grouper:
             group.nodes = cluster.nodes
             groups.append(group)
         return self._without_twins(self._ordered(groups + opened))
+
+    def _cut(self, body: list[FoldedStep]) -> list[Group]:
+        """Stretches of whole rounds, of about equal length."""
+        parts: list[list[FoldedStep]] = [[]]
+        for node in body:
+            if (
+                len(parts[-1]) * (MAX_GROUPS - 1) >= len(body)
+                and node.step.item.span == body[0].step.item.span
+            ):
+                parts.append([])
+            parts[-1].append(node)
+        return [Group(part, self.words.main(part), title_of_several(self.words, part, [])) for part in parts]
 
     def _comes_round(self, body: list[FoldedStep]) -> bool:
         """A loop that ran once is no more than its body."""

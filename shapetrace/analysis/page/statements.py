@@ -14,7 +14,12 @@ class StatementSteps(Struct, eq=False):
     """The steps of one run of a statement. A comprehension that is drawn as a loop is a part by itself."""
 
     nodes: list[FoldedStep]
-    text: str
+    _gatherer: "_Gatherer"
+
+    @property
+    def text(self) -> str:
+        """Spelled only when asked for, since most statements of a long page are never drawn."""
+        return self._gatherer.text(self.nodes)
 
 
 def _stretches(block: FoldedBlock) -> Iterator[list[FoldedStep]]:
@@ -80,4 +85,4 @@ def statements_of(graph: PageGraph, section_of: Callable[[FoldedStep], object]) 
                 gathered[-1].append(node)
             else:
                 gathered.append([node])
-    return [StatementSteps(nodes, gatherer.text(nodes)) for nodes in gathered]
+    return [StatementSteps(nodes, gatherer) for nodes in gathered]

@@ -12,6 +12,7 @@ from shapetrace.report.diagrams.dot import run_graphviz, to_dot
 
 MARGIN = 12
 FITTING_WIDTH = 1030  # what a 1280 px window shows with no text under 11 px
+_MANY_ARROWS = 48  # with more, parallel paths seldom fit side by side
 _INDENT, _ROW_GAP, _TIP = 30, 7, 7
 
 Point = tuple[float, float]
@@ -71,6 +72,13 @@ def _by_graphviz(diagram: Diagram, known: LayoutJson) -> Layout:
     return layout
 
 
+def _least_width(diagram: Diagram) -> float:
+    """Before the arrows are routed, which takes half of the time and can only widen it."""
+    dot = to_dot(diagram, words=False).replace("graph [", "graph [splines=none ", 1)
+    left, _, right, _ = map(float, msgspec.json.decode(run_graphviz(dot, "json0"))["bb"].split(","))
+    return right - left + 2 * MARGIN
+
+
 def _as_outline(diagram: Diagram) -> Layout:
     """A tree with a row for each box, which stays narrow however many leaves it has."""
     layout = Layout(0, MARGIN)
@@ -95,6 +103,10 @@ def lay_out(diagram: Diagram, known: LayoutJson | None = None) -> Layout:
     if diagram.is_outline:
         return _as_outline(diagram)
     known = {} if known is None else known
+    if diagram.narrower and len(diagram.arrows) > _MANY_ARROWS and _least_width(diagram) > FITTING_WIDTH:
+        first = _by_graphviz(replace(diagram, order=diagram.narrower[0], narrower=[]), known)
+        if first.width <= FITTING_WIDTH:
+            return first
     best = _by_graphviz(diagram, known)
     for order in diagram.narrower:
         if best.width > FITTING_WIDTH:

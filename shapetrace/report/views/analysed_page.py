@@ -25,6 +25,7 @@ from shapetrace.report.wording import Text, from_author, paragraphs
 if TYPE_CHECKING:
     from shapetrace.report.views.analysed_run import AnalysedRun
 
+MAX_STEPS_IN_GROUP = 96  # that the close reading prints
 _MAX_LABEL_WORDS = 2  # a heading of so few only names its steps, and so their own title follows it
 
 
@@ -87,7 +88,9 @@ class AnalysedPage:
     @cached_property
     def _reading(self) -> list[FoldedStep]:
         """The steps as the close reading has them. A later variant's are seldom grouped, so as they ran."""
-        return [node for group in self.groups for node in group.nodes] if self._is_main else self.graph.nodes
+        if not self._is_main:
+            return self.graph.nodes
+        return [node for group in self.groups for node in group.nodes[:MAX_STEPS_IN_GROUP]]
 
     @cached_property
     def first_shown_at(self) -> dict[int, FoldedStep]:

@@ -13,7 +13,7 @@ from shapetrace.analysis.phrases import Code
 from shapetrace.records.schema import Call
 from shapetrace.report.diagrams.diagram import Diagram
 from shapetrace.report.diagrams.page_diagrams import PageDiagrams
-from shapetrace.report.views.analysed_page import AnalysedPage, lines_matching
+from shapetrace.report.views.analysed_page import MAX_STEPS_IN_GROUP, AnalysedPage, lines_matching
 from shapetrace.report.views.analysed_run import AnalysedRun
 from shapetrace.report.views.drill_down import ChildCallRow, child_rows, rows_of_other_variants
 from shapetrace.report.views.io_table import IoRow, io_rows
@@ -30,7 +30,6 @@ from shapetrace.report.views.step import StepView, cost_lines, step_view
 from shapetrace.report.views.variants import VariantTable, variant_table
 from shapetrace.report.wording import Text, from_author, paragraphs
 
-MAX_STEPS_IN_GROUP = 96
 _MAX_STEPS_OF_VARIANT = 7 * MAX_STEPS_IN_GROUP
 _MAX_BELOW = 48
 _MAX_INLINED = 30  # lines; of a longer function, only its place is given
