@@ -1,5 +1,6 @@
 """What the formulas prove to be zero is zero, and takes no further run of the model."""
 
+import math
 import random
 
 import pytest
@@ -55,6 +56,18 @@ def test_faded_activations_put_no_weight_in_doubt(x, no_reruns):
     assert trace.gradients["11.weight"].norm < 1e-9 and trace.run.backward.is_zero_tested
 
 
+def test_nor_does_a_layer_scale(x, no_reruns):
+    model = layers(lambda m, x: x + m.b(m.a(x)) * m.scale.view(1, 1, 4))
+    model.scale = nn.Parameter(torch.full((4,), 1e-6))
+    assert shapetrace.trace(model, x, backward=True).run.backward.is_zero_tested
+
+
+def test_which_hides_no_zero_either(x):
+    model = layers(lambda m, x: x + scores(m, x).softmax(-1) @ x * m.scale)
+    model.scale = nn.Parameter(torch.full((4,), 1e-6))
+    assert zeros(shapetrace.trace(model, x, backward=True)) == {"b.bias"}
+
+
 def test_but_activations_that_are_noise_do(x):
     def forward(m, x):
         centred = x - x.mean(-1, keepdim=True)
@@ -95,6 +108,41 @@ def test_a_branch_that_other_weights_take_is_not_proven_away(x):
     model = layers(forward)
     model.gain = nn.Parameter(torch.zeros(1))
     assert not zeros(shapetrace.trace(model, x, backward=True))
+
+
+@pytest.mark.parametrize(
+    ("condition", "is_proven"),
+    [
+        (lambda x: torch.ones(3).all(), True),
+        (lambda x: torch.rand(()) < 2, False),
+        (lambda x: x.any(), False),
+    ],
+)
+def test_only_a_condition_that_cannot_change_allows_a_proof(condition, is_proven, x, monkeypatch):
+    monkeypatch.setattr("shapetrace.capture.gradients.own_pass.explain_zeros", lambda *_: None)
+    model = layers(lambda m, x: scores(m, x).softmax(-1) if condition(x) else m.b(x))
+    assert bool(zeros(shapetrace.trace(model, x, backward=True))) is is_proven
+
+
+def test_a_hook_that_undoes_the_cancellation_is_believed(x):
+    def forward(m, x):
+        keys = m.b(x)
+        keys.register_hook(lambda gradient: 1e-6 * gradient.abs())
+        return (m.a(x) @ keys.mT).softmax(-1)
+
+    assert not zeros(shapetrace.trace(layers(forward), x, backward=True))
+
+
+@pytest.mark.parametrize("is_in_loss", [False, True])
+def test_keys_that_are_also_returned(is_in_loss, x, no_reruns):
+    model = layers(lambda m, x: ((m.a(x) @ (keys := m.b(x)).mT).softmax(-1), keys))
+    trace = shapetrace.trace(model, x, backward=lambda y: sum(map(loss, y[: 1 + is_in_loss])))
+    assert zeros(trace) == (set() if is_in_loss else {"b.bias"})
+
+
+def test_lending_its_shape_is_no_effect(x, no_reruns):
+    model = layers(lambda m, x: (y := m.b(x)).softmax(1).reshape_as(y))
+    assert shapetrace.trace(model, x, backward=True).gradients["b.bias"].vanishes_at.name == "softmax"
 
 
 def written(y, z):
@@ -174,7 +222,8 @@ def test_no_proof_is_false_in_random_models(monkeypatch, seeds=range(300)):
     proven, x = 0, torch.randn(4, 4, 4, dtype=torch.float64)
     for seed in seeds:
         run = shapetrace.trace(random_model(seed), x, values=False, backward=loss).run
-        for place in cancelling_ops(run, run.backward, range(len(run.backward.parameters))):
+        places = range(len(run.parameters))
+        for place in cancelling_ops(run, run.backward, places, set(run.outputs), math.inf):
             assert run.backward.parameters[place].norm < 1e-9, seed
             proven += 1
     assert proven > len(seeds) // 5

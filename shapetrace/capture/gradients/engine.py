@@ -22,9 +22,9 @@ class Graph:
     ) -> None:
         """It ends at `inputs`, whose history is the caller's."""
         self._root = root
-        leaves, self.has_custom_functions = leaves_behind(root, {edge.node for edge in inputs})
+        leaves, self.has_custom_functions = _walk(root, {edge.node for edge in inputs})
         if self.has_custom_functions and inputs:
-            leaves, inputs = leaves_behind(root, set())[0], ()
+            leaves, inputs = _walk(root, set())[0], ()
         trainable = [each for each in (*weights, root) if each.requires_grad and each.is_leaf]
         self._leaves = list({id(each): each for each in (*leaves, *trainable)}.values())
         self._inputs = inputs
@@ -64,7 +64,7 @@ def nodes_behind(root: torch.Tensor, ends: Collection[Any] = ()) -> list[Any]:
     return nodes
 
 
-def leaves_behind(root: torch.Tensor, ends: set[Any]) -> tuple[list[torch.Tensor], bool]:
+def _walk(root: torch.Tensor, ends: set[Any]) -> tuple[list[torch.Tensor], bool]:
     """The leaves, and whether any node runs Python."""
     nodes = nodes_behind(root, ends)
     leaves = [node.variable for node in nodes if type(node).__name__ == "AccumulateGrad"]

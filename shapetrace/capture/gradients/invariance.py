@@ -5,6 +5,7 @@ a key's bias. Where the records do not tell all that autograd did, it proves not
 """
 
 import heapq
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache
@@ -16,25 +17,30 @@ from shapetrace.records.gradients import Backward
 from shapetrace.records.schema import Op, Run, Tensor
 
 
-def cancelling_ops(run: Run, backward: Backward, places: Iterable[int]) -> dict[int, int]:
+def cancelling_ops(
+    run: Run, backward: Backward, places: Iterable[int], exits: set[int], share: float
+) -> dict[int, int]:
     """For those parameters at `places` that are proven to have no effect, the last op that they reach.
 
-    The loss must read them only through the outputs, and no custom function may lie on the way.
+    The loss must read the run only at the tensors `exits`, and no custom function may lie on the way. A hook
+    may still have changed a gradient, so the measured one must agree: its terms must cancel to `share`.
     """
     if any(op.opaque or op.name in ("grad", "backward") for op in run.ops) or _may_run_otherwise(run):
         return {}
-    follower = _Follower(run, backward)
+    follower = _Follower(run, backward, exits, share)
     return {place: op for place in places if (op := follower.cancelling_op(place)) is not None}
 
 
 def _may_run_otherwise(run: Run) -> bool:
-    """Whether other weights or real inputs could lead to other ops or sizes."""
+    """Whether other weights, inputs of real numbers or random draws could lead to other ops or sizes."""
     deciding = [tensor for op in run.ops for tensor in _deciding_operands(run, op)]
     seen = set(deciding)
     for tensor in map(run.tensors.__getitem__, deciding):
-        if is_floating(tensor.dtype):
-            return True
         makers = [run.ops[op] for op in (tensor.op, *tensor.writes) if op is not None]
+        if (tensor.op is None and is_floating(tensor.dtype)) or any(
+            BoundOp(run, op).may_draw for op in makers
+        ):
+            return True
         deciding += (earlier := {*tensor.sources, *(each for op in makers for each in op.reads)} - seen)
         seen |= earlier
     return False
@@ -63,23 +69,21 @@ def _long_axes(tensor: Tensor) -> tuple[int, ...]:
 class _Follower:
     """Follows one parameter's shift at a time through the tensors that have a gradient."""
 
-    def __init__(self, run: Run, backward: Backward) -> None:
-        self._run = run
+    def __init__(self, run: Run, backward: Backward, exits: set[int], share: float) -> None:
+        self._run, self._share = run, share
         self._bound = cache(lambda op: BoundOp(run, run.ops[op]))
-        self._with_gradient = {each.tensor for each in backward.gradients}.union(backward.unknown)
+        self._norms = {each.tensor: each.norm or 0.0 for each in backward.gradients}
+        self._with_gradient = {*self._norms, *backward.unknown}
         self._readers: dict[int, list[int]] = defaultdict(list)
         self._records: dict[str | None, list[Tensor]] = defaultdict(list)  # of parameters
-        # A shift must reach no output, nothing that autograd goes around, and no memory that is shared.
-        self._barred = {*run.outputs, *backward.unknown}
-        # Nor a result whose gradient is exactly zero, which could not show what a hook does to it.
-        zeros = (run.tensors[each.tensor] for each in backward.gradients if not each.norm)
-        self._barred.update(each.id for each in zeros if each.kind != "parameter")
+        # A shift must reach no exit, nothing that autograd goes around, and no memory that is shared.
+        self._barred = {*exits, *backward.unknown}
         for op in run.ops:
-            for operand in op.inputs:
+            for operand in op.reads:
                 self._readers[operand].append(op.id)
             if op.in_place and op.unread:  # under `no_grad`, what is overwritten keeps its gradient
                 self._barred.update(op.inputs)
-            if len(op.outputs) > 1 and not set(op.outputs).isdisjoint(run.outputs):  # one node for them all
+            if len(op.outputs) > 1 and not exits.isdisjoint(op.outputs):  # one node for them all
                 self._barred.update(op.outputs)
         for tensor in run.tensors:
             if tensor.kind == "parameter":
@@ -107,7 +111,13 @@ class _Follower:
             shifts |= shifted
             for reader in (each for tensor in shifted for each in self._readers[tensor]):
                 heapq.heappush(waiting, reader)
-        return last
+        return last if last is not None and self._is_measured_as_cancelled(list(shifts)) else None
+
+    def _is_measured_as_cancelled(self, path: list[int]) -> bool:
+        """The terms are the gradient of the first tensor that the parameter, `path[0]`, is spread over."""
+        cells = [math.prod(self._run.tensors[tensor].shape) for tensor in path]
+        spread = next((tensor for tensor, count in zip(path, cells) if count > cells[0]), path[0])
+        return self._norms.get(path[0], math.inf) < self._share * self._norms.get(spread, 0.0)
 
     def _shifted_results(self, op: BoundOp, shifts: dict[int, TensorShift]) -> dict[int, TensorShift] | None:
         """None if no proof can come of them."""

@@ -27,8 +27,23 @@ def surely_real(run: Run, backward: Backward, share: float) -> set[int]:
     reached = {tensor for tensor, norm in norms.items() if norm > large}
     for op in reversed(run.ops):
         if given := [norms[result] for result in op.outputs if result in reached]:
-            reached.update(operand for operand in op.reads if norms.get(operand, 0) > share * min(given))
+            least = share * min(given)
+            for operand in op.reads:
+                norm = norms.get(operand, 0)
+                if norm > least or (op.name == "mul" and norm > least * _layer_scale(run, op, operand)):
+                    reached.add(operand)
     return reached
+
+
+def _layer_scale(run: Run, product: Op, operand: int) -> float:
+    """The size of the parameter by which `operand` is multiplied, as by ConvNeXt's 1e-6. Otherwise 1."""
+    for factor in (run.tensors[each] for each in product.reads if each != operand):
+        owner = factor
+        if factor.is_view and factor.op is not None:
+            owner = run.tensors[run.ops[factor.op].inputs[0]]
+        if owner.kind == "parameter":
+            return _largest_cell(factor) or 1.0
+    return 1.0
 
 
 def doubtful_parameters(run: Run, backward: Backward, share: float) -> list[int]:

@@ -15,7 +15,7 @@ from shapetrace.capture.compiler import EagerStance
 from shapetrace.capture.encoding import tensors_among
 from shapetrace.capture.experiments.callbacks import undoing_callbacks
 from shapetrace.capture.experiments.guard import WriteGuard
-from shapetrace.capture.gradients.engine import Graph, leaves_behind, node_of
+from shapetrace.capture.gradients.engine import Graph, node_of, nodes_behind
 from shapetrace.capture.gradients.float64 import Float64Runs, ModelState
 from shapetrace.capture.gradients.losses import LossFunction, loss_of, outputs_named_loss, outputs_of
 from shapetrace.capture.gradients.passes import Passes
@@ -80,7 +80,7 @@ class OwnPass:
         self._loss_of = partial(
             loss_of, function=self.function, named_loss=outputs_named_loss(run, finished.result)
         )
-        output_nodes = set(map(node_of, outputs_of(finished.result)[0]))  # before the loss can write to one
+        output_nodes = list(map(node_of, outputs_of(finished.result)[0]))  # before the loss can write to one
         # The loss function and the hooks are the user's code, and may write to the model.
         with EagerStance() as stance, WriteGuard(finished.undo, run.device, sys.maxsize):
             stance.hold()
@@ -102,9 +102,7 @@ class OwnPass:
             fill_in(record, run, observer)
             observer.unhook()
             if not graph.has_custom_functions:
-                in_loss = set(map(id, leaves_behind(loss.value, output_nodes)[0]))  # as in a weight decay
-                places = {place for place, each in enumerate(observer.parameters) if id(each) not in in_loss}
-                prove_zeros(run, record, places)
+                prove_zeros(run, record, self._read_by(loss.value, output_nodes, observer.parameters))
             with quietly(), undoing_callbacks(finished.modules):
                 record.updates = updates_by_position(
                     run, record, finished.result, loss.value, observer, self._probe
@@ -118,6 +116,19 @@ class OwnPass:
             runs = Float64Runs(self._recorder.target, args, kwargs, self._state, self._loss_of, run)
             with undoing_callbacks(self._state.modules, self.function):
                 explain_zeros(run, self.record, runs)
+
+    def _read_by(self, loss: torch.Tensor, output_nodes: list[Any], weights: list[torch.Tensor]) -> set[int]:
+        """The outputs that the loss reads, and the weights that it reaches otherwise, as a decay does."""
+        nodes = nodes_behind(loss, output_nodes)
+        touched = {loss.grad_fn, None, *(each for node in nodes for each, _ in node.next_functions)}
+        leaves = {id(node.variable) for node in nodes if hasattr(node, "variable")}
+        read = [tensor for tensor, node in zip(self._recorder.run.outputs, output_nodes) if node in touched]
+        others = (
+            each.tensor
+            for each, weight in zip(self.record.parameters, weights)
+            if id(weight) in leaves or not weight.is_leaf
+        )
+        return {*read, *(tensor for tensor in others if tensor is not None)}
 
     def _differentiate(
         self, loss: torch.Tensor, graph: Graph, passes: Passes, modules: list[nn.Module]

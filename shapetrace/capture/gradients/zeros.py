@@ -40,15 +40,11 @@ _MOST_WEIGHTS = 1 << 27  # their twins and gradients take 2 GiB
 _RUNS = 4  # as many as a verdict usually takes
 
 
-def prove_zeros(run: Run, backward: Backward, places: Collection[int]) -> None:
-    """Give the status `zero` to those parameters at `places` whose effect the ops are proven to cancel.
-
-    The gradient must also look like noise, since a hook may have made it other than the formulas say.
-    """
-    doubtful = _in_any_doubt(run, backward)
-    proven = (
-        cancelling_ops(run, backward, [place for place in doubtful if place in places]) if doubtful else {}
-    )
+def prove_zeros(run: Run, backward: Backward, exits: set[int]) -> None:
+    """Give the status `zero` where the ops are proven to cancel a parameter. The loss reads only `exits`."""
+    share = _wide_share(run)
+    doubtful = doubtful_parameters(run, backward, share)
+    proven = cancelling_ops(run, backward, doubtful, exits, share) if doubtful else {}
     _call_zero(run, backward, proven)
     backward.is_zero_tested = len(proven) == len(doubtful)
 
@@ -62,7 +58,7 @@ def explain_zeros(run: Run, backward: Backward, runs: Float64Runs) -> None:
     is_affordable = _RUNS * (drawing + 3 * work_of(run, is_bare=True)) <= WORK
     if not (is_affordable and count_weights(run) <= _MOST_WEIGHTS and can_keep_all_results(run)):
         return
-    test = _ZeroTest(runs, _in_any_doubt(run, backward))  # more than those, since that costs no more runs
+    test = _ZeroTest(runs, doubtful_parameters(run, backward, _wide_share(run)))
     zeros = test.zero_at_any_weights(any(op.escapes for op in run.ops))
     backward.is_zero_tested = zeros is not None
     for place in test.real_when_shifted:
@@ -79,9 +75,9 @@ def explain_zeros(run: Run, backward: Backward, runs: Float64Runs) -> None:
     find_cancellations(run, backward, sorted(zeros), record)
 
 
-def _in_any_doubt(run: Run, backward: Backward) -> list[int]:
-    """With a wide margin: also the parameters whose gradient has not dropped enough to call for a rerun."""
-    return doubtful_parameters(run, backward, math.sqrt(noise_share(run)))
+def _wide_share(run: Run) -> float:
+    """A gradient that drops only this far calls for no rerun, but is tried wherever that costs little."""
+    return math.sqrt(noise_share(run))
 
 
 def _call_zero(run: Run, backward: Backward, vanishing: Mapping[int, int | None]) -> None:
