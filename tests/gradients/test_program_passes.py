@@ -242,6 +242,13 @@ SCRIPTS = {
             scaler.step(optimizer)
             scaler.update()
     """,
+    "scaled in one line": """
+        scaler = torch.amp.GradScaler("cpu")
+        scaler.scale(model(batches[0]).square().mean()).backward()
+        scaler.unscale_(optimizer)
+        note_gradients(model)
+        scaler.step(optimizer)
+    """,
     "ends after backward": """
         model(batches[0]).sum().backward()
         note_gradients(model)

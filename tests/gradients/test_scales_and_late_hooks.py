@@ -1,5 +1,7 @@
 """Each pass has its own loss scale divided out, and a gradient is what the user's hooks have made of it."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 from gradient_checks import MODELS, assert_as_accumulated, layers, loss
@@ -51,7 +53,16 @@ def in_two_stages(y):
     y.backward(cut.grad)
 
 
-@pytest.mark.parametrize("step", [lambda y: (scaler().scale(loss(y)) + y.sum()).backward(), in_two_stages])
+def in_another_thread(y):
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(scaler().scale(loss(y)).backward).result()
+
+
+def half_scaled(y):
+    (scaler().scale(loss(y)) + y.sum()).backward()
+
+
+@pytest.mark.parametrize("step", [half_scaled, in_two_stages, in_another_thread])
 def test_a_pass_of_no_one_scale_leaves_the_sum_unknown(step, x):
     model = nn.Linear(4, 4)
     with shapetrace.record(model) as recording:
@@ -59,6 +70,15 @@ def test_a_pass_of_no_one_scale_leaves_the_sum_unknown(step, x):
         loss(model(x)).backward()
     assert recording.trace.gradients["bias"][:2] == ("trained", None)
     assert "nan" not in str(recording.trace).lower()
+
+
+def test_jacobians_beside_a_scaler_disturb_nothing(x):
+    model = nn.Linear(4, 4)
+    with shapetrace.record(model) as recording:
+        scaler().scale(model(x).sum()).backward()
+        torch.func.jacrev(torch.sin)(x)
+        torch.autograd.functional.jacobian(torch.sin, x, vectorize=True)
+    assert recording.trace.gradients["bias"].norm == 12
 
 
 @pytest.mark.parametrize("is_before_the_call", [False, True])

@@ -18,6 +18,7 @@ from torch._subclasses import FakeTensor
 from shapetrace import api
 from shapetrace.analysis.training.flow import has_gradients
 from shapetrace.capture.axes.construction.building import naming_weights
+from shapetrace.capture.gradients.pass_starts import wrapping_torch
 from shapetrace.capture.recorder import Recorder
 from shapetrace.errors import UsageError
 from shapetrace.records.gradients import Backward
@@ -120,6 +121,8 @@ class _Watcher:
     def waiting(self) -> Iterator[None]:
         with self._until_script_ends, self._patches:
             self._patch_classes()
+            if self.watch.backward:
+                self._patches.enter_context(wrapping_torch())
             yield
 
     def _patch_classes(self) -> None:
