@@ -140,3 +140,10 @@ def test_a_squeeze_leaves_one_number_for_each_channel(axes, kind):
         return x * m.f(x.mean(axes, keepdim=True)).sigmoid()
 
     assert kinds_of(forward, (2, 3, 4, 5), f=nn.Conv2d(3, 3, 1)) == [kind]
+
+
+def test_a_softmax_of_keys_in_linear_attention_has_no_learned_queries():
+    def forward(m, x):
+        return m.q(x) @ (m.k(x).softmax(1).mT @ m.v(x))
+
+    assert kinds_of(forward, X, **{name: nn.Linear(6, 8) for name in "qkv"}) == ["linear_attention"]

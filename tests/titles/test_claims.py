@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from readings import analysed, first_page, numbers, page_named, sentences, titles
+from readings import analysed, first_page, sentences, titles
 from torch import nn
 
 from shapetrace.report.views.drill_down import child_rows
@@ -62,24 +62,30 @@ def test_a_stack_is_not_told_by_its_ends_alone():
 
 def test_nested_loops_count_each_round_once():
     def forward(self, x):
-        for _ in range(2):
-            for _ in range(3):
-                x = x.cumsum(1)
+        for blocks in self.stacks:
+            for block in blocks:
+                x = x - block(x)
         return x
 
-    [title] = titles(first_page(module(forward), x=X))
-    assert title.startswith("6 times: accumulate")
+    kinds = [
+        type(name, (nn.Module,), {"forward": lambda self, x: x.cumsum(1).exp().sum(1, True)}) for name in "AB"
+    ]
+    stacks = nn.ModuleList(nn.ModuleList(kind() for _ in range(3)) for kind in kinds)
+    [title] = titles(first_page(module(forward, stacks=stacks), x=X))
+    assert title.startswith("6 times:") and title.count("times") == 1
 
 
 def test_a_group_comes_after_those_whose_results_it_uses():
     def forward(self, x):
-        turned = x.permute(0, 2, 1)
-        mixed = self.attention(query=self.query, key=turned, value=turned)[0]
-        return turned + mixed
+        even, odd = x.chunk(2, 2)
+        even = even.permute(0, 2, 1)
+        odd = odd.permute(0, 2, 1)
+        first = even.mul(torch.exp(self.a(odd)))
+        return first, odd.mul(torch.exp(self.b(even)))
 
-    attention = nn.MultiheadAttention(5, 1, batch_first=True)
-    page = first_page(module(forward, attention=attention, query=nn.Parameter(torch.randn(2, 6, 5))), x=X)
-    assert numbers(page) == [[1, 2], [3]]
+    page = first_page(module(forward, a=nn.Linear(5, 5), b=nn.Linear(5, 5)), x=X)
+    place = {node: number for number, group in enumerate(page.groups) for node in group.nodes}
+    assert all(place[earlier] <= place[node] for node in place for earlier in page.graph.producers(node))
 
 
 def test_a_shared_layer_goes_by_the_name_in_the_source():
@@ -137,13 +143,14 @@ def test_a_hidden_layer_as_wide_as_the_horizon_predicts_nothing(is_last):
     class Forecaster(nn.Module):
         def __init__(self, pred_len):
             super().__init__()
-            self.a, self.b, self.c = nn.Linear(6, 9), nn.Linear(9, pred_len), nn.Linear(pred_len, 7)
+            self.a, self.b, self.c = nn.Linear(6, 9), nn.Linear(9, pred_len), nn.Linear(pred_len, pred_len)
 
         def forward(self, x):
-            y = self.b(self.a(x))
+            y = self.b(self.a(x).cumsum(1))
             return y if is_last else self.c(y)
 
-    assert ("predict" in " ".join(titles(first_page(Forecaster, {"pred_len": 4}, x=X)))) == is_last
+    page = first_page(Forecaster, {"pred_len": 4}, x=X)
+    assert ("predict" in titles(page)[2]) == is_last
 
 
 class Mlp(nn.Module):
@@ -156,18 +163,19 @@ class Mlp(nn.Module):
 
 
 def test_like_calls_that_mix_different_axes_are_told_apart():
-    class Mixer(nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.embed, self.first, self.second, self.last = nn.Linear(6, 5), Mlp(), Mlp(), nn.Linear(5, 5)
-
+    class Turned(nn.Module):
         def forward(self, x):
-            x = self.embed(x)
-            x = x + self.first(x.mT).mT
-            return self.last(self.second(x).mT.contiguous().cumsum(1))
+            return x + self.mlp(x.mT).mT.cumsum(1)
 
-    page = page_named(analysed(Mixer, x=X), "Mixer.forward")
-    assert ["positions" in str(row.does) for row in child_rows(page)] == [True, False]
+    class Straight(nn.Module):
+        def forward(self, x):
+            return x + self.mlp(x).cumsum(1)
+
+    first, second = Turned(), Straight()
+    first.mlp, second.mlp = Mlp(), Mlp()
+    run = analysed(nn.Sequential(nn.Linear(6, 5), first, second), input=X)
+    [row] = child_rows(run.of(next(page.main for page in run.outline.pages if "Straight" in page.call.name)))
+    assert "feed-forward" in str(row.does) and "positions" not in str(row.does)
 
 
 def test_a_sum_of_slices_is_no_sum_of_the_whole_tensors():
@@ -196,3 +204,41 @@ def test_work_on_a_table_of_weights_is_no_main_part():
 
     words = opening(forward, table=nn.Parameter(torch.randn(1, 2, 3)), second=mlp(6))
     assert words.endswith("It consists mainly of feed-forward.")
+
+
+def test_a_page_that_serves_as_a_shortcut_only_once_is_not_told_as_one():
+    class Bottleneck(nn.Module):
+        def forward(self, x):
+            return self.norm(self.dense(x)) * self.scale
+
+    def bottleneck():
+        made = Bottleneck()
+        made.dense, made.norm, made.scale = nn.Linear(6, 4), nn.LayerNorm(4), nn.Parameter(torch.ones(4))
+        return made
+
+    def forward(self, x):
+        return self.skipped(x) + self.mlp(self.narrowed(x))
+
+    run = analysed(module(forward, skipped=bottleneck(), narrowed=bottleneck(), mlp=mlp(4)), x=X)
+    page = run.of(next(page.main for page in run.outline.pages if "Bottleneck" in page.call.name))
+    assert "shortcut" not in f"{page.summary()} {titles(page)}"
+
+
+def test_the_norm_after_a_strided_convolution_does_not_downsample():
+    class NormAct(nn.Module):
+        def forward(self, x):
+            return nn.functional.batch_norm(x, None, None, training=True).relu().tanh()
+
+    run = analysed(module(in_turn, first=nn.Conv1d(5, 5, 3, 2), second=NormAct()), x=X)
+    [call] = [call for call in run.run.calls if call.module == "NormAct"]
+    assert "resampling" not in {topic.role for topic in run.contents.topics([call])}
+
+
+def test_twins_have_a_purpose_only_if_they_share_it():
+    def forward(self, x):
+        gate = self.a(x).relu()
+        value = self.b(x)
+        return self.c(value.cumsum(1) * gate)
+
+    page = first_page(module(forward, a=nn.Linear(6, 8), b=nn.Linear(6, 8), c=nn.Linear(8, 3)), x=X)
+    assert titles(page)[0] == "gate and value: widen the features from 6 to 8"

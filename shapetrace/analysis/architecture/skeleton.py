@@ -223,7 +223,8 @@ class Skeleton:
         elif family == "factory" and self.is_noise(op):
             is_shown = op.id in self._needed
         elif weights:
-            is_shown = is_signal or family in _LAYERS or any(feed.tensor is not None for feed in feeds)
+            is_steered = len(op.reads) > 1 and any(feed.tensor is not None for feed in feeds)
+            is_shown = is_signal or family in _LAYERS or is_steered
             # Learned values that a module works on, such as a decoder's queries, start a path of their own.
             is_shown |= not self._handed_on.isdisjoint(op.outputs) and family in MOVES
         elif not is_signal:

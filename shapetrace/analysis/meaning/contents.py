@@ -33,7 +33,6 @@ _PLAIN_IDEAS = ("learned_tokens", "blend")
 _ROUTINE = ("idea_instance_norm.label", "idea_position_embedding.label")  # the first to go for want of room
 _MIXERS = ("attention", "recurrence", "routing")  # worth a mention even if only some layers have them
 _LEARNING = ("embedding", "linear", "matmul", "softmax", "topk")
-_STACKS = ("topic.layers", "topic.stages")
 _MAX_SAMPLED = 4  # layers of a stack that are searched for stacks of their own
 _MAX_DEPTH = 6  # of calls that are searched for stacked layers
 
@@ -95,11 +94,15 @@ def leading(topics: Iterable[Topic], limit: int) -> tuple[Phrase, ...]:
     chosen = sorted(telling, key=_precedence)[:limit]
     labels = tuple(dict.fromkeys(topic.label for topic in telling if topic in chosen))
     # "2 layers of convolution and pooling" would read as if each layer pooled.
-    if any(label.key in _STACKS for label in labels[:-1]):
+    if any(map(_is_open_ended, labels[:-1])):
         return tuple(
-            replace(each, key=f"{each.key}_listed") if each.key in _STACKS else each for each in labels
+            replace(each, key=f"{each.key}_listed") if _is_open_ended(each) else each for each in labels
         )
     return labels
+
+
+def _is_open_ended(label: Phrase) -> bool:
+    return label.key in ("topic.layers", "topic.stages") and label["body"].key != "topic.some_with"
 
 
 def _precedence(topic: Topic) -> tuple[int, ...]:
@@ -186,10 +189,11 @@ class Contents:
     def serves_as(self, call: Call) -> tuple[str, str] | None:
         """The kind of the larger idea that a call is a piece of, and the part in which it ends."""
         around = [idea for idea in self.holders(call) if not self._holds_all_of(idea, ops_in(call))]
-        if not around or around[-1].role == "residual":
+        if not around:
             return None
         part = around[-1].part_at(self.core(ops_in(call))[-1])
-        return around[-1].kind, part.name if part else ""
+        name = part.name if part else ""
+        return None if name == "branch" else (around[-1].kind, name)  # a branch may hold anything
 
     def told_as(self, idea: Idea, ops: range | set[int]) -> Telling | None:
         """Words for some ops of an idea. None if they are too little of it to go by its name."""
@@ -294,7 +298,9 @@ class Contents:
         for idea in reversed(chain):
             if idea.role != "residual":
                 work = self._work_of(idea)
-                if work[len(work) // 2] in extent and (work[0] in extent or work[-1] in extent):
+                is_inside = work[len(work) // 2] in extent and (work[0] in extent or work[-1] in extent)
+                # The norm and the activation after a strided convolution do not downsample.
+                if is_inside and (idea.role != "resampling" or work[0] in extent):
                     return idea
         return None
 
@@ -348,13 +354,12 @@ class Contents:
         body = labels[0]
         for label in labels[1:]:
             body = phrase("topic.plus", first=body, second=label)
-        odd = (
-            t
-            for t in first + later
-            if t.role in _MIXERS and t.rank == MAJOR and t.role not in {each.role for each in shared}
-        )
-        if shared and (extra := next(odd, None)):
-            body, labels = phrase("topic.some_with", body=body, extra=extra.label), (*labels, extra.label)
+        mixers = (t for t in first + later if t.role in (*_MIXERS, "conv") and t.rank == MAJOR)
+        odd = {
+            topic.role: topic.label for topic in mixers if topic.role not in {each.role for each in shared}
+        }
+        if shared and (extra := tuple(odd.values())):
+            body, labels = phrase("topic.some_with", body=body, extra=extra), (*labels, *extra)
         inner = (self._topics([call], ops_in(call), depth + 1) for call in layers[:_MAX_SAMPLED])
         resamples = any(topic.role == "resampling" for topic in shared)
         has_blocks = any(t.layer and (resamples or t.rank == MAJOR) for topics in inner for t in topics)

@@ -270,10 +270,10 @@ class _Grouper:
         merged = []
         for first, *others in stretches:
             if first.passage and first.loop is None:
-                first.title = with_results(
-                    first.title, [twin.passage for twin in (first, *others) if twin.passage]
-                )
-                first.title = first.title if first.is_idea else with_purpose(first.title, first.passage)
+                passages = [twin.passage for twin in (first, *others) if twin.passage]
+                first.title = with_results(first.title, passages)
+                titles = {with_purpose(first.title, each) for each in passages if not first.is_idea}
+                first.title = titles.pop() if len(titles) == 1 else first.title
             elif others:
                 first.title = phrase("title.paths", title=first.title, count=len(others) + 1)
             if any(twin.sentence != first.sentence for twin in others):

@@ -299,6 +299,8 @@ class StepWords:
         match node.step.item, node.step.node:  # a module that two attributes share has the path of only one
             case Call(module=str()), ast.Call(ast.Attribute(ast.Name("self"), name)):
                 return name
+            case Call(module=str(kind), path=path), ast.Call(ast.Name(name)) if path.endswith(f".{kind}"):
+                return name  # no attribute holds it, so its path has only its class
         calls = [step.item for step in (node.steps[0], node.steps[-1]) if isinstance(step.item, Call)]
         names = {
             given_name(self.tree, call if call.module else self._outline.doer_of(call)) for call in calls

@@ -8,7 +8,7 @@ from typing import Any
 from shapetrace.analysis.ideas.axes import TermAxis, along, axes_of, carried, size
 from shapetrace.analysis.ideas.families.heads import Feed, feeds, framed, head_count, relation
 from shapetrace.analysis.ideas.families.masks import Mask, masks_on, ops_that_build
-from shapetrace.analysis.ideas.families.weighted_sums import sum_weighted_by
+from shapetrace.analysis.ideas.families.weighted_sums import is_summary, sum_weighted_by
 from shapetrace.analysis.ideas.finding import IdeaMatch, found, recognises, words
 from shapetrace.analysis.ideas.terms import Term
 from shapetrace.analysis.ideas.walks import (
@@ -96,7 +96,7 @@ def attention(softmax: Term) -> IdeaMatch | None:
         return None
     (mixed, value), keys_arg = summed, scores.keys_arg
     queries, keys, _ = each = feeds(scores.product.args[1 - keys_arg], scores.product.args[keys_arg], value)
-    if not queries.source.is_data and not _has_learned_queries(scores, keys, value):
+    if not queries.source.is_data and (is_summary(mixed) or not _has_learned_queries(scores, keys, value)):
         return None
     key_heads = max(scores.heads(keys_arg), _value_heads(mixed, value))
     heads, query_count = max(scores.heads(1 - keys_arg), key_heads), size(scores.query_axes)

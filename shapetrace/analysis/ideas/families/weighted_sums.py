@@ -47,7 +47,7 @@ def _added_pair(path: list[Term], over: list[TermAxis]) -> list[Term]:
 @recognises("softmax")
 def weighted_sum(softmax: Term) -> IdeaMatch | None:
     summed = sum_weighted_by(softmax) if softmax.is_data else None
-    if not summed:
+    if not summed or is_summary(summed[0]):
         return None
     (mixed, value), over = summed, along(softmax)
     data = back(value, lambda term: is_move(term) and len(term.users) <= 2 and not term.holder)[-1]
@@ -66,10 +66,10 @@ def weighted_sum(softmax: Term) -> IdeaMatch | None:
 def memory_read(layer: Projection) -> IdeaMatch | None:
     """Softmax weights times a matrix of parameters, as a memory or a codebook is read."""
     path = back(layer.input, is_regrouping)
-    softmax, over = path[-1], carried(layer.summed, path)
-    if softmax.function != "softmax" or softmax.holder or not layer.is_pointwise or len(over) != 1:
+    if (softmax := path[-1]).function != "softmax" or softmax.holder or not layer.is_pointwise:
         return None
-    if softmax.form.at != (softmax.form.position[over[0].place],):
+    over = carried(layer.summed, path)
+    if not over or softmax.form.at != tuple(softmax.form.position[own.place] for own in over):
         return None
     parts = {"weighted_sum.weights": softmax, "sum": layer.output}
     return found("memory_read", "mixing", softmax.args[0], parts, count=size(over), width=size(layer.made))
@@ -100,3 +100,9 @@ def linear_attention(term: Term) -> IdeaMatch | None:
                 count=size(positions), width=over[0].size,
             )  # fmt: skip
     return None
+
+
+def is_summary(product: Term) -> bool:
+    """Whether queries read it, as where linear attention first takes a softmax of its keys."""
+    readers = (path[0] for path in uses(product, is_regrouping) if path[0].function == "product")
+    return any(map(linear_attention.find, readers))
