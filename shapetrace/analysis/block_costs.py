@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from itertools import groupby
 from math import inf, prod
 from string import digits
+
+from msgspec import Struct
 
 from shapetrace.analysis.calls import CallTree
 from shapetrace.records.schema import Call, Op, Run
@@ -16,8 +17,7 @@ _MAX_BLOCKS = 20
 _MAX_DEPTH = 2
 
 
-@dataclass(eq=False)
-class CostBlock:
+class CostBlock(Struct, eq=False):
     """A module with all that is inside it, or several alike in a row, or what a module does itself."""
 
     paths: list[str]
@@ -27,10 +27,10 @@ class CostBlock:
     first_op: float = inf
     is_used: bool = False  # it ran, or another module read its parameters
     is_own_part: bool = False
-    own: list[str] = field(default_factory=list)  # the names of the parameters that it holds itself
-    shares: list[str] = field(default_factory=list)  # its own parameters that count in another block
-    children: dict[str, "CostBlock"] = field(default_factory=dict)
-    shown: list["CostBlock"] = field(default_factory=list)  # the parts that are listed below it
+    own: list[str] = []  # the names of the parameters that it holds itself
+    shares: list[str] = []  # its own parameters that count in another block
+    children: dict[str, "CostBlock"] = {}
+    shown: list["CostBlock"] = []  # the parts that are listed below it
 
     @property
     def kind(self) -> str:

@@ -50,6 +50,7 @@ class _Lexer(PythonLexer):
     _PLAIN = rf"""(?:(?<=\S) |[][(),:*/+<>]|=|\.(?!\d)|(?!(?:{_RESERVED})\b|__)[A-Za-z_]\w*\b(?!['"]))+"""
     tokens = {state: [*map(_with_simple_names, rules)] for state, rules in PythonLexer.tokens.items()}  # noqa: RUF012
     tokens["root"].insert(0, (_PLAIN, Name))
+    tokens.update(builtins=[], magicvars=[])  # long lists of names that get no colour
 
 
 def _escaped(text: str) -> str:

@@ -10,21 +10,20 @@ from importlib.resources import files
 
 from markupsafe import Markup
 
-_IMPORT = re.compile(r'^import [^"]*"(.+)";\n', re.MULTILINE)
-_EXPORT = re.compile(r"^export ", re.MULTILINE)
+_IMPORT = re.compile(r'\nimport [^"]*"(.+)";')  # every module opens with a comment
 
 
 @cache
 def script(entry: str) -> Markup:
     """The module at `entry`, after all that it imports."""
-    texts: dict[str, str] = {}
+    folder, texts = files("shapetrace.templates") / "scripts", dict[str, str]()
 
     def include(path: str) -> None:
-        text = files("shapetrace.templates").joinpath("scripts", path).read_text(encoding="utf-8")
+        text = folder.joinpath(path).read_text(encoding="utf-8")
         for relative in _IMPORT.findall(text):
             if (imported := posixpath.normpath(posixpath.join(path, "..", relative))) not in texts:
                 include(imported)
-        texts[path] = _EXPORT.sub("", _IMPORT.sub("", text))
+        texts[path] = _IMPORT.sub("", text).replace("\nexport ", "\n")
 
     include(entry)
     return Markup("\n".join(texts.values()))

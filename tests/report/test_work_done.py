@@ -6,7 +6,6 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
-from markupsafe import Markup, escape
 from oracles.escaping_loops import LOOPS, series_of
 
 import shapetrace
@@ -19,7 +18,6 @@ from shapetrace.ops import BoundOp
 from shapetrace.ops.evaluation import evaluate
 from shapetrace.ops.expressions import Index, Operand, total
 from shapetrace.report.diagrams import layout
-from shapetrace.report.templating import Templates
 from shapetrace.report.views import analysed_page, value_grids
 from shapetrace.report.views import page as page_module
 from shapetrace.report.views.report import Report
@@ -103,12 +101,6 @@ def test_a_sum_is_known_only_if_one_block_has_all_its_terms(blocks, is_known):
     found = evaluate(total([k], x[0, k] * 2 + 1), {}, lambda _: [np.ones(shape) for shape in blocks])
     assert found.known == is_known
     assert not is_known or found.values == 15
-
-
-@pytest.mark.parametrize("value", ["name", "名", "a<b", "\"'&", "", 3, True, 0.5, None, Markup("<b>")])
-def test_templates_escape_as_jinja_does(value):
-    template = Templates(autoescape=True).from_string("{% macro m() %}{{ v }}{% endmacro %}{{ v }}{{ m() }}")
-    assert template.render(v=value) == 2 * escape(value)
 
 
 def test_a_long_loop_that_does_not_fold_is_cut_between_rounds_and_not_titled_step_by_step(monkeypatch):

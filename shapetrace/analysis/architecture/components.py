@@ -1,9 +1,10 @@
 """The tree from which a figure is cut: modules, ideas and loops, down to the smallest possible boxes."""
 
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Literal, NamedTuple
+
+from msgspec import Struct, field
 
 from shapetrace.analysis.ideas import Idea
 from shapetrace.records.schema import Call
@@ -30,8 +31,7 @@ class ComponentRun(NamedTuple):
     idea: Idea | None = None
 
 
-@dataclass(eq=False, slots=True)
-class Component:
+class Component(Struct, eq=False):
     """Something that a figure draws as one box or, if it has children, as a frame around them.
 
     It stands for all its repeats. Its children are in an order in which values only flow forwards, except
@@ -41,7 +41,7 @@ class Component:
     form: ComponentKind
     key: Hashable  # equal for components that may be repeats of one another
     occurrences: list[ComponentRun]
-    children: "list[Component]" = field(default_factory=list)
+    children: "list[Component]" = []
     counts: list[int] = field(default_factory=lambda: [1])  # its repeats, in each of its parent's that has it
     ancestry: "tuple[Component, ...]" = ()  # itself, then its parents up to the model
     number: int = 0  # parents come before their children, and so does the start of a link before its end

@@ -9,7 +9,6 @@ from shapetrace.report.diagrams.diagram import Diagram
 from shapetrace.report.diagrams.dot import run_graphviz, to_dot
 from shapetrace.report.diagrams.figure.parts import FigureDiagram
 from shapetrace.report.diagrams.figure.svg import figure_svg
-from shapetrace.report.diagrams.figure.xdot import pinned_dot
 
 _STDERR = 2
 _CHINESE = "[\\u4e00-\\u9fff]"  # slow to compile, and rarely needed
@@ -39,6 +38,8 @@ def _draw(dot: str, form: str, options: str = "", engine: str = "dot") -> bytes 
 
 def to_png(diagram: Diagram) -> bytes | None:
     if isinstance(diagram, FigureDiagram):
+        from shapetrace.report.diagrams.figure.xdot import pinned_dot  # with an XML parser
+
         return _draw(pinned_dot(figure_svg(diagram)), "png", "-Gdpi=144", "nop")
     return _draw(to_dot(diagram), "png", "-Gdpi=144")
 

@@ -1,9 +1,10 @@
 """The figure's plan while it is made: rows by number, places across in pixels, and the room taken."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import Literal
+
+from msgspec import Struct
 
 from shapetrace.report.diagrams.figure.parts import FigureArrow, FigureBox, FigureFrame
 
@@ -11,8 +12,7 @@ GAP = 26  # between neighbours in a row
 GUTTER = 48  # between columns, with room for arrows
 
 
-@dataclass(eq=False, slots=True)
-class Patch:
+class Patch(Struct, eq=False):
     """Room that is taken, from row `top` to row `bottom`, around a line at `x`."""
 
     top: int
@@ -31,18 +31,16 @@ class Patch:
         return self.x + self.right
 
 
-@dataclass(eq=False, slots=True, kw_only=True)
-class GridBox(Patch):
+class GridBox(Patch, kw_only=True):
     """A box, with the shape that is written below it."""
 
     box: FigureBox
     width: float
     height: float
-    frames: "list[GridFrame]" = field(default_factory=list)  # around it, innermost first
+    frames: "list[GridFrame]" = []  # around it, innermost first
 
 
-@dataclass(eq=False, slots=True, kw_only=True)
-class GridFrame(Patch):
+class GridFrame(Patch, kw_only=True):
     """A frame."""
 
     frame: FigureFrame
@@ -54,8 +52,7 @@ class Level(Patch):
     """The stretch of an arrow between its line and the side of a box. Other lines may cross it."""
 
 
-@dataclass(eq=False, slots=True)
-class Wire:
+class Wire(Struct, eq=False):
     """An arrow. It leaves its source, runs up or down its `line`, and enters its target."""
 
     arrow: FigureArrow
@@ -99,8 +96,7 @@ class Wire:
         return (self.fork.top - 1, self.fork.x) if self.fork else (self.source.top, self.source.x)
 
 
-@dataclass(eq=False)
-class BoxLayout:
+class BoxLayout(Struct, eq=False):
     """Boxes that have their places relative to one another. Its main path runs down x = 0, from row 0."""
 
     nodes: list[GridBox]

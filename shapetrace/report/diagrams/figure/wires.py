@@ -76,9 +76,13 @@ def _side_line(wire: Wire, patches: list[Patch], everything: list[Patch]) -> flo
         if wire.may_share(patch.wire) and type(patch) is Patch
     ]
 
+    turn = row + (row < target.top)
+    leaving, arriving = in_rows(patches, turn, turn), in_rows(patches, target.top, target.top)
+
     def cost(x: float) -> float:
-        crossed = crossed_patches(patches, row + (row < target.top), start, x)
-        crossed += crossed_patches(patches, target.top, x, target.x)
+        crossed = crossed_patches(leaving, turn, start, x) + crossed_patches(
+            arriving, target.top, x, target.x
+        )
         is_on_wrong_side = (x > target.x) != wire.is_offshoot
         detour = abs(x - start) + abs(x - target.x)
         return detour + CROSSING_COST * (len(crossed) - (x in shared)) + _WRONG_SIDE_COST * is_on_wrong_side
