@@ -23,14 +23,13 @@ from shapetrace.analysis.meaning.contents import (
 )
 from shapetrace.analysis.meaning.descriptions import Describer, Description
 from shapetrace.analysis.meaning.op_roles import OpRoles
-from shapetrace.analysis.meaning.op_words import has_words
 from shapetrace.analysis.meaning.plain_words import (
-    axes_by_size,
     kinds_in,
     with_nouns,
     with_origins,
     with_variables,
 )
+from shapetrace.analysis.meaning.projections import is_output_layer, title_of_projection
 from shapetrace.analysis.meaning.step_ops import describe_step, given_name, main_op
 from shapetrace.analysis.outline import Outline
 from shapetrace.analysis.page.graph import PageGraph
@@ -277,9 +276,9 @@ class StepWords:
             return self.title_of_idea(told)
         if op := self.roles(item):
             first = title["title"] if title.key == "title.varying" else title
-            told_as = self.in_page_words(
-                self._of_projection(op, first) if first.key in _PROJECTIONS else first, node
-            )
+            is_layer = first.key in _PROJECTIONS
+            own = title_of_projection(self.contents, self.glossary, op, first) if is_layer else first
+            told_as = self.in_page_words(own, node)
             return told_as if first is title else phrase("title.varying", title=told_as)
         if isinstance(item, Op):
             return title
@@ -349,7 +348,7 @@ class StepWords:
         is_head = any(self.run.tensors[tensor].shape[:2] == made[:2] for tensor in self.run.outputs)
         return (
             phrase("title.head", title=told.title)
-            if is_head and self._is_output_layer(last, 1)
+            if is_head and is_output_layer(self.contents, last, 1)
             else told.title
         )
 
@@ -362,51 +361,3 @@ class StepWords:
             names = {tensor: name for tensor, name in names.items() if name.isidentifier()}
         title = with_origins(title, op, self.contents.ideas)
         return with_nouns(with_variables(title, op, names), kinds_in(op, self.glossary))
-
-    def _of_projection(self, op: OpRoles, title: Phrase) -> Phrase:
-        """A linear map is told by what it takes to what, by its place in the model, or by its sizes."""
-        (_, old), (_, new) = title.fields
-        kinds, axes = kinds_in(op, self.glossary), axes_by_size(op)
-        sense = self.glossary.sense(new.text)
-        source: str | None = kinds.get(old)
-        target: str | None = kinds.get(new)
-        if sense and sense.key == "horizon":  # a hidden layer may be as wide as the forecast is long
-            target = None if self.contents.ideas.is_summed_later(*axes[new]) else "horizon"
-        if source is None and title.key == "title.linear":
-            source = self.contents.ideas.counted_by(op.main.id, -1)
-        taken, made = (self.run.tensors[axes[size][0]].shape[axes[size][1]] for size in (old, new))
-        keys = [f"{source}_{target}", f"to_{target}", *["output"] * self._is_output_layer(op.op, made)]
-        noun = f"noun.{source}"
-        if source not in (None, "feature", "channel") and has_words(noun):
-            keys.append("along")
-        elif source is None and title.key == "title.linear" and self._was_moved_last(op):
-            keys.append("unknown" if old.text.isdecimal() else "along_size")
-        elif source is None and title.key == "title.linear" and self.contents.ideas.is_unclear(op.main.id):
-            keys.append("last")
-        keys.append("widen" if made > taken else "narrow" if made < taken else "same")
-        key = next(key for key in keys if has_words(f"projection.{key}"))
-        return phrase(f"projection.{key}", old=old, new=new, axis=phrase(noun) if key == "along" else "")
-
-    def _was_moved_last(self, op: OpRoles) -> bool:
-        """Whether a linear map's input was transposed for it, and so need not end in its features."""
-        maker = self.run.tensors[op.main.id].op
-        return maker is not None and self.contents.families(self.run.ops[maker]) == {"permute"}
-
-    def _is_output_layer(self, op: Op, size: int) -> bool:
-        """Whether it ends the run's several matrix products, or its twins do, and an output has its size."""
-        run = self.run
-
-        def ends(each: Op) -> list[tuple[int, ...]]:
-            return [run.tensors[tensor].shape for tensor in (*each.inputs, *each.outputs)]
-
-        later = (run.ops[number] for number in range(op.id + 1, len(run.ops)))
-        is_square = len(set(ends(op))) < len(ends(op))  # and so its like may follow from it
-        is_last = all(not is_square and ends(each) == ends(op) for each in later if each.multiply_adds)
-        is_kept = size == 1 or any(size in run.tensors[tensor].shape for tensor in run.outputs)
-        is_in_branch = any(idea.role == "residual" for idea in self.contents.ideas.at(op.id))
-        return (
-            is_last
-            and is_kept
-            and not is_in_branch
-            and any(earlier.multiply_adds for earlier in run.ops[: op.id])
-        )
