@@ -248,3 +248,19 @@ def test_a_sum_over_repeats_says_where_its_terms_come_from():
 
     diagram = diagram_of(shapetrace.trace(Model(), (SERIES,)))
     assert [line.text for arrow in diagram.arrows for line in arrow.lines] == ["from the repeats"]
+
+
+def test_a_module_that_works_on_its_weights_keeps_its_name():
+    class Damping(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.factor = nn.Parameter(torch.randn(1))
+
+        def forward(self, x):
+            powers = torch.arange(16).float() + 1
+            return x * (self.factor.sigmoid() ** powers).cumsum(0).view(1, 1, 16).expand(2, 4, 16)
+
+    trace = shapetrace.trace(nn.Sequential(nn.Linear(16, 16), Damping()), (SERIES,))
+    assert ["Damping", "learned scale"] in [
+        [line.text for line in box.lines] for box in diagram_of(trace).boxes
+    ]

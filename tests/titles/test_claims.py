@@ -242,3 +242,19 @@ def test_twins_have_a_purpose_only_if_they_share_it():
 
     page = first_page(module(forward, a=nn.Linear(6, 8), b=nn.Linear(6, 8), c=nn.Linear(8, 3)), x=X)
     assert titles(page)[0] == "gate and value: widen the features from 6 to 8"
+
+
+def test_a_hybrid_stack_names_each_kind_of_mixer():
+    class Layer(nn.Module):
+        def __init__(self, mixer):
+            super().__init__()
+            self.mixer, self.mlp = mixer, mlp(6)
+
+        def forward(self, x):
+            attends = isinstance(self.mixer, nn.MultiheadAttention)
+            x = x + (self.mixer(x, x, x) if attends else self.mixer(x))[0]
+            return x + self.mlp(x)
+
+    layers = Layer(nn.GRU(6, 6, batch_first=True)), Layer(nn.MultiheadAttention(6, 2, batch_first=True))
+    words = opening(in_turn, first=nn.Sequential(*layers), second=nn.Identity())
+    assert words.endswith("2 layers of feed-forward (some with GRU and self-attention).")
