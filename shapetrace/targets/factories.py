@@ -3,11 +3,12 @@
 import dataclasses
 import inspect
 import re
+import sys
 import typing
 from collections.abc import Callable
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from shapetrace.source.signatures import signature_of
 from shapetrace.targets.configs import Configs, ConfigsDict, MissingSetting, ask_for, call_named, for_model
@@ -115,13 +116,33 @@ def _takes_all_settings(factory: Callable[..., Any], parameter: Parameter, setti
     """Whether the parameter is a `configs` object, by its name or by the settings that are read from it."""
     name, values = parameter.name, settings.values
     is_required = parameter.default is Parameter.empty
-    if name in values:
+    if name in values and (name in settings.given or not isinstance(values[name], str)):
         return isinstance(values[name], dict) and bool(CONFIGS_NAME.fullmatch(name)) and is_required
-    if CONFIGS_NAME.fullmatch(name):
+    if CONFIGS_NAME.fullmatch(name) and name not in values:
         has_more_to_give = bool(values.keys() - parameters_of(factory).keys() - {"B"})
-        return is_required or (parameter.default is None and has_more_to_give)
+        is_for_a_part = "_" in name and not _keys_read(factory, name)  # as conv_params=None
+        return is_required or (parameter.default is None and has_more_to_give and not is_for_a_part)
+    return is_required and any(it in values or not hasattr(Tensor, it) for it in _keys_read(factory, name))
+
+
+def _keys_read(factory: Callable[..., Any], name: str) -> list[str]:
+    """From a parameter, as in `data.m` or `data["m"]`."""
     try:
         source = inspect.getsource(_constructor(factory))
     except (OSError, TypeError):
-        return False
-    return is_required and any(key in values for key in re.findall(rf"\b{name}\.(\w+)", source))
+        return []
+    found = re.findall(rf"""(?<![\w.]){name}(?:\.(\w+)\b(?!\()|(?:\[|\.get\()["'](\w+)["'])""", source)
+    return [attribute or key for attribute, key in found]
+
+
+def lend_globals(factory: Callable[..., Any], source: str, settings: Settings) -> None:
+    """A script's model may read the `args` and the `device` that only its main block would define."""
+    space = getattr(sys.modules.get(factory.__module__), "__dict__", {})
+    main = source.partition("__main__")[2]
+    for name in re.findall(r"(?m)^\s+(\w+) *= *\w+\.parse_args\(", main):
+        if re.search(rf"\b{name}\.", source.removesuffix(main)) and isinstance(
+            space.get(name), Configs | None
+        ):
+            space[name], settings.is_handed_over = Configs(settings), True
+    if re.search(r"(?m)^\s+device *=", main) and "device" in settings.values:
+        space.setdefault("device", settings.values["device"])

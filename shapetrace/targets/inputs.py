@@ -10,7 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from shapetrace.errors import UsageError
+from shapetrace.records.schema import Run
 from shapetrace.source.signatures import signature_of
+from shapetrace.targets.input_hints import parts_of
 from shapetrace.targets.messages import did_you_mean, some_of
 from shapetrace.targets.series.data_file import DataFile
 from shapetrace.targets.series.windows import Windows, data_windows, toy_windows
@@ -25,7 +27,7 @@ VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 class Inputs:
     """The arguments for one call of a model, with the names of their axes. `make_inputs` fills it."""
 
-    values: dict[str, Any] = field(default_factory=dict)  # by parameter name
+    values: dict[str, Any] = field(default_factory=dict)  # by parameter name, or as `batch.mask` for a part
     axes: dict[str, str] = field(default_factory=dict)
     sizes: dict[str, int] = field(default_factory=dict)  # the names that `axes` use
     random: list[str] = field(default_factory=list)
@@ -34,7 +36,9 @@ class Inputs:
     def arrange(self, model: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """Positional arguments as far as there is no gap, then keywords."""
         parameters = forward_parameters(model)
-        kwargs, args = dict(self.values), []
+        kwargs, args = by_parameter(self.values), []
+        for name in kwargs.keys() - self.values.keys():
+            kwargs[name] = parts_of(model, name).container(kwargs[name])
         for name, parameter in parameters.items():
             if parameter.kind is Parameter.VAR_POSITIONAL:
                 args += [kwargs.pop(key) for key in list(kwargs) if key not in parameters]
@@ -43,6 +47,21 @@ class Inputs:
             else:
                 break
         return tuple(args), kwargs
+
+    def ids_in(self, run: Run) -> dict[str, int]:
+        """The ids that a run has given the tensors."""
+        ids = {name: iter(its) for name, its in run.inputs.items()}
+        found = {name: next(ids.get(name.partition(".")[0], iter(())), None) for name in self.axes}
+        return {name: it for name, it in found.items() if it is not None}
+
+
+def by_parameter(values: Mapping[str, Any]) -> dict[str, Any]:
+    """`{"batch.x": 1}` → `{"batch": {"x": 1}}`."""
+    grouped: dict[str, Any] = {}
+    for name, value in values.items():
+        parameter, _, key = name.partition(".")
+        grouped[parameter] = grouped.get(parameter, {}) | {key: value} if key else value
+    return grouped
 
 
 def forward_parameters(model: Any) -> dict[str, Parameter]:
@@ -63,7 +82,10 @@ def model_name(model: Any) -> str:
 def check_input_names(model: Any, specs: Mapping[str, Spec]) -> None:
     parameters = forward_parameters(model)
     names = [name for name, parameter in parameters.items() if parameter.kind not in VARIADIC]
-    for name, spec in specs.items():
+    for whole_name, spec in specs.items():
+        name = whole_name.partition(".")[0]
+        if name != whole_name and name in specs:
+            raise spec.error(f"{name} is given as a whole too. Leave out one of the two.")
         # Many models take **kwargs only to ignore them, so there a near miss still counts as a slip.
         hint = did_you_mean(name, [other for other in names if other not in specs])
         if name not in names and (hint or len(names) == len(parameters)):
@@ -82,7 +104,7 @@ def make_inputs(
     """The `given` inputs, and the `usual` ones for the other parameters. Series come from `data`, if any."""
     check_input_names(model, given)
     inputs = Inputs()
-    specs = {**usual, **given}
+    specs = _in_order({**usual, **given}, model)
     loaded = {name: read_tensor(spec) for name, spec in specs.items() if spec.file}
     sizes = _sizes_in_force(usual, given, loaded, settings)
     float_dtype = _float_dtype(model)
@@ -107,7 +129,7 @@ def make_inputs(
             elif spec.shape(sizes) != tensor.shape:
                 raise spec.error(f"the file holds {tuple(tensor.shape)}, not {spec.shape(sizes)}.")
         elif spec.is_none:
-            inputs.values[name] = None
+            inputs.values[name] = spec.constant
             continue
         elif name in cut:
             tensor = torch.tensor(cut[name], dtype=getattr(torch, spec.dtype or "", float_dtype)).contiguous()
@@ -127,11 +149,18 @@ def make_inputs(
     return inputs
 
 
+def _in_order(specs: Mapping[str, Spec], model: Any) -> dict[str, Spec]:
+    """The parts of a parameter as the source lists them, since it may unpack them."""
+    wholes = dict.fromkeys(name.partition(".")[0] for name in specs if "." in name)
+    parts = [f"{name}.{key}" for name in wholes for key in parts_of(model, name).keys]
+    return {name: specs[name] for name in parts if name in specs} | dict(specs)
+
+
 def _add_plain_arguments(model: Any, inputs: Inputs, settings: Settings) -> None:
     """Fill the parameters that are not tensors from the settings, and stop if any is left without a value."""
     missing = []
     for name, parameter in forward_parameters(model).items():
-        if name in inputs.values or parameter.kind in VARIADIC:
+        if name in by_parameter(inputs.values) or parameter.kind in VARIADIC:
             continue
         if name in settings.given:
             inputs.values[name] = settings.read[name] = settings.given[name]
@@ -185,7 +214,8 @@ def _random_tensor(
         if not continuous:
             return torch.randint(low, high, shape, dtype=dtype, generator=generator)
         if spec.bounds:
-            return torch.empty(shape, dtype=dtype).uniform_(low, high, generator=generator)
+            values = torch.empty(shape, dtype=dtype).uniform_(low, high, generator=generator)
+            return values.floor() if spec.is_whole else values
         return torch.randn(shape, dtype=dtype, generator=generator)
     except (RuntimeError, TypeError) as error:
         raise spec.error(f"cannot make this tensor: {str(error).splitlines()[0]}") from None

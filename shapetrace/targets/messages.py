@@ -5,6 +5,7 @@ import sysconfig
 import traceback
 from collections.abc import Iterable
 from pathlib import Path
+from types import ModuleType
 
 from shapetrace.errors import UsageError
 
@@ -35,8 +36,14 @@ def describe(error: BaseException) -> str:
     """An exception in one line, with the last place in the user's code that it passed through."""
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if is_users_file(frame.filename)]
     place = f" ({Path(frames[-1].filename).name}:{frames[-1].lineno})" if frames else ""
-    message = one_line(error) or (frames[-1].line if frames else "")  # a bare assert says nothing itself
+    message = one_line(error) or failing_line(error)  # a bare assert says nothing itself
     return f"{type(error).__name__}: {message}{place}"
+
+
+def failing_line(error: BaseException) -> str:
+    """The last line of the user's code that an exception passed through."""
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if is_users_file(frame.filename)]
+    return frames[-1].line or "" if frames else ""
 
 
 def advice_to_install(module: str) -> str:
@@ -48,11 +55,35 @@ def explain_failure(error: BaseException) -> str:
     package = (error.name or "").partition(".")[0] if isinstance(error, ModuleNotFoundError) else ""
     if package and package not in sys.modules:
         return f"{describe(error)}. {advice_to_install(package)}"
-    return f"{describe(error)}."
+    return f"{describe(error)}. {other_version(error)}".strip()
+
+
+def other_version(error: BaseException) -> str:
+    """A sentence, if the error shows that the code was written for another version of a library."""
+    name = getattr(error, "name", None) if isinstance(error, ImportError) else None
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    if isinstance(error, AttributeError) and isinstance(error.obj, ModuleType) and "cuda" not in str(error):
+        name = error.obj.__name__
+    elif isinstance(error, TypeError) and "unexpected keyword argument" in str(error):
+        callers = [
+            it.f_globals.get("__name__") for it in frames if not it.f_code.co_name.endswith("call_impl")
+        ]
+        name = callers[-1]  # a library that calls the model's code in a new way
+    elif "input to conv1d" in str(error):  # which once worked as a conv2d, given a kernel with two axes
+        kernels = [getattr(it.f_locals.get("self"), "kernel_size", None) for it in frames]
+        name = "torch" if any(type(it) is tuple and len(it) == 2 for it in kernels[-3:]) else None
+    library = vars(sys.modules.get(str(name).partition(".")[0], sys))
+    if "-packages" not in str(library.get("__file__")) or not isinstance(library.get("__version__"), str):
+        return ""
+    return (
+        f"The code seems to be written for another version of {library['__name__']} than "
+        f"{library['__version__']}: install the one that its project asks for, or change that line."
+    )
 
 
 def cannot_build(name: str, error: BaseException) -> UsageError:
-    advice = "" if isinstance(error, ImportError) else " Check its settings (--set, --config)."
+    is_explained = isinstance(error, ImportError) or other_version(error)
+    advice = "" if is_explained else " Check its settings (--set, --config)."
     return UsageError(f"Cannot build {name}: {explain_failure(error)}{advice}")
 
 

@@ -23,7 +23,14 @@ from shapetrace.privacy import CUT, scrubbed
 from shapetrace.records.schema import Notice, Origin
 from shapetrace.targets.configs import MissingSetting
 from shapetrace.targets.files.forecasting import USUAL
-from shapetrace.targets.inputs import VARIADIC, Inputs, forward_parameters, make_inputs, model_name
+from shapetrace.targets.inputs import (
+    VARIADIC,
+    Inputs,
+    by_parameter,
+    forward_parameters,
+    make_inputs,
+    model_name,
+)
 from shapetrace.targets.messages import one_line, some_of
 from shapetrace.targets.request import Request
 from shapetrace.targets.settings import Settings
@@ -62,11 +69,13 @@ class Prepared:
     @property
     def axes(self) -> dict[str, Any]:
         parameters = forward_parameters(self.model)
-        axes: dict[str, Any] = {name: names for name, names in self.inputs.axes.items() if name in parameters}
+        given = by_parameter(self.inputs.axes)
+        given = {name: it if isinstance(it, str) else list(it.values()) for name, it in given.items()}
+        axes = {name: names for name, names in given.items() if name in parameters}
         for name, parameter in parameters.items():
             # The inputs with other names go into *args, or else into **kwargs.
-            if parameter.kind in VARIADIC and len(axes) < len(self.inputs.axes):
-                return axes | {name: [names for key, names in self.inputs.axes.items() if key not in axes]}
+            if parameter.kind in VARIADIC and len(axes) < len(given):
+                return axes | {name: [names for key, names in given.items() if key not in axes]}
         return axes
 
     def trace(
@@ -106,7 +115,7 @@ class Prepared:
         trace.run.origins = {key: self.origins[key] for key in trace.run.settings if key in self.origins}
         trace.run.notices += self.notices
         if self.inputs.windows:
-            trace.run.series = self.inputs.windows.record(trace.run, values)
+            trace.run.series = self.inputs.windows.record(self.inputs.ids_in(trace.run), values)
         if self.annotations:
             trace.annotate(self.annotations)
         # These come last, since on another path the model may read other settings.

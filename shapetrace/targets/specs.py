@@ -48,6 +48,8 @@ class Spec:
     sizes: dict[str, int] = field(default_factory=dict)  # defined in place, as in B,T=16
     role: SeriesRole | None = None  # a forecaster's input is cut from a series, and not drawn at random
     layout: str = "btc"  # with a role, a letter per axis: b samples, t steps, c channels, . any other
+    is_whole: bool = False  # floats that hold whole numbers, as a mask may
+    constant: Any = None  # the value of an input that is no tensor
 
     @property
     def is_none(self) -> bool:

@@ -78,7 +78,7 @@ def test_a_graph_from_the_data_is_made_up_in_the_form_that_runs(project, name, u
 def test_only_a_few_values_that_the_project_computes_are_made_up(project):
     script = "import models.net\np.add_argument('--k')\nargs.a, args.b, args.c = f(), f(), f()"
     prepared, trace = run(project, {"x.py": script, "models/net.py": configs_model("config.a")})
-    assert trace.run.origins["a"].kind == "stand_in" and "a=1" in prepared.warnings[0]
+    assert trace.run.origins["a"].kind == "stand_in" and "a=3" in prepared.warnings[0]
     with pytest.raises(UsageError, match="needs the settings c, a, b"):
         run(project, {"models/net.py": configs_model("config.a, config.b, config.c")})
 
@@ -164,7 +164,9 @@ def test_a_length_is_tried_that_the_patches_divide(project):
 
 def test_a_failure_that_is_not_of_sizes_does_not_blame_them(project, command):
     project({"net.py": net(SERIES, HEAD, "x", "torch.rfft(x)")})
-    assert "no size cures" in command("run net.py --toy -o out").err
+    assert "another version of torch" in command("run net.py --toy -o out").err
+    project({"other.py": net(SERIES, HEAD, "x", "self.absent(x)")})
+    assert "no size cures" in command("run other.py --toy -o out2").err
 
 
 ABSENT = "import absent_plots.pyplot as plt\nfrom absent_ops.fast import scan\n"

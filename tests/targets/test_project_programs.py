@@ -158,10 +158,12 @@ def test_rival_scripts_are_named_and_can_be_chosen(project):
     assert (prepared.model.rate, prepared.warnings, trace.outputs[0].shape) == (0.75, [], (2, 8, 5))
 
 
-def test_two_tables_that_disagree_decide_nothing(project):
+def test_of_two_tables_that_disagree_only_a_toy_takes_one(project):
     source = configs_model("config.depth") + "SMALL_CONFIG = {'depth': 1}\nLARGE_CONFIG = {'depth': 9}"
     with pytest.raises(UsageError, match=r"depth is 1 \(net.py:12\) or 9 \(net.py:13\).*--set depth=VALUE"):
-        run(project, {"models/net.py": source})
+        run(project, {"models/net.py": source}, toy=False)
+    prepared, _ = run(project, {"models/net.py": source})
+    assert prepared.model.values == 1 and "depth is 1 (net.py:12) or 9 (net.py:13)" in prepared.warnings[-1]
 
 
 @pytest.mark.parametrize(

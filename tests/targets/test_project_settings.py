@@ -67,7 +67,7 @@ def test_a_value_comes_from_the_models_own_project(project, files, toy):
 def test_otherwise_it_is_asked_for(project, files):
     project(files | {"setup.py": "", "models/net.py": model()})
     with pytest.raises(UsageError, match="--set alpha=VALUE"):
-        prepare("models/net.py", True)
+        prepare("models/net.py", toy=not {"a.py", "run.py"} & files.keys())  # a toy would take one, and warn
 
 
 @pytest.mark.parametrize("key", ["alpha", "dropout", "node_dim"])

@@ -1,25 +1,29 @@
-"""Lets a project's files import packages that are not installed, for as long as nothing uses them.
+"""Lets a project's files import what is not installed, or no longer in a library, until something uses it.
 
 A model's file often imports what only its plots, its demonstration or its other models need.
 """
 
 import ast
+import builtins
 import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.machinery import ModuleSpec
 from pathlib import Path
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any, NoReturn
 
 from shapetrace.errors import AbsentPackage
-from shapetrace.targets.messages import advice_to_install, is_users_file
-from shapetrace.targets.project.reader import tree_of
+from shapetrace.targets.messages import advice_to_install, failing_line, is_users_file, other_version
+from shapetrace.targets.project.python_files import tree_of
 
 
 class _Absent(ModuleType):
-    """Stands for such a package and for all in it. Any use but a look-up raises."""
+    """Stands for such a package or name, and for all in it. Any use but a look-up raises."""
+
+    def __init__(self, name: str, cause: ImportError) -> None:
+        super().__init__(name)
+        self._cause = cause
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") and name != "__all__":
@@ -27,10 +31,13 @@ class _Absent(ModuleType):
         return self
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
-        package = self.__name__.partition(".")[0]
-        error = AbsentPackage(
-            f"The model's code uses {package}, which is not installed. {advice_to_install(package)}"
-        )
+        package = str(self._cause.name).partition(".")[0]
+        problem = f"The model's code uses {package}, which is not installed. {advice_to_install(package)}"
+        if package in sys.modules or not isinstance(self._cause, ModuleNotFoundError):
+            problem = (
+                f"The model's code uses an import that fails: {self._cause}. {other_version(self._cause)}"
+            )
+        error = AbsentPackage(problem.strip())
         error.name = package
         raise error
 
@@ -41,19 +48,40 @@ class _Absent(ModuleType):
     __hash__ = ModuleType.__hash__
 
 
-class _Finder:
-    """Is asked last, and so only for what nothing else has found."""
+class _Importer:
+    """Takes the place of `__import__`, and hands out `_Absent` for what a library cannot give."""
 
-    def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
-        parent = name.rpartition(".")[0]
-        is_absent = not parent or isinstance(sys.modules.get(parent), _Absent)
-        return ModuleSpec(name, self, is_package=True) if is_absent and _is_unguarded_import() else None  # type: ignore[arg-type]
+    def __init__(self) -> None:
+        self.real = builtins.__import__
 
-    def create_module(self, spec: ModuleSpec) -> ModuleType:
-        return _Absent(spec.name)
+    def __call__(
+        self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
+    ) -> Any:
+        try:
+            module = self.real(name, globals, locals, fromlist, level)
+        except ImportError as error:
+            if level or failing_line(error) or not (_is_library(name) and _is_unguarded_import()):
+                raise
+            if fromlist or name.partition(".")[0] not in sys.modules:
+                return _Absent(name, error)
+            return sys.modules[name.partition(".")[0]]
+        if level or not fromlist or not is_users_file(str((globals or {}).get("__file__", "<"))):
+            return module
+        lacking = [it for it in fromlist if it != "*" and not hasattr(module, it)]
+        if not (lacking and _is_library(name) and _is_unguarded_import()):
+            return module
+        errors = {it: ImportError(f"cannot import name {it!r} from {name!r}", name=name) for it in lacking}
+        return SimpleNamespace(
+            **{it: _Absent(it, errors[it]) if it in errors else getattr(module, it) for it in fromlist}
+        )
 
-    def exec_module(self, module: ModuleType) -> None:
-        pass
+
+def _is_library(name: str) -> bool:
+    """Whether the module is none of the project's, installed or not."""
+    top = sys.modules.get(name.partition(".")[0])
+    return top is None or not is_users_file(
+        str([*getattr(top, "__path__", ()), vars(top).get("__file__", "<")][0])
+    )
 
 
 def _is_unguarded_import() -> bool:
@@ -72,10 +100,8 @@ def _is_unguarded_import() -> bool:
 
 @contextmanager
 def forgiving_absent_packages() -> Iterator[None]:
-    sys.meta_path.append(finder := _Finder())
+    importer = builtins.__import__ = _Importer()
     try:
         yield
     finally:
-        sys.meta_path.remove(finder)
-        for name in [name for name, module in sys.modules.items() if isinstance(module, _Absent)]:
-            del sys.modules[name]
+        builtins.__import__ = importer.real

@@ -1,6 +1,6 @@
 """Building the user's model from a class or factory, at sizes and with inputs found by trial."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -9,26 +9,28 @@ from typing import Any, NamedTuple
 from torch import nn
 
 from shapetrace.errors import Incomplete, UsageError
-from shapetrace.targets.configs import MissingSetting
-from shapetrace.targets.factories import call_with_settings
+from shapetrace.targets.configs import MissingSetting, ask_for
+from shapetrace.targets.factories import call_with_settings, lend_globals
 from shapetrace.targets.files import forecasting
 from shapetrace.targets.files.defaults import Defaults
-from shapetrace.targets.files.first_layers import inputs_by_trial, progress_of
-from shapetrace.targets.files.series_inputs import LikelyInputs, input_roles, required_inputs, usual_inputs
-from shapetrace.targets.files.stand_ins import RAN, furthest, stand_ins_for
-from shapetrace.targets.files.toy_sizes import NARROW_CHOICES, TrialSettings, size_for, toy_choices
+from shapetrace.targets.files.input_options import InputOptions
+from shapetrace.targets.files.input_search import NOT_OF_SIZES, InputSearch, progress_of
+from shapetrace.targets.files.series_inputs import input_roles, required_inputs, usual_inputs
+from shapetrace.targets.files.stand_ins import RAN, furthest, guesses_for, stand_ins_for
+from shapetrace.targets.files.toy_sizes import NARROW_CHOICES, TrialSettings, is_count, sizes_for, toy_choices
 from shapetrace.targets.inputs import make_inputs, model_name
-from shapetrace.targets.messages import describe
+from shapetrace.targets.messages import describe, failing_line, other_version
 from shapetrace.targets.prepared import constructing
+from shapetrace.targets.project.expressions import Stated
 from shapetrace.targets.settings import Settings
 from shapetrace.targets.specs import Spec
 from shapetrace.targets.trials import TOO_LARGE, Place, Trials
 from shapetrace.targets.watchdog import SearchTooCostly
 
 _TRIAL_MEGABYTES = 512
-_NOT_OF_SIZES = (AttributeError, NameError, TypeError, NotImplementedError)
 _PLACEHOLDER = 1  # for a missing setting, to learn what else is: it passes for a size, a rate or a flag
-_MOST_BLIND_STAND_INS = 2  # with more, it is likelier that the project was not understood
+_MOST_RUNS = 900  # of the model, in wide searches for its inputs
+_MOST_GUESSES = 2  # of settings; with more, it is likelier that the project was not understood
 
 
 class _Failure(NamedTuple):
@@ -50,15 +52,21 @@ class Builder:
         self.furthest_inputs: dict[str, Spec] = {}  # otherwise, those with which the last came furthest
         self.missing: list[str] = []  # settings for which the user must be asked
         self.stand_ins: dict[str, list[Any]] = {}  # the values to try, for those that --toy makes up
+        self.has_only_guesses = False  # nothing else was missing, so that the last error is the model's own
+        self.mentioned: list[str] = []  # those that it takes from anywhere in the project
+        self._guessed: list[str] = []  # the stand-ins whose names say nothing
         self.may_be_missing: list[str] = []  # those that the source reads past where the trials came
         self.last_error, self._sizes_may_cure = "", True
         self.fails_at_any_size = False
-        self._takes_series = bool(defaults.usual)  # as far as is known
+        self.other_version = ""  # a sentence, if the last error shows that the code needs one of a library
+        self._is_wide = False  # a forecaster too gets all options for its inputs
+        self._runs = 0  # in wide searches
         self._progress: list[Any] = []  # of the last trial
         self._lacking: Incomplete | None = None  # in the last trial
 
     def build(self, settings: Settings) -> Any:
         with constructing(self.request) as adopt:
+            lend_globals(self.factory, self.defaults.project.source, settings)
             model = call_with_settings(self.factory, settings)
             if not callable(model):
                 raise UsageError(
@@ -72,12 +80,20 @@ class Builder:
     def choose(self) -> TrialSettings:
         """The first toy sizes, and ties between settings, at which the model runs."""
         if self.request.toy:
+            # A model may run without the graph that its script gives it, but then it is another model.
+            for key in filter(forecasting.GRAPH_NAME.fullmatch, self.defaults.left_to_run):
+                self._make_up(key, stand_ins_for(key))
             choice = self._search(choices := self._toy_choices())
-            names = self.defaults.series_names
-            if self.found_no_sizes and names and "pred_len" not in names and not input_roles(self.factory):
-                choice = self._without_series(choices[:3]) or choice
-            if self.found_no_sizes or self.missing:
-                self.missing += self._blind_stand_ins()
+            if self.found_no_sizes and not (self.missing or self._runs or self.other_version):
+                choice = (
+                    self._with_any_inputs(
+                        [*choices[:3], *[it for it in choices if "seq_len" not in it.sizes][:1]]
+                    )
+                    or choice
+                )
+            self.has_only_guesses = not self.missing
+            if (self.found_no_sizes and not self.other_version) or self.missing:
+                self.missing += self._guessed
             return choice
         if self.defaults.is_forecaster:
             with suppress(SearchTooCostly):  # the user has asked for these sizes, whatever they cost
@@ -102,7 +118,7 @@ class Builder:
         if self.found_no_sizes and not self.missing and project.experiment.keys() - project.adopted.keys():
             # Its authors never run it at the defaults either.
             before = project.adopted
-            self.defaults.adopt(project.experiment)
+            self.defaults.adopt(before | project.experiment)
             with suppress(SearchTooCostly):
                 second = self._first_that_runs(choices)
                 if not self.found_no_sizes:
@@ -110,14 +126,14 @@ class Builder:
             self.defaults.adopt(before)
         return choice
 
-    def _without_series(self, choices: list[TrialSettings]) -> TrialSettings | None:
-        """For a model that has only loose names for a series' sizes, and so may take something else."""
-        before, self._takes_series = (self.last_error, self.fails_at_any_size), False
+    def _with_any_inputs(self, choices: list[TrialSettings]) -> TrialSettings | None:
+        """For a model that seemed a forecaster, and does not run on the likely inputs of one."""
+        before, self._is_wide = (self.last_error, self.fails_at_any_size, self.furthest_inputs), True
         with suppress(SearchTooCostly):
-            choice = self._first_that_runs(choices)
+            choice = self._search(choices)
             if not self.found_no_sizes:
                 return choice
-        (self.last_error, self.fails_at_any_size), self._takes_series = before, True
+        self.last_error, self.fails_at_any_size, self.furthest_inputs = before
         return None
 
     def _first_that_runs(self, choices: list[TrialSettings]) -> TrialSettings:
@@ -142,12 +158,12 @@ class Builder:
                 self.found_no_sizes = False
                 self.may_be_missing = self.may_be_missing if self._lacking else []
                 return choice
-            values = self.defaults.settings(choice).values  # without the sizes that inputs have brought
+            values = settings.values
             involved = {key: values.get(key) for key in (*settings.read, *settings.used)}
             if not self._sizes_may_cure and any(failure.place == place for failure in failures):
                 hopeless.append(replace(choice, sizes={}, unit=0))
             failures.append(_Failure(choice, involved, place))
-            if trials.is_exhausted:
+            if trials.is_exhausted or self._runs >= _MOST_RUNS or self.other_version:
                 break
 
         self.found_no_sizes = True
@@ -174,7 +190,7 @@ class Builder:
         return self._progress if self._trial(trials, self.defaults.settings(choice)) else RAN
 
     def _trial(self, trials: Trials, settings: Settings) -> Place | None:
-        self._lacking, self._sizes_may_cure, self._progress = None, True, [0]
+        self._lacking, self._sizes_may_cure, self._progress, self.other_version = None, True, [0], ""
         sizes = ", ".join(f"{key}={settings.values.get(key)}" for key in ("seq_len", "pred_len", "d_model"))
         try:
             return trials.run(partial(self._attempt, settings), sizes)
@@ -193,29 +209,37 @@ class Builder:
             if key not in (*self.missing, *defaults.supplied, *project.adopted)
         ]
         for key in keys:
-            taken = [*settings.values.values(), *defaults.supplied.values()]
-            may_choose = self.request.toy and key not in defaults.rivals
+            sizes = sizes_for(key, [*settings.values.values(), *defaults.supplied.values()])
             if key in project.experiment:
                 defaults.adopt(project.adopted | {key: project.experiment[key]})
-            elif may_choose and not stand_ins_for(key) and (size := size_for(key, taken)):
-                defaults.supplied[key] = size
-            elif may_choose and (options := self._stand_ins_for(key)):
-                self.stand_ins[key], defaults.supplied[key] = options, options[0]
+            elif self.request.toy and (stated := self._mention_of(key)):
+                self.mentioned.append(key)
+                defaults.adopt(project.adopted | {key: stated})
+            elif self.request.toy and (options := stand_ins_for(key) or sizes or self._guesses_for(key)):
+                self._make_up(key, options)
             else:
                 defaults.supplied[key] = _PLACEHOLDER
                 self.missing.append(key)
         self.may_be_missing = list(lacking.perhaps)
         return bool(keys)
 
-    def _stand_ins_for(self, key: str) -> list[Any]:
-        """If its name says nothing, only for what the project itself works out while it runs."""
-        may_try = (
-            key in self.defaults.project.left_to_run and len(self._blind_stand_ins()) < _MOST_BLIND_STAND_INS
-        )
-        return stand_ins_for(key) or [_PLACEHOLDER] * may_try
+    def _make_up(self, key: str, options: list[Any]) -> None:
+        self.stand_ins[key], self.defaults.supplied[key] = options, options[0]
 
-    def _blind_stand_ins(self) -> list[str]:
-        return [key for key in self.stand_ins if not stand_ins_for(key)]
+    def _mention_of(self, key: str) -> Stated | None:
+        """The first of its rival values, or of those that the project's text has for it."""
+        if key in self.defaults.rivals:
+            return self.defaults.rivals[key][0]
+        is_data = forecasting.GRAPH_NAME.fullmatch(key) or is_count(key)
+        mentions = None if is_data else self.defaults.project.mentions
+        return mentions.first(key) if mentions else None
+
+    def _guesses_for(self, key: str) -> list[Any]:
+        """If its name says nothing, only in a project that may well work it out while it runs."""
+        if not self.defaults.project.mentions or len(self._guessed) >= _MOST_GUESSES:
+            return []
+        self._guessed.append(key)
+        return guesses_for(key)
 
     def _attempt(self, settings: Settings) -> None:
         try:
@@ -228,74 +252,60 @@ class Builder:
         except Incomplete as error:
             self._lacking = error
             raise
-        except Exception as error:
-            self.last_error = describe(error)
+        except (Exception, SystemExit) as error:
+            self.last_error, self.other_version = describe(error), other_version(error)
             self._progress += progress_of(error)
-            self._sizes_may_cure = not isinstance(error, _NOT_OF_SIZES)
+            self._sizes_may_cure = not isinstance(error, NOT_OF_SIZES)
+            if self.request.toy and "NoneType" in str(error):
+                self._lacking = ask_for("", settings, self.defaults.left_empty(failing_line(error), settings))
             raise
 
     def undescribed(self, model: Any) -> list[str]:
         """The inputs that the model needs and the user has not given."""
         given = (*self.request.inputs, *self.request.new_settings().given)
-        return [name for name in required_inputs(model) if name not in given]
+        return [it for it in required_inputs(model) if it not in given and it.partition(".")[0] not in given]
 
-    def likely_inputs(
-        self, model: Any, settings: Settings, chosen: Mapping[str, Any] | None = None
-    ) -> dict[str, Spec]:
-        """A forecaster's inputs at the `chosen` options, or else at the likeliest; none for another model."""
-        if not self.defaults.usual:
-            return {}
-        usual, wanted = usual_inputs(model, settings.values), self.undescribed(model)
-        specs = LikelyInputs(model, settings.values, self.defaults.series_names).specs(chosen)
-        return {name: it for name, it in specs.items() if name in (*usual, *wanted) or (wanted and it.role)}
+    def input_options(self, model: Any, settings: Settings, is_wide: bool = False) -> InputOptions:
+        names = self.defaults.series_names if self.defaults.usual else {}
+        return InputOptions(model, settings.values, names, self.undescribed(model), is_wide)
+
+    def likely_inputs(self, model: Any, settings: Settings) -> dict[str, Spec]:
+        """A forecaster's likeliest inputs; none for another model."""
+        return self.input_options(model, settings).specs() if self.defaults.usual else {}
 
     def _run(self, model: Any, settings: Settings) -> None:
         if isinstance(model, nn.Module):
             model.train(self.request.train).to(self.request.device)
             layers = (it for it in model.modules() if type(it) is nn.Linear)
-            if self.request.toy and any(0 in (it.in_features, it.out_features) for it in layers):
+            may_shrink = self.request.toy and settings.values.get("pred_len") != 0  # as in imputation
+            if may_shrink and any(0 in (it.in_features, it.out_features) for it in layers):
                 raise ValueError("a linear layer is empty at these sizes")
         # Sizes are chosen for the usual inputs: a wrong one from the user should crash, not be accommodated.
         usual = usual_inputs(model, settings.values) if self.defaults.usual else {}
         given = {name: it for name, it in self.request.inputs.items() if name not in usual or it.is_none}
+        defaults = dict(settings.defaults)
 
         def run(specs: dict[str, Spec]) -> None:
             with_sizes(settings, specs)
             inputs = make_inputs(model, specs, given, settings, self.request.seed, self.request.device)
+            settings.defaults = dict(defaults)
             args, kwargs = inputs.arrange(model)
-            model(*args, **kwargs)
+            if model(*args, **kwargs) is None and "task_name" in settings.read:
+                raise NotImplementedError("the model returns None for this task_name")
 
-        wanted = self.undescribed(model)
-        options = LikelyInputs(model, settings.values, self.defaults.series_names).options
-        if self._takes_series and options:
-            self._try_options(options, partial(self.likely_inputs, model, settings), run)
-        elif wanted and self.request.toy:
-            self.found_inputs = inputs_by_trial(model, wanted, dict(settings.values), run)
-        else:
-            run({})
-
-    def _try_options(
-        self,
-        options: Mapping[str, list[Any]],
-        specs_at: Callable[[Mapping[str, Any]], dict[str, Spec]],
-        run: Callable[[dict[str, Spec]], None],
-    ) -> None:
-        errors: dict[str, Exception] = {}  # several options come to the same, where the user gave an input
-
-        def progress(chosen: Mapping[str, Any]) -> list[Any]:
-            if (key := repr(specs := specs_at(chosen))) not in errors:
-                try:
-                    run(specs)
-                except (UsageError, MissingSetting):
-                    raise
-                except Exception as error:
-                    errors[key] = error
-            return progress_of(errors[key]) if key in errors else RAN
-
-        self.furthest_inputs = specs_at(furthest(options, progress))
-        if repr(self.furthest_inputs) in errors:
-            raise errors[repr(self.furthest_inputs)]
-        self.found_inputs = self.furthest_inputs
+        is_wide = self.request.toy and (self._is_wide or not self.likely_inputs(model, settings))
+        options = self.input_options(model, settings, is_wide)
+        if not (self.defaults.usual and options.options):
+            return run({})
+        search = InputSearch(run, settings, min(_MOST_RUNS // 3, _MOST_RUNS - self._runs))
+        best = search.best(options, may_resize=is_wide)
+        self._runs += len(search.attempts) * is_wide
+        if options.takes_series:
+            self.furthest_inputs = best.specs
+        if best.error:
+            raise best.error
+        self.found_inputs = best.specs
+        return None
 
 
 def with_sizes(settings: Settings, specs: Mapping[str, Spec]) -> None:

@@ -20,7 +20,7 @@ from shapetrace.targets.random_graph import RandomGraph
 from shapetrace.targets.request import Request
 from shapetrace.targets.settings import Settings
 
-_READ = re.compile(r"""#.*|\b(\w+)(?=\.(\w+)\b(?!\()|\[["'](\w+)["']\])""")
+_READ = re.compile(r"""#.*|\b(\w+)(?=\.(\w+)\b(?!\()|(?:\[|\.get\()["'](\w+)["'][])])""")
 _READ_WITH_FALLBACK = re.compile(r"""#.*|(?:getattr\([\w.]+, *|\.get\()["'](\w+)["'] *,""")
 # A script may compute from these although only its command line or its data would set them.
 _OF_THE_DATA = {key: value for key, value in forecasting.USUAL.items() if key in forecasting.OF_THE_RUN}
@@ -45,7 +45,11 @@ class Defaults:
             if holder in holders or CONFIGS_NAME.fullmatch(holder)
         }
         self._with_fallback = set(_READ_WITH_FALLBACK.findall(source)) - self._required - {""}
-        takes_all = not self._parameters or any(map(CONFIGS_NAME.fullmatch, self._parameters))
+        self._reads_keywords = not self._parameters or any(
+            it.kind is it.VAR_KEYWORD and re.search(rf"\b{key}(\[|\.get\()", source)
+            for key, it in parameters_of(factory).items()
+        )
+        takes_all = self._reads_keywords or any(map(CONFIGS_NAME.fullmatch, self._parameters))
         # The keys that the model is likely to read, as far as its own file shows.
         self.spelled = [*self._parameters, *sorted(self._required | self._with_fallback) * takes_all]
         self.project.choose_program(self.spelled)
@@ -105,6 +109,19 @@ class Defaults:
         return values | {
             key: value for key, value in self.signature.items() if not (key in values and self.is_passed(key))
         }
+
+    @property
+    def left_to_run(self) -> list[str]:
+        """The optional parameters to which the project's call gives a value that only a run could tell."""
+        known = {*self.stated, *self._given, *self.usual, *forecasting.OF_THE_RUN, *self.followers()}
+        optional = [key for key, it in self._parameters.items() if it.default is not it.empty]
+        return [key for key in optional if key not in known and self.is_passed(key)]
+
+    def left_empty(self, line: str, settings: Settings) -> list[str]:
+        """The settings in a line of the model's code that are None, and not by its authors' choice."""
+        keys = [key for key in self.spelled if key not in self._parameters or self.is_passed(key)]
+        empty = [key for key in keys if settings.values.get(key) is None and key not in self._given]
+        return [key for key in empty if re.search(rf"\b_?{key}\b", line)]
 
     def is_passed(self, key: str) -> bool:
         return self._trusts_call and key in self.project.passed
@@ -197,11 +214,7 @@ class Defaults:
             settings.sources.setdefault(key, set()).add(leader)
             settings.sources.setdefault(leader, set()).add(key)
         settings.spelled = self.spelled
-        settings.keywords = {
-            *self.project.passed,
-            *self.supplied,
-            *(() if self._parameters else self.spelled),
-        }
+        settings.keywords = {*self.project.passed, *self.supplied, *self.spelled * self._reads_keywords}
         devices = ["device", *(key for key in self.spelled if key.lower() == "device")]
         settings.defaults |= dict.fromkeys(devices, torch.device(self.request.device))
         if self.usual:

@@ -12,7 +12,7 @@ from shapetrace.errors import NoObviousModel, UsageError
 from shapetrace.targets.files.importing import import_file, import_module
 from shapetrace.targets.files.series_inputs import input_roles
 from shapetrace.targets.messages import did_you_mean, some_of
-from shapetrace.targets.project.model_project import built_by_default
+from shapetrace.targets.project.model_project import bears_project_name, standing_in_project
 
 
 class FoundTarget(NamedTuple):
@@ -22,6 +22,8 @@ class FoundTarget(NamedTuple):
     short_name: str
     file: Path | None
     full_target: str  # the same however the user spelled it
+    rivals: list[str]  # other classes of the file that may be meant as well
+    variants: list[str]  # functions of the file that build the class, if the user has not named it
 
 
 def find_target(target: str) -> FoundTarget:
@@ -37,7 +39,8 @@ def find_target(target: str) -> FoundTarget:
             f"{place} is not a Python file. Give path/to/file.py:Name, package.module:Name or hf:FOLDER."
         )
 
-    name = name or _obvious_model(module, stem, place)
+    name, *rivals = [name] if name else _likely_models(module, stem, place)
+    variants = [] if match[2] else _variants(module, name)
     found: Any = module
     for part in name.split("."):
         if not hasattr(found, part):
@@ -50,7 +53,7 @@ def find_target(target: str) -> FoundTarget:
         raise UsageError(f"{target} is a {type(found).__name__}, not a model, a model class or a factory.")
     file = Path(path).resolve() if (path := vars(module).get("__file__")) else None
     short_name = stem if name.lower() in ("model", stem.lower()) else f"{stem}-{name}"
-    return FoundTarget(found, short_name, file, f"{file or place}:{name}")
+    return FoundTarget(found, short_name, file, f"{file or place}:{name}", rivals, variants)
 
 
 def _classes(module: ModuleType) -> list[str]:
@@ -68,7 +71,8 @@ def _instances(module: ModuleType) -> list[str]:
     return [name for name, value in vars(module).items() if isinstance(value, nn.Module)]
 
 
-def _obvious_model(module: ModuleType, stem: str, place: str) -> str:
+def _likely_models(module: ModuleType, stem: str, place: str) -> list[str]:
+    """The one that the file's names or form single out, or else the likeliest and then its rivals."""
     classes = _classes(module)
     outermost = [
         name
@@ -80,14 +84,21 @@ def _obvious_model(module: ModuleType, stem: str, place: str) -> str:
         [name for name in outermost if name.lower() == stem.lower().replace("_", "") + "model"],
         [name for name in classes if name.lower() == stem.lower().replace("_", "")],
         outermost,
-        [name for name in outermost if input_roles(vars(module)[name])],
         [] if classes else _instances(module),
     ]
     for names in clues:
         if len(names) == 1:
-            return names[0]
-    if len(names := built_by_default(outermost, vars(module).get("__file__"))) == 1:
-        return names[0]
+            return names
+    file = vars(module).get("__file__")
+    namesakes = [name for name in classes if bears_project_name(name, file)]  # which a trainer may wrap
+    standing = standing_in_project(outermost, file)
+    signs = {
+        name: (name in namesakes, bool(input_roles(vars(module)[name])), *standing.get(name, ()))
+        for name in (*outermost, *namesakes)
+    }
+    ranked = sorted(signs, key=lambda it: (signs[it], _extent(vars(module)[it])), reverse=True)
+    if ranked and any(signs[ranked[0]]):
+        return ranked
     if models := list(dict.fromkeys(outermost + classes + _instances(module))):
         raise NoObviousModel(
             f"{place} has several models: {some_of(models)}. Choose one, as in {place}:{models[0]}", models
@@ -95,6 +106,21 @@ def _obvious_model(module: ModuleType, stem: str, place: str) -> str:
     raise NoObviousModel(
         f"{place} defines no nn.Module. Name a factory or an imported class, as in {place}:Name"
     )
+
+
+def _variants(module: ModuleType, name: str) -> list[str]:
+    """As `resnet18`: functions that need no arguments, and mention the class."""
+    return [
+        key
+        for key, it in vars(module).items()
+        if inspect.isfunction(it) and it.__module__ == module.__name__ and name in it.__code__.co_names
+        if it.__code__.co_argcount == len(it.__defaults__ or ()) and not re.match("_|test|main|demo", key)
+    ]
+
+
+def _extent(model: type) -> int:
+    """How much code it has, which is more for a network than for its head or its loss."""
+    return sum(len(it.__code__.co_code) for it in vars(model).values() if inspect.isfunction(it))
 
 
 def _uses(owner: type, name: str) -> bool:

@@ -44,7 +44,7 @@ NODE_COUNTS = (
 )  # fmt: skip
 GRAPH_NAME = re.compile(
     r"(?i)(\w+_)?(adj(acency)?|supports?|laplacian|polynomials|edge_index|gso|graph)s?"
-    r"(_?(mx|mat|matrix|matrices|list|sets))?|(?-i:A(_hat|_wave)?)"
+    r"(_?(mx|mat|matrix|matrices|list|sets))?|adjs?_\w+|(\w+_)?(?-i:A(_hat|_wave)?)|\w+_(mx|adj)"
 )
 _LENGTH = "(_?len|_length|_window|_steps?|_size|_points)"
 _SERIES_NAMES = {
@@ -59,8 +59,9 @@ _SERIES_NAMES = {
 _OF_OTHER_DATA = re.compile(r"(?i)img|image|vocab|n_?tokens?")
 _LOOSE_NAMES = {
     "seq_len": r"seq(uence)?_length|(n_|slide_|sliding_)?win(dow)?(_size|_len|_length)?"
-    r"|(n_|num_)?time_?steps?|lags?|n_steps|(max|series|ts)_(seq_)?len(gth)?",
-    "enc_in": r"(in|input)_(dims?|c|channels?|features)|d_in(put)?|channels?|feat(ure)?(s|_size|_dim)"
+    r"|(n_|num_)?time_?steps?|length|lags?|n_steps|d_time|(max|series|ts)_(seq_)?len(gth)?",
+    "enc_in": r"(in|input)_(dims?|c|channels?|features)|d_(in|input|feature)|channels?"
+    r"|feat(ure)?(s|_size|_dim)"
     r"|(n|num)_?(feat|feature|channel|sensor|var|input)s?|(feature|channel|var|variate|sensor)s?_num",
 }
 

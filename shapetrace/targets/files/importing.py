@@ -5,7 +5,6 @@ import importlib
 import importlib.util
 import stat
 import sys
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
@@ -14,6 +13,7 @@ from types import ModuleType
 from typing import Any
 
 from shapetrace.errors import UsageError
+from shapetrace.source.syntax import without_warnings
 from shapetrace.targets.files.absent_packages import forgiving_absent_packages
 from shapetrace.targets.messages import did_you_mean, explain_failure
 
@@ -216,8 +216,8 @@ def _explaining(name: str) -> Iterator[dict[str, BaseException]]:
     failed: dict[str, BaseException] = {}
     arguments, sys.argv = sys.argv, [name]  # some files parse the command line as they are imported
     try:
-        # A package compiles files that have nothing to do with the model.
-        with warnings.catch_warnings(action="ignore", category=SyntaxWarning):
+        # These are for the project's authors, and often of files that have nothing to do with the model.
+        with without_warnings():
             yield failed
     except UsageError:
         raise

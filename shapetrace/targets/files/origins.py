@@ -1,14 +1,18 @@
-"""Says where each setting of the user's model came from, in its report and on the terminal."""
+"""Says how the user's model, its settings and its inputs were chosen, in its report and on the terminal."""
+
+from collections.abc import Mapping
 
 from shapetrace.records.schema import Notice, Origin
 from shapetrace.targets.files import forecasting
 from shapetrace.targets.files.builder import Builder
 from shapetrace.targets.files.defaults import Defaults
+from shapetrace.targets.files.series_inputs import usual_inputs
 from shapetrace.targets.files.toy_sizes import TrialSettings
 from shapetrace.targets.messages import one_line, some_of
 from shapetrace.targets.prepared import Prepared
 from shapetrace.targets.project.expressions import plain
 from shapetrace.targets.settings import Settings
+from shapetrace.targets.specs import Spec
 
 
 def note_origins(prepared: Prepared, builder: Builder, choice: TrialSettings) -> None:
@@ -31,7 +35,13 @@ def note_origins(prepared: Prepared, builder: Builder, choice: TrialSettings) ->
             Notice("project_settings", {"files": ", ".join(files), "names": ", ".join(names)})
         )
     adopted = defaults.project.adopted
-    if names := [key for key in of_kind("project") if defaults.leaf(key) in adopted]:
+    if names := [key for key in of_kind("project") if key in builder.mentioned]:
+        found = ", ".join(f"{key} ({prepared.origins[key].place})" for key in names)
+        prepared.warnings.append(
+            f"The model's script does not tell these settings, so each has the first value that the "
+            f"project gives it anywhere: {found}. Give others with --set."
+        )
+    if names := [key for key in of_kind("project") if defaults.leaf(key) in adopted and key not in names]:
         prepared.warnings.append(
             f"The project's defaults are not enough, so these are as in the first of its experiments, "
             f"{prepared.origins[names[0]].place}: {some_of(names)}. Choose another with --config."
@@ -52,11 +62,48 @@ def note_origins(prepared: Prepared, builder: Builder, choice: TrialSettings) ->
             "The project's files do not tell these settings, so --toy made them up: "
             f"{_listed(settings, made_up)}. Give the real ones with --set."
         )
+    if unknown := [key for key in of_kind("signature") if key in defaults.left_to_run]:
+        prepared.warnings.append(
+            "The project computes these settings while it runs, so they keep the constructor's defaults: "
+            f"{_listed(settings, unknown)}. Give the real ones with --set."
+        )
     if assumed := [key for key in of_kind("usual") if key.lower() not in forecasting.OF_THE_RUN]:
         prepared.notices.append(Notice("usual_settings", {"names": ", ".join(assumed)}))
         prepared.warnings.append(
             "The model's project gives no usable value for these settings, so they are assumed: "
             f"{_listed(settings, assumed)}. Give its own with --set."
+        )
+
+
+def note_inputs(prepared: Prepared, inputs: Mapping[str, Spec]) -> None:
+    """Those that a trial has chosen, unless they are simply what a forecasting library passes."""
+    usual = usual_inputs(prepared.model, prepared.settings.values)
+    chosen = {
+        name: it
+        for name, it in inputs.items()
+        if name not in prepared.request.inputs and not (name in usual and it.role == usual[name].role)
+    }
+    if any(it.role in (None, "future") or it.layout != "btc" or name in usual for name, it in chosen.items()):
+        listed = " ".join(f"{name}={_spelled(it)}" for name, it in chosen.items())
+        prepared.notices.append(Notice("inputs_by_trial", {"inputs": listed}))
+        prepared.warnings.append(
+            f"These inputs are the first that the model accepted: {listed}. Give others with --input."
+        )
+
+
+def _spelled(spec: Spec) -> str:
+    if spec.is_none:
+        return "none" if spec.constant is None else str(spec.constant)
+    return (",".join(spec.dims or ()) or "()") + f":{spec.dtype}" * bool(spec.dtype)
+
+
+def note_rival_models(prepared: Prepared, rivals: list[str]) -> None:
+    if rivals:
+        name, others = prepared.request.target.rpartition(":")[2], some_of(rivals)
+        prepared.notices.append(Notice("rival_models", {"name": name, "names": others}))
+        prepared.warnings.append(
+            f"The file has several models, and {name} was taken. The others: {others}. "
+            f"Choose one as in FILE.py:{rivals[0]}."
         )
 
 
@@ -105,7 +152,7 @@ def _origins(settings: Settings, defaults: Defaults, choice: TrialSettings) -> d
                 return Origin("project", defaults.project.place_of(stated[key]))
         names = (key, defaults.leaf(key))
         is_shrunk = any(it in sizes and sizes[it] == value for it in (*names, *map(leaders.get, names)))
-        return Origin("toy" if is_shrunk or key in defaults.supplied else "usual")
+        return Origin("toy" if is_shrunk else "usual")
 
     return {key: origin(key) for key in settings.values}
 
@@ -121,7 +168,9 @@ def _note_toy_sizes(prepared: Prepared, builder: Builder, read: list[str], choic
     shrunk = [key for key in dict.fromkeys(involved) if key not in ("dec_in", "c_out") and is_shrunk(key)]
     if shrunk:
         prepared.notices.append(Notice("toy_sizes", {"sizes": _listed(settings, shrunk)}))
-    if builder.fails_at_any_size and builder.found_no_sizes:
+    if builder.other_version:
+        prepared.warnings.append(builder.other_version)
+    elif builder.fails_at_any_size and builder.found_no_sizes:
         prepared.warnings.append(
             "The model fails in a way that no size cures. It may be written for other versions of its "
             "libraries, or need other settings or inputs (--set, --input)."
@@ -131,5 +180,5 @@ def _note_toy_sizes(prepared: Prepared, builder: Builder, read: list[str], choic
             "--toy found no sizes at which the model runs, and shows one failure. If the sizes or the inputs "
             "cause it, choose others with --set or --input."
         )
-    elif not shrunk and settings.given.keys().isdisjoint(involved):
+    elif not (shrunk or builder.stand_ins) and settings.given.keys().isdisjoint(involved):
         prepared.warnings.append("--toy found no size that it can shrink. Choose small sizes with --set.")

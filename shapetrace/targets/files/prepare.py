@@ -1,5 +1,6 @@
 """Preparing the user's own model: a class, a factory or an instance."""
 
+import warnings
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -7,15 +8,14 @@ from typing import Any, NamedTuple
 
 from torch import nn
 
-from shapetrace.errors import Incomplete, UsageError
-from shapetrace.records.schema import Notice
+from shapetrace.errors import AbsentPackage, Incomplete, UsageError
 from shapetrace.targets.configs import ask_for
 from shapetrace.targets.factories import parameters_of
 from shapetrace.targets.files import forecasting
 from shapetrace.targets.files.builder import Builder, with_sizes
 from shapetrace.targets.files.defaults import Defaults
-from shapetrace.targets.files.finding import find_target
-from shapetrace.targets.files.origins import describe_rivals, note_origins
+from shapetrace.targets.files.finding import FoundTarget, find_target
+from shapetrace.targets.files.origins import describe_rivals, note_inputs, note_origins, note_rival_models
 from shapetrace.targets.files.series_inputs import input_roles, usual_inputs
 from shapetrace.targets.files.toy_sizes import TrialSettings
 from shapetrace.targets.inputs import model_name
@@ -28,7 +28,24 @@ from shapetrace.targets.specs import Spec
 
 def prepare_own_model(request: Request) -> Prepared:
     seed_everything(request.seed)  # an instance draws its weights while its file is imported
-    target, name, file, full_target = find_target(request.target)
+    found = find_target(request.target)
+    try:
+        return _prepare(found, request)
+    except UsageError as error:
+        if not (request.toy and found.variants):
+            raise
+        # Its authors build the class only through these.
+        variant = find_target(f"{found.full_target.rpartition(':')[0]}:{found.variants[0]}")
+        try:
+            return _prepare(variant._replace(rivals=found.variants[1:]), request)
+        except AbsentPackage:
+            raise
+        except UsageError:
+            raise error from None
+
+
+def _prepare(found: FoundTarget, request: Request) -> Prepared:
+    target, name, file, full_target, rivals, _ = found
     request = replace(request, target=full_target)
     if _is_model_itself(target, request):
         return _prepare_instance(target, name, request)
@@ -41,11 +58,9 @@ def prepare_own_model(request: Request) -> Prepared:
     model, settings, choice, builder = _build(target, file, request)
     inputs = _inputs(model, settings, builder)
     prepared = assemble(request, name, model, settings, inputs, fresh=isinstance(target, type))
-    if guessed := [name for name in inputs if name not in (*usual_inputs(model, {}), *request.inputs)]:
-        listed = " ".join(f"{name}={_spelled(inputs[name])}" for name in guessed)
-        if any(inputs[name].role in (None, "future") or inputs[name].layout != "btc" for name in guessed):
-            prepared.notices.append(Notice("inputs_by_trial", {"inputs": listed}))
     note_origins(prepared, builder, choice)
+    note_inputs(prepared, inputs)
+    note_rival_models(prepared, rivals)
     return prepared
 
 
@@ -92,7 +107,8 @@ def _build_at(choice: TrialSettings, builder: Builder) -> _Built:
             builder, settings, _missing_inputs(builder.factory, settings, builder) if is_class else []
         )
     try:
-        return _Built(builder.build(settings), settings, choice, builder)
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):  # meant for its authors
+            return _Built(builder.build(settings), settings, choice, builder)
     except UsageError:
         raise
     except (Exception, SystemExit) as error:
@@ -101,6 +117,8 @@ def _build_at(choice: TrialSettings, builder: Builder) -> _Built:
 
 def _inputs(model: Any, settings: Settings, builder: Builder) -> dict[str, Spec]:
     if missing := _missing_inputs(model, settings, builder):
+        if builder.other_version:
+            raise UsageError(f"{model_name(model)} fails: {builder.last_error}. {builder.other_version}")
         raise _asking(builder, settings, missing)
     inputs = builder.found_inputs or builder.furthest_inputs or builder.likely_inputs(model, settings)
     with_sizes(settings, inputs)
@@ -118,13 +136,9 @@ def _missing_inputs(model: Any, settings: Settings, builder: Builder) -> list[st
 def _asking(builder: Builder, settings: Settings, inputs: list[str]) -> Incomplete:
     perhaps = [key for key in builder.may_be_missing if key not in builder.missing]
     notes = [describe_rivals(builder.defaults, builder.missing)]
-    if builder.found_no_sizes and builder.last_error and not builder.missing:
+    if builder.found_no_sizes and builder.last_error and (builder.has_only_guesses or not builder.missing):
         notes.append(f"With the likeliest that were tried, it fails: {builder.last_error}.")
     return ask_for(model_name(builder.factory), settings, builder.missing, inputs, perhaps, notes)
-
-
-def _spelled(spec: Spec) -> str:
-    return "none" if spec.is_none else ",".join(spec.dims or ()) + f":{spec.dtype}" * bool(spec.dtype)
 
 
 def _is_model_itself(target: Any, request: Request) -> bool:

@@ -1,5 +1,6 @@
 """What `--toy` may give a setting that the model needs and its project does not state, and how it chooses."""
 
+import logging
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -18,8 +19,16 @@ _COMMON: dict[str, list[Any]] = {
     r"(\w+_)?pad(ding)?_(idx|index|id)": [0],
     r"(\w+_)?slice": [slice(None)],
     r"(in|input|data)_shape": [(16, 5), (2, 5, 16), (3, 32, 32)],
-    r"scaler|logger": [None],
+    r"scaler": [None],
+    r"logger": [logging.getLogger("model")],
 }
+_FRACTION = r"(\w+_)?(coeff?(icient)?|rate|ratio|alpha|beta|gamma|lambda|temp(erature)?|tau|mean|std)"
+
+
+def guesses_for(key: str) -> list[Any]:
+    """For a setting whose name does not say what it is: a value of each kind."""
+    fraction = [0.5] * bool(re.fullmatch(_FRACTION, key.lower()))
+    return [*fraction, 3, 1, [2, 2, 2, 2], RandomGraph("tensor"), RandomGraph("array"), None]
 
 
 def stand_ins_for(key: str) -> list[Any]:
@@ -27,7 +36,7 @@ def stand_ins_for(key: str) -> list[Any]:
     if not GRAPH_NAME.fullmatch(key):
         return next((values for pattern, values in _COMMON.items() if re.fullmatch(pattern, key.lower())), [])
     if "edge" in key:
-        return [RandomGraph("edges"), RandomGraph("edges", 1)]
+        return [RandomGraph("edges", count) for count in ((1, 0) if key.endswith("s") else (0, 1))]
     single = [RandomGraph("tensor"), RandomGraph("array")]
     several = [RandomGraph("tensor", 2), RandomGraph("tensor", 3), RandomGraph("array", 2)]
     return several + single if key.endswith(("s", "list")) else single + several

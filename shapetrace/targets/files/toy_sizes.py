@@ -88,12 +88,18 @@ class TrialSettings:
         return sizes
 
 
-def size_for(key: str, taken: Collection[Any]) -> int | None:
-    """A toy size for a setting that only the data could tell, if it is named like a width or a count."""
-    if _COUNT_NAME.fullmatch(key):
-        return next(size for size in count(6) if size not in taken)
-    is_width = _WIDTH_NAME.match(key) and not key.endswith(("list", "sizes", "dims"))
-    return next(_multiples(24, taken)) if is_width else None
+def is_count(key: str) -> bool:
+    """Whether it is named like a number of things in the data."""
+    return bool(_COUNT_NAME.fullmatch(key))
+
+
+def sizes_for(key: str, taken: Collection[Any]) -> list[Any]:
+    """A toy size, and a list of two, for a setting that is named like a width or a count."""
+    if not (is_count(key) or _WIDTH_NAME.match(key)):
+        return []
+    sizes = (size for size in count(6) if size not in taken) if is_count(key) else _multiples(24, taken)
+    first, second = next(sizes), next(sizes)
+    return [first, [first, second]]
 
 
 def _multiples(unit: int, taken: Collection[Any]) -> Iterator[int]:

@@ -11,10 +11,12 @@ from itertools import islice
 from pathlib import Path
 
 from shapetrace.errors import UsageError
-from shapetrace.targets.project.data_configs import DATA_SUFFIXES, stated_in_data_file
+from shapetrace.targets.project.data_configs import DATA_SUFFIXES, INI_SUFFIXES, stated_in_data_file, table_in
 from shapetrace.targets.project.expressions import Stated, is_data
-from shapetrace.targets.project.reader import Reader, source_of
+from shapetrace.targets.project.python_files import source_of
+from shapetrace.targets.project.reader import Reader
 from shapetrace.targets.project.shell import UNKNOWN, commands_in
+from shapetrace.targets.settings import parse_value
 
 _MOST_FOLDERS, _MOST_CONFIGS = 2_000, 100
 
@@ -35,7 +37,7 @@ def first_experiment(
 
     # In a project that bears the model's name, a config file need not.
     is_its_project = any(name in folders[-1].name.lower() for name in names)
-    files = list(_files(folders, "[cC][of][ng]*", DATA_SUFFIXES))
+    files = list(_files(folders, "[cC][of][ng]*", DATA_SUFFIXES + INI_SUFFIXES))
     files += [it for it in _files(folders, "[cC][of][ng]*", (".py",)) if it.parent not in folders]
     named = [
         it for it in files if set(names) & set(re.split(r"[\W_]", str(it.relative_to(folders[-1])).lower()))
@@ -51,6 +53,9 @@ def first_experiment(
 
 
 def _stated_in(file: Path) -> dict[str, Stated]:
+    if file.suffix in INI_SUFFIXES:
+        entries = (entry for section in table_in(file).values() for entry in section.value.items())
+        return {key: it._replace(value=parse_value(it.value)) for key, it in entries}
     if file.suffix != ".py":
         return stated_in_data_file(file, opens_sections=True)
     (reader := Reader()).read(file, is_script=False)

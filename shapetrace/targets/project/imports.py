@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from shapetrace.targets.project.reader import source_of
+from shapetrace.targets.project.python_files import source_of
 
 # Searching for these is many times quicker than parsing every file.
 _IMPORT = re.compile(r"^[ \t]*(?:from[ \t]+([\w.]+)[ \t]+)?import[ \t]*(\([^)]*|(?:\\\n|[^\n#;])*)", re.M)

@@ -1,5 +1,6 @@
 """All that a project states about one of its models, for the `Defaults` of that model."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from functools import cached_property
@@ -12,8 +13,11 @@ from shapetrace.targets.inputs import VARIADIC, model_name
 from shapetrace.targets.project.experiments import first_experiment
 from shapetrace.targets.project.expressions import ANY_KEY, CONFIGS_NAME, Stated, Table, is_data, plain
 from shapetrace.targets.project.imports import ImportGraph
+from shapetrace.targets.project.interpreter import Arguments
+from shapetrace.targets.project.mentions import Mentions
 from shapetrace.targets.project.programs import ProgramFinder, ProjectScript
-from shapetrace.targets.project.reader import Arguments, Reader, source_of
+from shapetrace.targets.project.python_files import source_of
+from shapetrace.targets.project.reader import Reader
 
 
 class ModelProject:
@@ -29,7 +33,6 @@ class ModelProject:
         self._rival_programs: list[ProjectScript] = []
         self.adopted: dict[str, Stated] = {}  # of the `experiment`, where the defaults did not do
         self.passed: set[str] = set()  # the keys that the project's own call gives the model
-        self.left_to_run: set[str] = set()  # those to which it gives a value that only a run could tell
         self._disputed: dict[str, list[Stated]] = {}
 
     def choose_program(self, wanted: Collection[str]) -> None:
@@ -54,7 +57,6 @@ class ModelProject:
         for program in self._programs:
             reader = program.read(pinned, usual)
             stated, self.passed = self._stated_by(reader, reader.model_call)
-            self.left_to_run = {*self.passed, *reader.settings.unknown} - stated.keys()
             self._disputed |= {key: it for key, it in reader.disputed.items() if key not in stated}
             for key, it in stated.items():
                 found[key].append(it)
@@ -112,6 +114,14 @@ class ModelProject:
             self._folders, names, program.script if program.uses_model else None, self._wanted
         )
 
+    @cached_property
+    def mentions(self) -> Mentions | None:
+        """None if no script goes with the model, and so nothing shows where its project begins."""
+        if not self._file or not self._programs or self._programs[0].script == self._file:
+            return None
+        homes = (it for it in self._folders if self._programs[0].script.is_relative_to(it))
+        return Mentions(next(homes, self._folders[0]), [model_name(self._factory), self._file.stem])
+
     def place_of(self, stated: Stated) -> str:
         """As `scripts/run.py:12`, from the folder that the file shares with the model's."""
         file = stated.file.resolve()
@@ -119,14 +129,29 @@ class ModelProject:
         return file.relative_to(shared).as_posix() + f":{stated.line}" * bool(stated.line)
 
 
-def built_by_default(classes: list[str], file: str | None) -> list[str]:
-    """Those of a file's classes that its project builds when a script is run with no options."""
+def standing_in_project(classes: list[str], file: str | None) -> dict[str, tuple[bool, ...]]:
+    """What speaks for each of a file's classes as the project's model, the strongest sign first."""
     path = Path(file).resolve() if file else None
     if not (path and (folders := _folders_of(path))):
-        return []
+        return {}
     graph = ImportGraph(folders)
-    programs = {name: ProgramFinder(path, name, graph).programs(())[0] for name in classes}
-    return [name for name, it in programs.items() if it.script != path and it.builds_model_by_default()]
+
+    def standing(name: str) -> tuple[bool, ...]:
+        program = ProgramFinder(path, name, graph).programs(())[0]
+        is_apart = program.script != path
+        importers = [source_of(it) for it, names in program.files.items() if names]
+        return (
+            is_apart and program.builds_model_by_default(),
+            bool(program.read({}, {}).model_call),
+            any("def forward" not in it for it in importers),
+        )
+
+    return {name: standing(name) for name in classes}
+
+
+def bears_project_name(name: str, file: str | None) -> bool:
+    folders = _folders_of(Path(file).resolve() if file else None)
+    return bool(folders and re.search(rf"(?i)(^|[\W_]){name}($|[\W_])", folders[-1].name))
 
 
 def _folders_of(file: Path | None) -> list[Path]:

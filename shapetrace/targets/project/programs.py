@@ -12,7 +12,8 @@ from shapetrace.errors import UsageError
 from shapetrace.targets.project.data_configs import DATA_SUFFIXES, stated_in_data_file
 from shapetrace.targets.project.expressions import Stated
 from shapetrace.targets.project.imports import ImportGraph
-from shapetrace.targets.project.reader import CLASS_NAME, TABLE_NAME, Reader, source_of
+from shapetrace.targets.project.python_files import CLASS_NAME, TABLE_NAME, source_of
+from shapetrace.targets.project.reader import Reader
 
 _STATES_SETTINGS = re.compile(
     rf"(?im)add_argument|ConfigParser|^class {CLASS_NAME}\b"
@@ -129,7 +130,7 @@ class ProgramFinder:
 
     def _states_settings(self, program: ProjectScript) -> bool:
         files = (file for file in program.files if file != self._model_file)
-        return bool(program.data_file) or any(map(_has_settings, files))
+        return bool(program.data_file) or (any(map(_has_settings, files)) and program.read({}, {}).knows_any)
 
     def _serves_all_models(self, script: Path) -> bool:
         """Whether a file above the models states settings, and neither imports another model nor is one."""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from shapetrace.privacy import typed_text
-from shapetrace.records.schema import Notice, Run, Series, SeriesInput, Values
+from shapetrace.records.schema import Notice, Series, SeriesInput, Values
 from shapetrace.targets.series.data_file import DataFile
 from shapetrace.targets.series.marks import mark_names, time_marks, toy_dates
 from shapetrace.targets.series.toy import toy_sample
@@ -62,12 +62,12 @@ class Windows:
         order = sorted(range(len(shape)), key=lambda axis: "bt.c".index(spec.layout[axis]))
         return block.reshape([shape[axis] for axis in order]).transpose(np.argsort(order))
 
-    def record(self, run: Run, has_values: bool) -> Series:
-        """What the trace keeps of them, once the run has given the inputs their ids."""
+    def record(self, ids: Mapping[str, int], has_values: bool) -> Series:
+        """What the trace keeps of them, once the run has given the inputs their `ids`."""
         series = Series(self.past)
         for name, spec in self.specs.items():
-            if spec.role and name in self.arrays and (ids := run.inputs.get(name)):
-                series.inputs.append(SeriesInput(ids[0], spec.role, spec.layout, self._first_step(spec)))
+            if spec.role and name in self.arrays and name in ids:
+                series.inputs.append(SeriesInput(ids[name], spec.role, spec.layout, self._first_step(spec)))
         if self.dates is not None:
             series.marks = mark_names(*self._mark_settings)
         if self.data:

@@ -1,0 +1,317 @@
+"""The shapes and values that are worth a trial for each input that the user has not described.
+
+One input is the main one, and has layouts to try. The options of the others are written in terms of its axes.
+"""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from keyword import iskeyword
+from typing import Any, NamedTuple
+
+from torch import nn
+
+from shapetrace.errors import UsageError
+from shapetrace.targets.builtin.catalogue import FORECASTING_INPUTS
+from shapetrace.targets.files.forecasting import GRAPH_NAME, NODE_COUNTS
+from shapetrace.targets.files.series_inputs import (
+    MARKS,
+    input_roles,
+    required_inputs,
+    roles_by_name,
+    usual_inputs,
+)
+from shapetrace.targets.input_hints import compared_values, documented_axes
+from shapetrace.targets.inputs import VARIADIC, forward_parameters
+from shapetrace.targets.random_graph import RandomGraph
+from shapetrace.targets.specs import Spec, names_in, parse_spec
+
+_TRUTH = re.compile(r"(?i).*(future|target|label|true|truth|tgt)|(.*_)?y(_?cov|_.*)?$")
+_PER_SAMPLE = re.compile(r"(?i)(.*_)?(labels?|lengths?|lens|index|indices|ids?|idx|diffusion_step)|t")
+_MAIN = re.compile(r"(?i)(.*_)?(x|inputs?|data|src|source|history|past|series)(_.*)?")
+_FEATURES = ("in_dim", "input_dim", "in_channels", "input_channels", "num_features", "c_in")  # of a node
+_IMAGE_SIZES = ("img_size", "image_size", "image_height", "input_resolution")
+# A letter for each axis: b samples, t steps, c channels or nodes, and a dot for the features of a node.
+_LAYOUTS = ("btc", "bct", "btc.", "b.ct", "tbc")
+_GRAPH_LAYOUTS = ("btc", "btc.", "b.ct", "bct.", "bc.t", "b.tc", "bct", "tbc.")
+_ONE_CHANNEL_LAYOUTS = ("btc", "bt", "bct")
+_AXIS_WORDS = {
+    "b": r"b|bsz?|\w*batch.*",
+    "t": r"[tl](_\w+)?|.*(len|time|step|win|his|seq|lag).*",
+    "c": r"[nvmk]|.*(node|vert|var|sensor|series|station|route).*",
+    ".": r"[cdf](_\w+)?|.*(chan|feat|dim).*",
+}
+_FREE_SIZES = (11, 9, 13, 7, 15, 17)
+
+
+class Constant(NamedTuple):
+    """An option that is no tensor."""
+
+    value: Any
+
+
+class _Layout(NamedTuple):
+    """How the main input is handed over."""
+
+    letters: str  # with ? for an axis of unknown meaning
+    dims: str
+    dtype: str = ""
+    is_series: bool = False
+
+
+class InputOptions:
+    """What a model may take. An `InputSearch` picks one of the `options` for each input, by trial."""
+
+    def __init__(
+        self,
+        model: Any,
+        values: Mapping[str, Any],
+        names: Mapping[str, str],
+        wanted: list[str],
+        is_wide: bool = False,
+    ) -> None:
+        """`names` are the model's own for the sizes of a series, and `wanted` the inputs that it lacks.
+
+        Unless `is_wide`, there are only the likely options of a forecaster, and none for another model.
+        """
+        self.options: dict[str, list[Any]] = {}  # the likeliest first
+        self._model, self._values, self._wanted, self._is_wide = model, values, wanted, is_wide
+        # `dec_in` and its like follow `enc_in`, which tells a reader more.
+        self._names = {leader: key for leader, key in names.items() if key not in ("dec_in", "c_out")}
+        self._free: dict[str, str] = {}  # the source's words for sizes that no setting gives
+        required = required_inputs(model)
+        self.takes_series = bool(input_roles(model) or (names and _named_parameters(model)))
+        self._usual = usual_inputs(model, values, _roles(model, required)) if self.takes_series else {}
+        if self.takes_series:
+            self._main = next(name for name, spec in self._usual.items() if spec.role == "past")
+            layouts = self._series_layouts(names)
+        elif is_wide and wanted:
+            self._main, layouts = _main_of(wanted), []
+        else:
+            return
+        if is_wide and not input_roles(model):
+            layouts = self._documented_layouts() + layouts
+            # A model that knows both its lengths takes nothing else, though it might accept it.
+            layouts += self._any_layouts() if not {"seq_len", "pred_len"} <= names.keys() else []
+        self.options[self._main] = layouts
+        optional = [name for name, it in forward_parameters(model).items() if it.default is None] * is_wide
+        for name in (*required, *optional):
+            if name not in self._usual and name != self._main:
+                self.options[name] = [None] * (name in optional) + self._other_input(name)
+            elif is_wide and name != self._main:
+                self.options[name] = [self._usual[name], *self._other_input(name)]
+
+    def specs(self, chosen: Mapping[str, Any] | None = None) -> dict[str, Spec]:
+        """The inputs at the `chosen` options, or else at the likeliest."""
+        if not self.options:
+            return {}
+        chosen = dict(chosen or {name: options[0] for name, options in self.options.items()})
+        layout = chosen.pop(self._main)
+        axes = dict(zip(layout.letters[::-1], layout.dims.split(",")[::-1]))
+        steps = axes.get("t") or layout.dims.partition(",")[2].partition(",")[0] or "1"
+        fields = {
+            "past": f"{layout.dims}:{layout.dtype}",
+            "future": f"{layout.dims.replace('seq_len', 'pred_len')}:{layout.dtype}",
+            "shape": layout.dims,
+            "steps": steps,
+            "nodes": axes.get("c", steps),
+        }
+        specs = dict(self._usual)
+        for name, option in ({self._main: "{past}"} | chosen).items():
+            if isinstance(option, str):
+                text, is_whole, _ = option.format(**fields).partition(":whole")
+                role: Any = "past" if name == self._main else "future" if option == "{future}" else None
+                specs[name] = replace(parse_spec(name, text), is_whole=bool(is_whole))
+                if role and layout.is_series:
+                    specs[name] = replace(specs[name], role=role, layout=layout.letters)
+            elif isinstance(option, Constant):
+                specs[name] = replace(parse_spec(name, "none"), constant=option.value)
+            elif option:
+                specs[name] = option
+        specs = {name: _renamed(spec, self._names) for name, spec in specs.items()}
+        usual, wanted = usual_inputs(self._model, self._values), self._wanted
+        return {
+            name: it
+            for name, it in specs.items()
+            if name in (*usual, *wanted) or (wanted and it.role) or (chosen.get(name) and self._is_wide)
+        }
+
+    def _series_layouts(self, names: Mapping[str, str]) -> list[_Layout]:
+        def layout(letters: str, features: str = "1", dtype: str = "") -> _Layout:
+            axes = {"b": "B", "t": "seq_len", "c": "enc_in", ".": features}
+            return _Layout(letters, ",".join(axes[letter] for letter in letters), dtype, not dtype)
+
+        if input_roles(self._model):
+            return [layout("btc")]
+        said = _letters(documented_axes(self._model, self._main))
+        said = said if sorted(said) in (sorted("btc"), sorted("btc.")) else ""
+        has_graph = any(isinstance(value, RandomGraph) for value in self._values.values())
+        if not (has_graph or names.get("enc_in") in NODE_COUNTS or self._is_wide):
+            usual = _LAYOUTS if "enc_in" in names else _ONE_CHANNEL_LAYOUTS
+            return [layout(letters) for letters in dict.fromkeys([said, *usual]) if letters]
+        keys = [key for key in _FEATURES if type(self._values.get(key)) is int and key not in names.values()]
+        features = keys[0] if keys else "1"
+        # A node's other features may be times of day and week, which index a table.
+        timed = dict.fromkeys([said] * (len(said) == 4) + ["btc.", "b.ct"])
+        layouts = [layout(letters, features) for letters in dict.fromkeys([said, *_GRAPH_LAYOUTS]) if letters]
+        layouts += [layout(letters, count, "float:0..1") for letters in timed for count in (features, "3")]
+        return sorted(layouts, key=lambda it: it.letters != said)
+
+    def _documented_layouts(self) -> list[_Layout]:
+        words = documented_axes(self._model, self._main)
+        dtypes = ["", "float:0..1", *["int64"] * self._has(nn.Embedding)]
+        return [_Layout(_letters(words), self._dims(words), dtype) for dtype in dtypes if words]
+
+    def _any_layouts(self) -> list[_Layout]:
+        """Every axis has another size, so that a layer's complaint tells which it means."""
+
+        def layout(letters: str, dtype: str = "", **sizes: int) -> _Layout:
+            dims = [self._free_size(label, size) for label, size in sizes.items()]
+            return _Layout(letters, ",".join(["B"] * ("b" in letters) + dims), dtype)
+
+        sides = [(size, size) for key in _IMAGE_SIZES if type(size := self._values.get(key)) is int]
+        sizes = sides or [(16, 32), (32, 32), (28, 28), (224, 224)] * self._has(nn.Conv2d)
+        images = [layout("b???", C=7, H=height, W=width) for height, width in sizes]
+        shapes = [it for key, it in self._values.items() if "shape" in key and type(it) in (list, tuple)]
+        shapes = [it[start:] for it in shapes for start in (0, 1) if all(type(size) is int for size in it)]
+        # A layer also takes an input that lacks the batch axis, so that one with more axes must come first.
+        return [
+            *(_Layout("b" + "?" * len(it), ",".join(map(str, ["B", *it]))) for it in shapes if it),
+            *[layout("c.", N=11, F=9)] * any(GRAPH_NAME.fullmatch(name) for name in self._wanted),
+            *[layout("b????", C=7, D=8, H=16, W=32)] * self._has(nn.Conv3d),
+            *images[:1],
+            layout("btc", T=12, F=11),
+            layout("b.", F=11),
+            *[layout("bt", "int64", T=12)] * self._has(nn.Embedding),
+            *images[1:],
+            layout("bct", C=7, T=128),
+            layout("btc.", T=12, N=7, F=11),
+            layout("bct.", N=7, T=12, F=11),
+        ]
+
+    def _has(self, kind: type) -> bool:
+        layers = self._model.modules() if isinstance(self._model, nn.Module) else ()
+        return any(isinstance(it, kind) for it in layers)
+
+    def _other_input(self, name: str) -> list[Any]:
+        """Its options, in which `{past}` is the main input, and `{future}` what follows it in the series."""
+        word, dtype, none = name.rpartition(".")[2], "", ["none"] * ("." not in name)
+        options: list[Any]
+        if words := compared_values(self._model, name):
+            return list(map(Constant, words))
+        if "cycle" in word and type(self._values.get("cycle")) is int:
+            return ["B:int64:0..cycle"]
+        if "edge_index" in word:
+            return ["2,3*enc_in:int64:0..enc_in" if self.takes_series else "2,E=26:int64:0..7"]
+        if word.startswith("adj") or GRAPH_NAME.fullmatch(word):
+            options, dtype = ["{nodes},{nodes}:float:0..1", "B,{nodes},{nodes}:float:0..1"], "float:0..1"
+        elif "mask" in word:
+            masks = ["{shape}:bool", "{shape}:float:0..2:whole", "{shape}:int64:0..2", "B,{steps}:bool"]
+            is_of_steps = "pad" in word or not (self.takes_series or "." in name)
+            options, dtype = [*none, *masks[3:] * is_of_steps, *masks, "{steps},{steps}:bool"], "bool"
+        elif _PER_SAMPLE.fullmatch(word) and not (self.takes_series and none):
+            options, dtype = ["B:int64:1..2", "B:int64:0..2", "{past}", *none], "int64:0..2"
+        elif _TRUTH.match(word) and self.takes_series:
+            options = [*none, "{future}", "{past}", "B:int64:0..2"]
+        elif MARKS.match(word) or re.search("(?i)time|date", word):
+            dtype, marks = "float:0..1", "B,{steps},time_features"
+            options = [*none, *(f"{dims}:{dtype}" for dims in ("B,{steps}", marks, "{shape}"))]
+            options += [f"{marks}:int64:0..4", "B:int64:0..2"]
+        else:
+            options = [*none, "{past}"] if self.takes_series else ["{past}", *none]
+            options += ["{future}"] * self.takes_series + ["B:int64:0..2", "():int64:1..1"]
+        if words := documented_axes(self._model, name) * (self._is_wide or not self.takes_series):
+            said = [f"{self._dims(words)}:{it}" for it in (dtype, "float:0..1", "int64:0..2")]
+            options = [*none * self.takes_series, *said, *options]
+        if self._is_wide:
+            options += ["B,{steps}:float:0..1", "B,{steps}:int64:0..2", "B:float:0..1", "{nodes},{nodes}"]
+            options += [f"B,{self._free_size('E', 9)}", f"B,{{steps}},{self._free_size('E', 9)}:float:0..1"]
+            options += ["B,seq_len+pred_len,time_features:float:0..1"] * self.takes_series
+            options += [Constant(1), Constant(0.5)]
+        return list(dict.fromkeys(options))
+
+    def _dims(self, words: list[str]) -> str:
+        """The source's words as sizes: the settings that they name or mean, or else free ones."""
+        dims = []
+        for word, letter in zip(words, _letters(words)):
+            if letter == "b" or (size := word.rpartition("=")[2].strip()).isdecimal():
+                dims.append("B" if letter == "b" else size)
+            else:
+                dims.append(self._of_settings(word) or self._by_meaning(letter) or self._size_called(word))
+        return ",".join(dims)
+
+    def _of_settings(self, word: str) -> str:
+        """A single letter, such as L, may well be a setting that has nothing to do with the axis."""
+
+        def setting(name: re.Match[str]) -> str:
+            is_known = type(self._values.get(name[0])) is int
+            return name[0] if is_known else self._by_meaning(_letter(name[0])) or "?"
+
+        with suppress(UsageError):
+            [dim] = parse_spec("", re.sub(r"[A-Za-z_]\w*", setting, word)).dims or ()
+            return dim if len(word) > 1 and names_in(dim) else ""
+        return ""
+
+    def _by_meaning(self, letter: str) -> str:
+        return {"t": "seq_len", "c": "enc_in"}.get(letter, "") * self.takes_series
+
+    def _free_size(self, label: str, size: int) -> str:
+        """A size that a search may change, under a name that no setting has."""
+        return f"{label}{'_' * (label in self._values)}={size}"
+
+    def _size_called(self, word: str) -> str:
+        if word not in self._free:
+            is_side = word.lower() in ("h", "w", "height", "width")
+            size = 32 if is_side else _FREE_SIZES[len(self._free) % len(_FREE_SIZES)]
+            is_name = word.isidentifier() and word != "_" and not iskeyword(word)
+            self._free[word] = self._free_size(word if is_name else f"size{len(self._free)}", size)
+        return self._free[word]
+
+
+def _named_parameters(model: Any) -> list[str]:
+    return [name for name, it in forward_parameters(model).items() if it.kind not in VARIADIC]
+
+
+def _roles(model: Any, required: list[str]) -> dict[str, str]:
+    """Which of a forecaster's inputs are the usual four."""
+    parameters = _named_parameters(model)
+    takes_more = any(it.kind is it.VAR_POSITIONAL for it in forward_parameters(model).values())
+    if len(parameters) == 1 and takes_more:
+        return dict(zip([*parameters, *list(FORECASTING_INPUTS)[1:]], FORECASTING_INPUTS))  # as x, *args
+    if roles := input_roles(model):
+        return roles
+    names = required if any("." in name for name in required) else parameters
+    roles = roles_by_name(sorted(names, key=lambda name: name != _main_of(required or names)), required)
+    is_named_otherwise = any(re.search(r"mask|\.", name) or GRAPH_NAME.fullmatch(name) for name in required)
+    is_usual = len(required) == 4 and len(roles) < 4 and roles.get(required[0]) and not is_named_otherwise
+    return dict(zip(required, FORECASTING_INPUTS)) if is_usual else roles
+
+
+def _main_of(names: list[str]) -> str:
+    def rank(name: str) -> tuple[bool, bool]:
+        word = name.rpartition(".")[2]
+        is_other = "mask" in word or any(it.fullmatch(word) for it in (GRAPH_NAME, _PER_SAMPLE))
+        return is_other and word not in ("idx", "input_ids"), "." in name and not _MAIN.fullmatch(word)
+
+    return min(names, key=rank)
+
+
+def _letter(word: str) -> str:
+    return next((it for it, pattern in _AXIS_WORDS.items() if re.fullmatch(pattern, word.lower())), "?")
+
+
+def _letters(words: list[str]) -> str:
+    """The meaning of each axis, as far as its word tells it or the others leave only one."""
+    letters = "".join(map(_letter, words))
+    if "b" not in letters and len(words) > 2 and words[0].lower() in ("n", "_"):
+        letters = "b" + letters[1:]
+    if len(letters) == 3 and "c" not in letters:
+        letters = letters.replace(".", "c", 1)
+    lacking = set("btc."[: len(letters)]) - set(letters)
+    return letters.replace("?", lacking.pop()) if len(lacking) == letters.count("?") == 1 else letters
+
+
+def _renamed(spec: Spec, names: Mapping[str, str]) -> Spec:
+    dims = spec.dims and tuple(re.sub(r"\w+", lambda it: names.get(it[0], it[0]), dim) for dim in spec.dims)
+    return replace(spec, dims=dims)
