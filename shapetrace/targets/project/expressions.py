@@ -101,7 +101,7 @@ def is_data(value: Any) -> bool:
 
 
 class SourceEvaluator:
-    """Holds the variables and settings so far, and gives expressions their values. `Assignments` extends it."""
+    """Gives expressions their values from the variables and settings so far. `Assignments` extends it."""
 
     def __init__(self, pinned: Mapping[str, Any], usual: Mapping[str, Any]) -> None:
         """`pinned` settings hold whatever the source says, and `usual` ones if it says nothing."""
