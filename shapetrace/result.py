@@ -249,10 +249,10 @@ class Trace:
         """The boxes and arrows of the overview's figure. A notebook displays it as that figure."""
         import networkx as nx
 
-        figure = report_of(self).figure
-        if figure is None:
-            return nx.DiGraph()
-        graph = figure.to_networkx()
+        with closing(report_of(self)) as report:
+            if report.figure is None:
+                return nx.DiGraph()
+            graph = report.figure.to_networkx()
         vars(graph)["_repr_svg_"] = partial(self.show, "overview", "svg")
         return graph
 
@@ -343,7 +343,8 @@ class Trace:
         """
         from shapetrace.report.excerpt import excerpt
 
-        return excerpt(report_of(self, lang, None), page, form, groups)
+        with closing(report_of(self, lang)) as report:
+            return excerpt(report, page, form, groups)
 
     def diagram(self, page: str | None = None, groups: bool = False, lang: str = "en") -> EmbeddedDiagram:
         """One page's sequence diagram or groups, or the `overview`'s figure, for a notebook to display."""
@@ -365,7 +366,8 @@ class Trace:
         """The call tree with shapes and the verdicts, or what went wrong if the model raised."""
         from shapetrace.report.terminal import summary
 
-        return summary(report_of(self, lang, focus))
+        with closing(report_of(self, lang, focus)) as report:
+            return summary(report)
 
     def __str__(self) -> str:
         return self.summary()

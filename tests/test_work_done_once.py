@@ -68,12 +68,13 @@ def test_a_report_uses_the_structure_of_the_experiments(tmp_path, monkeypatch):
     assert len(made) == 2
 
 
-def test_a_written_report_leaves_little_to_the_cycle_collector(stored, tmp_path):
+@pytest.mark.parametrize("job", ["write", "show"])
+def test_a_report_leaves_little_to_the_cycle_collector(stored, tmp_path, job):
     trace = shapetrace.load(stored)
     trace.write(tmp_path / "first")  # its imports and templates leave cycles of their own
     gc.collect()
     with collector_paused():
-        trace.write(tmp_path / "second")
+        trace.write(tmp_path / "second") if job == "write" else trace.show("overview", "svg")
         assert gc.collect() < 10 * len(trace.run.ops)
 
 
