@@ -22,6 +22,14 @@ _COMMENT = re.compile(r'''(?s)#[^\n]*|""".*?"""|\'\'\'.*?\'\'\'''')
 _AXIS = r"[\w.]+(?:(?: ?[-+*/] ?| (?![x×X] ))[\w.]+){0,3}(?: ?= ?\d+)?"
 _AXES = rf"{_AXIS}(?:(?: *, *| +[x×X] +){_AXIS})+"
 _SHAPE = re.compile(rf"[\[(] *({_AXES}|{_AXIS},) *[\])]|(?:[:：=]|shape) *({_AXES}) *$")
+_TYPE_NOTE = re.compile(r"\([^()]*\boptional\)")
+# b samples, t steps, c channels or nodes, and a dot for the features of a node.
+_AXIS_WORDS = {
+    "b": r"b|bsz?|\w*batch.*",
+    "t": r"[tl](_\w+)?|.*(len|time|step|win|his|seq|lag).*",
+    "c": r"[nvmk]|.*(node|vert|var|sensor|series|station|route).*",
+    ".": r"[cdf](_\w+)?|.*(chan|feat|dim).*",
+}
 
 
 class Parts(NamedTuple):
@@ -68,18 +76,33 @@ def documented_axes(model: Any, name: str) -> list[str]:
             code,
         ):
             return re.findall(r"\w+", match[1] or match[2])
-    return described_axes(model, name, texts)
+    return _described_axes(model, name, texts)
 
 
-def described_axes(model: Any, name: str, texts: list[str]) -> list[str]:
+def _described_axes(model: Any, name: str, texts: list[str]) -> list[str]:
     """Those that a comment in the `texts`, or else the docstring of the class, gives."""
     comments = [it for text in texts for it in _COMMENT.findall(text.rstrip().rpartition("\n")[0])]
     for comment in (*comments, _class_of(model).__doc__ or ""):
         for rest in re.findall(rf"(?m)(?<![\w.]){name}\b(?! +\w+ +x\b)(.*)$", comment):
-            if match := _SHAPE.search(rest.rstrip("\"' ")):
+            if match := _SHAPE.search(_TYPE_NOTE.sub("", rest).rstrip("\"' ")):
                 axes = re.split(r" *, *| +[x×X] +", (match[1] or match[2]).rstrip(","))
                 return [re.sub(r"\b(self|args|configs?)\.", "", axis) for axis in axes]
     return []
+
+
+def axis_letter(word: str) -> str:
+    return next((it for it, pattern in _AXIS_WORDS.items() if re.fullmatch(pattern, word.lower())), "?")
+
+
+def axis_letters(words: list[str]) -> str:
+    """The meaning of each axis, as far as its word tells it or the others leave only one."""
+    letters = "".join(map(axis_letter, words))
+    if "b" not in letters and len(words) > 2 and words[0].lower() in ("n", "_"):
+        letters = "b" + letters[1:]
+    if len(letters) == 3 and "c" not in letters:
+        letters = letters.replace(".", "c", 1)
+    lacking = set("btc."[: len(letters)]) - set(letters)
+    return letters.replace("?", lacking.pop()) if len(lacking) == letters.count("?") == 1 else letters
 
 
 def compared_values(model: Any, name: str) -> list[Any]:

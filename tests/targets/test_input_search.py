@@ -90,10 +90,24 @@ def test_inputs_beyond_the_likely_ones_are_found(project, source, expected):
     )
 
 
+@pytest.mark.parametrize(
+    ("comment", "shape"),
+    [
+        ("x: past values, scaled", (2, 12, 4)),
+        ("x (Tensor, optional): of shape (batch, 3, T, 4)", (2, 3, 11, 4)),
+    ],
+)
+def test_a_sentence_is_not_taken_for_a_shape(project, comment, shape):
+    source = with_body(net("", "nn.Linear(4, 3)", "x", "self.layers(x)"), f"# {comment}")
+    assert shapes(run(project, {"models/net.py": source})[1]) == {"x": [shape]}
+
+
 def test_a_word_that_the_model_compares_with_is_passed_and_named(project):
     source = net("", "nn.Linear(4, 3)", "x, stage", "self.layers(x) if stage == 'fit' else 1 / 0")
     prepared, _ = run(project, {"models/net.py": source})
     assert prepared.args[1] == "fit" and any("stage=fit" in it for it in prepared.warnings)
+    source = source.replace("1 / 0", "x[:, 0]")
+    assert run(project, {"other.py": source}, "other.py", settings={"stage": "test"})[0].args[1] == "test"
 
 
 def test_a_length_that_the_model_was_given_is_never_changed_to_make_it_run(project):

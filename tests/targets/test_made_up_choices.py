@@ -66,6 +66,16 @@ def test_a_setting_from_the_data_gets_a_value_of_the_kind_that_runs(project, use
     assert [it.kind for it in trace.run.origins.values()].count("stand_in") == 1
 
 
+def test_such_a_value_is_dropped_if_the_model_fails_with_it(project):
+    files = {
+        "x.py": SCRIPT,
+        "plots.yaml": "order: ascending",
+        "models/net.py": configs_model("config.order + 1"),
+    }
+    prepared, trace = run(project, files)
+    assert prepared.model.values == 4 and trace.run.origins["order"].kind == "stand_in"
+
+
 def test_an_object_of_the_data_is_read_like_settings(project):
     source = net("args, data", "nn.Linear(data.width, args.k)", "x", "self.layers(x)")
     script = f"{IMPORT}p.add_argument('--k', default=3)\np.add_argument('--data', default='a.csv')\nNet(args, load())"
@@ -100,6 +110,15 @@ def test_a_script_that_only_passes_settings_on_yields_to_the_one_above(project):
         "models/net.py": net("rank", "nn.Linear(4, rank)", "x", "self.layers(x)"),
     }
     assert run(project, files)[1].run.origins["rank"].place == "train.py:2"
+
+
+def test_a_script_two_folders_down_counts_if_there_is_no_other(project):
+    script = f"{IMPORT}p.add_argument('--rank', default=4)\nNet(args.rank)"
+    files = {
+        "runs/ett/fit.py": script,
+        "models/net.py": net("rank", "nn.Linear(4, rank)", "x", "self.layers(x)"),
+    }
+    assert run(project, files)[1].run.origins["rank"].place == "runs/ett/fit.py:2"
 
 
 def test_an_ini_file_whose_path_is_left_open_is_an_experiment(project):

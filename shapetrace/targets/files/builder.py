@@ -15,22 +15,20 @@ from shapetrace.targets.files import forecasting
 from shapetrace.targets.files.defaults import Defaults
 from shapetrace.targets.files.input_options import InputOptions
 from shapetrace.targets.files.input_search import NOT_OF_SIZES, InputSearch, progress_of
-from shapetrace.targets.files.series_inputs import input_roles, required_inputs, usual_inputs
-from shapetrace.targets.files.stand_ins import RAN, furthest, guesses_for, stand_ins_for
-from shapetrace.targets.files.toy_sizes import NARROW_CHOICES, TrialSettings, is_count, sizes_for, toy_choices
+from shapetrace.targets.files.missing_settings import MissingSettings
+from shapetrace.targets.files.series_inputs import input_roles, usual_inputs
+from shapetrace.targets.files.stand_ins import RAN, furthest
+from shapetrace.targets.files.toy_sizes import NARROW_CHOICES, TrialSettings, toy_choices
 from shapetrace.targets.inputs import make_inputs, model_name
 from shapetrace.targets.messages import describe, failing_line, other_version
 from shapetrace.targets.prepared import constructing
-from shapetrace.targets.project.expressions import Stated
 from shapetrace.targets.settings import Settings
 from shapetrace.targets.specs import Spec
 from shapetrace.targets.trials import TOO_LARGE, Place, Trials
 from shapetrace.targets.watchdog import SearchTooCostly
 
 _TRIAL_MEGABYTES = 512
-_PLACEHOLDER = 1  # for a missing setting, to learn what else is: it passes for a size, a rate or a flag
 _MOST_RUNS = 900  # of the model, in wide searches for its inputs
-_MOST_GUESSES = 2  # of settings; with more, it is likelier that the project was not understood
 
 
 class _Failure(NamedTuple):
@@ -50,11 +48,7 @@ class Builder:
         self.read_in_trial: list[str] = []  # by the last one, whose forward may have read more than a build
         self.found_inputs: dict[str, Spec] | None = None  # at which a trial ran
         self.furthest_inputs: dict[str, Spec] = {}  # otherwise, those with which the last came furthest
-        self.missing: list[str] = []  # settings for which the user must be asked
-        self.stand_ins: dict[str, list[Any]] = {}  # the values to try, for those that --toy makes up
-        self.has_only_guesses = False  # nothing else was missing, so that the last error is the model's own
-        self.mentioned: list[str] = []  # those that it takes from anywhere in the project
-        self._guessed: list[str] = []  # the stand-ins whose names say nothing
+        self.missing = MissingSettings(defaults)
         self.may_be_missing: list[str] = []  # those that the source reads past where the trials came
         self.last_error, self._sizes_may_cure = "", True
         self.fails_at_any_size = False
@@ -80,25 +74,34 @@ class Builder:
     def choose(self) -> TrialSettings:
         """The first toy sizes, and ties between settings, at which the model runs."""
         if self.request.toy:
-            # A model may run without the graph that its script gives it, but then it is another model.
-            for key in filter(forecasting.GRAPH_NAME.fullmatch, self.defaults.left_to_run):
-                self._make_up(key, stand_ins_for(key))
-            choice = self._search(choices := self._toy_choices())
-            if self.found_no_sizes and not (self.missing or self._runs or self.other_version):
-                choice = (
-                    self._with_any_inputs(
-                        [*choices[:3], *[it for it in choices if "seq_len" not in it.sizes][:1]]
-                    )
-                    or choice
-                )
-            self.has_only_guesses = not self.missing
-            if (self.found_no_sizes and not self.other_version) or self.missing:
-                self.missing += self._guessed
-            return choice
+            return self._choose_toy()
         if self.defaults.is_forecaster:
             with suppress(SearchTooCostly):  # the user has asked for these sizes, whatever they cost
                 return replace(self._search(NARROW_CHOICES), sizes={}, unit=0)
         return TrialSettings()
+
+    def _choose_toy(self) -> TrialSettings:
+        self.missing.make_up_optional_graphs()
+        choice = self._search(choices := self._toy_choices())
+        if self._may_go_on and not self._runs:
+            own_lengths = [it for it in choices if "seq_len" not in it.sizes]
+            choice = self._with_any_inputs(choices[:3] + own_lengths[:1]) or choice
+        if self._may_go_on and self.missing.mentioned:
+            self.missing.drop_mentions()
+            self._runs, self._is_wide = 0, False
+            return self._choose_toy()
+        return choice
+
+    @property
+    def settings_to_ask_for(self) -> list[str]:
+        """With those that were guessed, unless the model has run on them."""
+        has_failed = self.missing.to_ask_for or self._may_go_on
+        return self.missing.to_ask_for + self.missing.guessed if has_failed else []
+
+    @property
+    def _may_go_on(self) -> bool:
+        """Whether the model has not run, and other choices could change that."""
+        return self.found_no_sizes and not (self.missing.to_ask_for or self.other_version)
 
     def find_missing(self) -> None:
         """Learn all the settings that are missing, where `choose` had no need of a trial."""
@@ -115,7 +118,7 @@ class Builder:
 
     def _search(self, choices: list[TrialSettings]) -> TrialSettings:
         choice, project = self._first_that_runs(choices), self.defaults.project
-        if self.found_no_sizes and not self.missing and project.experiment.keys() - project.adopted.keys():
+        if self._may_go_on and project.experiment.keys() - project.adopted.keys():
             # Its authors never run it at the defaults either.
             before = project.adopted
             self.defaults.adopt(before | project.experiment)
@@ -148,9 +151,9 @@ class Builder:
                 continue
             settings, place = self._completed_trial(trials, choice)
             is_new = place and all(failure.place != place for failure in failures)
-            if is_new and any(len(options) > 1 for options in self.stand_ins.values()):
+            if is_new and any(len(options) > 1 for options in self.missing.stand_ins.values()):
                 self.defaults.supplied |= furthest(
-                    self.stand_ins, partial(self._progress_with, trials, choice)
+                    self.missing.stand_ins, partial(self._progress_with, trials, choice)
                 )
                 settings, place = self._completed_trial(trials, choice)
             self.read_in_trial = list(settings.read)
@@ -182,7 +185,9 @@ class Builder:
         while True:
             settings = self.defaults.settings(choice)
             place = self._trial(trials, settings)
-            if not (self._lacking and self._supply(self._lacking, settings)):
+            if self._lacking:
+                self.may_be_missing = list(self._lacking.perhaps)
+            if not (self._lacking and self.missing.supply(self._lacking.settings, settings)):
                 return settings, place
 
     def _progress_with(self, trials: Trials, choice: TrialSettings, stand_ins: dict[str, Any]) -> list[Any]:
@@ -199,47 +204,6 @@ class Builder:
                 (f"{error} The last trial failed with {self.last_error}.",) if self.last_error else error.args
             )
             raise
-
-    def _supply(self, lacking: Incomplete, settings: Settings) -> bool:
-        """Give missing settings a shell script's value, a toy size or a stand-in. False if none is new."""
-        defaults, project = self.defaults, self.defaults.project
-        keys = [
-            key
-            for key in lacking.settings
-            if key not in (*self.missing, *defaults.supplied, *project.adopted)
-        ]
-        for key in keys:
-            sizes = sizes_for(key, [*settings.values.values(), *defaults.supplied.values()])
-            if key in project.experiment:
-                defaults.adopt(project.adopted | {key: project.experiment[key]})
-            elif self.request.toy and (stated := self._mention_of(key)):
-                self.mentioned.append(key)
-                defaults.adopt(project.adopted | {key: stated})
-            elif self.request.toy and (options := stand_ins_for(key) or sizes or self._guesses_for(key)):
-                self._make_up(key, options)
-            else:
-                defaults.supplied[key] = _PLACEHOLDER
-                self.missing.append(key)
-        self.may_be_missing = list(lacking.perhaps)
-        return bool(keys)
-
-    def _make_up(self, key: str, options: list[Any]) -> None:
-        self.stand_ins[key], self.defaults.supplied[key] = options, options[0]
-
-    def _mention_of(self, key: str) -> Stated | None:
-        """The first of its rival values, or of those that the project's text has for it."""
-        if key in self.defaults.rivals:
-            return self.defaults.rivals[key][0]
-        is_data = forecasting.GRAPH_NAME.fullmatch(key) or is_count(key)
-        mentions = None if is_data else self.defaults.project.mentions
-        return mentions.first(key) if mentions else None
-
-    def _guesses_for(self, key: str) -> list[Any]:
-        """If its name says nothing, only in a project that may well work it out while it runs."""
-        if not self.defaults.project.mentions or len(self._guessed) >= _MOST_GUESSES:
-            return []
-        self._guessed.append(key)
-        return guesses_for(key)
 
     def _attempt(self, settings: Settings) -> None:
         try:
@@ -260,14 +224,14 @@ class Builder:
                 self._lacking = ask_for("", settings, self.defaults.left_empty(failing_line(error), settings))
             raise
 
-    def undescribed(self, model: Any) -> list[str]:
-        """The inputs that the model needs and the user has not given."""
-        given = (*self.request.inputs, *self.request.new_settings().given)
-        return [it for it in required_inputs(model) if it not in given and it.partition(".")[0] not in given]
+    @property
+    def given(self) -> list[str]:
+        """The names of the user's inputs and settings, either of which may fill a parameter of `forward`."""
+        return [*self.request.inputs, *self.request.new_settings().given]
 
     def input_options(self, model: Any, settings: Settings, is_wide: bool = False) -> InputOptions:
         names = self.defaults.series_names if self.defaults.usual else {}
-        return InputOptions(model, settings.values, names, self.undescribed(model), is_wide)
+        return InputOptions(model, settings.values, names, self.given, is_wide)
 
     def likely_inputs(self, model: Any, settings: Settings) -> dict[str, Spec]:
         """A forecaster's likeliest inputs; none for another model."""
@@ -296,7 +260,8 @@ class Builder:
         is_wide = self.request.toy and (self._is_wide or not self.likely_inputs(model, settings))
         options = self.input_options(model, settings, is_wide)
         if not (self.defaults.usual and options.options):
-            return run({})
+            run({})
+            return
         search = InputSearch(run, settings, min(_MOST_RUNS // 3, _MOST_RUNS - self._runs))
         best = search.best(options, may_resize=is_wide)
         self._runs += len(search.attempts) * is_wide
@@ -305,7 +270,6 @@ class Builder:
         if best.error:
             raise best.error
         self.found_inputs = best.specs
-        return None
 
 
 def with_sizes(settings: Settings, specs: Mapping[str, Spec]) -> None:

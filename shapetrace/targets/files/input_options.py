@@ -4,7 +4,7 @@ One input is the main one, and has layouts to try. The options of the others are
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from keyword import iskeyword
@@ -22,7 +22,7 @@ from shapetrace.targets.files.series_inputs import (
     roles_by_name,
     usual_inputs,
 )
-from shapetrace.targets.input_hints import compared_values, documented_axes
+from shapetrace.targets.input_hints import axis_letter, axis_letters, compared_values, documented_axes
 from shapetrace.targets.inputs import VARIADIC, forward_parameters
 from shapetrace.targets.random_graph import RandomGraph
 from shapetrace.targets.specs import Spec, names_in, parse_spec
@@ -32,16 +32,10 @@ _PER_SAMPLE = re.compile(r"(?i)(.*_)?(labels?|lengths?|lens|index|indices|ids?|i
 _MAIN = re.compile(r"(?i)(.*_)?(x|inputs?|data|src|source|history|past|series)(_.*)?")
 _FEATURES = ("in_dim", "input_dim", "in_channels", "input_channels", "num_features", "c_in")  # of a node
 _IMAGE_SIZES = ("img_size", "image_size", "image_height", "input_resolution")
-# A letter for each axis: b samples, t steps, c channels or nodes, and a dot for the features of a node.
+# In the letters of `axis_letters`.
 _LAYOUTS = ("btc", "bct", "btc.", "b.ct", "tbc")
 _GRAPH_LAYOUTS = ("btc", "btc.", "b.ct", "bct.", "bc.t", "b.tc", "bct", "tbc.")
 _ONE_CHANNEL_LAYOUTS = ("btc", "bt", "bct")
-_AXIS_WORDS = {
-    "b": r"b|bsz?|\w*batch.*",
-    "t": r"[tl](_\w+)?|.*(len|time|step|win|his|seq|lag).*",
-    "c": r"[nvmk]|.*(node|vert|var|sensor|series|station|route).*",
-    ".": r"[cdf](_\w+)?|.*(chan|feat|dim).*",
-}
 _FREE_SIZES = (11, 9, 13, 7, 15, 17)
 
 
@@ -68,14 +62,15 @@ class InputOptions:
         model: Any,
         values: Mapping[str, Any],
         names: Mapping[str, str],
-        wanted: list[str],
+        given: Collection[str],
         is_wide: bool = False,
     ) -> None:
-        """`names` are the model's own for the sizes of a series, and `wanted` the inputs that it lacks.
+        """`names` are the model's own for the sizes of a series, and `given` those that the user has set.
 
         Unless `is_wide`, there are only the likely options of a forecaster, and none for another model.
         """
         self.options: dict[str, list[Any]] = {}  # the likeliest first
+        wanted = required_inputs(model, given)
         self._model, self._values, self._wanted, self._is_wide = model, values, wanted, is_wide
         # `dec_in` and its like follow `enc_in`, which tells a reader more.
         self._names = {leader: key for leader, key in names.items() if key not in ("dec_in", "c_out")}
@@ -91,12 +86,13 @@ class InputOptions:
         else:
             return
         if is_wide and not input_roles(model):
-            layouts = self._documented_layouts() + layouts
+            known = {it.dims for it in layouts}
+            layouts = [it for it in self._documented_layouts() if it.dims not in known] + layouts
             # A model that knows both its lengths takes nothing else, though it might accept it.
             layouts += self._any_layouts() if not {"seq_len", "pred_len"} <= names.keys() else []
         self.options[self._main] = layouts
         optional = [name for name, it in forward_parameters(model).items() if it.default is None] * is_wide
-        for name in (*required, *optional):
+        for name in (*wanted, *(name for name in optional if name not in given)):
             if name not in self._usual and name != self._main:
                 self.options[name] = [None] * (name in optional) + self._other_input(name)
             elif is_wide and name != self._main:
@@ -144,7 +140,7 @@ class InputOptions:
 
         if input_roles(self._model):
             return [layout("btc")]
-        said = _letters(documented_axes(self._model, self._main))
+        said = axis_letters(self._documented(self._main))
         said = said if sorted(said) in (sorted("btc"), sorted("btc.")) else ""
         has_graph = any(isinstance(value, RandomGraph) for value in self._values.values())
         if not (has_graph or names.get("enc_in") in NODE_COUNTS or self._is_wide):
@@ -158,10 +154,15 @@ class InputOptions:
         layouts += [layout(letters, count, "float:0..1") for letters in timed for count in (features, "3")]
         return sorted(layouts, key=lambda it: it.letters != said)
 
+    def _documented(self, name: str) -> list[str]:
+        """Words among which there is no batch and one without a meaning are likelier a sentence."""
+        letters = axis_letters(words := documented_axes(self._model, name))
+        return words if "b" in letters or "?" not in letters else []
+
     def _documented_layouts(self) -> list[_Layout]:
-        words = documented_axes(self._model, self._main)
+        words = self._documented(self._main)
         dtypes = ["", "float:0..1", *["int64"] * self._has(nn.Embedding)]
-        return [_Layout(_letters(words), self._dims(words), dtype) for dtype in dtypes if words]
+        return [_Layout(axis_letters(words), self._dims(words), dtype) for dtype in dtypes if words]
 
     def _any_layouts(self) -> list[_Layout]:
         """Every axis has another size, so that a layer's complaint tells which it means."""
@@ -221,7 +222,7 @@ class InputOptions:
         else:
             options = [*none, "{past}"] if self.takes_series else ["{past}", *none]
             options += ["{future}"] * self.takes_series + ["B:int64:0..2", "():int64:1..1"]
-        if words := documented_axes(self._model, name) * (self._is_wide or not self.takes_series):
+        if words := self._documented(name) * (self._is_wide or not self.takes_series):
             said = [f"{self._dims(words)}:{it}" for it in (dtype, "float:0..1", "int64:0..2")]
             options = [*none * self.takes_series, *said, *options]
         if self._is_wide:
@@ -234,7 +235,7 @@ class InputOptions:
     def _dims(self, words: list[str]) -> str:
         """The source's words as sizes: the settings that they name or mean, or else free ones."""
         dims = []
-        for word, letter in zip(words, _letters(words)):
+        for word, letter in zip(words, axis_letters(words)):
             if letter == "b" or (size := word.rpartition("=")[2].strip()).isdecimal():
                 dims.append("B" if letter == "b" else size)
             else:
@@ -246,7 +247,7 @@ class InputOptions:
 
         def setting(name: re.Match[str]) -> str:
             is_known = type(self._values.get(name[0])) is int
-            return name[0] if is_known else self._by_meaning(_letter(name[0])) or "?"
+            return name[0] if is_known else self._by_meaning(axis_letter(name[0])) or "?"
 
         with suppress(UsageError):
             [dim] = parse_spec("", re.sub(r"[A-Za-z_]\w*", setting, word)).dims or ()
@@ -295,21 +296,6 @@ def _main_of(names: list[str]) -> str:
         return is_other and word not in ("idx", "input_ids"), "." in name and not _MAIN.fullmatch(word)
 
     return min(names, key=rank)
-
-
-def _letter(word: str) -> str:
-    return next((it for it, pattern in _AXIS_WORDS.items() if re.fullmatch(pattern, word.lower())), "?")
-
-
-def _letters(words: list[str]) -> str:
-    """The meaning of each axis, as far as its word tells it or the others leave only one."""
-    letters = "".join(map(_letter, words))
-    if "b" not in letters and len(words) > 2 and words[0].lower() in ("n", "_"):
-        letters = "b" + letters[1:]
-    if len(letters) == 3 and "c" not in letters:
-        letters = letters.replace(".", "c", 1)
-    lacking = set("btc."[: len(letters)]) - set(letters)
-    return letters.replace("?", lacking.pop()) if len(lacking) == letters.count("?") == 1 else letters
 
 
 def _renamed(spec: Spec, names: Mapping[str, str]) -> Spec:

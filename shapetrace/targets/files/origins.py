@@ -18,7 +18,7 @@ from shapetrace.targets.specs import Spec
 def note_origins(prepared: Prepared, builder: Builder, choice: TrialSettings) -> None:
     settings, defaults = prepared.settings, builder.defaults
     prepared.origins = _origins(settings, defaults, choice) | dict.fromkeys(
-        builder.stand_ins, Origin("stand_in")
+        builder.missing.stand_ins, Origin("stand_in")
     )
     read = [key for key in dict.fromkeys([*settings.read, *builder.read_in_trial]) if key in settings.values]
 
@@ -35,7 +35,7 @@ def note_origins(prepared: Prepared, builder: Builder, choice: TrialSettings) ->
             Notice("project_settings", {"files": ", ".join(files), "names": ", ".join(names)})
         )
     adopted = defaults.project.adopted
-    if names := [key for key in of_kind("project") if key in builder.mentioned]:
+    if names := [key for key in of_kind("project") if key in builder.missing.mentioned]:
         found = ", ".join(f"{key} ({prepared.origins[key].place})" for key in names)
         prepared.warnings.append(
             f"The model's script does not tell these settings, so each has the first value that the "
@@ -119,7 +119,7 @@ def describe_rivals(defaults: Defaults, keys: list[str]) -> str:
 
 
 def _listed(settings: Settings, keys: list[str]) -> str:
-    return ", ".join(f"{key}={settings.values[key]}" for key in keys)
+    return ", ".join(f"{key}={one_line(settings.values[key], 80)}" for key in keys)
 
 
 def _origins(settings: Settings, defaults: Defaults, choice: TrialSettings) -> dict[str, Origin]:
@@ -180,5 +180,5 @@ def _note_toy_sizes(prepared: Prepared, builder: Builder, read: list[str], choic
             "--toy found no sizes at which the model runs, and shows one failure. If the sizes or the inputs "
             "cause it, choose others with --set or --input."
         )
-    elif not (shrunk or builder.stand_ins) and settings.given.keys().isdisjoint(involved):
+    elif not (shrunk or builder.missing.stand_ins) and settings.given.keys().isdisjoint(involved):
         prepared.warnings.append("--toy found no size that it can shrink. Choose small sizes with --set.")

@@ -16,7 +16,7 @@ from shapetrace.targets.files.builder import Builder, with_sizes
 from shapetrace.targets.files.defaults import Defaults
 from shapetrace.targets.files.finding import FoundTarget, find_target
 from shapetrace.targets.files.origins import describe_rivals, note_inputs, note_origins, note_rival_models
-from shapetrace.targets.files.series_inputs import input_roles, usual_inputs
+from shapetrace.targets.files.series_inputs import input_roles, required_inputs, usual_inputs
 from shapetrace.targets.files.toy_sizes import TrialSettings
 from shapetrace.targets.inputs import model_name
 from shapetrace.targets.messages import cannot_build
@@ -80,7 +80,7 @@ def _build(factory: Any, file: Path | None, request: Request) -> _Built:
         try:
             return _build_at(choice, builder)
         except Incomplete:
-            if not builder.missing:
+            if not builder.settings_to_ask_for:
                 builder.find_missing()
             return _build_at(choice, builder)
 
@@ -101,7 +101,7 @@ def _build(factory: Any, file: Path | None, request: Request) -> _Built:
 
 def _build_at(choice: TrialSettings, builder: Builder) -> _Built:
     settings = builder.defaults.settings(choice)
-    if builder.missing:
+    if builder.settings_to_ask_for:
         is_class = isinstance(builder.factory, type)
         raise _asking(
             builder, settings, _missing_inputs(builder.factory, settings, builder) if is_class else []
@@ -130,15 +130,16 @@ def _missing_inputs(model: Any, settings: Settings, builder: Builder) -> list[st
     if builder.found_inputs is not None:
         return []
     likeliest = builder.furthest_inputs or builder.likely_inputs(model, settings)
-    return [name for name in builder.undescribed(model) if name not in likeliest or likeliest[name].is_none]
+    wanted = required_inputs(model, builder.given)
+    return [name for name in wanted if name not in likeliest or likeliest[name].is_none]
 
 
 def _asking(builder: Builder, settings: Settings, inputs: list[str]) -> Incomplete:
-    perhaps = [key for key in builder.may_be_missing if key not in builder.missing]
-    notes = [describe_rivals(builder.defaults, builder.missing)]
-    if builder.found_no_sizes and builder.last_error and (builder.has_only_guesses or not builder.missing):
+    perhaps = [key for key in builder.may_be_missing if key not in builder.settings_to_ask_for]
+    notes = [describe_rivals(builder.defaults, builder.settings_to_ask_for)]
+    if builder.found_no_sizes and builder.last_error and not builder.missing.to_ask_for:
         notes.append(f"With the likeliest that were tried, it fails: {builder.last_error}.")
-    return ask_for(model_name(builder.factory), settings, builder.missing, inputs, perhaps, notes)
+    return ask_for(model_name(builder.factory), settings, builder.settings_to_ask_for, inputs, perhaps, notes)
 
 
 def _is_model_itself(target: Any, request: Request) -> bool:

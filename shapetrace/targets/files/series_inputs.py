@@ -1,7 +1,7 @@
 """The inputs that a model requires, and which of them are the four that forecasting libraries pass."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -15,11 +15,12 @@ MARKS = re.compile(r"(?i)(?!.*mask).*(mark|stamp|time_?feat|_time$|_date$)")
 _FUTURE = re.compile(r"(?i).*(dec|future)|(.*_)?y(_.*)?$")
 
 
-def required_inputs(model: Any) -> list[str]:
-    """Of a parameter that holds several, each part, as `batch.mask`."""
+def required_inputs(model: Any, given: Collection[str] = ()) -> list[str]:
+    """But for those `given`. Of a parameter that holds several, each part, as `batch.mask`."""
     parameters = forward_parameters(model).items()
     names = [name for name, it in parameters if it.kind not in VARIADIC and it.default is it.empty]
-    return [it for name in names for it in [f"{name}.{key}" for key in parts_of(model, name).keys] or [name]]
+    parts = {name: [f"{name}.{key}" for key in parts_of(model, name).keys] for name in names}
+    return [it for name in names if name not in given for it in parts[name] or [name] if it not in given]
 
 
 def input_roles(model: Any) -> dict[str, str]:

@@ -15,7 +15,7 @@ RAN = [math.inf]  # the progress of a trial that succeeds
 _COMMON: dict[str, list[Any]] = {
     r"(n|num|nb)_?(\w+_)?(layers?|blocks?|heads?)|(\w+_)?(layer|block|head)s?_num": [2],
     r"(\w+_)?kernel_size": [3],
-    r"(\w+_)?drop(out)?(_?(rate|prob|p))?": [0.1],
+    r"(\w+_)?p?drop(out)?(_?(rate|prob|p))?": [0.1],
     r"(\w+_)?pad(ding)?_(idx|index|id)": [0],
     r"(\w+_)?slice": [slice(None)],
     r"(in|input|data)_shape": [(16, 5), (2, 5, 16), (3, 32, 32)],

@@ -84,6 +84,9 @@ class ProgramFinder:
             if stating := list(filter(self._states_settings, users)):
                 return self._ranked(stating, wanted)
             only_calls = only_calls or [it for it in users if it.read({}, {}).model_call]
+        if not only_calls:  # as in experiments/ett/train.py
+            deeper = self._users(self._in_subfolders(self._folders[-1], "[!.]*/*/*.py"))
+            only_calls = [it for it in deeper if it.read({}, {}).model_call]
         return self._ranked(only_calls, wanted) or [self.program(self._model_file)]
 
     def program(self, script: Path) -> ProjectScript:
@@ -144,10 +147,10 @@ class ProgramFinder:
         further = [it for direct in imports for it in self._graph.imports_of(direct.file)]
         return all(it.file.name != self._model_file.name for it in (*imports, *further))
 
-    def _in_subfolders(self, folder: Path) -> list[Path]:
+    def _in_subfolders(self, folder: Path, pattern: str = "[!.]*/*.py") -> list[Path]:
         files = (
             file
-            for file in folder.glob("[!.]*/*.py")
+            for file in folder.glob(pattern)
             if file.parent not in self._folders and not file.parent.name.startswith("test")
         )
         return sorted(islice(files, _MOST_FILES))
