@@ -133,8 +133,8 @@ def head_count(axes: Iterable[TermAxis], features: Iterable[TermAxis]) -> int:
 
 def _split(layer: Projection) -> tuple[Term, int] | None:
     """The result of a layer with its features cut into heads, and their number."""
-    split = onward(layer.output, is_regrouping)
-    heads = [axis for axis in axes_of(split) if axis.kind == "head"]
+    split = onward(output := layer.output, is_regrouping)
+    heads = [] if split is output else [axis for axis in axes_of(split) if axis.kind == "head"]
     is_cut = heads and len(layer.made) == 1 and 1 < head_count(heads, layer.made) < layer.made[0].size
     return (split, heads[0].size) if is_cut else None
 
