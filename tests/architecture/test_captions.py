@@ -264,3 +264,56 @@ def test_a_module_that_works_on_its_weights_keeps_its_name():
     assert ["Damping", "learned scale"] in [
         [line.text for line in box.lines] for box in diagram_of(trace).boxes
     ]
+
+
+class Calls(nn.Module):
+    def __init__(self, function, **members):
+        super().__init__()
+        self.function = function
+        for name, member in members.items():
+            setattr(self, name, member)
+
+    def forward(self, x):
+        return self.function(self, x)
+
+
+def test_a_scan_with_five_inputs_has_an_arrow_from_each():
+    def scan(self, x):
+        signal = self.first(x)
+        steering = self.second(signal)
+        return torch.einsum(
+            "bij,bij,bij,bij,bij->bj", x, signal, self.a(steering), self.b(steering), self.c(x)
+        )
+
+    layers = {name: nn.Linear(16, 16) for name in ("first", "second", "a", "b", "c")}
+    diagram = diagram_of(traced(Calls(scan, **layers), SERIES))
+    assert len(sources_of(diagram, diagram.boxes[-2])) == 5
+
+
+def test_a_sum_that_only_the_next_layer_reads_is_no_dead_end():
+    def layer(self, x):
+        hidden = self.conv(x).tanh()
+        return x + self.residual(hidden), self.skip(hidden)
+
+    def stack(self, x):
+        skips = []
+        for each in self.layers:
+            x, skip = each(x)
+            skips.append(skip)
+        return torch.stack(skips).sum(0)
+
+    names = ("conv", "residual", "skip")
+    layers = nn.ModuleList(Calls(layer, **{name: nn.Conv1d(4, 4, 1) for name in names}) for _ in range(3))
+    diagram = diagram_of(traced(Calls(stack, layers=layers), SERIES))
+    assert "carried" in [arrow.style for arrow in diagram.arrows]
+    assert {box.id for box in diagram.boxes[:-1]} == {arrow.source for arrow in diagram.arrows}
+
+
+def test_a_folded_box_without_a_name_does_not_pass_for_its_one_telling_op():
+    def sample(self, x):
+        return torch.distributions.Normal(self.mean(x), self.spread(x).exp(), validate_args=False).rsample()
+
+    trace = traced(Calls(sample, mean=nn.Linear(16, 3), spread=nn.Linear(16, 3)), SERIES)
+    architecture = Report(trace.run).figure.architecture
+    titles = [architecture.captions.of(part).title for part in architecture.root.children if part.children]
+    assert [title[1:] for title in titles] == [("…",)]

@@ -136,9 +136,8 @@ def test_a_mean_over_the_batch_or_the_features_is_no_pooling():
 
 def test_flattening():
     [idea] = ideas_of(lambda m, x: m.f(m.a(x).flatten(1)), IMAGE, f=nn.Linear(256, 7), **convolutions())
-    assert (
-        said(idea.sentence)
-        == "One linear layer reads the 4 features of all 64 positions at once, and gives 7 values."
+    assert said(idea.sentence) == (
+        "One linear layer reads the 4 features of all 64 positions at once, and gives a vector of length 7."
     )
 
 

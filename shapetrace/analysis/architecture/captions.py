@@ -241,7 +241,8 @@ class Captions:
         if call := naming_call(component.first):
             name = re.sub(r"\.\d+$", "", _name_of(call)) if component.occurrences[1:] else _name_of(call)
             return Caption(role, name, _shortened(names))
-        return Caption(role, (*names[:2], "…") if len(names) > _MAX_LISTED else tuple(names))
+        is_cut = len(names) > _MAX_LISTED or len(names) == 1 < len(parts)  # "resize" is not "resize and add"
+        return Caption(role, (*names[:2], "…") if is_cut else tuple(names))
 
     def _ideas_within(self, component: Component) -> tuple[CaptionText, ...]:
         """Those that every repeat has. Sizes are given only if there is just one."""

@@ -15,7 +15,7 @@ from shapetrace.analysis.architecture.opening import State
 from shapetrace.analysis.phrases import Phrase, phrase
 from shapetrace.ops import BoundOp
 
-_MAX_SOURCES = 4  # of one box. Beyond that, arrows that other arrows imply are left out
+_MAX_SOURCES = 5  # of one box. Beyond that, arrows that other arrows imply are left out
 _MAX_CARRIED = 4
 _NUMBER = attrgetter("number")
 _MAX_NESTING = 2  # of frames that only name a module

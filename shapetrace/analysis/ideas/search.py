@@ -64,9 +64,15 @@ class Ideas:
         return "position" if features and is_within_a_sample else None
 
     def is_unclear(self, tensor: int) -> bool:
-        """Whether different layers made several of its axes, so that any of them may be the features."""
-        made = [own for own in axes_of(self.graph.of(tensor)) if own.is_features]
-        return len({own.origins()[0].term for own in made}) > 1
+        """Whether its last axis may not be the features.
+
+        Either different layers made several of its axes, or the last lay further in when it was an input's.
+        """
+        term = self.graph.of(tensor)
+        axes = axes_of(term)
+        origins = axes[-1].origins() if term.shape[-1:] > (1,) and axes[-1].is_positions else ()
+        is_inner = bool(origins) and all(0 < own.place < len(own.term.shape) - 1 for own in origins)
+        return is_inner or len({own.origins()[0].term for own in axes if own.is_features}) > 1
 
     def is_summed_later(self, tensor: int, place: int) -> bool:
         """Whether one of the next products sums over an axis."""

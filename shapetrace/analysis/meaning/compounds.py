@@ -1,6 +1,6 @@
 """Titles for groups that hold several computations: loops, and neighbours that were merged."""
 
-from shapetrace.analysis.meaning.contents import MINOR, leading
+from shapetrace.analysis.meaning.contents import HEAVY, MINOR, leading
 from shapetrace.analysis.meaning.op_words import has_words
 from shapetrace.analysis.meaning.plain_words import kinds_in
 from shapetrace.analysis.meaning.steps import StepWords, bare, is_simple, is_telling
@@ -46,6 +46,8 @@ def title_of_loop(words: StepWords, nodes: list[FoldedStep], titles: list[Phrase
     if len(telling) == 1 and telling[0].layer:
         layers, sums = phrase("title.topics", topics=(telling[0].label,)), _running_sums(words, nodes)
         return phrase("title.updating", title=layers, names=sums) if sums else layers
+    if _is_one_network(words, nodes):
+        return title_of_several(words, nodes, titles)
     if len(main.steps) < count:  # its iterations differ, and each has titles of its own
         if len(titles) == 1:
             return titles[0]
@@ -61,6 +63,13 @@ def title_of_loop(words: StepWords, nodes: list[FoldedStep], titles: list[Phrase
     if each := _walked_axis(words, nodes, count):
         return phrase("title.loop_along", each=each, body=body)
     return phrase("title.loop", body=body, count=count)
+
+
+def _is_one_network(words: StepWords, nodes: list[FoldedStep]) -> bool:
+    """Whether the rounds are the layers of one feed-forward network, whose titles already count them."""
+    holders = (words.contents.holders(item) for item in _items(nodes) if words.contents.effort(item) == HEAVY)
+    first = next(holders, [])[-1:]
+    return [idea.role for idea in first] == ["feed_forward"] and all(each[-1:] == first for each in holders)
 
 
 def _walked_axis(words: StepWords, nodes: list[FoldedStep], count: int) -> Phrase | None:

@@ -16,9 +16,11 @@ _MAX_TOPICS = 5
 _MAX_TITLES = 3
 _MAX_RESULTS = 3
 _MAX_SHAPE = 44  # characters; past that, numbers read better than formulas
+_TOLD_BY_TITLE = ("residual", "downsampling", "upsampling")  # ideas whose sentences say only how
 _END_OF_OPENING = re.compile(r"\n\s*\n|\n\s*(?::param|Args:|Parameters|Paper link|Reference)")
 _NO_SUMMARY = re.compile(
-    r"[:\-@]|[\w ,]{1,20}\s*[:(\[]|((the )?forward|parameters|args|expects)\b|(based on|\w+ from) .*http",
+    r"[:\-@]|([\w ,]{1,20}|\w+)\s*[:(\[]|((the )?forward|parameters|args|expects)\b"
+    r"|(based on|\w+ from) .*http",
     re.IGNORECASE,
 )
 _ENOUGH_WORDS = re.compile(r"(\S+\s+){3}\S|[\u4e00-\u9fff]{4}")
@@ -43,7 +45,7 @@ def derived_opening(words: StepWords, titles: Callable[[], list[Phrase]]) -> Phr
     """The sentence of the idea that the call is; else its result, with its topics or its groups' `titles`."""
     call, contents = words.graph.call, words.contents
     told = None if call.raised else contents.idea_of(call, words.scope)
-    if told and told.sentence and told.idea.role != "residual":  # which says nothing of its branch
+    if told and told.sentence and told.idea.kind not in _TOLD_BY_TITLE:
         return told.sentence
     topics = contents.topics(words.tree.invocations[call.id])
     labels = leading(topics, _MAX_TOPICS)
@@ -77,6 +79,9 @@ def _result(words: StepWords) -> Phrase | None:
         return None
     if task := _task(words, given.tensor, results[0]):
         return task
+    held = (each for each in graph.steps.given.values() if each.name == given.name)
+    if len({run.tensors[each.tensor].shape for each in held}) > 1:
+        return None  # a list of feature maps has no one shape
     shapes = [shape_in_names(run, tensor) for tensor in (given.tensor, *results[:_MAX_RESULTS])]
     if max(len(shape.text) for shape in shapes) > _MAX_SHAPE:
         shapes = [Code(str(run.tensors[tensor].shape)) for tensor in (given.tensor, *results[:_MAX_RESULTS])]

@@ -9,10 +9,12 @@ from shapetrace.analysis.ideas import Ideas
 from shapetrace.analysis.meaning.op_roles import OpRoles
 from shapetrace.analysis.meaning.op_words import has_words
 from shapetrace.analysis.phrases import Code, Phrase, phrase, size_of
-from shapetrace.ops.recorded import is_axis
+from shapetrace.ops.recorded import family_of, is_axis
 from shapetrace.records.schema import AxisRef
 
 _DIRECTIONS = ("axis", "axes", "positions")  # fields that hold axes, as opposed to their sizes
+_WITHOUT_OWNER = {"axis.of": "axis.unnamed", "axis.several_of": "axis.several"}
+_ONLY_OPERAND = phrase("operand.only", number=1)
 
 
 def _rewritten(value: Any, change: Callable[[str, Any], Any], field: str = "") -> Any:
@@ -44,11 +46,13 @@ def with_variables(words: Phrase, op: OpRoles, names: Mapping[int, str]) -> Phra
 def with_origins(title: Phrase, op: OpRoles, ideas: Ideas) -> Phrase:
     """An axis without a name is called "the features" or "the positions", where its origin tells."""
     owners = {op.mention(tensor): tensor for tensor in (*op.op.inputs, op.result)}
+    # What a softmax or an argmax chooses among are classes, experts or codes, though a layer made them.
+    chooses = family_of(op.run, op.op) == "softmax" or op.op.name in ("argmax", "argmin")
 
     def change(field: str, value: Any) -> Any:
         if isinstance(value, Phrase) and value.key == "axis.of" and value["owner"] in owners:
             counted = ideas.counted_by(owners[value["owner"]], value["position"])
-            return phrase(f"noun.{counted}") if counted else value
+            return phrase(f"noun.{counted}") if counted and not (chooses and counted == "feature") else value
         return tuple(dict.fromkeys(value)) if field in _DIRECTIONS and isinstance(value, tuple) else value
 
     result: Phrase = _rewritten(title, change)
@@ -79,10 +83,15 @@ def kinds_in(op: OpRoles, glossary: Glossary) -> dict[Code, AxisKind | None]:
 
 
 def with_nouns(title: Phrase, kinds: Mapping[Code, AxisKind | None]) -> Phrase:
-    """An axis is called by what it counts, unless another size of the op counts the same."""
+    """An axis is called by what it counts, unless another size of the op counts the same.
+
+    It is never an axis "of the input", which in a title would mean the page's.
+    """
     counted = list(kinds.values())
 
     def change(field: str, value: Any) -> Any:
+        if isinstance(value, Phrase) and value.key in _WITHOUT_OWNER and value["owner"] == _ONLY_OPERAND:
+            return Phrase(_WITHOUT_OWNER[value.key], value.fields[:1])
         kind = (
             kinds.get(value) if isinstance(value, Code) and (field in _DIRECTIONS or is_axis(field)) else None
         )

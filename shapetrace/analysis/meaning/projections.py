@@ -1,12 +1,14 @@
 """Titles for a linear layer that is no part of an idea, for `StepWords`."""
 
 from shapetrace.analysis.glossary.axes import Glossary
-from shapetrace.analysis.meaning.contents import Contents
+from shapetrace.analysis.meaning.contents import HEAVY, Contents
 from shapetrace.analysis.meaning.op_roles import OpRoles
 from shapetrace.analysis.meaning.op_words import has_words
 from shapetrace.analysis.meaning.plain_words import axes_by_size, kinds_in
 from shapetrace.analysis.phrases import Phrase, phrase
 from shapetrace.records.schema import Op
+
+_FINISHING = ("softmax", "interpolate")  # after which scores are still the same scores
 
 
 def title_of_projection(contents: Contents, glossary: Glossary, op: OpRoles, title: Phrase) -> Phrase:
@@ -40,6 +42,19 @@ def _was_moved_last(contents: Contents, op: OpRoles) -> bool:
     return maker is not None and contents.families(contents.run.ops[maker]) == {"permute"}
 
 
+def _is_worked_on(contents: Contents, op: Op) -> bool:
+    """Whether its result goes on into a gate, a sum or the like. A loss, being one number, is none."""
+    made = set(op.outputs)
+    for later in contents.run.ops[op.id + 1 :]:
+        if not made.isdisjoint(later.reads):
+            made.update(later.outputs)
+            is_heavy = contents.effort(later) == HEAVY and contents.families(later).isdisjoint(_FINISHING)
+            is_gate = any(idea.role == "gate" for idea in contents.ideas.at(later.id))
+            if is_gate or (is_heavy and any(contents.run.tensors[tensor].shape for tensor in later.outputs)):
+                return True
+    return False
+
+
 def is_output_layer(contents: Contents, op: Op, size: int) -> bool:
     """Whether it ends the run's several matrix products, or its twins do, and an output has its size."""
     run = contents.run
@@ -56,5 +71,6 @@ def is_output_layer(contents: Contents, op: Op, size: int) -> bool:
         is_last
         and is_kept
         and not is_in_branch
+        and not _is_worked_on(contents, op)
         and any(earlier.multiply_adds for earlier in run.ops[: op.id])
     )

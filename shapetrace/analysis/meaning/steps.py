@@ -34,7 +34,7 @@ from shapetrace.analysis.meaning.step_ops import describe_step, given_name, main
 from shapetrace.analysis.outline import Outline
 from shapetrace.analysis.page.graph import PageGraph
 from shapetrace.analysis.page.loops import FoldedStep
-from shapetrace.analysis.page.steps import STORED, Step
+from shapetrace.analysis.page.steps import STORED, Step, inputs_of, outputs_of
 from shapetrace.analysis.phrases import Code, Phrase, phrase
 from shapetrace.records.schema import Call, Op
 
@@ -105,7 +105,7 @@ def _by_variables(step: Step, targets: list[str]) -> Phrase:
         )
     if not any(each.kind == "values" for each in step.inputs):
         return phrase("title.build", name=name)
-    return phrase("title.compute", name=name, sources=sources or phrase("operand.only"))
+    return phrase("title.compute", name=name, sources=sources or phrase("operand.earlier"))
 
 
 class StepWords:
@@ -298,7 +298,7 @@ class StepWords:
         match node.step.item, node.step.node:  # a module that two attributes share has the path of only one
             case Call(module=str()), ast.Call(ast.Attribute(ast.Name("self"), name)):
                 return name
-            case Call(module=str(kind), path=path), ast.Call(ast.Name(name)) if path.endswith(f".{kind}"):
+            case Call(module=str(kind), path=path), ast.Call(ast.Name(name)) if path.split(".")[-1] == kind:
                 return name  # no attribute holds it, so its path has only its class
         calls = [step.item for step in (node.steps[0], node.steps[-1]) if isinstance(step.item, Call)]
         names = {
@@ -308,11 +308,15 @@ class StepWords:
 
     def _of_call(self, step: Step, call: Call) -> Phrase:
         """Its topics; where those are few, the titles of its own page; else what it takes and gives."""
+        results = set(outputs_of(call))
+        if results and self.contents.effort(call) == LIGHT and results <= set(inputs_of(self.run, call)):
+            return phrase("title.identity")  # what it computes, such as a count, is not what it returns
         topics = self.contents.topics([call])
         telling = {topic for topic in topics if topic.rank > MINOR}
         layers = [op for op in self.tree.ops_of(call) if op.multiply_adds]
         for family in ("linear", "conv"):
             is_uniform = {(topic.role, topic.rank) for topic in telling} == {(family, PLAIN)}
+            is_uniform = is_uniform and all(self.contents.families(op) == {family} for op in layers)
             if is_uniform and len(layers) > 1 and not any("transpose" in op.name for op in layers):
                 kernels = {
                     size for op in layers for id in op.inputs[1:2] for size in self.run.tensors[id].shape[2:]

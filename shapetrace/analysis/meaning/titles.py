@@ -325,7 +325,9 @@ def _formula(passage: Passage) -> Phrase | None:
     others = tuple(source for source in sources if source and source != name)
     if name and name in sources and others:
         return phrase("title.compute_anew", name=name, sources=others[:_MAX_NAMES])
-    unnamed = phrase("title.combine_unnamed" if len(passage.taken) > 1 else "title.cell_by_cell")
+    edges = (edge for node in passage.working for edge in passage.graph.into[node] if edge.kind == "values")
+    terms = {edge.tensor for edge in edges if edge.source not in passage.working}  # two halves are two
+    unnamed = phrase("title.combine_unnamed" if len(terms) > 1 else "title.cell_by_cell")
     if not others:
         return phrase("title.compute_alone", name=name) if name and name in sources else unnamed
     listed = (

@@ -96,7 +96,7 @@ def attention(softmax: Term) -> IdeaMatch | None:
         return None
     (mixed, value), keys_arg = summed, scores.keys_arg
     queries, keys, _ = each = feeds(scores.product.args[1 - keys_arg], scores.product.args[keys_arg], value)
-    if not queries.source.is_data and (is_summary(mixed) or not _has_learned_queries(scores, keys, value)):
+    if not queries.source.is_data and (is_summary(mixed) or not _has_learned_queries(scores, keys, *summed)):
         return None
     key_heads = max(scores.heads(keys_arg), _value_heads(mixed, value))
     heads, query_count = max(scores.heads(1 - keys_arg), key_heads), size(scores.query_axes)
@@ -165,8 +165,10 @@ def _core(softmax: Term, scores: Scores, mixed: Term, queries: Feed, keys: Feed)
     return core | {"scores": softmax.args[0], "weights": softmax, "values": mixed}
 
 
-def _has_learned_queries(scores: Scores, keys: Feed, value: Term) -> bool:
+def _has_learned_queries(scores: Scores, keys: Feed, mixed: Term, value: Term) -> bool:
     """Weights that score the values themselves pool them. Those after an activation score additively."""
+    if size(own for own in axes_of(mixed) if not own.back(mixed.args.index(value))) < size(scores.query_axes):
+        return False  # each "query" would have values of its own, as where softmax masks blend images
     has_all = all(scores.sides(1 - scores.keys_arg, [axis]) for axis in scores.query_axes)
     has_own_values = bool(keys.projection) and unmoved(value) not in keys.ancestry() | set(keys.path)
     return has_all and not is_activation(keys.path[-1]) and (has_own_values or size(scores.query_axes) > 1)

@@ -103,7 +103,8 @@ def relation(queries: Feed, keys: Feed) -> str:
 def framed(each: list[Feed], core: dict[str, Any], heads: int) -> dict[str, Any]:
     """The parts of a mixer, with its projections before them and the merging of its heads after them."""
     if not all(feed.projection for feed in each if feed.source.is_data):
-        return core
+        # The projections that there are fall into the first part, which must then be no mere rotation.
+        return {name: last for name, last in core.items() if name != "positions"}
     first = {"attention.heads" if heads > 1 else "attention.projections": [feed.split for feed in each]}
     mixed = [*core.values()][-1]
     moved = onward(mixed, is_move)

@@ -55,7 +55,13 @@ def _branch(shortcut: list[Term], end: Term) -> list[Term]:
         return []
     if start.idea and start.idea.role == "decomposition" and start.tensor == start.idea.outputs[0]:
         return []  # successive layers' trends are summed, and each was taken out before the next layer
-    return between(start, end, avoiding=shortcut[:-1])
+    if end.function == "subtract" and end.args[1] is start:
+        return []  # `x + (y - x).detach()` is y
+    branch = between(start, end, avoiding=shortcut[:-1])
+    passed = [term.idea for term in shortcut[:-1] if term.idea and term.idea.kind == "residual"]
+    # In `x + f(x) + g(f(x))`, the two branches are not side by side.
+    is_chained = any(term.op in idea.ops for idea in passed for term in branch if term.function in _MIXING)
+    return [] if is_chained else branch
 
 
 def _is_block(branch: list[Term], is_projected: bool) -> bool:

@@ -1,0 +1,179 @@
+"""Code that looks like a known method, or like a plainer step than it is, is not titled as one."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from readings import first_page, titles
+from test_claims import X, mlp, module, opening
+from torch import nn
+
+
+def told(forward, x=X, **members):
+    return titles(first_page(module(forward, **members), x=x))
+
+
+def test_an_intermediate_result_is_not_called_the_input():
+    def forward(self, x):
+        return x.flatten(1).unflatten(1, (3, 10)).cumsum(1).exp().amax((1, 2))
+
+    assert told(forward)[-1].endswith("over axes 1 and 2")
+
+
+@pytest.mark.parametrize("choose", [lambda scores: scores.softmax(-1), lambda scores: scores.argmax(-1)])
+def test_what_is_chosen_among_is_not_called_the_features(choose):
+    def forward(self, x):
+        return choose(self.score(x))
+
+    assert "over axis 2" in told(forward, score=nn.Linear(6, 3))[-1]
+
+
+def test_a_straight_through_estimator_is_no_residual():
+    def forward(self, x):
+        return x + (self.quantize(x).round() - x).detach()
+
+    assert "residual" not in str(told(forward, quantize=nn.Linear(6, 6)))
+
+
+def test_branches_that_feed_each_other_are_not_parallel():
+    def chained(self, x):
+        first = self.f(x)
+        return x + first + self.g(first.tanh() * x)
+
+    def parallel(self, x):
+        return x + self.f(x) + self.g(x)
+
+    for forward in (chained, parallel):
+        ideas = first_page(module(forward, f=mlp(6), g=mlp(6)), x=X).words.contents.ideas
+        assert any(idea.title.key.endswith("parallel") for idea in ideas) == (forward is parallel)
+
+
+def test_softmax_masks_that_blend_images_have_no_queries():
+    def forward(self, x):
+        images, masks = self.decode(self.embed(x)).chunk(2, -1)
+        return (images * masks.softmax(1)).sum(1)
+
+    words = str(told(forward, embed=nn.Linear(6, 8), decode=nn.Linear(8, 22)))
+    assert "queries" not in words
+
+
+def test_the_layers_of_one_network_are_not_counted_again_as_rounds():
+    def forward(self, x):
+        for place, layer in enumerate(self.layers):
+            x = F.relu(layer(x)) if place < 2 else layer(x)
+        return x
+
+    layers = nn.ModuleList([nn.Linear(6, 6), nn.Linear(6, 6), nn.Linear(6, 4)])
+    assert told(forward, layers=layers) == [
+        "2 hidden layers, each with an activation, then the last layer: 6 → 4"
+    ]
+
+
+def test_attention_among_weights_is_not_counted_as_a_linear_layer():
+    def inner(self, queries):
+        return self.o(F.scaled_dot_product_attention(self.q(queries), self.k(queries), self.v(queries)))
+
+    def forward(self, x):
+        return x.cumsum(1), self.inner(self.queries)
+
+    block = module(inner, **{name: nn.Linear(6, 6) for name in "qkvo"})
+    assert "5 linear" not in str(told(forward, inner=block, queries=nn.Parameter(torch.randn(1, 3, 6))))
+
+
+def test_a_product_of_two_halves_does_not_treat_each_value_by_itself():
+    def forward(self, x):
+        first, second = x.chunk(2, -1)
+        return first.exp() * second
+
+    assert told(forward) == ["combine the results above, value by value"]
+
+
+def test_a_call_that_only_keeps_a_count_is_not_told_by_it():
+    def store(self, x):
+        self.count.add_(1)
+        self.last.copy_(x[:, -1])
+        return x
+
+    def forward(self, x):
+        return self.cache(x)
+
+    cache = module(store, count=torch.zeros(1), last=torch.zeros(2, 6))
+    assert told(forward, cache=cache) == ["cache: pass the input on unchanged"]
+
+
+@pytest.mark.parametrize(
+    ("finish", "is_output"),
+    [
+        (lambda y, x: y.softmax(-1), True),
+        (lambda y, x: (y, y.pow(2).mean()), True),
+        (lambda y, x: y.cumsum(1), False),
+        (lambda y, x: y.sigmoid() * x[..., :3], False),
+    ],
+)
+def test_a_last_layer_gives_the_output_only_if_little_follows(finish, is_output):
+    def forward(self, x):
+        return finish(self.last(self.first(x).cumsum(1)), x)
+
+    words = str(told(forward, first=nn.Linear(6, 9), last=nn.Linear(9, 3)))
+    assert ("the model's output" in words) == is_output
+
+
+def test_segments_of_an_inner_axis_are_not_called_features():
+    def forward(self, x):
+        return self.mix(x.transpose(1, 2).cumsum(2).reshape(2, 6, 2, 2, 3))
+
+    assert told(forward, torch.randn(2, 12, 6), mix=nn.Linear(3, 2))[-1].endswith("last axis (3 → 2)")
+
+
+def test_neither_of_two_axes_that_layers_made_is_called_the_features():
+    def forward(self, x):
+        return self.last(self.rows(x).unsqueeze(-1) * self.columns(x).unsqueeze(-2)).cumsum(0)
+
+    layers = {"rows": nn.Linear(6, 3), "columns": nn.Linear(6, 4), "last": nn.Linear(4, 7)}
+    assert "linear layer on the last axis (4 → 7)" in str(told(forward, **layers))
+
+
+def test_a_module_that_no_attribute_holds_goes_by_its_variable():
+    smoother = module(lambda self, x: x.cumsum(1).cumprod(2))
+
+    def forward(self, x):
+        return smoother(x)
+
+    assert told(forward)[0].startswith("smoother: ")
+
+
+def test_a_projection_is_not_titled_as_the_rotation_after_it():
+    def rotated(x):
+        angles = torch.arange(5.0)[:, None] * torch.tensor([1.0, 0.1])
+        first, second = x.chunk(2, -1)
+        cos, sin = angles.cos(), angles.sin()
+        return torch.cat([first * cos - second * sin, second * cos + first * sin], -1)
+
+    def forward(self, x):
+        queries, keys = rotated(self.q(x)), rotated(self.k(x))
+        return F.scaled_dot_product_attention(queries, keys, x)
+
+    page = first_page(module(forward, q=nn.Linear(6, 4), k=nn.Linear(6, 4)), x=X)
+    assert "idea_rotary_embedding.label" in [idea.label.key for idea in page.words.contents.ideas]
+    assert "rotate queries" not in str(titles(page))
+
+
+def test_a_page_that_resamples_opens_with_what_it_does():
+    words = opening(lambda self, x: self.conv(x).relu(), conv=nn.Conv1d(5, 4, 3, stride=2, padding=1))
+    assert words.endswith("downsample by a strided convolution: 6 → 3.")
+
+
+def test_a_docstring_that_opens_with_a_long_argument_is_no_summary():
+    def forward(self, x):
+        """decoder_attention_mask (`Tensor`, optional): Mask to avoid attention on some queries."""
+        return x.cumsum(1)
+
+    model = module(forward)
+    type(model).__doc__ = forward.__doc__
+    assert "decoder_attention_mask" not in str(first_page(model, x=X).summary())
+
+
+def test_a_list_of_unlike_tensors_is_not_given_the_shape_of_its_first():
+    def forward(self, x):
+        return x[1].cumsum(1) + x[0].mean()
+
+    assert "(2, 5, 6)" not in str(first_page(module(forward), x=[X, torch.randn(2, 3)]).summary())
