@@ -80,8 +80,12 @@ def test_the_source_tells_the_layout_where_the_model_accepts_any(project, line, 
         (net("", "nn.TransformerEncoderLayer(20, 2, 8)", "x, other", "self.layers(x) + self.layers(other)"), {"x": [(2, 12, 20)], "other": [(2, 12, 20)]}),
         (net("", "nn.LSTM(3, 4)", "x, A", "torch.einsum('bntf,nm->bmtf', x, A) + self.layers(x.flatten(0, 1))[0].sum()"), {"x": [(2, 7, 12, 3)], "A": [(7, 7)]}),
         (net("data_shape", "nn.Conv2d(1, 4, (data_shape[1], 1)), nn.Flatten(2), nn.Linear(data_shape[2], 3)", "x", "self.layers(x[:, None])"), {"x": [(2, 5, 16)]}),
+        (net("", "nn.Linear(28, 3)", "x, mask", "self.layers(torch.cat([x, mask], -1))"), {"x": [(2, 12, 14)], "mask": [(2, 12, 14)]}),
+        (net(SERIES, "nn.Embedding(7, 5)", "x, te", "x + self.layers(te[:, :, 1])"), {"x": [(2, 16, 5)], "te": [(2, 16, 2)]}),
+        (net(SERIES, HEAD, "x, epoch, mask_ratio, is_test", "self.layers(x.mT) * (epoch + mask_ratio)"), {"x": [(2, 16, 5)]}),
+        (net(SERIES, HEAD, "x, a, b", "self.layers((a + b + x).mT)"), {"x": [(2, 16, 5)], "a": [(2, 16, 5)], "b": [(2, 16, 5)]}),
     ],
-    ids=["needed-option", "patches", "view", "message", "graph", "shape-setting"],
+    ids=["needed-option", "patches", "view", "message", "graph", "shape-setting", "joined", "times", "numbers", "two-at-once"],
 )  # fmt: skip
 def test_inputs_beyond_the_likely_ones_are_found(project, source, expected):
     prepared, trace = run(project, {"models/net.py": source})

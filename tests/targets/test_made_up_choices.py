@@ -121,6 +121,13 @@ def test_a_script_two_folders_down_counts_if_there_is_no_other(project):
     assert run(project, files)[1].run.origins["rank"].place == "runs/ett/fit.py:2"
 
 
+@pytest.mark.parametrize("parsed", ["list(map(int, args.parts.split(',')))", "json.loads(f'[{args.parts}]')"])
+def test_a_list_that_the_script_parses_from_text_is_followed(project, parsed):
+    script = f"{SCRIPT}p.add_argument('--parts', default='3,5')\nargs.parts = {parsed}"
+    prepared, _ = run(project, {"x.py": script, "models/net.py": configs_model("config.parts")})
+    assert prepared.model.values == [3, 5]
+
+
 def test_an_ini_file_whose_path_is_left_open_is_an_experiment(project):
     files = {
         "x.py": f"{IMPORT}p.add_argument('--path')\nc.read(args.path)",

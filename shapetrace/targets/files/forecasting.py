@@ -44,7 +44,7 @@ NODE_COUNTS = (
 )  # fmt: skip
 GRAPH_NAME = re.compile(
     r"(?i)(\w+_)?(adj(acency)?|supports?|laplacian|polynomials|edge_index|gso|graph)s?"
-    r"(_?(mx|mat|matrix|matrices|list|sets))?|adjs?_\w+|(\w+_)?(?-i:A(_hat|_wave)?)|\w+_(mx|adj)"
+    r"(_?(mx|mat|matrix|matrices|list|sets))?|adjs?_\w+|(\w+_)?(?-i:A(_\w+)?)|\w+_(mx|adj)"
 )
 _LENGTH = "(_?len|_length|_window|_steps?|_size|_points)"
 _SERIES_NAMES = {

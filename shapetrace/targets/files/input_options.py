@@ -28,7 +28,11 @@ from shapetrace.targets.random_graph import RandomGraph
 from shapetrace.targets.specs import Spec, names_in, parse_spec
 
 _TRUTH = re.compile(r"(?i).*(future|target|label|true|truth|tgt)|(.*_)?y(_?cov|_.*)?$")
-_PER_SAMPLE = re.compile(r"(?i)(.*_)?(labels?|lengths?|lens|index|indices|ids?|idx|diffusion_step)|t")
+_PER_SAMPLE = re.compile(r"(?i)(.*_)?(labels?|lengths?|lens|index|indices|ids?|idx|diffusion_steps?)|t")
+_NUMBER = re.compile(
+    r"(?i)(\w+_)?(epoch|iter(ation)?|seen|temp(erature)?|tau|(?P<fraction>alpha|ratio|rate|prob))"
+    r"|(?P<switch>(\w+_)?flag|train(ing)?|(is|use)_\w+)"
+)
 _MAIN = re.compile(r"(?i)(.*_)?(x|inputs?|data|src|source|history|past|series)(_.*)?")
 _FEATURES = ("in_dim", "input_dim", "in_channels", "input_channels", "num_features", "c_in")  # of a node
 _IMAGE_SIZES = ("img_size", "image_size", "image_height", "input_resolution")
@@ -86,8 +90,10 @@ class InputOptions:
         else:
             return
         if is_wide and not input_roles(model):
-            known = {it.dims for it in layouts}
-            layouts = [it for it in self._documented_layouts() if it.dims not in known] + layouts
+            # The source's own come first, unless they are among a series' or leave a size open.
+            known, said = {it.dims for it in layouts}, self._documented_layouts()
+            first = [it for it in said if not (it.dims in known or "=" in it.dims)]
+            layouts = list(dict.fromkeys([*first, *layouts, *said]))
             # A model that knows both its lengths takes nothing else, though it might accept it.
             layouts += self._any_layouts() if not {"seq_len", "pred_len"} <= names.keys() else []
         self.options[self._main] = layouts
@@ -201,6 +207,10 @@ class InputOptions:
         options: list[Any]
         if words := compared_values(self._model, name):
             return list(map(Constant, words))
+        if number := _NUMBER.fullmatch(word):
+            stated = [value] if isinstance(value := self._values.get(word), int | float) else []
+            usual = [False, True] if number["switch"] else [0.5] if number["fraction"] else [1]
+            return [*map(Constant, stated + usual), *none]
         if "cycle" in word and type(self._values.get("cycle")) is int:
             return ["B:int64:0..cycle"]
         if "edge_index" in word:
@@ -212,7 +222,7 @@ class InputOptions:
             is_of_steps = "pad" in word or not (self.takes_series or "." in name)
             options, dtype = [*none, *masks[3:] * is_of_steps, *masks, "{steps},{steps}:bool"], "bool"
         elif _PER_SAMPLE.fullmatch(word) and not (self.takes_series and none):
-            options, dtype = ["B:int64:1..2", "B:int64:0..2", "{past}", *none], "int64:0..2"
+            options, dtype = ["B:int64:1..2", "B,1:int64:1..2", "{past}", *none], "int64:0..2"
         elif _TRUTH.match(word) and self.takes_series:
             options = [*none, "{future}", "{past}", "B:int64:0..2"]
         elif MARKS.match(word) or re.search("(?i)time|date", word):
@@ -228,8 +238,10 @@ class InputOptions:
         if self._is_wide:
             options += ["B,{steps}:float:0..1", "B,{steps}:int64:0..2", "B:float:0..1", "{nodes},{nodes}"]
             options += [f"B,{self._free_size('E', 9)}", f"B,{{steps}},{self._free_size('E', 9)}:float:0..1"]
+            spans = ["{steps}", *["seq_len+pred_len"] * self.takes_series]  # of times of day and week
+            options += [f"B,{span},2:int64:0..7" for span in spans]
             options += ["B,seq_len+pred_len,time_features:float:0..1"] * self.takes_series
-            options += [Constant(1), Constant(0.5)]
+            options += ["B,1:int64:0..2", Constant(1), Constant(0.5)]
         return list(dict.fromkeys(options))
 
     def _dims(self, words: list[str]) -> str:
@@ -284,7 +296,10 @@ def _roles(model: Any, required: list[str]) -> dict[str, str]:
         return roles
     names = required if any("." in name for name in required) else parameters
     roles = roles_by_name(sorted(names, key=lambda name: name != _main_of(required or names)), required)
-    is_named_otherwise = any(re.search(r"mask|\.", name) or GRAPH_NAME.fullmatch(name) for name in required)
+    is_named_otherwise = any(
+        re.search(r"mask|\.", name) or GRAPH_NAME.fullmatch(name) or _NUMBER.fullmatch(name)
+        for name in required
+    )
     is_usual = len(required) == 4 and len(roles) < 4 and roles.get(required[0]) and not is_named_otherwise
     return dict(zip(required, FORECASTING_INPUTS)) if is_usual else roles
 
@@ -292,7 +307,7 @@ def _roles(model: Any, required: list[str]) -> dict[str, str]:
 def _main_of(names: list[str]) -> str:
     def rank(name: str) -> tuple[bool, bool]:
         word = name.rpartition(".")[2]
-        is_other = "mask" in word or any(it.fullmatch(word) for it in (GRAPH_NAME, _PER_SAMPLE))
+        is_other = "mask" in word or any(it.fullmatch(word) for it in (GRAPH_NAME, _PER_SAMPLE, _NUMBER))
         return is_other and word not in ("idx", "input_ids"), "." in name and not _MAIN.fullmatch(word)
 
     return min(names, key=rank)

@@ -141,6 +141,8 @@ class InputSearch:
         quoted = list(dict.fromkeys(map(int, re.findall(r"\b\d{1,5}\b", str(attempt.error)))))
         changes = [(name, it) for name, size in free.items() if size in quoted for it in quoted]
         changes = [it for it in changes if it[1] not in (1, *free.values())]  # those are of another layout
+        found, wanted = _mismatch(*_refusing_layer(attempt.error)) or (1, 0)  # as after a cat with its mask
+        changes += [(name, it * wanted // found) for name, it in free.items() if found in (2 * it, 3 * it)]
         changes += [(name, size) for size in guesses for name in free]
         others = (
             self._attempt(_fixed(attempt.specs, name, size))
@@ -192,7 +194,7 @@ def progress_of(error: BaseException) -> list[float]:
         is_own = is_users_file(step.tb_frame.f_code.co_filename)
         offsets += [step.tb_lasti] * is_own
         depth, step = 0 if is_own else depth + 1, step.tb_next
-    return [*offsets, depth / (depth + 1)]
+    return [*offsets, depth / (depth + 1), -str(error).count("NoneType")]  # one line may lack two inputs
 
 
 def _sizes_in(error: BaseException, free: Collection[int]) -> tuple[int, int]:
@@ -202,7 +204,7 @@ def _sizes_in(error: BaseException, free: Collection[int]) -> tuple[int, int]:
     return (second, first) if second in free else (first, second)
 
 
-def _refusing_layer(error: BaseException) -> tuple[Any, Any]:
+def _refusing_layer(error: Any) -> tuple[Any, Any]:
     """The innermost layer that the error came from, and its input."""
     for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):
         layer, given = frame.f_locals.get("self"), frame.f_locals.get("input")

@@ -59,7 +59,8 @@ def _prepare(found: FoundTarget, request: Request) -> Prepared:
     inputs = _inputs(model, settings, builder)
     prepared = assemble(request, name, model, settings, inputs, fresh=isinstance(target, type))
     note_origins(prepared, builder, choice)
-    note_inputs(prepared, inputs)
+    if not builder.found_no_sizes:
+        note_inputs(prepared, inputs)
     note_rival_models(prepared, rivals)
     return prepared
 

@@ -19,8 +19,12 @@ def required_inputs(model: Any, given: Collection[str] = ()) -> list[str]:
     """But for those `given`. Of a parameter that holds several, each part, as `batch.mask`."""
     parameters = forward_parameters(model).items()
     names = [name for name, it in parameters if it.kind not in VARIADIC and it.default is it.empty]
-    parts = {name: [f"{name}.{key}" for key in parts_of(model, name).keys] for name in names}
-    return [it for name in names if name not in given for it in parts[name] or [name] if it not in given]
+
+    def parts(name: str) -> list[str]:
+        keys = [] if name in FORECASTING_INPUTS else parts_of(model, name).keys
+        return [f"{name}.{key}" for key in keys] or [name]
+
+    return [it for name in names if name not in given for it in parts(name) if it not in given]
 
 
 def input_roles(model: Any) -> dict[str, str]:

@@ -39,8 +39,10 @@ _OPERATORS: dict[type, Any] = {
 _FUNCTIONS: dict[str, Any] = {
     **{it.__name__: it for it in (int, float, str, bool, list, tuple, len, min, max, sum, abs, range)},
     **{f"math.{it.__name__}": it for it in (math.ceil, math.floor, math.sqrt, math.log2)},
+    **{f"np.{it.__name__}": it for it in (math.ceil, math.floor, math.sqrt, math.log2)},
+    "sorted": sorted,
     "round": lambda number: round(number),
-    "eval": ast.literal_eval,
+    **dict.fromkeys(("eval", "ast.literal_eval", "json.loads"), ast.literal_eval),
     "open": lambda path, *_: Path(path),  # stands for the file, which only a loader reads
     "os.path.join": os.path.join,
     "torch.cuda.is_available": lambda: False,
@@ -293,6 +295,8 @@ class SourceEvaluator:
             options = {keyword.arg: keyword.value for keyword in call.keywords}
             maker = options.get("default_factory")
             return self.value(maker.body if isinstance(maker, ast.Lambda) else options["default"])
+        if name == "map" and (kind := dotted(call.args[0])) in ("int", "float", "str"):
+            return list(map(_FUNCTIONS[kind], self.value(call.args[1])))
         if last in _LOADERS:
             return self.loaded(self.value(call.args[0]))
         if name == "open" or (name in _FUNCTIONS and not call.keywords):
