@@ -14,6 +14,7 @@ RAN = [math.inf]  # the progress of a trial that succeeds
 # Settings that most networks have, with a meaning that their name leaves in no doubt.
 _COMMON: dict[str, list[Any]] = {
     r"(n|num|nb)_?(\w+_)?(layers?|blocks?|heads?)|(\w+_)?(layer|block|head)s?_num": [2],
+    r"layers|blocks|heads|depths?": [2, [2, 2, 2, 2]],
     r"(\w+_)?kernel_size": [3],
     r"(\w+_)?p?drop(out)?(_?(rate|prob|p))?": [0.1],
     r"(\w+_)?pad(ding)?_(idx|index|id)": [0],
