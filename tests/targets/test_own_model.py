@@ -172,8 +172,8 @@ def test_a_missing_setting_is_named_with_its_option(project, refused, traced, pl
 
 
 def test_the_other_missing_settings_are_named_too(project, refused):
-    project({"m.py": forecaster("configs.rank, configs.d_model", "self.configs.depth  # configs.unused")})
-    assert refused("run m.py --toy").endswith("run m.py --toy --set rank=VALUE --set depth=VALUE\n")
+    project({"m.py": forecaster("configs.rank, configs.d_model", "self.configs.order  # configs.unused")})
+    assert refused("run m.py --toy").endswith("run m.py --toy --set rank=VALUE --set order=VALUE\n")
 
 
 def test_a_slip_in_a_key_is_refused_but_a_usual_key_only_noted(project, refused, command):

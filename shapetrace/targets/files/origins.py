@@ -87,7 +87,7 @@ def note_inputs(prepared: Prepared, inputs: Mapping[str, Spec]) -> None:
         listed = " ".join(f"{name}={_spelled(it)}" for name, it in chosen.items())
         prepared.notices.append(Notice("inputs_by_trial", {"inputs": listed}))
         prepared.warnings.append(
-            f"These inputs are the first that the model accepted: {listed}. Give others with --input."
+            f"These inputs are the first that the model accepted: {listed}. Change with --input or --set."
         )
 
 
