@@ -317,3 +317,16 @@ def test_a_folded_box_without_a_name_does_not_pass_for_its_one_telling_op():
     architecture = Report(trace.run).figure.architecture
     titles = [architecture.captions.of(part).title for part in architecture.root.children if part.children]
     assert [title[1:] for title in titles] == [("…",)]
+
+
+def test_a_diffusion_step_is_looked_up_and_encoded_before_it_meets_data():
+    def denoise(self, step):
+        angles = step[:, None] * torch.tensor([1.0, 0.1, 0.01])
+        return self.linear(torch.cat([angles.sin(), angles.cos()], -1)) * self.schedule[step][:, None]
+
+    model = Calls(denoise, linear=nn.Linear(6, 4))
+    model.register_buffer("schedule", torch.rand(9))
+    trace = traced(model, torch.tensor([3, 7]))
+    assert {"sinusoidal encoding", "select"} <= set(texts(trace))
+    diagram = diagram_of(trace)
+    assert sum(arrow.source == diagram.boxes[0].id for arrow in diagram.arrows) == 2

@@ -177,3 +177,40 @@ def test_a_list_of_unlike_tensors_is_not_given_the_shape_of_its_first():
         return x[1].cumsum(1) + x[0].mean()
 
     assert "(2, 5, 6)" not in str(first_page(module(forward), x=[X, torch.randn(2, 3)]).summary())
+
+
+def test_a_sink_is_neither_a_token_nor_a_key():
+    def forward(self, x):
+        scores = (self.q(x) @ self.k(x).mT).masked_fill(torch.ones(5, 5).triu(1).bool(), -torch.inf)
+        scores = torch.cat([scores, self.sink.expand(2, 5, 1)], -1)
+        weights = (scores - scores.max(-1, keepdim=True).values).softmax(-1)
+        return weights[..., :-1] @ self.v(x)
+
+    layers = {name: nn.Linear(6, 4) for name in "qkv"}
+    page = first_page(module(forward, sink=nn.Parameter(torch.zeros(1, 1, 1)), **layers), x=X)
+    assert "against 5 keys" in str(page.summary()) and "No query sees a later position" in str(page.summary())
+    assert "each query's 6 scores" in str([str(each) for g in page.groups for each in page.explanation_of(g)])
+    assert "token" not in str(titles(page))
+
+
+def test_weights_that_the_model_chooses_are_no_embedding():
+    def forward(self, x):
+        return x + self.biases[self.router(x).argmax(-1)]
+
+    words = told(forward, router=nn.Linear(6, 3), biases=nn.Parameter(torch.randn(3, 6)))
+    assert "embedding" not in str(words)
+
+
+def test_a_layer_that_narrows_is_not_like_one_that_widens():
+    def forward(self, x):
+        return [layer(part) for layer, part in zip(self.layers, (x[..., :2], x[..., :5], x))]
+
+    layers = nn.ModuleList(nn.Linear(size, 4) for size in (2, 5, 6))
+    assert "like it" not in str(told(forward, layers=layers))
+
+
+def test_numbered_axes_of_several_tensors_are_not_listed_as_one_tensors():
+    def forward(self, x):
+        return x.sum((1, 2)) + x[:, 0].sum(1)
+
+    assert told(forward) == ["compute the result from the sum"]

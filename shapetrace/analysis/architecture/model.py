@@ -16,7 +16,8 @@ from shapetrace.analysis.phrases import Phrase, phrase
 from shapetrace.records.schema import Call
 
 _MAX_INPUTS = 6
-_TELLING_MOVES = ("patching", "period_folding")  # ideas that only move cells, and still get a box
+# Ideas that get a box, though they only move cells or may work on indices.
+_ALWAYS_SHOWN = ("patching", "period_folding", "sinusoids")
 
 
 def _ends(form: ComponentKind, nodes: list[int], most: int) -> list[Component]:
@@ -25,7 +26,7 @@ def _ends(form: ComponentKind, nodes: list[int], most: int) -> list[Component]:
     return [Component(form, None, [ComponentRun(share)]) for share in shares if share]
 
 
-def _drawn_inputs(skeleton: Skeleton) -> list[int]:
+def _drawn_inputs(skeleton: Skeleton, wanted: set[int]) -> list[int]:
     """Those that are used other than for a mask: as numbers, as indices or by a layer."""
     starts: dict[int, set[int]] = {node: {node} for node in skeleton.inputs}
     drawn: set[int] = set()
@@ -36,7 +37,7 @@ def _drawn_inputs(skeleton: Skeleton) -> list[int]:
             is_index = "int" in skeleton.run.tensors[tensor].dtype
             if node not in skeleton.families and node not in skeleton.ends:
                 starts.setdefault(node, set()).update(starts[source])
-            elif is_signal or is_index or node in skeleton.weights or node in skeleton.ends:
+            elif is_signal or is_index or node in wanted or node in skeleton.weights or node in skeleton.ends:
                 drawn |= starts[source]
     return sorted(drawn) or [node for node in skeleton.inputs if node in skeleton.users]
 
@@ -55,16 +56,16 @@ class Architecture:
 
     def __init__(self, flow: Dataflow, ideas: Ideas, focus: list[Call] | None = None) -> None:
         self.run, scope = flow.run, whole_run(flow.run, flow.tree.roots)
-        moving = {op for idea in ideas if idea.kind in _TELLING_MOVES for op in idea.ops}
+        wanted = {op for idea in ideas if idea.kind in _ALWAYS_SHOWN for op in idea.ops}
         masking = {op for idea in ideas if idea.role == "mask" for op in idea.ops}
-        skeleton = Skeleton(flow, scope, moving, masking)
+        skeleton = Skeleton(flow, scope, wanted, masking)
         if focus:
             scope = part_of_run(self.run, focus, skeleton.is_data)
-            skeleton = Skeleton(flow, scope, moving, masking)
+            skeleton = Skeleton(flow, scope, wanted, masking)
         self.skeleton, self.captions, self.results = skeleton, Captions(skeleton), Results(skeleton)
         self.root = TreeBuilder(flow.tree, skeleton).build(scope.roots, ideas.outermost)
         self.top = [
-            *_ends("input", _drawn_inputs(skeleton), _MAX_INPUTS),
+            *_ends("input", _drawn_inputs(skeleton, wanted), _MAX_INPUTS),
             *([self.root] if self.root.first.ops else []),
             *_ends("output", _drawn_outputs(skeleton), MAX_OUTPUTS),
         ]

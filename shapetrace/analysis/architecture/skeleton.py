@@ -228,7 +228,9 @@ class Skeleton:
             # Learned values that a module works on, such as a decoder's queries, start a path of their own.
             is_shown |= not self._handed_on.isdisjoint(op.outputs) and family in MOVES
         elif not is_signal:
-            is_shown = op.id in self._needed and family == "embedding" and bool(feeds)
+            # Where an index becomes numbers, as a diffusion step does in a schedule or in sines and cosines.
+            is_shown = op.id in self._needed and bool(feeds)
+            is_shown = is_shown and (family == "embedding" or op.id in self._wanted or self._reads_table(op))
         else:
             is_shown = op.id in self._needed and self._computes(op, family, feeds)
         if not is_shown:
@@ -240,6 +242,12 @@ class Skeleton:
             self.weights[op.id] = weights
         self._connect(op.id, feeds)
         return _Origin(op.id, True)
+
+    def _reads_table(self, op: Op) -> bool:
+        """Whether it picks from stored real numbers."""
+        table = self.run.tensors[op.inputs[0]] if op.inputs else None
+        is_stored = table is not None and table.kind in ("buffer", "constant") and is_floating(table.dtype)
+        return is_stored and family_of(self.run, op) in ("index", "gather")
 
     def _computes(self, op: Op, family: Family, feeds: list[Inflow]) -> bool:
         """Whether an op without weights, on values from the input, is worth a place in a box."""

@@ -53,7 +53,8 @@ def title_of_loop(words: StepWords, nodes: list[FoldedStep], titles: list[Phrase
             return titles[0]
         if len(set(titles)) == count == 2:
             return title_of_several(words, nodes, titles)
-        if len(titles) == count and len(set(titles)) > 1 and all(len(node.steps) == 1 for node in nodes):
+        are_alike = len({bare(title).key for title in titles}) == 1 < len(set(titles))
+        if are_alike and len(titles) == count and all(len(node.steps) == 1 for node in nodes):
             return phrase("title.loop_varying", first=titles[0], count=count - 1)
         if len(set(titles)) > 1:
             return phrase("title.loop_unlike", body=title_of_several(words, nodes, []), count=count)

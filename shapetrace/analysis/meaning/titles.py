@@ -255,7 +255,9 @@ def _statistic(passage: Passage) -> Phrase | None:
             and [each.id in inside for each in last.operands] == [False, True]
         ):
             return phrase(f"title.{passage.wordings[-1]}_statistic", statistic=statistics, axes=axes)
-    if len(statistics) > 1:
+    are_numbered = any(isinstance(axis, Phrase) and axis.key.startswith("axis.") for axis in axes)
+    # The numbers of axes mean nothing across several tensors.
+    if len(statistics) > 1 or (are_numbered and len({title["axes"] for title in titles}) > 1):
         return phrase(
             "title.compute_by_several", name=passage.result or phrase("operand.result"), statistics=statistics
         )

@@ -64,8 +64,12 @@ class Scores:
         return masks_on(self.path, queries[0] if len(queries) == 1 else None, self.key)
 
 
+def _adds_sink(term: Term) -> bool:
+    return term.function == "join" and len(term.data) == 1 and any(arg.is_weight for arg in term.operands)
+
+
 def scores_of(softmax: Term) -> Scores | None:
-    """Past any scale, bias, mask or cap."""
+    """Past any scale, bias, mask or cap, and past a learned score that stands for no key (a sink)."""
     keys, paths, seen = along(softmax), [[softmax.args[0]]], set[Term]()
     while len(keys) == 1 and paths and len(seen) < 40:
         path = paths.pop()
@@ -74,7 +78,7 @@ def scores_of(softmax: Term) -> Scores | None:
             having = [arg for arg in (0, 1) if any(axis.back(arg) for axis in carried(keys, path))]
             if len(having) == 1 and term.args[having[0]].is_data and not term.args[1 - having[0]].is_constant:
                 return Scores(path, keys[0], having[0])
-        elif term not in seen and (is_move(term) or term.form.is_pointwise):
+        elif term not in seen and (is_move(term) or term.form.is_pointwise or _adds_sink(term)):
             seen.add(term)
             paths += ([*path, arg] for arg in reversed(term.data))
     return None
@@ -112,8 +116,8 @@ def attention(softmax: Term) -> IdeaMatch | None:
         "attention", "attention", [feed.source for feed in each if feed.source.is_data],
         framed(each, core, heads), "single" if heads == 1 else "grouped" if key_heads < heads else "",
         wraps=True, name=name, heads=heads, key_heads=key_heads, width=size(along(scores.product, keys_arg)),
-        queries=words("attention", "queries", count=query_count), chosen=query_count, keys=scores.key.size,
-        limit=words("attention", "limit", mask),
+        queries=words("attention", "queries", count=query_count), chosen=query_count, scored=scores.key.size,
+        keys=size(carried([scores.key], scores.path)), limit=words("attention", "limit", mask),
     )  # fmt: skip
 
 
@@ -148,7 +152,7 @@ def local_attention(softmax: Term) -> IdeaMatch | None:
         "attention", "attention", [feed.source for feed in each],
         framed(each, {"scores": softmax.args[0], "weights": softmax, "values": mixed}, heads), "local",
         wraps=True, name=words("attention", "name_sparse_self"), heads=heads, width=size(features),
-        keys=count, length=lengths[0], limit="",
+        keys=count, scored=count, length=lengths[0], limit="",
     )  # fmt: skip
 
 

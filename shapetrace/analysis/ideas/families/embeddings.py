@@ -63,6 +63,8 @@ def token_embedding(term: Term) -> IdeaMatch | None:
     if not (lookup := _lookup(term)) or not lookup[1].is_from_input:
         return None
     table, ids = lookup
+    if ids.is_embedded and term.form.family != "embedding":
+        return None  # rows that the model itself chose, such as the biases of experts
     result = onward(term, is_multiple)
     kind = "token_embedding" if _is_vocabulary(table) else "embedding"
     return found(kind, "embedding", ids, result, rows=table.shape[0], width=table.shape[1])

@@ -59,7 +59,7 @@ def _may_uncover(term: Term, scores: Term) -> bool:
             return not all(map(_is_low, others))
         case "subtract":
             return term.args[0] is not scores
-    return is_shift(term) or term.function not in ("move", "add", "select", "minimum")
+    return is_shift(term) or term.function not in ("move", "join", "add", "select", "minimum")
 
 
 def _is_low(value: Term | float) -> bool:
