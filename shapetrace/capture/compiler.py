@@ -2,6 +2,8 @@
 
 import contextlib
 import sys
+from collections.abc import Callable
+from typing import Any
 
 import torch
 
@@ -25,3 +27,8 @@ class EagerStance(contextlib.ExitStack):
             if hasattr(frames, name):
                 self.callback(setattr, frames, name, getattr(frames, name))
                 setattr(frames, name, lambda callback: None)
+
+
+def uncompiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Inside compiled code, Dynamo would compile our functions too. Importing it takes a second."""
+    return torch.compiler.disable(function) if "torch._dynamo" in sys.modules else function

@@ -7,22 +7,23 @@ import functools
 import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
 from torch.amp.grad_scaler import GradScaler
 
+from shapetrace.capture.compiler import uncompiled
 from shapetrace.capture.gradients.engine import is_in_backward
 
 _SCALE = "shapetrace.scale"  # a key in the metadata of the node that scales a loss
 
 
 class _Listener:
-    """One observed thread's callback, and whether that thread has used a scaler."""
+    """One observer's callback, the thread that it observes, and whether that has used a scaler."""
 
     def __init__(self, on_start: Callable[[float | None], None]) -> None:
-        self.on_start, self.has_scaled = on_start, False
+        self.on_start, self.thread, self.has_scaled = on_start, threading.get_ident(), False
 
     def await_pass(self) -> None:
         """A pass that another thread starts is not announced, and so has no known scale."""
@@ -31,80 +32,86 @@ class _Listener:
 
 
 _lock = threading.Lock()
-_wrapping: list[None] = []  # an item for each open block of `wrapping_torch`
-_listeners: dict[int, _Listener] = {}  # by thread
+_blocks: list[_Listener | None] = []  # an item for each open block of `wrapping_torch`
+_wrappers = ExitStack()
 
 
 @contextmanager
-def wrapping_torch() -> Iterator[None]:
-    """`watch` begins this early, since `scaler.scale(model(x))` looks `scale` up before the model runs."""
-    autograd, scaler = vars(torch.autograd), GradScaler
+def wrapping_torch(on_start: Callable[[float | None], None] | None = None) -> Iterator[None]:
+    """`on_start` gets the scale of each pass of this thread: None if it has none, and NaN if unknown.
+
+    `watch` begins early without it, since `scaler.scale(model(x))` looks `scale` up before the model runs.
+    """
+    listener = _Listener(on_start) if on_start else None
     with _lock:
-        if not _wrapping:
-            scaler.scale = _marking(scaler.scale)  # type: ignore[method-assign]
-            autograd["_engine_run_backward"] = _announcing(autograd["_engine_run_backward"])
-        _wrapping.append(None)
+        if not _blocks:
+            _wrappers.enter_context(_wrapped(GradScaler, "scale", _scale_and_mark))
+            _wrappers.enter_context(_wrapped(torch.autograd, "_engine_run_backward", _announce_and_run))
+        _blocks.append(listener)
     try:
         yield
     finally:
         with _lock:
-            _wrapping.pop()
-            if not _wrapping:
-                scaler.scale = scaler.scale.__wrapped__  # type: ignore[method-assign, attr-defined]
-                autograd["_engine_run_backward"] = autograd["_engine_run_backward"].__wrapped__
+            _blocks.remove(listener)
+            if not _blocks:
+                _wrappers.close()
 
 
 @contextmanager
-def announcing_passes(on_start: Callable[[float | None], None]) -> Iterator[None]:
-    """`on_start` gets the scale of each pass of this thread: None if it has none, and NaN if unknown."""
-    thread = threading.get_ident()
-    outer, _listeners[thread] = _listeners.get(thread), _Listener(on_start)
+def _wrapped(owner: Any, name: str, handler: Callable[..., Any]) -> Iterator[None]:
+    plain = getattr(owner, name)
+
+    @functools.wraps(plain)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        return handler(plain, *args, **kwargs)
+
+    setattr(owner, name, wrapper)
     try:
-        with wrapping_torch():
-            yield
+        yield
     finally:
-        del _listeners[thread]
-        if outer is not None:
-            _listeners[thread] = outer
+        if getattr(owner, name) is wrapper:  # or the program has since put its own there
+            setattr(owner, name, plain)
 
 
-def _marking(scale: Any) -> Any:
-    @functools.wraps(scale)
-    def marking_scale(scaler: GradScaler, outputs: Any) -> Any:
-        scaled, listener = scale(scaler, outputs), _listeners.get(threading.get_ident())
-        if listener is None or not scaler._enabled:
-            return scaled
+def _listeners() -> list[_Listener]:
+    return [each for each in _blocks.copy() if each and each.thread == threading.get_ident()]
+
+
+def _scale_and_mark(scale: Any, scaler: GradScaler, outputs: Any) -> Any:
+    return uncompiled(_marked)(scaler, scale(scaler, outputs))
+
+
+def _marked(scaler: GradScaler, scaled: Any) -> Any:
+    if not (scaler._enabled and (listeners := _listeners())):
+        return scaled
+    for listener in listeners:
         listener.has_scaled = True
         listener.await_pass()
-
-        def marked(each: Any) -> Any:
-            if not isinstance(each, torch.Tensor):
-                return type(each)(map(marked, each)) if isinstance(each, list | tuple) else map(marked, each)
-            with torch._C.DisableTorchFunction():
-                if each.grad_fn is not None and scaler._scale is not None:
-                    each.grad_fn.metadata[_SCALE] = scaler._scale.item()  # type: ignore[index]
-            return each
-
-        return marked(scaled)
-
-    return marking_scale
+    if not isinstance(scaled, torch.Tensor):
+        each = map(functools.partial(_marked, scaler), scaled)
+        return type(scaled)(each) if isinstance(scaled, list | tuple) else each
+    with torch._C.DisableTorchFunction():
+        if scaled.grad_fn is not None and scaler._scale is not None:
+            scaled.grad_fn.metadata[_SCALE] = scaler._scale.item()  # type: ignore[index]
+    return scaled
 
 
-def _announcing(run_backward: Any) -> Any:
-    @functools.wraps(run_backward)
-    def announcing_run(roots: Any, *args: Any, **kwargs: Any) -> Any:
-        listener = _listeners.get(threading.get_ident())
-        if listener is None or is_in_backward():  # a reentrant checkpoint's pass is a part of the outer one
-            return run_backward(roots, *args, **kwargs)
-        seeds = args[0] if args else kwargs["grad_tensors"]
-        with torch._C.DisableTorchFunction():
-            listener.on_start(_scale_behind(roots, seeds) if listener.has_scaled else None)
-        try:
-            return run_backward(roots, *args, **kwargs)
-        finally:
+def _announce_and_run(run_backward: Any, roots: Any, *args: Any, **kwargs: Any) -> Any:
+    listeners = uncompiled(_announce)(roots, args[0] if args else kwargs["grad_tensors"])
+    try:
+        return run_backward(roots, *args, **kwargs)
+    finally:
+        for listener in listeners:
             listener.await_pass()
 
-    return announcing_run
+
+def _announce(roots: Sequence[Any], seeds: Sequence[torch.Tensor | None]) -> list[_Listener]:
+    """Returns those that were told. A reentrant checkpoint's pass is a part of the outer one."""
+    listeners = [] if is_in_backward() else _listeners()
+    with torch._C.DisableTorchFunction():
+        for listener in listeners:
+            listener.on_start(_scale_behind(roots, seeds) if listener.has_scaled else None)
+    return listeners
 
 
 def _scale_behind(roots: Sequence[Any], seeds: Sequence[torch.Tensor | None]) -> float | None:

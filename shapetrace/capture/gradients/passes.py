@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch.utils.hooks import RemovableHandle, unserializable_hook
 
-from shapetrace.capture.gradients.pass_starts import announcing_passes
+from shapetrace.capture.compiler import uncompiled
+from shapetrace.capture.gradients.pass_starts import wrapping_torch
 from shapetrace.capture.gradients.sums import GradientSum, Meter, norm_of
 from shapetrace.capture.tensors.memory import is_dense
 from shapetrace.capture.tensors.samples import Sampler
@@ -36,7 +37,7 @@ class Passes:
         self.is_partial = False
         self.is_part_of_loss = False  # the last pass made a graph for another to go through, as for a penalty
         self.scale: float | None = None  # the last that was divided out
-        self._pass_scale: float | None = None  # as `announcing_passes` gives it
+        self._pass_scale: float | None = None  # as `wrapping_torch` gives it
         self._tensor_hooks: list[RemovableHandle] = []
         self._meter = Meter(sampler)
         self._filled: list[GradientSum] = []
@@ -162,7 +163,9 @@ class ProgramPasses(Passes):
         self.measures = self.locates = self.repeats = True
         self._is_model_running = is_model_running
         self._patches = ExitStack()
-        self._patches.enter_context(announcing_passes(self.before_pass))
+        self._patches.enter_context(wrapping_torch(self.before_pass))
+        for hook in ("at_node", "after_write", "_at_tensor", "_check"):  # a compiled step may run the pass
+            setattr(self, hook, uncompiled(getattr(self, hook)))
         self._verdicts: dict[int, bool] = {}  # whether each pass counts, by its id
 
     def close(self) -> None:

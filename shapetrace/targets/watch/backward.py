@@ -7,12 +7,12 @@ from typing import Any
 from torch import nn
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
+from shapetrace.capture.compiler import uncompiled
 from shapetrace.capture.gradients.engine import is_in_backward
 from shapetrace.capture.gradients.observer import GradientObserver
 from shapetrace.capture.gradients.summary import fill_in, of_program
 from shapetrace.records.gradients import Backward
 from shapetrace.records.schema import Run
-from shapetrace.targets.watch.wrappers import uncompiled
 
 
 class AwaitedBackward:

@@ -18,6 +18,7 @@ from torch._subclasses import FakeTensor
 from shapetrace import api
 from shapetrace.analysis.training.flow import has_gradients
 from shapetrace.capture.axes.construction.building import naming_weights
+from shapetrace.capture.compiler import uncompiled
 from shapetrace.capture.gradients.pass_starts import wrapping_torch
 from shapetrace.capture.recorder import Recorder
 from shapetrace.errors import UsageError
@@ -35,7 +36,7 @@ from shapetrace.targets.stored_settings import store_settings
 from shapetrace.targets.watch.backward import AwaitedBackward
 from shapetrace.targets.watch.script_settings import ScriptSettings
 from shapetrace.targets.watch.starting import print_traceback, script_starter
-from shapetrace.targets.watch.wrappers import lookalike, original, uncompiled
+from shapetrace.targets.watch.wrappers import lookalike, original
 
 _MOST_RECORDINGS = 8  # in search of a call with a backward pass. A generator may have one in six
 _FRAMEWORKS = ("torch", "lightning", "pytorch_lightning")
@@ -121,8 +122,6 @@ class _Watcher:
     def waiting(self) -> Iterator[None]:
         with self._until_script_ends, self._patches:
             self._patch_classes()
-            if self.watch.backward:
-                self._patches.enter_context(wrapping_torch())
             yield
 
     def _patch_classes(self) -> None:
@@ -137,6 +136,8 @@ class _Watcher:
             self._wrap(kind)
         self._patch(nn.Module, "__init_subclass__", classmethod(on_definition))
         self._patches.enter_context(nn.modules.module.register_module_forward_pre_hook(on_any_call))
+        if self.watch.backward:
+            self._patches.enter_context(wrapping_torch())
 
     def _patch(self, kind: type, name: str, replacement: Any) -> None:
         own = vars(kind).get(name)

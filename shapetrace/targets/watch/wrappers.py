@@ -2,12 +2,9 @@
 
 import functools
 import inspect
-import sys
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any
-
-import torch
 
 _FILE = "<shapetrace watch>"
 _PASSED: dict[object, str] = {
@@ -39,11 +36,6 @@ def lookalike(method: Callable[..., Any], handler: Callable[..., Any]) -> Callab
 def original(method: Callable[..., Any]) -> Callable[..., Any]:
     """A subclass inherits its base's wrapper."""
     return inspect.unwrap(method, stop=lambda each: not _is_lookalike(each))
-
-
-def uncompiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Inside a compiled model, Dynamo would compile the recorder too. Importing it takes a second."""
-    return torch.compiler.disable(function) if "torch._dynamo" in sys.modules else function
 
 
 def _is_lookalike(method: Any) -> bool:
