@@ -10,6 +10,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import shapetrace
+from shapetrace.capture.experiments.reruns import _NOISE_PERIOD
 from shapetrace.capture.gradients.float64 import Float64Runs
 from shapetrace.capture.gradients.invariance import cancelling_ops
 from shapetrace.targets import prepare
@@ -131,6 +132,55 @@ def test_a_hook_that_undoes_the_cancellation_is_believed(x):
         return (m.a(x) @ keys.mT).softmax(-1)
 
     assert not zeros(shapetrace.trace(layers(forward), x, backward=True))
+
+
+def test_so_is_one_that_undoes_it_only_at_other_weights(x):
+    def forward(m, x):
+        keys = m.b(x)
+        keys.register_hook(lambda gradient: gradient * (1 + m.gain.detach() * x))
+        return (m.a(x) @ keys.mT).softmax(-1)
+
+    model = layers(forward)
+    model.gain = nn.Parameter(torch.zeros(1))
+    assert not zeros(shapetrace.trace(model, x, backward=True))
+
+
+def test_the_largest_of_a_fully_masked_row_cancels_nothing(x):
+    def forward(m, x):
+        y, is_padding = m.b(x), torch.tensor([False, True]).view(2, 1, 1)
+        lower = y - y.masked_fill(is_padding, -1e9).amax(1, keepdim=True)
+        return lower[0] + m.gain * lower[1].sin()
+
+    model = layers(forward)
+    model.gain = nn.Parameter(torch.zeros(1))
+    assert not zeros(shapetrace.trace(model, x, backward=loss))
+
+
+@pytest.mark.parametrize("reader", ["model", "input", "loss"])
+def test_a_bias_that_also_acts_through_an_older_tensor_is_left_untested(reader, x):
+    def through(name):
+        return 1e-6 * older.sum() if name == reader else 0
+
+    model = layers(lambda m, x: scores(m, x).softmax(-1) + through("model"))
+    older = model.b.bias.sin()
+    trace = shapetrace.trace(model, x + through("input"), backward=lambda y: loss(y) + through("loss"))
+    assert not zeros(trace) and not trace.run.backward.is_zero_tested
+
+
+@pytest.mark.parametrize("scale", [1e-4, 1e-6])
+def test_a_faint_second_use_hides_no_zero(scale, x, no_reruns):
+    def attend(m, x):
+        return scores(m, x).softmax(-1) @ x
+
+    model = layers(lambda m, x: (y := attend(m, x)) + m.scale * attend(m, y))
+    model.scale = nn.Parameter(torch.full((4,), scale))
+    assert zeros(shapetrace.trace(model, x, backward=True)) == {"b.bias"}
+
+
+def test_distant_cells_of_a_large_weight_get_other_numbers(x):
+    model = layers(lambda m, x: m.a(m.table[0] - m.table[_NOISE_PERIOD]) * x, "a")
+    model.table = nn.Parameter(torch.zeros(_NOISE_PERIOD + 1, 4))
+    assert shapetrace.trace(model, x, backward=True).gradients["a.weight"].status == "trained"
 
 
 @pytest.mark.parametrize("is_in_loss", [False, True])

@@ -1,5 +1,6 @@
 """Runs a traced model again, from the state that its recording began in, and undoes each run."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple
@@ -172,12 +173,12 @@ def keep_state(
 
 
 def add_noise(copy: torch.Tensor, deviation: float, generator: torch.Generator) -> torch.Tensor:
-    """In place, to a tensor without gaps. The numbers repeat in a large one, since drawing them is slow."""
+    """In place, to a tensor without gaps. Drawing is slow, so a large one gets multiples of one draw."""
     cells = copy.as_strided([copy.numel()], [1])
     count = min(len(cells), _NOISE_PERIOD)
     noise = torch.randn(count, generator=generator, dtype=torch.float32, device="cpu").to(copy)
-    for part in cells.split(_NOISE_PERIOD):
-        part.add_(noise[: len(part)], alpha=deviation)
+    for number, part in enumerate(cells.split(_NOISE_PERIOD)):
+        part.add_(noise[: len(part)], alpha=deviation * (1 + math.sin(number) / 4))
     return copy
 
 

@@ -1,6 +1,6 @@
 """Runs autograd on a graph so that nothing is left of it: no `.grad` changes, and no optimizer hook runs."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
@@ -12,6 +12,8 @@ from shapetrace.capture.functions import opened
 
 # Function modes stay on in these, since hooks, custom functions and checkpoints run the user's code.
 _grad, _backward = opened(torch.autograd.grad), opened(torch.autograd.backward)
+
+next_node_number = torch._C._autograd._get_sequence_nr
 
 
 class Graph:
@@ -64,11 +66,21 @@ def nodes_behind(root: torch.Tensor, ends: Collection[Any] = ()) -> list[Any]:
     return nodes
 
 
+def leaves_of(nodes: Iterable[Any]) -> list[torch.Tensor]:
+    """Those that the nodes stand for."""
+    return [node.variable for node in nodes if type(node).__name__ == "AccumulateGrad"]
+
+
+def leaves_read_before(number: int, root: torch.Tensor) -> list[torch.Tensor]:
+    """Those that reach `root` through a node that is older than the one of this number."""
+    older = (node for node in nodes_behind(root) if node._sequence_nr() < number)
+    return leaves_of(each for node in older for each, _ in node.next_functions)
+
+
 def _walk(root: torch.Tensor, ends: set[Any]) -> tuple[list[torch.Tensor], bool]:
     """The leaves, and whether any node runs Python."""
     nodes = nodes_behind(root, ends)
-    leaves = [node.variable for node in nodes if type(node).__name__ == "AccumulateGrad"]
-    return leaves, any(isinstance(node, BackwardCFunction) for node in nodes)
+    return leaves_of(nodes), any(isinstance(node, BackwardCFunction) for node in nodes)
 
 
 def is_in_backward() -> bool:

@@ -21,18 +21,26 @@ def noise_share(run: Run) -> float:
 
 
 def surely_real(run: Run, backward: Backward, share: float) -> set[int]:
-    """The tensors whose gradient is large, or has at no op dropped to `share`."""
+    """The tensors whose gradient is large, or has at no op dropped to `share`.
+
+    Of several ops that read a tensor, the noise of one may be more than all that a faint one passes on.
+    """
     norms = {each.tensor: each.norm for each in backward.gradients if each.norm is not None}
     large = share * max(norms.values(), default=0.0)
-    reached = {tensor for tensor, norm in norms.items() if norm > large}
+    is_kept: dict[int, bool] = {}  # whether the gradient is large enough for each reader so far
+
+    def is_real(tensor: int) -> bool:
+        return is_kept.get(tensor) or norms.get(tensor, 0) > large
+
     for op in reversed(run.ops):
-        if given := [norms[result] for result in op.outputs if result in reached]:
+        if given := [norms[result] for result in op.outputs if is_real(result)]:
             least = share * min(given)
             for operand in op.reads:
                 norm = norms.get(operand, 0)
-                if norm > least or (op.name == "mul" and norm > least * _layer_scale(run, op, operand)):
-                    reached.add(operand)
-    return reached
+                is_kept[operand] = is_kept.get(operand, True) and (
+                    norm > least or (op.name == "mul" and norm > least * _layer_scale(run, op, operand))
+                )
+    return set(filter(is_real, norms))
 
 
 def _layer_scale(run: Run, product: Op, operand: int) -> float:
@@ -68,18 +76,18 @@ def _faint_weights(run: Run, backward: Backward, real: set[int], share: float) -
     norms = {each.tensor: each.norm for each in backward.gradients if each.norm}
     size_of = cache(lambda tensor: _largest_cell(run.tensors[tensor]))
     faded = {each.id for each in run.tensors if each.kind == "input"}  # or have kept their size
-    found: set[int] = set()
+    is_faint: dict[int, bool] = {}  # at each reader so far
     for op in run.ops:
-        activations = _activations(run, op)
-        if not faded.issuperset(activations):
-            continue
-        largest = max(map(size_of, activations), default=0.0)
-        results = [each for each in op.outputs if size_of(each) > share * largest]
-        faded.update(results)
-        if given := [norms[each] * max(largest, size_of(each)) for each in results if each in real]:
-            weights = (each for each in op.reads if run.tensors[each].kind == "parameter" and each in norms)
-            found.update(each for each in weights if norms[each] * size_of(each) > share * max(given))
-    return found
+        activations, given = _activations(run, op), []
+        if faded.issuperset(activations):
+            largest = max(map(size_of, activations), default=0.0)
+            results = [each for each in op.outputs if size_of(each) > share * largest]
+            faded.update(results)
+            given = [norms[each] * max(largest, size_of(each)) for each in results if each in real]
+        for weight in (each for each in op.reads if each in norms and run.tensors[each].kind == "parameter"):
+            is_explained = bool(given) and norms[weight] * size_of(weight) > share * max(given)
+            is_faint[weight] = is_faint.get(weight, True) and is_explained
+    return {weight for weight, verdict in is_faint.items() if verdict}
 
 
 def _activations(run: Run, op: Op) -> list[int]:

@@ -12,15 +12,13 @@ import torch
 from torch.autograd.graph import GradientEdge, Node
 from torch.utils.hooks import RemovableHandle
 
-from shapetrace.capture.gradients.engine import node_of
+from shapetrace.capture.gradients.engine import next_node_number, node_of
 from shapetrace.capture.gradients.passes import Cut, Passes
 from shapetrace.capture.gradients.sums import GradientSum
 from shapetrace.capture.tensors.live import LiveTensor
 from shapetrace.capture.tensors.memory import is_dense, unwrapped
 from shapetrace.records.gradients import Stop, StopReason
 from shapetrace.records.schema import Op, Run, Tensor
-
-_next_node_number = torch._C._autograd._get_sequence_nr
 
 
 def _is_in_custom_function() -> bool:
@@ -38,6 +36,7 @@ class GradientObserver:
         self.passes = passes
         self.sums: dict[int, GradientSum] = {}  # by the id of each record that requires a gradient
         self.unknown: set[int] = set()
+        self.hooked: set[int] = set()  # results whose gradient a hook of the user's may change
         self.stops: list[Stop] = []
         self.parameters: list[torch.Tensor] = []  # in the order of `Run.parameters`
         self.parameter_sums: dict[int, GradientSum] = {}  # by the id of the object
@@ -58,7 +57,9 @@ class GradientObserver:
         for tensor, entry in zip(operands, entries):
             if entry.record.id not in self.sums and tensor.requires_grad and not _is_stale(tensor, entry):
                 self._watch_late(tensor, entry.record)
-        self._first_node = _next_node_number()
+            if entry.record.op is not None and tensor._backward_hooks:
+                self.hooked.add(entry.record.id)
+        self._first_node = next_node_number()
 
     def after_op(
         self, op: Op, operands: list[torch.Tensor], entries: list[LiveTensor], outputs: list[LiveTensor]

@@ -15,7 +15,14 @@ from shapetrace.capture.compiler import EagerStance
 from shapetrace.capture.encoding import tensors_among
 from shapetrace.capture.experiments.callbacks import undoing_callbacks
 from shapetrace.capture.experiments.guard import WriteGuard
-from shapetrace.capture.gradients.engine import Graph, node_of, nodes_behind
+from shapetrace.capture.gradients.engine import (
+    Graph,
+    leaves_of,
+    leaves_read_before,
+    next_node_number,
+    node_of,
+    nodes_behind,
+)
 from shapetrace.capture.gradients.float64 import Float64Runs, ModelState
 from shapetrace.capture.gradients.losses import LossFunction, loss_of, outputs_named_loss, outputs_of
 from shapetrace.capture.gradients.passes import Passes
@@ -44,6 +51,11 @@ def fit_for_autograd(args: tuple, kwargs: dict[str, Any]) -> tuple[tuple, dict[s
     return tree_map_only(torch.Tensor, lambda each: copies.get(id(each), each), (args, kwargs))
 
 
+def _places_of(tensors: list[torch.Tensor], weights: list[torch.Tensor]) -> set[int]:
+    wanted = set(map(id, tensors))
+    return {place for place, weight in enumerate(weights) if id(weight) in wanted}
+
+
 class OwnPass:
     """Has a recorder observe gradients, runs one backward pass, and gives the run its `Backward`."""
 
@@ -57,6 +69,8 @@ class OwnPass:
         self.function = backward if callable(backward) else None
         self._recorder, self._probe = recorder, probe
         self._state: ModelState | None = None  # once there are gradients
+        self._first_node = next_node_number()
+        self._read_earlier: set[int] = set()  # places of weights that also act through older tensors
         recorder.observed_passes = "own"
         name = getattr(backward, "__name__", "")
         # As it stands if the model raises.
@@ -101,13 +115,15 @@ class OwnPass:
                 return
             fill_in(record, run, observer)
             observer.unhook()
+            weights = observer.parameters
+            self._read_earlier = _places_of(leaves_read_before(self._first_node, loss.value), weights)
             if not graph.has_custom_functions:
-                prove_zeros(run, record, self._read_by(loss.value, output_nodes, observer.parameters))
+                prove_zeros(run, record, self._exits(loss.value, output_nodes, weights) | observer.hooked)
             with quietly(), undoing_callbacks(finished.modules):
                 record.updates = updates_by_position(
                     run, record, finished.result, loss.value, observer, self._probe
                 )
-            self._state = ModelState(finished.modules, observer.parameters, list(finished.inputs.values()))
+            self._state = ModelState(finished.modules, weights, list(finished.inputs.values()))
 
     def explain_zeros(self, args: tuple, kwargs: dict[str, Any]) -> None:
         """Once the run is undone, since this runs the model again from the same state."""
@@ -115,20 +131,16 @@ class OwnPass:
             run = self._recorder.run
             runs = Float64Runs(self._recorder.target, args, kwargs, self._state, self._loss_of, run)
             with undoing_callbacks(self._state.modules, self.function):
-                explain_zeros(run, self.record, runs)
+                explain_zeros(run, self.record, runs, self._read_earlier)
 
-    def _read_by(self, loss: torch.Tensor, output_nodes: list[Any], weights: list[torch.Tensor]) -> set[int]:
+    def _exits(self, loss: torch.Tensor, output_nodes: list[Any], weights: list[torch.Tensor]) -> set[int]:
         """The outputs that the loss reads, and the weights that it reaches otherwise, as a decay does."""
         nodes = nodes_behind(loss, output_nodes)
         touched = {loss.grad_fn, None, *(each for node in nodes for each, _ in node.next_functions)}
-        leaves = {id(node.variable) for node in nodes if hasattr(node, "variable")}
         read = [tensor for tensor, node in zip(self._recorder.run.outputs, output_nodes) if node in touched]
-        others = (
-            each.tensor
-            for each, weight in zip(self.record.parameters, weights)
-            if id(weight) in leaves or not weight.is_leaf
-        )
-        return {*read, *(tensor for tensor in others if tensor is not None)}
+        others = _places_of([*leaves_of(nodes), *(each for each in weights if not each.is_leaf)], weights)
+        records = (self.record.parameters[place].tensor for place in others | self._read_earlier)
+        return {*read, *(tensor for tensor in records if tensor is not None)}
 
     def _differentiate(
         self, loss: torch.Tensor, graph: Graph, passes: Passes, modules: list[nn.Module]

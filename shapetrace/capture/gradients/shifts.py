@@ -111,13 +111,16 @@ class _Rules:
         return _new(*first.at, *second.at)
 
     def _of_choice(self, choice: Select) -> _Shift | None:
-        """A masked score may be taken to shift with the others, since it gets no gradient."""
+        """A masked score may be taken to shift with the others, since a softmax gives it no gradient.
+
+        It has not really shifted, so the result cancels against no tensor from before the mask.
+        """
         values = (*(value for _, value in choice.cases), choice.otherwise)
         shifts = [self.shift(each) for each in values if not (type(each) in (int, float) and each <= -MASKED)]
         if not any(shifts):
             return None
         if (first := shifts[0]) and (len(shifts) == 1 or (first.origin is not None and {*shifts} == {first})):
-            return first
+            return first if len(shifts) == len(values) else first._replace(origin=None)
         conditions = (condition for condition, _ in choice.cases)
         return _new(*conditions, *(each for shift in filter(None, shifts) for each in shift.at))
 

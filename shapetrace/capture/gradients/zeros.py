@@ -41,7 +41,7 @@ _RUNS = 4  # as many as a verdict usually takes
 
 
 def prove_zeros(run: Run, backward: Backward, exits: set[int]) -> None:
-    """Give the status `zero` where the ops are proven to cancel a parameter. The loss reads only `exits`."""
+    """Give the status `zero` where the ops are proven to cancel a parameter before it reaches `exits`."""
     share = _wide_share(run)
     doubtful = doubtful_parameters(run, backward, share)
     proven = cancelling_ops(run, backward, doubtful, exits, share) if doubtful else {}
@@ -49,18 +49,21 @@ def prove_zeros(run: Run, backward: Backward, exits: set[int]) -> None:
     backward.is_zero_tested = len(proven) == len(doubtful)
 
 
-def explain_zeros(run: Run, backward: Backward, runs: Float64Runs) -> None:
-    """Settle by reruns what is still in doubt, and say where the gradients that are `zero` vanish."""
-    if not doubtful_parameters(run, backward, noise_share(run)):
+def explain_zeros(run: Run, backward: Backward, runs: Float64Runs, read_earlier: set[int]) -> None:
+    """Settle by reruns what is still in doubt, and say where the gradients that are `zero` vanish.
+
+    The parameters at `read_earlier` also act through tensors from before the run, which no rerun makes anew.
+    """
+    if not (doubtful := doubtful_parameters(run, backward, noise_share(run))):
         backward.is_zero_tested = True
         return
     drawing = work_of_shifting(run)
     is_affordable = _RUNS * (drawing + 3 * work_of(run, is_bare=True)) <= WORK
     if not (is_affordable and count_weights(run) <= _MOST_WEIGHTS and can_keep_all_results(run)):
         return
-    test = _ZeroTest(runs, doubtful_parameters(run, backward, _wide_share(run)))
+    test = _ZeroTest(runs, set(doubtful_parameters(run, backward, _wide_share(run))) - read_earlier)
     zeros = test.zero_at_any_weights(any(op.escapes for op in run.ops))
-    backward.is_zero_tested = zeros is not None
+    backward.is_zero_tested = zeros is not None and read_earlier.isdisjoint(doubtful)
     for place in test.real_when_shifted:
         if backward.parameters[place].zero:
             backward.parameters[place].zero = "these_weights"
@@ -94,9 +97,9 @@ def _call_zero(run: Run, backward: Backward, vanishing: Mapping[int, int | None]
 class _ZeroTest:
     """Strikes out each parameter that has a real gradient in some run, and each that is in doubt."""
 
-    def __init__(self, runs: Float64Runs, places: list[int]) -> None:
+    def __init__(self, runs: Float64Runs, places: set[int]) -> None:
         self.real_when_shifted: set[int] = set()
-        self._runs, self._left = runs, set(places)
+        self._runs, self._left = runs, places
         self._noisy: set[int] = set()  # terms that are not zero cancel. The others have been exactly zero
 
     def zero_at_any_weights(self, has_escapes: bool) -> set[int] | None:
