@@ -214,3 +214,29 @@ def test_numbered_axes_of_several_tensors_are_not_listed_as_one_tensors():
         return x.sum((1, 2)) + x[:, 0].sum(1)
 
     assert told(forward) == ["compute the result from the sum"]
+
+
+def test_pooling_a_graph_into_clusters_is_no_linear_attention():
+    def forward(self, x):
+        shares = self.assign(x).softmax(-1)
+        links = shares.mT @ x[..., :5] @ shares
+        return links @ self.mix(shares.mT @ self.embed(x))
+
+    layers = {"assign": nn.Linear(6, 3), "embed": nn.Linear(6, 8), "mix": nn.Linear(8, 4)}
+    assert "attention" not in opening(forward, **layers)
+
+
+def test_the_shift_of_a_norm_is_no_position_embedding():
+    def forward(self, x):
+        return self.embed(x) * self.scale + self.shift
+
+    scale, shift = (nn.Parameter(torch.randn(1, 5, 8)) for _ in range(2))
+    assert "add positions" not in told(forward, embed=nn.Linear(6, 8), scale=scale, shift=shift)
+
+
+def test_learned_queries_are_not_among_the_projections_of_the_input():
+    def forward(self, x):
+        return (self.queries @ self.k(x).mT).softmax(-1) @ self.v(x)
+
+    words = told(forward, queries=nn.Parameter(torch.randn(3, 4)), k=nn.Linear(6, 4), v=nn.Linear(6, 4))
+    assert words[0] == "project to keys and values"

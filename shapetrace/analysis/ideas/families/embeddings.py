@@ -119,7 +119,8 @@ def _is_position_table(table: Term, x: Term) -> bool:
     source = unmoved(table)
     if lookup := _lookup(source):
         return not _is_vocabulary(lookup[0]) and _counts_up(lookup[1])
-    if table.is_data:
+    is_affine = x.function == "multiply" and any(a.is_weight and a.shape == table.shape for a in x.operands)
+    if table.is_data or is_affine:  # a norm may have a scale and a shift for each position
         return False
     if any(term.function in ("sin", "cos") for term in ancestors(table)):
         return True

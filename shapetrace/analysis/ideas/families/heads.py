@@ -105,7 +105,8 @@ def framed(each: list[Feed], core: dict[str, Any], heads: int) -> dict[str, Any]
     if not all(feed.projection for feed in each if feed.source.is_data):
         # The projections that there are fall into the first part, which must then be no mere rotation.
         return {name: last for name, last in core.items() if name != "positions"}
-    first = {"attention.heads" if heads > 1 else "attention.projections": [feed.split for feed in each]}
+    made = "keys_and_values" if not each[0].source.is_data else "heads" if heads > 1 else "projections"
+    first = {f"attention.{made}": [feed.split for feed in each]}
     mixed = [*core.values()][-1]
     moved = onward(mixed, is_move)
     path = back(moved, lambda term: term is not mixed)

@@ -88,8 +88,11 @@ def linear_attention(term: Term) -> IdeaMatch | None:
         is_over_positions = bool(positions) and all(
             own.is_positions and own.kind != "batch" for own in positions
         )
+        # Pooling a graph into clusters has the same products, but leaves no query for each position.
+        origins = (origin for own in axes_of(queries) if own.is_positions for origin in own.origins())
         if (
             is_over_positions
+            and any(origin.place > 0 for origin in origins)
             and over[0].is_features
             and len(keys) == 1
             and len(set(map(unmoved, summary.args))) == 2
