@@ -142,6 +142,9 @@ class OpWriter:
             pending.targets = [place for place, tensor in enumerate(operands) if id(tensor) in identities]
             if Trait.KEEPS_STATISTICS in behaviour.traits:
                 op.unread = tuple(pending.targets)  # while they are updated, the batch's own are used
+        elif op.name == "instance_norm":  # older torch rewrites the statistics in eval mode too
+            for tensor, entry in zip(operands[1:], pending.entries[1:]):
+                self._table.before_write(tensor, entry)
         for place in pending.targets or ():
             self._table.before_write(operands[place], pending.entries[place], pending.write is Write.LAYOUT)
         if undo and op.name == "set_grad":

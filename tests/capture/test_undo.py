@@ -228,3 +228,13 @@ def test_a_recorded_model_can_be_converted_by_swapping():
     finally:
         torch.__future__.set_swap_module_params_on_conversion(False)
     assert [output.dtype for output in recording.trace.outputs] == ["float32", "float64"]
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("probe", [False, True])
+def test_an_instance_norm_in_eval_mode_keeps_its_statistics(probe):
+    """Torch 2.4 writes them back with another rounding."""
+    model = nn.InstanceNorm1d(64, track_running_stats=True).eval()
+    before = model.running_mean.normal_().clone()
+    shapetrace.trace(model, torch.randn(7, 64, 5), probe=probe)
+    assert torch.equal(model.running_mean, before)

@@ -116,6 +116,8 @@ def _written(behaviour: Behaviour, func: Any, args: tuple, kwargs: dict) -> list
     name = behaviour.name
     if kwargs.get("out") is not None:
         return tensors_among(kwargs["out"])
+    if name == "instance_norm":  # older torch rewrites the statistics in eval mode too
+        return _operands(args, kwargs)[1:]
     is_lent = Trait.LENDS_MEMORY in behaviour.traits
     if behaviour.write or is_lent or functions.is_asked_in_place(name, args, kwargs):
         places = functions.places_of_target(name, args, kwargs)
