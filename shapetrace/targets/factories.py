@@ -119,9 +119,10 @@ def _takes_all_settings(factory: Callable[..., Any], parameter: Parameter, setti
     if name in values and (name in settings.given or not isinstance(values[name], str)):
         return isinstance(values[name], dict) and bool(CONFIGS_NAME.fullmatch(name)) and is_required
     if CONFIGS_NAME.fullmatch(name) and name not in values:
-        has_more_to_give = bool(values.keys() - parameters_of(factory).keys() - {"B"})
-        is_for_a_part = "_" in name and not _keys_read(factory, name)  # as conv_params=None
-        return is_required or (parameter.default is None and has_more_to_give and not is_for_a_part)
+        # One like conv_params=None may be for a part, and is filled only for the user's own settings.
+        offered = settings.given if "_" in name and not _keys_read(factory, name) else values
+        has_more_to_give = bool(offered.keys() - parameters_of(factory).keys() - {"B"})
+        return is_required or (parameter.default is None and has_more_to_give)
     return is_required and any(it in values or not hasattr(Tensor, it) for it in _keys_read(factory, name))
 
 

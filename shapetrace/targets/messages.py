@@ -34,16 +34,21 @@ def one_line(text: object, limit: int = 300) -> str:
 
 def describe(error: BaseException) -> str:
     """An exception in one line, with the last place in the user's code that it passed through."""
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if is_users_file(frame.filename)]
-    place = f" ({Path(frames[-1].filename).name}:{frames[-1].lineno})" if frames else ""
+    frame = _last_users_frame(error)
+    place = f" ({Path(frame.filename).name}:{frame.lineno})" if frame else ""
     message = one_line(error) or failing_line(error)  # a bare assert says nothing itself
     return f"{type(error).__name__}: {message}{place}"
 
 
 def failing_line(error: BaseException) -> str:
     """The last line of the user's code that an exception passed through."""
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if is_users_file(frame.filename)]
-    return frames[-1].line or "" if frames else ""
+    frame = _last_users_frame(error)
+    return frame.line or "" if frame else ""
+
+
+def _last_users_frame(error: BaseException) -> traceback.FrameSummary | None:
+    frames = reversed(traceback.extract_tb(error.__traceback__))
+    return next((frame for frame in frames if is_users_file(frame.filename)), None)
 
 
 def advice_to_install(module: str) -> str:

@@ -152,15 +152,17 @@ def check_device(request: Request) -> None:
 
 
 @contextmanager
-def constructing(request: Request) -> Iterator[Callable[[Any], None]]:
+def constructing(request: Request, is_trial: bool = False) -> Iterator[Callable[[Any], None]]:
     """Build a model in this block and pass it to the function yielded, which names its weights' axes.
 
     Weights are drawn on the CPU whatever the device, so that one seed gives one model everywhere.
+    A trial goes without the names, which are much of the cost.
     """
     check_device(request)
     seed_everything(request.seed)
-    with torch.device("meta") if request.device == "meta" else nullcontext(), naming_weights() as naming:
-        yield naming.adopt
+    device = torch.device("meta") if request.device == "meta" else nullcontext()
+    with device, nullcontext() if is_trial else naming_weights() as naming:
+        yield naming.adopt if naming else lambda model: None
 
 
 def assemble(

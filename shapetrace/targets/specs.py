@@ -4,7 +4,7 @@ import ast
 import operator
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +54,15 @@ class Spec:
     @property
     def is_none(self) -> bool:
         return self.dims is None and self.file is None
+
+    @property
+    def text(self) -> str:
+        """As --input takes it, or --set if it is no tensor."""
+        if self.is_none:
+            return "none" if self.constant is None else str(self.constant)
+        dims = ",".join(f"{dim}={self.sizes[dim]}" if dim in self.sizes else dim for dim in self.dims or ())
+        bounds = "..".join(self.bounds or ())
+        return f"{dims or '()'}:{self.dtype or 'float' * bool(bounds)}:{bounds}".rstrip(":")
 
     def error(self, problem: str) -> UsageError:
         return UsageError(f"{self.option}: {problem}")
@@ -147,6 +156,13 @@ def evaluate(expression: str, values: Mapping[str, Any]) -> Any:
         return values[node.id] if isinstance(node, ast.Name) else node.value
 
     return value_of(ast.parse(expression, mode="eval").body)
+
+
+def renamed(spec: Spec, names: Mapping[str, str]) -> Spec:
+    """With other names for its sizes. A size that it defines in place keeps its value, and B has its own."""
+    dims = spec.dims and tuple(re.sub(r"\w+", lambda it: names.get(it[0], it[0]), dim) for dim in spec.dims)
+    sizes = {key if names.get(key) == "B" else names.get(key, key): it for key, it in spec.sizes.items()}
+    return replace(spec, dims=dims, sizes=sizes)
 
 
 def axis_names(dims: tuple[str, ...]) -> str:

@@ -351,7 +351,7 @@ def test_inputs_are_found(project, source, shapes):
 def test_an_input_found_by_trial_is_said_to_be(project):
     prepared, _ = run(project, {"models/net.py": net("", "nn.Conv2d(3, 4, 3)", "x", "self.layers(x)")})
     assert [it.details for it in prepared.notices if it.kind == "inputs_by_trial"] == [
-        {"inputs": "x=B,3,H,W"}
+        {"inputs": "x=B,3,H=16,W=32"}
     ]
 
 

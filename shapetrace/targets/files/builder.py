@@ -13,6 +13,8 @@ from shapetrace.targets.configs import MissingSetting, ask_for
 from shapetrace.targets.factories import call_with_settings, lend_globals
 from shapetrace.targets.files import forecasting
 from shapetrace.targets.files.defaults import Defaults
+from shapetrace.targets.files.finding import require_forward
+from shapetrace.targets.files.free_axes import named_by_layers
 from shapetrace.targets.files.input_options import InputOptions
 from shapetrace.targets.files.input_search import NOT_OF_SIZES, InputSearch, progress_of
 from shapetrace.targets.files.missing_settings import MissingSettings
@@ -54,18 +56,20 @@ class Builder:
         self.fails_at_any_size = False
         self.other_version = ""  # a sentence, if the last error shows that the code needs one of a library
         self._is_wide = False  # a forecaster too gets all options for its inputs
+        self._was_built = False  # in any trial
         self._runs = 0  # in wide searches
         self._progress: list[Any] = []  # of the last trial
         self._lacking: Incomplete | None = None  # in the last trial
 
-    def build(self, settings: Settings) -> Any:
-        with constructing(self.request) as adopt:
+    def build(self, settings: Settings, is_trial: bool = False) -> Any:
+        with constructing(self.request, is_trial) as adopt:
             lend_globals(self.factory, self.defaults.project.source, settings)
             model = call_with_settings(self.factory, settings)
             if not callable(model):
                 raise UsageError(
                     f"{model_name(self.factory)} returned a {type(model).__name__}, not a model."
                 )
+            require_forward(model)
             adopt(model)
         if input_roles(model) and not settings.is_handed_over:
             forecasting.take_sizes_from(model, settings)
@@ -94,9 +98,10 @@ class Builder:
 
     @property
     def settings_to_ask_for(self) -> list[str]:
-        """With those that were guessed, unless the model has run on them."""
-        has_failed = self.missing.to_ask_for or self._may_go_on
-        return self.missing.to_ask_for + self.missing.guessed if has_failed else []
+        """With those that were made up, unless the model has run on them."""
+        if self._may_go_on:  # the others, such as a graph, are named in the report of the failure
+            return self.missing.doubtful if self._was_built else list(self.missing.stand_ins)
+        return self.missing.to_ask_for and self.missing.to_ask_for + self.missing.guessed
 
     @property
     def _may_go_on(self) -> bool:
@@ -192,7 +197,11 @@ class Builder:
 
     def _progress_with(self, trials: Trials, choice: TrialSettings, stand_ins: dict[str, Any]) -> list[Any]:
         self.defaults.supplied |= stand_ins
-        return self._progress if self._trial(trials, self.defaults.settings(choice)) else RAN
+        before = self.last_error  # that of a stand-in which is then dropped is not to be shown
+        place = self._trial(trials, self.defaults.settings(choice))
+        self.last_error = before
+        # A value with which the model outgrows the budget is better than one of the wrong kind.
+        return self._progress + RAN * (place == TOO_LARGE) if place else RAN
 
     def _trial(self, trials: Trials, settings: Settings) -> Place | None:
         self._lacking, self._sizes_may_cure, self._progress, self.other_version = None, True, [0], ""
@@ -208,8 +217,8 @@ class Builder:
     def _attempt(self, settings: Settings) -> None:
         try:
             try:
-                model = self.build(settings)
-                self._progress = [1]
+                model = self.build(settings, is_trial=True)
+                self._progress, self._was_built = [1], True
                 self._run(model, settings)
             except MissingSetting as error:
                 raise error.for_user(model_name(self.factory), settings) from None
@@ -269,7 +278,7 @@ class Builder:
             self.furthest_inputs = best.specs
         if best.error:
             raise best.error
-        self.found_inputs = best.specs
+        self.found_inputs = named_by_layers(model, best.specs, settings.values, run)
 
 
 def with_sizes(settings: Settings, specs: Mapping[str, Spec]) -> None:

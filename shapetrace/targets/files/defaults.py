@@ -165,7 +165,11 @@ class Defaults:
 
     def followers(self) -> dict[str, str]:
         """The model's and its script's other names for the sizes of a series, each with the usual name."""
-        names = self.series_names.items()
+        names, own = list(self.series_names.items()), self.own
+        channels = self.series_names.get("enc_in", "")
+        twin = re.sub("^in", "out", channels)  # as many series go out as come in
+        if twin not in self.series_names.values() and twin in own and own[twin] == own.get(channels):
+            names.append(("enc_in", twin))
         return {it: leader for leader, key in names for it in (key, self.leaf(key)) if it != leader}
 
     def sizes(self, choice: TrialSettings) -> dict[str, Any]:

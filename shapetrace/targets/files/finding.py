@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import sys
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -54,6 +55,30 @@ def find_target(target: str) -> FoundTarget:
     file = Path(path).resolve() if (path := vars(module).get("__file__")) else None
     short_name = stem if name.lower() in ("model", stem.lower()) else f"{stem}-{name}"
     return FoundTarget(found, short_name, file, f"{file or place}:{name}", rivals, variants)
+
+
+def require_forward(model: Any) -> None:
+    """Refuse a module, or its class, that is only ever used through other methods."""
+    kind: Any = model if isinstance(model, type) else type(model)
+    if not issubclass(kind, nn.Module) or kind.__call__ is not nn.Module.__call__:
+        return
+    owners = kind.__mro__[: kind.__mro__.index(nn.Module)]
+    may_get_one = model is kind and any(_uses(it, "forward") for it in owners)
+    if may_get_one or inspect.getattr_static(model, "forward") is not nn.Module.forward:
+        return
+    module, name = sys.modules.get(kind.__module__, sys), kind.__name__
+    file = Path(vars(module).get("__file__") or "FILE.py").name
+    parts = [f"{file}:{it}" for it in _classes(module) if it != name and _uses(kind, it)]
+    methods = [key for key, it in vars(kind).items() if inspect.isfunction(it) and key[0] != "_"]
+    sentences = [f"{name} has no forward, so it cannot be called."]
+    if parts:
+        sentences.append(f"Run one of its parts: {some_of(parts)}.")
+    if methods:
+        sentences.append(
+            f"For one of its methods ({some_of(methods)}), add a line such as `forward = {methods[0]}` "
+            f"below it, or call shapetrace.trace(model.{methods[0]}, args) in Python."
+        )
+    raise UsageError(" ".join(sentences))
 
 
 def _classes(module: ModuleType) -> list[str]:

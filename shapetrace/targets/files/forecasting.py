@@ -51,7 +51,7 @@ _SERIES_NAMES = {
     "seq_len": rf"seq_len|(in|input|seq_in)(_len|_length|_window|_steps?)|look_?back{_LENGTH}?"
     rf"|(his|hist|history|context|backcast|past|obs){_LENGTH}|len_input|(n|num)_(his|hist|timesteps_input)",
     "pred_len": rf"pred_len|(out|output|seq_out|target)(_len|_length|_window|_steps?|_points)"
-    rf"|(pred|pre|predict|prediction|forecast|future){_LENGTH}|(forecast_)?horizon"
+    rf"|(pred|pre|predict|prediction|forecast|future){_LENGTH}|(forecast_|pred_)?horizon"
     r"|(n|num)_(for_predict|pred|timesteps_output)",
     "enc_in": rf"enc_in|{'|'.join(NODE_COUNTS)}|c_in|dec_in|c_out|data_dim|(n|num)_?(vars|variates|series)",
 }
@@ -60,7 +60,7 @@ _OF_OTHER_DATA = re.compile(r"(?i)img|image|vocab|n_?tokens?")
 _LOOSE_NAMES = {
     "seq_len": r"seq(uence)?_length|(n_|slide_|sliding_)?win(dow)?(_size|_len|_length)?"
     r"|(n_|num_)?time_?steps?|length|lags?|n_steps|d_time|(max|series|ts)_(seq_)?len(gth)?",
-    "enc_in": r"(in|input)_(dims?|c|channels?|features)|d_(in|input|feature)|channels?"
+    "enc_in": r"(in|input)_(dims?|c|chn|channels?|features)|d_(in|input|feature)|channels?"
     r"|feat(ure)?(s|_size|_dim)"
     r"|(n|num)_?(feat|feature|channel|sensor|var|input)s?|(feature|channel|var|variate|sensor)s?_num",
 }

@@ -25,7 +25,7 @@ from shapetrace.targets.files.series_inputs import (
 from shapetrace.targets.input_hints import axis_letter, axis_letters, compared_values, documented_axes
 from shapetrace.targets.inputs import VARIADIC, forward_parameters
 from shapetrace.targets.random_graph import RandomGraph
-from shapetrace.targets.specs import Spec, names_in, parse_spec
+from shapetrace.targets.specs import Spec, names_in, parse_spec, renamed
 
 _TRUTH = re.compile(r"(?i).*(future|target|label|true|truth|tgt)|(.*_)?y(_?cov|_.*)?$")
 _PER_SAMPLE = re.compile(r"(?i)(.*_)?(labels?|lengths?|lens|index|indices|ids?|idx|diffusion_steps?)|t")
@@ -131,7 +131,7 @@ class InputOptions:
                 specs[name] = replace(parse_spec(name, "none"), constant=option.value)
             elif option:
                 specs[name] = option
-        specs = {name: _renamed(spec, self._names) for name, spec in specs.items()}
+        specs = {name: renamed(spec, self._names) for name, spec in specs.items()}
         usual, wanted = usual_inputs(self._model, self._values), self._wanted
         return {
             name: it
@@ -171,30 +171,34 @@ class InputOptions:
         return [_Layout(axis_letters(words), self._dims(words), dtype) for dtype in dtypes if words]
 
     def _any_layouts(self) -> list[_Layout]:
-        """Every axis has another size, so that a layer's complaint tells which it means."""
+        """Every axis has another size, so that a layer's complaint tells which it means.
 
-        def layout(letters: str, dtype: str = "", **sizes: int) -> _Layout:
-            dims = [self._free_size(label, size) for label, size in sizes.items()]
-            return _Layout(letters, ",".join(["B"] * ("b" in letters) + dims), dtype)
+        A model may accept one of these and mean other axes by it, so that they are named only by place.
+        """
+
+        def layout(letters: str, *sizes: int, dtype: str = "") -> _Layout:
+            dims = [self._free_size(f"dim{axis}", size) for axis, size in enumerate(sizes, 1)]
+            return _Layout(letters, ",".join(["B", *dims]), dtype)
 
         sides = [(size, size) for key in _IMAGE_SIZES if type(size := self._values.get(key)) is int]
         sizes = sides or [(16, 32), (32, 32), (28, 28), (224, 224)] * self._has(nn.Conv2d)
-        images = [layout("b???", C=7, H=height, W=width) for height, width in sizes]
+        images = [layout("b???", 7, *size) for size in sizes]
+        nodes = _Layout("c.", f"{self._free_size('N', 11)},{self._free_size('dim1', 9)}")
         shapes = [it for key, it in self._values.items() if "shape" in key and type(it) in (list, tuple)]
         shapes = [it[start:] for it in shapes for start in (0, 1) if all(type(size) is int for size in it)]
         # A layer also takes an input that lacks the batch axis, so that one with more axes must come first.
         return [
             *(_Layout("b" + "?" * len(it), ",".join(map(str, ["B", *it]))) for it in shapes if it),
-            *[layout("c.", N=11, F=9)] * any(GRAPH_NAME.fullmatch(name) for name in self._wanted),
-            *[layout("b????", C=7, D=8, H=16, W=32)] * self._has(nn.Conv3d),
+            *[nodes] * any(GRAPH_NAME.fullmatch(name) for name in self._wanted),
+            *[layout("b????", 7, 8, 16, 32)] * self._has(nn.Conv3d),
             *images[:1],
-            layout("btc", T=12, F=11),
-            layout("b.", F=11),
-            *[layout("bt", "int64", T=12)] * self._has(nn.Embedding),
+            layout("btc", 12, 11),
+            layout("b.", 11),
+            *[layout("bt", 12, dtype="int64")] * self._has(nn.Embedding),
             *images[1:],
-            layout("bct", C=7, T=128),
-            layout("btc.", T=12, N=7, F=11),
-            layout("bct.", N=7, T=12, F=11),
+            layout("bct", 7, 128),
+            layout("btc.", 12, 7, 11),
+            layout("bct.", 7, 12, 11),
         ]
 
     def _has(self, kind: type) -> bool:
@@ -237,7 +241,8 @@ class InputOptions:
             options = [*none * self.takes_series, *said, *options]
         if self._is_wide:
             options += ["B,{steps}:float:0..1", "B,{steps}:int64:0..2", "B:float:0..1", "{nodes},{nodes}"]
-            options += [f"B,{self._free_size('E', 9)}", f"B,{{steps}},{self._free_size('E', 9)}:float:0..1"]
+            width = self._free_size(f"{word}_dim", 9)
+            options += [f"B,{width}", f"B,{{steps}},{width}:float:0..1"]
             spans = ["{steps}", *["seq_len+pred_len"] * self.takes_series]  # of times of day and week
             options += [f"B,{span},2:int64:0..7" for span in spans]
             options += ["B,seq_len+pred_len,time_features:float:0..1"] * self.takes_series
@@ -246,10 +251,13 @@ class InputOptions:
 
     def _dims(self, words: list[str]) -> str:
         """The source's words as sizes: the settings that they name or mean, or else free ones."""
-        dims = []
+        dims, of_main = [], self._documented(self._main)
+        batch = [word for word, letter in zip(of_main, axis_letters(of_main)) if letter == "b"]  # as N may be
         for word, letter in zip(words, axis_letters(words)):
-            if letter == "b" or (size := word.rpartition("=")[2].strip()).isdecimal():
-                dims.append("B" if letter == "b" else size)
+            if letter == "b" or word in batch:
+                dims.append("B")
+            elif (size := word.rpartition("=")[2].strip()).isdecimal():
+                dims.append(size)
             else:
                 dims.append(self._of_settings(word) or self._by_meaning(letter) or self._size_called(word))
         return ",".join(dims)
@@ -311,8 +319,3 @@ def _main_of(names: list[str]) -> str:
         return is_other and word not in ("idx", "input_ids"), "." in name and not _MAIN.fullmatch(word)
 
     return min(names, key=rank)
-
-
-def _renamed(spec: Spec, names: Mapping[str, str]) -> Spec:
-    dims = spec.dims and tuple(re.sub(r"\w+", lambda it: names.get(it[0], it[0]), dim) for dim in spec.dims)
-    return replace(spec, dims=dims)

@@ -25,6 +25,12 @@ class MissingSettings:
         self.to_ask_for: list[str] = []
         self._trusts_mentions = True
 
+    @property
+    def doubtful(self) -> list[str]:
+        """The stand-ins that may well cause a failure and can be typed: sizes, and whatever was guessed."""
+        sizes = [key for key, its in self.stand_ins.items() if isinstance(its[0], int | list | tuple)]
+        return list(dict.fromkeys([*self.guessed, *sizes]))
+
     def supply(self, keys: Sequence[str], settings: Settings) -> bool:
         """False if none of them is new."""
         defaults, project = self._defaults, self._defaults.project

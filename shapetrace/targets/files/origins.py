@@ -37,9 +37,10 @@ def note_origins(prepared: Prepared, builder: Builder, choice: TrialSettings) ->
     adopted = defaults.project.adopted
     if names := [key for key in of_kind("project") if key in builder.missing.mentioned]:
         found = ", ".join(f"{key} ({prepared.origins[key].place})" for key in names)
+        prepared.notices.append(Notice("stray_settings", {"names": ", ".join(names)}))
         prepared.warnings.append(
-            f"The model's script does not tell these settings, so each has the first value that the "
-            f"project gives it anywhere: {found}. Give others with --set."
+            f"These settings could not be followed from the model's script, so each has the first value "
+            f"that the project gives it anywhere: {found}. Give others with --set."
         )
     if names := [key for key in of_kind("project") if defaults.leaf(key) in adopted and key not in names]:
         prepared.warnings.append(
@@ -59,13 +60,14 @@ def note_origins(prepared: Prepared, builder: Builder, choice: TrialSettings) ->
         )
     if made_up := of_kind("stand_in"):
         prepared.warnings.append(
-            "The project's files do not tell these settings, so --toy made them up: "
+            "No usable value was found in the project for these settings, so --toy made them up: "
             f"{_listed(settings, made_up)}. Give the real ones with --set."
         )
     if unknown := [key for key in of_kind("signature") if key in defaults.left_to_run]:
+        prepared.notices.append(Notice("unread_settings", {"names": ", ".join(unknown)}))
         prepared.warnings.append(
-            "The project computes these settings while it runs, so they keep the constructor's defaults: "
-            f"{_listed(settings, unknown)}. Give the real ones with --set."
+            "What the project passes for these settings could not be read, so they keep the constructor's "
+            f"defaults: {_listed(settings, unknown)}. Give the real ones with --set."
         )
     if assumed := [key for key in of_kind("usual") if key.lower() not in forecasting.OF_THE_RUN]:
         prepared.notices.append(Notice("usual_settings", {"names": ", ".join(assumed)}))
@@ -75,26 +77,27 @@ def note_origins(prepared: Prepared, builder: Builder, choice: TrialSettings) ->
         )
 
 
-def note_inputs(prepared: Prepared, inputs: Mapping[str, Spec]) -> None:
+def note_inputs(prepared: Prepared, builder: Builder, inputs: Mapping[str, Spec]) -> None:
     """Those that a trial has chosen, unless they are simply what a forecasting library passes."""
     usual = usual_inputs(prepared.model, prepared.settings.values)
-    chosen = {
-        name: it
-        for name, it in inputs.items()
-        if name not in prepared.request.inputs and not (name in usual and it.role == usual[name].role)
-    }
-    if any(it.role in (None, "future") or it.layout != "btc" or name in usual for name, it in chosen.items()):
-        listed = " ".join(f"{name}={_spelled(it)}" for name, it in chosen.items())
+    chosen = {name: it for name, it in inputs.items() if name not in prepared.request.inputs}
+    are_usual = all(
+        it.role == usual[name].role
+        if name in usual
+        else it.role not in (None, "future") and it.layout == "btc"
+        for name, it in chosen.items()
+    )
+    listed = " ".join(f"{name}={it.text}" for name, it in chosen.items() if not are_usual)
+    if builder.found_no_sizes:
+        guesses = " ".join([*builder.missing.stand_ins, listed]).strip()
+        if guesses and not builder.other_version:
+            prepared.notices.append(Notice("failed_on_guesses", {"guesses": guesses}))
+            prepared.warnings.append(f"The failure may come from these guesses, not the model: {guesses}.")
+    elif listed:
         prepared.notices.append(Notice("inputs_by_trial", {"inputs": listed}))
         prepared.warnings.append(
             f"These inputs are the first that the model accepted: {listed}. Change with --input or --set."
         )
-
-
-def _spelled(spec: Spec) -> str:
-    if spec.is_none:
-        return "none" if spec.constant is None else str(spec.constant)
-    return (",".join(spec.dims or ()) or "()") + f":{spec.dtype}" * bool(spec.dtype)
 
 
 def note_rival_models(prepared: Prepared, rivals: list[str]) -> None:

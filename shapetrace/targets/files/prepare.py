@@ -14,7 +14,7 @@ from shapetrace.targets.factories import parameters_of
 from shapetrace.targets.files import forecasting
 from shapetrace.targets.files.builder import Builder, with_sizes
 from shapetrace.targets.files.defaults import Defaults
-from shapetrace.targets.files.finding import FoundTarget, find_target
+from shapetrace.targets.files.finding import FoundTarget, find_target, require_forward
 from shapetrace.targets.files.origins import describe_rivals, note_inputs, note_origins, note_rival_models
 from shapetrace.targets.files.series_inputs import input_roles, required_inputs, usual_inputs
 from shapetrace.targets.files.toy_sizes import TrialSettings
@@ -48,6 +48,7 @@ def _prepare(found: FoundTarget, request: Request) -> Prepared:
     target, name, file, full_target, rivals, _ = found
     request = replace(request, target=full_target)
     if _is_model_itself(target, request):
+        require_forward(target)
         return _prepare_instance(target, name, request)
     if isinstance(target, type) and not hasattr(target, "forward") and "__call__" not in dir(target):
         raise UsageError(
@@ -55,12 +56,15 @@ def _prepare(found: FoundTarget, request: Request) -> Prepared:
             "or run its script under shapetrace watch."
         )
 
-    model, settings, choice, builder = _build(target, file, request)
+    try:
+        model, settings, choice, builder = _build(target, file, request)
+    except UsageError:
+        require_forward(target)  # or no setting would help
+        raise
     inputs = _inputs(model, settings, builder)
     prepared = assemble(request, name, model, settings, inputs, fresh=isinstance(target, type))
     note_origins(prepared, builder, choice)
-    if not builder.found_no_sizes:
-        note_inputs(prepared, inputs)
+    note_inputs(prepared, builder, inputs)
     note_rival_models(prepared, rivals)
     return prepared
 

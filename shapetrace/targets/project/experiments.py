@@ -13,7 +13,7 @@ from pathlib import Path
 from shapetrace.errors import UsageError
 from shapetrace.targets.project.data_configs import DATA_SUFFIXES, INI_SUFFIXES, stated_in_data_file, table_in
 from shapetrace.targets.project.expressions import Stated, is_data
-from shapetrace.targets.project.python_files import source_of
+from shapetrace.targets.project.python_files import FORECASTING, source_of
 from shapetrace.targets.project.reader import Reader
 from shapetrace.targets.project.shell import UNKNOWN, commands_in
 from shapetrace.targets.settings import parse_value
@@ -71,6 +71,4 @@ def _files(folders: list[Path], subfolders: str, suffixes: tuple[str, ...]) -> I
                 inner[:] = [name for name in inner if name[0] != "."]  # editors keep old copies there
                 files += [Path(below, name) for name in names]
         files = [file for file in files if file.suffix in suffixes]
-        yield from sorted(
-            files, key=lambda it: (not re.search("(?i)forecast|long", str(it.relative_to(folder))), it)
-        )
+        yield from sorted(files, key=lambda it: (not FORECASTING.search(str(it.relative_to(folder))), it))

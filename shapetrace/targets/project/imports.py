@@ -72,6 +72,13 @@ class ImportGraph:
             seen |= reached
         return []
 
+    def between(self, script: Path, files: list[Path]) -> list[Path]:
+        """Those that import one of the `files`, among all that `script` leads to."""
+        reached = [script]
+        for file in reached if files and files != [script] else ():
+            reached += {it.file: 0 for it in self.imports_of(file) if it.file not in reached}
+        return [file for file in reached[1:] if any(it.file in files for it in self.imports_of(file))]
+
     def _passes_on(self, file: Path, model_file: Path, name: str) -> bool:
         return file.stem == "__init__" and bool(self.names_for(file, model_file, name))
 

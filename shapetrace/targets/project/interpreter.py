@@ -22,6 +22,7 @@ from shapetrace.targets.project.python_files import (
 )
 
 _MOST_DATA_FILES = 8
+_SHORT_LOOP = 8  # lines or rounds; a loop with more of both trains the model, and is read once
 
 
 class Arguments(NamedTuple):
@@ -45,6 +46,8 @@ class Interpreter(Assignments):
         self._modules: dict[str, Table] = {}  # the variables of the files read so far, by their stems
         self._returned: dict[str, list[Stated | None]] = {}  # by the functions that declare options
         self._files: dict[ast.ClassDef, Path] = {}
+        # The values in classes that extend the same ones, as a project has one for each data set.
+        self.siblings: dict[tuple[str | None, ...], list[Mapping[str, Stated]]] = defaultdict(list)
         self._is_possible = True  # that the statement being read would run
 
     def _note_call(self, call: ast.Call) -> None:
@@ -114,7 +117,12 @@ class Interpreter(Assignments):
                         self._run_uncertain(branch, is_possible=False)
             case ast.For(target, items, body):
                 known = self.known(items)
-                if known and isinstance(known.value, list | tuple | range):
+                is_brief = (statement.end_lineno or 0) - statement.lineno <= _SHORT_LOOP
+                if (
+                    known
+                    and isinstance(known.value, list | tuple | range)
+                    and (is_brief or not known.value[_SHORT_LOOP:])
+                ):
                     for each in known.value:
                         self.spend()
                         self._assign(target, known._replace(value=each, alias=""))
@@ -201,7 +209,9 @@ class Interpreter(Assignments):
             lines = range(definition.lineno, (definition.end_lineno or 0) + 1)
             # What it inherits is defined already, and a base is no rival of the class that extends it.
             own = {key: it for key, it in table.items() if not definition.bases or it.line in lines}
-            self._define(own, may_replace=any(dotted(it) in self.classes for it in definition.bases))
+            if bases := tuple(it for it in map(dotted, definition.bases) if it in self.classes):
+                self.siblings[bases].append(own)
+            self._define(own, may_replace=bool(bases))
 
     def instance_of(self, name: str, call: ast.Call | None = None) -> Table:
         """A config object: the attributes of its class, its arguments, and what its constructor assigns."""

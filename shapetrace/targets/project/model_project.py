@@ -99,6 +99,9 @@ class ModelProject:
         found |= {key: list(its) for key, its in self._disputed.items()}
         readers = [program.read(pinned, usual) for program in (*self._programs, *self._rival_programs)]
         for reader in readers:
+            for table in (it for tables in reader.siblings.values() if len(tables) > 1 for it in tables):
+                for key, it in table.items():
+                    found.get(key, []).extend([it] * is_data(it.value))
             for call in (reader.model_call, *reader.other_calls):
                 for key, it in self._stated_by(reader, call)[0].items():
                     if it.line or not it.alias:  # or else it is one of the `usual`

@@ -12,7 +12,7 @@ from shapetrace.errors import UsageError
 from shapetrace.targets.project.data_configs import DATA_SUFFIXES, stated_in_data_file
 from shapetrace.targets.project.expressions import Stated
 from shapetrace.targets.project.imports import ImportGraph
-from shapetrace.targets.project.python_files import CLASS_NAME, TABLE_NAME, source_of
+from shapetrace.targets.project.python_files import CLASS_NAME, FORECASTING, TABLE_NAME, source_of
 from shapetrace.targets.project.reader import Reader
 
 _STATES_SETTINGS = re.compile(
@@ -94,7 +94,10 @@ class ProgramFinder:
         importers = self._graph.importers(script, model, self._name)
         if script == model:  # unless it is a script too, its calls are in factories, each for a variant
             importers = [model] * ("__main__" in source_of(model) or "add_argument" in source_of(model))
-        imported = [it.file for file in (model, *importers, script) for it in self._graph.imports_of(file)]
+        # Of a module for each task only one is read, and the others' settings do not belong with it.
+        importers = sorted(importers, key=lambda it: not FORECASTING.search(it.stem))[:1]
+        on_the_way = [model, *importers, *self._graph.between(script, importers), script]
+        imported = [it.file for file in on_the_way for it in self._graph.imports_of(file)]
         helpers = [
             file
             for file in dict.fromkeys(imported)
@@ -102,14 +105,12 @@ class ProgramFinder:
         ]
         own = [model] if _STATES_SETTINGS.search(source_of(model)) else []
         # The model's own table yields to a script that builds it, but not to one that serves any model.
-        order = [*helpers, *own, script, *importers[:1]] if importers else [*helpers, script, *own]
+        order = [*helpers, *own, script, *importers] if importers else [*helpers, script, *own]
         files = {
-            file: self._graph.names_for(file, model, self._name) if file in importers[:1] else ()
+            file: self._graph.names_for(file, model, self._name) if file in importers else ()
             for file in reversed(dict.fromkeys(reversed(order)))
         }
-        if (
-            importers and not files[importers[0]]
-        ):  # it builds the model through a function of the model's file
+        if importers and not files[importers[0]]:  # it builds the model through a function beside the class
             files = {file: it for file, it in files.items() if file != model} | {model: {self._name}}
         folders = [it for it in script.parents if it.is_relative_to(self._folders[-1])]
         program = ProjectScript(script, dict(files), bool(importers), folders)

@@ -13,6 +13,7 @@ from shapetrace.source.syntax import children, parse
 
 TABLE_NAME = r"(?!kwargs\b)\w*(?:param(?:eter)?s?|configs?|cfg|defaults|settings|args)"
 CLASS_NAME = r"\w*(?:configs?|configuration|cfg|args|arguments|params|settings|options)"
+FORECASTING = re.compile(r"(?i)forecast|long|lts?f")  # in the path of a file for that task
 _MOST_BYTES = 1 << 20
 
 
