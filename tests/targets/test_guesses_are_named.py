@@ -157,3 +157,11 @@ def test_the_error_of_a_stand_in_of_the_wrong_kind_is_never_shown(project):
     source = net(f"hidden, {SERIES}", layers, "x", "x @ torch.ones(600, 1)")
     with pytest.raises(UsageError, match=r"it fails: RuntimeError: .*600.*--set hidden=VALUE"):
         run(project, {"models/net.py": source})
+
+
+@pytest.mark.parametrize(("toy", "settings", "width"), [(True, {}, 5), (True, {"in_chn": 3}, 7), (False, {"in_chn": 3}, 7)])  # fmt: skip
+def test_the_output_channels_follow_only_a_toy_size(project, toy, settings, width):
+    source = net("seq_len=96, pred_len=24, in_chn=7, out_chn=7", "nn.Linear(in_chn, out_chn)", "x", "self.layers(x)")  # fmt: skip
+    assert (
+        run(project, {"models/net.py": source}, toy=toy, settings=settings)[1].outputs[0].shape[-1] == width
+    )

@@ -167,8 +167,10 @@ class Defaults:
         """The model's and its script's other names for the sizes of a series, each with the usual name."""
         names, own = list(self.series_names.items()), self.own
         channels = self.series_names.get("enc_in", "")
-        twin = re.sub("^in", "out", channels)  # as many series go out as come in
-        if twin not in self.series_names.values() and twin in own and own[twin] == own.get(channels):
+        # Where as many series go out as come in, a toy shrinks both.
+        twin = re.sub("^in", "out", channels)
+        is_shrunk = self.request.toy and channels not in self._given and own.get(channels, 1) != 1
+        if is_shrunk and twin not in self.series_names.values() and own.get(twin) == own[channels]:
             names.append(("enc_in", twin))
         return {it: leader for leader, key in names for it in (key, self.leaf(key)) if it != leader}
 
