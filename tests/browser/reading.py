@@ -21,6 +21,7 @@ def step_of(page, expression):
     step = page.locator(f"{SHOWN} .step", has=page.locator("header button", has_text=expression)).first
     step.scroll_into_view_if_needed()
     step.locator(".cell").first.wait_for()
+    step.scroll_into_view_if_needed()  # the values of the steps above may have pushed it off the screen
     return step
 
 

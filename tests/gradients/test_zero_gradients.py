@@ -196,6 +196,9 @@ NOT_ZERO = {
     "dropout": lambda: layers(lambda m, x: F.dropout(m.a(x), 0.9999) + m.b(x)),
     "drop path": lambda: layers(lambda m, x: m.b(x) + m.a(x) * (torch.rand(2, 1, 1) + 0.01).floor_()),
     "layer drop": lambda: layers(lambda m, x: m.a(x) * (random.random() < 1e-9) + m.b(x)),
+    "a norm that is nearly always chosen": lambda: layers(
+        lambda m, x: normalised(m.a(x)) if random.random() > 1e-9 else m.a(x)
+    ),
     "nothing is masked": lambda: layers(lambda m, x: torch.where(x > 100, m.a(x), m.b(x))),
     "only padding": lambda: Net(lambda m, x: m.a((x > 100).long()), a=nn.Embedding(4, 4, padding_idx=0)),
     "warming up": lambda: with_buffer(lambda m, x: m.a(x) * m.buffer + m.b(x), torch.zeros(())),

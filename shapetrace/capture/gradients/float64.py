@@ -29,7 +29,6 @@ from shapetrace.capture.gradients.losses import Loss
 from shapetrace.capture.gradients.stirring import Inconclusive
 from shapetrace.capture.gradients.widening import Float64Mode, widened, wider
 from shapetrace.capture.quiet import quietly
-from shapetrace.capture.random_state import python_fingerprint
 from shapetrace.capture.recorder import Recorder
 from shapetrace.capture.scripted_calls import listening
 from shapetrace.capture.undo import Undo
@@ -70,7 +69,6 @@ class Float64Runs:
         run: Run,
     ) -> None:
         self._target, self._arguments, self._state, self._loss_of = target, (args, kwargs), state, loss_of
-        self.draws_in_python = False  # a run has taken random numbers from Python or NumPy
         self._device, self._max_ops = run.device, 100 * len(run.ops) + 1000
         self._memory: dict[int, torch.Tensor] = {}  # of the twins, by their places
 
@@ -127,10 +125,8 @@ class Float64Runs:
             if draw.is_new:
                 torch.default_generator.manual_seed(draw.seed)  # so that dropout falls otherwise
             args, kwargs = tree_map_only(torch.Tensor, mode.twin_of, self._arguments)
-            before = python_fingerprint()
             with quietly():
                 yield undo, args, kwargs
-            self.draws_in_python |= python_fingerprint() != before
         finally:
             undo.restore()
 

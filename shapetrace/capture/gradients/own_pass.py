@@ -31,6 +31,7 @@ from shapetrace.capture.gradients.updates import updates_by_position
 from shapetrace.capture.gradients.zeros import explain_zeros, prove_zeros
 from shapetrace.capture.messages import message_of, public_message
 from shapetrace.capture.quiet import quietly
+from shapetrace.capture.random_state import python_fingerprint
 from shapetrace.capture.recorder import Finished, Recorder
 from shapetrace.errors import UsageError
 from shapetrace.records.gradients import Backward
@@ -70,7 +71,8 @@ class OwnPass:
         self._recorder, self._probe = recorder, probe
         self._state: ModelState | None = None  # once there are gradients
         self._first_node = next_node_number()
-        self._read_earlier: set[int] = set()  # places of weights that also act through older tensors
+        self._random_state = python_fingerprint()
+        self._untestable: set[int] = set()  # places of weights that may also act in a way that no rerun shows
         recorder.observed_passes = "own"
         name = getattr(backward, "__name__", "")
         # As it stands if the model raises.
@@ -116,7 +118,7 @@ class OwnPass:
             fill_in(record, run, observer)
             observer.unhook()
             weights = observer.parameters
-            self._read_earlier = _places_of(leaves_read_before(self._first_node, loss.value), weights)
+            self._untestable = self._untestable_among(weights, loss.value)
             if not graph.has_custom_functions:
                 prove_zeros(run, record, self._exits(loss.value, output_nodes, weights) | observer.hooked)
             with quietly(), undoing_callbacks(finished.modules):
@@ -131,7 +133,13 @@ class OwnPass:
             run = self._recorder.run
             runs = Float64Runs(self._recorder.target, args, kwargs, self._state, self._loss_of, run)
             with undoing_callbacks(self._state.modules, self.function):
-                explain_zeros(run, self.record, runs, self._read_earlier)
+                explain_zeros(run, self.record, runs, self._untestable)
+
+    def _untestable_among(self, weights: list[torch.Tensor], loss: torch.Tensor) -> set[int]:
+        """Those that act through older tensors. After a draw in Python any may, on a branch not taken."""
+        if python_fingerprint() != self._random_state:
+            return set(range(len(weights)))
+        return _places_of(leaves_read_before(self._first_node, loss), weights)
 
     def _exits(self, loss: torch.Tensor, output_nodes: list[Any], weights: list[torch.Tensor]) -> set[int]:
         """The outputs that the loss reads, and the weights that it reaches otherwise, as a decay does."""
@@ -139,7 +147,7 @@ class OwnPass:
         touched = {loss.grad_fn, None, *(each for node in nodes for each, _ in node.next_functions)}
         read = [tensor for tensor, node in zip(self._recorder.run.outputs, output_nodes) if node in touched]
         others = _places_of([*leaves_of(nodes), *(each for each in weights if not each.is_leaf)], weights)
-        records = (self.record.parameters[place].tensor for place in others | self._read_earlier)
+        records = (self.record.parameters[place].tensor for place in others | self._untestable)
         return {*read, *(tensor for tensor in records if tensor is not None)}
 
     def _differentiate(

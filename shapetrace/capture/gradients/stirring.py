@@ -88,7 +88,7 @@ class OpenGatesMode(StirringMode):
     """
 
     def __init__(self, numbers_vary: bool) -> None:
-        """`numbers_vary`: a plain number may have come out of a tensor, or be a random one."""
+        """`numbers_vary`: a plain number may have come out of a tensor."""
         super().__init__()
         self._doubted = _STEERED_BY_NUMBERS if numbers_vary else set()
 

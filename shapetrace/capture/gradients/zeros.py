@@ -49,10 +49,10 @@ def prove_zeros(run: Run, backward: Backward, exits: set[int]) -> None:
     backward.is_zero_tested = len(proven) == len(doubtful)
 
 
-def explain_zeros(run: Run, backward: Backward, runs: Float64Runs, read_earlier: set[int]) -> None:
+def explain_zeros(run: Run, backward: Backward, runs: Float64Runs, untestable: set[int]) -> None:
     """Settle by reruns what is still in doubt, and say where the gradients that are `zero` vanish.
 
-    The parameters at `read_earlier` also act through tensors from before the run, which no rerun makes anew.
+    The parameters at `untestable` may also act in a way that no rerun shows.
     """
     if not (doubtful := doubtful_parameters(run, backward, noise_share(run))):
         backward.is_zero_tested = True
@@ -61,9 +61,9 @@ def explain_zeros(run: Run, backward: Backward, runs: Float64Runs, read_earlier:
     is_affordable = _RUNS * (drawing + 3 * work_of(run, is_bare=True)) <= WORK
     if not (is_affordable and count_weights(run) <= _MOST_WEIGHTS and can_keep_all_results(run)):
         return
-    test = _ZeroTest(runs, set(doubtful_parameters(run, backward, _wide_share(run))) - read_earlier)
+    test = _ZeroTest(runs, set(doubtful_parameters(run, backward, _wide_share(run))) - untestable)
     zeros = test.zero_at_any_weights(any(op.escapes for op in run.ops))
-    backward.is_zero_tested = zeros is not None and read_earlier.isdisjoint(doubtful)
+    backward.is_zero_tested = zeros is not None and untestable.isdisjoint(doubtful)
     for place in test.real_when_shifted:
         if backward.parameters[place].zero:
             backward.parameters[place].zero = "these_weights"
@@ -111,7 +111,7 @@ class _ZeroTest:
             return None
         exact = self._left - self._noisy
         try:
-            self._try(exact, _REDRAWN, partial(OpenGatesMode, has_escapes or self._runs.draws_in_python))
+            self._try(exact, _REDRAWN, partial(OpenGatesMode, has_escapes))
         except Inconclusive:
             self._left -= exact
         return self._left
