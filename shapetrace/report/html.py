@@ -134,8 +134,9 @@ def html_in_pieces(report: Report) -> list[bytes]:
     output = output_panel(analysed, book)
     gradients = report.training.book() if report.training else None
     stepper = Stepper(analysed, report.variants, book, gradients)
+    sides = {side: say(f"column.{side}") for side in ("input", "output")}
     data = {
-        "words": {**say.table("ui"), **say.table("values"), **say.table("plot_ui")},
+        "words": {**say.table("ui"), **say.table("values"), **say.table("plot_ui"), **sides},
         "pages": {variant.id: choices_on(analysed.of(variant)) for variant in analysed.outline.variants},
         "moved": {id: address_of(analysed, call) for id, call in analysed.outline.former.items()},
         "moments": stepper.moments,

@@ -42,7 +42,10 @@ def _failure(report: Report) -> list[str]:
     lines = ["", *f"{failure.type}: {failure.message}".splitlines()[:6]]
     if failure.place:
         lines.append(f"  {failure.place}  {failure.expression}")
-    lines += [f"    {operand.name} {operand.shape}: {operand.origin}" for operand in failure.operands]
+    lines += [
+        f"    {each.name} {each.shape}: {each.origin}" if each.shape else f"    {each.name} {each.origin}"
+        for each in failure.operands
+    ]
     return lines + [f"  {clash}" for clash in failure.clashes]
 
 

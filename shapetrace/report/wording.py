@@ -137,6 +137,10 @@ class Wording:
         """The first few names as code, and the number of the others."""
         return self.of([*map(Code, names[:limit]), *self.more(len(names) - limit)])
 
+    def further(self, count: int) -> str:
+        """The last row of a table that leaves out `count`, or nothing if it leaves out none."""
+        return f"… {self('page.more', count=count)}" if count > 0 else ""
+
     def more(self, count: int) -> list[Text]:
         """The last item of a list that leaves out `count`, or no item if it leaves out none."""
         return [self.text("page.more", count=count)] if count > 0 else []

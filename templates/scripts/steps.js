@@ -3,7 +3,7 @@
 import { callsMadeBy } from "./calls.js";
 import { drawIterationChooser } from "./choosers.js";
 import { DATA, say } from "./data.js";
-import { add, alignTop, all, isOnScreen, make } from "./dom.js";
+import { add, alignTop, isOnScreen, make } from "./dom.js";
 import { hopToMaker, momentAt } from "./hops.js";
 import { anchorsOnScreen, PAGES, stepsOn, stepsOnScreen } from "./pages.js";
 import { change, state } from "./state.js";
@@ -13,6 +13,15 @@ const LEFT_OUT = { omitted: true };
 const stepViews = new WeakMap();
 
 const prose = (pieces) => pieces.map((piece) => (Array.isArray(piece) ? make("code", {}, piece[0]) : piece));
+
+// One side of a step, as `pages.html.j2` prints it.
+function operandRows([side, operands, more]) {
+  const rows = operands.flatMap(([label, shape, hidden]) => [
+    make("span", { hidden }, say(side)),
+    make("code", { hidden }, `${label} `, make("span", { className: "axes" }, shape)),
+  ]);
+  return more ? [...rows, make("span", {}, say(side)), make("span", {}, more)] : rows;
+}
 
 // One step's element, with the moment that it shows. `shapetrace/report/views/stepper.py` describes moments.
 class StepView {
@@ -59,9 +68,7 @@ class StepView {
       part?.toggleAttribute("hidden", Boolean(moment.omitted));
     }
     const [layer, operands, sentence, cost] = parts;
-    for (const [place, [label, shape]] of (moment.operands ?? []).entries()) {
-      all(operands, "code")[place]?.replaceChildren(`${label} `, make("span", { className: "axes" }, shape));
-    }
+    if (moment.operands) operands.replaceChildren(...moment.operands.flatMap(operandRows));
     if (moment.layer) layer?.replaceChildren(moment.layer);
     if (moment.sentence) sentence.replaceChildren(...prose(moment.sentence));
     if (moment.cost) cost.replaceChildren(...moment.cost.map((line) => make("span", {}, ...prose(line))));

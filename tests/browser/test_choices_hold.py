@@ -1,6 +1,9 @@
 """Heads, equations and maps keep to what the reader chose, and a phone shows it."""
 
+import torch
 from reading import CALLS, SHOWN, address, result_cells, selected_step, shown, step_of
+
+import shapetrace
 
 
 def test_a_chosen_head_holds_from_step_to_step(open_report, reports):
@@ -81,3 +84,26 @@ def test_on_a_phone_the_worked_line_is_on_top_even_at_the_screens_lower_edge(ope
         const { left, top, bottom } = line.getBoundingClientRect();
         return [top + 4, bottom - 4].every((y) => line.contains(document.elementFromPoint(left + 20, y)));
     }""")
+
+
+def growing(x):
+    seen = []
+    for _ in range(14):
+        x = x.sin()
+        seen.append(x)
+        stacked = torch.stack(seen)
+    return stacked
+
+
+def test_each_iteration_lists_its_own_operands(open_report, tmp_path):
+    shapetrace.trace(growing, (torch.randn(3),)).write(tmp_path)
+    page = open_report(tmp_path, "growing")
+    step = step_of(page, "stack")
+
+    def rows(iteration):
+        step.locator(".stepper select").select_option(index=iteration)
+        return " ".join(step.locator(".operands").inner_text().split())
+
+    assert rows(1) == "in #1 (3,) in x (3,) out stacked (2, 3)"
+    assert rows(9) == "in #1 (3,) " * 6 + "in … 4 more out stacked (10, 3)"
+    assert rows(0) == "out stacked (1, 3)"

@@ -123,7 +123,8 @@ def test_what_a_left_out_step_would_have_shown_does_not_count_as_shown(monkeypat
     view, shown = max(report.pages, key=lambda each: len(each.groups)), set()
     assert any(group.omitted for group in view.groups)
     for step in (step for group in view.groups for step in group.steps):
-        assert all(operand.is_repeat == (operand.tensor in shown) for operand in step.inputs)
+        hidden = set() if step.more_inputs else shown  # beside a count of the others, all are listed
+        assert all(operand.is_repeat == (operand.tensor in hidden) for operand in step.inputs)
         shown.update(step.node.step.outputs, (operand.tensor for operand in step.inputs))
 
 

@@ -26,7 +26,8 @@ def tensor_lines(run: Run, tensor: int, name: str) -> list[TextLine]:
 
 def result_lines(page: AnalysedPage, node: FoldedStep, tensors: list[int]) -> list[TextLine]:
     names = node.step.results
-    return [line for tensor in tensors[:2] for line in tensor_lines(page.run, tensor, names.get(tensor, ""))]
+    lines = [line for tensor in tensors[:2] for line in tensor_lines(page.run, tensor, names.get(tensor, ""))]
+    return lines + [TextLine("…", "note")] * (len(tensors) > 2)
 
 
 def shows_its_result(page: AnalysedPage, nodes: list[FoldedStep]) -> bool:

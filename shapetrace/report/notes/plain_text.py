@@ -123,14 +123,15 @@ class StepValues:
         self._run, self._say, self._book, self._gradients = run, say, book, gradients
         self._shown: set[int] = set()
 
-    def _shapes(self, inputs: list[OperandView], outputs: list[OperandView]) -> list[str]:
-        sides = {self._say("column.input"): inputs, self._say("column.output"): outputs}
-        rows = [(side, operand) for side, operands in sides.items() for operand in operands]
-        side_width = max(map(cell_len, sides))
-        label_width = max((cell_len(operand.label) for _, operand in rows), default=0)
+    def _shapes(self, step: StepView, inputs: list[OperandView]) -> list[str]:
+        sides = [("input", inputs, step.more_inputs), ("output", step.outputs, step.more_outputs)]
+        side_width = max(cell_len(self._say(f"column.{side}")) for side, _, _ in sides)
+        label_width = max((cell_len(operand.label) for operand in inputs + step.outputs), default=0)
         return [
-            f"{_padded(side, side_width)}  {_padded(operand.label, label_width)}  {operand.shape}"
-            for side, operand in rows
+            f"{_padded(self._say(f'column.{side}'), side_width)}  {row}"
+            for side, operands, more in sides
+            for row in [*(f"{_padded(each.label, label_width)}  {each.shape}" for each in operands), more]
+            if row
         ]
 
     def _grid(self, operand: OperandView) -> tuple[list[str], list[str]]:
@@ -159,7 +160,7 @@ class StepValues:
         return told.events, "" if is_unchanged else "\n\n".join(map("\n".join, _side_by_side(grids)))
 
     def __call__(self, step: StepView) -> str:
-        inputs = [operand for operand in step.inputs if operand.tensor not in self._shown]
+        inputs = [operand for operand in step.inputs if step.more_inputs or operand.tensor not in self._shown]
         self._shown.update(operand.tensor for operand in step.inputs + step.outputs)
         is_unchanged = all(self._run.tensors[each.tensor].same_as is not None for each in step.outputs)
         if step.outputs and is_unchanged and not inputs:
@@ -169,6 +170,6 @@ class StepValues:
         worked = [fill(line, _COLUMNS, subsequent_indent=_GAP, break_long_words=False) for line in worked]
         return "\n\n".join(
             "\n".join(lines)
-            for lines in [self._shapes(inputs, step.outputs), *self._grids(step, inputs), worked]
+            for lines in [self._shapes(step, inputs), *self._grids(step, inputs), worked]
             if lines
         )

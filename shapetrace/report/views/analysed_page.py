@@ -20,6 +20,7 @@ from shapetrace.analysis.page.steps import inputs_of
 from shapetrace.analysis.phrases import Phrase
 from shapetrace.records.schema import Call, Run
 from shapetrace.report.views.labels import shortened
+from shapetrace.report.views.operands import MAX_OPERANDS
 from shapetrace.report.wording import Text, from_author, paragraphs
 
 if TYPE_CHECKING:
@@ -92,14 +93,18 @@ class AnalysedPage:
             return self.graph.nodes
         return [node for group in self.groups for node in group.nodes[:MAX_STEPS_IN_GROUP]]
 
+    def repeats_at(self, node: FoldedStep) -> list[bool]:
+        """For each operand that a step lists, whether the close reading has printed it before."""
+        return self._repeats[node]
+
     @cached_property
-    def first_shown_at(self) -> dict[int, FoldedStep]:
-        """For each tensor, the step at which the close reading first prints it."""
-        return {
-            tensor: node
-            for node in reversed(self._reading)
-            for tensor in (*inputs_of(self.run, node.step.item), *node.step.outputs)
-        }
+    def _repeats(self) -> dict[FoldedStep, list[bool]]:
+        shown, repeats = set[int](), {}
+        for node in self._reading:
+            inputs = [*dict.fromkeys(inputs_of(self.run, node.step.item))][:MAX_OPERANDS]
+            repeats[node] = [tensor in shown for tensor in inputs]
+            shown.update(inputs, node.step.outputs[:MAX_OPERANDS])
+        return repeats
 
     @cached_property
     def cost(self) -> Cost:

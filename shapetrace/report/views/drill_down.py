@@ -44,11 +44,13 @@ def _calls(page: AnalysedPage) -> dict[tuple[FoldedStep, Variant | None], list[C
     return found
 
 
+def _shapes(page: AnalysedPage, tensors: list[int]) -> list[str]:
+    shapes = list(dict.fromkeys(str(shape_of(page.run, tensor)) for tensor in tensors))
+    return shapes[:_MAX_SHAPES] + ["…"] * (len(shapes) > _MAX_SHAPES)
+
+
 def _row(page: AnalysedPage, node: FoldedStep, below: Variant | None, calls: list[Call]) -> ChildCallRow:
-    inputs, outputs = (
-        list(dict.fromkeys(str(shape_of(page.run, tensor)) for tensor in tensors))[:_MAX_SHAPES]
-        for tensors in (inputs_of(page.run, calls[0]), outputs_of(calls[0]))
-    )
+    inputs, outputs = _shapes(page, inputs_of(page.run, calls[0])), _shapes(page, outputs_of(calls[0]))
     name = callee_name(page.analysed.tree.undecorated(calls[0]))
     does = page.purpose_of(below, node) if below else page.say.text("page.no_page")
     expression = shortened(page.graph.texts[node], 80)
@@ -72,7 +74,10 @@ def child_rows(page: AnalysedPage) -> list[ChildCallRow]:
             further[name].times += len(calls)
         else:
             further[name] = ChildCallRow(name, id_of(below), len(calls), page.say.text("page.further_calls"))
-    return [*rows, *further.values()][:_MAX_ROWS]
+    rows += further.values()
+    if left_out := sum(row.times for row in rows[_MAX_ROWS:]):
+        rows[_MAX_ROWS:] = [ChildCallRow("…", None, left_out, page.say.text("page.further_calls"))]
+    return rows
 
 
 def rows_of_other_variants(

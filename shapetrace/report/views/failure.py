@@ -17,6 +17,8 @@ from shapetrace.report.views.places import located, maker_of, origin_of
 from shapetrace.report.wording import Text
 from shapetrace.source.syntax import own_parts
 
+_MAX_OPERANDS = 8
+
 
 class FailedOperand(Struct):
     """One tensor that the failing op was given, and where it came from."""
@@ -70,6 +72,14 @@ class _Operands:
         address = address_of(analysed, maker) if isinstance(maker, Op) else None
         origin = origin_of(run, analysed.say, run.tensors[tensor])
         return FailedOperand(self.name(tensor), str(shape_of(run, tensor)), origin, address)
+
+    def listed(self, tensors: list[int]) -> list[FailedOperand]:
+        """The first few, those that disagree, and a row that counts the others."""
+        clashing = {tensor for pair in self.op.clashes for tensor, _ in pair} if self.op else set()
+        tensors = list(dict.fromkeys(tensors))
+        shown = [tensor for at, tensor in enumerate(tensors) if at < _MAX_OPERANDS or tensor in clashing]
+        more = self.analysed.say.more(len(tensors) - len(shown))
+        return [*map(self.described, shown), *(FailedOperand("…", "", text, None) for text in more)]
 
     def axis(self, reference: AxisRef) -> Text:
         tensor, axis = reference
@@ -130,7 +140,7 @@ def failure_view(analysed: AnalysedRun) -> FailureView | None:
         id_of(page),
         step,
         address,
-        [operands.described(tensor) for tensor in list(dict.fromkeys(tensors))[:8]],
+        operands.listed(tensors),
         [
             analysed.say.text("failure.clash", first=operands.axis(first), second=operands.axis(second))
             for first, second in (op.clashes if op else ())

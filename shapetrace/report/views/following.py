@@ -18,7 +18,7 @@ _MAX_OUTPUTS = 3
 def _inputs(analysed: AnalysedRun) -> list[tuple[str, int]]:
     """Those that reach an output. Of a run that has none, all."""
     run, named = analysed.run, inputs_by_name(analysed.run).items()
-    return [(name, id) for name, id in named if id in analysed.flow.useful or not run.outputs][:MAX_GRIDS]
+    return [(name, id) for name, id in named if id in analysed.flow.useful or not run.outputs]
 
 
 def _outputs(run: Run) -> list[tuple[str, int]]:
@@ -31,8 +31,9 @@ def _outputs(run: Run) -> list[tuple[str, int]]:
 
 def output_panel(analysed: AnalysedRun, book: ValueBook) -> dict[str, Any] | None:
     """The overview's, from the inputs to the outputs, as a moment. None if it could follow nothing."""
-    inputs, outputs = book.add_inputs(_inputs(analysed)), _outputs(analysed.run)
-    panel = book.panel(inputs, outputs) if inputs and outputs and not analysed.focus else None
+    inputs, outputs = _inputs(analysed), _outputs(analysed.run)
+    can_follow = book.add_inputs(inputs[:MAX_GRIDS])
+    panel = book.panel(inputs, outputs) if can_follow and outputs and not analysed.focus else None
     return None if panel is None else {"panel": panel}
 
 

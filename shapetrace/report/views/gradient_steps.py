@@ -15,10 +15,11 @@ from shapetrace.records.gradients import TensorGradient
 from shapetrace.records.schema import Call, Op, Run
 from shapetrace.records.values import Values
 from shapetrace.report.views.gradient_words import GradientWords, norm_text
+from shapetrace.report.views.operands import Labelled
 from shapetrace.report.views.stepper import pieces_of
 from shapetrace.report.views.tensor_table import BYTES_PER_ENTRY, PanelTensors, axis_names
 from shapetrace.report.views.value_grids import DECIMALS, Grid, Precision, finite_peak, first_slice
-from shapetrace.report.views.values import BUDGET, MAX_GRIDS, Labelled
+from shapetrace.report.views.values import BUDGET, MAX_GRIDS
 from shapetrace.report.wording import Text
 
 

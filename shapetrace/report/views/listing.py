@@ -1,7 +1,7 @@
 """Lists a function's source for its page, line by line, with what each line did in this run."""
 
 import ast
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from msgspec import Struct
 
@@ -69,11 +69,11 @@ def missing_source(page: AnalysedPage) -> Text:
 
 
 def reason_for(page: AnalysedPage, branch: UntakenBranch) -> Text:
-    values = tuple(
-        Code(f"{name} = {shortened(value_text(page.run, value), 40)}") for name, value in branch.reasons[:4]
-    )
+    reasons = [f"{name} = {shortened(value_text(page.run, value), 40)}" for name, value in branch.reasons]
     key = "source.else_skipped" if branch.is_else else "source.not_taken"
-    return page.say.text(f"{key}_because", values=values) if values else page.say.text(key)
+    return (
+        page.say.text(f"{key}_because", values=page.say.some(reasons, 4)) if reasons else page.say.text(key)
+    )
 
 
 def _last_link(step: Step) -> str:
@@ -85,6 +85,7 @@ def _last_link(step: Step) -> str:
 
 
 def _step_notes(page: AnalysedPage, lines: dict[int, SourceLine]) -> None:
+    left_out = Counter[int]()
     for node in page.graph.nodes:
         step, item = node.step, node.step.item
         line = lines.get(item.span[2]) if item.span else None
@@ -95,8 +96,11 @@ def _step_notes(page: AnalysedPage, lines: dict[int, SourceLine]) -> None:
         results = [(step.results.get(t, link), str(shape_of(page.run, t))) for t in step.outputs[:3]]
         if isinstance(item, Op) and item.escapes:
             results = [(link, shortened(value_text(page.run, item.result), 40))]
-        for label, shape in results[: max(_MAX_NOTES - len(line.notes), 0)]:
-            line.notes.append(StepResult(node.number, label, shape, len(node.steps)))
+        results = results[: max(_MAX_NOTES - len(line.notes), 0)]
+        line.notes += [StepResult(node.number, label, shape, len(node.steps)) for label, shape in results]
+        left_out[line.number] += len(step.outputs[len(results) :])
+    for number, count in (+left_out).items():
+        lines[number].remarks.append(Text((page.say.further(count),)))
 
 
 def _plain_values(page: AnalysedPage, lines: dict[int, SourceLine]) -> None:

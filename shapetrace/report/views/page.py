@@ -202,7 +202,9 @@ class _PageBuilder:
             if isinstance(item, Call) and (variant := self.analysed.outline.variant_below(item)):
                 name = callee_name(self.analysed.tree.undecorated(item))
                 found.setdefault(variant.page, Breadcrumb(name, item.path, variant.id, times=0)).times += 1
-        return list(found.values())[:_MAX_BELOW]
+        crumbs = list(found.values())
+        more = self.say.further(len(crumbs) - _MAX_BELOW)
+        return crumbs[:_MAX_BELOW] + [Breadcrumb(more, "", None)] * bool(more)
 
     def _cost(self) -> list[Text]:
         """What is not counted needs saying only beside a count."""

@@ -6,14 +6,12 @@ from shapetrace.analysis.costs import Cost, Count, cost_of
 from shapetrace.analysis.meaning.step_ops import main_op
 from shapetrace.analysis.outline import id_of
 from shapetrace.analysis.page.loops import FoldedStep
-from shapetrace.analysis.page.steps import Step, inputs_of, outputs_of
 from shapetrace.analysis.phrases import Code
-from shapetrace.records.schema import Call, Op, tensor_in
+from shapetrace.records.schema import Call, Op
 from shapetrace.report.views.analysed_page import AnalysedPage
 from shapetrace.report.views.labels import shape_of, shortened
+from shapetrace.report.views.operands import inputs_shown, outputs_shown
 from shapetrace.report.wording import Text, Wording
-
-_MAX_OPERANDS = 6
 
 
 class OperandView(Struct):
@@ -22,7 +20,7 @@ class OperandView(Struct):
     label: str
     tensor: int
     shape: str
-    is_repeat: bool  # the close reading has printed this input at an earlier step
+    is_repeat: bool = False  # the close reading has printed this input at an earlier step
 
 
 class StepView(Struct):
@@ -37,10 +35,17 @@ class StepView(Struct):
     sentence: Text
     inputs: list[OperandView]
     outputs: list[OperandView]
+    more_inputs: str  # "… 4 more", if there are more than it lists
+    more_outputs: str
     cost: list[Text]
     op: Op | None  # the one op that it stands for
     page: str | None
     times: int
+
+    @property
+    def sides(self) -> list[tuple[str, list[OperandView], str]]:
+        """The key of each side's heading, its operands, and the count of those left out."""
+        return [("input", self.inputs, self.more_inputs), ("output", self.outputs, self.more_outputs)]
 
 
 def _count(count: Count) -> Code:
@@ -56,39 +61,19 @@ def cost_lines(say: Wording, cost: Cost) -> list[Text]:
     return lines
 
 
-def _result_label(page: AnalysedPage, step: Step, tensor: int) -> str:
-    is_one_of_several = len(step.outputs) > 1 and tensor in step.outputs
-    slot = f"[{step.outputs.index(tensor)}]" if is_one_of_several else ""
-    return f"#{page.graph.node_of[step].number}{slot}"
-
-
-def labels_of(page: AnalysedPage, step: Step) -> tuple[list[str], list[str]]:
-    """For its operands and its results: the variable, or else `return` or the step that made the tensor."""
-    makers = {taken.tensor: taken.source for taken in step.inputs if isinstance(taken.source, Step)}
-    before, after = ends_of(page, step.item)
-    returned = tensor_in(page.call.result)
-    return (
-        [step.operands.get(t) or (_result_label(page, makers[t], t) if t in makers else "") for t in before],
-        [step.results.get(t) or ("return" if t == returned else _result_label(page, step, t)) for t in after],
-    )
-
-
-def ends_of(page: AnalysedPage, item: Op | Call) -> tuple[list[int], list[int]]:
-    """The operands and results that a step shows."""
-    before, after = dict.fromkeys(inputs_of(page.run, item)), dict.fromkeys(outputs_of(item))
-    return [*before][:_MAX_OPERANDS], [*after][:_MAX_OPERANDS]
-
-
 def step_view(page: AnalysedPage, node: FoldedStep, iteration: int = 0, call: Call | None = None) -> StepView:
     """The step as it ran in one iteration, and in one of the calls that share the page."""
     run, tree, step = page.run, page.analysed.tree, node.steps[iteration]
     item = tree.invocations[call.id][step.index] if call else step.item
+    before, more_inputs = inputs_shown(page.graph, step, item)
+    after, more_outputs = outputs_shown(page.graph, step, item)
     inputs, outputs = (
-        [OperandView(label, tensor, str(shape_of(run, tensor)), False) for label, tensor in zip(*end)]
-        for end in zip(labels_of(page, step), ends_of(page, item))
+        [OperandView(label, tensor, str(shape_of(run, tensor))) for label, tensor in end]
+        for end in (before, after)
     )
-    for operand, tensor in zip(inputs, ends_of(page, node.step.item)[0]):
-        operand.is_repeat = page.first_shown_at.get(tensor, node) is not node
+    repeats = page.repeats_at(node)  # none is hidden where the list grows, or ends in a count of the others
+    for operand, is_repeat in zip(inputs, repeats) if len(inputs) == len(repeats) and not more_inputs else ():
+        operand.is_repeat = is_repeat
     told = page.words.sentence(step, item) if item is not node.step.item else None
     is_as_first = told is None or told == page.words.sentence(node.step, node.step.item)
     below = page.analysed.outline.variant_below(item) if isinstance(item, Call) else None
@@ -105,6 +90,8 @@ def step_view(page: AnalysedPage, node: FoldedStep, iteration: int = 0, call: Ca
         sentence=page.sentence_of(node) if is_as_first else page.say.of(told),
         inputs=inputs,
         outputs=outputs,
+        more_inputs=page.say.further(more_inputs),
+        more_outputs=page.say.further(more_outputs),
         cost=cost_lines(page.say, cost_of(run, tree.ops_of(item), with_uncounted=False)),
         op=op,
         page=id_of(below),

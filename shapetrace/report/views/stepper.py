@@ -17,9 +17,10 @@ from shapetrace.records.schema import Call, Op, Value, tensor_in
 from shapetrace.report.views.addresses import address_of, loops_of
 from shapetrace.report.views.analysed_page import AnalysedPage
 from shapetrace.report.views.analysed_run import AnalysedRun
+from shapetrace.report.views.operands import Labelled, inputs_shown, outputs_shown
 from shapetrace.report.views.page import VariantView
-from shapetrace.report.views.step import StepView, ends_of, step_view
-from shapetrace.report.views.values import Labelled, ValueBook
+from shapetrace.report.views.step import OperandView, StepView, step_view
+from shapetrace.report.views.values import ValueBook
 from shapetrace.report.wording import Text
 from shapetrace.source.syntax import encloses, span_of
 
@@ -53,11 +54,18 @@ def pieces_of(text: Text) -> list[Any]:
 
 def _words(step: StepView) -> Moment:
     return {
-        "operands": [[operand.label, operand.shape] for operand in step.inputs + step.outputs],
+        "operands": [
+            [side, [[each.label, each.shape, each.is_repeat] for each in operands], more]
+            for side, operands, more in step.sides
+        ],
         "sentence": pieces_of(step.sentence),
         "cost": [pieces_of(line) for line in step.cost],
         "layer": step.layer,
     }
+
+
+def _labelled(operands: list[OperandView]) -> Labelled:
+    return [(operand.label, operand.tensor) for operand in operands]
 
 
 def _plain_arguments(op: Op) -> list[Value]:
@@ -122,9 +130,9 @@ class Stepper:
         ]
         # The book has a budget, so what pages open with comes first, and other calls come last.
         for page, step in steps:
-            self.moments[page.variant.id][step.number] = [
-                [self._values(page, step, step.node.step.item, step.op)]
-            ]
+            ends = _labelled(step.inputs), _labelled(step.outputs)
+            first = self._values(page, step, step.node.step.item, step.op, *ends)
+            self.moments[page.variant.id][step.number] = [[first]]
             self._told[step.node, 0] = step, {}
         for page, step in steps:
             (iterations,) = self.moments[page.variant.id][step.number]
@@ -157,22 +165,28 @@ class Stepper:
         if (first.node, iteration) not in self._told:
             self._told[first.node, iteration] = self._retold(page, first, iteration, page.call)
         step, words = self._told[first.node, iteration]
-        item = page.analysed.tree.invocations[call.id][first.node.steps[iteration].index]
+        own = first.node.steps[iteration]
+        item = page.analysed.tree.invocations[call.id][own.index]
         op = main_op(page.analysed.tree, item)
+        before, after = inputs_shown(page.graph, own, item)[0], outputs_shown(page.graph, own, item)[0]
         # Calls that share a page have the same shapes, so only other arguments can change the words.
-        if op and step.op and _plain_arguments(op) != _plain_arguments(step.op):
+        if [label for label, _ in (*before, *after)] != [
+            each.label for each in step.inputs + step.outputs
+        ] or (op and step.op and _plain_arguments(op) != _plain_arguments(step.op)):
             step, words = self._retold(page, first, iteration, call)
-        return self._values(page, step, item, op) | words
+        return self._values(page, step, item, op, before, after) | words
 
-    def _values(self, page: AnalysedPage, step: StepView, item: Op | Call, op: Op | None) -> Moment:
+    def _values(
+        self,
+        page: AnalysedPage,
+        step: StepView,
+        item: Op | Call,
+        op: Op | None,
+        before: Labelled,
+        after: Labelled,
+    ) -> Moment:
         # Two grids of the same numbers would only lengthen the page.
         is_unchanged = page.meanings[step.node].sentence.key in NO_CHANGE and not step.node.varies
-        if is_unchanged and not self._gradients:
-            return {}
-        before, after = (
-            [(operand.label, tensor) for operand, tensor in zip(operands, tensors)]
-            for operands, tensors in zip((step.inputs, step.outputs), ends_of(page, item))
-        )
         moment = {} if is_unchanged else self._panel(page, before, after, op)
         if self._gradients:
             told = self._gradients.of_step(item, before, after, has_page=bool(step.page))

@@ -1,6 +1,5 @@
 """The before-and-after panels of a report, as the data that `templates/scripts/values/` draws."""
 
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -13,6 +12,7 @@ from shapetrace.analysis.mixing.ways import has_ways, ways_through
 from shapetrace.analysis.page.steps import STORED
 from shapetrace.records.schema import Op, Run, Tensor
 from shapetrace.report.views.marks import normalised_axis, picked_part
+from shapetrace.report.views.operands import Labelled
 from shapetrace.report.views.tensor_table import BYTES_PER_ENTRY, PanelTensors, axis_names
 from shapetrace.report.views.value_grids import Grid, Precisions, first_slice, is_sum_of_two
 from shapetrace.report.views.workings import recipe_of
@@ -22,8 +22,6 @@ MAX_GRIDS = 6  # on either side of a panel
 MAX_ROUTE = 12  # tensors that a cell is followed through, in a step of several ops
 
 _KEEP_THE_CURVE = ("permute", "reshape", "unfold", "index", "split", "repeat", "assign", "stack")
-
-Labelled = Sequence[tuple[str, int]]
 
 
 class ValueBook:
