@@ -125,7 +125,7 @@ def test_what_a_left_out_step_would_have_shown_does_not_count_as_shown(monkeypat
     for step in (step for group in view.groups for step in group.steps):
         hidden = set() if step.more_inputs else shown  # beside a count of the others, all are listed
         assert all(operand.is_repeat == (operand.tensor in hidden) for operand in step.inputs)
-        shown.update(step.node.step.outputs, (operand.tensor for operand in step.inputs))
+        shown.update(operand.tensor for operand in step.inputs + step.outputs)
 
 
 def test_a_dense_diagram_is_laid_out_as_if_both_orders_had_been_routed(monkeypatch):
