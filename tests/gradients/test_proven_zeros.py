@@ -134,15 +134,40 @@ def test_a_hook_that_undoes_the_cancellation_is_believed(x):
     assert not zeros(shapetrace.trace(layers(forward), x, backward=True))
 
 
-def test_so_is_one_that_undoes_it_only_at_other_weights(x):
+HOOKS = {
+    "on the tensor": lambda keys, change: keys.register_hook(change),
+    "before its node": lambda keys, change: keys.grad_fn.register_prehook(lambda given: (change(given[0]),)),
+    "after its node": lambda keys, change: keys.grad_fn.register_hook(
+        lambda made, _: (change(made[0]), *made[1:])
+    ),
+}
+
+
+@pytest.mark.parametrize("when", ["before the use", "after it", "in the loss"])
+@pytest.mark.parametrize("name", HOOKS)
+@pytest.mark.parametrize("factor", [0, 1])
+def test_so_is_one_that_undoes_it_only_at_other_weights(factor, name, when, x):
+    def hook(keys, now):
+        if now == when:
+            HOOKS[name](keys, lambda given: given * (1 + factor * model.gain.detach() * x.view(given.shape)))
+        return keys
+
     def forward(m, x):
-        keys = m.b(x)
-        keys.register_hook(lambda gradient: gradient * (1 + m.gain.detach() * x))
-        return (m.a(x) @ keys.mT).softmax(-1)
+        keys = hook(m.b(x), "before the use")
+        return (m.a(x) @ keys.mT).softmax(-1), hook(keys, "after it")
 
     model = layers(forward)
     model.gain = nn.Parameter(torch.zeros(1))
-    assert not zeros(shapetrace.trace(model, x, backward=True))
+    trace = shapetrace.trace(model, x, backward=lambda y: (hook(y[1], "in the loss"), loss(y[0]))[1])
+    assert zeros(trace) == (set() if factor else {"b.bias"})
+
+
+def test_a_weights_own_hook_acts_at_other_weights_too(x):
+    model = layers(lambda m, x: scores(m, x).softmax(-1))
+    nn.init.zeros_(model.b.bias)
+    model.b.bias.register_hook(lambda gradient: gradient + 0.1 * model.b.bias.detach())
+    model.a.weight.register_hook(torch.zeros_like)
+    assert zeros(shapetrace.trace(model, x, backward=True)) == {"a.weight"}
 
 
 def test_the_largest_of_a_fully_masked_row_cancels_nothing(x):

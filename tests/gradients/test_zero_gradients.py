@@ -223,6 +223,40 @@ def test_zero_or_tiny_here_is_not_zero_everywhere(name, x):
     assert not zeros(trace)
 
 
+def by_exp(scores):
+    return (weights := scores.exp_()) / weights.sum(-1, keepdim=True)
+
+
+OTHERS = ~torch.eye(3, dtype=torch.bool)
+SOFTLY_MASKED = {
+    "added": lambda q, k, v, mask: (q @ k.mT + mask).softmax(-1) @ v,
+    "fused": lambda q, k, v, mask: F.scaled_dot_product_attention(q, k, v, mask),
+    "spelled out": lambda q, k, v, mask: by_exp(q @ k.mT + mask) @ v,
+    "as logarithms": lambda q, k, v, mask: ((s := q @ k.mT + mask) - s.logsumexp(-1, True)).exp() @ v,
+}
+
+
+@pytest.mark.parametrize("penalty", [-30.0, -35.0, -100.0, -1e4])
+@pytest.mark.parametrize("name", SOFTLY_MASKED)
+def test_larger_scores_would_overcome_a_soft_mask(name, penalty, x):
+    model = layers(lambda m, x: SOFTLY_MASKED[name](m.q(x), m.k(x), x, OTHERS * penalty), "qk")
+    assert zeros(shapetrace.trace(model, x, backward=True)) <= {"k.bias"}
+
+
+@pytest.mark.parametrize(
+    ("mask", "expected"),
+    [
+        (lambda scores, later: scores - 30 * later, {"k.bias"}),
+        (lambda scores, later: scores.masked_fill(later, -30), set()),
+        (lambda scores, later: scores.masked_fill(later, -1e9), {"k.bias"}),
+    ],
+    ids=["added", "filled", "filled for good"],
+)
+def test_a_key_bias_counts_only_against_a_score_that_it_does_not_shift(mask, expected, x, either_way):
+    model = layers(lambda m, x: mask(m.q(x) @ m.k(x).mT, OTHERS.triu()).softmax(-1), "qk")
+    assert zeros(shapetrace.trace(model, x, backward=True)) == expected
+
+
 def test_an_input_of_zeros_says_nothing_of_the_weights():
     trace = shapetrace.trace(nn.Linear(4, 4), torch.zeros(2, 4), backward=True)
     assert trace.gradients["weight"][:3] == ("trained", 0.0, "this_step")

@@ -146,6 +146,8 @@ class Float64Runs:
                 add_noise(twin, _NUDGE, others)
             if is_weight:
                 twin = nn.Parameter(twin, tensor.requires_grad)
+                for hook in (tensor._backward_hooks or {}).values() if tensor.requires_grad else ():
+                    twin.register_hook(hook)
             elif tensor.requires_grad:
                 twin = twin.requires_grad_().clone()  # no leaf, since the model may write to it
             mode.replace(tensor, twin)

@@ -22,8 +22,8 @@ def cancelling_ops(
 ) -> dict[int, int]:
     """For those parameters at `places` that are proven to have no effect, the last op that they reach.
 
-    Gradients must enter the run only at the tensors `exits`, and no custom function may lie on the way. An
-    unseen hook may still have changed one, so the measured one must agree: its terms must cancel to `share`.
+    Gradients must enter the run only at the tensors `exits`, and no custom function or hook may lie on the
+    way. As a check, the measured one must agree: its terms must cancel to `share`.
     """
     if any(op.opaque or op.name in ("grad", "backward") for op in run.ops) or _may_run_otherwise(run):
         return {}

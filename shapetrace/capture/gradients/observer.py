@@ -36,7 +36,6 @@ class GradientObserver:
         self.passes = passes
         self.sums: dict[int, GradientSum] = {}  # by the id of each record that requires a gradient
         self.unknown: set[int] = set()
-        self.hooked: set[int] = set()  # results whose gradient a hook of the user's may change
         self.stops: list[Stop] = []
         self.parameters: list[torch.Tensor] = []  # in the order of `Run.parameters`
         self.parameter_sums: dict[int, GradientSum] = {}  # by the id of the object
@@ -44,6 +43,7 @@ class GradientObserver:
         self.input_edges: list[GradientEdge] = []  # of inputs that have a history, which is the caller's
         self._run = run
         self._node_hooks: list[RemovableHandle] = []
+        self._first_hook = RemovableHandle.next_id
         self._first_node = 0  # of the op that is running
 
     def watch_parameters(self, parameters: list[torch.Tensor]) -> None:
@@ -57,8 +57,6 @@ class GradientObserver:
         for tensor, entry in zip(operands, entries):
             if entry.record.id not in self.sums and tensor.requires_grad and not _is_stale(tensor, entry):
                 self._watch_late(tensor, entry.record)
-            if entry.record.op is not None and tensor._backward_hooks:
-                self.hooked.add(entry.record.id)
         self._first_node = next_node_number()
 
     def after_op(
@@ -112,6 +110,11 @@ class GradientObserver:
         target = self.parameter_sums.get(id(parameter))
         is_used = target is not None and (target.record or target.measured)
         return target if is_used or self._was_trainable.get(id(parameter), True) else None
+
+    def has_seen_other_hooks(self) -> bool:
+        """Whether other code has made a hook meanwhile. A node shows none, but torch counts them."""
+        own = len(self._node_hooks) + len(self.passes.tensor_hooks)
+        return RemovableHandle.next_id - self._first_hook > own
 
     def is_graph_alive(self) -> bool:
         """Whether a backward pass could still go through the recorded ops."""

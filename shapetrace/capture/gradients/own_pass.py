@@ -106,6 +106,7 @@ class OwnPass:
                 record.missing = "no_gradient"
                 fill_in(record, run, observer)
                 return
+            is_hooked = observer.has_seen_other_hooks()
             try:
                 graph = Graph(loss.value, observer.parameters, observer.input_edges)
                 self._differentiate(loss.value, graph, observer.passes, finished.modules)
@@ -119,8 +120,8 @@ class OwnPass:
             observer.unhook()
             weights = observer.parameters
             self._untestable = self._untestable_among(weights, loss.value)
-            if not graph.has_custom_functions:
-                prove_zeros(run, record, self._exits(loss.value, output_nodes, weights) | observer.hooked)
+            if not (graph.has_custom_functions or is_hooked):  # either may give any gradient at other weights
+                prove_zeros(run, record, self._exits(loss.value, output_nodes, weights))
             with quietly(), undoing_callbacks(finished.modules):
                 record.updates = updates_by_position(
                     run, record, finished.result, loss.value, observer, self._probe
@@ -142,11 +143,12 @@ class OwnPass:
         return _places_of(leaves_read_before(self._first_node, loss), weights)
 
     def _exits(self, loss: torch.Tensor, output_nodes: list[Any], weights: list[torch.Tensor]) -> set[int]:
-        """The outputs that the loss reads, and the weights that it reaches otherwise, as a decay does."""
+        """The outputs that the loss reads, and the weights that a decay or a hook may give a gradient."""
         nodes = nodes_behind(loss, output_nodes)
         touched = {loss.grad_fn, None, *(each for node in nodes for each, _ in node.next_functions)}
         read = [tensor for tensor, node in zip(self._recorder.run.outputs, output_nodes) if node in touched]
-        others = _places_of([*leaves_of(nodes), *(each for each in weights if not each.is_leaf)], weights)
+        unusual = (each for each in weights if each._backward_hooks or not each.is_leaf)
+        others = _places_of([*leaves_of(nodes), *unusual], weights)
         records = (self.record.parameters[place].tensor for place in others | self._untestable)
         return {*read, *(tensor for tensor in records if tensor is not None)}
 

@@ -38,7 +38,7 @@ class Passes:
         self.is_part_of_loss = False  # the last pass made a graph for another to go through, as for a penalty
         self.scale: float | None = None  # the last that was divided out
         self._pass_scale: float | None = None  # as `wrapping_torch` gives it
-        self._tensor_hooks: list[RemovableHandle] = []
+        self.tensor_hooks: list[RemovableHandle] = []
         self._meter = Meter(sampler)
         self._filled: list[GradientSum] = []
         self._checks: dict[int, RemovableHandle] = {}  # by the number of each node that is checked
@@ -46,12 +46,12 @@ class Passes:
     def hook_tensor(self, tensor: torch.Tensor, target: GradientSum) -> None:
         with torch._C.DisableTorchFunction():
             hook = unserializable_hook(partial(self._at_tensor, target, tensor.is_leaf))
-            self._tensor_hooks.append(tensor.register_hook(hook))
+            self.tensor_hooks.append(tensor.register_hook(hook))
 
     def before_pass(self, scale: float | None = None) -> None:
         """Our hooks go last, so that they see what the user's have made of a gradient."""
         self._pass_scale = scale
-        for handle in self._tensor_hooks:
+        for handle in self.tensor_hooks:
             if len(hooks := handle.hooks_dict_ref() or {}) > 1 and handle.id in hooks:
                 hooks[handle.id] = hooks.pop(handle.id)  # torch does not heed `move_to_end`
 
@@ -93,9 +93,9 @@ class Passes:
         self.measures = self.locates = False
         for target in self._filled:
             target.total = None
-        for handle in (*self._checks.values(), *self._tensor_hooks):
+        for handle in (*self._checks.values(), *self.tensor_hooks):
             handle.remove()
-        self._checks, self._tensor_hooks = {}, []
+        self._checks, self.tensor_hooks = {}, []
 
     def has_gradients(self) -> bool:
         return bool(self._filled)

@@ -4,6 +4,7 @@ Other weights alone do not revive every dead ReLU or reach every expert. These m
 ops in ways that keep a gradient zero only if the model's structure makes it so.
 """
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,11 +12,14 @@ from torch.utils._pytree import tree_map_only
 
 from shapetrace.capture import functions
 from shapetrace.capture.encoding import tensors_among
+from shapetrace.capture.experiments.differences import MASKED
 from shapetrace.capture.functions import BEHAVIOURS
 from shapetrace.capture.gradients.widening import Float64Mode
 from shapetrace.ops import Use, entries_named
 
 _LEAK = 0.1
+_LARGEST_EXPONENT = 8.0
+_EXPONENTIALS = {"softmax", "attention", "exp", "exp2", "cross_entropy"}
 _PRODUCTS = {"linear", "conv", "matmul"}
 _STAIRS = {"sign", "sgn", "round", "floor", "ceil", "trunc", "bernoulli"}  # flat wherever they are continuous
 _KINKED = {"activation", "dropout", "clamp", "clip", "clamp_min", "clamp_max", "abs", "maximum", "minimum"}
@@ -35,8 +39,8 @@ class Inconclusive(Exception):
 class StirringMode(Float64Mode):
     """Keeps values from being special: alike at all positions, all on one side of a kink, or all unmasked.
 
-    It adds noise to products and to masks, and bends each activation. None of that undoes a cancellation such
-    as a bias's before a batch norm.
+    It adds noise to products and to masks, bends each activation, and keeps each softmax from saturating.
+    None of that undoes a cancellation such as a bias's before a batch norm.
     """
 
     def call(self, func: Any, args: tuple, kwargs: dict) -> Any:
@@ -45,6 +49,9 @@ class StirringMode(Float64Mode):
             return func(*args, **kwargs)
         operands = tensors_among([args, kwargs])
         kinds = {behaviour.name.rstrip("_"), *(entry.family for entry in entries_named(behaviour.name)[:1])}
+        is_write = bool(behaviour.write) or functions.is_asked_in_place(behaviour.name, args, kwargs)
+        if kinds & _EXPONENTIALS and any(each.requires_grad for each in operands):
+            args, kwargs = tree_map_only(torch.Tensor, partial(_tempered, is_write), (args, kwargs))
         is_masking = bool(kinds & {"mul", "copy"}) and any(each.dtype is torch.bool for each in operands)
         is_noisy = is_masking or bool(kinds & (_PRODUCTS | _STAIRS))
         is_leaky = is_masking or self.is_leaky(kinds, operands)
@@ -54,7 +61,6 @@ class StirringMode(Float64Mode):
             _leak_from(each) for each in operands if is_leaky and each.is_floating_point() and each.numel()
         ]
         is_cellwise = bool(kinds & {"activation", "dropout", "elementwise"})
-        is_write = bool(behaviour.write) or functions.is_asked_in_place(behaviour.name, args, kwargs)
 
         def disturbed(result: torch.Tensor) -> torch.Tensor:
             is_idle = not is_write and any(result is each for each in operands)  # as dropout that is off
@@ -99,6 +105,16 @@ class OpenGatesMode(StirringMode):
     def check_gate(self, result: torch.Tensor) -> None:
         if not result.numel():  # it chose no cells at all, and so has none to let anything through
             raise Inconclusive
+
+
+def _tempered(in_place: bool, operand: torch.Tensor) -> torch.Tensor:
+    """Scaled down as a whole. Behind a mask of -30, a real gradient is no larger than rounding noise."""
+    if not (operand.is_floating_point() and operand.numel()):
+        return operand
+    sizes = operand.detach().abs()
+    largest = sizes.where(sizes < MASKED, 0).max().clamp(min=_LARGEST_EXPONENT)
+    factor = torch.where(sizes < MASKED, _LARGEST_EXPONENT / largest, 1)
+    return operand.mul_(factor) if in_place else operand * factor
 
 
 def _leak_from(operand: torch.Tensor) -> torch.Tensor:

@@ -7,7 +7,7 @@ these runs gives it a real gradient:
 
 - Every weight is shifted. That rules out a zero start, as in LoRA, and a gradient that has only faded.
 - Weights and inputs are new, and products, masks and activations disturbed. That rules out an input of zeros,
-  a warm-up's factor in a buffer, a ReLU that is always on, and a dropout that kept everything.
+  a warm-up's factor in a buffer, a ReLU that is always on, a dropout that kept everything, and a soft mask.
 - For exact zeros, every gate is also open. That rules out a dead ReLU, and an expert that got no token.
 """
 
