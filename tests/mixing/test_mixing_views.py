@@ -101,3 +101,15 @@ def test_the_figure_names_the_input_where_another_has_another_verdict():
     given = torch.randn(2, 5, 3), torch.randn(2, 5, 3)
     trace = shapetrace.trace(model, given, axes={"x": "B T C", "marks": "B T C"})
     assert "T of marks: first" in trace.show("overview", "svg")
+
+
+def test_positions_that_meet_only_in_a_result_without_their_axis_are_not_said_never_to_meet():
+    def with_total(x):
+        return x.sin(), x.sum(1)
+
+    report = report_of(shapetrace.trace(with_total, (torch.randn(2, 5),), axes={"x": "B T"}))
+    samples, steps = (str(line.text) for line in report.mixing.lines)
+    assert samples.endswith("never meet.")
+    assert steps.endswith("never meet in a result that has the same axis, but may in the others.")
+    [on_page] = report.mixing.of(report.pages[0].id).lines
+    assert str(on_page.text).endswith("but may in the others.")

@@ -28,6 +28,7 @@ class SharedAxis(Struct, frozen=True):
     reaches: bool = True  # whether the input can affect those outputs at all
     is_batch: bool = False  # samples have no order, so any influence among them counts as mixed
     experiment: Experiment | None = None
+    meets_elsewhere: bool = False  # its positions can meet in an output that lacks the axis, such as a loss
 
 
 def _name(tensor: Tensor, axis: int) -> str | None:
@@ -94,7 +95,9 @@ def shared_axis(
     found = [(output.id, _counterpart(input, axis, output, spread)) for output in results]
     pairs = tuple([(id, other) for id, other in found if other is not None])
     is_batch = structure.glossary.kind(*ref) == "batch"
-    shared = SharedAxis(parameter, *ref, _name(input, axis), pairs, is_batch=is_batch)
+    others = filter(None, (spread.labels.get(id) for id, other in found if other is None))
+    meets = any(spread.positions.meets(label.table) for label in others)
+    shared = SharedAxis(parameter, *ref, _name(input, axis), pairs, is_batch=is_batch, meets_elsewhere=meets)
     return _judged(shared, spread) if pairs else None
 
 

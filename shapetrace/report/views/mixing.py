@@ -176,6 +176,8 @@ class MixingViews:
         line = VerdictLine(
             shared.verdict, self._sentence(subject, shared, is_on_page), self._evidence(shared)
         )
+        if shared.verdict == "separate" and any(each.meets_elsewhere for each in group):
+            line.text = self._say.text("mixing.separate_in_some", subject=subject)
         if is_on_page and shared.verdict == "unknown":
             line.evidence = Text()
         if shared.op is not None and shared.verdict != "separate":
@@ -232,7 +234,8 @@ class MixingViews:
             else:
                 view.lines.append(self._line(self._subject(scope, [group], verdicts), group, True))
         if apart:
-            view.lines.insert(0, self._line(self._subject(scope, apart, verdicts), apart[0], True))
+            together = [each for group in apart for each in group]
+            view.lines.insert(0, self._line(self._subject(scope, apart, verdicts), together, True))
         if variant and len(variant.calls) > 1 and view.lines:
             view.advice = self._say.text("mixing.first_call", count=len(variant.calls))
         maps = call_maps(self.structure, call, verdicts) if not is_model else []
