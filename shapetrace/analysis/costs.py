@@ -151,11 +151,15 @@ def _monomial(axes: NamedAxes) -> tuple[Fraction | int, Powers]:
 @lru_cache(maxsize=4096)
 def _factors(expression: str) -> list[tuple[str | int, int]]:
     def split(node: ast.expr, exponent: int) -> list[tuple[str | int, int]]:
-        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult | ast.Div):
-            right = exponent if isinstance(node.op, ast.Mult) else -exponent
-            return split(node.left, exponent) + split(node.right, right)
-        if isinstance(node, ast.Constant) and type(node.value) is int and node.value:
-            return [(node.value, exponent)]
+        match node:
+            case ast.BinOp(left, ast.Mult(), right):
+                return split(left, exponent) + split(right, exponent)
+            case ast.BinOp(left, ast.Div(), right):
+                return split(left, exponent) + split(right, -exponent)
+            case ast.BinOp(base, ast.Pow(), ast.Constant(int(power))):
+                return split(base, exponent * power)
+            case ast.Constant(int(number)) if number:
+                return [(number, exponent)]
         text = ast.unparse(node).replace(" ", "")
         return [(text if isinstance(node, ast.Name | ast.Attribute | ast.Call) else f"({text})", exponent)]
 

@@ -28,3 +28,13 @@ def test_detach_and_no_grad(backward):
     assert "h[d]+sg(round(h[d])-h[d])" in text
     assert ("sg(tanh" in text) == backward  # only a backward pass tells what ran under no_grad
     assert all(equation.checked for equation in trace.equations())
+
+
+def test_the_target_of_a_write_through_data_is_no_stop():
+    def average(old, new):
+        old.data.copy_(new.detach() * 0.1)
+        return old + new
+
+    trace = shapetrace.trace(average, (torch.randn(3), torch.randn(3)))
+    text = " ".join(lines(trace))
+    assert "sg(new[" in text and "sg(old[" not in text

@@ -114,3 +114,14 @@ def test_calls_past_the_limit_are_counted(monkeypatch):
     assert [crumb.name for crumb in report.pages[0].below] == ["blend_pair", "… 2 more"]
     assert [(row.name, row.times) for row in report.pages[0].children] == [("blend_pair", 1), ("…", 2)]
     assert "└─ … 2 more</div>" in to_html(report)
+
+
+def test_the_parts_of_an_argument_go_by_their_places():
+    def gap(levels, batch):
+        return levels[1] - levels[0] * batch["scale"]
+
+    page = report_of(gap, [X, X + 1], {"scale": X * 2}).pages[0]
+    names = ["levels[0]", "levels[1]", "batch['scale']"]
+    assert [row.name for row in page.io[:3]] == names
+    assert [box.lines[0].text for box in page.group_diagram.boxes[:3]] == names
+    assert [each.label for each in steps(page)[0].inputs] == [names[0], names[2]]

@@ -120,3 +120,19 @@ def test_abbreviations_apply():
 )
 def test_what_counts_as_a_bias(path, shape, expected):
     assert is_bias(path, shape) is expected
+
+
+def test_a_power_in_an_axis_name_multiplies_out():
+    class Squared(nn.Module):
+        def __init__(self, patch):
+            super().__init__()
+            self.embed = nn.Linear(patch, patch * patch)
+
+        def forward(self, x):
+            return self.embed(x)
+
+    run = shapetrace.trace(
+        shapetrace.build(Squared, patch=3), (torch.randn(2, 3),), axes={"x": "B patch"}
+    ).run
+    cost = cost_of(run, run.ops)
+    assert (cost.weights.formula, cost.biases.formula) == ("patch³", "patch²")

@@ -106,8 +106,10 @@ def _stops_in(run: Run) -> set[int]:
     """The ops that held a gradient back; or if no backward pass tells which did, all that detach."""
     if run.backward and not run.backward.missing:
         return {stop.op for stop in run.backward.stops if stop.reason in ("detach", "no_grad")}
+    written = {id for op in run.ops if op.in_place for id in op.inputs[:1]}  # as in `w.data.copy_(…)`
     detaching = (op for op in run.ops if op.name in ("detach", "detach_", "data") and op.outputs)
-    return {op.id for op in detaching if is_floating(run.tensors[op.outputs[0]].dtype)}
+    results = ((op, run.tensors[op.outputs[0]]) for op in detaching)
+    return {op.id for op, result in results if is_floating(result.dtype) and result.id not in written}
 
 
 def _stopped(form: OpForm) -> OpForm:

@@ -11,8 +11,9 @@ from shapetrace.analysis.dataflow.graph import Dataflow
 from shapetrace.analysis.locations import function_of
 from shapetrace.analysis.page.escapes import Deciders
 from shapetrace.analysis.page.variables import HeldTensors, operand_names
+from shapetrace.analysis.value_parts import leaves_of
 from shapetrace.ops.recorded import family_of, first_operand
-from shapetrace.records.schema import Call, Op, Run, Span, tensors_in
+from shapetrace.records.schema import Call, Op, Run, Span, tensor_in, tensors_in
 from shapetrace.source.assignments import variables_assigned
 
 STORED = ("parameter", "buffer", "constant")
@@ -24,9 +25,9 @@ _ALIAS_DEPTH = 4
 class CallInput(Struct, eq=False):
     """A tensor that reaches the call from outside."""
 
-    name: str
+    name: str  # its parameter
     tensor: int
-    other_names: list[str] = []  # further parameters that got the same tensor
+    paths: list[str] = []  # as `x` or `levels[1]`, under each parameter that got it
 
 
 class StepInput(Struct, eq=False):
@@ -70,12 +71,11 @@ class CallSteps:
         self.given: dict[int, CallInput] = {}
         self.names: dict[int, str] = {}  # a tensor's first variable in this call
         for name, value in call.arguments.items():
-            for tensor in tensors_in(value):
-                if tensor not in self.given:
-                    self.given[tensor] = CallInput(name, tensor)
-                    self.names[tensor] = name
-                elif name != self.given[tensor].name:
-                    self.given[tensor].other_names.append(name)
+            paths = {tensor_in(leaf): path for path, leaf in reversed([*leaves_of(name, value)])}
+            for tensor in dict.fromkeys(tensors_in(value)):
+                given = self.given.setdefault(tensor, CallInput(name, tensor))
+                given.paths.append(paths.get(tensor, name))
+                self.names[tensor] = given.paths[0]
         for _, name, value in call.bindings:
             if type(value) is dict and "tensor" in value and name != "_":
                 self.names.setdefault(value["tensor"], name)
@@ -121,7 +121,7 @@ class CallSteps:
             if (tensor := taken.tensor) is None:
                 continue
             source, record = taken.source, tensors[tensor]
-            made = source.results.get(tensor) if isinstance(source, Step) else source.name
+            made = source.results.get(tensor) if isinstance(source, Step) else source.paths[0]
             if made and (self._held.get(made) or 0) > tensor:  # that variable has moved on to a later tensor
                 made = None
             twins = filter(None, map(written.get, self._same_objects(tensor)))
@@ -192,7 +192,7 @@ class CallSteps:
             writers = [step for op in record.writes[-_MAX_PARTS:] if (step := self._step_of(op))]
             return list(dict.fromkeys(earlier + writers))
         name = self.names.get(tensor) or (record.names[-1] if record.names else "")
-        return [self.given.setdefault(tensor, CallInput(name, tensor))]
+        return [self.given.setdefault(tensor, CallInput(name, tensor, [name]))]
 
     def _same_objects(self, tensor: int) -> list[int]:
         """The records that a tensor's object had before ops handed it back untouched."""

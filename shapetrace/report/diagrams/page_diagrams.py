@@ -49,7 +49,7 @@ class PageDiagrams:
     def _add_ends(self, sketch: Sketch, with_shapes: bool) -> None:
         shown = self.inputs if len(self.inputs) <= _MAX_INPUTS else self.inputs[: _MAX_INPUTS - 1]
         for given in shown:
-            name = " = ".join([given.name, *given.other_names]) or self.say("diagram.from_outside")
+            name = " = ".join(given.paths) or self.say("diagram.from_outside")
             lines = tensor_lines(self.page.run, given.tensor, name) if with_shapes else wrapped(name)
             sketch.add_input(lines, [given])
         if others := self.inputs[len(shown) :]:

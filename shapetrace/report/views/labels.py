@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from shapetrace.analysis.local_names import size_texts
 from shapetrace.analysis.phrases import MAX_AXIS_LABEL, as_tuple
+from shapetrace.analysis.value_parts import field_name, fields_of
 from shapetrace.records.schema import Run, Value
 
 _FULL_AXIS_LABEL = 80
@@ -55,11 +56,8 @@ def leaves(name: str, value: Value) -> list[tuple[str, Value]]:
     """A value taken apart down to its tensors, each part under the expression that would select it."""
     if isinstance(value, list) and any(isinstance(item, list | dict) for item in value):
         return [leaf for place, item in enumerate(value) for leaf in leaves(f"{name}[{place}]", item)]
-    if isinstance(value, dict) and value.get("fields"):
-        form = "{}[{!r}]" if value["object"].endswith(("dict", "Dict")) else "{}.{}"
-        return [
-            leaf for key, item in value["fields"].items() for leaf in leaves(form.format(name, key), item)
-        ]
+    if fields := fields_of(value):
+        return [leaf for key, item in fields.items() for leaf in leaves(field_name(name, value, key), item)]
     return [(name, value)]
 
 
