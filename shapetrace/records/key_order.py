@@ -10,16 +10,31 @@ from typing import Any
 
 import msgspec
 
-from shapetrace.records.schema import Call, Run, Value, tensors_in
+from shapetrace.records.schema import Call, Op, Run, Value, tensors_in
 
 JsonPath = tuple[str | int, ...]
 KeyOrder = list[tuple[JsonPath, list[str]]]
 _Mappings = Iterator[tuple[JsonPath, dict[str, Any]]]
+"""Those whose keys are names from the model or the user, each with its place in the JSON."""
+_OBJECT_MARK = b'"fields"'
 
 
-def key_order_of(run: Run) -> KeyOrder:
+def key_order_of_field(name: str, value: Any) -> KeyOrder:
+    """Of a field of the run other than its long lists."""
+    return _unsorted(_mappings_in(value, (name,), is_mapping=True)) if type(value) is dict else []
+
+
+def key_order_of_records(name: str, records: list[Any], start: int, text: bytes) -> KeyOrder:
+    """Of the records from `start` on in one of the run's long lists, whose JSON is `text`."""
+    placed, any_objects = enumerate(records, start), _OBJECT_MARK in text
+    if name == "calls":
+        return _unsorted(_mappings_of_calls(placed, (name,), any_objects))
+    return _unsorted(_mappings_of_ops(placed, any_objects)) if name == "ops" else []
+
+
+def _unsorted(mappings: _Mappings) -> KeyOrder:
     """The keys of each mapping that sorting would change."""
-    return [(path, keys) for path, mapping in _mappings(run) if (keys := [*mapping]) != sorted(keys)]
+    return [(path, keys) for path, mapping in mappings if (keys := [*mapping]) != sorted(keys)]
 
 
 def restore_key_order(run: Run, key_order: KeyOrder) -> None:
@@ -73,14 +88,8 @@ def _reorder(mapping: dict[str, Any], keys: list[str]) -> None:
             mapping[key] = mapping.pop(key)
 
 
-def _mappings(run: Run) -> _Mappings:
-    """Each mapping whose keys are names from the model or the user, with its place in the JSON."""
-    for name in run.__struct_fields__:
-        if type(mapping := getattr(run, name)) is dict:
-            yield from _mappings_in(mapping, (name,), is_mapping=True)
-    yield from _mappings_of_calls(run.calls, ("calls",))
-    any_objects = _holds_an_object([op.args for op in run.ops] + [op.kwargs for op in run.ops])
-    for place, op in enumerate(run.ops):
+def _mappings_of_ops(ops: Iterable[tuple[int, Op]], any_objects: bool) -> _Mappings:
+    for place, op in ops:
         if any_objects and _holds_an_object([op.kwargs, op.args]):
             yield from _mappings_in(op.kwargs, ("ops", place, "kwargs"), is_mapping=True)
             yield from _mappings_in(op.args, ("ops", place, "args"))
@@ -88,22 +97,22 @@ def _mappings(run: Run) -> _Mappings:
             yield ("ops", place, "kwargs"), op.kwargs
 
 
-def _mappings_of_calls(calls: list[Call], path: JsonPath) -> _Mappings:
-    for place, call in enumerate(calls):
-        if _holds_an_object(call):
+def _mappings_of_calls(calls: Iterable[tuple[int, Call]], path: JsonPath, any_objects: bool) -> _Mappings:
+    for place, call in calls:
+        if any_objects and _holds_an_object(call):
             yield from _mappings_in(call.arguments, (*path, place, "arguments"), is_mapping=True)
             for name in ("result", "bindings", "conditions"):
                 if _holds_an_object(value := getattr(call, name)):
                     yield from _mappings_in(value, (*path, place, name))
         elif len(call.arguments) > 1:
             yield (*path, place, "arguments"), call.arguments
-        if call.quiet_calls:
-            yield from _mappings_of_calls(call.quiet_calls, (*path, place, "quiet_calls"))
+        if quiet := call.quiet_calls:
+            yield from _mappings_of_calls(enumerate(quiet), (*path, place, "quiet_calls"), any_objects)
 
 
 def _holds_an_object(value: Value) -> bool:
     """A quick test that spares most values the slower walk."""
-    return b'"fields"' in msgspec.json.encode(value)
+    return _OBJECT_MARK in msgspec.json.encode(value)
 
 
 def _mappings_in(value: Any, path: JsonPath, is_mapping: bool = False) -> _Mappings:

@@ -9,7 +9,13 @@ import msgspec
 from shapetrace.errors import UsageError
 from shapetrace.gc_pause import collector_paused
 from shapetrace.records.integrity import first_fault
-from shapetrace.records.key_order import KeyOrder, infer_key_order, key_order_of, restore_key_order
+from shapetrace.records.key_order import (
+    KeyOrder,
+    infer_key_order,
+    key_order_of_field,
+    key_order_of_records,
+    restore_key_order,
+)
 from shapetrace.records.schema import FORMAT_VERSION, Call, Op, Run, Source, Tensor
 from shapetrace.records.sharing import Sharing
 
@@ -35,17 +41,20 @@ class TracedCode(msgspec.Struct):
 
 def encode_in_pieces(run: Run) -> Iterator[bytes]:
     """So that the text of a long run is never whole in memory."""
-    fields = msgspec.structs.asdict(run) | {"key_order": key_order_of(run)}
-    for place, (name, value) in enumerate(fields.items()):
+    key_order: KeyOrder = []  # it is written last, and so gathered along the way
+    for place, (name, value) in enumerate(msgspec.structs.asdict(run).items()):
         yield (b',"%b":' if place else b'{"%b":') % name.encode()
         if name not in _LONG_LISTS or not value:
+            key_order += key_order_of_field(name, value)
             yield msgspec.json.encode(value)
             continue
         for start in range(0, len(value), _RECORDS_IN_A_PIECE):
+            text = msgspec.json.encode(records := value[start : start + _RECORDS_IN_A_PIECE])
+            key_order += key_order_of_records(name, records, start, text)
             yield b"," if start else b"["
-            yield msgspec.json.encode(value[start : start + _RECORDS_IN_A_PIECE])[1:-1]
+            yield text[1:-1]
         yield b"]"
-    yield b"}\n"
+    yield b',"key_order":%b}\n' % msgspec.json.encode(key_order)
 
 
 def encode(run: Run) -> bytes:
