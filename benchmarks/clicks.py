@@ -79,13 +79,16 @@ def _click(page: Any, file: Path, needs: str, selector: str, now: Callable[[], f
 
 
 def _write_reports(folder: str) -> None:
+    from shapetrace.targets import prepare
+
+    prepare("autoformer", toy=True).trace().write(f"{folder}/Autoformer")
     large.llama_report(f"{folder}/Llama 70B")[1]()
     for loop in scaling.PHASES:
         scaling.tracing(loop, max(scaling.SIZES))().write(f"{folder}/{loop}")
 
 
 def measure(reports: list[Path], clock: str) -> str:
-    """Of the given `index.html` files, or else of the 70B Llama and the long loops."""
+    """Of the given `index.html` files, or else of the toy Autoformer, the 70B Llama and the long loops."""
     with tempfile.TemporaryDirectory() as folder, chromium_page() as page:
         if not reports:
             in_own_process(_write_reports, folder)

@@ -74,15 +74,12 @@ def _torchlens_backward(workload: "Workload") -> Any:
     return recording.log_backward(_loss(output))
 
 
-def _torchlens_trace(workload: "Workload") -> Any:
+def _torchlens_svg(workload: "Workload") -> Any:
     import torchlens
     from torchlens.options import CaptureOptions
 
-    return torchlens.trace(workload.model, workload.args, capture=CaptureOptions(inference_only=True))
-
-
-def _torchlens_svg(workload: "Workload") -> Any:
-    return _torchlens_trace(workload).draw(vis_fileformat="svg", vis_save_only=True, vis_outpath="graph")
+    trace = torchlens.trace(workload.model, workload.args, capture=CaptureOptions(inference_only=True))
+    return trace.draw(vis_fileformat="svg", vis_save_only=True, vis_outpath="graph")
 
 
 class Tool(NamedTuple):
@@ -100,7 +97,6 @@ TOOLS = {
     "torchview": Tool(_torchview, 9),
     "torchvista": Tool(_torchvista, 9),
     "torchlens record": Tool(_torchlens_record, 5, leaves_wrappers=True),
-    "torchlens trace": Tool(_torchlens_trace, 3, leaves_wrappers=True),
     "torchlens trace + SVG": Tool(_torchlens_svg, 3, leaves_wrappers=True),
     "with backward": Tool(_trace_backward, 5, has_backward=True),
     "torchlens record with backward": Tool(_torchlens_backward, 3, leaves_wrappers=True, has_backward=True),

@@ -87,6 +87,20 @@ def mobilenet() -> Workload:
     return Workload(model.eval(), (torch.randn(1, 3, 224, 224),), {"pixel_values": "B C H W"})
 
 
+def t5() -> Workload:
+    from transformers import T5Config, T5EncoderModel
+
+    model = T5EncoderModel(T5Config(use_cache=False))
+    return Workload(model.eval(), (torch.randint(32_000, (1, 64)),), {"input_ids": "B T"})
+
+
+def convnext() -> Workload:
+    from transformers import ConvNextConfig, ConvNextModel
+
+    model = ConvNextModel(ConvNextConfig())
+    return Workload(model.eval(), (torch.randn(1, 3, 224, 224),), {"pixel_values": "B C H W"})
+
+
 WORKLOADS: dict[str, Callable[[], Workload]] = {
     "Autoformer, toy": lambda: _autoformer(toy=True),
     "Autoformer, d_model 512, B 8": lambda: _autoformer(toy=False, d_model=512, B=8),
@@ -94,7 +108,9 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
     "ResNet-50, one image": resnet50,
     "ViT-B/16, one image": vit,
     "Llama, 8 layers, 64 tokens": llama,
-    # The recorder was tuned on those above, and not on these.
     "BERT-base, 48 tokens": bert,
     "MobileNetV2, one image": mobilenet,
+    # shapetrace was tuned on those above, and not on these.
+    "T5-small encoder, 64 tokens": t5,
+    "ConvNeXt-T, one image": convnext,
 }
