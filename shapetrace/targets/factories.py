@@ -10,9 +10,11 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from shapetrace.errors import UnknownSettings
 from shapetrace.source.signatures import signature_of
 from shapetrace.targets.configs import Configs, ConfigsDict, MissingSetting, ask_for, call_named, for_model
 from shapetrace.targets.inputs import VARIADIC, Parameter, model_name
+from shapetrace.targets.messages import did_you_mean
 from shapetrace.targets.project.expressions import CONFIGS_NAME
 from shapetrace.targets.settings import Settings
 
@@ -62,6 +64,12 @@ def call_with_settings(factory: Callable[..., Any], settings: Settings) -> Any:
         key = str(error.args[0]) if error.args else ""
         if takes_any and key.isidentifier() and key not in settings.given.values():
             raise ask_for(model_name(factory), settings, [key]) from None
+        raise
+    except TypeError as error:  # it has passed its **kwargs on to something that refuses one
+        for key in (key for key in settings.assigned if key not in parameters):
+            if f"unexpected keyword argument {key!r}" in str(error):
+                problem = f"{model_name(factory)} has no such setting.{did_you_mean(key, parameters)}"
+                raise UnknownSettings(f"--set {key}: {problem}", [key]) from None
         raise
 
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from shapetrace.errors import UsageError
 from shapetrace.records.schema import Run
 from shapetrace.source.signatures import signature_of
-from shapetrace.targets.input_hints import parts_of
+from shapetrace.targets.input_hints import in_order, parts_of
 from shapetrace.targets.messages import did_you_mean, some_of
 from shapetrace.targets.series.data_file import DataFile
 from shapetrace.targets.series.windows import Windows, data_windows, toy_windows
@@ -83,9 +83,14 @@ def check_input_names(model: Any, specs: Mapping[str, Spec]) -> None:
     parameters = forward_parameters(model)
     names = [name for name, parameter in parameters.items() if parameter.kind not in VARIADIC]
     for whole_name, spec in specs.items():
-        name = whole_name.partition(".")[0]
-        if name != whole_name and name in specs:
+        name, _, key = whole_name.partition(".")
+        if key and name in specs:
             raise spec.error(f"{name} is given as a whole too. Leave out one of the two.")
+        if key and key not in (parts := parts_of(model, name)).keys:
+            # Code that the parameter is handed to may read other parts than `forward` does.
+            hint = did_you_mean(key, [other for other in parts.keys if f"{name}.{other}" not in specs])
+            if hint or parts.container is in_order:
+                raise spec.error(f"{name} has no part {key!r}.{hint} It has: {some_of(parts.keys)}.")
         # Many models take **kwargs only to ignore them, so there a near miss still counts as a slip.
         hint = did_you_mean(name, [other for other in names if other not in specs])
         if name not in names and (hint or len(names) == len(parameters)):

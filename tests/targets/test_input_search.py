@@ -52,6 +52,14 @@ def test_the_user_may_describe_parts(project):
         run(project, files, toy=False, inputs={"batch.x": "B,6,4"})
     with pytest.raises(UsageError, match="given as a whole too"):
         run(project, files, toy=False, inputs={"batch": "3", "batch.x": "3"})
+    with pytest.raises(UsageError, match=r"batch has no part 'gian'\. Did you mean gain"):
+        run(project, files, inputs={"batch.gian": "3"})
+
+
+@pytest.mark.parametrize("train", [False, True])
+def test_a_switch_for_training_follows_the_mode(project, train):
+    source = net("", "nn.Linear(4, 3)", "x, is_training", "torch.dropout(self.layers(x), 0.5, is_training)")
+    assert run(project, {"models/net.py": source}, train=train)[0].args[1] is train
 
 
 @pytest.mark.parametrize(

@@ -46,6 +46,33 @@ def test_a_class_that_only_its_variants_can_build_is_built_by_the_first(project)
 
 
 @pytest.mark.parametrize(
+    "body",
+    ["model = Net(nn.Linear)\n  save(model)\n  return model", "model = Net(nn.Linear)\n  model = save(model)\n  return model", "return save(Net(nn.Linear))", "save(Net(nn.Linear))"],
+)  # fmt: skip
+def test_a_function_that_does_more_than_build_is_never_called(project, tmp_path, body):
+    source = net("block", "block(4, 3)", "x", "self.layers(x)")
+    source += f"def save(model):\n  open('best.pt', 'w').close()\n  return model\ndef train():\n  {body}\n"
+    source += "def small(pretrained=False):\n  'Doc.'\n  model = Net(nn.Linear)\n  model.tag = str(1)\n  if pretrained:\n    save(model)\n  return model"
+    prepared, _ = run(project, {"models/net.py": source})
+    assert "small was taken. The others: Net." in prepared.warnings[-1]
+    assert not (tmp_path / "best.pt").exists()
+
+
+def test_a_switch_or_a_word_that_is_named_after_the_graph_is_not_made_one(project):
+    source = net("adj=None, use_adj=False, adj_type='sym'", "nn.Linear(4, 3)", "x", "self.layers(x)")
+    script = IMPORT + "Net(load(), use_adj=wanted(), adj_type=kind())"
+    _, trace = run(project, {"models/net.py": source, "train.py": script})
+    kinds = {key: it.kind for key, it in trace.run.origins.items()}
+    assert kinds == {"adj": "stand_in", "use_adj": "signature", "adj_type": "signature"}
+
+
+def test_a_setting_that_a_base_class_refuses_is_not_blamed_on_torch(project, refused):
+    source = net("width=4, **kwargs", "nn.Linear(width, 3)", "x", "self.layers(x)")
+    project({"net.py": source.replace("__init__()", "__init__(**kwargs)")})
+    assert "no such setting. Did you mean width?" in refused("run net.py --toy --set widht=3 -o out")
+
+
+@pytest.mark.parametrize(
     ("name", "text"),
     [("tools/sweep.py", "\nrun(order=4)"), ("data/a.yaml", "net:\n  order: 4"), ("jobs/a.sh", "x=1\ntrain --order 4 --b 1")],
 )  # fmt: skip

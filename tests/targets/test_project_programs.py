@@ -101,6 +101,22 @@ def test_the_call_that_builds_the_model_gives_its_arguments(project, files):
 TRAIN = {"train.py": IMPORT + OPTIONS + "Net" + CALL.format("args")}
 
 
+@pytest.mark.parametrize(
+    ("script", "rate", "kind"),
+    [
+        ("rate = 0.7\ndef build(*, rate=0.2):\n  return Net(rate=rate)\nbuild()", 0.2, "project"),
+        ("rate = 0.7\ndef build(rate, /):\n  return Net(rate=rate)\nbuild(0.2)", 0.2, "project"),
+        ("for p in (0.1, 0.2, 0.3):\n  if p > 0.15:\n    break\nNet(rate=p)", 0.5, "signature"),
+        ("for p in (0.1, 0.2):\n  Net(rate=p)\n  while fit():\n    break", 0.1, "project"),
+    ],
+    ids=["keyword-only", "positional-only", "break", "inner break"],
+)
+def test_no_value_is_taken_that_the_call_would_not_get(project, script, rate, kind):
+    source = net("rate=0.5", "nn.Linear(4, 3), nn.Dropout(rate)", "x", "self.layers(x)")
+    _, trace = run(project, {"models/net.py": source, "train.py": IMPORT + script})
+    assert (trace.run.settings["rate"], trace.run.origins["rate"].kind) == (rate, kind)
+
+
 def test_without_toy_the_sizes_are_the_projects(project):
     _, trace = run(project, TRAIN, toy=False)
     assert (trace.run.settings["wide"], trace.outputs[0].shape) == (1024, (2, 96, 7))

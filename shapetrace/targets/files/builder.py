@@ -240,7 +240,7 @@ class Builder:
 
     def input_options(self, model: Any, settings: Settings, is_wide: bool = False) -> InputOptions:
         names = self.defaults.series_names if self.defaults.usual else {}
-        return InputOptions(model, settings.values, names, self.given, is_wide)
+        return InputOptions(model, settings.values, names, self.given, self.request.train, is_wide)
 
     def likely_inputs(self, model: Any, settings: Settings) -> dict[str, Spec]:
         """A forecaster's likeliest inputs; none for another model."""

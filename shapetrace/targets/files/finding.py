@@ -1,8 +1,10 @@
 """From `file.py:Name` or `package.module:Name` to the object that it names."""
 
+import ast
 import inspect
 import re
 import sys
+from itertools import dropwhile
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -14,6 +16,7 @@ from shapetrace.targets.files.importing import import_file, import_module
 from shapetrace.targets.files.series_inputs import input_roles
 from shapetrace.targets.messages import did_you_mean, some_of
 from shapetrace.targets.project.model_project import bears_project_name, standing_in_project
+from shapetrace.targets.project.python_files import names_in, tree_of
 
 
 class FoundTarget(NamedTuple):
@@ -134,13 +137,26 @@ def _likely_models(module: ModuleType, stem: str, place: str) -> list[str]:
 
 
 def _variants(module: ModuleType, name: str) -> list[str]:
-    """As `resnet18`: functions that need no arguments, and mention the class."""
+    """As `resnet18`: functions that need no arguments, and only build the class."""
+    file = vars(module).get("__file__")
     return [
-        key
-        for key, it in vars(module).items()
-        if inspect.isfunction(it) and it.__module__ == module.__name__ and name in it.__code__.co_names
-        if it.__code__.co_argcount == len(it.__defaults__ or ()) and not re.match("_|test|main|demo", key)
+        it.name
+        for it in (tree_of(Path(file)).body if file else ())
+        if isinstance(it, ast.FunctionDef) and len(it.args.args) == len(it.args.defaults)
+        if not re.match("_|test|main|demo", it.name) and _only_builds(it.body, name)
     ]
+
+
+def _only_builds(body: list[ast.stmt], name: str) -> bool:
+    """It is called unasked, and so must not be one that goes on to train the model or to save it."""
+    match list(dropwhile(lambda it: name not in names_in(it), body)):
+        case [ast.Return(ast.Call(ast.Name(built)))]:
+            return built == name
+        case [ast.Assign([ast.Name(model)], ast.Call(ast.Name(built))), *rest, ast.Return(ast.Name(result))]:
+            # As in `if pretrained: model.load_state_dict(…)` and `model.default_cfg = …`
+            uses = (it.test if isinstance(it, ast.If) else getattr(it, "value", it) for it in rest)
+            return built == name and model == result and all(model not in names_in(it) for it in uses)
+    return False
 
 
 def _extent(model: type) -> int:

@@ -31,7 +31,7 @@ _TRUTH = re.compile(r"(?i).*(future|target|label|true|truth|tgt)|(.*_)?y(_?cov|_
 _PER_SAMPLE = re.compile(r"(?i)(.*_)?(labels?|lengths?|lens|index|indices|ids?|idx|diffusion_steps?)|t")
 _NUMBER = re.compile(
     r"(?i)(\w+_)?(epoch|iter(ation)?|seen|temp(erature)?|tau|(?P<fraction>alpha|ratio|rate|prob))"
-    r"|(?P<switch>(\w+_)?flag|train(ing)?|(is|use)_\w+)"
+    r"|(?P<mode>(is_)?train(ing)?)|(?P<switch>(\w+_)?flag|(is|use)_\w+)"
 )
 _MAIN = re.compile(r"(?i)(.*_)?(x|inputs?|data|src|source|history|past|series)(_.*)?")
 _FEATURES = ("in_dim", "input_dim", "in_channels", "input_channels", "num_features", "c_in")  # of a node
@@ -67,6 +67,7 @@ class InputOptions:
         values: Mapping[str, Any],
         names: Mapping[str, str],
         given: Collection[str],
+        is_training: bool,
         is_wide: bool = False,
     ) -> None:
         """`names` are the model's own for the sizes of a series, and `given` those that the user has set.
@@ -76,6 +77,7 @@ class InputOptions:
         self.options: dict[str, list[Any]] = {}  # the likeliest first
         wanted = required_inputs(model, given)
         self._model, self._values, self._wanted, self._is_wide = model, values, wanted, is_wide
+        self._is_training = is_training
         # `dec_in` and its like follow `enc_in`, which tells a reader more.
         self._names = {leader: key for leader, key in names.items() if key not in ("dec_in", "c_out")}
         self._free: dict[str, str] = {}  # the source's words for sizes that no setting gives
@@ -212,6 +214,8 @@ class InputOptions:
         if words := compared_values(self._model, name):
             return list(map(Constant, words))
         if number := _NUMBER.fullmatch(word):
+            if number["mode"]:
+                return [Constant(self._is_training), Constant(not self._is_training), *none]
             stated = [value] if isinstance(value := self._values.get(word), int | float) else []
             usual = [False, True] if number["switch"] else [0.5] if number["fraction"] else [1]
             return [*map(Constant, stated + usual), *none]

@@ -52,7 +52,8 @@ class MissingSettings:
     def make_up_optional_graphs(self) -> None:
         """A model may run without the graph that its script gives it, but then it is another model."""
         for key in filter(GRAPH_NAME.fullmatch, self._defaults.left_to_run):
-            self._make_up(key, stand_ins_for(key))
+            if self._defaults.signature.get(key) in (None, [], ()):  # unlike adj_type="sym" or use_adj=False
+                self._make_up(key, stand_ins_for(key))
 
     def drop_mentions(self) -> None:
         """Such a value may have been meant for something else."""

@@ -18,7 +18,7 @@ from shapetrace.targets.files.finding import FoundTarget, find_target, require_f
 from shapetrace.targets.files.origins import describe_rivals, note_inputs, note_origins, note_rival_models
 from shapetrace.targets.files.series_inputs import input_roles, required_inputs, usual_inputs
 from shapetrace.targets.files.toy_sizes import TrialSettings
-from shapetrace.targets.inputs import model_name
+from shapetrace.targets.inputs import check_input_names, model_name
 from shapetrace.targets.messages import cannot_build
 from shapetrace.targets.prepared import Prepared, assemble, seed_everything
 from shapetrace.targets.request import Request
@@ -35,9 +35,10 @@ def prepare_own_model(request: Request) -> Prepared:
         if not (request.toy and found.variants):
             raise
         # Its authors build the class only through these.
-        variant = find_target(f"{found.full_target.rpartition(':')[0]}:{found.variants[0]}")
+        place, _, name = found.full_target.rpartition(":")
+        variant = find_target(f"{place}:{found.variants[0]}")
         try:
-            return _prepare(variant._replace(rivals=found.variants[1:]), request)
+            return _prepare(variant._replace(rivals=found.variants[1:] or [name]), request)
         except AbsentPackage:
             raise
         except UsageError:
@@ -122,6 +123,7 @@ def _build_at(choice: TrialSettings, builder: Builder) -> _Built:
 
 def _inputs(model: Any, settings: Settings, builder: Builder) -> dict[str, Spec]:
     if missing := _missing_inputs(model, settings, builder):
+        check_input_names(model, builder.request.inputs)
         if builder.other_version:
             raise UsageError(f"{model_name(model)} fails: {builder.last_error}. {builder.other_version}")
         raise _asking(builder, settings, missing)

@@ -19,6 +19,7 @@ from shapetrace.targets.project.python_files import (
     is_config_class,
     is_method_call,
     makes_a_table,
+    may_skip_rounds,
 )
 
 _MOST_DATA_FILES = 8
@@ -59,8 +60,9 @@ class Interpreter(Assignments):
     def _enter(self, function: ast.FunctionDef, call: Arguments | None = None) -> None:
         """Read a function's body, with the arguments of a call or else with its defaults."""
         signature = function.args
-        names = [parameter.arg for parameter in signature.args if parameter.arg != "self"]
+        names = [it.arg for it in (*signature.posonlyargs, *signature.args) if it.arg != "self"]
         bound = dict.fromkeys(names) | dict(zip(names[::-1], map(self.known, signature.defaults[::-1])))
+        bound |= {it.arg: self.known(value) for it, value in zip(signature.kwonlyargs, signature.kw_defaults)}
         bound |= call.bound(names) if call else {}
         for name, stated in bound.items():
             self._set_variable(name, stated)
@@ -122,6 +124,7 @@ class Interpreter(Assignments):
                     known
                     and isinstance(known.value, list | tuple | range)
                     and (is_brief or not known.value[_SHORT_LOOP:])
+                    and not may_skip_rounds(statement)
                 ):
                     for each in known.value:
                         self.spend()

@@ -76,6 +76,15 @@ def names_in(node: ast.AST) -> frozenset[str]:
     return frozenset(getattr(each, "id", None) or getattr(each, "attr", "") for each in nodes)
 
 
+@lru_cache(maxsize=1024)
+def may_skip_rounds(loop: ast.For) -> bool:
+    nodes: list[ast.AST] = list(loop.body)
+    for each in nodes:
+        if not isinstance(each, ast.For | ast.While | ast.expr):
+            nodes += children(each)
+    return any(isinstance(each, ast.Break | ast.Continue) for each in nodes)
+
+
 def declares_options(node: ast.AST) -> bool:
     return "add_argument" in names_in(node)
 
