@@ -113,3 +113,9 @@ def test_positions_that_meet_only_in_a_result_without_their_axis_are_not_said_ne
     assert steps.endswith("never meet in a result that has the same axis, but may in the others.")
     [on_page] = report.mixing.of(report.pages[0].id).lines
     assert str(on_page.text).endswith("but may in the others.")
+
+
+def test_one_tensor_under_two_parameters_has_one_verdict_and_one_map():
+    x = torch.randn(5)
+    overview = report_of(shapetrace.trace(lambda ids, labels: ids.cumsum(0) - labels, (x, x))).mixing.overview
+    assert [line.verdict for line in overview.lines] == ["causal"] and len(overview.maps) == 1

@@ -96,7 +96,9 @@ class MixingViews:
 
     @cached_property
     def _all(self) -> list[SharedAxis]:
-        return verdicts_in(self.structure, self._top) if self._top else verdicts_of(self.structure)
+        """A tensor that several parameters got, as with `labels=input_ids`, counts under the first."""
+        found = verdicts_in(self.structure, self._top) if self._top else verdicts_of(self.structure)
+        return [group[0] for group in _grouped(found, lambda each: (each.tensor, each.axis))]
 
     @cached_property
     def _verdicts(self) -> list[SharedAxis]:
