@@ -65,3 +65,36 @@ def test_no_step_of_a_comparison_points_to_a_page():
     view = view_of(toy("autoformer-encoder"), toy("autoformer-encoder", distil=True))
     texts = [line.text for diagram in view.diagrams for box in diagram.boxes for line in box.lines]
     assert any("ConvLayer" in text for text in texts) and not any("→ Layer" in text for text in texts)
+
+
+class Decayed(nn.Module):
+    def __init__(self, rate, clips=False):
+        super().__init__()
+        self.rate, self.clips, self.head = rate, clips, nn.Linear(8, 2)
+
+    def forward(self, x):
+        if self.clips:
+            x = x.clamp(min=0)
+        x = self.head((x * self.rate ** torch.arange(8.0)).cumsum(-1))
+        if self.clips:
+            x = x.clamp(min=0)
+        return x
+
+
+def decayed(*settings):
+    torch.manual_seed(0)
+    return shapetrace.trace(Decayed(*settings), torch.ones(2, 3, 8))
+
+
+def test_a_change_in_a_table_that_has_no_box_marks_the_box_that_uses_it():
+    before, after = marked(view_of(decayed(0.5), decayed(0.9)))
+    assert before == after and [mark for mark, _ in after] == ["changed"]
+    assert "linear" not in after[0][1]
+
+
+def test_two_branches_on_one_condition_are_told_apart_by_their_lines():
+    view = view_of(decayed(0.5), decayed(0.5, True))
+    [section] = [section for section in view.sections if section.key == "branches"]
+    first = Decayed.forward.__code__.co_firstlineno
+    places = [str(row.cells[1]) for row in section.table.rows]
+    assert places == [f"Decayed.forward:{first + 1}", f"Decayed.forward:{first + 4}"]

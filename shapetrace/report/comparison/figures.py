@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from shapetrace.analysis.architecture.components import Component
 from shapetrace.analysis.diff.comparison import Comparison
+from shapetrace.records.schema import Run
 from shapetrace.report.comparison.words import LETTERS
 from shapetrace.report.diagrams.diagram import Diagram
 from shapetrace.report.diagrams.figure.view import FigureView
@@ -16,10 +17,28 @@ def _inner_boxes(view: FigureView) -> list[Component]:
     return [box for box in view.figure.boxes if box.form not in ("input", "output")]
 
 
+def _with_preparations(run: Run, boxes: list[Component]) -> list[list[int]]:
+    """Each box's ops, and those without a box, such as a reshape or a mask, that it is the first to use."""
+    found, taken = [list(box.ops) for box in boxes], {op for box in boxes for op in box.ops}
+    for ops in sorted(found, key=lambda ops: min(ops, default=0)):
+        for op in ops:
+            for tensor in (run.tensors[id] for id in run.ops[op].reads):
+                for maker in (tensor.op, *tensor.writes, *(run.tensors[id].op for id in tensor.sources)):
+                    if maker is not None and maker not in taken:
+                        taken.add(maker)
+                        ops.append(maker)
+    return found
+
+
 def _by_ops(comparison: Comparison, views: Sequence[FigureView]) -> list[Marks]:
-    old, new = map(_inner_boxes, views)
-    marks = comparison.marks([[box.ops for box in boxes] for boxes in (old, new)], causes_only=True)
-    return [dict(zip(boxes, own)) for boxes, own in zip((old, new), marks)]
+    sides = list(map(_inner_boxes, views))
+    own = comparison.marks([[box.ops for box in boxes] for boxes in sides], causes_only=True)
+    prepared = [_with_preparations(view.run, boxes) for view, boxes in zip(views, sides)]
+    wider = comparison.marks(prepared, causes_only=True)
+    return [
+        {box: mark or (other and "changed") for box, mark, other in zip(*side)}
+        for side in zip(sides, own, wider)
+    ]
 
 
 def _by_titles(views: Sequence[FigureView]) -> list[Marks]:

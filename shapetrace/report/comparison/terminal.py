@@ -1,16 +1,11 @@
 """A comparison in a few lines of plain text."""
 
-from shapetrace.analysis.diff.differences import StepSite
 from shapetrace.report.comparison.view import ComparisonView, mark_of
-from shapetrace.report.comparison.words import LETTERS
+from shapetrace.report.comparison.words import LETTERS, place_of
 from shapetrace.report.diagrams.diagram import MARK_SIGNS
 from shapetrace.report.views.labels import printable, shortened
 
 _MAX_ENTRIES = 6
-
-
-def _place(site: StepSite) -> str:
-    return f"{site.call}:{site.line}" if site.line and site.expression != site.name else site.call
 
 
 def _settings(view: ComparisonView) -> list[str]:
@@ -24,13 +19,13 @@ def _branches(view: ComparisonView) -> list[str]:
         site = change.after.site
         outcomes = " → ".join(str(view.words.taken(outcome)) for outcome in (change.before, change.after))
         text = view.say("diff.times", text=outcomes, count=change.count)
-        lines.append(f"{_place(site)}  {shortened(site.expression, 60)}: {text}")
+        lines.append(f"{place_of(site)}  {shortened(site.expression, 60)}: {text}")
     return lines
 
 
 def _steps(view: ComparisonView) -> list[str]:
     return [
-        f"{MARK_SIGNS[mark_of(change)]} {_place(site)}  {shortened(str(view.words.step(site)), 60)}: "
+        f"{MARK_SIGNS[mark_of(change)]} {place_of(site)}  {shortened(str(view.words.step(site)), 60)}: "
         f"{view.words.step_change(change)}"
         for change in view.comparison.steps
         if (site := change.after or change.before)

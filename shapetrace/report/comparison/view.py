@@ -15,7 +15,14 @@ from shapetrace.records.schema import Run
 from shapetrace.report.comparison.diagrams import MarkedCall, mark_counterparts
 from shapetrace.report.comparison.figures import marked_figures
 from shapetrace.report.comparison.layout import side_by_side
-from shapetrace.report.comparison.words import LETTERS, MISSING, ComparisonWords, call_label, expression_of
+from shapetrace.report.comparison.words import (
+    LETTERS,
+    MISSING,
+    ComparisonWords,
+    call_label,
+    expression_of,
+    place_of,
+)
 from shapetrace.report.diagrams.diagram import MARK_SIGNS, Diagram
 from shapetrace.report.diagrams.svg import svg_by_name
 from shapetrace.report.views.analysed_run import AnalysedRun
@@ -237,7 +244,7 @@ class ComparisonView:
         rows = [
             self._row(
                 self.say.text("diff.times", text=expression_of(change.after.site), count=change.count),
-                Code(change.after.site.call),
+                Code(place_of(change.after.site)),
                 *map(self.words.outcome, self.runs, (change.before, change.after)),
             )
             for change in self.comparison.branches

@@ -27,6 +27,10 @@ def expression_of(site: StepSite) -> Code:
     return Code(shortened(site.expression, 100))
 
 
+def place_of(site: StepSite) -> str:
+    return f"{site.call}:{site.line}" if site.line and site.expression != site.name else site.call
+
+
 def _argument_text(run: Run, value: Value) -> str:
     return shortened(value_text(run, value), 60)
 
