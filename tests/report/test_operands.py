@@ -125,3 +125,16 @@ def test_the_parts_of_an_argument_go_by_their_places():
     assert [row.name for row in page.io[:3]] == names
     assert [box.lines[0].text for box in page.group_diagram.boxes[:3]] == names
     assert [each.label for each in steps(page)[0].inputs] == [names[0], names[2]]
+
+
+class Router:
+    def __init__(self, x):
+        self.gates = x.sigmoid()
+
+    def combine(self, y):
+        return (y * self.gates).cumsum(0).flip(0).cos()
+
+
+def test_a_tensor_that_an_earlier_call_kept_goes_by_its_attribute():
+    page = page_of(report_of(lambda x: Router(x).combine(x), X), "Router.combine")
+    assert [each.label for each in steps(page)[0].inputs] == ["y", "gates"]

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from shapetrace.analysis.calls import operands_of, ops_in
 from shapetrace.analysis.dataflow.graph import Dataflow
+from shapetrace.analysis.equations.variables import kept_as
 from shapetrace.analysis.locations import function_of
 from shapetrace.analysis.page.escapes import Deciders
 from shapetrace.analysis.page.variables import HeldTensors, operand_names
@@ -192,6 +193,8 @@ class CallSteps:
             writers = [step for op in record.writes[-_MAX_PARTS:] if (step := self._step_of(op))]
             return list(dict.fromkeys(earlier + writers))
         name = self.names.get(tensor) or (record.names[-1] if record.names else "")
+        if not name and record.op is not None:
+            name = kept_as(self.run, self.run.ops[record.op]) or ""
         return [self.given.setdefault(tensor, CallInput(name, tensor, [name]))]
 
     def _same_objects(self, tensor: int) -> list[int]:

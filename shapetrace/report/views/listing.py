@@ -92,8 +92,8 @@ def _step_notes(page: AnalysedPage, lines: dict[int, SourceLine]) -> None:
         if line is None:
             continue
         line.failed = line.failed or (page.call.raised and page.kind_of(node) == "failed")
-        link = _last_link(step)
-        results = [(step.results.get(t, link), str(shape_of(page.run, t))) for t in step.outputs[:3]]
+        link, listed = _last_link(step), step.outputs if len(step.outputs) <= 4 else step.outputs[:3]
+        results = [(step.results.get(t, link), str(shape_of(page.run, t))) for t in listed]
         if isinstance(item, Op) and item.escapes:
             results = [(link, shortened(value_text(page.run, item.result), 40))]
         results = results[: max(_MAX_NOTES - len(line.notes), 0)]
