@@ -180,6 +180,11 @@ def with_buffer(function, buffer):
     return model
 
 
+def zeroed(y, mask):
+    y[mask] = 0
+    return y
+
+
 def deep(block, depth):
     return nn.Sequential(*(block() for _ in range(depth)))
 
@@ -212,6 +217,10 @@ NOT_ZERO = {
     ),
     "nothing dropped before a norm": lambda: layers(lambda m, x: normalised(F.dropout(m.a(x), 1e-4))),
     "no padding before a norm": lambda: layers(lambda m, x: normalised(m.a(x) * (x < 100))),
+    "none filled before a norm": lambda: layers(lambda m, x: normalised(m.a(x).masked_fill(x > 100, 0))),
+    "none replaced before a norm": lambda: layers(lambda m, x: normalised(torch.where(x > 100, x, m.a(x)))),
+    "none assigned before a norm": lambda: layers(lambda m, x: normalised(zeroed(m.a(x), x > 100))),
+    "a mask of ones before a norm": lambda: layers(lambda m, x: normalised(m.a(x) * (x < 100).long())),
     "always active before a norm": lambda: layers(lambda m, x: normalised((m.a(x) + 30).relu())),
 }
 

@@ -20,6 +20,7 @@ from shapetrace.ops import Use, entries_named
 _LEAK = 0.1
 _LARGEST_EXPONENT = 8.0
 _EXPONENTIALS = {"softmax", "attention", "exp", "exp2", "cross_entropy"}
+_MASKING = {"mul", "copy", "masked_fill", "where", "assign", "index_put", "masked_scatter"}
 _PRODUCTS = {"linear", "conv", "matmul"}
 _STAIRS = {"sign", "sgn", "round", "floor", "ceil", "trunc", "bernoulli"}  # flat wherever they are continuous
 _KINKED = {"activation", "dropout", "clamp", "clip", "clamp_min", "clamp_max", "abs", "maximum", "minimum"}
@@ -52,7 +53,9 @@ class StirringMode(Float64Mode):
         is_write = bool(behaviour.write) or functions.is_asked_in_place(behaviour.name, args, kwargs)
         if kinds & _EXPONENTIALS and any(each.requires_grad for each in operands):
             args, kwargs = tree_map_only(torch.Tensor, partial(_tempered, is_write), (args, kwargs))
-        is_masking = bool(kinds & {"mul", "copy"}) and any(each.dtype is torch.bool for each in operands)
+        is_masking = bool(kinds & _MASKING) and any(map(_is_mask, operands))
+        if is_masking and any(map(_has_masked_score, (*args, *kwargs.values()))):
+            is_masking = False  # whichever scores are left to a softmax, they shift alike
         is_noisy = is_masking or bool(kinds & (_PRODUCTS | _STAIRS))
         is_leaky = is_masking or self.is_leaky(kinds, operands)
         if not (is_noisy or is_leaky):
@@ -60,7 +63,7 @@ class StirringMode(Float64Mode):
         leaks = [
             _leak_from(each) for each in operands if is_leaky and each.is_floating_point() and each.numel()
         ]
-        is_cellwise = bool(kinds & {"activation", "dropout", "elementwise"})
+        is_cellwise = is_masking or bool(kinds & {"activation", "dropout", "elementwise"})
 
         def disturbed(result: torch.Tensor) -> torch.Tensor:
             is_idle = not is_write and any(result is each for each in operands)  # as dropout that is off
@@ -105,6 +108,18 @@ class OpenGatesMode(StirringMode):
     def check_gate(self, result: torch.Tensor) -> None:
         if not result.numel():  # it chose no cells at all, and so has none to let anything through
             raise Inconclusive
+
+
+def _is_mask(operand: torch.Tensor) -> bool:
+    """Of booleans, or of whole numbers that are 0 or 1."""
+    is_whole = not (operand.is_floating_point() or operand.is_complex())
+    return operand.dtype is torch.bool or (is_whole and bool(((operand == 0) | (operand == 1)).all()))
+
+
+def _has_masked_score(argument: Any) -> bool:
+    if isinstance(argument, torch.Tensor):
+        return argument.is_floating_point() and bool((argument <= -MASKED).any())
+    return isinstance(argument, int | float) and argument <= -MASKED
 
 
 def _tempered(in_place: bool, operand: torch.Tensor) -> torch.Tensor:
