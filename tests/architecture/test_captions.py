@@ -104,7 +104,7 @@ def test_a_folded_box_says_what_only_some_repeats_hold():
     report = Report(traced(nn.Sequential(Mixer(True), Mixer(False)), SERIES).run)
     architecture = report.figure.architecture
     details = [str(report.say.of(each)) for each in architecture.captions.of(architecture.root).details]
-    assert details == ["position embedding (in some)", "linear", "conv, width 1"]
+    assert details == ["position embedding (in some)", "linear", "conv, width 1", "…"]
 
 
 class WaveNet(nn.Module):
@@ -330,3 +330,12 @@ def test_a_diffusion_step_is_looked_up_and_encoded_before_it_meets_data():
     assert {"sinusoidal encoding", "select"} <= set(texts(trace))
     diagram = diagram_of(trace)
     assert sum(arrow.source == diagram.boxes[0].id for arrow in diagram.arrows) == 2
+
+
+def test_a_layer_and_a_shuffle_are_one_box_with_the_shape_after_both():
+    model = nn.Sequential(nn.Conv2d(3, 8, 3, padding=1), nn.PixelShuffle(2), nn.Conv2d(2, 1, 1))
+    trace = traced(model, torch.ones(2, 3, 4, 5))
+    assert "upsampling | 3×3 conv" in texts(trace)
+    architecture = Report(trace.run).figure.architecture
+    result = architecture.results.of(architecture.root.children[0])
+    assert trace.run.tensors[result].shape == (2, 2, 8, 10)

@@ -68,7 +68,7 @@ def test_all_hidden_layers_are_in_the_title_of_their_part():
 
 
 @pytest.mark.parametrize(
-    ("axis", "words"), [(1, "8 features of all 10 positions"), (2, "16 features of all 5 ")]
+    ("axis", "words"), [(1, "10 vectors of 8 features"), (2, "5 vectors of 16 features")]
 )
 def test_flattening_counts_what_was_joined_before_it(axis, words):
     def forward(m, x):
@@ -89,8 +89,9 @@ def test_a_cast_that_changes_values_is_no_copy(cast, is_centring):
 
 @pytest.mark.parametrize("pool", [lambda h: h.max(1), lambda h: F.max_pool1d(h.mT, 2, return_indices=True)])
 def test_the_places_of_maxima_are_no_pooling(pool):
-    assert kinds_of(lambda m, x: pool(m.a(x))[0], X, a=nn.Linear(6, 8)) in (["pooling"], ["downsampling"])
-    assert kinds_of(lambda m, x: pool(m.a(x))[1], X, a=nn.Linear(6, 8)) == []
+    given = {"a": nn.Linear(6, 8), "axes": ("B", "seq_len", "width")}
+    assert kinds_of(lambda m, x: pool(m.a(x))[0], X, **given) in (["pooling"], ["downsampling"])
+    assert kinds_of(lambda m, x: pool(m.a(x))[1], X, **given) == []
 
 
 def test_a_bias_on_scores_is_no_position_embedding():
@@ -147,3 +148,27 @@ def test_a_softmax_of_keys_in_linear_attention_has_no_learned_queries():
         return m.q(x) @ (m.k(x).softmax(1).mT @ m.v(x))
 
     assert kinds_of(forward, X, **{name: nn.Linear(6, 8) for name in "qkv"}) == ["linear_attention"]
+
+
+def coupling(m, x):
+    kept = x * m.mask
+    return kept + (1 - m.mask) * (x * m.scale(kept).exp() + m.shift(kept))
+
+
+def masked_residual(m, x):
+    kept = x * m.mask
+    return kept + m.mask * m.shift(kept)
+
+
+@pytest.mark.parametrize(("forward", "is_residual"), [(coupling, False), (masked_residual, True)])
+def test_a_coupling_layer_is_no_residual(forward, is_residual):
+    kinds = kinds_of(forward, X, mask=torch.arange(6.0) % 2, scale=mlp(6, 8, 6), shift=mlp(6, 8, 6))
+    assert ("residual" in kinds) == is_residual
+
+
+def test_a_layer_does_not_flatten_what_was_flattened_long_before():
+    def forward(m, x):
+        flat = m.a(x).flatten(1)
+        return m.f(flat * flat.cumsum(1))
+
+    assert kinds_of(forward, X, a=nn.Linear(6, 8), f=nn.Linear(40, 3)) == []

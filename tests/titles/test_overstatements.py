@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from readings import first_page, titles
+from readings import analysed, first_page, page_named, titles
 from test_claims import X, mlp, module, opening
 from torch import nn
 
@@ -240,3 +240,37 @@ def test_learned_queries_are_not_among_the_projections_of_the_input():
 
     words = told(forward, queries=nn.Parameter(torch.randn(3, 4)), k=nn.Linear(6, 4), v=nn.Linear(6, 4))
     assert words[0] == "project to keys and values"
+
+
+@pytest.mark.parametrize(
+    ("expand", "title"),
+    [
+        (lambda x: (x[..., None] - torch.arange(3.0)).pow(2).neg().exp(), "non-linear arithmetic"),
+        (lambda x: (x[..., None] - torch.arange(3.0)) * 2, "transform with 2 linear layers"),
+    ],
+)
+def test_a_layer_on_basis_functions_is_not_told_as_linear(expand, title):
+    def inner(self, x):
+        return self.base(x) + self.curves(expand(x).flatten(2))
+
+    layer = module(inner, base=nn.Linear(6, 4), curves=nn.Linear(18, 4))
+    assert title in told(lambda self, x: self.layer(x), layer=layer)[0]
+
+
+def test_a_network_that_makes_a_bias_does_not_score_queries_against_keys():
+    def forward(self, x):
+        return (self.q(x) @ self.k(x).mT + self.bias(self.offsets)[..., 0]).softmax(-1) @ self.v(x)
+
+    layers = {name: nn.Linear(6, 4) for name in "qkv"}
+    run = analysed(module(forward, bias=mlp(2), offsets=torch.randn(5, 5, 2), **layers), x=X)
+    assert "attention scores" in str(titles(run.of(run.outline.variants[0])))
+    page = page_named(run, "Sequential.forward")
+    assert "quer" not in str([str(page.summary()), *titles(page)])
+
+
+def test_a_shape_in_words_is_no_title():
+    def forward(self, x):
+        # Shape batch_size x seq_len x width
+        return x.cumsum(1)
+
+    assert told(forward) == ["accumulate along axis 1 of x"]

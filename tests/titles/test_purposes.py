@@ -39,17 +39,21 @@ def test_an_adjacency_is_prepared_for_mixing_and_the_features_are_not():
     assert [title.endswith("for the mixing matrix") for title in titles(page)] == [False, True, False]
 
 
-def test_an_axis_without_a_name_is_called_by_its_origin_if_that_tells():
+@pytest.mark.parametrize(
+    ("layer", "axes"),
+    [(nn.Linear(4, 6), ["axis 1", "the features"]), (nn.Conv1d(5, 6, 2), ["the features", "the positions"])],
+)
+def test_an_axis_without_a_name_is_called_by_its_origin_if_that_tells(layer, axes):
     class Model(nn.Module):
         def __init__(self):
             super().__init__()
-            self.linear = nn.Linear(4, 6)
+            self.layer = layer
 
         def forward(self, x):
-            return self.linear(x.cumsum(1)).cumsum(1).cumsum(2).cumsum(0)
+            return self.layer(x.cumsum(1)).cumsum(1).cumsum(2).cumsum(0)
 
-    raw, _, positions, features, batch = titles(first_page(Model, x=torch.randn(2, 5, 4)))
-    assert (positions, features) == ("accumulate along the positions", "accumulate along the features")
+    raw, _, *inner, batch = titles(first_page(Model, x=torch.randn(2, 5, 4)))
+    assert inner == [f"accumulate along {axis}" for axis in axes]
     assert "axis 1" in raw and "axis 0" in batch
 
 

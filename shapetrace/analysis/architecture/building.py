@@ -114,9 +114,8 @@ class TreeBuilder:
         kernels = (
             [self.run.tensors[tensor].shape[2:] for tensor in op.inputs[1:2]] if family == "conv" else ()
         )
-        key = self._key(op.name, op.span, *kernels)
-        self._op_keys[op.id] = None if family in MOVES else key
-        return Component(form, key, [ComponentRun([op.id])])
+        self._op_keys[op.id] = None if family in MOVES else self._key(op.name, op.span, *kernels)
+        return Component(form, self._key(op.name, op.span), [ComponentRun([op.id])])
 
     def _of_call(self, call: Call, depth: int) -> Component | None:
         children = []
@@ -149,10 +148,11 @@ class TreeBuilder:
                 yield from self._drawable(idea.children)
 
     def _is_half_a_gate(self, idea: Idea, ops: list[int]) -> bool:
-        """In `tanh(a) * sigmoid(b)`, a box would hide one activation and leave out the other."""
-        families = self.skeleton.families
-        factors = self.skeleton.sources_of(ops[-1]) if idea.kind == "gate" and len(ops) == 2 else ()
-        return [families.get(factor) for factor in factors] == ["activation"] * 2
+        """Whether a box would hide one activation of `tanh(a) * sigmoid(b)`, or one that has other uses."""
+        if idea.kind != "gate" or len(ops) != 2:
+            return False
+        families = [self.skeleton.families.get(factor) for factor in self.skeleton.sources_of(ops[1])]
+        return families == ["activation"] * 2 or len(self.skeleton.users[ops[0]]) > 1
 
     def _can_stand_alone(self, idea: Idea, ops: list[int]) -> bool:
         """Whether an idea can be one box: no other op needs it midway, and it splits no recurrence."""
@@ -194,7 +194,9 @@ class TreeBuilder:
         if own.idea and own.idea.role in ("activation", "norm") and len(children) > 1:
             return Component("norm" if own.idea.role == "norm" else "activation", component.key, [own])
         if len(children) > 1:
-            children = self._grouped(self._repeats.folded(self._fused(children)))
+            children = self._repeats.folded(self._fused(children))
+            if len(children) > MAX_CHILDREN:  # a loop in which sizes change says more than arbitrary groups
+                children = self._grouped(self._repeats.folded(children, at_any_size=True))
         [only, *others] = component.children = children
         if others or only.children or (only.repeats and own.idea):
             return component

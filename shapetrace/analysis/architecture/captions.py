@@ -7,11 +7,12 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 from shapetrace.analysis.architecture.building import sign_of
 from shapetrace.analysis.architecture.components import Component, ComponentRun, has_own_class, naming_call
-from shapetrace.analysis.architecture.skeleton import Skeleton, plain_name
+from shapetrace.analysis.architecture.skeleton import MOVES, Skeleton, plain_name
 from shapetrace.analysis.calls import ops_in
 from shapetrace.analysis.ideas import Idea
 from shapetrace.analysis.phrases import Phrase, axis_name, catalogue_file, phrase
 from shapetrace.ops import BoundOp
+from shapetrace.ops.recorded import family_of
 from shapetrace.records.schema import Call, Op, Run
 
 BoxRole = Literal[
@@ -238,6 +239,8 @@ class Captions:
         role: BoxRole = plain[0] if plain and not is_block else "module"
         in_all = _names([self.of(part) for part in parts if not part.is_partial_in(component)])
         names = [name if name in in_all else phrase("figure.in_some", name=name) for name in _names(inside)]
+        if len(inside) < sum(caption.role not in ("norm", "join") for caption in found):
+            names.append("…")  # what it computes without weights may matter as much
         if call := naming_call(component.first):
             name = re.sub(r"\.\d+$", "", _name_of(call)) if component.occurrences[1:] else _name_of(call)
             return Caption(role, name, _shortened(names))
@@ -282,7 +285,8 @@ class Captions:
         covered = idea.ops if idea else (ops[0].id,)
         following = self._following([op for op in ops if op.id not in covered])
         if idea:
-            kernel = (own.title,) if self.skeleton.families[ops[0].id] == "conv" else ()
+            is_conv = self.skeleton.families[ops[0].id] == "conv"
+            kernel = (own.title,) if is_conv or idea.kind == "subpixel_upsampling" else ()
             details = kernel + own.details if component.form == "layer" else ()
             own = self._of_idea(component, idea)._replace(details=details, width_before=own.width_before)
         if own.role == "embedding" and (idea is None or idea.kind == "embedding"):
@@ -325,7 +329,7 @@ class Captions:
         role = _FAMILY_ROLES.get(family, "layer" if weights else "formula")
         if op.error is None and family == "conv":
             return Caption(role, self._convolution_words(op))
-        if op.error is None and weights and family in ("linear", "matmul"):
+        if op.error is None and weights and self._is_linear_layer(op):
             return self._of_linear(op)
         if weights and family not in (*_FAMILY_ROLES, "recurrent", "activation"):
             names = _shortened([_last_name(path) for path in sorted(weights)])
@@ -333,6 +337,19 @@ class Captions:
             title = title if self.skeleton.feeds[op.id] else "figure.learned"
             return Caption(role, phrase(title) if title else self._op_words(op), names)
         return Caption(role, self._op_words(op))
+
+    def _is_linear_layer(self, op: Op) -> bool:
+        """A product by a parameter is one, but not one by a graph or a kernel that is computed from some."""
+
+        def is_stored(id: int) -> bool:
+            tensor = self.run.tensors[id]
+            if tensor.op is None:
+                return tensor.kind == "parameter"
+            maker = self.run.ops[tensor.op]
+            return family_of(self.run, maker) in MOVES and len(maker.reads) == 1 and is_stored(maker.reads[0])
+
+        family = self.skeleton.families[op.id]
+        return family == "linear" or (family == "matmul" and any(map(is_stored, op.reads)))
 
     def _of_linear(self, op: Op) -> Caption:
         """With `seq_len → pred_len`, if it works on the last axis alone."""

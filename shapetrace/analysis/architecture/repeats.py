@@ -46,7 +46,7 @@ def _tokens(siblings: list[Component], op_keys: Mapping[int, Hashable]) -> list[
     variants: dict[Hashable, list[tuple[int, set[Hashable]]]] = defaultdict(list)
     tokens = []
     for place, sibling in enumerate(siblings):
-        inside = {op_keys[op] for op in sibling.ops} - {None} if uses[sibling.key] > 1 else set()
+        inside = {op_keys.get(op) for op in sibling.ops} - {None} if uses[sibling.key] > 1 else set()
         # Containers share a class whatever they hold.
         is_container = any(call.module and not has_own_class(call) for call in sibling.first.calls[:1])
         known = variants[sibling.key, *(child.key for child in sibling.children if is_container)]
@@ -97,17 +97,20 @@ class RepeatFolder:
         self._op_keys = op_keys
         self.skeleton, self.run = skeleton, skeleton.run
 
-    def folded(self, siblings: list[Component]) -> list[Component]:
-        """Inner loops go first, since the rounds of an outer one may only then look alike."""
-        siblings = self._folded_once(siblings, 1)
-        while len(shorter := self._folded_once(siblings, _MAX_PERIOD)) < len(siblings):
+    def folded(self, siblings: list[Component], at_any_size: bool = False) -> list[Component]:
+        """Inner loops go first, since the rounds of an outer one may only then look alike.
+
+        Rounds with other kernels or shapes are repeats only `at_any_size`.
+        """
+        siblings = self._folded_once(siblings, 1, False)
+        while len(shorter := self._folded_once(siblings, _MAX_PERIOD, at_any_size)) < len(siblings):
             siblings = shorter
         return siblings
 
-    def _folded_once(self, siblings: list[Component], longest: int) -> list[Component]:
+    def _folded_once(self, siblings: list[Component], longest: int, at_any_size: bool) -> list[Component]:
         if len({sibling.key for sibling in siblings}) == len(siblings):
             return siblings
-        tokens = _tokens(siblings, self._op_keys)
+        tokens = _tokens(siblings, {} if at_any_size else self._op_keys)
         slots: list[Component | None] = [*siblings]
         for place, token in sorted(_first_rounds(siblings, tokens), reverse=True):
             tokens.insert(place, token)
@@ -118,7 +121,8 @@ class RepeatFolder:
                 [*filter(None, slots[at : at + period])]
                 for at in range(start, start + period * count, period)
             )
-            for alike in self._stages([body for body in rounds if body]):
+            bodies = [body for body in rounds if body]
+            for alike in [bodies] if at_any_size and bodies else self._stages(bodies):
                 shorter += (
                     [self._as_one(alike)]
                     if self._is_loop(alike)

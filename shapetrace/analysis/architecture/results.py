@@ -32,7 +32,8 @@ class Results:
         """Those of its call or idea that are used later, or else of its ops."""
         skeleton, own = self._skeleton, set(occurrence.ops)
         ends = [tensor for call in occurrence.calls[:1] for tensor in tensors_in(call.result)]
-        ends = ends or list(occurrence.idea.outputs if occurrence.idea else ())
+        if occurrence.idea and (not ends or occurrence.idea.role == "resampling"):  # it may end in a reshape
+            ends = list(occurrence.idea.outputs)
         leaving = [op for op in occurrence.ops if not own.issuperset(skeleton.users.get(op, ()))]
         used = [tensor for tensor in ends if skeleton.origin_of(tensor) in leaving]
         return used or [

@@ -5,7 +5,7 @@ arithmetic on weights alone, and its weights go to the op that uses the result.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from math import prod
 from typing import NamedTuple
 
@@ -78,9 +78,21 @@ class Skeleton:
         self._forced: set[int] = set()
         self._follow_ops()
         # A weight that only ever met other weights still needs a box.
-        if unclaimed := self._first_readers.keys() - set().union(*self.weights.values()):
-            self._forced = {self._first_readers[path] for path in unclaimed}
+        unclaimed = self._first_readers.keys() - set().union(*self.weights.values())
+        self._forced = {self._first_readers[path] for path in unclaimed} | self._first_joins()
+        if self._forced:
             self._follow_ops()
+
+    def _first_joins(self) -> set[int]:
+        """Those that meet a constant where their like meet data, as in the first step of a recurrence."""
+
+        def site(op: Op) -> Hashable:
+            return self.run.calls[op.call].name, op.span
+
+        sites = {site(self.run.ops[op]) for op, family in self.families.items() if family == "cat"}
+        hidden = (op for op in self._ops if op.id not in self.families and op.id in self._needed)
+        alike = (op for op in hidden if op.span and site(op) in sites and len(op.reads) > 1)
+        return {op.id for op in alike if self._of_op[op.id].is_signal}
 
     def _needed_ops(self) -> set[int | None]:
         """Those that lead to an output, or to a layer whose result is then thrown away."""

@@ -14,6 +14,7 @@ from shapetrace.analysis.phrases import Code, Phrase, axis_name, axis_of, phrase
 from shapetrace.ops.expressions import Index
 
 _NAME_REACH = 12  # terms
+_ORDERED_KINDS = ("time", "token", "patch", "height", "width", "space")
 
 
 class TermAxis(Struct, frozen=True):
@@ -82,9 +83,34 @@ class TermAxis(Struct, frozen=True):
         return bool(made) and all(origin.term.is_weight for origin in made)
 
     @property
-    def is_positions(self) -> bool:
+    def is_given(self) -> bool:
         """Whether it came with an input."""
         return all(origin.term.function == "input" for origin in self.origins())
+
+    @property
+    def is_within_a_sample(self) -> bool:
+        """Whether it came with an input, and not as the batch."""
+        return self.is_given and all(origin.place > 0 for origin in self.origins()) and self.kind != "batch"
+
+    @property
+    def is_positions(self) -> bool:
+        """Whether it is known to count places in a sequence or an image, and not channels or examples."""
+        if not self.is_within_a_sample or self.kind == "channel":
+            return False
+        named = (self, *(axis(origin.term, origin.place) for origin in self.origins()))
+        return any(each.kind in _ORDERED_KINDS for each in named) or self._was_treated_as_positions()
+
+    def _was_treated_as_positions(self) -> bool:
+        memo, path, own = self.term.graph.memo, [], self
+        while (found := memo.get(("positions", own))) is None:
+            path.append(("positions", own))
+            before, found = own.before(), _is_treated_as_positions(own)
+            if found or len(before) != 1:
+                found = found or any(each._was_treated_as_positions() for each in before)
+                break
+            own = before[0]
+        memo.update(dict.fromkeys(path, found))
+        return found
 
     @property
     def is_recorded(self) -> bool:
@@ -125,6 +151,19 @@ class TermAxis(Struct, frozen=True):
         run = self.term.graph.run
         names = (size_of(run, axis.term.tensor, axis.place) for axis in self._recorded())
         return next((name for name in names if not name.text.isdecimal()), Code(str(self.size)))
+
+
+def _is_treated_as_positions(own: TermAxis) -> bool:
+    """Whether its term slides along it, or is an idea that only positions have."""
+    term = own.term
+    match term.idea and term.idea.kind:
+        case "token_embedding":
+            return own.place == len(term.shape) - 2
+        case "position_embedding":
+            return all(own.sources(arg) for arg in (0, 1))
+        case "patching":
+            return not all(origin.is_whole for origin in own.origins())
+    return term.form.family in ("conv", "pool", "interpolate") and own.place >= 2
 
 
 def _age(term: Term) -> int:

@@ -60,8 +60,7 @@ class Ideas:
         own, features = axis(term, place), [each for each in axes_of(term) if each.is_features]
         if features == [own]:
             return "feature"
-        is_within_a_sample = own.is_positions and all(origin.place > 0 for origin in own.origins())
-        return "position" if features and is_within_a_sample else None
+        return "position" if features and own.is_positions else None
 
     def is_unclear(self, tensor: int) -> bool:
         """Whether its last axis may not be the features.
@@ -70,7 +69,7 @@ class Ideas:
         """
         term = self.graph.of(tensor)
         axes = axes_of(term)
-        origins = axes[-1].origins() if term.shape[-1:] > (1,) and axes[-1].is_positions else ()
+        origins = axes[-1].origins() if term.shape[-1:] > (1,) and axes[-1].is_given else ()
         is_inner = bool(origins) and all(0 < own.place < len(own.term.shape) - 1 for own in origins)
         return is_inner or len({own.origins()[0].term for own in axes if own.is_features}) > 1
 

@@ -35,6 +35,11 @@ def is_scaling(term: Term) -> bool:
     return term.function in _ARITHMETIC and len(term.data) == 1 and not is_reciprocal
 
 
+def is_linear(term: Term) -> bool:
+    """Whether it only scales, shifts, sums or chooses among data, cell by cell."""
+    return is_scaling(term) or term.function in ("add", "subtract", "select")
+
+
 def is_multiple(term: Term) -> bool:
     """Whether it is a tensor times a number."""
     return term.function == "multiply" and len(term.operands) == 1

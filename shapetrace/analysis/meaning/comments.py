@@ -11,7 +11,7 @@ _DECORATION = "#-=* \t"
 _CJK = re.compile(r"[\u4e00-\u9fff]")
 _NOT_PROSE = re.compile(
     r"=|^\W|->|^(todo|fixme|note|noqa|type:|fmt:|\w+: *(ignore|disable)|pylint|pragma|copied|http)"
-    r"|\w\(.*\)$|\[.*(,| x ).*\]|\w\.\w+\(|\b(size|shape)s? *:|(\b[a-z], *\w+,|, *\w+, *[a-z]\b)",
+    r"|\w\(.*\)$|\[.*(,| x ).*\]|\w\.\w+\(|\b(size|shape)s?( *:| \w+ x )|(\b[a-z], *\w+,|, *\w+, *[a-z]\b)",
     re.IGNORECASE,
 )
 _SEVERAL_WORDS = re.compile(r"([A-Za-z]{2,} ){2}[A-Za-z]{2}|[\u4e00-\u9fff]{4}")

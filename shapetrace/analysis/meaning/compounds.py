@@ -31,6 +31,8 @@ def title_of_several(words: StepWords, nodes: list[FoldedStep], titles: list[Phr
     if len(titles) == 2 and all(is_simple(title) and title.key != "title.topics" for title in titles):
         # In mid-sentence a purpose is left out, and so is a name unless only topics follow it.
         first, second = titles[0]["title"] if titles[0].key == "title.serving" else titles[0], titles[1]
+        if first.key == second.key == "title.each_round":
+            first = first["title"]
         return phrase(
             "title.then", first=first, second=second if bare(second).key == "title.topics" else bare(second)
         )

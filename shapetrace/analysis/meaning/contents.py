@@ -12,6 +12,8 @@ from msgspec.structs import replace
 
 from shapetrace.analysis.calls import CallTree, ops_in
 from shapetrace.analysis.ideas import Idea, IdeaPart, Ideas
+from shapetrace.analysis.ideas.terms import Term
+from shapetrace.analysis.ideas.walks import is_linear
 from shapetrace.analysis.meaning.descriptions import MOVES, told_family
 from shapetrace.analysis.meaning.op_words import has_words
 from shapetrace.analysis.meaning.uses import Uses
@@ -30,7 +32,8 @@ MINOR, PLAIN, MAJOR = range(3)
 _MINOR_FAMILIES = ("reduce", "gather", "scatter", "sort", "norm", "activation")
 _MINOR_IDEAS = ("split_heads", "merge_heads", "channels_into_batch", "recombination")
 _PLAIN_IDEAS = ("learned_tokens", "blend")
-_ROUTINE = ("idea_instance_norm.label", "idea_position_embedding.label")  # the first to go for want of room
+# The first to go for want of room.
+_ROUTINE = ("idea_instance_norm.label", "idea_position_embedding.label", "topic.arithmetic")
 _MIXERS = ("attention", "recurrence", "routing")  # worth a mention even if only some layers have them
 _LEARNING = ("embedding", "linear", "matmul", "softmax", "topk")
 _MAX_SAMPLED = 4  # layers of a stack that are searched for stacks of their own
@@ -75,6 +78,10 @@ class Topic(NamedTuple):
     path: str = ""  # of a stack, its first layer's
 
 
+ARITHMETIC = Topic(phrase("topic.arithmetic"), PLAIN, "arithmetic")
+"""Without it, splines or polynomials between linear layers would leave a call looking linear."""
+
+
 @cache
 def _topic_of(family: str) -> Topic | None:
     """Of an op that is no part of an idea."""
@@ -90,7 +97,9 @@ def leading(topics: Iterable[Topic], limit: int) -> tuple[Phrase, ...]:
     roles = {topic.role for topic in telling if topic.rank == MAJOR and not topic.layer}
     telling = [topic for topic in telling if topic.rank == MAJOR or topic.role not in roles]
     if sum(topic.rank == MAJOR for topic in telling) > 1:  # beside these, products go without saying
-        telling = [topic for topic in telling if topic.role not in ("linear", "matmul", "softmax")]
+        telling = [
+            topic for topic in telling if topic.role not in ("linear", "matmul", "softmax", "arithmetic")
+        ]
     chosen = sorted(telling, key=_precedence)[:limit]
     labels = tuple(dict.fromkeys(topic.label for topic in telling if topic in chosen))
     # "2 layers of convolution and pooling" would read as if each layer pooled.
@@ -175,7 +184,8 @@ class Contents:
 
     def _holds_most_of(self, part: IdeaPart, ops: range | set[int]) -> bool:
         """Its last op, which its title is about, must be among them."""
-        core = self.core(self._work_of(part))
+        work = self._work_of(part)
+        core = self.core([op for op in work if self._is_on_data(op)] or work)  # not what makes a bias
         return bool(core) and core[-1] in ops and 2 * sum(op in ops for op in core) >= len(core)
 
     def holders(self, item: Item, within: Call | None = None) -> list[Idea]:
@@ -273,14 +283,29 @@ class Contents:
                 and not any(child.role in _MIXERS for child in block.children)
             ):
                 yield Topic(phrase("topic.residual_conv"), MAJOR, family)
+            elif family == "elementwise":
+                if self._efforts[op] and self._is_nonlinear(op):
+                    yield ARITHMETIC
             elif self._efforts[op] and (topic := _topic_of(family)) and not self._is_slight(op):
                 yield topic._replace(rank=MINOR) if self._is_fixed(op) else topic
 
+    def _term_of(self, op: int) -> Term | None:
+        return next(map(self.ideas.graph.of, self.run.ops[op].outputs), None)
+
+    def _is_on_data(self, op: int) -> bool:
+        return bool((term := self._term_of(op)) and term.is_data)
+
     def _is_fixed(self, op: int) -> bool:
         """Whether it only prepares masks, constants or weights. Learning a graph is more than that."""
-        results = map(self.ideas.graph.of, self.run.ops[op].outputs[:1])
-        may_learn = self._families[op] in _LEARNING
-        return any(not (term.is_data or (term.is_learned and may_learn)) for term in results)
+        term = self._term_of(op)
+        return bool(term and not (term.is_data or (term.is_learned and self._families[op] in _LEARNING)))
+
+    def _is_nonlinear(self, op: int) -> bool:
+        """Whether an op that works cell by cell does more to data than to scale it, shift it or sum it."""
+        term = self._term_of(op)
+        if term is None or term.op != op or "float" not in term.record.dtype:
+            return False
+        return bool(term.data) and term.is_from_input and not is_linear(term)
 
     def _is_slight(self, op: int) -> bool:
         """Whether it only turns indices and flags into others, or is a product that sums over nothing."""

@@ -20,16 +20,17 @@ def title_of_projection(contents: Contents, glossary: Glossary, op: OpRoles, tit
     target: str | None = kinds.get(new)
     if sense and sense.key == "horizon":  # a hidden layer may be as wide as the forecast is long
         target = None if contents.ideas.is_summed_later(*axes[new]) else "horizon"
-    if source is None and title.key == "title.linear":
+    is_on_last_axis = title.key == "title.linear"  # a convolution's channels are its features
+    if source is None and is_on_last_axis:
         source = contents.ideas.counted_by(op.main.id, -1)
     taken, made = (contents.run.tensors[axes[size][0]].shape[axes[size][1]] for size in (old, new))
     keys = [f"{source}_{target}", f"to_{target}", *["output"] * is_output_layer(contents, op.op, made)]
     noun = f"noun.{source}"
     if source not in (None, "feature", "channel") and has_words(noun):
         keys.append("along")
-    elif source is None and title.key == "title.linear" and _was_moved_last(contents, op):
+    elif source is None and is_on_last_axis and _was_moved_last(contents, op):
         keys.append("unknown" if old.text.isdecimal() else "along_size")
-    elif source is None and title.key == "title.linear" and contents.ideas.is_unclear(op.main.id):
+    elif source is None and is_on_last_axis and contents.ideas.is_unclear(op.main.id):
         keys.append("last")
     keys.append("widen" if made > taken else "narrow" if made < taken else "same")
     key = next(key for key in keys if has_words(f"projection.{key}"))

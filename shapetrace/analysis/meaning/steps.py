@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from shapetrace.analysis.calls import ops_in
 from shapetrace.analysis.glossary.axes import Glossary
 from shapetrace.analysis.meaning.contents import (
+    ARITHMETIC,
     LIGHT,
     MAJOR,
     MINOR,
@@ -329,7 +330,7 @@ class StepWords:
             return titles[0]
         if len(titles) == 2 and all(map(is_simple, titles)):
             return phrase("title.then", first=titles[0], second=titles[1])
-        if telling or "norm" in self.contents.families(call):
+        if telling - {ARITHMETIC} or "norm" in self.contents.families(call):
             return phrase("title.topics", topics=leading(topics, 3))
         return (
             phrase("title.moves")

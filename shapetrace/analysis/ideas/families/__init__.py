@@ -63,6 +63,7 @@ RECOGNISERS = (
     recurrence.recurrent_layer,
     gates.learned_blend,
     gates.product_of_branches,
+    resolution.subpixel_upsampling,
     resolution.resampling,
     pooling.pooling,
     pooling.flattening,

@@ -144,7 +144,7 @@ def local_attention(softmax: Term) -> IdeaMatch | None:
     if not all(feed.projection for feed in each) or not all(own.is_features for own in features):
         return None
     # The two operands cannot be told apart, and need not be where they have one source.
-    lengths = [own.size for own in axes_of(keys.path[-1]) if own.is_positions and own.origins()[0].place > 0]
+    lengths = [own.size for own in axes_of(keys.path[-1]) if own.is_within_a_sample]
     if relation(queries, keys) != "self" or len(lengths) != 1 or count >= lengths[0]:
         return None
     heads = _value_heads(mixed, value)
@@ -198,7 +198,7 @@ def _scope(scores: Scores) -> str | None:
         return "across_channels"
     origins = [origin for key in keys for origin in key.origins()]
     if all(origin.term.is_weight for origin in origins):
-        is_transposed = all(axis.is_positions for axis in along(scores.product, scores.keys_arg))
+        is_transposed = all(axis.is_given for axis in along(scores.product, scores.keys_arg))
         return "across_features" if is_transposed else None
     shared = scores.sides(scores.keys_arg, [axis for axis in axes_of(scores.path[0]) if axis != scores.key])
     for key, group in product(origins, (origin for axis in shared for origin in axis.origins())):

@@ -139,9 +139,7 @@ def position_embedding(term: Term) -> IdeaMatch | None:
             varying = [own for own in axes_of(term) if own.sources(term.args.index(table))]
             features = [own for own in varying if own.is_features or not x.is_embedded][-1:]
             places = [own for own in varying if own not in features and _may_be_positions(own)]
-            if len(places) > 1 and [
-                origin.place for origin in places[0].origins() if origin.is_positions
-            ] == [0]:
+            if len(places) > 1 and [origin.place for origin in places[0].origins() if origin.is_given] == [0]:
                 del places[0]  # the table is built anew for each sample
             if features and places and all(path[0].function != "softmax" for path in uses(term)):
                 count = places[-1].size if unmoved(table).function == "gather" else size(places)
@@ -163,7 +161,7 @@ def learned_tokens(term: Term) -> IdeaMatch | None:
         return None
     [x] = term.data
     grown = [own for own in axes_of(x) if own.size != term.shape[own.place]]
-    if len(grown) != 1 or not grown[0].is_positions or not any(own.is_features for own in axes_of(x)):
+    if len(grown) != 1 or not grown[0].is_given or not any(own.is_features for own in axes_of(x)):
         return None
     if grown[0].kind == "time" or any(unmoved(part).function != "parameter" for part in added):
         return None  # before a series, it is more likely a first state

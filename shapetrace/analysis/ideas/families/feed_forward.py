@@ -114,7 +114,9 @@ def _direction(first: Projection, last: Projection) -> str:
     ):
         if flattened_for(first):
             return "flattened"
-        return "series" if summed.kind == "time" else "values" if summed.is_positions else ""
+        return "series" if summed.kind == "time" else "values" if summed.is_given else ""
     if summed.kind in ("time", "channel"):
         return str(summed.kind)
-    return "positions" if summed.is_positions and any(own.is_features for own in axes) else ""
+    if summed.is_given and any(own.is_features for own in axes):
+        return "positions" if summed.is_positions else "values"
+    return ""

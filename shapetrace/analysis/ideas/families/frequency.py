@@ -107,7 +107,7 @@ def frequency_filter(term: Term) -> IdeaMatch | None:
                 (spectra if arg.function == "fft" else waiting).append(arg)
         if not each.data or len(waiting) > 20_000:
             return None  # some of it never was in the frequency domain
-    if len(spectra) != 1 or not along(spectra[0]) or any(own.is_positions for own in along(term)):
+    if len(spectra) != 1 or not along(spectra[0]) or any(own.is_given for own in along(term)):
         return None
     if any(each.holder and each.holder.role == "attention" for each in waiting):
         return None  # a whole model that works on the spectrum is more than a filter

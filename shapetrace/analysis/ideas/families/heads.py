@@ -88,7 +88,7 @@ def relation(queries: Feed, keys: Feed) -> str:
     if ungrouped(queries.source) is ungrouped(keys.source):
         return "self"
     positions = [
-        {origin for axis in axes_of(feed.source) for origin in axis.origins() if origin.is_positions}
+        {origin for axis in axes_of(feed.source) for origin in axis.origins() if origin.is_given}
         for feed in (queries, keys)
     ]
     if queries.ancestry().isdisjoint(keys.ancestry()):

@@ -9,7 +9,7 @@ from shapetrace.analysis.ideas.walks import Projection, entrance, unpadded
 def _counts_segments(own: TermAxis, others: list[TermAxis]) -> bool:
     """Whether it goes from piece to piece of an input series, while another axis runs within each piece."""
     match own.origins():
-        case [start] if start.is_positions and axis(start.term, start.place).kind == "time":
+        case [start] if start.is_given and axis(start.term, start.place).kind == "time":
             return any(
                 other.origins() == (TermAxis(start.term, start.place, 1, start.step),) for other in others
             )
@@ -31,9 +31,9 @@ def _kind(layer: Projection) -> str | None:
             return "time_mixing"
         case "channel", "channel" if len(layer.summed) <= 2:  # an image's convolution does more than that
             return "channel_mixing"
-        case "channel", "feature" if old.is_positions and any(own.kind == "time" for own in others):
+        case "channel", "feature" if old.is_given and any(own.kind == "time" for own in others):
             return "step_embedding"
-    is_square = is_linear and layer.weight.count == old.size**2 and old.kind != "channel"
+    is_square = is_linear and layer.weight.count == old.size**2
     is_of_tokens = is_square and old.is_positions and any(own.is_features for own in others)
     return "position_mixing" if is_of_tokens else None
 

@@ -49,8 +49,7 @@ def _is_window(term: Term) -> bool:
 
 def _is_sequence(whole: TermAxis) -> bool:
     """Whether it is one axis of an input other than the batch, or is named as time."""
-    origins = whole.origins()
-    return whole.kind == "time" or (len(origins) == 1 and whole.is_positions and origins[0].place > 0)
+    return whole.kind == "time" or (len(whole.origins()) == 1 and whole.is_within_a_sample)
 
 
 @recognises("move", nested=True)

@@ -6,7 +6,9 @@ from shapetrace.analysis.ideas.terms import Term
 from shapetrace.analysis.ideas.walks import (
     Projection,
     any_of,
+    back,
     entrance,
+    has_one_use,
     is_activation,
     is_dropped,
     is_norm,
@@ -22,29 +24,21 @@ _is_no_layer = any_of(
 )
 
 
-def _is_within_a_sample(own: TermAxis) -> bool:
-    is_batch = any(origin.place == 0 for origin in own.origins())
-    return own.is_positions and not is_batch and own.kind not in ("batch", "channel")
-
-
 def _pooled(term: Term) -> tuple[str, list[TermAxis]]:
     """How a term makes one position of many, and along which axes."""
     if term.function != "move":
-        return term.function, [] if windows(term) else along(term)
+        over = [] if windows(term) else along(term)
+        is_pool = term.form.family == "pool" and all(own.is_within_a_sample for own in over)
+        return term.function, over if is_pool or all(own.is_positions for own in over) else []
     own, at = one_slice(term) or (None, 0)
-    return "last" if at else "first", [own] if own and at in (0, own.size - 1) else []
+    return "last" if at else "first", [own] if own and at in (0, own.size - 1) and own.is_positions else []
 
 
 @recognises("mean", "max", "move")
 def pooling(term: Term) -> IdeaMatch | None:
     """If layers lead from there straight to an output, they are the model's head."""
     how, over = _pooled(term) if term.is_embedded else ("", [])
-    if (
-        not over
-        or is_dropped(term)
-        or not all(map(_is_within_a_sample, over))
-        or not any(own.is_features for own in axes_of(term))
-    ):
+    if not over or is_dropped(term) or not any(own.is_features for own in axes_of(term)):
         return None
     end = onward(term, lambda user: _is_no_layer(user) or bool(projection(user)))
     if end in term.graph.outputs and end is not onward(term, _is_no_layer):
@@ -60,10 +54,14 @@ def pooling(term: Term) -> IdeaMatch | None:
 
 
 def flattened_for(layer: Projection) -> list[TermAxis]:
-    """The axes that a linear layer reads as one, if they are not merely pieces of one, as heads are."""
+    """The axes that were just flattened for a linear layer, unless they are pieces of one, as heads are."""
+    path = back(layer.input, lambda term: _is_no_layer(term) and has_one_use(term))
+    merges = (len(own.back(0)) > 1 for term in filter(is_regrouping, path[:-1]) for own in axes_of(term))
+    if not layer.is_pointwise or not any(merges):
+        return []
     starts = {(origin.term, origin.place) for own in layer.summed for origin in own.origins()}
     factors = [factor for own in layer.summed for factor in own.factors()] if len(starts) > 1 else []
-    return factors if layer.is_pointwise and len(factors) > 1 else []
+    return factors if len(factors) > 1 else []
 
 
 @recognises_layers
@@ -71,13 +69,14 @@ def flattening(layer: Projection) -> IdeaMatch | None:
     """One layer reads the features of all positions at once."""
     factors = flattened_for(layer)
     features = [factor for factor in factors if factor.is_features]
-    positions = [factor for factor in factors if factor.is_positions]
+    positions = [factor for factor in factors if factor.is_given]
     if not features or not positions or len(features) + len(positions) < len(factors):
         return None
     kept = {(origin.term, origin.place) for own in axes_of(layer.product) for origin in own.origins()}
     if any((origin.term, origin.place) in kept for own in positions for origin in own.origins()):
         return None  # it merges neighbours only
-    variant = "channels" if [own.kind for own in positions] == ["channel"] else ""
+    are_channels = [own.kind for own in positions] == ["channel"]
+    variant = "channels" if are_channels else "" if all(own.is_positions for own in positions) else "entries"
     new = layer.made[0].extent if len(layer.made) == 1 else size(layer.made)
     return found(
         "flattening", "mixing", entrance(layer.input), layer.output, variant,

@@ -57,6 +57,9 @@ def _branch(shortcut: list[Term], end: Term) -> list[Term]:
         return []  # successive layers' trends are summed, and each was taken out before the next layer
     if end.function == "subtract" and end.args[1] is start:
         return []  # `x + (y - x).detach()` is y
+    is_masked = start.function in ("multiply", "select") and len(start.data) == 1
+    if is_masked and between(start.data[0], end, avoiding=[start]):
+        return []  # the other side brings what was masked out, as in a coupling layer
     branch = between(start, end, avoiding=shortcut[:-1])
     passed = [term.idea for term in shortcut[:-1] if term.idea and term.idea.kind == "residual"]
     # In `x + f(x) + g(f(x))`, the two branches are not side by side.
@@ -83,7 +86,7 @@ def _outermost(term: Term, within: Idea | None) -> Idea | None:
 def _changes_resolution(branch: list[Term]) -> bool:
     """Whether it goes down, and then comes up again."""
     kinds = [term.idea.kind for term in branch if term.idea and term.idea.kind.endswith("sampling")]
-    return kinds[:1] + kinds[-1:] == ["downsampling", "upsampling"]
+    return kinds[:1] == ["downsampling"] and kinds[-1].endswith("upsampling")
 
 
 @recognises("add", nested=True)

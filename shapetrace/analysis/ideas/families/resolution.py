@@ -2,10 +2,20 @@
 
 from typing import Any
 
-from shapetrace.analysis.ideas.axes import axis, sides, windows
-from shapetrace.analysis.ideas.finding import IdeaMatch, found, recognises, words
+from shapetrace.analysis.ideas.axes import TermAxis, axes_of, axis, carried, sides, size, windows
+from shapetrace.analysis.ideas.finding import IdeaMatch, found, recognises, recognises_layers, words
 from shapetrace.analysis.ideas.terms import Term
-from shapetrace.analysis.ideas.walks import is_activation, is_dropped, onward, unpadded
+from shapetrace.analysis.ideas.walks import (
+    Projection,
+    any_of,
+    back,
+    is_activation,
+    is_dropped,
+    is_norm,
+    is_regrouping,
+    onward,
+    unpadded,
+)
 
 
 def _method(term: Term) -> str | None:
@@ -47,6 +57,36 @@ def resampling(term: Term) -> IdeaMatch | None:
         kind, "resampling", source, result, means, means=words("resampling", means, kind), old=sides(old),
         new=sides(new), **_kernel(term),
     )  # fmt: skip
+
+
+@recognises_layers
+def subpixel_upsampling(layer: Projection) -> IdeaMatch | None:
+    """A layer whose features are then spread over neighbouring positions, as by a pixel shuffle."""
+    output = layer.output
+    last = onward(output, any_of(is_regrouping, is_activation, is_norm))
+    path = back(last, lambda term: term is not output)
+    # The last term that shows it: the rows and the columns may be spread one after the other.
+    for end in filter(is_regrouping, path[:-1]):
+        if not any(_spread_from(own, [end, *end.data]) for own in axes_of(end)):
+            continue
+        spread = {own: old for own in axes_of(end) if (old := _spread_from(own, back(end, is_regrouping)))}
+        count = size(spread) // size(spread.values())
+        if 1 < count < size(layer.made):
+            return found(
+                "subpixel_upsampling", "resampling", layer.input, end, count=count, made=size(layer.made),
+                old=sides(own.size for own in spread.values()), new=sides(own.size for own in spread),
+                width=size(layer.made) // count,
+            )  # fmt: skip
+    return None
+
+
+def _spread_from(own: TermAxis, path: list[Term]) -> TermAxis | None:
+    """The positions that an axis was made of, if some features have come to lie between each two."""
+    match sorted(carried([own], path), key=lambda part: part.is_features):
+        case [old, features] if features.is_features and any(part.is_positions for part in old.factors()):
+            neighbours = carried([TermAxis(own.term, own.place, 1, features.size)], path)
+            return old if neighbours == [features] else None
+    return None
 
 
 def _kernel(term: Term) -> dict[str, Any]:

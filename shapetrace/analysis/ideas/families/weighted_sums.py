@@ -55,7 +55,7 @@ def weighted_sum(softmax: Term) -> IdeaMatch | None:
     parts = {"scores": softmax.args[0], "weights": softmax, "sum": mixed}
     if pair := _added_pair(scored, over):
         return found("additive_attention", "attention", [*pair, data], parts, count=size(over))
-    is_pooled = all(axis.is_positions for axis in over) and len(axes_of(mixed)) < len(axes_of(value))
+    is_pooled = all(axis.is_given for axis in over) and len(axes_of(mixed)) < len(axes_of(value))
     if scored[-1] is data and is_pooled:
         return found("attention_pooling", "attention", data, parts, axes=names(over), count=size(over))
     inputs, parts = [entrance(value), softmax.args[0]], {"weights": softmax, "sum": mixed}
@@ -85,11 +85,9 @@ def linear_attention(term: Term) -> IdeaMatch | None:
             continue
         positions, matched = along(summary), carried(over, path)
         keys = [side for arg, side in enumerate(summary.args) if any(own.back(arg) for own in matched)]
-        is_over_positions = bool(positions) and all(
-            own.is_positions and own.kind != "batch" for own in positions
-        )
+        is_over_positions = bool(positions) and all(own.is_given and own.kind != "batch" for own in positions)
         # Pooling a graph into clusters has the same products, but leaves no query for each position.
-        origins = (origin for own in axes_of(queries) if own.is_positions for origin in own.origins())
+        origins = (origin for own in axes_of(queries) if own.is_given for origin in own.origins())
         if (
             is_over_positions
             and any(origin.place > 0 for origin in origins)
