@@ -57,3 +57,9 @@ def test_simplified_text_agrees_with_plain_arithmetic_at_any_sizes():
             assert eval(text, {}, values) == expected, (text, values)
             checked += 1
     assert checked > 4000
+
+
+def test_a_square_of_something_that_is_zero_here_is_printed():
+    offset = Symbol("offset", 0, None).expr
+    text = Printer({"offset": 0}).text((offset + 3) * (offset + 3))
+    assert eval(text, {}, {"offset": 4}) == 49

@@ -13,6 +13,8 @@ import yaml
 from torch import nn
 
 import shapetrace
+from shapetrace.capture.axes import faults
+from shapetrace.capture.axes.naming import Naming
 from shapetrace.models.autoformer import Autoformer
 from shapetrace.targets import prepare
 
@@ -160,3 +162,10 @@ def test_run_builds_the_model_that_its_settings_describe(tmp_path):
     prepared = prepare(f"{tmp_path}/particular.py:Net", settings={"hidden": 8, "k": 2}, inputs={"x": "B,5,3"})
     assert prepared.model.linear.out_features == 8
     assert prepared.trace().outputs[0].axes == ("B*k", None, "hidden")
+
+
+def test_a_fault_in_naming_costs_a_user_only_the_names(monkeypatch):
+    monkeypatch.setattr(Naming, "explain", lambda *arguments: 1 / 0)
+    monkeypatch.setattr(faults, "is_strict", False)
+    trace = shapetrace.trace(nn.ReLU(), torch.ones(2, 3), axes={"input": "B T"})
+    assert (trace.outputs[0].shape, trace.outputs[0].axes) == ((2, 3), (None, None))

@@ -10,6 +10,7 @@ import torch
 from shapetrace.capture.axes.algebra import polynomials
 from shapetrace.capture.axes.algebra.polynomials import Axes, Expr, Symbol, constant, unknown
 from shapetrace.capture.axes.construction.registry import BuiltModule, NamedSizes, find_built
+from shapetrace.capture.axes.faults import tolerate
 from shapetrace.capture.axes.inputs import InputNames
 from shapetrace.capture.axes.naming import Naming
 from shapetrace.capture.axes.provenance.attributes import Attributes
@@ -193,22 +194,16 @@ class AxisTracker:
     def finish(self, sources: Mapping[CodeInfo, int]) -> None:
         """Fill in every tensor's `axes`, and what the run says about its sizes. `sources` have their ids."""
         self._renaming.restore(everything=True)
-        run, settings = self.run, self._sizes
-        names: dict[Axes, tuple[str | None, ...]] = {}
-        naming, loops = None, self._provenance.context.loops
-        if settings.symbols and not self._nameless:
-            solver = self._inputs.solver(self._meaning, settings.equations)
-            naming = Naming(solver, settings.variables, loops, [*self._inputs.order, *settings.symbols])
-            distinct = dict.fromkeys(self._axes.values())
-            text = naming.texts(dict.fromkeys([size for axes in distinct for size in axes])).__getitem__
-            names = {axes: tuple(map(text, axes)) for axes in distinct}
-        for tensor in run.tensors:
-            tensor.axes = names.get(self._axes.get(tensor.id, ())) or (None,) * len(tensor.shape)
-        for id_, axis in self._provisional:
-            tensor = run.tensors[id_]
-            tensor.axes = (*tensor.axes[:axis], None, *tensor.axes[axis + 1 :])
-        if naming:
-            naming.explain(run, self._inputs.given, sources)
+        run, settings, loops = self.run, self._sizes, self._provenance.context.loops
+        try:
+            if settings.symbols and not self._nameless:
+                self._name(sources)
+            else:
+                self._fill_in({})
+        except Exception as fault:
+            tolerate(fault)
+            self._fill_in({})
+            run.sizes, run.abbreviations, run.variables, run.loops = {}, {}, [], []
         run.scrambles = find_scrambles(run)
         unname_scrambled_axes(run, run.scrambles)
         # What was learned refers to itself, and would otherwise wait for the cycle collector.
@@ -217,6 +212,22 @@ class AxisTracker:
         self._provenance.clear()
         self._rules.clear()
         polynomials.forget()
+
+    def _name(self, sources: Mapping[CodeInfo, int]) -> None:
+        settings, loops = self._sizes, self._provenance.context.loops
+        solver = self._inputs.solver(self._meaning, settings.equations)
+        naming = Naming(solver, settings.variables, loops, [*self._inputs.order, *settings.symbols])
+        distinct = dict.fromkeys(self._axes.values())
+        text = naming.texts(dict.fromkeys([size for axes in distinct for size in axes])).__getitem__
+        self._fill_in({axes: tuple(map(text, axes)) for axes in distinct})
+        naming.explain(self.run, self._inputs.given, sources)
+
+    def _fill_in(self, names: Mapping[Axes, tuple[str | None, ...]]) -> None:
+        for tensor in self.run.tensors:
+            tensor.axes = names.get(self._axes.get(tensor.id, ())) or (None,) * len(tensor.shape)
+        for id_, axis in self._provisional:
+            tensor = self.run.tensors[id_]
+            tensor.axes = (*tensor.axes[:axis], None, *tensor.axes[axis + 1 :])
 
 
 def _refer(op: Op, outcome: RuleResult) -> None:

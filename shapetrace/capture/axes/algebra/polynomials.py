@@ -118,6 +118,15 @@ def is_contingent(expr: Expr) -> bool:
     return any(type(atom) is Unknown and atom.contingent and atom.computed for atom in atoms)
 
 
+def varies(size: Expr) -> bool:
+    """Whether it is a size, and not only the index of a loop or a fact of the model."""
+    return any(
+        isinstance(atom, Symbol)
+        or (isinstance(atom, Unknown) and not atom.of_model and len(atom.span or ()) < 2)
+        for atom in atoms_within(size)
+    )
+
+
 def model_size(value: int) -> Expr:
     atom = Unknown(value)
     atom.of_model = True

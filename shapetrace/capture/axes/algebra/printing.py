@@ -152,7 +152,7 @@ class Printer:
 def _square_root(expr: Expr) -> Expr | None:
     """`H-2` for `H**2-4*H+4`, the area of a square image. Half the derivative is the only candidate."""
     for atom in expr.atoms:
-        if expr.terms.get(((atom, 2),)) == 1:
+        if atom.value and expr.terms.get(((atom, 2),)) == 1:
             linear = {m: f for m, f in expr.terms.items() if (atom, 1) in m}
             root = atom.expr + over_term(polynomial(linear), atom.expr * 2)
             if root * root is expr and not has_denominator(root):

@@ -194,6 +194,8 @@ class Assignment:
                 settle, added.items, real[position:] + [MISSING] * length.value
             )
         runs = self._loops_since(shadow)
+        if runs != [] and position + length.value < shadow.count and self._evaluator.context.renaming:
+            shadow.items = None  # each round moves the earlier ones
         key = self._statement, runs[0] if runs else None
         in_all_rounds = None if runs is None else length * product([run.rounds or ONE for run in runs])
         is_repeated = not runs and key in shadow.additions

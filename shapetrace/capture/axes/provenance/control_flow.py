@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import torch
 
-from shapetrace.capture.axes.algebra.polynomials import Expr, Symbol, Unknown, atoms_within, contingent
+from shapetrace.capture.axes.algebra.polynomials import Expr, atoms_within, contingent, varies
 from shapetrace.capture.axes.provenance import loops, sites
 from shapetrace.capture.axes.provenance.conditions import truth
 from shapetrace.capture.axes.provenance.divisibility_branches import branch_at
@@ -67,7 +67,7 @@ def learn_from_equalities(comparisons: Iterable[ast.Compare], evaluator: Evaluat
 def learn_from_remainder(node: ast.BinOp, function: Function, evaluator: Evaluator) -> None:
     """The frame has computed `a % b`, and either insists that it is 0 or branches on it."""
     dividend, divisor = evaluator.shadow(node.left), evaluator.shadow(node.right)
-    if type(dividend) is not Expr or not _varies(dividend) or _is_skipped(node, function, evaluator):
+    if type(dividend) is not Expr or not varies(dividend) or _is_skipped(node, function, evaluator):
         return
     remainder = dividend.value % divisor.value if type(divisor) is Expr and divisor.value else 0
     if sites.demands(function, node, truth=False):
@@ -94,15 +94,6 @@ def learn_from_remainder(node: ast.BinOp, function: Function, evaluator: Evaluat
             context.renaming.within(
                 frame.f_back if name in branch.returned else frame, evaluator.peek(place), vague
             )
-
-
-def _varies(size: Expr) -> bool:
-    """Whether it is a size, and not only the index of a loop or a fact of the model."""
-    return any(
-        isinstance(atom, Symbol)
-        or (isinstance(atom, Unknown) and not atom.of_model and len(atom.span or ()) < 2)
-        for atom in atoms_within(size)
-    )
 
 
 def _is_skipped(node: ast.AST, function: Function, evaluator: Evaluator) -> bool:

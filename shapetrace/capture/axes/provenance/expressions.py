@@ -7,7 +7,6 @@ from typing import Any
 from shapetrace.capture.axes.algebra.polynomials import (
     Axes,
     Expr,
-    Symbol,
     Unknown,
     constant,
     product,
@@ -106,6 +105,8 @@ def _subscript(evaluator: Evaluator, node: ast.Subscript) -> Shadow:
     shadow = sequences.subscripted(container, key)
     if type(shadow) is Expr and _is_another_at_other_sizes(evaluator, node, container, key, shadow):
         return UNREADABLE
+    if type(key) is slice and type(shadow) is Items and not _starts_in_place(key):
+        return _rearranged(evaluator, shadow, container)
     if shadow is not UNREADABLE or (shadow := _returned(evaluator, node)) is not UNREADABLE:
         return shadow
     return UNREADABLE if evaluator.has_changed(node.value) else shadow_of(evaluator.peek(node), unknown)
@@ -117,14 +118,23 @@ def _is_another_at_other_sizes(
     """As in `{"h": 4, "t": 5}[freq]`, or for the last item of a list whose length is a size."""
     if type(key) is not Expr:
         return item.is_constant and literal_key(node.slice) is None
-    if not key.is_constant:
-        return item.is_constant
-    if key.value >= 0 or type(container) is not Items or not container.items:
-        return False
+    if item.is_constant and not key.is_constant:
+        return True
     # A constructor's lists have an item per layer, whose number is taken as given.
     is_given = evaluator.context.renaming is None and not item.is_constant
-    is_named = any(isinstance(atom, Symbol) for atom in container.length.atoms)
-    return is_named and not is_given and container.items.count(item) < container.count
+    return (key.value < 0 or not key.is_constant) and not is_given and sequences.has_moving_end(container)
+
+
+def _starts_in_place(bounds: slice) -> bool:
+    parts = (part for part in (bounds.start, bounds.step) if part is not None)
+    return all(part.is_constant and part.value >= 0 for part in parts)
+
+
+def _rearranged(evaluator: Evaluator, result: Shadow, source: Shadow) -> Shadow:
+    """A later part or the reverse of a sequence, without its items if they may be others at other sizes."""
+    if type(result) is Items and evaluator.context.renaming and sequences.has_moving_end(source):
+        return Items(None, result.length)
+    return result
 
 
 @evaluates(ast.Slice)
@@ -190,6 +200,8 @@ def _call(evaluator: Evaluator, node: ast.Call) -> Shadow:
     if model := KNOWN_FUNCTIONS.get(id(function)):
         arguments = evaluator.arguments(node, evaluator.iterated)
         made = model(arguments.positional, arguments.keywords) if arguments.after_gap is None else UNREADABLE
+        if function is reversed and arguments.positional:
+            return _rearranged(evaluator, made, arguments.positional[0])
         # In `dict(defaults, **load())`, any entry may have been added or replaced.
         is_open = type(made) is Entries and not arguments.has_all_keywords
         return Entries(arguments.keywords, is_complete=False) if is_open else made

@@ -16,10 +16,20 @@ from shapetrace.capture.axes.provenance.loops import LoopRun
 from shapetrace.capture.axes.provenance.program import NO_LINE, Statement, StatementLine, program_of
 from shapetrace.capture.axes.provenance.rounds import item_of_last_round
 from shapetrace.capture.axes.provenance.sequences import item_at, length_of
-from shapetrace.capture.axes.provenance.shadows import ITSELF, KINDS, UNREADABLE, Choice, Shadow, settle
+from shapetrace.capture.axes.provenance.shadows import (
+    ITSELF,
+    KINDS,
+    UNREADABLE,
+    Choice,
+    Items,
+    Shadow,
+    settle,
+)
 from shapetrace.capture.axes.provenance.treatments import caller_of
 from shapetrace.capture.calls.code import Tracer
 from shapetrace.source.safe_getattr import MISSING
+
+_GROWING = (Expr, tuple, Items)
 
 
 class Follower:
@@ -138,7 +148,7 @@ class Follower:
             assignment.mutate(call, holder)
         if shadow is MISSING:
             return
-        if type(shadow) is Expr and statement.computes and scope.program.counts_rounds(node):
+        if type(shadow) in _GROWING and self._counts_rounds(statement, shadow):
             shadow = UNREADABLE
         stored = []
         for target in statement.targets:
@@ -153,6 +163,14 @@ class Follower:
         scope.variables.update(statement.unread)
         for target, value in stored:
             assignment.store(target, value, statement.computes)
+
+    def _counts_rounds(self, statement: Statement, shadow: Shadow) -> bool:
+        """As `size *= 2` does in a `while` loop, and `parts = parts + [x]` in any whose rounds may vary."""
+        is_size, scope = type(shadow) is Expr, self.scope
+        if not is_size and any(not run.is_over_layers and run.is_variable() for run in scope.runs):
+            return statement.is_update
+        is_open = (statement.computes or not is_size) and scope.program.is_in_open_loop(statement.node)
+        return is_open and statement.is_update
 
     def _value_of(self, statement: Statement, evaluator: Evaluator, assignment: Assignment) -> Shadow:
         """What the statement's targets get; MISSING if they keep the list that they hold."""

@@ -29,6 +29,9 @@ class LoopRun:
     before: Held = field(default_factory=dict)  # as the round began, if it may be the last
     has_ended: bool = False
 
+    def is_variable(self) -> bool:
+        return self.rounds is None or not self.rounds.is_constant
+
     def may_end(self) -> bool:
         """Whether this round may be the last, and at other sizes another one."""
         if self.rounds is None:

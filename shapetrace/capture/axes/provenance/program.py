@@ -63,6 +63,13 @@ class Statement:
         return {*self.variables, *bindings_in(self.node), *mutated}
 
     @cached_property
+    def is_update(self) -> bool:
+        """Whether it makes a target's new value from the old one."""
+        if not isinstance(node := self.node, ast.Assign):
+            return isinstance(node, ast.AugAssign)
+        return not bindings_in(node).keys().isdisjoint(map(syntax.dotted, ast.walk(node.value)))
+
+    @cached_property
     def computes(self) -> bool:
         """Whether it does arithmetic, and does not only hand values on."""
         parts = (part for whole in syntax.own_parts(self.node) for part in ast.walk(whole))
@@ -149,7 +156,7 @@ class Program:
         self.info, self.code, self.function = info, info.code, function
         self.is_generator = bool(info.code.co_flags & inspect.CO_GENERATOR)
         self.lines = _Lines(self._make_line)
-        self._counting: dict[ast.stmt, bool] = {}
+        self._in_open_loop: dict[ast.stmt, bool] = {}
         self._sites: dict[int, Site] = {}
 
     @cached_property
@@ -196,20 +203,14 @@ class Program:
                 found.setdefault(statement, []).append(node)
         return found
 
-    def counts_rounds(self, statement: ast.stmt) -> bool:
-        """As `size *= 2` does in a `while` loop, whose number of rounds nothing shows."""
-        if self.function is None or not isinstance(statement, ast.Assign | ast.AugAssign):
-            return False
-        if statement not in self._counting:
-            loops = loops_around(self.function, statement)
-            is_open = any(
+    def is_in_open_loop(self, statement: ast.stmt) -> bool:
+        """As in a `while` loop, whose number of rounds nothing shows."""
+        if statement not in self._in_open_loop:
+            self._in_open_loop[statement] = any(
                 isinstance(loop, ast.While) or (isinstance(loop, ast.For) and leaves_early(loop))
-                for loop in loops
+                for loop in (loops_around(self.function, statement) if self.function else ())
             )
-            read = {syntax.dotted(node) for node in ast.walk(statement.value)} if is_open else set()
-            is_carried = isinstance(statement, ast.AugAssign) or not read.isdisjoint(bindings_in(statement))
-            self._counting[statement] = is_open and is_carried
-        return self._counting[statement]
+        return self._in_open_loop[statement]
 
     @cached_property
     def _captured(self) -> dict[int, list[str]]:

@@ -7,20 +7,30 @@ index of a round that may be the last is an unknown, which can take the name of 
 import ast
 from typing import Any
 
-from shapetrace.capture.axes.algebra.polynomials import Expr, Unknown
+from shapetrace.capture.axes.algebra.polynomials import Expr, Unknown, varies
 from shapetrace.capture.axes.provenance.context import ShadowFrame, SizeContext
-from shapetrace.capture.axes.provenance.sequences import Range, item_at, length_of, rounds_giving
+from shapetrace.capture.axes.provenance.sequences import (
+    Range,
+    Zipped,
+    has_moving_end,
+    is_uniform,
+    item_at,
+    length_of,
+    rounds_giving,
+)
 from shapetrace.capture.axes.provenance.shadows import UNREADABLE, Choice, Shadow, items_of
 
 
 def item_of_last_round(series: Shadow, number: int, rounds: Expr | None, is_surely_last: bool) -> Shadow:
-    def index(counter: Range, number: int) -> Expr:
-        # A name for each of many rounds would only fill the legend.
-        atom = Unknown(counter.at(number).value, computed=is_surely_last)
-        atom.span = (counter.first, counter.first + counter.step * (rounds - 1)) if rounds else None
-        return atom.expr
-
-    return item_at(series, number, index)
+    if type(series) is Zipped:
+        return tuple([item_of_last_round(part, number, rounds, is_surely_last) for part in series.parts])
+    if type(series) is not Range:
+        is_another = rounds is not None and varies(rounds) and not is_uniform(series)
+        return UNREADABLE if is_another else item_at(series, number)
+    # A name for each of many rounds would only fill the legend.
+    atom = Unknown(series.at(number).value, computed=is_surely_last)
+    atom.span = (series.first, series.first + series.step * (rounds - 1)) if rounds else None
+    return atom.expr
 
 
 def item_of_round(
@@ -63,6 +73,7 @@ def unpacked(target: ast.expr, shadow: Shadow) -> list[tuple[ast.expr, Shadow]]:
         if type(part) is ast.Starred:
             parts[place], end = part.value, len(items) - (len(parts) - place - 1)
             if end >= place:
+                items[end:] = [UNREADABLE] * (len(items) - end) if has_moving_end(shadow) else items[end:]
                 items[place:end] = [tuple(items[place:end]) if type(shadow) is tuple else UNREADABLE]
             else:
                 items = []

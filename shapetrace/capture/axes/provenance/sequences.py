@@ -1,11 +1,11 @@
 """Shadows of what a loop runs over, and slicing and joining them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
-from shapetrace.capture.axes.algebra.polynomials import ZERO, Expr, constant, total, unknown
+from shapetrace.capture.axes.algebra.polynomials import ZERO, Expr, constant, total, unknown, varies
 from shapetrace.capture.axes.algebra.rounding import minimum
 from shapetrace.capture.axes.provenance.shadows import (
     INT,
@@ -55,12 +55,24 @@ def length_of(shadow: Shadow) -> Expr | None:
     return None
 
 
-def item_at(shadow: Shadow, number: int, index: Callable[[Range, int], Expr] = Range.at) -> Shadow:
-    """What a loop gets in the round with that number. `index` makes the item of a range."""
+def has_moving_end(shadow: Shadow) -> bool:
+    """Whether an item that is counted from the end may be another one at other sizes."""
+    length = None if type(shadow) is tuple else length_of(shadow)
+    return length is not None and varies(length) and not is_uniform(listed(shadow))
+
+
+def is_uniform(shadow: Shadow) -> bool:
+    """Whether it repeats one item. A single one shows nothing of the sort."""
+    items = items_of(shadow) or ()
+    return len(items) > 1 and items.count(items[0]) == len(items)
+
+
+def item_at(shadow: Shadow, number: int) -> Shadow:
+    """What a loop gets in the round with that number."""
     if type(shadow) is Range:
-        return index(shadow, number)
+        return shadow.at(number)
     if type(shadow) is Zipped:
-        return tuple([item_at(part, number, index) for part in shadow.parts])
+        return tuple([item_at(part, number) for part in shadow.parts])
     items = items_of(shadow)
     return items[number] if items is not None and number < len(items) else UNREADABLE
 
