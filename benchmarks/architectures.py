@@ -14,11 +14,16 @@ from oracles.architectures import TIMM, TRANSFORMERS, check, from_timm, from_tra
 from benchmarks.measuring import table
 
 
-def main(wanted: list[str]) -> int:
+def installed_builders() -> dict[str, partial]:
+    """By name. Each returns a model and its inputs."""
     builders = {kind: partial(from_transformers, kind) for kind in TRANSFORMERS}
     if importlib.util.find_spec("timm"):
         builders |= {name: partial(from_timm, name) for name in TIMM}
-    rows = []
+    return builders
+
+
+def main(wanted: list[str]) -> int:
+    builders, rows = installed_builders(), []
     for name in wanted or builders:
         torch.manual_seed(0)
         with torch.no_grad():

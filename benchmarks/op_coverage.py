@@ -18,9 +18,9 @@ from unittest import mock
 import numpy as np
 import torch
 import yaml
-from oracles import architectures
 
 import shapetrace
+from benchmarks.architectures import installed_builders
 from benchmarks.axis_truth import library_cases
 from benchmarks.library import isolate_library, library_parser
 from benchmarks.measuring import table
@@ -75,11 +75,10 @@ def tally(run: Run) -> Counter[tuple[str, str]]:
 
 
 def architecture_runs(only: list[str] | None) -> Iterator[Run]:
-    for name in [*architectures.TRANSFORMERS, *architectures.TIMM]:
+    for name, build in installed_builders().items():
         if not only or name in only:
             torch.manual_seed(0)
-            build = architectures.from_timm if name in architectures.TIMM else architectures.from_transformers
-            model, inputs = build(name)
+            model, inputs = build()
             yield shapetrace.trace(model, (), inputs).run
 
 
