@@ -252,6 +252,19 @@ def test_a_variable_never_takes_a_name_that_has_another_value():
     assert trace.sizes == {"B": 2, "L": 16, "L_2": 4, "L_3": 2}
 
 
+def test_a_variable_never_takes_a_name_that_another_function_gives_another_size():
+    def windows(x):
+        count = int(x.shape[1] ** 0.5)
+        return torch.ones(count)
+
+    def model(x):
+        count = x.shape[0]
+        return windows(x.view(count, -1))
+
+    trace = shapetrace.trace(model, torch.ones(2, 16), axes={"x": "B L"})
+    assert trace.outputs[0].axes == ("count_2",)
+
+
 class Patches(nn.Module):
     def __init__(self, patch_len, stride, d_model):
         super().__init__()

@@ -81,13 +81,25 @@ class Naming:
         held = atoms_within(*{variable.size for variable in self._variables})
         self._taken = {atom.name for atom in used | held if type(atom) is Symbol and atom.owner}
         counts: dict[str, int] = {}
+        shared = self._names_of_other_sizes()
         for symbol, variable in self._computed.items():
             if symbol in used:
+                self._taken |= shared & {variable.name}
                 while symbol.name in self._taken:
                     counts[variable.name] = counts.get(variable.name, 1) + 1
                     symbol.name = f"{variable.name}_{counts[variable.name]}"
                 self._taken.add(symbol.name)
                 self._ranks.setdefault(symbol.name, len(self._ranks))
+
+    def _names_of_other_sizes(self) -> set[str]:
+        """A window's `batch_size` must not stand in the shapes of a function that has another one."""
+        values = {(variable.name, symbol.value) for symbol, variable in self._computed.items()}
+        homes = {(variable.name, variable.code) for variable in self._computed.values()}
+        return {
+            name
+            for name, size, code, _ in self._variables
+            if (name, code) not in homes and (name, size.value) not in values
+        }
 
     def explain(self, run: Run, given: Iterable[str], sources: Mapping[CodeInfo, int]) -> None:
         """Fill in what the run says about its sizes, once its tensors have axes. Inputs had the `given`."""
