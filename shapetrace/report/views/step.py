@@ -72,8 +72,9 @@ def step_view(page: AnalysedPage, node: FoldedStep, iteration: int = 0, call: Ca
         for end in (before, after)
     )
     repeats = page.repeats_at(node)  # none is hidden where the list grows, or ends in a count of the others
-    for operand, is_repeat in zip(inputs, repeats) if len(inputs) == len(repeats) and not more_inputs else ():
-        operand.is_repeat = is_repeat
+    if len(inputs) == len(repeats) and not more_inputs:
+        for operand, is_repeat in zip(inputs, repeats):
+            operand.is_repeat = is_repeat
     told = page.words.sentence(step, item) if item is not node.step.item else None
     is_as_first = told is None or told == page.words.sentence(node.step, node.step.item)
     below = page.analysed.outline.variant_below(item) if isinstance(item, Call) else None

@@ -169,10 +169,10 @@ class Stepper:
         item = page.analysed.tree.invocations[call.id][own.index]
         op = main_op(page.analysed.tree, item)
         before, after = inputs_shown(page.graph, own, item)[0], outputs_shown(page.graph, own, item)[0]
-        # Calls that share a page have the same shapes, so only other arguments can change the words.
-        if [label for label, _ in (*before, *after)] != [
-            each.label for each in step.inputs + step.outputs
-        ] or (op and step.op and _plain_arguments(op) != _plain_arguments(step.op)):
+        # Calls that share a page have the same shapes, so only labels and arguments can change the words.
+        labels, told = [label for label, _ in (*before, *after)], step.inputs + step.outputs
+        has_other_arguments = op and step.op and _plain_arguments(op) != _plain_arguments(step.op)
+        if has_other_arguments or labels != [each.label for each in told]:
             step, words = self._retold(page, first, iteration, call)
         return self._values(page, step, item, op, before, after) | words
 
