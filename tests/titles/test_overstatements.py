@@ -274,3 +274,32 @@ def test_a_shape_in_words_is_no_title():
         return x.cumsum(1)
 
     assert told(forward) == ["accumulate along axis 1 of x"]
+
+
+@pytest.mark.parametrize(
+    "least",
+    [
+        lambda x: -F.max_pool1d(-x, 3, 1, 1),
+        lambda x: -F.max_pool1d(-x, 2),
+        lambda x: 1 - F.max_pool1d(1 - x, 2),
+        lambda x: F.adaptive_max_pool1d(x * -1, 1) * -1,
+        lambda x: -(-x).amax(-1),
+    ],
+)
+def test_a_minimum_by_negation_is_not_told_as_a_plain_maximum(least):
+    def forward(self, x):
+        return self.least(self.conv(x))
+
+    page = page_named(analysed(module(forward, conv=nn.Conv1d(5, 5, 1), least=least), x=X), "<lambda>")
+    assert titles(page)[-1].endswith("of the negated values")
+
+
+def test_repeating_positions_is_upsampling_and_repeating_heads_is_not():
+    def positions(self, x):
+        return x + self.layer(F.avg_pool1d(x, 2)).repeat_interleave(2, -1)
+
+    def heads(self, x):
+        return x + self.layer(x).repeat_interleave(2, -1)
+
+    assert "upsample by repeating each position: 3 → 6" in told(positions, layer=nn.Conv1d(5, 5, 1))
+    assert "upsample" not in str(told(heads, layer=nn.Linear(6, 3)))

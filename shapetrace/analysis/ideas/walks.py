@@ -45,6 +45,18 @@ def is_multiple(term: Term) -> bool:
     return term.function == "multiply" and len(term.operands) == 1
 
 
+def is_negated(term: Term) -> bool:
+    """Whether its largest values are another tensor's smallest, as with `-x` and `1 - x`."""
+    match unmoved(term):
+        case Term("negative") | Term("subtract", (int() | float(), Term())):
+            return True
+        case Term("multiply", (int() | float() as factor, Term())):
+            return factor < 0
+        case Term("multiply" | "divide", (Term(), int() | float() as factor)):
+            return factor < 0
+    return False
+
+
 def is_activation(term: Term) -> bool:
     """Whether it is a function of each cell alone that is not a straight line."""
     if term.form.is_pointwise and term.function not in _ARITHMETIC:

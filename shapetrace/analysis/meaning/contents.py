@@ -148,10 +148,13 @@ class Contents:
 
     @cached_property
     def _efforts(self) -> list[int]:
-        """Building a mask is no work of the method's, however it is done."""
+        """However it is done, building a mask is no work of the method's, and upsampling is."""
         efforts = list(map(effort_of, self._families))
         for op in (op for idea in self.ideas if idea.role == "mask" for op in idea.ops):
             efforts[op] = MOVE
+        for idea in self.ideas:
+            if idea.kind == "upsampling" and len(idea.ops) == 1:
+                efforts[min(idea.ops)] = HEAVY
         return efforts
 
     def effort(self, item: Item) -> int:

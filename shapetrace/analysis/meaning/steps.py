@@ -11,6 +11,7 @@ from shapetrace.analysis.calls import ops_in
 from shapetrace.analysis.glossary.axes import Glossary
 from shapetrace.analysis.meaning.contents import (
     ARITHMETIC,
+    HEAVY,
     LIGHT,
     MAJOR,
     MINOR,
@@ -174,6 +175,8 @@ class StepWords:
     def family(self, node: FoldedStep) -> str:
         """A call that only normalises, activates or moves counts as an op that does."""
         family = self.meanings[node].family
+        if family == "repeat" and self.contents.effort(node.step.item) == HEAVY:
+            return "interpolate"  # it upsamples
         if family != "call":
             return family
         if self._is_mask(node):

@@ -6,6 +6,7 @@ Each function under `_rule` titles one kind of passage or returns None, and the 
 import re
 from collections.abc import Callable
 
+from shapetrace.analysis.ideas.walks import is_negated
 from shapetrace.analysis.meaning.clusters import FORMULA
 from shapetrace.analysis.meaning.contents import HEAVY, MOVE
 from shapetrace.analysis.meaning.moves import joined_axis
@@ -20,6 +21,7 @@ from shapetrace.ops.expressions import Node
 from shapetrace.records.schema import Call, Op, Tensor
 
 _AROUND_LAYERS = ("residual", "routing")  # ideas that may hold anything, and so tell nothing of a step
+_RANKING = ("max", "min", "argmax", "argmin", "topk", "sort")
 _MAX_NAMES = 4
 _MAX_UNTOLD = 2  # steps of arithmetic that the title of a statistic may pass over
 _NEEDS_NO_NAME = (
@@ -42,7 +44,14 @@ def _rule(function: TitleRule) -> TitleRule:
 
 
 def title_of(passage: Passage) -> Phrase:
-    return next(filter(None, (rule(passage) for rule in _RULES)), None) or passage.title
+    title = next(filter(None, (rule(passage) for rule in _RULES)), None) or passage.title
+    return phrase("title.negated", title=title) if _ranks_negated(passage) else title
+
+
+def _ranks_negated(passage: Passage) -> bool:
+    """As `-max_pool(-x)` does, which keeps the weakest responses."""
+    term = passage.op and passage.words.contents.ideas.graph.of(passage.op.result)
+    return bool(term and term.function in _RANKING and is_negated(term.args[0]))
 
 
 def with_purpose(title: Phrase, passage: Passage) -> Phrase:

@@ -65,6 +65,7 @@ RECOGNISERS = (
     gates.product_of_branches,
     resolution.subpixel_upsampling,
     resolution.resampling,
+    resolution.repetition,
     pooling.pooling,
     pooling.flattening,
     embeddings.tied_output,

@@ -11,6 +11,7 @@ from shapetrace.analysis.ideas.walks import (
     has_one_use,
     is_activation,
     is_dropped,
+    is_negated,
     is_norm,
     is_regrouping,
     is_scaling,
@@ -26,6 +27,8 @@ _is_no_layer = any_of(
 
 def _pooled(term: Term) -> tuple[str, list[TermAxis]]:
     """How a term makes one position of many, and along which axes."""
+    if term.function == "max" and is_negated(term.args[0]):
+        return "", []
     if term.function != "move":
         over = [] if windows(term) else along(term)
         is_pool = term.form.family == "pool" and all(own.is_within_a_sample for own in over)

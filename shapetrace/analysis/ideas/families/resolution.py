@@ -11,6 +11,7 @@ from shapetrace.analysis.ideas.walks import (
     back,
     is_activation,
     is_dropped,
+    is_negated,
     is_norm,
     is_regrouping,
     onward,
@@ -23,6 +24,8 @@ def _method(term: Term) -> str | None:
     match term.form.family, term.function:
         case "conv", "product":
             return "convolution" if max(term.bound.arguments["stride"]) > 1 else None
+        case "pool", "max" if is_negated(term.args[0]):
+            return None  # it keeps the minima
         case "pool", "max" | "mean" | "sum":
             is_strided = any(window.stride > 1 for window in windows(term))
             return ("max_pool" if term.function == "max" else "average_pool") if is_strided else None
@@ -56,6 +59,23 @@ def resampling(term: Term) -> IdeaMatch | None:
     return found(
         kind, "resampling", source, result, means, means=words("resampling", means, kind), old=sides(old),
         new=sides(new), **_kernel(term),
+    )  # fmt: skip
+
+
+@recognises("move")
+def repetition(term: Term) -> IdeaMatch | None:
+    """Each position is repeated in place, which is nearest-neighbour upsampling."""
+    if term.form.family != "repeat" or term.bound.op.name != "repeat_interleave" or len(term.operands) != 1:
+        return None
+    [x] = term.operands
+    grown = [
+        own for own in axes_of(x) if len(x.shape) == len(term.shape) and own.size < term.shape[own.place]
+    ]
+    if len(grown) != 1 or not x.is_data or not grown[0].is_positions:
+        return None
+    return found(
+        "upsampling", "resampling", x, term, "repetition", means=words("resampling", "repetition"),
+        old=grown[0].size, new=term.shape[grown[0].place],
     )  # fmt: skip
 
 
