@@ -1,5 +1,6 @@
 """How soon Chromium answers clicks of each kind in the largest reports."""
 
+import statistics
 import tempfile
 import time
 from collections.abc import Callable
@@ -26,6 +27,7 @@ CLICKS = {
 }
 """For each kind, what its page must have, and what is clicked there."""
 _MAX_PAGES_TRIED = 6
+_RUNS = 3
 
 # Two frames, since values are drawn when the first has told which steps are in sight.
 _DRAWN = """async () => {
@@ -78,6 +80,10 @@ def _click(page: Any, file: Path, needs: str, selector: str, now: Callable[[], f
     return None
 
 
+def _cell(times: list[float]) -> str:
+    return against(statistics.median(times), MAX_MILLISECONDS, 0) if times else ""
+
+
 def _write_reports(folder: str) -> None:
     from shapetrace.targets import prepare
 
@@ -95,6 +101,6 @@ def measure(reports: list[Path], clock: str) -> str:
         files = [file.resolve() for file in reports] or sorted(Path(folder).glob("*/index.html"))
         now, rows = _clock_of(page, clock), []
         for kind, (needs, selector) in CLICKS.items():
-            times = (_click(page, file, needs, selector, now) for file in files)
-            rows.append([kind, *("" if ms is None else against(ms, MAX_MILLISECONDS, 0) for ms in times)])
+            tries = ([_click(page, file, needs, selector, now) for _ in range(_RUNS)] for file in files)
+            rows.append([kind, *(_cell([ms for ms in times if ms is not None]) for times in tries)])
     return table([f"Click, ms (≤ {MAX_MILLISECONDS})", *(file.parent.name for file in files)], rows)

@@ -31,15 +31,47 @@ class MeasurementError(Exception):
     """A figure could not be taken: a tool is missing, or the measuring process failed."""
 
 
+Worker = Callable[..., Any]
+"""Calls a module-level function with some arguments, in another process. JSON goes in and comes back."""
+
+
+@contextmanager
+def worker(**variables: str) -> Iterator[Worker]:
+    """A new process, in an empty folder, with some more environment variables."""
+    command, pipes = [sys.executable, "-m", "benchmarks.measuring"], subprocess.PIPE
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        tempfile.TemporaryFile("w+") as log,
+        subprocess.Popen(
+            command, cwd=folder, env=ENVIRONMENT | variables, stdin=pipes, stdout=pipes, stderr=log, text=True
+        ) as process,
+    ):
+
+        def call(function: Callable[..., Any], *arguments: Any) -> Any:
+            print(
+                json.dumps([function.__module__, function.__name__, arguments]),
+                file=process.stdin,
+                flush=True,
+            )
+            if process.stdout and (answer := process.stdout.readline()):
+                return json.loads(answer)
+            log.seek(0)
+            raise MeasurementError(log.read().strip().rpartition("\n")[2])
+
+        yield call
+
+
 def in_own_process(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Call a module-level function in a new process, in an empty folder. JSON goes in and comes back."""
-    with tempfile.TemporaryDirectory() as folder:
-        request = json.dumps([function.__module__, function.__name__, arguments])
-        command = [sys.executable, "-m", "benchmarks.measuring", request]
-        done = subprocess.run(command, cwd=folder, env=ENVIRONMENT, capture_output=True, text=True)
-        if done.returncode:
-            raise MeasurementError(done.stderr.strip().rpartition("\n")[2])
-        return json.loads(Path(folder, "answer.json").read_text())
+    with worker() as call:
+        return call(function, *arguments)
+
+
+def _serve() -> None:
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # what the timed code prints is no answer
+    for request in sys.stdin:
+        module, name, given = json.loads(request)
+        print(json.dumps(getattr(importlib.import_module(module), name)(*given)), file=answers, flush=True)
 
 
 def seconds(action: Callable[[], object], clock: str = "wall") -> float:
@@ -86,5 +118,4 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 
 if __name__ == "__main__":
-    module, name, given = json.loads(sys.argv[1])
-    Path("answer.json").write_text(json.dumps(getattr(importlib.import_module(module), name)(*given)))
+    _serve()

@@ -1,13 +1,15 @@
 """What each tool adds to the time of a forward pass."""
 
+import gc
 import shutil
 import statistics
 import time
 from collections.abc import Callable
-from functools import partial
+from contextlib import ExitStack
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from benchmarks.measuring import MeasurementError, against, in_own_process, seconds, table
+from benchmarks.measuring import MeasurementError, Worker, against, seconds, table, worker
 
 if TYPE_CHECKING:
     from benchmarks.workloads import Workload
@@ -83,78 +85,97 @@ def _torchlens_svg(workload: "Workload") -> Any:
 
 
 class Tool(NamedTuple):
+    """One way to call a package. Each package has a process of its own."""
+
+    package: str
     run: Callable[["Workload"], Any]
-    runs: int
-    leaves_wrappers: bool = False  # in torch, so that the bare pass must be timed before its first use
     has_backward: bool = False  # then so has the bare pass
 
 
 TOOLS = {
-    "trace": Tool(_trace, 15),
-    "values=False": Tool(partial(_trace, values=False), 15),
-    "values=False, no axes": Tool(partial(_trace, values=False, names=False), 15),
-    "HTML report": Tool(_report, 5),
-    "torchview": Tool(_torchview, 9),
-    "torchvista": Tool(_torchvista, 9),
-    "torchlens record": Tool(_torchlens_record, 5, leaves_wrappers=True),
-    "torchlens trace + SVG": Tool(_torchlens_svg, 3, leaves_wrappers=True),
-    "with backward": Tool(_trace_backward, 5, has_backward=True),
-    "torchlens record with backward": Tool(_torchlens_backward, 3, leaves_wrappers=True, has_backward=True),
+    "trace": Tool("shapetrace", _trace),
+    "values=False": Tool("shapetrace", partial(_trace, values=False)),
+    "values=False, no axes": Tool("shapetrace", partial(_trace, values=False, names=False)),
+    "HTML report": Tool("shapetrace", _report),
+    "torchview": Tool("torchview", _torchview),
+    "torchvista": Tool("torchvista", _torchvista),
+    "torchlens record": Tool("torchlens", _torchlens_record),
+    "torchlens trace + SVG": Tool("torchlens", _torchlens_svg),
+    "with backward": Tool("shapetrace", _trace_backward, has_backward=True),
+    "torchlens record with backward": Tool("torchlens", _torchlens_backward, has_backward=True),
 }
+_ROUNDS = 7
+# Memory that is freed stays in the process. Faulting it in again can take longer than any tool's overhead.
+_KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
 
 
-def time_tool(name: str, only: str, clock: str) -> dict[str, dict[str, float]]:
-    """Per workload, the medians of the bare pass, of the tool and of their difference, in milliseconds."""
-    import gc
+def _labels(only: str) -> list[str]:
+    from benchmarks.workloads import WORKLOADS
 
+    return [label for label in WORKLOADS if only.lower() in label.lower()]
+
+
+@lru_cache(maxsize=1)
+def _workload(label: str) -> "Workload":
     import torch
 
     from benchmarks.workloads import WORKLOADS
 
-    tool = TOOLS[name]
+    gc.unfreeze()
+    gc.collect()
     torch.manual_seed(0)
-    workloads = {label: build() for label, build in WORKLOADS.items() if only.lower() in label.lower()}
-    torch.set_grad_enabled(tool.has_backward)
+    workload = WORKLOADS[label]()
     gc.freeze()  # or the collection before each timing would take longer than the timing
+    return workload
 
-    def timed(run: Callable[["Workload"], Any], workload: "Workload") -> float:
-        workload.model.zero_grad()
+
+def _milliseconds(name: str, label: str, is_bare: bool, clock: str) -> float:
+    """Of one call of a tool, or of the bare pass that it is compared with."""
+    import torch
+
+    tool, workload = TOOLS[name], _workload(label)
+    run = (_bare_backward if tool.has_backward else _bare) if is_bare else tool.run
+    workload.model.zero_grad()
+    with torch.set_grad_enabled(tool.has_backward):
         return 1000 * seconds(partial(run, workload), clock)
 
-    bare = partial(timed, _bare_backward if tool.has_backward else _bare)
-    early = {
-        label: [bare(w) for _ in range(1 + tool.runs * tool.leaves_wrappers)]
-        for label, w in workloads.items()
+
+class Timing(NamedTuple):
+    """Medians over the rounds, in milliseconds."""
+
+    bare: float
+    whole: float
+    overhead: float
+
+
+def _timings(workers: dict[str, Worker], label: str, clock: str) -> dict[str, Timing]:
+    """The tools take turns, so that a machine whose speed drifts slows them all alike."""
+
+    def pair(name: str) -> tuple[float, float]:
+        own = workers[TOOLS[name].package]
+        clean = workers["shapetrace"] if own is workers["torchlens"] else own  # it leaves wrappers in torch
+        return clean(_milliseconds, name, label, True, clock), own(_milliseconds, name, label, False, clock)
+
+    _, *rounds = ([pair(name) for name in TOOLS] for _ in range(1 + _ROUNDS))  # the first warms up
+    return {
+        name: Timing(*map(statistics.median, zip(*((bare, whole, whole - bare) for bare, whole in pairs))))
+        for name, pairs in zip(TOOLS, zip(*rounds))
     }
-    medians = {}
-    for label, workload in workloads.items():
-        first = timed(tool.run, workload)
-        pairs = [
-            (
-                early[label][1 + run] if tool.leaves_wrappers else bare(workload),
-                timed(tool.run, workload),
-            )
-            for run in range(tool.runs)
-        ]
-        medians[label] = {
-            "first": first,
-            "bare": statistics.median(plain for plain, _ in pairs),
-            "time": statistics.median(traced for _, traced in pairs),
-            "overhead": statistics.median(traced - plain for plain, traced in pairs),
-        }
-    return medians
 
 
 def measure(only: str, clock: str) -> str:
     if not shutil.which("dot"):
         raise MeasurementError("torchlens needs Graphviz for its SVG. Put `dot` on PATH for this section.")
-    results = {name: in_own_process(time_tool, name, only, clock) for name in TOOLS}
+    with ExitStack() as stack:
+        packages = {tool.package for tool in TOOLS.values()}
+        workers = {package: stack.enter_context(worker(**_KEEP_MEMORY)) for package in packages}
+        results = {label: _timings(workers, label, clock) for label in workers["shapetrace"](_labels, only)}
     overheads, ratios = [], []
-    for label, own in results["trace"].items():
-        overhead = {name: results[name][label]["overhead"] for name in TOOLS}
-        report, drawing = (results[name][label]["time"] for name in ("HTML report", "torchlens trace + SVG"))
+    for label, timings in results.items():
+        overhead = {name: timing.overhead for name, timing in timings.items()}
+        report, drawing = timings["HTML report"].whole, timings["torchlens trace + SVG"].whole
         fastest_viewer = min(overhead["torchview"], overhead["torchvista"])
-        overheads.append([label, *(f"{figure:.0f}" for figure in (own["bare"], *overhead.values()))])
+        overheads.append([label, *(f"{ms:.0f}" for ms in (timings["trace"].bare, *overhead.values()))])
         ratios.append(
             [
                 label,
