@@ -339,3 +339,26 @@ def test_a_layer_and_a_shuffle_are_one_box_with_the_shape_after_both():
     architecture = Report(trace.run).figure.architecture
     result = architecture.results.of(architecture.root.children[0])
     assert trace.run.tensors[result].shape == (2, 2, 8, 10)
+
+
+class MaskAndEdges(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.down = nn.Conv2d(3, 1, 3, 2, 1)
+
+    def edges(self, img):
+        return img - F.avg_pool2d(img, 3, 1, 1)
+
+    def forward(self, image):
+        mask = self.down(image).repeat_interleave(2, 2).repeat_interleave(2, 3)
+        return mask, self.edges(mask)
+
+
+def test_an_output_is_not_named_after_the_parameter_that_it_was_passed_as():
+    boxes = [text.partition(" | ")[0] for text in texts(traced(MaskAndEdges(), torch.ones(2, 3, 8, 8)))]
+    assert "mask" in boxes
+    assert "img" not in boxes
+
+
+def test_upsampling_by_repetition_is_drawn_once():
+    assert str(headings(traced(MaskAndEdges(), torch.ones(2, 3, 8, 8)))).count("upsampling") == 1

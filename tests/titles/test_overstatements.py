@@ -294,6 +294,14 @@ def test_a_minimum_by_negation_is_not_told_as_a_plain_maximum(least):
     assert titles(page)[-1].endswith("of the negated values")
 
 
+def test_a_maximum_of_such_minima_is_a_plain_one():
+    def forward(self, x):
+        eroded = -F.max_pool1d(-x, 3, 1, 1)
+        return F.max_pool1d(eroded, 3, 1, 1)
+
+    assert ["negated" in title for title in told(forward)] == [True, False]
+
+
 def test_repeating_positions_is_upsampling_and_repeating_heads_is_not():
     def positions(self, x):
         return x + self.layer(F.avg_pool1d(x, 2)).repeat_interleave(2, -1)

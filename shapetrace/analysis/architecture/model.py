@@ -17,7 +17,7 @@ from shapetrace.records.schema import Call
 
 _MAX_INPUTS = 6
 # Ideas that get a box, though they only move cells or may work on indices.
-_ALWAYS_SHOWN = ("patching", "period_folding", "sinusoids")
+_ALWAYS_SHOWN = ("patching", "period_folding", "repeated_upsampling", "sinusoids")
 
 
 def _ends(form: ComponentKind, nodes: list[int], most: int) -> list[Component]:

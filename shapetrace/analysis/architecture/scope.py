@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from shapetrace.analysis.calls import ops_in
-from shapetrace.records.schema import Call, Run, Value, tensors_in
+from shapetrace.records.schema import Call, Run, tensor_in, tensors_in
 
 MAX_OUTPUTS = 4
 
@@ -18,15 +18,26 @@ class FigureScope(NamedTuple):
     is_whole: bool = False
 
 
-def _results(run: Run, result: Value) -> list[tuple[str, list[int]]]:
-    """A result taken apart once: by its fields, or else by the variables that held its items."""
+def _variable_of(run: Run, call: Call, tensor: int) -> str:
+    """The call's last variable for a tensor, or else an inner call's. A parameter names it by its use."""
+    if own := [name for _, name, value in call.bindings if tensor_in(value) == tensor]:
+        return own[-1]
+    taken_as = {
+        name for each in run.calls for name, value in each.arguments.items() if tensor_in(value) == tensor
+    }
+    return next((name for name in reversed(run.tensors[tensor].names) if name not in taken_as), "")
+
+
+def _results(run: Run, call: Call) -> list[tuple[str, list[int]]]:
+    """Its result taken apart once: by its fields, or else by the variables that held its items."""
+    result = call.result
     if isinstance(result, dict) and "fields" in result:
         return [(name, list(tensors_in(value))) for name, value in result["fields"].items()]
     listed = enumerate(result) if isinstance(result, list) else ()
     items = {place: tensors for place, item in listed if (tensors := list(tensors_in(item)))}
     if not 1 < len(items) <= MAX_OUTPUTS:
         return [("", list(tensors_in(result)))]
-    names = ["".join(run.tensors[tensors[0]].names[-1:]) for tensors in items.values()]
+    names = [_variable_of(run, call, tensors[0]) for tensors in items.values()]
     # A `Sequential` holds its result in `input`, and a model may reuse the name of one of its own inputs.
     misleading = {"", "input", *run.inputs}
     return [
@@ -45,7 +56,7 @@ def _by_name(named: list[tuple[str, list[int]]]) -> dict[str, list[int]]:
 
 def whole_run(run: Run, roots: list[Call]) -> FigureScope:
     outputs = set(run.outputs)
-    results = [pair for root in roots for pair in _results(run, root.result)]
+    results = [pair for root in roots for pair in _results(run, root)]
     named = [(name, [tensor for tensor in tensors if tensor in outputs]) for name, tensors in results]
     unnamed = outputs.difference(*(tensors for _, tensors in named))
     return FigureScope(roots, run.inputs, _by_name([*named, ("", sorted(unnamed))]), True)
@@ -56,7 +67,7 @@ def part_of_run(run: Run, roots: list[Call], is_data: Callable[[int], bool]) -> 
     inside = {op for root in roots for op in ops_in(root)}
     arguments = [(name, list(tensors_in(value))) for root in roots for name, value in root.arguments.items()]
     passed = {tensor for _, tensors in arguments for tensor in tensors}
-    results = [pair for root in roots for pair in _results(run, root.result)]
+    results = [pair for root in roots for pair in _results(run, root)]
     return FigureScope(
         roots,
         _by_name(

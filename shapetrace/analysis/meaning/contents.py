@@ -152,9 +152,8 @@ class Contents:
         efforts = list(map(effort_of, self._families))
         for op in (op for idea in self.ideas if idea.role == "mask" for op in idea.ops):
             efforts[op] = MOVE
-        for idea in self.ideas:
-            if idea.kind == "upsampling" and len(idea.ops) == 1:
-                efforts[min(idea.ops)] = HEAVY
+        for op in (op for idea in self.ideas if idea.kind == "repeated_upsampling" for op in idea.ops):
+            efforts[op] = HEAVY
         return efforts
 
     def effort(self, item: Item) -> int:

@@ -6,7 +6,8 @@ Each function under `_rule` titles one kind of passage or returns None, and the 
 import re
 from collections.abc import Callable
 
-from shapetrace.analysis.ideas.walks import is_negated
+from shapetrace.analysis.calls import ops_in
+from shapetrace.analysis.ideas.walks import is_negated, unmoved
 from shapetrace.analysis.meaning.clusters import FORMULA
 from shapetrace.analysis.meaning.contents import HEAVY, MOVE
 from shapetrace.analysis.meaning.moves import joined_axis
@@ -51,7 +52,11 @@ def title_of(passage: Passage) -> Phrase:
 def _ranks_negated(passage: Passage) -> bool:
     """As `-max_pool(-x)` does, which keeps the weakest responses."""
     term = passage.op and passage.words.contents.ideas.graph.of(passage.op.result)
-    return bool(term and term.function in _RANKING and is_negated(term.args[0]))
+    if not term or term.function not in _RANKING or not is_negated(term.args[0]):
+        return False
+    negation = unmoved(term.args[0])
+    is_turned_back = unmoved(negation.operands[0]).function in _RANKING  # it ends an earlier such step
+    return negation.op in ops_in(passage.graph.steps.call) and not is_turned_back
 
 
 def with_purpose(title: Phrase, passage: Passage) -> Phrase:

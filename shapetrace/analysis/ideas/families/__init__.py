@@ -65,7 +65,7 @@ RECOGNISERS = (
     gates.product_of_branches,
     resolution.subpixel_upsampling,
     resolution.resampling,
-    resolution.repetition,
+    resolution.repeated_upsampling,
     pooling.pooling,
     pooling.flattening,
     embeddings.tied_output,

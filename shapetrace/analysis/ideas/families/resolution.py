@@ -62,20 +62,28 @@ def resampling(term: Term) -> IdeaMatch | None:
     )  # fmt: skip
 
 
-@recognises("move")
-def repetition(term: Term) -> IdeaMatch | None:
-    """Each position is repeated in place, which is nearest-neighbour upsampling."""
+def _repeats_positions(term: Term) -> bool:
     if term.form.family != "repeat" or term.bound.op.name != "repeat_interleave" or len(term.operands) != 1:
+        return False
+    grown = _grown(term.operands[0], term)
+    return term.is_data and len(grown) == 1 and grown[0].is_positions
+
+
+def _grown(old: Term, new: Term) -> list[TermAxis]:
+    has_same_axes = len(old.shape) == len(new.shape)
+    return [own for own in axes_of(old) if has_same_axes and own.size < new.shape[own.place]]
+
+
+@recognises("move")
+def repeated_upsampling(term: Term) -> IdeaMatch | None:
+    """Each position is repeated in place, along one axis or along one after the other."""
+    if not _repeats_positions(term):
         return None
-    [x] = term.operands
-    grown = [
-        own for own in axes_of(x) if len(x.shape) == len(term.shape) and own.size < term.shape[own.place]
-    ]
-    if len(grown) != 1 or not x.is_data or not grown[0].is_positions:
-        return None
+    x, end = term.operands[0], onward(term, _repeats_positions)
+    grown = _grown(x, end)
     return found(
-        "upsampling", "resampling", x, term, "repetition", means=words("resampling", "repetition"),
-        old=grown[0].size, new=term.shape[grown[0].place],
+        "repeated_upsampling", "resampling", x, end,
+        old=sides(own.size for own in grown), new=sides(end.shape[own.place] for own in grown),
     )  # fmt: skip
 
 
