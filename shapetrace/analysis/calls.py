@@ -17,6 +17,10 @@ def first_op_of(invocation: Op | Call) -> int:
     return invocation.id if isinstance(invocation, Op) else invocation.first_op
 
 
+def has_own_class(call: Call) -> bool:
+    return call.module not in (None, "Sequential")
+
+
 def operands_of(invocation: Op | Call) -> Sequence[int]:
     """Every tensor among its arguments, in order."""
     if isinstance(invocation, Op):

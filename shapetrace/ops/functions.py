@@ -15,6 +15,8 @@ _P = ParamSpec("_P")
 DEFINITIONS: dict[str, Callable[..., CellExpr]] = {}
 NUMERICS: dict[str, Callable[..., Any]] = {}
 """Functions of arrays. The axes of an `Each` come last in its array, and those of `at` last in the result."""
+LINEAR_FUNCTIONS = frozenset({"negative", "conj", "real", "imag"})
+"""Of one value, whose real and imaginary parts count as two numbers."""
 
 
 def defined(function: Callable[_P, CellExpr]) -> Callable[_P, CellExpr]:

@@ -97,6 +97,10 @@ class Action(Struct, omit_defaults=True, gc=False, frozen=True):
     links: tuple[tuple[int | None, ...], ...] = ()  # per input axis, the axis of the first output it becomes
     along: tuple[tuple[int, ...], ...] = ()
 
+    @property
+    def removes_an_axis(self) -> bool:
+        return any(None in links for links in self.links)
+
 
 class Op(Record):
     """One call of a torch function, operator or einops function."""

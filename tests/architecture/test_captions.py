@@ -362,3 +362,46 @@ def test_an_output_is_not_named_after_the_parameter_that_it_was_passed_as():
 
 def test_upsampling_by_repetition_is_drawn_once():
     assert str(headings(traced(MaskAndEdges(), torch.ones(2, 3, 8, 8)))).count("upsampling") == 1
+
+
+@pytest.mark.parametrize(
+    ("equation", "others", "expected"),
+    [
+        ("btd->bdt", [], "rearrange"),
+        ("btd->bt", [], "sum"),
+        ("btd,btd->btd", ["x"], "multiply"),
+        ("btd,bte->btde", ["x"], "multiply"),
+        ("btd,de->btde", ["weight"], "multiply | weight"),
+        ("btd,bsd->bts", ["x"], "matrix product"),
+        ("btd,de->bte", ["weight"], "linear | 16 → 3"),
+    ],
+)
+def test_an_einsum_is_a_matrix_product_only_if_it_sums_products(equation, others, expected):
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first = nn.Linear(16, 16)
+            self.weight = nn.Parameter(torch.ones(16, 3))
+
+        def forward(self, x):
+            operands = {"x": x, "weight": self.weight}
+            return torch.einsum(equation, self.first(x), *(operands[name] for name in others))
+
+    assert texts(traced(Model(), SERIES))[-2] == expected
+
+
+def test_the_layers_of_unlike_branches_are_not_repeats_of_each_other():
+    class Unit(nn.Module):
+        def __init__(self, has_two):
+            super().__init__()
+            depthwise, pointwise = lambda: nn.Conv1d(4, 4, 3, 1, 1, groups=4), lambda: nn.Conv1d(4, 4, 1)
+            self.branch1 = nn.Sequential(depthwise(), pointwise()) if has_two else None
+            self.branch2 = nn.Sequential(pointwise(), depthwise(), pointwise())
+
+        def forward(self, x):
+            return (self.branch1(x) if self.branch1 else x) + self.branch2(x)
+
+    figure = traced(nn.Sequential(Unit(True), Unit(False), Unit(False)), SERIES).architecture
+    boxes = [paths for _, paths in figure.nodes(data="parameters") if paths]
+    layers = [{path.split(".", 1)[1] for path in paths} for paths in boxes]
+    assert [len(paths) for paths in layers] == [2] * 5  # one layer's weight and bias in each box

@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from readings import analysed, first_page, page_named, titles
-from test_claims import X, mlp, module, opening
+from test_claims import X, convolution, in_turn, mlp, module, opening
 from torch import nn
 
 
@@ -311,3 +311,42 @@ def test_repeating_positions_is_upsampling_and_repeating_heads_is_not():
 
     assert "upsample by repeating each position: 3 → 6" in told(positions, layer=nn.Conv1d(5, 5, 1))
     assert "upsample" not in str(told(heads, layer=nn.Linear(6, 3)))
+
+
+@pytest.mark.parametrize("part", [torch.real, torch.imag, lambda z: z.conj().real])
+def test_a_part_of_a_complex_number_is_not_called_non_linear(part):
+    def forward(self, x):
+        return self.out(part(torch.fft.fft(x)))
+
+    inner = module(forward, out=nn.Linear(6, 6))
+    words = opening(lambda self, x: self.inner(x), inner=inner)
+    assert "Fourier" in words and "non-linear" not in words
+
+
+def test_a_matrix_made_from_the_weights_is_not_their_values():
+    def forward(self, x):
+        weights = (self.query(x) @ self.key(x).mT).softmax(-1)
+        return weights @ (weights.mT / weights.sum(-2).max())
+
+    assert "values" not in str(told(forward, query=nn.Linear(6, 6), key=nn.Linear(6, 6)))
+
+
+def test_containers_of_several_layers_are_counted_as_stages():
+    def stage(depth):
+        return nn.Sequential(*(module(in_turn, first=convolution(), second=nn.ReLU()) for _ in range(depth)))
+
+    stages = nn.Sequential(*map(stage, [1, 1, 1, 1, 3]))
+    assert "5 stages of convolution" in opening(lambda self, x: self.stages(x), stages=stages)
+
+
+def test_a_comment_that_states_a_size_is_quoted_but_is_no_title():
+    def commented(x):
+        # Reduce 32 down to 2 channels
+        x = x[..., :3].cumsum(2)
+
+        # Step 2: running product
+        return x.cumprod(1)
+
+    page = first_page(commented, x=X)
+    assert "channels" not in titles(page)[0] and titles(page)[1].startswith("Step 2")
+    assert str(page.comment_of(page.groups[0])) == "Reduce 32 down to 2 channels"

@@ -4,16 +4,10 @@ import re
 from collections.abc import Hashable, Iterable, Iterator
 from functools import lru_cache
 
-from shapetrace.analysis.architecture.components import (
-    Component,
-    ComponentKind,
-    ComponentRun,
-    around,
-    has_own_class,
-)
+from shapetrace.analysis.architecture.components import Component, ComponentKind, ComponentRun, around
 from shapetrace.analysis.architecture.repeats import RepeatFolder
 from shapetrace.analysis.architecture.skeleton import MOVES, Skeleton, plain_name
-from shapetrace.analysis.calls import CallTree, ops_in
+from shapetrace.analysis.calls import CallTree, has_own_class, ops_in
 from shapetrace.analysis.ideas import Idea
 from shapetrace.records.schema import Call, Op
 
@@ -53,16 +47,10 @@ def _is_only_a_detail(step: Call, made: Component, caller: Call) -> bool:
     return step.name.endswith(">") or (runs_modules and 3 * len(ops_in(step)) > 2 * len(ops_in(caller)))
 
 
-def _unpacked(children: list[Component]) -> list[Component]:
-    """With the layers of each short `Sequential` in its place."""
-
-    def parts(child: Component) -> list[Component]:
-        is_container = child.form == "call" and not any(map(has_own_class, child.first.calls))
-        is_flat = not child.repeats and not any(part.children for part in child.children)
-        return child.children if is_container and is_flat and child.first.calls[-1].module else [child]
-
-    unpacked = [part for child in children for part in parts(child)]
-    return unpacked if len(unpacked) <= _FEW_OPS else children
+def _is_flat_container(child: Component) -> bool:
+    is_container = child.form == "call" and not any(map(has_own_class, child.first.calls))
+    is_flat = not child.repeats and not any(part.children for part in child.children)
+    return is_container and is_flat and bool(child.first.calls[-1].module)
 
 
 def _in_place_of(wrapper: Component) -> Component:
@@ -189,7 +177,7 @@ class TreeBuilder:
         """With its children fused and folded. If only one leaf is left, that takes its place."""
         if not component.children:
             return component
-        children = _unpacked([self._tidied(child) for child in component.children])
+        children = self._unpacked([self._tidied(child) for child in component.children])
         own = component.first
         if own.idea and own.idea.role in ("activation", "norm") and len(children) > 1:
             return Component("norm" if own.idea.role == "norm" else "activation", component.key, [own])
@@ -205,6 +193,18 @@ class TreeBuilder:
         elif len(own.ops) > 1 or self._op_keys[own.ops[0]] is None:
             only.key = component.key  # a single op keeps its key, whatever idea was seen in it
         return _in_place_of(component)
+
+    def _unpacked(self, children: list[Component]) -> list[Component]:
+        """With the layers of each short `Sequential` in its place."""
+        parts = [child.children if _is_flat_container(child) else [child] for child in children]
+        if sum(map(len, parts)) > _FEW_OPS:
+            return children
+        for layers in (layers for layers in parts if layers[1:]):
+            # All containers call their layers from one line, yet those of unlike ones are no repeats.
+            container = self._key(*(layer.key for layer in layers))
+            for layer in layers:
+                layer.key = self._key(container, layer.key)
+        return [layer for layers in parts for layer in layers]
 
     def _grouped(self, children: list[Component]) -> list[Component]:
         while len(children) > MAX_CHILDREN:

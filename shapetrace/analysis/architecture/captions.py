@@ -6,9 +6,9 @@ from functools import reduce
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from shapetrace.analysis.architecture.building import sign_of
-from shapetrace.analysis.architecture.components import Component, ComponentRun, has_own_class, naming_call
+from shapetrace.analysis.architecture.components import Component, ComponentRun, naming_call
 from shapetrace.analysis.architecture.skeleton import MOVES, Skeleton, plain_name
-from shapetrace.analysis.calls import ops_in
+from shapetrace.analysis.calls import has_own_class, ops_in
 from shapetrace.analysis.ideas import Idea
 from shapetrace.analysis.phrases import Phrase, axis_name, catalogue_file, phrase
 from shapetrace.ops import BoundOp
@@ -52,7 +52,7 @@ _SPELLING = re.compile(
     r"^(adaptive|native|fft|linalg|einops|special)[_.]|\dd(_with_indices)?$|_cell$|^r(?=sub|add|mul|div|pow)"
 )
 _SYNONYMS = {
-    "einsum": "matmul", "bmm": "matmul", "mm": "matmul", "baddbmm": "matmul", "addmm": "matmul",
+    "bmm": "matmul", "mm": "matmul", "baddbmm": "matmul", "addmm": "matmul",
     "rfft": "fft", "irfft": "ifft", "scaled_dot_product_attention": "attention", "rnn_tanh": "rnn",
     "rnn_relu": "rnn", "stack": "cat", "truediv": "div",
 }  # fmt: skip
@@ -147,6 +147,15 @@ def _labels(component: Component) -> list[Phrase]:
     if labels[1:] and all(idea.kind == "attention" for idea in ideas):
         return [phrase(labels[0].key, name=reduce(_shared_name, (label["name"] for label in labels)))]
     return labels
+
+
+def _einsum_kind(op: Op) -> str:
+    """The plainer op that does the same."""
+    if op.action is None:
+        return "einsum"
+    if op.action.removes_an_axis:
+        return "matmul" if op.inputs[1:] else "sum"
+    return "mul" if op.inputs[1:] else "rearrange"
 
 
 def _is_depthwise(arguments: Mapping[str, Any]) -> bool:
@@ -309,7 +318,7 @@ class Captions:
         if self.skeleton.is_noise(op):
             return phrase("figure.noise")
         name = _SPELLING.sub("", plain_name(op))
-        name = _SYNONYMS.get(name, name)
+        name = _einsum_kind(op) if name == "einsum" else _SYNONYMS.get(name, name)
         is_worded = name in catalogue_file("en", "figure.toml")["figure_op"]
         return phrase(f"figure_op.{name}") if is_worded else _ACTIVATIONS.get(name, name)
 
@@ -349,7 +358,8 @@ class Captions:
             return family_of(self.run, maker) in MOVES and len(maker.reads) == 1 and is_stored(maker.reads[0])
 
         family = self.skeleton.families[op.id]
-        return family == "linear" or (family == "matmul" and any(map(is_stored, op.reads)))
+        sums = family == "matmul" and (op.action is None or op.action.removes_an_axis)
+        return family == "linear" or (sums and any(map(is_stored, op.reads)))
 
     def _of_linear(self, op: Op) -> Caption:
         """With `seq_len → pred_len`, if it works on the last axis alone."""

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct, field
 
+from shapetrace.analysis.calls import has_own_class
 from shapetrace.analysis.ideas import Idea
 from shapetrace.records.schema import Call
 
@@ -88,10 +89,6 @@ def around(
 ) -> Component:
     ops = sorted([op for child in children for op in child.ops])
     return Component(form, key, [ComponentRun(ops, (), idea)], children)
-
-
-def has_own_class(call: Call) -> bool:
-    return call.module not in (None, "Sequential")
 
 
 def naming_call(occurrence: ComponentRun) -> Call | None:

@@ -8,10 +8,11 @@ from operator import attrgetter
 
 from shapetrace.analysis.architecture.building import sign_of
 from shapetrace.analysis.architecture.captions import CaptionText
-from shapetrace.analysis.architecture.components import Component, has_own_class, naming_call
+from shapetrace.analysis.architecture.components import Component, naming_call
 from shapetrace.analysis.architecture.links import Ends, LeafLink
 from shapetrace.analysis.architecture.model import Architecture
 from shapetrace.analysis.architecture.opening import State
+from shapetrace.analysis.calls import has_own_class
 from shapetrace.analysis.phrases import Phrase, phrase
 from shapetrace.ops import BoundOp
 

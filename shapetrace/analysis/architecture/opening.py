@@ -6,8 +6,9 @@ from functools import cache
 from heapq import heappop, heappush
 from typing import NamedTuple
 
-from shapetrace.analysis.architecture.components import Component, has_own_class, naming_call
+from shapetrace.analysis.architecture.components import Component, naming_call
 from shapetrace.analysis.architecture.model import Architecture
+from shapetrace.analysis.calls import has_own_class
 
 MAX_BOXES = 36
 _SMALL = 2  # children of a module that is told as well by its name

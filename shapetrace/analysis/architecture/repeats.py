@@ -3,8 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping
 
-from shapetrace.analysis.architecture.components import Component, around, has_own_class
+from shapetrace.analysis.architecture.components import Component, around
 from shapetrace.analysis.architecture.skeleton import Skeleton
+from shapetrace.analysis.calls import has_own_class
 
 _MAX_PERIOD = 64
 _MAX_VARIANTS = 8  # of one key, that a newcomer is compared with

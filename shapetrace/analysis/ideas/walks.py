@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from shapetrace.analysis.ideas.axes import TermAxis, along, axes_of, axis
 from shapetrace.analysis.ideas.terms import Term
+from shapetrace.ops.functions import LINEAR_FUNCTIONS
 
 Test = Callable[[Term], bool]
 _ARITHMETIC = frozenset({"add", "subtract", "multiply", "divide", "negative"})
@@ -37,7 +38,7 @@ def is_scaling(term: Term) -> bool:
 
 def is_linear(term: Term) -> bool:
     """Whether it only scales, shifts, sums or chooses among data, cell by cell."""
-    return is_scaling(term) or term.function in ("add", "subtract", "select")
+    return is_scaling(term) or term.function in ("add", "subtract", "select", *LINEAR_FUNCTIONS)
 
 
 def is_multiple(term: Term) -> bool:

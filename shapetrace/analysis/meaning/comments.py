@@ -25,6 +25,8 @@ _DISCUSSION = re.compile(
     r"|[.;?!] | - |n't|[。？！；]",
     re.IGNORECASE,
 )
+# It may have been written for other sizes than the run's. "Step 2" states none.
+_QUANTITY = re.compile(r"\w+ \w+ \d+(x\d+)*\b|\b\d+(x\d+)* \w+s\b")
 
 
 def _is_prose(text: str) -> bool:
@@ -67,8 +69,9 @@ class Heading(NamedTuple):
 
     @property
     def is_title(self) -> bool:
-        """Whether it names what the code does, briefly, rather than discusses it."""
-        return len(self.text) <= _MAX_TITLE and not _DISCUSSION.search(self.text.rstrip(".:。："))
+        """Whether it names what the code does, briefly, rather than discusses it or states a size."""
+        text = self.text.rstrip(".:。：")
+        return len(self.text) <= _MAX_TITLE and not (_DISCUSSION.search(text) or _QUANTITY.search(text))
 
 
 class Headings:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from shapetrace.analysis.calls import CallTree, ops_in
+from shapetrace.analysis.calls import CallTree, has_own_class, ops_in
 from shapetrace.analysis.ideas import Idea, IdeaPart, Ideas
 from shapetrace.analysis.ideas.terms import Term
 from shapetrace.analysis.ideas.walks import is_linear
@@ -312,7 +312,7 @@ class Contents:
     def _is_slight(self, op: int) -> bool:
         """Whether it only turns indices and flags into others, or is a product that sums over nothing."""
         if self._families[op] == "matmul" and (action := self.run.ops[op].action):
-            return all(link is not None for links in action.links for link in links)
+            return not action.removes_an_axis
         return self._numbers.isdisjoint(self.run.ops[op].inputs + self.run.ops[op].outputs)
 
     @cached_property
@@ -387,9 +387,10 @@ class Contents:
         }
         if shared and (extra := tuple(odd.values())):
             body, labels = phrase("topic.some_with", body=body, extra=extra), (*labels, *extra)
-        inner = (self._topics([call], ops_in(call), depth + 1) for call in layers[:_MAX_SAMPLED])
-        resamples = any(topic.role == "resampling" for topic in shared)
-        has_blocks = any(t.layer and (resamples or t.rank == MAJOR) for topics in inner for t in topics)
+        longest = sorted(layers, key=lambda call: -len(ops_in(call)))[:_MAX_SAMPLED]
+        inner = (self._topics([call], ops_in(call), depth + 1) for call in longest)
+        may_be_stages = not has_own_class(layers[0]) or any(topic.role == "resampling" for topic in shared)
+        has_blocks = any(t.layer and (may_be_stages or t.rank == MAJOR) for topics in inner for t in topics)
         if not (shared or has_blocks) and any(topic.rank > MINOR for topic in first + later):
             return first + later  # one class may wrap unlike things
         label = phrase("topic.stages" if has_blocks else "topic.layers", count=len(layers), body=body)

@@ -11,11 +11,11 @@ from typing import NamedTuple
 from shapetrace.capture.experiments.differences import MASKED
 from shapetrace.ops.expressions import Along, Apply, CellExpr, Each, Index, Named, Node, Read, Reduce, Select
 from shapetrace.ops.formulas import Formula
+from shapetrace.ops.functions import LINEAR_FUNCTIONS
 from shapetrace.ops.rewriting import children, free_indices
 
 _IGNORE_AN_OFFSET = {"softmax", "log_softmax", "standardised", "variance"}
 _PASS_AN_OFFSET_ON = {"mean", "max", "min", "logsumexp"}
-_LINEAR = {"negative", "conj", "real", "imag"}
 
 
 class TensorShift(NamedTuple):
@@ -87,7 +87,7 @@ class _Rules:
                     return _new(expr)
                 shift, factor = (first, right) if first else (second, left)
                 return shift and _new(*shift.at, factor, peak=shift.peak)
-            case Apply(function, (argument,)) if function in _LINEAR:
+            case Apply(function, (argument,)) if function in LINEAR_FUNCTIONS:
                 return (shift := self.shift(argument)) and shift._replace(origin=None)
             case Select():
                 return self._of_choice(expr)

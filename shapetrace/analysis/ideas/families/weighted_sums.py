@@ -6,6 +6,7 @@ from shapetrace.analysis.ideas.terms import Term
 from shapetrace.analysis.ideas.walks import (
     Projection,
     back,
+    between,
     data_pairs,
     entrance,
     is_move,
@@ -18,7 +19,7 @@ from shapetrace.analysis.ideas.walks import (
 
 
 def sum_weighted_by(softmax: Term) -> tuple[Term, Term] | None:
-    """The product that sums data along the axis of a softmax, and that data."""
+    """The product that sums data along the axis of a softmax, and that data, which is not made from it."""
 
     def keeps_weights(term: Term) -> bool:
         return is_move(term) or is_scaling(term) or term.function == "select"
@@ -28,7 +29,9 @@ def sum_weighted_by(softmax: Term) -> tuple[Term, Term] | None:
         if product.function == "product" and product.args[1 - arg].is_data and along(product, 1 - arg):
             summed = carried(along(product, arg), path[1:])
             if summed and all(softmax.form.position[axis.place] in softmax.form.at for axis in summed):
-                return product, product.args[1 - arg]
+                values = product.args[1 - arg]
+                if values is not softmax and not between(softmax, values):
+                    return product, values
     return None
 
 
