@@ -199,11 +199,12 @@ class TreeBuilder:
         parts = [child.children if _is_flat_container(child) else [child] for child in children]
         if sum(map(len, parts)) > _FEW_OPS:
             return children
-        for layers in (layers for layers in parts if layers[1:]):
-            # All containers call their layers from one line, yet those of unlike ones are no repeats.
-            container = self._key(*(layer.key for layer in layers))
-            for layer in layers:
-                layer.key = self._key(container, layer.key)
+        for layers in parts:
+            if len(layers) > 1:
+                # All containers call their layers from one line, yet those of unlike ones are no repeats.
+                container = self._key(*(layer.key for layer in layers))
+                for layer in layers:
+                    layer.key = self._key(container, layer.key)
         return [layer for layers in parts for layer in layers]
 
     def _grouped(self, children: list[Component]) -> list[Component]:

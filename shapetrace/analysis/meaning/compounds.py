@@ -1,9 +1,10 @@
 """Titles for groups that hold several computations: loops, and neighbours that were merged."""
 
-from shapetrace.analysis.meaning.contents import HEAVY, MINOR, leading
+from shapetrace.analysis.meaning.contents import HEAVY
 from shapetrace.analysis.meaning.op_words import has_words
 from shapetrace.analysis.meaning.plain_words import kinds_in
 from shapetrace.analysis.meaning.steps import StepWords, bare, is_simple, is_telling
+from shapetrace.analysis.meaning.topics import MINOR, leading
 from shapetrace.analysis.page.loops import FoldedStep
 from shapetrace.analysis.phrases import Code, Phrase, phrase
 from shapetrace.ops.recorded import frozen_value

@@ -5,10 +5,8 @@ encoder  ->  "2 layers of self-attention + feed-forward"
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache, cached_property
+from functools import cached_property
 from typing import NamedTuple
-
-from msgspec.structs import replace
 
 from shapetrace.analysis.calls import CallTree, has_own_class, ops_in
 from shapetrace.analysis.ideas import Idea, IdeaPart, Ideas
@@ -16,6 +14,17 @@ from shapetrace.analysis.ideas.terms import Term
 from shapetrace.analysis.ideas.walks import is_linear
 from shapetrace.analysis.meaning.descriptions import MOVES, told_family
 from shapetrace.analysis.meaning.op_words import has_words
+from shapetrace.analysis.meaning.topics import (
+    ARITHMETIC,
+    MAJOR,
+    MINOR,
+    MIXERS,
+    PLAIN,
+    Topic,
+    leading,
+    topic_of,
+    with_twins_counted,
+)
 from shapetrace.analysis.meaning.uses import Uses
 from shapetrace.analysis.phrases import Phrase, phrase
 from shapetrace.records.schema import Call, Op
@@ -27,14 +36,8 @@ MOVE, LIGHT, HEAVY = range(3)
 _EFFORTS = dict.fromkeys([*MOVES, "dropout", "factory", "escape", "mask"], MOVE) | dict.fromkeys(
     ["elementwise", "activation", "norm", "other"], LIGHT
 )
-MINOR, PLAIN, MAJOR = range(3)
-"""How much a topic tells of the method."""
-_MINOR_FAMILIES = ("reduce", "gather", "scatter", "sort", "norm", "activation")
 _MINOR_IDEAS = ("split_heads", "merge_heads", "channels_into_batch", "recombination")
 _PLAIN_IDEAS = ("learned_tokens", "blend")
-# The first to go for want of room.
-_ROUTINE = ("idea_instance_norm.label", "idea_position_embedding.label", "topic.arithmetic")
-_MIXERS = ("attention", "recurrence", "routing")  # worth a mention even if only some layers have them
 _LEARNING = ("embedding", "linear", "matmul", "softmax", "topk")
 _MAX_SAMPLED = 4  # layers of a stack that are searched for stacks of their own
 _MAX_DEPTH = 6  # of calls that are searched for stacked layers
@@ -66,71 +69,6 @@ class Telling(NamedTuple):
     title: Phrase
     sentence: Phrase | None
     idea: Idea
-
-
-class Topic(NamedTuple):
-    """One thing that happens inside a call: an idea, a kind of layer, or a stack of layers."""
-
-    label: Phrase
-    rank: int
-    role: str = ""  # of an idea, or the family of an op
-    layer: tuple[Phrase, ...] = ()  # of a stack, the labels of what each layer holds
-    path: str = ""  # of a stack, its first layer's
-
-
-ARITHMETIC = Topic(phrase("topic.arithmetic"), PLAIN, "arithmetic")
-"""Without it, splines or polynomials between linear layers would leave a call looking linear."""
-
-
-@cache
-def _topic_of(family: str) -> Topic | None:
-    """Of an op that is no part of an idea."""
-    rank = MINOR if family in _MINOR_FAMILIES else PLAIN
-    return Topic(phrase(f"topic.{family}"), rank, family) if has_words(f"topic.{family}") else None
-
-
-def leading(topics: Iterable[Topic], limit: int) -> tuple[Phrase, ...]:
-    """The labels of the few that tell most, in the order run. Minor ones only where there are no others."""
-    distinct = list(dict.fromkeys(topics))
-    in_stacks = {label for topic in distinct for label in topic.layer}
-    telling = [topic for topic in distinct if topic.rank > MINOR and topic.label not in in_stacks] or distinct
-    roles = {topic.role for topic in telling if topic.rank == MAJOR and not topic.layer}
-    telling = [topic for topic in telling if topic.rank == MAJOR or topic.role not in roles]
-    if sum(topic.rank == MAJOR for topic in telling) > 1:  # beside these, products go without saying
-        telling = [
-            topic for topic in telling if topic.role not in ("linear", "matmul", "softmax", "arithmetic")
-        ]
-    chosen = sorted(telling, key=_precedence)[:limit]
-    labels = tuple(dict.fromkeys(topic.label for topic in telling if topic in chosen))
-    # "2 layers of convolution and pooling" would read as if each layer pooled.
-    if any(map(_is_open_ended, labels[:-1])):
-        return tuple(
-            replace(each, key=f"{each.key}_listed") if _is_open_ended(each) else each for each in labels
-        )
-    return labels
-
-
-def _is_open_ended(label: Phrase) -> bool:
-    return label.key in ("topic.layers", "topic.stages") and label["body"].key != "topic.some_with"
-
-
-def _precedence(topic: Topic) -> tuple[int, ...]:
-    return not topic.layer, -topic.rank, topic.label.key in _ROUTINE, topic.role not in _MIXERS
-
-
-def _with_twins_counted(topics: list[Topic]) -> list[Topic]:
-    """Like stacks with weights of their own, which a list names once, become "2 × 3 layers"."""
-    paths = defaultdict(set)
-    for topic in topics:
-        paths[topic.label].add(topic.path)
-
-    def counted(label: Phrase) -> Phrase:
-        return phrase(label.key, count=f"{len(paths[label])} × {label['count']}", body=label["body"])
-
-    return [
-        each._replace(label=counted(each.label), path="") if len(paths[each.label]) > 1 else each
-        for each in topics
-    ]
 
 
 class Contents:
@@ -251,7 +189,7 @@ class Contents:
             return []
         extent = range(ops_in(items[0]).start, ops_in(items[-1]).stop)
         if counts_layers:
-            return _with_twins_counted(list(self._topics(items, extent, 0)))
+            return with_twins_counted(list(self._topics(items, extent, 0)))
         return [topic for item in items for topic in self._flat_topics(ops_in(item), extent)]
 
     def _topics(self, items: Sequence[Item], extent: range, depth: int) -> Iterator[Topic]:
@@ -282,13 +220,13 @@ class Contents:
                 and not is_branch
                 and (block := next((i for i in chain if i.role == "residual"), None))
                 and self._holds_all_of(block, extent)
-                and not any(child.role in _MIXERS for child in block.children)
+                and not any(child.role in MIXERS for child in block.children)
             ):
                 yield Topic(phrase("topic.residual_conv"), MAJOR, family)
             elif family == "elementwise":
                 if self._efforts[op] and self._is_nonlinear(op):
                     yield ARITHMETIC
-            elif self._efforts[op] and (topic := _topic_of(family)) and not self._is_slight(op):
+            elif self._efforts[op] and (topic := topic_of(family)) and not self._is_slight(op):
                 yield topic._replace(rank=MINOR) if self._is_fixed(op) else topic
 
     def _term_of(self, op: int) -> Term | None:
@@ -381,7 +319,7 @@ class Contents:
         body = labels[0]
         for label in labels[1:]:
             body = phrase("topic.plus", first=body, second=label)
-        mixers = (t for t in first + later if t.role in (*_MIXERS, "conv") and t.rank == MAJOR)
+        mixers = (t for t in first + later if t.role in (*MIXERS, "conv") and t.rank == MAJOR)
         odd = {
             topic.role: topic.label for topic in mixers if topic.role not in {each.role for each in shared}
         }

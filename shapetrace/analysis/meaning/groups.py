@@ -13,11 +13,12 @@ from msgspec import Struct
 from shapetrace.analysis.meaning.clusters import Cluster, Clusterer
 from shapetrace.analysis.meaning.comments import Heading
 from shapetrace.analysis.meaning.compounds import rounds, title_of_loop, title_of_several
-from shapetrace.analysis.meaning.contents import HEAVY, MAJOR, MOVE, Telling
+from shapetrace.analysis.meaning.contents import HEAVY, MOVE, Telling
 from shapetrace.analysis.meaning.idea_groups import idea_groups
 from shapetrace.analysis.meaning.passages import Passage
 from shapetrace.analysis.meaning.steps import StepWords
 from shapetrace.analysis.meaning.titles import title_of, with_purpose, with_results
+from shapetrace.analysis.meaning.topics import MAJOR
 from shapetrace.analysis.page.loops import FoldedBlock, FoldedLoop, FoldedStep, nodes_in
 from shapetrace.analysis.phrases import Phrase, phrase
 from shapetrace.records.schema import Call

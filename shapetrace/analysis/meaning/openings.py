@@ -6,8 +6,8 @@ from collections.abc import Callable
 from functools import reduce
 
 from shapetrace.analysis.calls import ops_in
-from shapetrace.analysis.meaning.contents import MAJOR, leading
 from shapetrace.analysis.meaning.steps import StepWords, bare, is_simple
+from shapetrace.analysis.meaning.topics import MAJOR, leading
 from shapetrace.analysis.page.graph import PageGraph
 from shapetrace.analysis.page.steps import outputs_of
 from shapetrace.analysis.phrases import Code, Phrase, phrase, shape_in_names
